@@ -1,0 +1,37 @@
+// The calling convention of a generated kernel, shared by both targets and by the runtime.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+namespace ssmc {
+
+using Index = int64_t;
+
+/// Null on success; otherwise a message with static lifetime.
+using Status = const char *;
+
+struct Launch {
+  void *const *buffers; ///< Device pointers, with their offsets applied.
+  const Index *ints;    ///< Extents and strides, so that one kernel serves many shapes.
+  const double *reals;  ///< Constants that follow from the shapes, such as 1 / length.
+
+  /// When set, nothing runs and no buffer is touched: the kernel builds whatever tables and library
+  /// plans it keeps, and raises `*measure` to the bytes of workspace that a run will need.
+  size_t *measure;
+
+  void *workspace; ///< 256-byte aligned, uninitialised, and dead once the kernel has finished.
+  void *stream;    ///< CUDA only.
+  int threads;     ///< CPU only. A run uses no more threads than were measured.
+
+  /// Templates start with `if (launch.measuring(bytes)) return nullptr;`.
+  bool measuring(size_t bytes) const {
+    if (measure && *measure < bytes)
+      *measure = bytes;
+    return measure != nullptr;
+  }
+};
+
+using Kernel = Status (*)(const Launch *);
+
+} // namespace ssmc

@@ -1,0 +1,52 @@
+// The run-time description of each template's problem. docs/kernels.md gives the formulas.
+#pragma once
+
+#include "common/launch.h"
+
+namespace ssmc {
+
+/// The extents of a stage's three coordinates.
+struct Extents {
+  Index c0, c1, c2;
+};
+
+enum class Combine { Sum, Max, Min };
+
+struct GemmShape {
+  Index batch, m, n, k;
+  Index outer; ///< A second, outer level of the summed index, for sums over (batch, time).
+};
+
+/// Strides are in elements, and may be zero or negative unless a template says otherwise.
+template <class T>
+struct Matrix {
+  T *data;
+  Index batch, outer, group, row, column;
+};
+
+/// The three convolution templates are the partial derivatives of
+///   sum over b, h, t, s of  y[b,h,t] * u[b,h,s] * k[h, t + offset - s],
+/// where a tap outside [0, taps) is zero. `offset` is at least zero and below inputs + taps - 1.
+struct ConvShape {
+  Index batch, channels;
+  Index inputs;  ///< The length of u.
+  Index taps;    ///< The length of k.
+  Index outputs; ///< The length of y.
+  Index offset;
+};
+
+/// Which factor of that sum a convolution template computes from the other two.
+enum class ConvResult { Output, Input, Filter };
+
+struct VandermondeShape {
+  Index rows, modes, length;
+};
+
+enum class FftKind { RealToComplex, ComplexToReal, Forward, Inverse };
+
+struct FftShape {
+  Index rows;
+  Index size; ///< The transform's length; the half spectrum has size / 2 + 1 bins.
+};
+
+} // namespace ssmc

@@ -1,0 +1,90 @@
+// What the emitter hands to the driver: kernel sources, and the launches that call them.
+// Free of MLIR's headers, so that the code which builds and runs programs compiles quickly.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace ssmc {
+
+enum class Target : uint8_t { Cpu, Cuda };
+
+struct KernelSource {
+  /// A C identifier made from the user's module names; unique within a program.
+  std::string name;
+  /// Comment lines that give the user's source lines. Not part of the kernel's identity.
+  std::string comment;
+  /// A translation unit, with `kernels/` on the include path. It defines
+  /// `extern "C" ssmc::Status SSMC_KERNEL(const ssmc::Launch *)`, and keeps everything else in an
+  /// anonymous namespace inside `namespace SSMC_NAMESPACE`. Whoever compiles it defines both macros.
+  std::string code;
+};
+
+/// Where one of a launch's buffers starts.
+struct Address {
+  enum class Space : uint8_t { Argument, Tape, Scratch };
+  Space space;
+  int64_t argument; ///< An index into `Entry::arguments`, for `Space::Argument`.
+  int64_t bytes;
+};
+
+struct LaunchRecord {
+  int64_t kernel;                   ///< An index into `Program::kernels`.
+  std::string module;               ///< The user's module, such as "blocks.0.layer".
+  std::string algorithm;            ///< The template, such as "long_conv".
+  std::vector<std::string> fused;   ///< The ops that it performs, each named once.
+  std::vector<std::string> sources; ///< "file:line" of those ops, each named once.
+  int64_t bytesMoved;
+  std::vector<Address> buffers;
+  std::vector<int64_t> ints;
+  std::vector<double> reals;
+};
+
+/// A tensor that the caller of an entry point passes. No two written arguments may overlap.
+struct Argument {
+  enum class Role : uint8_t {
+    Input,           ///< Read: an entry of the graph's `inputs`, of any kind.
+    Seed,            ///< Read: one int64 in [0, 2^53), present when the graph draws random numbers.
+    Output,          ///< Written: an entry of the graph's `outputs`.
+    Update,          ///< Written: the new value of a mutated input, for the caller to commit.
+    Rebind,          ///< Written: the new memory of an input whose `.data` was assigned.
+    OutputCotangent, ///< Read by backward: the gradient of the loss for the Output of this name.
+    UpdateCotangent, ///< Read by backward: likewise for the Update of this name.
+    Gradient,        ///< Written by backward, for the Input of this name.
+  };
+  Role role;
+  std::string name;
+  std::string kind;  ///< For an Input: "input", "parameter", "buffer" or "constant".
+  std::string dtype; ///< As in the graph format, but never complex.
+  bool complex;      ///< If set, the last axis has size 2 and holds real and imaginary parts.
+  std::vector<int64_t> shape;
+  /// In elements. An Input has the recorded strides; every other role is dense.
+  std::vector<int64_t> strides;
+};
+
+struct Entry {
+  std::vector<Argument> arguments;
+  std::vector<LaunchRecord> launches;
+  /// The arena for intermediate values. The kernels' own workspace comes on top of it.
+  int64_t scratchBytes = 0;
+};
+
+struct Program {
+  Target target;
+  std::vector<KernelSource> kernels;
+  Entry forward;
+  /// Present when some output depends on an input that requires a gradient. It takes only the
+  /// Inputs that it reads, unchanged since forward; the Seed, if it reads it; and a cotangent for
+  /// each result that has a gradient path. It gives a Gradient for each input that a path reaches,
+  /// and leaves the tape unchanged.
+  std::optional<Entry> backward;
+  int64_t tapeBytes = 0;
+  /// One line for each write that functionalize resolved, starting with "file:line: ".
+  std::vector<std::string> hazards;
+  /// One line for each algorithm that raise found, in the same form.
+  std::vector<std::string> raised;
+};
+
+} // namespace ssmc
