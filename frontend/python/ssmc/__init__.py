@@ -1,0 +1,21 @@
+"""ssmc compiles PyTorch sequence models to fused CUDA and CPU code, forward and backward."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from ssmc.errors import Error
+
+__all__ = ["Error", "compile", "explain", "export"]
+
+if TYPE_CHECKING:
+    from ssmc.api import compile, explain, export
+else:
+
+    def __getattr__(name: str) -> object:
+        # The `ssmc` command starts in this package too, and must not wait for PyTorch to load.
+        if name in __all__:
+            return getattr(importlib.import_module("ssmc.api"), name)
+        raise AttributeError(f"module 'ssmc' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,61 @@
+"""One call of a model: what is called, with what, and under which of PyTorch's switches."""
+
+import inspect
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ssmc.snapshot import Snapshot
+
+Model = Callable[..., Any]
+
+
+@dataclass
+class Call:
+    model: Model
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+
+    def run(self) -> Any:
+        return self.model(*self.args, **self.kwargs)
+
+    def argument_names(self) -> list[str]:
+        """What the model's signature calls the positional arguments."""
+        function = self.model.forward if isinstance(self.model, torch.nn.Module) else self.model
+        try:
+            parameters = list(inspect.signature(function).parameters.values())
+        except ValueError:  # Built-in functions have no signature.
+            parameters = []
+        names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        return [names[i] if i < len(names) else f"args.{i}" for i in range(len(self.args))]
+
+    def arguments(self, names: Sequence[str] | None = None) -> Snapshot:
+        """The arguments' snapshot. Its tensors come in one order, whatever they are called."""
+        keys = names or map(str, range(len(self.args)))
+        return Snapshot({**dict(zip(keys, self.args, strict=True)), **self.kwargs})
+
+
+def model_state(model: Model) -> Snapshot:
+    return Snapshot({"": model})
+
+
+def autocast_dtype(device_type: str) -> torch.dtype | None:
+    return torch.get_autocast_dtype(device_type) if torch.is_autocast_enabled(device_type) else None
+
+
+def uses_tf32() -> bool:
+    return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")
+
+
+def switches() -> Hashable:
+    """The global and thread-local settings that can change what a model's Python does."""
+    return (
+        torch.is_grad_enabled(),
+        torch.is_inference_mode_enabled(),
+        autocast_dtype("cpu"),
+        autocast_dtype("cuda"),
+        uses_tf32(),
+        torch.get_default_dtype(),
+    )

@@ -1,0 +1,63 @@
+"""The one error that ssmc raises, and the user's source line that it speaks of."""
+
+import linecache
+import sys
+import sysconfig
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from types import FrameType
+
+# These only relay the model's requests, so their lines would tell the user nothing.
+_RELAYS = frozenset({"torch", "ssmc", "einops", "opt_einsum"})
+_STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
+
+
+class Error(RuntimeError):
+    """A model cannot be recorded, compiled or run. The message says where, and what to do."""
+
+
+@dataclass(frozen=True)
+class Source:
+    file: str
+    line: int
+
+    @property
+    def text(self) -> str:
+        return linecache.getline(self.file, self.line).strip()
+
+
+@cache
+def is_installed(file: str) -> bool:
+    """Whether a file belongs to an installed package, as opposed to the user's own project."""
+    return not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
+
+
+@cache
+def is_standard(file: str) -> bool:
+    """Whether a file belongs to Python's standard library."""
+    return file.startswith("<frozen ") or (
+        Path(file).is_relative_to(_STANDARD_LIBRARY) and not is_installed(file)
+    )
+
+
+def is_user_frame(frame: FrameType) -> bool:
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    return package not in _RELAYS and not is_standard(frame.f_code.co_filename)
+
+
+def current_source() -> Source | None:
+    """The innermost running line that the user, or the author of their model, wrote."""
+    frame: FrameType | None = sys._getframe()
+    while frame and not is_user_frame(frame):
+        frame = frame.f_back
+    return Source(frame.f_code.co_filename, frame.f_lineno) if frame else None
+
+
+def refusal(problem: str, advice: str, source: Source | None = None) -> Error:
+    """An error in the compiler's own form, by default about the line that is running."""
+    source = source or current_source()
+    lines = [f"{source.file}:{source.line}: error: {problem}" if source else f"error: {problem}"]
+    if source and source.text:
+        lines.append(f"    {source.text}")
+    return Error("\n".join([*lines, f"note: {advice}"]))

@@ -1,0 +1,140 @@
+"""Fake tensors that stand in for the real ones, and so become the graph's inputs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils._python_dispatch import _disable_current_modes
+
+from ssmc import layout
+from ssmc.errors import refusal
+from ssmc.recording.graph import Graph, storage_of
+from ssmc.snapshot import is_plain_tensor
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A real tensor that the call might use."""
+
+    tensor: torch.Tensor
+    name: str
+    kind: str
+
+
+@dataclass(frozen=True, eq=False)
+class Input:
+    """A candidate that the call did use. `storage` and `offset` are those that it started with."""
+
+    index: int
+    name: str
+    real: torch.Tensor
+    fake: torch.Tensor
+    storage: StorageWeakRef
+    offset: int
+
+
+class Inputs:
+    """Stand-ins are made on first use, so the model's own objects are never touched."""
+
+    def __init__(self, graph: Graph, fake_mode: FakeTensorMode, known: Sequence[Candidate]) -> None:
+        self.candidates = list(known)
+        self.used: list[Input] = []
+        self.constants: dict[str, torch.Tensor] = {}
+        self.device: torch.device | None = None
+        self._graph = graph
+        self._fake_mode = fake_mode
+        self._indices = {id(c.tensor): i for i, c in reversed(list(enumerate(known)))}
+        self._overlaps = layout.overlaps([candidate.tensor for candidate in known])
+        self._storages: dict[int, torch.UntypedStorage] = {}
+        self._by_id: dict[int, Input] = {}
+
+    def find(self, tensor: object) -> Input | None:
+        """The input that `tensor` is, whether real or fake."""
+        return self._by_id.get(id(tensor))
+
+    def sharing_memory_with(self, fake: torch.Tensor) -> list[Input]:
+        storage = storage_of(fake)
+        return [entry for entry in self.used if entry.storage == storage]
+
+    def to_fake(self, tensor: torch.Tensor) -> torch.Tensor:
+        if isinstance(tensor, FakeTensor) and tensor.fake_mode is self._fake_mode:
+            return tensor
+        return (self.find(tensor) or self._add(tensor)).fake
+
+    def to_real(self, tensor: torch.Tensor) -> torch.Tensor:
+        entry = self.find(tensor)
+        return entry.real if entry else tensor
+
+    def add_constant(self, literal: torch.Tensor) -> torch.Tensor:
+        with _disable_current_modes():
+            value = literal.detach().clone(memory_format=torch.contiguous_format)
+            with self._fake_mode:
+                fake = torch.empty(value.shape, dtype=value.dtype, device=value.device)
+        name = self._graph.add_input(fake, f"constant.{len(self.constants)}", "constant")
+        self.constants[name] = value
+        return fake
+
+    def _add(self, real: torch.Tensor) -> Input:
+        with torch._C.DisableTorchFunction(), _disable_current_modes():
+            index = self._indices.setdefault(id(real), len(self.candidates))
+            if index == len(self.candidates):
+                self.candidates.append(Candidate(real, f"tensor.{index}", kind_of(real)))
+            candidate = self.candidates[index]
+            self._check(candidate)
+            fake = self._make_fake(index, real)
+            name = self._graph.add_input(fake, candidate.name, candidate.kind)
+            entry = Input(index, name, real, fake, storage_of(fake), int(fake.storage_offset()))
+        self.used.append(entry)
+        self._by_id[id(real)] = self._by_id[id(fake)] = entry
+        return entry
+
+    def _check(self, candidate: Candidate) -> None:
+        real, name = candidate.tensor, candidate.name
+        if not is_plain_tensor(real):
+            raise refusal(
+                f"a {type(real).__name__} that is not a dense, initialised tensor cannot be compiled",
+                "run a lazy module once before compiling it, and make other tensors dense",
+            )
+        if real.is_conj() or real.is_neg():
+            raise refusal(
+                f"'{name}' is a lazily conjugated or negated view",
+                "pass tensor.resolve_conj().resolve_neg() instead",
+            )
+        if real.device.type not in ("cpu", "cuda"):
+            raise refusal(f"'{name}' is on {real.device}", "move it to the CPU or a CUDA device")
+        self.device = self.device or real.device
+        if real.device != self.device:
+            raise refusal(
+                f"'{name}' is on {real.device}, but '{self.used[0].name}' is on {self.device}",
+                "move the model and its inputs to one device",
+            )
+
+    def _make_fake(self, index: int, real: torch.Tensor) -> torch.Tensor:
+        # Offsets count from the start of what overlaps, so every slice of a data set looks alike.
+        group, offset = self._overlaps.get(index, (index, 0))
+        with self._fake_mode, torch.inference_mode(False):
+            if group not in self._storages:
+                ends = [
+                    start + layout.extent(self.candidates[member].tensor)
+                    for member, (leader, start) in self._overlaps.items()
+                    if leader == group
+                ]
+                size = max(ends, default=layout.extent(real))
+                memory = torch.empty(size, dtype=torch.uint8, device=real.device)
+                self._storages[group] = memory.untyped_storage()
+            fake = torch.empty(0, dtype=real.dtype, device=real.device)
+            fake.set_(
+                self._storages[group], offset // real.element_size(), real.shape, real.stride()
+            )
+            if real.is_leaf:
+                return fake.requires_grad_(real.requires_grad)
+            # Autograd lets a model write to a computed tensor, but not to a leaf.
+            computed = torch.empty_like(fake, requires_grad=True).clone()
+            computed.data = fake
+            return computed
+
+
+def kind_of(state: torch.Tensor) -> str:
+    return "parameter" if isinstance(state, torch.nn.Parameter) else "buffer"

@@ -1,0 +1,1 @@
+"""Models that the tests, the benchmarks and the GPU check share."""

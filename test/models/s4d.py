@@ -1,0 +1,132 @@
+"""Diagonal state-space layers, after Gu, Gupta, Goel and Ré, "On the Parameterization and
+Initialization of Diagonal State Space Models" (2022).
+
+They are ordinary PyTorch and know nothing of ssmc. Their constructors and results match those of
+state-spaces/s4, so that one suite runs on either.
+"""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from torch import Tensor, nn
+
+
+def _log_steps(*shape: int) -> Tensor:
+    return torch.empty(shape).uniform_(math.log(1e-3), math.log(1e-1))
+
+
+class ChannelDropout(nn.Module):
+    """Drops whole rows of a [batch, width, length] tensor."""
+
+    def __init__(self, rate: float) -> None:
+        super().__init__()
+        self.keep = 1.0 - rate
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training or self.keep == 1.0:
+            return x
+        kept = torch.rand(x.shape[0], x.shape[1], 1, device=x.device) < self.keep
+        return x * kept * (1.0 / self.keep)
+
+
+class S4D(nn.Module):
+    """The minimal layer, on [batch, width, length]: zero-order hold and S4D-Lin poles."""
+
+    def __init__(self, d_model: int, d_state: int = 64, dropout: float = 0.0) -> None:
+        super().__init__()
+        modes = d_state // 2
+        self.log_step = nn.Parameter(_log_steps(d_model))
+        self.log_decay = nn.Parameter(torch.full((d_model, modes), math.log(0.5)))
+        self.frequency = nn.Parameter(math.pi * torch.arange(modes).repeat(d_model, 1))
+        self.readout = nn.Parameter(torch.randn(d_model, modes, 2) * math.sqrt(0.5))
+        self.skip = nn.Parameter(torch.randn(d_model))
+        self.dropout = ChannelDropout(dropout)
+        self.mix = nn.Sequential(nn.Conv1d(d_model, 2 * d_model, kernel_size=1), nn.GLU(dim=-2))
+
+    def impulse_response(self, length: int) -> Tensor:
+        pole = -torch.exp(self.log_decay) + 1j * self.frequency
+        rate = pole * torch.exp(self.log_step).unsqueeze(-1)
+        residue = torch.view_as_complex(self.readout) * (torch.exp(rate) - 1.0) / pole
+        powers = torch.exp(rate.unsqueeze(-1) * torch.arange(length, device=rate.device))
+        return 2 * torch.einsum("hn,hnl->hl", residue, powers).real
+
+    def forward(self, u: Tensor) -> tuple[Tensor, None]:
+        length = u.size(-1)
+        response = torch.fft.rfft(self.impulse_response(length), n=2 * length)
+        y = torch.fft.irfft(torch.fft.rfft(u, n=2 * length) * response, n=2 * length)[..., :length]
+        y = y + u * self.skip.unsqueeze(-1)
+        return self.mix(self.dropout(F.gelu(y))), None
+
+
+class DiagonalKernel(nn.Module):
+    """`channels` impulse responses for each feature, from shared S4D-Inv poles."""
+
+    def __init__(self, width: int, state: int, channels: int, disc: str) -> None:
+        super().__init__()
+        if disc not in ("zoh", "bilinear"):
+            raise ValueError(f"unknown discretisation {disc!r}")
+        self.disc = disc
+        modes = state // 2
+        frequency = state / math.pi * (state / (2 * torch.arange(modes) + 1) - 1)
+        self.log_step = nn.Parameter(_log_steps(width, 1))
+        self.log_decay = nn.Parameter(torch.full((width, modes), math.log(0.5)))
+        self.frequency = nn.Parameter(frequency.repeat(width, 1))
+        self.drive = nn.Parameter(torch.tensor([1.0, 0.0]).repeat(1, width, modes, 1))
+        self.readout = nn.Parameter(torch.randn(channels, width, modes, 2) * math.sqrt(0.5))
+
+    def forward(self, length: int) -> Tensor:
+        step = torch.exp(self.log_step)
+        pole = -torch.exp(self.log_decay) - 1j * self.frequency
+        rate = step * pole
+        residue = torch.view_as_complex(self.drive) * torch.view_as_complex(self.readout)
+        if self.disc == "zoh":
+            residue = residue * (torch.exp(rate) - 1.0) / pole
+        else:
+            residue = residue * (1.0 - rate / 2).reciprocal() * step
+            rate = ((1.0 + rate / 2) / (1.0 - rate / 2)).log()
+        powers = torch.exp(rate.unsqueeze(-1) * torch.arange(length).to(rate))
+        return 2 * torch.einsum("...n,...nl->...l", residue, powers).real
+
+
+class S4Block(nn.Module):
+    """Convolution, skip, GELU and a GLU mixer, on [batch, length, width] unless `transposed`."""
+
+    def __init__(
+        self,
+        d_model: int,
+        *,
+        d_state: int = 64,
+        l_max: int | None = None,
+        channels: int = 1,
+        bidirectional: bool = False,
+        disc: str = "zoh",
+        dropout: float = 0.0,
+        transposed: bool = True,
+    ) -> None:
+        super().__init__()
+        self.l_max, self.bidirectional, self.transposed = l_max, bidirectional, transposed
+        self.kernel = DiagonalKernel(d_model, d_state, channels * (1 + bidirectional), disc)
+        self.skip = nn.Parameter(torch.randn(channels, d_model))
+        self.dropout = nn.Dropout(dropout) if dropout else nn.Identity()
+        self.mix = nn.Sequential(nn.Linear(channels * d_model, 2 * d_model), nn.GLU())
+
+    def forward(self, x: Tensor) -> tuple[Tensor, None]:
+        u = x if self.transposed else x.transpose(-1, -2)
+        length = u.size(-1)
+        taps = min(length, self.l_max or length)
+        response = self.kernel(taps)
+        if self.bidirectional:
+            # The half that looks ahead sits at the end, where the circular convolution wraps.
+            past, future = rearrange(response, "(side c) h l -> side c h l", side=2)
+            response = F.pad(past, (0, length)) + F.pad(future.flip(-1), (length, 0))
+        size = length + taps
+        spectrum = torch.einsum(
+            "bhl,chl->bchl", torch.fft.rfft(u, n=size), torch.fft.rfft(response, n=size)
+        )
+        y = torch.fft.irfft(spectrum, n=size)[..., :length]
+        y = y + torch.einsum("bhl,ch->bchl", u, self.skip)
+        y = self.dropout(rearrange(y, "b c h l -> b (c h) l")).transpose(-1, -2)
+        y = self.mix(self.dropout(F.gelu(y)))
+        return y.transpose(-1, -2) if self.transposed else y, None

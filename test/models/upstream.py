@@ -1,0 +1,59 @@
+"""The layers of state-spaces/s4, loaded unedited from the checkout that SSMC_S4 names."""
+
+import functools
+import importlib.util
+import logging
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+
+from torch import nn
+
+CHECKOUT = os.environ.get("SSMC_S4")
+
+
+@contextmanager
+def _stub(name: str, **members: object) -> Iterator[None]:
+    """Stands in for a package of which an upstream file imports a single name."""
+    module = ModuleType(name)
+    vars(module).update(members)
+    saved = sys.modules.get(name)
+    sys.modules[name] = module
+    try:
+        yield
+    finally:
+        del sys.modules[name]
+        if saved:
+            sys.modules[name] = saved
+
+
+def _load(stem: str) -> ModuleType:
+    path = Path(CHECKOUT or "", "models", "s4", f"{stem}.py")
+    spec = importlib.util.spec_from_file_location(f"upstream_{stem}", path)
+    if not (spec and spec.loader and path.is_file()):
+        raise FileNotFoundError(f"SSMC_S4 must name a checkout of state-spaces/s4: no {path}")
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    # It warns that its CUDA extension and KeOps are missing.
+    logging.getLogger(spec.name).disabled = True
+    spec.loader.exec_module(module)
+    return module
+
+
+@functools.cache
+def _s4() -> ModuleType:
+    with _stub("pytorch_lightning.utilities", rank_zero_only=lambda function: function):
+        return _load("s4")
+
+
+def s4_block() -> Callable[..., nn.Module]:
+    return functools.partial(_s4().S4Block, mode="diag")
+
+
+@functools.cache
+def s4d() -> Callable[..., nn.Module]:
+    with _stub("src.models.nn", DropoutNd=_s4().DropoutNd):
+        layer: Callable[..., nn.Module] = _load("s4d").S4D
+    return layer
