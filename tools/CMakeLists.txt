@@ -1,0 +1,5 @@
+add_subdirectory(driver)
+add_subdirectory(ssmc)
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/ssmc-opt/CMakeLists.txt)
+  add_subdirectory(ssmc-opt)
+endif()

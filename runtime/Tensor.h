@@ -1,0 +1,49 @@
+// Tensors in host memory, and their dtypes.
+#pragma once
+
+#include "ssmc/runtime.h"
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace ssmc::runtime {
+
+struct Dtype {
+  enum class Kind : uint8_t { Bool, Unsigned, Signed, Float };
+  std::string_view name;     ///< As in the graph format.
+  std::string_view fileName; ///< As in safetensors.
+  std::string_view cType;    ///< The half types are their bits.
+  size_t bytes;
+  Kind kind;
+};
+
+/// The dtype whose `spelling` is `text`, or null.
+const Dtype *findDtype(std::string_view text, std::string_view Dtype::*spelling);
+
+/// The dtype of that name in the graph format. Throws if there is none.
+const Dtype &dtypeNamed(std::string_view name);
+
+/// Row-major and dense.
+struct Tensor {
+  const Dtype *dtype;
+  std::vector<int64_t> shape;
+  std::string bytes;
+};
+
+/// Such as "[2, 3]".
+std::string listText(std::span<const int64_t> numbers);
+
+/// Such as "float32 [2, 3]".
+std::string typeText(std::string_view dtype, std::span<const int64_t> shape);
+
+/// Points into its arguments.
+ssmc_tensor describeTensor(const std::string &name, const Dtype &dtype,
+                           const std::vector<int64_t> &shape, const std::vector<int64_t> &strides);
+
+/// Copies a tensor of the layout's dtype and shape to the layout's strides. Returns false if
+/// elements that differ fall on one address, as under a stride of zero.
+bool layOut(const Tensor &tensor, const ssmc_tensor &layout, char *out);
+
+} // namespace ssmc::runtime

@@ -1,0 +1,55 @@
+// Executes the launches of one entry point, for generated host code and for plans alike.
+// Not a stable interface.
+#pragma once
+
+#include "common/launch.h"
+#include "ssmc/runtime.h"
+
+#include <atomic>
+#include <initializer_list>
+#include <span>
+
+namespace ssmc::runtime {
+
+class Launcher;
+
+struct Entry {
+  std::span<const ssmc_tensor> arguments;
+  size_t tapeBytes = 0;
+  size_t arenaBytes = 0;
+  size_t alignment = SSMC_ALIGNMENT; ///< Of tape and scratch.
+  void (*launches)(Launcher &, const Entry &) = nullptr;
+  std::atomic<int> measuredThreads = 0;
+};
+
+/// Calls kernels in order, until one fails.
+class Launcher {
+public:
+  /// Runs nothing, and raises `workspaceBytes` to what the kernels will need.
+  Launcher(int threads, size_t &workspaceBytes);
+  Launcher(const Entry &entry, const void *const *arguments, const ssmc_call &call);
+
+  void *argument(size_t index, size_t bytes = 0) const;
+  void *tape(size_t bytes) const;
+  void *scratch(size_t bytes) const;
+
+  void operator()(Kernel kernel, void *const *buffers, const Index *ints, const double *reals);
+  void operator()(Kernel kernel, std::initializer_list<void *> buffers,
+                  std::initializer_list<Index> ints, std::initializer_list<double> reals);
+
+  ssmc_status status() const { return result; }
+
+private:
+  Launch launch{};
+  const void *const *arguments = nullptr;
+  char *tapeStart, *scratchStart;
+  ssmc_status result{};
+};
+
+/// The arena and the kernels' workspace. Also has the kernels build their tables and library plans.
+ssmc_status scratchBytes(Entry &entry, int threads, size_t *out);
+
+/// Checks the call and makes the launches. Neither allocates nor locks.
+ssmc_status run(const Entry &entry, const void *const *arguments, const ssmc_call *call);
+
+} // namespace ssmc::runtime

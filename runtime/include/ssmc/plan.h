@@ -1,0 +1,30 @@
+// Runs a plan from `ssmc compile --plan`: the interface that the Python package binds.
+// A `const char *` result is null on success, and otherwise a message as in `ssmc_status`.
+#ifndef SSMC_PLAN_H
+#define SSMC_PLAN_H
+
+#include "ssmc/runtime.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct ssmc_plan ssmc_plan;
+
+/// Loads the plan's kernels, which then stay loaded until the process ends.
+SSMC_API const char *ssmc_plan_open(const char *path, ssmc_plan **out);
+
+SSMC_API void ssmc_plan_close(ssmc_plan *plan);
+
+/// Entry 0 is forward and 1 is backward. Call this before the first run with that many threads.
+SSMC_API const char *ssmc_plan_scratch_bytes(ssmc_plan *plan, int entry, int threads, size_t *out);
+
+/// `arguments` follows the plan's order. Tape and scratch are aligned to 64 bytes; on CUDA, to 256.
+SSMC_API const char *ssmc_plan_run(ssmc_plan *plan, int entry, void *const *arguments, void *tape,
+                                   void *scratch, int threads, void *stream);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

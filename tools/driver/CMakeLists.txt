@@ -1,0 +1,7 @@
+# Compiler.cpp is built beside the passes, as ssmc-compiler.
+add_library(ssmc-driver STATIC
+  Arguments.cpp Comparison.cpp Elements.cpp Execution.cpp Files.cpp Inputs.cpp KernelCache.cpp
+  Library.cpp LibraryHeader.cpp LibraryHost.cpp Machine.cpp OutputFolder.cpp Package.cpp
+  PlanWriter.cpp Progress.cpp Report.cpp TensorWriter.cpp Text.cpp Toolchain.cpp)
+set_target_properties(LLVMTargetParser PROPERTIES INTERFACE_LINK_LIBRARIES LLVMSupport)
+target_link_libraries(ssmc-driver PUBLIC ssmc-base ssmc-runtime PRIVATE LLVMTargetParser)

@@ -1,0 +1,43 @@
+// Compiled kernels, kept by content. Files appear by renaming, so processes can share a cache.
+#pragma once
+
+#include "tools/driver/Progress.h"
+#include "tools/driver/Toolchain.h"
+
+namespace ssmc {
+
+/// A translation unit and its files in the cache.
+struct CachedUnit {
+  /// Its SSMC_KERNEL. Made from the key, so that one object serves every plan and library.
+  std::string symbol;
+  /// The code, after its comment and the two macros.
+  std::string text;
+  std::string source, object;
+  std::string library; ///< Empty if the unit is not linked on its own.
+};
+
+class KernelCache {
+public:
+  KernelCache(Toolchain toolchain, ProgressStyle progress);
+
+  const Toolchain &toolchain() const { return tools; }
+  const std::string &folder() const { return root; }
+
+  /// Where the kernel is, or will be once built.
+  CachedUnit locate(const KernelSource &kernel) const;
+
+  /// Compiles the units that are missing, on every core.
+  void build(const std::vector<CachedUnit> &units) const;
+
+  /// Locates and builds.
+  std::vector<CachedUnit> get(const std::vector<KernelSource> &kernels) const;
+
+private:
+  void buildUnit(const CachedUnit &unit) const;
+
+  Toolchain tools;
+  ProgressStyle progressStyle;
+  std::string root, toolchainKey;
+};
+
+} // namespace ssmc

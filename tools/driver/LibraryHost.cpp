@@ -1,0 +1,180 @@
+#include "tools/driver/LibraryHost.h"
+
+#include "tools/driver/PlanWriter.h"
+#include "tools/driver/Report.h"
+#include "tools/driver/Text.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/FormatVariadic.h"
+
+#include <cmath>
+
+namespace ssmc {
+namespace {
+
+// In these templates "{{" is a brace.
+
+constexpr const char *hostTemplate = R"(#include "ssmc/{1}.h"
+#include "ssmc/entry.h"
+
+#include <array>
+
+// Each is in the file of its name. Its symbol is a hash of its code.
+namespace ssmc::kernels {{
+{3}} // namespace ssmc::kernels
+
+using namespace ssmc::runtime;
+
+namespace {{
+namespace shared {{
+
+{4}
+} // namespace shared
+} // namespace
+
+ssmc_status {0}_weights_load(const char *path, {0}_weights *weights) {{
+  return loadWeights({2}, shared::tensors, path, weights);
+}
+
+void {0}_weights_free({0}_weights *weights) {{ freeWeights({2}, shared::tensors, weights); }
+
+const ssmc_tensor *{0}_weights_describe(size_t index) {{
+  return index < shared::tensors.size() ? &shared::tensors[index] : nullptr;
+}
+)";
+
+constexpr const char *functionTemplate = R"(
+namespace {{
+namespace {1}_code {{
+
+{2}
+// launch(kernel, buffers, extents and strides, constants)
+void launches(Launcher &launch, const Entry &) {{
+{3}}
+
+constinit Entry entry{{tensors, /*tapeBytes=*/{4}, /*arenaBytes=*/{5}, /*alignment=*/{6}, launches};
+
+} // namespace {1}_code
+} // namespace
+
+const ssmc_tensor *{1}_describe(size_t index) {{
+  constexpr std::array<size_t, {7}> members = {{{8}};
+  return index < members.size() ? &{1}_code::tensors[members[index]] : nullptr;
+}
+
+ssmc_status {1}_scratch_bytes(int threads, size_t *bytes) {{
+  return scratchBytes({1}_code::entry, threads, bytes);
+}
+
+ssmc_status {1}(const {0}_weights *weights,
+    const {1}_arguments *arguments, const ssmc_call *call) {{
+  if (!weights || !arguments)
+    return {{SSMC_INVALID_ARGUMENT, "the weights or the arguments struct is null"};
+  const std::array<const void *, {9}> pointers = {{
+{10}  };
+  return run({1}_code::entry, pointers.data(), call);
+}
+)";
+
+template <class Range, class Convert>
+std::string joined(const Range &range, Convert convert) {
+  std::vector<std::string> parts;
+  parts.reserve(range.size());
+  for (const auto &element : range)
+    parts.push_back(convert(element));
+  return llvm::join(parts, ", ");
+}
+
+std::string intText(int64_t number) {
+  return number == INT64_MIN ? "INT64_MIN" : std::to_string(number);
+}
+
+std::string realText(double real) {
+  if (std::isnan(real))
+    return "__builtin_nan(\"\")";
+  if (std::isinf(real))
+    return real < 0 ? "-__builtin_inf()" : "__builtin_inf()";
+  const std::string text = exactText(real);
+  return text.find_first_of(".e") == std::string::npos ? text + ".0" : text;
+}
+
+std::string addressText(const Address &address) {
+  if (address.space != Address::Space::Argument)
+    return llvm::formatv("launch.{0}({1})",
+                         address.space == Address::Space::Tape ? "tape" : "scratch", address.bytes);
+  const std::string offset = address.bytes ? ", " + intText(address.bytes) : "";
+  return llvm::formatv("launch.argument({0}{1})", address.argument, offset);
+}
+
+std::string tensorsText(const std::vector<Field> &fields) {
+  std::string axes, tensors;
+  for (auto [index, field] : llvm::enumerate(fields)) {
+    const Argument &argument = *field.argument;
+    std::string layout = "nullptr, nullptr";
+    if (!argument.shape.empty()) {
+      axes +=
+          llvm::formatv("constexpr int64_t shape{0}[] = {{{1}}, strides{0}[] = {{{2}};\n", index,
+                        joined(argument.shape, intText), joined(argument.strides, intText));
+      layout = llvm::formatv("shape{0}, strides{0}", index);
+    }
+    tensors += llvm::formatv("    /* {0} */ {{{1}, \"{2}\", {3}, {4}, {5}},\n", index,
+                             stringLiteral(field.label), argument.dtype, argument.shape.size(),
+                             layout, layoutOf(argument).bytes);
+  }
+  return llvm::formatv("{0}constexpr std::array<ssmc_tensor, {1}> tensors = {{{{\n{2}}};\n", axes,
+                       fields.size(), tensors);
+}
+
+std::string launchesText(const Entry &entry, const std::vector<std::string> &kernelNames) {
+  std::string text;
+  for (const LaunchRecord &launch : entry.launches) {
+    text += llvm::formatv("  // {0}: {1} ({2})\n", plainText(moduleText(launch)), launch.algorithm,
+                          plainText(llvm::join(launch.fused, ", ")));
+    if (!launch.sources.empty())
+      text += "  // " + plainText(llvm::join(launch.sources, ", ")) + "\n";
+    text +=
+        llvm::formatv("  launch(ssmc::kernels::{0},\n         {{{1}},\n         {{{2}}, {{{3}});\n",
+                      kernelNames[launch.kernel], joined(launch.buffers, addressText),
+                      joined(launch.ints, intText), joined(launch.reals, realText));
+  }
+  return text;
+}
+
+std::string functionText(const Library &library, const Function &function,
+                         const std::vector<std::string> &kernelNames) {
+  std::vector<int64_t> members;
+  std::string pointers;
+  for (auto [index, source] : llvm::enumerate(function.sources)) {
+    pointers += "      " + source.name + ",\n";
+    if (!isWeight(*source.argument))
+      members.push_back(index);
+  }
+  return llvm::formatv(functionTemplate, library.name, function.name, tensorsText(function.sources),
+                       launchesText(*function.entry, kernelNames),
+                       function.graph->program.tapeBytes, function.entry->scratchBytes,
+                       alignmentOf(library.target()), members.size(), joined(members, intText),
+                       function.sources.size(), pointers);
+}
+
+} // namespace
+
+std::string hostText(const Library &library, const LibraryKernels &kernels) {
+  std::string declarations;
+  for (const auto &[name, symbol] : kernels.symbols)
+    declarations += llvm::formatv("Status {0}(const Launch *) __asm__(\"{1}\");\n", name, symbol);
+
+  const bool cuda = library.target() == Target::Cuda;
+  std::string text =
+      llvm::formatv(hostTemplate, library.name, cuda ? "cuda_device" : "device",
+                    cuda ? "cudaDevice" : "hostDevice", declarations, tensorsText(library.weights));
+  for (const Function &function : library.functions) {
+    const CompiledGraph &graph = *function.graph;
+    if (function.isForward())
+      text += llvm::formatv("\nsize_t {0}_tape_bytes(void) {{ return {1}; }\n", graph.name,
+                            graph.program.tapeBytes);
+    text += functionText(library, function, kernels.names.at(&graph));
+  }
+  return text;
+}
+
+} // namespace ssmc

@@ -1,0 +1,78 @@
+#include "tools/driver/OutputFolder.h"
+
+#include "runtime/ReadFile.h"
+
+#include "llvm/ADT/ScopeExit.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/Path.h"
+
+#include <set>
+
+namespace ssmc {
+namespace {
+
+namespace fs = llvm::sys::fs;
+using llvm::sys::path::parent_path;
+
+constexpr const char *manifestName = ".ssmc-files";
+
+void removeFolder(const std::string &folder) { std::ignore = fs::remove_directories(folder); }
+
+void writeFiles(const std::string &folder, const FileSet &files) {
+  std::string manifest;
+  for (const auto &[name, content] : files) {
+    const std::string path = llvm::join_items("/", folder, name);
+    require(fs::create_directories(parent_path(path), true, fs::all_all), path, "write the file");
+    writeFile(path, content);
+    manifest += name + "\n";
+  }
+  writeFile(folder + "/" + manifestName, manifest);
+}
+
+} // namespace
+
+void requireReplaceable(const std::string &folder) {
+  if (!fs::exists(folder))
+    return;
+  const std::string advice = "give -o a new or empty folder";
+  if (!fs::is_directory(folder))
+    throw Failure(folder, "this is a file, and the output is a folder", advice);
+  // Replacing it would leave the user's shell in a folder that is gone.
+  if (absolutePath(folder) == absolutePath("."))
+    throw Failure(folder, "the output cannot replace the working folder", advice);
+
+  const std::string manifestPath = folder + "/" + manifestName;
+  const std::string manifest = fs::exists(manifestPath) ? readFile(manifestPath) : "";
+  std::set<llvm::StringRef> ours = {manifestName};
+  for (llvm::StringRef name : llvm::split(manifest, '\n'))
+    ours.insert(name);
+  for (const std::string &name : listFiles(folder))
+    if (!ours.contains(name))
+      throw Failure(folder, "the folder holds '" + name + "', which ssmc did not write", advice);
+  // Empty folders are not in the manifest: keep those of a folder that was never an output.
+  std::error_code error;
+  if (manifest.empty() && fs::directory_iterator(folder, error) != fs::directory_iterator())
+    throw Failure(folder, "the folder is not empty, and ssmc did not write it", advice);
+}
+
+void replaceFolder(const std::string &folder, const FileSet &files) {
+  const std::string target = absolutePath(folder), parent = parent_path(target).str();
+  const std::string staged = parent + "/" + temporaryName(), retired = staged + "-old";
+  require(fs::create_directories(staged, false, fs::all_all), folder, "create the folder");
+  const llvm::scope_exit cleanUp([&] { removeFolder(staged); });
+  writeFiles(staged, files);
+
+  requireReplaceable(folder);
+  const bool replacing = fs::exists(target);
+  if (replacing)
+    require(fs::rename(target, retired), folder, "replace the folder");
+  const std::error_code error = fs::rename(staged, target);
+  if (replacing && error)
+    require(fs::rename(retired, target), retired, "move the old output back");
+  require(error, folder, "create the folder");
+  if (replacing)
+    removeFolder(retired);
+}
+
+} // namespace ssmc

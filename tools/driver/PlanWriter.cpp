@@ -1,0 +1,78 @@
+#include "tools/driver/PlanWriter.h"
+
+#include "tools/driver/Arguments.h"
+#include "tools/driver/Text.h"
+
+#include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/JSON.h"
+
+namespace ssmc {
+namespace {
+
+using llvm::json::Array;
+using llvm::json::Object;
+using llvm::json::Value;
+
+template <class Range, class Convert>
+Array arrayOf(const Range &range, Convert convert) {
+  return Array(llvm::map_range(range, convert));
+}
+
+Value argumentJson(const Argument &argument) {
+  return Object{{"role", roleName(argument.role)}, {"name", argument.name},
+                {"label", labelOf(argument)},      {"kind", argument.kind},
+                {"dtype", argument.dtype},         {"complex", argument.complex},
+                {"shape", argument.shape},         {"strides", argument.strides}};
+}
+
+Value addressJson(const Address &address) {
+  if (address.space == Address::Space::Argument)
+    return Object{{"space", "argument"}, {"argument", address.argument}, {"bytes", address.bytes}};
+  return Object{{"space", address.space == Address::Space::Tape ? "tape" : "scratch"},
+                {"bytes", address.bytes}};
+}
+
+Value launchJson(const LaunchRecord &launch) {
+  return Object{{"kernel", launch.kernel},
+                {"module", launch.module},
+                {"algorithm", launch.algorithm},
+                {"fused", launch.fused},
+                {"sources", launch.sources},
+                {"bytes_moved", launch.bytesMoved},
+                {"buffers", arrayOf(launch.buffers, addressJson)},
+                {"ints", launch.ints},
+                {"reals", arrayOf(launch.reals, exactText)}};
+}
+
+Value entryJson(const Entry &entry) {
+  return Object{{"arguments", arrayOf(entry.arguments, argumentJson)},
+                {"launches", arrayOf(entry.launches, launchJson)},
+                {"scratch_bytes", entry.scratchBytes}};
+}
+
+} // namespace
+
+size_t alignmentOf(Target target) { return target == Target::Cuda ? SSMC_ALIGNMENT : 64; }
+
+std::string planText(const Program &program, const std::vector<CachedUnit> &units) {
+  Array kernels;
+  for (auto [kernel, unit] : llvm::zip_equal(program.kernels, units)) {
+    if (!llvm::json::isUTF8(unit.library))
+      throw Failure(unit.library, "the kernel cache's path is not UTF-8", "set SSMC_CACHE");
+    kernels.push_back(Object{{"name", kernel.name},
+                             {"symbol", unit.symbol},
+                             {"source", unit.source},
+                             {"library", unit.library}});
+  }
+  const Value plan = Object{{"target", program.target == Target::Cuda ? "cuda" : "cpu"},
+                            {"alignment", alignmentOf(program.target)},
+                            {"kernels", std::move(kernels)},
+                            {"forward", entryJson(program.forward)},
+                            {"backward", program.backward ? entryJson(*program.backward) : nullptr},
+                            {"tape_bytes", program.tapeBytes},
+                            {"hazards", program.hazards},
+                            {"raised", program.raised}};
+  return llvm::formatv("{0}\n", plan);
+}
+
+} // namespace ssmc

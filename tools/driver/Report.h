@@ -1,0 +1,13 @@
+#pragma once
+
+#include "passes/emit/Program.h"
+
+namespace ssmc {
+
+/// The launch's module, or "(model)" for the outermost one.
+std::string moduleText(const LaunchRecord &launch);
+
+/// What `ssmc explain` prints.
+std::string reportText(const Program &program);
+
+} // namespace ssmc

@@ -1,0 +1,49 @@
+// The user's C++ compiler or nvcc, and the options with which ssmc calls it.
+#pragma once
+
+#include "passes/emit/Program.h"
+#include "tools/driver/Files.h"
+
+namespace ssmc {
+
+/// Runs a program without a shell and returns what it printed. Throws that text if it fails.
+std::string runTool(const std::string &program, const std::vector<std::string> &arguments);
+
+class Toolchain {
+public:
+  /// Says what to install if the compiler is missing. An empty `arch` is the target's default.
+  Toolchain(Target target, const std::string &arch);
+
+  Target target() const { return kind; }
+  const std::string &arch() const { return architecture; }
+  const std::vector<std::string> &compileFlags() const { return flags; }
+  std::string sourceExtension() const { return kind == Target::Cuda ? ".cu" : ".cpp"; }
+
+  /// The headers that generated code for this target may include.
+  const FileSet &headers() const { return headerFiles; }
+
+  /// Everything other than the source on which the machine code depends.
+  std::string identity() const;
+
+  void compile(const std::string &source, const std::string &object) const;
+
+  /// `inputs` are objects, archives and further options.
+  void linkShared(const std::vector<std::string> &inputs, const std::string &library) const;
+
+  /// The name or path of the OpenMP library that the CPU compiler's objects need.
+  std::string openmpLibrary() const;
+
+private:
+  void configureCpu();
+  void configureCuda();
+
+  Target kind;
+  std::string architecture, program, version;
+  std::vector<std::string> flags, linkFlags;
+  FileSet headerFiles;
+};
+
+/// The path of `ar`.
+std::string findArchiver();
+
+} // namespace ssmc

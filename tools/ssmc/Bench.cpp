@@ -1,0 +1,98 @@
+#include "tools/driver/Execution.h"
+#include "tools/driver/Report.h"
+#include "tools/driver/Text.h"
+#include "tools/ssmc/Commands.h"
+
+#include "llvm/Support/FormatVariadic.h"
+
+#include <chrono>
+#include <iostream>
+
+namespace ssmc {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr size_t warmUpRounds = 2, fewestRounds = 5, mostRounds = 10000;
+
+struct Timings {
+  std::vector<double> whole;
+  std::vector<std::vector<double>> launches;
+};
+
+double secondsSince(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+double median(std::vector<double> samples) {
+  const auto middle = samples.begin() + samples.size() / 2;
+  std::ranges::nth_element(samples, middle);
+  return *middle;
+}
+
+/// Times each direction whole, and then launch by launch, which waits for the device after each.
+void timeRound(const Execution &execution, std::map<Direction, Timings> &timings) {
+  for (Direction direction : execution.directions()) {
+    const auto start = Clock::now();
+    execution.run(direction);
+    timings[direction].whole.push_back(secondsSince(start));
+  }
+  for (Direction direction : execution.directions()) {
+    auto &launches = timings[direction].launches;
+    launches.resize(execution.entry(direction).launches.size());
+    for (auto [index, samples] : llvm::enumerate(launches)) {
+      const auto start = Clock::now();
+      execution.runLaunch(direction, index);
+      samples.push_back(secondsSince(start));
+    }
+  }
+}
+
+std::string launchTable(const char *title, const Program &program, const Entry &entry,
+                        const Timings &timings) {
+  std::vector<std::vector<std::string>> rows = {
+      {title, "ms", "GB/s", "algorithm", "module", "kernel"}};
+  for (auto [index, launch] : llvm::enumerate(entry.launches)) {
+    const double seconds = median(timings.launches[index]);
+    rows.push_back({std::to_string(index + 1), llvm::formatv("{0:f3}", seconds * 1e3),
+                    llvm::formatv("{0:f1}", launch.bytesMoved / seconds / 1e9), launch.algorithm,
+                    moduleText(launch), program.kernels[launch.kernel].name});
+  }
+  return tableText("rrrlll", rows);
+}
+
+} // namespace
+
+int benchCommand(const Options &options) {
+  const std::string &graph = options.graphs.front();
+  const Program program = orThrow(compileGraph(graph, options.compile));
+  const Execution execution(
+      program,
+      gatherInputs(program, {graph, options.inputs, options.seed, /*randomCotangents=*/true}),
+      options.threads);
+
+  std::map<Direction, Timings> timings;
+  for (size_t round = 0; round < warmUpRounds; ++round)
+    timeRound(execution, timings);
+  timings.clear();
+  size_t rounds = 0;
+  for (const auto start = Clock::now();
+       rounds < fewestRounds || (rounds < mostRounds && secondsSince(start) < options.seconds);
+       ++rounds)
+    timeRound(execution, timings);
+
+  std::vector<std::vector<std::string>> totals;
+  for (const auto &[direction, timing] : timings) {
+    const char *title = direction == Direction::Forward ? "forward" : "backward";
+    std::cout << launchTable(title, program, execution.entry(direction), timing) << "\n";
+    totals.push_back({title, llvm::formatv("{0:f3} ms", median(timing.whole) * 1e3)});
+  }
+  std::cout << "Median of " << rounds << " runs on "
+            << (program.target == Target::Cuda ? "the GPU"
+                                               : countText(options.threads, "thread", "threads"))
+            << ":\n"
+            << tableText("lr", totals);
+  return 0;
+}
+
+} // namespace ssmc

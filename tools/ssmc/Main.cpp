@@ -1,0 +1,185 @@
+// The command line. CLI11 is slow to compile, so only this file includes it.
+#include "runtime/Failure.h"
+#include "tools/ssmc/Commands.h"
+
+#include "llvm/Support/Threading.h"
+
+#include <CLI/CLI.hpp>
+
+#include <iostream>
+
+namespace ssmc {
+namespace {
+
+class CommandLine {
+public:
+  CommandLine() {
+    app.name("ssmc");
+    app.description("Compiles a PyTorch model's graph to fused CPU or CUDA code, forward and "
+                    "backward.\nWrite the graph with ssmc.export(model, (x,), \"model.json\").\n");
+    app.footer("`ssmc COMMAND --help` gives a command's options and examples.\n\n"
+               "Environment:\n"
+               "  SSMC_CACHE  The kernel cache (default: ~/.cache/ssmc)\n"
+               "  SSMC_CXX    The C++ compiler (default: c++)\n"
+               "  SSMC_NVCC   The CUDA compiler (default: nvcc)");
+    app.set_version_flag("--version", "ssmc " SSMC_VERSION, "Print the version and exit");
+    app.add_flag("--list-ops", listOps, "Print the ops that ssmc can compile, and exit");
+    app.require_subcommand(0, 1);
+    options.threads = llvm::hardware_concurrency().compute_thread_count();
+    addCompile();
+    addRun();
+    addCheck();
+    addBench();
+    addExplain();
+  }
+
+  int execute(int argc, char **argv) {
+    try {
+      app.parse(argc, argv);
+    } catch (const CLI::ParseError &error) {
+      return app.exit(error) == 0 ? 0 : usageStatus;
+    }
+    if (listOps) {
+      for (const std::string &op : supportedOps())
+        std::cout << op << "\n";
+      return 0;
+    }
+    if (!command) {
+      std::cerr << app.help();
+      return usageStatus;
+    }
+    options.compile = {target == "cuda" ? Target::Cuda : Target::Cpu, !noFuse,
+                       command == runCommand ? backward : !noBackward};
+    return command(options);
+  }
+
+private:
+  using Command = int (*)(const Options &);
+
+  static constexpr int usageStatus = 2;
+
+  CLI::App &addCommand(const char *name, Command action, const char *summary, const char *footer) {
+    CLI::App &sub = *app.add_subcommand(name, summary);
+    sub.footer(footer)->callback([this, action] { command = action; });
+    if (action == compileCommand)
+      sub.add_option("graphs", options.graphs,
+                     "Graphs from ssmc.export: the library's entry points")
+          ->type_name("FILE")
+          ->required();
+    else
+      sub.add_option_function<std::string>(
+             "graph", [this](const std::string &path) { options.graphs = {path}; },
+             "A graph from ssmc.export")
+          ->type_name("FILE")
+          ->required();
+    sub.add_option("--target", target, "Where the code runs (default: cpu)")
+        ->type_name("")
+        ->check(CLI::IsMember({"cpu", "cuda"}));
+    sub.add_flag("--no-fuse", noFuse, "Turn every fusion off");
+    if (action != runCommand)
+      sub.add_flag("--no-backward", noBackward, "Leave out backward, and save nothing for it");
+    return sub;
+  }
+
+  void addExecutionOptions(CLI::App &sub) {
+    sub.add_option("--inputs", options.inputs,
+                   "Safetensors that replace, by name, those beside the graph")
+        ->type_name("FILE");
+    sub.add_option("--threads", options.threads, "CPU threads (default: every core)")
+        ->type_name("N")
+        ->check(CLI::Range(1, 4096).description(""));
+    sub.add_option("--seed", options.seed, "The seed of random ops and cotangents (default: 0)")
+        ->type_name("N")
+        ->check(CLI::Range(int64_t{0}, (int64_t{1} << 53) - 1).description(""));
+  }
+
+  void addCompile() {
+    CLI::App &sub = addCommand(
+        "compile", compileCommand, "Write source, a C header, libraries and a CMake package",
+        "Examples:\n"
+        "  ssmc compile model.json -o out\n"
+        "  ssmc compile model.json -o out --target cuda --arch sm_90     # needs no GPU\n"
+        "  ssmc compile train.json infer.json -o out --name speech       # shared weights");
+    CLI::Option *output =
+        sub.add_option("-o,--output", options.output, "A new or empty folder, or an earlier output")
+            ->type_name("DIR");
+    sub.add_option("--name", options.name, "The library's name (default: the first graph's)")
+        ->type_name("NAME")
+        ->needs(output);
+    sub.add_option("--arch", options.arch,
+                   "CUDA: sm_80 (default) or later. CPU: a -march value (default: native)")
+        ->type_name("ARCH");
+    sub.add_option("--plan", options.plan, "Fill the kernel cache and write a plan, as Python does")
+        ->type_name("FILE")
+        ->excludes(output);
+    sub.add_flag("--progress", options.progress, "Print \"DONE TOTAL\" as each kernel is compiled");
+  }
+
+  void addRun() {
+    CLI::App &sub = addCommand(
+        "run", runCommand, "Run a graph on tensors from safetensors files",
+        "Results are named OUTPUT, update.INPUT and gradient.INPUT.\n\n"
+        "Examples:\n"
+        "  ssmc run model.json                   # on model.safetensors\n"
+        "  ssmc run model.json --inputs batch.safetensors --backward -o results.safetensors");
+    addExecutionOptions(sub);
+    sub.add_flag("--backward", backward,
+                 "Also run backward, on cotangent.OUTPUT from --inputs or else on ones");
+    sub.add_option("-o,--output", options.output, "Write the results as safetensors")
+        ->type_name("FILE");
+  }
+
+  void addCheck() {
+    addExecutionOptions(addCommand(
+        "check", checkCommand, "Compare the compiled code with the float64 interpreter",
+        "A result passes if its relative L2 error is at most twice that of rounding every op,\n"
+        "or 1e-5 (1e-10 for float64). Integers and bool must be exact.\n\n"
+        "Examples:\n"
+        "  ssmc check model.json\n"
+        "  ssmc check model.json --target cuda --no-fuse"));
+  }
+
+  void addBench() {
+    CLI::App &sub = addCommand("bench", benchCommand, "Time forward, backward and each launch",
+                               "Examples:\n"
+                               "  ssmc bench model.json\n"
+                               "  ssmc bench model.json --no-fuse --threads 1");
+    addExecutionOptions(sub);
+    sub.add_option("--seconds", options.seconds, "How long to measure (default: 1)")
+        ->type_name("S")
+        ->check(CLI::Range(0.0, 3600.0).description(""));
+  }
+
+  void addExplain() {
+    addCommand("explain", explainCommand, "Print hazards, fusions, launches and memory",
+               "Compiles no kernel, so it needs neither a compiler nor a GPU.\n\n"
+               "Examples:\n"
+               "  ssmc explain model.json\n"
+               "  ssmc explain model.json --target cuda");
+  }
+
+  CLI::App app;
+  Options options;
+  Command command = nullptr;
+  std::string target = "cpu";
+  bool listOps = false, noFuse = false, backward = false, noBackward = false;
+};
+
+} // namespace
+} // namespace ssmc
+
+int main(int argc, char **argv) {
+  try {
+    const int status = ssmc::CommandLine().execute(argc, argv);
+    if (!std::cout.flush())
+      throw ssmc::Failure("ssmc", "cannot write to standard output");
+    return status;
+  } catch (const ssmc::Failure &failure) {
+    std::cerr << llvm::StringRef(failure.what()).rtrim().str() << "\n";
+  } catch (const std::bad_alloc &) {
+    std::cerr << "ssmc: error: out of memory\n";
+  } catch (const std::exception &error) {
+    std::cerr << "ssmc: error: " << error.what() << "\n";
+  }
+  return 1;
+}
