@@ -1,24 +1,23 @@
-add_library(ssmc-runtime-objects OBJECT Entry.cpp Failure.cpp HostDevice.cpp Plan.cpp ReadFile.cpp
-            Tensor.cpp TensorFile.cpp Weights.cpp)
-set_target_properties(ssmc-runtime-objects PROPERTIES POSITION_INDEPENDENT_CODE ON
-                      CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
-target_include_directories(ssmc-runtime-objects PUBLIC include ${PROJECT_SOURCE_DIR}
-                           ${PROJECT_SOURCE_DIR}/kernels)
-target_link_libraries(ssmc-runtime-objects PRIVATE nlohmann_json::nlohmann_json
-                      PUBLIC ${CMAKE_DL_LIBS})
-
-# The archive goes into generated libraries; Python loads the shared object.
-add_library(ssmc-runtime STATIC)
+# The archive goes into every generated library. Python loads the shared object, which adds plans.
+add_library(ssmc-runtime STATIC Entry.cpp Failure.cpp HostDevice.cpp ReadFile.cpp Tensor.cpp
+            TensorFile.cpp Weights.cpp)
+add_library(ssmc-plan OBJECT Plan.cpp)
 add_library(ssmc-runtime-shared SHARED)
-foreach(library ssmc-runtime ssmc-runtime-shared)
-  target_link_libraries(${library} PUBLIC ssmc-runtime-objects)
-  set_target_properties(${library} PROPERTIES OUTPUT_NAME ssmc_runtime
-                        ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib
-                        LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
-  install(TARGETS ${library} DESTINATION ssmc/lib COMPONENT wheel)
-endforeach()
+
+target_include_directories(ssmc-runtime PUBLIC include ${PROJECT_SOURCE_DIR}
+                           ${PROJECT_SOURCE_DIR}/kernels)
+target_link_libraries(ssmc-runtime PUBLIC nlohmann_json::nlohmann_json)
+target_link_libraries(ssmc-plan PUBLIC ssmc-runtime ${CMAKE_DL_LIBS})
+target_link_libraries(ssmc-runtime-shared PRIVATE ssmc-plan)
 target_link_options(ssmc-runtime-shared PRIVATE -static-libstdc++ LINKER:--gc-sections
                     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+
+set_target_properties(ssmc-runtime ssmc-plan PROPERTIES POSITION_INDEPENDENT_CODE ON
+                      CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+set_target_properties(ssmc-runtime ssmc-runtime-shared PROPERTIES OUTPUT_NAME ssmc_runtime
+                      ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+install(TARGETS ssmc-runtime ssmc-runtime-shared DESTINATION ssmc/lib COMPONENT wheel)
 
 # Kernels are compiled on the user's machine, so their headers ship too. Links keep the build
 # tree's copy current.

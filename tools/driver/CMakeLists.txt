@@ -3,5 +3,7 @@ add_library(ssmc-driver STATIC
   Arguments.cpp Comparison.cpp Elements.cpp Execution.cpp Files.cpp Inputs.cpp KernelCache.cpp
   Library.cpp LibraryHeader.cpp LibraryHost.cpp Machine.cpp OutputFolder.cpp Package.cpp
   PlanWriter.cpp Progress.cpp Report.cpp TensorWriter.cpp Text.cpp Toolchain.cpp)
+target_precompile_headers(ssmc-driver PRIVATE <llvm/ADT/StringExtras.h> <llvm/Support/Error.h>
+                          <llvm/Support/FileSystem.h> <llvm/Support/FormatVariadic.h> <map> <set>)
 set_target_properties(LLVMTargetParser PROPERTIES INTERFACE_LINK_LIBRARIES LLVMSupport)
-target_link_libraries(ssmc-driver PUBLIC ssmc-base ssmc-runtime PRIVATE LLVMTargetParser)
+target_link_libraries(ssmc-driver PUBLIC ssmc-base ssmc-plan PRIVATE LLVMTargetParser)

@@ -32,9 +32,10 @@ void writeFile(const std::string &path, llvm::StringRef content) {
   // Renaming would replace a device or a pipe.
   if (fs::exists(path) && !fs::is_regular_file(path))
     return writeTo(path);
-  const TemporaryFile temporary(llvm::sys::path::parent_path(absolutePath(path)).str(), "");
+  const std::string target = absolutePath(path);
+  const TemporaryFile temporary(llvm::sys::path::parent_path(target).str(), "");
   writeTo(temporary.path());
-  require(fs::rename(temporary.path(), path), path, "write the file");
+  require(fs::rename(temporary.path(), target), path, "write the file");
 }
 
 std::string absolutePath(const std::string &path) {

@@ -111,9 +111,10 @@ std::string headerText(const Library &library) {
       functions += llvm::formatv(tapeTemplate, function.graph->name);
     functions += llvm::formatv(
         functionTemplate, library.name, function.name, membersText(function.fields),
-        function.isForward()
-            ? "Runs the model. It changes neither weights nor inputs."
-            : "Needs the tape, weights, inputs and seed of its forward call, unchanged since.");
+        function.isForward() ? "Runs the model. It changes neither weights nor inputs."
+                             : "Needs the tape, weights, inputs and seed of its forward call, "
+                               "unchanged since: copy\n"
+                               "/// updates back only afterwards.");
   }
   return llvm::formatv(headerTemplate, library.name,
                        library.target() == Target::Cuda ? "GPU" : "host",

@@ -161,7 +161,8 @@ std::string functionText(const Library &library, const Function &function,
 std::string hostText(const Library &library, const LibraryKernels &kernels) {
   std::string declarations;
   for (const auto &[name, symbol] : kernels.symbols)
-    declarations += llvm::formatv("Status {0}(const Launch *) __asm__(\"{1}\");\n", name, symbol);
+    declarations +=
+        llvm::formatv("ssmc::Status {0}(const ssmc::Launch *) __asm__(\"{1}\");\n", name, symbol);
 
   const bool cuda = library.target() == Target::Cuda;
   std::string text =

@@ -73,8 +73,8 @@ private:
           ->type_name("FILE")
           ->required();
     sub.add_option("--target", target, "Where the code runs (default: cpu)")
-        ->type_name("")
-        ->check(CLI::IsMember({"cpu", "cuda"}));
+        ->type_name("cpu|cuda")
+        ->check(CLI::IsMember({"cpu", "cuda"}).description(""));
     sub.add_flag("--no-fuse", noFuse, "Turn every fusion off");
     if (action != runCommand)
       sub.add_flag("--no-backward", noBackward, "Leave out backward, and save nothing for it");
