@@ -1,0 +1,50 @@
+// What the stand-in headers call in the support library, and what tests may set there.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#pragma GCC visibility push(default)
+namespace ssmc::emulator {
+
+struct Device {
+  /// Few, so that small problems take the paths of large ones. SSMC_EMULATOR_SMS overrides it.
+  int multiprocessors = 4;
+  /// The least that any supported GPU gives a block.
+  int shared_bytes = 99 * 1024;
+  /// Whether a bank conflict fails the launch.
+  bool forbid_bank_conflicts = false;
+};
+Device &device();
+
+struct Grid {
+  const void *function;
+  const char *mangled_name;
+  size_t parameter_bytes;
+  unsigned blocks, threads;
+  size_t shared_bytes;
+  void (*body)(const void *);
+  const void *closure;
+};
+
+/// Runs a grid to its end. Returns null, or what it did that a GPU would not allow.
+const char *run(const Grid &grid);
+void allow_shared_bytes(const void *function, int bytes);
+
+// The rest is called by the threads of a running grid.
+
+int thread_index();
+int block_index();
+void *shared_memory();
+void sync_block(int line);
+void sync_warp();
+uint64_t shuffle_xor(uint64_t x, int mask);
+void check_access(const void *p, size_t bytes, size_t alignment, bool writes);
+void copy_async(void *shared, const void *global, int bytes);
+void commit_copies();
+void wait_copies(int pending);
+void load_matrices(uint32_t *x, const void *row, bool transposed);
+void mma(float *c, const uint32_t *a, uint32_t b0, uint32_t b1, bool brain);
+
+} // namespace ssmc::emulator
+#pragma GCC visibility pop
