@@ -2,6 +2,15 @@
 // vectorises once the stage has been inlined into its template.
 #pragma once
 
+#ifndef __clang__
+// GCC would sink a load or a call into the one arm of a select that uses it, and then fail to
+// vectorise the branch that it has made.
+#pragma GCC optimize("no-tree-sink")
+// GCC 12 can rewrite a loop's address as 0 + base + index. These two analyses then take it for a
+// null access, conclude that the function stores nothing, and have the calls to it deleted.
+#pragma GCC optimize("no-ipa-pure-const", "no-ipa-modref")
+#endif
+
 #include "common/launch.h"
 #include "common/problems.h"
 #include "common/random.h"
@@ -9,15 +18,16 @@
 #include "cpu/numbers.h"
 
 // A stage never writes what another element of its run reads, so no overlap checks are needed.
+// Unrolling the loop's remainder would only add compile time.
 #ifdef __clang__
 #pragma clang diagnostic ignored "-Wpass-failed" // A loop that calls libm stays scalar.
 #define SSMC_INDEPENDENT _Pragma("clang loop vectorize(assume_safety) interleave_count(1)")
 #else
-#define SSMC_INDEPENDENT _Pragma("GCC ivdep")
+#define SSMC_INDEPENDENT _Pragma("GCC ivdep") _Pragma("GCC unroll 1")
 #endif
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses): v is a declarator
-#define SSMC_EACH(v, run) SSMC_INDEPENDENT for (int v = 0; v < (run).count; ++v)
+#define SSMC_EACH(v, run) SSMC_INDEPENDENT for (int v = 0, v##_end = (run).count; v < v##_end; ++v)
 
 namespace ssmc {
 
@@ -56,31 +66,25 @@ SSMC_INLINE T narrow(X x) {
     return Half{cpu::float_to_half(float(x))};
   else if constexpr (cpu::same<T, BFloat>)
     return BFloat{cpu::float_to_bfloat(float(x))};
+  else if constexpr (cpu::same<X, bool>)
+    return x ? T(1) : T(0); // GCC 12 does not vectorise a cast from bool to floating point.
   else
     return static_cast<T>(x);
 }
 
 namespace cpu {
 
+/// A run is told of the contiguous memory that its stage will touch. Only those of prefetch.h care.
 struct Run {
   int count;
+  SSMC_INLINE void touch(const void *) const {}
 };
 
-/// A run of no elements. A stage called with it only starts to fetch the `Elements` that it would
-/// touch, which lets a template prefetch memory whose addresses only the stage knows.
-template <int Elements>
-struct Prefetch {
-  static constexpr int count = 0;
+template <int Count>
+struct FixedRun {
+  static constexpr int count = Count;
+  SSMC_INLINE void touch(const void *) const {}
 };
-
-template <class R, class T>
-SSMC_INLINE void prefetch(R, const T *) {}
-
-template <int Elements, class T>
-SSMC_INLINE void prefetch(Prefetch<Elements>, const T *p) {
-  for (size_t byte = 0; byte < Elements * sizeof(T); byte += 64)
-    __builtin_prefetch(reinterpret_cast<const char *>(p) + byte, 0, 2);
-}
 
 // The vectoriser handles neither loads of bool nor copies of structs, so both go as integers.
 template <class T>
@@ -136,7 +140,7 @@ struct Nothing {};
 
 template <class R, class T>
 SSMC_INLINE cpu::Reader<T> read(R run, const T *p) {
-  cpu::prefetch(run, p);
+  run.touch(p);
   return {p, 1};
 }
 
@@ -147,7 +151,7 @@ SSMC_INLINE cpu::Reader<T> read(R, const T *p, Index stride) {
 
 template <class R, class T>
 SSMC_INLINE cpu::Writer<T> write(R run, T *p) {
-  cpu::prefetch(run, p);
+  run.touch(p);
   return {p, 1};
 }
 

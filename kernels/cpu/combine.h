@@ -1,0 +1,42 @@
+// What the two reductions share: how values combine, and the type that holds a long total.
+#pragma once
+
+#include "cpu/stage.h"
+
+namespace ssmc::cpu {
+
+template <class T>
+struct TotalType {
+  using Type = T;
+};
+template <>
+struct TotalType<float> {
+  using Type = double;
+};
+
+/// Floats are summed as floats only in short blocks. The blocks are summed in this type.
+template <class T>
+using Total = typename TotalType<T>::Type;
+
+template <Combine How, class T>
+constexpr T identity() {
+  if constexpr (How == Combine::Sum)
+    return 0;
+  else if constexpr (same<T, int64_t>)
+    return How == Combine::Max ? INT64_MIN : INT64_MAX;
+  else
+    return How == Combine::Max ? -T(__builtin_inf()) : T(__builtin_inf());
+}
+
+/// For scalars and vectors alike.
+template <Combine How, class V>
+SSMC_INLINE V combine(V a, V b) {
+  if constexpr (How == Combine::Sum)
+    return a + b;
+  else if constexpr (How == Combine::Max)
+    return maximum(a, b);
+  else
+    return minimum(a, b);
+}
+
+} // namespace ssmc::cpu

@@ -1,0 +1,42 @@
+// The register tile of every matrix product: c[r][j] (+)= sum over k of x[r][k] * y[k][j].
+// A step loads two vectors of y, broadcasts one x for each row, and issues 2 * Rows multiply-adds.
+#pragma once
+
+#include "cpu/prefetch.h"
+#include "cpu/vector.h"
+
+namespace ssmc::cpu {
+
+template <class T>
+constexpr int tile_columns = 2 * lanes<T>;
+
+/// Leaves registers for y and for the broadcasts.
+constexpr int tile_rows = vector_registers == 32 ? 12 : 6;
+
+/// `y` is [depth][tile_columns]. Lines are taken from `queue`, if there is one, along the way.
+template <int Rows, class T>
+SSMC_INLINE void multiply_tile(const T *x, Index x_row, Index x_depth, const T *y, Index depth,
+                               T *c, Index c_row, bool add, PrefetchQueue *queue) {
+  Vector<T> left[Rows] = {}, right[Rows] = {};
+  const void *const *line = queue ? queue->lines + queue->next : nullptr;
+  const void *const *last = queue ? queue->lines + queue->end : nullptr;
+  for (Index k = 0; k < depth; ++k, x += x_depth, y += tile_columns<T>) {
+    if (line != last && k % 2 == 0)
+      prefetch_to_l2(*line++);
+    const Vector<T> y_left = load(y), y_right = load(y + lanes<T>);
+    SSMC_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      left[r] += x[r * x_row] * y_left;
+      right[r] += x[r * x_row] * y_right;
+    }
+  }
+  if (queue)
+    queue->next = int(line - queue->lines);
+  SSMC_UNROLL
+  for (int r = 0; r < Rows; ++r, c += c_row) {
+    store(c, add ? left[r] + load(c) : left[r]);
+    store(c + lanes<T>, add ? right[r] + load(c + lanes<T>) : right[r]);
+  }
+}
+
+} // namespace ssmc::cpu

@@ -1,0 +1,87 @@
+#include "convolution.h"
+
+#include SSMC_HEADER(long_conv)
+
+using namespace ssmc;
+using namespace ssmc::test;
+
+namespace {
+
+/// Only the CPU takes stages that run along the channels.
+constexpr int across = on_cpu ? 1 : 2;
+
+template <ConvResult Which, int Log2Size, class T, int Inner, int FilterInner>
+void check_result(const Convolution<T, Inner, FilterInner> &c, const Doubles &want) {
+  const ConvShape s = c.s;
+  describe("long_conv", {sizeof(T), Index(Which), Log2Size, Inner, s.batch, s.channels, s.inputs,
+                         s.taps, s.outputs, s.offset});
+  expect(least_transform(s) <= 1 << Log2Size, "the test's transform is too short");
+  c.template check<Which>(want, [&](const Launch &launch, auto first, auto second, auto store) {
+    return target::long_conv<T, Which, Log2Size>(launch, s, first, second, store);
+  });
+}
+
+template <class T, int Log2Size, int Inner, int FilterInner>
+void check(std::initializer_list<ConvShape> shapes) {
+  for (const ConvShape s : shapes) {
+    const Convolution<T, Inner, FilterInner> c(s);
+    check_result<ConvResult::Output, Log2Size>(c, c.direct(ConvResult::Output));
+    check_result<ConvResult::Input, Log2Size>(c, c.direct(ConvResult::Input));
+    check_result<ConvResult::Filter, Log2Size>(c, c.direct(ConvResult::Filter));
+  }
+}
+
+/// Causal, full, centred, valid and late windows, each as large as the transform allows.
+template <class T, int Log2Size, int Inner, int FilterInner>
+void check_windows() {
+  constexpr Index n = 1 << Log2Size, h = n / 2;
+  check<T, Log2Size, Inner, FilterInner>({{2, 16, h, h, h, 0},
+                                          {3, 19, h - 3, h - 3, h - 3, 0},
+                                          {1, 5, 1, 1, 1, 0},
+                                          {1, 1, h + 4, h - 3, n, 0},
+                                          {2, 3, h + 1, n - 1, h + 1, h - 1},
+                                          {5, 2, n, 7, n - 6, 6},
+                                          {2, 3, n, n - 9, 5, n - 5}});
+}
+
+/// One row of NaN and one of huge values must leave every other row as accurate as it was.
+void check_isolation() {
+  const Convolution<float, across, 2> c({4, 4, 100, 100, 100, 0});
+  for (Index t = 0; t < 100; ++t) {
+    c.u.at(1, 2, t) = NAN;
+    c.u.at(2, 1, t) *= 1e20F;
+  }
+  const Doubles all = c.direct(ConvResult::Output);
+  describe("long_conv isolation");
+  const Result<float, across> y(c.y.extents);
+  run({1, 1}, [&](const Launch &launch) {
+    return target::long_conv<float, ConvResult::Output, 8>(launch, c.s, Load<float, across>{c.u},
+                                                           Load<float>{c.k}, y.stage());
+  });
+  const Doubles got = y.tensor.values();
+  for (Index first = 0; first < y.tensor.size; first += 100)
+    expect_close({got.begin() + first, got.begin() + first + 100},
+                 {all.begin() + first, all.begin() + first + 100}, 1e-6);
+}
+
+template <int Log2Size>
+void check_long() {
+  constexpr Index length = (1 << Log2Size) - 20;
+  const Convolution<float, 2, 2> c({1, 3, length, 21, length, 0});
+  check_result<ConvResult::Output, Log2Size>(c, c.direct(ConvResult::Output));
+}
+
+} // namespace
+
+int main() {
+  check_windows<float, 5, across, across>();
+  check_windows<float, 8, across, 2>();
+  check_windows<float, 9, 2, 2>();
+  check<float, 8, across, 2>({{7, 1, 127, 127, 127, 0}, {9, 70, 100, 100, 100, 0}});
+  check<float, 11, across, 2>({{3, 17, 784, 784, 784, 0}, {4, 2, 1024, 1024, 1024, 0}});
+  check_isolation();
+  // On a GPU, doubles and longer transforms go to library_conv.
+  check_windows<std::conditional_t<on_cpu, double, float>, 7, across, 2>();
+  check_long<on_cpu ? 20 : 14>();
+  return report();
+}

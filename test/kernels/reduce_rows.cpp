@@ -1,0 +1,85 @@
+#include "reduction.h"
+
+#include SSMC_HEADER(reduce_rows)
+
+using namespace ssmc;
+using namespace ssmc::test;
+
+namespace {
+
+const std::initializer_list<Extents> shapes = {{1, 1, 1},    {37, 1, 1},    {301, 1, 128},
+                                               {5, 1, 1000}, {50, 7, 93},   {1, 1, 513},
+                                               {2, 3, 9001}, {1, 20011, 2}, {1, 1, 100003}};
+
+template <class T, Combine How>
+void check_one_phase(Extents e, bool special) {
+  describe("reduce_rows", {sizeof(T), Index(How), e.c0, e.c1, e.c2, special});
+  const Tensor<T> x(e, 2, 2);
+  fill_for_reduction<How>(x, special);
+  check_stores<T, 2, 2>({e.c0, 1, 1}, reduce(How, x.values(), e.c1 * e.c2, 1),
+                        reduction_tolerance<How, T>, [&](const Launch &launch, auto finish) {
+                          return target::reduce_rows<T>(launch, e, finish, Load<T, 2, 2, How>{x});
+                        });
+}
+
+/// Takes the row's maximum, and gives exp(x - maximum) and x.
+struct Exponentials {
+  static constexpr int inner = 2, inputs = 1, outputs = 2, width = 4;
+  static constexpr Combine combine = Combine::Sum;
+  View<float> source;
+
+  template <class Run, class In, class Out>
+  SSMC_INLINE void operator()(Run run, Index c0, Index c1, Index c2, In in, Out out) const {
+    const auto x = read(run, static_cast<const float *>(source.at(0, c0, c1, c2)));
+    SSMC_EACH (v, run) {
+      out(0, v, ssmc::exp(x[v] - in(0, v)));
+      out(1, v, x[v]);
+    }
+  }
+};
+
+/// The phases of a softmax. The last gives nothing, and stores the totals that it was handed.
+void check_phases(Extents e) {
+  describe("reduce_rows phases", {e.c0, e.c1, e.c2});
+  const Index length = e.c1 * e.c2;
+  const Tensor<float> x(e);
+  x.randomise(2, 3);
+  const Doubles values = x.values();
+  Doubles totals = reduce(Combine::Max, values, length, 1), terms, spread;
+  for (Index i = 0; i < x.size; ++i)
+    terms.push_back(std::exp(values[i] - totals[i / length]));
+  terms.insert(terms.end(), values.begin(), values.end());
+  for (const double sum : reduce(Combine::Sum, terms, length, 1))
+    totals.push_back(sum);
+  for (const double total : totals)
+    spread.insert(spread.end(), length, total);
+
+  for (const Threads threads : thread_counts()) {
+    const Result<float, 2, 3> finished({e.c0, 1, 1}), seen(e);
+    run(threads, [&](const Launch &launch) {
+      return target::reduce_rows<float>(launch, e, finished.stage(),
+                                        Load<float, 2, 1, Combine::Max>{x}, Exponentials{x},
+                                        seen.stage());
+    });
+    finished.check(totals, 2e-7);
+    seen.check(spread, 2e-7);
+  }
+}
+
+} // namespace
+
+int main() {
+  for (const Extents e : shapes) {
+    for (const bool special : {false, true}) {
+      check_one_phase<float, Combine::Sum>(e, special);
+      check_one_phase<float, Combine::Max>(e, special);
+      check_one_phase<double, Combine::Min>(e, special);
+    }
+    check_one_phase<int64_t, Combine::Max>(e, false);
+    check_one_phase<int64_t, Combine::Sum>(e, false);
+    check_phases(e);
+  }
+  if (on_cpu)
+    check_one_phase<float, Combine::Sum>({1, 1, 1 << 22}, false);
+  return report();
+}
