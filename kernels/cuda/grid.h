@@ -5,9 +5,9 @@
 #include "common/launch.h"
 #include "cuda/hardware.h"
 
-#define SSMC_TRY(call)                                                                             \
+#define SSMC_TRY(...)                                                                              \
   do {                                                                                             \
-    if (const ::ssmc::Status failure = ::ssmc::cuda::to_status(call))                              \
+    if (const ::ssmc::Status failure = ::ssmc::cuda::to_status(__VA_ARGS__))                       \
       return failure;                                                                              \
   } while (false)
 
@@ -68,6 +68,9 @@ private:
 /// Hands out 256-byte aligned pieces of a launch's workspace, and measures them.
 class Workspace {
 public:
+  /// The bytes that a template aims to stay within, when it can work piece by piece.
+  static constexpr Index budget = 64 << 20;
+
   explicit Workspace(const Launch &launch) : launch(launch) {}
 
   template <class T>

@@ -134,6 +134,11 @@ struct Values {
 /// The `in` or `out` of a stage that exchanges no values.
 struct Nothing {};
 
+template <int Width>
+SSMC_INLINE Run<Width> clipped(Index left) {
+  return {left < Width ? int(left) : Width};
+}
+
 /// Calls a stage on as many of `Width` elements as are `left`, which is at least one. Full runs get
 /// a copy of the stage with no test for each element.
 template <int Width, class Stage, class In, class Out>
