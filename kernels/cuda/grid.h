@@ -99,7 +99,8 @@ inline cudaError_t count_multiprocessors(int &count) {
 
 /// The one entry point. A kernel is a struct with its arguments, its stages among them, and
 ///   threads        in a block
-///   resident       the blocks that should fit on a multiprocessor, which caps the registers
+///   resident       the blocks that should fit on a multiprocessor, which caps the registers; 0
+///                  leaves the balance to the compiler
 ///   shared_bytes   of dynamic shared memory
 ///   operator()     which takes the block's index.
 template <class Kernel>

@@ -12,7 +12,7 @@ namespace ssmc::cuda {
 
 template <class Body>
 struct Map {
-  static constexpr int threads = 256, resident = 1, shared_bytes = 0;
+  static constexpr int threads = 256, resident = 0, shared_bytes = 0;
   Extents extents;
   Divisor runs, middle;
   Body body;

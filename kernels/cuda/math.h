@@ -48,9 +48,14 @@ SSMC_BINARY(fmod)
 #undef SSMC_BINARY
 
 // The fast division is good to 2 ulp, and has no branch to keep a run's elements from overlapping.
-// The quarters keep its divisor within 2^126, above which it gives zero.
-SSMC_INLINE float sigmoid(float x) { return __fdividef(0.25F, 0.25F + 0.25F * exp(-x)); }
-SSMC_INLINE double sigmoid(double x) { return 1.0 / (1.0 + exp(-x)); }
+SSMC_INLINE float sigmoid(float x) {
+  const float small = exp(-abs(x));
+  return __fdividef(x < 0 ? small : 1.0F, 1.0F + small);
+}
+SSMC_INLINE double sigmoid(double x) {
+  const double small = exp(-abs(x));
+  return (x < 0 ? small : 1.0) / (1.0 + small);
+}
 
 /// The most negative integer is its own absolute value, as in PyTorch.
 template <class T>

@@ -14,7 +14,7 @@ namespace ssmc::cuda {
 template <class T, class Load, class Store>
 struct Transpose {
   static constexpr int tile = 64;
-  static constexpr int threads = 256, resident = 2, shared_bytes = tile * tile * sizeof(T);
+  static constexpr int threads = 256, resident = 0, shared_bytes = tile * tile * sizeof(T);
   Extents extents;
   Divisor rows, columns; ///< In tiles.
   Load load;
