@@ -9,7 +9,6 @@ import math
 
 import torch
 import torch.nn.functional as F
-from einops import rearrange
 from torch import Tensor, nn
 
 
@@ -119,7 +118,7 @@ class S4Block(nn.Module):
         response = self.kernel(taps)
         if self.bidirectional:
             # The half that looks ahead sits at the end, where the circular convolution wraps.
-            past, future = rearrange(response, "(side c) h l -> side c h l", side=2)
+            past, future = response.reshape(2, -1, *response.shape[1:])
             response = F.pad(past, (0, length)) + F.pad(future.flip(-1), (length, 0))
         size = length + taps
         spectrum = torch.einsum(
@@ -127,6 +126,6 @@ class S4Block(nn.Module):
         )
         y = torch.fft.irfft(spectrum, n=size)[..., :length]
         y = y + torch.einsum("bhl,ch->bchl", u, self.skip)
-        y = self.dropout(rearrange(y, "b c h l -> b (c h) l")).transpose(-1, -2)
+        y = self.dropout(y.flatten(1, 2)).transpose(-1, -2)
         y = self.mix(self.dropout(F.gelu(y)))
         return y.transpose(-1, -2) if self.transposed else y, None

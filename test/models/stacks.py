@@ -28,7 +28,8 @@ def causal_convolution(u: Tensor, taps: Tensor) -> Tensor:
     """Along the last axis, in the precision of `taps`: PyTorch has no FFT for bfloat16."""
     length = u.shape[-1]
     spectrum = torch.fft.rfft(u.to(taps.dtype), 2 * length) * torch.fft.rfft(taps, 2 * length)
-    return torch.fft.irfft(spectrum, 2 * length)[..., :length].to(u.dtype)
+    y: Tensor = torch.fft.irfft(spectrum, 2 * length)
+    return y[..., :length].to(u.dtype)
 
 
 class LongConv(nn.Module):

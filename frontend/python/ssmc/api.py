@@ -5,9 +5,24 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ssmc import files
+import torch
+
+from ssmc import compiler, files
 from ssmc.call import Call, Model, model_state
+from ssmc.module import CompiledModule, uncompiled
 from ssmc.recording.recorder import record
+from ssmc.recording.recording import Recording
+from ssmc.runner import architecture
+
+
+def compile(model: Model, *, fuse: bool = True) -> torch.nn.Module:
+    """Returns a module that computes what `model` does, forward and backward, in generated code.
+
+    `model` is a module, a bound method or a function. The result shares its parameters, buffers
+    and `state_dict` keys. Each new kind of call is recorded and compiled when it first happens,
+    for the device that its tensors are on. `fuse=False` turns every fusion off.
+    """
+    return CompiledModule(_callable(model), fuse)
 
 
 def export(
@@ -18,9 +33,41 @@ def export(
     kwargs: Mapping[str, Any] | None = None,
     method: str | None = None,
 ) -> None:
-    call = Call(getattr(model, method) if method else model, args, kwargs or {})
+    """Writes the graph of `model(*args, **kwargs)` to `path`, for the `ssmc` command.
+
+    The weights, state and example inputs go beside it, in a file that ends in .safetensors.
+    `method` names a method of the model to record instead of the model's own call.
+    """
+    files.write_model(Path(path), *_record(model, args, kwargs, method))
+
+
+def explain(
+    model: Model,
+    args: Sequence[Any],
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    method: str | None = None,
+    fuse: bool = True,
+) -> str:
+    """Reports how `model(*args, **kwargs)` compiles: hazards, fusions, kernels and memory."""
+    recording, _ = _record(model, args, kwargs, method)
+    options = compiler.Options(fuse, architecture(recording.device))
+    return compiler.explain_graph(recording.graph_without_aliases(), options)
+
+
+def _callable(model: Model) -> Model:
+    if not callable(model):
+        raise TypeError(f"expected a module, a method or a function, not {type(model).__name__}")
+    return uncompiled(model)
+
+
+def _record(
+    model: Model, args: Sequence[Any], kwargs: Mapping[str, Any] | None, method: str | None
+) -> tuple[Recording, list[torch.Tensor]]:
+    if not isinstance(args, tuple | list):
+        raise TypeError(f"args must be a tuple, as in (x,), not {type(args).__name__}")
+    target = getattr(uncompiled(model), method) if method else model
+    call = Call(_callable(target), args, kwargs or {})
     state = model_state(call.model)
-    recording = record(call, state, None)
-    files.write_model(
-        Path(path), recording, [*call.arguments().tensors, *state.tensors, *recording.strays]
-    )
+    recording = record(call, state, compiler.listed_ops())
+    return recording, [*call.arguments().tensors, *state.tensors, *recording.strays]

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ssmc.snapshot import Snapshot
+from ssmc.snapshot import Snapshot, is_plain_tensor
 
 Model = Callable[..., Any]
 
@@ -35,6 +35,18 @@ class Call:
         """The arguments' snapshot. Its tensors come in one order, whatever they are called."""
         keys = names or map(str, range(len(self.args)))
         return Snapshot({**dict(zip(keys, self.args, strict=True)), **self.kwargs})
+
+    def argument_tensors(self) -> tuple[Hashable, list[torch.Tensor]]:
+        """The key and tensors of `arguments()`, without a walk when the call is simple."""
+        args = self.args
+        if (
+            not self.kwargs
+            and all(map(is_plain_tensor, args))
+            and len({*map(id, args)}) == len(args)
+        ):
+            return len(args), list(args)
+        snapshot = self.arguments()
+        return snapshot.key, snapshot.tensors
 
 
 def model_state(model: Model) -> Snapshot:

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import FrameType
 
 # These only relay the model's requests, so their lines would tell the user nothing.
-_RELAYS = frozenset({"torch", "ssmc", "einops", "opt_einsum"})
+_RELAYS = frozenset({"torch", "ssmc", "einops", "opt_einsum", "numpy"})
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 
 

@@ -1,7 +1,6 @@
 """Writes a recording as model.json and model.safetensors."""
 
 import json
-import os
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,7 +10,7 @@ import torch
 
 from ssmc.errors import Error
 from ssmc.recording.graph import Json
-from ssmc.recording.recorder import Recording
+from ssmc.recording.recording import Recording
 
 
 def graph_text(graph: Json) -> str:
@@ -50,7 +49,7 @@ def write_model(path: Path, recording: Recording, tensors: Sequence[torch.Tensor
             graph.write_text(graph_text(recording.graph), encoding="utf-8")
             safetensors.torch.save_file(_weights(inputs | recording.constants), weights)
             weights.chmod(graph.stat().st_mode)
-            os.replace(graph, path)
-            os.replace(weights, weights_path)
+            graph.replace(path)
+            weights.replace(weights_path)
     except (OSError, safetensors.SafetensorError) as error:
         raise Error(f"error: cannot write {path}: {getattr(error, 'strerror', error)}") from error

@@ -4,6 +4,7 @@ import operator
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -130,3 +131,18 @@ class Contents(_Single):
 
     def restore(self) -> None:
         self._array[...] = self._copy
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """Where a module keeps one of its buffers: the one Python place that a graph may assign to."""
+
+    path: str
+    table: dict[str, Any]
+    name: str
+
+    def read(self) -> Any:
+        return self.table.get(self.name)
+
+    def assign(self, tensor: object) -> None:
+        self.table[self.name] = tensor

@@ -24,7 +24,7 @@ from torch import nn
 from torch.utils import _pytree as pytree
 
 from ssmc.errors import is_installed, is_standard
-from ssmc.places import Attribute, Container, Contents, Entry, Place
+from ssmc.places import Attribute, Buffer, Container, Contents, Entry, Place
 
 _BY_VALUE = (
     *(type(None), bool, int, str, bytes, range, enum.Enum),
@@ -111,10 +111,10 @@ class Snapshot:
         #: Also true for tensors that are not plain, and so not listed.
         self.reaches_tensors = False
         self.modules: dict[int, tuple[str, nn.Module]] = {}
-        self.buffer_tables: dict[str, dict[str, torch.Tensor | None]] = {}
+        self.buffers: list[Buffer] = []
         self.generators: list[random.Random | np.random.RandomState | np.random.Generator] = []
         self.places: list[Place] = []
-        self._tokens: list[Hashable] = []
+        self._tokens: list[Any] = []
         self._seen: dict[Hashable, tuple[int, object]] = {}
         for name, root in roots.items():
             self._tokens.append(name)
@@ -233,9 +233,11 @@ class Snapshot:
         for name, member in family:
             self._seen.setdefault(id(member), (len(self._seen), member))
             self._tokens.append(type(member))
-            self._visit_dict(member._parameters, name)
-            self._visit_dict(member._buffers, name)
-            self.buffer_tables[name] = member._buffers
+            self._visit(member._parameters, name)
+            table = member._buffers
+            if id(table) not in self._seen:
+                self.buffers += [Buffer(join(name, key), table, key) for key in table]
+            self._visit(table, name)
         for name, member in family:
             self.places.append(Container(vars(member), name))
             self._visit_dict(member._modules, name)

@@ -3,7 +3,7 @@
 import pickle
 import random
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
@@ -12,7 +12,7 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from ssmc.errors import Error, Source, is_user_frame, refusal
-from ssmc.snapshot import Snapshot, join
+from ssmc.snapshot import Snapshot
 
 _Accessors = tuple[Callable[[], Any], Callable[[Any], object]]
 
@@ -31,31 +31,28 @@ def _fingerprint(state: object) -> bytes:
 
 
 class Effects:
-    """Watches the objects of some snapshots, and the host's random generators."""
+    """Watches the objects that a call reaches, and the host's random generators."""
 
-    def __init__(self, snapshots: Sequence[Snapshot]) -> None:
-        self._snapshots = snapshots
+    def __init__(self, arguments: Snapshot, state: Snapshot) -> None:
+        self._snapshots = snapshots = (arguments, state)
         own = [generator for snapshot in snapshots for generator in snapshot.generators]
         generators = map(_accessors, (random, np.random, torch.default_generator, *own))
         self._generators = [(read, write, read()) for read, write in generators]
-        self._buffers = [
-            (join(path, name), table, name, old)
-            for snapshot in snapshots
-            for path, table in snapshot.buffer_tables.items()
-            for name, old in table.items()
-            if old is not None
-        ]
+        self.buffers = state.buffers
+        self._old_buffers = [buffer.read() for buffer in state.buffers]
 
-    def rebound_buffers(self) -> list[tuple[str, torch.Tensor, torch.Tensor]]:
-        """The path, old tensor and new tensor of each `self.buffer = tensor`."""
-        return [
-            (path, old, new)
-            for path, table, name, old in self._buffers
-            if (new := table.get(name)) is not None and new is not old
-        ]
+    def rebound_buffers(self) -> dict[int, tuple[torch.Tensor, torch.Tensor]]:
+        """The old and new tensor of each `self.buffer = tensor`, by its index in `buffers`."""
+        return {
+            index: (old, new)
+            for index, old in enumerate(self._old_buffers)
+            if old is not None
+            and (new := self.buffers[index].read()) is not None
+            and new is not old
+        }
 
     def _changed_path(self) -> str | None:
-        allowed = {path for path, _, _ in self.rebound_buffers()}
+        allowed = {self.buffers[index].path for index in self.rebound_buffers()}
         places = (place for snapshot in self._snapshots for place in snapshot.places)
         return next((p for place in places for p in place.changes() if p not in allowed), None)
 
@@ -71,7 +68,7 @@ class Effects:
     def error(self, source: Source | None) -> Error:
         if (path := self._changed_path()) is not None:
             return refusal(
-                f"the model changes '{path}', a Python value that a compiled call would leave alone",
+                f"the model changes '{path}', a Python value that compiled calls would not change",
                 "keep changing state in a registered buffer, or return the new value and assign it "
                 "outside the compiled model",
                 source,

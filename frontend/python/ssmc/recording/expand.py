@@ -32,6 +32,6 @@ def decomposition(op: OpOverload) -> Callable[..., Any] | None:
 
 def laid_out_as(value: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
     """A copy of `value` with the dtype and the order of axes in memory that `expected` has."""
-    order = sorted(range(expected.dim()), key=lambda axis: -expected.stride(axis))
+    order = sorted(range(expected.dim()), key=lambda axis: -expected.stride()[axis])
     dense = value.to(expected.dtype).permute(order).clone(memory_format=torch.contiguous_format)
     return dense.permute([order.index(axis) for axis in range(len(order))])

@@ -25,7 +25,7 @@ class Candidate:
 
 @dataclass(frozen=True, eq=False)
 class Input:
-    """A candidate that the call did use. `storage` and `offset` are those that it started with."""
+    """A candidate that the call did use. The last three fields say how its fake started out."""
 
     index: int
     name: str
@@ -33,16 +33,24 @@ class Input:
     fake: torch.Tensor
     storage: StorageWeakRef
     offset: int
+    history: object
 
 
 class Inputs:
     """Stand-ins are made on first use, so the model's own objects are never touched."""
 
-    def __init__(self, graph: Graph, fake_mode: FakeTensorMode, known: Sequence[Candidate]) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        fake_mode: FakeTensorMode,
+        known: Sequence[Candidate],
+        pretence: torch.device | None,
+    ) -> None:
+        """With a `pretence`, every stand-in is on that device, wherever its tensor is."""
+        self._pretence = pretence
         self.candidates = list(known)
         self.used: list[Input] = []
         self.constants: dict[str, torch.Tensor] = {}
-        self.device: torch.device | None = None
         self._graph = graph
         self._fake_mode = fake_mode
         self._indices = {id(c.tensor): i for i, c in reversed(list(enumerate(known)))}
@@ -54,6 +62,9 @@ class Inputs:
         """The input that `tensor` is, whether real or fake."""
         return self._by_id.get(id(tensor))
 
+    def entry(self, real: torch.Tensor) -> Input:
+        return self.find(real) or self._add(real)
+
     def sharing_memory_with(self, fake: torch.Tensor) -> list[Input]:
         storage = storage_of(fake)
         return [entry for entry in self.used if entry.storage == storage]
@@ -61,7 +72,7 @@ class Inputs:
     def to_fake(self, tensor: torch.Tensor) -> torch.Tensor:
         if isinstance(tensor, FakeTensor) and tensor.fake_mode is self._fake_mode:
             return tensor
-        return (self.find(tensor) or self._add(tensor)).fake
+        return self.entry(tensor).fake
 
     def to_real(self, tensor: torch.Tensor) -> torch.Tensor:
         entry = self.find(tensor)
@@ -85,7 +96,9 @@ class Inputs:
             self._check(candidate)
             fake = self._make_fake(index, real)
             name = self._graph.add_input(fake, candidate.name, candidate.kind)
-            entry = Input(index, name, real, fake, storage_of(fake), int(fake.storage_offset()))
+            entry = Input(
+                index, name, real, fake, storage_of(fake), int(fake.storage_offset()), fake.grad_fn
+            )
         self.used.append(entry)
         self._by_id[id(real)] = self._by_id[id(fake)] = entry
         return entry
@@ -94,7 +107,7 @@ class Inputs:
         real, name = candidate.tensor, candidate.name
         if not is_plain_tensor(real):
             raise refusal(
-                f"a {type(real).__name__} that is not a dense, initialised tensor cannot be compiled",
+                f"this {type(real).__name__} is not a dense, initialised tensor",
                 "run a lazy module once before compiling it, and make other tensors dense",
             )
         if real.is_conj() or real.is_neg():
@@ -104,16 +117,16 @@ class Inputs:
             )
         if real.device.type not in ("cpu", "cuda"):
             raise refusal(f"'{name}' is on {real.device}", "move it to the CPU or a CUDA device")
-        self.device = self.device or real.device
-        if real.device != self.device:
+        if self.used and real.device != (first := self.used[0]).real.device:
             raise refusal(
-                f"'{name}' is on {real.device}, but '{self.used[0].name}' is on {self.device}",
+                f"'{name}' is on {real.device}, but '{first.name}' is on {first.real.device}",
                 "move the model and its inputs to one device",
             )
 
     def _make_fake(self, index: int, real: torch.Tensor) -> torch.Tensor:
         # Offsets count from the start of what overlaps, so every slice of a data set looks alike.
         group, offset = self._overlaps.get(index, (index, 0))
+        device = self._pretence or real.device
         with self._fake_mode, torch.inference_mode(False):
             if group not in self._storages:
                 ends = [
@@ -122,9 +135,9 @@ class Inputs:
                     if leader == group
                 ]
                 size = max(ends, default=layout.extent(real))
-                memory = torch.empty(size, dtype=torch.uint8, device=real.device)
+                memory = torch.empty(size, dtype=torch.uint8, device=device)
                 self._storages[group] = memory.untyped_storage()
-            fake = torch.empty(0, dtype=real.dtype, device=real.device)
+            fake = torch.empty(0, dtype=real.dtype, device=device)
             fake.set_(
                 self._storages[group], offset // real.element_size(), real.shape, real.stride()
             )

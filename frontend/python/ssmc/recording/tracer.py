@@ -8,6 +8,7 @@ the dispatcher, such as `.data` and `tolist()`.
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from types import FrameType
 from typing import Any, NoReturn
 
@@ -27,7 +28,12 @@ from ssmc.recording.inputs import Candidate, Input, Inputs
 
 aten = torch.ops.aten
 _DATA = vars(torch._C.TensorBase)["data"]
+_RECORDING = ContextVar("recording", default=False)
 _HOST_READS = (aten._local_scalar_dense.default, aten.equal.default, aten.allclose.default)
+
+
+def is_recording() -> bool:
+    return _RECORDING.get()
 
 
 def _tensors(tree: object) -> list[Tensor]:
@@ -59,14 +65,15 @@ class Tracer:
         known: Sequence[Candidate],
         module_paths: Mapping[int, str],
         listed: Collection[str] | None,
+        pretence: torch.device | None,
     ) -> None:
         self.graph = Graph()
         self._fake_mode = fake_tensor.FakeTensorMode(allow_fallback_kernels=False)
-        self.inputs = Inputs(self.graph, self._fake_mode, known)
+        self.inputs = Inputs(self.graph, self._fake_mode, known, pretence)
         #: The first line that wrote to each storage.
         self.writes: dict[StorageWeakRef, Source | None] = {}
         #: The inputs that the model addressed by their position in their storage, and where.
-        self.addressed: dict[int, Source | None] = {}
+        self.addressed: dict[str, Source | None] = {}
         #: The inputs whose `.data` was assigned.
         self.rebound: list[Input] = []
         self._module_paths = module_paths
@@ -80,9 +87,11 @@ class Tracer:
     @contextmanager
     def watching(self) -> Iterator[None]:
         with self._fake_mode, self._dispatch_mode, _FunctionMode(self):
+            token = _RECORDING.set(True)
             try:
                 yield
             finally:
+                _RECORDING.reset(token)
                 # A model that caught the refusal has taken a path that it never takes in eager.
                 if self._refusal:
                     raise self._refusal from None
@@ -127,7 +136,13 @@ class Tracer:
             if getattr(function, "__name__", "").startswith("as_strided"):
                 self._note_addressing(*args, **kwargs)
             self._function_start = len(self.graph.nodes)
-            result = function(*args, **kwargs)
+            try:
+                result = function(*args, **kwargs)
+            except RuntimeError as error:
+                # Some functions, such as torch.tensor on a list of tensors, read memory directly.
+                if "data is not allocated" in str(error):
+                    raise unsupported.host_read(f"{function.__name__}()") from None
+                raise
             # An op that returns its operand returns the model's own object, as it does in eager.
             return self.inputs.to_real(result) if isinstance(result, Tensor) else result
 
@@ -140,7 +155,7 @@ class Tracer:
     def _note_addressing(self, *args: Any, **kwargs: Any) -> None:
         if isinstance(args[-1] if args else None, int) or kwargs.get("storage_offset") is not None:
             for entry in self.inputs.sharing_memory_with(_tensors((args, kwargs))[0]):
-                self.addressed.setdefault(entry.index, current_source())
+                self.addressed.setdefault(entry.name, current_source())
 
     def read_data(self, tensor: Tensor, source: Source | None) -> Tensor:
         with self._unrecorded():
@@ -281,7 +296,7 @@ class Tracer:
 
 def _refuse_op(op: OpOverload) -> NoReturn:
     raise refusal(
-        f"{op} cannot be recorded, because PyTorch cannot tell its result's shape without running it",
+        f"{op} cannot be recorded, because only running it tells its result's shape",
         "run this op outside the compiled model",
     ) from None
 
@@ -297,13 +312,8 @@ class _FunctionMode(TorchFunctionMode):
 
 class _DispatchMode(TorchDispatchMode):
     def __init__(self, tracer: Tracer) -> None:
-        super().__init__()
+        TorchDispatchMode.__init__(self)
         self._tracer = tracer
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        """Otherwise PyTorch imports all of Dynamo, which takes over a second."""
-        return False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return self._tracer.on_op(func, args, kwargs or {})

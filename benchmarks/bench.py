@@ -1,0 +1,82 @@
+"""Times ssmc against its peers: forward and backward, after checking outputs and gradients."""
+
+import argparse
+from collections.abc import Sequence
+
+import torch
+
+import ssmc
+from benchmarks import contest, fresh, report, waiting
+from benchmarks.workloads import CONTESTANTS, NAMES, Workload, standard
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--size", nargs=3, type=int, metavar=("B", "H", "L"), help="instead of the standard sizes"
+    )
+    parser.add_argument(
+        "--rounds", type=int, default=15, help="timed turns of each contestant (15)"
+    )
+    parser.add_argument(
+        "--without",
+        action="append",
+        default=[],
+        choices=list(CONTESTANTS)[1:],
+        help="leave a contestant out; may be repeated",
+    )
+
+
+def run(rows: Sequence[str], device: str, options: argparse.Namespace, detailed: bool) -> None:
+    workloads = [
+        workload
+        for row in rows
+        for workload in (
+            [Workload(row, device, *options.size)] if options.size else standard(row, device)
+        )
+    ]
+    names = [name for name in CONTESTANTS if name not in options.without]
+    print(report.setting(workloads[0]), end="\n\n", flush=True)
+    contests = []
+    waits: list[tuple[str, str]] = []
+    for workload in workloads:
+        with fresh.empty_caches() as cache:
+            contests.append(contest.hold(workload, names, options.rounds))
+            if detailed:
+                print(report.details(contests[-1]), end="\n\n", flush=True)
+            if detailed and workload.name == "s4d":
+                waits += waiting.waits(workload, cache)
+    if waits:
+        print(
+            report.table([("waiting, on s4d", ""), *((f"  {a}", b) for a, b in waits)]), end="\n\n"
+        )
+    print(report.summary(contests))
+    if device == "cuda":
+        print("Peers are eager and torch.compile. FlashFFTConv and cuDNN: not run.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="tools/bench",
+        description=__doc__,
+        epilog="If SSMC_S4 names a checkout of state-spaces/s4, the s4d row uses its S4Block.",
+    )
+    parser.add_argument(
+        "rows", nargs="*", metavar="ROW", help="s4d, gated or conv (all; conv only on a GPU)"
+    )
+    default_device = "cuda" if torch.cuda.is_available() else "cpu"
+    parser.add_argument("--device", choices=["cpu", "cuda"], default=default_device)
+    add_options(parser)
+    options = parser.parse_args()
+    if unknown := set(options.rows) - set(NAMES):
+        parser.error(f"there is no row {unknown.pop()!r}; choose from {', '.join(NAMES)}")
+    if options.device == "cuda" and default_device == "cpu":
+        parser.error("PyTorch finds no GPU")
+    rows = options.rows or (NAMES if options.device == "cuda" else NAMES[:2])
+    try:
+        run(rows, options.device, options, detailed=True)
+    except (ssmc.Error, contest.WrongResultError) as error:
+        raise SystemExit(str(error)) from None
+
+
+if __name__ == "__main__":
+    main()

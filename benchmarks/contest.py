@@ -1,0 +1,67 @@
+"""One row of the benchmark: check every contestant, and only then time them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from models.precision import Deviation, Yardstick, observe
+
+from benchmarks import fresh, timing
+from benchmarks.workloads import CONTESTANTS, PEERS, Workload
+
+
+class WrongResultError(Exception):
+    """ssmc broke the precision rule, so its time would mean nothing."""
+
+
+@dataclass(frozen=True)
+class Score:
+    seconds: float
+    first_call: fresh.FirstCall
+    deviation: Deviation
+
+
+@dataclass(frozen=True)
+class Contest:
+    workload: Workload
+    scores: dict[str, Score]
+    #: Why each peer that has no score has none.
+    absent: dict[str, str]
+    floor: float
+
+    def gain_over(self, *names: str) -> float | None:
+        """How many times faster ssmc is than the fastest of these."""
+        times = [self.scores[name].seconds for name in names if name in self.scores]
+        return min(times) / self.scores["ssmc"].seconds if times else None
+
+
+def hold(workload: Workload, names: Sequence[str], rounds: int) -> Contest:
+    """Call this with empty caches: the first calls fill them for the timed ones."""
+    first_calls, absent = {}, {}
+    for name in names:
+        try:
+            first_calls[name] = fresh.in_new_process(fresh.first_call, workload, name)
+        except Exception as error:
+            if name not in PEERS:
+                raise
+            absent[name] = f"{type(error).__name__}: {error}".splitlines()[0]
+
+    torch.compiler.reset()
+    model, x = workload.model(), workload.input()
+    calls = {name: CONTESTANTS[name](model) for name in first_calls}
+    yardstick = Yardstick(model, [x], workload.autocast)
+    deviations = {
+        name: yardstick.worst(observe(call, model, [x], workload.autocast))
+        for name, call in calls.items()
+    }
+    for name, deviation in deviations.items():
+        if name not in PEERS and deviation.share > 1:
+            raise WrongResultError(f"{workload}, {name}: {deviation}")
+
+    steps = {name: partial(workload.step, call, model, x) for name, call in calls.items()}
+    times = timing.medians(steps, workload.device, rounds)
+    floor = timing.peak(workload.device, workload.dtype).floor(workload.operations, workload.bytes)
+    torch.cuda.empty_cache()  # The next row's processes need the memory.
+    scores = {name: Score(times[name], first_calls[name], deviations[name]) for name in calls}
+    return Contest(workload, scores, absent, floor)

@@ -1,0 +1,57 @@
+"""What can only be measured in a new process: the first call, and peak memory."""
+
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from multiprocessing import get_context
+from pathlib import Path
+from typing import TypeVar
+from unittest import mock
+
+import torch
+
+from benchmarks.timing import seconds
+from benchmarks.workloads import CONTESTANTS, Workload
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class FirstCall:
+    seconds: float
+    #: On a GPU, all of PyTorch's allocations. On the CPU, how far the resident size rose.
+    peak_bytes: int
+
+
+@contextmanager
+def empty_caches() -> Iterator[Path]:
+    """Gives ssmc and torch.compile new caches, here and in child processes. Yields ssmc's."""
+    with tempfile.TemporaryDirectory(prefix="ssmc-bench-") as folder:
+        names = ("SSMC_CACHE", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
+        with mock.patch.dict(os.environ, {name: str(Path(folder, name)) for name in names}):
+            yield Path(folder, "SSMC_CACHE")
+
+
+def in_new_process(function: Callable[..., Result], *args: object) -> Result:
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *args).result()
+
+
+def _resident_bytes(field: str) -> int:
+    (kibibytes,) = re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
+    return int(kibibytes) * 1024
+
+
+def first_call(workload: Workload, contestant: str) -> FirstCall:
+    model, x = workload.model(), workload.input()
+    resident = _resident_bytes("VmRSS")
+    elapsed = seconds(
+        lambda: workload.step(CONTESTANTS[contestant](model), model, x), workload.device
+    )
+    if workload.device == "cuda":
+        return FirstCall(elapsed, torch.cuda.max_memory_allocated())
+    return FirstCall(elapsed, _resident_bytes("VmHWM") - resident)

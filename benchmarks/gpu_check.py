@@ -1,0 +1,105 @@
+"""Checks the CUDA target on a real GPU, then times it. The exit status is 1 if a check fails."""
+
+import argparse
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import torch
+from models import s4d, upstream
+from models.precision import Yardstick, observe
+from models.stacks import GatedConv
+from torch import nn
+from tqdm import tqdm
+
+import ssmc
+from benchmarks import bench, contest, report
+from benchmarks.workloads import NAMES
+
+WIDTH = 13
+LENGTHS = (1, 127, 784, 1000, 4096, 20000)
+
+#: Gives whether it passed, and what it found.
+Check = Callable[[str], tuple[bool, str]]
+
+
+def _layer(kind: str, length: int) -> tuple[nn.Module, tuple[int, int]]:
+    """A layer, and the shape of one of its inputs."""
+    if kind == "S4D":
+        return (upstream.s4d() if upstream.CHECKOUT else s4d.S4D)(WIDTH), (WIDTH, length)
+    if kind == "gated":
+        return GatedConv(WIDTH, length), (length, WIDTH)
+    block = upstream.s4_block() if upstream.CHECKOUT else s4d.S4Block
+    return block(WIDTH, transposed=False, bidirectional=kind == "bidirectional"), (length, WIDTH)
+
+
+def _precision(kind: str, dtype: torch.dtype | None, fuse: bool, device: str) -> tuple[bool, str]:
+    autocast = partial(torch.autocast, device, dtype, enabled=dtype is not None)
+    found = []
+    for length in LENGTHS if fuse else LENGTHS[1:2]:
+        torch.manual_seed(0)
+        model, shape = _layer(kind, length)
+        inputs = [torch.randn(3, *shape, device=device, requires_grad=True)]
+        fast = ssmc.compile(model.to(device), fuse=fuse)
+        first, second = (observe(fast, model, inputs, autocast) for _ in range(2))
+        # The emulator runs one thread at a time, so only a GPU can show a race.
+        if not all(torch.equal(first[name], second[name]) for name in first):
+            return False, f"length {length}: two runs differ"
+        found.append((Yardstick(model, inputs, autocast).worst(first), length))
+    deviation, length = max(found, key=lambda pair: pair[0].share)
+    return deviation.share <= 1, f"length {length}, {deviation}"
+
+
+def _dropout(device: str) -> tuple[bool, str]:
+    x = torch.ones(1000, 1000, device=device, requires_grad=True)
+    y = ssmc.compile(nn.Dropout(0.25))(x)
+    (gradient,) = torch.autograd.grad(y.sum(), x)
+    rate = float((y == 0).double().mean())
+    return abs(rate - 0.25) < 0.0025 and torch.allclose(gradient, y), f"dropped {rate:.2%} of 25%"
+
+
+def checks() -> Iterator[tuple[str, Check]]:
+    for kind in ("S4Block", "S4D", "bidirectional", "gated"):
+        yield f"{kind}, float32", partial(_precision, kind, None, True)
+        yield f"{kind}, bfloat16", partial(_precision, kind, torch.bfloat16, True)
+    yield "S4Block, float16", partial(_precision, "S4Block", torch.float16, True)
+    yield "S4Block, fuse=False", partial(_precision, "S4Block", None, False)
+    yield "dropout", _dropout
+
+
+def run_checks(device: str) -> bool:
+    # Otherwise eager's convolutions would be less exact than float32, and the bound too wide.
+    torch.backends.cudnn.allow_tf32 = False
+    rows = []
+    for name, check in tqdm(list(checks()), desc="checking", leave=False, disable=None):
+        passed, finding = check(device)
+        rows.append((name, "ok" if passed else "FAILED", finding))
+    print(report.table([("check", "", "nearest to its bound"), *rows]), end="\n\n", flush=True)
+    return all(verdict == "ok" for _, verdict, _ in rows)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="tools/gpu-check", description=__doc__)
+    parser.add_argument("--only", choices=["checks", "times"], help="do one half alone")
+    bench.add_options(parser)
+    options = parser.parse_args()
+    if not torch.cuda.is_available():
+        print(
+            f"gpu-check: PyTorch {torch.__version__} finds no GPU, so nothing was checked.\n"
+            "tools/test runs the CUDA kernels in an emulator, and tools/bench times the CPU.",
+            file=sys.stderr,
+        )
+        return 2
+    try:
+        if options.only != "times" and not run_checks("cuda"):
+            return 1
+        if options.only != "checks":
+            bench.run(NAMES, "cuda", options, detailed=False)
+    except (ssmc.Error, contest.WrongResultError) as error:
+        print(error, file=sys.stderr)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

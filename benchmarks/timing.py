@@ -1,0 +1,55 @@
+"""Clocks, and the machine's measured limits."""
+
+import functools
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import torch
+
+
+def seconds(run: Callable[[], object], device: str) -> float:
+    wait = torch.get_device_module(device).synchronize
+    wait()
+    start = time.perf_counter()
+    run()
+    wait()
+    return time.perf_counter() - start
+
+
+def medians(runs: Mapping[str, Callable[[], object]], device: str, rounds: int) -> dict[str, float]:
+    """Contestants take turns, so that a change in the machine's load falls on them all."""
+    for run in [*runs.values()] * 2:
+        run()
+    times = [{name: seconds(run, device) for name, run in runs.items()} for _ in range(rounds)]
+    return {name: statistics.median(turn[name] for turn in times) for name in runs}
+
+
+@dataclass(frozen=True)
+class Peak:
+    operations_per_second: float
+    bytes_per_second: float
+
+    def floor(self, operations: float, traffic: float) -> float:
+        return max(operations / self.operations_per_second, traffic / self.bytes_per_second)
+
+    def __str__(self) -> str:
+        flops, bandwidth = self.operations_per_second / 1e9, self.bytes_per_second / 1e9
+        return f"{flops:,.0f} GFLOP/s, {bandwidth:,.0f} GB/s"
+
+
+@functools.cache
+def peak(device: str, dtype: torch.dtype) -> Peak:
+    """The best that PyTorch reaches on a large product and a large copy."""
+    side = 8192 if device == "cuda" else 1536
+    a, b, product = torch.randn(3, side, side, device=device, dtype=dtype)
+    source, target = torch.ones(2, 2**28, device=device, dtype=torch.uint8)
+
+    def best(run: Callable[[], object]) -> float:
+        return min(seconds(run, device) for _ in range(8))
+
+    return Peak(
+        2 * side**3 / best(lambda: torch.mm(a, b, out=product)),
+        2 * len(source) / best(lambda: target.copy_(source)),
+    )

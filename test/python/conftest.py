@@ -1,0 +1,39 @@
+import json
+
+import pytest
+import torch
+from backends import CPU, EMULATED, EMULATOR, GPU
+
+import ssmc
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def emulated(monkeypatch):
+    monkeypatch.setenv("SSMC_NVCC", str(EMULATOR))
+    return EMULATED
+
+
+_NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+
+
+@pytest.fixture(params=["cpu", "emulated", pytest.param("gpu", marks=_NEEDS_GPU)])
+def backend(request):
+    if request.param == "emulated":
+        return request.getfixturevalue("emulated")
+    return CPU if request.param == "cpu" else GPU
+
+
+@pytest.fixture
+def graph_of(tmp_path):
+    """Exports a call, and gives its graph."""
+
+    def export(model, *args, **options):
+        ssmc.export(model, args, tmp_path / "model.json", **options)
+        return json.loads((tmp_path / "model.json").read_text(encoding="utf-8"))
+
+    return export
