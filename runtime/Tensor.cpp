@@ -38,7 +38,7 @@ void forEachStretch(const Tensor &tensor, const ssmc_tensor &layout, Visit visit
 
 } // namespace
 
-const Dtype *findDtype(std::string_view text, std::string_view Dtype::*spelling) {
+const Dtype *findDtype(std::string_view text, const char *Dtype::*spelling) {
   const Dtype *found = std::ranges::find(dtypes, text, spelling);
   return found == std::end(dtypes) ? nullptr : found;
 }
@@ -67,8 +67,8 @@ ssmc_tensor describeTensor(const std::string &name, const Dtype &dtype,
     elements += (shape[axis] - 1) * strides.at(axis);
   if (std::ranges::count(shape, 0))
     elements = 0;
-  return {name.c_str(), dtype.name.data(), shape.size(),
-          shape.data(), strides.data(),    elements * dtype.bytes};
+  return {name.c_str(), dtype.name,     shape.size(),
+          shape.data(), strides.data(), elements * dtype.bytes};
 }
 
 bool layOut(const Tensor &tensor, const ssmc_tensor &layout, char *out) {

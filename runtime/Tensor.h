@@ -12,15 +12,15 @@ namespace ssmc::runtime {
 
 struct Dtype {
   enum class Kind : uint8_t { Bool, Unsigned, Signed, Float };
-  std::string_view name;     ///< As in the graph format.
-  std::string_view fileName; ///< As in safetensors.
-  std::string_view cType;    ///< The half types are their bits.
+  const char *name;     ///< As in the graph format.
+  const char *fileName; ///< As in safetensors.
+  const char *cType;    ///< The half types are their bits.
   size_t bytes;
   Kind kind;
 };
 
 /// The dtype whose `spelling` is `text`, or null.
-const Dtype *findDtype(std::string_view text, std::string_view Dtype::*spelling);
+const Dtype *findDtype(std::string_view text, const char *Dtype::*spelling);
 
 /// The dtype of that name in the graph format. Throws if there is none.
 const Dtype &dtypeNamed(std::string_view name);

@@ -15,7 +15,7 @@ using runtime::Dtype;
 static_assert(llvm::endianness::native == llvm::endianness::little, "as safetensors are");
 
 const llvm::fltSemantics &halfSemantics(const Dtype &dtype) {
-  return dtype.name == "float16" ? APFloat::IEEEhalf() : APFloat::BFloat();
+  return std::string_view(dtype.name) == "float16" ? APFloat::IEEEhalf() : APFloat::BFloat();
 }
 
 double decode(const Dtype &dtype, uint64_t bits) {

@@ -49,12 +49,13 @@ std::string absolutePath(const std::string &path) {
 }
 
 std::vector<std::string> listFiles(const std::string &folder) {
+  const std::string root = absolutePath(folder);
   std::vector<std::string> files;
   std::error_code error;
-  for (fs::recursive_directory_iterator entry(folder + "/", error, /*follow_symlinks=*/false), end;
+  for (fs::recursive_directory_iterator entry(root, error, /*follow_symlinks=*/false), end;
        !error && entry != end; entry.increment(error))
     if (entry->type() != fs::file_type::directory_file)
-      files.push_back(entry->path().substr(folder.size() + 1));
+      files.push_back(entry->path().substr(root.size() + 1));
   require(error, folder, "list the folder");
   std::ranges::sort(files);
   return files;

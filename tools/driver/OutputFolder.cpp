@@ -43,17 +43,19 @@ void requireReplaceable(const std::string &folder) {
     throw Failure(folder, "the output cannot replace the working folder", advice);
 
   const std::string manifestPath = folder + "/" + manifestName;
-  const std::string manifest = fs::exists(manifestPath) ? readFile(manifestPath) : "";
+  if (!fs::exists(manifestPath)) {
+    std::error_code error;
+    if (fs::directory_iterator(folder, error) != fs::directory_iterator())
+      throw Failure(folder, "the folder is not empty, and ssmc did not write it", advice);
+    return require(error, folder, "list the folder");
+  }
+  const std::string manifest = readFile(manifestPath);
   std::set<llvm::StringRef> ours = {manifestName};
   for (llvm::StringRef name : llvm::split(manifest, '\n'))
     ours.insert(name);
   for (const std::string &name : listFiles(folder))
     if (!ours.contains(name))
       throw Failure(folder, "the folder holds '" + name + "', which ssmc did not write", advice);
-  // Empty folders are not in the manifest: keep those of a folder that was never an output.
-  std::error_code error;
-  if (manifest.empty() && fs::directory_iterator(folder, error) != fs::directory_iterator())
-    throw Failure(folder, "the folder is not empty, and ssmc did not write it", advice);
 }
 
 void replaceFolder(const std::string &folder, const FileSet &files) {

@@ -15,7 +15,7 @@ std::string safetensorsBytes(const runtime::NamedTensors &tensors) {
       if (tensor.dtype->bytes != width)
         continue;
       descriptions[name] = llvm::json::Object{
-          {"dtype", llvm::StringRef(tensor.dtype->fileName)},
+          {"dtype", tensor.dtype->fileName},
           {"shape", tensor.shape},
           {"data_offsets", llvm::json::Array{data.size(), data.size() + tensor.bytes.size()}}};
       data += tensor.bytes;

@@ -2,9 +2,11 @@
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/MathExtras.h"
 #include "llvm/Support/Unicode.h"
 
 #include <charconv>
+#include <cmath>
 
 namespace ssmc {
 namespace {
@@ -88,11 +90,8 @@ std::string exactText(double real) {
 std::string bytesText(int64_t bytes) {
   if (bytes < 1024)
     return std::to_string(bytes) + " B";
-  double amount = bytes / 1024.0;
-  const char *prefix = "KMGTPE";
-  for (; amount >= 1024; amount /= 1024)
-    ++prefix;
-  return llvm::formatv("{0:f1} {1}iB", amount, *prefix);
+  const int power = llvm::Log2_64(bytes) / 10;
+  return llvm::formatv("{0:f1} {1}iB", std::ldexp(bytes, -10 * power), "KMGTPE"[power - 1]);
 }
 
 std::string countText(size_t count, llvm::StringRef one, llvm::StringRef several) {

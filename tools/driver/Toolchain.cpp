@@ -146,8 +146,14 @@ std::string Toolchain::identity() const {
 }
 
 void Toolchain::compile(const std::string &source, const std::string &object) const {
+  const std::string include = installedPath("include");
+  if (kind == Target::Cuda)
+    for (const std::string &path : {source, include})
+      if (path.find_first_of("$`\"\\") != std::string::npos)
+        throw Failure(path, "nvcc passes paths through a shell, which would misread this one",
+                      "keep $, `, \" and \\ out of the paths of SSMC_CACHE and of ssmc itself");
   std::vector<std::string> arguments = flags;
-  arguments.insert(arguments.end(), {"-I", installedPath("include"), "-c", source, "-o", object});
+  arguments.insert(arguments.end(), {"-I", include, "-c", source, "-o", object});
   runTool(program, arguments);
 }
 

@@ -1,0 +1,102 @@
+"""The kernel cache and the toolchain, seen through `compile --plan`."""
+
+import json
+import os
+import pty
+from pathlib import Path
+
+import pytest
+
+from cli import graphs
+from cli.command import EMULATOR, script
+
+
+@pytest.fixture
+def cache(tmp_path):
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def cli(cli, cache):
+    return cli.using(SSMC_CACHE=cache)
+
+
+def test_kernels_are_compiled_once(cli, folder, cache):
+    count = cli.compiled("gate.json")
+    kernels = json.loads((folder / "plan.json").read_text())["kernels"]
+    assert 0 < count == len(kernels) == len(list(cache.glob("*.so")))
+    assert all("model.py:" in Path(kernel["source"]).read_text() for kernel in kernels)
+    assert cache.stat().st_mode & 0o777 == 0o700
+    assert cli.compiled("gate.json") == 0
+
+    renamed = graphs.gate()
+    for node in renamed.json["nodes"]:
+        node |= {"module": "other", "source": {"file": "other.py", "line": 1, "text": "pass"}}
+    assert cli.compiled(renamed.write(folder / "renamed.json")) == 0
+
+    Path(kernels[0]["library"]).unlink()
+    assert cli.compiled("gate.json") == 1
+
+
+def test_the_key_holds_the_compiler_and_its_flags(cli, tmp_path):
+    body = '[ "$1" = --version ] && exec echo "$VERSION"\nexec c++ "$@"'
+    cli = cli.using(SSMC_CXX=script(tmp_path / "c++", body), VERSION=1)
+    forward = ["gate.json", "--no-backward"]
+    assert cli.compiled(*forward) == 1
+    assert cli.compiled(*forward) == 0
+    assert cli.using(VERSION=2).compiled(*forward) == 1
+    assert cli.compiled(*forward, "--arch", "x86-64-v2") == 1
+
+
+def test_processes_share_a_cache(cli, cache):
+    processes = [cli.start("run", "gate.json") for _ in range(4)]
+    printed = {process.communicate() for process in processes}
+    assert printed == {(cli("run", "gate.json"), "")}
+    assert sorted(path.suffix for path in cache.iterdir()) == [".cpp", ".o", ".so"]
+
+
+def test_a_terminal_gets_a_progress_line(cli):
+    screen, terminal = pty.openpty()
+    cli.start("run", "gate.json", stderr=terminal).communicate()
+    os.close(terminal)
+    assert b"\rssmc: compiling kernels 0/1" in os.read(screen, 4096)
+    os.close(screen)
+
+
+def test_the_default_place(cli, tmp_path):
+    cli.using(SSMC_CACHE="", XDG_CACHE_HOME=tmp_path).compiled("gate.json", "--no-backward")
+    assert list((tmp_path / "ssmc").glob("*.so"))
+
+
+def test_an_unsafe_or_unusable_cache_is_refused(cli, cache):
+    cache.mkdir()
+    cache.chmod(0o777)
+    assert "other users can write" in cli.error("run", "gate.json")
+    assert "set SSMC_CACHE" in cli.using(SSMC_CACHE="gate.json").error("run", "gate.json")
+
+
+def test_nvcc_is_given_no_path_that_a_shell_would_expand(cli, tmp_path):
+    cli = cli.using(SSMC_CACHE=tmp_path / "$HOME", SSMC_NVCC=EMULATOR)
+    assert "through a shell" in cli.error("compile", "gate.json", "-o", "out", "--target", "cuda")
+
+
+def test_a_damaged_kernel_is_named(cli, cache):
+    cli("run", "gate.json")
+    (library,) = cache.glob("*.so")
+    library.write_text("damaged")
+    assert cli.error("run", "gate.json").startswith(f"{library}: error: cannot load")
+
+
+def test_missing_compilers_say_what_to_install(cli):
+    bare = cli.using(PATH="/nonexistent", SSMC_CXX="", SSMC_NVCC="/nonexistent/nvcc")
+    assert "install g++" in bare.error("compile", "gate.json", "-o", "out")
+    error = bare.error("compile", "gate.json", "-o", "out", "--target", "cuda")
+    assert "install NVIDIA's CUDA toolkit" in error
+
+
+@pytest.mark.parametrize(
+    ("target", "arch"), [("cpu", "sm_90"), ("cpu", "a b"), ("cuda", "sm_70"), ("cuda", "native")]
+)
+def test_wrong_architectures(cli, target, arch):
+    error = cli.error("compile", "gate.json", "-o", "out", "--target", target, "--arch", arch)
+    assert f"'{arch}' is not a" in error

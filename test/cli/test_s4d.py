@@ -1,0 +1,56 @@
+"""An exported S4D layer, through the commands and from C."""
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import save_file
+
+import ssmc
+from cli.command import CONSUMER, tool
+from models.s4d import S4D
+
+WIDTH = 6
+
+
+@pytest.fixture
+def model():
+    torch.manual_seed(0)
+    return S4D(WIDTH, d_state=8)
+
+
+def export(model, path, batch=5, length=100):
+    u = torch.randn(batch, WIDTH, length, requires_grad=True)
+    ssmc.export(model, (u,), path)
+    return u
+
+
+def test_commands_and_library_agree_with_pytorch(cli, folder, model):
+    u = export(model, folder / "model.json")
+    cotangent = torch.randn_like(u)
+    save_file({"u": u, "cotangent.output.0": cotangent}, folder / "in.safetensors")
+    output, _ = model.double()(u.double())
+    output.backward(cotangent.double())
+    expected = {f"gradient.{name}": tensor.grad for name, tensor in model.named_parameters()}
+    expected |= {"output.0": output.detach(), "gradient.u": u.grad}
+
+    assert "long_conv" in cli("explain", "model.json")
+    assert f"{len(expected)} tensors checked" in cli("check", "model.json")
+    results = cli.results("model.json", "--inputs", "in.safetensors", "--backward", "--threads=1")
+    assert results.keys() == expected.keys()
+    for name, tensor in expected.items():
+        assert np.linalg.norm(results[name] - tensor.numpy()) < 1e-5 * tensor.norm(), name
+
+    cli("compile", "model.json", "-o", "out")
+    libraries = ["out/lib/libmodel.a", "-lgomp", "-lstdc++", "-lm"]
+    tool("cc", CONSUMER / "generic.c", "-Iout/include", *libraries, "-o", "app", folder=folder)
+    tool("./app", "out/model.safetensors", "in.safetensors", folder=folder)
+    for name, tensor in results.items():
+        assert (folder / name).read_bytes() == tensor.tobytes(), name
+
+
+def test_a_new_batch_or_length_in_a_known_size_class_compiles_nothing(cli, folder, model):
+    export(model, folder / "known.json")
+    cli.compiled("known.json")
+    for batch, length in [(7, 100), (5, 117)]:
+        export(model, folder / "new.json", batch, length)
+        assert cli.compiled("new.json") == 0

@@ -1,0 +1,98 @@
+"""Help, explain, bench, and graphs that every command must refuse."""
+
+import json
+import re
+
+import pytest
+
+from cli import graphs
+
+COMMANDS = ["compile", "run", "check", "bench", "explain"]
+
+
+def invocation(command, graph):
+    return [command, graph, *(["-o", "out"] if command in ("compile", "run") else [])]
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_has_examples(cli, command):
+    assert command in cli("--help")
+    assert f"Examples:\n  ssmc {command} model.json" in cli(command, "--help")
+
+
+def test_version_and_ops(cli):
+    assert re.fullmatch(r"ssmc \d+\.\d+\.\d+\n", cli("--version"))
+    assert {"aten.add", "aten.tanh"} <= set(cli("--list-ops").splitlines())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "Usage"),
+        (["run"], "graph is required"),
+        (["run", "gate.json", "other.json"], "other.json"),
+        (["run", "gate.json", "--target", "tpu"], "tpu"),
+        (["run", "gate.json", "--threads", "0"], "--threads"),
+        (["compile", "gate.json", "-o", "out", "--plan", "plan.json"], "excludes"),
+    ],
+)
+def test_wrong_usage(cli, arguments, message):
+    assert message in cli.finish(2, *arguments)[1]
+
+
+def test_explain_lists_launches_and_needs_no_compiler(cli, tmp_path):
+    cli = cli.using(SSMC_CXX="absent", SSMC_NVCC="absent", SSMC_CACHE=tmp_path / "cache")
+    report = cli("explain", "gate.json")
+    assert "Forward: 1 launch," in report
+    assert re.search(r"mixer: map.*\n +ops +.*tanh.*\n +from +.*model\.py:11", report)
+    assert re.search(r"Backward: \d+ launch", report)
+    assert "Memory: tape" in report
+    assert "Forward: 3 launches," in cli("explain", "gate.json", "--no-fuse")
+    assert "for CUDA" in cli("explain", "gate.json", "--target", "cuda")
+    assert not (tmp_path / "cache").exists()
+
+
+def test_explain_reports_a_hazard(cli, folder):
+    graphs.stateful().write(folder / "state.json")
+    assert "Hazards resolved:\n  model.py:11: " in cli("explain", "state.json")
+
+
+def test_bench_times_each_launch(cli, folder):
+    cli("compile", "gate.json", "--plan", "plan.json")
+    plan = json.loads((folder / "plan.json").read_text())
+    report = cli("bench", "gate.json", "--seconds", "0", "--threads", "1")
+    rows = re.findall(r"^ +\d+ +\d+\.\d{3} .* mixer ", report, re.MULTILINE)
+    assert len(rows) == len(plan["forward"]["launches"]) + len(plan["backward"]["launches"])
+    assert re.search(r"5 runs on 1 thread:\nforward +[\d.]+ ms\nbackward +[\d.]+ ms", report)
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_unknown_op_names_its_line(cli, folder, command):
+    graph = graphs.gate()
+    graph.json["nodes"][1]["op"] = "aten.frobnicate.default"
+    graph.write(folder / "odd.json")
+    message = cli.error(*invocation(command, "odd.json"))
+    assert "model.py:11" in message
+    assert "aten.frobnicate" in message
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_unreadable_graphs_are_named(cli, folder, command):
+    (folder / "cut.json").write_text((folder / "gate.json").read_text()[:200])
+    for graph in ["cut.json", "absent.json", "gate.safetensors"]:
+        assert cli.error(*invocation(command, graph)).startswith(graph)
+
+
+def test_malformed_graph_names_the_place(cli, folder):
+    graph = graphs.gate()
+    graph.json["nodes"][1]["args"]["self"] = {"tensor": "nowhere"}
+    graph.write(folder / "bad.json")
+    message = cli.error("compile", "bad.json", "-o", "out")
+    assert "nowhere" in message
+    assert re.search(r"nodes\W1|model\.py:11", message)
+
+
+def test_bom_crlf_and_key_order_do_not_matter(cli, folder):
+    text = json.dumps(graphs.gate().json, indent=1, sort_keys=True)
+    (folder / "windows.json").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    assert cli("explain", "windows.json") == cli("explain", "gate.json")
