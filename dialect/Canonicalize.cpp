@@ -1,0 +1,316 @@
+// The canonical form. However a model spells its views, patterns and the fuser see one shape of IR:
+// slices next to the data, then arithmetic, then one arrange, with reshapes that join dimensions
+// pushed down until they cancel. These rewrites ignore aliasing, so they follow functionalize.
+
+#include "dialect/Ops.h"
+
+#include "mlir/IR/PatternMatch.h"
+
+namespace mlir::ssm {
+namespace {
+
+/// A rule builds and returns the replacement, or returns null having built nothing.
+template <class Op>
+using Rule = Value (*)(Op, Site);
+
+template <class Op, class Base>
+struct RulePattern : Base {
+  RulePattern(MLIRContext *context, Rule<Op> rule) : Base(context), rule(rule) {}
+
+  LogicalResult matchAndRewrite(Op op, PatternRewriter &rewriter) const override {
+    Value replacement = rule(op, Site(rewriter, op.getLoc()));
+    if (replacement)
+      rewriter.replaceOp(op, replacement);
+    return success(bool(replacement));
+  }
+
+  Rule<Op> rule;
+};
+
+bool isZero(Value value) { return constantOf(value) == Scalar(0); }
+
+/// A constant again, in another shape.
+Term refill(Value constant, ArrayRef<int64_t> shape, Site site) {
+  return site.remake(constant.getDefiningOp(), {}, shape, elementOf(constant));
+}
+
+//===-- Views ---------------------------------------------------------------------------------===//
+
+Value viewOfConstant(Reindexing op, Site site) {
+  Value source = op->getOperand(0);
+  return source.getDefiningOp<ConstantOp>() ? refill(source, shapeOf(op->getResult(0)), site)
+                                            : Value();
+}
+
+Value simplifyArrange(ArrangeOp op, Site site) {
+  if (auto inner = op.getSource().getDefiningOp<ArrangeOp>()) {
+    Shape axes = llvm::map_to_vector(
+        inner.getAxes(), [&](int64_t axis) { return axis < 0 ? axis : op.getAxes()[axis]; });
+    return site(inner.getSource()).arrange(axes, shapeOf(op));
+  }
+  if (auto inner = op.getSource().getDefiningOp<ReshapeOp>(); inner && op.keepsOrder())
+    return site(inner.getSource()).reshape(shapeOf(op));
+  return {};
+}
+
+Value simplifyReshape(ReshapeOp op, Site site) {
+  Term source = site(op.getSource());
+  auto arranged = source.getDefiningOp<ArrangeOp>();
+  if (source.getDefiningOp<ReshapeOp>() || (arranged && arranged.keepsOrder()))
+    return site(source.getDefiningOp()->getOperand(0)).reshape(shapeOf(op));
+
+  // A reshape is an arrange if it only regroups dimensions along which nothing changes.
+  Value data = arranged ? arranged.getSource() : source;
+  Shape from = arranged ? Shape(arranged.getAxes()) : allAxes(source.rank());
+  Shape axes(from.size(), -1);
+  for (const ReshapeOp::Span &span : op.spans())
+    for (auto [axis, old] : llvm::zip_equal(axes, from))
+      if (llvm::is_contained(span.source, old)) {
+        if (span.source.size() > 1 || span.result.size() > 1)
+          return {};
+        axis = span.result[0];
+      }
+  return site(data).arrange(axes, shapeOf(op));
+}
+
+Value simplifySlice(SliceOp op, Site site) {
+  int64_t axis = int64_t(op.getAxis()), start = op.first(), step = op.stride(), count = op.count();
+  Value source = op.getSource();
+  if (auto inner = source.getDefiningOp<SliceOp>(); inner && inner.getAxis() == op.getAxis())
+    return site(inner.getSource())
+        .slice(axis, inner.first() + start * inner.stride(), count, step * inner.stride());
+
+  if (auto inner = source.getDefiningOp<ArrangeOp>()) {
+    Term data = site(inner.getSource());
+    if (const auto *found = llvm::find(inner.getAxes(), axis); found != inner.getAxes().end())
+      data = data.slice(found - inner.getAxes().begin(), start, count, step);
+    return data.arrange(inner.getAxes(), shapeOf(op));
+  }
+
+  if (auto inner = source.getDefiningOp<ConcatOp>(); inner && inner.getAxis() == op.getAxis()) {
+    auto [low, high] = std::minmax({start, start + (count - 1) * step});
+    int64_t begin = 0;
+    for (Value piece : inner.getPieces()) {
+      if (low >= begin && high < begin + shapeOf(piece)[axis])
+        return site(piece).slice(axis, start - begin, count, step);
+      begin += shapeOf(piece)[axis];
+    }
+  }
+
+  if (auto inner = source.getDefiningOp<AsRealOp>(); inner && axis == rankOf(op) - 1 && count == 1)
+    return (start == 0 ? real : imag)(site(inner.getSource())).reshape(shapeOf(op));
+  return {};
+}
+
+/// slice(f(x, y))  ->  f(slice(x), slice(y)), where f is only ever used in a few disjoint slices.
+/// This brings the halves of a GLU, or the chunks of a projection, next to their product.
+Value sliceBeforeComputing(SliceOp op, Site site) {
+  constexpr unsigned mostSlices = 4;
+  auto producer = op.getSource().getDefiningOp<Pointwise>();
+  if (!producer || op.getSource().hasNUsesOrMore(mostSlices + 1))
+    return {};
+  int64_t taken = 0;
+  for (Operation *user : producer->getUsers()) {
+    if (!isa<SliceOp>(user))
+      return {};
+    taken += countOf(user->getResult(0));
+  }
+  if (taken > countOf(op.getSource()))
+    return {};
+  auto operands = llvm::map_to_vector(producer->getOperands(), [&](Value x) -> Value {
+    return site.remake(op, x, shapeOf(op), elementOf(x));
+  });
+  return Site(*site.builder, producer.getLoc()).remake(producer, operands, shapeOf(op), elementOf(op));
+}
+
+template <class Op, class Inverse>
+Value cancelInverse(Op op, Site) {
+  auto inner = op->getOperand(0).template getDefiningOp<Inverse>();
+  return inner ? inner->getOperand(0) : Value();
+}
+
+//===-- Pointwise ops -------------------------------------------------------------------------===//
+
+Value foldConstants(Pointwise op, Site site) {
+  Value result = op->getResult(0);
+  if (!llvm::all_of(op->getOperands(), [](Value x) { return x.getDefiningOp<ConstantOp>(); }))
+    return {};
+  // Evaluate a twin of rank zero, which is left behind as dead code.
+  auto scalars = llvm::map_to_vector(op->getOperands(),
+                                     [&](Value x) -> Value { return refill(x, {}, site); });
+  Elements numbers;
+  bool runtime = false;
+  for (Value x : op->getOperands()) {
+    numbers.push_back(roundTo(elementOf(x), *constantOf(x)));
+    runtime |= x.getDefiningOp<ConstantOp>().getRuntime();
+  }
+  auto pointers = llvm::map_to_vector(numbers, [](const Scalar &number) { return &number; });
+  Term twin = site.remake(op, scalars, {}, elementOf(result));
+  Scalar number = twin.getDefiningOp<Computation>().evaluate(pointers)[0];
+  return site.constant(shapeOf(result), elementOf(result), number, runtime);
+}
+
+/// f(arrange(x), arrange(y))  ->  arrange(f(x, y)), so that nothing is computed once per repeat.
+Value hoistAboveArrange(Pointwise op, Site site) {
+  ArrangeOp common;
+  for (Value x : op->getOperands()) {
+    if (x.getDefiningOp<ConstantOp>())
+      continue;
+    auto arranged = x.getDefiningOp<ArrangeOp>();
+    if (!arranged || (common && arranged.getAxes() != common.getAxes()))
+      return {};
+    common = arranged;
+  }
+  if (!common)
+    return {};
+  ArrayRef<int64_t> shape = shapeOf(common.getSource());
+  auto operands = llvm::map_to_vector(op->getOperands(), [&](Value x) -> Value {
+    auto arranged = x.getDefiningOp<ArrangeOp>();
+    return arranged ? Value(arranged.getSource()) : refill(x, shape, site);
+  });
+  return site.remake(op, operands, shape, elementOf(op->getResult(0)))
+      .arrange(common.getAxes(), shapeOf(common));
+}
+
+/// f(merge(x), y)  ->  merge(f(x, split(y))). Kernels can read through a split, but not a merge.
+Value hoistAboveMerge(Pointwise op, Site site) {
+  for (Value x : op->getOperands())
+    if (auto reshape = x.getDefiningOp<ReshapeOp>(); reshape && reshape.merges()) {
+      ArrayRef<int64_t> shape = shapeOf(reshape.getSource());
+      auto operands = llvm::map_to_vector(
+          op->getOperands(), [&](Value y) -> Value { return site(y).reshape(shape); });
+      return site.remake(op, operands, shape, elementOf(op->getResult(0))).reshape(shapeOf(x));
+    }
+  return {};
+}
+
+template <class Op, int Neutral, bool Commutes>
+Value dropNeutral(Op op, Site) {
+  for (unsigned side = Commutes ? 0 : 1; side < 2; ++side)
+    if (auto constant = op.getOperand(side).template getDefiningOp<ConstantOp>();
+        constant && constant.number() == Scalar(Neutral))
+      return op.getOperand(1 - side);
+  return {};
+}
+
+/// A finite factor cannot turn a zero cotangent into NaN.
+Value simplifyChain(ChainOp op, Site site) {
+  if (isZero(op.getA()))
+    return op.getA();
+  std::optional<Scalar> factor = constantOf(op.getB());
+  if (factor && std::isfinite(std::abs(roundTo(elementOf(op), *factor))))
+    return site(op.getA()) * site(op.getB());
+  return {};
+}
+
+Value simplifyConvert(ConvertOp op, Site site) {
+  if (elementOf(op.getA()) == elementOf(op))
+    return op.getA();
+  auto inner = op.getA().getDefiningOp<ConvertOp>();
+  if (!inner)
+    return {};
+  Type first = elementOf(inner.getA()), middle = elementOf(inner);
+  bool lossless = isInexact(first) == isInexact(middle) && bytesOf(first) < bytesOf(middle);
+  return lossless ? site(inner.getA()).to(elementOf(op)) : Value();
+}
+
+template <class Op, unsigned Part>
+Value partOfComplex(Op op, Site) {
+  auto whole = op.getA().template getDefiningOp<ComplexOp>();
+  return whole ? whole.getOperand(Part) : Value();
+}
+
+/// [a, 0] + [0, b]  ->  [a, b]. The gradients of the chunks of a tensor arrive in this form.
+Value addDisjointPieces(AddOp op, Site site) {
+  auto a = op.getA().getDefiningOp<ConcatOp>(), b = op.getB().getDefiningOp<ConcatOp>();
+  if (!a || !b || a.getAxis() != b.getAxis())
+    return {};
+  auto axis = int64_t(a.getAxis());
+  struct Segment {
+    Value piece;
+    int64_t start, count;
+  };
+  SmallVector<Segment> segments;
+  for (int64_t at = 0, i = 0, j = 0; at < shapeOf(op)[axis];) {
+    int64_t stop = std::min(a.startOf(i + 1), b.startOf(j + 1));
+    if (isZero(b.getOperand(j)))
+      segments.push_back({a.getOperand(i), at - a.startOf(i), stop - at});
+    else if (isZero(a.getOperand(i)))
+      segments.push_back({b.getOperand(j), at - b.startOf(j), stop - at});
+    else
+      return {};
+    at = stop;
+    i += at == a.startOf(i + 1);
+    j += at == b.startOf(j + 1);
+  }
+  return concat(
+      llvm::map_to_vector<4>(
+          segments, [&](const Segment &s) { return site(s.piece).slice(axis, s.start, s.count); }),
+      axis);
+}
+
+//===-- Products ------------------------------------------------------------------------------===//
+
+/// Replaces each label by the labels of the dimensions that were merged into it.
+Value absorbMerge(ContractOp op, unsigned side, ReshapeOp merge, Site site) {
+  SmallVector<Shape> factors = llvm::map_to_vector<4>(op.labelSizes(), [](int64_t size) {
+    return Shape{size};
+  });
+  for (const ReshapeOp::Span &span : merge.spans())
+    factors[op.labelsOf(side)[span.result[0]]] = llvm::map_to_vector(
+        span.source, [&](int64_t axis) { return shapeOf(merge.getSource())[axis]; });
+  Shape firsts{0};
+  for (const Shape &sizes : factors)
+    firsts.push_back(firsts.back() + int64_t(sizes.size()));
+
+  auto expand = [&](ArrayRef<int64_t> old) {
+    Shape labels, shape;
+    for (int64_t label : old) {
+      llvm::append_range(labels, llvm::seq(firsts[label], firsts[label + 1]));
+      shape.append(factors[label]);
+    }
+    return std::pair(labels, shape);
+  };
+  auto [aLabels, aShape] = expand(op.getLhsLabels());
+  auto [bLabels, bShape] = expand(op.getRhsLabels());
+  Term a = site(op.getLhs()).reshape(aShape), b = site(op.getRhs()).reshape(bShape);
+  return contract(a, aLabels, b, bLabels, expand(allAxes(rankOf(op))).second).reshape(shapeOf(op));
+}
+
+Value simplifyContract(ContractOp op, Site site) {
+  for (unsigned side : {0U, 1U}) {
+    Value x = op.getOperand(side);
+    if (auto reshape = x.getDefiningOp<ReshapeOp>(); reshape && reshape.merges())
+      return absorbMerge(op, side, reshape, site);
+    if (auto arranged = x.getDefiningOp<ArrangeOp>()) {
+      std::array<Term, 2> terms{site(op.getLhs()), site(op.getRhs())};
+      std::array<Shape, 2> labels{Shape(op.getLhsLabels()), Shape(op.getRhsLabels())};
+      terms[side] = site(arranged.getSource());
+      labels[side] = llvm::map_to_vector(
+          arranged.getAxes(), [&](int64_t axis) { return axis < 0 ? -1 : op.labelsOf(side)[axis]; });
+      return contract(terms[0], labels[0], terms[1], labels[1], shapeOf(op));
+    }
+  }
+  return {};
+}
+
+template <class Op>
+void addRule(RewritePatternSet &patterns, Rule<Op> rule) {
+  using Base = std::conditional_t<std::is_base_of_v<OpState, Op> && !requires { Op::getInterfaceID(); },
+                                  OpRewritePattern<Op>, OpInterfaceRewritePattern<Op>>;
+  patterns.add<RulePattern<Op, Base>>(patterns.getContext(), rule);
+}
+
+} // namespace
+
+void SsmDialect::getCanonicalizationPatterns(RewritePatternSet &patterns) const {
+  [&](auto... rules) { (addRule(patterns, rules), ...); }(
+      viewOfConstant, simplifyArrange, simplifyReshape, simplifySlice, sliceBeforeComputing,
+      cancelInverse<AsRealOp, AsComplexOp>, cancelInverse<AsComplexOp, AsRealOp>,
+      cancelInverse<ConjOp, ConjOp>, cancelInverse<NegOp, NegOp>, foldConstants, hoistAboveArrange,
+      hoistAboveMerge, dropNeutral<AddOp, 0, true>, dropNeutral<SubOp, 0, false>,
+      dropNeutral<MulOp, 1, true>, dropNeutral<DivOp, 1, false>, simplifyChain, simplifyConvert,
+      partOfComplex<RealOp, 0>, partOfComplex<ImagOp, 1>, addDisjointPieces, simplifyContract);
+}
+
+} // namespace mlir::ssm

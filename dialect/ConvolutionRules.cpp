@@ -1,0 +1,87 @@
+// The rules of long_conv, long_conv_adjoint and long_corr. The three are one trilinear form, so each
+// rule is written once, over the factors y, u and k.
+
+#include "dialect/Ops.h"
+
+namespace mlir::ssm {
+namespace {
+
+using Operands = ArrayRef<Elements::const_pointer>;
+enum Factor { Y, U, K };
+
+LogicalResult verifyFactors(Operation *op, const ConvolutionFactors &f) {
+  if (rankOf(f.y) == 0 || rankOf(f.u) != rankOf(f.y) || rankOf(f.k) != rankOf(f.y))
+    return op->emitOpError("needs signals and a filter of one rank, with time last");
+  for (int64_t axis : allAxes(rankOf(f.y) - 1)) {
+    int64_t rows = shapeOf(f.y)[axis], filters = shapeOf(f.k)[axis];
+    if (shapeOf(f.u)[axis] != rows || (filters != rows && filters != 1))
+      return op->emitOpError("has leading dimensions that differ at axis ") << axis;
+  }
+  if (f.offset < 0 || f.offset >= shapeOf(f.u).back() + shapeOf(f.k).back() - 1)
+    return op->emitOpError("has an offset outside the convolution");
+  return success();
+}
+
+/// The direct sum. The operands are the factors other than `wanted`, in the order y, u, k.
+Elements evaluateFactor(const ConvolutionFactors &f, Factor wanted, Operands operands) {
+  std::array<Value, 3> values{f.y, f.u, f.k};
+  ArrayRef<int64_t> rows = shapeOf(f.y).drop_back();
+  std::array<Strided, 3> starts;
+  for (auto [start, value] : llvm::zip_equal(starts, values)) {
+    start = rowMajor(value, ownIndex(value));
+    start.strides.pop_back();
+  }
+  int64_t outputs = shapeOf(f.y).back(), inputs = shapeOf(f.u).back(), taps = shapeOf(f.k).back();
+  Elements result(countOf(values[wanted]));
+  forEachElement<3>(rows, starts, [&](int64_t y, int64_t u, int64_t k) {
+    for (int64_t t = 0; t < outputs; ++t)
+      for (int64_t s = 0; s < inputs; ++s) {
+        int64_t tap = t + f.offset - s;
+        std::array<int64_t, 3> at{y + t, u + s, k + tap};
+        if (tap >= 0 && tap < taps)
+          result[at[wanted]] += operands[0][at[wanted == Y ? U : Y]].real() *
+                                operands[1][at[wanted == K ? U : K]].real();
+      }
+  });
+  return result;
+}
+
+/// The cotangent takes the result's place among the factors, and the operand is solved for.
+Value pullBackFactor(const ConvolutionFactors &f, Factor result, unsigned operand, Term g) {
+  std::array<Value, 3> x{f.y, f.u, f.k};
+  x[result] = g;
+  unsigned wanted = operand + (operand >= result);
+  ArrayRef<int64_t> shape = shapeOf(x[wanted]);
+  auto offset = uint64_t(f.offset);
+  if (wanted == Y)
+    return g.site.make<LongConvOp>(shape, g.element(), x[U], x[K], offset);
+  if (wanted == U)
+    return g.site.make<LongConvAdjointOp>(shape, g.element(), x[Y], x[K], offset);
+  return g.site.make<LongCorrOp>(shape, g.element(), x[Y], x[U], offset);
+}
+
+} // namespace
+
+int64_t ConvolutionFactors::transformSize() const {
+  int64_t inputs = shapeOf(u).back(), taps = shapeOf(k).back();
+  return std::max({inputs, taps, offset + shapeOf(y).back(), inputs + taps - 1 - offset});
+}
+
+ConvolutionFactors LongConvOp::factors() { return {*this, getU(), getK(), int64_t(getOffset())}; }
+LogicalResult LongConvOp::verify() { return verifyFactors(*this, factors()); }
+Elements LongConvOp::evaluate(Operands x) { return evaluateFactor(factors(), Y, x); }
+Value LongConvOp::pullBack(unsigned i, Term g) { return pullBackFactor(factors(), Y, i, g); }
+
+ConvolutionFactors LongConvAdjointOp::factors() {
+  return {getY(), *this, getK(), int64_t(getOffset())};
+}
+LogicalResult LongConvAdjointOp::verify() { return verifyFactors(*this, factors()); }
+Elements LongConvAdjointOp::evaluate(Operands x) { return evaluateFactor(factors(), U, x); }
+Value LongConvAdjointOp::pullBack(unsigned i, Term g) { return pullBackFactor(factors(), U, i, g); }
+
+ConvolutionFactors LongCorrOp::factors() { return {getY(), getU(), *this, int64_t(getOffset())}; }
+LogicalResult LongCorrOp::verify() { return verifyFactors(*this, factors()); }
+Elements LongCorrOp::evaluate(Operands x) { return evaluateFactor(factors(), K, x); }
+Value LongCorrOp::pullBack(unsigned i, Term g) { return pullBackFactor(factors(), K, i, g); }
+
+} // namespace mlir::ssm

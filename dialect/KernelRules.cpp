@@ -1,0 +1,45 @@
+// The verifiers of the ops in KernelOps.td. They prove that no stage leaves its buffers.
+
+#include "dialect/Ops.h"
+
+namespace mlir::ssm {
+namespace {
+
+LogicalResult verifyAccess(Access op, Value buffer) {
+  ArrayRef<int64_t> sizes = cast<StageOp>(op->getParentOp()).getSizes();
+  if (op.getStrides().size() != sizes.size())
+    return op.emitOpError("needs one stride for each axis of its stage");
+  auto lowest = int64_t(op.getOffset()), highest = lowest;
+  for (auto [size, stride] : llvm::zip_equal(sizes, op.getStrides()))
+    (stride < 0 ? lowest : highest) += (size - 1) * stride;
+  if (buffer && (lowest < 0 || highest >= countOf(buffer)))
+    return op.emitOpError("reaches outside its buffer");
+  return success();
+}
+
+} // namespace
+
+LogicalResult LoadOp::verify() { return verifyAccess(*this, getBuffer()); }
+LogicalResult StoreOp::verify() { return verifyAccess(*this, getBuffer()); }
+LogicalResult PositionOp::verify() { return verifyAccess(*this, {}); }
+
+LogicalResult KernelOp::verifyRegions() {
+  for (Operation &op : *getBody())
+    if (!isa<ParamOp, StageOp>(op))
+      return op.emitOpError("is not an argument of a template");
+  return success();
+}
+
+LogicalResult StageOp::verifyRegions() {
+  if (getSizes().size() != getCoordinates().size() || getInner() > 2 ||
+      llvm::any_of(getCoordinates(), [](int64_t c) { return c < 0 || c > 2; }))
+    return emitOpError("needs a coordinate from 0 to 2 for each axis");
+  for (Operation &op : getBody()->without_terminator())
+    if (!isa<Access, Pointwise, ConstantOp>(op) || llvm::any_of(op.getResults(), [](Value result) {
+          return rankOf(result) != 0 || isComplex(result);
+        }))
+      return op.emitOpError("is not an operation on one real element");
+  return success();
+}
+
+} // namespace mlir::ssm

@@ -1,0 +1,62 @@
+// Instantiates what ODS generates, including the rules written in PointwiseOps.td.
+
+#include "dialect/Ops.h"
+
+#include "common/random.h"
+
+namespace mlir::ssm {
+namespace {
+
+template <bool TakesComplex, class Meaning>
+Elements mapElements(Operation *op, ArrayRef<Elements::const_pointer> operands, Meaning meaning) {
+  auto run = [&](auto view) {
+    auto at = [&](size_t operand, size_t i) {
+      return view(operand < operands.size() ? operands[operand][i] : Scalar());
+    };
+    Elements result(countOf(op->getResult(0)));
+    for (size_t i = 0; i < result.size(); ++i)
+      result[i] = meaning(at(0, i), at(1, i), at(2, i));
+    return result;
+  };
+  if constexpr (TakesComplex)
+    if (llvm::any_of(op->getOperands(), isComplex))
+      return run([](Scalar x) { return x; });
+  return run([](Scalar x) { return x.real(); });
+}
+
+/// Up to three operands, then the result.
+std::array<Term, 4> termsOf(Operation *op, const Term &g) {
+  std::array<Term, 4> terms;
+  for (auto [term, operand] : llvm::zip(terms, op->getOperands()))
+    term = g.site(operand);
+  terms.back() = g.site(op->getResult(0));
+  return terms;
+}
+
+double expm1Of(double x) { return std::expm1(x); }
+Scalar expm1Of(Scalar z) {
+  return std::abs(z) < 1 ? 2.0 * std::exp(z / 2.0) * std::sinh(z / 2.0) : std::exp(z) - 1.0;
+}
+
+} // namespace
+
+LogicalResult ConvertOp::verify() {
+  if (isComplex(getA()) != isComplex(*this))
+    return emitOpError("cannot convert between real and complex; use ssm.complex or ssm.real");
+  return success();
+}
+
+void SsmDialect::initialize() {
+  addOperations<
+#define GET_OP_LIST
+#include "SsmOps.cpp.inc"
+      >();
+}
+
+} // namespace mlir::ssm
+
+#include "SsmDialect.cpp.inc"
+#include "SsmInterfaces.cpp.inc"
+
+#define GET_OP_CLASSES
+#include "SsmOps.cpp.inc"

@@ -1,0 +1,6 @@
+include "dialect/Base.td"
+include "dialect/KernelOps.td"
+include "dialect/PointwiseOps.td"
+include "dialect/ReductionOps.td"
+include "dialect/ShapeOps.td"
+include "dialect/SignalOps.td"

@@ -1,0 +1,95 @@
+#include "dialect/Port.h"
+
+namespace mlir::ssm {
+namespace {
+
+constexpr StringLiteral portAttribute = "ssm.port";
+constexpr std::array<StringLiteral, 9> roleNames{
+    "input",    "seed", "output", "update", "rebind", "output_cotangent", "update_cotangent",
+    "gradient", "saved"};
+
+Port parse(DictionaryAttr fields, Type type, Role role, std::string name) {
+  Port port{role, std::move(name)};
+  port.shape = Shape(cast<ShapedType>(type).getShape());
+  if (!fields)
+    fields = DictionaryAttr::get(type.getContext());
+  if (auto text = fields.getAs<StringAttr>("role"))
+    port.role = Role(llvm::find(roleNames, text.getValue()) - roleNames.begin());
+  if (auto text = fields.getAs<StringAttr>("name"))
+    port.name = text.str();
+  if (auto text = fields.getAs<StringAttr>("kind"))
+    port.kind = text.str();
+  if (auto number = fields.getAs<IntegerAttr>("storage"))
+    port.storage = number.getInt();
+  if (auto numbers = fields.getAs<DenseI64ArrayAttr>("shape"))
+    port.shape = Shape(numbers.asArrayRef());
+  auto strides = fields.getAs<DenseI64ArrayAttr>("strides");
+  port.strides = strides ? Shape(strides.asArrayRef()) : denseStrides(port.shape);
+  port.requiresGrad = fields.contains("requires_grad");
+  port.complex = fields.contains("complex");
+  return port;
+}
+
+DictionaryAttr wrap(const Port &port, MLIRContext *context) {
+  return DictionaryAttr::get(context, NamedAttribute(portAttribute, port.attribute(context)));
+}
+
+} // namespace
+
+Port Port::as(Role other) const {
+  Port port{other, name};
+  port.complex = complex;
+  port.shape = shape;
+  port.strides = denseStrides(shape, layoutOrder(shape, strides));
+  return port;
+}
+
+DictionaryAttr Port::attribute(MLIRContext *context) const {
+  Builder b(context);
+  NamedAttrList fields;
+  fields.set("role", b.getStringAttr(roleNames[size_t(role)]));
+  fields.set("name", b.getStringAttr(name));
+  fields.set("shape", b.getDenseI64ArrayAttr(shape));
+  if (strides != denseStrides(shape))
+    fields.set("strides", b.getDenseI64ArrayAttr(strides));
+  if (!kind.empty())
+    fields.set("kind", b.getStringAttr(kind));
+  if (storage >= 0)
+    fields.set("storage", b.getI64IntegerAttr(storage));
+  if (requiresGrad)
+    fields.set("requires_grad", b.getUnitAttr());
+  if (complex)
+    fields.set("complex", b.getUnitAttr());
+  return fields.getDictionary(context);
+}
+
+Port argumentPort(func::FuncOp function, unsigned index) {
+  return parse(function.getArgAttrOfType<DictionaryAttr>(index, portAttribute),
+               function.getArgumentTypes()[index], Role::Input, "arg" + std::to_string(index));
+}
+
+Port resultPort(func::FuncOp function, unsigned index) {
+  return parse(function.getResultAttrOfType<DictionaryAttr>(index, portAttribute),
+               function.getResultTypes()[index], Role::Output, "result" + std::to_string(index));
+}
+
+Value addArgument(func::FuncOp function, Type type, const Port &port) {
+  unsigned index = function.getNumArguments();
+  (void)function.insertArgument(index, type, wrap(port, type.getContext()), function.getLoc());
+  return function.getArgument(index);
+}
+
+void addResult(func::FuncOp function, Value value, const Port &port) {
+  unsigned index = function.getNumResults();
+  (void)function.insertResult(index, value.getType(), wrap(port, value.getContext()));
+  function.front().getTerminator()->insertOperands(index, value);
+}
+
+func::FuncOp createFunction(OpBuilder &builder, Location location, StringRef name) {
+  auto function = func::FuncOp::create(builder, location, name, builder.getFunctionType({}, {}));
+  OpBuilder body = OpBuilder::atBlockEnd(function.addEntryBlock());
+  func::ReturnOp::create(body, location);
+  return function;
+}
+
+} // namespace mlir::ssm

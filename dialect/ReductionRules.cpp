@@ -1,0 +1,127 @@
+// The rules of the ops in ReductionOps.td.
+
+#include "dialect/Ops.h"
+
+namespace mlir::ssm {
+namespace {
+
+using Operands = ArrayRef<Elements::const_pointer>;
+
+LogicalResult verifyReduction(Reduction op) {
+  ArrayRef<int64_t> axes = op.getAxes(), source = shapeOf(op->getOperand(0));
+  if (axes.empty() || axes.front() < 0 || axes.back() >= int64_t(source.size()) ||
+      llvm::adjacent_find(axes, std::greater_equal()) != axes.end())
+    return op.emitOpError("needs axes of its source, in ascending order");
+  if (ArrayRef(without(source, axes)) != shapeOf(op->getResult(0)))
+    return op.emitOpError("needs a result that is its source without those axes");
+  return success();
+}
+
+template <class Combine>
+Elements fold(Reduction op, const Scalar *next, Scalar start, Combine combine) {
+  ArrayRef<int64_t> source = shapeOf(op->getOperand(0));
+  Shape kept = without(allAxes(int64_t(source.size())), op.getAxes());
+  Elements totals(countOf(op->getResult(0)), start);
+  forEachElement<1>(source, {rowMajor(op->getResult(0), followAxes(op.getContext(), source, kept))},
+                    [&](int64_t at) { totals[at] = combine(totals[at], *next++); });
+  return totals;
+}
+
+/// The maximum for a direction of 1, and the minimum for -1. NaN spreads.
+Elements extreme(Reduction op, const Scalar *source, double direction) {
+  return fold(op, source, -direction * INFINITY, [&](Scalar best, Scalar x) {
+    return std::isnan(x.real()) || direction * x.real() > direction * best.real() ? x : best;
+  });
+}
+
+/// Ties share the cotangent evenly.
+Value pullBackExtreme(Reduction op, Term g) {
+  Term x = g.site(op->getOperand(0));
+  Term chosen = equal(x, g.site(op->getResult(0)).spread(op.getAxes(), x.shape()));
+  Term share = g / chosen.to(g.element()).sum(op.getAxes());
+  return select(chosen, share.spread(op.getAxes(), x.shape()), 0);
+}
+
+} // namespace
+
+LogicalResult SumOp::verify() { return verifyReduction(*this); }
+Elements SumOp::evaluate(Operands operands) { return fold(*this, operands[0], 0, std::plus()); }
+Value SumOp::pullBack(unsigned, Term g) { return g.spread(getAxes(), shapeOf(getSource())); }
+
+LogicalResult MaxOp::verify() { return verifyReduction(*this); }
+Elements MaxOp::evaluate(Operands operands) { return extreme(*this, operands[0], 1); }
+Value MaxOp::pullBack(unsigned, Term g) { return pullBackExtreme(*this, g); }
+
+LogicalResult MinOp::verify() { return verifyReduction(*this); }
+Elements MinOp::evaluate(Operands operands) { return extreme(*this, operands[0], -1); }
+Value MinOp::pullBack(unsigned, Term g) { return pullBackExtreme(*this, g); }
+
+Shape ContractOp::labelSizes() {
+  Shape sizes(shapeOf(*this));
+  for (unsigned side : {0U, 1U})
+    for (auto [label, size] : llvm::zip_equal(labelsOf(side), shapeOf(getOperand(side))))
+      if (label >= rankOf(*this)) {
+        sizes.resize(std::max<size_t>(sizes.size(), label + 1), 1);
+        sizes[label] = size;
+      }
+  return sizes;
+}
+
+LogicalResult ContractOp::verify() {
+  if (elementOf(getLhs()) != elementOf(getRhs()) ||
+      elementOf(*this) != accumulatorType(elementOf(getLhs())))
+    return emitOpError("needs operands of one element type, and a result of its accumulator type");
+  for (unsigned side : {0U, 1U})
+    if (int64_t(labelsOf(side).size()) != rankOf(getOperand(side)) ||
+        llvm::any_of(labelsOf(side), [&](int64_t label) {
+          return label < 0 || label >= rankOf(getLhs()) + rankOf(getRhs()) ||
+                 llvm::count(labelsOf(side), label) > 1;
+        }))
+      return emitOpError("needs a distinct label for each dimension of an operand");
+  Shape sizes = labelSizes();
+  for (unsigned side : {0U, 1U})
+    for (auto [label, size] : llvm::zip_equal(labelsOf(side), shapeOf(getOperand(side)))) {
+      if (size != sizes[label])
+        return emitOpError("has two sizes for label ") << label;
+      if (label >= rankOf(*this) && !llvm::is_contained(labelsOf(1 - side), label))
+        return emitOpError("sums a label that only one operand has: ") << label;
+    }
+  for (int64_t label : allAxes(rankOf(*this)))
+    if (!llvm::is_contained(getLhsLabels(), label) && !llvm::is_contained(getRhsLabels(), label))
+      return emitOpError("has a result dimension that no operand has: ") << label;
+  return success();
+}
+
+Elements ContractOp::evaluate(Operands operands) {
+  Shape space = labelSizes();
+  auto position = [&](Value value, ArrayRef<int64_t> labels) {
+    return rowMajor(value, followAxes(getContext(), space, labels));
+  };
+  Elements result(countOf(*this));
+  bool complex = isComplex(*this);
+  forEachElement<3>(space,
+                    {position(*this, allAxes(rankOf(*this))), position(getLhs(), getLhsLabels()),
+                     position(getRhs(), getRhsLabels())},
+                    [&](int64_t at, int64_t i, int64_t j) {
+                      Scalar a = operands[0][i], b = operands[1][j];
+                      result[at] += complex ? a * b : a.real() * b.real();
+                    });
+  return result;
+}
+
+/// The same product, with the operand and the result changing places.
+Value ContractOp::pullBack(unsigned operand, Term g) {
+  ArrayRef<int64_t> own = labelsOf(operand);
+  auto relabel = [&](ArrayRef<int64_t> labels) {
+    return llvm::map_to_vector(labels, [&](int64_t label) -> int64_t {
+      const auto *found = llvm::find(own, label);
+      return found - own.begin() + (found == own.end() ? label : 0);
+    });
+  };
+  Term other = conj(g.site(getOperand(1 - operand)));
+  return contract(g.to(other.element()), relabel(allAxes(g.rank())), other,
+                  relabel(labelsOf(1 - operand)), shapeOf(getOperand(operand)))
+      .to(other.element());
+}
+
+} // namespace mlir::ssm

@@ -1,0 +1,107 @@
+// Ops that make, move or overwrite elements without arithmetic. Rules: ShapeRules.cpp.
+
+include "dialect/Base.td"
+
+def ConstantOp : Ssm_ValueOp<"constant"> {
+  let summary = "One number, in every element";
+  let description = [{
+    A `runtime` constant follows from the shapes, as 1 / length does. Kernels take it as an
+    argument, so that a new shape needs no new kernel.
+  }];
+  let arguments = (ins F64Attr:$value, OptionalAttr<F64Attr>:$imaginary, UnitAttr:$runtime);
+  let results = (outs AnyValues:$result);
+  let assemblyFormat = "$value attr-dict `:` type($result)";
+  let extraClassDeclaration = "Scalar number();";
+  let hasVerifier = 1;
+}
+
+def IotaOp : Ssm_ValueOp<"iota"> {
+  let summary = "The vector 0, 1, 2, ...";
+  let results = (outs StaticShapeTensorOf<[I64]>:$result);
+  let assemblyFormat = "attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+class ViewOp<string mnemonic>
+    : Ssm_ValueOp<mnemonic, [SameOperandsAndResultElementType, RealLinear, Implements<Reindexing>,
+                             Implements<Aliasing>]> {
+  let results = (outs AnyValues:$result);
+  let hasVerifier = 1;
+}
+
+def ArrangeOp : ViewOp<"arrange"> {
+  let summary = "Permute, squeeze, unsqueeze and broadcast";
+  let description = [{
+    Dimension `i` of the source becomes dimension `axes[i]` of the result, or is dropped if it has
+    size one and `axes[i]` is -1. The result repeats along its other dimensions. One op serves all
+    four because any chain of them is then one op too, which keeps patterns short.
+  }];
+  let arguments = (ins AnyValues:$source, DenseI64ArrayAttr:$axes);
+  let assemblyFormat = "$source $axes attr-dict `:` functional-type(operands, results)";
+  let extraClassDeclaration = [{
+    /// Whether the result has more elements than the source.
+    bool broadcasts();
+    /// Whether it only adds and drops dimensions of size one.
+    bool keepsOrder();
+  }];
+}
+
+def SliceOp : ViewOp<"slice"> {
+  let summary = "Elements start, start + step, ... along one axis; the step may be negative";
+  let arguments = (ins AnyValues:$source, I64Attr:$axis, DefaultValuedAttr<I64Attr, "0">:$start,
+                       DefaultValuedAttr<I64Attr, "1">:$step);
+  let extraClassDeclaration = [{
+    int64_t first() { return getStart(); }
+    int64_t stride() { return getStep(); }
+    int64_t count() { return getType().getDimSize(getAxis()); }
+  }];
+}
+
+def ReshapeOp : ViewOp<"reshape"> {
+  let summary = "The same elements, in row-major order, in another shape";
+  let arguments = (ins AnyValues:$source);
+  let extraClassDeclaration = [{
+    /// Source and result dimensions that hold the same elements. Sizes of one belong to no span.
+    struct Span {
+      Shape source, result;
+    };
+    SmallVector<Span> spans();
+    /// Whether it joins some dimensions and splits none.
+    bool merges();
+  }];
+}
+
+def ConcatOp : Ssm_ValueOp<"concat", [SameOperandsAndResultElementType, RealLinear]> {
+  let summary = "The operands, end to end along one axis";
+  let arguments = (ins Variadic<AnyValues>:$pieces, I64Attr:$axis);
+  let results = (outs AnyValues:$result);
+  let extraClassDeclaration = "int64_t startOf(unsigned piece);";
+  let hasVerifier = 1;
+}
+
+class PairingOp<string mnemonic, Type from, Type to>
+    : Ssm_ValueOp<mnemonic, [Implements<Aliasing>, Implements<Splittable>]> {
+  let arguments = (ins from:$source);
+  let results = (outs to:$result);
+  let hasVerifier = 1;
+}
+def AsRealOp : PairingOp<"as_real", ComplexValues, WideFloatValues> {
+  let summary = "Real and imaginary parts along a new last axis";
+}
+def AsComplexOp : PairingOp<"as_complex", WideFloatValues, ComplexValues> {
+  let summary = "The inverse of as_real";
+}
+
+def AssignOp : Ssm_Op<"assign", [SameTypeOperands]> {
+  let summary = "Overwrites the memory of `target`. Removed by functionalize.";
+  let arguments = (ins AnyValues:$target, AnyValues:$value);
+  let assemblyFormat = "$target `,` $value attr-dict `:` type($target)";
+}
+
+def RebindOp : Ssm_Op<"rebind", [AllTypesMatch<["memory", "result"]>]> {
+  let summary = "`tensor.data = memory`. Removed by functionalize.";
+  let description = "The result is an alias of `memory` on the gradient path of `tensor`.";
+  let arguments = (ins AnyValues:$memory, AnyValues:$tensor);
+  let results = (outs AnyValues:$result);
+  let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
+}

@@ -1,0 +1,67 @@
+// Shapes and element types.
+#pragma once
+
+#include "mlir/IR/BuiltinTypes.h"
+#include "mlir/IR/TypeUtilities.h"
+#include "mlir/IR/Value.h"
+
+#include <complex>
+#include <vector>
+
+namespace mlir::ssm {
+
+/// Sizes, strides, or a list of axes.
+using Shape = SmallVector<int64_t>;
+
+/// One element in the interpreter. Integers are exact up to 2^53.
+using Scalar = std::complex<double>;
+using Elements = std::vector<Scalar>;
+
+inline ArrayRef<int64_t> shapeOf(Value value) {
+  return cast<ShapedType>(value.getType()).getShape();
+}
+inline int64_t rankOf(Value value) { return int64_t(shapeOf(value).size()); }
+inline int64_t countOf(ArrayRef<int64_t> shape) { return ShapedType::getNumElements(shape); }
+inline int64_t countOf(Value value) { return countOf(shapeOf(value)); }
+inline Type elementOf(Value value) { return getElementTypeOrSelf(value); }
+
+inline bool isHalf(Type element) { return element.isF16() || element.isBF16(); }
+inline bool isComplex(Value value) { return isa<ComplexType>(elementOf(value)); }
+inline bool isInexact(Type element) { return isa<FloatType, ComplexType>(element); }
+
+/// The type of a complex number's parts; any other type itself.
+Type partType(Type element);
+/// What sums of this type accumulate in: f32 for the half types and i64 for integers.
+Type accumulatorType(Type element);
+int64_t bytesOf(Type element);
+inline int64_t bytesOf(Value value) { return countOf(value) * bytesOf(elementOf(value)); }
+
+/// From and to PyTorch's names, such as "bfloat16". An unknown name gives a null type.
+Type dtypeNamed(MLIRContext *context, StringRef name);
+StringRef dtypeName(Type element);
+/// The storage type in generated code, such as "ssmc::BFloat".
+StringRef cppName(Type element);
+
+/// The nearest number that `element` can hold. Integers truncate and wrap.
+Scalar roundTo(Type element, Scalar number);
+
+/// Complex numbers from, and back to, their real and imaginary parts in turn.
+Elements joinPairs(const Scalar *parts, int64_t count);
+Elements splitPairs(ArrayRef<Scalar> numbers);
+
+/// 0, 1, ..., count - 1.
+inline Shape allAxes(int64_t count) { return llvm::to_vector(llvm::seq<int64_t>(count)); }
+/// The items whose positions are not in `axes`.
+Shape without(ArrayRef<int64_t> items, ArrayRef<int64_t> axes);
+/// `shape` with one size replaced.
+Shape resized(ArrayRef<int64_t> shape, int64_t axis, int64_t size);
+
+/// Dense strides for dimensions laid out in `order`, the slowest first.
+Shape denseStrides(ArrayRef<int64_t> shape, ArrayRef<int64_t> order);
+inline Shape denseStrides(ArrayRef<int64_t> shape) {
+  return denseStrides(shape, allAxes(int64_t(shape.size())));
+}
+/// The order in which `strides` lay dimensions out. Those that do not move keep their place.
+Shape layoutOrder(ArrayRef<int64_t> shape, ArrayRef<int64_t> strides);
+
+} // namespace mlir::ssm

@@ -1,0 +1,123 @@
+// ATen ops that make a tensor from nothing: fills, ranges and random draws.
+
+#include "frontend/import/Node.h"
+
+namespace mlir::ssm {
+namespace {
+
+Term filled(const Node &n, Scalar number) {
+  return n.site.constant(n.result().shape, n.arithmetic(), number);
+}
+
+/// Indices along one of the result's axes, as `element`.
+Term indices(const Node &n, int64_t axis, Type element) {
+  Shape shape = n.result().shape;
+  return n.site.iota(shape, n.axis(axis, int64_t(shape.size()))).to(element);
+}
+
+Results arange(const Node &n) {
+  Type element = n.result().element;
+  bool plain = (!n.has("start") || n.real("start") == 0) && (!n.has("step") || n.real("step") == 1);
+  if (plain)
+    return indices(n, 0, element);
+  Type wide = isInexact(element) ? Type(n.site.builder->getF64Type()) : accumulatorType(element);
+  Term steps = indices(n, 0, wide);
+  return n.operand("start", wide) + (n.has("step") ? steps * n.operand("step", wide) : steps);
+}
+
+Results linspace(const Node &n) {
+  Type wide = n.site.builder->getF64Type();
+  if (isa<ComplexType>(n.result().element))
+    wide = ComplexType::get(wide);
+  Term steps = indices(n, 0, wide), start = n.operand("start", wide);
+  Term gaps = steps.likeRuntime(double(std::max<int64_t>(countOf(steps) - 1, 1)));
+  return start + (n.operand("end", wide) - start) * steps / gaps;
+}
+
+Results hannWindow(const Node &n) {
+  Term steps = indices(n, 0, n.site.builder->getF64Type());
+  int64_t length = countOf(steps);
+  if (length == 1)
+    return filled(n, 1);
+  bool periodic = !n.has("periodic") || n.arg("periodic").flag();
+  return 0.5 - 0.5 * cos(steps * steps.likeRuntime(2 * llvm::numbers::pi / (length - !periodic)));
+}
+
+/// How far right of the main diagonal each element lies.
+Term diagonalOffset(const Node &n) {
+  Type index = n.site.builder->getI64Type();
+  return indices(n, -1, index) - indices(n, -2, index);
+}
+
+/// Draws have 24 bits. Keeping only those that the dtype holds stops them from rounding up to one.
+Term uniform(const Node &n) {
+  auto element = dyn_cast<FloatType>(n.result().element);
+  if (!element)
+    n.refuse("for this dtype", "draw real floats, and build the tensor from them");
+  Term draws = n.random().to(n.arithmetic());
+  double levels = std::ldexp(1, int(element.getFPMantissaWidth()));
+  return isHalf(element) ? trunc(draws * levels) * (1 / levels) : draws;
+}
+
+/// By Box and Muller's transform. A complex normal has half of its variance in each part.
+Term normal(const Node &n) {
+  Type part = partType(n.arithmetic());
+  Term square = -log(1 - n.random().to(part)), angle = 2 * llvm::numbers::pi * n.random().to(part);
+  if (part == n.arithmetic())
+    return sqrt(2 * square) * cos(angle);
+  return complex(sqrt(square) * cos(angle), sqrt(square) * sin(angle));
+}
+
+Results bernoulli(const Node &n) {
+  Term draws = n.random();
+  return draws < n.operand(n.has("p") ? "p" : "self", draws.element());
+}
+
+Results dropout(const Node &n) {
+  bool active = !n.has("train") || n.arg("train").flag();
+  double keep = active ? 1 - n.real("p") : 1;
+  Term kept = n.random() < double(float(keep));
+  return {n.operand("input") * (kept.to(n.arithmetic()) * (keep > 0 ? 1 / keep : 0)), kept};
+}
+
+} // namespace
+
+void addCreation(Lowerings &table) {
+  auto add = [&](ArrayRef<StringRef> names, Results (*build)(const Node &)) {
+    for (StringRef name : names)
+      table[("aten." + name).str()] = {build};
+  };
+  // Uninitialised memory may hold anything, so it may hold zeros.
+  add({"zeros", "zeros_like", "new_zeros", "zero", "empty", "empty_like", "new_empty",
+       "empty_strided", "new_empty_strided"},
+      [](const Node &n) -> Results { return filled(n, 0); });
+  add({"ones", "ones_like", "new_ones"}, [](const Node &n) -> Results { return filled(n, 1); });
+  add({"full", "full_like", "new_full"},
+      [](const Node &n) -> Results { return n.operand("fill_value"); });
+  add({"fill"}, [](const Node &n) -> Results { return n.operand("value"); });
+  add({"scalar_tensor"}, [](const Node &n) -> Results { return n.operand("s"); });
+  add({"arange"}, arange);
+  add({"linspace"}, linspace);
+  add({"hann_window"}, hannWindow);
+  add({"eye"}, [](const Node &n) -> Results { return equal(diagonalOffset(n), 0); });
+  add({"tril"}, [](const Node &n) -> Results {
+    return select(diagonalOffset(n) <= n.real("diagonal"), n.operand(), 0);
+  });
+  add({"triu"}, [](const Node &n) -> Results {
+    return select(diagonalOffset(n) >= n.real("diagonal"), n.operand(), 0);
+  });
+
+  add({"rand", "rand_like"}, [](const Node &n) -> Results { return uniform(n); });
+  add({"uniform"}, [](const Node &n) -> Results {
+    return n.real("from") + (n.real("to") - n.real("from")) * uniform(n);
+  });
+  add({"randn", "randn_like"}, [](const Node &n) -> Results { return normal(n); });
+  // As in PyTorch, no gradient reaches the mean or the deviation.
+  add({"normal"}, [](const Node &n) -> Results {
+    return detach(n.operand("mean") + n.operand("std") * normal(n));
+  });
+  add({"bernoulli"}, bernoulli);
+  add({"native_dropout"}, dropout);
+}
+
+} // namespace mlir::ssm

@@ -1,0 +1,220 @@
+#include "frontend/import/Import.h"
+
+#include "dialect/Origin.h"
+#include "dialect/Port.h"
+#include "frontend/import/Node.h"
+
+#include "mlir/IR/Verifier.h"
+#include "llvm/Support/MemoryBuffer.h"
+
+namespace mlir::ssm {
+namespace {
+
+constexpr int64_t formatVersion = 1;
+
+const Lowerings &lowerings() {
+  static const Lowerings table = [] {
+    Lowerings all;
+    for (auto add : {addCreation, addFourier, addPointwise, addProducts, addReductions, addViews})
+      add(all);
+    return all;
+  }();
+  return table;
+}
+
+/// Callers pass complex tensors as real ones with a last axis of two.
+Port portOf(Role role, StringRef name, const Recorded &value) {
+  Port port{role, name.str()};
+  port.shape = value.shape;
+  port.strides = value.strides;
+  port.complex = isa<ComplexType>(value.element);
+  if (port.complex) {
+    for (int64_t &stride : port.strides)
+      stride *= 2;
+    port.shape.push_back(2);
+    port.strides.push_back(1);
+  }
+  return port;
+}
+
+class Importer {
+public:
+  Importer(const Json &graph, func::FuncOp function)
+      : graph(graph), scope{graph["values"], function}, builder(function.front().getTerminator()) {}
+
+  void run() {
+    for (const Json &input : graph["inputs"].items())
+      importInput(input);
+    for (const Json &node : graph["nodes"].items())
+      importNode(node);
+    llvm::StringSet<> names;
+    for (const Json &output : graph["outputs"].items()) {
+      if (!names.insert(output["name"].text()).second)
+        output["name"].fail("two outputs have this name");
+      importOutput(output);
+    }
+  }
+
+private:
+  Recorded recorded(const Json &name) {
+    return Recorded::parse(scope.values[name.text()], builder.getContext());
+  }
+
+  void define(const Json &name, Value value) {
+    if (!scope.defined.try_emplace(name.text(), value).second)
+      name.fail("\"" + name.text() + "\" is defined twice");
+  }
+
+  void importInput(const Json &input) {
+    Recorded value = recorded(input["value"]);
+    if (countOf(value.shape) == 0)
+      return define(input["value"], {});
+    Port port = portOf(Role::Input, input["value"].text(), value);
+    port.kind = input["kind"].text();
+    if (!llvm::is_contained({"input", "parameter", "buffer", "constant"}, port.kind))
+      input["kind"].fail("expected input, parameter, buffer or constant");
+    port.requiresGrad = input["requires_grad"].flag();
+    if (port.requiresGrad && !isInexact(value.element))
+      input["requires_grad"].fail("an integer tensor cannot require a gradient");
+    port.storage = value.storage;
+    Type type = RankedTensorType::get(port.shape, partType(value.element));
+    Term argument(addArgument(scope.function, type, port), {builder, scope.function.getLoc()});
+    define(input["value"], port.complex ? asComplex(argument) : argument);
+  }
+
+  void importOutput(const Json &output) {
+    Json name = output["value"];
+    if (!scope.defined.contains(name.text()))
+      name.fail("\"" + name.text() + "\" is not an input or the result of a node");
+    Value value = scope.defined[name.text()];
+    if (!value)
+      throw Unsupported{scope.function.getLoc(),
+                        ("the output " + output["name"].text() + " has no elements").str(),
+                        "return None in place of an empty tensor"};
+    Port port = portOf(Role::Output, output["name"].text(), recorded(name));
+    addResult(scope.function, port.complex ? asReal({value, {builder, value.getLoc()}}) : value,
+              port.as(Role::Output));
+  }
+
+  Location locationOf(const Json &node) {
+    Origin origin = Origin::of(scope.function.getLoc());
+    origin.op = node["op"].text();
+    if (node.has("module"))
+      origin.module = node["module"].text();
+    if (node.has("source")) {
+      Json source = node["source"];
+      origin.file = source["file"].text();
+      origin.line = unsigned(source["line"].integer());
+      origin.text = source.has("text") ? source["text"].text() : "";
+    }
+    return origin.location(builder.getContext());
+  }
+
+  void importNode(const Json &json) {
+    Node node(json, scope, {builder, locationOf(json)});
+    auto [space, rest] = json["op"].text().split('.');
+    StringRef name = rest.split('.').first;
+    bool inPlace = !name.ends_with("__") && name.consume_back("_");
+    auto found = lowerings().find((space + "." + name).str());
+    if (found == lowerings().end())
+      node.refuse("yet: it is not among the ops that ssmc knows",
+                  "write it with the ops that `ssmc --list-ops` prints, or compile the submodules "
+                  "around it and leave this one to PyTorch");
+    const Lowering &lowering = found->second;
+    if (countOf(node.result().shape) == 0 && !lowering.view)
+      node.refuse("with a result that has no elements", "leave the op out where it is empty");
+    if (inPlace && lowering.view) // Such as transpose_, which leaves the gradient path alone.
+      node.noGrad = false;
+
+    Operation *last = builder.getInsertionPoint()->getPrevNode();
+    Results results = lowering.build(node);
+    std::vector<Json> names = json["results"].items();
+    node.require(names.size() == results.size(), Twine(results.size()) + " results");
+    for (auto [index, resultName, term] : llvm::enumerate(names, results)) {
+      if (resultName.isNull())
+        continue;
+      Recorded expected = node.result(index);
+      if (!term || countOf(expected.shape) == 0) {
+        define(resultName, {});
+        continue;
+      }
+      if (!lowering.view) {
+        term = node.reshape(term.to(expected.element), expected.shape);
+        // An op with several results names its `out=` arguments after them.
+        node.require(results.size() == 1 || !json["op"].text().contains("out"), "no `out=`");
+        if (StringRef target = inPlace ? "self" : "out"; node.has(target)) {
+          node.assign(target, term, !node.noGrad);
+          term = node.held(node.arg(target));
+        } else {
+          term = apply<CopyOp>(term);
+        }
+      }
+      node.require(term.getType() == RankedTensorType::get(expected.shape, expected.element),
+                   "a result of another shape or dtype than \"" + resultName.text() + "\" has");
+      define(resultName, term);
+    }
+    verifySince(last, node);
+  }
+
+  /// The ops' own verifiers decide which shapes and dtypes a lowering can take.
+  void verifySince(Operation *last, const Node &node) {
+    std::string problem;
+    ScopedDiagnosticHandler capture(builder.getContext(),
+                                    [&](Diagnostic &diagnostic) { problem = diagnostic.str(); });
+    for (Operation *op = builder.getInsertionPoint()->getPrevNode(); op != last;
+         op = op->getPrevNode())
+      (void)verify(op, /*verifyRecursively=*/false);
+    if (!problem.empty())
+      node.refuse("on these operands: " + problem,
+                  "if they are complex, write the op on their .real and .imag parts");
+  }
+
+  const Json &graph;
+  Scope scope;
+  OpBuilder builder;
+};
+
+void importModule(const Json &graph, ModuleOp module) {
+  if (!graph.has("format") || graph["format"].text() != "ssmc-graph")
+    graph.fail("this is not a graph from ssmc.export: \"format\" must be \"ssmc-graph\"");
+  if (int64_t version = graph["version"].integer(); version != formatVersion)
+    graph["version"].fail("this ssmc reads version " + Twine(formatVersion) + ", not " +
+                          Twine(version) + "; upgrade ssmc, or export the model again");
+  OpBuilder builder = OpBuilder::atBlockEnd(module.getBody());
+  if (graph.has("autocast") && !graph["autocast"].text().empty())
+    module->setAttr(autocastAttribute, builder.getUnitAttr());
+  if (graph.has("tf32") && graph["tf32"].flag())
+    module->setAttr(tf32Attribute, builder.getUnitAttr());
+  Importer(graph, createFunction(builder, module.getLoc(), "forward")).run();
+}
+
+} // namespace
+
+OwningOpRef<ModuleOp> importGraph(MLIRContext &context, StringRef path) {
+  context.loadDialect<SsmDialect, func::FuncDialect>();
+  Location file = FileLineColLoc::get(&context, path, 0, 0);
+  auto buffer = llvm::MemoryBuffer::getFile(path);
+  if (!buffer) {
+    emitError(file) << "cannot read the graph: " << buffer.getError().message();
+    return nullptr;
+  }
+  OwningOpRef<ModuleOp> module = ModuleOp::create(file);
+  try {
+    withJson((*buffer)->getBuffer(), [&](const Json &graph) { importModule(graph, *module); });
+    return module;
+  } catch (const Malformed &error) {
+    emitError(file) << (error.path.empty() ? "" : "at " + error.path + ": ") << error.problem;
+  } catch (const Unsupported &error) {
+    (emitError(error.location) << error.problem).attachNote() << error.advice;
+  }
+  return nullptr;
+}
+
+std::vector<std::string> importableOps() {
+  auto keys = lowerings().keys();
+  std::vector<std::string> names(keys.begin(), keys.end());
+  llvm::sort(names);
+  return names;
+}
+
+} // namespace mlir::ssm

@@ -1,0 +1,84 @@
+#include "frontend/import/Json.h"
+
+#include <nlohmann/json.hpp>
+
+namespace mlir::ssm {
+
+void Json::fail(const Twine &problem) const { throw Malformed{path, problem.str()}; }
+
+bool Json::has(StringRef key) const {
+  auto found = value->find(std::string_view(key));
+  return found != value->end() && !found->is_null();
+}
+
+Json Json::operator[](StringRef key) const {
+  if (!value->is_object())
+    fail(Twine("expected an object, but found ") + value->type_name());
+  auto found = value->find(std::string_view(key));
+  if (found == value->end())
+    fail("\"" + key + "\" is missing");
+  return {*found, path + "." + key.str()};
+}
+
+std::vector<Json> Json::items() const {
+  if (!isList())
+    fail(Twine("expected a list, but found ") + value->type_name());
+  std::vector<Json> all;
+  for (const nlohmann::json &item : *value)
+    all.emplace_back(item, path + "[" + std::to_string(all.size()) + "]");
+  return all;
+}
+
+bool Json::isNull() const { return value->is_null(); }
+bool Json::isList() const { return value->is_array(); }
+bool Json::isBool() const { return value->is_boolean(); }
+bool Json::isInteger() const { return value->is_number_integer(); }
+
+StringRef Json::text() const {
+  if (!value->is_string())
+    fail(Twine("expected a string, but found ") + value->type_name());
+  return value->get_ref<const std::string &>();
+}
+
+bool Json::flag() const {
+  if (!isBool())
+    fail(Twine("expected true or false, but found ") + value->type_name());
+  return value->get<bool>();
+}
+
+int64_t Json::integer() const {
+  if (!isInteger() || (value->is_number_unsigned() && value->get<uint64_t>() > INT64_MAX))
+    fail("expected an integer that fits in 64 bits");
+  return value->get<int64_t>();
+}
+
+Shape Json::integers() const {
+  return llvm::map_to_vector(items(), [](const Json &item) { return item.integer(); });
+}
+
+Scalar Json::number() const {
+  if (isBool())
+    return flag();
+  if (value->is_number())
+    return value->get<double>();
+  if (has("complex")) {
+    std::vector<Json> parts = (*this)["complex"].items();
+    if (parts.size() == 2 && !parts[0].has("complex") && !parts[1].has("complex"))
+      return {parts[0].number().real(), parts[1].number().real()};
+  }
+  if (double special = 0; has("float") && !(*this)["float"].text().getAsDouble(special))
+    return special;
+  fail("expected a number");
+}
+
+void withJson(StringRef text, function_ref<void(const Json &)> use) {
+  nlohmann::json document;
+  try {
+    document = nlohmann::json::parse(text.begin(), text.end());
+  } catch (const nlohmann::json::exception &error) {
+    throw Malformed{"", "not valid JSON: " + StringRef(error.what()).split("] ").second.str()};
+  }
+  use(Json(document, "$"));
+}
+
+} // namespace mlir::ssm

@@ -1,0 +1,46 @@
+// Checked access to a JSON document. Every failure names the path at which it happened.
+#pragma once
+
+#include "dialect/Types.h"
+
+#include <nlohmann/json_fwd.hpp>
+
+namespace mlir::ssm {
+
+/// The file is not a valid graph.
+struct Malformed {
+  std::string path, problem;
+};
+
+class Json {
+public:
+  Json(const nlohmann::json &value, std::string path) : value(&value), path(std::move(path)) {}
+
+  [[noreturn]] void fail(const Twine &problem) const;
+
+  /// Whether this is an object whose `key` is present and not null.
+  bool has(StringRef key) const;
+  Json operator[](StringRef key) const;
+  std::vector<Json> items() const;
+
+  bool isNull() const;
+  bool isList() const;
+  bool isBool() const;
+  bool isInteger() const;
+
+  StringRef text() const;
+  bool flag() const;
+  int64_t integer() const;
+  Shape integers() const;
+  /// A bool, a number, or the format's spelling of a complex or non-finite one.
+  Scalar number() const;
+
+private:
+  const nlohmann::json *value;
+  std::string path;
+};
+
+/// Parses `text`, and calls `use` with the whole document.
+void withJson(StringRef text, function_ref<void(const Json &)> use);
+
+} // namespace mlir::ssm

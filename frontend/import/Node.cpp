@@ -1,0 +1,188 @@
+#include "frontend/import/Node.h"
+
+#include "dialect/Port.h"
+
+namespace mlir::ssm {
+namespace {
+
+constexpr int64_t maxElements = int64_t(1) << 40, maxRank = 32;
+
+std::string describe(ArrayRef<int64_t> shape) {
+  return llvm::formatv("[{0}]", llvm::make_range(shape.begin(), shape.end()));
+}
+
+/// Bool, integer, float, complex.
+int categoryOf(Type element) {
+  return element.isInteger(1) ? 0 : element.isInteger() ? 1 : isa<FloatType>(element) ? 2 : 3;
+}
+
+/// The smallest type that holds two of one category.
+Type join(Type a, Type b) {
+  if (a == b || bytesOf(a) != bytesOf(b))
+    return bytesOf(a) > bytesOf(b) ? a : b;
+  return dtypeNamed(a.getContext(), isHalf(a) ? "float32" : "int16");
+}
+
+} // namespace
+
+Recorded Recorded::parse(const Json &json, MLIRContext *context) {
+  Recorded value{dtypeNamed(context, json["dtype"].text()), json["shape"].integers(),
+                 json["strides"].integers(), json["offset"].integer(), json["storage"].integer()};
+  if (!value.element)
+    json["dtype"].fail("ssmc has no dtype \"" + json["dtype"].text() + "\"");
+  if (value.shape.size() > maxRank)
+    json["shape"].fail("has more than " + Twine(maxRank) + " dimensions");
+  if (value.strides.size() != value.shape.size())
+    json["strides"].fail("needs one stride for each dimension of the shape");
+  double count = 1, reach = 0;
+  for (auto [size, stride] : llvm::zip_equal(value.shape, value.strides)) {
+    if (size < 0 || stride < 0)
+      json.fail("has a negative size or stride");
+    count *= double(std::max<int64_t>(size, 1));
+    reach += double(size) * double(stride);
+  }
+  if (std::max(count, reach) > maxElements)
+    json.fail("spans more than 2^40 elements");
+  return value;
+}
+
+Node::Node(Json json, Scope &scope, Site site)
+    : json(std::move(json)), scope(scope), site(site),
+      noGrad(this->json.has("no_grad") && this->json["no_grad"].flag()) {}
+
+void Node::refuse(const Twine &what, const Twine &advice) const {
+  throw Unsupported{site.location, ("cannot compile " + json["op"].text() + " " + what).str(),
+                    advice.str()};
+}
+
+void Node::require(bool holds, const Twine &what) const {
+  if (!holds)
+    json.fail(json["op"].text() + " needs " + what);
+}
+
+int64_t Node::bounded(int64_t number, int64_t lowest) const {
+  require(number >= lowest && number <= maxElements,
+          "a number from " + Twine(lowest) + " to 2^40 where it has " + Twine(number));
+  return number;
+}
+
+Term Node::held(const Json &reference) const {
+  StringRef name = reference["tensor"].text();
+  auto found = scope.defined.find(name);
+  if (found == scope.defined.end())
+    reference.fail("\"" + name + "\" is not an input or the result of an earlier node");
+  if (!found->second)
+    refuse("on a tensor with no elements", "leave the op out where the tensor is empty");
+  return site(found->second);
+}
+
+Term Node::tensor(const Json &reference) const {
+  return noGrad ? detach(held(reference)) : held(reference);
+}
+
+Term Node::tensorOfRank(StringRef key, int64_t lowest, int64_t highest) const {
+  Term x = tensor(key);
+  require(x.rank() >= lowest && x.rank() <= highest,
+          "another rank for \"" + key + "\" than that of " + describe(x.shape()));
+  return x;
+}
+
+Recorded Node::recorded(StringRef key) const {
+  return Recorded::parse(scope.values[arg(key)["tensor"].text()], site.location.getContext());
+}
+
+Recorded Node::result(unsigned index) const {
+  std::vector<Json> names = json["results"].items();
+  require(index < names.size(), "more results");
+  return Recorded::parse(scope.values[names[index].text()], site.location.getContext());
+}
+
+Type Node::arithmetic() const {
+  Type element = result().element;
+  return isHalf(element) ? accumulatorType(element) : element;
+}
+
+Term Node::operand(StringRef key, Type element, ArrayRef<int64_t> shape) const {
+  Json value = arg(key);
+  if (value.has("tensor"))
+    return broadcast(tensor(value).to(element), shape);
+  // Constants are doubles. The largest integer is kept too: it is a common fill value.
+  if (value.isInteger() && element.isInteger() && value.integer() != INT64_MAX &&
+      (long double)value.integer() != (long double)double(value.integer()))
+    refuse("with the integer " + Twine(value.integer()), "pass integers above 2^53 as tensors");
+  return site.constant(shape, element, value.number());
+}
+
+Type Node::promoted(StringRef first, StringRef second) const {
+  // Within a category, a tensor outranks one of rank zero, which outranks a number.
+  auto describe = [&](StringRef key) -> std::pair<Type, int> {
+    Json value = arg(key);
+    if (value.has("tensor"))
+      return {held(value).element(), held(value).rank() > 0 ? 2 : 1};
+    StringRef name = value.isBool()         ? "bool"
+                     : value.isInteger()    ? "int64"
+                     : value.has("complex") ? "complex64"
+                                            : "float32";
+    return {dtypeNamed(site.location.getContext(), name), 0};
+  };
+  auto [a, aRank] = describe(first);
+  auto [b, bRank] = describe(second);
+  if (categoryOf(a) == categoryOf(b))
+    return aRank == bRank ? join(a, b) : aRank > bRank ? a : b;
+  Type higher = categoryOf(a) > categoryOf(b) ? a : b;
+  return isa<ComplexType>(higher) && (a.isF64() || b.isF64())
+             ? ComplexType::get(site.builder->getF64Type())
+             : higher;
+}
+
+int64_t Node::axis(int64_t axis, int64_t rank) const {
+  require(axis >= -rank && axis < rank,
+          "an axis of a tensor of rank " + Twine(rank) + " where it has " + Twine(axis));
+  return axis < 0 ? axis + rank : axis;
+}
+
+Shape Node::axes(StringRef key, int64_t rank) const {
+  Shape all;
+  if (rank == 0) // PyTorch lets axis 0 of a scalar stand for nothing.
+    return all;
+  for (int64_t given : arg(key).isList() ? arg(key).integers() : Shape{arg(key).integer()}) {
+    require(!llvm::is_contained(all, axis(given, rank)), "distinct axes");
+    all.push_back(axis(given, rank));
+  }
+  return all;
+}
+
+Term Node::broadcast(Term x, ArrayRef<int64_t> shape) const {
+  bool fits = x.shape().size() <= shape.size() &&
+              llvm::equal(x.shape(), shape.take_back(x.rank()),
+                          [](int64_t from, int64_t to) { return from == to || from == 1; });
+  if (!fits)
+    require(false, "to broadcast " + describe(x.shape()) + " to " + describe(shape));
+  return x.broadcast(shape);
+}
+
+Term Node::reshape(Term x, ArrayRef<int64_t> shape) const {
+  if (countOf(x) != countOf(shape))
+    require(false, "a value of shape " + describe(shape) + " but has " + describe(x.shape()));
+  return x.reshape(shape);
+}
+
+Term Node::random() const {
+  if (has("generator"))
+    refuse("with its own torch.Generator", "use the default generator and torch.manual_seed");
+  Type index = site.builder->getI64Type();
+  if (!scope.seed)
+    scope.seed = addArgument(scope.function, RankedTensorType::get({}, index), {Role::Seed, "seed"});
+  Shape shape = result().shape;
+  return site.make<RandomOp>(shape, site.builder->getF32Type(), site(scope.seed).broadcast(shape),
+                             site.constant(shape, index, double(scope.streams++), true),
+                             site.iota(countOf(shape), 0).reshape(shape));
+}
+
+void Node::assign(StringRef key, Term value, bool tracked) const {
+  Term target = held(arg(key));
+  value = reshape(value.to(target.element()), target.shape());
+  AssignOp::create(*site.builder, site.location, tracked ? target : detach(target), value);
+}
+
+} // namespace mlir::ssm

@@ -1,0 +1,111 @@
+// One recorded op, as its lowering sees it. Accessors check what they return, so that no graph,
+// however wrong, makes a lowering index out of range.
+#pragma once
+
+#include "dialect/Ops.h"
+#include "frontend/import/Json.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+namespace mlir::ssm {
+
+/// A valid graph that ssmc cannot compile.
+struct Unsupported {
+  Location location;
+  std::string problem, advice;
+};
+
+/// An entry of the graph's `values`.
+struct Recorded {
+  Type element;
+  Shape shape, strides;
+  int64_t offset, storage;
+
+  static Recorded parse(const Json &json, MLIRContext *context);
+};
+
+/// What the nodes of one graph share.
+struct Scope {
+  Json values;
+  func::FuncOp function;
+  llvm::StringMap<Value> defined;
+  Value seed;
+  int64_t streams = 0;
+};
+
+class Node {
+public:
+  Node(Json json, Scope &scope, Site site);
+
+  [[noreturn]] void refuse(const Twine &what, const Twine &advice) const;
+  /// For facts that hold in any graph that PyTorch could have run.
+  void require(bool holds, const Twine &what) const;
+
+  Json arg(StringRef key) const { return json["args"][key]; }
+  bool has(StringRef key) const { return json["args"].has(key); }
+  double real(StringRef key) const { return arg(key).number().real(); }
+  /// A size or a count, which must lie in [lowest, 2^40].
+  int64_t bounded(int64_t number, int64_t lowest = 1) const;
+
+  /// The tensor as the model holds it; `tensor` also honours `no_grad`.
+  Term held(const Json &reference) const;
+  Term tensor(const Json &reference) const;
+  Term tensor(StringRef key = "self") const { return tensor(arg(key)); }
+  Term tensorOfRank(StringRef key, int64_t lowest, int64_t highest = INT64_MAX) const;
+  Recorded recorded(StringRef key) const;
+
+  Recorded result(unsigned index = 0) const;
+  /// What PyTorch computes this op's first result in: float32 for the half types.
+  Type arithmetic() const;
+
+  /// A tensor or a number, converted and broadcast; by default, ready to compute the result.
+  Term operand(StringRef key, Type element, ArrayRef<int64_t> shape) const;
+  Term operand(StringRef key, Type element) const { return operand(key, element, result().shape); }
+  Term operand(StringRef key = "self") const { return operand(key, arithmetic()); }
+  /// The type to which PyTorch promotes two tensors or numbers.
+  Type promoted(StringRef first, StringRef second) const;
+
+  /// Negative axes count from the end.
+  int64_t axis(int64_t axis, int64_t rank) const;
+  int64_t axis(StringRef key, int64_t rank) const { return axis(arg(key).integer(), rank); }
+  /// One axis or a list of them, in the order given.
+  Shape axes(StringRef key, int64_t rank) const;
+
+  Term broadcast(Term x, ArrayRef<int64_t> shape) const;
+  Term reshape(Term x, ArrayRef<int64_t> shape) const;
+
+  /// Fresh draws, uniform on [0, 1), in the result's shape.
+  Term random() const;
+  /// Writes to a tensor argument, where autograd sees it or not.
+  void assign(StringRef key, Term value, bool tracked) const;
+
+  Json json;
+  Scope &scope;
+  Site site;
+  bool noGrad;
+};
+
+/// One term for each result of an op. A null term is one that nothing may use.
+struct Results : SmallVector<Term, 3> {
+  using SmallVector::SmallVector;
+  Results(Term only) : SmallVector{only} {}
+};
+
+struct Lowering {
+  /// Results in new memory are converted to their recorded type and shape afterwards.
+  Results (*build)(const Node &);
+  /// The results share the memory of the op's first argument.
+  bool view = false;
+};
+
+/// By name, without overload or trailing underscore. In-place and `out=` forms need no entry.
+using Lowerings = llvm::StringMap<Lowering>;
+
+void addCreation(Lowerings &table);
+void addFourier(Lowerings &table);
+void addPointwise(Lowerings &table);
+void addProducts(Lowerings &table);
+void addReductions(Lowerings &table);
+void addViews(Lowerings &table);
+
+} // namespace mlir::ssm

@@ -1,0 +1,256 @@
+// ATen's elementwise ops and activations.
+
+#include "frontend/import/Node.h"
+
+namespace mlir::ssm {
+namespace {
+
+using llvm::numbers::inv_sqrt2;
+
+template <class Op>
+Results unary(const Node &n) {
+  return apply<Op>(n.operand());
+}
+
+template <class Op>
+Results binary(const Node &n) {
+  return apply<Op>(n.operand(), n.operand("other"));
+}
+
+template <class Op>
+Results rounding(const Node &n) {
+  if (n.has("decimals"))
+    n.refuse("with decimals", "scale by a power of ten, round, and scale back");
+  return isInexact(n.arithmetic()) ? unary<Op>(n) : n.operand();
+}
+
+/// `self` in its own type, for ops whose result has another.
+Term own(const Node &n) {
+  Type element = n.tensor().element();
+  return n.operand("self", isHalf(element) ? accumulatorType(element) : element);
+}
+
+/// A number is rounded to the common type first, so that x < 0.1 means the same in every precision.
+template <Term (*Compare)(Operand, Operand), bool Negated = false>
+Results comparison(const Node &n) {
+  Type common = n.promoted("self", "other");
+  Term a = n.operand("self", common), b = n.operand("other", common);
+  if (std::optional<Scalar> number = constantOf(b))
+    b = b.like(roundTo(common, *number));
+  return Negated ? ~Compare(a, b) : Compare(a, b);
+}
+
+template <class Op>
+Results logical(const Node &n) {
+  Type flag = n.site.builder->getI1Type();
+  return apply<Op>(n.operand("self", flag), n.operand("other", flag));
+}
+
+Term isNan(Term x) { return ~equal(x, x); }
+
+Term truncatedRemainder(Term a, Term b) {
+  return isInexact(a.element()) ? apply<FmodOp>(a, b) : a - apply<QuotientOp>(a, b) * b;
+}
+
+/// Whether truncated division rounded up, which is when its remainder opposes the divisor.
+Term roundedUp(Term rest, Term b) { return ~equal(rest, 0) & ~equal(rest < 0, b < 0); }
+
+Term floorDivide(Term a, Term b) {
+  Term rest = truncatedRemainder(a, b), excess = roundedUp(rest, b).to(a.element());
+  if (!isInexact(a.element()))
+    return apply<QuotientOp>(a, b) - excess;
+  return apply<RoundOp>(select(equal(b, 0), a, a - rest) / b) - excess;
+}
+
+Results divide(const Node &n) {
+  Term a = n.operand(), b = n.operand("other");
+  if (!n.has("rounding_mode"))
+    return a / b;
+  if (n.arg("rounding_mode").text() == "floor")
+    return floorDivide(a, b);
+  return isInexact(a.element()) ? trunc(a / b) : apply<QuotientOp>(a, b);
+}
+
+Term integerPower(Term x, int64_t exponent) {
+  if (exponent <= 1)
+    return exponent == 1 ? x : x.like(1);
+  Term half = integerPower(x, exponent / 2);
+  return exponent % 2 ? half * half * x : half * half;
+}
+
+Results power(const Node &n) {
+  Term x = n.operand(), y = n.operand("exponent");
+  bool exact = !isInexact(x.element());
+  if (std::optional<Scalar> number = constantOf(y); number && number->imag() == 0) {
+    double e = number->real();
+    if (e == std::trunc(e) && e != 0 && (exact ? e > 0 : std::abs(e) <= 4))
+      return e > 0 ? integerPower(x, int64_t(std::min(e, 0x1p62))) : integerPower(1 / x, int64_t(-e));
+    if (e == 0.5)
+      return sqrt(x);
+    if (e == -0.5 && !isComplex(x))
+      return rsqrt(x);
+  }
+  if (isComplex(x)) // Selecting the base too keeps log(0) out of the gradient.
+    return select(equal(x, 0), equal(y, 0).to(x.element()), exp(y * log(nonzero(x))));
+  Type wide = exact ? Type(n.site.builder->getF64Type()) : x.element();
+  return exact ? select((y < 0) & ~equal(abs(x), 1), 0, apply<RoundOp>(pow(x.to(wide), y.to(wide))))
+               : pow(x, y);
+}
+
+/// At a bound, the gradient goes to `x` alone. A bound that is NaN spreads.
+Term clamp(const Node &n, Term x, StringRef lower, StringRef upper) {
+  if (n.has(lower))
+    x = select((x >= n.operand(lower)) | isNan(x), x, n.operand(lower));
+  if (n.has(upper))
+    x = select((x <= n.operand(upper)) | isNan(x), x, n.operand(upper));
+  return x;
+}
+
+Term gelu(const Node &n, Term x) {
+  if (n.arg("approximate").text() == "none")
+    return 0.5 * x * (1 + apply<ErfOp>(x * inv_sqrt2));
+  return 0.5 * x * (1 + tanh(std::sqrt(2 / llvm::numbers::pi) * (x + 0.044715 * x * x * x)));
+}
+
+/// log(1 + e^x), with a derivative of one half at zero.
+Term softplus(Term x) { return maximum(x, 0) + log1p(exp(-abs(x))); }
+
+Results glu(const Node &n) {
+  Term x = n.tensor();
+  int64_t axis = n.axis("dim", x.rank()), half = n.bounded(x.size(axis) / 2);
+  return x.slice(axis, 0, half).to(n.arithmetic()) *
+         sigmoid(x.slice(axis, half, half).to(n.arithmetic()));
+}
+
+/// Two real arguments, from which the op makes a complex result.
+std::pair<Term, Term> parts(const Node &n, StringRef first, StringRef second) {
+  Type part = partType(n.arithmetic());
+  n.require(part != n.arithmetic(), "a complex result");
+  return {n.operand(first, part), n.operand(second, part)};
+}
+
+Term hardSigmoid(Term x) { return select(x <= -3, 0, select(x >= 3, 1, (x + 3) / 6)); }
+
+} // namespace
+
+void addPointwise(Lowerings &table) {
+  auto add = [&](StringRef name, Results (*build)(const Node &)) {
+    table[("aten." + name).str()] = {build};
+  };
+// An op that is one formula in the node `n` and its argument `self`, ready for arithmetic as `x`.
+#define FORMULA(name, formula)                                                                     \
+  add(name, [](const Node &n) -> Results {                                                         \
+    [[maybe_unused]] Term x = n.operand();                                                         \
+    return formula;                                                                                \
+  })
+
+  FORMULA("add", x + n.operand("other") * n.operand("alpha"));
+  FORMULA("sub", x - n.operand("other") * n.operand("alpha"));
+  FORMULA("rsub", n.operand("other") - x * n.operand("alpha"));
+  FORMULA("addcmul", x + n.operand("value") * n.operand("tensor1") * n.operand("tensor2"));
+  FORMULA("addcdiv", x + n.operand("value") * n.operand("tensor1") / n.operand("tensor2"));
+  FORMULA("lerp", x + n.operand("weight") * (n.operand("end") - x));
+  FORMULA("reciprocal", 1 / x);
+  FORMULA("floor_divide", floorDivide(x, n.operand("other")));
+  FORMULA("fmod", truncatedRemainder(x, n.operand("other")));
+  add("remainder", [](const Node &n) -> Results {
+    Term b = n.operand("other"), rest = truncatedRemainder(n.operand(), b);
+    return select(roundedUp(rest, b), rest + b, rest);
+  });
+  add("mul", binary<MulOp>);
+  add("div", divide);
+  add("pow", power);
+  add("neg", unary<NegOp>);
+  add("maximum", binary<MaximumOp>);
+  add("minimum", binary<MinimumOp>);
+  FORMULA("clamp", clamp(n, x, "min", "max"));
+  FORMULA("clamp_min", clamp(n, x, "min", ""));
+  FORMULA("clamp_max", clamp(n, x, "", "max"));
+
+  add("exp", unary<ExpOp>);
+  add("expm1", unary<Expm1Op>);
+  FORMULA("exp2", exp(x * llvm::numbers::ln2));
+  add("log", unary<LogOp>);
+  FORMULA("log1p", isComplex(x) ? log(1 + x) : log1p(x));
+  FORMULA("log2", log(x) * llvm::numbers::log2e);
+  FORMULA("log10", log(x) * llvm::numbers::log10e);
+  add("sqrt", unary<SqrtOp>);
+  FORMULA("rsqrt", isComplex(x) ? 1 / sqrt(x) : rsqrt(x));
+  add("sin", unary<SinOp>);
+  add("cos", unary<CosOp>);
+  add("tan", unary<TanOp>);
+  add("asin", unary<AsinOp>);
+  add("acos", unary<AcosOp>);
+  add("atan", unary<AtanOp>);
+  add("sinh", unary<SinhOp>);
+  add("cosh", unary<CoshOp>);
+  add("tanh", unary<TanhOp>);
+  add("asinh", unary<AsinhOp>);
+  add("acosh", unary<AcoshOp>);
+  add("atanh", unary<AtanhOp>);
+  add("erf", unary<ErfOp>);
+  add("erfc", unary<ErfcOp>);
+  add("atan2", binary<Atan2Op>);
+  add("hypot", binary<HypotOp>);
+  add("floor", rounding<FloorOp>);
+  add("ceil", rounding<CeilOp>);
+  add("trunc", rounding<TruncOp>);
+  add("round", rounding<RoundOp>);
+
+  FORMULA("abs", abs(own(n)));
+  FORMULA("angle", isComplex(own(n)) ? atan2(imag(own(n)), real(own(n)))
+                                     : select(isNan(x), x, select(x < 0, llvm::numbers::pi, x.like(0))));
+  FORMULA("sign", sign(x));
+  FORMULA("sgn", isComplex(x) ? select(equal(x, 0), 0, x / nonzero(abs(x)).to(x.element())) : sign(x));
+  FORMULA("conj_physical", conj(x));
+  FORMULA("_conj_physical", conj(x));
+  add("complex", [](const Node &n) -> Results {
+    auto [re, im] = parts(n, "real", "imag");
+    return complex(re, im);
+  });
+  add("polar", [](const Node &n) -> Results {
+    auto [radius, angle] = parts(n, "abs", "angle");
+    return complex(radius * cos(angle), radius * sin(angle));
+  });
+
+  add("eq", comparison<equal>);
+  add("ne", comparison<equal, true>);
+  add("lt", comparison<(operator<)>);
+  add("le", comparison<(operator<=)>);
+  add("gt", comparison<(operator>)>);
+  add("ge", comparison<(operator>=)>);
+  FORMULA("isnan", isNan(own(n)));
+  FORMULA("isinf", isInexact(own(n).element())
+                       ? equal(abs(real(own(n))), INFINITY) | equal(abs(imag(own(n))), INFINITY)
+                       : x.like(0));
+  add("logical_and", logical<AndOp>);
+  add("logical_or", logical<OrOp>);
+  add("logical_xor", logical<XorOp>);
+  FORMULA("logical_not", equal(own(n), 0));
+  add("bitwise_and", binary<AndOp>);
+  add("bitwise_or", binary<OrOp>);
+  add("bitwise_xor", binary<XorOp>);
+  FORMULA("bitwise_not", ~x);
+  FORMULA("where", select(n.operand("condition", n.site.builder->getI1Type()), x, n.operand("other")));
+  FORMULA("masked_fill", select(n.operand("mask", n.site.builder->getI1Type()), n.operand("value"), x));
+
+  add("sigmoid", unary<SigmoidOp>);
+  add("glu", glu);
+  FORMULA("gelu", gelu(n, x));
+  FORMULA("silu", x * sigmoid(x));
+  FORMULA("mish", x * tanh(softplus(x)));
+  FORMULA("relu", select(x <= 0, 0, x));
+  FORMULA("leaky_relu", select(x > 0, x, x * n.operand("negative_slope")));
+  FORMULA("threshold", select(x <= n.operand("threshold"), n.operand("value"), x));
+  FORMULA("hardtanh", select(x <= n.operand("min_val"), n.operand("min_val"),
+                             select(x >= n.operand("max_val"), n.operand("max_val"), x)));
+  FORMULA("hardsigmoid", hardSigmoid(x));
+  FORMULA("hardswish", x * hardSigmoid(x));
+  FORMULA("elu", n.real("scale") * select(x > 0, x, n.real("alpha") * expm1(x * n.real("input_scale"))));
+  FORMULA("softplus", select(x * n.real("beta") > n.real("threshold"), x,
+                             softplus(x * n.real("beta")) / n.real("beta")));
+  FORMULA("log_sigmoid_forward", (Results{-softplus(-x), Term()}));
+#undef FORMULA
+}
+
+} // namespace mlir::ssm

@@ -1,0 +1,264 @@
+// ATen's reductions, and the norms and losses made of them. They are written out in plain ops:
+// the fuser makes one kernel of each, as it does of a norm that a model spells out itself.
+
+#include "frontend/import/Node.h"
+
+namespace mlir::ssm {
+namespace {
+
+/// The axes that `dim` names, in ascending order; all of them if it is absent or empty.
+Shape reducedAxes(const Node &n, Term x) {
+  Shape axes = n.has("dim") ? n.axes("dim", x.rank()) : Shape();
+  llvm::sort(axes);
+  return axes.empty() ? allAxes(x.rank()) : axes;
+}
+
+double countAlong(Term x, ArrayRef<int64_t> axes) {
+  return double(countOf(x) / countOf(without(x.shape(), axes)));
+}
+
+Term mean(Term x, ArrayRef<int64_t> axes) {
+  Term total = x.sum(axes);
+  return total * total.likeRuntime(1 / countAlong(x, axes));
+}
+
+Term widened(Term x) { return x.to(accumulatorType(x.element())); }
+Term squaredMagnitude(Term x) { return isComplex(x) ? real(x * conj(x)) : x * x; }
+
+struct Moments {
+  Term mean, centred, variance;
+};
+
+Moments momentsOf(Term x, ArrayRef<int64_t> axes) {
+  Term centre = mean(x, axes), centred = x - centre.spread(axes, x.shape());
+  return {centre, centred, mean(squaredMagnitude(centred), axes)};
+}
+
+/// Rescales a variance for `correction` fewer degrees of freedom.
+Term corrected(Term variance, double count, double correction) {
+  return variance * variance.likeRuntime(count / std::max(0.0, count - correction));
+}
+
+/// The derivative of the root is taken as zero at zero, as PyTorch does for norms.
+Term safeRoot(Term x, double degree) {
+  Term positive = nonzero(x);
+  return select(equal(x, 0), 0, degree == 2 ? sqrt(positive) : pow(positive, 1 / degree));
+}
+
+template <bool Root, bool WithMean>
+Results variance(const Node &n) {
+  Term x = widened(n.tensor());
+  Shape axes = reducedAxes(n, x);
+  Moments moments = momentsOf(x, axes);
+  Term spread = corrected(moments.variance, countAlong(x, axes),
+                          n.has("correction") ? n.real("correction") : 1);
+  Results results{Root ? safeRoot(spread, 2) : spread};
+  if (WithMean)
+    results.push_back(moments.mean);
+  return results;
+}
+
+Results vectorNorm(const Node &n) {
+  Term x = widened(n.tensor());
+  x = isComplex(x) ? x : x.to(n.arithmetic());
+  Shape axes = reducedAxes(n, x);
+  double order = n.real("ord");
+  if (std::isinf(order))
+    return order > 0 ? abs(x).max(axes) : abs(x).min(axes);
+  if (order == 0)
+    return (~equal(x, 0)).to(n.arithmetic()).sum(axes);
+  if (order == 1)
+    return abs(x).sum(axes);
+  Term powers = order == 2 ? squaredMagnitude(x)
+                           : select(equal(x, 0), order > 0 ? 0 : INFINITY, pow(nonzero(abs(x)), order));
+  return safeRoot(powers.sum(axes), order);
+}
+
+template <bool Largest>
+Term extreme(Term x, ArrayRef<int64_t> axes) {
+  return Largest ? x.max(axes) : x.min(axes);
+}
+
+/// The first place along `axis` that holds the extreme, or a NaN.
+template <bool Largest>
+Term firstExtreme(Term x, int64_t axis) {
+  Term found = equal(x, extreme<Largest>(x, axis).spread(axis, x.shape())) | ~equal(x, x);
+  Term index = x.site.iota(x.shape(), axis);
+  return select(found, index, index.likeRuntime(double(x.size(axis)))).min(axis);
+}
+
+/// Along `dim`, or over all elements in row-major order.
+std::pair<Term, int64_t> searched(const Node &n) {
+  Term x = widened(n.tensor());
+  if (!n.has("dim") || x.rank() == 0)
+    return {x.reshape(countOf(x)), 0};
+  return {x, n.axis("dim", x.rank())};
+}
+
+template <bool Largest>
+Results argExtreme(const Node &n) {
+  auto [x, axis] = searched(n);
+  return firstExtreme<Largest>(x, axis);
+}
+
+/// Along one axis, only the element whose index is returned gets a gradient.
+template <bool Largest>
+Results extremeWithIndex(const Node &n) {
+  if (n.has("other"))
+    return (Largest ? maximum : minimum)(n.operand(), n.operand("other"));
+  if (!n.has("dim"))
+    return extreme<Largest>(n.tensor(), allAxes(n.tensor().rank()));
+  auto [x, axis] = searched(n);
+  Term index = firstExtreme<Largest>(x, axis);
+  Term chosen = equal(x.site.iota(x.shape(), axis), index.spread(axis, x.shape()));
+  return {select(chosen, x, 0).sum(axis), index};
+}
+
+template <bool Largest>
+Results extremeOver(const Node &n) {
+  return extreme<Largest>(n.tensor(), reducedAxes(n, n.tensor()));
+}
+
+/// `any` is the largest truth value, and `all` the smallest. An empty list of axes reduces nothing.
+template <bool Largest>
+Results truthOver(const Node &n) {
+  Term x = n.tensor().to(n.site.builder->getI1Type());
+  return extreme<Largest>(x, n.has("dim") ? n.axes("dim", x.rank()) : allAxes(x.rank()));
+}
+
+/// Subtracting the largest element changes neither value nor gradient, and keeps exp finite.
+Term largestFinite(Term x, ArrayRef<int64_t> axes) {
+  Term largest = detach(x).max(axes);
+  return select(equal(abs(largest), INFINITY), 0, largest);
+}
+
+template <bool Logarithm>
+Results softmax(const Node &n) {
+  Term x = n.operand();
+  Shape axes = n.axes("dim", x.rank());
+  Term shifted = x - detach(x).max(axes).spread(axes, x.shape()), weights = exp(shifted);
+  Term total = weights.sum(axes);
+  return Logarithm ? shifted - log(total).spread(axes, x.shape())
+                   : weights * (1 / total).spread(axes, x.shape());
+}
+
+Results logSumExp(const Node &n) {
+  Term x = n.tensor().to(n.arithmetic());
+  Shape axes = reducedAxes(n, x);
+  Term largest = largestFinite(x, axes);
+  return log(exp(x - largest.spread(axes, x.shape())).sum(axes)) + largest;
+}
+
+/// Applies `weight` and `bias`, which vary along `axes` of `x`.
+Term affine(const Node &n, Term x, ArrayRef<int64_t> axes) {
+  Shape shape = llvm::map_to_vector(axes, [&](int64_t axis) { return x.size(axis); });
+  auto spread = [&](StringRef key) {
+    return n.reshape(n.tensor(key).to(x.element()), shape).arrange(axes, x.shape());
+  };
+  if (n.has("weight"))
+    x = x * spread("weight");
+  return n.has("bias") ? x + spread("bias") : x;
+}
+
+Shape trailingAxes(const Node &n, Term x) {
+  size_t count = n.arg("normalized_shape").items().size();
+  n.require(int64_t(count) <= x.rank(), "a shorter normalized_shape");
+  return Shape(ArrayRef(allAxes(x.rank())).take_back(count));
+}
+
+Results layerNorm(const Node &n) {
+  Term x = n.operand("input");
+  Shape axes = trailingAxes(n, x);
+  Moments moments = momentsOf(x, axes);
+  Term scale = rsqrt(moments.variance + n.real("eps"));
+  return {affine(n, moments.centred * scale.spread(axes, x.shape()), axes), moments.mean, scale};
+}
+
+Results rmsNorm(const Node &n) {
+  Term x = n.operand("input");
+  Shape axes = trailingAxes(n, x);
+  double epsilon = n.has("eps") ? n.real("eps") : x.element().isF64() ? 0x1p-52 : 0x1p-23;
+  Term scale = rsqrt(mean(x * x, axes) + epsilon);
+  return {affine(n, x * scale.spread(axes, x.shape()), axes), scale};
+}
+
+Results groupNorm(const Node &n) {
+  Term x = n.tensorOfRank("input", 2).to(n.arithmetic());
+  int64_t groups = n.bounded(n.arg("group").integer());
+  Shape shape = resized(x.shape(), 1, x.size(1) / groups);
+  shape.insert(shape.begin() + 1, groups);
+  Shape axes = without(allAxes(x.rank() + 1), {0, 1});
+  Moments moments = momentsOf(n.reshape(x, shape), axes);
+  Term scale = rsqrt(moments.variance + n.real("eps"));
+  Term y = affine(n, moments.centred * scale.spread(axes, shape), {1, 2});
+  return {y, moments.mean, scale};
+}
+
+/// PyTorch's CPU and cuDNN forms, which differ in two argument names and a spare result.
+Results batchNorm(const Node &n) {
+  bool cudnn = n.has("epsilon");
+  Term x = n.tensorOfRank("input", 2).to(n.arithmetic());
+  Shape axes = without(allAxes(x.rank()), 1);
+  auto running = [&](StringRef key) { return n.operand(key, x.element(), x.size(1)); };
+  Moments moments;
+  if (n.has("training") && n.arg("training").flag()) {
+    moments = momentsOf(x, axes);
+    auto update = [&](StringRef key, Term seen) {
+      double rate = n.real(cudnn ? "exponential_average_factor" : "momentum");
+      if (n.has(key))
+        n.assign(key, detach((1 - rate) * running(key) + rate * seen), /*tracked=*/false);
+    };
+    update("running_mean", moments.mean);
+    update("running_var", corrected(moments.variance, countAlong(x, axes), 1));
+  } else {
+    Term centre = running("running_mean");
+    moments = {centre, x - centre.spread(axes, x.shape()), running("running_var")};
+  }
+  Term scale = rsqrt(moments.variance + n.real(cudnn ? "epsilon" : "eps"));
+  Results results{affine(n, moments.centred * scale.spread(axes, x.shape()), 1), moments.mean, scale};
+  results.resize(cudnn ? 4 : 3);
+  return results;
+}
+
+Results meanSquaredError(const Node &n) {
+  Term x = n.tensor().to(n.arithmetic()), error = x - n.operand("target", x.element(), x.shape());
+  int64_t reduction = n.arg("reduction").integer(); // None, mean or sum.
+  Shape axes = allAxes(reduction ? x.rank() : 0);
+  return reduction == 1 ? mean(error * error, axes) : (error * error).sum(axes);
+}
+
+} // namespace
+
+void addReductions(Lowerings &table) {
+  table["aten.sum"] = {[](const Node &n) -> Results {
+    return widened(n.tensor().to(n.result().element)).sum(reducedAxes(n, n.tensor()));
+  }};
+  table["aten.mean"] = {[](const Node &n) -> Results {
+    return mean(n.tensor().to(n.arithmetic()), reducedAxes(n, n.tensor()));
+  }};
+  table["aten.var"] = {variance<false, false>};
+  table["aten.std"] = {variance<true, false>};
+  table["aten.var_mean"] = {variance<false, true>};
+  table["aten.std_mean"] = {variance<true, true>};
+  table["aten.linalg_vector_norm"] = {vectorNorm};
+  table["aten.amax"] = {extremeOver<true>};
+  table["aten.amin"] = {extremeOver<false>};
+  table["aten.max"] = {extremeWithIndex<true>};
+  table["aten.min"] = {extremeWithIndex<false>};
+  table["aten.argmax"] = {argExtreme<true>};
+  table["aten.argmin"] = {argExtreme<false>};
+  table["aten.any"] = {truthOver<true>};
+  table["aten.all"] = {truthOver<false>};
+  table["aten._softmax"] = {softmax<false>};
+  table["aten._log_softmax"] = {softmax<true>};
+  table["aten.logsumexp"] = {logSumExp};
+  table["aten.native_layer_norm"] = {layerNorm};
+  table["aten._fused_rms_norm"] = {rmsNorm};
+  table["aten.native_group_norm"] = {groupNorm};
+  for (StringRef name : {"native_batch_norm", "_native_batch_norm_legit",
+                         "_native_batch_norm_legit_no_training", "cudnn_batch_norm"})
+    table[("aten." + name).str()] = {batchNorm};
+  table["aten.mse_loss"] = {meanSquaredError};
+}
+
+} // namespace mlir::ssm

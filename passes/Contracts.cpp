@@ -1,0 +1,40 @@
+#include "passes/Contracts.h"
+
+#include "dialect/Ops.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+namespace mlir::ssm {
+namespace {
+
+/// What is wrong with `op`; empty if nothing is.
+StringRef breach(Operation &op, Contract contract) {
+  if (contract == Contract::Functional || contract == Contract::Real) {
+    if (!isa<Computation, func::ReturnOp>(op))
+      return "is not a computation on values; run ssm-functionalize first";
+    if (contract == Contract::Real &&
+        (llvm::any_of(op.getOperands(), isComplex) || llvm::any_of(op.getResults(), isComplex)))
+      return "is complex; run ssm-lower-complex first";
+    return "";
+  }
+  if (!isa<KernelOp, AllocOp, TapeOp, func::ReturnOp>(op))
+    return "is not a launch or a buffer; run ssm-fuse first";
+  if (contract == Contract::Planned && isa<AllocOp, TapeOp>(op) && !op.hasAttr("at"))
+    return "has no place; run ssm-plan first";
+  return "";
+}
+
+} // namespace
+
+LogicalResult verifyContract(ModuleOp module, Contract contract) {
+  for (auto function : module.getOps<func::FuncOp>()) {
+    if (!function.getBody().hasOneBlock())
+      return function.emitOpError("must have exactly one block");
+    for (Operation &op : function.front())
+      if (StringRef problem = breach(op, contract); !problem.empty())
+        return op.emitOpError(problem);
+  }
+  return success();
+}
+
+} // namespace mlir::ssm

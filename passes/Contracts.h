@@ -1,0 +1,17 @@
+// What each stage leaves behind. A pass checks the contract that it needs and the one that it makes.
+#pragma once
+
+#include "mlir/IR/BuiltinOps.h"
+
+namespace mlir::ssm {
+
+enum class Contract {
+  Functional, ///< Straight-line functions of ssm's ops on values; no mutation.
+  Real,       ///< Functional, with no complex type.
+  Launches,   ///< Only buffers and kernels.
+  Planned,    ///< Launches, with every buffer placed.
+};
+
+LogicalResult verifyContract(ModuleOp module, Contract contract);
+
+} // namespace mlir::ssm

@@ -1,0 +1,25 @@
+// The stages of the compiler, one folder each. Pipeline.cpp puts them in order.
+#pragma once
+
+#include "dialect/Ops.h"
+#include "passes/emit/Program.h"
+
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/Pass/Pass.h"
+
+namespace mlir::ssm {
+
+#define GEN_PASS_DECL
+#define GEN_PASS_REGISTRATION
+#include "SsmPasses.h.inc"
+
+/// From imported IR to forward and backward as functions on values, as the interpreter runs them.
+void addValuePasses(OpPassManager &manager, bool raise);
+
+/// From imported IR to planned launches, ready to emit.
+void addAllPasses(OpPassManager &manager, ssmc::Target target, bool fuse);
+
+/// Remarks that `ssmc explain` reports start with one of these.
+constexpr StringLiteral hazardRemark = "hazard: ", raisedRemark = "raised: ";
+
+} // namespace mlir::ssm

@@ -1,0 +1,40 @@
+include "mlir/Pass/PassBase.td"
+
+class Ssm_Pass<string name> : Pass<name, "::mlir::ModuleOp"> {
+  let dependentDialects = ["::mlir::ssm::SsmDialect"];
+  Option targetOption = Option<"target", "target", "::ssmc::Target", "::ssmc::Target::Cpu",
+    "What the kernels run on", [{::llvm::cl::values(
+      clEnumValN(::ssmc::Target::Cpu, "cpu", "The CPU"),
+      clEnumValN(::ssmc::Target::Cuda, "cuda", "An NVIDIA GPU"))}]>;
+}
+
+def Functionalize : Ssm_Pass<"ssm-functionalize"> {
+  let summary = "Turn writes through views and aliases into values; state becomes a result";
+}
+
+def Raise : Ssm_Pass<"ssm-raise"> {
+  let summary = "Find long convolutions and Vandermonde kernels";
+}
+
+def Differentiate : Ssm_Pass<"ssm-differentiate"> {
+  let summary = "Add @backward, and choose what @forward saves for it";
+}
+
+def LowerComplex : Ssm_Pass<"ssm-lower-complex"> {
+  let summary = "Replace complex values by pairs of real ones";
+}
+
+def Fuse : Ssm_Pass<"ssm-fuse"> {
+  let summary = "Choose layouts, and group ops into launches over buffers";
+  let options = [targetOption,
+                 Option<"join", "join", "bool", "true", "If false, each op is a launch of its own">];
+}
+
+def Plan : Ssm_Pass<"ssm-plan"> {
+  let summary = "Give each buffer its place in the scratch arena or on the tape";
+}
+
+def Emit : Ssm_Pass<"ssm-emit"> {
+  let summary = "Print the kernels' source and the launches";
+  let options = [targetOption];
+}

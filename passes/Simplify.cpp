@@ -1,0 +1,31 @@
+#include "passes/Simplify.h"
+
+#include "dialect/Ops.h"
+
+#include "mlir/IR/Dominance.h"
+#include "mlir/Transforms/CSE.h"
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+
+namespace mlir::ssm {
+
+void simplify(Operation *root, function_ref<void(RewritePatternSet &)> addPatterns) {
+  MLIRContext *context = root->getContext();
+  RewritePatternSet patterns(context);
+  context->getLoadedDialect<SsmDialect>()->getCanonicalizationPatterns(patterns);
+  if (addPatterns)
+    addPatterns(patterns);
+  FrozenRewritePatternSet frozen(std::move(patterns));
+  auto config = GreedyRewriteConfig().setUseTopDownTraversal().setRegionSimplificationLevel(
+      GreedySimplifyRegionLevel::Disabled);
+
+  // Merging equal values lets patterns see that two operands are one.
+  IRRewriter rewriter(context);
+  for (bool merged = true; merged;) {
+    (void)applyPatternsGreedily(root, frozen, config); // Every step is valid, converged or not.
+    DominanceInfo dominance;
+    merged = false;
+    eliminateCommonSubExpressions(rewriter, dominance, root, &merged);
+  }
+}
+
+} // namespace mlir::ssm

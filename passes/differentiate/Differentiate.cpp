@@ -1,0 +1,119 @@
+// Builds forward and backward as one function, simplifies them together, then parts them.
+
+#include "dialect/Port.h"
+#include "passes/Contracts.h"
+#include "passes/Passes.h"
+#include "passes/Simplify.h"
+#include "passes/differentiate/Reverse.h"
+#include "passes/differentiate/Saving.h"
+
+#include "mlir/IR/IRMapping.h"
+
+namespace mlir::ssm {
+
+#define GEN_PASS_DEF_DIFFERENTIATE
+#include "SsmPasses.h.inc"
+
+namespace {
+
+/// Once the gradients exist, ops that only steer them have nothing left to say.
+void eraseGradientPaths(func::FuncOp function) {
+  function.walk([](Operation *op) {
+    if (isa<DetachOp, GraftOp>(op)) {
+      op->replaceAllUsesWith(op->getOperands().take_front());
+      op->erase();
+    }
+  });
+}
+
+/// The first `inputs` arguments, and all that the first `outputs` results depend on.
+DenseSet<Value> forwardValues(func::FuncOp joint, unsigned inputs, unsigned outputs) {
+  DenseSet<Value> values(llvm::from_range, joint.getArguments().take_front(inputs));
+  values.insert_range(joint.front().getTerminator()->getOperands().take_front(outputs));
+  for (Operation &op : llvm::reverse(joint.front().without_terminator()))
+    if (values.contains(op.getResult(0)))
+      values.insert_range(op.getOperands());
+  return values;
+}
+
+/// Moves everything after the first `inputs` arguments and `outputs` results into a new function.
+void extractBackward(func::FuncOp joint, unsigned inputs, unsigned outputs) {
+  DenseSet<Value> forward = forwardValues(joint, inputs, outputs);
+  SmallVector<Value> saved = chooseSaved(joint, forward);
+  Operation *exit = joint.front().getTerminator();
+  unsigned results = joint.getNumResults();
+
+  OpBuilder atExit(exit), builder(joint);
+  builder.setInsertionPointAfter(joint);
+  func::FuncOp backward = createFunction(builder, joint.getLoc(), "backward");
+  builder.setInsertionPoint(backward.front().getTerminator());
+  IRMapping mapping;
+  for (BlockArgument argument : joint.getArguments())
+    if (!llvm::is_contained(saved, argument))
+      mapping.map(argument, addArgument(backward, argument.getType(),
+                                        argumentPort(joint, argument.getArgNumber())));
+
+  auto ops = llvm::to_vector(llvm::make_pointer_range(joint.front().without_terminator()));
+  for (auto [slot, value] : llvm::enumerate(saved)) {
+    Value stored = isComplex(value) ? asReal({value, {atExit, value.getLoc()}}) : value;
+    Port port{Role::Saved, std::to_string(slot)};
+    port.shape = Shape(shapeOf(stored));
+    port.strides = denseStrides(port.shape);
+    addResult(joint, stored, port);
+    Term loaded(addArgument(backward, stored.getType(), port), {builder, value.getLoc()});
+    mapping.map(value, Value(isComplex(value) ? asComplex(loaded) : loaded));
+  }
+
+  // A forward value is recomputed just before its first use, so that it is not alive for long.
+  auto provide = [&](auto &self, Value value) -> Value {
+    if (!mapping.contains(value)) {
+      for (Value operand : value.getDefiningOp()->getOperands())
+        self(self, operand);
+      builder.clone(*value.getDefiningOp(), mapping);
+    }
+    return mapping.lookup(value);
+  };
+  for (Operation *op : ops)
+    if (!forward.contains(op->getResult(0)))
+      provide(provide, op->getResult(0));
+  for (unsigned index : llvm::seq(outputs, results))
+    addResult(backward, provide(provide, exit->getOperand(index)), resultPort(joint, index));
+
+  llvm::BitVector gradients(joint.getNumResults());
+  gradients.set(outputs, results);
+  exit->eraseOperands(gradients);
+  (void)joint.eraseResults(gradients);
+  for (Operation *op : llvm::reverse(ops))
+    if (op->use_empty())
+      op->erase();
+  llvm::BitVector cotangents(joint.getNumArguments()), unread(backward.getNumArguments());
+  (void)joint.eraseArguments(cotangents.set(inputs, joint.getNumArguments()));
+  for (BlockArgument argument : backward.getArguments()) {
+    Role role = argumentPort(backward, argument.getArgNumber()).role;
+    unread[argument.getArgNumber()] = argument.use_empty() && (role == Role::Input || role == Role::Seed);
+  }
+  (void)backward.eraseArguments(unread);
+}
+
+struct Differentiate : impl::DifferentiateBase<Differentiate> {
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    auto function = module.lookupSymbol<func::FuncOp>("forward");
+    if (!function || module.lookupSymbol("backward")) {
+      module.emitError("needs a function @forward, and no @backward yet");
+      return signalPassFailure();
+    }
+    if (failed(verifyContract(module, Contract::Functional)))
+      return signalPassFailure();
+
+    unsigned inputs = function.getNumArguments(), outputs = function.getNumResults();
+    appendGradients(function);
+    eraseGradientPaths(function);
+    simplify(function);
+    if (function.getNumArguments() > inputs)
+      extractBackward(function, inputs, outputs);
+  }
+};
+
+} // namespace
+} // namespace mlir::ssm

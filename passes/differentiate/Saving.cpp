@@ -1,0 +1,105 @@
+// Each forward value is an edge whose capacity is its size. Flow starts at the values that may not be
+// recomputed and ends at those that backward reads, so a minimum cut is the cheapest set to save.
+
+#include "passes/differentiate/Saving.h"
+
+#include "dialect/Ops.h"
+#include "dialect/Port.h"
+#include "passes/differentiate/MinCut.h"
+
+namespace mlir::ssm {
+namespace {
+
+bool isCheap(Operation *op) {
+  return isa<Pointwise, Reindexing, ConstantOp, IotaOp, ConcatOp, AsRealOp, AsComplexOp>(op);
+}
+
+/// Whether `op` only presents its operand in another form, so that saving it would gain nothing.
+bool isFormOnly(Operation *op) {
+  return isa_and_present<ArrangeOp, ReshapeOp, AsRealOp, AsComplexOp>(op);
+}
+
+/// The values that forward writes to memory in any case, because a product reads them or because
+/// they are a stream that several kernels read. Recomputing one would cost a pass over memory, and
+/// along a residual stream one pass for each layer.
+DenseSet<Value> writtenAnyway(func::FuncOp joint, const DenseSet<Value> &forward) {
+  auto isShared = [&](Value value) {
+    return llvm::count_if(value.getUsers(), [&](Operation *user) {
+             return user->getNumResults() == 0 || forward.contains(user->getResult(0));
+           }) > 1;
+  };
+  DenseSet<Value> written;
+  for (Operation &op : joint.front().without_terminator()) {
+    if (!forward.contains(op.getResult(0)) || isCheap(&op))
+      continue;
+    bool product = isa<ContractOp>(op);
+    for (Value operand : op.getOperands()) {
+      bool shared = isShared(operand);
+      while (Operation *maker = operand.getDefiningOp()) {
+        bool widens = !product && isa<ConvertOp>(maker) && bytesOf(operand) > bytesOf(maker->getOperand(0));
+        if (!widens && !isFormOnly(maker) && !isa<SliceOp>(maker))
+          break;
+        operand = maker->getOperand(0);
+        shared |= isShared(operand);
+      }
+      if ((product || shared) && operand.getDefiningOp<Pointwise>())
+        written.insert(operand);
+    }
+  }
+  return written;
+}
+
+llvm::StringSet<> overwrittenInputs(func::FuncOp joint) {
+  llvm::StringSet<> names;
+  for (unsigned index : llvm::seq(joint.getNumResults()))
+    if (Port port = resultPort(joint, index); port.role == Role::Update || port.role == Role::Rebind)
+      names.insert(port.name);
+  return names;
+}
+
+} // namespace
+
+SmallVector<Value> chooseSaved(func::FuncOp joint, const DenseSet<Value> &forward) {
+  DenseSet<Value> written = writtenAnyway(joint, forward);
+  Network network;
+  llvm::MapVector<Value, std::pair<unsigned, unsigned>> edges;
+  auto addValue = [&](Value value, bool recomputable) {
+    unsigned in = network.addVertex(), out = network.addVertex();
+    edges[value] = {in, out};
+    network.addEdge(in, out, isFormOnly(value.getDefiningOp()) ? Network::unlimited : bytesOf(value));
+    if (!recomputable)
+      return network.addEdge(Network::source, in, Network::unlimited);
+    for (Value operand : value.getDefiningOp()->getOperands())
+      if (auto *found = edges.find(operand); found != edges.end())
+        network.addEdge(found->second.second, in, Network::unlimited);
+  };
+  auto addRead = [&](Value value) {
+    if (auto *found = edges.find(value); found != edges.end())
+      network.addEdge(found->second.second, Network::sink, Network::unlimited);
+  };
+
+  // The other arguments are free: the caller passes them again.
+  llvm::StringSet<> overwritten = overwrittenInputs(joint);
+  for (BlockArgument argument : joint.getArguments())
+    if (Port port = argumentPort(joint, argument.getArgNumber());
+        port.role == Role::Input && overwritten.contains(port.name))
+      addValue(argument, false);
+  for (Operation &op : joint.front().without_terminator()) {
+    if (Value value = op.getResult(0); forward.contains(value))
+      addValue(value, isCheap(&op) && !written.contains(value));
+    else
+      llvm::for_each(op.getOperands(), addRead);
+  }
+  for (auto [index, result] : llvm::enumerate(joint.front().getTerminator()->getOperands()))
+    if (resultPort(joint, index).role == Role::Gradient)
+      addRead(result);
+
+  llvm::BitVector late = network.cut();
+  SmallVector<Value> saved;
+  for (auto [value, edge] : edges)
+    if (!late[edge.first] && late[edge.second])
+      saved.push_back(value);
+  return saved;
+}
+
+} // namespace mlir::ssm

@@ -1,0 +1,37 @@
+#include "passes/raise/Match.h"
+
+namespace mlir::ssm {
+
+Embedded::Embedded(Value start, ArrayRef<int64_t> startAxes) : value(start), axes(startAxes) {
+  while (auto arrange = as<ArrangeOp>()) {
+    axes = llvm::map_to_vector(arrange.getAxes(),
+                               [&](int64_t axis) { return axis < 0 ? axis : axes[axis]; });
+    value = arrange.getSource();
+  }
+  for (auto [axis, size] : llvm::zip_equal(axes, shapeOf(value)))
+    if (size == 1)
+      axis = -1;
+}
+
+Term Embedded::arranged(Site site, ArrayRef<int64_t> from, ArrayRef<int64_t> shape) const {
+  Shape onto = llvm::map_to_vector(axes, [&](int64_t axis) -> int64_t {
+    return axis < 0 ? axis : llvm::find(from, axis) - from.begin();
+  });
+  return site(value).arrange(onto, shape);
+}
+
+SmallVector<Embedded> factorsOf(const Embedded &product) {
+  constexpr size_t mostFactors = 8; // Repeated squaring would otherwise double them at each step.
+  SmallVector<Embedded> factors{product};
+  for (size_t i = 0; i < factors.size();) {
+    if (factors[i].as<MulOp>() && factors.size() < mostFactors) {
+      factors.push_back(factors[i].operand(1));
+      factors[i] = factors[i].operand(0);
+    } else {
+      ++i;
+    }
+  }
+  return factors;
+}
+
+} // namespace mlir::ssm

@@ -1,0 +1,40 @@
+// What the raising patterns share: seeing a value through the arranges around it.
+#pragma once
+
+#include "dialect/Ops.h"
+
+#include "mlir/IR/PatternMatch.h"
+
+namespace mlir::ssm {
+
+/// A value within some larger index space: its dimension `i` runs along axis `axes[i]` of the space,
+/// or has size one if that is -1. It repeats along the other axes.
+struct Embedded {
+  Embedded(Value value, ArrayRef<int64_t> axes);
+  /// In the space of its own dimensions.
+  explicit Embedded(Value value) : Embedded(value, allAxes(rankOf(value))) {}
+
+  template <class Op>
+  Op as() const {
+    return value.getDefiningOp<Op>();
+  }
+  /// An operand of the pointwise op that defines this value.
+  Embedded operand(unsigned index) const { return {value.getDefiningOp()->getOperand(index), axes}; }
+  bool variesAlong(int64_t axis) const { return llvm::is_contained(axes, axis); }
+
+  /// The value in another space, whose axis `j` is this one's `from[j]`.
+  Term arranged(Site site, ArrayRef<int64_t> from, ArrayRef<int64_t> shape) const;
+
+  bool operator==(const Embedded &) const = default;
+
+  Value value; ///< Never the result of an arrange.
+  Shape axes;
+};
+
+/// The leaves of a tree of multiplications.
+SmallVector<Embedded> factorsOf(const Embedded &product);
+
+void addLongConvPatterns(RewritePatternSet &patterns);
+void addVandermondePatterns(RewritePatternSet &patterns);
+
+} // namespace mlir::ssm
