@@ -105,7 +105,7 @@ struct ChipFft {
       if ((8 >> level) * Stride < Before)
         butterflies(x, w, level, [](auto &low, auto &high, Complex<float> factor) {
           const Complex<float> sum = low.plus_product(factor, high);
-          high = low * 2.0F - sum;
+          high = {fmaf(2, low.re, -sum.re), fmaf(2, low.im, -sum.im)};
           low = sum;
         });
     if constexpr (Stride > 1) {

@@ -116,19 +116,19 @@ struct LongConv {
   template <class Visit>
   static SSMC_INLINE void for_window(const Fft &fft, int start, int length, Points &x,
                                      Visit visit) {
-    const auto half = [&](int origin, float Complex<float>::*part) {
-#pragma unroll
-      for (int r = 0; r < held; ++r) {
-        const int time = origin + r * team;
-        const int cell =
-            team >= 32 ? Fft::padded(origin) + Fft::padded(r * team) : Fft::padded(time);
-        if (unsigned(time) < unsigned(length))
-          visit(x[r].*part, fft.shared + cell);
-      }
+    // Number r is at time origin + r team. One mask, rather than two comparisons for each.
+    const int origin = fft.rank - start;
+    const auto before = [&](int time) {
+      return uint32_t((uint64_t(1) << unsigned(time - origin + team - 1) / team) - 1);
     };
-    half(fft.rank - start, &Complex<float>::re);
-    if (start + length > Fft::points)
-      half(fft.rank - start + Fft::points, &Complex<float>::im);
+    const uint32_t inside = before(length) & ~before(0);
+#pragma unroll
+    for (int r = 0; r < 2 * held; ++r) {
+      const int cell = team >= 32 ? Fft::padded(origin) + Fft::padded(r * team)
+                                  : Fft::padded(origin + r * team);
+      if (inside & 1U << r)
+        visit(r < held ? x[r].re : x[r - held].im, fft.shared + cell);
+    }
   }
 
   /// The spectrum of a stage's row, or of zeros if the row is not `wanted`.

@@ -26,11 +26,10 @@ struct MmaGemm {
   static constexpr int pitch = MmaTile::lines + 8;
   static constexpr int threads = MmaTile::threads, resident = 2;
   static constexpr int shared_bytes =
-      most(ring * 2 * MmaTile::elements * sizeof(In), MmaTile::lines * pitch * sizeof(float));
+      most<int>(ring * 2 * MmaTile::bytes, sizeof(float[MmaTile::lines][pitch]));
 
   Rows rows;
   Columns columns;
-  Index k;
   Divisor k_steps; ///< For each value of `outer`.
   Index steps, steps_per_split;
   /// Tiles along the shorter side are neighbours in the grid, so the longer operand is read once.
@@ -50,8 +49,8 @@ struct MmaGemm {
 
   static SSMC_INLINE int warp_row() { return thread_index() / warp_size % 2; }
   static SSMC_INLINE int warp_column() { return thread_index() / warp_size / 2; }
-  static SSMC_INLINE In *slot(unsigned step) {
-    return shared_memory<In>() + step % ring * 2 * MmaTile::elements;
+  static SSMC_INLINE char *slot(unsigned step) {
+    return shared_memory<char>() + step % ring * 2 * MmaTile::bytes;
   }
 
   /// Runs of 8 start 32 bytes apart, so every other group of them has its halves swapped.
@@ -74,7 +73,12 @@ struct MmaGemm {
         prefetch<float>(store, origin.batch, along_n ? row : column, along_n ? column : row);
       });
     Sums sums = {};
-    accumulate(origin, sums);
+    // With both operands aligned the loop has no branch, and its copies hide between the products.
+    if (rows.aligned && columns.aligned)
+      accumulate<true>(origin, sums);
+    else
+      accumulate<false>(origin, sums);
+    wait_copies<0>();
     sync_block();
     stage_sums(sums);
     sync_block();
@@ -83,7 +87,7 @@ struct MmaGemm {
 
   SSMC_INLINE void load(Fragments &x, unsigned step, int tile_k) const {
     rows.template load<true>(x.rows, slot(step), warp_row(), tile_k);
-    columns.template load<false>(x.columns, slot(step) + MmaTile::elements, warp_column(), tile_k);
+    columns.template load<false>(x.columns, slot(step) + MmaTile::bytes, warp_column(), tile_k);
   }
 
   static SSMC_INLINE void multiply(Sums &sums, const Fragments &x) {
@@ -96,29 +100,22 @@ struct MmaGemm {
     }
   }
 
+  template <bool Aligned>
   SSMC_INLINE void accumulate(const Origin &origin, Sums &sums) const {
     const Index first = origin.split * steps_per_split;
     const int count = int(least(steps_per_split, steps - first));
     const auto [outer, k_step] = k_steps.divide(first);
     auto row_cursor = rows.cursor(origin.batch, outer, origin.row, k_step * depth);
     auto column_cursor = columns.cursor(origin.batch, outer, origin.column, k_step * depth);
-    Index k_left = k - k_step * depth;
+    Index steps_left = k_steps.value - k_step; // Until `outer` advances.
 
     const auto fetch = [&](int step) {
-      if (step < count) {
-        const int tile_k = int(least<Index>(k_left, depth));
-        rows.copy(row_cursor, slot(step), tile_k);
-        columns.copy(column_cursor, slot(step) + MmaTile::elements, tile_k);
-        row_cursor.source += depth * rows.k;
-        column_cursor.source += depth * columns.k;
-        k_left -= depth;
-        if (k_left <= 0) {
-          row_cursor.source += rows.outer - k_steps.value * depth * rows.k;
-          column_cursor.source += columns.outer - k_steps.value * depth * columns.k;
-          k_left = k;
-        }
-      }
+      const bool last = --steps_left == 0;
+      rows.template copy<Aligned>(row_cursor, slot(step), step < count, last);
+      columns.template copy<Aligned>(column_cursor, slot(step) + MmaTile::bytes, step < count,
+                                     last);
       commit_copies();
+      steps_left = last ? k_steps.value : steps_left;
     };
 
 #pragma unroll 1
@@ -127,7 +124,6 @@ struct MmaGemm {
     wait_copies<ring - 2>();
     sync_block();
     // Fragments are loaded half a step ahead, so that the barrier does not expose their latency.
-    // The last load reads a slot that nothing filled, and nothing uses it.
     Fragments even, odd;
     load(even, 0, 0);
 #pragma unroll 1
@@ -224,9 +220,9 @@ Status mma_gemm(const Launch &launch, GemmShape shape, Matrix<const In> a, Matri
   if (splits > 1)
     parts = {workspace, splits, {shape.batch, rows.extent, columns.extent}};
   SSMC_TRY(start(launch, tiles * splits,
-                 Kernel{rows, columns, shape.k, k_steps, steps, steps_per_split,
-                        row_tiles < column_tiles, least(row_tiles, column_tiles),
-                        most(row_tiles, column_tiles), shape.batch, parts, store}));
+                 Kernel{rows, columns, k_steps, steps, steps_per_split, row_tiles < column_tiles,
+                        least(row_tiles, column_tiles), most(row_tiles, column_tiles), shape.batch,
+                        parts, store}));
   return splits > 1 ? add_parts(launch, parts, store) : nullptr;
 }
 

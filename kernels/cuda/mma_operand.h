@@ -15,8 +15,8 @@
 namespace ssmc::cuda {
 
 struct MmaTile {
-  static constexpr int lines = 128, depth = 32, elements = lines * depth;
-  static constexpr int threads = 128, chunk = 8, copies = elements / chunk / threads;
+  static constexpr int lines = 128, depth = 32, element = 2, bytes = lines * depth * element;
+  static constexpr int threads = 128, chunk = 8, copies = lines * depth / chunk / threads;
 };
 
 template <class In, int Groups>
@@ -27,16 +27,20 @@ struct MmaOperand : MmaTile {
   static constexpr int fragments = span * Groups / 32;
 
   const In *data;
-  Index extent, batch, outer, group, line, k; ///< The number of lines, then strides.
+  Index extent;                       ///< In lines.
+  Index batch, outer, group, line, k; ///< Strides.
   bool k_contiguous, aligned;
-  Index copy_offsets[copies]; ///< From a thread's first chunk to each of its chunks.
+  int last_depth;              ///< How much of k the last tile along it has.
+  Index next_tile, next_outer; ///< From a tile to the next, and from the last along k.
+  Index copy_offsets[copies];  ///< From a thread's first chunk to each of its chunks.
 
-  MmaOperand(Matrix<const In> x, GemmShape shape, Index extent, Index line, Index k)
+  MmaOperand(Matrix<const In> x, GemmShape shape, Index extent, Index line_stride, Index k_stride)
       : data(x.data), extent(extent), batch(shape.batch > 1 ? x.batch : 0),
         outer(shape.outer > 1 ? x.outer : 0), group(Groups > 1 ? x.group : 0),
-        line(extent > 1 ? line : 0), k(shape.k > 1 ? k : 0),
-        k_contiguous(shape.k > 1 ? k == 1 : extent == 1 || line != 1) {
-    const Index leading = k_contiguous ? this->line : this->k;
+        line(extent > 1 ? line_stride : 0), k(shape.k > 1 ? k_stride : 0),
+        k_contiguous(shape.k > 1 ? k == 1 : line != 1), last_depth(int((shape.k - 1) % depth) + 1),
+        next_tile(depth * k), next_outer(outer - (shape.k - last_depth) * k) {
+    const Index leading = k_contiguous ? line : k;
     aligned = reinterpret_cast<uintptr_t>(data) % 16 == 0 &&
               (batch | outer | group | leading) % chunk == 0;
     for (int i = 0; i < copies; ++i)
@@ -48,75 +52,87 @@ struct MmaOperand : MmaTile {
     return least(tile_line / span, Groups - 1);
   }
 
-  /// Where the element at (tile_line, tile_k) is in a tile, for the first element of a chunk.
+  /// The byte in a tile at which the chunk that starts at (tile_line, tile_k) lies.
   template <bool KContiguous>
   static SSMC_INLINE unsigned place(unsigned tile_line, unsigned tile_k) {
     if constexpr (KContiguous)
-      return tile_line * depth + (tile_k ^ (tile_line / 2 % 4 * chunk));
+      return element * (tile_line * depth + (tile_k ^ (tile_line / 2 % 4 * chunk)));
     else
-      return tile_k * lines + (tile_line ^ (tile_k % 8 * chunk));
+      return element * (tile_k * lines + (tile_line ^ (tile_k % 8 * chunk)));
   }
 
   /// A thread's share of the copies.
   struct Cursor {
     const In *source; ///< Its first chunk of the next tile.
-    int target;
-    int lines_left; ///< In the operand from this tile on, up to `span`.
+    unsigned target;
+    /// A byte for each chunk: how many of its bytes are inside the operand. So edges need no
+    /// branch.
+    uint32_t sizes, last_sizes;
   };
 
-  SSMC_INLINE int first_line() const {
-    return k_contiguous ? thread_index() / 4 : thread_index() % 16 * chunk;
-  }
-  SSMC_INLINE int first_k() const {
-    return k_contiguous ? thread_index() % 4 * chunk : thread_index() / 16;
-  }
-
   SSMC_INLINE Cursor cursor(Index at_batch, Index at_outer, Index at_line, Index at_k) const {
-    const int tile_line = first_line(), tile_k = first_k();
+    const int thread = thread_index();
+    const int tile_line = k_contiguous ? thread / 4 : thread % 16 * chunk;
+    const int tile_k = k_contiguous ? thread % 4 * chunk : thread / 16;
+    const int height = int(least<Index>(extent - at_line, span));
+    const auto sizes = [&](int tile_depth) {
+      uint32_t packed = 0;
+#pragma unroll
+      for (int i = 0; i < copies; ++i) {
+        const int my_line = tile_line + (k_contiguous ? 32 * i : 0);
+        const int lines_left = height - my_line % span;
+        const int k_left = tile_depth - tile_k - (k_contiguous ? 0 : 8 * i);
+        if (my_line < span * Groups && least(lines_left, k_left) > 0)
+          packed |= uint32_t(least(k_contiguous ? k_left : lines_left, chunk) * element) << 8 * i;
+      }
+      return packed;
+    };
     return {data + at_batch * batch + at_outer * outer + group_of(tile_line) * group +
                 (at_line + tile_line % span) * line + (at_k + tile_k) * k,
-            int(k_contiguous ? place<true>(tile_line, tile_k) : place<false>(tile_line, tile_k)),
-            int(least<Index>(extent - at_line, span))};
+            k_contiguous ? place<true>(tile_line, tile_k) : place<false>(tile_line, tile_k),
+            sizes(depth), sizes(last_depth)};
   }
 
-  /// Starts to copy a tile that has `k_left` of k inside the operand. The rest becomes zero.
-  SSMC_INLINE void copy(const Cursor &cursor, In *tile, int k_left) const {
-    In *const target = tile + cursor.target;
-    if (aligned && cursor.lines_left == span && k_left == depth) {
+  /// Starts to copy the next tile, with zeros outside the operand, or all zeros if it is not
+  /// `wanted`. Without 16-byte alignment there is no cp.async, and the copy goes through registers.
+  template <bool KnownAligned>
+  SSMC_INLINE void copy(Cursor &cursor, char *tile, bool wanted, bool last) const {
+    const uint32_t sizes = !wanted ? 0 : last ? cursor.last_sizes : cursor.sizes;
+    const auto size = [&](int i) { return int(sizes >> 8 * i & 0xffU); };
+    const auto target = [&](int i) { return tile + cursor.target + i * threads * 16; };
+    if (KnownAligned || aligned) {
 #pragma unroll
       for (int i = 0; i < copies; ++i)
-        copy_async(target + i * threads * chunk, cursor.source + copy_offsets[i], 16);
-      return;
+        copy_async(target(i), cursor.source + copy_offsets[i], size(i));
+    } else {
+      Gathered<In, chunk> gathered[copies];
+#pragma unroll
+      for (int i = 0; i < copies; ++i)
+        gathered[i] = read(Run<chunk>{size(i) / element}, cursor.source + copy_offsets[i], 1);
+#pragma unroll
+      for (int i = 0; i < copies; ++i)
+        store_vector(reinterpret_cast<In *>(target(i)), gathered[i].elements);
     }
-#pragma unroll 1
-    for (int i = 0; i < copies; ++i) {
-      const int across = cursor.lines_left - (first_line() + (k_contiguous ? 32 * i : 0)) % span;
-      const int down = k_left - first_k() - (k_contiguous ? 0 : 8 * i);
-      const int count = least(across, down) > 0 ? least(k_contiguous ? down : across, 8) : 0;
-      const In *const source = count > 0 ? cursor.source + copy_offsets[i] : data;
-      if (aligned)
-        copy_async(target + i * threads * chunk, source, count * int(sizeof(In)));
-      else
-        store_as(target + i * threads * chunk, read(Run<chunk>{count}, source).words);
-    }
+    cursor.source += last ? next_outer : next_tile;
   }
 
   /// Loads the fragments of one half of a tile's lines, for 16 of k from `tile_k`. mma wants the
   /// four 8 x 8 matrices in one order for its left operand, and in another for its right.
   template <bool Left>
-  SSMC_INLINE void load(uint32_t (&x)[fragments][4], const In *tile, int half, int tile_k) const {
+  SSMC_INLINE void load(uint32_t (&x)[fragments][4], const char *tile, int half, int tile_k) const {
     const unsigned lane = unsigned(thread_index()) % warp_size, row = lane % 8;
     const unsigned low = lane / 8 % 2 * 8, high = lane / 16 * 8;
-    const unsigned at_line = half * fragments * 16 + (Left ? low : high);
-    const unsigned at_k = tile_k + (Left ? high : low);
+    const unsigned at_line = half * fragments * 16 + (Left ? low : high), at_k = Left ? high : low;
     if (k_contiguous) {
 #pragma unroll
       for (int i = 0; i < fragments; ++i)
-        load_matrices<false>(x[i], tile + place<true>(at_line + row, at_k) + 16 * i * depth);
+        load_matrices<false>(x[i], tile + place<true>(at_line + row, tile_k + at_k) +
+                                       16 * i * depth * element);
     } else {
 #pragma unroll
       for (int i = 0; i < fragments; ++i)
-        load_matrices<true>(x[i], tile + place<false>(at_line + 16 * i, at_k + row));
+        load_matrices<true>(x[i], tile + place<false>(at_line + 16 * i, at_k + row) +
+                                      tile_k * lines * element);
     }
   }
 };

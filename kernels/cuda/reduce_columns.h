@@ -15,7 +15,7 @@ namespace ssmc::cuda {
 template <class T, class Load, class Finish>
 struct ReduceColumns {
   static constexpr int width = Load::width, count = Load::outputs;
-  static constexpr int threads = 256, resident = 0;
+  static constexpr int threads = 256, resident = count * width * sizeof(T) <= 64 ? 3 : 1;
   static constexpr int shared_bytes = width * threads * sizeof(T);
   static constexpr Combine how = Load::combine;
   using Totals = Values<T, count, width>;
