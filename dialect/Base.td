@@ -38,7 +38,8 @@ def Computation : Ssm_Interface<"Computation"> {
   let description = "An op that makes one tensor from others.";
   let methods = [
     InterfaceMethod<"The float64 meaning, on row-major elements.",
-      "Elements", "evaluate", (ins "::llvm::ArrayRef<Elements::const_pointer>":$operands)>,
+      "::mlir::ssm::Elements", "evaluate",
+      (ins "::llvm::ArrayRef<Elements::const_pointer>":$operands)>,
     InterfaceMethod<[{
         An operand's share of the result's cotangent `g`, built from ops of this dialect, or null
         if it has none. Complex cotangents follow PyTorch's conjugate convention.
@@ -60,7 +61,7 @@ def Pointwise : Ssm_Interface<"Pointwise"> {
 def Splittable : Ssm_Interface<"Splittable"> {
   let description = "An op that mixes real and imaginary parts, written in real arithmetic.";
   let methods = [
-    InterfaceMethod<"", "Parts", "split", (ins "::llvm::ArrayRef<Parts>":$x)>,
+    InterfaceMethod<"", "::mlir::ssm::Parts", "split", (ins "::llvm::ArrayRef<Parts>":$x)>,
   ];
 }
 

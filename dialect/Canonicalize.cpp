@@ -60,7 +60,7 @@ Value simplifyReshape(ReshapeOp op, Site site) {
     return site(source.getDefiningOp()->getOperand(0)).reshape(shapeOf(op));
 
   // A reshape is an arrange if it only regroups dimensions along which nothing changes.
-  Value data = arranged ? arranged.getSource() : source;
+  Value data = arranged ? arranged.getSource() : op.getSource();
   Shape from = arranged ? Shape(arranged.getAxes()) : allAxes(source.rank());
   Shape axes(from.size(), -1);
   for (const ReshapeOp::Span &span : op.spans())
@@ -120,7 +120,8 @@ Value sliceBeforeComputing(SliceOp op, Site site) {
   auto operands = llvm::map_to_vector(producer->getOperands(), [&](Value x) -> Value {
     return site.remake(op, x, shapeOf(op), elementOf(x));
   });
-  return Site(*site.builder, producer.getLoc()).remake(producer, operands, shapeOf(op), elementOf(op));
+  return Site(*site.builder, producer.getLoc())
+      .remake(producer, operands, shapeOf(op), elementOf(op));
 }
 
 template <class Op, class Inverse>
@@ -136,8 +137,8 @@ Value foldConstants(Pointwise op, Site site) {
   if (!llvm::all_of(op->getOperands(), [](Value x) { return x.getDefiningOp<ConstantOp>(); }))
     return {};
   // Evaluate a twin of rank zero, which is left behind as dead code.
-  auto scalars = llvm::map_to_vector(op->getOperands(),
-                                     [&](Value x) -> Value { return refill(x, {}, site); });
+  auto scalars =
+      llvm::map_to_vector(op->getOperands(), [&](Value x) -> Value { return refill(x, {}, site); });
   Elements numbers;
   bool runtime = false;
   for (Value x : op->getOperands()) {
@@ -177,8 +178,8 @@ Value hoistAboveMerge(Pointwise op, Site site) {
   for (Value x : op->getOperands())
     if (auto reshape = x.getDefiningOp<ReshapeOp>(); reshape && reshape.merges()) {
       ArrayRef<int64_t> shape = shapeOf(reshape.getSource());
-      auto operands = llvm::map_to_vector(
-          op->getOperands(), [&](Value y) -> Value { return site(y).reshape(shape); });
+      auto operands = llvm::map_to_vector(op->getOperands(),
+                                          [&](Value y) -> Value { return site(y).reshape(shape); });
       return site.remake(op, operands, shape, elementOf(op->getResult(0))).reshape(shapeOf(x));
     }
   return {};
@@ -253,9 +254,8 @@ Value addDisjointPieces(AddOp op, Site site) {
 
 /// Replaces each label by the labels of the dimensions that were merged into it.
 Value absorbMerge(ContractOp op, unsigned side, ReshapeOp merge, Site site) {
-  SmallVector<Shape> factors = llvm::map_to_vector<4>(op.labelSizes(), [](int64_t size) {
-    return Shape{size};
-  });
+  SmallVector<Shape> factors =
+      llvm::map_to_vector<4>(op.labelSizes(), [](int64_t size) { return Shape{size}; });
   for (const ReshapeOp::Span &span : merge.spans())
     factors[op.labelsOf(side)[span.result[0]]] = llvm::map_to_vector(
         span.source, [&](int64_t axis) { return shapeOf(merge.getSource())[axis]; });
@@ -286,8 +286,9 @@ Value simplifyContract(ContractOp op, Site site) {
       std::array<Term, 2> terms{site(op.getLhs()), site(op.getRhs())};
       std::array<Shape, 2> labels{Shape(op.getLhsLabels()), Shape(op.getRhsLabels())};
       terms[side] = site(arranged.getSource());
-      labels[side] = llvm::map_to_vector(
-          arranged.getAxes(), [&](int64_t axis) { return axis < 0 ? -1 : op.labelsOf(side)[axis]; });
+      labels[side] = llvm::map_to_vector(arranged.getAxes(), [&](int64_t axis) {
+        return axis < 0 ? -1 : op.labelsOf(side)[axis];
+      });
       return contract(terms[0], labels[0], terms[1], labels[1], shapeOf(op));
     }
   }
@@ -296,21 +297,23 @@ Value simplifyContract(ContractOp op, Site site) {
 
 template <class Op>
 void addRule(RewritePatternSet &patterns, Rule<Op> rule) {
-  using Base = std::conditional_t<std::is_base_of_v<OpState, Op> && !requires { Op::getInterfaceID(); },
-                                  OpRewritePattern<Op>, OpInterfaceRewritePattern<Op>>;
+  using Base = std::conditional_t<std::is_base_of_v<OpState, Op> && !requires {
+    Op::getInterfaceID();
+  }, OpRewritePattern<Op>, OpInterfaceRewritePattern<Op>>;
   patterns.add<RulePattern<Op, Base>>(patterns.getContext(), rule);
 }
 
 } // namespace
 
 void SsmDialect::getCanonicalizationPatterns(RewritePatternSet &patterns) const {
-  [&](auto... rules) { (addRule(patterns, rules), ...); }(
-      viewOfConstant, simplifyArrange, simplifyReshape, simplifySlice, sliceBeforeComputing,
-      cancelInverse<AsRealOp, AsComplexOp>, cancelInverse<AsComplexOp, AsRealOp>,
-      cancelInverse<ConjOp, ConjOp>, cancelInverse<NegOp, NegOp>, foldConstants, hoistAboveArrange,
-      hoistAboveMerge, dropNeutral<AddOp, 0, true>, dropNeutral<SubOp, 0, false>,
-      dropNeutral<MulOp, 1, true>, dropNeutral<DivOp, 1, false>, simplifyChain, simplifyConvert,
-      partOfComplex<RealOp, 0>, partOfComplex<ImagOp, 1>, addDisjointPieces, simplifyContract);
+  [&](auto... rules) {
+    (addRule(patterns, rules), ...);
+  }(viewOfConstant, simplifyArrange, simplifyReshape, simplifySlice, sliceBeforeComputing,
+    cancelInverse<AsRealOp, AsComplexOp>, cancelInverse<AsComplexOp, AsRealOp>,
+    cancelInverse<ConjOp, ConjOp>, cancelInverse<NegOp, NegOp>, foldConstants, hoistAboveArrange,
+    hoistAboveMerge, dropNeutral<AddOp, 0, true>, dropNeutral<SubOp, 0, false>,
+    dropNeutral<MulOp, 1, true>, dropNeutral<DivOp, 1, false>, simplifyChain, simplifyConvert,
+    partOfComplex<RealOp, 0>, partOfComplex<ImagOp, 1>, addDisjointPieces, simplifyContract);
 }
 
 } // namespace mlir::ssm

@@ -1,5 +1,5 @@
-// The rules of long_conv, long_conv_adjoint and long_corr. The three are one trilinear form, so each
-// rule is written once, over the factors y, u and k.
+// The rules of long_conv, long_conv_adjoint and long_corr. The three are one trilinear form, so
+// each rule is written once, over the factors y, u and k.
 
 #include "dialect/Ops.h"
 

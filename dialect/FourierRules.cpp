@@ -7,7 +7,8 @@ namespace {
 
 using Operands = ArrayRef<Elements::const_pointer>;
 
-/// The discrete Fourier transform of one size, by Cooley and Tukey's splitting on each prime factor.
+/// The discrete Fourier transform of one size, by Cooley and Tukey's splitting on each prime
+/// factor.
 class Transform {
 public:
   Transform(int64_t size, bool inverse, const APFloat &scale) : scale(scale.convertToDouble()) {
@@ -31,7 +32,8 @@ private:
       ++radix;
     Elements result(size);
     for (size_t r = 0; r < radix; ++r) {
-      Elements part = size == radix ? Elements{x[r * stride]} : split(x + r * stride, stride * radix);
+      Elements part =
+          size == radix ? Elements{x[r * stride]} : split(x + r * stride, stride * radix);
       for (size_t k = 0; k < size; ++k)
         result[k] += part[k % part.size()] * roots[r * k % size * stride];
     }

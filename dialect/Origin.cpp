@@ -20,8 +20,6 @@ Location Origin::location(MLIRContext *context) const {
                        Builder(context).getStrArrayAttr({text, module, op}));
 }
 
-std::string Origin::place() const {
-  return line ? (file + ":" + Twine(line)).str() : file.str();
-}
+std::string Origin::place() const { return line ? (file + ":" + Twine(line)).str() : file.str(); }
 
 } // namespace mlir::ssm

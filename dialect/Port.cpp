@@ -73,6 +73,10 @@ Port resultPort(func::FuncOp function, unsigned index) {
                function.getResultTypes()[index], Role::Output, "result" + std::to_string(index));
 }
 
+void setArgumentPort(func::FuncOp function, unsigned index, const Port &port) {
+  function.setArgAttr(index, portAttribute, port.attribute(function.getContext()));
+}
+
 Value addArgument(func::FuncOp function, Type type, const Port &port) {
   unsigned index = function.getNumArguments();
   (void)function.insertArgument(index, type, wrap(port, type.getContext()), function.getLoc());

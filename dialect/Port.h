@@ -41,6 +41,8 @@ struct Port {
 Port argumentPort(func::FuncOp function, unsigned index);
 Port resultPort(func::FuncOp function, unsigned index);
 
+void setArgumentPort(func::FuncOp function, unsigned index, const Port &port);
+
 Value addArgument(func::FuncOp function, Type type, const Port &port);
 void addResult(func::FuncOp function, Value value, const Port &port);
 

@@ -85,8 +85,8 @@ LogicalResult ArrangeOp::verify() {
 bool ArrangeOp::broadcasts() { return countOf(*this) != countOf(getSource()); }
 
 bool ArrangeOp::keepsOrder() {
-  return !broadcasts() &&
-         llvm::is_sorted(llvm::make_filter_range(getAxes(), [](int64_t axis) { return axis >= 0; }));
+  return !broadcasts() && llvm::is_sorted(llvm::make_filter_range(
+                              getAxes(), [](int64_t axis) { return axis >= 0; }));
 }
 
 AffineMap ArrangeOp::sourceIndex() { return followAxes(getContext(), shapeOf(*this), getAxes()); }

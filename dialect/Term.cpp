@@ -264,7 +264,8 @@ Term contract(Term a, ArrayRef<int64_t> aLabels, Term b, ArrayRef<int64_t> bLabe
 
   Term product;
   bool dots = labels[0].size() == used.size() && labels[1].size() == used.size();
-  if (free == used.size() || dots || !isInexact(element)) { // No element is used twice, or none summed.
+  if (free == used.size() || dots ||
+      !isInexact(element)) { // No element is used twice, or none summed.
     product = terms[0].to(element).arrange(labels[0], space) *
               terms[1].to(element).arrange(labels[1], space);
     product = product.sum(ArrayRef(allAxes(product.rank())).drop_front(free));

@@ -128,8 +128,9 @@ Shape layoutOrder(ArrayRef<int64_t> shape, ArrayRef<int64_t> strides) {
   Shape places = llvm::filter_to_vector(
       order, [&](int64_t axis) { return shape[axis] > 1 && strides[axis] != 0; });
   Shape sorted = places;
-  llvm::stable_sort(
-      sorted, [&](int64_t a, int64_t b) { return std::abs(strides[a]) > std::abs(strides[b]); });
+  llvm::sort(sorted, [&](int64_t a, int64_t b) {
+    return std::pair(std::abs(strides[b]), a) < std::pair(std::abs(strides[a]), b);
+  });
   for (auto [place, axis] : llvm::zip_equal(places, sorted))
     order[place] = axis;
   return order;

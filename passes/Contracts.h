@@ -1,4 +1,5 @@
-// What each stage leaves behind. A pass checks the contract that it needs and the one that it makes.
+// What each stage leaves behind. A pass checks the contract that it needs and the one that it
+// makes.
 #pragma once
 
 #include "mlir/IR/BuiltinOps.h"

@@ -1,5 +1,3 @@
 add_subdirectory(driver)
 add_subdirectory(ssmc)
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/ssmc-opt/CMakeLists.txt)
-  add_subdirectory(ssmc-opt)
-endif()
+add_subdirectory(ssmc-opt)

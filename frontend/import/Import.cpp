@@ -5,6 +5,7 @@
 #include "frontend/import/Node.h"
 
 #include "mlir/IR/Verifier.h"
+#include "llvm/ADT/StringSet.h"
 #include "llvm/Support/MemoryBuffer.h"
 
 namespace mlir::ssm {

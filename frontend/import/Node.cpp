@@ -172,7 +172,8 @@ Term Node::random() const {
     refuse("with its own torch.Generator", "use the default generator and torch.manual_seed");
   Type index = site.builder->getI64Type();
   if (!scope.seed)
-    scope.seed = addArgument(scope.function, RankedTensorType::get({}, index), {Role::Seed, "seed"});
+    scope.seed =
+        addArgument(scope.function, RankedTensorType::get({}, index), {Role::Seed, "seed"});
   Shape shape = result().shape;
   return site.make<RandomOp>(shape, site.builder->getF32Type(), site(scope.seed).broadcast(shape),
                              site.constant(shape, index, double(scope.streams++), true),

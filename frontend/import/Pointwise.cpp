@@ -84,7 +84,8 @@ Results power(const Node &n) {
   if (std::optional<Scalar> number = constantOf(y); number && number->imag() == 0) {
     double e = number->real();
     if (e == std::trunc(e) && e != 0 && (exact ? e > 0 : std::abs(e) <= 4))
-      return e > 0 ? integerPower(x, int64_t(std::min(e, 0x1p62))) : integerPower(1 / x, int64_t(-e));
+      return e > 0 ? integerPower(x, int64_t(std::min(e, 0x1p62)))
+                   : integerPower(1 / x, int64_t(-e));
     if (e == 0.5)
       return sqrt(x);
     if (e == -0.5 && !isComplex(x))
@@ -198,10 +199,12 @@ void addPointwise(Lowerings &table) {
   add("round", rounding<RoundOp>);
 
   FORMULA("abs", abs(own(n)));
-  FORMULA("angle", isComplex(own(n)) ? atan2(imag(own(n)), real(own(n)))
-                                     : select(isNan(x), x, select(x < 0, llvm::numbers::pi, x.like(0))));
+  FORMULA("angle", isComplex(own(n))
+                       ? atan2(imag(own(n)), real(own(n)))
+                       : select(isNan(x), x, select(x < 0, llvm::numbers::pi, x.like(0))));
   FORMULA("sign", sign(x));
-  FORMULA("sgn", isComplex(x) ? select(equal(x, 0), 0, x / nonzero(abs(x)).to(x.element())) : sign(x));
+  FORMULA("sgn",
+          isComplex(x) ? select(equal(x, 0), 0, x / nonzero(abs(x)).to(x.element())) : sign(x));
   FORMULA("conj_physical", conj(x));
   FORMULA("_conj_physical", conj(x));
   add("complex", [](const Node &n) -> Results {
@@ -231,8 +234,10 @@ void addPointwise(Lowerings &table) {
   add("bitwise_or", binary<OrOp>);
   add("bitwise_xor", binary<XorOp>);
   FORMULA("bitwise_not", ~x);
-  FORMULA("where", select(n.operand("condition", n.site.builder->getI1Type()), x, n.operand("other")));
-  FORMULA("masked_fill", select(n.operand("mask", n.site.builder->getI1Type()), n.operand("value"), x));
+  FORMULA("where",
+          select(n.operand("condition", n.site.builder->getI1Type()), x, n.operand("other")));
+  FORMULA("masked_fill",
+          select(n.operand("mask", n.site.builder->getI1Type()), n.operand("value"), x));
 
   add("sigmoid", unary<SigmoidOp>);
   add("glu", glu);
@@ -246,7 +251,8 @@ void addPointwise(Lowerings &table) {
                              select(x >= n.operand("max_val"), n.operand("max_val"), x)));
   FORMULA("hardsigmoid", hardSigmoid(x));
   FORMULA("hardswish", x * hardSigmoid(x));
-  FORMULA("elu", n.real("scale") * select(x > 0, x, n.real("alpha") * expm1(x * n.real("input_scale"))));
+  FORMULA("elu",
+          n.real("scale") * select(x > 0, x, n.real("alpha") * expm1(x * n.real("input_scale"))));
   FORMULA("softplus", select(x * n.real("beta") > n.real("threshold"), x,
                              softplus(x * n.real("beta")) / n.real("beta")));
   FORMULA("log_sigmoid_forward", (Results{-softplus(-x), Term()}));

@@ -91,7 +91,8 @@ Results convolution(const Node &n) {
 } // namespace
 
 void addProducts(Lowerings &table) {
-  table["aten.dot"] = {[](const Node &n) -> Results { return product(n, "self", Shape{0}, "tensor", Shape{0}); }};
+  table["aten.dot"] = {
+      [](const Node &n) -> Results { return product(n, "self", Shape{0}, "tensor", Shape{0}); }};
   table["aten.mv"] = {
       [](const Node &n) -> Results { return product(n, "self", {0, 1}, "vec", 1); }};
   table["aten.mm"] = {

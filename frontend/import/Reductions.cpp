@@ -69,8 +69,9 @@ Results vectorNorm(const Node &n) {
     return (~equal(x, 0)).to(n.arithmetic()).sum(axes);
   if (order == 1)
     return abs(x).sum(axes);
-  Term powers = order == 2 ? squaredMagnitude(x)
-                           : select(equal(x, 0), order > 0 ? 0 : INFINITY, pow(nonzero(abs(x)), order));
+  Term powers = order == 2
+                    ? squaredMagnitude(x)
+                    : select(equal(x, 0), order > 0 ? 0 : INFINITY, pow(nonzero(abs(x)), order));
   return safeRoot(powers.sum(axes), order);
 }
 
@@ -215,7 +216,8 @@ Results batchNorm(const Node &n) {
     moments = {centre, x - centre.spread(axes, x.shape()), running("running_var")};
   }
   Term scale = rsqrt(moments.variance + n.real(cudnn ? "epsilon" : "eps"));
-  Results results{affine(n, moments.centred * scale.spread(axes, x.shape()), 1), moments.mean, scale};
+  Results results{affine(n, moments.centred * scale.spread(axes, x.shape()), 1), moments.mean,
+                  scale};
   results.resize(cudnn ? 4 : 3);
   return results;
 }

@@ -63,7 +63,8 @@ Results asStrided(const Node &n) {
         axis = to;
     fits &= size == 1 || axis >= 0;
   }
-  for (auto [size, stride] : llvm::zip_equal(without(onto.shape, axes), without(onto.strides, axes)))
+  for (auto [size, stride] :
+       llvm::zip_equal(without(onto.shape, axes), without(onto.strides, axes)))
     fits &= size == 1 || stride == 0;
   if (!fits)
     n.refuse("with strides that are not a permutation or a broadcast of its operand's",
@@ -87,8 +88,10 @@ Results join(const Node &n, bool newAxis) {
   return concat(pieces, axis);
 }
 
-/// Calls `pad(x, axis, before, after)` for each pair of a padding list, which starts at the last axis.
-Term padAxes(const Node &n, StringRef key, function_ref<Term(Term, int64_t, int64_t, int64_t)> pad) {
+/// Calls `pad(x, axis, before, after)` for each pair of a padding list, which starts at the last
+/// axis.
+Term padAxes(const Node &n, StringRef key,
+             function_ref<Term(Term, int64_t, int64_t, int64_t)> pad) {
   Term x = n.tensor();
   Shape amounts = n.arg(key).integers();
   n.require(amounts.size() % 2 == 0, "pairs of amounts");
@@ -115,7 +118,8 @@ Results padFromEdges(const Node &n) {
       pieces.insert(pieces.begin(), border(0, before, before));
     if (after > 0)
       pieces.push_back(border(x.size(axis) - 1, x.size(axis) - 2, after));
-    return concat(pieces, axis).pad(axis, std::min<int64_t>(before, 0), std::min<int64_t>(after, 0));
+    return concat(pieces, axis)
+        .pad(axis, std::min<int64_t>(before, 0), std::min<int64_t>(after, 0));
   });
 }
 
@@ -200,7 +204,8 @@ void addViews(Lowerings &table) {
 
   for (StringRef name : {"clone", "_to_copy", "lift_fresh", "lift_fresh_copy"})
     table[("aten." + name).str()] = {same};
-  table["aten.copy"] = {[](const Node &n) -> Results { return n.operand("src", n.result().element); }};
+  table["aten.copy"] = {
+      [](const Node &n) -> Results { return n.operand("src", n.result().element); }};
   table["aten.cat"] = {[](const Node &n) { return join(n, false); }};
   table["aten.stack"] = {[](const Node &n) { return join(n, true); }};
   table["aten.repeat"] = {repeat};

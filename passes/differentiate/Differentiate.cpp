@@ -90,7 +90,8 @@ void extractBackward(func::FuncOp joint, unsigned inputs, unsigned outputs) {
   (void)joint.eraseArguments(cotangents.set(inputs, joint.getNumArguments()));
   for (BlockArgument argument : backward.getArguments()) {
     Role role = argumentPort(backward, argument.getArgNumber()).role;
-    unread[argument.getArgNumber()] = argument.use_empty() && (role == Role::Input || role == Role::Seed);
+    unread[argument.getArgNumber()] =
+        argument.use_empty() && (role == Role::Input || role == Role::Seed);
   }
   (void)backward.eraseArguments(unread);
 }

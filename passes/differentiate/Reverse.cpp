@@ -48,7 +48,8 @@ void appendGradients(func::FuncOp function) {
     Term g(cotangents.lookup(op->getResult(0)), {builder, op->getLoc()});
     for (OpOperand &operand : op->getOpOperands())
       if (g && activity.flowsInto(operand))
-        accumulate(operand.get(), g.site(cast<Computation>(op).pullBack(operand.getOperandNumber(), g)));
+        accumulate(operand.get(),
+                   g.site(cast<Computation>(op).pullBack(operand.getOperandNumber(), g)));
   }
 
   for (unsigned index : llvm::seq(inputs))

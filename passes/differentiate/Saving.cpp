@@ -1,11 +1,15 @@
-// Each forward value is an edge whose capacity is its size. Flow starts at the values that may not be
-// recomputed and ends at those that backward reads, so a minimum cut is the cheapest set to save.
+// Each forward value is an edge whose capacity is its size. Flow starts at the values that may not
+// be recomputed and ends at those that backward reads, so a minimum cut is the cheapest set to
+// save.
 
 #include "passes/differentiate/Saving.h"
 
 #include "dialect/Ops.h"
 #include "dialect/Port.h"
 #include "passes/differentiate/MinCut.h"
+
+#include "llvm/ADT/MapVector.h"
+#include "llvm/ADT/StringSet.h"
 
 namespace mlir::ssm {
 namespace {
@@ -36,7 +40,8 @@ DenseSet<Value> writtenAnyway(func::FuncOp joint, const DenseSet<Value> &forward
     for (Value operand : op.getOperands()) {
       bool shared = isShared(operand);
       while (Operation *maker = operand.getDefiningOp()) {
-        bool widens = !product && isa<ConvertOp>(maker) && bytesOf(operand) > bytesOf(maker->getOperand(0));
+        bool widens =
+            !product && isa<ConvertOp>(maker) && bytesOf(operand) > bytesOf(maker->getOperand(0));
         if (!widens && !isFormOnly(maker) && !isa<SliceOp>(maker))
           break;
         operand = maker->getOperand(0);
@@ -52,7 +57,8 @@ DenseSet<Value> writtenAnyway(func::FuncOp joint, const DenseSet<Value> &forward
 llvm::StringSet<> overwrittenInputs(func::FuncOp joint) {
   llvm::StringSet<> names;
   for (unsigned index : llvm::seq(joint.getNumResults()))
-    if (Port port = resultPort(joint, index); port.role == Role::Update || port.role == Role::Rebind)
+    if (Port port = resultPort(joint, index);
+        port.role == Role::Update || port.role == Role::Rebind)
       names.insert(port.name);
   return names;
 }
@@ -66,7 +72,8 @@ SmallVector<Value> chooseSaved(func::FuncOp joint, const DenseSet<Value> &forwar
   auto addValue = [&](Value value, bool recomputable) {
     unsigned in = network.addVertex(), out = network.addVertex();
     edges[value] = {in, out};
-    network.addEdge(in, out, isFormOnly(value.getDefiningOp()) ? Network::unlimited : bytesOf(value));
+    network.addEdge(in, out,
+                    isFormOnly(value.getDefiningOp()) ? Network::unlimited : bytesOf(value));
     if (!recomputable)
       return network.addEdge(Network::source, in, Network::unlimited);
     for (Value operand : value.getDefiningOp()->getOperands())

@@ -78,8 +78,7 @@ private:
     paths[op] = path;
     // The caller knows this tensor as an input: directly, as a complex one, or through a rebinding.
     if (auto pairs = tensor.getDefiningOp<AsComplexOp>();
-        pairs && isa<BlockArgument>(pairs.getSource()) &&
-        portOf(pairs.getSource()).complex)
+        pairs && isa<BlockArgument>(pairs.getSource()) && portOf(pairs.getSource()).complex)
       tensor = pairs.getSource();
     if (isa<BlockArgument>(tensor))
       rebound[tensor] = op;
@@ -135,7 +134,8 @@ private:
       Port port = portOf(argument);
       if (AssignOp assign = writes.lookup(argument)) {
         if (std::optional<std::string> other = overlapping(argument))
-          return refuse(assign, "cannot yet write to " + port.name + ", which shares memory with " + *other,
+          return refuse(assign,
+                        "cannot yet write to " + port.name + ", which shares memory with " + *other,
                         "give each of them memory of its own, with clone()");
         addResult(function, held[argument], port.as(Role::Update));
       }
@@ -146,7 +146,9 @@ private:
         memory = fresh.complex ? asReal(memory) : memory;
         fresh.shape = Shape(memory.shape());
         fresh.strides = denseStrides(fresh.shape);
-        addResult(function, memory, fresh.shape == port.shape && fresh.complex == port.complex ? port.as(Role::Rebind) : fresh);
+        addResult(function, memory,
+                  fresh.shape == port.shape && fresh.complex == port.complex ? port.as(Role::Rebind)
+                                                                             : fresh);
       }
     }
     return success();

@@ -13,9 +13,8 @@ bool Hazards::keepsForBackward(Operation *op, Value value) const {
   for (OpOperand &operand : op->getOpOperands())
     if (activity.flowsInto(operand))
       cast<Computation>(op).pullBack(operand.getOperandNumber(), g);
-  bool kept = llvm::any_of(trial, [&](Operation &step) {
-    return llvm::is_contained(step.getOperands(), value);
-  });
+  bool kept = llvm::any_of(
+      trial, [&](Operation &step) { return llvm::is_contained(step.getOperands(), value); });
   trial.clear();
   return kept;
 }

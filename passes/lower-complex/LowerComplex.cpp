@@ -1,5 +1,6 @@
 // Gives each complex value two real tensors of its own shape. Keeping the parts apart, rather than
-// interleaved, lets the fuser treat them as any other values, and nothing can broadcast across a pair.
+// interleaved, lets the fuser treat them as any other values, and nothing can broadcast across a
+// pair.
 
 #include "passes/Contracts.h"
 #include "passes/Passes.h"
@@ -20,14 +21,17 @@ Parts splitOp(Operation *op, ArrayRef<Parts> operands, Site site) {
   Value result = op->getResult(0);
   Type part = partType(elementOf(result));
   if (auto constant = dyn_cast<ConstantOp>(op)) {
-    auto make = [&](double x) { return site.constant(shapeOf(result), part, x, constant.getRuntime()); };
+    auto make = [&](double x) {
+      return site.constant(shapeOf(result), part, x, constant.getRuntime());
+    };
     return {make(constant.number().real()), make(constant.number().imag())};
   }
   assert(op->hasTrait<RealLinear>() && "an op that takes complex values must say how they split");
   auto onPart = [&](Term Parts::*given, Term (Parts::*orZero)() const) {
     if (llvm::none_of(operands, [&](const Parts &x) { return bool(x.*given); }))
       return Term();
-    auto values = llvm::map_to_vector(operands, [&](const Parts &x) -> Value { return (x.*orZero)(); });
+    auto values =
+        llvm::map_to_vector(operands, [&](const Parts &x) -> Value { return (x.*orZero)(); });
     return site.remake(op, values, shapeOf(result), part);
   };
   return {onPart(&Parts::re, &Parts::realOrZero), onPart(&Parts::im, &Parts::imagOrZero)};

@@ -70,8 +70,8 @@ std::pair<int64_t, int64_t> usedRange(Value value) {
 ///
 /// The transform computes y[t] = sum_s u[s] k[(t - s) mod n]. If no negative lag t - s wraps round
 /// to a tap, that is the linear convolution. Otherwise the taps at the end of k are those of the
-/// negative lags, and moving them to the front gives a two-sided filter; but only while no tap serves
-/// two lags, which would make the convolution truly circular.
+/// negative lags, and moving them to the front gives a two-sided filter; but only while no tap
+/// serves two lags, which would make the convolution truly circular.
 struct RaiseLongConv : OpRewritePattern<IrfftOp> {
   using OpRewritePattern::OpRewritePattern;
 
@@ -135,7 +135,8 @@ struct FoldSkipIntoFilter : OpRewritePattern<AddOp> {
     if (!conv || !conv->hasOneUse() || !op.getOperand(side).hasOneUse() ||
         countOf(conv) != countOf(op))
       return rewriter.notifyMatchFailure(op, "not the only use of a long convolution");
-    if (shapeOf(conv.getU()) != shapeOf(conv) || int64_t(conv.getOffset()) >= shapeOf(conv.getK()).back())
+    if (shapeOf(conv.getU()) != shapeOf(conv) ||
+        int64_t(conv.getOffset()) >= shapeOf(conv.getK()).back())
       return rewriter.notifyMatchFailure(op, "the filter has no tap for lag zero");
 
     // Autocast rounds the skip's operands, which this fold may keep in full precision.
@@ -154,13 +155,15 @@ struct FoldSkipIntoFilter : OpRewritePattern<AddOp> {
     Term k = site(conv.getK());
     int64_t time = k.rank() - 1;
     for (int64_t axis : allAxes(k.rank()))
-      if (y.axes[axis] >= 0 && gain.variesAlong(y.axes[axis]) && (axis == time || k.size(axis) == 1))
+      if (y.axes[axis] >= 0 && gain.variesAlong(y.axes[axis]) &&
+          (axis == time || k.size(axis) == 1))
         return rewriter.notifyMatchFailure(op, "the gain varies where the filter cannot");
 
     Term tap = site.iota(k.shape(), time);
     Term lagZero = equal(tap, tap.likeRuntime(double(conv.getOffset())));
     k = k + select(lagZero, gain.arranged(site, y.axes, k.shape()).to(k.element()), 0);
-    Term folded = Site(rewriter, conv.getLoc()).remake(conv, {conv.getU(), k}, shapeOf(conv), k.element());
+    Term folded =
+        Site(rewriter, conv.getLoc()).remake(conv, {conv.getU(), k}, shapeOf(conv), k.element());
     emitRemark(op.getLoc()) << raisedRemark << "skip connection, folded into the filter";
     rewriter.replaceOp(op, folded.arrange(y.axes, shapeOf(op)));
     return success();

@@ -7,8 +7,8 @@
 
 namespace mlir::ssm {
 
-/// A value within some larger index space: its dimension `i` runs along axis `axes[i]` of the space,
-/// or has size one if that is -1. It repeats along the other axes.
+/// A value within some larger index space: its dimension `i` runs along axis `axes[i]` of the
+/// space, or has size one if that is -1. It repeats along the other axes.
 struct Embedded {
   Embedded(Value value, ArrayRef<int64_t> axes);
   /// In the space of its own dimensions.
@@ -19,7 +19,9 @@ struct Embedded {
     return value.getDefiningOp<Op>();
   }
   /// An operand of the pointwise op that defines this value.
-  Embedded operand(unsigned index) const { return {value.getDefiningOp()->getOperand(index), axes}; }
+  Embedded operand(unsigned index) const {
+    return {value.getDefiningOp()->getOperand(index), axes};
+  }
   bool variesAlong(int64_t axis) const { return llvm::is_contained(axes, axis); }
 
   /// The value in another space, whose axis `j` is this one's `from[j]`.

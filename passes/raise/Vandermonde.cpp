@@ -9,7 +9,8 @@ namespace {
 /// extra precision is free.
 class Widener {
 public:
-  Widener(OpBuilder &builder, int64_t mostElements) : builder(builder), mostElements(mostElements) {}
+  Widener(OpBuilder &builder, int64_t mostElements)
+      : builder(builder), mostElements(mostElements) {}
 
   Term operator()(Value value) {
     Term narrow(value, {builder, value.getLoc()});
@@ -102,7 +103,8 @@ LogicalResult raiseSum(Operation *op, SmallVector<Embedded> factors, ArrayRef<in
   Term realPart = kernel(v);
   emitRemark(op->getLoc()) << raisedRemark << "Vandermonde kernel of " << space[modes]
                            << " modes and length " << space[time];
-  rewriter.replaceOp(op, isComplex(sum) ? complex(realPart, kernel(v * v.like({0, -1}))) : realPart);
+  rewriter.replaceOp(op,
+                     isComplex(sum) ? complex(realPart, kernel(v * v.like({0, -1}))) : realPart);
   return success();
 }
 

@@ -1,0 +1,4 @@
+add_executable(ssmc-opt Examples.cpp GradientsPass.cpp ImportPass.cpp InterpretPass.cpp Main.cpp)
+target_link_libraries(ssmc-opt PRIVATE ssmc-import ssmc-passes MLIROptLib)
+target_precompile_headers(ssmc-opt REUSE_FROM ssmc-dialect)
+install(TARGETS ssmc-opt DESTINATION ssmc/bin COMPONENT wheel)

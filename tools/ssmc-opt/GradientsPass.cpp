@@ -1,0 +1,109 @@
+// Checks each function's first and second derivatives against central differences in float64.
+
+#include "dialect/Interpreter.h"
+#include "passes/Contracts.h"
+#include "passes/Passes.h"
+#include "passes/differentiate/Reverse.h"
+#include "tools/ssmc-opt/Examples.h"
+#include "tools/ssmc-opt/ToolPasses.h"
+
+#include "mlir/IR/Verifier.h"
+#include "llvm/Support/FormatVariadic.h"
+
+namespace mlir::ssm {
+namespace {
+
+constexpr double step = 1e-5, tolerance = 1e-6;
+
+/// A copy that also returns the gradient of every inexact argument. Ports are named by position.
+OwningOpRef<func::FuncOp> withGradients(func::FuncOp function) {
+  func::FuncOp copy = function.clone();
+  copy.removeResAttrsAttr();
+  for (BlockArgument argument : copy.getArguments()) {
+    Port port = argumentPort(copy, argument.getArgNumber());
+    port.name = "arg" + std::to_string(argument.getArgNumber());
+    port.requiresGrad = isInexact(elementOf(argument));
+    setArgumentPort(copy, argument.getArgNumber(), port);
+  }
+  appendGradients(copy);
+  return copy;
+}
+
+/// Compares the gradients that `joint` appends to `function` with the slopes of the loss
+/// Re sum conj(cotangent) * result, along each real and imaginary part of each argument.
+LogicalResult check(func::FuncOp function, func::FuncOp joint, StringRef order) {
+  auto examples = exampleArguments(joint);
+  if (failed(verify(joint)) || failed(examples))
+    return failure();
+  SmallVector<Elements> &arguments = *examples;
+  unsigned inputs = function.getNumArguments(), outputs = function.getNumResults();
+  llvm::StringMap<Elements> cotangents, gradients;
+  for (unsigned index : llvm::seq(inputs, joint.getNumArguments()))
+    cotangents[argumentPort(joint, index).name] = arguments[index];
+  SmallVector<Elements> results = *interpret(joint, arguments);
+  for (unsigned index : llvm::seq(outputs, joint.getNumResults()))
+    gradients[resultPort(joint, index).name] = results[index];
+
+  auto loss = [&] {
+    double total = 0;
+    auto values = *interpret(function, ArrayRef(arguments).take_front(inputs));
+    for (auto [index, elements] : llvm::enumerate(values))
+      for (auto [g, y] : llvm::zip(cotangents[resultPort(joint, index).name], elements))
+        total += (std::conj(g) * y).real();
+    return total;
+  };
+  auto slope = [&](Scalar &x, Scalar direction) {
+    Scalar centre = std::exchange(x, x + step * direction);
+    double above = loss();
+    x = centre - step * direction;
+    double below = loss();
+    x = centre;
+    return direction * (above - below) / (2 * step);
+  };
+
+  for (BlockArgument argument : function.getArguments()) {
+    Port port = argumentPort(joint, argument.getArgNumber());
+    if (!port.requiresGrad)
+      continue;
+    Elements &gradient = gradients[port.name];
+    gradient.resize(countOf(argument)); // A gradient that is absent claims to be zero.
+    for (auto [at, x, actual] : llvm::enumerate(arguments[argument.getArgNumber()], gradient)) {
+      Scalar expected = slope(x, 1) + (isComplex(argument) ? slope(x, {0, 1}) : 0);
+      if (!(std::abs(actual - expected) <= tolerance * (1 + std::abs(expected))))
+        return emitError(function.getLoc())
+               << llvm::formatv(
+                      "{0} derivative by {1}[{2}] is ({3:f6}, {4:f6}), but differences give "
+                      "({5:f6}, {6:f6})",
+                      order, port.name, at, actual.real(), actual.imag(), expected.real(),
+                      expected.imag())
+                      .str();
+    }
+  }
+  return success();
+}
+
+struct GradientsPass : PassWrapper<GradientsPass, OperationPass<ModuleOp>> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(GradientsPass)
+
+  StringRef getArgument() const override { return "ssm-test-gradients"; }
+  StringRef getDescription() const override {
+    return "Check each function's first and second derivatives against finite differences";
+  }
+
+  void runOnOperation() override {
+    if (failed(verifyContract(getOperation(), Contract::Functional)))
+      return signalPassFailure();
+    for (auto function : getOperation().getOps<func::FuncOp>()) {
+      OwningOpRef<func::FuncOp> first = withGradients(function);
+      if (failed(check(function, *first, "first")) ||
+          failed(check(*first, *withGradients(*first), "second")))
+        signalPassFailure();
+    }
+  }
+};
+
+} // namespace
+
+void registerGradientsPass() { PassRegistration<GradientsPass>(); }
+
+} // namespace mlir::ssm

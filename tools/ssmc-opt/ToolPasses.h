@@ -1,0 +1,10 @@
+// The passes that only ssmc-opt has.
+#pragma once
+
+namespace mlir::ssm {
+
+void registerImportPass();
+void registerInterpretPass();
+void registerGradientsPass();
+
+} // namespace mlir::ssm
