@@ -26,7 +26,6 @@ Status library_gemm(const Launch &launch, GemmShape shape, Matrix<const T> a, Ma
   Workspace workspace(launch);
   const Parts<T, Groups, Store::width> parts(
       workspace, count, {shape.batch, along_n ? shape.m : shape.n, along_n ? shape.n : shape.m});
-  const blas::Scratch scratch(workspace, outputs * count);
 
   const auto slice = [&](Matrix<const T> x, Index batch, Index outer, Index group) {
     x.data += batch * x.batch + outer * x.outer + group * x.group;
@@ -44,7 +43,7 @@ Status library_gemm(const Launch &launch, GemmShape shape, Matrix<const T> a, Ma
                           along_n ? 1 : parts.pitch};
         GemmShape product = shape;
         product.batch = over_outer ? least(count, shape.outer - outer) : shape.batch;
-        SSMC_TRY(blas::multiply<T, Tf32>(launch, scratch, product, slice(a, batch, outer, 0),
+        SSMC_TRY(blas::multiply<T, Tf32>(launch, workspace, product, slice(a, batch, outer, 0),
                                          slice(b, batch, outer, group), c, T(outer > 0)));
       }
   return add_parts(launch, parts, store);

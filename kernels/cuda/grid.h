@@ -5,6 +5,11 @@
 #include "common/launch.h"
 #include "cuda/hardware.h"
 
+// In bytes; see Workspace::budget.
+#ifndef SSMC_WORKSPACE_BUDGET
+#define SSMC_WORKSPACE_BUDGET (64 << 20)
+#endif
+
 #define SSMC_TRY(...)                                                                              \
   do {                                                                                             \
     if (const ::ssmc::Status failure = ::ssmc::cuda::to_status(__VA_ARGS__))                       \
@@ -69,7 +74,7 @@ private:
 class Workspace {
 public:
   /// The bytes that a template aims to stay within, when it can work piece by piece.
-  static constexpr Index budget = 64 << 20;
+  static constexpr Index budget = SSMC_WORKSPACE_BUDGET;
 
   explicit Workspace(const Launch &launch) : launch(launch) {}
 
@@ -109,18 +114,21 @@ __global__ void __launch_bounds__(Kernel::threads, Kernel::resident)
   kernel(first_block + block_index());
 }
 
-/// Starts a kernel on the launch's stream. When measuring, it only loads the kernel and opts in to
-/// its shared memory, so a template takes the same path in both modes.
+/// Starts a kernel on the launch's stream. When measuring, it only loads the kernel, so a template
+/// takes the same path in both modes.
 template <class Kernel>
 Status start(const Launch &launch, Index blocks, const Kernel &kernel) {
-  if (launch.measure) {
+  // Opting in to more than 48 KB holds for one device, and a run may not be on the one measured.
+  if (launch.measure || Kernel::shared_bytes > 48 << 10) {
     int limit = 0;
     SSMC_TRY(device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, limit));
     if (Kernel::shared_bytes > limit)
       return "this GPU has too little shared memory; ssmc needs sm_80 or later";
-    return to_status(cudaFuncSetAttribute(run<Kernel>, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                          Kernel::shared_bytes));
+    SSMC_TRY(cudaFuncSetAttribute(run<Kernel>, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                  Kernel::shared_bytes));
   }
+  if (launch.measure)
+    return nullptr;
   constexpr Index largest_grid = INT32_MAX;
   for (Index first = 0; first < blocks; first += largest_grid) {
     cudaLaunchConfig_t config{};

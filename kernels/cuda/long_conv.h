@@ -23,8 +23,10 @@ struct LongConv {
   using Fft = ChipFft<Log2Size - 1>;
   using Points = typename Fft::Points;
   static constexpr int team = Fft::team, held = Fft::held;
-  static constexpr int threads = most(team, 2 * warp_size), resident = 512 / threads;
-  static constexpr int teams = threads / team;
+  static constexpr int threads = most(team, 2 * warp_size), teams = threads / team;
+  /// 128 registers a thread. Where teams share a block, their rows and addresses are not uniform,
+  /// and need 168.
+  static constexpr int resident = (teams == 1 ? 512 : 384) / threads;
   static constexpr int shared_bytes = teams * Fft::shared_floats * sizeof(float);
   static constexpr float scale = 1.0F / Fft::points;
 
@@ -38,8 +40,10 @@ struct LongConv {
   Store store;
 
   SSMC_INLINE void operator()(Index block) const {
+    // Spelling out the case of one team lets the compiler keep its row in uniform registers.
     const int local = teams == 1 ? 0 : thread_index() / team;
-    const Fft fft{shared_memory<float>() + local * Fft::shared_floats, thread_index() % team};
+    const Fft fft{shared_memory<float>() + local * Fft::shared_floats,
+                  teams == 1 ? thread_index() : thread_index() % team};
     const auto [split, channel] = channels.divide(block * teams + local);
     // The teams of a warp keep in step, so those that have run out of rows transform zeros.
     const Index begin = split * rounds;
@@ -108,7 +112,7 @@ struct LongConv {
   static SSMC_INLINE void fetch_ahead(const Fft &fft, const Stage &stage, Window window,
                                       bool wanted, Index row, Index channel) {
     if (wanted && fft.rank * 2 * held < int(window.length))
-      prefetch<float>(stage, row, channel, fft.rank * 2 * held);
+      prefetch<float>(stage, row, channel, unsigned(fft.rank) * 2 * held);
   }
 
   /// Calls `visit(x, cell)` for each real number x of this thread that lies in the window, with
@@ -124,8 +128,8 @@ struct LongConv {
     const uint32_t inside = before(length) & ~before(0);
 #pragma unroll
     for (int r = 0; r < 2 * held; ++r) {
-      const int cell = team >= 32 ? Fft::padded(origin) + Fft::padded(r * team)
-                                  : Fft::padded(origin + r * team);
+      const int cell =
+          team >= 32 ? Fft::padded(origin) + Fft::padded(r * team) : Fft::padded(origin + r * team);
       if (inside & 1U << r)
         visit(r < held ? x[r].re : x[r - held].im, fft.shared + cell);
     }

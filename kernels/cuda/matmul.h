@@ -1,13 +1,14 @@
 // matmul: c[batch, m, n] = sum over k of a[batch, m, k] * b[batch, k, n], by cuBLASLt.
 //
 // Layout     Each matrix has a unit stride along its rows or its columns. cuBLASLt writes columns,
-//            so a row-major c is computed as its transpose, b' a'.
+//            so a row-major c is computed as its transpose, b' a'. It refuses an operand whose
+//            lines repeat, overlap or go backwards, so that is first copied to the workspace.
 // Ownership  The library's. Split sums may only be reduced in the compute type, in a fixed order.
 // Cost       2 k operations an element of c.
 #pragma once
 
+#include "cuda/map.h"
 #include "cuda/plan_cache.h"
-#include "cuda/stage.h"
 
 #include <cublasLt.h>
 
@@ -52,6 +53,36 @@ struct Stored {
     return uint32_t(bits & (~bits + 1));
   }
 };
+
+/// Copies a batch of matrices so that their columns follow one another.
+template <class T>
+struct CopyColumns {
+  static constexpr int width = 1;
+  const T *from;
+  T *to;
+  Index rows, columns, leading, stride;
+
+  SSMC_INLINE void operator()(Run<width>, Index matrix, Index column, Index row, Nothing,
+                              Nothing) const {
+    to[(matrix * columns + column) * rows + row] = from[matrix * stride + column * leading + row];
+  }
+};
+
+/// Moves an operand to the workspace, if its leading dimension is less than the library's least.
+template <class T>
+Status separate_columns(const Launch &launch, Workspace &workspace, Index batch, Stored &x) {
+  if (x.leading >= x.rows)
+    return nullptr;
+  const Index matrices = x.stride == 0 ? 1 : batch;
+  T *const copy = workspace.take<T>(matrices * x.columns * x.rows);
+  SSMC_TRY(map(launch, {matrices, x.columns, x.rows},
+               CopyColumns<T>{static_cast<const T *>(x.data), copy, x.rows, x.columns, x.leading,
+                              x.stride}));
+  x.data = copy;
+  x.leading = x.rows;
+  x.stride = matrices == 1 ? 0 : x.columns * x.rows;
+  return nullptr;
+}
 
 /// Room for the library's split sums. It depends only on the shape, because measuring does not see
 /// the alignments that choose the algorithm.
@@ -155,10 +186,13 @@ Status run(const Launch &launch, const Problem &problem, T keep) {
       });
 }
 
-/// c = a b + keep c, over the batch. It ignores `outer` and the groups.
+/// c = a b + keep c, over the batch. It ignores `outer` and the groups, and uses what follows in
+/// `workspace`.
 template <class T, bool Tf32, class In, class Out>
-Status multiply(const Launch &launch, Scratch scratch, GemmShape shape, Matrix<const In> a,
+Status multiply(const Launch &launch, Workspace workspace, GemmShape shape, Matrix<const In> a,
                 Matrix<const In> b, Matrix<Out> c, T keep) {
+  static_assert(std::is_same_v<Out, In> || (is_half<In> && std::is_same_v<Out, float>),
+                "cuBLASLt stores the operands' type, or float for half-precision operands");
   constexpr cublasComputeType_t compute = std::is_same_v<T, double> ? CUBLAS_COMPUTE_64F
                                           : Tf32 && std::is_same_v<In, float>
                                               ? CUBLAS_COMPUTE_32F_FAST_TF32
@@ -168,12 +202,15 @@ Status multiply(const Launch &launch, Scratch scratch, GemmShape shape, Matrix<c
                   {a, shape.batch, shape.m, shape.k},
                   {b, shape.batch, shape.k, shape.n},
                   {c, shape.batch, shape.m, shape.n},
-                  scratch};
+                  {workspace, shape.batch * shape.m * shape.n}};
+  SSMC_TRY(separate_columns<In>(launch, workspace, shape.batch, problem.a));
+  SSMC_TRY(separate_columns<In>(launch, workspace, shape.batch, problem.b));
   if (problem.c.transposed)
     std::swap(problem.a, problem.b);
   // The library may put the batch on a grid's z axis, which ends at 65,535. Nor does it promise to
   // follow a negative stride.
-  const Index largest_batch = (a.batch | b.batch | c.batch) < 0 ? 1 : 65520;
+  const Index largest_batch =
+      (problem.a.stride | problem.b.stride | problem.c.stride) < 0 ? 1 : 65520;
   for (Index done = 0; done < shape.batch; done += largest_batch) {
     problem.batch = least(shape.batch - done, largest_batch);
     SSMC_TRY(run(launch, problem, keep));
@@ -188,9 +225,7 @@ Status multiply(const Launch &launch, Scratch scratch, GemmShape shape, Matrix<c
 template <class T, bool Tf32, class In, class Out>
 Status matmul(const Launch &launch, GemmShape shape, Matrix<const In> a, Matrix<const In> b,
               Matrix<Out> c) {
-  Workspace workspace(launch);
-  const blas::Scratch scratch(workspace, shape.batch * shape.m * shape.n);
-  return blas::multiply<T, Tf32>(launch, scratch, shape, a, b, c, T(0));
+  return blas::multiply<T, Tf32>(launch, Workspace(launch), shape, a, b, c, T(0));
 }
 
 } // namespace ssmc::cuda

@@ -21,6 +21,7 @@ struct MmaTile {
 
 template <class In, int Groups>
 struct MmaOperand : MmaTile {
+  static_assert(Groups >= 1 && Groups <= 4, "a group needs at least 32 of a tile's lines");
   /// The lines of each group in a tile. Three groups leave a quarter of it unused.
   static constexpr int span = lines / (Groups == 3 ? 4 : Groups);
   /// The 16-line fragments that a warp holds: half of the tile's.

@@ -14,6 +14,14 @@ inline Index least_transform(ConvShape s) {
   return size;
 }
 
+/// Causal, full, centred, valid and late windows, each as large as a transform of size n allows.
+inline std::vector<ConvShape> windows(Index n) {
+  const Index h = n / 2;
+  return {{2, 16, h, h, h, 0},        {3, 19, h - 3, h - 3, h - 3, 0},    {1, 5, 1, 1, 1, 0},
+          {1, 1, h + 4, h - 3, n, 0}, {2, 3, h + 1, n - 1, h + 1, h - 1}, {5, 2, n, 7, n - 6, 6},
+          {2, 3, n, n - 9, 5, n - 5}};
+}
+
 /// Signals run along `Inner` and the filter along `FilterInner`.
 template <class T, int Inner, int FilterInner>
 struct Convolution {

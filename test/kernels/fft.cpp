@@ -2,9 +2,7 @@
 
 #include SSMC_HEADER(fft)
 
-using namespace ssmc;
-using namespace ssmc::test;
-
+namespace ssmc::test {
 namespace {
 
 constexpr double scale = 0.375;
@@ -70,8 +68,11 @@ void check_kinds(FftShape s) {
 }
 
 } // namespace
+} // namespace ssmc::test
 
 int main() {
+  using namespace ssmc;
+  using namespace ssmc::test;
   std::vector<FftShape> shapes = {{1, 1},    {70, 256}, {37, 127}, {50, 254}, {1, 784}, {3, 1000},
                                   {1, 1009}, {2, 201},  {1, 4096}, {17, 118}, {1, 2310}};
   for (Index size = 1; size <= 36; ++size)

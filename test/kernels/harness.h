@@ -1,5 +1,5 @@
 // What the template tests share. They are built for the CPU, and with -DSSMC_TARGET=cuda for the
-// emulator, where device memory is host memory too.
+// emulator or a GPU, where tensors lie in managed memory.
 #pragma once
 
 #ifndef SSMC_TARGET
@@ -13,6 +13,7 @@
 // clang-format on
 
 #include SSMC_HEADER(stage)
+#include "cpu/numbers.h"
 
 #include <cmath>
 #include <cstdio>
@@ -62,6 +63,48 @@ inline double draw() {
   return double(scramble(++counter * 0x9e3779b97f4a7c15ULL) >> 11) * 0x1p-52 - 1;
 }
 
+#ifdef __CUDACC__
+inline void require(cudaError_t error) {
+  if (error == cudaSuccess)
+    return;
+  std::printf("FAILED %s: %s\n", current_case, cudaGetErrorString(error));
+  std::exit(1);
+}
+
+inline void *allocate(size_t bytes) {
+  void *memory = nullptr;
+  require(cudaMallocManaged(&memory, bytes));
+  return memory;
+}
+inline void release(void *memory) { require(cudaFree(memory)); }
+inline void wait_for_kernels() { require(cudaDeviceSynchronize()); }
+#else
+inline void *allocate(size_t bytes) { return std::aligned_alloc(256, bytes); }
+inline void release(void *memory) { std::free(memory); }
+inline void wait_for_kernels() {}
+#endif
+
+/// `widen` and `narrow` for the host, which cannot call a GPU's.
+template <class T>
+double to_double(T x) {
+  if constexpr (std::is_same_v<T, Half>)
+    return cpu::half_to_float(x.bits);
+  else if constexpr (std::is_same_v<T, BFloat>)
+    return cpu::bfloat_to_float(x.bits);
+  else
+    return double(x);
+}
+
+template <class T>
+T from_double(double x) {
+  if constexpr (std::is_same_v<T, Half>)
+    return {cpu::float_to_half(float(x))};
+  else if constexpr (std::is_same_v<T, BFloat>)
+    return {cpu::float_to_bfloat(float(x))};
+  else
+    return T(x);
+}
+
 /// Memory between two guard zones. All of it starts as 0xff bytes, which is NaN in every
 /// floating-point type, so a stray read shows in the result and a stray write in the guards.
 class Guarded {
@@ -69,7 +112,7 @@ public:
   /// The memory starts `misalignment` bytes after a multiple of 256.
   explicit Guarded(size_t bytes, size_t misalignment = 0)
       : first(guard + misalignment), last(first + bytes), total((last + guard + 255) / 256 * 256),
-        memory(static_cast<unsigned char *>(std::aligned_alloc(256, total))) {
+        memory(static_cast<unsigned char *>(allocate(total))) {
     std::memset(memory, 0xff, total);
   }
   Guarded(const Guarded &) = delete;
@@ -80,7 +123,7 @@ public:
     for (size_t i = 0; i < guard; ++i)
       intact = intact && memory[first - 1 - i] == 0xff && memory[last + i] == 0xff;
     expect(intact, "a guard zone was overwritten");
-    std::free(memory);
+    release(memory);
   }
 
   void *data() const { return memory + first; }
@@ -119,13 +162,12 @@ public:
   operator View<T>() const { return view; }
   T &at(Index c0, Index c1, Index c2, int k = 0) const { return *view.at(k, c0, c1, c2); }
   double operator()(Index c0, Index c1, Index c2, int k = 0) const {
-    return double(widen(at(c0, c1, c2, k)));
+    return to_double(at(c0, c1, c2, k));
   }
 
   void randomise(double scale = 1, double shift = 0) const {
-    using Wide = decltype(widen(T{}));
     for (Index i = 0; i < size; ++i)
-      data()[i] = narrow<T>(Wide(draw() * scale + shift));
+      data()[i] = from_double<T>(draw() * scale + shift);
   }
 
   /// In the order (plane, c0, c1, c2), whatever the layout.
@@ -252,6 +294,7 @@ void run(Threads threads, const Kernel &kernel) {
   const Guarded workspace(bytes);
   launch = {nullptr, nullptr, nullptr, nullptr, workspace.data(), nullptr, threads.used};
   status = kernel(launch);
+  wait_for_kernels();
   expect(!status, status ? status : "");
 }
 

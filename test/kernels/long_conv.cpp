@@ -2,9 +2,7 @@
 
 #include SSMC_HEADER(long_conv)
 
-using namespace ssmc;
-using namespace ssmc::test;
-
+namespace ssmc::test {
 namespace {
 
 /// Only the CPU takes stages that run along the channels.
@@ -22,7 +20,7 @@ void check_result(const Convolution<T, Inner, FilterInner> &c, const Doubles &wa
 }
 
 template <class T, int Log2Size, int Inner, int FilterInner>
-void check(std::initializer_list<ConvShape> shapes) {
+void check(const std::vector<ConvShape> &shapes) {
   for (const ConvShape s : shapes) {
     const Convolution<T, Inner, FilterInner> c(s);
     check_result<ConvResult::Output, Log2Size>(c, c.direct(ConvResult::Output));
@@ -31,17 +29,9 @@ void check(std::initializer_list<ConvShape> shapes) {
   }
 }
 
-/// Causal, full, centred, valid and late windows, each as large as the transform allows.
 template <class T, int Log2Size, int Inner, int FilterInner>
 void check_windows() {
-  constexpr Index n = 1 << Log2Size, h = n / 2;
-  check<T, Log2Size, Inner, FilterInner>({{2, 16, h, h, h, 0},
-                                          {3, 19, h - 3, h - 3, h - 3, 0},
-                                          {1, 5, 1, 1, 1, 0},
-                                          {1, 1, h + 4, h - 3, n, 0},
-                                          {2, 3, h + 1, n - 1, h + 1, h - 1},
-                                          {5, 2, n, 7, n - 6, 6},
-                                          {2, 3, n, n - 9, 5, n - 5}});
+  check<T, Log2Size, Inner, FilterInner>(windows(1 << Log2Size));
 }
 
 /// One row of NaN and one of huge values must leave every other row as accurate as it was.
@@ -72,8 +62,11 @@ void check_long() {
 }
 
 } // namespace
+} // namespace ssmc::test
 
 int main() {
+  using namespace ssmc;
+  using namespace ssmc::test;
   check_windows<float, 5, across, across>();
   check_windows<float, 8, across, 2>();
   check_windows<float, 9, 2, 2>();

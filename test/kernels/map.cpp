@@ -2,9 +2,7 @@
 
 #include SSMC_HEADER(map)
 
-using namespace ssmc;
-using namespace ssmc::test;
-
+namespace ssmc::test {
 namespace {
 
 /// Mixes every kind of access: contiguous, strided, constant along the run, and five types.
@@ -70,8 +68,11 @@ void check(Extents e, Threads threads) {
 }
 
 } // namespace
+} // namespace ssmc::test
 
 int main() {
+  using namespace ssmc;
+  using namespace ssmc::test;
   for (const Threads threads : thread_counts())
     for (const Extents e : {Extents{1, 1, 1},
                             {1, 1, 70001},

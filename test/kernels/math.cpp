@@ -3,11 +3,10 @@
 
 #include SSMC_HEADER(map)
 
+#include <algorithm>
 #include <limits>
 
-using namespace ssmc;
-using namespace ssmc::test;
-
+namespace ssmc::test {
 namespace {
 
 template <class From, class To, class Function>
@@ -28,9 +27,14 @@ struct Apply {
 };
 
 template <class Function, class From, class To>
-void apply(const From *x, const From *y, const Tensor<To> &result) {
+void apply(const std::vector<From> &first, const std::vector<From> &second,
+           const Tensor<To> &result) {
+  const Tensor<From> x(result.extents), y(result.extents);
+  std::copy(first.begin(), first.end(), x.data());
+  std::copy(second.begin(), second.end(), y.data());
   run({1, 1}, [&](const Launch &launch) {
-    return target::map(launch, result.extents, Apply<From, To, Function>{x, y, result.data()});
+    return target::map(launch, result.extents,
+                       Apply<From, To, Function>{x.data(), y.data(), result.data()});
   });
 }
 
@@ -86,7 +90,7 @@ template <class T, class Function>
 void check(const char *name, double bound, bool signed_zero) {
   static const Arguments<T> arguments;
   const Tensor<T> result({1, 1, Index(arguments.x.size())});
-  apply<Function>(arguments.x.data(), arguments.y.data(), result);
+  apply<Function>(arguments.x, arguments.y, result);
   double worst = 0, where = 0;
   for (Index i = 0; i < result.size; ++i) {
     const long double want = Function::reference(arguments.x[i], arguments.y[i]);
@@ -178,16 +182,19 @@ void check_conversions(int fraction_bits) {
   }
 
   const Tensor<float> wide({1, 1, Index(patterns.size())});
-  apply<copy_function>(patterns.data(), patterns.data(), wide);
+  apply<copy_function>(patterns, patterns, wide);
   expect_close(wide.values(), widened, 0);
   const Tensor<T> small({1, 1, Index(floats.size())});
-  apply<copy_function>(floats.data(), floats.data(), small);
+  apply<copy_function>(floats, floats, small);
   expect_close(small.values(), narrowed, 0);
 }
 
 } // namespace
+} // namespace ssmc::test
 
 int main() {
+  using namespace ssmc;
+  using namespace ssmc::test;
   check_functions();
   check_conversions<Half>(10);
   check_conversions<BFloat>(7);

@@ -2,9 +2,7 @@
 
 #include SSMC_HEADER(reduce_columns)
 
-using namespace ssmc;
-using namespace ssmc::test;
-
+namespace ssmc::test {
 namespace {
 
 template <class T, Combine How>
@@ -20,8 +18,11 @@ void check(Extents e, bool special) {
 }
 
 } // namespace
+} // namespace ssmc::test
 
 int main() {
+  using namespace ssmc;
+  using namespace ssmc::test;
   for (const Extents e : {Extents{1, 1, 1},
                           {1, 1, 700},
                           {1, 333, 128},

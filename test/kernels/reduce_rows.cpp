@@ -2,9 +2,7 @@
 
 #include SSMC_HEADER(reduce_rows)
 
-using namespace ssmc;
-using namespace ssmc::test;
-
+namespace ssmc::test {
 namespace {
 
 const std::initializer_list<Extents> shapes = {{1, 1, 1},    {37, 1, 1},    {301, 1, 128},
@@ -67,8 +65,11 @@ void check_phases(Extents e) {
 }
 
 } // namespace
+} // namespace ssmc::test
 
 int main() {
+  using namespace ssmc;
+  using namespace ssmc::test;
   for (const Extents e : shapes) {
     for (const bool special : {false, true}) {
       check_one_phase<float, Combine::Sum>(e, special);

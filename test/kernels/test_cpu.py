@@ -1,13 +1,10 @@
 """Builds the template tests for the CPU, with the flags of generated kernels, and runs them."""
 
 import os
-import subprocess
-from pathlib import Path
 
 import pytest
+from programs import KERNELS, SHARED, run
 
-HERE = Path(__file__).parent
-KERNELS = HERE.parents[1] / "kernels"
 COMPILER = os.environ.get("SSMC_CXX", "c++")
 FLAGS = [
     *("-std=c++20", "-O3", "-march=native", "-fopenmp"),
@@ -17,15 +14,7 @@ FLAGS = [
 ]
 
 
-def run(command, **variables):
-    result = subprocess.run(
-        command, capture_output=True, text=True, env=os.environ | variables, check=False
-    )
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result
-
-
-@pytest.mark.parametrize("source", sorted(HERE.glob("*.cpp")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("source", SHARED, ids=lambda path: path.stem)
 def test_template(source, tmp_path):
     program = tmp_path / source.stem
     run([COMPILER, *FLAGS, source, "-o", program, "-lm"])

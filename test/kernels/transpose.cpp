@@ -2,9 +2,7 @@
 
 #include SSMC_HEADER(transpose)
 
-using namespace ssmc;
-using namespace ssmc::test;
-
+namespace ssmc::test {
 namespace {
 
 template <class T>
@@ -26,8 +24,11 @@ void check() {
 }
 
 } // namespace
+} // namespace ssmc::test
 
 int main() {
+  using namespace ssmc;
+  using namespace ssmc::test;
   check<float>();
   check<double>();
   check<int64_t>();

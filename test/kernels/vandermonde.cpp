@@ -3,9 +3,7 @@
 #include SSMC_HEADER(vandermonde)
 #include SSMC_HEADER(vandermonde_adjoint)
 
-using namespace ssmc;
-using namespace ssmc::test;
-
+namespace ssmc::test {
 namespace {
 
 template <class T>
@@ -82,8 +80,11 @@ void check() {
 }
 
 } // namespace
+} // namespace ssmc::test
 
 int main() {
+  using namespace ssmc;
+  using namespace ssmc::test;
   check<float>();
   check<double>();
   return report();

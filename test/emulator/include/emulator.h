@@ -12,7 +12,7 @@ struct Device {
   int multiprocessors = 4;
   /// The least that any supported GPU gives a block.
   int shared_bytes = 99 * 1024;
-  /// Whether a bank conflict fails the launch.
+  /// Whether a bank conflict fails the launch. Setting SSMC_EMULATOR_BANKS turns it on.
   bool forbid_bank_conflicts = false;
 };
 Device &device();

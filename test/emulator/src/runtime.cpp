@@ -17,6 +17,7 @@ Device &ssmc::emulator::device() {
     Device defaults;
     if (const char *count = std::getenv("SSMC_EMULATOR_SMS"))
       defaults.multiprocessors = std::stoi(count);
+    defaults.forbid_bank_conflicts = std::getenv("SSMC_EMULATOR_BANKS") != nullptr;
     return defaults;
   }();
   return settings;
@@ -82,6 +83,8 @@ cudaError_t cudaMalloc(void **pointer, size_t bytes) {
     return cudaErrorMemoryAllocation;
   return cudaMemset(*pointer, poison, bytes);
 }
+
+cudaError_t cudaMallocManaged(void **pointer, size_t bytes) { return cudaMalloc(pointer, bytes); }
 
 cudaError_t cudaFree(void *pointer) {
   std::free(pointer);

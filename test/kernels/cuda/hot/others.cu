@@ -12,5 +12,7 @@ SSMC_INSTANTIATE(rows, cuda::reduce_rows<float, Store<float>, Load<float>, Deact
 SSMC_INSTANTIATE(columns, cuda::reduce_columns<float, Deactivate, Store<float>>)
 SSMC_INSTANTIATE(powers, cuda::vandermonde<float, Modes<4>, Store<float>>)
 SSMC_INSTANTIATE(adjoint, cuda::vandermonde_adjoint<float, Modes<2>, Load<float>, Store<double>>)
-SSMC_INSTANTIATE(filter, cuda::library_conv<double, ConvResult::Filter, Load<double>, Load<double>, Store<double>>)
+SSMC_INSTANTIATE(
+    filter,
+    cuda::library_conv<double, ConvResult::Filter, Load<double>, Load<double>, Store<double>>)
 SSMC_INSTANTIATE(real, cuda::fft<float, FftKind::ComplexToReal>)

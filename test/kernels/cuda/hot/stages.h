@@ -132,4 +132,7 @@ struct Modes : Stage<0, Count, 2, 4> {
 } // namespace ssmc::hot
 
 /// Instantiates a template by taking its address.
-#define SSMC_INSTANTIATE(name, ...) namespace ssmc::hot { auto name = &__VA_ARGS__; }
+#define SSMC_INSTANTIATE(name, ...)                                                                \
+  namespace ssmc::hot {                                                                            \
+  auto name = &__VA_ARGS__;                                                                        \
+  }

@@ -1,0 +1,80 @@
+"""Runs the template tests in the emulator and on a GPU, and checks the hot kernels' registers."""
+
+import re
+import shutil
+import subprocess
+
+import pytest
+from programs import HERE, KERNELS, SHARED, run
+
+EMULATOR = HERE.parent / "emulator"
+NVCC = shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc")
+#: As for generated kernels.
+FLAGS = ["-std=c++20", "-O3", "--expt-relaxed-constexpr", f"-I{KERNELS}"]
+#: A small budget makes the templates that can work in pieces do so on small problems.
+TEST_FLAGS = [*FLAGS, "-DSSMC_TARGET=cuda", "-DSSMC_WORKSPACE_BUDGET=200000"]
+#: The programs whose kernels must have no bank conflicts.
+CONFLICT_FREE = {"mma_gemm"}
+
+
+def has_gpu():
+    if not shutil.which("nvidia-smi"):
+        return False
+    return b"GPU 0" in subprocess.run(["nvidia-smi", "-L"], capture_output=True, check=False).stdout
+
+
+needs_nvcc = pytest.mark.skipif(not NVCC, reason="needs the CUDA toolkit's nvcc")
+each_program = pytest.mark.parametrize(
+    "source", [*SHARED, *sorted(HERE.glob("cuda/*.cpp"))], ids=lambda path: path.stem
+)
+
+
+def build(nvcc, source, folder, *flags):
+    program = folder / source.stem
+    run([nvcc, *TEST_FLAGS, *flags, "-x", "cu", source, "-o", program, "-lcublasLt", "-lcufft"])
+    return program
+
+
+def build_emulated(source, folder):
+    warnings = "-Wall,-Wextra,-Werror,-Wno-unknown-pragmas"
+    return build(EMULATOR / "nvcc", source, folder, "-Xcompiler", warnings)
+
+
+@each_program
+def test_in_the_emulator(source, tmp_path):
+    program = build_emulated(source, tmp_path)
+    # The number of multiprocessors decides how work is split. An H100 has 132.
+    run([program], SSMC_EMULATOR_SMS="132")
+    banks = {"SSMC_EMULATOR_BANKS": "1"} if source.stem in CONFLICT_FREE else {}
+    run([program], SSMC_EMULATOR_SMS="1", **banks)
+
+
+def test_the_emulator_catches_mistakes(tmp_path):
+    run([build_emulated(EMULATOR / "faults.cpp", tmp_path)])
+
+
+@needs_nvcc
+def test_the_harness_builds_for_a_gpu(tmp_path):
+    assert build(NVCC, HERE / "transpose.cpp", tmp_path, "-arch=sm_80").exists()
+
+
+@needs_nvcc
+@pytest.mark.skipif(not has_gpu(), reason="there is no GPU")
+@each_program
+def test_on_a_gpu(source, tmp_path):
+    program = build(NVCC, source, tmp_path, "-arch=native")
+    # The report ends in a hash of all results, which a race would change.
+    assert run([program]).stdout == run([program]).stdout
+
+
+@needs_nvcc
+@pytest.mark.parametrize("arch", ["80", "90a"])
+@pytest.mark.parametrize("source", sorted(HERE.glob("cuda/hot/*.cu")), ids=lambda path: path.stem)
+def test_hot_kernels_do_not_spill(source, arch, tmp_path):
+    options = ["-gencode", f"arch=compute_{arch},code=sm_{arch}", "-Werror", "all-warnings"]
+    command = [NVCC, *FLAGS, *options, "-Xptxas", "-v", "-cubin", source, "-o", tmp_path / "cubin"]
+    report = run(command).stderr
+    print(report)
+    spills = dict(re.findall(r"properties for (\S+)\n.* (\d+) bytes spill stores", report))
+    assert len(spills) >= source.read_text().count("SSMC_INSTANTIATE")
+    assert {kernel: size for kernel, size in spills.items() if size != "0"} == {}
