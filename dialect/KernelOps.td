@@ -41,10 +41,12 @@ def StageOp : Ssm_Op<"stage", [HasParent<"KernelOp">, SingleBlock]> {
   let description = [{
     Axis `i` has extent `sizes[i]` and belongs to coordinate `coordinates[i]`. The axes of one
     coordinate are its digits, the most significant first. The block takes the template's values
-    and yields values to it; between, pointwise ops work on tensors of rank zero.
+    and yields values to it; between, pointwise ops work on tensors of rank zero. The `inner`
+    coordinate has at most one axis. If `uniform`, the template's values do not change along it.
   }];
   let arguments = (ins StrAttr:$role, DenseI64ArrayAttr:$sizes, DenseI64ArrayAttr:$coordinates,
-                       DefaultValuedAttr<I64Attr, "2">:$inner, OptionalAttr<StrAttr>:$combine);
+                       DefaultValuedAttr<I64Attr, "2">:$inner, OptionalAttr<StrAttr>:$combine,
+                       UnitAttr:$uniform);
   let regions = (region SizedRegion<1>:$work);
   let assemblyFormat = "$role `sizes` $sizes `coordinates` $coordinates $work attr-dict";
   let hasRegionVerifier = 1;

@@ -34,6 +34,8 @@ LogicalResult StageOp::verifyRegions() {
   if (getSizes().size() != getCoordinates().size() || getInner() > 2 ||
       llvm::any_of(getCoordinates(), [](int64_t c) { return c < 0 || c > 2; }))
     return emitOpError("needs a coordinate from 0 to 2 for each axis");
+  if (llvm::count(getCoordinates(), getInner()) > 1)
+    return emitOpError("has several axes in its inner coordinate");
   for (Operation &op : getBody()->without_terminator())
     if (!isa<Access, Pointwise, ConstantOp>(op) || llvm::any_of(op.getResults(), [](Value result) {
           return rankOf(result) != 0 || isComplex(result);

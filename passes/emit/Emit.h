@@ -6,6 +6,7 @@
 
 namespace mlir::ssm {
 
+/// The sources and launches of a planned module's @forward and, if it has one, @backward.
 ssmc::Program emitProgram(ModuleOp module, ssmc::Target target);
 
 } // namespace mlir::ssm

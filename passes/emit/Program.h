@@ -18,7 +18,8 @@ struct KernelSource {
   std::string comment;
   /// A translation unit, with `kernels/` on the include path. It defines
   /// `extern "C" ssmc::Status SSMC_KERNEL(const ssmc::Launch *)`, and keeps everything else in an
-  /// anonymous namespace inside `namespace SSMC_NAMESPACE`. Whoever compiles it defines both macros.
+  /// anonymous namespace inside `namespace SSMC_NAMESPACE`. Whoever compiles it defines both
+  /// macros.
   std::string code;
 };
 

@@ -1,0 +1,35 @@
+#include "passes/emit/Bindings.h"
+
+#include "llvm/Support/FormatVariadic.h"
+
+namespace mlir::ssm {
+
+std::string Bindings::integer(int64_t number) {
+  record.ints.push_back(number);
+  return llvm::formatv("ints[{0}]", record.ints.size() - 1);
+}
+
+std::string Bindings::real(double number) {
+  record.reals.push_back(number);
+  return llvm::formatv("launch->reals[{0}]", record.reals.size() - 1);
+}
+
+std::string Bindings::pointer(Value buffer, int64_t offset, bool written) {
+  using Space = ssmc::Address::Space;
+  ssmc::Address address{Space::Argument, 0, offset * bytesOf(elementOf(buffer))};
+  if (auto argument = dyn_cast<BlockArgument>(buffer)) {
+    address.argument = argument.getArgNumber();
+  } else {
+    address.space = buffer.getDefiningOp<TapeOp>() ? Space::Tape : Space::Scratch;
+    address.bytes += buffer.getDefiningOp()->getAttrOfType<IntegerAttr>("at").getInt();
+  }
+  record.buffers.push_back(address);
+  return llvm::formatv("static_cast<{0}>(buffers[{1}])", pointerType(buffer, written),
+                       record.buffers.size() - 1);
+}
+
+std::string pointerType(Value buffer, bool written) {
+  return ((written ? "" : "const ") + cppName(elementOf(buffer)) + " *").str();
+}
+
+} // namespace mlir::ssm

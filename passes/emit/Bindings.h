@@ -1,0 +1,26 @@
+// The run-time arguments of one launch. Whatever follows from the shapes goes through here rather
+// than into the source, so that one compiled kernel serves many shapes and layers.
+#pragma once
+
+#include "dialect/Ops.h"
+#include "passes/emit/Program.h"
+
+namespace mlir::ssm {
+
+/// Each method adds an argument to the record, and returns the expression that reads it.
+class Bindings {
+public:
+  explicit Bindings(ssmc::LaunchRecord &record) : record(record) {}
+
+  std::string integer(int64_t number);
+  std::string real(double number);
+  std::string pointer(Value buffer, int64_t offset, bool written);
+
+private:
+  ssmc::LaunchRecord &record;
+};
+
+/// Such as "const float *".
+std::string pointerType(Value buffer, bool written);
+
+} // namespace mlir::ssm

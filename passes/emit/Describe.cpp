@@ -1,0 +1,84 @@
+#include "passes/emit/Describe.h"
+
+#include "dialect/Origin.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+namespace mlir::ssm {
+namespace {
+
+/// The kernel's own origin, then those of the arithmetic in it.
+SmallVector<Origin> originsOf(KernelOp kernel) {
+  SmallVector<Origin> origins{Origin::of(kernel.getLoc())};
+  kernel.walk([&](Pointwise op) { origins.push_back(Origin::of(op.getLoc())); });
+  return origins;
+}
+
+void addOnce(std::vector<std::string> &items, const std::string &item) {
+  if (!item.empty() && !llvm::is_contained(items, item))
+    items.push_back(item);
+}
+
+/// Each buffer counts once, with the most that any one position of it reaches.
+int64_t bytesMoved(KernelOp kernel) {
+  DenseMap<std::pair<Value, uint64_t>, int64_t> touched;
+  kernel.walk([&](Access access) {
+    if (isa<PositionOp>(access))
+      return;
+    Value buffer = access->getOperands().back();
+    int64_t bytes = bytesOf(elementOf(buffer));
+    for (auto [size, stride] :
+         llvm::zip_equal(cast<StageOp>(access->getParentOp()).getSizes(), access.getStrides()))
+      bytes *= stride == 0 ? 1 : size;
+    int64_t &most = touched[{buffer, access.getOffset()}];
+    most = std::max(most, bytes);
+  });
+  for (ParamOp param : kernel.getOps<ParamOp>())
+    if (param.getBuffer())
+      touched[{param.getBuffer(), 0}] = bytesOf(param.getBuffer());
+  return llvm::sum_of(llvm::make_second_range(touched));
+}
+
+/// A comment ends at a line break, and a last backslash would carry it into the code below.
+std::string commentLine(StringRef text) {
+  std::string line = "// ";
+  for (char c : text.rtrim(" \t\n\v\f\r\\"))
+    line += uint8_t(c) < ' ' ? ' ' : c;
+  return StringRef(line).rtrim(" \\").str() + "\n";
+}
+
+} // namespace
+
+ssmc::LaunchRecord describeLaunch(KernelOp kernel) {
+  ssmc::LaunchRecord launch{.algorithm = kernel.getAlgorithm().str(),
+                            .bytesMoved = bytesMoved(kernel)};
+  for (const Origin &origin : originsOf(kernel)) {
+    if (launch.module.empty())
+      launch.module = origin.module;
+    addOnce(launch.fused, origin.op.split('.').second.split('.').first.str());
+    if (origin.line)
+      addOnce(launch.sources, origin.place());
+  }
+  return launch;
+}
+
+std::string kernelName(const ssmc::LaunchRecord &launch) {
+  constexpr size_t longestModule = 64;
+  std::string name;
+  for (char c : StringRef(launch.module).take_back(longestModule).str() + "_" + launch.algorithm)
+    if (llvm::isAlnum(c))
+      name += c;
+    else if (!name.empty() && name.back() != '_')
+      name += '_';
+  return llvm::isDigit(name.front()) ? "layer_" + name : name;
+}
+
+std::string kernelComment(KernelOp kernel) {
+  std::vector<std::string> lines;
+  for (const Origin &origin : originsOf(kernel))
+    if (origin.line)
+      addOnce(lines, commentLine(origin.place() + ": " + origin.text.trim().str()));
+  return llvm::join(lines, "");
+}
+
+} // namespace mlir::ssm

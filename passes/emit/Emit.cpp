@@ -1,0 +1,148 @@
+// Prints each kernel as a call of its template. The targets differ only in the templates' folder.
+
+#include "passes/emit/Emit.h"
+
+#include "dialect/Port.h"
+#include "passes/Contracts.h"
+#include "passes/Passes.h"
+#include "passes/emit/Describe.h"
+#include "passes/emit/StagePrinter.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/FormatVariadic.h"
+
+namespace mlir::ssm {
+
+#define GEN_PASS_DEF_EMIT
+#include "SsmPasses.h.inc"
+
+namespace {
+
+std::string printParam(ParamOp param, Bindings &bindings) {
+  SmallVector<std::string> members;
+  if (param.getBuffer())
+    members.push_back(
+        bindings.pointer(param.getBuffer(), int64_t(param.getOffset()), param.getWritten()));
+  for (int64_t number : param.getInts())
+    members.push_back(bindings.integer(number));
+  if (FloatAttr real = param.getRealAttr())
+    members.push_back(bindings.real(real.getValueAsDouble()));
+  std::string list = llvm::join(members, ", ");
+  return param.getAggregate().empty() ? list : (param.getAggregate() + "{" + list + "}").str();
+}
+
+std::string printKernel(KernelOp kernel, ssmc::Target target, Bindings &bindings) {
+  StringRef folder = target == ssmc::Target::Cuda ? "cuda" : "cpu";
+  std::string code;
+  llvm::raw_string_ostream out(code);
+  out << llvm::formatv("#include \"{0}/{1}.h\"\n\n", folder, kernel.getAlgorithm())
+      << "namespace SSMC_NAMESPACE {\nnamespace {\n\nusing ssmc::Index;\n\n";
+  SmallVector<std::string> arguments{"*launch"};
+  for (Operation &argument : *kernel.getBody())
+    arguments.push_back(isa<StageOp>(argument) ? printStage(cast<StageOp>(argument), bindings, out)
+                                               : printParam(cast<ParamOp>(argument), bindings));
+  std::string parameters = llvm::join(kernel.getParameters().getAsValueRange<StringAttr>(), ", ");
+  out << "} // namespace\n\n"
+      << "extern \"C\" __attribute__((visibility(\"default\"))) ssmc::Status\n"
+      << "SSMC_KERNEL(const ssmc::Launch *launch) {\n"
+      << "  void *const *buffers = launch->buffers;\n  const Index *ints = launch->ints;\n"
+      << "  return ssmc::" << folder << "::" << kernel.getAlgorithm()
+      << (parameters.empty() ? "" : "<" + parameters + ">") << "(\n      "
+      << llvm::join(arguments, ",\n      ") << ");\n}\n\n} // namespace SSMC_NAMESPACE\n";
+  return code;
+}
+
+ssmc::Argument argumentOf(func::FuncOp function, BlockArgument buffer) {
+  Port port = argumentPort(function, buffer.getArgNumber());
+  static_assert(int(Role::Gradient) == int(ssmc::Argument::Role::Gradient));
+  return {ssmc::Argument::Role(port.role),
+          port.name,
+          port.kind,
+          dtypeName(elementOf(buffer)).str(),
+          port.complex,
+          {port.shape.begin(), port.shape.end()},
+          {port.strides.begin(), port.strides.end()}};
+}
+
+template <class Op>
+int64_t bytesReached(func::FuncOp function) {
+  int64_t end = 0;
+  for (Op buffer : function.getOps<Op>())
+    end = std::max(end, buffer.getAtAttr().getInt() + bytesOf(buffer));
+  return end;
+}
+
+class Emitter {
+public:
+  explicit Emitter(ssmc::Program &program) : program(program) {}
+
+  ssmc::Entry entry(func::FuncOp function) {
+    ssmc::Entry entry{.scratchBytes = bytesReached<AllocOp>(function)};
+    program.tapeBytes = std::max(program.tapeBytes, bytesReached<TapeOp>(function));
+    for (BlockArgument buffer : function.getArguments())
+      entry.arguments.push_back(argumentOf(function, buffer));
+    for (KernelOp kernel : function.getOps<KernelOp>())
+      entry.launches.push_back(launch(kernel));
+    return entry;
+  }
+
+private:
+  /// Launches with the same source, as those of repeated layers have, share one kernel.
+  ssmc::LaunchRecord launch(KernelOp kernel) {
+    ssmc::LaunchRecord record = describeLaunch(kernel);
+    Bindings bindings(record);
+    std::string code = printKernel(kernel, program.target, bindings);
+    auto [known, fresh] = kernels.try_emplace(code, program.kernels.size());
+    record.kernel = known->second;
+    if (fresh)
+      program.kernels.push_back({kernelName(record) + "_" + std::to_string(record.kernel),
+                                 kernelComment(kernel), std::move(code)});
+    return record;
+  }
+
+  ssmc::Program &program;
+  llvm::StringMap<int64_t> kernels;
+};
+
+void printLaunches(StringRef name, const ssmc::Entry &entry, const ssmc::Program &program) {
+  llvm::outs() << "// " << name << ": " << entry.scratchBytes << " bytes of scratch\n";
+  for (const ssmc::LaunchRecord &launch : entry.launches)
+    llvm::outs() << llvm::formatv(
+        "//   {0} ints [{1}] reals [{2}]\n", program.kernels[launch.kernel].name,
+        llvm::iterator_range(launch.ints), llvm::iterator_range(launch.reals));
+}
+
+struct Emit : impl::EmitBase<Emit> {
+  using EmitBase::EmitBase;
+
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    if (failed(verifyContract(module, Contract::Planned)))
+      return signalPassFailure();
+    if (!module.lookupSymbol<func::FuncOp>("forward")) {
+      module.emitError("needs a function @forward");
+      return signalPassFailure();
+    }
+    ssmc::Program program = emitProgram(module, target);
+    for (const ssmc::KernelSource &kernel : program.kernels)
+      llvm::outs() << "// kernel " << kernel.name << "\n" << kernel.comment << kernel.code << "\n";
+    printLaunches("forward", program.forward, program);
+    if (program.backward)
+      printLaunches("backward", *program.backward, program);
+    llvm::outs().flush();
+    markAllAnalysesPreserved();
+  }
+};
+
+} // namespace
+
+ssmc::Program emitProgram(ModuleOp module, ssmc::Target target) {
+  ssmc::Program program{target};
+  Emitter emitter(program);
+  program.forward = emitter.entry(module.lookupSymbol<func::FuncOp>("forward"));
+  if (auto backward = module.lookupSymbol<func::FuncOp>("backward"))
+    program.backward = emitter.entry(backward);
+  return program;
+}
+
+} // namespace mlir::ssm

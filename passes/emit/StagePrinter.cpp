@@ -1,0 +1,237 @@
+#include "passes/emit/StagePrinter.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/TypeSwitch.h"
+#include "llvm/Support/FormatVariadic.h"
+
+#include <charconv>
+#include <map>
+
+namespace mlir::ssm {
+namespace {
+
+using llvm::formatv;
+
+/// The type in which generated code computes with an element.
+StringRef arithmeticName(Type element) { return isHalf(element) ? "float" : cppName(element); }
+
+std::string literal(Type element, double number) {
+  StringRef type = arithmeticName(element);
+  if (!isInexact(element)) {
+    if (std::abs(number) >= 0x1p63)
+      return number < 0 ? "INT64_MIN" : "INT64_MAX";
+    return formatv("{0}({1})", type, int64_t(number));
+  }
+  bool single = !element.isF64();
+  number = single ? float(number) : number;
+  if (std::isnan(number))
+    return formatv("{0}(__builtin_nanf(\"\"))", type);
+  if (std::isinf(number))
+    return formatv("{0}({1}__builtin_huge_valf())", type, number < 0 ? "-" : "");
+  std::array<char, 32> digits{};
+  if (single)
+    std::to_chars(digits.begin(), digits.end(), float(number));
+  else
+    std::to_chars(digits.begin(), digits.end(), number);
+  StringRef text = digits.data();
+  return formatv("{0}{1}{2}", text, text.find_first_of(".e") == StringRef::npos ? ".0" : "",
+                 single ? "F" : "");
+}
+
+class StagePrinter {
+public:
+  StagePrinter(StageOp stage, Bindings &bindings) : stage(stage), bindings(bindings) {
+    ArrayRef<int64_t> coordinates = stage.getCoordinates();
+    if (const auto *found = llvm::find(coordinates, stage.getInner()); found != coordinates.end())
+      innerAxis = found - coordinates.begin();
+  }
+
+  std::string print(raw_ostream &out) {
+    Block &body = *stage.getBody();
+    nameIndices();
+    for (BlockArgument taken : body.getArguments())
+      if (!taken.use_empty())
+        define(taken, !stage.getUniform(),
+               formatv("in({0}, {1})", taken.getArgNumber(), stage.getUniform() ? "0" : "v"));
+    for (Operation &op : body)
+      visit(&op);
+
+    out << "struct " << stage.getRole() << " {\n"
+        << formatv(
+               "  static constexpr int inner = {0}, inputs = {1}, outputs = {2}, width = {3};\n",
+               stage.getInner(), body.getNumArguments(), body.getTerminator()->getNumOperands(),
+               width ? width : 4);
+    if (std::optional<StringRef> combine = stage.getCombine())
+      out << "  static constexpr ssmc::Combine combine = ssmc::Combine::" << *combine << ";\n";
+    out << fields << "\n  template <class Run, class In, class Out>\n"
+        << "  SSMC_INLINE void operator()(Run run, Index c0, Index c1, Index c2, In in, Out out) "
+           "const {\n"
+        << before << "    SSMC_EACH (v, run) {\n"
+        << each << results << "    }\n"
+        << after << "  }\n};\n\n";
+    return formatv("{0}{{{1}}", stage.getRole(), llvm::join(initialisers, ", "));
+  }
+
+private:
+  std::string fresh(StringRef stem) { return (stem + Twine(counts[stem]++)).str(); }
+
+  std::string field(const Twine &type, StringRef stem, std::string initialiser) {
+    std::string name = fresh(stem);
+    fields += ("  " + type + name + ";\n").str();
+    initialisers.push_back(std::move(initialiser));
+    return name;
+  }
+  std::string integerField(StringRef stem, int64_t number) {
+    return field("Index ", stem, bindings.integer(number));
+  }
+
+  /// Splits each coordinate that has several axes into its digits.
+  void nameIndices() {
+    ArrayRef<int64_t> coordinates = stage.getCoordinates();
+    indices.resize(coordinates.size());
+    std::array<std::string, 3> rest{"c0", "c1", "c2"};
+    for (int64_t axis : llvm::reverse(allAxes(int64_t(coordinates.size())))) {
+      std::string &left = rest[coordinates[axis]];
+      if (!llvm::is_contained(coordinates.take_front(axis), coordinates[axis])) {
+        indices[axis] = left;
+        continue;
+      }
+      std::string size = integerField("size", stage.getSizes()[axis]), above = fresh("i");
+      indices[axis] = fresh("i");
+      before += formatv("    const Index {0} = {1} / {2}, {3} = {1} - {0} * {2};\n", above, left,
+                        size, indices[axis]);
+      left = above;
+    }
+  }
+
+  struct Position {
+    std::string start; ///< Of the run.
+    std::string step;  ///< Along it; empty if it does not move.
+  };
+
+  /// Strides of zero and one shape the code. So do those of reversed and interleaved runs.
+  const Position &positionOf(Access access) {
+    auto [known, fresh] = positions.try_emplace(Shape(access.getStrides()));
+    Position &position = known->second;
+    if (!fresh)
+      return position;
+    SmallVector<std::string> terms;
+    for (auto [axis, stride] : llvm::enumerate(access.getStrides())) {
+      if (stride == 0)
+        continue;
+      bool inner = int64_t(axis) == innerAxis,
+           fixed = stride == 1 || (inner && std::abs(stride) <= 2);
+      std::string factor = fixed ? std::to_string(stride) : integerField("stride", stride);
+      terms.push_back(stride == 1 ? indices[axis] : indices[axis] + " * " + factor);
+      if (inner)
+        position.step = factor;
+    }
+    position.start = terms.empty() ? "0" : this->fresh("at");
+    if (!terms.empty())
+      before += formatv("    const Index {0} = {1};\n", position.start, llvm::join(terms, " + "));
+    return position;
+  }
+
+  /// The arguments of `read` or `write`.
+  std::string runArguments(Access access, Value buffer, bool written) {
+    const Position &position = positionOf(access);
+    bool contiguous = position.step.empty() || position.step == "1";
+    if (contiguous)
+      width = std::max(width, std::min<int64_t>(8, 16 / bytesOf(elementOf(buffer))));
+    return formatv("run, {0} + {1}{2}", pointerField(access, buffer, written), position.start,
+                   contiguous ? "" : ", " + position.step);
+  }
+
+  std::string pointerField(Access access, Value buffer, bool written) {
+    return field(pointerType(buffer, written), written ? "to" : "from",
+                 bindings.pointer(buffer, int64_t(access.getOffset()), written));
+  }
+
+  /// What does not change along the run is computed before it.
+  void define(Value value, bool varies, const std::string &expression) {
+    std::string name = names[value] = fresh("t");
+    (varies ? each : before) += formatv("{0}const {1} {2} = {3};\n", varies ? "      " : "    ",
+                                        arithmeticName(elementOf(value)), name, expression);
+    if (varies)
+      varying.insert(value);
+  }
+
+  void visit(Operation *op) {
+    TypeSwitch<Operation *>(op).Case<LoadOp, StoreOp, PositionOp, ConstantOp, YieldOp, Pointwise>(
+        [&](auto known) { printOp(known); });
+  }
+
+  void printOp(LoadOp op) {
+    if (const Position &position = positionOf(op); position.step.empty()) {
+      define(op, false,
+             formatv("ssmc::widen({0}[{1}])", pointerField(op, op.getBuffer(), false),
+                     position.start));
+      return;
+    }
+    std::string reader = fresh("x"), arguments = runArguments(op, op.getBuffer(), false);
+    before += formatv("    const auto {0} = ssmc::read({1});\n", reader, arguments);
+    define(op, true, reader + "[v]");
+  }
+
+  /// Stores follow all loads of their element, so that a result may reuse an operand's memory.
+  void printOp(StoreOp op) {
+    std::string writer = fresh("y"), arguments = runArguments(op, op.getBuffer(), true);
+    before += formatv("    auto {0} = ssmc::write({1});\n", writer, arguments);
+    results += formatv("      {0}.set(v, {1});\n", writer, names[op.getValue()]);
+    after += formatv("    {0}.finish();\n", writer);
+  }
+
+  void printOp(PositionOp op) {
+    const Position &position = positionOf(op);
+    std::string sum = integerField("first", int64_t(op.getOffset())) + " + " + position.start;
+    if (!position.step.empty())
+      sum += position.step == "1" ? " + v" : " + Index(v) * " + position.step;
+    define(op, !position.step.empty(), sum);
+  }
+
+  void printOp(ConstantOp op) {
+    Type element = elementOf(op);
+    StringRef type = arithmeticName(element);
+    double number = op.number().real();
+    if (op.getRuntime())
+      names[op] = field(type + " ", "k", formatv("{0}({1})", type, bindings.real(number)));
+    else if (std::signbit(number))
+      names[op] = "(" + literal(element, number) + ")";
+    else
+      names[op] = literal(element, number);
+  }
+
+  void printOp(YieldOp op) {
+    for (auto [place, value] : llvm::enumerate(op.getValues()))
+      results += formatv("      out({0}, v, {1});\n", place, names[value]);
+  }
+
+  void printOp(Pointwise op) {
+    std::array<std::string, 3> x;
+    for (auto [name, operand] : llvm::zip(x, op->getOperands()))
+      name = names[operand];
+    Value result = op->getResult(0);
+    Type element = elementOf(result);
+    define(result, llvm::any_of(op->getOperands(), [&](Value v) { return varying.contains(v); }),
+           formatv(/*Validate=*/false, op.code().data(), x[0], x[1], x[2], arithmeticName(element),
+                   cppName(element)));
+  }
+
+  StageOp stage;
+  Bindings &bindings;
+  int64_t innerAxis = -1, width = 0;
+  llvm::StringMap<unsigned> counts;
+  SmallVector<std::string> indices, initialisers;
+  std::map<Shape, Position> positions;
+  DenseMap<Value, std::string> names;
+  DenseSet<Value> varying;
+  std::string fields, before, each, results, after;
+};
+
+} // namespace
+
+std::string printStage(StageOp stage, Bindings &bindings, raw_ostream &out) {
+  return StagePrinter(stage, bindings).print(out);
+}
+
+} // namespace mlir::ssm

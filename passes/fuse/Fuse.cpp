@@ -1,0 +1,70 @@
+// Replaces each function on values by one that launches kernels over buffers. The steps, in order:
+// Pins, Nodes, Groups, Layout, and then each group's template (Templates.h).
+
+#include "dialect/Port.h"
+#include "passes/Contracts.h"
+#include "passes/Passes.h"
+#include "passes/fuse/Lowering.h"
+
+namespace mlir::ssm {
+
+#define GEN_PASS_DEF_FUSE
+#include "SsmPasses.h.inc"
+
+namespace {
+
+/// The buffer behind a port: an argument of `function`, or a slot of the tape.
+Value bufferFor(func::FuncOp function, const Port &port, Type element) {
+  if (port.role == Role::Saved) {
+    OpBuilder builder(function.front().getTerminator());
+    uint64_t slot = 0;
+    StringRef(port.name).getAsInteger(10, slot);
+    return TapeOp::create(builder, function.getLoc(),
+                          MemRefType::get({countOf(port.shape)}, element), slot, IntegerAttr());
+  }
+  int64_t reach = 1;
+  for (auto [size, stride] : llvm::zip_equal(port.shape, port.strides))
+    reach += (size - 1) * stride;
+  return addArgument(function, MemRefType::get({reach}, element), port);
+}
+
+void fuse(func::FuncOp function, SavedStrides &saved, ssmc::Target target, bool join) {
+  Pins pins(function, saved, join);
+  Nodes nodes(function, pins, join);
+  std::list<Group> groups = formGroups(function, pins, nodes, join);
+  Layout layout(groups, pins, nodes, target);
+
+  OpBuilder builder(function);
+  func::FuncOp fused = createFunction(builder, function.getLoc(), function.getName());
+  Lowering lowering(fused, nodes, layout, target);
+  for (BlockArgument argument : function.getArguments())
+    lowering.bind(argument, bufferFor(fused, argumentPort(function, argument.getArgNumber()),
+                                      elementOf(argument)));
+  for (auto [index, result] : llvm::enumerate(function.front().getTerminator()->getOperands())) {
+    Port port = resultPort(function, index);
+    lowering.bind(result, bufferFor(fused, port, elementOf(result)));
+    if (std::optional<Place> place = layout.placeOf(result); place && port.role == Role::Saved)
+      saved[port.name] = place->position.strides;
+  }
+  for (const Group &group : groups)
+    templateFor(group).lower(lowering, group, layout.orderOf(group));
+  function.erase();
+}
+
+struct Fuse : impl::FuseBase<Fuse> {
+  using FuseBase::FuseBase;
+
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    if (failed(verifyContract(module, Contract::Real)))
+      return signalPassFailure();
+    SavedStrides saved; // Forward comes first, and chooses these for backward.
+    for (auto function : llvm::to_vector(module.getOps<func::FuncOp>()))
+      fuse(function, saved, target, join);
+    if (failed(verifyContract(module, Contract::Launches)))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace mlir::ssm

@@ -1,0 +1,81 @@
+#include "passes/fuse/Nodes.h"
+
+namespace mlir::ssm {
+namespace {
+
+/// Arithmetic up to this cost hides behind the load of one operand.
+constexpr unsigned freeCost = 4;
+/// These bound a kernel's registers, its arguments and the time to compile it.
+constexpr unsigned largestTree = 64, mostLeaves = 12;
+
+/// Whether an element of `value` may be used more than once.
+bool isReused(Value value) {
+  while (!value.use_empty() && llvm::all_equal(value.getUsers())) {
+    Operation *user = *value.user_begin();
+    if (!isa<Reindexing>(user))
+      return false;
+    if (countOf(user->getResult(0)) > countOf(value))
+      return true;
+    value = user->getResult(0);
+  }
+  return true;
+}
+
+} // namespace
+
+bool spans(AffineMap index, ArrayRef<int64_t> space) {
+  return llvm::all_of(allAxes(int64_t(space.size())), [&](int64_t axis) {
+    return space[axis] == 1 || index.isFunctionOfDim(axis);
+  });
+}
+
+Nodes::Nodes(func::FuncOp function, const Pins &pins, bool inlines) {
+  for (Operation &op : function.front().without_terminator()) {
+    Value value = op.getResult(0);
+    bool node = false;
+    if (auto pointwise = dyn_cast<Pointwise>(op))
+      node = !inlines || pins.find(value) || paysToKeep(pointwise, pins);
+    else
+      node = pins.isSliceOfProduct(value) || !(isLinearView(&op) || isa<ConstantOp, IotaOp>(op));
+    if (node)
+      nodes.insert(value);
+  }
+}
+
+Nodes::Tree Nodes::treeOf(ValueRange values) const {
+  Tree tree;
+  llvm::SmallSetVector<Read, 16> seen;
+  for (Value value : values)
+    seen.insert({value, ownIndex(value)});
+  for (size_t next = 0; next < seen.size(); ++next) {
+    auto [value, index] = seen[next];
+    if (has(value)) {
+      tree.leaves.emplace_back(value, index);
+    } else if (auto view = value.getDefiningOp<Reindexing>()) {
+      seen.insert({view->getOperand(0), chainMaps(index, view.sourceIndex())});
+    } else if (auto pointwise = value.getDefiningOp<Pointwise>()) {
+      tree.cost += pointwise.cost();
+      ++tree.size;
+      for (Value operand : pointwise->getOperands())
+        seen.insert({operand, index});
+    }
+  }
+  return tree;
+}
+
+bool Nodes::paysToKeep(Pointwise op, const Pins &pins) const {
+  Value value = op->getResult(0);
+  Tree tree = treeOf(value);
+  if (tree.size > largestTree || tree.leaves.size() > mostLeaves)
+    return true;
+  auto wide = llvm::filter_to_vector(
+      tree.leaves, [&](const Read &leaf) { return spans(leaf.second, shapeOf(value)); });
+  // A product leaves f32 sums. If they are rounded anyway, the rounded ones are half the bytes.
+  if (isa<ConvertOp>(op) && isHalf(elementOf(value)) && llvm::any_of(wide, [&](const Read &leaf) {
+        return leaf.first.getDefiningOp<ContractOp>() || pins.isSliceOfProduct(leaf.first);
+      }))
+    return true;
+  return isReused(value) && (tree.cost > freeCost || wide.size() > 1);
+}
+
+} // namespace mlir::ssm

@@ -1,0 +1,134 @@
+// Launches stay in the fuser's order. Saved values lie end to end on the tape; every other buffer
+// takes the lowest gap of the arena that is free from its first launch to its last.
+
+#include "passes/Contracts.h"
+#include "passes/Passes.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+#include <map>
+
+namespace mlir::ssm {
+
+#define GEN_PASS_DEF_PLAN
+#include "SsmPasses.h.inc"
+
+namespace {
+
+constexpr int64_t alignment = 256;
+
+int64_t paddedBytes(Value buffer) { return int64_t(llvm::alignTo(bytesOf(buffer), alignment)); }
+
+class Arena {
+public:
+  int64_t take(int64_t bytes) {
+    int64_t start = 0;
+    for (auto [begin, end] : taken) {
+      if (begin - start >= bytes)
+        break;
+      start = end;
+    }
+    taken[start] = start + bytes;
+    return start;
+  }
+  void release(int64_t start) { taken.erase(start); }
+
+private:
+  std::map<int64_t, int64_t> taken;
+};
+
+SetVector<Value> scratchBuffers(KernelOp kernel) {
+  SetVector<Value> buffers;
+  kernel.walk([&](Operation *op) {
+    for (Value operand : op->getOperands())
+      if (operand.getDefiningOp<AllocOp>())
+        buffers.insert(operand);
+  });
+  return buffers;
+}
+
+/// A map reads all of an element's operands before it stores any result. So a result can take an
+/// operand's memory, if every access to either reaches the same bytes at the same point.
+bool mayOverwrite(KernelOp kernel, Value operand, Value result) {
+  if (kernel.getAlgorithm() != "map" || countOf(operand) != countOf(result) ||
+      bytesOf(operand) != bytesOf(result))
+    return false;
+  SmallVector<Access> accesses;
+  kernel.walk([&](Access access) {
+    if (llvm::is_contained(access->getOperands(), operand) ||
+        llvm::is_contained(access->getOperands(), result))
+      accesses.push_back(access);
+  });
+  return llvm::all_of(accesses, [&](Access access) {
+    return access.getStrides() == accesses[0].getStrides() &&
+           access.getOffset() == accesses[0].getOffset();
+  });
+}
+
+void planScratch(func::FuncOp function) {
+  DenseMap<Value, Operation *> lastUse;
+  for (KernelOp kernel : function.getOps<KernelOp>())
+    for (Value buffer : scratchBuffers(kernel))
+      lastUse[buffer] = kernel;
+  for (AllocOp alloc : llvm::make_early_inc_range(function.getOps<AllocOp>()))
+    if (alloc.use_empty())
+      alloc.erase();
+
+  Arena arena;
+  DenseMap<Value, int64_t> places;
+  for (KernelOp kernel : function.getOps<KernelOp>()) {
+    SetVector<Value> buffers = scratchBuffers(kernel);
+    auto dying = llvm::filter_to_vector(buffers, [&](Value buffer) {
+      return places.contains(buffer) && lastUse[buffer] == kernel;
+    });
+    for (Value buffer : buffers) {
+      if (places.contains(buffer))
+        continue;
+      auto *donor =
+          llvm::find_if(dying, [&](Value old) { return mayOverwrite(kernel, old, buffer); });
+      int64_t place = 0;
+      if (donor == dying.end()) {
+        place = arena.take(paddedBytes(buffer));
+      } else {
+        place = places[*donor];
+        lastUse[*donor] = nullptr; // Its memory is released with the new buffer.
+        dying.erase(donor);
+      }
+      places[buffer] = place;
+      buffer.getDefiningOp<AllocOp>().setAt(place);
+    }
+    for (Value buffer : buffers)
+      if (lastUse[buffer] == kernel)
+        arena.release(places[buffer]);
+  }
+}
+
+LogicalResult planTape(ModuleOp module) {
+  DenseMap<uint64_t, TapeOp> slots;
+  int64_t end = 0;
+  for (auto function : module.getOps<func::FuncOp>())
+    for (TapeOp tape : function.getOps<TapeOp>()) {
+      auto [slot, fresh] = slots.try_emplace(tape.getSlot(), tape);
+      if (slot->second.getType() != tape.getType())
+        return tape.emitOpError("has another type than the earlier use of its slot");
+      if (fresh)
+        tape.setAt(std::exchange(end, end + paddedBytes(tape)));
+      tape.setAtAttr(slot->second.getAtAttr());
+    }
+  return success();
+}
+
+struct Plan : impl::PlanBase<Plan> {
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    if (failed(verifyContract(module, Contract::Launches)) || failed(planTape(module)))
+      return signalPassFailure();
+    for (auto function : module.getOps<func::FuncOp>())
+      planScratch(function);
+    if (failed(verifyContract(module, Contract::Planned)))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace mlir::ssm
