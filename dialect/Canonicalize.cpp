@@ -282,7 +282,9 @@ Value simplifyContract(ContractOp op, Site site) {
     Value x = op.getOperand(side);
     if (auto reshape = x.getDefiningOp<ReshapeOp>(); reshape && reshape.merges())
       return absorbMerge(op, side, reshape, site);
-    if (auto arranged = x.getDefiningOp<ArrangeOp>()) {
+    // An arrange that only drops sizes of one is what `contract` itself builds.
+    if (auto arranged = x.getDefiningOp<ArrangeOp>();
+        arranged && (!arranged.keepsOrder() || llvm::is_contained(shapeOf(x), 1))) {
       std::array<Term, 2> terms{site(op.getLhs()), site(op.getRhs())};
       std::array<Shape, 2> labels{Shape(op.getLhsLabels()), Shape(op.getRhsLabels())};
       terms[side] = site(arranged.getSource());

@@ -17,11 +17,18 @@ void simplify(Operation *root, function_ref<void(RewritePatternSet &)> addPatter
   FrozenRewritePatternSet frozen(std::move(patterns));
   auto config = GreedyRewriteConfig().setUseTopDownTraversal().setRegionSimplificationLevel(
       GreedySimplifyRegionLevel::Disabled);
+  int64_t ops = 0;
+  root->walk([&](Operation *) { ++ops; });
+  config.setMaxNumRewrites(1000 + 20 * ops);
 
   // Merging equal values lets patterns see that two operands are one.
   IRRewriter rewriter(context);
   for (bool merged = true; merged;) {
-    (void)applyPatternsGreedily(root, frozen, config); // Every step is valid, converged or not.
+    if (failed(applyPatternsGreedily(root, frozen, config))) {
+      // Every step was valid, so this costs speed and not correctness.
+      emitWarning(root->getLoc(), "simplification did not converge");
+      return;
+    }
     DominanceInfo dominance;
     merged = false;
     eliminateCommonSubExpressions(rewriter, dominance, root, &merged);

@@ -8,7 +8,8 @@ namespace mlir::ssm {
 /// Builds the op's derivatives in a block of their own, and sees whether they mention `value`.
 bool Hazards::keepsForBackward(Operation *op, Value value) const {
   Block trial;
-  OpBuilder builder = OpBuilder::atBlockEnd(&trial);
+  OpBuilder builder(op->getContext());
+  builder.setInsertionPointToEnd(&trial);
   Term g(trial.addArgument(op->getResult(0).getType(), op->getLoc()), {builder, op->getLoc()});
   for (OpOperand &operand : op->getOpOperands())
     if (activity.flowsInto(operand))
