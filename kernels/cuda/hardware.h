@@ -23,6 +23,7 @@ SSMC_INLINE T shuffle_xor(T x, int mask) {
 
 template <class T>
 SSMC_INLINE T *shared_memory() {
+  // NOLINTNEXTLINE(bugprone-dynamic-static-initializers): shared memory has no initialiser
   extern __shared__ __align__(128) unsigned char dynamic_shared[];
   return reinterpret_cast<T *>(dynamic_shared);
 }
@@ -67,6 +68,8 @@ template <int Pending>
 SSMC_INLINE void wait_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 }
+
+// NOLINTBEGIN(bugprone-branch-clone): the check does not read assembly
 
 /// ldmatrix: lanes 8 i to 8 i + 7 name the rows of the 8 x 8 matrix that goes to x[i].
 template <bool Transposed>
@@ -114,5 +117,7 @@ SSMC_INLINE uint32_t round_pair(float low, float high) {
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   return pair;
 }
+
+// NOLINTEND(bugprone-branch-clone)
 
 } // namespace ssmc::cuda

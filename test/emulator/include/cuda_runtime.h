@@ -6,7 +6,7 @@
 #include <math.h>
 #include <typeinfo>
 
-// NOLINTBEGIN(bugprone-reserved-identifier): these are CUDA's names
+// NOLINTBEGIN(clang-diagnostic-reserved-*): these are CUDA's names
 #define __host__
 #define __device__
 #define __global__
@@ -17,7 +17,7 @@
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline float __fdividef(float x, float y) { return fabsf(y) > 0x1p126F ? x * 0 : x / y; }
 inline uint64_t __umul64hi(uint64_t a, uint64_t b) { return uint64_t(__uint128_t(a) * b >> 64); }
-// NOLINTEND(bugprone-reserved-identifier)
+// NOLINTEND(clang-diagnostic-reserved-*)
 
 #pragma GCC visibility push(default)
 extern "C" {

@@ -8,6 +8,7 @@
 #include <cufft.h>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 using namespace ssmc::emulator;
@@ -18,7 +19,7 @@ using Complex = std::complex<double>;
 
 struct Plan {
   bool allocates = true;
-  cufftType type{};
+  std::optional<cufftType> type; ///< None until the plan is made.
   long long size = 0, batch = 0;
   size_t work_bytes = 0;
   void *work = nullptr;
