@@ -124,6 +124,19 @@ Value sliceBeforeComputing(SliceOp op, Site site) {
       .remake(producer, operands, shapeOf(op), elementOf(op));
 }
 
+/// [x[a:b], x[b:c]]  ->  x[a:c]. A complex value that is split and paired again has this form.
+Value joinAdjacentSlices(ConcatOp op, Site site) {
+  auto head = op.getOperand(0).getDefiningOp<SliceOp>();
+  for (auto [index, piece] : llvm::enumerate(op.getPieces())) {
+    auto slice = piece.getDefiningOp<SliceOp>();
+    if (!slice || slice.getSource() != head.getSource() || slice.getAxis() != op.getAxis() ||
+        slice.stride() != 1 || slice.first() != head.first() + op.startOf(index))
+      return {};
+  }
+  auto axis = int64_t(op.getAxis());
+  return site(head.getSource()).slice(axis, head.first(), shapeOf(op)[axis]);
+}
+
 template <class Op, class Inverse>
 Value cancelInverse(Op op, Site) {
   auto inner = op->getOperand(0).template getDefiningOp<Inverse>();
@@ -213,6 +226,17 @@ Value simplifyConvert(ConvertOp op, Site site) {
   Type first = elementOf(inner.getA()), middle = elementOf(inner);
   bool lossless = isInexact(first) == isInexact(middle) && bytesOf(first) < bytesOf(middle);
   return lossless ? site(inner.getA()).to(elementOf(op)) : Value();
+}
+
+/// convert([a, b])  ->  [convert(a), convert(b)], so that each piece is stored once, in its last
+/// type.
+Value convertPieces(ConvertOp op, Site site) {
+  auto whole = op.getA().getDefiningOp<ConcatOp>();
+  if (!whole || !whole->hasOneUse())
+    return {};
+  return concat(llvm::map_to_vector<4>(whole.getPieces(),
+                                       [&](Value piece) { return site(piece).to(elementOf(op)); }),
+                int64_t(whole.getAxis()));
 }
 
 template <class Op, unsigned Part>
@@ -311,11 +335,12 @@ void SsmDialect::getCanonicalizationPatterns(RewritePatternSet &patterns) const 
   [&](auto... rules) {
     (addRule(patterns, rules), ...);
   }(viewOfConstant, simplifyArrange, simplifyReshape, simplifySlice, sliceBeforeComputing,
-    cancelInverse<AsRealOp, AsComplexOp>, cancelInverse<AsComplexOp, AsRealOp>,
+    joinAdjacentSlices, cancelInverse<AsRealOp, AsComplexOp>, cancelInverse<AsComplexOp, AsRealOp>,
     cancelInverse<ConjOp, ConjOp>, cancelInverse<NegOp, NegOp>, foldConstants, hoistAboveArrange,
     hoistAboveMerge, dropNeutral<AddOp, 0, true>, dropNeutral<SubOp, 0, false>,
     dropNeutral<MulOp, 1, true>, dropNeutral<DivOp, 1, false>, simplifyChain, simplifyConvert,
-    partOfComplex<RealOp, 0>, partOfComplex<ImagOp, 1>, addDisjointPieces, simplifyContract);
+    convertPieces, partOfComplex<RealOp, 0>, partOfComplex<ImagOp, 1>, addDisjointPieces,
+    simplifyContract);
 }
 
 } // namespace mlir::ssm

@@ -90,7 +90,7 @@ private:
     ArrayRef<int64_t> coordinates = stage.getCoordinates();
     indices.resize(coordinates.size());
     std::array<std::string, 3> rest{"c0", "c1", "c2"};
-    for (int64_t axis : llvm::reverse(allAxes(int64_t(coordinates.size())))) {
+    for (int64_t axis : llvm::reverse(llvm::seq<int64_t>(coordinates.size()))) {
       std::string &left = rest[coordinates[axis]];
       if (!llvm::is_contained(coordinates.take_front(axis), coordinates[axis])) {
         indices[axis] = left;

@@ -97,6 +97,8 @@ SmallVector<Read> Layout::readsOf(const Group &group) const {
 Shape Layout::wishesOf(const Group &group) const {
   Shape votes(group.space.size());
   for (const auto &[node, member] : group.members) {
+    if (member.perRow)
+      continue;
     if (std::optional<Place> place = placeOf(node)) {
       int64_t axis = fastestAxis(group.space, place->position.through(member.index).strides);
       if (axis >= 0)
@@ -149,8 +151,13 @@ Shape Layout::chooseOrder(const Group &group) const {
   };
   for (const auto &[node, member] : group.members)
     consider(node, member.index, true);
-  for (auto [node, index] : readsOf(group))
+  for (auto [node, index] : readsOf(group)) {
     consider(node, index, false);
+    // On a tie, prefer a transposed copy that a later group needs anyway.
+    for (auto [axis, count] : llvm::zip(axesFollowed(index), wishes.lookup(node)))
+      if (axis >= 0 && count > 0 && spans(index, group.space))
+        votes[axis] += 2;
+  }
   Shape order = elect(templateFor(group).orders(group, target), votes);
   return examples.lookup_or(order.back(), order);
 }

@@ -4,6 +4,8 @@
 #include "passes/fuse/Layout.h"
 #include "passes/fuse/Stage.h"
 
+#include <map>
+
 namespace mlir::ssm {
 
 /// Elements in memory, as a function of some index space.
@@ -46,6 +48,8 @@ public:
 
   const Nodes &nodes;
   const ssmc::Target target;
+  /// The transposed copies made so far, by buffer and then by what was copied and how.
+  DenseMap<Value, std::map<Shape, Value>> transposed;
 
 private:
   Value newBuffer(Location location, Type element, int64_t count);

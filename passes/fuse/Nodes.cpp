@@ -8,11 +8,13 @@ constexpr unsigned freeCost = 4;
 /// These bound a kernel's registers, its arguments and the time to compile it.
 constexpr unsigned largestTree = 64, mostLeaves = 12;
 
-/// Whether an element of `value` may be used more than once.
+/// Whether an element of `value` may be used more than once. A conversion that widens counts as a
+/// view, so that what is kept is the narrow value.
 bool isReused(Value value) {
   while (!value.use_empty() && llvm::all_equal(value.getUsers())) {
     Operation *user = *value.user_begin();
-    if (!isa<Reindexing>(user))
+    bool widens = isa<ConvertOp>(user) && bytesOf(user->getResult(0)) > bytesOf(value);
+    if (!isa<Reindexing>(user) && !widens)
       return false;
     if (countOf(user->getResult(0)) > countOf(value))
       return true;

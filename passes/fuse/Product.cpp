@@ -16,7 +16,7 @@ SmallVector<Shape> productOrders(const Group &group, ssmc::Target) {
   auto op = cast<ContractOp>(group.anchor);
   Shape natural = allAxes(rankOf(op));
   SmallVector<Shape> orders;
-  for (int64_t inner : llvm::reverse(movingAxes(group.space, natural)))
+  for (Shape inners = movingAxes(group.space, natural); int64_t inner : llvm::reverse(inners))
     for (unsigned side : {0U, 1U})
       if (Shape own = ownAxes(op, side); llvm::is_contained(own, inner)) {
         Shape order = without(natural, own);

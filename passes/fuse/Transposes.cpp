@@ -52,6 +52,24 @@ StageOp loadingStage(Lowering &lowering, Location location, StringRef role, cons
   return stage;
 }
 
+/// Elements are written once, so a copy that an earlier launch needed still holds.
+Memory transposedCopy(Lowering &lowering, Location location, const Memory &original,
+                      ArrayRef<int64_t> sizes, ArrayRef<int64_t> order) {
+  Shape moving = movingAxes(sizes, order), key{original.position.offset};
+  for (int64_t axis : moving)
+    key.append({sizes[axis], original.position.strides[axis]});
+  Value &known = lowering.transposed[original.buffer][key];
+  if (known)
+    return {known, {0, denseStrides(sizes, moving)}};
+  Memory copy = lowering.allocate(location, elementOf(original.buffer), sizes, order);
+  known = copy.buffer;
+  lowering.before([&] {
+    transpose(lowering, loadingStage(lowering, location, "", original, sizes),
+              fastestAxis(sizes, original.position.strides), order.back(), copy);
+  });
+  return copy;
+}
+
 /// Applies if `body` stores one value, across the layout of all that it loads.
 LogicalResult launchAsTranspose(Lowering &lowering, StageOp body) {
   if (!llvm::hasSingleElement(body.getOps<StoreOp>()))
@@ -83,23 +101,20 @@ void alignAccesses(Lowering &lowering, StageOp stage, ArrayRef<int64_t> order) {
       size = stride == 0 ? 1 : size;
     OpOperand &buffer = access->getOpOperands().back();
     Location location = access.getLoc();
-    Memory original{buffer.get(), {int64_t(access.getOffset()), Shape(access.getStrides())}};
-    Memory copy = lowering.allocate(location, elementOf(original.buffer), sizes, order);
-    buffer.set(copy.buffer);
-    access.setStrides(copy.position.strides);
+    Memory original{buffer.get(), {int64_t(access.getOffset()), Shape(access.getStrides())}}, copy;
     if (auto load = dyn_cast<LoadOp>(*access)) {
+      copy = transposedCopy(lowering, location, original, sizes, order);
       load.setOffset(0);
-      lowering.before([&] {
-        transpose(lowering, loadingStage(lowering, location, "", original, sizes), fastest, inner,
-                  copy);
-      });
     } else {
+      copy = lowering.allocate(location, elementOf(original.buffer), sizes, order);
       cast<StoreOp>(*access).setOffset(0);
       lowering.afterwards([=, &lowering] {
-        transpose(lowering, loadingStage(lowering, location, "", copy, sizes), inner, fastest,
-                  original);
+        StageOp source = loadingStage(lowering, location, "", copy, sizes);
+        transpose(lowering, source, inner, fastest, original);
       });
     }
+    buffer.set(copy.buffer);
+    access.setStrides(copy.position.strides);
   }
 }
 

@@ -15,6 +15,7 @@ int main(int argc, char **argv) {
   ssm::registerImportPass();
   ssm::registerInterpretPass();
   ssm::registerGradientsPass();
+  ssm::registerLaunchesPass();
   DialectRegistry registry;
   registry.insert<ssm::SsmDialect, func::FuncDialect>();
   return asMainReturnCode(MlirOptMain(argc, argv, "Runs ssmc's passes on MLIR text\n", registry));

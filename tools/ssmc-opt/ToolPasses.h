@@ -6,5 +6,6 @@ namespace mlir::ssm {
 void registerImportPass();
 void registerInterpretPass();
 void registerGradientsPass();
+void registerLaunchesPass();
 
 } // namespace mlir::ssm

@@ -1,0 +1,259 @@
+#include "tools/ssmc-opt/Simulator.h"
+
+#include "dialect/Ops.h"
+
+#include "llvm/ADT/StringSwitch.h"
+
+namespace mlir::ssm {
+namespace {
+
+using Point = std::array<int64_t, 3>;
+using Numbers = SmallVector<double>;
+
+template <class Visit>
+void forEachPoint(Point extents, Visit visit) {
+  for (int64_t c0 : llvm::seq(extents[0]))
+    for (int64_t c1 : llvm::seq(extents[1]))
+      for (int64_t c2 : llvm::seq(extents[2]))
+        visit(Point{c0, c1, c2});
+}
+
+void combine(StageOp stage, Numbers &totals, ArrayRef<double> values) {
+  if (totals.empty())
+    return totals.assign(values.begin(), values.end());
+  for (auto [total, x] : llvm::zip_equal(totals, values)) {
+    if (stage.getCombine() == "Sum")
+      total += x;
+    else if (std::isnan(x) || (stage.getCombine() == "Max" ? x > total : x < total))
+      total = x;
+  }
+}
+
+class Launch {
+public:
+  Launch(Simulator &memory, KernelOp kernel)
+      : memory(memory), kernel(kernel), params(llvm::to_vector(kernel.getOps<ParamOp>())),
+        stages(llvm::to_vector(kernel.getOps<StageOp>())), shape(params[0].getInts()) {}
+
+  LogicalResult run() {
+    auto formula = llvm::StringSwitch<void (Launch::*)()>(kernel.getAlgorithm())
+                       .Cases({"map", "transpose"}, &Launch::pipe)
+                       .Case("reduce_rows", &Launch::reduceRows)
+                       .Case("reduce_columns", &Launch::reduceColumns)
+                       .Cases({"gemm", "matmul"}, &Launch::product)
+                       .Cases({"long_conv", "library_conv"}, &Launch::convolution)
+                       .Case("vandermonde", &Launch::vandermonde)
+                       .Case("vandermonde_adjoint", &Launch::vandermondeAdjoint)
+                       .Case("fft", &Launch::fourier)
+                       .Default(nullptr);
+    if (!formula)
+      return kernel.emitOpError("names no template");
+    (this->*formula)();
+    return broken.empty() ? success() : kernel.emitOpError(broken);
+  }
+
+private:
+  StringRef parameter(unsigned i) { return cast<StringAttr>(kernel.getParameters()[i]).getValue(); }
+  double &at(ParamOp param, int64_t index) {
+    return memory.cell(param.getBuffer(), int64_t(param.getOffset()) + index);
+  }
+
+  Numbers call(StageOp stage, Point point, ArrayRef<double> in = {}) {
+    Shape index(stage.getSizes().size());
+    for (int64_t axis : llvm::reverse(llvm::seq<int64_t>(index.size()))) {
+      int64_t &left = point[stage.getCoordinates()[axis]];
+      index[axis] = left % stage.getSizes()[axis];
+      left /= stage.getSizes()[axis];
+    }
+    if (point != Point{})
+      broken = "calls a stage outside its sizes";
+    llvm::SmallDenseMap<Value, Scalar, 64> known;
+    for (auto [argument, x] : llvm::zip_equal(stage.getBody()->getArguments(), in))
+      known[argument] = x;
+    SmallVector<std::pair<double *, double>> stores;
+    for (Operation &op : stage.getBody()->without_terminator()) {
+      auto x = llvm::map_to_vector<3>(op.getOperands(), [&](Value v) { return known.lookup(v); });
+      if (auto access = dyn_cast<Access>(op)) {
+        int64_t position = std::inner_product(
+            index.begin(), index.end(), access.getStrides().begin(), int64_t(access.getOffset()));
+        if (auto store = dyn_cast<StoreOp>(op))
+          stores.emplace_back(&memory.cell(store.getBuffer(), position), x[0].real());
+        else
+          known[op.getResult(0)] =
+              isa<LoadOp>(op) ? memory.cell(op.getOperand(0), position) : double(position);
+        continue;
+      }
+      Scalar y = cast<Computation>(op).evaluate(
+          llvm::map_to_vector<3>(x, [](const Scalar &number) { return &number; }))[0];
+      Type element = elementOf(op.getResult(0));
+      known[op.getResult(0)] = isInexact(element) ? y : roundTo(element, y);
+    }
+    for (auto [cell, x] : stores)
+      *cell = x;
+    return llvm::map_to_vector(stage.getBody()->getTerminator()->getOperands(),
+                               [&](Value v) { return known[v].real(); });
+  }
+
+  /// All that a stage gives, as rows along c2.
+  Numbers gather(StageOp stage, Point extents) {
+    Numbers all;
+    forEachPoint(extents, [&](Point point) { all.append(call(stage, point)); });
+    return all;
+  }
+
+  void pipe() {
+    forEachPoint({shape[0], shape[1], shape[2]}, [&](Point point) {
+      Numbers values;
+      for (StageOp stage : stages)
+        values = call(stage, point, values);
+    });
+  }
+
+  void reduceRows() {
+    for (int64_t row : llvm::seq(shape[0])) {
+      Numbers totals;
+      for (StageOp phase : llvm::drop_begin(stages)) {
+        Numbers own;
+        forEachPoint({1, shape[1], shape[2]},
+                     [&](Point p) { combine(phase, own, call(phase, {row, p[1], p[2]}, totals)); });
+        totals.append(own);
+      }
+      call(stages[0], {row, 0, 0}, totals);
+    }
+  }
+
+  void reduceColumns() {
+    forEachPoint({shape[0], 1, shape[2]}, [&](Point column) {
+      Numbers totals;
+      for (int64_t row : llvm::seq(shape[1]))
+        combine(stages[0], totals, call(stages[0], {column[0], row, column[2]}));
+      call(stages[1], column, totals);
+    });
+  }
+
+  void product() {
+    auto element = [&](ParamOp matrix, std::array<int64_t, 5> index) -> double & {
+      ArrayRef<int64_t> strides = matrix.getInts();
+      if ((strides[3] != 1 && strides[4] != 1) || *llvm::min_element(strides) < 0)
+        broken = "has a matrix that a BLAS cannot take";
+      return at(matrix,
+                std::inner_product(index.begin(), index.end(), strides.begin(), int64_t(0)));
+    };
+    forEachPoint({shape[0], shape[1], shape[2]}, [&](Point point) {
+      auto [batch, m, n] = point;
+      Numbers sums(stages.empty() ? 1 : stages[0].getBody()->getNumArguments());
+      forEachPoint({int64_t(sums.size()), shape[4], shape[3]}, [&](Point term) {
+        auto [group, outer, k] = term;
+        sums[group] += element(params[1], {batch, outer, 0, m, k}) *
+                       element(params[2], {batch, outer, group, k, n});
+      });
+      if (stages.empty())
+        element(params[3], {batch, 0, 0, m, n}) = sums[0];
+      else
+        call(stages[0], point, sums);
+    });
+  }
+
+  void convolution() {
+    int64_t batch = shape[0], channels = shape[1], offset = shape[5];
+    // The factors y, u and k, of which the template makes one.
+    std::array<Point, 3> extents{
+        {{batch, channels, shape[4]}, {batch, channels, shape[2]}, {1, channels, shape[3]}}};
+    int made = parameter(1).ends_with("Output") ? 0 : parameter(1).ends_with("Input") ? 1 : 2;
+    int first = made == 0 ? 1 : 0, second = made == 2 ? 1 : 2;
+    Numbers a = gather(stages[0], extents[first]), b = gather(stages[1], extents[second]);
+    Numbers result(countOf(extents[made]));
+    forEachPoint({batch * channels, shape[4], shape[2]}, [&](Point term) {
+      auto [row, t, s] = term;
+      int64_t tap = t + offset - s;
+      Point where{row * shape[4] + t, row * shape[2] + s, row % channels * shape[3] + tap};
+      if (tap >= 0 && tap < shape[3])
+        result[where[made]] += a[where[first]] * b[where[second]];
+    });
+    const double *next = result.data();
+    forEachPoint(extents[made], [&](Point point) { call(stages[2], point, *next++); });
+  }
+
+  void vandermonde() {
+    Numbers modes = gather(stages[0], {1, shape[0], shape[1]});
+    forEachPoint({1, shape[0], shape[2]}, [&](Point point) {
+      Scalar sum;
+      for (int64_t n : llvm::seq(shape[1])) {
+        const double *x = &modes[4 * (point[1] * shape[1] + n)];
+        sum += Scalar(x[0], x[1]) * std::exp(Scalar(x[2], x[3]) * double(point[2]));
+      }
+      call(stages[1], point, sum.real());
+    });
+  }
+
+  void vandermondeAdjoint() {
+    Numbers signal = gather(stages[1], {1, shape[0], shape[2]});
+    forEachPoint({1, shape[0], shape[1]}, [&](Point point) {
+      Numbers x = call(stages[0], point);
+      Scalar sum;
+      for (int64_t l : llvm::seq(shape[2]))
+        sum += signal[point[1] * shape[2] + l] * std::exp(Scalar(x[0], x[1]) * double(l));
+      call(stages[2], point, {sum.real(), sum.imag()});
+    });
+  }
+
+  void fourier() {
+    bool realIn = parameter(1).ends_with("RealToComplex"),
+         realOut = parameter(1).ends_with("ToReal");
+    int64_t size = shape[1], bins = size / 2 + 1;
+    int64_t inputs = realOut ? bins : size, outputs = realIn ? bins : size;
+    double turn = (realOut || parameter(1).ends_with("Inverse") ? 2 : -2) * llvm::numbers::pi;
+    forEachPoint({1, shape[0], outputs}, [&](Point point) {
+      Scalar sum;
+      for (int64_t t : llvm::seq(inputs)) {
+        int64_t from = point[1] * inputs + t;
+        Scalar x = realIn ? at(params[2], from)
+                          : Scalar(at(params[2], 2 * from), at(params[2], 2 * from + 1));
+        double copies = realOut && t > 0 && 2 * t != size ? 2 : 1;
+        sum += x * std::polar(copies, turn * double(t * point[2] % size) / double(size));
+      }
+      sum *= params[1].getRealAttr().getValueAsDouble();
+      int64_t to = point[1] * outputs + point[2];
+      at(params[3], realOut ? to : 2 * to) = sum.real();
+      if (!realOut)
+        at(params[3], 2 * to + 1) = sum.imag();
+    });
+  }
+
+  Simulator &memory;
+  KernelOp kernel;
+  SmallVector<ParamOp> params;
+  SmallVector<StageOp> stages;
+  ArrayRef<int64_t> shape;
+  StringRef broken;
+};
+
+template <class Op>
+void makeRoom(func::FuncOp function, std::vector<double> &bytes) {
+  for (Op buffer : function.getOps<Op>())
+    bytes.resize(std::max<size_t>(bytes.size(), buffer.getAtAttr().getInt() + bytesOf(buffer)),
+                 NAN);
+}
+
+} // namespace
+
+double &Simulator::cell(Value buffer, int64_t index) {
+  int64_t byte = index * bytesOf(elementOf(buffer));
+  if (auto alloc = buffer.getDefiningOp<AllocOp>())
+    return scratch.at(alloc.getAtAttr().getInt() + byte);
+  if (auto slot = buffer.getDefiningOp<TapeOp>())
+    return tape.at(slot.getAtAttr().getInt() + byte);
+  return arguments.try_emplace(buffer, countOf(buffer), NAN).first->second.at(index);
+}
+
+LogicalResult Simulator::run(func::FuncOp function) {
+  scratch.clear();
+  makeRoom<AllocOp>(function, scratch);
+  makeRoom<TapeOp>(function, tape);
+  for (KernelOp kernel : function.getOps<KernelOp>())
+    if (failed(Launch(*this, kernel).run()))
+      return failure();
+  return success();
+}
+
+} // namespace mlir::ssm
