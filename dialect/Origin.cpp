@@ -8,7 +8,9 @@ Origin Origin::of(Location location) {
   Origin origin;
   if (auto place = location->findInstanceOf<FileLineColLoc>())
     origin = {place.getFilename(), place.getLine()};
-  if (auto fused = location->findInstanceOf<FusedLocWith<ArrayAttr>>()) {
+  if (auto fused = location->findInstanceOf<FusedLocWith<ArrayAttr>>();
+      fused && fused.getMetadata().size() == 3 &&
+      llvm::all_of(fused.getMetadata(), llvm::IsaPred<StringAttr>)) {
     auto field = [&](unsigned i) { return cast<StringAttr>(fused.getMetadata()[i]).getValue(); };
     origin = {origin.file, origin.line, field(0), field(1), field(2)};
   }

@@ -38,6 +38,18 @@ Port portOf(Role role, StringRef name, const Recorded &value) {
   return port;
 }
 
+/// The `out=` arguments of an op with several results have no fixed names, so a result's memory
+/// tells which is its own. Empty if the result is in new memory.
+StringRef argumentHolding(const Node &node, const Recorded &result) {
+  for (StringRef key : node.json["args"].keys())
+    if (node.arg(key).has("tensor"))
+      if (Recorded given = node.recorded(key);
+          std::tie(given.storage, given.offset, given.shape, given.strides) ==
+          std::tie(result.storage, result.offset, result.shape, result.strides))
+        return key;
+  return "";
+}
+
 class Importer {
 public:
   Importer(const Json &graph, func::FuncOp function)
@@ -141,9 +153,10 @@ private:
       }
       if (!lowering.view) {
         term = node.reshape(term.to(expected.element), expected.shape);
-        // An op with several results names its `out=` arguments after them.
-        node.require(results.size() == 1 || !json["op"].text().contains("out"), "no `out=`");
-        if (StringRef target = inPlace ? "self" : "out"; node.has(target)) {
+        StringRef target = inPlace ? "self" : "out";
+        if (results.size() > 1)
+          target = argumentHolding(node, expected);
+        if (node.has(target)) {
           node.assign(target, term, !node.noGrad);
           term = node.held(node.arg(target));
         } else {

@@ -29,6 +29,15 @@ std::vector<Json> Json::items() const {
   return all;
 }
 
+std::vector<StringRef> Json::keys() const {
+  if (!value->is_object())
+    fail(Twine("expected an object, but found ") + value->type_name());
+  std::vector<StringRef> all;
+  for (auto entry = value->begin(); entry != value->end(); ++entry)
+    all.emplace_back(entry.key());
+  return all;
+}
+
 bool Json::isNull() const { return value->is_null(); }
 bool Json::isList() const { return value->is_array(); }
 bool Json::isBool() const { return value->is_boolean(); }

@@ -22,6 +22,7 @@ public:
   bool has(StringRef key) const;
   Json operator[](StringRef key) const;
   std::vector<Json> items() const;
+  std::vector<StringRef> keys() const;
 
   bool isNull() const;
   bool isList() const;

@@ -6,7 +6,12 @@ namespace mlir::ssm {
 namespace {
 
 Results same(const Node &n) { return n.tensor(); }
-Results reshaped(const Node &n) { return n.reshape(n.tensor(), n.result().shape); }
+
+Results reshaped(const Node &n) {
+  if (n.has("dtype") && n.result().element != n.tensor().element())
+    n.refuse("to another dtype yet", "use .to(dtype), torch.view_as_real or torch.view_as_complex");
+  return n.reshape(n.tensor(), n.result().shape);
+}
 
 Term swapAxes(Term x, int64_t first, int64_t second) {
   Shape order = allAxes(x.rank());

@@ -8,6 +8,8 @@
 
 #include "llvm/Support/Format.h"
 
+#include <map>
+
 namespace mlir::ssm {
 namespace {
 
@@ -38,6 +40,7 @@ struct InterpretPass : PassWrapper<InterpretPass, OperationPass<ModuleOp>> {
   void runOnOperation() override {
     if (failed(verifyContract(getOperation(), Contract::Functional)))
       return signalPassFailure();
+    fromForward.clear();
     for (auto function : getOperation().getOps<func::FuncOp>())
       if (failed(run(function)))
         return signalPassFailure();
@@ -49,15 +52,16 @@ struct InterpretPass : PassWrapper<InterpretPass, OperationPass<ModuleOp>> {
     if (failed(arguments))
       return failure();
     for (auto [index, elements] : llvm::enumerate(*arguments))
-      if (Port port = argumentPort(function, index);
-          port.role == Role::Saved && saved.contains(port.name))
-        elements = saved[port.name];
+      if (Port port = argumentPort(function, index); function.getName() == "forward")
+        fromForward[{port.role, port.name}] = elements;
+      else if (function.getName() == "backward")
+        elements = fromForward.try_emplace({port.role, port.name}, elements).first->second;
     auto results = interpret(function, *arguments);
     if (failed(results))
       return failure();
     for (auto [index, elements, type] : llvm::enumerate(*results, function.getResultTypes())) {
       if (Port port = resultPort(function, index); port.role == Role::Saved)
-        saved[port.name] = elements;
+        fromForward[{port.role, port.name}] = elements;
       else
         print(function.getName(), port.name, elements,
               isa<ComplexType>(getElementTypeOrSelf(type)));
@@ -65,7 +69,8 @@ struct InterpretPass : PassWrapper<InterpretPass, OperationPass<ModuleOp>> {
     return success();
   }
 
-  llvm::StringMap<Elements> saved; ///< What @forward leaves for @backward.
+  /// The arguments and saved values of @forward, which @backward takes again.
+  std::map<std::pair<Role, std::string>, Elements> fromForward;
 };
 
 } // namespace

@@ -1,0 +1,12 @@
+// RUN: ssmc-opt %s --ssm-raise --split-input-file --verify-diagnostics
+
+func.func @forward(%a: tensor<2xf32>, %b: tensor<2xf32>) {
+  // expected-error @+1 {{run ssm-functionalize first}}
+  ssm.assign %a, %b : tensor<2xf32>
+  return
+}
+
+// -----
+
+// expected-error @+1 {{must have exactly one block}}
+func.func private @declaration()
