@@ -1,6 +1,6 @@
-// Each forward value is an edge whose capacity is its size. Flow starts at the values that may not
-// be recomputed and ends at those that backward reads, so a minimum cut is the cheapest set to
-// save.
+// Each forward value is an edge whose capacity is the traffic that saving it adds: a read, and a
+// write unless it is written anyway. Flow starts at the values that may not be recomputed and ends
+// at those that backward reads, so a minimum cut is the cheapest set to save.
 
 #include "passes/differentiate/Saving.h"
 
@@ -72,8 +72,8 @@ SmallVector<Value> chooseSaved(func::FuncOp joint, const DenseSet<Value> &forwar
   auto addValue = [&](Value value, bool recomputable) {
     unsigned in = network.addVertex(), out = network.addVertex();
     edges[value] = {in, out};
-    network.addEdge(in, out,
-                    isFormOnly(value.getDefiningOp()) ? Network::unlimited : bytesOf(value));
+    int64_t traffic = bytesOf(value) * (written.contains(value) ? 1 : 2);
+    network.addEdge(in, out, isFormOnly(value.getDefiningOp()) ? Network::unlimited : traffic);
     if (!recomputable)
       return network.addEdge(Network::source, in, Network::unlimited);
     for (Value operand : value.getDefiningOp()->getOperands())

@@ -153,10 +153,10 @@ Shape Layout::chooseOrder(const Group &group) const {
     consider(node, member.index, true);
   for (auto [node, index] : readsOf(group)) {
     consider(node, index, false);
-    // On a tie, prefer a transposed copy that a later group needs anyway.
+    // A transposed copy costs less if a later group needs it anyway.
     for (auto [axis, count] : llvm::zip(axesFollowed(index), wishes.lookup(node)))
       if (axis >= 0 && count > 0 && spans(index, group.space))
-        votes[axis] += 2;
+        votes[axis] += countOf(group.space) * bytesOf(elementOf(node)) / 2;
   }
   Shape order = elect(templateFor(group).orders(group, target), votes);
   return examples.lookup_or(order.back(), order);

@@ -95,7 +95,7 @@ struct RaiseLongConv : OpRewritePattern<IrfftOp> {
     if (begin >= end || lowestLag >= filter.length)
       return rewriter.notifyMatchFailure(op, "no used output depends on the signals");
 
-    Site site(rewriter, op.getLoc());
+    Site site(rewriter, raisedLocation(op, LongConvOp::getOperationName()));
     Shape axes = allAxes(time + 1), filterShape(shapeOf(op));
     for (int64_t axis : allAxes(time))
       if (!filter.samples.variesAlong(axis))

@@ -1,5 +1,7 @@
 #include "passes/raise/Match.h"
 
+#include "dialect/Origin.h"
+
 namespace mlir::ssm {
 
 Embedded::Embedded(Value start, ArrayRef<int64_t> startAxes) : value(start), axes(startAxes) {
@@ -32,6 +34,12 @@ SmallVector<Embedded> factorsOf(const Embedded &product) {
     }
   }
   return factors;
+}
+
+Location raisedLocation(Operation *op, StringRef name) {
+  Origin origin = Origin::of(op->getLoc());
+  origin.op = name;
+  return origin.location(op->getContext());
 }
 
 } // namespace mlir::ssm

@@ -36,6 +36,9 @@ struct Embedded {
 /// The leaves of a tree of multiplications.
 SmallVector<Embedded> factorsOf(const Embedded &product);
 
+/// The place of `op` in the user's source, for the op called `name` that it is raised to.
+Location raisedLocation(Operation *op, StringRef name);
+
 void addLongConvPatterns(RewritePatternSet &patterns);
 void addVandermondePatterns(RewritePatternSet &patterns);
 

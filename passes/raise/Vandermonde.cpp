@@ -78,7 +78,7 @@ LogicalResult raiseSum(Operation *op, SmallVector<Embedded> factors, ArrayRef<in
     if (part.variesAlong(time))
       return rewriter.notifyMatchFailure(op, "a weight or a rate changes with time");
 
-  Site site(rewriter, op->getLoc());
+  Site site(rewriter, raisedLocation(op, VandermondeOp::getOperationName()));
   Shape from = without(allAxes(int64_t(space.size())), {time, modes});
   from.push_back(modes);
   Shape shape = llvm::map_to_vector(from, [&](int64_t axis) { return space[axis]; });
