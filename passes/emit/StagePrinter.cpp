@@ -58,9 +58,10 @@ public:
 
     out << "struct " << stage.getRole() << " {\n"
         << formatv(
-               "  static constexpr int inner = {0}, inputs = {1}, outputs = {2}, width = {3};\n",
+               "  [[maybe_unused]] static constexpr int inner = {0}, inputs = {1}, outputs = {2}, "
+               "width = {3};\n",
                stage.getInner(), body.getNumArguments(), body.getTerminator()->getNumOperands(),
-               width ? width : 4);
+               runWidth());
     if (std::optional<StringRef> combine = stage.getCombine())
       out << "  static constexpr ssmc::Combine combine = ssmc::Combine::" << *combine << ";\n";
     out << fields << "\n  template <class Run, class In, class Out>\n"
@@ -73,6 +74,14 @@ public:
   }
 
 private:
+  /// A long stage is bound by arithmetic, and several elements at once would only spill registers.
+  int64_t runWidth() const {
+    constexpr size_t longStage = 80;
+    if (varying.size() > longStage)
+      return 1;
+    return width ? width : 4;
+  }
+
   std::string fresh(StringRef stem) { return (stem + Twine(counts[stem]++)).str(); }
 
   std::string field(const Twine &type, StringRef stem, std::string initialiser) {

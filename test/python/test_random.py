@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 import torch
-from programs import RandomModel
+from random_models import RandomModel
 
 import ssmc
 from ssmc.commands import installed
@@ -24,14 +24,16 @@ def test_launches_agree_with_the_interpreter(seed, tmp_path):
     assert done.returncode == 0, done.stderr[-3000:]
 
 
-def results_of(call, model):
-    outputs = call(model.example)
-    loss = sum((y * torch.arange(y.numel()).view(y.shape).cos()).sum() for y in outputs)
-    inputs = [model.example, *model.parameters()]
+def results_of(call, model, x):
+    outputs = call(x)
+    loss = sum((y * torch.arange(y.numel()).to(y).view(y.shape).cos()).sum() for y in outputs)
+    inputs = [x, *model.parameters()]
     return outputs, torch.autograd.grad(loss, inputs, materialize_grads=True)
 
 
-@pytest.mark.parametrize("seed", SEEDS[::20])
-def test_compiled_code_agrees_with_eager(seed):
-    model = RandomModel(seed)
-    torch.testing.assert_close(results_of(ssmc.compile(model), model), results_of(model, model))
+@pytest.mark.parametrize("seed", SEEDS[::50])
+def test_compiled_code_agrees_with_eager(backend, seed):
+    model = RandomModel(seed).to(backend.device)
+    x = model.example.to(backend.device)
+    fast = backend.compile(model)
+    torch.testing.assert_close(results_of(fast, model, x), results_of(model, model, x))

@@ -167,7 +167,7 @@ class RandomModel(nn.Module):
         weights, rates = self.weight(x.shape[-2], 3, 2), self.weight(x.shape[-2], 3)
 
         def step(x, _):
-            steps = torch.arange(x.shape[-1], dtype=x.dtype)
+            steps = torch.arange(x.shape[-1], dtype=x.dtype, device=x.device)
             powers = torch.exp((1j * rates() - rates().exp())[..., None] * steps)
             v = torch.complex(weights()[..., 0], weights()[..., 1])
             return convolve(x, torch.einsum("hn,hnl->hl", v, powers).real)
