@@ -25,7 +25,7 @@ struct LongConv {
   static constexpr int team = Fft::team, held = Fft::held;
   static constexpr int threads = most(team, 2 * warp_size), teams = threads / team;
   /// 128 registers a thread. Where teams share a block, their rows and addresses are not uniform,
-  /// and need 168.
+  /// and may take up to 168.
   static constexpr int resident = (teams == 1 ? 512 : 384) / threads;
   static constexpr int shared_bytes = teams * Fft::shared_floats * sizeof(float);
   static constexpr float scale = 1.0F / Fft::points;
@@ -128,8 +128,8 @@ struct LongConv {
     const uint32_t inside = before(length) & ~before(0);
 #pragma unroll
     for (int r = 0; r < 2 * held; ++r) {
-      const int cell =
-          team >= 32 ? Fft::padded(origin) + Fft::padded(r * team) : Fft::padded(origin + r * team);
+      // Padding repeats every 32, so most of a cell is a constant, which needs no register.
+      const int cell = Fft::padded(origin + r * team % 32) + Fft::padded(r * team / 32 * 32);
       if (inside & 1U << r)
         visit(r < held ? x[r].re : x[r - held].im, fft.shared + cell);
     }

@@ -30,7 +30,7 @@ template <class T, class Finish, class... Phases>
 struct ReduceRows {
   static constexpr int width = PhaseList<Phases...>::width;
   static constexpr int total_count = (0 + ... + Phases::outputs);
-  static constexpr int threads = 256, resident = 3;
+  static constexpr int threads = 256, resident = 0;
   static constexpr int shared_bytes = total_count * threads * sizeof(T);
   static constexpr int all_steps = -1;
 
