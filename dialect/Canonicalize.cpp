@@ -149,18 +149,29 @@ Value foldConstants(Pointwise op, Site site) {
   Value result = op->getResult(0);
   if (!llvm::all_of(op->getOperands(), [](Value x) { return x.getDefiningOp<ConstantOp>(); }))
     return {};
-  // Evaluate a twin of rank zero, which is left behind as dead code.
-  auto scalars =
-      llvm::map_to_vector(op->getOperands(), [&](Value x) -> Value { return refill(x, {}, site); });
   Elements numbers;
   bool runtime = false;
   for (Value x : op->getOperands()) {
     numbers.push_back(roundTo(elementOf(x), *constantOf(x)));
     runtime |= x.getDefiningOp<ConstantOp>().getRuntime();
   }
+  // Evaluate a twin of rank zero, in a block of its own.
+  Block scratch;
+  OpBuilder builder(op.getContext());
+  builder.setInsertionPointToEnd(&scratch);
+  Site aside(builder, op.getLoc());
+  auto scalars = llvm::map_to_vector(op->getOperands(),
+                                     [&](Value x) -> Value { return refill(x, {}, aside); });
   auto pointers = llvm::map_to_vector(numbers, [](const Scalar &number) { return &number; });
-  Term twin = site.remake(op, scalars, {}, elementOf(result));
+  Term twin = aside.remake(op, scalars, {}, elementOf(result));
   Scalar number = twin.getDefiningOp<Computation>().evaluate(pointers)[0];
+
+  // Doubles do not hold every 64-bit integer.
+  auto isExact = [](Scalar x, Value of) {
+    return isInexact(elementOf(of)) || std::abs(x) < 0x1p53;
+  };
+  if (!isExact(number, result) || !llvm::equal(numbers, op->getOperands(), isExact))
+    return {};
   return site.constant(shapeOf(result), elementOf(result), number, runtime);
 }
 

@@ -125,23 +125,20 @@ private:
 
   void importNode(const Json &json) {
     Node node(json, scope, {builder, locationOf(json)});
-    auto [space, rest] = json["op"].text().split('.');
-    StringRef name = rest.split('.').first;
-    bool inPlace = !name.ends_with("__") && name.consume_back("_");
-    auto found = lowerings().find((space + "." + name).str());
+    auto found = lowerings().find(node.name);
     if (found == lowerings().end())
       node.refuse("yet: it is not among the ops that ssmc knows",
                   "write it with the ops that `ssmc --list-ops` prints, or compile the submodules "
                   "around it and leave this one to PyTorch");
     const Lowering &lowering = found->second;
-    if (countOf(node.result().shape) == 0 && !lowering.view)
-      node.refuse("with a result that has no elements", "leave the op out where it is empty");
-    if (inPlace && lowering.view) // Such as transpose_, which leaves the gradient path alone.
+    std::vector<Json> names = json["results"].items();
+    if (names.size() == 1 && countOf(node.result().shape) == 0 && node.name != "ssmc.set_data")
+      return define(names[0], {});     // It neither makes nor changes any element.
+    if (node.inPlace && lowering.view) // Such as transpose_, which leaves the gradient path alone.
       node.noGrad = false;
 
     Operation *last = builder.getInsertionPoint()->getPrevNode();
     Results results = lowering.build(node);
-    std::vector<Json> names = json["results"].items();
     node.require(names.size() == results.size(), Twine(results.size()) + " results");
     for (auto [index, resultName, term] : llvm::enumerate(names, results)) {
       if (resultName.isNull())
@@ -153,7 +150,7 @@ private:
       }
       if (!lowering.view) {
         term = node.reshape(term.to(expected.element), expected.shape);
-        StringRef target = inPlace ? "self" : "out";
+        StringRef target = node.inPlace ? "self" : "out";
         if (results.size() > 1)
           target = argumentHolding(node, expected);
         if (node.has(target)) {

@@ -48,7 +48,12 @@ Recorded Recorded::parse(const Json &json, MLIRContext *context) {
 
 Node::Node(Json json, Scope &scope, Site site)
     : json(std::move(json)), scope(scope), site(site),
-      noGrad(this->json.has("no_grad") && this->json["no_grad"].flag()) {}
+      noGrad(this->json.has("no_grad") && this->json["no_grad"].flag()) {
+  auto [space, rest] = this->json["op"].text().split('.');
+  StringRef base = rest.split('.').first;
+  inPlace = !base.ends_with("__") && base.consume_back("_");
+  name = (space + "." + base).str();
+}
 
 void Node::refuse(const Twine &what, const Twine &advice) const {
   throw Unsupported{site.location, ("cannot compile " + json["op"].text() + " " + what).str(),
@@ -99,6 +104,18 @@ Recorded Node::result(unsigned index) const {
 
 Type Node::arithmetic() const {
   Type element = result().element;
+  // A given result may have any dtype: the op still computes in that of its operands.
+  if (inPlace || has("out")) {
+    Type common;
+    for (StringRef key : {"other", "exponent", "tensor1", "tensor2"})
+      if (Type pair = has(key) ? promoted("self", key) : Type())
+        common = !common || categoryOf(pair) > categoryOf(common) ? pair
+                 : categoryOf(pair) == categoryOf(common)         ? join(pair, common)
+                                                                  : common;
+    bool makesFloats = name == "aten.atan2" || (name == "aten.div" && !has("rounding_mode"));
+    if (common && (isInexact(common) || !makesFloats))
+      element = common;
+  }
   return isHalf(element) ? accumulatorType(element) : element;
 }
 

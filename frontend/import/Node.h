@@ -82,6 +82,8 @@ public:
   Json json;
   Scope &scope;
   Site site;
+  std::string name; ///< As in `Lowerings`.
+  bool inPlace = false;
   bool noGrad;
 };
 

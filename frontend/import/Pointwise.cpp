@@ -78,6 +78,17 @@ Term integerPower(Term x, int64_t exponent) {
   return exponent % 2 ? half * half * x : half * half;
 }
 
+/// Squares and multiplies for each bit of the exponent, so that it is exact and wraps as eager
+/// does.
+Term integerPower(Term x, Term exponent) {
+  Term product = x.like(1), square = x;
+  for (int bit : llvm::seq<int>(std::min(x.element().getIntOrFloatBitWidth(), 63U))) {
+    product = select(equal(exponent & x.like(std::ldexp(1, bit)), 0), product, product * square);
+    square = square * square;
+  }
+  return select((exponent < 0) & ~equal(abs(x), 1), 0, product);
+}
+
 Results power(const Node &n) {
   Term x = n.operand(), y = n.operand("exponent");
   bool exact = !isInexact(x.element());
@@ -93,18 +104,31 @@ Results power(const Node &n) {
   }
   if (isComplex(x)) // Selecting the base too keeps log(0) out of the gradient.
     return select(equal(x, 0), equal(y, 0).to(x.element()), exp(y * log(nonzero(x))));
-  Type wide = exact ? Type(n.site.builder->getF64Type()) : x.element();
-  return exact ? select((y < 0) & ~equal(abs(x), 1), 0, apply<RoundOp>(pow(x.to(wide), y.to(wide))))
-               : pow(x, y);
+  return exact ? integerPower(x, y) : pow(x, y);
 }
 
-/// At a bound, the gradient goes to `x` alone. A bound that is NaN spreads.
+/// At a bound that is a number the gradient is zero. A bound that is a tensor takes half of it,
+/// unless the two bounds meet.
 Term clamp(const Node &n, Term x, StringRef lower, StringRef upper) {
-  if (n.has(lower))
-    x = select((x >= n.operand(lower)) | isNan(x), x, n.operand(lower));
-  if (n.has(upper))
-    x = select((x <= n.operand(upper)) | isNan(x), x, n.operand(upper));
-  return x;
+  Term y = x;
+  auto limit = [&](StringRef key, auto extreme, auto inside) {
+    if (!n.has(key))
+      return Term();
+    Term bound = n.operand(key);
+    y = n.arg(key).has("tensor") ? extreme(y, bound)
+                                 : select(inside(y, bound), y, extreme(detach(y), bound));
+    return n.arg(key).has("tensor") ? bound : Term();
+  };
+  Term low = limit(lower, maximum, std::greater()), high = limit(upper, minimum, std::less());
+  if (low && high)
+    y = select(equal(low, high), select(x < low, low, select(x > high, high, x)), y);
+  return y;
+}
+
+/// Starts from the nearer end, so that weights of zero and one are exact.
+Term lerp(Term start, Term end, Term weight) {
+  Term nearStart = abs(weight) < 0.5;
+  return select(nearStart, start, end) + select(nearStart, weight, weight - 1) * (end - start);
 }
 
 Term gelu(const Node &n, Term x) {
@@ -130,6 +154,27 @@ std::pair<Term, Term> parts(const Node &n, StringRef first, StringRef second) {
   return {n.operand(first, part), n.operand(second, part)};
 }
 
+/// z or -z, whichever lies in the left half plane, where exp cannot overflow.
+Term leftward(Term z) { return select(real(z) < 0, z, -z); }
+
+Term complexTanh(Term z) {
+  Term e = expm1(2 * leftward(z));
+  return select(real(z) < 0, e, -e) / (2 + e);
+}
+
+Term complexSigmoid(Term z) {
+  Term e = exp(leftward(z));
+  return select(real(z) < 0, e, 1) / (1 + e);
+}
+
+/// log |1 + z| = log1p(a (2 + a) + b^2) / 2, which does not cancel near zero.
+Term complexLog1p(Term z) {
+  Term a = real(z), b = imag(z), far = log(1 + z);
+  return complex(select(abs(z) < 0.5, 0.5 * log1p(a * (2 + a) + b * b), real(far)), imag(far));
+}
+
+Term timesI(Term z) { return complex(-imag(z), real(z)); }
+
 Term hardSigmoid(Term x) { return select(x <= -3, 0, select(x >= 3, 1, (x + 3) / 6)); }
 
 } // namespace
@@ -150,7 +195,7 @@ void addPointwise(Lowerings &table) {
   FORMULA("rsub", n.operand("other") - x * n.operand("alpha"));
   FORMULA("addcmul", x + n.operand("value") * n.operand("tensor1") * n.operand("tensor2"));
   FORMULA("addcdiv", x + n.operand("value") * n.operand("tensor1") / n.operand("tensor2"));
-  FORMULA("lerp", x + n.operand("weight") * (n.operand("end") - x));
+  FORMULA("lerp", lerp(x, n.operand("end"), n.operand("weight")));
   FORMULA("reciprocal", 1 / x);
   FORMULA("floor_divide", floorDivide(x, n.operand("other")));
   FORMULA("fmod", truncatedRemainder(x, n.operand("other")));
@@ -172,20 +217,20 @@ void addPointwise(Lowerings &table) {
   add("expm1", unary<Expm1Op>);
   FORMULA("exp2", exp(x * llvm::numbers::ln2));
   add("log", unary<LogOp>);
-  FORMULA("log1p", isComplex(x) ? log(1 + x) : log1p(x));
+  FORMULA("log1p", isComplex(x) ? complexLog1p(x) : log1p(x));
   FORMULA("log2", log(x) * llvm::numbers::log2e);
   FORMULA("log10", log(x) * llvm::numbers::log10e);
   add("sqrt", unary<SqrtOp>);
   FORMULA("rsqrt", isComplex(x) ? 1 / sqrt(x) : rsqrt(x));
   add("sin", unary<SinOp>);
   add("cos", unary<CosOp>);
-  add("tan", unary<TanOp>);
+  FORMULA("tan", isComplex(x) ? -timesI(complexTanh(timesI(x))) : apply<TanOp>(x));
   add("asin", unary<AsinOp>);
   add("acos", unary<AcosOp>);
   add("atan", unary<AtanOp>);
-  add("sinh", unary<SinhOp>);
-  add("cosh", unary<CoshOp>);
-  add("tanh", unary<TanhOp>);
+  FORMULA("sinh", isComplex(x) ? -timesI(sin(timesI(x))) : sinh(x));
+  FORMULA("cosh", isComplex(x) ? cos(timesI(x)) : cosh(x));
+  FORMULA("tanh", isComplex(x) ? complexTanh(x) : tanh(x));
   add("asinh", unary<AsinhOp>);
   add("acosh", unary<AcoshOp>);
   add("atanh", unary<AtanhOp>);
@@ -199,9 +244,7 @@ void addPointwise(Lowerings &table) {
   add("round", rounding<RoundOp>);
 
   FORMULA("abs", abs(own(n)));
-  FORMULA("angle", isComplex(own(n))
-                       ? atan2(imag(own(n)), real(own(n)))
-                       : select(isNan(x), x, select(x < 0, llvm::numbers::pi, x.like(0))));
+  FORMULA("angle", isComplex(own(n)) ? atan2(imag(own(n)), real(own(n))) : atan2(x.like(0), x));
   FORMULA("sign", sign(x));
   FORMULA("sgn",
           isComplex(x) ? select(equal(x, 0), 0, x / nonzero(abs(x)).to(x.element())) : sign(x));
@@ -239,7 +282,7 @@ void addPointwise(Lowerings &table) {
   FORMULA("masked_fill",
           select(n.operand("mask", n.site.builder->getI1Type()), n.operand("value"), x));
 
-  add("sigmoid", unary<SigmoidOp>);
+  FORMULA("sigmoid", isComplex(x) ? complexSigmoid(x) : sigmoid(x));
   add("glu", glu);
   FORMULA("gelu", gelu(n, x));
   FORMULA("silu", x * sigmoid(x));

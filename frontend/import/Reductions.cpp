@@ -14,7 +14,7 @@ Shape reducedAxes(const Node &n, Term x) {
 }
 
 double countAlong(Term x, ArrayRef<int64_t> axes) {
-  return double(countOf(x) / countOf(without(x.shape(), axes)));
+  return double(countOf(x)) / double(countOf(without(x.shape(), axes)));
 }
 
 Term mean(Term x, ArrayRef<int64_t> axes) {
@@ -175,14 +175,6 @@ Results layerNorm(const Node &n) {
   return {affine(n, moments.centred * scale.spread(axes, x.shape()), axes), moments.mean, scale};
 }
 
-Results rmsNorm(const Node &n) {
-  Term x = n.operand("input");
-  Shape axes = trailingAxes(n, x);
-  double epsilon = n.has("eps") ? n.real("eps") : x.element().isF64() ? 0x1p-52 : 0x1p-23;
-  Term scale = rsqrt(mean(x * x, axes) + epsilon);
-  return {affine(n, x * scale.spread(axes, x.shape()), axes), scale};
-}
-
 Results groupNorm(const Node &n) {
   Term x = n.tensorOfRank("input", 2).to(n.arithmetic());
   int64_t groups = n.bounded(n.arg("group").integer());
@@ -255,7 +247,6 @@ void addReductions(Lowerings &table) {
   table["aten._log_softmax"] = {softmax<true>};
   table["aten.logsumexp"] = {logSumExp};
   table["aten.native_layer_norm"] = {layerNorm};
-  table["aten._fused_rms_norm"] = {rmsNorm};
   table["aten.native_group_norm"] = {groupNorm};
   for (StringRef name : {"native_batch_norm", "_native_batch_norm_legit",
                          "_native_batch_norm_legit_no_training", "cudnn_batch_norm"})

@@ -207,7 +207,7 @@ void addViews(Lowerings &table) {
     return n.site.make<RebindOp>(memory.shape(), memory.element(), memory, n.held(n.arg("self")));
   });
 
-  for (StringRef name : {"clone", "_to_copy", "lift_fresh", "lift_fresh_copy"})
+  for (StringRef name : {"clone", "_to_copy"})
     table[("aten." + name).str()] = {same};
   table["aten.copy"] = {
       [](const Node &n) -> Results { return n.operand("src", n.result().element); }};

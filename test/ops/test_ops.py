@@ -35,7 +35,8 @@ GPU_FORMS = {
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_values_and_gradients(family):
-    assert differences(FAMILIES[family]) == []
+    found = differences(FAMILIES[family])
+    assert not found, "\n".join(found)
 
 
 def test_gpu_forms():

@@ -18,8 +18,8 @@ def _write_through_views(x, y):
 
 def _write_to_pieces(x, row):
     x = x.clone()
-    first, _, last = x.unsafe_split(1)
-    first.copy_(row)
+    last = x[-1]
+    x[:2].copy_(row)
     x[:, -1].zero_()
     return x + last.detach()
 
@@ -89,12 +89,14 @@ VIEWS = [
     lambda x: [piece * 2 for piece in x.split(2, -1)],
     lambda x: [piece * 2 for piece in x.split([1, 0, 2])[::2]],
     lambda x: x.unsafe_split_with_sizes([1, 2])[1] * 2,
+    lambda x: x.unsafe_split(2)[1] * 2,
     lambda x: math.prod(x.unbind()),
 ]
 
 COPIES = [
     lambda x, i, column: torch.cat([x, x[:, :0], i, column], -1),
     lambda z, x: torch.cat([z, x]),
+    lambda x: torch.cat([x, x.new_zeros(3, 0).T.exp_().T], 1),
     lambda x, y: torch.stack([x, y], -1),
     lambda x: x.repeat(2, 1, 2),
     lambda x: x.roll((1, -7), (0, 1)),
@@ -131,6 +133,8 @@ WRITES = [
     lambda i32, i: i32.add_(i).bitwise_and_(6) + 1,
     lambda state, i: state.copy_(i).tril_() + 1,
     lambda i, j, state: torch.add(i, j, out=state) + 1,
+    lambda i, divisor, state: torch.div(i, divisor, out=state) + 1,
+    lambda i8, i16: i8.remainder_(i16.abs() + 1) + 1,
     lambda u8, i32: torch.mul(u8, u8, out=i32) + 1,
     lambda odd, state: torch.sum(odd, 0, out=state[1]) + 1,
     lambda i, j, b: torch.gt(i, j, out=b) + 1,
