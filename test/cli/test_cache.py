@@ -87,11 +87,21 @@ def test_a_damaged_kernel_is_named(cli, cache):
     assert cli.error("run", "gate.json").startswith(f"{library}: error: cannot load")
 
 
-def test_missing_compilers_say_what_to_install(cli):
-    bare = cli.using(PATH="/nonexistent", SSMC_CXX="", SSMC_NVCC="/nonexistent/nvcc")
+def test_a_missing_compiler_says_what_to_install(cli):
+    bare = cli.using(PATH="/nonexistent", SSMC_CXX="")
     assert "install g++" in bare.error("compile", "gate.json", "-o", "out")
-    error = bare.error("compile", "gate.json", "-o", "out", "--target", "cuda")
-    assert "install NVIDIA's CUDA toolkit" in error
+
+
+@pytest.mark.parametrize("nvcc", ["", "/nonexistent/nvcc"])
+def test_without_the_cuda_toolkit_only_its_target_fails(cli, tmp_path, nvcc):
+    # The C++ compiler still gets the real PATH, for its assembler and linker.
+    compiler = script(tmp_path / "c++", 'PATH="$REAL_PATH" exec c++ "$@"')
+    bare = cli.using(PATH="/nonexistent", CUDA_HOME="/nonexistent", SSMC_NVCC=nvcc)
+    bare = bare.using(SSMC_CXX=compiler, REAL_PATH=os.environ["PATH"])
+    for command in [["compile", "-o", "out"], ["run", "-o", "out"], ["check"], ["bench"]]:
+        error = bare.error(*command, "gate.json", "--target", "cuda")
+        assert "note: install NVIDIA's CUDA toolkit" in error
+    assert ": ok" in bare("check", "gate.json", "--no-backward")
 
 
 @pytest.mark.parametrize(

@@ -42,8 +42,9 @@ def check_consumer(program, folder):
     )
 
 
-def test_a_c_program_gets_outputs_and_gradients(cli, folder):
-    build = configure_consumer(cli, folder)
+@pytest.mark.parametrize("options", [[], ["--source-only"]], ids=["built", "source-only"])
+def test_a_c_program_gets_outputs_and_gradients(cli, folder, options):
+    build = configure_consumer(cli, folder, *options)
     tool("cmake", "--build", build)
     check_consumer(build / "static", folder)
     check_consumer(build / "shared", folder)
@@ -59,11 +60,26 @@ def test_the_cuda_library_runs_under_the_emulator(cli, folder):
 
 
 @pytest.mark.usefixtures("real_nvcc")
-def test_nvcc_builds_libraries_that_link_without_a_gpu(cli, folder):
-    build = configure_consumer(cli, folder, "--target", "cuda", "--arch", "sm_90a")
+@pytest.mark.parametrize("options", [[], ["--source-only"]], ids=["built", "source-only"])
+def test_nvcc_builds_libraries_that_link_without_a_gpu(cli, folder, options):
+    build = configure_consumer(cli, folder, "--target", "cuda", "--arch", "sm_90a", *options)
     tool("cmake", "--build", build)
     assert b"sm_90a" in (build / "static").read_bytes()
     assert list((folder / "moved/pair/src/kernels").glob("mixer*.cu"))
+
+
+@pytest.mark.parametrize(("target", "suffix"), [("cpu", ".cpp"), ("cuda", ".cu")])
+def test_source_only_needs_no_tool_and_no_cache(cli, folder, tmp_path, target, suffix):
+    absent = tmp_path / "absent"
+    bare = cli.using(PATH=absent, SSMC_CXX=absent, SSMC_NVCC=absent, SSMC_CACHE=absent)
+    printed = bare("compile", "gate.json", "-o", "out", "--target", target, "--source-only")
+    assert "Wrote the source of libgate" in printed
+    assert not absent.exists()
+    out = folder / "out"
+    assert {path.suffix for path in (out / "src/kernels").iterdir()} == {suffix}
+    assert {path.name for path in (out / "lib").iterdir()} == {"cmake", "libssmc_runtime.a"}
+    for name in [f"src/gate{suffix}", "include/gate/gate.h", "gate.safetensors"]:
+        assert (out / name).is_file()
 
 
 def test_the_source_builds_on_its_own(cli, folder):

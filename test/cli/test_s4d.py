@@ -7,7 +7,8 @@ from safetensors.torch import save_file
 
 import ssmc
 from cli.command import CONSUMER, tool
-from models.s4d import S4D
+from models.s4d import S4D, S4Block
+from models.stacks import S4Stack
 
 WIDTH = 6
 
@@ -54,3 +55,16 @@ def test_a_new_batch_or_length_in_a_known_size_class_compiles_nothing(cli, folde
     for batch, length in [(7, 100), (5, 117)]:
         export(model, folder / "new.json", batch, length)
         assert cli.compiled("new.json") == 0
+
+
+@pytest.mark.usefixtures("real_nvcc")
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
+def test_nvcc_compiles_a_block_under_autocast(cli, folder, arch):
+    block = S4Stack(S4Block, width=64, length=4096, depth=1)
+    with torch.autocast("cpu", torch.bfloat16):
+        ssmc.export(block, (torch.randn(4, 4096, 64, requires_grad=True),), folder / "block.json")
+    printed = cli("compile", "block.json", "-o", "out", "--target", "cuda", "--arch", arch)
+    assert "block_backward" in printed
+    library = (folder / "out/lib/libblock.so").read_bytes()
+    for text in [f"-arch {arch} ", "LongConv", "MmaGemm", "VandermondeAdjoint"]:
+        assert text.encode() in library, text

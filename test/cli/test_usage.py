@@ -34,6 +34,7 @@ def test_version_and_ops(cli):
         (["run", "gate.json", "--target", "tpu"], "tpu"),
         (["run", "gate.json", "--threads", "0"], "--threads"),
         (["compile", "gate.json", "-o", "out", "--plan", "plan.json"], "excludes"),
+        (["compile", "gate.json", "--source-only"], "requires --output"),
     ],
 )
 def test_wrong_usage(cli, arguments, message):

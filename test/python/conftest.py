@@ -3,6 +3,7 @@ import json
 import pytest
 import torch
 from backends import CPU, EMULATED, EMULATOR, GPU
+from models import s4d, upstream
 
 import ssmc
 
@@ -26,6 +27,19 @@ def backend(request):
     if request.param == "emulated":
         return request.getfixturevalue("emulated")
     return CPU if request.param == "cpu" else GPU
+
+
+_UPSTREAM = pytest.mark.skipif(not upstream.CHECKOUT, reason="SSMC_S4 names no checkout")
+
+
+@pytest.fixture(params=["ours", pytest.param("upstream", marks=_UPSTREAM)])
+def origin(request):
+    return request.param
+
+
+@pytest.fixture
+def s4_block(origin):
+    return s4d.S4Block if origin == "ours" else upstream.s4_block()
 
 
 @pytest.fixture

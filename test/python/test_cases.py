@@ -4,6 +4,7 @@ Each file in cases/ has `build()`, which returns a module and its inputs. It may
 number of calls, and `reference()`, the same model written so that eager differentiates it rightly.
 """
 
+import copy
 import importlib
 from pathlib import Path
 
@@ -14,6 +15,13 @@ from torch.utils import _pytree as pytree
 import ssmc
 
 CASES = sorted(path.stem for path in Path(__file__).with_name("cases").glob("*.py"))
+#: The cases that ssmc cannot compile, and what its error must say.
+REFUSED = {
+    "overlapping_buffer_windows": "write to early, which shares memory with late",
+    "residual_vq_straight_through": "aten.index.Tensor",
+    "ring_write_duplicate_slots": "aten.index_put_",
+    "vq_ema_between_search_and_lookup": "aten.index.Tensor",
+}
 
 
 def history(build, wrap, steps):
@@ -42,10 +50,19 @@ def history(build, wrap, steps):
     return seen
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [name for name in CASES if name not in REFUSED])
 def test_case(name):
     case = importlib.import_module(f"cases.{name}")
     steps = getattr(case, "STEPS", 1)
     expected = history(getattr(case, "reference", case.build), lambda model: model, steps)
     actual = history(case.build, ssmc.compile, steps)
     torch.testing.assert_close(actual, expected, rtol=1e-4, atol=2e-5)
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_refused_case(name):
+    model, inputs = importlib.import_module(f"cases.{name}").build()
+    before = copy.deepcopy(model.state_dict())
+    with pytest.raises(ssmc.Error, match=rf"{name}\.py:\d+: error: .*{REFUSED[name]}"):
+        ssmc.compile(model)(*inputs)
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)

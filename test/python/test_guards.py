@@ -103,15 +103,19 @@ def test_aliasing_among_arguments():
         a.mul_(2)
         return b * 2
 
-    fast = ssmc.compile(model)
-    for starts in [(0, 4), (0, 0), (0, 2), (2, 0)]:
-        lines = torch.arange(8.0), torch.arange(8.0)
-        results = [
-            f(*(line[s : s + 4] for s in starts))
-            for f, line in zip((fast, model), lines, strict=True)
-        ]
-        assert_close(*results)
-        assert_close(*lines)
+    fast, line = ssmc.compile(model), torch.arange(8.0)
+    assert fast(line[:4], line[4:]).tolist() == [8, 10, 12, 14]
+    for a, b in [(0, 0), (0, 2), (2, 0)]:
+        with pytest.raises(ssmc.Error, match="write to a, which shares memory with b"):
+            fast(line[a : a + 4], line[b : b + 4])
+    assert line.tolist() == [0, 2, 4, 6, 4, 5, 6, 7]
+
+
+def test_overlapping_arguments_can_be_read():
+    fast, line = ssmc.compile(torch.mul), torch.arange(8.0)
+    for a, b in [(0, 4), (0, 0), (0, 2), (2, 0)]:
+        windows = line[a : a + 4], line[b : b + 4]
+        assert_close(fast(*windows), torch.mul(*windows))
 
 
 def test_grad_mode_and_requires_grad():

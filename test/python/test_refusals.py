@@ -197,7 +197,7 @@ def test_mixed_devices():
 
 def test_storage_offset_into_a_slice():
     def model(x):
-        return x.as_strided((2,), (1,), 1) * 2
+        return x.as_strided((4,), (1,), 0) * 2
 
     assert_refused(model, torch.arange(8.0)[3:7], line="as_strided", says="storage offset")
 

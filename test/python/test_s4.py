@@ -2,24 +2,17 @@
 
 import pytest
 import torch
+from backends import plans
 from models import s4d, upstream
 from models.stacks import GatedConv
 
 LENGTHS = [1, 127, 784, 1000, 4096]
 WIDTH, STATE = 13, 8
 
-_UPSTREAM = pytest.mark.skipif(not upstream.CHECKOUT, reason="SSMC_S4 names no checkout")
-
-
-@pytest.fixture(params=["ours", pytest.param("upstream", marks=_UPSTREAM)])
-def origin(request):
-    return request.param
-
 
 @pytest.fixture
-def block(origin):
-    layer = s4d.S4Block if origin == "ours" else upstream.s4_block()
-    return lambda **options: layer(WIDTH, d_state=STATE, transposed=False, **options)
+def block(s4_block):
+    return lambda **options: s4_block(WIDTH, d_state=STATE, transposed=False, **options)
 
 
 @pytest.fixture
@@ -53,6 +46,16 @@ def test_minimal_on_a_batch_under_autocast(backend, minimal):
 )
 def test_block_options(backend, block, options):
     backend.assert_precise(block(**options), torch.randn(3, 784, WIDTH))
+
+
+def test_a_new_batch_or_length_in_a_known_size_class_compiles_no_kernel(backend, block):
+    fast = backend.compile(block().to(backend.device))
+    kernels = []
+    for batch, length in [(3, 784), (7, 784), (3, 1000), (20, 613)]:
+        fast(torch.randn(batch, length, WIDTH, device=backend.device, requires_grad=True))
+        kernels.append({kernel["library"] for kernel in plans(fast)[-1].description["kernels"]})
+    assert len(plans(fast)) == 4
+    assert [later - kernels[0] for later in kernels[1:]] == [set()] * 3
 
 
 def test_block_unfused(backend, block):

@@ -17,6 +17,8 @@ namespace {
 
 namespace fs = llvm::sys::fs;
 
+constexpr llvm::StringLiteral symbolPrefix = "ssmc_";
+
 std::string hashText(llvm::StringRef text) {
   return llvm::toHex(llvm::BLAKE3::hash<12>(llvm::arrayRefFromStringRef(text)), /*LowerCase=*/true);
 }
@@ -57,17 +59,24 @@ std::pair<int, size_t> effort(const CachedUnit *unit) {
 
 } // namespace
 
+CachedUnit translationUnit(const KernelSource &kernel, const std::string &context) {
+  const std::string symbol = symbolPrefix.str() + hashText(context + kernel.code);
+  return {symbol,
+          llvm::formatv("{0}\n\n#define SSMC_KERNEL {1}\n#define SSMC_NAMESPACE {1}_stages\n\n{2}",
+                        llvm::StringRef(kernel.comment).rtrim(), symbol, kernel.code)};
+}
+
 KernelCache::KernelCache(Toolchain toolchain, ProgressStyle progress)
     : tools(std::move(toolchain)), progressStyle(progress), root(openFolder()),
       toolchainKey(hashText(tools.identity())) {}
 
 CachedUnit KernelCache::locate(const KernelSource &kernel) const {
-  const std::string key = hashText(toolchainKey + kernel.code), stem = root + "/" + key;
-  const std::string symbol = "ssmc_" + key;
-  const std::string text =
-      llvm::formatv("{0}\n\n#define SSMC_KERNEL {1}\n#define SSMC_NAMESPACE {1}_stages\n\n{2}",
-                    llvm::StringRef(kernel.comment).rtrim(), symbol, kernel.code);
-  return {symbol, text, stem + tools.sourceExtension(), stem + ".o", stem + ".so"};
+  CachedUnit unit = translationUnit(kernel, toolchainKey);
+  const std::string stem = root + "/" + unit.symbol.substr(symbolPrefix.size());
+  unit.source = stem + tools.platform().sourceExtension();
+  unit.object = stem + ".o";
+  unit.library = stem + ".so";
+  return unit;
 }
 
 void KernelCache::buildUnit(const CachedUnit &unit) const {

@@ -16,6 +16,9 @@ struct CachedUnit {
   std::string library; ///< Empty if the unit is not linked on its own.
 };
 
+/// A unit with no files. `context` stands for all that its machine code depends on but the code.
+CachedUnit translationUnit(const KernelSource &kernel, const std::string &context);
+
 class KernelCache {
 public:
   KernelCache(Toolchain toolchain, ProgressStyle progress);

@@ -9,4 +9,7 @@ namespace ssmc {
 /// package.
 FileSet buildPackage(const Library &library, const KernelCache &cache);
 
+/// The same with no library but ssmc's runtime: its CMake package builds the rest. Runs no tool.
+FileSet sourcePackage(const Library &library, const Platform &platform);
+
 } // namespace ssmc

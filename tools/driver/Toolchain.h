@@ -1,8 +1,7 @@
-// The user's C++ compiler or nvcc, and the options with which ssmc calls it.
+// The user's C++ compiler or nvcc.
 #pragma once
 
-#include "passes/emit/Program.h"
-#include "tools/driver/Files.h"
+#include "tools/driver/Platform.h"
 
 namespace ssmc {
 
@@ -14,13 +13,7 @@ public:
   /// Says what to install if the compiler is missing. An empty `arch` is the target's default.
   Toolchain(Target target, const std::string &arch);
 
-  Target target() const { return kind; }
-  const std::string &arch() const { return architecture; }
-  const std::vector<std::string> &compileFlags() const { return flags; }
-  std::string sourceExtension() const { return kind == Target::Cuda ? ".cu" : ".cpp"; }
-
-  /// The headers that generated code for this target may include.
-  const FileSet &headers() const { return headerFiles; }
+  const Platform &platform() const { return compiledFor; }
 
   /// Everything other than the source on which the machine code depends.
   std::string identity() const;
@@ -34,13 +27,9 @@ public:
   std::string openmpLibrary() const;
 
 private:
-  void configureCpu();
-  void configureCuda();
-
-  Target kind;
-  std::string architecture, program, version;
-  std::vector<std::string> flags, linkFlags;
-  FileSet headerFiles;
+  Platform compiledFor;
+  std::string program, version;
+  std::vector<std::string> linkFlags;
 };
 
 /// The path of `ar`.

@@ -39,11 +39,14 @@ void writeLibrary(const Options &options) {
     graphs.front().name = name;
 
   const Library library(name, std::move(graphs));
-  replaceFolder(options.output, buildPackage(library, openCache(options)));
+  replaceFolder(options.output,
+                options.sourceOnly
+                    ? sourcePackage(library, Platform(library.target(), options.arch))
+                    : buildPackage(library, openCache(options)));
   if (options.progress)
     return;
-  std::cout << "Wrote lib" << name << " to " << options.output << "; its interface is include/"
-            << library.headerPath() << "\n";
+  std::cout << "Wrote " << (options.sourceOnly ? "the source of lib" : "lib") << name << " to "
+            << options.output << "; its interface is include/" << library.headerPath() << "\n";
   for (const Function &function : library.functions)
     std::cout << "  " << function.name << ": "
               << countText(function.entry->launches.size(), "launch", "launches") << "\n";

@@ -2,6 +2,7 @@
 #include "runtime/Failure.h"
 #include "tools/ssmc/Commands.h"
 
+#include "llvm/Support/JSON.h"
 #include "llvm/Support/Threading.h"
 
 #include <CLI/CLI.hpp>
@@ -99,6 +100,7 @@ private:
         "Examples:\n"
         "  ssmc compile model.json -o out\n"
         "  ssmc compile model.json -o out --target cuda --arch sm_90     # needs no GPU\n"
+        "  ssmc compile model.json -o out --target cuda --source-only    # nor nvcc\n"
         "  ssmc compile train.json infer.json -o out --name speech       # shared weights");
     CLI::Option *output =
         sub.add_option("-o,--output", options.output, "A new or empty folder, or an earlier output")
@@ -109,6 +111,9 @@ private:
     sub.add_option("--arch", options.arch,
                    "CUDA: sm_80 (default) or later. CPU: a -march value (default: native)")
         ->type_name("ARCH");
+    sub.add_flag("--source-only", options.sourceOnly,
+                 "Run no compiler; the CMake package builds the libraries")
+        ->needs(output);
     sub.add_option("--plan", options.plan, "Fill the kernel cache and write a plan, as Python does")
         ->type_name("FILE")
         ->excludes(output);
@@ -175,7 +180,10 @@ int main(int argc, char **argv) {
       throw ssmc::Failure("ssmc", "cannot write to standard output");
     return status;
   } catch (const ssmc::Failure &failure) {
-    std::cerr << llvm::StringRef(failure.what()).rtrim().str() << "\n";
+    // A message can quote part of a file that is not text.
+    const llvm::StringRef message = llvm::StringRef(failure.what()).rtrim();
+    std::cerr << (llvm::json::isUTF8(message) ? message.str() : llvm::json::fixUTF8(message))
+              << "\n";
   } catch (const std::bad_alloc &) {
     std::cerr << "ssmc: error: out of memory\n";
   } catch (const std::exception &error) {
