@@ -14,7 +14,7 @@ Shape reducedAxes(const Node &n, Term x) {
 }
 
 double countAlong(Term x, ArrayRef<int64_t> axes) {
-  return double(countOf(x)) / double(countOf(without(x.shape(), axes)));
+  return double(countOf(llvm::map_to_vector(axes, [&](int64_t axis) { return x.size(axis); })));
 }
 
 Term mean(Term x, ArrayRef<int64_t> axes) {

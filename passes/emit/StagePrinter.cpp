@@ -222,8 +222,8 @@ private:
     Value result = op->getResult(0);
     Type element = elementOf(result);
     define(result, llvm::any_of(op->getOperands(), [&](Value v) { return varying.contains(v); }),
-           formatv(/*Validate=*/false, op.code().data(), x[0], x[1], x[2], arithmeticName(element),
-                   cppName(element)));
+           formatv(/*Validate=*/false, op.code().str().c_str(), x[0], x[1], x[2],
+                   arithmeticName(element), cppName(element)));
   }
 
   StageOp stage;
