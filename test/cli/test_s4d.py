@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 import torch
+from models.s4d import S4D, S4Block
+from models.stacks import S4Stack
 from safetensors.torch import save_file
 
 import ssmc
 from cli.command import CONSUMER, tool
-from models.s4d import S4D, S4Block
-from models.stacks import S4Stack
 
 WIDTH = 6
 

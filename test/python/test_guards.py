@@ -138,11 +138,14 @@ def test_autocast():
         assert fast(x).dtype == torch.bfloat16
 
 
-def test_tf32(emulated, monkeypatch):
+def test_tf32(emulated):
     fast, x = emulated.compile(torch.sin), torch.randn(3, 5)
     fast(x)
-    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
-    fast(x)
+    torch.backends.cuda.matmul.allow_tf32 = True
+    try:
+        fast(x)
+    finally:
+        torch.backends.cuda.matmul.allow_tf32 = False
     recordings = [variant._recording for variant in fast._ssmc_runner.variants.values()]
     assert [recording.graph["tf32"] for recording in recordings] == [False, True]
 

@@ -268,7 +268,7 @@ class Tracer:
             """Later views and writes rely on the strides, and the fresh memory, that `op` gives."""
             if not isinstance(value, Tensor) or not isinstance(wanted, Tensor):
                 return value
-            if value.shape != wanted.shape:  # A result for PyTorch's own backward, as attention has.
+            if value.shape != wanted.shape:  # Only for PyTorch's own backward, as in attention.
                 return value
             alike = (value.stride(), value.dtype) == (wanted.stride(), wanted.dtype)
             fresh = storage_of(value) not in taken
