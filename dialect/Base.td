@@ -29,6 +29,8 @@ def InexactValues : Ssm_TensorOf<[Ssm_Float, Ssm_Complex], "floats or complex nu
 def ComplexValues : Ssm_TensorOf<[Ssm_Complex], "complex numbers">;
 def IntegerValues : Ssm_TensorOf<[Ssm_Integer], "integers">;
 def BoolValues : Ssm_TensorOf<[I1], "i1">;
+def Ordered : Ssm_TensorOf<[F32, F64, I64], "f32, f64 or i64">;
+def Summable : Ssm_TensorOf<[F32, F64, I64, Ssm_Complex], "f32, f64, i64 or complex numbers">;
 
 class Ssm_Interface<string name> : OpInterface<name> {
   let cppNamespace = "::mlir::ssm";
@@ -78,7 +80,8 @@ def Aliasing : Ssm_Interface<"Aliasing"> {
   let methods = [
     InterfaceMethod<[{
         What the operand holds once `updated` has been written through the result, given that it
-        held `base`. Null if elements of the result share memory with each other.
+        held `base`. Null for a view whose elements may share memory, or lie in no simple
+        pattern: functionalize then writes by position.
       }], "::mlir::Value", "writeBack", (ins "Term":$base, "Term":$updated)>,
   ];
 }

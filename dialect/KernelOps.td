@@ -73,6 +73,13 @@ def LoadOp : AccessOp<"load", (ins Buffer:$buffer), [ElementOfBuffer<"result">]>
   let assemblyFormat = "$buffer $strides attr-dict `:` type($buffer)";
 }
 
+def LookupOp : AccessOp<"lookup", (ins TensorRankOf<[I64], [0]>:$index, Buffer:$buffer,
+                                       I64Attr:$step, I64Attr:$count), [ElementOfBuffer<"result">]> {
+  let summary = "A load `index` steps further, with the index clamped to [0, count)";
+  let results = (outs Element:$result);
+  let assemblyFormat = "$index `,` $buffer $strides attr-dict `:` type($index) `,` type($buffer)";
+}
+
 def StoreOp : AccessOp<"store", (ins Element:$value, Buffer:$buffer), [ElementOfBuffer<"value">]> {
   let assemblyFormat = "$value `,` $buffer $strides attr-dict `:` type($buffer)";
 }

@@ -5,11 +5,12 @@
 namespace mlir::ssm {
 namespace {
 
-LogicalResult verifyAccess(Access op, Value buffer) {
+LogicalResult verifyAccess(Access op, Value buffer, int64_t furthest = 0) {
   ArrayRef<int64_t> sizes = cast<StageOp>(op->getParentOp()).getSizes();
   if (op.getStrides().size() != sizes.size())
     return op.emitOpError("needs one stride for each axis of its stage");
   auto lowest = int64_t(op.getOffset()), highest = lowest;
+  (furthest < 0 ? lowest : highest) += furthest;
   for (auto [size, stride] : llvm::zip_equal(sizes, op.getStrides()))
     (stride < 0 ? lowest : highest) += (size - 1) * stride;
   if (buffer && (lowest < 0 || highest >= countOf(buffer)))
@@ -20,6 +21,9 @@ LogicalResult verifyAccess(Access op, Value buffer) {
 } // namespace
 
 LogicalResult LoadOp::verify() { return verifyAccess(*this, getBuffer()); }
+LogicalResult LookupOp::verify() {
+  return verifyAccess(*this, getBuffer(), int64_t(getStep()) * (int64_t(getCount()) - 1));
+}
 LogicalResult StoreOp::verify() { return verifyAccess(*this, getBuffer()); }
 LogicalResult PositionOp::verify() { return verifyAccess(*this, {}); }
 

@@ -1,4 +1,6 @@
 include "dialect/Base.td"
+include "dialect/AutogradOps.td"
+include "dialect/IndexOps.td"
 include "dialect/KernelOps.td"
 include "dialect/PointwiseOps.td"
 include "dialect/ReductionOps.td"

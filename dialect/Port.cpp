@@ -4,9 +4,15 @@ namespace mlir::ssm {
 namespace {
 
 constexpr StringLiteral portAttribute = "ssm.port";
-constexpr std::array<StringLiteral, 9> roleNames{
-    "input",    "seed", "output", "update", "rebind", "output_cotangent", "update_cotangent",
-    "gradient", "saved"};
+constexpr std::array<StringLiteral, 12> roleNames{
+    "input",     "seed",   "output",           "update",           "rebind",   "patch",
+    "positions", "status", "output_cotangent", "update_cotangent", "gradient", "saved"};
+constexpr std::array<std::pair<StringLiteral, int64_t Port::*>, 3> numberFields{
+    {{"storage", &Port::storage}, {"offset", &Port::offset}, {"family", &Port::family}}};
+constexpr std::array<std::pair<StringLiteral, bool Port::*>, 3> flagFields{
+    {{"requires_grad", &Port::requiresGrad},
+     {"complex", &Port::complex},
+     {"feeds_gradient", &Port::feedsGradient}}};
 
 Port parse(DictionaryAttr fields, Type type, Role role, std::string name) {
   Port port{role, std::move(name)};
@@ -19,14 +25,15 @@ Port parse(DictionaryAttr fields, Type type, Role role, std::string name) {
     port.name = text.str();
   if (auto text = fields.getAs<StringAttr>("kind"))
     port.kind = text.str();
-  if (auto number = fields.getAs<IntegerAttr>("storage"))
-    port.storage = number.getInt();
+  for (auto [key, member] : numberFields)
+    if (auto number = fields.getAs<IntegerAttr>(key))
+      port.*member = number.getInt();
   if (auto numbers = fields.getAs<DenseI64ArrayAttr>("shape"))
     port.shape = Shape(numbers.asArrayRef());
   auto strides = fields.getAs<DenseI64ArrayAttr>("strides");
   port.strides = strides ? Shape(strides.asArrayRef()) : denseStrides(port.shape);
-  port.requiresGrad = fields.contains("requires_grad");
-  port.complex = fields.contains("complex");
+  for (auto [key, member] : flagFields)
+    port.*member = fields.contains(key);
   return port;
 }
 
@@ -54,12 +61,12 @@ DictionaryAttr Port::attribute(MLIRContext *context) const {
     fields.set("strides", b.getDenseI64ArrayAttr(strides));
   if (!kind.empty())
     fields.set("kind", b.getStringAttr(kind));
-  if (storage >= 0)
-    fields.set("storage", b.getI64IntegerAttr(storage));
-  if (requiresGrad)
-    fields.set("requires_grad", b.getUnitAttr());
-  if (complex)
-    fields.set("complex", b.getUnitAttr());
+  for (auto [key, member] : numberFields)
+    if (this->*member != Port().*member)
+      fields.set(key, b.getI64IntegerAttr(this->*member));
+  for (auto [key, member] : flagFields)
+    if (this->*member)
+      fields.set(key, b.getUnitAttr());
   return fields.getDictionary(context);
 }
 
@@ -77,6 +84,10 @@ void setArgumentPort(func::FuncOp function, unsigned index, const Port &port) {
   function.setArgAttr(index, portAttribute, port.attribute(function.getContext()));
 }
 
+void setResultPort(func::FuncOp function, unsigned index, const Port &port) {
+  function.setResultAttr(index, portAttribute, port.attribute(function.getContext()));
+}
+
 Value addArgument(func::FuncOp function, Type type, const Port &port) {
   unsigned index = function.getNumArguments();
   (void)function.insertArgument(index, type, wrap(port, type.getContext()), function.getLoc());
@@ -87,6 +98,11 @@ void addResult(func::FuncOp function, Value value, const Port &port) {
   unsigned index = function.getNumResults();
   (void)function.insertResult(index, value.getType(), wrap(port, value.getContext()));
   function.front().getTerminator()->insertOperands(index, value);
+}
+
+void eraseResults(func::FuncOp function, const llvm::BitVector &indices) {
+  function.front().getTerminator()->eraseOperands(indices);
+  (void)function.eraseResults(indices);
 }
 
 func::FuncOp createFunction(OpBuilder &builder, Location location, StringRef name) {

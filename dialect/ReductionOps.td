@@ -12,9 +12,6 @@ class ReduceOp<string mnemonic, Type type, string combine, list<Trait> traits = 
   let hasVerifier = 1;
 }
 
-def Ordered : Ssm_TensorOf<[F32, F64, I64], "f32, f64 or i64">;
-def Summable : Ssm_TensorOf<[F32, F64, I64, Ssm_Complex], "f32, f64, i64 or complex numbers">;
-
 def SumOp : ReduceOp<"sum", Summable, "Sum", [RealLinear]>;
 def MaxOp : ReduceOp<"max", Ordered, "Max">;
 def MinOp : ReduceOp<"min", Ordered, "Min">;

@@ -57,6 +57,19 @@ def SliceOp : ViewOp<"slice"> {
   }];
 }
 
+def StridedOp : ViewOp<"strided"> {
+  let summary = "Windows, diagonals and the like: several axes that step through one of the source";
+  let description = [{
+    Axis `axis` of the source is replaced by one axis for each stride, and is read at
+    offset + sum_i strides[i] * index[i].
+  }];
+  let arguments = (ins AnyValues:$source, I64Attr:$axis, DenseI64ArrayAttr:$strides,
+                       DefaultValuedAttr<I64Attr, "0">:$offset);
+  let extraClassDeclaration = [{
+    ArrayRef<int64_t> sizes() { return getType().getShape().slice(getAxis(), getStrides().size()); }
+  }];
+}
+
 def ReshapeOp : ViewOp<"reshape"> {
   let summary = "The same elements, in row-major order, in another shape";
   let arguments = (ins AnyValues:$source);

@@ -7,7 +7,7 @@ namespace {
 
 using Operands = ArrayRef<Elements::const_pointer>;
 
-Elements gather(Reindexing op, const Scalar *source) {
+Elements viewed(Reindexing op, const Scalar *source) {
   Elements result;
   result.reserve(countOf(op->getResult(0)));
   forEachElement<1>(shapeOf(op->getResult(0)), {rowMajor(op->getOperand(0), op.sourceIndex())},
@@ -16,7 +16,7 @@ Elements gather(Reindexing op, const Scalar *source) {
 }
 
 /// Puts the elements of a slice back where they came from, with zeros between and around them.
-Term scatter(SliceOp op, Term values) {
+Term unslice(SliceOp op, Term values) {
   int64_t axis = int64_t(op.getAxis()), start = op.first(), step = op.stride(), count = op.count();
   if (step < 0) {
     values = values.flip(axis);
@@ -28,6 +28,21 @@ Term scatter(SliceOp op, Term values) {
     values = stack(values, axis + 1).pad(axis + 1, 0, step - 1).reshape(spaced);
   }
   return values.pad(axis, start, shapeOf(op.getSource())[axis] - start - count * step);
+}
+
+/// Adds elements [start, stop) of `x` along `axis` to `pieces`. Taking a concat's own pieces keeps
+/// a loop that fills a tensor slice by slice from copying all of it on every turn.
+void appendRange(SmallVector<Term> &pieces, Term x, int64_t axis, int64_t start, int64_t stop) {
+  auto whole = x.getDefiningOp<ConcatOp>();
+  bool joined = whole && int64_t(whole.getAxis()) == axis;
+  int64_t first = 0;
+  for (Value piece : joined ? SmallVector<Value>(whole.getPieces()) : SmallVector<Value>{x}) {
+    int64_t size = shapeOf(piece)[axis];
+    int64_t from = std::max<int64_t>(start - first, 0), to = std::min(stop - first, size);
+    if (from < to)
+      pieces.push_back(x.site(piece).slice(axis, from, to - from));
+    first += size;
+  }
 }
 
 LogicalResult verifyPairs(Operation *op, Value pairs, Value numbers) {
@@ -90,7 +105,7 @@ bool ArrangeOp::keepsOrder() {
 }
 
 AffineMap ArrangeOp::sourceIndex() { return followAxes(getContext(), shapeOf(*this), getAxes()); }
-Elements ArrangeOp::evaluate(Operands operands) { return gather(*this, operands[0]); }
+Elements ArrangeOp::evaluate(Operands operands) { return viewed(*this, operands[0]); }
 
 Value ArrangeOp::pullBack(unsigned, Term g) {
   Shape repeated = without(allAxes(g.rank()), getAxes()), back;
@@ -122,24 +137,59 @@ AffineMap SliceOp::sourceIndex() {
   return AffineMap::get(rankOf(*this), 0, index, getContext());
 }
 
-Elements SliceOp::evaluate(Operands operands) { return gather(*this, operands[0]); }
-Value SliceOp::pullBack(unsigned, Term g) { return scatter(*this, g); }
+Elements SliceOp::evaluate(Operands operands) { return viewed(*this, operands[0]); }
+Value SliceOp::pullBack(unsigned, Term g) { return unslice(*this, g); }
 
 Value SliceOp::writeBack(Term base, Term updated) {
   auto axis = int64_t(getAxis());
   if (stride() != 1) {
     Term covered = updated.site.constant(updated.shape(), IntegerType::get(getContext(), 1), 1);
-    return select(scatter(*this, covered), scatter(*this, updated), base);
+    return select(unslice(*this, covered), unslice(*this, updated), base);
   }
   SmallVector<Term> pieces;
-  int64_t stop = first() + count();
-  if (first() > 0)
-    pieces.push_back(base.slice(axis, 0, first()));
+  appendRange(pieces, base, axis, 0, first());
   pieces.push_back(updated);
-  if (stop < base.size(axis))
-    pieces.push_back(base.slice(axis, stop, base.size(axis) - stop));
+  appendRange(pieces, base, axis, first() + count(), base.size(axis));
   return concat(pieces, axis);
 }
+
+//===-- strided -------------------------------------------------------------------------------===//
+
+LogicalResult StridedOp::verify() {
+  ArrayRef<int64_t> source = shapeOf(getSource()), result = shapeOf(*this);
+  size_t axis = getAxis(), count = getStrides().size();
+  if (axis >= source.size() || count == 0 || result.size() != source.size() + count - 1 ||
+      source.take_front(axis) != result.take_front(axis) ||
+      source.drop_front(axis + 1) != result.drop_front(axis + count))
+    return emitOpError("may only replace its axis by one for each stride");
+  auto last = double(int64_t(getOffset()));
+  for (auto [size, stride] : llvm::zip_equal(sizes(), getStrides()))
+    last += double(size - 1) * double(stride);
+  if (int64_t(getOffset()) < 0 || *llvm::min_element(getStrides()) < 0 ||
+      last >= double(source[axis]))
+    return emitOpError("reaches outside its source, or has a negative stride");
+  return success();
+}
+
+AffineMap StridedOp::sourceIndex() {
+  auto index = llvm::to_vector(ownIndex(*this).getResults());
+  auto *first = index.begin() + getAxis();
+  AffineExpr position = getAffineConstantExpr(int64_t(getOffset()), getContext());
+  for (auto [i, stride] : llvm::enumerate(getStrides()))
+    position = position + first[i] * stride;
+  *first = position;
+  index.erase(first + 1, first + getStrides().size());
+  return AffineMap::get(rankOf(*this), 0, index, getContext());
+}
+
+Elements StridedOp::evaluate(Operands operands) { return viewed(*this, operands[0]); }
+
+Value StridedOp::pullBack(unsigned, Term g) {
+  return overlapAdd(g, int64_t(getAxis()), getStrides(), int64_t(getOffset()),
+                    shapeOf(getSource())[getAxis()]);
+}
+
+Value StridedOp::writeBack(Term base, Term updated) { return {}; }
 
 //===-- reshape -------------------------------------------------------------------------------===//
 

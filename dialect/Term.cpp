@@ -128,6 +128,20 @@ Term Term::pick(int64_t axis, int64_t index) const {
   return slice(axis, index, 1).reshape(without(shape(), axis));
 }
 
+Term Term::strided(int64_t axis, ArrayRef<int64_t> sizes, ArrayRef<int64_t> strides,
+                   int64_t offset) const {
+  return site.make<StridedOp>(replaced(shape(), axis, 1, sizes), element(), *this, uint64_t(axis),
+                              strides, uint64_t(offset));
+}
+
+Term Term::merge(int64_t axis, int64_t count) const {
+  return reshape(replaced(shape(), axis, count, countOf(shape().slice(axis, count))));
+}
+
+Term Term::split(int64_t axis, ArrayRef<int64_t> sizes) const {
+  return reshape(replaced(shape(), axis, 1, sizes));
+}
+
 Term Term::pad(int64_t axis, int64_t before, int64_t after, Scalar fill) const {
   int64_t total = size(axis) + before + after;
   int64_t start = std::clamp<int64_t>(before, 0, total);

@@ -63,6 +63,13 @@ public:
   /// One index along an axis, which is dropped.
   Term pick(int64_t axis, int64_t index) const;
   Term flip(int64_t axis) const { return slice(axis, size(axis) - 1, size(axis), -1); }
+  /// As `ssm.strided`.
+  Term strided(int64_t axis, ArrayRef<int64_t> sizes, ArrayRef<int64_t> strides,
+               int64_t offset = 0) const;
+  /// Joins `count` dimensions, from `axis` on, into one.
+  Term merge(int64_t axis, int64_t count) const;
+  /// Splits a dimension into several.
+  Term split(int64_t axis, ArrayRef<int64_t> sizes) const;
   /// A negative amount crops.
   Term pad(int64_t axis, int64_t before, int64_t after, Scalar fill = 0) const;
 
@@ -152,6 +159,20 @@ Term asComplex(Term a);
 
 Term concat(ArrayRef<Term> pieces, int64_t axis);
 Term stack(ArrayRef<Term> pieces, int64_t axis);
+
+/// As the ops of IndexOps.td, on any element type. An index of rank one lies along the axis, and
+/// serves every line.
+Term gather(Term source, Term index, int64_t axis);
+Term scatter(Term source, Term index, int64_t axis, int64_t size, StringRef combine = "Sum");
+Term cumulativeSum(Term source, int64_t axis);
+Term argsort(Term source, int64_t axis, bool descending);
+/// For each of `size` places along `axis`, the last position of `index` that names it; negative if
+/// none does.
+Term lastNaming(Term index, int64_t axis, int64_t size);
+/// `base` with `values` written at `index`. The last write wins, and only it gets a gradient.
+Term overwrite(Term base, Term values, Term index, int64_t axis);
+/// The adjoint of `strided`: adds the elements into the `size` places that they came from.
+Term overlapAdd(Term x, int64_t axis, ArrayRef<int64_t> strides, int64_t offset, int64_t size);
 
 /// The labels are as for `ssm.contract`, but any may be missing from either operand, and
 /// dimensions of size one broadcast. The result has the operands' `accumulatorType`.

@@ -113,6 +113,13 @@ Shape resized(ArrayRef<int64_t> shape, int64_t axis, int64_t size) {
   return result;
 }
 
+Shape replaced(ArrayRef<int64_t> shape, int64_t axis, int64_t count, ArrayRef<int64_t> sizes) {
+  Shape result(shape.take_front(axis));
+  llvm::append_range(result, sizes);
+  llvm::append_range(result, shape.drop_front(axis + count));
+  return result;
+}
+
 Shape denseStrides(ArrayRef<int64_t> shape, ArrayRef<int64_t> order) {
   Shape strides(shape.size());
   int64_t stride = 1;

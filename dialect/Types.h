@@ -55,6 +55,8 @@ inline Shape allAxes(int64_t count) { return llvm::to_vector(llvm::seq<int64_t>(
 Shape without(ArrayRef<int64_t> items, ArrayRef<int64_t> axes);
 /// `shape` with one size replaced.
 Shape resized(ArrayRef<int64_t> shape, int64_t axis, int64_t size);
+/// `shape` with `count` sizes, from `axis` on, replaced by others.
+Shape replaced(ArrayRef<int64_t> shape, int64_t axis, int64_t count, ArrayRef<int64_t> sizes);
 
 /// Dense strides for dimensions laid out in `order`, the slowest first.
 Shape denseStrides(ArrayRef<int64_t> shape, ArrayRef<int64_t> order);

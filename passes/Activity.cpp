@@ -12,11 +12,13 @@ Activity::Activity(func::FuncOp function) {
 
 void Activity::visit(Operation *op) {
   if (llvm::any_of(op->getOpOperands(), [&](OpOperand &operand) { return flowsInto(operand); }))
-    active.insert(op->getResult(0));
+    active.insert_range(op->getResults());
 }
 
 bool Activity::flowsInto(OpOperand &operand) const {
   Operation *op = operand.getOwner();
+  if (auto custom = dyn_cast<CustomOp>(op))
+    return operand.getOperandNumber() >= custom.getValues().size() && has(operand.get());
   bool cut = isa<DetachOp>(op) || (isa<GraftOp>(op) && operand.getOperandNumber() == 0);
   return !cut && has(operand.get()) && isa<Computation>(op) &&
          isInexact(elementOf(op->getResult(0)));

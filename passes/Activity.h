@@ -9,7 +9,9 @@ class Activity {
 public:
   /// Knows the arguments; ops follow through `visit`, in program order.
   explicit Activity(func::FuncOp function);
+  explicit Activity(ArrayRef<Value> sources) : active(llvm::from_range, sources) {}
   void visit(Operation *op);
+  void add(Value source) { active.insert(source); }
 
   bool has(Value value) const { return active.contains(value); }
   /// Whether the cotangent of its owner's result flows into this operand.

@@ -10,6 +10,8 @@ namespace {
 /// What is wrong with `op`; empty if nothing is.
 StringRef breach(Operation &op, Contract contract) {
   if (contract == Contract::Functional || contract == Contract::Real) {
+    if (isa<CustomOp>(op))
+      return contract == Contract::Real ? "steers gradients; run ssm-differentiate first" : "";
     if (!isa<Computation, func::ReturnOp>(op))
       return "is not a computation on values; run ssm-functionalize first";
     if (contract == Contract::Real &&

@@ -14,12 +14,13 @@ namespace mlir::ssm {
 #include "SsmPasses.h.inc"
 
 /// From imported IR to forward and backward as functions on values, as the interpreter runs them.
-void addValuePasses(OpPassManager &manager, bool raise);
+/// With a `derivative` above zero, they are those of that derivative of the model (Derive.cpp).
+void addValuePasses(OpPassManager &manager, bool raise, unsigned derivative);
 
 /// From imported IR to planned launches, ready to emit.
-void addAllPasses(OpPassManager &manager, ssmc::Target target, bool fuse);
+void addAllPasses(OpPassManager &manager, ssmc::Target target, bool fuse, unsigned derivative);
 
-/// Remarks that `ssmc explain` reports start with one of these.
-constexpr StringLiteral hazardRemark = "hazard: ", raisedRemark = "raised: ";
+/// Remarks that `ssmc explain` reports start with this.
+constexpr StringLiteral raisedRemark = "raised: ";
 
 } // namespace mlir::ssm

@@ -16,6 +16,11 @@ def Raise : Ssm_Pass<"ssm-raise"> {
   let summary = "Find long convolutions and Vandermonde kernels";
 }
 
+def Derive : Ssm_Pass<"ssm-derive"> {
+  let summary = "Make each function give its gradients, so that they can be differentiated again";
+  let options = [Option<"times", "times", "unsigned", "1", "How often to do so">];
+}
+
 def Differentiate : Ssm_Pass<"ssm-differentiate"> {
   let summary = "Add @backward, and choose what @forward saves for it";
 }

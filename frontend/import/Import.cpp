@@ -2,6 +2,7 @@
 
 #include "dialect/Origin.h"
 #include "dialect/Port.h"
+#include "frontend/import/Hazards.h"
 #include "frontend/import/Node.h"
 
 #include "mlir/IR/Verifier.h"
@@ -11,12 +12,13 @@
 namespace mlir::ssm {
 namespace {
 
-constexpr int64_t formatVersion = 1;
+constexpr int64_t formatVersion = 1, deepestBackward = 32;
 
 const Lowerings &lowerings() {
   static const Lowerings table = [] {
     Lowerings all;
-    for (auto add : {addCreation, addFourier, addPointwise, addProducts, addReductions, addViews})
+    for (auto add : {addCreation, addFourier, addIndexed, addOrdered, addPointwise, addProducts,
+                     addReductions, addSteering, addStrided, addViews, addWindows})
       add(all);
     return all;
   }();
@@ -29,7 +31,9 @@ Port portOf(Role role, StringRef name, const Recorded &value) {
   port.shape = value.shape;
   port.strides = value.strides;
   port.complex = isa<ComplexType>(value.element);
+  port.offset = value.offset;
   if (port.complex) {
+    port.offset *= 2;
     for (int64_t &stride : port.strides)
       stride *= 2;
     port.shape.push_back(2);
@@ -53,9 +57,11 @@ StringRef argumentHolding(const Node &node, const Recorded &result) {
 class Importer {
 public:
   Importer(const Json &graph, func::FuncOp function)
-      : graph(graph), scope{graph["values"], function}, builder(function.front().getTerminator()) {}
+      : graph(graph), builder(function.front().getTerminator()),
+        scope{graph["values"], function, builder, [this](const Json &node) { importNode(node); }} {}
 
   void run() {
+    findWatched(graph["nodes"]);
     for (const Json &input : graph["inputs"].items())
       importInput(input);
     for (const Json &node : graph["nodes"].items())
@@ -73,15 +79,22 @@ private:
     return Recorded::parse(scope.values[name.text()], builder.getContext());
   }
 
-  void define(const Json &name, Value value) {
-    if (!scope.defined.try_emplace(name.text(), value).second)
-      name.fail("\"" + name.text() + "\" is defined twice");
+  void findWatched(const Json &nodes, int depth = 0) {
+    if (depth > deepestBackward)
+      nodes.fail("is nested more than " + Twine(deepestBackward) + " deep");
+    for (const Json &node : nodes.items()) {
+      if (node["op"].text() == "ssmc.grad")
+        for (const Json &input : node["args"]["inputs"].items())
+          scope.watched.insert(input["tensor"].text());
+      if (node.has("backward") && node["backward"].has("nodes"))
+        findWatched(node["backward"]["nodes"], depth + 1);
+    }
   }
 
   void importInput(const Json &input) {
     Recorded value = recorded(input["value"]);
     if (countOf(value.shape) == 0)
-      return define(input["value"], {});
+      return scope.define(input["value"], {});
     Port port = portOf(Role::Input, input["value"].text(), value);
     port.kind = input["kind"].text();
     if (!llvm::is_contained({"input", "parameter", "buffer", "constant"}, port.kind))
@@ -90,9 +103,10 @@ private:
     if (port.requiresGrad && !isInexact(value.element))
       input["requires_grad"].fail("an integer tensor cannot require a gradient");
     port.storage = value.storage;
+    port.family = input.has("family") ? input["family"].integer() : -1;
     Type type = RankedTensorType::get(port.shape, partType(value.element));
     Term argument(addArgument(scope.function, type, port), {builder, scope.function.getLoc()});
-    define(input["value"], port.complex ? asComplex(argument) : argument);
+    scope.define(input["value"], port.complex ? asComplex(argument) : argument);
   }
 
   void importOutput(const Json &output) {
@@ -100,10 +114,8 @@ private:
     if (!scope.defined.contains(name.text()))
       name.fail("\"" + name.text() + "\" is not an input or the result of a node");
     Value value = scope.defined[name.text()];
-    if (!value)
-      throw Unsupported{scope.function.getLoc(),
-                        ("the output " + output["name"].text() + " has no elements").str(),
-                        "return None in place of an empty tensor"};
+    if (!value) // It has no elements to write.
+      return;
     Port port = portOf(Role::Output, output["name"].text(), recorded(name));
     addResult(scope.function, port.complex ? asReal({value, {builder, value.getLoc()}}) : value,
               port.as(Role::Output));
@@ -132,12 +144,18 @@ private:
                   "around it and leave this one to PyTorch");
     const Lowering &lowering = found->second;
     std::vector<Json> names = json["results"].items();
-    if (names.size() == 1 && countOf(node.result().shape) == 0 && node.name != "ssmc.set_data")
-      return define(names[0], {});     // It neither makes nor changes any element.
+    bool makesNothing = !names.empty() && node.name != "ssmc.set_data";
+    for (auto [index, name] : llvm::enumerate(names))
+      makesNothing &= !name.isNull() && countOf(node.result(index).shape) == 0;
+    if (makesNothing) {
+      for (const Json &name : names)
+        scope.define(name, {});
+      return;
+    }
     if (node.inPlace && lowering.view) // Such as transpose_, which leaves the gradient path alone.
       node.noGrad = false;
 
-    Operation *last = builder.getInsertionPoint()->getPrevNode();
+    Operation *last = lastOp();
     Results results = lowering.build(node);
     node.require(names.size() == results.size(), Twine(results.size()) + " results");
     for (auto [index, resultName, term] : llvm::enumerate(names, results)) {
@@ -145,7 +163,7 @@ private:
         continue;
       Recorded expected = node.result(index);
       if (!term || countOf(expected.shape) == 0) {
-        define(resultName, {});
+        scope.define(resultName, {});
         continue;
       }
       if (!lowering.view) {
@@ -153,7 +171,7 @@ private:
         StringRef target = node.inPlace ? "self" : "out";
         if (results.size() > 1)
           target = argumentHolding(node, expected);
-        if (node.has(target)) {
+        if (node.has(target) && !node.isEmpty(node.arg(target))) { // `out=` may start empty.
           node.assign(target, term, !node.noGrad);
           term = node.held(node.arg(target));
         } else {
@@ -162,9 +180,14 @@ private:
       }
       node.require(term.getType() == RankedTensorType::get(expected.shape, expected.element),
                    "a result of another shape or dtype than \"" + resultName.text() + "\" has");
-      define(resultName, term);
+      scope.define(resultName, term);
     }
     verifySince(last, node);
+  }
+
+  Operation *lastOp() {
+    Block::iterator next = builder.getInsertionPoint();
+    return next == builder.getInsertionBlock()->begin() ? nullptr : &*std::prev(next);
   }
 
   /// The ops' own verifiers decide which shapes and dtypes a lowering can take.
@@ -172,17 +195,16 @@ private:
     std::string problem;
     ScopedDiagnosticHandler capture(builder.getContext(),
                                     [&](Diagnostic &diagnostic) { problem = diagnostic.str(); });
-    for (Operation *op = builder.getInsertionPoint()->getPrevNode(); op != last;
-         op = op->getPrevNode())
-      (void)verify(op, /*verifyRecursively=*/false);
+    for (Operation *op = lastOp(); op != last; op = op->getPrevNode())
+      (void)verify(op, /*verifyRecursively=*/isa<CustomOp>(op));
     if (!problem.empty())
       node.refuse("on these operands: " + problem,
                   "if they are complex, write the op on their .real and .imag parts");
   }
 
   const Json &graph;
-  Scope scope;
   OpBuilder builder;
+  Scope scope;
 };
 
 void importModule(const Json &graph, ModuleOp module) {
@@ -196,6 +218,8 @@ void importModule(const Json &graph, ModuleOp module) {
     module->setAttr(autocastAttribute, builder.getUnitAttr());
   if (graph.has("tf32") && graph["tf32"].flag())
     module->setAttr(tf32Attribute, builder.getUnitAttr());
+  if (graph.has("hazards"))
+    hazardsOf(graph["hazards"]); // Only to find what is malformed.
   Importer(graph, createFunction(builder, module.getLoc(), "forward")).run();
 }
 

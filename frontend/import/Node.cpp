@@ -46,6 +46,15 @@ Recorded Recorded::parse(const Json &json, MLIRContext *context) {
   return value;
 }
 
+void Scope::define(const Json &name, Value value) {
+  if (value && isInexact(elementOf(value)) && watched.contains(name.text()))
+    value = WatchOp::create(builder, value.getLoc(), value);
+  if (!defined.try_emplace(name.text(), value).second)
+    name.fail("\"" + name.text() + "\" is defined twice");
+  if (value)
+    names.try_emplace(value, name.text());
+}
+
 Node::Node(Json json, Scope &scope, Site site)
     : json(std::move(json)), scope(scope), site(site),
       noGrad(this->json.has("no_grad") && this->json["no_grad"].flag()) {
@@ -69,6 +78,11 @@ int64_t Node::bounded(int64_t number, int64_t lowest) const {
   require(number >= lowest && number <= maxElements,
           "a number from " + Twine(lowest) + " to 2^40 where it has " + Twine(number));
   return number;
+}
+
+bool Node::isEmpty(const Json &reference) const {
+  auto found = scope.defined.find(reference.has("tensor") ? reference["tensor"].text() : "");
+  return found != scope.defined.end() && !found->second;
 }
 
 Term Node::held(const Json &reference) const {
@@ -195,6 +209,10 @@ Term Node::random() const {
   return site.make<RandomOp>(shape, site.builder->getF32Type(), site(scope.seed).broadcast(shape),
                              site.constant(shape, index, double(scope.streams++), true),
                              site.iota(countOf(shape), 0).reshape(shape));
+}
+
+void Node::check(Term holds, const Twine &message, bool guard) const {
+  CheckOp::create(*site.builder, site.location, holds, message.str(), guard);
 }
 
 void Node::assign(StringRef key, Term value, bool tracked) const {

@@ -6,6 +6,7 @@
 #include "frontend/import/Json.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "llvm/ADT/StringSet.h"
 
 namespace mlir::ssm {
 
@@ -26,11 +27,18 @@ struct Recorded {
 
 /// What the nodes of one graph share.
 struct Scope {
+  /// A null value is a tensor with no elements.
+  void define(const Json &name, Value value);
+
   Json values;
   func::FuncOp function;
+  OpBuilder &builder;
+  std::function<void(const Json &)> importNode;
   llvm::StringMap<Value> defined;
+  DenseMap<Value, StringRef> names{0}; ///< The first name of each value.
+  llvm::StringSet<> watched;           ///< What some `ssmc.grad` differentiates by.
   Value seed;
-  int64_t streams = 0;
+  int64_t streams = 0, functions = 0;
 };
 
 class Node {
@@ -47,6 +55,8 @@ public:
   /// A size or a count, which must lie in [lowest, 2^40].
   int64_t bounded(int64_t number, int64_t lowest = 1) const;
 
+  /// Whether this refers to a tensor with no elements, which has no term.
+  bool isEmpty(const Json &reference) const;
   /// The tensor as the model holds it; `tensor` also honours `no_grad`.
   Term held(const Json &reference) const;
   Term tensor(const Json &reference) const;
@@ -76,6 +86,8 @@ public:
 
   /// Fresh draws, uniform on [0, 1), in the result's shape.
   Term random() const;
+  /// Fails the call, with this message, unless every element holds.
+  void check(Term holds, const Twine &message, bool guard = false) const;
   /// Writes to a tensor argument, where autograd sees it or not.
   void assign(StringRef key, Term value, bool tracked) const;
 
@@ -105,9 +117,14 @@ using Lowerings = llvm::StringMap<Lowering>;
 
 void addCreation(Lowerings &table);
 void addFourier(Lowerings &table);
+void addIndexed(Lowerings &table);
+void addOrdered(Lowerings &table);
 void addPointwise(Lowerings &table);
 void addProducts(Lowerings &table);
 void addReductions(Lowerings &table);
+void addSteering(Lowerings &table);
+void addStrided(Lowerings &table);
 void addViews(Lowerings &table);
+void addWindows(Lowerings &table);
 
 } // namespace mlir::ssm

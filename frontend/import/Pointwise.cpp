@@ -19,8 +19,11 @@ Results binary(const Node &n) {
 
 template <class Op>
 Results rounding(const Node &n) {
-  if (n.has("decimals"))
-    n.refuse("with decimals", "scale by a power of ten, round, and scale back");
+  if (n.has("decimals") && isInexact(n.arithmetic())) {
+    double scale = std::pow(10, std::abs(n.real("decimals")));
+    return n.real("decimals") < 0 ? apply<Op>(n.operand() / scale) * scale
+                                  : apply<Op>(n.operand() * scale) / scale;
+  }
   return isInexact(n.arithmetic()) ? unary<Op>(n) : n.operand();
 }
 

@@ -57,34 +57,13 @@ Results unbind(const Node &n) {
   return pieces;
 }
 
-/// Only where it permutes or repeats the operand's dimensions.
-Results asStrided(const Node &n) {
-  Recorded from = n.recorded("self"), onto = n.result();
-  Shape axes(from.shape.size(), -1);
-  bool fits = from.offset == onto.offset;
-  for (auto [axis, size, stride] : llvm::zip_equal(axes, from.shape, from.strides)) {
-    for (int64_t to : allAxes(int64_t(onto.shape.size())))
-      if (onto.shape[to] == size && onto.strides[to] == stride && !llvm::is_contained(axes, to))
-        axis = to;
-    fits &= size == 1 || axis >= 0;
-  }
-  for (auto [size, stride] :
-       llvm::zip_equal(without(onto.shape, axes), without(onto.strides, axes)))
-    fits &= size == 1 || stride == 0;
-  if (!fits)
-    n.refuse("with strides that are not a permutation or a broadcast of its operand's",
-             "use slices and torch.stack");
-  return n.tensor().arrange(axes, onto.shape);
-}
-
 Results join(const Node &n, bool newAxis) {
   Recorded result = n.result();
   int64_t axis = n.axis("dim", int64_t(result.shape.size()));
   SmallVector<Term> pieces;
   for (const Json &reference : n.arg("tensors").items()) {
-    auto known = n.scope.defined.find(reference["tensor"].text());
-    if (known != n.scope.defined.end() && !known->second)
-      continue; // An empty piece.
+    if (n.isEmpty(reference))
+      continue;
     Term piece = n.tensor(reference).to(result.element);
     n.require(piece.rank() + newAxis == int64_t(result.shape.size()), "pieces of one rank");
     pieces.push_back(newAxis ? n.reshape(piece, resized(result.shape, axis, 1)) : piece);
@@ -167,7 +146,6 @@ void addViews(Lowerings &table) {
   view("aten.alias", same);
   view("aten.slice", slice);
   view("aten.unbind", unbind);
-  view("aten.as_strided", asStrided);
   view("aten.detach", [](const Node &n) -> Results { return detach(n.tensor()); });
   view("aten._conj", [](const Node &n) -> Results { return conj(n.tensor()); });
   view("aten._neg_view", [](const Node &n) -> Results { return -n.tensor(); });
@@ -215,8 +193,10 @@ void addViews(Lowerings &table) {
   table["aten.stack"] = {[](const Node &n) { return join(n, true); }};
   table["aten.repeat"] = {repeat};
   table["aten.roll"] = {roll};
-  table["aten.reflection_pad1d"] = table["aten.reflection_pad2d"] = {padFromEdges<-1>};
-  table["aten.replication_pad1d"] = table["aten.replication_pad2d"] = {padFromEdges<0>};
+  for (StringRef axes : {"1d", "2d", "3d"}) {
+    table[("aten.reflection_pad" + axes).str()] = {padFromEdges<-1>};
+    table[("aten.replication_pad" + axes).str()] = {padFromEdges<0>};
+  }
   table["aten.constant_pad_nd"] = {[](const Node &n) -> Results {
     return padAxes(n, "pad", [&](Term x, int64_t axis, int64_t before, int64_t after) {
       return x.pad(axis, before, after, n.arg("value").number());

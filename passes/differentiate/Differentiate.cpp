@@ -19,11 +19,27 @@ namespace {
 /// Once the gradients exist, ops that only steer them have nothing left to say.
 void eraseGradientPaths(func::FuncOp function) {
   function.walk([](Operation *op) {
-    if (isa<DetachOp, GraftOp>(op)) {
-      op->replaceAllUsesWith(op->getOperands().take_front());
+    if (isa<DetachOp, GraftOp, CustomOp>(op)) {
+      op->replaceAllUsesWith(op->getOperands().take_front(op->getNumResults()));
       op->erase();
     }
   });
+}
+
+/// Marks the inputs that the results after the first `outputs` depend on, gradient paths included.
+/// A second derivative is computed from those, so whoever may want one has to keep them.
+void markInputsOfGradients(func::FuncOp joint, unsigned outputs) {
+  DenseSet<Value> needed(llvm::from_range,
+                         joint.front().getTerminator()->getOperands().drop_front(outputs));
+  for (Operation &op : llvm::reverse(joint.front()))
+    if (llvm::any_of(op.getResults(), [&](Value result) { return needed.contains(result); }))
+      op.walk([&](Operation *user) { needed.insert_range(user->getOperands()); });
+  for (BlockArgument argument : joint.getArguments())
+    if (Port port = argumentPort(joint, argument.getArgNumber());
+        needed.contains(argument) && (port.role == Role::Input || port.role == Role::Seed)) {
+      port.feedsGradient = true;
+      setArgumentPort(joint, argument.getArgNumber(), port);
+    }
 }
 
 /// The first `inputs` arguments, and all that the first `outputs` results depend on.
@@ -79,10 +95,7 @@ void extractBackward(func::FuncOp joint, unsigned inputs, unsigned outputs) {
   for (unsigned index : llvm::seq(outputs, results))
     addResult(backward, provide(provide, exit->getOperand(index)), resultPort(joint, index));
 
-  llvm::BitVector gradients(joint.getNumResults());
-  gradients.set(outputs, results);
-  exit->eraseOperands(gradients);
-  (void)joint.eraseResults(gradients);
+  eraseResults(joint, llvm::BitVector(joint.getNumResults()).set(outputs, results));
   for (Operation *op : llvm::reverse(ops))
     if (op->use_empty())
       op->erase();
@@ -108,7 +121,9 @@ struct Differentiate : impl::DifferentiateBase<Differentiate> {
       return signalPassFailure();
 
     unsigned inputs = function.getNumArguments(), outputs = function.getNumResults();
-    appendGradients(function);
+    if (failed(appendGradients(function)))
+      return signalPassFailure();
+    markInputsOfGradients(function, outputs);
     eraseGradientPaths(function);
     simplify(function);
     if (function.getNumArguments() > inputs)

@@ -3,6 +3,8 @@
 #include "dialect/Ops.h"
 #include "passes/Activity.h"
 
+#include "mlir/IR/IRMapping.h"
+
 namespace mlir::ssm {
 namespace {
 
@@ -12,49 +14,126 @@ std::optional<Role> cotangentRole(func::FuncOp function, const Port &result) {
     return Role::OutputCotangent;
   if (result.role != Role::Update)
     return std::nullopt;
-  // A parameter is a leaf before and after any write to it.
   for (unsigned index : llvm::seq(function.getNumArguments()))
-    if (Port input = argumentPort(function, index);
-        input.name == result.name && input.kind == "parameter" && input.requiresGrad)
+    if (Port input = argumentPort(function, index); input.name == result.name && input.isLeaf())
       return std::nullopt;
   return Role::UpdateCotangent;
 }
 
-} // namespace
+/// The ops before the builder's insertion point, in its block and those around it, in order.
+SmallVector<Operation *> opsBefore(const OpBuilder &builder) {
+  SmallVector<Operation *> ops;
+  Block::iterator end = builder.getInsertionPoint();
+  for (Block *block = builder.getInsertionBlock();;) {
+    for (Operation &op : llvm::reverse(llvm::make_range(block->begin(), end)))
+      ops.push_back(&op);
+    if (!isa<CustomOp>(block->getParentOp()))
+      break;
+    end = block->getParentOp()->getIterator();
+    block = block->getParentOp()->getBlock();
+  }
+  std::reverse(ops.begin(), ops.end());
+  return ops;
+}
 
-void appendGradients(func::FuncOp function) {
-  auto ops = llvm::to_vector(llvm::make_pointer_range(function.front().without_terminator()));
-  Activity activity(function);
-  for (Operation *op : ops)
-    activity.visit(op);
+class Sweep {
+public:
+  Sweep(OpBuilder &builder, const Activity &activity) : builder(builder), activity(activity) {}
 
-  Operation *exit = function.front().getTerminator();
-  OpBuilder builder(exit);
-  DenseMap<Value, Value> cotangents;
-  auto accumulate = [&](Value value, Term share) {
+  Value cotangentOf(Value value) const { return cotangents.lookup(value); }
+
+  void accumulate(Value value, Term share) {
     Value &total = cotangents[value];
     total = total ? share.site(total) + share : share;
-  };
-
-  unsigned inputs = function.getNumArguments();
-  for (auto [index, result] : llvm::enumerate(exit->getOperands())) {
-    Port port = resultPort(function, index);
-    if (std::optional<Role> role = cotangentRole(function, port); role && activity.has(result))
-      accumulate(result, {addArgument(function, result.getType(), port.as(*role)),
-                          {builder, result.getLoc()}});
   }
 
-  for (Operation *op : llvm::reverse(ops)) {
-    Term g(cotangents.lookup(op->getResult(0)), {builder, op->getLoc()});
+  LogicalResult visit(Operation *op) {
+    if (llvm::none_of(op->getResults(), [&](Value result) { return cotangentOf(result); }) ||
+        llvm::none_of(op->getOpOperands(), [&](OpOperand &x) { return activity.flowsInto(x); }))
+      return success();
+    if (auto custom = dyn_cast<CustomOp>(op))
+      return inlineBackward(custom);
+    Term g(cotangentOf(op->getResult(0)), {builder, op->getLoc()});
     for (OpOperand &operand : op->getOpOperands())
-      if (g && activity.flowsInto(operand))
+      if (activity.flowsInto(operand))
         accumulate(operand.get(),
                    g.site(cast<Computation>(op).pullBack(operand.getOperandNumber(), g)));
+    return success();
   }
 
-  for (unsigned index : llvm::seq(inputs))
-    if (Value gradient = cotangents.lookup(function.getArgument(index)))
-      addResult(function, gradient, argumentPort(function, index).as(Role::Gradient));
+private:
+  LogicalResult inlineBackward(CustomOp op) {
+    if (op.getBackward().empty()) {
+      (emitError(op.getLoc()) << *op.getRefusal()).attachNote()
+          << "write that backward with differentiable ops";
+      return failure();
+    }
+    Site site(builder, op.getLoc());
+    Block &body = op.getBackward().front();
+    IRMapping mapping;
+    for (OpResult result : op.getResults()) {
+      Value g = cotangentOf(result);
+      mapping.map(body.getArgument(result.getResultNumber()), result);
+      mapping.map(body.getArgument(op.getNumResults() + result.getResultNumber()),
+                  g ? g : Value(site(result).like(0)));
+    }
+    for (Operation &step : body.without_terminator())
+      builder.clone(step, mapping);
+    for (auto [input, gradient] : llvm::zip_equal(op.getInputs(), body.back().getOperands()))
+      if (activity.has(input))
+        accumulate(input, site(mapping.lookupOrDefault(gradient)));
+    return success();
+  }
+
+  OpBuilder &builder;
+  const Activity &activity;
+  DenseMap<Value, Value> cotangents;
+};
+
+} // namespace
+
+FailureOr<SmallVector<Value>> buildGradients(OpBuilder &builder, ArrayRef<Value> outputs,
+                                             ArrayRef<Value> cotangents, ArrayRef<Value> inputs) {
+  SmallVector<Operation *> ops = opsBefore(builder);
+  Activity activity(inputs);
+  for (Operation *op : ops)
+    activity.visit(op);
+  Sweep sweep(builder, activity);
+  for (auto [output, cotangent] : llvm::zip_equal(outputs, cotangents))
+    sweep.accumulate(output, {cotangent, {builder, output.getLoc()}});
+  for (Operation *op : llvm::reverse(ops))
+    if (failed(sweep.visit(op)))
+      return failure();
+  return llvm::map_to_vector(inputs, [&](Value input) { return sweep.cotangentOf(input); });
+}
+
+LogicalResult appendGradients(func::FuncOp function) {
+  Activity activity(function);
+  SmallVector<Value> inputs, outputs, cotangents;
+  for (Value argument : function.getArguments())
+    if (activity.has(argument))
+      inputs.push_back(argument);
+  for (Operation &op : function.front())
+    activity.visit(&op);
+
+  Operation *exit = function.front().getTerminator();
+  for (auto [index, result] : llvm::enumerate(exit->getOperands())) {
+    Port port = resultPort(function, index);
+    if (std::optional<Role> role = cotangentRole(function, port); role && activity.has(result)) {
+      outputs.push_back(result);
+      cotangents.push_back(addArgument(function, result.getType(), port.as(*role)));
+    }
+  }
+  OpBuilder builder(exit);
+  FailureOr<SmallVector<Value>> gradients = buildGradients(builder, outputs, cotangents, inputs);
+  if (failed(gradients))
+    return failure();
+  for (auto [input, gradient] : llvm::zip_equal(inputs, *gradients))
+    if (gradient)
+      addResult(
+          function, gradient,
+          argumentPort(function, cast<BlockArgument>(input).getArgNumber()).as(Role::Gradient));
+  return success();
 }
 
 } // namespace mlir::ssm

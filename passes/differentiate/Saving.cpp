@@ -9,18 +9,18 @@
 #include "passes/differentiate/MinCut.h"
 
 #include "llvm/ADT/MapVector.h"
-#include "llvm/ADT/StringSet.h"
 
 namespace mlir::ssm {
 namespace {
 
 bool isCheap(Operation *op) {
-  return isa<Pointwise, Reindexing, ConstantOp, IotaOp, ConcatOp, AsRealOp, AsComplexOp>(op);
+  return isa<Pointwise, GatherOp, Reindexing, ConstantOp, IotaOp, ConcatOp, AsRealOp, AsComplexOp>(
+      op);
 }
 
 /// Whether `op` only presents its operand in another form, so that saving it would gain nothing.
 bool isFormOnly(Operation *op) {
-  return isa_and_present<ArrangeOp, ReshapeOp, AsRealOp, AsComplexOp>(op);
+  return isa_and_present<ArrangeOp, StridedOp, ReshapeOp, AsRealOp, AsComplexOp>(op);
 }
 
 /// The values that forward writes to memory in any case, because a product reads them or because
@@ -54,15 +54,6 @@ DenseSet<Value> writtenAnyway(func::FuncOp joint, const DenseSet<Value> &forward
   return written;
 }
 
-llvm::StringSet<> overwrittenInputs(func::FuncOp joint) {
-  llvm::StringSet<> names;
-  for (unsigned index : llvm::seq(joint.getNumResults()))
-    if (Port port = resultPort(joint, index);
-        port.role == Role::Update || port.role == Role::Rebind)
-      names.insert(port.name);
-  return names;
-}
-
 } // namespace
 
 SmallVector<Value> chooseSaved(func::FuncOp joint, const DenseSet<Value> &forward) {
@@ -85,12 +76,7 @@ SmallVector<Value> chooseSaved(func::FuncOp joint, const DenseSet<Value> &forwar
       network.addEdge(found->second.second, Network::sink, Network::unlimited);
   };
 
-  // The other arguments are free: the caller passes them again.
-  llvm::StringSet<> overwritten = overwrittenInputs(joint);
-  for (BlockArgument argument : joint.getArguments())
-    if (Port port = argumentPort(joint, argument.getArgNumber());
-        port.role == Role::Input && overwritten.contains(port.name))
-      addValue(argument, false);
+  // Arguments are free: the caller passes them again, and keeps what it overwrites meanwhile.
   for (Operation &op : joint.front().without_terminator()) {
     if (Value value = op.getResult(0); forward.contains(value))
       addValue(value, isCheap(&op) && !written.contains(value));

@@ -29,7 +29,7 @@ int64_t bytesMoved(KernelOp kernel) {
     int64_t bytes = bytesOf(elementOf(buffer));
     for (auto [size, stride] :
          llvm::zip_equal(cast<StageOp>(access->getParentOp()).getSizes(), access.getStrides()))
-      bytes *= stride == 0 ? 1 : size;
+      bytes *= stride == 0 && !isa<LookupOp>(access) ? 1 : size;
     int64_t &most = touched[{buffer, access.getOffset()}];
     most = std::max(most, bytes);
   });

@@ -61,7 +61,8 @@ ssmc::Argument argumentOf(func::FuncOp function, BlockArgument buffer) {
           dtypeName(elementOf(buffer)).str(),
           port.complex,
           {port.shape.begin(), port.shape.end()},
-          {port.strides.begin(), port.strides.end()}};
+          {port.strides.begin(), port.strides.end()},
+          port.feedsGradient};
 }
 
 template <class Op>
@@ -142,6 +143,9 @@ ssmc::Program emitProgram(ModuleOp module, ssmc::Target target) {
   program.forward = emitter.entry(module.lookupSymbol<func::FuncOp>("forward"));
   if (auto backward = module.lookupSymbol<func::FuncOp>("backward"))
     program.backward = emitter.entry(backward);
+  if (auto checks = module->getAttrOfType<ArrayAttr>(checksAttribute))
+    for (auto check : checks.getAsRange<DictionaryAttr>())
+      program.checks.push_back({check.getAs<StringAttr>("message").str(), check.contains("guard")});
   return program;
 }
 

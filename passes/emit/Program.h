@@ -51,6 +51,9 @@ struct Argument {
     Output,          ///< Written: an entry of the graph's `outputs`.
     Update,          ///< Written: the new value of a mutated input, for the caller to commit.
     Rebind,          ///< Written: the new memory of an input whose `.data` was assigned.
+    Patch,           ///< Written, in place of an Update: new slices along the one shorter axis.
+    Positions,       ///< Written: the index of each of those slices. Repeats hold equal values.
+    Status,          ///< Written: one int64; zero, or which of `Program::checks` failed, from one.
     OutputCotangent, ///< Read by backward: the gradient of the loss for the Output of this name.
     UpdateCotangent, ///< Read by backward: likewise for the Update of this name.
     Gradient,        ///< Written by backward, for the Input of this name.
@@ -63,6 +66,14 @@ struct Argument {
   std::vector<int64_t> shape;
   /// In elements. An Input has the recorded strides; every other role is dense.
   std::vector<int64_t> strides;
+  /// For an Input or the Seed: some gradient depends on it, so a second derivative will read it.
+  bool feedsGradient = false;
+};
+
+/// Something that must hold for a call's results to mean anything.
+struct Check {
+  std::string message; ///< Ready to print.
+  bool guard;          ///< An assumption of the recording, rather than a demand of the model.
 };
 
 struct Entry {
@@ -82,9 +93,8 @@ struct Program {
   /// and leaves the tape unchanged.
   std::optional<Entry> backward;
   int64_t tapeBytes = 0;
-  /// One line for each write that functionalize resolved, starting with "file:line: ".
-  std::vector<std::string> hazards;
-  /// One line for each algorithm that raise found, in the same form.
+  std::vector<Check> checks;
+  /// One line for each algorithm that raise found, starting with "file:line: ".
   std::vector<std::string> raised;
 };
 

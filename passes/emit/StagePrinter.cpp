@@ -166,8 +166,9 @@ private:
   }
 
   void visit(Operation *op) {
-    TypeSwitch<Operation *>(op).Case<LoadOp, StoreOp, PositionOp, ConstantOp, YieldOp, Pointwise>(
-        [&](auto known) { printOp(known); });
+    TypeSwitch<Operation *>(op)
+        .Case<LoadOp, LookupOp, StoreOp, PositionOp, ConstantOp, YieldOp, Pointwise>(
+            [&](auto known) { printOp(known); });
   }
 
   void printOp(LoadOp op) {
@@ -179,6 +180,28 @@ private:
     }
     std::string reader = fresh("x"), arguments = runArguments(op, op.getBuffer(), false);
     before += formatv("    const auto {0} = ssmc::read({1});\n", reader, arguments);
+    define(op, true, reader + "[v]");
+  }
+
+  /// An index that does not change along the run leaves an ordinary read, such as of a table's row.
+  void printOp(LookupOp op) {
+    const Position &position = positionOf(op);
+    std::string last = integerField("last", int64_t(op.getCount()) - 1);
+    std::string start = formatv("{0} + {1} + ssmc::minimum(ssmc::maximum({2}, Index(0)), {3})",
+                                pointerField(op, op.getBuffer(), false), position.start,
+                                names[op.getIndex()], last);
+    if (op.getStep() != 1)
+      start += " * " + integerField("step", int64_t(op.getStep()));
+    bool jumps = varying.contains(op.getIndex());
+    if (jumps || position.step.empty()) {
+      define(op, jumps,
+             formatv("ssmc::widen(({0})[{1}])", start,
+                     position.step.empty() ? "0" : "v * " + position.step));
+      return;
+    }
+    std::string reader = fresh("x");
+    before += formatv("    const auto {0} = ssmc::read(run, {1}{2});\n", reader, start,
+                      position.step == "1" ? "" : ", " + position.step);
     define(op, true, reader + "[v]");
   }
 

@@ -1,11 +1,12 @@
-// Every imported tensor is a root, which owns memory, or a chain of aliases that ends in one. This
-// pass tracks what each root holds. A read replays the chain on the root's current value; a write
-// runs the chain backwards to give the root a new one.
+// Replays a function op by op, on the values that its tensors hold at that point (Roots.h). Written
+// and rebound inputs become results, for the caller to commit if the status allows.
 
 #include "passes/Contracts.h"
 #include "passes/Passes.h"
 #include "passes/Simplify.h"
-#include "passes/functionalize/Hazards.h"
+#include "passes/differentiate/Reverse.h"
+#include "passes/functionalize/Roots.h"
+#include "passes/functionalize/Status.h"
 
 namespace mlir::ssm {
 
@@ -14,28 +15,24 @@ namespace mlir::ssm {
 
 namespace {
 
-/// An alias that shares its operand's memory but not its gradient path.
-bool cutsPath(Operation *op) { return isa_and_present<DetachOp, RebindOp>(op); }
-bool isAlias(Operation *op) { return isa_and_present<Aliasing>(op) || cutsPath(op); }
-
 class Functionalizer : OpBuilder::Listener {
 public:
   explicit Functionalizer(func::FuncOp function)
       : function(function), builder(function.front().getTerminator(), this), activity(function),
-        hazards(activity) {}
+        roots(function, builder, activity, patches) {}
 
   LogicalResult run() {
-    for (Value argument : function.getArguments())
-      held[argument] = argument;
     auto old = llvm::to_vector(llvm::make_pointer_range(function.front().without_terminator()));
     for (Operation *op : old)
       if (failed(visit(op)))
         return failure();
 
     for (OpOperand &result : function.front().getTerminator()->getOpOperands())
-      result.set(read(result.get()));
-    if (failed(returnState()))
-      return failure();
+      result.set(roots.read(result.get()));
+    for (BlockArgument argument : function.getArguments())
+      returnState(argument);
+    status.addResult(function);
+    roots.eraseMarks();
     for (Operation *op : llvm::reverse(old))
       op->erase();
     return success();
@@ -46,41 +43,103 @@ private:
     activity.visit(op);
   }
 
+  Term read(Value tensor, Operation *user) {
+    return {roots.read(tensor), {builder, user->getLoc()}};
+  }
+  SmallVector<Value> read(ValueRange tensors) {
+    return llvm::map_to_vector(tensors, [&](Value tensor) { return roots.read(tensor); });
+  }
+
   LogicalResult visit(Operation *op) {
-    Site site(builder, op->getLoc());
-    if (auto assign = dyn_cast<AssignOp>(op))
-      return write(assign, assign.getTarget(), site(read(assign.getValue())), false);
-    if (auto rebind = dyn_cast<RebindOp>(op))
-      return visit(rebind);
+    return TypeSwitch<Operation *, LogicalResult>(op)
+        .Case<AssignOp, RebindOp, PutOp, CheckOp, WatchOp, GradOp, CustomOp, Computation>(
+            [&](auto known) { return replay(known); })
+        .Default([](Operation *other) {
+          return other->emitOpError("is not an op that the importer makes");
+        });
+  }
+
+  LogicalResult replay(Computation op) {
     if (isAlias(op))
       return success();
-    if (!isa<Computation>(op))
-      return op->emitOpError("is not an op that the importer makes");
-
     Value result = op->getResult(0);
-    auto operands = llvm::map_to_vector(op->getOperands(), [&](Value x) { return read(x); });
-    held[result] = isa<CopyOp>(op) ? operands[0]
-                                   : site.remake(op, operands, shapeOf(result), elementOf(result));
-    Operation *made = held[result].getDefiningOp();
-    if (!isa<CopyOp>(op))
-      for (auto [old, operand] : llvm::zip_equal(op->getOperands(), operands))
-        hazards.touch(rootOf(old), made, operand);
-    else if (made && made->getLoc() == op->getLoc())
-      hazards.touch(result, made, held[result]);
+    SmallVector<Value> operands = read(op->getOperands());
+    roots.hold(
+        result,
+        isa<CopyOp>(op)
+            ? operands[0]
+            : Site(builder, op.getLoc()).remake(op, operands, shapeOf(result), elementOf(result)));
     return success();
   }
 
-  LogicalResult visit(RebindOp op) {
-    Value tensor = op.getTensor(), path = read(tensor);
+  LogicalResult replay(AssignOp op) { return roots.write(op.getTarget(), read(op.getValue(), op)); }
+
+  LogicalResult replay(PutOp op) {
+    Patches::Edit edit{read(op.getBase(), op), read(op.getPositions(), op),
+                       read(op.getValues(), op), int64_t(op.getAxis())};
+    Term result = overwrite(edit.base, edit.values, edit.positions, edit.axis);
+    patches.note(result, edit);
+    roots.hold(op, result);
+    return success();
+  }
+
+  /// A model's backward cannot fail the call, which has been committed by the time it runs.
+  LogicalResult replay(CheckOp op) {
+    if (op->getParentOp() == function)
+      status.add(op, read(op.getHolds(), op));
+    return success();
+  }
+
+  LogicalResult replay(WatchOp op) { return success(bool(roots.markOf(op))); }
+
+  LogicalResult replay(GradOp op) {
+    SmallVector<Value> outputs = read(op.getOutputs()), cotangents = read(op.getCotangents());
+    auto marks = llvm::map_to_vector(
+        op.getInputs(), [&](Value input) { return roots.markOf(input.getDefiningOp<WatchOp>()); });
+    FailureOr<SmallVector<Value>> gradients = buildGradients(builder, outputs, cotangents, marks);
+    if (failed(gradients))
+      return failure();
+    for (auto [result, gradient, mark] : llvm::zip_equal(op.getResults(), *gradients, marks))
+      roots.hold(result, gradient ? gradient : Term(mark, {builder, op.getLoc()}).like(0));
+    return success();
+  }
+
+  LogicalResult replay(CustomOp op) {
+    auto made = CustomOp::create(builder, op.getLoc(), op.getResultTypes(), read(op.getValues()),
+                                 read(op.getInputs()), op.getIdAttr(), op.getRefusalAttr());
+    for (auto [old, result] : llvm::zip_equal(op.getResults(), made.getResults()))
+      roots.hold(old, result);
+    if (op.getBackward().empty())
+      return success();
+
+    Block &old = op.getBackward().front(), &body = made.getBackward().emplaceBlock();
+    for (BlockArgument argument : old.getArguments()) {
+      roots.hold(argument, body.addArgument(argument.getType(), argument.getLoc()));
+      activity.add(body.getArguments().back()); // A second derivative may flow into it.
+    }
+    OpBuilder::InsertionGuard back(builder);
+    builder.setInsertionPointToEnd(&body);
+    for (Operation &step : old.without_terminator())
+      if (failed(visit(&step)))
+        return failure();
+    GradientsOp::create(builder, op.getLoc(), read(old.getTerminator()->getOperands()));
+    return success();
+  }
+
+  LogicalResult replay(RebindOp op) {
+    Value tensor = op.getTensor(), path = roots.read(tensor);
     if (activity.has(path) && path.getType() != op.getType())
-      return refuse(op, "cannot give a new shape or dtype to a tensor that requires a gradient",
+      return refuse(op.getLoc(),
+                    "cannot give a new shape or dtype to a tensor that requires a gradient",
                     "assign to its .data before compiling");
-    paths[op] = path;
+    roots.setPath(op, path);
     // The caller knows this tensor as an input: directly, as a complex one, or through a rebinding.
+    while (auto watch = tensor.getDefiningOp<WatchOp>())
+      tensor = watch.getSource();
     if (auto pairs = tensor.getDefiningOp<AsComplexOp>();
-        pairs && isa<BlockArgument>(pairs.getSource()) && portOf(pairs.getSource()).complex)
+        pairs && isInput(pairs.getSource()) && portOf(pairs.getSource()).complex)
       tensor = pairs.getSource();
-    if (isa<BlockArgument>(tensor))
+    if (isInput(tensor))
       rebound[tensor] = op;
     for (auto &[input, latest] : rebound)
       if (latest == tensor)
@@ -88,112 +147,38 @@ private:
     return success();
   }
 
-  Value read(Value tensor) {
-    Operation *op = tensor.getDefiningOp();
-    if (!isAlias(op))
-      return held.at(tensor);
-    Term base(read(op->getOperand(0)), {builder, op->getLoc()});
-    if (!cutsPath(op))
-      return base.site.remake(op, base, shapeOf(tensor), elementOf(tensor));
-    return onPath(base, paths.lookup(tensor));
-  }
-
-  /// The elements of `value`, with the gradient path of `path` if that has one.
-  Term onPath(Term value, Value path) {
-    if (activity.has(path))
-      return apply<GraftOp>(value, path);
-    return activity.has(value) ? detach(value) : value;
-  }
-
-  LogicalResult write(AssignOp assign, Value tensor, Term value, bool unversioned) {
-    Operation *op = tensor.getDefiningOp();
-    if (!isAlias(op)) {
-      hazards.overwrite(tensor, assign.getLoc(), unversioned);
-      held[tensor] = value;
-      writes.try_emplace(tensor, assign);
-      return success();
-    }
-    Term base = value.site(read(op->getOperand(0)));
-    Value updated;
-    if (cutsPath(op)) {
-      paths[tensor] = value;
-      updated = onPath(value, base);
-      unversioned |= op->hasAttr("unversioned");
-    } else {
-      updated = cast<Aliasing>(op).writeBack(base, value);
-    }
-    if (!updated)
-      return refuse(assign, "cannot write to an expanded tensor, whose elements share memory",
-                    "clone() it first");
-    return write(assign, op->getOperand(0), value.site(updated), unversioned);
-  }
-
-  /// Written and rebound inputs become results, for the caller to commit.
-  LogicalResult returnState() {
-    for (Value argument : function.getArguments()) {
-      Port port = portOf(argument);
-      if (AssignOp assign = writes.lookup(argument)) {
-        if (std::optional<std::string> other = overlapping(argument))
-          return refuse(assign,
-                        "cannot yet write to " + port.name + ", which shares memory with " + *other,
-                        "give each of them memory of its own, with clone()");
-        addResult(function, held[argument], port.as(Role::Update));
-      }
-      if (Value latest = rebound.lookup(argument)) {
-        Term memory(read(latest), {builder, latest.getLoc()});
-        Port fresh{Role::Rebind, port.name};
-        fresh.complex = isComplex(memory);
-        memory = fresh.complex ? asReal(memory) : memory;
-        fresh.shape = Shape(memory.shape());
-        fresh.strides = denseStrides(fresh.shape);
-        addResult(function, memory,
-                  fresh.shape == port.shape && fresh.complex == port.complex ? port.as(Role::Rebind)
-                                                                             : fresh);
-      }
-    }
-    return success();
-  }
-
-  /// The name of another input in the same storage, or "itself" if its own elements may overlap.
-  std::optional<std::string> overlapping(Value argument) {
+  void returnState(BlockArgument argument) {
     Port port = portOf(argument);
-    int64_t reach = 0;
-    Shape order = allAxes(rankOf(argument));
-    llvm::sort(order, [&](int64_t a, int64_t b) { return port.strides[a] < port.strides[b]; });
-    for (int64_t axis : order) {
-      if (port.shape[axis] > 1 && port.strides[axis] <= reach)
-        return "itself";
-      reach += (port.shape[axis] - 1) * port.strides[axis];
+    if (roots.wasWritten(argument)) {
+      Value value = roots.read(argument);
+      bool takesCotangent = activity.has(value) && !port.isLeaf();
+      if (takesCotangent || failed(patches.addResults(function, argument, value)))
+        addResult(function, value, port.as(Role::Update));
     }
-    for (Value other : function.getArguments())
-      if (other != argument && port.storage >= 0 && portOf(other).storage == port.storage)
-        return portOf(other).name;
-    return std::nullopt;
+    if (Value latest = rebound.lookup(argument)) {
+      Term memory = read(latest, latest.getDefiningOp());
+      Port fresh{Role::Rebind, port.name};
+      fresh.complex = isComplex(memory);
+      memory = fresh.complex ? asReal(memory) : memory;
+      fresh.shape = Shape(memory.shape());
+      fresh.strides = denseStrides(fresh.shape);
+      bool alike = fresh.shape == port.shape && fresh.complex == port.complex;
+      addResult(function, memory, alike ? port.as(Role::Rebind) : fresh);
+    }
   }
 
+  bool isInput(Value value) { return llvm::is_contained(function.getArguments(), value); }
   Port portOf(Value argument) {
     return argumentPort(function, cast<BlockArgument>(argument).getArgNumber());
-  }
-
-  static Value rootOf(Value tensor) {
-    while (isAlias(tensor.getDefiningOp()))
-      tensor = tensor.getDefiningOp()->getOperand(0);
-    return tensor;
-  }
-
-  static LogicalResult refuse(Operation *op, const Twine &problem, StringRef advice) {
-    (emitError(op->getLoc()) << problem).attachNote() << advice;
-    return failure();
   }
 
   func::FuncOp function;
   OpBuilder builder;
   Activity activity;
-  Hazards hazards;
-  DenseMap<Value, Value> held;      ///< What each root holds now.
-  DenseMap<Value, Value> paths;     ///< The gradient path of each alias that has its own.
-  DenseMap<Value, AssignOp> writes; ///< The first write to each root.
-  DenseMap<Value, Value> rebound;   ///< What each input's `.data` was last set to.
+  Patches patches;
+  Roots roots;
+  Status status;
+  DenseMap<Value, Value> rebound; ///< What each input's `.data` was last set to.
 };
 
 struct Functionalize : impl::FunctionalizeBase<Functionalize> {

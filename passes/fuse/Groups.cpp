@@ -21,11 +21,12 @@ struct Forming {
   bool consumed = false; ///< Whether another group reads it.
 };
 
-/// A pointwise op or a reduction, on its way into a group.
+/// An elementwise op or a reduction, on its way into a group.
 struct Candidate {
   Operation *op;
   ArrayRef<int64_t> space; ///< The shape of its operands.
   SmallVector<Read> reads;
+  SmallVector<Value, 1> gathered;
   SetVector<Forming *> producers;
 };
 
@@ -84,13 +85,14 @@ public:
     Value value = op->getResult(0);
     if (!nodes.has(value) || pins.isSliceOfProduct(value))
       return;
-    Candidate candidate{op, shapeOf(op->getOperand(0)), nodes.reads(op->getOperands())};
+    Nodes::Tree tree = nodes.operandsOf(op);
+    Candidate candidate{op, shapeOf(op->getOperand(0)), tree.leaves, tree.gathered};
     for (const Read &read : candidate.reads)
       candidate.producers.insert_range(writers.lookup(read.first));
 
     if (isa<ConcatOp>(op) || isRenaming(op)) {
       writers[value] = candidate.producers.takeVector();
-    } else if (!isa<Pointwise, Reduction>(op)) {
+    } else if (!isElementwise(op) && !isa<Reduction>(op)) {
       startAnchor(candidate);
     } else if (!join || !joinSome(candidate)) {
       Forming &fresh = start(candidate.space);
@@ -174,7 +176,7 @@ private:
     for (auto [node, own] : candidate.reads) {
       AffineMap seen = chainMaps(index, own);
       if (auto *made = group.members.find(node); made != group.members.end()) {
-        if (seen != made->second.index)
+        if (seen != made->second.index || llvm::is_contained(candidate.gathered, node))
           return false;
         member.phase = std::max(member.phase, made->second.phase);
       } else if (llvm::is_contained(writers.lookup(node), &forming)) {

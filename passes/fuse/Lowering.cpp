@@ -40,7 +40,7 @@ StageOp Lowering::epilogue(const Group &group) {
   StageOp made = stage(group.anchor->getLoc(), "Store", group.space);
   ElementBuilder elements(*this, made, &group);
   for (const auto &[value, member] : group.members) {
-    if (!value.getDefiningOp<Pointwise>())
+    if (!isElementwise(value.getDefiningOp()))
       elements.take(value);
     if (member.stored)
       elements.store(value);
@@ -99,6 +99,8 @@ Value ElementBuilder::build(Value value, AffineMap index) {
   Operation *op = value.getDefiningOp();
   if (auto view = dyn_cast<Reindexing>(op))
     return at(op->getOperand(0), chainMaps(index, view.sourceIndex()));
+  if (auto gather = dyn_cast<GatherOp>(op))
+    return lookUp(gather, index);
   auto operands = llvm::map_to_vector(op->getOperands(), [&](Value x) { return at(x, index); });
   OpBuilder builder = OpBuilder::atBlockTerminator(stage.getBody());
   Site site(builder, op->getLoc());
@@ -107,6 +109,19 @@ Value ElementBuilder::build(Value value, AffineMap index) {
     return site.make<PositionOp>({}, elementOf(value), position.strides, uint64_t(position.offset));
   }
   return isa<CopyOp>(op) ? operands[0] : site.remake(op, operands, {}, elementOf(value));
+}
+
+Value ElementBuilder::lookUp(GatherOp op, AffineMap index) {
+  Value source = op.getSource(), wanted = at(op.getIndex(), index);
+  int64_t count = shapeOf(source)[op.getAxis()];
+  int64_t step = lowering.memoryOf(source, ownIndex(source)).position.strides[op.getAxis()];
+  Memory line = lowering.memoryOf(source, lineStart(op, index));
+  OpBuilder builder = OpBuilder::atBlockTerminator(stage.getBody());
+  Term place(wanted, {builder, op.getLoc()});
+  Term found = place.site.make<LookupOp>({}, elementOf(source), place, line.buffer, uint64_t(step),
+                                         uint64_t(count), line.position.strides,
+                                         uint64_t(line.position.offset));
+  return select((place >= 0) & (place < place.likeRuntime(double(count))), found, 0);
 }
 
 void ElementBuilder::take(Value member) {

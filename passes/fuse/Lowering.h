@@ -74,6 +74,7 @@ public:
 
 private:
   Value build(Value value, AffineMap index);
+  Value lookUp(GatherOp op, AffineMap index);
 
   Lowering &lowering;
   StageOp stage;

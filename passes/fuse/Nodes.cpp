@@ -4,7 +4,7 @@ namespace mlir::ssm {
 namespace {
 
 /// Arithmetic up to this cost hides behind the load of one operand.
-constexpr unsigned freeCost = 4;
+constexpr unsigned freeCost = 4, gatherCost = 8;
 /// These bound a kernel's registers, its arguments and the time to compile it.
 constexpr unsigned largestTree = 64, mostLeaves = 12;
 
@@ -35,8 +35,8 @@ Nodes::Nodes(func::FuncOp function, const Pins &pins, bool inlines) {
   for (Operation &op : function.front().without_terminator()) {
     Value value = op.getResult(0);
     bool node = false;
-    if (auto pointwise = dyn_cast<Pointwise>(op))
-      node = !inlines || pins.find(value) || paysToKeep(pointwise, pins);
+    if (isElementwise(&op))
+      node = !inlines || pins.find(value) || paysToKeep(&op, pins);
     else
       node = pins.isSliceOfProduct(value) || !(isLinearView(&op) || isa<ConstantOp, IotaOp>(op));
     if (node)
@@ -44,30 +44,50 @@ Nodes::Nodes(func::FuncOp function, const Pins &pins, bool inlines) {
   }
 }
 
-Nodes::Tree Nodes::treeOf(ValueRange values) const {
+AffineMap lineStart(GatherOp op, AffineMap index) {
+  auto results = llvm::to_vector(index.getResults());
+  results[op.getAxis()] = getAffineConstantExpr(0, op.getContext());
+  return AffineMap::get(index.getNumDims(), 0, results, op.getContext());
+}
+
+Nodes::Tree Nodes::treeOf(ValueRange values, Operation *user) const {
   Tree tree;
   llvm::SmallSetVector<Read, 16> seen;
+  auto seeOperands = [&](Operation *op, AffineMap index) {
+    auto gather = dyn_cast<GatherOp>(op);
+    if (!gather) {
+      for (Value operand : op->getOperands())
+        seen.insert({operand, index ? index : ownIndex(operand)});
+      return;
+    }
+    index = index ? index : ownIndex(gather);
+    seen.insert({gather.getIndex(), index});
+    seen.insert({gather.getSource(), lineStart(gather, index)});
+    tree.gathered.push_back(reads(gather.getSource()).front().first);
+  };
   for (Value value : values)
     seen.insert({value, ownIndex(value)});
+  if (user)
+    seeOperands(user, {});
   for (size_t next = 0; next < seen.size(); ++next) {
     auto [value, index] = seen[next];
+    Operation *op = value.getDefiningOp();
     if (has(value)) {
       tree.leaves.emplace_back(value, index);
-    } else if (auto view = value.getDefiningOp<Reindexing>()) {
+    } else if (auto view = dyn_cast<Reindexing>(op)) {
       seen.insert({view->getOperand(0), chainMaps(index, view.sourceIndex())});
-    } else if (auto pointwise = value.getDefiningOp<Pointwise>()) {
-      tree.cost += pointwise.cost();
+    } else if (isElementwise(op)) {
+      tree.cost += isa<GatherOp>(op) ? gatherCost : cast<Pointwise>(op).cost();
       ++tree.size;
-      for (Value operand : pointwise->getOperands())
-        seen.insert({operand, index});
+      seeOperands(op, index);
     }
   }
   return tree;
 }
 
-bool Nodes::paysToKeep(Pointwise op, const Pins &pins) const {
+bool Nodes::paysToKeep(Operation *op, const Pins &pins) const {
   Value value = op->getResult(0);
-  Tree tree = treeOf(value);
+  Tree tree = treeOf(value, nullptr);
   if (tree.size > largestTree || tree.leaves.size() > mostLeaves)
     return true;
   auto wide = llvm::filter_to_vector(

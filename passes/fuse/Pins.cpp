@@ -126,8 +126,8 @@ void Pins::claimOperands(Operation *op) {
       claim(operand, {.home = &operand});
     } else if (isFourier(op) || isRenaming(op)) {
       claim(operand, {.strides = denseStrides(shapeOf(operand.get()))});
-    } else if (isa<ContractOp>(op)) {
-      // A product reads its operands many times over, so they are not computed on the way.
+    } else if (isa<ContractOp>(op) || (isa<GatherOp>(op) && operand.getOperandNumber() == 1)) {
+      // These are read many times over, or in any order, so they are not computed on the way.
       OpOperand *base = &operand;
       while (isLinearView(base->get().getDefiningOp()) && !isSliceOfProduct(base->get()))
         base = &base->get().getDefiningOp()->getOpOperand(0);

@@ -22,7 +22,7 @@ struct Template {
 };
 
 extern const Template loopTemplate, productTemplate, convolutionTemplate, vandermondeTemplate,
-    vandermondeAdjointTemplate, fourierTemplate;
+    vandermondeAdjointTemplate, fourierTemplate, linesTemplate;
 
 inline const Template &templateFor(const Group &group) {
   if (!group.anchor)
@@ -33,6 +33,7 @@ inline const Template &templateFor(const Group &group) {
                   [](auto) { return &convolutionTemplate; })
               .Case<VandermondeOp>([](auto) { return &vandermondeTemplate; })
               .Case<VandermondeAdjointOp>([](auto) { return &vandermondeAdjointTemplate; })
+              .Case<ScatterOp, ScanOp, ArgsortOp>([](auto) { return &linesTemplate; })
               .Case<RfftOp, IrfftOp, FftOp>([](auto) { return &fourierTemplate; });
 }
 

@@ -94,7 +94,7 @@ void alignAccesses(Lowering &lowering, StageOp stage, ArrayRef<int64_t> order) {
   int64_t inner = order.back();
   for (Access access : stage.getOps<Access>()) {
     int64_t fastest = crossingAxis(stage.getSizes(), access.getStrides(), inner);
-    if (fastest < 0 || isa<PositionOp>(access))
+    if (fastest < 0 || isa<PositionOp, LookupOp>(access))
       continue;
     Shape sizes(stage.getSizes());
     for (auto [size, stride] : llvm::zip_equal(sizes, access.getStrides()))

@@ -52,6 +52,9 @@ LogicalResult lower(func::FuncOp function) {
       llvm::any_of(function.getResultTypes(), complexType))
     return function.emitOpError("must pass complex tensors as real ones with a last axis of two");
 
+  if (auto custom = function.getOps<CustomOp>(); !custom.empty())
+    return (*custom.begin()).emitOpError("steers gradients; run ssm-differentiate first");
+
   DenseMap<Value, Parts> parts;
   SmallVector<Operation *> replaced;
   OpBuilder builder(function.getContext());

@@ -60,7 +60,7 @@ bool mayOverwrite(KernelOp kernel, Value operand, Value result) {
       accesses.push_back(access);
   });
   return llvm::all_of(accesses, [&](Access access) {
-    return access.getStrides() == accesses[0].getStrides() &&
+    return !isa<LookupOp>(access) && access.getStrides() == accesses[0].getStrides() &&
            access.getOffset() == accesses[0].getOffset();
   });
 }

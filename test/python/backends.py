@@ -55,4 +55,4 @@ GPU = Backend("cuda")
 
 def plans(fast):
     """The plans that a compiled module holds, ending with the one that it ran last."""
-    return [variant.plan for variant in fast._ssmc_runner.variants.values()]
+    return [variant.plan for variant in fast._ssmc_runner.variants]

@@ -146,7 +146,7 @@ def test_tf32(emulated):
         fast(x)
     finally:
         torch.backends.cuda.matmul.allow_tf32 = False
-    recordings = [variant._recording for variant in fast._ssmc_runner.variants.values()]
+    recordings = [variant.recording for variant in fast._ssmc_runner.variants]
     assert [recording.graph["tf32"] for recording in recordings] == [False, True]
 
 

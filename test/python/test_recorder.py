@@ -15,7 +15,7 @@ from torch import nn
 
 import ssmc
 from ssmc.call import Call, model_state
-from ssmc.recording.recorder import record
+from ssmc.recording.recorder import Recorder
 
 
 def ops(graph):
@@ -203,7 +203,7 @@ def test_method_and_keywords(graph_of):
 )
 def test_an_op_is_expanded_only_into_listed_ops(listed, expanded):
     call = Call(lambda x: F.silu(x), (torch.zeros(3),), {})
-    graph = record(call, model_state(call.model), listed).graph
+    graph = Recorder(call, model_state(call.model), listed).record().graph
     assert ops(graph) == (["sigmoid", "mul.Tensor"] if expanded else ["silu"])
 
 

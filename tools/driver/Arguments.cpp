@@ -22,6 +22,12 @@ RoleTraits traitsOf(Role role) {
     return {"update", "update.", true};
   case Role::Rebind:
     return {"rebind", "rebind.", true};
+  case Role::Patch:
+    return {"patch", "patch.", true};
+  case Role::Positions:
+    return {"positions", "positions.", true};
+  case Role::Status:
+    return {"status", "", true};
   case Role::OutputCotangent:
     return {"output_cotangent", "cotangent.", false};
   case Role::UpdateCotangent:

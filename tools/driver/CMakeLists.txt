@@ -1,6 +1,6 @@
 # Compiler.cpp is built beside the passes, as ssmc-compiler.
 add_library(ssmc-driver STATIC
-  Arguments.cpp CMakePackage.cpp Comparison.cpp Elements.cpp Execution.cpp Files.cpp Inputs.cpp
+  Arguments.cpp CMakePackage.cpp Comparison.cpp Elements.cpp Execution.cpp Files.cpp Inputs.cpp Interpretation.cpp
   KernelCache.cpp Library.cpp LibraryHeader.cpp LibraryHost.cpp Machine.cpp OutputFolder.cpp
   Package.cpp PlanWriter.cpp Platform.cpp Progress.cpp Report.cpp TensorWriter.cpp Text.cpp
   Toolchain.cpp)

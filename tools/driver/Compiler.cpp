@@ -3,6 +3,7 @@
 #include "dialect/Interpreter.h"
 #include "dialect/Origin.h"
 #include "dialect/Port.h"
+#include "frontend/import/Hazards.h"
 #include "frontend/import/Import.h"
 #include "passes/Passes.h"
 #include "passes/emit/Emit.h"
@@ -51,11 +52,9 @@ private:
       for (Diagnostic &note : diagnostic.getNotes())
         firstError += "\nnote: " + note.str();
     }
-    for (auto [prefix, lines] : {std::pair(hazardRemark, &hazards), {raisedRemark, &raised}})
-      if (StringRef rest = message; rest.consume_front(prefix))
-        if (std::string line = origin.place() + ": " + rest.str();
-            !llvm::is_contained(*lines, line))
-          lines->push_back(line);
+    if (StringRef rest = message; rest.consume_front(raisedRemark))
+      if (std::string line = origin.place() + ": " + rest.str(); !llvm::is_contained(raised, line))
+        raised.push_back(line);
   }
 
   MLIRContext context;
@@ -63,7 +62,7 @@ private:
   std::string firstError;
 
 public:
-  std::vector<std::string> hazards, raised;
+  std::vector<std::string> raised;
   OwningOpRef<ModuleOp> module;
 };
 
@@ -104,42 +103,44 @@ llvm::Expected<Program> compileGraph(const std::string &path, const CompileOptio
   Compilation compilation(path);
   if (!compilation.module)
     return compilation.error();
-  if (!options.backward)
+  if (!options.backward && options.derivative == 0)
     requireNoGradients(compilation.function("forward"));
-  if (failed(compilation.run(
-          [&](OpPassManager &manager) { addAllPasses(manager, options.target, options.fuse); })))
+  if (failed(compilation.run([&](OpPassManager &manager) {
+        addAllPasses(manager, options.target, options.fuse, options.derivative);
+      })))
     return compilation.error();
   Program program = emitProgram(*compilation.module, options.target);
-  program.hazards = compilation.hazards;
+  if (!options.backward)
+    program.backward.reset();
   program.raised = compilation.raised;
   return program;
 }
 
-llvm::Expected<std::vector<NamedValues>>
-interpretGraph(const std::string &path, const std::vector<NamedValues> &given, Rounding rounding) {
+llvm::Expected<std::vector<NamedValues>> interpretGraph(const std::string &path,
+                                                        const CompileOptions &options,
+                                                        const std::vector<NamedValues> &given,
+                                                        Rounding rounding) {
   Compilation compilation(path);
   if (!compilation.module)
     return compilation.error();
   PortValues values;
-  bool hasCotangents = false;
-  for (const NamedValues &named : given) {
-    auto role = Role(named.role);
-    values[{role, named.name}].assign(named.elements.begin(), named.elements.end());
-    hasCotangents |= role == Role::OutputCotangent || role == Role::UpdateCotangent;
-  }
-  if (!hasCotangents)
+  for (const NamedValues &named : given)
+    values[{Role(named.role), named.name}].assign(named.elements.begin(), named.elements.end());
+  if (!options.backward && options.derivative == 0)
     requireNoGradients(compilation.function("forward"));
-  if (failed(compilation.run(
-          [](OpPassManager &manager) { addValuePasses(manager, /*raise=*/false); })))
+  if (failed(compilation.run([&](OpPassManager &manager) {
+        addValuePasses(manager, /*raise=*/false, options.derivative);
+      })))
     return compilation.error();
   for (StringRef name : {"forward", "backward"})
-    if (auto function = compilation.function(name);
-        function && failed(call(function, values, rounding)))
+    if (auto function = compilation.function(name); function &&
+                                                    (options.backward || name == "forward") &&
+                                                    failed(call(function, values, rounding)))
       return compilation.error();
 
   std::vector<NamedValues> results;
   for (const auto &[port, elements] : values) {
-    if (!llvm::is_contained({Role::Output, Role::Update, Role::Rebind, Role::Gradient}, port.first))
+    if (!isResult(port.first))
       continue;
     results.push_back({Argument::Role(port.first), port.second});
     for (Scalar number : elements)
@@ -147,6 +148,8 @@ interpretGraph(const std::string &path, const std::vector<NamedValues> &given, R
   }
   return results;
 }
+
+std::vector<Hazard> graphHazards(const std::string &path) { return readHazards(path); }
 
 std::vector<std::string> supportedOps() { return importableOps(); }
 

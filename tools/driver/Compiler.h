@@ -1,6 +1,7 @@
 // The compiler as the commands see it: a graph file in, a program or reference values out.
 #pragma once
 
+#include "frontend/import/Hazard.h"
 #include "passes/emit/Program.h"
 
 #include "llvm/Support/Error.h"
@@ -15,6 +16,9 @@ struct CompileOptions {
   bool fuse = true;
   /// If false, the program has no backward and saves nothing, whatever requires a gradient.
   bool backward = true;
+  /// Above zero, the program is that derivative of the model: its forward takes the cotangents too,
+  /// and gives the gradients.
+  unsigned derivative = 0;
 };
 
 /// An error's text is ready to print: it starts with the place, and may span several lines.
@@ -33,10 +37,13 @@ enum class Rounding : uint8_t {
 };
 
 /// Runs the graph as it was recorded, before any raising or fusion, in the interpreter. `given`
-/// holds every Input, the Seed if there is one, and either all cotangents or none. Returns every
-/// Output, Update and Rebind and, with cotangents, every Gradient.
-llvm::Expected<std::vector<NamedValues>>
-interpretGraph(const std::string &path, const std::vector<NamedValues> &given, Rounding rounding);
+/// holds all that its program reads. Returns all that it writes.
+llvm::Expected<std::vector<NamedValues>> interpretGraph(const std::string &path,
+                                                        const CompileOptions &options,
+                                                        const std::vector<NamedValues> &given,
+                                                        Rounding rounding);
+
+std::vector<Hazard> graphHazards(const std::string &path);
 
 /// The ops that the importer knows, without overload, such as "aten.add". Their in-place
 /// ("aten.add_") and `out=` forms are known too.

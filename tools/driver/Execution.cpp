@@ -106,4 +106,11 @@ std::vector<Execution::Result> Execution::results() const {
   return results;
 }
 
+void requireChecksHeld(const Program &program, const std::vector<Execution::Result> &results) {
+  for (const auto &[argument, tensor] : results)
+    if (argument.role == Role::Status)
+      if (const auto failed = size_t(elementsOf(tensor).front()))
+        throw Failure(program.checks.at(failed - 1).message);
+}
+
 } // namespace ssmc

@@ -46,4 +46,7 @@ private:
   ssmc_call call = SSMC_CALL_INIT;
 };
 
+/// Throws the message of the check that the status among `results` names, if it names one.
+void requireChecksHeld(const Program &program, const std::vector<Execution::Result> &results);
+
 } // namespace ssmc

@@ -46,6 +46,10 @@ SSMC_API const ssmc_tensor *{0}_weights_describe(size_t index);
 constexpr const char *tapeTemplate = R"(
 /// The size of the tape, on which {0}_forward saves values for backward. If zero, pass null.
 SSMC_API size_t {0}_tape_bytes(void);
+
+/// Words the `status` that {0}_forward wrote, if it has that argument. Commit no update unless this
+/// is SSMC_OK.
+SSMC_API ssmc_status {0}_status(int64_t status);
 )";
 
 constexpr const char *functionTemplate = R"(
@@ -76,6 +80,12 @@ std::string purposeOf(const Argument &argument) {
     return "Writes, for you to copy back, the new value of";
   case Role::Rebind:
     return "Writes, for you to use from now on, the new memory of";
+  case Role::Patch:
+    return "Writes, for you to copy to their positions along the shorter axis, new slices of";
+  case Role::Positions:
+    return "Writes the index of each new slice of";
+  case Role::Status:
+    return "Writes zero if the results can be used, and otherwise a failed check's number:";
   case Role::OutputCotangent:
     return "Reads the gradient of the loss for the output";
   case Role::UpdateCotangent:

@@ -43,6 +43,17 @@ const ssmc_tensor *{0}_weights_describe(size_t index) {{
 }
 )";
 
+constexpr const char *graphTemplate = R"(
+size_t {0}_tape_bytes(void) {{ return {1}; }
+
+ssmc_status {0}_status(int64_t status) {{
+  static constexpr std::array<ssmc_status, {2} + 1> all = {{{{{{SSMC_OK, nullptr}, {3}}};
+  if (uint64_t(status) >= all.size())
+    return {{SSMC_INVALID_ARGUMENT, "this is not a status that {0}_forward writes"};
+  return all[status];
+}
+)";
+
 constexpr const char *functionTemplate = R"(
 namespace {{
 namespace {1}_code {{
@@ -96,6 +107,12 @@ std::string realText(double real) {
     return real < 0 ? "-__builtin_inf()" : "__builtin_inf()";
   const std::string text = exactText(real);
   return text.find_first_of(".e") == std::string::npos ? text + ".0" : text;
+}
+
+std::string checkText(const Check &check) {
+  return llvm::formatv("\n      {{{0}, {1}}",
+                       check.guard ? "SSMC_GUARD_FAILED" : "SSMC_CHECK_FAILED",
+                       stringLiteral(check.message));
 }
 
 std::string addressText(const Address &address) {
@@ -171,8 +188,8 @@ std::string hostText(const Library &library, const LibraryKernels &kernels) {
   for (const Function &function : library.functions) {
     const CompiledGraph &graph = *function.graph;
     if (function.isForward())
-      text += llvm::formatv("\nsize_t {0}_tape_bytes(void) {{ return {1}; }\n", graph.name,
-                            graph.program.tapeBytes);
+      text += llvm::formatv(graphTemplate, graph.name, graph.program.tapeBytes,
+                            graph.program.checks.size(), joined(graph.program.checks, checkText));
     text += functionText(library, function, kernels.names.at(&graph));
   }
   return text;

@@ -19,10 +19,15 @@ Array arrayOf(const Range &range, Convert convert) {
 }
 
 Value argumentJson(const Argument &argument) {
-  return Object{{"role", roleName(argument.role)}, {"name", argument.name},
-                {"label", labelOf(argument)},      {"kind", argument.kind},
-                {"dtype", argument.dtype},         {"complex", argument.complex},
-                {"shape", argument.shape},         {"strides", argument.strides}};
+  return Object{{"role", roleName(argument.role)},
+                {"name", argument.name},
+                {"label", labelOf(argument)},
+                {"kind", argument.kind},
+                {"dtype", argument.dtype},
+                {"complex", argument.complex},
+                {"shape", argument.shape},
+                {"strides", argument.strides},
+                {"feeds_gradient", argument.feedsGradient}};
 }
 
 Value addressJson(const Address &address) {
@@ -44,6 +49,10 @@ Value launchJson(const LaunchRecord &launch) {
                 {"reals", arrayOf(launch.reals, exactText)}};
 }
 
+Value checkJson(const Check &check) {
+  return Object{{"message", check.message}, {"guard", check.guard}};
+}
+
 Value entryJson(const Entry &entry) {
   return Object{{"arguments", arrayOf(entry.arguments, argumentJson)},
                 {"launches", arrayOf(entry.launches, launchJson)},
@@ -56,7 +65,7 @@ size_t alignmentOf(Target target) { return target == Target::Cuda ? SSMC_ALIGNME
 
 std::string planText(const Program &program, const std::vector<CachedUnit> &units) {
   Array kernels;
-  for (auto [kernel, unit] : llvm::zip_equal(program.kernels, units)) {
+  for (auto [kernel, unit] : llvm::zip(program.kernels, units)) {
     if (!llvm::json::isUTF8(unit.library))
       throw Failure(unit.library, "the kernel cache's path is not UTF-8", "set SSMC_CACHE");
     kernels.push_back(Object{{"name", kernel.name},
@@ -70,7 +79,7 @@ std::string planText(const Program &program, const std::vector<CachedUnit> &unit
                             {"forward", entryJson(program.forward)},
                             {"backward", program.backward ? entryJson(*program.backward) : nullptr},
                             {"tape_bytes", program.tapeBytes},
-                            {"hazards", program.hazards},
+                            {"checks", arrayOf(program.checks, checkJson)},
                             {"raised", program.raised}};
   return llvm::formatv("{0}\n", plan);
 }

@@ -15,6 +15,18 @@ std::string listSection(const std::string &title, const std::vector<std::string>
   return text + "\n";
 }
 
+std::vector<std::string> checkLines(const Program &program) {
+  std::vector<std::string> lines;
+  for (const Check &check : program.checks) {
+    auto [place, problem] = llvm::StringRef(check.message).split('\n').first.split(": error: ");
+    std::string line = place.str() + (check.guard ? ": the value that is read on the host"
+                                                  : ": whether " + problem.str());
+    if (!llvm::is_contained(lines, line))
+      lines.push_back(line);
+  }
+  return lines;
+}
+
 int64_t bytesMoved(const Entry &entry) {
   int64_t bytes = 0;
   for (const LaunchRecord &launch : entry.launches)
@@ -43,10 +55,25 @@ std::string moduleText(const LaunchRecord &launch) {
   return launch.module.empty() ? "(model)" : launch.module;
 }
 
+std::string hazardsText(const std::vector<Hazard> &hazards) {
+  std::string text = hazards.empty() ? "Hazards resolved: none\n" : "Hazards resolved:\n";
+  for (auto [index, hazard] : llvm::enumerate(hazards))
+    text += llvm::formatv(
+        "{0,5}  {1} overwrites {2}, which backward needs; {3}\n"
+        "         writes  {4}\n         saved   {5}\n",
+        index + 1, hazard.nextCall ? "A second call before backward" : "The model",
+        hazard.tensor.empty() ? "a computed value" : "'" + plainText(hazard.tensor) + "'",
+        hazard.eagerRaises ? "eager would raise" : "eager would be silently wrong",
+        plainText(hazard.write), plainText(hazard.saved));
+  if (!hazards.empty())
+    text += "       To stay with eager, give each saving line a clone() of what is overwritten.\n";
+  return text + "\n";
+}
+
 std::string reportText(const Program &program) {
   const Entry &forward = program.forward;
   const Entry backward = program.backward.value_or(Entry{});
-  std::string text = listSection("Hazards resolved", program.hazards) +
+  std::string text = listSection("Checked on each call", checkLines(program)) +
                      listSection("Raised", program.raised) + entrySection("Forward", forward);
   text += program.backward ? entrySection("Backward", backward)
                            : "Backward: none, since no result needs a gradient\n\n";

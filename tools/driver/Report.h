@@ -1,5 +1,6 @@
 #pragma once
 
+#include "frontend/import/Hazard.h"
 #include "passes/emit/Program.h"
 
 namespace ssmc {
@@ -9,5 +10,6 @@ std::string moduleText(const LaunchRecord &launch);
 
 /// What `ssmc explain` prints.
 std::string reportText(const Program &program);
+std::string hazardsText(const std::vector<Hazard> &hazards);
 
 } // namespace ssmc

@@ -25,7 +25,7 @@ OwningOpRef<func::FuncOp> withGradients(func::FuncOp function) {
     port.requiresGrad = isInexact(elementOf(argument));
     setArgumentPort(copy, argument.getArgNumber(), port);
   }
-  appendGradients(copy);
+  (void)appendGradients(copy); // It has reported a failure, and the check will fail too.
   return copy;
 }
 

@@ -44,10 +44,6 @@ LogicalResult interpretInto(func::FuncOp function, PortValues &values) {
   return success();
 }
 
-bool isResult(Role role) {
-  return llvm::is_contained({Role::Output, Role::Update, Role::Rebind, Role::Gradient}, role);
-}
-
 LogicalResult simulate(func::FuncOp function, Simulator &simulator, const PortValues &values) {
   auto forEachCell = [&](BlockArgument buffer, bool results, auto visit) {
     Port port = argumentPort(function, buffer.getArgNumber());

@@ -44,6 +44,9 @@ public:
                        .Cases({"long_conv", "library_conv"}, &Launch::convolution)
                        .Case("vandermonde", &Launch::vandermonde)
                        .Case("vandermonde_adjoint", &Launch::vandermondeAdjoint)
+                       .Case("scatter", &Launch::scatter)
+                       .Case("scan", &Launch::scan)
+                       .Case("argsort", &Launch::argsort)
                        .Case("fft", &Launch::fourier)
                        .Default(nullptr);
     if (!formula)
@@ -78,6 +81,11 @@ private:
             index.begin(), index.end(), access.getStrides().begin(), int64_t(access.getOffset()));
         if (auto store = dyn_cast<StoreOp>(op))
           stores.emplace_back(&memory.cell(store.getBuffer(), position), x[0].real());
+        else if (auto lookup = dyn_cast<LookupOp>(op))
+          known[lookup] = memory.cell(
+              lookup.getBuffer(),
+              position + int64_t(lookup.getStep()) *
+                             int64_t(std::clamp<double>(x[0].real(), 0, lookup.getCount() - 1)));
         else
           known[op.getResult(0)] =
               isa<LoadOp>(op) ? memory.cell(op.getOperand(0), position) : double(position);
@@ -128,6 +136,55 @@ private:
       for (int64_t row : llvm::seq(shape[1]))
         combine(stages[0], totals, call(stages[0], {column[0], row, column[2]}));
       call(stages[1], column, totals);
+    });
+  }
+
+  /// Stores, with the last stage, what `work` makes of each line of the stages before it.
+  void forEachLine(function_ref<Numbers(ArrayRef<Numbers>)> work) {
+    forEachPoint({shape[0], 1, shape[2]}, [&](Point line) {
+      SmallVector<Numbers> given(stages.size() - 1);
+      for (auto [numbers, stage] : llvm::zip(given, stages))
+        for (int64_t i : llvm::seq(shape[1]))
+          numbers.append(call(stage, {line[0], i, line[2]}));
+      for (Numbers made = work(given); auto [i, x] : llvm::enumerate(made))
+        call(stages.back(), {line[0], int64_t(i), line[2]}, x);
+    });
+  }
+
+  void scatter() {
+    double extreme = parameter(0) == "int64_t" ? std::nextafter(0x1p63, 0) : INFINITY;
+    std::optional<StringRef> how = stages[1].getCombine();
+    forEachLine([&](ArrayRef<Numbers> given) {
+      Numbers made(params[1].getInts()[0], how == "Sum" ? 0 : how == "Max" ? -extreme : extreme);
+      for (auto [index, x] : llvm::zip_equal(given[0], given[1]))
+        if (index >= 0 && index < double(made.size())) {
+          Numbers total{made[size_t(index)]};
+          combine(stages[1], total, x);
+          made[size_t(index)] = total[0];
+        }
+      return made;
+    });
+  }
+
+  void scan() {
+    forEachLine([](ArrayRef<Numbers> given) {
+      Numbers sums = given[0];
+      std::partial_sum(sums.begin(), sums.end(), sums.begin());
+      return sums;
+    });
+  }
+
+  void argsort() {
+    double sign = parameter(1) == "true" ? -1 : 1;
+    forEachLine([&](ArrayRef<Numbers> given) {
+      auto key = [&](double i) {
+        double x = given[0][size_t(i)];
+        return std::pair(sign * std::isnan(x), std::isnan(x) ? 0 : sign * x);
+      };
+      Numbers order(given[0].size());
+      std::iota(order.begin(), order.end(), 0.0);
+      llvm::stable_sort(order, [&](double i, double j) { return key(i) < key(j); });
+      return order;
     });
   }
 

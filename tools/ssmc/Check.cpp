@@ -1,5 +1,6 @@
 #include "tools/driver/Comparison.h"
 #include "tools/driver/Execution.h"
+#include "tools/driver/Interpretation.h"
 #include "tools/driver/Text.h"
 #include "tools/ssmc/Commands.h"
 
@@ -9,18 +10,6 @@
 
 namespace ssmc {
 namespace {
-
-using Elements = std::map<ArgumentKey, std::vector<double>>;
-
-Elements interpret(const std::string &graph, const ArgumentValues &inputs, Rounding rounding) {
-  std::vector<NamedValues> given;
-  for (const auto &[key, tensor] : inputs)
-    given.push_back({key.first, key.second, elementsOf(tensor)});
-  Elements results;
-  for (NamedValues &values : orThrow(interpretGraph(graph, given, rounding)))
-    results[{values.role, values.name}] = std::move(values.elements);
-  return results;
-}
 
 std::string errorText(const Comparison &comparison, double error) {
   return comparison.exact ? llvm::formatv("{0:f0} differ", error).str()
@@ -35,8 +24,9 @@ int checkCommand(const Options &options) {
   const ArgumentValues inputs =
       gatherInputs(program, {graph, options.inputs, options.seed, /*randomCotangents=*/true});
   const auto results = Execution(program, inputs, options.threads).results();
-  Elements reference = interpret(graph, inputs, Rounding::None);
-  const Elements eager = interpret(graph, inputs, Rounding::EveryOp);
+  requireChecksHeld(program, results);
+  ResultElements reference = interpret(graph, options.compile, inputs, Rounding::None);
+  const ResultElements eager = interpret(graph, options.compile, inputs, Rounding::EveryOp);
 
   std::vector<std::vector<std::string>> rows = {{"tensor", "type", "error", "bound", ""}};
   size_t failures = 0;

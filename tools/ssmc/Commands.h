@@ -10,7 +10,7 @@ struct Options {
   std::vector<std::string> graphs;
   CompileOptions compile;
   std::string output, plan, name, arch, inputs;
-  bool progress = false, sourceOnly = false;
+  bool progress = false, sourceOnly = false, interpret = false;
   int threads = 1;
   int64_t seed = 0;
   double seconds = 1;

@@ -20,7 +20,9 @@ void writePlan(const Options &options) {
   if (options.graphs.size() != 1)
     throw Failure("ssmc", "--plan takes one graph");
   const Program program = orThrow(compileGraph(options.graphs.front(), options.compile));
-  writeFile(options.plan, planText(program, openCache(options).get(program.kernels)));
+  writeFile(options.plan,
+            planText(program, options.sourceOnly ? std::vector<CachedUnit>()
+                                                 : openCache(options).get(program.kernels)));
 }
 
 void writeLibrary(const Options &options) {

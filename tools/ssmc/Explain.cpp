@@ -7,7 +7,12 @@
 namespace ssmc {
 
 int explainCommand(const Options &options) {
-  std::cout << reportText(orThrow(compileGraph(options.graphs.front(), options.compile)));
+  const std::string &graph = options.graphs.front();
+  const std::vector<Hazard> hazards = graphHazards(graph);
+  llvm::Expected<Program> program = compileGraph(graph, options.compile);
+  if (program || !hazards.empty())
+    std::cout << hazardsText(hazards);
+  std::cout << reportText(orThrow(std::move(program)));
   return 0;
 }
 

@@ -50,7 +50,7 @@ public:
       return usageStatus;
     }
     options.compile = {target == "cuda" ? Target::Cuda : Target::Cpu, !noFuse,
-                       command == runCommand ? backward : !noBackward};
+                       command == runCommand ? backward : !noBackward, derivative};
     return command(options);
   }
 
@@ -77,6 +77,10 @@ private:
         ->type_name("cpu|cuda")
         ->check(CLI::IsMember({"cpu", "cuda"}).description(""));
     sub.add_flag("--no-fuse", noFuse, "Turn every fusion off");
+    sub.add_option("--derivative", derivative,
+                   "Take the Nth derivative as the model: 1 makes backward a double backward")
+        ->type_name("N")
+        ->check(CLI::Range(0, 8).description(""));
     if (action != runCommand)
       sub.add_flag("--no-backward", noBackward, "Leave out backward, and save nothing for it");
     return sub;
@@ -112,8 +116,7 @@ private:
                    "CUDA: sm_80 (default) or later. CPU: a -march value (default: native)")
         ->type_name("ARCH");
     sub.add_flag("--source-only", options.sourceOnly,
-                 "Run no compiler; the CMake package builds the libraries")
-        ->needs(output);
+                 "Run no compiler; the CMake package builds the libraries");
     sub.add_option("--plan", options.plan, "Fill the kernel cache and write a plan, as Python does")
         ->type_name("FILE")
         ->excludes(output);
@@ -130,6 +133,8 @@ private:
     addExecutionOptions(sub);
     sub.add_flag("--backward", backward,
                  "Also run backward, on cotangent.OUTPUT from --inputs or else on ones");
+    sub.add_flag("--interpret", options.interpret,
+                 "Compile nothing: run the float64 interpreter, and round its results");
     sub.add_option("-o,--output", options.output, "Write the results as safetensors")
         ->type_name("FILE");
   }
@@ -167,6 +172,7 @@ private:
   Options options;
   Command command = nullptr;
   std::string target = "cpu";
+  unsigned derivative = 0;
   bool listOps = false, noFuse = false, backward = false, noBackward = false;
 };
 

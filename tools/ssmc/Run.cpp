@@ -1,4 +1,5 @@
 #include "tools/driver/Execution.h"
+#include "tools/driver/Interpretation.h"
 #include "tools/driver/TensorWriter.h"
 #include "tools/driver/Text.h"
 #include "tools/ssmc/Commands.h"
@@ -42,7 +43,11 @@ int runCommand(const Options &options) {
 
   std::vector<std::vector<std::string>> rows = {{"tensor", "type", "min", "mean", "max"}};
   runtime::NamedTensors tensors;
-  for (Execution::Result &result : Execution(program, inputs, options.threads).results()) {
+  std::vector<Execution::Result> results =
+      options.interpret ? interpretedResults(graph, options.compile, program, inputs)
+                        : Execution(program, inputs, options.threads).results();
+  requireChecksHeld(program, results);
+  for (Execution::Result &result : results) {
     rows.push_back(summaryRow(result));
     if (!tensors.try_emplace(labelOf(result.argument), std::move(result.tensor)).second)
       throw Failure(graph, "two results are named '" + labelOf(result.argument) + "'");

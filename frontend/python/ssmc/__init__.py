@@ -3,18 +3,28 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from ssmc.errors import Error
+from ssmc.errors import Error, RecordingWarning
 
-__all__ = ["Error", "compile", "explain", "export"]
+__all__ = [
+    "Adapter",
+    "Error",
+    "RecordingWarning",
+    "compile",
+    "explain",
+    "export",
+    "register_adapter",
+]
 
 if TYPE_CHECKING:
+    from ssmc.adapters import Adapter, register_adapter
     from ssmc.api import compile, explain, export
 else:
 
     def __getattr__(name: str) -> object:
         # The `ssmc` command starts in this package too, and must not wait for PyTorch to load.
         if name in __all__:
-            return getattr(importlib.import_module("ssmc.api"), name)
+            module = "ssmc.adapters" if "adapter" in name.lower() else "ssmc.api"
+            return getattr(importlib.import_module(module), name)
         raise AttributeError(f"module 'ssmc' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

@@ -10,9 +10,9 @@ import torch
 from ssmc import compiler, files
 from ssmc.call import Call, Model, model_state
 from ssmc.module import CompiledModule, uncompiled
-from ssmc.recording.recorder import record
-from ssmc.recording.recording import Recording
-from ssmc.runner import architecture
+from ssmc.recording.recorder import Recorder
+from ssmc.runner import RECORDING, architecture
+from ssmc.steady import steady_recording
 
 
 def compile(model: Model, *, fuse: bool = True) -> torch.nn.Module:
@@ -36,9 +36,11 @@ def export(
     """Writes the graph of `model(*args, **kwargs)` to `path`, for the `ssmc` command.
 
     The weights, state and example inputs go beside it, in a file that ends in .safetensors.
-    `method` names a method of the model to record instead of the model's own call.
+    `method` names a method of the model to record instead of the model's own call. If the first
+    calls set something up, they are made on a copy, and the files hold the state after them.
     """
-    files.write_model(Path(path), *_record(model, args, kwargs, method))
+    with RECORDING:
+        files.write_model(Path(path), *steady_recording(_call(model, args, kwargs, method)))
 
 
 def explain(
@@ -50,9 +52,11 @@ def explain(
     fuse: bool = True,
 ) -> str:
     """Reports how `model(*args, **kwargs)` compiles: hazards, fusions, kernels and memory."""
-    recording, _ = _record(model, args, kwargs, method)
+    call = _call(model, args, kwargs, method)
+    with RECORDING:
+        recording = Recorder(call, model_state(call.model), compiler.listed_ops()).record()
     options = compiler.Options(fuse, architecture(recording.device))
-    return compiler.explain_graph(recording.graph_without_aliases(), options)
+    return compiler.explain_graph(recording.graph_for_calls(), options)
 
 
 def _callable(model: Model) -> Model:
@@ -61,13 +65,10 @@ def _callable(model: Model) -> Model:
     return uncompiled(model)
 
 
-def _record(
+def _call(
     model: Model, args: Sequence[Any], kwargs: Mapping[str, Any] | None, method: str | None
-) -> tuple[Recording, list[torch.Tensor]]:
+) -> Call:
     if not isinstance(args, tuple | list):
         raise TypeError(f"args must be a tuple, as in (x,), not {type(args).__name__}")
     target = getattr(uncompiled(model), method) if method else model
-    call = Call(_callable(target), args, kwargs or {})
-    state = model_state(call.model)
-    recording = record(call, state, compiler.listed_ops())
-    return recording, [*call.arguments().tensors, *state.tensors, *recording.strays]
+    return Call(_callable(target), args, kwargs or {})

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from ssmc.adapters import registered
 from ssmc.snapshot import Snapshot, is_plain_tensor
 
 Model = Callable[..., Any]
@@ -36,17 +37,17 @@ class Call:
         keys = names or map(str, range(len(self.args)))
         return Snapshot({**dict(zip(keys, self.args, strict=True)), **self.kwargs})
 
-    def argument_tensors(self) -> tuple[Hashable, list[torch.Tensor]]:
-        """The key and tensors of `arguments()`, without a walk when the call is simple."""
+    def argument_tensors(self) -> tuple[Hashable, list[torch.Tensor], Snapshot | None]:
+        """The key and tensors of `arguments()`, and that snapshot unless the call is simple."""
         args = self.args
         if (
             not self.kwargs
             and all(map(is_plain_tensor, args))
             and len({*map(id, args)}) == len(args)
         ):
-            return len(args), list(args)
+            return len(args), list(args), None
         snapshot = self.arguments()
-        return snapshot.key, snapshot.tensors
+        return snapshot.key, snapshot.tensors, snapshot
 
 
 def model_state(model: Model) -> Snapshot:
@@ -70,4 +71,5 @@ def switches() -> Hashable:
         autocast_dtype("cuda"),
         uses_tf32(),
         torch.get_default_dtype(),
+        registered(),
     )

@@ -1,10 +1,13 @@
 """Runs the `ssmc` binary on a recorded graph."""
 
 import functools
+import hashlib
 import json
+import os
 import subprocess
 import sys
 import tempfile
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,6 +19,8 @@ from ssmc.commands import installed
 from ssmc.errors import Error
 from ssmc.plan import Plan
 from ssmc.recording.graph import Json
+
+_PLANS: "weakref.WeakValueDictionary[bytes, Plan]" = weakref.WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -29,7 +34,7 @@ class Options:
 
 
 @contextmanager
-def _running(arguments: Sequence[str | Path]) -> Iterator[Iterable[str]]:
+def running(arguments: Sequence[str | Path]) -> Iterator[Iterable[str]]:
     """Gives the lines of the binary's output. A failure raises its message."""
     command = [installed("bin/ssmc"), *arguments]
     with (
@@ -51,10 +56,10 @@ def _running(arguments: Sequence[str | Path]) -> Iterator[Iterable[str]]:
 
 
 @contextmanager
-def _graph_file(graph: Json) -> Iterator[Path]:
+def graph_file(text: str) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="ssmc-") as folder:
         path = Path(folder, "graph.json")
-        path.write_text(json.dumps(graph), encoding="utf-8")
+        path.write_text(text, encoding="utf-8")
         yield path
 
 
@@ -76,20 +81,35 @@ def _draw_progress(lines: Iterable[str]) -> None:
 def listed_ops() -> frozenset[str] | None:
     if not Path(__file__).with_name("bin").joinpath("ssmc").exists():
         return None
-    with _running(["--list-ops"]) as lines:
+    with running(["--list-ops"]) as lines:
         return frozenset(map(str.strip, lines))
 
 
-def compile_graph(graph: Json, options: Options, backward: bool) -> Plan:
+def compile_graph(graph: Json, options: Options, backward: bool, derivative: int = 0) -> Plan:
+    """Variants that differ only outside their graphs, as in a counter's value, share a plan."""
     flags = options.flags() + (["--arch", options.arch] if options.arch else [])
-    flags += [] if backward else ["--no-backward"]
-    with _graph_file(graph) as path:
-        plan = path.with_name("plan.json")
-        with _running(["compile", path, "--plan", plan, "--progress", *flags]) as lines:
+    flags += ["--derivative", str(derivative), *([] if backward else ["--no-backward"])]
+    text = json.dumps(graph)
+    toolchain = sorted((name, value) for name, value in os.environ.items() if "SSMC_" in name)
+    key = hashlib.sha256(repr((text, flags, toolchain)).encode()).digest()
+    if (known := _PLANS.get(key)) is not None:
+        return known
+    with graph_file(text) as path:
+        output = path.with_name("plan.json")
+        with running(["compile", path, "--plan", output, "--progress", *flags]) as lines:
             _draw_progress(lines)
-        return Plan(plan)
+        return _PLANS.setdefault(key, Plan(output))
 
 
 def explain_graph(graph: Json, options: Options) -> str:
-    with _graph_file(graph) as path, _running(["explain", path, *options.flags()]) as lines:
-        return "".join(lines)
+    """If the graph cannot be compiled, the error still lists its hazards."""
+    report = ""
+    try:
+        with (
+            graph_file(json.dumps(graph)) as path,
+            running(["explain", path, *options.flags()]) as lines,
+        ):
+            report = "".join(lines)
+    except Error as error:
+        raise Error(f"{error}\n\n{report}".strip()) from None
+    return report

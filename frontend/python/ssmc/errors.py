@@ -1,4 +1,4 @@
-"""The one error that ssmc raises, and the user's source line that it speaks of."""
+"""What ssmc raises and warns of, and the user's source line that it speaks of."""
 
 import linecache
 import sys
@@ -15,6 +15,14 @@ _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 
 class Error(RuntimeError):
     """A model cannot be recorded, compiled or run. The message says where, and what to do."""
+
+
+class OutOfRange(Error, IndexError):
+    """A compiled call met an index out of range, and changed nothing."""
+
+
+class RecordingWarning(UserWarning):
+    """A model keeps being recorded anew."""
 
 
 @dataclass(frozen=True)

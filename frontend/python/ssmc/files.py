@@ -8,6 +8,7 @@ from pathlib import Path
 import safetensors.torch
 import torch
 
+from ssmc import layout
 from ssmc.errors import Error
 from ssmc.recording.graph import Json
 from ssmc.recording.recording import Recording
@@ -31,7 +32,9 @@ def graph_text(graph: Json) -> str:
 
 def _weights(tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
     copies = {
-        name: tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+        name: layout.as_stored(tensor.detach()).to(
+            "cpu", copy=True, memory_format=torch.contiguous_format
+        )
         for name, tensor in tensors.items()
     }
     return {name: torch.view_as_real(t) if t.is_complex() else t for name, t in copies.items()}

@@ -1,8 +1,12 @@
 """How tensors lie in memory, as far as a recording depends on it."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
 
+import numpy as np
 import torch
+
+_MOST_WORK = 1 << 20
 
 
 def extent(tensor: torch.Tensor) -> int:
@@ -11,6 +15,57 @@ def extent(tensor: torch.Tensor) -> int:
         return 0
     steps = zip(tensor.shape, tensor.stride(), strict=True)
     return (1 + sum((size - 1) * stride for size, stride in steps)) * tensor.element_size()
+
+
+@dataclass(frozen=True)
+class Region:
+    """The bytes of a storage that a tensor covers."""
+
+    start: int
+    stop: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    def contains(self, other: "Region") -> bool:
+        return self.start <= other.start and other.stop <= self.stop
+
+    def meets(self, other: "Region") -> bool:
+        """Whether they share a byte. True if that is too hard to tell."""
+        if max(self.start, other.start) >= min(self.stop, other.stop):
+            return False
+        # NumPy solves this from addresses alone, so the arrays need no memory behind them.
+        strided = np.lib.stride_tricks.as_strided
+        memory = strided(np.zeros(1, np.uint8), (max(self.stop, other.stop),), (1,))
+        a, b = (strided(memory[r.start :], r.shape, r.strides) for r in (self, other))
+        return bool(np.may_share_memory(a, b, _MOST_WORK))  # type: ignore[call-arg]
+
+
+def region(tensor: torch.Tensor) -> Region:
+    size = tensor.element_size()
+    start, strides = int(tensor.storage_offset()) * size, (s * size for s in tensor.stride())
+    return Region(start, start + extent(tensor), (*tensor.shape, size), (*strides, 1))
+
+
+def overlaps_itself(tensor: torch.Tensor) -> bool:
+    """Whether two of its elements share memory. True if that is too hard to tell."""
+    steps = sorted((s, n) for s, n in zip(tensor.stride(), tensor.shape, strict=True) if n > 1)
+    reach = np.cumsum([0, *((n - 1) * stride for stride, n in steps)])
+    if not tensor.numel() or all(s > before for (s, _), before in zip(steps, reach, strict=False)):
+        return False
+    if tensor.numel() > _MOST_WORK:
+        return True
+    places = sum(np.ix_(*(np.arange(n) * stride for stride, n in steps)))
+    return len(np.unique(places)) < tensor.numel()
+
+
+def is_dense(tensor: torch.Tensor) -> bool:
+    return extent(tensor) == tensor.numel() * tensor.element_size() and not overlaps_itself(tensor)
+
+
+def as_stored(tensor: torch.Tensor) -> torch.Tensor:
+    """A view without lazy conjugation or negation, whose values are those in memory."""
+    tensor = tensor.conj() if tensor.is_conj() else tensor
+    return torch._neg_view(tensor) if tensor.is_neg() else tensor
 
 
 def overlaps(tensors: Sequence[torch.Tensor]) -> dict[int, tuple[int, int]]:
@@ -33,6 +88,20 @@ def overlaps(tensors: Sequence[torch.Tensor]) -> dict[int, tuple[int, int]]:
     return found
 
 
+def families(
+    tensors: Sequence[torch.Tensor], shared: Mapping[int, tuple[int, int]]
+) -> dict[int, int]:
+    """Numbers the overlapping tensors that autograd knows as views of one base, by that base."""
+    members: dict[Hashable, list[int]] = {}
+    for index, (group, _) in sorted(shared.items()):
+        tensor = tensors[index]
+        base = tensor if tensor._base is None else tensor._base
+        if not (base.is_leaf and base.requires_grad):  # Autograd would see no write to it.
+            key = (group, id(base), tensor.dtype, tensor.requires_grad, tensor.is_leaf)
+            members.setdefault(key, []).append(index)
+    return {index: found[0] for found in members.values() if len(found) > 1 for index in found}
+
+
 def signature(tensors: Sequence[torch.Tensor]) -> Hashable:
     """Equal for two lists of tensors exactly when one recording serves both."""
     each = [
@@ -51,5 +120,5 @@ def signature(tensors: Sequence[torch.Tensor]) -> Hashable:
     if shared := overlaps(tensors):
         first: dict[int, int] = {}
         twins = [first.setdefault(id(tensor), index) for index, tensor in enumerate(tensors)]
-        return (*each, *sorted(shared.items()), *twins)
+        return (*each, *sorted(shared.items()), *twins, *families(tensors, shared).items())
     return tuple(each)

@@ -3,13 +3,15 @@
 import operator
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 MISSING = object()
+#: In the content of a dict, an entry that keeps its value.
+UNCHANGED = object()
 
 
 class Place(ABC):
@@ -22,6 +24,32 @@ class Place(ABC):
 
     @abstractmethod
     def restore(self) -> None: ...
+
+    @abstractmethod
+    def content(self) -> object:
+        """What it holds now, in the form that `assign` takes."""
+
+    @abstractmethod
+    def assign(self, content: Any) -> None: ...
+
+    @abstractmethod
+    def before_and_after(self) -> tuple[object, object]:
+        """The parts that have changed, in the same order."""
+
+    def replace_tensors(self, replacement: Callable[[Tensor], Tensor]) -> None:
+        """Those that it holds itself or in tuples. Other containers are places of their own."""
+        self.assign(_with_tensors(self.content(), replacement))
+
+
+def _with_tensors(value: Any, replacement: Callable[[Tensor], Tensor]) -> Any:
+    if isinstance(value, Tensor):
+        return replacement(value)
+    if not isinstance(value, tuple):
+        return value
+    items = [_with_tensors(item, replacement) for item in value]
+    if all(map(operator.is_, items, value)):
+        return value
+    return getattr(value, "_make", type(value))(items)
 
 
 def _same(before: object, after: object) -> bool:
@@ -45,20 +73,47 @@ class Container(Place):
     def changes(self) -> list[str]:
         items, saved = self._items, self.saved
         if isinstance(items, dict):
-            return [
-                f"{self._path}.{key}".removeprefix(".")
-                for key in {**saved, **items}
-                if not _same(saved.get(key, MISSING), items.get(key, MISSING))
-            ]
+            paths = [f"{self._path}.{key}".removeprefix(".") for key in self._changed_keys()]
+            return paths or ([] if list(items) == list(saved) else [self._path])
         unchanged = len(items) == len(saved) and all(map(operator.is_, items, saved))
         return [] if unchanged else [self._path]
 
+    def _changed_keys(self) -> list[Any]:
+        items, saved = self._items, self.saved
+        keys = {**saved, **items}
+        return [k for k in keys if not _same(saved.get(k, MISSING), items.get(k, MISSING))]
+
     def restore(self) -> None:
-        self._items.clear()
-        if isinstance(self._items, dict | set):
-            self._items.update(self.saved)
+        self.assign(self.saved)
+
+    def content(self) -> object:
+        if not isinstance(self._items, dict):
+            return list(self._items)
+        changed = set(self._changed_keys())
+        return {key: item if key in changed else UNCHANGED for key, item in self._items.items()}
+
+    def assign(self, content: Any) -> None:
+        items = self._items
+        if isinstance(items, dict):
+            content = {k: items[k] if item is UNCHANGED else item for k, item in content.items()}
+            if list(content)[: len(items)] != list(items):
+                items.clear()
+            items.update(content)
         else:
-            self._items.extend(self.saved)
+            items.clear()
+            (items.update if isinstance(items, set) else items.extend)(content)
+
+    def before_and_after(self) -> tuple[object, object]:
+        if not isinstance(self._items, dict):
+            return self.saved, list(self._items)
+        keys = self._changed_keys()
+        return [self.saved.get(key) for key in keys], [self._items.get(key) for key in keys]
+
+    def replace_tensors(self, replacement: Callable[[Tensor], Tensor]) -> None:
+        if isinstance(self._items, dict):
+            self.assign({k: _with_tensors(item, replacement) for k, item in self._items.items()})
+        else:
+            self.assign([_with_tensors(item, replacement) for item in self._items])
 
 
 class _Single(Place):
@@ -74,6 +129,15 @@ class _Single(Place):
 
     def changes(self) -> list[str]:
         return [] if _same(self._saved, self.read()) else [self._path]
+
+    def restore(self) -> None:
+        self.assign(self._saved)
+
+    def content(self) -> object:
+        return self.read()
+
+    def before_and_after(self) -> tuple[object, object]:
+        return self._saved, self.read()
 
     def __len__(self) -> int:
         return 1
@@ -95,8 +159,11 @@ class Entry(_Single):
     def read(self) -> object:
         return self._table.get(self._name, MISSING)
 
-    def restore(self) -> None:
-        self._table[self._name] = self._saved
+    def assign(self, content: Any) -> None:
+        if content is MISSING:
+            self._table.pop(self._name, None)
+        else:
+            self._table[self._name] = content
 
 
 class Attribute(_Single):
@@ -112,11 +179,13 @@ class Attribute(_Single):
         except (AttributeError, ValueError):  # An empty cell raises the latter.
             return MISSING
 
-    def restore(self) -> None:
-        if self._saved is MISSING:
+    def assign(self, content: Any) -> None:
+        if content is self.read():
+            return
+        if content is MISSING:
             delattr(self._owner, self._name)
         else:
-            setattr(self._owner, self._name, self._saved)
+            setattr(self._owner, self._name, content)
 
 
 class Contents(_Single):
@@ -130,19 +199,11 @@ class Contents(_Single):
         return self._array.tobytes() == self._bytes
 
     def restore(self) -> None:
-        self._array[...] = self._copy
+        self.assign(self._copy)
 
+    def content(self) -> object:
+        return self._array.copy()
 
-@dataclass(frozen=True)
-class Buffer:
-    """Where a module keeps one of its buffers: the one Python place that a graph may assign to."""
-
-    path: str
-    table: dict[str, Any]
-    name: str
-
-    def read(self) -> Any:
-        return self.table.get(self.name)
-
-    def assign(self, tensor: object) -> None:
-        self.table[self.name] = tensor
+    def assign(self, content: Any) -> None:
+        if self._array.flags.writeable:
+            self._array[...] = content

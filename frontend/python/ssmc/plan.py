@@ -46,6 +46,8 @@ class Argument:
     dtype: torch.dtype
     shape: tuple[int, ...]
     strides: tuple[int, ...]
+    kind: str
+    feeds_gradient: bool
 
     @classmethod
     def parse(cls, fields: dict[str, Any]) -> "Argument":
@@ -54,10 +56,14 @@ class Argument:
             if strides[-1] != 1:
                 raise Error(f"error: the plan separates the two parts of '{fields['name']}'")
             dtype, shape, strides = dtype.to_complex(), shape[:-1], [s // 2 for s in strides[:-1]]
-        return cls(fields["role"], fields["name"], dtype, tuple(shape), tuple(strides))
+        role, name, kind = fields["role"], fields["name"], fields["kind"]
+        return cls(role, name, dtype, tuple(shape), tuple(strides), kind, fields["feeds_gradient"])
 
     def empty(self, device: torch.device) -> Tensor:
         return torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device=device)
+
+    def zeros(self, device: torch.device) -> Tensor:
+        return self.empty(device).zero_()
 
     def conform(self, tensor: Tensor) -> Tensor:
         """`tensor` with this argument's strides, copied only if it has others."""
@@ -72,12 +78,17 @@ class Argument:
         return copy
 
 
+@dataclass(frozen=True)
+class Check:
+    message: str
+    guard: bool
+
+
 class Plan:
     def __init__(self, path: Path) -> None:
         self.description = json.loads(path.read_bytes())
-        self.handle = c_void_p()
-        _check(_runtime().ssmc_plan_open(os.fsencode(path), self.handle))
-        weakref.finalize(self, _runtime().ssmc_plan_close, self.handle).atexit = False
+        self.load(path)
+        self.checks = [Check(**fields) for fields in self.description["checks"]]
         self.tape_bytes: int = self.description["tape_bytes"]
         self._alignment: int = self.description["alignment"]
         self._scratch_bytes: dict[tuple[int, int, torch.device], int] = {}
@@ -89,6 +100,11 @@ class Plan:
             for entry in ("forward", "backward")
         )
 
+    def load(self, path: Path) -> None:
+        self.handle = c_void_p()
+        _check(_runtime().ssmc_plan_open(os.fsencode(path), self.handle))
+        weakref.finalize(self, _runtime().ssmc_plan_close, self.handle).atexit = False
+
     def allocate(self, size: int, device: torch.device) -> Tensor:
         """Memory for a tape or for scratch."""
         memory = torch.empty(size, dtype=torch.uint8, device=device)
@@ -97,7 +113,7 @@ class Plan:
             memory = memory.narrow(0, -memory.data_ptr() % self._alignment, size)
         return memory
 
-    def run(self, backward: bool, arguments: Sequence[Tensor], tape: Tensor) -> None:
+    def run(self, backward: bool, arguments: Sequence[Any], tape: Tensor) -> None:
         if tape.data_ptr() % self._alignment:  # A saved-tensor hook has moved it.
             tape = self.allocate(self.tape_bytes, tape.device).copy_(tape)
         if tape.is_cuda:

@@ -3,21 +3,22 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 
 from ssmc import compiler, layout
 from ssmc.call import Call, Model, model_state, switches
-from ssmc.recording.recorder import record
-from ssmc.recording.tracer import is_recording
-from ssmc.snapshot import Snapshot
-from ssmc.variant import Variant
+from ssmc.churn import Churn
+from ssmc.recording.flag import is_recording
+from ssmc.recording.recorder import Recorder
+from ssmc.variant import Attempt, OtherPath, Variant
 
 MAX_VARIANTS = 64
 
 # A recording changes the model's objects for a while, and models can share objects.
-_RECORDING = threading.RLock()
+RECORDING = threading.RLock()
 
 
 def architecture(device: torch.device) -> str | None:
@@ -33,8 +34,13 @@ class Runner:
         self.model = model
         self.fuse = fuse
         self.emulated_arch = emulated_arch
-        self.variants: OrderedDict[Hashable, Variant] = OrderedDict()
+        #: Each with its key, ending with the one that ran last.
+        self.variants: OrderedDict[Variant, Hashable] = OrderedDict()
+        #: The variants of one key differ in the values that they read on the host.
+        self._paths: dict[Hashable, list[Variant]] = {}
+        self._lock = threading.Lock()
         self._state = model_state(model)
+        self._churn = Churn()
 
     def __call__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         call = Call(self.model, args, kwargs)
@@ -42,26 +48,45 @@ class Runner:
             return call.run()
         state = self._state
         if not state.is_current():
-            with _RECORDING:
+            with RECORDING:
                 state = self._state = model_state(self.model)
-        argument_key, tensors = call.argument_tensors()
-        tensors += state.tensors
-        key = (state.key, argument_key, switches(), layout.signature(tensors))
+        argument_key, tensors, arguments = call.argument_tensors()
+        attempt = Attempt([*tensors, *state.tensors], (arguments, state))
+        key = (state.key, argument_key, switches(), layout.signature(attempt.tensors))
+        # Each turn learns the value of at least one more host read.
+        while True:
+            paths = self._paths.get(key, ())
+            variant = next((v for v in paths if v.suits(attempt)), None)
+            variant = variant or self._compile(call, attempt)
+            self._remember(key, variant)
+            try:
+                return variant(attempt)
+            except OtherPath:
+                continue
 
-        variant = self.variants.pop(key, None)
-        if variant is None or not variant.suits(tensors):
-            variant = self._compile(call, state, tensors)
-        self.variants[key] = variant
-        if len(self.variants) > MAX_VARIANTS:
-            self.variants.popitem(last=False)
-        return variant(tensors, state)
+    def _remember(self, key: Hashable, variant: Variant) -> None:
+        with self._lock:
+            if variant is next(reversed(self.variants), None):
+                return
+            self.variants[variant] = key
+            self.variants.move_to_end(variant)
+            self._paths[key] = [variant, *(v for v in self._paths.get(key, ()) if v is not variant)]
+            if len(self.variants) > MAX_VARIANTS:
+                oldest, its_key = self.variants.popitem(last=False)
+                others = [v for v in self._paths.pop(its_key) if v is not oldest]
+                if others:
+                    self._paths[its_key] = others
 
-    def _compile(self, call: Call, state: Snapshot, tensors: Sequence[torch.Tensor]) -> Variant:
+    def _compile(self, call: Call, attempt: Attempt) -> Variant:
         pretence = torch.device("cuda", 0) if self.emulated_arch else None
-        with _RECORDING:
-            recording = record(call, state, compiler.listed_ops(), pretence)
+        with RECORDING:
+            state, listed = attempt.snapshots[1], compiler.listed_ops()
+            recorder = Recorder(call, state, listed, pretence, attempt.known)
+            recording = recorder.record()
+            latest = next(reversed(self.variants), None)
+            self._churn.note(recorder, recording, latest and latest.recording, len(attempt.known))
         options = compiler.Options(self.fuse, self.emulated_arch or architecture(recording.device))
-        backward = bool(recording.differentiable)
-        plan = compiler.compile_graph(recording.graph_without_aliases(), options, backward)
+        backward = any(recording.sources.values())
+        plan_for = partial(compiler.compile_graph, recording.graph_for_calls(), options, backward)
         device = torch.device("cpu") if self.emulated_arch else recording.device
-        return Variant(recording, plan, tensors, device)
+        return Variant(recording, plan_for, attempt.tensors, device)

@@ -24,7 +24,7 @@ from torch import nn
 from torch.utils import _pytree as pytree
 
 from ssmc.errors import is_installed, is_standard
-from ssmc.places import Attribute, Buffer, Container, Contents, Entry, Place
+from ssmc.places import Attribute, Container, Contents, Entry, Place
 
 _BY_VALUE = (
     *(type(None), bool, int, str, bytes, range, enum.Enum),
@@ -85,6 +85,14 @@ def _is_users(module_name: str) -> bool:
     return not (is_installed(file) or is_standard(file) or module_name.startswith("ssmc."))
 
 
+def has_open_attributes(value: object) -> bool:
+    return not isinstance(value, type | ModuleType | torch.Tensor) and (
+        isinstance(value, SimpleNamespace | argparse.Namespace)
+        or dataclasses.is_dataclass(value)
+        or _is_users(type(value).__module__)
+    )
+
+
 @functools.lru_cache(maxsize=1024)
 def _names_in(code: CodeType) -> tuple[str, ...]:
     nested = (_names_in(inner) for inner in code.co_consts if isinstance(inner, CodeType))
@@ -111,7 +119,6 @@ class Snapshot:
         #: Also true for tensors that are not plain, and so not listed.
         self.reaches_tensors = False
         self.modules: dict[int, tuple[str, nn.Module]] = {}
-        self.buffers: list[Buffer] = []
         self.generators: list[random.Random | np.random.RandomState | np.random.Generator] = []
         self.places: list[Place] = []
         self._tokens: list[Any] = []
@@ -120,6 +127,8 @@ class Snapshot:
             self._tokens.append(name)
             self._visit(root, name)
         self.key = Key(self._tokens)
+        #: In an order that snapshots with equal keys share.
+        self.objects = [value for key, (_, value) in self._seen.items() if isinstance(key, int)]
 
         self._views = [view for place in self.places for view in place.views]
         self._sizes = list(map(len, self._views))
@@ -188,7 +197,7 @@ class Snapshot:
         elif isinstance(value, functools.partial):
             self._visit(value.func, path)
             self._visit((value.args, value.keywords), join(path, "arguments"))
-        elif self._has_open_attributes(value):
+        elif has_open_attributes(value):
             self._visit_attributes(value, path)
         elif type(value) in pytree.SUPPORTED_NODES:
             leaves, structure = pytree.tree_flatten(value)
@@ -198,14 +207,6 @@ class Snapshot:
             if isinstance(value, random.Random | np.random.RandomState | np.random.Generator):
                 self.generators.append(value)
             self._tokens.append(_Identity(value))
-
-    @staticmethod
-    def _has_open_attributes(value: object) -> bool:
-        return not isinstance(value, type | ModuleType | torch.Tensor) and (
-            isinstance(value, SimpleNamespace | argparse.Namespace)
-            or dataclasses.is_dataclass(value)
-            or _is_users(type(value).__module__)
-        )
 
     def _visit_dict(self, table: dict[Any, Any], path: str) -> None:
         self.places.append(Container(table, path))
@@ -234,10 +235,7 @@ class Snapshot:
             self._seen.setdefault(id(member), (len(self._seen), member))
             self._tokens.append(type(member))
             self._visit(member._parameters, name)
-            table = member._buffers
-            if id(table) not in self._seen:
-                self.buffers += [Buffer(join(name, key), table, key) for key in table]
-            self._visit(table, name)
+            self._visit(member._buffers, name)
         for name, member in family:
             self.places.append(Container(vars(member), name))
             self._visit_dict(member._modules, name)

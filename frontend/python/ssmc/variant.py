@@ -1,82 +1,178 @@
 """One compiled recording: runs it on a call's tensors, commits its writes, builds its result."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ssmc import layout
-from ssmc.errors import refusal
+from ssmc.errors import Error, OutOfRange, refusal
+from ssmc.keeper import overwriting
 from ssmc.plan import Plan
-from ssmc.program import Program, Slot
-from ssmc.recording.recording import Alias, Computed, Recording
+from ssmc.program import Program, Run, draw_seed
+from ssmc.recording.recording import Recording, Slot
 from ssmc.snapshot import Snapshot
+from ssmc.templates import Filler
+
+
+@dataclass
+class Attempt:
+    """One call, which may try several variants."""
+
+    tensors: Sequence[Tensor]
+    snapshots: tuple[Snapshot | None, Snapshot]
+    #: What the first host reads give, as far as compiled code has found out.
+    known: Sequence[Tensor] = ()
+    #: Every variant gets the same one, so that a value which follows from a draw stays as found.
+    seed: Tensor | None = None
+
+
+class OtherPath(Exception):
+    """A guard has failed, and nothing has been committed. The attempt knows more now."""
+
+
+def fingerprint(value: Tensor) -> object:
+    memory = value.detach().cpu().contiguous().reshape(-1).view(torch.uint8)
+    return value.dtype, value.shape, memory.numpy().tobytes()
 
 
 class Variant:
     def __init__(
-        self, recording: Recording, plan: Plan, tensors: Sequence[Tensor], device: torch.device
+        self,
+        recording: Recording,
+        plan_for: Callable[[int], Plan],
+        tensors: Sequence[Tensor],
+        device: torch.device,
     ) -> None:
-        self.plan = plan
-        self._recording = recording
-        self._program = Program(plan, device, recording.differentiable)
+        self.recording = recording
+        stateful = bool(recording.written or recording.rebinds or recording.edits)
+        self._program = Program(plan_for, device, recording.sources, stateful)
+        self.plan = self._program.plan
         self._constants = {name: value.to(device) for name, value in recording.constants.items()}
-        self._updated = [name for role, name in self._program.written if role == "update"]
         self._stray_signature = self._strays_among(tensors)
+        values = recording.graph["values"]
+        outputs = ((output["name"], values[output["value"]]) for output in recording.outputs)
+        self._empty = {name: value for name, value in outputs if 0 in value["shape"]}
+
+    @cached_property
+    def path(self) -> list[object]:
+        return list(map(fingerprint, self.recording.expected_values()))
 
     def _strays_among(self, tensors: Sequence[Tensor]) -> object:
-        strays = self._recording.strays
+        strays = self.recording.strays
         return layout.signature([*tensors, *strays]) if strays else None
 
-    def suits(self, tensors: Sequence[Tensor]) -> bool:
-        """The guard on tensors that only this variant knows of, and that its key leaves out."""
-        return self._strays_among(tensors) == self._stray_signature
+    def suits(self, attempt: Attempt) -> bool:
+        """The guards that its key leaves out: on host reads, and on tensors that only it knows."""
+        known = list(map(fingerprint, attempt.known))
+        return (not known or self.path[: len(known)] == known) and (
+            self._strays_among(attempt.tensors) == self._stray_signature
+        )
 
-    def __call__(self, tensors: Sequence[Tensor], state: Snapshot) -> Any:
-        recording = self._recording
-        tensors = [*tensors, *recording.strays]
-        inputs = {name: tensors[index] for name, index in recording.inputs.items()}
-        self._check_offsets(inputs)
-        written = self._program(inputs | self._constants)
+    def __call__(self, attempt: Attempt) -> Any:
+        recording = self.recording
+        tensors = [*attempt.tensors, *recording.strays]
+        originals = {name: tensors[index] for name, index in recording.inputs.items()}
+        self._check_inputs(originals)
+        run = self._run({n: layout.as_stored(t) for n, t in originals.items()}, attempt)
 
-        for name in self._updated:
-            with torch.set_grad_enabled(("update", name) in recording.differentiable):
-                inputs[name].copy_(written["update", name])
-        # Aliases are of the memory that an input had before any rebinding.
-        leaves = [_resolve(leaf, written, tensors) for leaf in recording.results]
-        memories = [
-            _resolve(rebind.shared_with, written, tensors).detach()
-            if rebind.shared_with
-            else written["rebind", rebind.name]
-            for rebind in recording.rebinds
-        ]
-        for rebind, memory in zip(recording.rebinds, memories, strict=True):
-            if rebind.buffer is None:
-                inputs[rebind.name].data = memory
-            else:
-                state.buffers[rebind.buffer].assign(memory)
-        return recording.structure.unflatten(leaves)
+        # Nothing below can fail, so a call changes all that it should or nothing.
+        for name in (name for name, wanted in recording.flags.items() if wanted):
+            originals[name].requires_grad_()
+        with torch.enable_grad():
+            stored = {name: layout.as_stored(tensor) for name, tensor in originals.items()}
+        results = self._program.attach(run, stored)
+        for name in recording.detached:
+            originals[name].detach_()
+        self._commit(stored, results)
+        # Views are of the memory that an input had before any rebinding.
+        fill = Filler(tensors, results, attempt.snapshots)
+        result = fill(recording.result)
+        contents = [fill(edit.content) for edit in recording.edits]
+        memories = {
+            name: fill(shared).detach() if shared else results["rebind", name]
+            for name, shared in recording.rebinds.items()
+        }
+        for name, memory in memories.items():
+            originals[name].data = memory
+        for edit, content in zip(recording.edits, contents, strict=True):
+            fill.snapshot(edit.snapshot).places[edit.place].assign(content)
+        for name in (name for name, wanted in recording.flags.items() if not wanted):
+            originals[name].requires_grad_(False)
+        return result
 
-    def _check_offsets(self, inputs: Mapping[str, Tensor]) -> None:
-        for name, source in self._recording.addressed.items():
-            if inputs[name].storage_offset() != self._recording.graph["values"][name]["offset"]:
+    def _run(self, inputs: dict[str, Tensor], attempt: Attempt) -> Run:
+        """Runs forward, and raises unless every check has held."""
+        program, guards = self._program, self.recording.guards
+        if program.draws and attempt.seed is None:
+            attempt.seed = draw_seed(program.device)
+        inputs |= self._constants
+        for _ in range(len(attempt.known) + 1):
+            run = program.run(inputs, attempt.seed)
+            status = int(run.results.get(("status", "status"), 0))
+            if not status:
+                break
+            *before, failed = self.plan.checks[:status]
+            if not failed.guard:
+                raise (OutOfRange if "out of range" in failed.message else Error)(failed.message)
+            number = sum(check.guard for check in before)
+            seen = run.results["output", guards[number].seen]
+            if number >= len(attempt.known):
+                attempt.known = [*self.recording.expected_values()[:number], seen]
+                raise OtherPath
+            # Other kernels found this value for the same call, so the two differ only by rounding.
+            inputs[guards[number].expected] = seen.contiguous()
+        for name, value in self._empty.items():
+            dtype = getattr(torch, value["dtype"])
+            run.results["output", name] = torch.empty(
+                value["shape"], dtype=dtype, device=program.device
+            )
+        for role, name in self.recording.sources:
+            if role == "update" and (role, name) not in run.results:
+                run.results[role, name] = inputs[name].detach().clone()  # It has no elements.
+        return run
+
+    def _commit(self, inputs: Mapping[str, Tensor], results: Mapping[Slot, Tensor]) -> None:
+        for (role, name), value in results.items():
+            if role not in ("update", "patch"):
+                continue
+            target, patch = inputs[name], None
+            if role == "patch":
+                axis = next(i for i, size in enumerate(value.shape) if size != target.shape[i])
+                patch = (axis, results["positions", name], value)
+            with (
+                overwriting(target, patch),
+                torch.inference_mode(target.is_inference()),
+                torch.set_grad_enabled((role, name) in self.recording.sources),
+            ):
+                target.index_copy_(*patch) if patch else target.copy_(value)
+
+    def _check_inputs(self, inputs: Mapping[str, Tensor]) -> None:
+        """What the stand-ins could not show."""
+        recording = self.recording
+        for name, source in recording.addressed.items():
+            if inputs[name].storage_offset() != recording.graph["values"][name]["offset"]:
                 raise refusal(
                     f"as_strided is given a storage offset, but '{name}' is itself a slice",
                     f"leave the offset out and slice instead, or pass a clone of '{name}'",
                     source,
                 )
+        for role, name in recording.sources:
+            if role == "update" and not _can_gain_history(inputs[name]):
+                raise refusal(
+                    f"autograd lets no write change the history of '{name}', which is a view of a "
+                    "leaf, one of several views from one op, or made without gradients",
+                    "pass a clone of it",
+                    recording.written.get(name),
+                )
 
 
-def _resolve(leaf: object, written: Mapping[Slot, Tensor], tensors: Sequence[Tensor]) -> Any:
-    if isinstance(leaf, Computed):
-        return written["output", leaf.name]
-    if not isinstance(leaf, Alias):
-        return leaf
-    tensor = tensors[leaf.index]
-    if leaf.geometry is None:
-        return tensor
-    shape, strides, offset = leaf.geometry
-    with torch.enable_grad():
-        base = tensor if leaf.differentiable else tensor.detach()
-        return base.as_strided(shape, strides, tensor.storage_offset() + offset)
+def _can_gain_history(tensor: Tensor) -> bool:
+    base, autograd = tensor._base, torch._C._autograd
+    if base is None or tensor.is_inference():
+        return not tensor.is_inference()
+    ordinary = autograd._get_creation_meta(tensor) == autograd.CreationMeta.DEFAULT
+    return ordinary and not (base.is_leaf and base.requires_grad)

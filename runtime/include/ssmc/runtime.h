@@ -18,6 +18,8 @@ typedef enum ssmc_code {
   SSMC_INVALID_FILE = 2,
   SSMC_OUT_OF_MEMORY = 3,
   SSMC_LAUNCH_FAILED = 4,
+  SSMC_CHECK_FAILED = 5, ///< An index was out of range, or an assertion of the model failed.
+  SSMC_GUARD_FAILED = 6, ///< The model would have taken another path than the graph records.
 } ssmc_code;
 
 typedef struct ssmc_status {

@@ -1,17 +1,18 @@
-"""What a model's Python does besides tensor ops. A graph would repeat none of it."""
+"""What a model's Python does besides tensor ops: changes to objects, and draws on the host."""
 
 import pickle
 import random
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils._python_dispatch import _disable_current_modes
 
 from ssmc.errors import Error, Source, is_user_frame, refusal
+from ssmc.places import Place
+from ssmc.recording.reads import on_real_tensors
 from ssmc.snapshot import Snapshot
 
 _Accessors = tuple[Callable[[], Any], Callable[[Any], object]]
@@ -34,62 +35,43 @@ class Effects:
     """Watches the objects that a call reaches, and the host's random generators."""
 
     def __init__(self, arguments: Snapshot, state: Snapshot) -> None:
-        self._snapshots = snapshots = (arguments, state)
-        own = [generator for snapshot in snapshots for generator in snapshot.generators]
+        self.snapshots = (arguments, state)
+        own = [generator for snapshot in self.snapshots for generator in snapshot.generators]
         generators = map(_accessors, (random, np.random, torch.default_generator, *own))
         self._generators = [(read, write, read()) for read, write in generators]
-        self.buffers = state.buffers
-        self._old_buffers = [buffer.read() for buffer in state.buffers]
 
-    def rebound_buffers(self) -> dict[int, tuple[torch.Tensor, torch.Tensor]]:
-        """The old and new tensor of each `self.buffer = tensor`, by its index in `buffers`."""
-        return {
-            index: (old, new)
-            for index, old in enumerate(self._old_buffers)
-            if old is not None
-            and (new := self.buffers[index].read()) is not None
-            and new is not old
-        }
+    def changed_places(self) -> Iterator[tuple[int, int, Place]]:
+        """Each with the number of its snapshot, and its own number there."""
+        for which, snapshot in enumerate(self.snapshots):
+            for index, place in enumerate(snapshot.places):
+                if place.changes():
+                    yield which, index, place
 
-    def _changed_path(self) -> str | None:
-        allowed = {self.buffers[index].path for index in self.rebound_buffers()}
-        places = (place for snapshot in self._snapshots for place in snapshot.places)
-        return next((p for place in places for p in place.changes() if p not in allowed), None)
-
-    def _drew(self) -> bool:
-        with torch._C.DisableTorchFunction(), _disable_current_modes():
+    def drew(self) -> bool:
+        with on_real_tensors():
             return any(
                 _fingerprint(read()) != _fingerprint(old) for read, _, old in self._generators
             )
 
-    def happened(self) -> bool:
-        return self._changed_path() is not None or self._drew()
-
-    def error(self, source: Source | None) -> Error:
-        if (path := self._changed_path()) is not None:
-            return refusal(
-                f"the model changes '{path}', a Python value that compiled calls would not change",
-                "keep changing state in a registered buffer, or return the new value and assign it "
-                "outside the compiled model",
-                source,
-            )
-        return refusal(
-            "the model uses or seeds a random generator on the host, so every compiled call would "
-            "repeat one draw",
-            "draw with torch.rand and its kin, or outside the compiled model",
-            source,
-        )
-
     def undo(self) -> None:
-        for snapshot in self._snapshots:
+        for snapshot in self.snapshots:
             snapshot.restore()
-        if self._drew():
+        if self.drew():
             for _, write, old in self._generators:
                 write(old)
 
 
+def host_draw(source: Source | None) -> Error:
+    return refusal(
+        "the model uses or seeds a random generator on the host, so every compiled call would "
+        "repeat one draw",
+        "draw with torch.rand and its kin, or outside the compiled model",
+        source,
+    )
+
+
 def first_line_where(happened: Callable[[], bool], run: Callable[[], object]) -> Source | None:
-    """Runs the model once more, line by line. This is slow, and only ever serves an error."""
+    """Runs the model once more, line by line. This is slow, and only ever serves a message."""
     running: Source | None = None
     found: Source | None = None
 

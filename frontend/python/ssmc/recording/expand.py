@@ -1,11 +1,13 @@
 """Rewrites of the ops that the compiler does not know, taken from PyTorch's own tables."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch._decomp import decomposition_table
 from torch._ops import OpOverload
+
+from ssmc.recording.graph import storage_of
 
 COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
@@ -22,15 +24,53 @@ def is_composite(op: OpOverload) -> bool:
     return has_kernel(op.name(), COMPOSITE) and not has_kernel(op.name(), torch._C.DispatchKey.CPU)
 
 
-def decomposition(op: OpOverload) -> Callable[..., Any] | None:
+def rewrites_of(op: OpOverload) -> list[Callable[..., Any]]:
     # The table's entries are often written in prims, each of which names its ATen equivalent.
-    rewrite: Callable[..., Any] | None = (
+    found = (
         getattr(op, "impl_aten", None) if op.namespace == "prims" else decomposition_table.get(op)
     )
+    return [rewrite for rewrite in (found, _by_its_plain_form(op)) if rewrite]
+
+
+def _by_its_plain_form(op: OpOverload) -> Callable[..., Any] | None:
+    """An in-place or `out=` form, as the plain op and a copy."""
+    plain = getattr(torch.ops.aten, base_name(str(op)).partition(".")[2], None)
+    outs = [formal.name for formal in op._schema.arguments if formal.is_out]
+    if plain is None or not op._schema.is_mutable or torch.Tag.inplace_view in op.tags:
+        return None
+
+    def rewrite(*args: Any, **kwargs: Any) -> Any:
+        targets = [kwargs.pop(name) for name in outs] or [args[0]]
+        results = plain(*args, **kwargs)
+        results = results if isinstance(results, tuple) else (results,)
+        if [t.shape for t in targets] != [r.shape for r in results]:
+            return NotImplemented
+        copies = tuple(map(torch.Tensor.copy_, targets, results))
+        return copies if len(copies) > 1 else copies[0]
+
     return rewrite
 
 
-def laid_out_as(value: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
+def conformed(result: Any, expected: Any, operands: Sequence[torch.Tensor]) -> Any:
+    """Later views and writes rely on the strides, and the fresh memory, that the op itself gives."""
+    taken = set(map(storage_of, operands))
+
+    def conform(value: Any, wanted: Any) -> Any:
+        if not isinstance(value, torch.Tensor) or not isinstance(wanted, torch.Tensor):
+            return value
+        if value.shape != wanted.shape:  # It is only for PyTorch's own backward.
+            return value
+        alike = (value.stride(), value.dtype) == (wanted.stride(), wanted.dtype)
+        fresh = storage_of(value) not in taken and value.storage_offset() == 0
+        taken.add(storage_of(value))
+        return value if alike and fresh else _laid_out_as(value, wanted)
+
+    if isinstance(result, tuple | list) and expected is not None:
+        return tuple(map(conform, result, expected))
+    return conform(result, expected)
+
+
+def _laid_out_as(value: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
     """A copy of `value` with the dtype and the order of axes in memory that `expected` has."""
     order = sorted(range(expected.dim()), key=lambda axis: -expected.stride()[axis])
     dense = value.to(expected.dtype).permute(order).clone(memory_format=torch.contiguous_format)

@@ -1,7 +1,8 @@
 """Builds the JSON of docs/graph-format.md."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from ssmc.errors import Source, refusal
 Json = Any
 
 # A tensor carries its own name: a table that held tensors would make autograd copy them.
-_NAME = "_ssmc_name"
+_NAME, _FIRST_NAME = "_ssmc_name", "_ssmc_first_name"
 
 
 def torch_name(constant: object) -> str:
@@ -26,6 +27,29 @@ def name_of(tensor: torch.Tensor) -> str:
 
 def rename(tensor: torch.Tensor, name: str) -> None:
     setattr(tensor, _NAME, name)
+    vars(tensor).setdefault(_FIRST_NAME, name)
+
+
+def reference(tensor: torch.Tensor) -> Json:
+    return {"tensor": name_of(tensor)}
+
+
+def first_name(tensor: torch.Tensor) -> Json:
+    """A reference to the tensor before any in-place op renamed it, which all its views follow."""
+    return {"tensor": getattr(tensor, _FIRST_NAME)}
+
+
+def restart_name(tensor: torch.Tensor) -> None:
+    """Makes its next name the first."""
+    vars(tensor).pop(_FIRST_NAME, None)
+
+
+def source_json(source: Source | None) -> Json:
+    return source and {"file": source.file, "line": source.line, "text": source.text}
+
+
+def source_in(node: Json) -> Source | None:
+    return Source(node["source"]["file"], node["source"]["line"]) if "source" in node else None
 
 
 def storage_of(tensor: torch.Tensor) -> StorageWeakRef:
@@ -35,10 +59,10 @@ def storage_of(tensor: torch.Tensor) -> StorageWeakRef:
 def _encode(value: object) -> Json:
     match value:
         case torch.Tensor():
-            return {"tensor": name_of(value)}
+            return reference(value)
         case float() if not math.isfinite(value):
             return {"float": str(value)}
-        case None | bool() | int() | float() | str():
+        case None | bool() | int() | float() | str() | {"tensor": _}:
             return value
         case complex():
             return {"complex": [_encode(value.real), _encode(value.imag)]}
@@ -61,13 +85,17 @@ class Graph:
     def __init__(self) -> None:
         self.inputs: list[Json] = []
         self.nodes: list[Json] = []
-        self._values: dict[str, Json] = {}
+        self._outermost = self.nodes
+        self.values: dict[str, Json] = {}
+        #: How many backward functions of the model's own surround the next node.
+        self.depth = 0
         self._storages: dict[StorageWeakRef, int] = {}
 
-    def _define(self, tensor: torch.Tensor, name: str) -> str:
-        while name in self._values:
+    def define(self, tensor: torch.Tensor, name: str | None = None) -> str:
+        name = f"%{len(self.values)}" if name is None else name
+        while name in self.values:
             name += "_"
-        self._values[name] = {
+        self.values[name] = {
             "dtype": torch_name(tensor.dtype),
             "shape": list(tensor.shape),
             "strides": list(tensor.stride()),
@@ -77,11 +105,44 @@ class Graph:
         rename(tensor, name)
         return name
 
-    def add_input(self, tensor: torch.Tensor, name: str, kind: str) -> str:
+    def add_input(
+        self, tensor: torch.Tensor, name: str, kind: str, family: int | None = None
+    ) -> str:
         """Returns the name that the input got, which differs if `name` was taken."""
-        name = self._define(tensor, name)
+        name = self.define(tensor, name)
         self.inputs.append({"value": name, "kind": kind, "requires_grad": tensor.requires_grad})
+        if family is not None:
+            self.inputs[-1]["family"] = family
         return name
+
+    def set_requires_grad(self, name: str, requires_grad: bool) -> None:
+        next(entry for entry in self.inputs if entry["value"] == name)["requires_grad"] = (
+            requires_grad
+        )
+
+    def add_opening_view(self, op: str, tensor: torch.Tensor) -> None:
+        """Renames an input to a view of it, which every later node can use."""
+        args = {"self": reference(tensor)}
+        restart_name(tensor)
+        node = {"op": op, "args": args, "results": [self.define(tensor)]}
+        self._outermost.insert(len(self._outermost) - bool(self.depth), node)
+
+    def storages(self) -> set[StorageWeakRef]:
+        return set(self._storages)
+
+    def is_read(self, name: str) -> bool:
+        return any(name in operands_of(node) for node in self.nodes)
+
+    @contextmanager
+    def nested(self) -> Iterator[list[Json]]:
+        """New nodes go to a list of their own."""
+        outer, self.nodes = self.nodes, []
+        self.depth += 1
+        try:
+            yield self.nodes
+        finally:
+            self.nodes = outer
+            self.depth -= 1
 
     def add_node(
         self,
@@ -90,53 +151,76 @@ class Graph:
         result: object,
         module: str,
         source: Source | None,
-    ) -> None:
-        node = {
+    ) -> Json:
+        node: Json = {
             "op": op,
             # Arguments come first, because an in-place op's result renames one of them.
             "args": {name: _encode(value) for name, value in args.items()},
             "results": [
-                self._define(leaf, f"%{len(self._values)}") if leaf is not None else None
+                self.define(leaf) if leaf is not None else None
                 for leaf in ([] if result is None else pytree.tree_leaves(result))
             ],
             "no_grad": not torch.is_grad_enabled(),
             "module": module,
         }
         if source:
-            node["source"] = {"file": source.file, "line": source.line, "text": source.text}
+            node["source"] = source_json(source)
         self.nodes.append(node)
+        return node
 
     def source_of(self, tensor: torch.Tensor) -> Source | None:
         """The line that computed a tensor."""
-        for node in self.nodes:
-            if name_of(tensor) in node["results"] and "source" in node:
-                return Source(node["source"]["file"], node["source"]["line"])
-        return None
+        return next((source_in(n) for n in self.nodes if name_of(tensor) in n["results"]), None)
 
     def to_json(
-        self, outputs: Sequence[tuple[str, str]], autocast: torch.dtype | None, tf32: bool
+        self,
+        outputs: Sequence[Json],
+        other_outputs: Sequence[Json],
+        autocast: torch.dtype | None,
+        tf32: bool,
+        hazards: Sequence[Json],
     ) -> Json:
-        """`outputs` pairs each output's name with the name of its value."""
-        # Autograd detaches what it saves. Nothing here reads those results, unlike the model's own.
-        read = {value for _, value in outputs}
-        nodes: list[Json] = []
-        for node in reversed(self.nodes):
-            if node["op"] != "aten.detach.default" or node["results"][0] in read:
-                nodes.append(node)
-                read.update(_tensors_in(list(node["args"].values())))
-        nodes.reverse()
-        names = [entry["value"] for entry in self.inputs]
-        names += [name for node in nodes for name in node["results"] if name]
+        """The graph can also be given `other_outputs` in place of its own."""
+        nodes = _without_unread_detaches(
+            self.nodes, {o["value"] for o in (*outputs, *other_outputs)}
+        )
+        names = [*(entry["value"] for entry in self.inputs), *_names_defined_by(nodes)]
         return {
             "format": "ssmc-graph",
             "version": 1,
             "autocast": torch_name(autocast) if autocast else None,
             "tf32": tf32,
-            "values": {name: self._values[name] for name in names},
+            "values": {name: self.values[name] for name in names},
             "inputs": self.inputs,
             "nodes": nodes,
-            "outputs": [{"name": name, "value": value} for name, value in outputs],
+            "outputs": list(outputs),
+            "hazards": list(hazards),
         }
+
+
+def operands_of(node: Json) -> list[str]:
+    return _tensors_in(list(node["args"].values()))
+
+
+def _without_unread_detaches(nodes: Sequence[Json], read: set[str]) -> list[Json]:
+    """Autograd detaches what it saves. Nothing reads those results, unlike the model's own."""
+    kept = []
+    for node in reversed(nodes):
+        if "nodes" in node.get("backward", ()):
+            backward = node["backward"]
+            read.update(_tensors_in(backward["gradients"]))
+            backward["nodes"] = _without_unread_detaches(backward["nodes"], read)
+        if node["op"] != "aten.detach.default" or node["results"][0] in read:
+            kept.append(node)
+            read.update(operands_of(node))
+    return kept[::-1]
+
+
+def _names_defined_by(nodes: Sequence[Json]) -> Iterator[str]:
+    for node in nodes:
+        yield from filter(None, node["results"])
+        yield from node.get("backward", {}).get("cotangents", ())
+        yield from _names_defined_by(node.get("backward", {}).get("nodes", ()))
 
 
 def _tensors_in(encoded: Json) -> list[str]:

@@ -23,17 +23,19 @@ class Candidate:
     kind: str
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Input:
-    """A candidate that the call did use. The last three fields say how its fake started out."""
+    """A candidate that the call did use. The last four fields say how its fake started out."""
 
     index: int
     name: str
     real: torch.Tensor
     fake: torch.Tensor
     storage: StorageWeakRef
-    offset: int
+    region: layout.Region
     history: object
+    #: The nodes of autograd's graph at which a path to this input ends, unless it is a leaf.
+    origins: list[object]
 
 
 class Inputs:
@@ -55,8 +57,19 @@ class Inputs:
         self._fake_mode = fake_mode
         self._indices = {id(c.tensor): i for i, c in reversed(list(enumerate(known)))}
         self._overlaps = layout.overlaps([candidate.tensor for candidate in known])
+        self._families = layout.families([c.tensor for c in known], self._overlaps)
         self._storages: dict[int, torch.UntypedStorage] = {}
+        self._bases: dict[int, tuple[torch.Tensor, object]] = {}
         self._by_id: dict[int, Input] = {}
+
+    @property
+    def device(self) -> torch.device:
+        """Where the real tensors are."""
+        return self.used[0].real.device if self.used else torch.device("cpu")
+
+    def values(self) -> dict[str, torch.Tensor]:
+        """What each input of the graph holds before the call."""
+        return {e.name: layout.as_stored(e.real.detach()) for e in self.used} | self.constants
 
     def find(self, tensor: object) -> Input | None:
         """The input that `tensor` is, whether real or fake."""
@@ -79,11 +92,11 @@ class Inputs:
         return entry.real if entry else tensor
 
     def add_constant(self, literal: torch.Tensor) -> torch.Tensor:
-        with _disable_current_modes():
+        with torch._C.DisableTorchFunction(), _disable_current_modes():
             value = literal.detach().clone(memory_format=torch.contiguous_format)
             with self._fake_mode:
                 fake = torch.empty(value.shape, dtype=value.dtype, device=value.device)
-        name = self._graph.add_input(fake, f"constant.{len(self.constants)}", "constant")
+            name = self._graph.add_input(fake, f"constant.{len(self.constants)}", "constant")
         self.constants[name] = value
         return fake
 
@@ -95,13 +108,25 @@ class Inputs:
             candidate = self.candidates[index]
             self._check(candidate)
             fake = self._make_fake(index, real)
-            name = self._graph.add_input(fake, candidate.name, candidate.kind)
-            entry = Input(
-                index, name, real, fake, storage_of(fake), int(fake.storage_offset()), fake.grad_fn
-            )
+            family = self._families.get(index)
+            name = self._graph.add_input(fake, candidate.name, candidate.kind, family)
+            self._add_lazy_views(fake, real)
+            origins = [fake.grad_fn, *([self._bases[family][1]] if family is not None else [])]
+            region = layout.region(fake)
+            entry = Input(index, name, real, fake, storage_of(fake), region, fake.grad_fn, origins)
         self.used.append(entry)
         self._by_id[id(real)] = self._by_id[id(fake)] = entry
         return entry
+
+    def _add_lazy_views(self, fake: torch.Tensor, real: torch.Tensor) -> None:
+        """The graph's input is the memory as it is stored, which such a tensor is a view of."""
+        for op, flag, mark in (
+            ("aten._conj.default", real.is_conj(), torch._C._set_conj),
+            ("aten._neg_view.default", real.is_neg(), torch._C._set_neg),
+        ):
+            if flag:
+                mark(fake, True)
+                self._graph.add_opening_view(op, fake)
 
     def _check(self, candidate: Candidate) -> None:
         real, name = candidate.tensor, candidate.name
@@ -109,11 +134,6 @@ class Inputs:
             raise refusal(
                 f"this {type(real).__name__} is not a dense, initialised tensor",
                 "run a lazy module once before compiling it, and make other tensors dense",
-            )
-        if real.is_conj() or real.is_neg():
-            raise refusal(
-                f"'{name}' is a lazily conjugated or negated view",
-                "pass tensor.resolve_conj().resolve_neg() instead",
             )
         if real.device.type not in ("cpu", "cuda"):
             raise refusal(f"'{name}' is on {real.device}", "move it to the CPU or a CUDA device")
@@ -137,16 +157,33 @@ class Inputs:
                 size = max(ends, default=layout.extent(real))
                 memory = torch.empty(size, dtype=torch.uint8, device=device)
                 self._storages[group] = memory.untyped_storage()
-            fake = torch.empty(0, dtype=real.dtype, device=device)
-            fake.set_(
-                self._storages[group], offset // real.element_size(), real.shape, real.stride()
-            )
-            if real.is_leaf:
-                return fake.requires_grad_(real.requires_grad)
-            # Autograd lets a model write to a computed tensor, but not to a leaf.
-            computed = torch.empty_like(fake, requires_grad=True).clone()
-            computed.data = fake
-            return computed
+            start = offset // real.element_size()
+            family = self._families.get(index)
+            if family is None:
+                return self._in_storage(group, real, start, real.shape, real.stride())
+            # Views of one base, so that a write to one gives the others its history.
+            if family not in self._bases:
+                size = self._storages[group].nbytes() // real.element_size()
+                base = self._in_storage(group, real, 0, (size,), (1,))
+                self._bases[family] = (base, base.grad_fn)
+            return self._bases[family][0].as_strided(real.shape, real.stride(), start)
+
+    def _in_storage(
+        self,
+        group: int,
+        real: torch.Tensor,
+        offset: int,
+        shape: Sequence[int],
+        strides: Sequence[int],
+    ) -> torch.Tensor:
+        fake = torch.empty(0, dtype=real.dtype, device=self._pretence or real.device)
+        fake.set_(self._storages[group], offset, shape, strides)
+        if real.is_leaf:
+            return fake.requires_grad_(real.requires_grad)
+        # Autograd lets a model write to a computed tensor, but not to a leaf.
+        computed = torch.empty_like(fake, requires_grad=True).clone()
+        computed.data = fake
+        return computed
 
 
 def kind_of(state: torch.Tensor) -> str:

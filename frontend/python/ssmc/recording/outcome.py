@@ -1,21 +1,27 @@
-"""Reads what a traced call left behind: its results, its writes and its rebound state."""
+"""Reads what a traced call left behind: its results, its writes and its changes to state."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import fields
-from typing import Any
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from ssmc.call import autocast_dtype, uses_tf32
-from ssmc.errors import Error, Source, refusal
+from ssmc.errors import Source, refusal
+from ssmc.places import Place
 from ssmc.recording.effects import Effects
-from ssmc.recording.graph import name_of, rename, storage_of
+from ssmc.recording.graph import Json, name_of, source_in, storage_of
 from ssmc.recording.inputs import Input
-from ssmc.recording.recording import Alias, Computed, Rebind, Recording
+from ssmc.recording.outputs import Outputs
+from ssmc.recording.reads import GUARD
+from ssmc.recording.recording import Edit, Guard, Recording, Slot
 from ssmc.recording.tracer import Tracer
-from ssmc.snapshot import Snapshot
+from ssmc.recording.values import Values
+from ssmc.templates import Computed, Constant, Template
+
+
+def _listed(outputs: Iterable[tuple[str, str]]) -> list[Json]:
+    return [{"name": name, "value": value} for name, value in outputs]
 
 
 class Outcome:
@@ -26,47 +32,95 @@ class Outcome:
         line_where: Callable[[Callable[[], bool]], Source | None],
     ) -> None:
         self._tracer = tracer
-        self._inputs = tracer.inputs
+        self._trace = tracer.trace
+        self._inputs = tracer.trace.inputs
         self._effects = effects
         self._line_where = line_where
 
-    def describe(self, result: object, strays: list[Tensor]) -> Recording:
-        leaves, structure = pytree.tree_flatten_with_path(result)
-        outputs: dict[str, Tensor] = {}
-        results = [self._result(steps, leaf, outputs) for steps, leaf in leaves]
-        computed = {r.name: outputs[r.name] for r in results if isinstance(r, Computed)}
-        values = [(name, name_of(fake)) for name, fake in outputs.items()]
-        differentiable = {("output", name) for name, fake in computed.items() if fake.requires_grad}
-        differentiable |= {("update", e.name) for e in self._inputs.used if self._gains_history(e)}
-        rebinds = self._rebinds(computed)
-        device = self._device(outputs)
+    def describe(self, result: object, strays: list[Tensor], exporting: bool) -> Recording:
+        """When `exporting`, a tensor that is replaced by another becomes state of the graph."""
+        places = list(self._effects.changed_places())
+        if exporting:
+            assigned = self._assign_in_graph([place for _, _, place in places])
+            places = [changed for changed in places if changed[2] not in assigned]
+        left = {"output": result} | {f"state{i}": p.content() for i, (*_, p) in enumerate(places)}
+        fakes = self._fakes_in(left)
+        outputs = Outputs(self._trace, list(fakes.values()))
+        values = Values(
+            self._effects.snapshots, lambda t, name: outputs.template(self._inputs.to_fake(t), name)
+        )
+        returned, *contents = (values.template(value, name) for name, value in left.items())
+
+        graph, history = self._trace.graph, self._tracer.history
+        updated = {e.name: e.fake for e in self._inputs.used if self._gains_history(e)}
+        paths: dict[Slot, Tensor] = {
+            **{("output", name): t for name, t in outputs.computed.items() if t.requires_grad},
+            **{("update", name): fake for name, fake in updated.items()},
+        }
+        guards = [
+            Guard(node["results"][0], node["args"]["expected"]["tensor"], source_in(node))
+            for node in graph.nodes
+            if node["op"] == GUARD
+        ]
+        needed = _listed((name, name_of(fake)) for name, fake in outputs.computed.items())
+        needed += _listed((guard.seen, guard.seen) for guard in guards)
+        shown = _listed((n, name_of(t)) for n, t in fakes.items() if n.startswith("output"))
+        hazards = self._tracer.hazards.report(history.node_numbers(paths.values()))
+        device = self._device(fakes)
         tf32 = device.type == "cuda" and uses_tf32()
+        writes = self._tracer.ops.writes
         return Recording(
-            graph=self._tracer.graph.to_json(values, autocast_dtype(device.type), tf32),
+            graph=graph.to_json(shown, needed, autocast_dtype(device.type), tf32, hazards),
             device=device,
             inputs={entry.name: entry.index for entry in self._inputs.used},
             constants=self._inputs.constants,
             strays=strays,
-            results=results,
-            structure=structure,
-            differentiable=differentiable,
-            rebinds=rebinds,
+            result=returned,
+            outputs=needed,
+            sources={slot: history.sources_of(fake) for slot, fake in paths.items()},
+            guards=guards,
+            edits=[
+                Edit(which, index, content, place.changes()[0])
+                for (which, index, place), content in zip(places, contents, strict=True)
+            ],
+            rebinds=self._rebinds(outputs),
+            written={e.name: writes[e.storage] for e in self._inputs.used if e.storage in writes},
+            flags={
+                e.name: e.fake.requires_grad
+                for e in self._inputs.used
+                if e.fake.is_leaf and e.fake.requires_grad != e.real.requires_grad
+            },
+            detached=[entry.name for entry in history.detached],
             addressed=self._tracer.addressed,
         )
 
-    def _result(self, steps: tuple[Any, ...], leaf: object, outputs: dict[str, Tensor]) -> object:
-        """Describes one leaf of the result, and adds its tensor to `outputs` if that is new."""
-        name = ".".join(["output", *(str(getattr(s, fields(s)[0].name)) for s in steps)])
-        if not isinstance(leaf, Tensor):
-            return _checked_leaf(leaf, name)
-        fake = self._inputs.to_fake(leaf)
-        while name in outputs:
-            name += "_"
-        name = next((earlier for earlier, output in outputs.items() if output is fake), name)
-        outputs[name] = fake
-        return self._as_alias(fake, name) or Computed(name)
+    def _fakes_in(self, left: dict[str, object]) -> dict[str, Tensor]:
+        fakes: dict[str, Tensor] = {}
 
-    def _device(self, outputs: Mapping[str, Tensor]) -> torch.device:
+        def collect(tensor: Tensor, name: str) -> Template:
+            fake = self._inputs.to_fake(tensor)
+            is_new_leaf = fake.is_leaf and not self._inputs.find(fake) and fake._base is None
+            if (
+                name.startswith("state")
+                and is_new_leaf
+                and (fake.requires_grad or isinstance(fake, torch.nn.Parameter))
+            ):
+                raise refusal(
+                    "the model makes and keeps a new parameter",
+                    "call the model once before compiling it",
+                    self._trace.graph.source_of(fake),
+                )
+            while name in fakes:
+                name += "_"
+            fakes[name] = fake
+            return Constant(None)
+
+        values = Values(self._effects.snapshots, collect)
+        for name, value in left.items():
+            values.template(value, name)
+        return fakes
+
+    def _device(self, outputs: dict[str, Tensor]) -> torch.device:
         fakes = [*(entry.fake for entry in self._inputs.used), *outputs.values()]
         device = fakes[0].device if fakes else torch.device("cpu")
         for name, fake in outputs.items():
@@ -74,7 +128,7 @@ class Outcome:
                 raise refusal(
                     f"'{name}' is on {fake.device}, but the model runs on {device}",
                     "move the result outside the compiled model",
-                    self._tracer.graph.source_of(fake),
+                    self._trace.graph.source_of(fake),
                 )
         return device
 
@@ -82,87 +136,61 @@ class Outcome:
         """Whether autograd saw a write to this input."""
         if entry.fake.grad_fn is entry.history:
             return False
-        for other in self._inputs.used:
-            if other.storage == entry.storage and other is not entry:
-                raise refusal(
-                    f"this write reaches both '{entry.name}' and '{other.name}', which share "
-                    "memory, and carries a gradient",
-                    "pass a clone of one of them",
-                    self._tracer.writes.get(entry.storage),
-                )
+        if entry in self._tracer.history.cut:
+            raise refusal(
+                f"'{entry.name}' is used, then detached in place, then given a new history",
+                "detach it before its first use, or assign a new tensor to it",
+                self._tracer.ops.writes.get(entry.storage),
+            )
         return True
 
-    def _as_alias(self, fake: Tensor, name: str) -> Alias | None:
-        if entry := self._inputs.find(fake):
-            return Alias(entry.index)
-        sharing = self._inputs.sharing_memory_with(fake)
-        if not sharing:
-            return None
-        tracked = [entry for entry in sharing if fake._base is entry.fake]
-        entry = (tracked or sharing)[0]
-        reinterpreted = fake.dtype != entry.real.dtype or fake.is_conj() or fake.is_neg()
-        if reinterpreted or (fake.grad_fn and not tracked):
-            raise refusal(
-                f"'{name}' is a view of '{entry.name}' that a compiled model cannot return",
-                "return a clone of it",
-                self._tracer.graph.source_of(fake),
-            )
-        geometry = (tuple(fake.shape), fake.stride(), int(fake.storage_offset()) - entry.offset)
-        return Alias(entry.index, geometry, fake.grad_fn is not None)
-
-    def _rebinds(self, computed: Mapping[str, Tensor]) -> list[Rebind]:
-        targets: list[tuple[int | None, Input]] = [(None, entry) for entry in self._tracer.rebound]
-        targets += self._record_assignments()
-        by_placement = {_placement(fake): Computed(name) for name, fake in computed.items()}
-        rebinds, storages = [], set()
-        for buffer, entry in targets:
+    def _rebinds(self, outputs: Outputs) -> dict[str, Template | None]:
+        by_placement = {_placement(fake): Computed(name) for name, fake in outputs.computed.items()}
+        rebinds: dict[str, Template | None] = {}
+        storages = set()
+        for entry in self._tracer.rebound:
             memory = entry.fake.detach()
-            if storage_of(memory) in storages:
+            if (
+                storage_of(memory) in storages
+                or entry.fake.requires_grad != entry.real.requires_grad
+            ):
                 raise refusal(
-                    f"'{entry.name}' is assigned memory that other state is assigned too",
-                    "assign a clone instead",
-                    self._tracer.graph.source_of(entry.fake),
+                    f"'{entry.name}' is assigned memory that other state is assigned too, or after "
+                    "its requires_grad has changed",
+                    "assign a clone, and leave requires_grad as it is",
+                    self._trace.graph.source_of(entry.fake),
                 )
             storages.add(storage_of(memory))
-            rename(memory, name_of(entry.fake))
-            shared_with = self._as_alias(memory, entry.name) or by_placement.get(_placement(memory))
-            rebinds.append(Rebind(entry.name, buffer, shared_with))
+            view = outputs.view_of_input(memory, entry.name)
+            rebinds[entry.name] = view or by_placement.get(_placement(memory))
         return rebinds
 
-    def _record_assignments(self) -> list[tuple[int, Input]]:
-        """Ends the graph with a `ssmc.set_data` for each `self.buffer = tensor`."""
-        pending = []
-        # Every new value is read before any is assigned, because two buffers may trade places.
-        for buffer, (old, new) in self._effects.rebound_buffers().items():
-            value = self._inputs.to_fake(new)
-            if value.requires_grad:
-                raise self._assignment_with_gradient(buffer)
-            source = self._tracer.graph.source_of(value)
-            pending.append(
-                (buffer, self._inputs.entry(old), self._tracer.read_data(value, source), source)
-            )
-        for _, entry, value, source in pending:
-            self._tracer.set_data(entry.fake, value, source)
-        return [(buffer, entry) for buffer, entry, _, _ in pending]
-
-    def _assignment_with_gradient(self, buffer: int) -> Error:
-        return refusal(
-            f"'{self._effects.buffers[buffer].path}' is assigned a tensor that requires a gradient",
-            "assign tensor.detach(), or return the tensor and pass it to the next call",
-            self._line_where(lambda: buffer in self._effects.rebound_buffers()),
-        )
+    def _assign_in_graph(self, places: list[Place]) -> list[Place]:
+        """Ends the graph with a `ssmc.set_data` for each `self.state = tensor`, and returns the
+        places that have no other change."""
+        done, pending = [], []
+        for place in places:
+            (old, before), (new, after) = (pytree.tree_flatten(v) for v in place.before_and_after())
+            pairs = [(a, b) for a, b in zip(old, new, strict=False) if a is not b]
+            if before != after or not all(isinstance(t, Tensor) for pair in pairs for t in pair):
+                continue
+            done.append(place)
+            # Every new value is read before any is assigned, because two may trade places.
+            for target, tensor in pairs:
+                value = self._inputs.to_fake(tensor)
+                if value.requires_grad:
+                    raise refusal(
+                        f"'{place.changes()[0]}' is assigned a tensor that requires a gradient",
+                        "assign tensor.detach(), or return the tensor and pass it to the next call",
+                        self._line_where(lambda changed=place.changes: bool(changed())),  # type: ignore[misc]
+                    )
+                source = self._trace.graph.source_of(value)
+                pending.append((target, self._tracer.read_data(value, source), source))
+        for target, value, source in pending:
+            self._tracer.set_data(self._inputs.to_fake(target), value, source)
+        return done
 
 
 def _placement(tensor: Tensor) -> object:
     flags = (tensor.dtype, tensor.is_conj(), tensor.is_neg())
     return (storage_of(tensor), tensor.storage_offset(), tensor.shape, tensor.stride(), flags)
-
-
-def _checked_leaf(leaf: object, name: str) -> object:
-    if Snapshot({name: leaf}).reaches_tensors:
-        raise refusal(
-            f"'{name}' is a {type(leaf).__name__}, whose tensors a compiled model cannot fill in",
-            "return tuples, lists or dicts, or register the class, as with "
-            "torch.export.register_dataclass",
-        )
-    return leaf

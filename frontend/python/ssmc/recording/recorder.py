@@ -1,87 +1,102 @@
 """Records one call."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ssmc.call import Call
 from ssmc.errors import Source, refusal
-from ssmc.recording.effects import Effects, first_line_where
+from ssmc.recording.effects import Effects, first_line_where, host_draw
 from ssmc.recording.inputs import Candidate, kind_of
 from ssmc.recording.outcome import Outcome
 from ssmc.recording.recording import Recording
+from ssmc.recording.trace import Trace
 from ssmc.recording.tracer import Tracer
 from ssmc.snapshot import Snapshot
 
 
 @contextmanager
 def _recording_switches() -> Iterator[None]:
-    """Inference mode would hide autograd's expansions, and the weight cache autocast's casts."""
+    """Inference mode would hide autograd's expansions, the weight cache autocast's casts, and a
+    fused kernel the ops of attention."""
     grad, cache = torch.is_grad_enabled(), torch.is_autocast_cache_enabled()
     torch.set_autocast_cache_enabled(False)
     try:
         with (
             torch.inference_mode(False),
             torch.set_grad_enabled(grad),
-            torch.autograd.forward_ad._set_fwd_grad_enabled(True),
-            # The caller's hooks, such as those of a checkpoint, are for real tensors.
-            torch.autograd.graph.saved_tensors_hooks(lambda _: None, lambda _: torch.empty(0)),
+            sdpa_kernel(SDPBackend.MATH),
         ):
             yield
     finally:
         torch.set_autocast_cache_enabled(cache)
 
 
-def record(
-    call: Call,
-    state: Snapshot,
-    listed: Collection[str] | None,
-    pretence: torch.device | None = None,
-) -> Recording:
-    """Records `call`, leaving no trace. Ops that are not `listed` are expanded where possible.
+class Recorder:
+    """Leaves no trace of its runs. Ops that are not `listed` are expanded where possible.
 
-    With a `pretence`, the graph is the one that the call would give on that device.
+    With a `pretence`, the graph is the one that the call would give on that device. `told` holds
+    the values of the first host reads, where compiled code has found them.
     """
-    arguments = call.arguments(call.argument_names())
-    reserved = set(state.tensor_names)
-    given = [
-        Candidate(tensor, f"input.{name}" if name in reserved else name, "input")
-        for tensor, name in zip(arguments.tensors, arguments.tensor_names, strict=True)
-    ]
-    reached = [
-        *given,
-        *map(Candidate, state.tensors, state.tensor_names, map(kind_of, state.tensors)),
-    ]
-    known = reached
-    paths = {key: path for key, (path, _) in (arguments.modules | state.modules).items()}
-    effects = Effects(arguments, state)
 
-    def run() -> tuple[Tracer, object]:
-        effects.undo()
-        tracer = Tracer(known, paths, listed, pretence)
-        for candidate in given:
-            tracer.inputs.to_fake(candidate.tensor)
+    def __init__(
+        self,
+        call: Call,
+        state: Snapshot,
+        listed: Collection[str] | None,
+        pretence: torch.device | None = None,
+        told: Sequence[torch.Tensor] = (),
+    ) -> None:
+        self._call, self._listed, self._pretence, self._told = call, listed, pretence, told
+        arguments = call.arguments(call.argument_names())
+        reserved = set(state.tensor_names)
+        self._given = [
+            Candidate(tensor, f"input.{name}" if name in reserved else name, "input")
+            for tensor, name in zip(arguments.tensors, arguments.tensor_names, strict=True)
+        ]
+        kinds = map(kind_of, state.tensors)
+        self._known = [*self._given, *map(Candidate, state.tensors, state.tensor_names, kinds)]
+        self._reached = len(self._known)
+        self._paths = {key: path for key, (path, _) in (arguments.modules | state.modules).items()}
+        self._effects = Effects(arguments, state)
+
+    def record(self, exporting: bool = False) -> Recording:
+        effects = self._effects
+        try:
+            # A stray may overlap a tensor that came before it, so a second run starts with them all.
+            for _ in range(2):
+                tracer, result = self._run()
+                if effects.drew():
+                    raise host_draw(self._line_where(effects.drew))
+                strays = [candidate.tensor for candidate in self._known[self._reached :]]
+                outcome = Outcome(tracer, effects, self._line_where)
+                recording = outcome.describe(result, strays, exporting)
+                if len(tracer.trace.inputs.candidates) == len(self._known):
+                    return recording
+                self._known = tracer.trace.inputs.candidates
+        finally:
+            effects.undo()
+        raise refusal(
+            "the model makes a tensor from outside memory on every call",
+            "make it outside the compiled model, and pass it as an argument",
+        )
+
+    def line_that_changes(self, snapshot: int, place: int) -> Source | None:
+        watched = self._effects.snapshots[snapshot].places[place]
+        return self._line_where(lambda: bool(watched.changes()))
+
+    def _run(self) -> tuple[Tracer, object]:
+        self._effects.undo()
+        tracer = Tracer(Trace(self._known, self._paths, self._pretence), self._listed, self._told)
+        for candidate in self._given:
+            tracer.trace.inputs.to_fake(candidate.tensor)
         with _recording_switches(), tracer.watching():
-            return tracer, call.run()
+            return tracer, self._call.run()
 
-    def line_where(happened: Callable[[], bool]) -> Source | None:
-        return first_line_where(happened, run)
-
-    try:
-        # A stray may overlap a tensor that came before it, so a second run starts with them all.
-        for _ in range(2):
-            tracer, result = run()
-            if effects.happened():
-                raise effects.error(line_where(effects.happened))
-            strays = [candidate.tensor for candidate in known[len(reached) :]]
-            recording = Outcome(tracer, effects, line_where).describe(result, strays)
-            if len(tracer.inputs.candidates) == len(known):
-                return recording
-            known = tracer.inputs.candidates
-    finally:
-        effects.undo()
-    raise refusal(
-        "the model makes a tensor from outside memory on every call",
-        "make it outside the compiled model, and pass it as an argument",
-    )
+    def _line_where(self, happened: Callable[[], bool]) -> Source | None:
+        try:
+            return first_line_where(happened, self._run)
+        finally:
+            self._effects.undo()

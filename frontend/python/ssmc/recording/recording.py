@@ -4,38 +4,31 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
 from ssmc.errors import Source
 from ssmc.recording.graph import Json
+from ssmc.templates import Template
+
+#: An argument of a plan: its role and its name.
+Slot = tuple[str, str]
 
 
 @dataclass(frozen=True)
-class Computed:
-    """A result that is the graph's output of this name."""
-
-    name: str
-
-
-@dataclass(frozen=True)
-class Alias:
-    """A result that is one of the call's tensors or, given a geometry, a view of its memory."""
-
-    index: int
-    #: Shape, strides, and offset from the tensor's first element.
-    geometry: tuple[tuple[int, ...], tuple[int, ...], int] | None = None
-    differentiable: bool = True
+class Guard:
+    #: The graph's value that holds what was read, and the constant that it is compared with.
+    seen: str
+    expected: str
+    source: Source | None
 
 
 @dataclass(frozen=True)
-class Rebind:
-    """New memory for an input."""
+class Edit:
+    """New content for one of the places of the arguments' snapshot (0) or the model's (1)."""
 
-    name: str
-    #: Which of the model's buffers was assigned to, or None for the tensor's own `.data`.
-    buffer: int | None
-    #: The result that has this memory too, if there is one.
-    shared_with: Computed | Alias | None
+    snapshot: int
+    place: int
+    content: Template
+    path: str
 
 
 @dataclass
@@ -49,16 +42,25 @@ class Recording:
     constants: dict[str, Tensor]
     #: Tensors that the model used, though no snapshot reaches them.
     strays: list[Tensor]
-    #: The leaves of what the model returned: Computed, Alias, or any other object as it was.
-    results: list[object]
-    structure: pytree.TreeSpec
-    #: Each ("output", name) and ("update", name) that the call gives a gradient path.
-    differentiable: set[tuple[str, str]]
-    rebinds: list[Rebind]
+    result: Template
+    #: The outputs that a compiled call needs. It returns others as views, where a graph has copies.
+    outputs: list[Json]
+    #: Each output and update that has a gradient path, and the inputs that the path reaches.
+    sources: dict[Slot, frozenset[str]]
+    guards: list[Guard]
+    edits: list[Edit]
+    #: The inputs whose `.data` is assigned, each with the result that has its memory too, if any.
+    rebinds: dict[str, Template | None]
+    #: The inputs that the model writes to, and where it first does.
+    written: dict[str, Source | None]
+    #: The inputs whose `requires_grad` it changes, and those that it detaches in place.
+    flags: dict[str, bool]
+    detached: list[str]
     #: The inputs that the model addressed by their position in their storage, and where.
     addressed: dict[str, Source | None]
 
-    def graph_without_aliases(self) -> Json:
-        """A compiled call returns these as views, where an exported graph has to copy them."""
-        computed = {leaf.name for leaf in self.results if isinstance(leaf, Computed)}
-        return self.graph | {"outputs": [o for o in self.graph["outputs"] if o["name"] in computed]}
+    def graph_for_calls(self) -> Json:
+        return self.graph | {"outputs": self.outputs}
+
+    def expected_values(self) -> list[Tensor]:
+        return [self.constants[guard.expected] for guard in self.guards]

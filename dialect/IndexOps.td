@@ -1,0 +1,62 @@
+// Ops that move elements along one axis, to places that depend on values. Rules: IndexRules.cpp.
+
+include "dialect/Base.td"
+
+def Positions : Ssm_TensorOf<[I64], "i64">;
+
+def GatherOp : Ssm_ValueOp<"gather", [Implements<Splittable>]> {
+  let summary = "result[.., i, ..] = source[.., index[.., i, ..], ..]";
+  let description = [{
+    An index out of range gives zero, so no index can stray. The ops of a model check theirs with
+    `ssm.check`.
+  }];
+  let arguments = (ins Positions:$index, AnyValues:$source, I64Attr:$axis);
+  let results = (outs AnyValues:$result);
+  let hasVerifier = 1;
+}
+
+def ScatterOp : Ssm_ValueOp<"scatter", [Implements<Splittable>]> {
+  let summary = "result[.., j, ..] combines each source[.., i, ..] whose index[.., i, ..] is j";
+  let description = [{
+    `combine` is "Sum", "Max" or "Min". An element that no index names holds its identity, and an
+    index out of range names none. With "Sum" it is the adjoint of `ssm.gather`.
+  }];
+  let arguments = (ins Positions:$index, Summable:$source, I64Attr:$axis,
+                       DefaultValuedStrAttr<StrAttr, "Sum">:$combine);
+  let results = (outs Summable:$result);
+  let hasVerifier = 1;
+}
+
+def ScanOp : Ssm_ValueOp<"scan", [SameOperandsAndResultType, RealLinear]> {
+  let summary = "Running sums along one axis";
+  let arguments = (ins Summable:$source, I64Attr:$axis);
+  let results = (outs Summable:$result);
+  let assemblyFormat = "$source attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+def ArgsortOp : Ssm_ValueOp<"argsort", [SameOperandsAndResultShape]> {
+  let summary = "The indices that sort each line along one axis. Stable; NaN is the largest.";
+  let arguments = (ins Ordered:$source, I64Attr:$axis, UnitAttr:$descending);
+  let results = (outs Positions:$result);
+  let hasVerifier = 1;
+}
+
+def PutOp : Ssm_Op<"put", [AllTypesMatch<["base", "result"]>]> {
+  let summary = "`base`, with slice positions[i] of an axis replaced by slice i of `values`";
+  let description = [{
+    The last write to a position wins. Functionalize replaces it, having noted that it leaves the
+    rest of `base` alone.
+  }];
+  let arguments = (ins AnyValues:$base, Positions:$positions, AnyValues:$values, I64Attr:$axis);
+  let results = (outs AnyValues:$result);
+  let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
+def CheckOp : Ssm_Op<"check"> {
+  let summary = "Fails the call unless every element holds. Functionalize makes a status of these.";
+  let description = "A `guard` is an assumption of the recording; any other check is the model's.";
+  let arguments = (ins BoolValues:$holds, StrAttr:$message, UnitAttr:$guard);
+  let assemblyFormat = "$holds $message attr-dict `:` type($holds)";
+}

@@ -1,0 +1,248 @@
+// ATen ops that read or write at indices held in tensors. Each checks its indices at run time.
+
+#include "frontend/import/Node.h"
+
+namespace mlir::ssm {
+namespace {
+
+/// PyTorch lets a scalar stand for a vector of one element here.
+Term atLeastVector(Term x) { return x.rank() == 0 ? x.reshape(1) : x; }
+Term flat(Term x) { return x.reshape(countOf(x)); }
+
+/// An argument as i64 indices into `size` elements. With `wraps`, negative ones count from the end.
+Term checkedIndex(const Node &n, const Json &reference, int64_t size, bool wraps) {
+  Term index = n.tensor(reference);
+  n.require(index.element().isInteger() && !index.element().isInteger(1), "integer indices");
+  index = index.to(n.site.builder->getI64Type());
+  Term count = index.likeRuntime(double(size));
+  if (wraps)
+    index = select(index < 0, index + count, index);
+  if (!StringRef(n.name).starts_with("aten._unsafe"))
+    n.check((index >= 0) & (index < count), "an index of " + n.name.substr(n.name.find('.') + 1) +
+                                                " is out of range for an axis of size " +
+                                                Twine(size));
+  return index;
+}
+
+/// The operands of an op that works along `dim`.
+struct Along {
+  explicit Along(const Node &n) : x(atLeastVector(n.tensor())), axis(n.axis("dim", x.rank())) {}
+  Term index(const Node &n, bool wraps = false) const {
+    return atLeastVector(checkedIndex(n, n.arg("index"), x.size(axis), wraps));
+  }
+  Term x;
+  int64_t axis;
+};
+
+/// `x` cut to `shape` along every axis but `kept`.
+Term cropped(const Node &n, Term x, ArrayRef<int64_t> shape, int64_t kept = -1) {
+  n.require(x.rank() == int64_t(shape.size()), "an index with the rank of its other tensors");
+  for (int64_t axis : without(allAxes(x.rank()), kept))
+    x = x.slice(axis, 0, shape[axis]);
+  return x;
+}
+
+Results gatherAlong(const Node &n) {
+  Along on(n);
+  Term index = on.index(n);
+  return gather(cropped(n, on.x, index.shape(), on.axis), index, on.axis);
+}
+
+Results embedding(const Node &n) {
+  Term weight = n.tensorOfRank("weight", 2, 2);
+  Term index = flat(checkedIndex(n, n.arg("indices"), weight.size(0), false));
+  if (n.arg("sparse").flag() && !n.noGrad)
+    n.refuse("with a sparse gradient", "construct the embedding with sparse=False");
+  Term rows = gather(weight, index, 0);
+  if (n.arg("scale_grad_by_freq").flag()) {
+    Term counts = gather(scatter(index.like(1), index, 0, weight.size(0)), index, 0);
+    rows = apply<GraftOp>(rows, rows / counts.to(rows.element()).arrange(0, rows.shape()));
+  }
+  if (double padding = n.real("padding_idx"); padding >= 0)
+    rows = apply<GraftOp>(rows, select(equal(index, padding).arrange(0, rows.shape()), 0, rows));
+  return rows;
+}
+
+/// NumPy's indexing by several tensors, as one vector of positions along one joined axis.
+struct Advanced {
+  Advanced(const Node &n, Term x) {
+    Shape axes;
+    SmallVector<Term> indices;
+    for (std::vector<Json> given = n.arg("indices").items();
+         auto [i, reference] : llvm::enumerate(given))
+      if (!reference.isNull()) {
+        axes.push_back(n.axis(int64_t(i), x.rank()));
+        indices.push_back(checkedIndex(n, reference, x.size(axes.back()), true));
+      }
+    n.require(!axes.empty(), "an index");
+    for (Term index : indices) {
+      shape.insert(shape.begin(), std::max<int64_t>(index.rank() - int64_t(shape.size()), 0), 1);
+      for (auto [size, own] : llvm::zip(llvm::reverse(shape), llvm::reverse(index.shape())))
+        size = std::max(size, own);
+    }
+    for (auto [own, index] : llvm::zip_equal(axes, indices)) {
+      Term next = n.broadcast(index, shape);
+      positions = positions ? positions * next.likeRuntime(double(x.size(own))) + next : next;
+    }
+    positions = flat(positions);
+    count = int64_t(axes.size());
+    // Indexed axes stay where they are if they are neighbours, and otherwise come first.
+    axis = axes.back() - axes.front() + 1 == count ? axes.front() : 0;
+    order = replaced(without(allAxes(x.rank()), axes), axis, 0, axes);
+  }
+
+  Term joined(Term x) const { return x.permute(order).merge(axis, count); }
+  Term parted(Term x, Term original) const {
+    return x.reshape(original.permute(order).shape()).arrange(order, original.shape());
+  }
+
+  Term positions;
+  Shape shape, order;
+  int64_t axis, count;
+};
+
+Results index(const Node &n) {
+  Term x = n.tensor();
+  Advanced at(n, x);
+  return gather(at.joined(x), at.positions, at.axis);
+}
+
+Term put(Term base, Term positions, Term values, int64_t axis) {
+  return base.site.make<PutOp>(base.shape(), base.element(), base, positions, values,
+                               uint64_t(axis));
+}
+
+/// `base`, with slices of `values` added at `positions`. Where they are few, the other slices are
+/// left alone: each sum is made beside the last of its terms, and put in place.
+Term accumulate(Term base, Term positions, Term values, int64_t axis) {
+  int64_t count = positions.size(0), size = base.size(axis);
+  if (2 * count > size)
+    return base + scatter(values, positions, axis, size);
+  Term last = gather(lastNaming(positions, 0, size), positions, 0);
+  return put(base, positions, gather(base, positions, axis) + scatter(values, last, axis, count),
+             axis);
+}
+
+Results indexPut(const Node &n) {
+  Term x = n.tensor();
+  if (llvm::any_of(n.arg("indices").items(), [&](const Json &index) { return n.isEmpty(index); }))
+    return x;
+  Advanced at(n, x);
+  Term base = at.joined(x), values = n.tensor("values").to(x.element());
+  Shape shape = replaced(base.shape(), at.axis, 1, at.shape);
+  while (values.rank() > int64_t(shape.size()) && values.size(0) == 1)
+    values = values.pick(0, 0);
+  values = n.broadcast(values, shape).merge(at.axis, int64_t(at.shape.size()));
+  return at.parted(
+      (n.arg("accumulate").flag() ? accumulate : put)(base, at.positions, values, at.axis), x);
+}
+
+/// The product of the terms that each place gets. A sum of logarithms gives that of those which are
+/// not zero; the zeros are multiplied out up to the second order, which is all that two derivatives
+/// can see of them.
+Term scatterProduct(const Node &n, Term terms, function_ref<Term(Term)> total) {
+  if (!isa<FloatType>(terms.element()))
+    n.refuse("as a product of this dtype", "convert the operands to float64");
+  Term x = terms.to(n.site.builder->getF64Type()), zero = select(equal(x, 0), x, 0);
+  Term zeros = total(equal(x, 0).to(x.element())), sum = total(zero);
+  Term sign = 1 - 2 * apply<FmodOp>(total((x < 0).to(x.element())), zeros.like(2));
+  Term vanishing = select(equal(zeros, 2), 0.5 * (sum * sum - total(zero * zero)), 0);
+  return sign * exp(total(log(abs(nonzero(x))))) *
+         select(equal(zeros, 0), 1, select(equal(zeros, 1), sum, vanishing));
+}
+
+/// Combines `values` into `x` at `index`, which has their shape. `x` takes part as further terms.
+Term reduceInto(const Node &n, Term x, Term index, Term values, int64_t axis, StringRef how) {
+  int64_t size = x.size(axis);
+  if (how == "add" || (how == "sum" && n.arg("include_self").flag()))
+    return x + scatter(values, index, axis, size);
+  Term own = x.site.iota(x.shape(), axis);
+  if (n.has("include_self") && !n.arg("include_self").flag())
+    own = select(lastNaming(index, axis, size) < 0, own, -1);
+  index = concat({own, index}, axis);
+  Term terms = concat({x, values}, axis);
+  auto total = [&](Term each) { return scatter(each, index, axis, size); };
+  if (how == "amax" || how == "amin")
+    return scatter(terms, index, axis, size, how == "amax" ? "Max" : "Min");
+  if (how == "prod" || how == "multiply")
+    return scatterProduct(n, terms, total);
+  n.require(how == "sum" || how == "mean", "a known reduction");
+  Term sum = total(terms);
+  if (how == "sum")
+    return sum;
+  Term count = total(index.like(1)).to(x.element());
+  return isInexact(x.element()) ? sum / count
+                                : apply<QuotientOp>(select(sum < 0, sum - count + 1, sum), count);
+}
+
+Results scatterAlong(const Node &n) {
+  if (n.isEmpty(n.arg("index")))
+    return n.tensor();
+  Along on(n);
+  Term index = on.index(n);
+  Term values = n.has("src") ? cropped(n, atLeastVector(n.tensor("src")), index.shape())
+                             : n.operand("value", on.x.element(), index.shape());
+  n.require(index.rank() == on.x.rank(), "an index with the rank of its other tensors");
+  for (int64_t axis : without(allAxes(index.rank()), on.axis)) {
+    int64_t missing = n.bounded(on.x.size(axis) - index.size(axis), 0);
+    index = index.pad(axis, 0, missing, -1);
+    values = values.pad(axis, 0, missing);
+  }
+  if (!n.has("reduce") && n.name == "aten.scatter")
+    return overwrite(on.x, values, index, on.axis);
+  return reduceInto(n, on.x, index, values, on.axis,
+                    n.has("reduce") ? n.arg("reduce").text() : "add");
+}
+
+/// index_add, index_copy, index_fill and index_reduce.
+Results writeSlices(const Node &n) {
+  if (n.isEmpty(n.arg("index")))
+    return n.tensor();
+  Along on(n);
+  Term positions = flat(on.index(n, /*wraps=*/n.has("value")));
+  Shape shape = resized(on.x.shape(), on.axis, positions.size(0));
+  Term values = n.operand(n.has("value") ? "value" : "source", on.x.element(), shape);
+  if (n.has("alpha"))
+    return accumulate(on.x, positions, values * n.operand("alpha", values.element(), shape),
+                      on.axis);
+  if (n.has("reduce"))
+    return reduceInto(n, on.x, positions.arrange(on.axis, shape), values, on.axis,
+                      n.arg("reduce").text());
+  return put(on.x, positions, values, on.axis);
+}
+
+/// The coordinates of the first `size` elements that are not zero.
+Results nonzeroStatic(const Node &n) {
+  Term x = n.tensorOfRank("self", 1), set = flat(x.to(n.site.builder->getI1Type()));
+  Term ranks = select(set, cumulativeSum(set.to(n.site.builder->getI64Type()), 0) - 1, -1);
+  Term places = lastNaming(ranks, 0, n.bounded(n.arg("size").integer()));
+  SmallVector<Term> coordinates;
+  for (int64_t axis : allAxes(x.rank())) {
+    Term before =
+        apply<QuotientOp>(places, places.likeRuntime(double(denseStrides(x.shape())[axis])));
+    Term size = places.likeRuntime(double(x.size(axis)));
+    coordinates.push_back(
+        select(places < 0, n.real("fill_value"), before - apply<QuotientOp>(before, size) * size));
+  }
+  return stack(coordinates, 1);
+}
+
+} // namespace
+
+void addIndexed(Lowerings &table) {
+  table["aten.gather"] = {gatherAlong};
+  table["aten.embedding"] = {embedding};
+  table["aten.index"] = table["aten._unsafe_index"] = {index};
+  table["aten.index_put"] = {indexPut};
+  table["aten.nonzero_static"] = {nonzeroStatic};
+  table["aten.index_select"] = {[](const Node &n) -> Results {
+    Along on(n);
+    return gather(on.x, flat(on.index(n)), on.axis);
+  }};
+  for (StringRef name : {"scatter", "scatter_add", "scatter_reduce"})
+    table[("aten." + name).str()] = {scatterAlong};
+  for (StringRef name : {"index_add", "index_copy", "index_fill", "index_reduce"})
+    table[("aten." + name).str()] = {writeSlices};
+}
+
+} // namespace mlir::ssm

@@ -1,0 +1,233 @@
+// ATen ops over sliding windows: convolutions and pooling, along any number of spatial axes.
+
+#include "frontend/import/Node.h"
+
+namespace mlir::ssm {
+namespace {
+
+/// How windows slide along one axis.
+struct Sliding {
+  int64_t taps, stride, padding, dilation, count;
+
+  /// The padded elements that the windows reach.
+  int64_t reach() const { return (count - 1) * stride + (taps - 1) * dilation + 1; }
+  Term padded(Term x, int64_t axis, Scalar fill = 0) const {
+    return x.pad(axis, padding, reach() - padding - x.size(axis), fill);
+  }
+  /// Replaces `axis` by two: the tap, then the window.
+  Term windows(Term x, int64_t axis, Scalar fill = 0) const {
+    return padded(x, axis, fill).strided(axis, {taps, count}, {dilation, stride});
+  }
+};
+
+/// An argument with one number for each of `axes` spatial axes, or one for all.
+int64_t setting(const Node &n, StringRef key, int64_t axis, int64_t axes, int64_t lowest) {
+  Shape values = n.arg(key).integers();
+  n.require(values.size() == 1 || int64_t(values.size()) == axes, "a " + key + " per axis");
+  return n.bounded(values[values.size() == 1 ? 0 : axis], lowest);
+}
+
+Sliding checked(const Node &n, Sliding sliding) {
+  n.require(double(sliding.count) * double(sliding.stride) +
+                    double(sliding.taps) * double(sliding.dilation) <
+                0x1p40,
+            "windows that span at most 2^40 elements");
+  return sliding;
+}
+
+/// With one input channel a group and few taps, a convolution is a sum of shifted products, which
+/// fuses with its neighbours. `x` is [batch, group, 1, spatial...].
+Term sumOfShifts(Term x, Term weight, ArrayRef<Sliding> slidings, ArrayRef<int64_t> shape) {
+  for (auto [i, sliding] : llvm::enumerate(slidings))
+    x = sliding.padded(x, int64_t(i) + 3);
+  SmallVector<Term> shifts{x};
+  for (auto [i, sliding] : llvm::enumerate(slidings))
+    for (Term shift : std::exchange(shifts, {}))
+      for (int64_t tap : llvm::seq(sliding.taps))
+        shifts.push_back(
+            shift.slice(int64_t(i) + 3, tap * sliding.dilation, sliding.count, sliding.stride));
+  int64_t rank = x.rank();
+  weight = weight.merge(2, weight.rank() - 2);
+  Term y;
+  for (auto [tap, shift] : llvm::enumerate(shifts)) {
+    Term term = contract(shift, resized(allAxes(rank), 2, rank), weight.pick(2, int64_t(tap)),
+                         {1, 2}, shape);
+    y = y ? y + term : term;
+  }
+  return y;
+}
+
+/// Contracts the windows of `x`, [batch, group, input, spatial...], with the weight,
+/// [group, output, input, taps...].
+Term convolve(Term x, Term weight, ArrayRef<Sliding> slidings, ArrayRef<int64_t> shape) {
+  constexpr int64_t mostUnrolled = 9;
+  if (countOf(weight.shape().drop_front(2)) <= mostUnrolled && weight.size(2) == 1)
+    return sumOfShifts(x, weight, slidings, shape);
+  int64_t rank = x.rank();
+  Shape xLabels{0, 1, rank}, weightLabels{1, 2, rank};
+  for (auto [i, sliding] : llvm::enumerate(slidings)) {
+    x = sliding.padded(x, int64_t(i) + 3);
+    xLabels.append({rank + 1 + int64_t(i), 3 + int64_t(i)});
+    weightLabels.push_back(rank + 1 + int64_t(i));
+  }
+  for (auto [i, sliding] : llvm::enumerate(slidings))
+    x = x.strided(3 + 2 * int64_t(i), {sliding.taps, sliding.count},
+                  {sliding.dilation, sliding.stride});
+  return contract(x, xLabels, weight, weightLabels, shape);
+}
+
+/// The adjoint of that: the weight is [group, input, output, taps...].
+Term convolveTransposed(Term x, Term weight, ArrayRef<Sliding> slidings, ArrayRef<int64_t> shape) {
+  auto rank = int64_t(3 + 2 * slidings.size());
+  Shape columns(shape.take_front(3)), xLabels{0, 1, rank}, weightLabels{1, rank, 2};
+  for (const Sliding &sliding : slidings) {
+    weightLabels.push_back(int64_t(columns.size()));
+    xLabels.push_back(int64_t(columns.size()) + 1);
+    columns.append({sliding.taps, sliding.count});
+  }
+  Term y = contract(x, xLabels, weight, weightLabels, columns);
+  for (auto [i, sliding] : llvm::enumerate(slidings)) {
+    int64_t axis = int64_t(i) + 3, stop = sliding.padding + shape[axis];
+    y = overlapAdd(y, axis, {sliding.dilation, sliding.stride}, 0, std::max(sliding.reach(), stop))
+            .slice(axis, sliding.padding, shape[axis]);
+  }
+  return y;
+}
+
+Results convolution(const Node &n) {
+  Shape shape = n.result().shape;
+  auto rank = int64_t(shape.size());
+  n.require(rank >= 3, "a batch, channels and a spatial axis");
+  Term x = n.tensorOfRank("input", rank, rank), weight = n.tensorOfRank("weight", rank, rank);
+  bool transposed = n.arg("transposed").flag();
+  int64_t groups = n.bounded(n.arg("groups").integer());
+  auto [whole, shared] =
+      transposed ? std::pair(x.size(1), shape[1]) : std::pair(shape[1], x.size(1));
+  n.require(weight.size(0) == whole && whole % groups == 0 && weight.size(1) * groups == shared &&
+                x.size(0) == shape[0] && x.element() == weight.element(),
+            "an input and a weight of one dtype, whose channels match the groups and the result");
+
+  SmallVector<Sliding> slidings;
+  for (int64_t i : llvm::seq(rank - 2))
+    slidings.push_back(
+        checked(n, {weight.size(i + 2), setting(n, "stride", i, rank - 2, 1),
+                    setting(n, "padding", i, rank - 2, 0), setting(n, "dilation", i, rank - 2, 1),
+                    transposed ? x.size(i + 2) : shape[i + 2]}));
+  x = x.split(1, {groups, x.size(1) / groups});
+  weight = weight.split(0, {groups, whole / groups});
+  Term y = (transposed ? convolveTransposed : convolve)(
+      x, weight, slidings, replaced(shape, 1, 1, {groups, shape[1] / groups}));
+  y = y.reshape(shape).to(n.arithmetic());
+  return n.has("bias") ? y + n.operand("bias", y.element(), shape[1]).arrange(1, shape) : y;
+}
+
+/// The windows of a pooling op over the last `axes` axes of its operand.
+class Pooling {
+public:
+  Pooling(const Node &n, int64_t axes) : n(n), axes(axes), shape(n.result().shape) {
+    x = n.tensorOfRank("self", std::max<int64_t>(axes, shape.size()), int64_t(shape.size()));
+    x = x.to(n.arithmetic());
+  }
+
+  /// `y`, whose last axes are as those of the operand, with each replaced by a tap and a window.
+  /// Taps that lie outside it, or outside a window that is shorter than others, hold `fill`.
+  Term windows(Term y, Scalar fill) const {
+    for (int64_t i : llvm::seq(axes)) {
+      int64_t axis = y.rank() - axes + i;
+      y = n.has("kernel_size") ? sliding(i).windows(y, axis, fill) : adaptive(y, axis, i, fill);
+    }
+    return y;
+  }
+
+  Shape tapsOf(Term windows) const {
+    return llvm::map_to_vector(allAxes(axes),
+                               [&](int64_t i) { return windows.rank() - 2 * (axes - i); });
+  }
+
+  Sliding sliding(int64_t i) const {
+    StringRef stride = n.arg("stride").items().empty() ? "kernel_size" : "stride";
+    return checked(n, {setting(n, "kernel_size", i, axes, 1), setting(n, stride, i, axes, 1),
+                       setting(n, "padding", i, axes, 0),
+                       n.has("dilation") ? setting(n, "dilation", i, axes, 1) : 1, count(i)});
+  }
+
+  int64_t count(int64_t i) const { return shape[shape.size() - axes + i]; }
+
+  Term x;
+
+private:
+  /// Window j is [floor(j size / count), ceil((j + 1) size / count)).
+  Term adaptive(Term y, int64_t axis, int64_t i, Scalar fill) const {
+    int64_t size = y.size(axis), windows = count(i), taps = size / windows;
+    if (size % windows == 0)
+      return y.strided(axis, {taps, windows}, {1, taps});
+    Shape space{taps + 2, windows};
+    Term scaled = y.site.iota(space, 1);
+    scaled = scaled * scaled.likeRuntime(double(size));
+    Term parts = scaled.likeRuntime(double(windows));
+    Term place = apply<QuotientOp>(scaled, parts) + y.site.iota(space, 0);
+    Term inside = place * parts < scaled + scaled.likeRuntime(double(size));
+    Term taken = gather(y, place.merge(0, 2), axis).split(axis, space);
+    return select(inside.arrange({axis, axis + 1}, taken.shape()), taken, taken.like(fill));
+  }
+
+  const Node &n;
+  int64_t axes;
+  Shape shape;
+};
+
+template <int Axes>
+Results averagePool(const Node &n) {
+  Pooling pool(n, Axes);
+  auto total = [&](Term y) {
+    Term windows = pool.windows(y, 0);
+    return windows.sum(pool.tapsOf(windows));
+  };
+  Term sum = total(pool.x);
+  if (n.has("divisor_override"))
+    return sum / n.real("divisor_override");
+  Term counts = n.site.constant(pool.x.shape().take_back(Axes), sum.element(), 1);
+  if (!n.has("count_include_pad") || !n.arg("count_include_pad").flag())
+    return sum / total(counts).broadcast(sum.shape());
+  // The padding counts, but not what `ceil_mode` adds to it.
+  Shape shape(sum.shape().take_back(Axes));
+  counts = n.site.constant(shape, sum.element(), 1);
+  for (int64_t i : llvm::seq<int64_t>(Axes)) {
+    Sliding sliding = pool.sliding(i);
+    Term start = n.site.iota(shape, i).to(sum.element()) * double(sliding.stride);
+    Term end = start.likeRuntime(double(pool.x.size(i - Axes) + 2 * sliding.padding));
+    counts = counts * minimum(end - start, double(sliding.taps));
+  }
+  return sum / counts.broadcast(sum.shape());
+}
+
+/// The first largest element of a window wins, and only it gets a gradient.
+template <int Axes>
+Results maxPool(const Node &n) {
+  constexpr double nowhere = 0x1p40;
+  Pooling pool(n, Axes);
+  Term x = pool.x,
+       windows = pool.windows(
+           detach(x).to(isInexact(x.element()) ? x.element() : Type(n.site.builder->getF64Type())),
+           -INFINITY);
+  Shape taps = pool.tapsOf(windows);
+  ArrayRef<int64_t> image = x.shape().take_back(Axes);
+  Term places = pool.windows(n.site.iota(countOf(image), 0).reshape(image), nowhere);
+  Term found =
+      equal(windows, windows.max(taps).spread(taps, windows.shape())) | ~equal(windows, windows);
+  Term index = select(found, n.broadcast(places, windows.shape()), nowhere).min(taps);
+  int64_t first = x.rank() - Axes;
+  return {gather(x.merge(first, Axes), index.merge(first, Axes), first), index};
+}
+
+} // namespace
+
+void addWindows(Lowerings &table) {
+  table["aten.convolution"] = {convolution};
+  table["aten.avg_pool2d"] = table["aten._adaptive_avg_pool2d"] = {averagePool<2>};
+  table["aten.avg_pool3d"] = table["aten._adaptive_avg_pool3d"] = {averagePool<3>};
+  table["aten.max_pool2d_with_indices"] = table["aten.adaptive_max_pool2d"] = {maxPool<2>};
+  table["aten.max_pool3d_with_indices"] = table["aten.adaptive_max_pool3d"] = {maxPool<3>};
+}
+
+} // namespace mlir::ssm

@@ -1,0 +1,126 @@
+"""Adapters: functions that stand in for others while a model is recorded."""
+
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any
+
+from ssmc.places import MISSING
+from ssmc.recording.flag import is_recording
+
+_Function = Callable[..., Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Adapter:
+    """What `register_adapter` returns. As a context manager, it is removed on exit."""
+
+    module: str
+    name: str
+    replacement: _Function
+
+    def remove(self) -> None:
+        if self in _REGISTERED:
+            _REGISTERED.remove(self)
+
+    def __enter__(self) -> "Adapter":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.remove()
+
+
+def _without_checkpoint(_: _Function, function: _Function, *args: Any, **kwargs: Any) -> Any:
+    """The compiler itself chooses what to save and what to recompute."""
+    own = (
+        "use_reentrant",
+        "preserve_rng_state",
+        "context_fn",
+        "determinism_check",
+        "debug",
+        "early_stop",
+    )
+    return function(*args, **{key: value for key, value in kwargs.items() if key not in own})
+
+
+_REGISTERED = [Adapter("torch.utils.checkpoint", "checkpoint", _without_checkpoint)]
+
+
+def register_adapter(target: str | _Function, replacement: _Function) -> Adapter:
+    """While a model is recorded, calls of `target` go to `replacement(original, *args, **kwargs)`.
+
+    `target` is a function, a method taken from its class, or a name such as
+    "package.module:Class.method". A name need not be imported yet, and its module may be a pattern
+    such as "*". Eager calls are not affected.
+    """
+    if not isinstance(target, str):
+        target = f"{target.__module__}:{target.__qualname__}"
+    module, _, name = target.partition(":")
+    if not module or not all(part.isidentifier() for part in name.split(".")):
+        raise ValueError(
+            f"'{target}' does not name a function as 'module:function' or 'module:Class.method' does"
+        )
+    _REGISTERED.append(Adapter(module, name, replacement))
+    return _REGISTERED[-1]
+
+
+def registered() -> tuple[Adapter, ...]:
+    return tuple(_REGISTERED)
+
+
+@contextmanager
+def replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    old = vars(owner).get(name, MISSING)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        if old is MISSING:
+            delattr(owner, name)
+        else:
+            setattr(owner, name, old)
+
+
+def _stand_in(original: Any, replacement: _Function) -> Any:
+    if isinstance(original, staticmethod | classmethod):
+        return type(original)(_stand_in(original.__func__, replacement))
+
+    @functools.wraps(original)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if is_recording():  # Other threads go on calling the original.
+            return replacement(original, *args, **kwargs)
+        return original(*args, **kwargs)
+
+    return call
+
+
+def _holders(adapter: Adapter) -> list[tuple[Any, Any]]:
+    """Each class or module that holds the target, and the target as it holds it."""
+    first, *rest = adapter.name.split(".")
+    modules = {n: m for n, m in list(sys.modules.items()) if first in getattr(m, "__dict__", ())}
+    named = [module for name, module in modules.items() if fnmatchcase(name, adapter.module)]
+    if not rest:  # A function is also in every module that has imported it by name.
+        targets = [vars(module)[first] for module in named]
+        found = ((module, vars(module)[first]) for module in modules.values())
+        return list({id(m): (m, f) for m, f in found if any(f is t for t in targets)}.values())
+    classes = dict.fromkeys(
+        functools.reduce(lambda c, n: getattr(c, n, None), [first, *rest[:-1]], m) for m in named
+    )
+    return [
+        (owner, next(vars(base)[rest[-1]] for base in owner.__mro__ if rest[-1] in vars(base)))
+        for owner in classes
+        if isinstance(owner, type) and hasattr(owner, rest[-1])
+    ]
+
+
+@contextmanager
+def adapted() -> Iterator[None]:
+    with ExitStack() as undo:
+        for adapter in registered():
+            name = adapter.name.rpartition(".")[2]
+            for owner, original in _holders(adapter):
+                undo.enter_context(replaced(owner, name, _stand_in(original, adapter.replacement)))
+        yield

@@ -1,0 +1,68 @@
+"""Losses that PyTorch has only as kernels, in plain ops."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+_NEVER = -torch.inf
+
+
+def _as_tensor(lengths: Tensor | Sequence[int], device: torch.device) -> Tensor:
+    given = lengths if isinstance(lengths, Tensor) else torch.tensor(lengths, device=device)
+    return given.to(device, torch.int64).reshape(-1)
+
+
+def ctc_loss(
+    log_probs: Tensor,
+    targets: Tensor,
+    input_lengths: Tensor | Sequence[int],
+    target_lengths: Tensor | Sequence[int],
+    blank: int = 0,
+    zero_infinity: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """The forward recursion of Graves and others (2006), unrolled over time.
+
+    Lengths that are tensors stay on the device. The second result serves only PyTorch's backward.
+    """
+    steps, batch, _ = log_probs.shape
+    device = log_probs.device
+    frames, sizes = _as_tensor(input_lengths, device), _as_tensor(target_lengths, device)
+    torch._assert_async(
+        ((frames >= 0) & (frames <= steps)).all(), "an input length is out of range"
+    )
+    longest = targets.shape[1] if targets.dim() == 2 else int(sizes.max())
+    places = torch.arange(longest, device=device)
+    real = places < sizes[:, None]
+    if targets.dim() == 1:
+        targets = targets[torch.where(real, (sizes.cumsum(0) - sizes)[:, None] + places, 0)]
+    labels = torch.where(real, targets.long(), blank)
+    # The states are a blank, the first label, a blank, and so on.
+    states = F.pad(
+        torch.stack([torch.full_like(labels, blank), labels], 2).flatten(1), (0, 1), value=blank
+    )
+    may_skip = states != F.pad(states, (2, 0), value=blank)[:, :-2]
+    scores = log_probs.gather(2, states.expand(steps, -1, -1))
+
+    alpha = F.pad(log_probs.new_zeros(batch, 1), (0, 2 * longest), value=_NEVER)
+    for step, score in enumerate(scores):
+        padded = F.pad(alpha, (2, 0), value=_NEVER)
+        ways = [alpha, padded[:, 1:-1], torch.where(may_skip, padded[:, :-2], _NEVER)]
+        alpha = torch.where((frames > step)[:, None], _log_sum(ways) + score, alpha)
+    padded, last = F.pad(alpha, (1, 0), value=_NEVER), 2 * sizes[:, None]
+    loss = -_log_sum([padded.gather(1, last), padded.gather(1, last + 1)])[:, 0]
+
+    # PyTorch's gradient also has exp(log_probs), which a log_softmax before it cancels.
+    inside = torch.arange(steps, device=device)[:, None] < frames
+    mass = torch.where(inside, log_probs.exp().sum(2), 0).sum(0)
+    return loss + (mass - mass.detach()), log_probs.new_zeros(0)
+
+
+def _log_sum(terms: Sequence[Tensor]) -> Tensor:
+    largest = terms[0].detach()
+    for term in terms[1:]:
+        largest = torch.maximum(largest, term.detach())
+    shift = torch.where(largest == _NEVER, 0, largest)
+    first, *rest = ((term - shift).exp() for term in terms)
+    return sum(rest, first).log() + shift

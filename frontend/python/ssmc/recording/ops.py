@@ -1,0 +1,201 @@
+"""The dispatch mode: turns each ATen op into nodes that the compiler knows."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+from torch._subclasses import fake_tensor
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ssmc import layout
+from ssmc.errors import Source, current_source, refusal
+from ssmc.recording import expand, rewrites, unsupported
+from ssmc.recording.graph import name_of, rename, restart_name, storage_of
+from ssmc.recording.hazards import Hazards
+from ssmc.recording.history import History
+from ssmc.recording.reads import Reads, on_real_tensors
+from ssmc.recording.schema import by_name, written_by
+from ssmc.recording.trace import Trace, tensors_in
+
+aten = torch.ops.aten
+#: What these write does not depend on what their target held, so its elements may share memory.
+_BLIND_WRITES = (aten.copy_, aten.fill_, aten.zero_)
+
+
+class OpRecorder(TorchDispatchMode):
+    def __init__(
+        self,
+        trace: Trace,
+        reads: Reads,
+        hazards: Hazards,
+        history: History,
+        listed: Collection[str] | None,
+    ) -> None:
+        TorchDispatchMode.__init__(self)
+        #: The first line that wrote to each storage.
+        self.writes: dict[StorageWeakRef, Source | None] = {}
+        self._trace = trace
+        self._reads = reads
+        self._hazards = hazards
+        self._history = history
+        self._listed = listed
+        self._expanding: list[OpOverload] = []
+        self._function_start = 0
+
+    def start_function(self) -> None:
+        self._function_start = len(self._trace.graph.nodes)
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        trace, kwargs = self._trace, kwargs or {}
+        if trace.paused or func.namespace in ("prim", "profiler"):
+            return func(*args, **kwargs)
+        with trace.remembering_refusal(), torch._C.DisableTorchFunction():
+            if func in (aten.lift_fresh.default, aten.lift_fresh_copy.default):
+                return self._copy_of_literal(args[0])
+            for tensor in written_by(func, args, kwargs):
+                self._note_write(func, tensor)
+            args, kwargs = pytree.tree_map_only(Tensor, trace.inputs.to_fake, (args, kwargs))
+            return self._dispatch(func, args, kwargs)
+
+    def _dispatch(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if op is aten._local_scalar_dense.default:
+            return self._reads.call(Tensor.item, args[0])
+        if op is aten.detach.default and self._is_factory_result(args[0]):
+            alias = op(*args)
+            rename(alias, name_of(args[0]))
+            return alias
+        if self._has_only_empty_operands(op, args, kwargs):
+            return pytree.tree_map_only(
+                Tensor, self._copy_of_literal, _on_empties(op, args, kwargs)
+            )
+        if expand.is_composite(op):
+            with self:
+                return op._op_dk(expand.COMPOSITE, *args, **kwargs)
+        if op not in self._expanding:
+            others = () if self._is_listed(str(op)) else expand.rewrites_of(op)
+            for rewrite in (*rewrites.own(op, self._history), *others):
+                if (result := self._expand(op, rewrite, args, kwargs)) is not NotImplemented:
+                    return result
+        return self._record(op, args, kwargs)
+
+    def _is_factory_result(self, tensor: Tensor) -> bool:
+        """Factories such as torch.zeros detach their result before the model can see it."""
+        own = self._trace.graph.nodes[self._function_start :]
+        return bool(own) and own[-1]["results"] == [name_of(tensor)] and not tensor.requires_grad
+
+    def _has_only_empty_operands(
+        self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> bool:
+        """Such an op, as a sum of nothing is, gives a constant."""
+        operands = tensors_in((args, kwargs))
+        return (
+            bool(operands)
+            and not any(operand.numel() for operand in operands)
+            and not any(returned.alias_info for returned in op._schema.returns)
+            and not op.__name__.startswith("new_")
+        )
+
+    def literal(self, value: Tensor) -> Tensor:
+        """A real tensor, as one that the model has just made."""
+        return self._trace.inputs.add_constant(value).clone()
+
+    def _copy_of_literal(self, value: Tensor) -> Tensor:
+        """The copy lets the model write to its literal."""
+        if not isinstance(value, fake_tensor.FakeTensor):
+            value = self._trace.inputs.add_constant(value)
+        copy: Tensor = self._record(aten.clone.default, (value,), {})
+        return copy
+
+    def _is_listed(self, op: str) -> bool:
+        return self._listed is None or expand.base_name(op) in self._listed
+
+    def _note_write(self, op: OpOverload, tensor: Tensor) -> None:
+        if not isinstance(tensor, fake_tensor.FakeTensor):
+            raise refusal(
+                f"{op} writes to a tensor from TorchScript or an extension",
+                "call the plain Python form of that code",
+            )
+        if torch.Tag.inplace_view in op.tags:
+            if entry := self._trace.inputs.find(tensor):
+                raise refusal(
+                    f"{op} changes the shape or strides of '{entry.name}' itself",
+                    "use the op without its trailing underscore",
+                )
+            restart_name(tensor)
+        elif not self._expanding:
+            if op.overloadpacket not in _BLIND_WRITES and layout.overlaps_itself(tensor):
+                raise refusal(
+                    f"{op} updates elements that share memory, which PyTorch leaves undefined",
+                    "clone() the view first, or write to one window at a time",
+                )
+            self.writes.setdefault(storage_of(tensor), current_source())
+            self._hazards.written(tensor)
+
+    def _run(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        name = op.overloadpacket.__name__
+        try:
+            result = op(*args, **kwargs)
+        except fake_tensor.DynamicOutputShapeException:
+            raise unsupported.value_dependent_shape(name) from None
+        except fake_tensor.DataDependentOutputException:
+            raise unsupported.memory_access(name) from None
+        except fake_tensor.UnsupportedOperatorException:
+            raise unsupported.shapeless_op(str(op)) from None
+        if any(not isinstance(leaf, Tensor | None) for leaf in pytree.tree_leaves(result)):
+            raise unsupported.memory_access(name)
+        return result
+
+    def _record(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        result = self._run(op, args, kwargs)
+        self._reads.log(op, args, kwargs)
+        self._trace.note(str(op), by_name(op, args, kwargs), result)
+        return result
+
+    def _promised(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """The fresh tensors that `op` gives, if their layout is known without running it."""
+        if op.namespace == "prims" or any(returned.alias_info for returned in op._schema.returns):
+            return None
+        if rewrites.gives_its_own_layout(op):
+            return None
+        return self._run(op, args, kwargs)
+
+    def _expand(
+        self,
+        op: OpOverload,
+        rewrite: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+    ) -> Any:
+        """Records `rewrite` in place of `op`, or returns NotImplemented if that does not help."""
+        operands, graph = tensors_in((args, kwargs)), self._trace.graph
+        names, start = list(map(name_of, operands)), len(graph.nodes)
+        expected = self._promised(op, args, kwargs)
+        self._expanding.append(op)
+        try:
+            with self:
+                result = rewrite(*args, **kwargs)
+                if result is not NotImplemented:
+                    result = expand.conformed(result, expected, operands)
+        finally:
+            self._expanding.pop()
+        if result is not NotImplemented and all(
+            self._is_listed(node["op"]) for node in graph.nodes[start:]
+        ):
+            return result
+        # The importer's error should name the op that the user wrote, not a part of it.
+        del graph.nodes[start:]
+        for operand, name in zip(operands, names, strict=True):
+            rename(operand, name)
+        return NotImplemented
+
+
+def _on_empties(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    with on_real_tensors():
+        args, kwargs = pytree.tree_map_only(
+            Tensor, lambda t: torch.empty(t.shape, dtype=t.dtype, device=t.device), (args, kwargs)
+        )
+        return op(*args, **kwargs)

@@ -1,0 +1,299 @@
+"""Our own rewrites of ATen ops: those whose shapes depend on values, which become a guard on a
+count, and those that PyTorch's table of decompositions lacks."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+
+from ssmc.recording import losses
+from ssmc.recording.history import History
+
+aten = torch.ops.aten
+_Rewrite = Callable[..., Any]
+_Indices = Sequence[Tensor | None]
+
+
+def _nonzero(x: Tensor) -> Tensor:
+    count = int((x != 0).sum())
+    if count == 0 or x.dim() == 0:
+        return x.new_zeros((count, x.dim()), dtype=torch.int64)
+    return torch.nonzero_static(x, size=count)
+
+
+def _is_mask(index: Tensor | None) -> bool:
+    return index is not None and index.dtype in (torch.bool, torch.uint8)
+
+
+def _without_masks(x: Tensor, indices: _Indices) -> list[Tensor | None]:
+    plain: list[Tensor | None] = []
+    for index in indices:
+        if index is None or not _is_mask(index):
+            plain.append(index)
+        elif index.shape != x.shape[len(plain) :][: index.dim()]:
+            raise IndexError(f"a mask of shape {[*index.shape]} does not fit {[*x.shape]}")
+        else:
+            plain += index.nonzero().unbind(1)
+    return plain
+
+
+def _index(x: Tensor, indices: _Indices) -> Any:
+    if not any(map(_is_mask, indices)):
+        return NotImplemented
+    return aten.index(x, _without_masks(x, indices))
+
+
+def _index_put(x: Tensor, indices: _Indices, values: Tensor, accumulate: bool = False) -> Any:
+    if not any(map(_is_mask, indices)):
+        return NotImplemented
+    (axis, mask), *others = ((i, index) for i, index in enumerate(indices) if index is not None)
+    rest = x.dim() - axis - mask.dim()
+    fits = mask.shape == x.shape[axis:][: mask.dim()]
+    if others or not fits or math.prod(values.shape[: max(values.dim() - rest, 0)]) != 1:
+        return aten.index_put_(x, _without_masks(x, indices), values, accumulate)
+    # Every chosen place gets the same values, so their number does not matter.
+    values = values.reshape(values.shape[max(values.dim() - rest, 0) :]).to(x.dtype)
+    chosen = mask.bool().reshape(*mask.shape, *[1] * rest)
+    return x.copy_(torch.where(chosen, x + values if accumulate else values, x))
+
+
+def _index_put_copy(x: Tensor, indices: _Indices, values: Tensor, accumulate: bool = False) -> Any:
+    return _index_put(x.clone(), indices, values, accumulate)
+
+
+def _masked_select(x: Tensor, mask: Tensor) -> Tensor:
+    x, mask = torch.broadcast_tensors(x, mask)
+    return x.reshape(-1).index_select(0, mask.reshape(-1).nonzero()[:, 0])
+
+
+def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    x, mask = torch.broadcast_tensors(x, mask)
+    ranks = (mask.reshape(-1).cumsum(0) - 1).clamp(min=0)
+    return torch.where(mask, source.reshape(-1).index_select(0, ranks).view(x.shape), x)
+
+
+def _repeat_indices(repeats: Tensor, output_size: int | None = None) -> Tensor:
+    torch._assert_async((repeats >= 0).all(), "repeat_interleave is given a negative count")
+    size = int(repeats.sum()) if output_size is None else output_size
+    ends = repeats.new_zeros(size + 1).index_add(0, repeats.cumsum(0), torch.ones_like(repeats))
+    return ends[:size].cumsum(0).to(repeats.dtype)
+
+
+def _bincount(x: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
+    terms = torch.ones_like(x, dtype=torch.int64) if weights is None else weights.detach()
+    if weights is not None and weights.dtype != torch.float32:
+        terms = terms.double()
+    size = int((x.max().long() + 1).clamp(min=minlength))
+    return terms.new_zeros(size).index_add(0, x.long(), terms)
+
+
+def _searchsorted(
+    sequence: Tensor,
+    values: Tensor,
+    *,
+    out_int32: bool = False,
+    right: bool = False,
+    side: str | None = None,
+    sorter: Tensor | None = None,
+) -> Tensor:
+    """Counts the elements that come before each value, which needs no `sorter`."""
+    row, x = sequence if sequence.dim() == 1 else sequence.unsqueeze(-2), values.unsqueeze(-1)
+    after = row > x if right or side == "right" else row >= x
+    return (~after).sum(-1).to(torch.int32 if out_int32 else torch.int64)
+
+
+def _equal(a: Tensor, b: Tensor) -> bool:
+    return a.shape == b.shape and bool((a == b).all())
+
+
+def _allclose(a: Tensor, b: Tensor, *args: Any, **kwargs: Any) -> bool:
+    return bool(torch.isclose(a, b, *args, **kwargs).all())
+
+
+def _embedding_renorm(weight: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> Tensor:
+    indices = indices.reshape(-1).long()
+    rows = weight.index_select(0, indices)
+    norms = torch.linalg.vector_norm(rows, norm_type, 1, keepdim=True)
+    scaled = torch.where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows)
+    return weight.index_copy_(0, indices, scaled)
+
+
+def _embedding_bag(
+    weight: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    scale_grad_by_freq: bool = False,
+    mode: int = 0,
+    sparse: bool = False,
+    per_sample_weights: Tensor | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int = -1,
+) -> Any:
+    """`mode` is 0 for a sum, 1 for a mean and 2 for a maximum. The other results serve only
+    PyTorch's own backward."""
+    if scale_grad_by_freq:
+        return NotImplemented
+    bags, count, spare = len(offsets) - include_last_offset, len(indices), indices.new_zeros(0)
+    starts = indices.new_zeros(count + 1).index_add(0, offsets, torch.ones_like(offsets))
+    # One more bag takes the padding, and whatever follows the last offset.
+    bag = torch.where(indices == padding_idx, bags, starts[:count].cumsum(0) - 1).long()
+    rows = aten.embedding(weight, indices, -1, False, sparse)
+    if per_sample_weights is not None:
+        rows = rows * per_sample_weights[:, None]
+    totals = weight.new_zeros(bags + 1, weight.shape[1])
+    if mode == 2 and count:
+        largest = totals.index_reduce(0, bag, rows.detach(), "amax", include_self=False)
+        places = torch.arange(count, device=bag.device)[:, None]
+        places = torch.where((rows == largest[bag]) | rows.isnan(), places, count)
+        first = torch.full_like(totals, count, dtype=torch.int64).index_reduce(
+            0, bag, places, "amin"
+        )
+        totals = torch.cat([rows, totals[:1]]).gather(0, first)
+    else:
+        totals = totals.index_add(0, bag, rows)
+    if mode == 1:
+        sizes = bag.new_zeros(bags + 1).index_add(0, bag, torch.ones_like(bag))
+        totals = totals / sizes.clamp(min=1)[:, None]
+    return totals[:bags].clone(), spare, spare.clone(), spare.clone()
+
+
+def _distances(difference: Tensor, p: float) -> Tensor:
+    if p != math.inf:
+        return torch.linalg.vector_norm(difference, p, -1)
+    # Unlike in a norm, each of several largest differences gets the whole gradient.
+    sizes = difference.abs()
+    largest = sizes.detach().amax(-1, keepdim=True)
+    path = torch.where(sizes == largest, sizes - sizes.detach(), 0).sum(-1)
+    return largest[..., 0] + path.nan_to_num()
+
+
+def _cdist(a: Tensor, b: Tensor, p: float, compute_mode: int | None) -> Tensor:
+    return _distances(a.unsqueeze(-2) - b.unsqueeze(-3), p)
+
+
+def _euclidean_dist(a: Tensor, b: Tensor) -> Tensor:
+    """As one product. The gradient at a distance of zero is zero."""
+    squares = a.square().sum(-1, keepdim=True) + b.square().sum(-1).unsqueeze(-2) - 2 * (a @ b.mT)
+    return torch.where(squares <= 0, 0, squares.sqrt())
+
+
+def _pdist(x: Tensor, p: float = 2) -> Tensor:
+    first, second = (
+        torch.tensor(
+            [(i, j) for i in range(len(x)) for j in range(i + 1, len(x))],
+            device=x.device,
+            dtype=torch.int64,
+        )
+        .reshape(-1, 2)
+        .unbind(1)
+    )
+    return _distances(x[first] - x[second], p)
+
+
+def _kthvalue(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> tuple[Tensor, ...]:
+    ordered = x.sort(dim=dim, stable=True)
+    if x.dim() == 0:
+        return tuple(ordered)
+    return tuple(t.narrow(dim, k - 1, 1) if keepdim else t.select(dim, k - 1) for t in ordered)
+
+
+def _resize(
+    x: Tensor, size: Sequence[int], memory_format: torch.memory_format | None = None
+) -> Any:
+    if memory_format not in (None, torch.contiguous_format):
+        return NotImplemented
+    if math.prod(size) > x.numel():
+        return NotImplemented
+    return x.as_strided_(size, [math.prod(size[axis + 1 :]) for axis in range(len(size))])
+
+
+def _written_copy(view: _Rewrite, x: Tensor, values: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    result = x.clone()
+    view(result, *args, **kwargs).copy_(values)
+    return result
+
+
+def _pool_backward(pool: _Rewrite, history: History, g: Tensor, x: Tensor, *args: Any) -> Tensor:
+    """An average is linear, so its backward is its gradient anywhere."""
+    zeros = torch.zeros_like(x)
+    with torch.enable_grad():
+        y = pool(zeros, *(args or [g.shape[-int(str(pool)[-2]) :]]))
+    return history.gradients([y], [g], [zeros])[0]
+
+
+def _max_pool_backward(axes: int, g: Tensor, x: Tensor, *args: Any) -> Tensor:
+    zeros, indices = x.new_zeros(x.shape).flatten(-axes), args[-1]
+    return zeros.scatter_add(-1, indices.flatten(-axes), g.flatten(-axes)).view(x.shape)
+
+
+def _convolution_backward(
+    history: History, g: Tensor, x: Tensor, weight: Tensor, bias_sizes: object, *args: Any
+) -> tuple[Tensor | None, ...]:
+    *settings, wanted = args
+    with torch.enable_grad():
+        inputs = [x.clone(), weight.clone(), g.new_zeros(g.shape[1])]
+        y = aten.convolution(*inputs, *settings)
+    gradients = history.gradients([y], [g], inputs)
+    return tuple(t if keep else None for t, keep in zip(gradients, wanted, strict=True))
+
+
+#: No fake tensor can say what layout these give, or they give no tensor.
+_FROM_VALUES: dict[OpOverload, _Rewrite] = {
+    aten.nonzero.default: _nonzero,
+    aten.index.Tensor: _index,
+    aten.index_put_.default: _index_put,
+    aten.index_put.default: _index_put_copy,
+    aten.masked_select.default: _masked_select,
+    aten.repeat_interleave.Tensor: _repeat_indices,
+    aten.bincount.default: _bincount,
+    aten.equal.default: _equal,
+    aten.allclose.default: _allclose,
+    aten._ctc_loss.default: losses.ctc_loss,
+    aten._ctc_loss.Tensor: losses.ctc_loss,
+    aten._embedding_bag.default: _embedding_bag,
+    aten._embedding_bag_forward_only.default: _embedding_bag,
+}
+
+_OTHERS: dict[OpOverload, _Rewrite] = {
+    aten.masked_scatter.default: _masked_scatter,
+    aten.searchsorted.Tensor: _searchsorted,
+    aten.embedding_renorm_.default: _embedding_renorm,
+    aten._cdist_forward.default: _cdist,
+    aten._euclidean_dist.default: _euclidean_dist,
+    aten._pdist_forward.default: _pdist,
+    aten.kthvalue.default: _kthvalue,
+    aten.resize_.default: _resize,
+    aten.select_scatter.default: partial(_written_copy, aten.select),
+    aten.slice_scatter.default: partial(_written_copy, aten.slice),
+    aten.diagonal_scatter.default: partial(_written_copy, aten.diagonal),
+    aten.max_pool2d_with_indices_backward.default: partial(_max_pool_backward, 2),
+    aten.max_pool3d_with_indices_backward.default: partial(_max_pool_backward, 3),
+}
+
+#: These are written as gradients, so they take the recording's history first.
+_ADJOINTS: dict[OpOverload, _Rewrite] = {
+    aten.convolution_backward.default: _convolution_backward,
+    aten.avg_pool2d_backward.default: partial(_pool_backward, aten.avg_pool2d),
+    aten.avg_pool3d_backward.default: partial(_pool_backward, aten.avg_pool3d),
+    aten._adaptive_avg_pool2d_backward.default: partial(_pool_backward, aten._adaptive_avg_pool2d),
+    aten._adaptive_avg_pool3d_backward.default: partial(_pool_backward, aten._adaptive_avg_pool3d),
+}
+
+
+def own(op: OpOverload, history: History) -> list[_Rewrite]:
+    """A rewrite that returns NotImplemented leaves the op as it is."""
+    if op in _ADJOINTS:
+        return [partial(_ADJOINTS[op], history)]
+    return [table[op] for table in (_FROM_VALUES, _OTHERS) if op in table]
+
+
+def gives_its_own_layout(op: OpOverload) -> bool:
+    return op in _FROM_VALUES
+
+
+def rewritten_ops() -> set[OpOverload]:
+    return {*_FROM_VALUES, *_OTHERS, *_ADJOINTS}

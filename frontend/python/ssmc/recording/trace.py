@@ -1,0 +1,70 @@
+"""What every part of the recorder shares while a model runs."""
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from types import FrameType
+
+import torch
+from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.utils import _pytree as pytree
+
+from ssmc.errors import Error, Source, current_source
+from ssmc.recording.graph import Graph, Json
+from ssmc.recording.inputs import Candidate, Inputs
+
+
+def tensors_in(tree: object) -> list[Tensor]:
+    return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, Tensor)]
+
+
+class Trace:
+    def __init__(
+        self,
+        known: Sequence[Candidate],
+        module_paths: Mapping[int, str],
+        pretence: torch.device | None,
+    ) -> None:
+        self.graph = Graph()
+        self.fake_mode = FakeTensorMode(allow_fallback_kernels=False)
+        self.inputs = Inputs(self.graph, self.fake_mode, known, pretence)
+        self.paused = False
+        #: The first refusal, in case the model catches it.
+        self.refusal: Error | None = None
+        self._module_paths = module_paths
+
+    @contextmanager
+    def unrecorded(self) -> Iterator[None]:
+        """Ops on fakes run, but add no nodes."""
+        before, self.paused = self.paused, True
+        try:
+            with torch._C.DisableTorchFunction():
+                yield
+        finally:
+            self.paused = before
+
+    @contextmanager
+    def remembering_refusal(self) -> Iterator[None]:
+        try:
+            yield
+        except Error as error:
+            self.refusal = self.refusal or error
+            raise
+
+    def note(
+        self, op: str, args: Mapping[str, object], result: object, source: Source | None = None
+    ) -> Json:
+        """Adds a node, by default for the line that is running. Its results get new names."""
+        with torch._C.DisableTorchFunction():
+            return self.graph.add_node(op, args, result, self._module(), source or current_source())
+
+    def _module(self) -> str:
+        frame: FrameType | None = sys._getframe()
+        while frame:
+            if frame.f_code.co_varnames[:1] == ("self",):
+                path = self._module_paths.get(id(frame.f_locals.get("self")))
+                if path is not None:
+                    return path
+            frame = frame.f_back
+        return ""

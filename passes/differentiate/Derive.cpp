@@ -1,0 +1,62 @@
+// Replaces @forward by the function from its inputs and its results' cotangents to its gradients.
+// That is a model like any other, whose backward is the double backward of the first.
+
+#include "dialect/Port.h"
+#include "passes/Contracts.h"
+#include "passes/Passes.h"
+#include "passes/Simplify.h"
+#include "passes/differentiate/Reverse.h"
+
+#include "llvm/Support/FormatVariadic.h"
+
+namespace mlir::ssm {
+
+#define GEN_PASS_DEF_DERIVE
+#include "SsmPasses.h.inc"
+
+namespace {
+
+LogicalResult derive(func::FuncOp function, unsigned order) {
+  unsigned inputs = function.getNumArguments(), outputs = function.getNumResults();
+  if (failed(appendGradients(function)))
+    return failure();
+  for (unsigned index : llvm::seq(inputs, function.getNumArguments())) {
+    Port port = argumentPort(function, index);
+    port.name = llvm::formatv("cotangent{0}.{1}{2}", order,
+                              port.role == Role::UpdateCotangent ? "update." : "", port.name);
+    port.role = Role::Input;
+    port.kind = "input";
+    port.requiresGrad = true;
+    setArgumentPort(function, index, port);
+  }
+  eraseResults(function, llvm::BitVector(function.getNumResults()).set(0, outputs));
+  for (unsigned index : llvm::seq(function.getNumResults())) {
+    Port port = resultPort(function, index).as(Role::Output);
+    port.name = llvm::formatv("gradient{0}.{1}", order, port.name);
+    setResultPort(function, index, port);
+  }
+
+  simplify(function);
+  llvm::BitVector unread(function.getNumArguments());
+  for (BlockArgument argument : function.getArguments())
+    unread[argument.getArgNumber()] = argument.use_empty();
+  return function.eraseArguments(unread);
+}
+
+struct Derive : impl::DeriveBase<Derive> {
+  using DeriveBase::DeriveBase;
+
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    if (failed(verifyContract(module, Contract::Functional)))
+      return signalPassFailure();
+    for (auto function : module.getOps<func::FuncOp>())
+      for (unsigned order : llvm::seq_inclusive<unsigned>(1, std::max<unsigned>(times, 1)))
+        if (failed(derive(function, order)))
+          return signalPassFailure();
+    module->removeAttr(checksAttribute);
+  }
+};
+
+} // namespace
+} // namespace mlir::ssm

@@ -1,0 +1,14 @@
+// Inputs that share memory, so that a write to one shows in another.
+#pragma once
+
+#include "dialect/Port.h"
+#include "dialect/Term.h"
+
+namespace mlir::ssm {
+
+bool mayOverlapItself(const Port &port);
+
+/// What the input `reader`, which held `old`, holds once the input `writer` holds `written`.
+Term afterWrite(Term old, const Port &reader, Term written, const Port &writer);
+
+} // namespace mlir::ssm

@@ -1,0 +1,169 @@
+#include "passes/functionalize/Roots.h"
+
+#include "passes/functionalize/Overlaps.h"
+
+namespace mlir::ssm {
+namespace {
+
+/// An alias that shares its operand's memory but not its gradient path.
+bool cutsPath(Operation *op) { return isa_and_present<DetachOp, RebindOp>(op); }
+
+Value climb(Value tensor, function_ref<bool(Operation *)> passes) {
+  while (passes(tensor.getDefiningOp()))
+    tensor = tensor.getDefiningOp()->getOperand(0);
+  return tensor;
+}
+
+Value rootOf(Value tensor) { return climb(tensor, isAlias); }
+
+Value pathOwnerOf(Value tensor) {
+  return climb(tensor, [](Operation *op) { return isAlias(op) && !cutsPath(op); });
+}
+
+/// A view that `writeBack` cannot undo.
+bool needsPositions(Operation *op) {
+  auto arrange = dyn_cast_if_present<ArrangeOp>(op);
+  return isa_and_present<StridedOp>(op) || (arrange && arrange.broadcasts());
+}
+
+Term flags(Term like, bool value) {
+  return like.site.constant(like.shape(), like.site.builder->getI1Type(), value);
+}
+
+/// `base`, with those elements of `values` that `mask` names written through `view`.
+Term writeByPosition(Operation *view, Term base, Term values, Term mask) {
+  Term places = base.site.iota(countOf(base), 0).reshape(base.shape());
+  places = base.site.remake(view, places, values.shape(), places.element());
+  return overwrite(base.reshape(countOf(base)), values.reshape(countOf(values)),
+                   select(mask, places, -1).reshape(countOf(values)), 0)
+      .reshape(base.shape());
+}
+
+/// The mask of a write, as the operand of `alias` sees it.
+Term maskBefore(Operation *alias, Term base, Term mask) {
+  if (needsPositions(alias))
+    return writeByPosition(alias, flags(base, false), mask, mask);
+  if (isa<Reindexing>(alias))
+    return base.site(cast<Aliasing>(alias).writeBack(flags(base, false), mask));
+  if (isa<AsRealOp>(alias))
+    return mask.max(base.rank());
+  return isa<AsComplexOp>(alias) ? mask.spread(mask.rank(), base.shape()) : mask;
+}
+
+} // namespace
+
+bool isAlias(Operation *op) { return isa_and_present<Aliasing, WatchOp>(op) || cutsPath(op); }
+
+LogicalResult refuse(Location location, const Twine &problem, StringRef advice) {
+  (emitError(location) << problem).attachNote() << advice;
+  return failure();
+}
+
+Roots::Roots(func::FuncOp function, OpBuilder &builder, Activity &activity, Patches &patches)
+    : function(function), builder(builder), activity(activity), patches(patches) {
+  for (Value argument : function.getArguments())
+    held[argument] = argument;
+}
+
+/// The elements of `value`, with the gradient path of `path` if that has one.
+Term Roots::onPath(Term value, Value path) {
+  if (activity.has(path))
+    return apply<GraftOp>(value, path);
+  return activity.has(value) ? detach(value) : value;
+}
+
+Value Roots::read(Value tensor) {
+  Operation *op = tensor.getDefiningOp();
+  if (!isAlias(op))
+    return held.at(tensor);
+  Site site(builder, op->getLoc());
+  if (auto watch = dyn_cast<WatchOp>(op)) {
+    Value mark = markOf(watch);
+    bool current = marks[op].memory == held.at(rootOf(tensor));
+    return current ? mark : onPath(site(read(watch.getSource())), mark);
+  }
+  Term base = site(read(op->getOperand(0)));
+  if (!cutsPath(op))
+    return site.remake(op, base, shapeOf(tensor), elementOf(tensor));
+  return onPath(base, paths.lookup(tensor));
+}
+
+/// As in autograd, a write that it sees starts a new history, and any other keeps the old one.
+Value Roots::markOf(WatchOp op) {
+  unsigned history = histories.lookup(pathOwnerOf(op));
+  if (auto known = marks.find(op); known != marks.end() && known->second.history == history)
+    return known->second.value;
+  Value mark = apply<CopyOp>(Site(builder, op.getLoc())(read(op.getSource())));
+  activity.add(mark);
+  allMarks.push_back(mark);
+  marks[op] = {mark, held.at(rootOf(op)), history};
+  return mark;
+}
+
+void Roots::eraseMarks() {
+  for (Value mark : allMarks)
+    mark.replaceAllUsesWith(mark.getDefiningOp()->getOperand(0));
+}
+
+LogicalResult Roots::write(Value tensor, Term value) {
+  Value below = climb(tensor, [](Operation *op) { return isAlias(op) && !needsPositions(op); });
+  bool masked = needsPositions(below.getDefiningOp());
+  return write(tensor, Write{value, masked ? flags(value, true) : Term()});
+}
+
+LogicalResult Roots::write(Value tensor, Write change) {
+  Operation *op = tensor.getDefiningOp();
+  if (!isAlias(op))
+    return writeRoot(tensor, change);
+  Site site = change.value.site;
+  Term base = site(read(op->getOperand(0))), updated = change.value;
+  if (cutsPath(op)) {
+    paths[tensor] = change.value;
+    histories[tensor] += std::exchange(change.tracked, false);
+    updated = onPath(change.value, base);
+  } else if (needsPositions(op)) {
+    updated = writeByPosition(op, base, change.value, change.mask);
+  } else if (auto view = dyn_cast<Aliasing>(op)) {
+    updated = site(view.writeBack(base, change.value));
+  }
+  if (auto slice = dyn_cast<SliceOp>(op); slice && isa<BlockArgument>(rootOf(tensor))) {
+    Term steps = site.iota(slice.count(), 0);
+    Term positions = steps.likeRuntime(double(slice.first())) + steps * double(slice.stride());
+    patches.note(updated, {base, positions, change.value, int64_t(slice.getAxis())});
+  }
+  Term mask = change.mask ? maskBefore(op, base, change.mask) : Term();
+  return write(op->getOperand(0), Write{updated, mask, change.tracked});
+}
+
+LogicalResult Roots::writeRoot(Value root, const Write &change) {
+  held[root] = change.value;
+  histories[root] += change.tracked;
+  written.insert(root);
+  auto argument = dyn_cast<BlockArgument>(root);
+  if (!argument || argument.getOwner() != &function.front())
+    return success();
+
+  Site site = change.value.site;
+  Port port = argumentPort(function, argument.getArgNumber());
+  if (mayOverlapItself(port))
+    return refuse(site.location, "cannot write to " + port.name + ", whose elements share memory",
+                  "clone() it first");
+  for (BlockArgument other : function.getArguments()) {
+    Port theirs = argumentPort(function, other.getArgNumber());
+    if (other == argument || port.storage < 0 || port.storage != theirs.storage)
+      continue;
+    if (elementOf(other) != elementOf(root))
+      return refuse(site.location,
+                    "cannot write to " + port.name + ", which shares memory with " + theirs.name +
+                        " but has another dtype",
+                    "give each of them memory of its own, with clone()");
+    Term old = site(held[other]), seen = afterWrite(old, theirs, change.value, port);
+    bool related = change.tracked && port.family >= 0 && port.family == theirs.family;
+    held[other] = related ? seen : onPath(seen, old);
+    histories[other] += related;
+    written.insert(other);
+  }
+  return success();
+}
+
+} // namespace mlir::ssm

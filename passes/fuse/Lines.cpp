@@ -1,0 +1,44 @@
+// The ops that work along one axis: scatter, scan and argsort. That axis is their coordinate c1.
+
+#include "passes/fuse/Lowering.h"
+
+namespace mlir::ssm {
+namespace {
+
+void lowerLines(Lowering &lowering, const Group &group, ArrayRef<int64_t>) {
+  Operation *op = group.anchor;
+  Value source = op->getOperands().back();
+  int64_t axis = op->getAttrOfType<IntegerAttr>("axis").getInt();
+  SmallVector<StageOp> stages;
+  SmallVector<std::string> parameters{cppName(elementOf(source)).str()};
+  auto sort = dyn_cast<ArgsortOp>(op);
+  if (sort)
+    parameters.emplace_back(sort.getDescending() ? "true" : "false");
+  if (isa<ScatterOp>(op))
+    stages.push_back(lowering.operandStage("Where", op->getOperand(0)));
+  stages.push_back(lowering.operandStage("Load", source));
+  if (auto scatter = dyn_cast<ScatterOp>(op))
+    stages.back().setCombine(scatter.getCombine());
+  stages.push_back(lowering.epilogue(group));
+
+  // Runs go across the lines where those lie side by side, and otherwise along each.
+  Shape others = movingAxes(group.space, without(allAxes(rankOf(source)), axis)), run;
+  if (!sort && !others.empty() && others.back() > axis)
+    run = takeCollapsible(others, group.space, stridesOf(stages));
+  Coordinates coordinates{others, {axis}, run};
+  SmallVector<Operation *> arguments{
+      lowering.aggregate("ssmc::Extents", extentsOf(shapeOf(source), coordinates))};
+  if (isa<ScatterOp>(op))
+    arguments.push_back(lowering.aggregate("Index", group.space[axis]));
+  for (StageOp stage : stages) {
+    settle(stage, coordinates, run.empty() ? 1 : 2);
+    arguments.push_back(stage);
+  }
+  lowering.launch(op->getLoc(), op->getName().stripDialect(), parameters, arguments);
+}
+
+} // namespace
+
+const Template linesTemplate{rowMajorOnly, lowerLines};
+
+} // namespace mlir::ssm

@@ -1,0 +1,107 @@
+// scatter, scan and argsort, against plain loops.
+#include "reduction.h"
+
+#include SSMC_HEADER(argsort)
+#include SSMC_HEADER(scan)
+#include SSMC_HEADER(scatter)
+
+#include <algorithm>
+#include <numeric>
+
+namespace ssmc::test {
+namespace {
+
+/// What `work` makes of each line of `x`, given its c0 and c2, as `length` values in their place.
+template <class T, class Work>
+Doubles by_lines(const Tensor<T> &x, Index length, Work work) {
+  const Extents e = x.extents;
+  Doubles all(e.c0 * length * e.c2);
+  for (Index c0 = 0; c0 < e.c0; ++c0)
+    for (Index c2 = 0; c2 < e.c2; ++c2) {
+      Doubles line(e.c1);
+      for (Index c1 = 0; c1 < e.c1; ++c1)
+        line[c1] = x(c0, c1, c2);
+      line = work(line, c0, c2);
+      for (Index c1 = 0; c1 < length; ++c1)
+        all[(c0 * length + c1) * e.c2 + c2] = line[c1];
+    }
+  return all;
+}
+
+template <class T, Combine How, int Inner>
+void check_scatter(Extents e, Index targets) {
+  describe("scatter", {sizeof(T), Index(How), e.c0, e.c1, e.c2, targets});
+  const Tensor<T> x(e, Inner);
+  const Tensor<Index> where(e, Inner);
+  fill_for_reduction<How>(x, false);
+  where.randomise(0.6 * double(targets) + 2, 0.5 * double(targets)); // Some are out of range.
+  const Doubles want = by_lines(x, targets, [&](const Doubles &line, Index c0, Index c2) {
+    Doubles totals(targets, How == Combine::Sum ? 0 : -INFINITY);
+    for (Index c1 = 0; c1 < e.c1; ++c1)
+      if (const Index j = where.at(c0, c1, c2); j >= 0 && j < targets)
+        totals[j] = reduce(How, {totals[j], line[c1]}, 2, 1)[0];
+    return totals;
+  });
+  check_stores<T, Inner>({e.c0, targets, e.c2}, want, tolerance<T>(1e-6, 0),
+                         [&](const Launch &launch, auto store) {
+                           return target::scatter<T>(launch, e, targets, Load<Index, Inner>{where},
+                                                     Load<T, Inner, 1, How>{x}, store);
+                         });
+}
+
+template <class T, int Inner>
+void check_scan(Extents e) {
+  describe("scan", {sizeof(T), e.c0, e.c1, e.c2});
+  const Tensor<T> x(e, Inner);
+  fill_for_reduction<Combine::Sum>(x, false);
+  const Doubles want = by_lines(x, e.c1, [](Doubles line, Index, Index) {
+    std::partial_sum(line.begin(), line.end(), line.begin());
+    return line;
+  });
+  check_stores<T, Inner>(e, want, tolerance<T>(1e-7, 1e-14), [&](const Launch &launch, auto store) {
+    return target::scan<T>(launch, e, Load<T, Inner>{x}, store);
+  });
+}
+
+template <bool Descending>
+void check_argsort(Extents e) {
+  describe("argsort", {Descending, e.c0, e.c1});
+  const Tensor<float> x(e, 1);
+  for (Index i = 0; i < x.size; ++i) // Many ties.
+    x.data()[i] = i % 17 == 3 ? NAN : float(std::round(20 * draw()));
+  const Doubles want = by_lines(x, e.c1, [](const Doubles &line, Index, Index) {
+    const auto key = [&](double i) {
+      return (Descending ? -1 : 1) * (std::isnan(line[size_t(i)]) ? 1e9 : line[size_t(i)]);
+    };
+    Doubles order(line.size());
+    std::iota(order.begin(), order.end(), 0.0);
+    std::stable_sort(order.begin(), order.end(),
+                     [&](double i, double j) { return key(i) < key(j); });
+    return order;
+  });
+  check_stores<Index, 1>(e, want, 0, [&](const Launch &launch, auto store) {
+    return target::argsort<float, Descending>(launch, e, Load<float, 1>{x}, store);
+  });
+}
+
+} // namespace
+} // namespace ssmc::test
+
+int main() {
+  using namespace ssmc;
+  using namespace ssmc::test;
+  for (const Extents e : {Extents{1, 1, 1}, {1, 3001, 1}, {70, 300, 1}, {301, 5, 1}}) {
+    check_scatter<float, Combine::Sum, 1>(e, 311);
+    check_scatter<double, Combine::Max, 1>(e, 3);
+    check_scan<float, 1>(e);
+    check_argsort<false>(e);
+    check_argsort<true>(e);
+  }
+  for (const Extents e : {Extents{1, 1, 2}, {3, 41, 301}, {5, 300, 3}}) {
+    check_scatter<float, Combine::Sum, 2>(e, 7);
+    check_scatter<Index, Combine::Sum, 2>(e, 1);
+    check_scan<Index, 2>(e);
+    check_scan<float, 2>(e);
+  }
+  return report();
+}
