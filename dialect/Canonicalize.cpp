@@ -73,6 +73,21 @@ Value simplifyReshape(ReshapeOp op, Site site) {
   return site(data).arrange(axes, shapeOf(op));
 }
 
+/// A few elements of a large concat come from its pieces, so that the whole need not be made.
+Value sliceOfPieces(SliceOp op, ConcatOp whole, Site site) {
+  int64_t axis = int64_t(op.getAxis()), next = op.first(), left = op.count();
+  SmallVector<Term> parts;
+  for (Value piece : whole.getPieces()) {
+    int64_t size = shapeOf(piece)[axis];
+    int64_t taken = std::clamp(llvm::divideCeilSigned(size - next, op.stride()), int64_t(0), left);
+    if (taken > 0)
+      parts.push_back(site(piece).slice(axis, next, taken, op.stride()));
+    next += taken * op.stride() - size;
+    left -= taken;
+  }
+  return concat(parts, axis);
+}
+
 Value simplifySlice(SliceOp op, Site site) {
   int64_t axis = int64_t(op.getAxis()), start = op.first(), step = op.stride(), count = op.count();
   Value source = op.getSource();
@@ -95,6 +110,8 @@ Value simplifySlice(SliceOp op, Site site) {
         return site(piece).slice(axis, start - begin, count, step);
       begin += shapeOf(piece)[axis];
     }
+    if (step > 0 && 4 * count <= begin)
+      return sliceOfPieces(op, inner, site);
   }
 
   if (auto inner = source.getDefiningOp<AsRealOp>(); inner && axis == rankOf(op) - 1 && count == 1)

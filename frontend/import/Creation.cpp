@@ -68,6 +68,17 @@ Term normal(const Node &n) {
   return complex(sqrt(square) * cos(angle), sqrt(square) * sin(angle));
 }
 
+/// Three draws fill a double, so ranges of up to 2^40 have no bias to speak of.
+Results integers(const Node &n) {
+  Type wide = n.site.builder->getF64Type();
+  Term draws = n.random().to(wide);
+  draws = draws + n.random().to(wide) * 0x1p-24;
+  draws = draws + trunc(n.random().to(wide) * 32) * 0x1p-53;
+  double low = n.has("low") ? n.real("low") : 0, range = n.real("high") - low;
+  n.require(range > 0, "a range with a number in it");
+  return minimum(trunc(draws * range), trunc(draws.like(std::nextafter(range, 0)))) + low;
+}
+
 Results bernoulli(const Node &n) {
   Term draws = n.random();
   return draws < n.operand(n.has("p") ? "p" : "self", draws.element());
@@ -89,7 +100,7 @@ void addCreation(Lowerings &table) {
   };
   // Uninitialised memory may hold anything, so it may hold zeros.
   add({"zeros", "zeros_like", "new_zeros", "zero", "empty", "empty_like", "new_empty",
-       "empty_strided", "new_empty_strided"},
+       "empty_strided", "new_empty_strided", "empty_permuted"},
       [](const Node &n) -> Results { return filled(n, 0); });
   add({"ones", "ones_like", "new_ones"}, [](const Node &n) -> Results { return filled(n, 1); });
   add({"full", "full_like", "new_full"},
@@ -116,6 +127,7 @@ void addCreation(Lowerings &table) {
   add({"normal"}, [](const Node &n) -> Results {
     return detach(n.operand("mean") + n.operand("std") * normal(n));
   });
+  add({"randint", "randint_like"}, integers);
   add({"bernoulli"}, bernoulli);
   add({"native_dropout"}, dropout);
 }

@@ -80,7 +80,7 @@ void addOrdered(Lowerings &table) {
     auto [x, axis] = along(n, n.arithmetic());
     return scanByDoubling(x, axis, std::multiplies());
   }};
-  table["aten.logcumsumexp"] = table["aten._logcumsumexp"] = {[](const Node &n) -> Results {
+  table["aten.logcumsumexp"] = {[](const Node &n) -> Results {
     auto [x, axis] = along(n, n.arithmetic());
     return scanByDoubling(x, axis, logAddExp);
   }};

@@ -51,6 +51,9 @@ Results logical(const Node &n) {
 
 Term isNan(Term x) { return ~equal(x, x); }
 
+/// True for -0.0 too. A NaN counts as positive.
+Term isNegative(Term x) { return isInexact(x.element()) ? (x < 0) | (1 / x < 0) : x < 0; }
+
 Term truncatedRemainder(Term a, Term b) {
   return isInexact(a.element()) ? apply<FmodOp>(a, b) : a - apply<QuotientOp>(a, b) * b;
 }
@@ -249,6 +252,8 @@ void addPointwise(Lowerings &table) {
   FORMULA("abs", abs(own(n)));
   FORMULA("angle", isComplex(own(n)) ? atan2(imag(own(n)), real(own(n))) : atan2(x.like(0), x));
   FORMULA("sign", sign(x));
+  FORMULA("signbit", isNegative(own(n)));
+  FORMULA("copysign", select(isNegative(n.operand("other")), -abs(x), abs(x)));
   FORMULA("sgn",
           isComplex(x) ? select(equal(x, 0), 0, x / nonzero(abs(x)).to(x.element())) : sign(x));
   FORMULA("conj_physical", conj(x));

@@ -53,9 +53,18 @@ def test_explain_lists_launches_and_needs_no_compiler(cli, tmp_path):
     assert not (tmp_path / "cache").exists()
 
 
-def test_explain_reports_a_hazard(cli, folder):
-    graphs.stateful().write(folder / "state.json")
-    assert "Hazards resolved:\n  model.py:11: " in cli("explain", "state.json")
+def test_explain_reports_hazards_even_if_the_graph_cannot_be_compiled(cli, folder):
+    graph = graphs.stateful()
+    saved, write = (node["source"] for node in graph.json["nodes"])
+    hazard = {"tensor": "level", "eager_raises": True, "next_call": False}
+    graph.json["hazards"] = [hazard | {"write": write, "saved": saved}]
+    graph.write(folder / "state.json")
+    report = cli("explain", "state.json").partition("Checked")[0]
+    assert "overwrites 'level', which backward needs; eager would raise" in report
+    assert "writes  model.py:11: aten.add_.Tensor\n         saved   model.py:10: " in report
+    graph.json["nodes"][0]["op"] = "aten.mystery.default"
+    graph.write(folder / "state.json")
+    assert cli.finish(1, "explain", "state.json")[0] == report
 
 
 def test_bench_times_each_launch(cli, folder):

@@ -365,3 +365,88 @@ func.func @vandermonde_adjoint_pairs(%a: tensor<8xf32>, %b: tensor<4x3xf64>) {
   %0 = ssm.vandermonde_adjoint %a, %b : (tensor<8xf32>, tensor<4x3xf64>) -> tensor<4x3xf64>
   return
 }
+
+// -----
+
+func.func @windows_too_long(%a: tensor<4xf32>) {
+  // expected-error @+1 {{reaches outside its source}}
+  %0 = ssm.strided %a {axis = 0, strides = array<i64: 2, 1>} : (tensor<4xf32>) -> tensor<2x3xf32>
+  return
+}
+
+// -----
+
+func.func @windows_without_strides(%a: tensor<4xf32>) {
+  // expected-error @+1 {{one for each stride}}
+  %0 = ssm.strided %a {axis = 0, strides = array<i64: 1>} : (tensor<4xf32>) -> tensor<2x2xf32>
+  return
+}
+
+// -----
+
+func.func @too_few_indices(%i: tensor<2xi64>, %a: tensor<4xf32>) {
+  // expected-error @+1 {{one index for each element of its result}}
+  %0 = ssm.gather %i, %a {axis = 0} : (tensor<2xi64>, tensor<4xf32>) -> tensor<3xf32>
+  return
+}
+
+// -----
+
+func.func @gather_changes_another_axis(%i: tensor<2x2xi64>, %a: tensor<4x3xf32>) {
+  // expected-error @+1 {{differ only in their size along its axis}}
+  %0 = ssm.gather %i, %a {axis = 0} : (tensor<2x2xi64>, tensor<4x3xf32>) -> tensor<2x2xf32>
+  return
+}
+
+// -----
+
+func.func @unknown_combination(%i: tensor<2xi64>, %a: tensor<2xf32>) {
+  // expected-error @+1 {{combines by Sum}}
+  %0 = ssm.scatter %i, %a {axis = 0, combine = "Mean"} : (tensor<2xi64>, tensor<2xf32>) -> tensor<3xf32>
+  return
+}
+
+// -----
+
+func.func @scatter_without_indices(%i: tensor<1xi64>, %a: tensor<2xf32>) {
+  // expected-error @+1 {{one index for each element of its source}}
+  %0 = ssm.scatter %i, %a {axis = 0} : (tensor<1xi64>, tensor<2xf32>) -> tensor<3xf32>
+  return
+}
+
+// -----
+
+func.func @scan_along_nothing(%a: tensor<2xf32>) {
+  // expected-error @+1 {{has no axis 1}}
+  %0 = ssm.scan %a {axis = 1} : tensor<2xf32>
+  return
+}
+
+// -----
+
+func.func @put_without_positions(%a: tensor<2xf32>, %i: tensor<1xi64>) {
+  // expected-error @+1 {{one position for each slice}}
+  %0 = ssm.put %a, %i, %a {axis = 0} : (tensor<2xf32>, tensor<1xi64>, tensor<2xf32>) -> tensor<2xf32>
+  return
+}
+
+// -----
+
+!v = tensor<2xf32>
+func.func @gradient_by_an_unwatched_value(%a: !v) {
+  // expected-error @+1 {{only by results of ssm.watch}}
+  %0 = ssm.grad (%a) with (%a) by (%a) : (!v, !v, !v) -> !v
+  return
+}
+
+// -----
+
+!v = tensor<2xf32>
+func.func @custom_without_cotangents(%a: !v) {
+  // expected-error @+1 {{needs a backward from its results and cotangents}}
+  %0 = ssm.custom (%a) of (%a) {id = 0} : (!v, !v) -> !v {
+  ^backward(%y: !v):
+    ssm.gradients %y : !v
+  }
+  return
+}

@@ -34,9 +34,6 @@ def _stored(tensor: Tensor) -> Tensor:
 
 
 class InterpretedPlan(Plan):
-    """The command stops at a failed guard, so it gets the graph without them, and they are
-    checked here."""
-
     def __init__(self, graph: Json, _: object, backward: bool, derivative: int = 0) -> None:
         self._flags = ["--derivative", str(derivative)]
         with compiler.graph_file(json.dumps(graph)) as path:
@@ -44,10 +41,7 @@ class InterpretedPlan(Plan):
             flags = [*self._flags, *([] if backward else ["--no-backward"])]
             _run(installed("bin/ssmc"), "compile", path, "--plan", plan, "--source-only", *flags)
             super().__init__(plan)
-        self._guards = [node for node in graph["nodes"] if node["op"] == "ssmc.guard"]
-        copy = {"op": "aten.clone.default", "no_grad": True}
-        nodes = [node | copy if node["op"] == "ssmc.guard" else node for node in graph["nodes"]]
-        self._text = json.dumps(graph | {"nodes": nodes})
+        self._graph = graph
         #: The tape holds a position in this list of each forward's inputs and seed.
         self._calls: list[tuple[dict[str, Tensor], int]] = []
         self.tape_bytes = 8
@@ -69,36 +63,43 @@ class InterpretedPlan(Plan):
             tape.view(torch.int64).fill_(len(self._calls))
             self._calls.append((given, seed))
 
-        with compiler.graph_file(self._text) as path:
-            inputs, output = path.with_suffix(".safetensors"), path.with_name("results")
-            safetensors.torch.save_file(given, inputs)
-            flags = [*self._flags, "--seed", str(seed), *(["--backward"] if backward else [])]
-            _run(
-                installed("bin/ssmc"),
-                "run",
-                path,
-                "--interpret",
-                "--inputs",
-                inputs,
-                "-o",
-                output,
-                *flags,
-            )
-            results = safetensors.torch.load(output.read_bytes())
+        flags = ["--seed", str(seed), *(["--backward"] if backward else [])]
+        try:
+            results = self._results(self._graph, given, flags)
+        except Error as error:
+            if "read a value on the host" not in str(error):
+                raise
+            results = self._failed_guard(given, flags)
         for argument, label, tensor in triples:
-            if argument.role == "status":
-                tensor.fill_(self._status(given, results))
-            elif argument.role not in (*_READ, "seed"):
+            if argument.role not in (*_READ, "seed") and label in results:
                 result = results[label]
                 tensor.copy_(torch.view_as_complex(result) if tensor.is_complex() else result)
 
-    def _status(self, given: dict[str, Tensor], results: dict[str, Tensor]) -> int:
-        numbers = [number for number, check in enumerate(self.checks, 1) if check.guard]
-        for number, node in zip(numbers, self._guards, strict=True):
-            seen, expected = results[node["results"][0]], given[node["args"]["expected"]["tensor"]]
-            if not torch.allclose(seen, expected, rtol=0, atol=0, equal_nan=True):
-                return number
-        return 0
+    def _results(
+        self, graph: Json, given: dict[str, Tensor], flags: list[str]
+    ) -> dict[str, Tensor]:
+        with compiler.graph_file(json.dumps(graph)) as path:
+            inputs, output = path.with_suffix(".safetensors"), path.with_name("results")
+            safetensors.torch.save_file(given, inputs)
+            files = ["--inputs", str(inputs), "-o", str(output)]
+            _run(installed("bin/ssmc"), "run", path, "--interpret", *files, *self._flags, *flags)
+            return safetensors.torch.load(output.read_bytes())
+
+    def _failed_guard(self, given: dict[str, Tensor], flags: list[str]) -> dict[str, Tensor]:
+        """The command writes nothing then, so it gets the graph up to each guard in turn."""
+        nodes = self._graph["nodes"]
+        numbers = (number for number, check in enumerate(self.checks, 1) if check.guard)
+        places = (place for place, node in enumerate(nodes) if node["op"] == "ssmc.guard")
+        for number, place in zip(numbers, places, strict=True):
+            guard, (name,) = nodes[place], nodes[place]["results"]
+            start = {
+                "nodes": [*nodes[:place], guard | {"op": "aten.clone.default"}],
+                "outputs": [{"name": name, "value": name}],
+            }
+            seen = self._results(self._graph | start, given, flags)[name]
+            if not torch.allclose(seen, given[guard["args"]["expected"]["tensor"]], 0, 0, True):
+                return {name: seen, "status": torch.tensor(number)}
+        raise AssertionError("the status names a guard, but every guard holds")
 
 
 class SimulatedPlan(InterpretedPlan):

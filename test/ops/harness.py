@@ -12,7 +12,7 @@ import zlib
 import torch
 from torch.utils import _pytree as pytree
 
-import ssmc
+from ssmc.module import CompiledModule
 
 
 def _normal(*shape, dtype=torch.float32):
@@ -43,6 +43,9 @@ OPERANDS = {
     **dict.fromkeys(["p", "q"], _between(0.5, 3)),
     **dict.fromkeys(["i", "j"], _integers(-9, 10, torch.int64)),
     **dict.fromkeys(["b", "c"], _integers(0, 2, torch.bool)),
+    "places": _integers(0, 3, torch.int64),
+    "slots": lambda: torch.tensor([2, 0]),
+    "volume": _normal(1, 2, 4, 3, 5),
     "unit": _between(-0.9, 0.9),
     "wide": _between(-30, 30),
     "column": _normal(3, 1),
@@ -113,11 +116,11 @@ def _observe(function, samples):
     ]
 
 
-def differences(samples, references=None, fuse=True):
+def differences(samples, references=None, fuse=True, emulated_arch=None):
     """One message for each tensor that differs from eager's. By default a sample is its own
     reference."""
     expected = _observe(together(references or samples), samples)
-    actual = _observe(ssmc.compile(together(samples), fuse=fuse), samples)
+    actual = _observe(CompiledModule(together(samples), fuse, emulated_arch), samples)
     found = []
     for sample, ours, eager in zip(samples, actual, expected, strict=True):
         for kind in eager:

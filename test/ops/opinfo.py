@@ -28,14 +28,19 @@ def database():
 
 
 @functools.cache
-def core_ops():
+def core_overloads():
     names = (
         name.removeprefix("aten::").partition(".")
         for name in torch._C._dispatch_get_all_op_names()
         if name.startswith("aten::")
     )
     overloads = (getattr(getattr(aten, name), overload or "default") for name, _, overload in names)
-    return {op.overloadpacket for op in overloads if torch.Tag.core in op.tags}
+    return {op for op in overloads if torch.Tag.core in op.tags}
+
+
+@functools.cache
+def core_ops():
+    return {op.overloadpacket for op in core_overloads()}
 
 
 class _Watcher(TorchDispatchMode):
@@ -136,16 +141,23 @@ class Sample:
         return named in core_ops() or (bool(packets) and packets <= core_ops())
 
     @property
+    def size(self):
+        """The elements of its first tensor."""
+        return next((t.numel() for t in pytree.tree_leaves(self.operands) if _is_plain(t)), 2)
+
+    @property
+    def is_smooth(self):
+        """Whether its results are a function of operands that require a gradient."""
+        leaves = pytree.tree_leaves(self.operands)
+        return any(_is_plain(t) and t.requires_grad for t in leaves) and not self.is_arbitrary
+
+    @property
     def is_arbitrary(self):
         """Whether only the shapes and dtypes of its results are defined."""
-        return any(word in self.op.name for word in ("empty", "resize")) or (
-            any(torch.Tag.nondeterministic_seeded in op.tags for op in self.dispatched)
-            and not self._repeats()
-        )
-
-    def _repeats(self):
-        first, second = (self.observe(self.function())["results"] for _ in range(2))
-        return not _difference(first, second) and "dropout" not in self.op.name
+        before = torch.get_rng_state()
+        self.call(self.function())
+        drew = not torch.equal(torch.get_rng_state(), before)
+        return drew or any(word in self.op.name for word in ("empty", "resize"))
 
 
 def samples(op, dtype=torch.float32):

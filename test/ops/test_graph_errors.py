@@ -130,13 +130,11 @@ def test_unknown_op_names_the_source_line(graph, explain):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda x: x.round(decimals=2), "with decimals"),
         (lambda x: x.view(torch.int32) + 1, "to another dtype"),
-        (lambda x: x.as_strided((2, 2), (1, 1)) + 1, "not a permutation or a broadcast"),
-        (lambda x: F.conv_transpose1d(x, x), "transposed=True"),
+        (lambda x: x[0].detach().as_strided((8,), (1,)) + 1, "outside the elements of its operand"),
+        (lambda x: F.embedding(x.long(), x[0], sparse=True), "with a sparse gradient"),
         (lambda x: torch.complex(x, x).asin(), "on these operands"),
         (lambda x: x.long() + (2**53 + 1), "pass integers above 2^53 as tensors"),
-        (lambda x: x[:0].sum(), "on a tensor with no elements"),
         (lambda x: torch.rand(2, dtype=torch.complex64), "for this dtype"),
     ],
 )

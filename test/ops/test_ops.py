@@ -12,13 +12,13 @@ import ssmc
 from ssmc.compiler import listed_ops
 from ssmc.recording.expand import base_name
 
-from . import pointwise, products, reductions, views
+from . import indexed, pointwise, products, reductions, views
 from .harness import differences, operands, together
 from .test_random import draws
 
 FAMILIES = {
     name.lower(): samples
-    for module in (pointwise, products, reductions, views)
+    for module in (indexed, pointwise, products, reductions, views)
     for name, samples in vars(module).items()
     if name.isupper() and isinstance(samples, list)
 }
@@ -36,6 +36,13 @@ GPU_FORMS = {
 @pytest.mark.parametrize("family", FAMILIES)
 def test_values_and_gradients(family):
     found = differences(FAMILIES[family])
+    assert not found, "\n".join(found)
+
+
+@pytest.mark.parametrize("family", ["gathers", "scatters", "orders"])
+def test_in_emulated_cuda(family, monkeypatch):
+    monkeypatch.setenv("SSMC_NVCC", str(Path(__file__).parents[1] / "emulator" / "nvcc"))
+    found = differences(FAMILIES[family], emulated_arch="sm_80")
     assert not found, "\n".join(found)
 
 

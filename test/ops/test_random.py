@@ -29,6 +29,11 @@ def draws():
         "imaginary": pair.imag * 1,
         "bernoulli": like.clone().bernoulli_(0.3),
         "bernoulli_of_tensor": torch.bernoulli(like + 0.9),
+        "randint": torch.randint(-2, 3, (COUNT,)),
+        "randint_like": torch.randint_like(like, 5),
+        "randperm": torch.randperm(COUNT),
+        "multinomial": torch.multinomial(torch.tensor([1.0, 0.0, 3.0]), COUNT, replacement=True),
+        "first of two": torch.multinomial(torch.tensor([1.0, 0.0, 3.0]).expand(COUNT, 3), 2)[:, 0],
         "kept": kept,
         "dropped": dropped,
     }
@@ -77,3 +82,23 @@ def test_dropout_scales_what_it_keeps(drawn):
 def test_ops_draw_independently(drawn):
     rows = torch.stack([tensor for name, tensor in drawn.items() if name != "dropped"])
     assert (rows.corrcoef() - torch.eye(len(rows))).abs().max() < 5 / math.sqrt(COUNT)
+
+
+@pytest.mark.parametrize(
+    ("name", "chances"),
+    [
+        ("randint", dict.fromkeys(range(-2, 3), 0.2)),
+        ("randint_like", dict.fromkeys(range(5), 0.2)),
+        ("multinomial", {0: 0.25, 2: 0.75}),
+        ("first of two", {0: 0.25, 2: 0.75}),
+    ],
+)
+def test_whole_numbers(drawn, name, chances):
+    numbers, counts = drawn[name].unique(return_counts=True)
+    found = dict(zip(numbers.tolist(), (counts / COUNT).tolist(), strict=True))
+    assert found == pytest.approx(chances, abs=DISTANCE)
+
+
+def test_a_permutation(drawn):
+    assert drawn["randperm"].sort().values.tolist() == list(range(COUNT))
+    assert stats.spearmanr(drawn["randperm"], range(COUNT)).pvalue > 1e-6

@@ -4,6 +4,7 @@ import pytest
 import torch
 from backends import CPU, EMULATED, EMULATOR, GPU
 from models import s4d, upstream
+from models.interpreted import interpreted
 
 import ssmc
 
@@ -11,6 +12,13 @@ import ssmc
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def interpreter():
+    """For tests of the recorder and the passes: launches are simulated, and no kernel is compiled."""
+    with interpreted(simulated=True):
+        yield
 
 
 @pytest.fixture

@@ -1,10 +1,10 @@
 """Small models, from public bug reports, that are easy to compile wrongly.
 
 Each file in cases/ has `build()`, which returns a module and its inputs. It may have `STEPS`, the
-number of calls, and `reference()`, the same model written so that eager differentiates it rightly.
+number of calls; `reference()`, the same model written so that eager differentiates it rightly; and
+`ORDER = 2`, which also differentiates a gradient penalty.
 """
 
-import copy
 import importlib
 from pathlib import Path
 
@@ -15,16 +15,11 @@ from torch.utils import _pytree as pytree
 import ssmc
 
 CASES = sorted(path.stem for path in Path(__file__).with_name("cases").glob("*.py"))
-#: The cases that ssmc cannot compile, and what its error must say.
-REFUSED = {
-    "overlapping_buffer_windows": "write to early, which shares memory with late",
-    "residual_vq_straight_through": "aten.index.Tensor",
-    "ring_write_duplicate_slots": "aten.index_put_",
-    "vq_ema_between_search_and_lookup": "aten.index.Tensor",
-}
+#: The rest are large, and differ from the tests of S4 in no kernel that is particular to CUDA.
+EMULATED = [name for name in CASES if not name.startswith(("mlstm", "s4d", "fftconv", "irfft"))]
 
 
-def history(build, wrap, steps):
+def history(build, wrap, steps, order):
     """The outputs, gradients, state and inputs after each call."""
     torch.manual_seed(0)
     model, examples = build()
@@ -40,9 +35,15 @@ def history(build, wrap, steps):
         outputs = pytree.tree_leaves(call(*inputs))
         torch.manual_seed(1)
         loss = sum((y * torch.randn(y.shape)).sum() for y in outputs if y.is_floating_point())
+        gradients = torch.autograd.grad(
+            loss, leaves, create_graph=order == 2, materialize_grads=True
+        )
+        if order == 2:
+            penalty = gradients[0].square().sum()
+            gradients += torch.autograd.grad(penalty, leaves, materialize_grads=True)
         found = {
             "outputs": outputs,
-            "gradients": torch.autograd.grad(loss, leaves, materialize_grads=True),
+            "gradients": gradients,
             "state": model.state_dict(),
             "inputs": inputs,
         }
@@ -50,19 +51,25 @@ def history(build, wrap, steps):
     return seen
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name not in REFUSED])
-def test_case(name):
+def check(name, wrap):
     case = importlib.import_module(f"cases.{name}")
-    steps = getattr(case, "STEPS", 1)
-    expected = history(getattr(case, "reference", case.build), lambda model: model, steps)
-    actual = history(case.build, ssmc.compile, steps)
-    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=2e-5)
+    settings = getattr(case, "STEPS", 1), getattr(case, "ORDER", 1)
+    expected = history(getattr(case, "reference", case.build), lambda model: model, *settings)
+    torch.testing.assert_close(history(case.build, wrap, *settings), expected, rtol=1e-4, atol=2e-5)
 
 
-@pytest.mark.parametrize("name", REFUSED)
-def test_refused_case(name):
-    model, inputs = importlib.import_module(f"cases.{name}").build()
-    before = copy.deepcopy(model.state_dict())
-    with pytest.raises(ssmc.Error, match=rf"{name}\.py:\d+: error: .*{REFUSED[name]}"):
-        ssmc.compile(model)(*inputs)
-    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+@pytest.mark.parametrize("name", CASES)
+def test_on_the_cpu(name):
+    check(name, ssmc.compile)
+
+
+@pytest.mark.parametrize("name", EMULATED)
+def test_in_emulated_cuda(emulated, name):
+    check(name, emulated.compile)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+@pytest.mark.parametrize("name", CASES)
+def test_on_a_gpu(name):
+    with torch.device("cuda"):
+        check(name, ssmc.compile)

@@ -103,12 +103,13 @@ def test_aliasing_among_arguments():
         a.mul_(2)
         return b * 2
 
-    fast, line = ssmc.compile(model), torch.arange(8.0)
-    assert fast(line[:4], line[4:]).tolist() == [8, 10, 12, 14]
-    for a, b in [(0, 0), (0, 2), (2, 0)]:
-        with pytest.raises(ssmc.Error, match="write to a, which shares memory with b"):
-            fast(line[a : a + 4], line[b : b + 4])
-    assert line.tolist() == [0, 2, 4, 6, 4, 5, 6, 7]
+    fast = ssmc.compile(model)
+    for a, b in [(0, 4), (0, 0), (0, 2), (2, 0)]:
+        ours, eager = torch.arange(8.0), torch.arange(8.0)
+        results = [
+            f(line[a : a + 4], line[b : b + 4]) for f, line in ((fast, ours), (model, eager))
+        ]
+        assert_close((results[0], ours), (results[1], eager))
 
 
 def test_overlapping_arguments_can_be_read():

@@ -212,7 +212,7 @@ def test_a_failed_export_leaves_the_old_files(tmp_path):
     ssmc.export(torch.sin, (torch.zeros(2),), path)
     before = {file: file.read_bytes() for file in tmp_path.iterdir()}
     with pytest.raises(ssmc.Error):
-        ssmc.export(lambda x: x * x.sum().item(), (torch.zeros(3),), path)
+        ssmc.export(lambda x: x * random.random(), (torch.zeros(3),), path)
     with pytest.raises(ssmc.Error, match=r"cannot write .*missing"):
         ssmc.export(torch.sin, (torch.zeros(2),), tmp_path / "missing" / "model.json")
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before

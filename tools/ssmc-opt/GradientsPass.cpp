@@ -30,13 +30,17 @@ OwningOpRef<func::FuncOp> withGradients(func::FuncOp function) {
 }
 
 /// Compares the gradients that `joint` appends to `function` with the slopes of the loss
-/// Re sum conj(cotangent) * result, along each real and imaginary part of each argument.
-LogicalResult check(func::FuncOp function, func::FuncOp joint, StringRef order) {
+/// Re sum conj(cotangent) * result, along each real and imaginary part of each argument. The
+/// arguments of `function` from `zeroFrom` on are zero.
+LogicalResult check(func::FuncOp function, func::FuncOp joint, StringRef order,
+                    unsigned zeroFrom = UINT_MAX) {
   auto examples = exampleArguments(joint);
   if (failed(verify(joint)) || failed(examples))
     return failure();
   SmallVector<Elements> &arguments = *examples;
   unsigned inputs = function.getNumArguments(), outputs = function.getNumResults();
+  for (unsigned index = zeroFrom; index < inputs; ++index)
+    llvm::fill(arguments[index], 0);
   llvm::StringMap<Elements> cotangents, gradients;
   // A result that takes no cotangent claims to be constant, whatever its weight in the loss.
   for (auto [index, type] : llvm::enumerate(function.getResultTypes()))
@@ -98,8 +102,10 @@ struct GradientsPass : PassWrapper<GradientsPass, OperationPass<ModuleOp>> {
       return signalPassFailure();
     for (auto function : getOperation().getOps<func::FuncOp>()) {
       OwningOpRef<func::FuncOp> first = withGradients(function);
-      if (failed(check(function, *first, "first")) ||
-          failed(check(*first, *withGradients(*first), "second")))
+      OwningOpRef<func::FuncOp> second = withGradients(*first);
+      if (failed(check(function, *first, "first")) || failed(check(*first, *second, "second")) ||
+          failed(
+              check(*first, *second, "at zero cotangents, the second", function.getNumArguments())))
         signalPassFailure();
     }
   }

@@ -140,6 +140,10 @@ class Variant:
             if role not in ("update", "patch"):
                 continue
             target, patch = inputs[name], None
+            if 0 in target.stride():  # It shows a write to another input, in every repeat alike.
+                once = tuple(slice(None if stride else 1) for stride in target.stride())
+                with torch.enable_grad():
+                    target, value = target[once], value[once]
             if role == "patch":
                 axis = next(i for i, size in enumerate(value.shape) if size != target.shape[i])
                 patch = (axis, results["positions", name], value)

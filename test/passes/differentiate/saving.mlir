@@ -48,11 +48,14 @@ func.func @forward(%x: !m, %w: !m {ssm.port = {requires_grad}}) -> !m {
 
 // -----
 
-// The caller overwrites the state before backward, so its old value goes on the tape.
+// The caller keeps the state's old value for backward, as the mark tells it to. It need not keep
+// what no gradient depends on.
 // CHECK-LABEL: @forward
-// CHECK:       return %{{[0-9]+}}, %{{[0-9]+}}, %arg1 :
+// CHECK-SAME:  {ssm.port = {requires_grad}}
+// CHECK-SAME:  {feeds_gradient, name = "state"
+// CHECK-NOT:   "saved"
 // CHECK-LABEL: @backward
-// CHECK-NOT:   name = "state"
+// CHECK-SAME:  name = "state"
 !v = tensor<4xf32>
 func.func @forward(%x: !v {ssm.port = {requires_grad}}, %state: !v {ssm.port = {name = "state"}})
     -> (!v, !v {ssm.port = {role = "update", name = "state"}}) {

@@ -1,20 +1,10 @@
 // RUN: ssmc-opt %s --ssm-functionalize --split-input-file --verify-diagnostics
 
-func.func @expanded(%a: tensor<2xf32>, %b: tensor<3x2xf32>) {
-  %0 = ssm.arrange %a [1] : (tensor<2xf32>) -> tensor<3x2xf32>
-  // expected-error @+2 {{cannot write to an expanded tensor}}
-  // expected-note @+1 {{clone() it first}}
-  ssm.assign %0, %b : tensor<3x2xf32>
-  return
-}
-
-// -----
-
 func.func @shared_storage(%a: tensor<2xf32> {ssm.port = {name = "a", storage = 0}},
-                          %b: tensor<2xf32> {ssm.port = {name = "b", storage = 0}}) {
-  // expected-error @+2 {{cannot yet write to a, which shares memory with b}}
+                          %b: tensor<2xi32> {ssm.port = {name = "b", storage = 0}}) {
+  // expected-error @+2 {{cannot write to a, which shares memory with b but has another dtype}}
   // expected-note @+1 {{clone()}}
-  ssm.assign %a, %b : tensor<2xf32>
+  ssm.assign %a, %a : tensor<2xf32>
   return
 }
 
@@ -22,7 +12,7 @@ func.func @shared_storage(%a: tensor<2xf32> {ssm.port = {name = "a", storage = 0
 
 func.func @overlapping_rows(%a: tensor<2x2xf32> {ssm.port = {strides = array<i64: 1, 1>}},
                             %b: tensor<2x2xf32>) {
-  // expected-error @+2 {{shares memory with itself}}
+  // expected-error @+2 {{whose elements share memory}}
   // expected-note @+1 {{clone()}}
   ssm.assign %a, %b : tensor<2x2xf32>
   return

@@ -88,3 +88,63 @@ func.func @rebinding_leaves_older_views(%a: !v, %b: !v) -> (!h, !v) {
   %0 = ssm.rebind %b, %a : (!v, !v) -> !v
   return %older, %0 : !h, !v
 }
+
+// Only the window that was written counts, though the others show the same memory.
+// VALUE: @through_overlapping_windows arg0: 1 7 8 4{{$}}
+func.func @through_overlapping_windows(%a: !v {ssm.example = dense<[1.0, 2.0, 3.0, 4.0]> : !v},
+                                       %b: !h {ssm.example = dense<[7.0, 8.0]> : !h}) {
+  %0 = ssm.strided %a {axis = 0, strides = array<i64: 1, 1>} : (!v) -> tensor<3x2xf32>
+  %1 = ssm.slice %0 {axis = 0, start = 1} : (tensor<3x2xf32>) -> tensor<1x2xf32>
+  %2 = ssm.arrange %1 [-1, 0] : (tensor<1x2xf32>) -> !h
+  ssm.assign %2, %b : !h
+  return
+}
+
+// VALUE: @overlapping_inputs b: 8 5{{$}}
+func.func @overlapping_inputs(
+    %a: !h {ssm.port = {name = "a", storage = 0}},
+    %b: !h {ssm.port = {name = "b", storage = 0, offset = 1}, ssm.example = dense<[4.0, 5.0]> : !h},
+    %new: !h {ssm.example = dense<[7.0, 8.0]> : !h}) {
+  ssm.assign %a, %new : !h
+  return
+}
+
+// CHECK-LABEL: @few_rows_of_a_large_input
+// CHECK-SAME:  tensor<2x16xf32> {ssm.port = {name = "arg0", role = "patch"
+// CHECK-SAME:  tensor<2xi64> {ssm.port = {name = "arg0", role = "positions"
+// CHECK-NOT:   tensor<4096x16xf32>
+!bank = tensor<4096x16xf32>
+func.func @few_rows_of_a_large_input(%bank: !bank, %at: tensor<2xi64>, %rows: tensor<2x16xf32>) {
+  %0 = ssm.put %bank, %at, %rows {axis = 0} : (!bank, tensor<2xi64>, tensor<2x16xf32>) -> !bank
+  ssm.assign %bank, %0 : !bank
+  return
+}
+
+// CHECK-LABEL: @rows_that_gain_a_history_stay_an_update
+// CHECK-SAME:  role = "update"
+func.func @rows_that_gain_a_history_stay_an_update(
+    %bank: !bank, %rows: tensor<2x16xf32> {ssm.port = {requires_grad}}) {
+  %0 = ssm.slice %bank {axis = 0} : (!bank) -> tensor<2x16xf32>
+  ssm.assign %0, %rows : tensor<2x16xf32>
+  return
+}
+
+// The status names the first check that fails.
+// VALUE: @checks status: 2{{$}}
+func.func @checks(%yes: tensor<2xi1> {ssm.example = dense<true> : tensor<2xi1>},
+                  %partly: tensor<2xi1> {ssm.example = dense<[true, false]> : tensor<2xi1>}) {
+  ssm.check %yes "first" : tensor<2xi1>
+  ssm.check %partly "second" {guard} : tensor<2xi1>
+  ssm.check %partly "third" : tensor<2xi1>
+  return
+}
+
+// The use of %x that does not go through the watch has no part in the gradient.
+// VALUE: @gradient_inside result0: 1 6{{$}}
+func.func @gradient_inside(%x: !h {ssm.example = dense<[1.0, 2.0]> : !h},
+                           %g: !h {ssm.example = dense<[1.0, 3.0]> : !h}) -> !h {
+  %0 = ssm.watch %x : !h
+  %1 = ssm.mul %0, %x : !h
+  %2 = ssm.grad (%1) with (%g) by (%0) : (!h, !h, !h) -> !h
+  return %2 : !h
+}

@@ -58,15 +58,16 @@ def conformed(result: Any, expected: Any, operands: Sequence[torch.Tensor]) -> A
     def conform(value: Any, wanted: Any) -> Any:
         if not isinstance(value, torch.Tensor) or not isinstance(wanted, torch.Tensor):
             return value
-        if value.shape != wanted.shape:  # It is only for PyTorch's own backward.
-            return value
+        if value.shape != wanted.shape:
+            return NotImplemented
         alike = (value.stride(), value.dtype) == (wanted.stride(), wanted.dtype)
         fresh = storage_of(value) not in taken and value.storage_offset() == 0
         taken.add(storage_of(value))
         return value if alike and fresh else _laid_out_as(value, wanted)
 
     if isinstance(result, tuple | list) and expected is not None:
-        return tuple(map(conform, result, expected))
+        results = tuple(map(conform, result, expected))
+        return NotImplemented if any(r is NotImplemented for r in results) else results
     return conform(result, expected)
 
 

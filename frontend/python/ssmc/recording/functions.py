@@ -60,14 +60,13 @@ class CustomFunctions:
                     return
                 function, grad_mode = node._forward_cls, torch.is_grad_enabled()
 
-                def forward(_: object, *args: Any, **kwargs: Any) -> Any:
+                def forward(*args: Any, **kwargs: Any) -> Any:
                     pending.close()
+                    args = args[1:] if args and args[0] is node else args
                     with self._trace.remembering_refusal():
                         return self._apply(function, node, grad_mode, args, kwargs)
 
                 pending.enter_context(replaced(function, "forward", staticmethod(forward)))
-                plain = staticmethod(Function.setup_context)
-                pending.enter_context(replaced(function, "setup_context", plain))
 
             with replaced(BackwardCFunction, "__init__", on_apply):
                 yield
@@ -212,7 +211,8 @@ class CustomFunctions:
         given: list[Any] = [None] * len(results)
         for index in tracked:
             with trace.unrecorded():
-                given[index] = results[index].new_empty(results[index].shape)
+                like = results[index]
+                given[index] = like.new_empty(like.shape, requires_grad=True).clone()
             graph.define(given[index])
         names = [name_of(given[index]) for index in tracked]
         if context.materialize_grads:
@@ -225,10 +225,14 @@ class CustomFunctions:
 
         backward = function.backward if function.vjp is Function.vjp else function.vjp
         reached = Snapshot({"backward": backward, "ctx": list(vars(context).values())})
-        with torch.autograd.forward_ad._set_fwd_grad_enabled(True):
+        once = getattr(backward, "__code__", None) is _ONCE
+        with torch.set_grad_enabled(not once):
             boxed = getattr(function, "boxed_grads_call", False)
-            returned = backward(context, given) if boxed else backward(context, *given)
+            returned = (backward.__wrapped__ if once else backward)(
+                context, *([given] if boxed else given)
+            )
         writes, self._ops.writes = self._ops.writes, old_writes
+        old_storages |= {entry.storage for entry in trace.inputs.used}
         escaped = [line for storage, line in writes.items() if storage in old_storages]
         if escaped or any(place.changes() for place in reached.places):
             reached.restore()
@@ -248,7 +252,7 @@ class CustomFunctions:
             )
             if needed and gradient is not None and gradient.numel()
         }
-        if getattr(backward, "__code__", None) is _ONCE:
+        if once:
             sources = [*(given[i] for i in tracked), *(args[i] for i in gradients)]
             self._forbid_derivative(list(gradients.values()), sources, function, source)
         return names, {index: reference(gradient) for index, gradient in gradients.items()}

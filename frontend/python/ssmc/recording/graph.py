@@ -13,12 +13,33 @@ from ssmc.errors import Source, refusal
 
 Json = Any
 
+_DTYPES = frozenset(
+    [
+        "bool",
+        "uint8",
+        "int8",
+        "int16",
+        "int32",
+        "int64",
+        "float16",
+        "bfloat16",
+        "float32",
+        "float64",
+        "complex64",
+        "complex128",
+    ]
+)
+
 # A tensor carries its own name: a table that held tensors would make autograd copy them.
 _NAME, _FIRST_NAME = "_ssmc_name", "_ssmc_first_name"
 
 
 def torch_name(constant: object) -> str:
     return str(constant).removeprefix("torch.")
+
+
+def has_name(tensor: torch.Tensor) -> bool:
+    return hasattr(tensor, _NAME)
 
 
 def name_of(tensor: torch.Tensor) -> str:
@@ -93,6 +114,11 @@ class Graph:
 
     def define(self, tensor: torch.Tensor, name: str | None = None) -> str:
         name = f"%{len(self.values)}" if name is None else name
+        if torch_name(tensor.dtype) not in _DTYPES:
+            raise refusal(
+                f"ssmc has no dtype {tensor.dtype}",
+                "compute in a wider one, and convert outside the compiled model",
+            )
         while name in self.values:
             name += "_"
         self.values[name] = {

@@ -13,8 +13,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from ssmc import layout
 from ssmc.errors import Source, current_source, refusal
-from ssmc.recording import expand, rewrites, unsupported
-from ssmc.recording.graph import name_of, rename, restart_name, storage_of
+from ssmc.recording import expand, linear_algebra, rewrites, unsupported
+from ssmc.recording.graph import has_name, name_of, rename, restart_name, storage_of
 from ssmc.recording.hazards import Hazards
 from ssmc.recording.history import History
 from ssmc.recording.reads import Reads, on_real_tensors
@@ -62,9 +62,14 @@ class OpRecorder(TorchDispatchMode):
             return self._dispatch(func, args, kwargs)
 
     def _dispatch(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if op.is_view and not has_name(args[0]):  # Autograd replays the views of a shared base.
+            return op(*args, **kwargs)
         if op is aten._local_scalar_dense.default:
             return self._reads.call(Tensor.item, args[0])
-        if op is aten.detach.default and self._is_factory_result(args[0]):
+        if op is aten.linalg_eig.default and args[0].numel():  # It has no closed form.
+            linear_algebra.require_no_gradient(args[0])
+            return tuple(map(self._copy_of_literal, self._reads.call(op, *args)))
+        if op is aten.detach.default and not self._expanding and self._is_factory_result(args[0]):
             alias = op(*args)
             rename(alias, name_of(args[0]))
             return alias

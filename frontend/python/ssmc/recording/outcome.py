@@ -161,7 +161,7 @@ class Outcome:
                     self._trace.graph.source_of(entry.fake),
                 )
             storages.add(storage_of(memory))
-            view = outputs.view_of_input(memory, entry.name)
+            view = outputs.memory_of_input(memory, entry.name)
             rebinds[entry.name] = view or by_placement.get(_placement(memory))
         return rebinds
 

@@ -7,24 +7,34 @@ from torch import Tensor
 from ssmc import layout
 from ssmc.errors import refusal
 from ssmc.recording.graph import storage_of
+from ssmc.recording.inputs import Input
 from ssmc.recording.trace import Trace
-from ssmc.templates import Computed, Given, Template, View
+from ssmc.templates import Built, Computed, Given, Template, View
 
 
 def _root(tensor: Tensor) -> Tensor:
     return tensor if tensor._base is None else tensor._base
 
 
-def _view(fake: Tensor, base: Given | Computed, start: int) -> View:
+def _view(fake: Tensor, base: Given | Computed, start: int, differentiable: bool) -> View:
     offset = int(fake.storage_offset()) * fake.element_size() - start
-    flags = (fake.is_conj(), fake.is_neg(), fake.grad_fn is not None)
+    flags = (fake.is_conj(), fake.is_neg(), differentiable)
     return View(base, tuple(fake.shape), fake.stride(), offset, fake.dtype, *flags)
 
 
-def _can_show(base: Tensor, view: Tensor) -> bool:
-    return base.dtype.to_real() == view.dtype.to_real() and (
-        view.grad_fn is None or _root(view) is _root(base)
-    )
+def _has_parts_of(base: Tensor, view: Tensor) -> bool:
+    return base.dtype.to_real() == view.dtype.to_real()
+
+
+def _follows(base: Tensor, view: Tensor) -> bool:
+    """Whether the view's gradient path, if it has one, leads through the base."""
+    return view.grad_fn is None or _root(view) is _root(base)
+
+
+def _in_memory(parts: list[Tensor]) -> Tensor:
+    tensor, memory = parts
+    tensor.data = memory
+    return tensor
 
 
 class Outputs:
@@ -39,25 +49,37 @@ class Outputs:
     def template(self, fake: Tensor, name: str) -> Template:
         if entry := self._trace.inputs.find(fake):
             return Given(entry.index)
-        if view := self.view_of_input(fake, name):
-            return view
+        if entry := self._input_under(fake, name):
+            return self._view_of(Given(entry.index), entry.fake, entry.region.start, fake, name)
         base = self._common_base(fake)
         if base is fake:
             return self._output(fake, name)
-        return _view(fake, self._output(base, name), layout.region(base).start)
+        return self._view_of(self._output(base, name), base, layout.region(base).start, fake, name)
 
-    def view_of_input(self, fake: Tensor, name: str) -> View | None:
-        sharing = self._trace.inputs.sharing_memory_with(fake)
-        if not sharing or fake.numel() == 0:
-            return None
+    def memory_of_input(self, fake: Tensor, name: str) -> View | None:
+        entry = self._input_under(fake, name)
+        return entry and _view(fake, Given(entry.index), entry.region.start, False)
+
+    def _view_of(
+        self, template: Given | Computed, base: Tensor, start: int, fake: Tensor, name: str
+    ) -> Template:
+        if _follows(base, fake):
+            return _view(fake, template, start, fake.grad_fn is not None)
+        # Its history is its own, as after a write to a detached alias.
+        return Built(_in_memory, [self._output(fake, name), _view(fake, template, start, False)])
+
+    def _input_under(self, fake: Tensor, name: str) -> Input | None:
+        sharing = self._trace.inputs.sharing_memory_with(fake) if fake.numel() else []
         own = layout.region(fake)
-        for entry in sorted(sharing, key=lambda entry: not entry.region.contains(own)):
-            if _can_show(entry.fake, fake):
-                return _view(fake, Given(entry.index), entry.region.start)
-        raise refusal(
-            f"'{name}' is a view of '{sharing[0].name}' that a compiled model cannot return",
-            "return a clone of it",
-            self._trace.graph.source_of(fake),
+        fitting = [entry for entry in sharing if _has_parts_of(entry.real, fake)]
+        if sharing and not fitting:
+            raise refusal(
+                f"'{name}' is a view of '{sharing[0].name}' with another dtype",
+                "return a clone of it",
+                self._trace.graph.source_of(fake),
+            )
+        return max(
+            fitting, key=lambda e: (e.region.contains(own), _follows(e.fake, fake)), default=None
         )
 
     def _output(self, fake: Tensor, name: str) -> Computed:
@@ -74,14 +96,16 @@ class Outputs:
         overlapping = [m for m, a in regions if any(o is not m and a.meets(b) for o, b in regions)]
         if not any(member is fake for member in overlapping):
             return fake
-        for base in (*overlapping, *map(_root, overlapping)):
+
+        def covers(base: Tensor) -> bool:
             whole = layout.region(base)
-            if (
+            return (
                 layout.is_dense(base)
                 and not (base.is_conj() or base.is_neg())
                 and all(
-                    whole.contains(layout.region(m)) and _can_show(base, m) for m in overlapping
+                    whole.contains(layout.region(m)) and _has_parts_of(base, m) for m in overlapping
                 )
-            ):
-                return base
-        return fake
+            )
+
+        bases = filter(covers, (*overlapping, *map(_root, overlapping)))
+        return max(bases, key=lambda b: sum(_follows(b, m) for m in overlapping), default=fake)

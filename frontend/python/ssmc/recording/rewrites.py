@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
-from ssmc.recording import losses
+from ssmc.recording import linear_algebra, losses
 from ssmc.recording.history import History
 
 aten = torch.ops.aten
@@ -161,44 +161,56 @@ def _embedding_bag(
     return totals[:bags].clone(), spare, spare.clone(), spare.clone()
 
 
-def _distances(difference: Tensor, p: float) -> Tensor:
-    if p != math.inf:
-        return torch.linalg.vector_norm(difference, p, -1)
-    # Unlike in a norm, each of several largest differences gets the whole gradient.
-    sizes = difference.abs()
-    largest = sizes.detach().amax(-1, keepdim=True)
-    path = torch.where(sizes == largest, sizes - sizes.detach(), 0).sum(-1)
-    return largest[..., 0] + path.nan_to_num()
-
-
-def _cdist(a: Tensor, b: Tensor, p: float, compute_mode: int | None) -> Tensor:
-    return _distances(a.unsqueeze(-2) - b.unsqueeze(-3), p)
-
-
-def _euclidean_dist(a: Tensor, b: Tensor) -> Tensor:
-    """As one product. The gradient at a distance of zero is zero."""
-    squares = a.square().sum(-1, keepdim=True) + b.square().sum(-1).unsqueeze(-2) - 2 * (a @ b.mT)
-    return torch.where(squares <= 0, 0, squares.sqrt())
-
-
-def _pdist(x: Tensor, p: float = 2) -> Tensor:
-    first, second = (
-        torch.tensor(
-            [(i, j) for i in range(len(x)) for j in range(i + 1, len(x))],
-            device=x.device,
-            dtype=torch.int64,
-        )
-        .reshape(-1, 2)
-        .unbind(1)
-    )
-    return _distances(x[first] - x[second], p)
-
-
 def _kthvalue(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> tuple[Tensor, ...]:
     ordered = x.sort(dim=dim, stable=True)
     if x.dim() == 0:
         return tuple(ordered)
     return tuple(t.narrow(dim, k - 1, 1) if keepdim else t.select(dim, k - 1) for t in ordered)
+
+
+def _median(x: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor, ...]:
+    """The lower of two middles. A NaN, which sorts last, wins."""
+    if x.dim() == 0:
+        return _kthvalue(x, 1)
+    middle, last = (_kthvalue(x, k, dim, keepdim) for k in ((x.shape[dim] + 1) // 2, x.shape[dim]))
+    return tuple(torch.where(last[0].isnan(), a, b) for a, b in zip(last, middle, strict=True))
+
+
+def _median_of_all(x: Tensor) -> Tensor:
+    """Here ties share the gradient."""
+    value = _median(x.detach().reshape(-1), 0)[0]
+    ties = x == value
+    shared = torch.where(ties, x - x.detach(), 0).sum() / ties.sum()
+    return value + shared.nan_to_num() if x.is_floating_point() else value
+
+
+def _multinomial(
+    weights: Tensor, count: int, replacement: bool = False, *, generator: Any = None
+) -> Any:
+    """A race of exponential clocks, or with replacement the inverse of the distribution."""
+    if generator is not None:
+        return NotImplemented
+    weights = weights.detach().float()
+    valid = (weights >= 0).all() & weights.isfinite().all() & (weights.sum(-1) > 0).all()
+    torch._assert_async(valid, "multinomial is given weights that make no distribution")
+    if not replacement:
+        clocks = -(-torch.rand_like(weights)).log1p()
+        return torch.where(weights > 0, weights / clocks, -1).topk(count).indices
+    totals = weights.cumsum(-1)
+    draws = torch.rand(*weights.shape[:-1], count, device=weights.device) * totals[..., -1:]
+    return _searchsorted(totals, draws, right=True).clamp(max=weights.shape[-1] - 1)
+
+
+def _addbmm(x: Tensor, a: Tensor, b: Tensor, **scales: Any) -> Tensor:
+    return torch.addmm(x, a.transpose(0, 1).flatten(1), b.flatten(0, 1), **scales)
+
+
+def _max_unpool(x: Tensor, indices: Tensor, size: Sequence[int], *_: object) -> Tensor:
+    """Windows that overlap can name one place, and then each of them gets its gradient."""
+    flat, places = x.flatten(-len(size)), indices.flatten(-len(size))
+    zeros = x.new_zeros(*flat.shape[:-1], math.prod(size))
+    path = zeros.scatter_add(-1, places, flat - flat.detach()).nan_to_num()
+    return (zeros.scatter(-1, places, flat.detach()) + path).unflatten(-1, size)
 
 
 def _resize(
@@ -252,6 +264,7 @@ _FROM_VALUES: dict[OpOverload, _Rewrite] = {
     aten.bincount.default: _bincount,
     aten.equal.default: _equal,
     aten.allclose.default: _allclose,
+    aten._linalg_check_errors.default: linear_algebra.check_errors,
     aten._ctc_loss.default: losses.ctc_loss,
     aten._ctc_loss.Tensor: losses.ctc_loss,
     aten._embedding_bag.default: _embedding_bag,
@@ -262,9 +275,19 @@ _OTHERS: dict[OpOverload, _Rewrite] = {
     aten.masked_scatter.default: _masked_scatter,
     aten.searchsorted.Tensor: _searchsorted,
     aten.embedding_renorm_.default: _embedding_renorm,
-    aten._cdist_forward.default: _cdist,
-    aten._euclidean_dist.default: _euclidean_dist,
-    aten._pdist_forward.default: _pdist,
+    aten._cdist_forward.default: linear_algebra.cdist,
+    aten._euclidean_dist.default: linear_algebra.euclidean_dist,
+    aten._pdist_forward.default: linear_algebra.pdist,
+    aten._linalg_solve_ex.default: linear_algebra.solve,
+    aten.linalg_inv_ex.default: linear_algebra.inverse,
+    aten.multinomial.default: _multinomial,
+    aten.median.default: _median_of_all,
+    aten.median.dim: _median,
+    aten.addbmm.default: _addbmm,
+    aten.fmax.default: lambda a, b: torch.where((a >= b) | b.isnan(), a, b),
+    aten.fmin.default: lambda a, b: torch.where((a <= b) | b.isnan(), a, b),
+    aten.max_unpool2d.default: _max_unpool,
+    aten.max_unpool3d.default: _max_unpool,
     aten.kthvalue.default: _kthvalue,
     aten.resize_.default: _resize,
     aten.select_scatter.default: partial(_written_copy, aten.select),

@@ -29,6 +29,7 @@ from ssmc.recording.trace import Trace, tensors_in
 _DATA = vars(torch._C.TensorBase)["data"]
 _REQUIRES_GRAD = vars(torch._C.TensorBase)["requires_grad"]
 _LITERALS = (torch.tensor, torch.as_tensor, Tensor.new_tensor)
+_SPLITS = (torch.tensor_split, Tensor.tensor_split)
 
 
 class Tracer(TorchFunctionMode):
@@ -89,9 +90,14 @@ class Tracer(TorchFunctionMode):
                 # Some functions, such as torch.tensor on a list of tensors, read memory directly.
                 if "data is not allocated" not in str(error):
                     raise
-                if func not in _LITERALS:
+                if func in _LITERALS:
+                    result = self.ops.literal(self.reads.call(func, *args, **kwargs))
+                elif func in _SPLITS and len(args) > 1:
+                    result = func(
+                        args[0], self.reads.call(Tensor.tolist, args[1]), *args[2:], **kwargs
+                    )
+                else:
                     raise unsupported.memory_access(f"{func.__name__}()") from None
-                result = self.ops.literal(self.reads.call(func, *args, **kwargs))
             # An op that returns its operand returns the model's own object, as it does in eager.
             return inputs.to_real(result) if isinstance(result, Tensor) else result
 

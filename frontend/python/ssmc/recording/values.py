@@ -60,7 +60,7 @@ class Values:
             parts = [self.template(item, f"{name}.{key}") for key, item in vars(value).items()]
             if has_open_attributes(value) or any(map(_has_tensors, parts)):
                 return Built(like(value, list(vars(value))), parts)
-        if Snapshot({name: value}).reaches_tensors:
+        if Snapshot({name: (value, getattr(value, "__self__", None))}).reaches_tensors:
             raise refusal(
                 f"'{name}' is a {type(value).__name__}, whose tensors a compiled model cannot fill in",
                 "make it before compiling, or keep its tensors in a tuple, list, dict or dataclass",

@@ -1,0 +1,90 @@
+"""Small linear systems and distances, which PyTorch has only as kernels, in plain ops."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ssmc.errors import refusal
+
+
+def _eliminate(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """Solves a x = b by Gauss and Jordan's method with partial pivoting, unrolled over the columns.
+
+    Also gives LAPACK's `info`: the number of the first pivot that is zero, or else zero.
+    """
+    size, batch = a.shape[-1], torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    wide = torch.complex128 if a.is_complex() else torch.float64
+    rest = torch.cat([m.expand(*batch, -1, -1) for m in (a, b)], -1).to(wide)
+    rows = torch.arange(size, device=a.device)[:, None]
+    info = a.new_zeros((*batch, 1, 1), dtype=torch.int32)
+    for k in range(size):
+        best = torch.where(rows >= k, rest[..., :1].abs(), -1).argmax(-2, keepdim=True)
+        order = torch.where(rows == k, best, torch.where(rows == best, k, rows))
+        rest = rest.gather(-2, order.expand(rest.shape))
+        column, rest = rest[..., :1], rest[..., 1:]
+        pivot = column[..., k : k + 1, :]
+        info = torch.where((info == 0) & (pivot == 0), k + 1, info)
+        row = rest[..., k : k + 1, :] / pivot
+        rest = torch.where(rows == k, row, rest - column * row)
+    return rest.to(a.dtype), info[..., 0, 0]
+
+
+def check_errors(info: Tensor, api_name: str, *, is_matrix: bool) -> None:
+    torch._assert_async((info == 0).all(), f"{api_name} is given a singular matrix")
+
+
+def solve(a: Tensor, b: Tensor, *, left: bool = True, check_errors: bool = False) -> Any:
+    """The factors, which serve only PyTorch's own backward, are left empty."""
+    vectors = b.dim() == 1 or b.shape == a.shape[:-1]
+    b = b.unsqueeze(-1) if vectors else b
+    x, info = _eliminate(a, b) if left else _eliminate(a.mT, b.mT)
+    x = x if left else x.mT
+    if check_errors:
+        torch._assert_async((info == 0).all(), "linalg.solve_ex is given a singular matrix")
+    for axis in range(-info.dim(), 0):  # It repeats wherever `b` made `a` broadcast.
+        info = info.narrow(axis, 0, a.shape[axis - 2] if 2 - axis <= a.dim() else 1)
+    info = info.reshape(a.shape[:-2])
+    pivots = a.new_empty(a.shape[:-1], dtype=torch.int32)
+    return x.squeeze(-1) if vectors else x, a.new_empty(a.shape), pivots, info
+
+
+def inverse(a: Tensor, *, check_errors: bool = False) -> tuple[Tensor, Tensor]:
+    identity = torch.eye(a.shape[-1], dtype=a.dtype, device=a.device).expand(a.shape)
+    x, _, _, info = solve(a, identity, check_errors=check_errors)
+    return x, info
+
+
+def require_no_gradient(a: Tensor) -> None:
+    if a.requires_grad and torch.is_grad_enabled():
+        raise refusal(
+            "linalg.eig is solved on the host, once for each matrix, so it has no gradient",
+            "call it under torch.no_grad(), or outside the compiled model",
+        )
+
+
+def _distances(difference: Tensor, p: float) -> Tensor:
+    if p != math.inf:
+        return torch.linalg.vector_norm(difference, p, -1)
+    # Unlike in a norm, each of several largest differences gets the whole gradient.
+    sizes = difference.abs()
+    largest = sizes.detach().amax(-1, keepdim=True)
+    path = torch.where(sizes == largest, sizes - sizes.detach(), 0).sum(-1)
+    return largest[..., 0] + path.nan_to_num()
+
+
+def cdist(a: Tensor, b: Tensor, p: float, compute_mode: int | None) -> Tensor:
+    return _distances(a.unsqueeze(-2) - b.unsqueeze(-3), p)
+
+
+def euclidean_dist(a: Tensor, b: Tensor) -> Tensor:
+    """As one product. The gradient at a distance of zero is zero."""
+    squares = a.square().sum(-1, keepdim=True) + b.square().sum(-1).unsqueeze(-2) - 2 * (a @ b.mT)
+    return torch.where(squares <= 0, 0, squares.sqrt())
+
+
+def pdist(x: Tensor, p: float = 2) -> Tensor:
+    above = torch.ones(len(x), len(x), dtype=torch.bool, device=x.device).triu(1)
+    first, second = torch.nonzero_static(above, size=math.comb(len(x), 2)).unbind(1)
+    return _distances(x[first] - x[second], p)

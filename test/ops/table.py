@@ -1,0 +1,122 @@
+"""Runs every float32 sample of OpInfo in the interpreter, and writes docs/ops.md."""
+
+import multiprocessing
+import sys
+import textwrap
+import warnings
+from collections import Counter
+from pathlib import Path
+
+import torch
+from models.interpreted import interpreted
+from tqdm import tqdm
+
+from ssmc.compiler import listed_ops
+from ssmc.recording import rewrites
+
+from . import opinfo
+
+PAGE = """# Supported ops
+
+`tools/op-table` writes this page. It runs every float32 sample of the OpInfo database of PyTorch
+{version} through the recorder and the interpreter, and compares values, gradients and mutated
+operands with eager's. Random ops are compared in shape and dtype alone. Samples that eager itself
+cannot run are left out. A sample that does not pass is refused with an error; none is wrong.
+
+| Samples | Pass | Share |
+| --- | --- | --- |
+| Of core ATen ops | {core} |
+| Of other ops | {other} |
+
+A sample counts as core if its entry is named after an op of PyTorch's core set, or if eager runs it
+with such ops alone. [The graph format](graph-format.md#ops) gives the meaning and the limits of the
+{listed} ops that a graph can hold. The recorder writes others in terms of those, by PyTorch's own
+decompositions or, for these, by its own:
+
+{rewritten}
+
+## Core ops
+
+{core_rows}
+
+## Other ops
+
+These pass on every sample:
+
+{whole}
+
+These pass in part:
+
+{other_rows}
+
+These pass on no sample that has elements to compute:
+
+{absent}
+"""
+
+
+def survey(name):
+    """Counts by (is core, verdict), and a line for each wrong sample."""
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(1)
+    counts, wrong = Counter(), []
+    with interpreted():
+        for sample in opinfo.samples(opinfo.database()[name]):
+            verdict, why = opinfo.judge(sample)
+            counts[sample.is_core, verdict] += 1
+            counts["computed"] += verdict == opinfo.PASSED and sample.size > 1
+            wrong += [f"{sample}: {why}"] * (verdict == opinfo.WRONG)
+    return name, counts, wrong
+
+
+def share(counts, core):
+    passed = counts[core, opinfo.PASSED]
+    return passed, passed + counts[core, opinfo.REFUSED]
+
+
+def cells(passed, total):
+    return f"{passed} / {total} | {100 * passed / total:.1f}%"
+
+
+def rows(shares):
+    lines = [f"| `{name}` | {cells(*counts)} |" for name, counts in shares.items()]
+    return "\n".join(
+        ["| OpInfo entry | Samples that pass | Share |", "| --- | --- | --- |", *lines]
+    )
+
+
+def paragraph(names):
+    return textwrap.fill(", ".join(f"`{name}`" for name in sorted(names)), 100)
+
+
+def main():
+    names = sorted(opinfo.database())
+    with multiprocessing.get_context("spawn").Pool() as pool:
+        results = sorted(
+            tqdm(pool.imap_unordered(survey, names), total=len(names), unit="op"),
+            key=lambda r: r[0],
+        )
+    if wrong := [line for _, _, lines in results for line in lines]:
+        sys.exit("\n".join(["These samples are wrong, so the page is left as it was:", *wrong]))
+    total = sum((counts for _, counts, _ in results), Counter())
+    core, other = (
+        {n: share(c, kind) for n, c, _ in results if share(c, kind)[1]} for kind in (True, False)
+    )
+    whole = {name for name, (passed, count) in other.items() if passed == count}
+    absent = {n for n, c, _ in results if n in other and n not in whole and not c["computed"]}
+    page = PAGE.format(
+        version=torch.__version__.partition("+")[0],
+        core=cells(*share(total, True)),
+        other=cells(*share(total, False)),
+        listed=len(listed_ops()),
+        rewritten=paragraph({op.overloadpacket.__name__ for op in rewrites.rewritten_ops()}),
+        core_rows=rows(core),
+        whole=paragraph(whole),
+        other_rows=rows({n: counts for n, counts in other.items() if n not in whole | absent}),
+        absent=paragraph(absent),
+    )
+    (Path(__file__).parents[2] / "docs" / "ops.md").write_text(page, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
