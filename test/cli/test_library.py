@@ -150,3 +150,24 @@ def test_the_users_files_are_never_replaced(cli, folder, output):
     (folder / "mine/empty").mkdir(parents=True)
     error = cli.error("compile", "gate.json", "-o", output, "--no-backward")
     assert error.startswith(f"{output}: error: ")
+
+
+def test_the_status_function_words_a_failed_check(cli, folder):
+    graph = graphs.Graph()
+    x, index = graph.input("x", numbers(3)), graph.input("index", np.array([0, 2, 1]))
+    graph.output(graph.op("aten.gather.default", self_=x, dim=0, index=index))
+    graph.write(folder / "pick.json")
+    assert cli.results("pick.json")["status"] == 0
+    save_file({"index": np.array([0, 3, 1])}, folder / "far.safetensors")
+    message = "model.py:10: error: an index of gather is out of range for an axis of size 3"
+    for command in (["run"], ["run", "--interpret"], ["check"]):
+        assert cli.error(*command, "pick.json", "--inputs", "far.safetensors").startswith(message)
+
+    class Status(ctypes.Structure):
+        _fields_ = (("code", ctypes.c_int), ("message", ctypes.c_char_p))
+
+    cli("compile", "pick.json", "-o", "out")
+    word = ctypes.CDLL(folder / "out/lib/libpick.so").pick_status
+    word.restype, word.argtypes = Status, [ctypes.c_int64]
+    assert [word(status).code for status in (0, 1, 2, -1)] == [0, 5, 1, 1]
+    assert word(1).message.decode().startswith(message)

@@ -103,7 +103,7 @@ class InterpretedPlan(Plan):
 
 
 class SimulatedPlan(InterpretedPlan):
-    """Also checks that the launches of both targets, fused or not, give what the interpreter does."""
+    """Also checks that the launches of both targets, fused or not, agree with the interpreter."""
 
     def __init__(self, graph: Json, options: object, backward: bool, derivative: int = 0) -> None:
         super().__init__(graph, options, backward, derivative)

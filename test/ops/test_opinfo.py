@@ -27,7 +27,7 @@ SHARDS = range(4)
 
 
 def chosen(rows, dtype=torch.float32):
-    """One sample of each row's entry, where this PyTorch has it. Large ones are likelier to tell."""
+    """One sample of each row's entry, where this PyTorch has it. Large ones tell more."""
     for name, passed, total in rows:
         op = opinfo.database().get(name)
         if op and op.supports_dtype(dtype, "cpu"):

@@ -16,7 +16,7 @@ def _seed():
 
 @pytest.fixture
 def interpreter():
-    """For tests of the recorder and the passes: launches are simulated, and no kernel is compiled."""
+    """For tests of the recorder and the passes: launches are simulated, not compiled."""
     with interpreted(simulated=True):
         yield
 

@@ -204,7 +204,7 @@ class RandomProgram(nn.Module):
         return None
 
     def reset(self):
-        """Gives the model its first state, and returns a leaf and a tensor that is computed from it."""
+        """Gives the model its first state, and returns a leaf and a tensor made from it."""
         generator = torch.Generator().manual_seed(self.seed)
 
         def draw(*shape, dtype=torch.float64):

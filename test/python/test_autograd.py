@@ -71,6 +71,8 @@ def test_rebinding_before_backward_keeps_the_gradient(x):
 def test_checkpoint_and_copying_hooks(model, x):
     fast, expected = ssmc.compile(model), gradients(model(x), x)
     assert_close(gradients(checkpoint(fast, x, use_reentrant=False), x), expected)
+    checkpoint(fast, x, use_reentrant=True).sum().backward()
+    assert_close((x.grad,), expected)
 
     # The copies have other strides, and the tape's copy is out of alignment.
     def pack(tensor):

@@ -122,6 +122,13 @@ def test_storage_offset_into_a_slice():
     assert_refused(model, torch.arange(8.0)[3:7], line="as_strided", says="storage offset")
 
 
+def test_forward_mode_is_not_dropped_silently():
+    fast, x = ssmc.compile(torch.sin), torch.ones(3)
+    fast(x)
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(ssmc.Error, match="forward-mode"):
+        fast(torch.autograd.forward_ad.make_dual(x, x))
+
+
 def test_an_unknown_op_is_named():
     def model(x):
         return torch.linalg.matrix_exp(x)

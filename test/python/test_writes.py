@@ -1,4 +1,4 @@
-"""Writes through aliases, and the values that live tapes keep when compiled calls overwrite them."""
+"""Writes through aliases, and what live tapes keep when compiled calls overwrite it."""
 
 import weakref
 
@@ -26,6 +26,12 @@ WRITES = {
     "index_put": lambda y, x: y.index_put_((torch.tensor([2, 0]), torch.tensor([1, -1])), x[0, :2]),
     "fill_diagonal": lambda y, x: y.fill_diagonal_(2.0),
     "masked_scatter": lambda y, x: y.masked_scatter_(x > 0, x.cos()),
+    "transpose_": lambda y, x: y.t_().mul_(x.t()).t_().unsqueeze_(0).squeeze_(),
+    "foreach": lambda y, x: torch._foreach_lerp_(
+        [y.data[0], y.data[1]], [x.data[1], x.data[2]], 0.25
+    ),
+    "complex dtype": lambda y, x: y.data.view(torch.complex64).mul_(1j),
+    "set_": lambda y, x: y.add_(torch.zeros(1).set_(x.detach()[0])),
     "out": lambda y, x: torch.cumsum(x.detach(), 0, out=y.data),
     "out that starts empty": lambda y, x: y.mul_(torch.exp(x.detach(), out=x.new_empty(0))),
 }
@@ -80,6 +86,16 @@ def test_a_lazily_conjugated_or_negated_argument(view):
         return y, part, h, gradients(y + h, z)
 
     assert_same(lambda v: (v.mul_(v.cos()).exp(), v[1:]), scenario)
+
+
+def test_an_argument_whose_shape_changes_in_place():
+    def scenario(call, _):
+        x = leaf(3, 4)
+        h = x * 2
+        y = call(h)
+        return y, h, gradients(y * h, x)
+
+    assert_same(lambda h: h.sin().t() + h.t_().unsqueeze_(0), scenario)
 
 
 def test_results_that_are_views_of_each_other_stay_so():

@@ -61,7 +61,7 @@ def register_adapter(target: str | _Function, replacement: _Function) -> Adapter
     module, _, name = target.partition(":")
     if not module or not all(part.isidentifier() for part in name.split(".")):
         raise ValueError(
-            f"'{target}' does not name a function as 'module:function' or 'module:Class.method' does"
+            f"'{target}' is not of the form 'module:function' or 'module:Class.method'"
         )
     _REGISTERED.append(Adapter(module, name, replacement))
     return _REGISTERED[-1]
@@ -106,13 +106,14 @@ def _holders(adapter: Adapter) -> list[tuple[Any, Any]]:
         targets = [vars(module)[first] for module in named]
         found = ((module, vars(module)[first]) for module in modules.values())
         return list({id(m): (m, f) for m, f in found if any(f is t for t in targets)}.values())
-    classes = dict.fromkeys(
-        functools.reduce(lambda c, n: getattr(c, n, None), [first, *rest[:-1]], m) for m in named
-    )
+    owners: list[Any] = named
+    for step in (first, *rest[:-1]):
+        owners = [getattr(owner, step, None) for owner in owners]
+    classes = dict.fromkeys(owner for owner in owners if isinstance(owner, type))
     return [
         (owner, next(vars(base)[rest[-1]] for base in owner.__mro__ if rest[-1] in vars(base)))
         for owner in classes
-        if isinstance(owner, type) and hasattr(owner, rest[-1])
+        if hasattr(owner, rest[-1])
     ]
 
 

@@ -62,6 +62,10 @@ def uses_tf32() -> bool:
     return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")
 
 
+def in_forward_mode() -> bool:
+    return torch.autograd.forward_ad._current_level >= 0
+
+
 def switches() -> Hashable:
     """The global and thread-local settings that can change what a model's Python does."""
     return (
@@ -72,4 +76,5 @@ def switches() -> Hashable:
         uses_tf32(),
         torch.get_default_dtype(),
         registered(),
+        in_forward_mode(),
     )

@@ -37,7 +37,7 @@ class Region:
         strided = np.lib.stride_tricks.as_strided
         memory = strided(np.zeros(1, np.uint8), (max(self.stop, other.stop),), (1,))
         a, b = (strided(memory[r.start :], r.shape, r.strides) for r in (self, other))
-        return bool(np.may_share_memory(a, b, _MOST_WORK))  # type: ignore[call-arg]
+        return bool(np.may_share_memory(a, b, _MOST_WORK))  # type: ignore[arg-type]
 
 
 def region(tensor: torch.Tensor) -> Region:

@@ -63,7 +63,8 @@ class Program:
 
     def run(self, inputs: Mapping[str, Tensor], seed: Tensor | None) -> Run:
         """Changes none of the inputs."""
-        arguments, results = [], {}
+        arguments = []
+        results: dict[Slot, Tensor] = {}
         for argument in self.plan.forward:
             if argument.role in _READ:
                 arguments.append(inputs[argument.name] if argument.role == "input" else seed)
@@ -76,7 +77,7 @@ class Program:
         return Run(inputs, seed, results, tape)
 
     def attach(self, run: Run, edges: Mapping[str, Tensor | None]) -> dict[Slot, Tensor]:
-        """The results, on their gradient paths. `edges` has the tensor that each input's ends at."""
+        """The results, on their gradient paths. `edges` gives where each input's path ends."""
         if not self.tracked:
             return run.results
         with torch.enable_grad():
@@ -92,7 +93,8 @@ class Program:
         cotangents: Mapping[Slot, Tensor | None],
         tape: Tensor,
     ) -> dict[str, Tensor]:
-        arguments, gradients = [], {}
+        arguments = []
+        gradients: dict[str, Tensor] = {}
         for argument in self.plan.backward:
             if argument.role == "gradient":
                 arguments.append(gradients.setdefault(argument.name, argument.empty(self.device)))
@@ -153,7 +155,7 @@ def _slot_of(argument: Argument) -> Slot:
 
 
 class _Handle(torch.autograd.Function):
-    """Stands for a tensor's present history, without its memory, whatever is written to it later."""
+    """Stands for a tensor's present history, without its memory, whatever is written later."""
 
     @staticmethod
     def forward(ctx: Any, tensor: Tensor) -> Tensor:
@@ -190,7 +192,8 @@ class _Node(torch.autograd.Function):
         tape, *rest = ctx.saved_tensors
         unpacked = dict(zip(ctx.saved_names, rest, strict=True))
         cotangents = dict(zip(program.sources, given, strict=True))
-        create_graph, known = torch.is_grad_enabled(), {}
+        create_graph = torch.is_grad_enabled()
+        known: dict[str, Tensor] = {}
         with ExitStack() as loan:
 
             def value(name: str) -> Tensor:

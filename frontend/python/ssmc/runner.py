@@ -84,7 +84,9 @@ class Runner:
             recorder = Recorder(call, state, listed, pretence, attempt.known)
             recording = recorder.record()
             latest = next(reversed(self.variants), None)
-            self._churn.note(recorder, recording, latest and latest.recording, len(attempt.known))
+            self._churn.note(
+                recorder, recording, latest.recording if latest else None, len(attempt.known)
+            )
         options = compiler.Options(self.fuse, self.emulated_arch or architecture(recording.device))
         backward = any(recording.sources.values())
         plan_for = partial(compiler.compile_graph, recording.graph_for_calls(), options, backward)

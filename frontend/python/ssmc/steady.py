@@ -86,7 +86,8 @@ def steady_recording(call: Call) -> tuple[Recording, list[Tensor]]:
     if not first.guards and not first.edits:
         return first, tensors
     runner = Runner(call.model, fuse=True)
-    paths, reads, lazy = [], [], None
+    paths: list[object] = []
+    reads, lazy = [], None
     with _Rehearsal(call).staged() as rehearsal:
         while lazy is None and len(paths) < _MOST_LAZY_CALLS + 2:
             recording, values = rehearsal.advance(runner)

@@ -19,7 +19,7 @@ class Constant:
 
 @dataclass(frozen=True)
 class Existing:
-    """An object that the call could reach: one of the arguments' snapshot (0) or the model's (1)."""
+    """An object that the call could reach: from the arguments' snapshot (0) or the model's (1)."""
 
     snapshot: int
     number: int

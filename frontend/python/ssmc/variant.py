@@ -98,6 +98,11 @@ class Variant:
         }
         for name, memory in memories.items():
             originals[name].data = memory
+        for name, view in recording.reshaped.items():
+            tensor = originals[name]
+            start = int(tensor.storage_offset()) + view.offset // tensor.element_size()
+            with overwriting(tensor), torch.inference_mode(tensor.is_inference()):
+                tensor.as_strided_(view.shape, view.strides, start)
         for edit, content in zip(recording.edits, contents, strict=True):
             fill.snapshot(edit.snapshot).places[edit.place].assign(content)
         for name in (name for name, wanted in recording.flags.items() if not wanted):

@@ -29,14 +29,45 @@ def rewrites_of(op: OpOverload) -> list[Callable[..., Any]]:
     found = (
         getattr(op, "impl_aten", None) if op.namespace == "prims" else decomposition_table.get(op)
     )
-    return [rewrite for rewrite in (found, _by_its_plain_form(op)) if rewrite]
+    return [
+        rewrite for rewrite in (found, _tensor_by_tensor(op), _by_its_plain_form(op)) if rewrite
+    ]
+
+
+def _tensor_by_tensor(op: OpOverload) -> Callable[..., Any] | None:
+    """A `_foreach_` op, as the plain op on each tensor of its lists."""
+    name = op.overloadpacket.__name__
+    plain = getattr(torch.Tensor, name.removeprefix("_foreach_"), None)
+    if plain is None or not name.startswith("_foreach_") or "Tensor" in op._overloadname:
+        return None
+    formals = [formal.name for formal in op._schema.arguments]
+
+    def rewrite(*args: Any, **kwargs: Any) -> Any:
+        if "tensor1" in formals and len(args) == 4:  # addcmul takes its factor by keyword.
+            args, kwargs = args[:3], {"value": args[3]}
+
+        def at(index: int, value: Any) -> Any:
+            return value[index] if isinstance(value, list | tuple) else value
+
+        results = [
+            plain(*(at(i, a) for a in args), **{key: at(i, a) for key, a in kwargs.items()})
+            for i in range(len(args[0]))
+        ]
+        return results if op._schema.returns else None
+
+    return rewrite
 
 
 def _by_its_plain_form(op: OpOverload) -> Callable[..., Any] | None:
     """An in-place or `out=` form, as the plain op and a copy."""
     plain = getattr(torch.ops.aten, base_name(str(op)).partition(".")[2], None)
     outs = [formal.name for formal in op._schema.arguments if formal.is_out]
-    if plain is None or not op._schema.is_mutable or torch.Tag.inplace_view in op.tags:
+    if (
+        plain is None
+        or not op._schema.is_mutable
+        or torch.Tag.inplace_view in op.tags
+        or not op._schema.returns
+    ):
         return None
 
     def rewrite(*args: Any, **kwargs: Any) -> Any:
@@ -52,7 +83,7 @@ def _by_its_plain_form(op: OpOverload) -> Callable[..., Any] | None:
 
 
 def conformed(result: Any, expected: Any, operands: Sequence[torch.Tensor]) -> Any:
-    """Later views and writes rely on the strides, and the fresh memory, that the op itself gives."""
+    """Later views and writes rely on the strides, and the fresh memory, that the op gives."""
     taken = set(map(storage_of, operands))
 
     def conform(value: Any, wanted: Any) -> Any:
@@ -67,7 +98,9 @@ def conformed(result: Any, expected: Any, operands: Sequence[torch.Tensor]) -> A
 
     if isinstance(result, tuple | list) and expected is not None:
         results = tuple(map(conform, result, expected))
-        return NotImplemented if any(r is NotImplemented for r in results) else results
+        if any(r is NotImplemented for r in results):
+            return NotImplemented
+        return list(results) if isinstance(expected, list) else results
     return conform(result, expected)
 
 

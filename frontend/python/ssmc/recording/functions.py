@@ -35,7 +35,8 @@ class _Context(FunctionCtx):
 
     def __init__(self, needs_input_grad: Sequence[bool]) -> None:
         self.needs_input_grad = tuple(needs_input_grad)
-        self.to_save = self.dirty_tensors = self.non_differentiable = self.saved_tensors = ()
+        self.to_save = self.dirty_tensors = self.non_differentiable = ()
+        self.saved_tensors: tuple[Any, ...] = ()
         self.materialize_grads = True
 
 

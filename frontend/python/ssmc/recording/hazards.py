@@ -47,7 +47,7 @@ class Hazards:
         """As a pack hook, this keeps nothing for autograd, which never runs on the fakes."""
         if isinstance(tensor, FakeTensor) and not self._trace.graph.depth:
             with self._trace.unrecorded():
-                node = torch.autograd._get_sequence_nr() - 1 if node is None else node
+                node = torch._C._autograd._get_sequence_nr() - 1 if node is None else node
                 use = _Use(tensor, layout.region(tensor), source or current_source(), node)
                 self._saves[storage_of(tensor)].append(use)
 
@@ -75,7 +75,7 @@ class Hazards:
         if not saves:
             return
         versions = [save.tensor._version for save in saves]
-        with torch.autograd._unsafe_preserve_version_counter(write.tensor):
+        with torch.autograd.grad_mode._unsafe_preserve_version_counter(write.tensor):
             torch.autograd.graph.increment_version(write.tensor)
             noticed = [save.tensor._version != v for save, v in zip(saves, versions, strict=True)]
         self._found += [

@@ -66,7 +66,8 @@ def require_no_gradient(a: Tensor) -> None:
 
 def _distances(difference: Tensor, p: float) -> Tensor:
     if p != math.inf:
-        return torch.linalg.vector_norm(difference, p, -1)
+        norms: Tensor = torch.linalg.vector_norm(difference, p, -1)
+        return norms
     # Unlike in a norm, each of several largest differences gets the whole gradient.
     sizes = difference.abs()
     largest = sizes.detach().amax(-1, keepdim=True)

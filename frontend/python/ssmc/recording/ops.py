@@ -17,6 +17,7 @@ from ssmc.recording import expand, linear_algebra, rewrites, unsupported
 from ssmc.recording.graph import has_name, name_of, rename, restart_name, storage_of
 from ssmc.recording.hazards import Hazards
 from ssmc.recording.history import History
+from ssmc.recording.inputs import Input
 from ssmc.recording.reads import Reads, on_real_tensors
 from ssmc.recording.schema import by_name, written_by
 from ssmc.recording.trace import Trace, tensors_in
@@ -38,6 +39,8 @@ class OpRecorder(TorchDispatchMode):
         TorchDispatchMode.__init__(self)
         #: The first line that wrote to each storage.
         self.writes: dict[StorageWeakRef, Source | None] = {}
+        #: The inputs whose shape or strides were changed in place, and where.
+        self.reshaped: dict[Input, Source | None] = {}
         self._trace = trace
         self._reads = reads
         self._hazards = hazards
@@ -126,10 +129,12 @@ class OpRecorder(TorchDispatchMode):
             )
         if torch.Tag.inplace_view in op.tags:
             if entry := self._trace.inputs.find(tensor):
-                raise refusal(
-                    f"{op} changes the shape or strides of '{entry.name}' itself",
-                    "use the op without its trailing underscore",
-                )
+                if tensor.is_leaf and tensor.requires_grad:
+                    raise refusal(
+                        f"{op} changes the shape or strides of '{entry.name}', which is a leaf",
+                        "use the op without its trailing underscore",
+                    )
+                self.reshaped.setdefault(entry, current_source())
             restart_name(tensor)
         elif not self._expanding:
             if op.overloadpacket not in _BLIND_WRITES and layout.overlaps_itself(tensor):
@@ -162,7 +167,11 @@ class OpRecorder(TorchDispatchMode):
 
     def _promised(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """The fresh tensors that `op` gives, if their layout is known without running it."""
-        if op.namespace == "prims" or any(returned.alias_info for returned in op._schema.returns):
+        if (
+            op.namespace == "prims"
+            or not op._schema.returns
+            or any(returned.alias_info for returned in op._schema.returns)
+        ):
             return None
         if rewrites.gives_its_own_layout(op):
             return None

@@ -12,12 +12,12 @@ from ssmc.places import Place
 from ssmc.recording.effects import Effects
 from ssmc.recording.graph import Json, name_of, source_in, storage_of
 from ssmc.recording.inputs import Input
-from ssmc.recording.outputs import Outputs
+from ssmc.recording.outputs import Outputs, view_in
 from ssmc.recording.reads import GUARD
 from ssmc.recording.recording import Edit, Guard, Recording, Slot
 from ssmc.recording.tracer import Tracer
 from ssmc.recording.values import Values
-from ssmc.templates import Computed, Constant, Template
+from ssmc.templates import Computed, Constant, Given, Template, View
 
 
 def _listed(outputs: Iterable[tuple[str, str]]) -> list[Json]:
@@ -91,6 +91,7 @@ class Outcome:
                 if e.fake.is_leaf and e.fake.requires_grad != e.real.requires_grad
             },
             detached=[entry.name for entry in history.detached],
+            reshaped=self._reshaped(exporting),
             addressed=self._tracer.addressed,
         )
 
@@ -134,7 +135,7 @@ class Outcome:
 
     def _gains_history(self, entry: Input) -> bool:
         """Whether autograd saw a write to this input."""
-        if entry.fake.grad_fn is entry.history:
+        if entry.fake.grad_fn is entry.history or entry.storage not in self._tracer.ops.writes:
             return False
         if entry in self._tracer.history.cut:
             raise refusal(
@@ -143,6 +144,19 @@ class Outcome:
                 self._tracer.ops.writes.get(entry.storage),
             )
         return True
+
+    def _reshaped(self, exporting: bool) -> dict[str, View]:
+        views = {}
+        for entry, source in self._tracer.ops.reshaped.items():
+            is_state = self._inputs.candidates[entry.index].kind != "input"
+            if entry in self._tracer.rebound or (exporting and is_state):
+                raise refusal(
+                    f"this changes the shape or strides of '{entry.name}' itself",
+                    "use the op without its trailing underscore",
+                    source,
+                )
+            views[entry.name] = view_in(entry.fake, Given(entry.index), entry.region.start, False)
+        return views
 
     def _rebinds(self, outputs: Outputs) -> dict[str, Template | None]:
         by_placement = {_placement(fake): Computed(name) for name, fake in outputs.computed.items()}

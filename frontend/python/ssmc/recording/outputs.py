@@ -16,7 +16,7 @@ def _root(tensor: Tensor) -> Tensor:
     return tensor if tensor._base is None else tensor._base
 
 
-def _view(fake: Tensor, base: Given | Computed, start: int, differentiable: bool) -> View:
+def view_in(fake: Tensor, base: Given | Computed, start: int, differentiable: bool) -> View:
     offset = int(fake.storage_offset()) * fake.element_size() - start
     flags = (fake.is_conj(), fake.is_neg(), differentiable)
     return View(base, tuple(fake.shape), fake.stride(), offset, fake.dtype, *flags)
@@ -58,15 +58,15 @@ class Outputs:
 
     def memory_of_input(self, fake: Tensor, name: str) -> View | None:
         entry = self._input_under(fake, name)
-        return entry and _view(fake, Given(entry.index), entry.region.start, False)
+        return view_in(fake, Given(entry.index), entry.region.start, False) if entry else None
 
     def _view_of(
         self, template: Given | Computed, base: Tensor, start: int, fake: Tensor, name: str
     ) -> Template:
         if _follows(base, fake):
-            return _view(fake, template, start, fake.grad_fn is not None)
+            return view_in(fake, template, start, fake.grad_fn is not None)
         # Its history is its own, as after a write to a detached alias.
-        return Built(_in_memory, [self._output(fake, name), _view(fake, template, start, False)])
+        return Built(_in_memory, [self._output(fake, name), view_in(fake, template, start, False)])
 
     def _input_under(self, fake: Tensor, name: str) -> Input | None:
         sharing = self._trace.inputs.sharing_memory_with(fake) if fake.numel() else []

@@ -91,7 +91,7 @@ class Reads:
         return value
 
     def _leading_to(self, name: str) -> list[int]:
-        """The positions of the nodes that make, view or write any memory that a value comes from."""
+        """The positions of the nodes that make, view or write memory that a value comes from."""
         graph = self._trace.graph
         wanted, positions = {graph.values[name]["storage"]}, []
         for position, node in reversed(list(enumerate(graph.nodes))):

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from ssmc.call import Call
+from ssmc.call import Call, in_forward_mode
 from ssmc.errors import Source, refusal
 from ssmc.recording.effects import Effects, first_line_where, host_draw
 from ssmc.recording.inputs import Candidate, kind_of
@@ -20,9 +20,11 @@ from ssmc.snapshot import Snapshot
 @contextmanager
 def _recording_switches() -> Iterator[None]:
     """Inference mode would hide autograd's expansions, the weight cache autocast's casts, and a
-    fused kernel the ops of attention."""
+    fused kernel the ops of attention or of a recurrent layer."""
     grad, cache = torch.is_grad_enabled(), torch.is_autocast_cache_enabled()
+    cudnn = torch._C._get_cudnn_enabled()
     torch.set_autocast_cache_enabled(False)
+    torch._C._set_cudnn_enabled(False)
     try:
         with (
             torch.inference_mode(False),
@@ -32,6 +34,7 @@ def _recording_switches() -> Iterator[None]:
             yield
     finally:
         torch.set_autocast_cache_enabled(cache)
+        torch._C._set_cudnn_enabled(cudnn)
 
 
 class Recorder:
@@ -63,9 +66,14 @@ class Recorder:
         self._effects = Effects(arguments, state)
 
     def record(self, exporting: bool = False) -> Recording:
+        if in_forward_mode():
+            raise refusal(
+                "a compiled model has no forward-mode derivative",
+                "use torch.autograd.functional.jvp, which differentiates backward",
+            )
         effects = self._effects
         try:
-            # A stray may overlap a tensor that came before it, so a second run starts with them all.
+            # A stray may overlap a tensor that came before it, so a second run starts with all.
             for _ in range(2):
                 tracer, result = self._run()
                 if effects.drew():

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ssmc.errors import Source
 from ssmc.recording.graph import Json
-from ssmc.templates import Template
+from ssmc.templates import Template, View
 
 #: An argument of a plan: its role and its name.
 Slot = tuple[str, str]
@@ -56,6 +56,8 @@ class Recording:
     #: The inputs whose `requires_grad` it changes, and those that it detaches in place.
     flags: dict[str, bool]
     detached: list[str]
+    #: The inputs whose shape or strides it changes in place, as views of what they were.
+    reshaped: dict[str, View]
     #: The inputs that the model addressed by their position in their storage, and where.
     addressed: dict[str, Source | None]
 

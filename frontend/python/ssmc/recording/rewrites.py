@@ -210,7 +210,7 @@ def _max_unpool(x: Tensor, indices: Tensor, size: Sequence[int], *_: object) -> 
     flat, places = x.flatten(-len(size)), indices.flatten(-len(size))
     zeros = x.new_zeros(*flat.shape[:-1], math.prod(size))
     path = zeros.scatter_add(-1, places, flat - flat.detach()).nan_to_num()
-    return (zeros.scatter(-1, places, flat.detach()) + path).unflatten(-1, size)
+    return (zeros.scatter(-1, places, flat.detach()) + path).view(*flat.shape[:-1], *size)
 
 
 def _resize(
@@ -221,6 +221,32 @@ def _resize(
     if math.prod(size) > x.numel():
         return NotImplemented
     return x.as_strided_(size, [math.prod(size[axis + 1 :]) for axis in range(len(size))])
+
+
+def _view_as_dtype(x: Tensor, dtype: torch.dtype) -> Any:
+    if x.is_complex() and dtype == x.dtype.to_real():
+        return torch.view_as_real(x).flatten(-2).detach()
+    if dtype.is_complex and x.dtype == dtype.to_real():
+        return torch.view_as_complex(x.unflatten(-1, (-1, 2))).detach()
+    return NotImplemented
+
+
+def _lstm_cell(x: Tensor, h: Tensor, cell: Tensor, *biases: Tensor | None) -> tuple[Tensor, ...]:
+    """As a GPU records it, from the products of the input and of the state."""
+    gates = sum((bias for bias in biases if bias is not None), x + h)
+    write, keep, value, read = gates.chunk(4, 1)
+    cell = keep.sigmoid() * cell + write.sigmoid() * value.tanh()
+    return read.sigmoid() * cell.tanh(), cell, gates
+
+
+def _gru_cell(
+    x: Tensor, h: Tensor, state: Tensor, x_bias: Tensor | None = None, h_bias: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    a, b = ((t if bias is None else t + bias).chunk(3, 1) for t, bias in ((x, x_bias), (h, h_bias)))
+    value = (a[2] + (a[0] + b[0]).sigmoid() * b[2]).tanh()
+    return value + (a[1] + b[1]).sigmoid() * (state - value), x.new_empty(
+        len(x), 5 * state.shape[1]
+    )
 
 
 def _written_copy(view: _Rewrite, x: Tensor, values: Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -290,6 +316,9 @@ _OTHERS: dict[OpOverload, _Rewrite] = {
     aten.max_unpool3d.default: _max_unpool,
     aten.kthvalue.default: _kthvalue,
     aten.resize_.default: _resize,
+    aten.view.dtype: _view_as_dtype,
+    aten._thnn_fused_lstm_cell.default: _lstm_cell,
+    aten._thnn_fused_gru_cell.default: _gru_cell,
     aten.select_scatter.default: partial(_written_copy, aten.select),
     aten.slice_scatter.default: partial(_written_copy, aten.slice),
     aten.diagonal_scatter.default: partial(_written_copy, aten.diagonal),

@@ -51,6 +51,7 @@ class Values:
             return Built(lambda _: value.copy(), ())
         if isinstance(value, set):
             return Built(set, [self.template(item, name) for item in value])
+        children: Any
         children, structure = pytree.tree_flatten_with_path(value, lambda x: x is not value)
         if not structure.is_leaf():
             steps = [(getattr(path[0], fields(path[0])[0].name), child) for path, child in children]
@@ -62,7 +63,7 @@ class Values:
                 return Built(like(value, list(vars(value))), parts)
         if Snapshot({name: (value, getattr(value, "__self__", None))}).reaches_tensors:
             raise refusal(
-                f"'{name}' is a {type(value).__name__}, whose tensors a compiled model cannot fill in",
+                f"'{name}' is a {type(value).__name__}, whose tensors ssmc cannot fill in",
                 "make it before compiling, or keep its tensors in a tuple, list, dict or dataclass",
             )
         return Constant(value)
