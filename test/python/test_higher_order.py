@@ -241,6 +241,12 @@ class Recomputed(torch.autograd.Function):
             return torch.autograd.grad(x.tanh(), x, gradient)[0]
 
 
+class WithOut(Recomputed):
+    @staticmethod
+    def backward(ctx, gradient):
+        return torch.mul(gradient.mul_(2), ctx.saved_tensors[0].cos(), out=torch.empty(3))
+
+
 bound_early = Round.apply
 
 
@@ -283,9 +289,10 @@ class TestCustomFunctions:
 
         assert_same(FUNCTIONS[name], scenario)
 
-    def test_once_differentiable(self):
-        fast = assert_same(Recomputed.apply, lambda call, _: gradients(call(x := leaf(3)), x))
-        with pytest.raises(ssmc.Error, match="Recomputed is once_differentiable"):
+    @pytest.mark.parametrize("function", [Recomputed, WithOut])
+    def test_once_differentiable(self, function):
+        fast = assert_same(function.apply, lambda call, _: gradients(call(x := leaf(3)), x))
+        with pytest.raises(ssmc.Error, match="has a backward that is not differentiable"):
             to_second_order(fast(x := leaf(3)), [x])
 
     def test_a_backward_with_a_side_effect_is_refused(self):

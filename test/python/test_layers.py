@@ -8,6 +8,8 @@ from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import _pytree as pytree
 
+import ssmc
+
 pytestmark = pytest.mark.usefixtures("interpreter")
 
 
@@ -41,9 +43,7 @@ LAYERS = {
     "lstm": lambda: nn.LSTM(4, 3, bidirectional=True),
     "gru": lambda: nn.GRU(4, 3, 2),
     "codec": lambda: nn.Sequential(
-        nn.utils.parametrizations.weight_norm(
-            nn.Conv1d(6, 4, 3, 2, 1, groups=2, padding_mode="reflect")
-        ),
+        nn.Conv1d(6, 4, 3, 2, 1, groups=2, padding_mode="reflect"),
         nn.PReLU(4),
         nn.ConvTranspose1d(4, 2, 4, 2, 1),
         nn.InstanceNorm1d(2, affine=True, track_running_stats=True),
@@ -82,6 +82,14 @@ def test_layer(layer):
             return to_second_order(flat(call(x)), [x, *model.parameters()]), model.state_dict()
 
     assert_same(LAYERS[layer]().double(), scenario)
+
+
+def test_weight_norm():
+    """Eager's fused form has a wrong second derivative, so the reference is the formula."""
+    direction, gain = leaf(4, 3, dtype=torch.float64), leaf(4, 1, dtype=torch.float64)
+    fused = ssmc.compile(torch._weight_norm)(direction, gain, 0)
+    formula = direction * gain / direction.norm(dim=1, keepdim=True)
+    torch.testing.assert_close(*(to_second_order(y, [direction, gain]) for y in (fused, formula)))
 
 
 @pytest.mark.parametrize("lengths", [tuple, torch.tensor])

@@ -33,6 +33,7 @@ def assert_names_line(error, line):
         ("elements that share memory", lambda x: (x * 2).unfold(0, 2, 1).add_(1)),
         ("no gradient", lambda x: torch.linalg.eig(x.outer(x))),
         ("no dtype torch.float8_e5m2", lambda x: x.to(torch.float8_e5m2)),
+        ("assign to .data", lambda x: torch.zeros(1).set_(x.detach())),
         ("backward", lambda x: x.sum().backward()),
         ("register_hook", lambda x: (x * 2).register_hook(print)),
         (r"\.grad", lambda x: x.grad),

@@ -31,7 +31,6 @@ WRITES = {
         [y.data[0], y.data[1]], [x.data[1], x.data[2]], 0.25
     ),
     "complex dtype": lambda y, x: y.data.view(torch.complex64).mul_(1j),
-    "set_": lambda y, x: y.add_(torch.zeros(1).set_(x.detach()[0])),
     "out": lambda y, x: torch.cumsum(x.detach(), 0, out=y.data),
     "out that starts empty": lambda y, x: y.mul_(torch.exp(x.detach(), out=x.new_empty(0))),
 }

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction, Function, FunctionCtx, once_differentiable
 from torch.nn.modules._functions import BackwardHookFunction
+from torch.utils import _pytree as pytree
 
 from ssmc.adapters import replaced
 from ssmc.errors import Source, current_source, refusal
@@ -221,17 +222,25 @@ class CustomFunctions:
                 torch.zeros_like(y) if g is None and isinstance(y, Tensor) else g
                 for g, y in zip(given, results, strict=True)
             ]
-        # Copies cost nothing once compiled, and let backward reuse their memory as it may in eager.
-        context.saved_tensors = tuple(t if t is None else t.clone() for t in context.saved_tensors)
-
         backward = function.backward if function.vjp is Function.vjp else function.vjp
         reached = Snapshot({"backward": backward, "ctx": list(vars(context).values())})
-        once = getattr(backward, "__code__", None) is _ONCE
-        with torch.set_grad_enabled(not once):
+        saved, start = context.saved_tensors, len(graph.nodes)
+
+        def call(body: Any, differentiable: bool) -> Any:
+            # Copies cost nothing once compiled, and let backward reuse their memory, as in eager.
+            context.saved_tensors, own = pytree.tree_map_only(Tensor, Tensor.clone, (saved, given))
             boxed = getattr(function, "boxed_grads_call", False)
-            returned = (backward.__wrapped__ if once else backward)(
-                context, *([given] if boxed else given)
-            )
+            with torch.set_grad_enabled(differentiable):
+                return body(context, *([own] if boxed else own))
+
+        once = getattr(backward, "__code__", None) is _ONCE
+        try:
+            returned = call(backward.__wrapped__ if once else backward, not once)
+        except RuntimeError:  # It may use what autograd cannot follow, such as `out=`.
+            if once or trace.refusal:
+                raise
+            del graph.nodes[start:]
+            once, returned = True, call(backward, False)
         writes, self._ops.writes = self._ops.writes, old_writes
         old_storages |= {entry.storage for entry in trace.inputs.used}
         escaped = [line for storage, line in writes.items() if storage in old_storages]
@@ -271,5 +280,5 @@ class CustomFunctions:
         operands = {"outputs": values, "dirty": [False] * len(values), "inputs": inputs}
         entry = self._trace.note("ssmc.function", operands, values, source)
         entry["backward"] = {
-            "refusal": f"{function.__name__} is once_differentiable, so it has no second derivative"
+            "refusal": f"{function.__name__} has a backward that is not differentiable"
         }

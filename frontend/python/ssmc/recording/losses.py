@@ -1,6 +1,7 @@
 """Losses that PyTorch has only as kernels, in plain ops."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -12,6 +13,18 @@ _NEVER = -torch.inf
 def _as_tensor(lengths: Tensor | Sequence[int], device: torch.device) -> Tensor:
     given = lengths if isinstance(lengths, Tensor) else torch.tensor(lengths, device=device)
     return given.to(device, torch.int64).reshape(-1)
+
+
+def ctc_with_tensor_lengths(
+    log_probs: Tensor,
+    targets: Tensor,
+    input_lengths: Tensor | Sequence[int],
+    target_lengths: Tensor | Sequence[int],
+    **options: Any,
+) -> Tensor:
+    """Given tuples, PyTorch fills a tensor's memory with them itself, which no mode can see."""
+    frames, sizes = (_as_tensor(n, log_probs.device) for n in (input_lengths, target_lengths))
+    return F.ctc_loss(log_probs, targets, frames, sizes, **options)
 
 
 def ctc_loss(

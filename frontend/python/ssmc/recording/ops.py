@@ -122,6 +122,8 @@ class OpRecorder(TorchDispatchMode):
         return self._listed is None or expand.base_name(op) in self._listed
 
     def _note_write(self, op: OpOverload, tensor: Tensor) -> None:
+        if op.overloadpacket is aten.set_:
+            raise refusal("set_() cannot be compiled", "assign to .data instead")
         if not isinstance(tensor, fake_tensor.FakeTensor):
             raise refusal(
                 f"{op} writes to a tensor from TorchScript or an extension",

@@ -15,8 +15,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from ssmc.adapters import adapted
-from ssmc.errors import Source, current_source, refusal
-from ssmc.recording import unsupported
+from ssmc.errors import Source, current_source
+from ssmc.recording import losses, unsupported
 from ssmc.recording.flag import recording
 from ssmc.recording.functions import CustomFunctions
 from ssmc.recording.hazards import Hazards
@@ -51,13 +51,13 @@ class Tracer(TorchFunctionMode):
         self._handlers: dict[object, Callable[..., Any]] = {
             _DATA.__get__: self.read_data,
             _DATA.__set__: self._assign_data,
-            Tensor.set_: self._set,
             _REQUIRES_GRAD.__set__: self.history.require_grad,
             Tensor.requires_grad_: self.history.require_grad,
             Tensor.detach_: self.history.detach,
             torch.detach_: self.history.detach,
             torch.autograd.grad: self.history.grad,
             torch.nn.functional.one_hot: _checked_one_hot,
+            torch.nn.functional.ctc_loss: losses.ctc_with_tensor_lengths,
         }
 
     @contextmanager
@@ -117,18 +117,6 @@ class Tracer(TorchFunctionMode):
         with self.trace.unrecorded():
             tensor.data = value
         self.trace.note("ssmc.set_data", {"self": tensor, "value": value}, tensor, source)
-
-    def _set(self, tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        source = args[0] if len(args) == 1 and not kwargs else None
-        if not isinstance(source, Tensor) or (
-            torch.is_grad_enabled() and (tensor.requires_grad or source.requires_grad)
-        ):
-            raise refusal(
-                "set_() can be compiled only with one tensor, and no gradient",
-                "assign to .data instead",
-            )
-        self._assign_data(tensor, source)
-        return tensor
 
     def _assign_data(self, tensor: Tensor, value: Tensor) -> None:
         self.hazards.rebound(tensor)
