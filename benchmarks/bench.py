@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 
 import ssmc
-from benchmarks import contest, fresh, report, waiting
+from benchmarks import algorithms, contest, fresh, report, waiting
 from benchmarks.workloads import CONTESTANTS, NAMES, Workload, standard
 
 
@@ -58,22 +58,28 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         prog="tools/bench",
         description=__doc__,
-        epilog="If SSMC_S4 names a checkout of state-spaces/s4, the s4d row uses its S4Block.",
+        epilog="If SSMC_S4 names a checkout of state-spaces/s4, the S4 rows use its S4Block.",
     )
     parser.add_argument(
-        "rows", nargs="*", metavar="ROW", help="s4d, gated or conv (all; conv only on a GPU)"
+        "rows", nargs="*", metavar="ROW", help="s4d, dplr, gated or conv (all; conv only on a GPU)"
     )
     default_device = "cuda" if torch.cuda.is_available() else "cpu"
     parser.add_argument("--device", choices=["cpu", "cuda"], default=default_device)
+    parser.add_argument(
+        "--algorithms", action="store_true", help="instead, time each convolution algorithm"
+    )
     add_options(parser)
     options = parser.parse_args()
     if unknown := set(options.rows) - set(NAMES):
         parser.error(f"there is no row {unknown.pop()!r}; choose from {', '.join(NAMES)}")
     if options.device == "cuda" and default_device == "cpu":
         parser.error("PyTorch finds no GPU")
-    rows = options.rows or (NAMES if options.device == "cuda" else NAMES[:2])
+    rows = options.rows or (NAMES if options.device == "cuda" else NAMES[:3])
     try:
-        run(rows, options.device, options, detailed=True)
+        if options.algorithms:
+            algorithms.run(options.device)
+        else:
+            run(rows, options.device, options, detailed=True)
     except (ssmc.Error, contest.WrongResultError) as error:
         raise SystemExit(str(error)) from None
 

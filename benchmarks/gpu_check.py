@@ -13,7 +13,7 @@ from torch import nn
 from tqdm import tqdm
 
 import ssmc
-from benchmarks import bench, contest, report
+from benchmarks import algorithms, bench, contest, report
 from benchmarks.workloads import NAMES
 
 WIDTH = 13
@@ -30,7 +30,11 @@ def _layer(kind: str, length: int) -> tuple[nn.Module, tuple[int, int]]:
     if kind == "gated":
         return GatedConv(WIDTH, length), (length, WIDTH)
     block = upstream.s4_block() if upstream.CHECKOUT else s4d.S4Block
-    return block(WIDTH, transposed=False, bidirectional=kind == "bidirectional"), (length, WIDTH)
+    mode = "dplr" if kind == "DPLR" else "diag"
+    layer = block(WIDTH, transposed=False, mode=mode, bidirectional=kind == "bidirectional")
+    with torch.no_grad():  # A first call may set the layer up.
+        layer(torch.randn(1, length + 1, WIDTH))
+    return layer, (length, WIDTH)
 
 
 def _precision(kind: str, dtype: torch.dtype | None, fuse: bool, device: str) -> tuple[bool, str]:
@@ -59,7 +63,7 @@ def _dropout(device: str) -> tuple[bool, str]:
 
 
 def checks() -> Iterator[tuple[str, Check]]:
-    for kind in ("S4Block", "S4D", "bidirectional", "gated"):
+    for kind in ("S4Block", "S4D", "DPLR", "bidirectional", "gated"):
         yield f"{kind}, float32", partial(_precision, kind, None, True)
         yield f"{kind}, bfloat16", partial(_precision, kind, torch.bfloat16, True)
     yield "S4Block, float16", partial(_precision, "S4Block", torch.float16, True)
@@ -95,6 +99,7 @@ def main() -> int:
             return 1
         if options.only != "checks":
             bench.run(NAMES, "cuda", options, detailed=False)
+            algorithms.run("cuda")
     except (ssmc.Error, contest.WrongResultError) as error:
         print(error, file=sys.stderr)
         return 1

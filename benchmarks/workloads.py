@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,7 +13,8 @@ from torch import Tensor, nn
 
 import ssmc
 
-NAMES = ("s4d", "gated", "conv")
+NAMES = ("s4d", "dplr", "gated", "conv")
+MODES = {"s4d": "diag", "dplr": "dplr"}
 DEPTH = 4
 
 CONTESTANTS: dict[str, Callable[[nn.Module], Callable[..., Any]]] = {
@@ -44,9 +46,13 @@ class Workload:
 
     def model(self, depth: int = DEPTH) -> nn.Module:
         torch.manual_seed(0)
-        if self.name == "s4d":
+        if self.name in MODES:
             block = upstream.s4_block() if upstream.CHECKOUT else s4d.S4Block
-            return S4Stack(block, self.width, self.length, depth).to(self.device)
+            model = S4Stack(partial(block, mode=MODES[self.name]), self.width, self.length, depth)
+            if self.name == "dplr":  # Its first call sets the kernel's length.
+                with torch.no_grad():
+                    model(torch.randn(1, 2, self.width))
+            return model.to(self.device)
         layer = GatedConv if self.name == "gated" else LongConv
         return layer(self.width, self.length).to(self.device)
 
@@ -75,9 +81,12 @@ class Workload:
         ssm = 3 * 3 * 2 * 64
         # Five real transforms of twice the length: two in forward, three in backward.
         convolution = 5 * 5 * math.log2(2 * self.length)
+        # Three sums over 64 poles at half as many points as steps, each with four numerators.
+        cauchy = 3 * 64 * 4 * 8 / 2 / self.batch
         linear = 3 * 2 * self.width
         each = {
             "s4d": DEPTH * (2 * linear + ssm),
+            "dplr": DEPTH * (2 * linear + convolution + cauchy),
             "gated": 4 * linear + convolution,
             "conv": convolution,
         }
@@ -86,7 +95,7 @@ class Workload:
     @property
     def bytes(self) -> int:
         """A layer reads its input twice and its cotangent, and writes its output and a gradient."""
-        return 5 * self._elements * self.dtype.itemsize * (DEPTH if self.name == "s4d" else 1)
+        return 5 * self._elements * self.dtype.itemsize * (DEPTH if self.name in MODES else 1)
 
 
 def standard(name: str, device: str) -> list[Workload]:

@@ -12,11 +12,10 @@ enum Factor { Y, U, K };
 LogicalResult verifyFactors(Operation *op, const ConvolutionFactors &f) {
   if (rankOf(f.y) == 0 || rankOf(f.u) != rankOf(f.y) || rankOf(f.k) != rankOf(f.y))
     return op->emitOpError("needs signals and a filter of one rank, with time last");
-  for (int64_t axis : allAxes(rankOf(f.y) - 1)) {
-    int64_t rows = shapeOf(f.y)[axis], filters = shapeOf(f.k)[axis];
-    if (shapeOf(f.u)[axis] != rows || (filters != rows && filters != 1))
-      return op->emitOpError("has leading dimensions that differ at axis ") << axis;
-  }
+  if (shapeOf(f.u).drop_back() != shapeOf(f.y).drop_back())
+    return op->emitOpError("has signals whose leading dimensions differ");
+  if (failed(verifySharing(op, f.y, shapeOf(f.k).drop_back())))
+    return failure();
   if (f.offset < 0 || f.offset >= shapeOf(f.u).back() + shapeOf(f.k).back() - 1)
     return op->emitOpError("has an offset outside the convolution");
   return success();
@@ -54,32 +53,39 @@ Value pullBackFactor(const ConvolutionFactors &f, Factor result, unsigned operan
   ArrayRef<int64_t> shape = shapeOf(x[wanted]);
   auto offset = uint64_t(f.offset);
   if (wanted == Y)
-    return g.site.make<LongConvOp>(shape, g.element(), x[U], x[K], offset);
+    return g.site.make<LongConvOp>(shape, g.element(), x[U], x[K], offset, f.tensorCores);
   if (wanted == U)
-    return g.site.make<LongConvAdjointOp>(shape, g.element(), x[Y], x[K], offset);
-  return g.site.make<LongCorrOp>(shape, g.element(), x[Y], x[U], offset);
+    return g.site.make<LongConvAdjointOp>(shape, g.element(), x[Y], x[K], offset, f.tensorCores);
+  return g.site.make<LongCorrOp>(shape, g.element(), x[Y], x[U], offset, f.tensorCores);
 }
 
 } // namespace
+
+LogicalResult verifySharing(Operation *op, Value signal, ArrayRef<int64_t> filters) {
+  for (auto [axis, count] : llvm::enumerate(filters))
+    if (count != shapeOf(signal)[axis] && count != 1)
+      return op->emitOpError("has leading dimensions that differ at axis ") << axis;
+  return success();
+}
 
 int64_t ConvolutionFactors::transformSize() const {
   int64_t inputs = shapeOf(u).back(), taps = shapeOf(k).back();
   return std::max({inputs, taps, offset + shapeOf(y).back(), inputs + taps - 1 - offset});
 }
 
-ConvolutionFactors LongConvOp::factors() { return {*this, getU(), getK(), int64_t(getOffset())}; }
+ConvolutionFactors LongConvOp::factors() { return {*this, getU(), getK(), int64_t(getOffset()), getTensorCores()}; }
 LogicalResult LongConvOp::verify() { return verifyFactors(*this, factors()); }
 Elements LongConvOp::evaluate(Operands x) { return evaluateFactor(factors(), Y, x); }
 Value LongConvOp::pullBack(unsigned i, Term g) { return pullBackFactor(factors(), Y, i, g); }
 
 ConvolutionFactors LongConvAdjointOp::factors() {
-  return {getY(), *this, getK(), int64_t(getOffset())};
+  return {getY(), *this, getK(), int64_t(getOffset()), getTensorCores()};
 }
 LogicalResult LongConvAdjointOp::verify() { return verifyFactors(*this, factors()); }
 Elements LongConvAdjointOp::evaluate(Operands x) { return evaluateFactor(factors(), U, x); }
 Value LongConvAdjointOp::pullBack(unsigned i, Term g) { return pullBackFactor(factors(), U, i, g); }
 
-ConvolutionFactors LongCorrOp::factors() { return {getY(), getU(), *this, int64_t(getOffset())}; }
+ConvolutionFactors LongCorrOp::factors() { return {getY(), getU(), *this, int64_t(getOffset()), getTensorCores()}; }
 LogicalResult LongCorrOp::verify() { return verifyFactors(*this, factors()); }
 Elements LongCorrOp::evaluate(Operands x) { return evaluateFactor(factors(), K, x); }
 Value LongCorrOp::pullBack(unsigned i, Term g) { return pullBackFactor(factors(), K, i, g); }

@@ -37,6 +37,12 @@ AffineMap ownIndex(Value value) {
   return followAxes(value.getContext(), shapeOf(value), allAxes(rankOf(value)));
 }
 
+AffineMap indexWithout(Value value, int64_t axis, int64_t index) {
+  Shape space = without(shapeOf(value), axis);
+  AffineMap own = followAxes(value.getContext(), space, allAxes(int64_t(space.size())));
+  return own.insertResult(getAffineConstantExpr(index, value.getContext()), axis);
+}
+
 Shape axesFollowed(AffineMap map) {
   return llvm::map_to_vector(map.getResults(), [](AffineExpr index) -> int64_t {
     auto axis = dyn_cast<AffineDimExpr>(index);

@@ -23,6 +23,9 @@ AffineMap followAxes(MLIRContext *context, ArrayRef<int64_t> space, ArrayRef<int
 /// The map from a value's index space to itself.
 AffineMap ownIndex(Value value);
 
+/// From the index space of `value` without `axis`, to its elements at `index` along that axis.
+AffineMap indexWithout(Value value, int64_t axis, int64_t index);
+
 /// For each result of `map`, the axis that it is exactly; otherwise -1.
 Shape axesFollowed(AffineMap map);
 

@@ -20,10 +20,25 @@ struct RealLinear : OpTrait::TraitBase<Op, RealLinear> {};
 struct ConvolutionFactors {
   Value y, u, k;
   int64_t offset;
+  bool tensorCores;
 
   /// The shortest circular convolution that equals the linear one.
   int64_t transformSize() const;
 };
+
+/// Whether `filters`, the leading dimensions of a filter, are those of `signal` or else one.
+LogicalResult verifySharing(Operation *op, Value signal, ArrayRef<int64_t> filters);
+
+/// sum_l signal[l] exp(x l), as complex numbers.
+Term project(Term signal, Value x);
+/// Re sum_n v[n] exp(x[n] l), for complex `v`.
+Term vandermonde(Term v, Value x, int64_t length, Type element);
+/// Differentiating exp(x l) by x brings down a factor of l.
+Term timesStep(Term signal);
+
+/// Between complex terms and the parts along a first axis that `ssm.cauchy` takes.
+Term toPlanes(ArrayRef<Term> numbers);
+SmallVector<Term> fromPlanes(Term planes);
 
 } // namespace mlir::ssm
 

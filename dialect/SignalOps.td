@@ -1,6 +1,6 @@
-// Transforms and convolutions along time. Rules: FourierRules.cpp, ConvolutionRules.cpp and
-// VandermondeRules.cpp. Complex operands are real tensors with a last axis of two, so these ops
-// pass through lower-complex unchanged.
+// Transforms, convolutions and the kernels of state-space models. Each family has a rules file.
+// Complex operands are real tensors with an axis of parts, so these ops pass through lower-complex
+// unchanged.
 
 include "dialect/Base.td"
 
@@ -31,9 +31,11 @@ def FftOp : FourierOp<"fft"> {
 //   sum over t, s of  y[..., t] * u[..., s] * k[..., t + offset - s],
 // where a tap outside the filter is zero, so together they are closed under differentiation.
 // y and u have the same leading dimensions. Where k has size one instead, the filter is shared.
+// With `tensorCores`, the kernel may round what it transforms to half precision.
 class ConvolutionOp<string mnemonic, dag factors>
     : SignalOp<mnemonic, [SameOperandsAndResultElementType]> {
-  let arguments = !con(factors, (ins DefaultValuedAttr<I64Attr, "0">:$offset));
+  let arguments = !con(factors, (ins DefaultValuedAttr<I64Attr, "0">:$offset,
+                                     UnitAttr:$tensorCores));
   let extraClassDeclaration = "ConvolutionFactors factors();";
 }
 
@@ -61,4 +63,34 @@ def VandermondeOp : SignalOp<"vandermonde", [SameTypeOperands]> {
 def VandermondeAdjointOp : SignalOp<"vandermonde_adjoint", [AllTypesMatch<["x", "result"]>]> {
   let summary = "[..., L] and [..., N, 2] to [..., N, 2]: sum_l signal[l] exp(x[n] l)";
   let arguments = (ins WideFloatValues:$signal, Modes:$x);
+}
+
+// A convolution whose filter is a Vandermonde kernel, which is never formed. The modes have the
+// signals' leading dimensions, or size one where they are shared.
+
+def DiagonalConvOp
+    : SignalOp<"diagonal_conv", [AllTypesMatch<["u", "result"]>, AllTypesMatch<["v", "x"]>]> {
+  let summary = "y[t] = skip u[t] + sum_{s <= t} u[s] Re sum_n v[n] exp(x[n] (t - s))";
+  let description = "`skip` is [..., 1]. With `reverse`, time runs backwards.";
+  let arguments = (ins WideFloatValues:$u, Modes:$v, Modes:$x, Modes:$skip, UnitAttr:$reverse);
+}
+
+def DiagonalCorrOp : SignalOp<"diagonal_corr", [AllTypesMatch<["y", "u"]>]> {
+  let summary = "What the gradients of a diagonal_conv's parameters need, as [..., N, 5]";
+  let description = [{
+    With c = long_corr(y, u), a mode's five values are sum_l c[l] exp(x l) and
+    sum_l l c[l] exp(x l), each as two parts, and c[0].
+  }];
+  let arguments = (ins WideFloatValues:$y, WideFloatValues:$u, Modes:$x);
+}
+
+def CauchyOp : SignalOp<"cauchy", [SameOperandsAndResultElementType]> {
+  let summary = "r[g, ..., l] = sum_n v[g, ..., n] / (z[..., l] - w[..., n]) ^ power";
+  let description = [{
+    The first axis holds the parts: real then imaginary, and in `v` and the result for each g in
+    turn. One reciprocal serves every g. The derivatives are Cauchy sums too, some with z and w
+    changing places.
+  }];
+  let arguments = (ins WideFloatValues:$v, WideFloatValues:$z, WideFloatValues:$w,
+                       DefaultValuedAttr<I64Attr, "1">:$power);
 }

@@ -23,17 +23,19 @@ void forEachPower(Value modes, const Scalar *x, Value signal, Visit visit) {
       visit(mode, mode / count * length + l, std::exp(rate * double(l)));
 }
 
-/// sum_l signal[l] exp(x l), as complex numbers.
+} // namespace
+
 Term project(Term signal, Value x) {
   return asComplex(signal.site.make<VandermondeAdjointOp>(shapeOf(x), elementOf(x), signal, x));
 }
 
-/// Differentiating exp(x l) by x brings down a factor of l.
+Term vandermonde(Term v, Value x, int64_t length, Type element) {
+  return v.site.make<VandermondeOp>(resized(v.shape(), v.rank() - 1, length), element, asReal(v), x);
+}
+
 Term timesStep(Term signal) {
   return signal * signal.site.iota(signal.shape(), signal.rank() - 1).to(signal.element());
 }
-
-} // namespace
 
 LogicalResult VandermondeOp::verify() { return verifyModes(*this, getX(), *this); }
 
@@ -64,8 +66,7 @@ Elements VandermondeAdjointOp::evaluate(Operands operands) {
 Value VandermondeAdjointOp::pullBack(unsigned operand, Term g) {
   Term signal = g.site(getSignal());
   if (operand == 0)
-    return g.site.make<VandermondeOp>(signal.shape(), signal.element(), asReal(conj(asComplex(g))),
-                                      getX());
+    return vandermonde(conj(asComplex(g)), getX(), signal.size(-1), signal.element());
   return asReal(chain(asComplex(g), project(timesStep(signal), getX())));
 }
 

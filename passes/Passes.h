@@ -2,7 +2,7 @@
 #pragma once
 
 #include "dialect/Ops.h"
-#include "passes/emit/Program.h"
+#include "passes/CompileOptions.h"
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/Pass/Pass.h"
@@ -15,10 +15,10 @@ namespace mlir::ssm {
 
 /// From imported IR to forward and backward as functions on values, as the interpreter runs them.
 /// With a `derivative` above zero, they are those of that derivative of the model (Derive.cpp).
-void addValuePasses(OpPassManager &manager, bool raise, unsigned derivative);
+void addReferencePasses(OpPassManager &manager, unsigned derivative);
 
 /// From imported IR to planned launches, ready to emit.
-void addAllPasses(OpPassManager &manager, ssmc::Target target, bool fuse, unsigned derivative);
+void addAllPasses(OpPassManager &manager, const ssmc::CompileOptions &options);
 
 /// Remarks that `ssmc explain` reports start with this.
 constexpr StringLiteral raisedRemark = "raised: ";

@@ -13,7 +13,19 @@ def Functionalize : Ssm_Pass<"ssm-functionalize"> {
 }
 
 def Raise : Ssm_Pass<"ssm-raise"> {
-  let summary = "Find long convolutions and Vandermonde kernels";
+  let summary = "Find long convolutions, and Vandermonde and Cauchy sums";
+}
+
+def Stream : Ssm_Pass<"ssm-stream"> {
+  let summary = "Make a causal model of diagonal SSMs take one block of time, and carry state";
+  let options = [Option<"block", "block", "int64_t", "1", "The steps in a block">];
+}
+
+def Choose : Ssm_Pass<"ssm-choose"> {
+  let summary = "Pick each long convolution's algorithm by its estimated cost";
+  let options = [targetOption,
+                 Option<"preferred", "prefer", "std::string", "",
+                        "An algorithm to take wherever it applies: fft, tensor-fft or chunked">];
 }
 
 def Derive : Ssm_Pass<"ssm-derive"> {

@@ -3,20 +3,31 @@
 #include "mlir/Pass/PassManager.h"
 
 namespace mlir::ssm {
+namespace {
 
-void addValuePasses(OpPassManager &manager, bool raise, unsigned derivative) {
-  manager.addPass(createFunctionalize());
-  if (raise)
-    manager.addPass(createRaise());
+void addDerivatives(OpPassManager &manager, unsigned derivative) {
   if (derivative > 0)
     manager.addPass(createDerive({derivative}));
   manager.addPass(createDifferentiate());
 }
 
-void addAllPasses(OpPassManager &manager, ssmc::Target target, bool fuse, unsigned derivative) {
-  addValuePasses(manager, /*raise=*/fuse, derivative);
+} // namespace
+
+void addReferencePasses(OpPassManager &manager, unsigned derivative) {
+  manager.addPass(createFunctionalize());
+  addDerivatives(manager, derivative);
+}
+
+void addAllPasses(OpPassManager &manager, const ssmc::CompileOptions &options) {
+  manager.addPass(createFunctionalize());
+  if (options.fuse || options.stream > 0)
+    manager.addPass(createRaise());
+  if (options.stream > 0)
+    manager.addPass(createStream({options.stream}));
+  manager.addPass(createChoose({options.target, options.convolution}));
+  addDerivatives(manager, options.derivative);
   manager.addPass(createLowerComplex());
-  manager.addPass(createFuse({target, fuse}));
+  manager.addPass(createFuse({options.target, options.fuse}));
   manager.addPass(createPlan());
 }
 

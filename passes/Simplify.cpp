@@ -8,6 +8,15 @@
 
 namespace mlir::ssm {
 
+void eraseGradientPaths(Operation *root) {
+  root->walk([](Operation *op) {
+    if (isa<DetachOp, GraftOp, CustomOp>(op)) {
+      op->replaceAllUsesWith(op->getOperands().take_front(op->getNumResults()));
+      op->erase();
+    }
+  });
+}
+
 void simplify(Operation *root, function_ref<void(RewritePatternSet &)> addPatterns) {
   MLIRContext *context = root->getContext();
   RewritePatternSet patterns(context);

@@ -8,4 +8,7 @@ namespace mlir::ssm {
 /// further patterns that `addPatterns` gives along the way.
 void simplify(Operation *root, function_ref<void(RewritePatternSet &)> addPatterns = {});
 
+/// Removes the ops that only steer gradients, once no more will be built.
+void eraseGradientPaths(Operation *root);
+
 } // namespace mlir::ssm

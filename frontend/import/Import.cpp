@@ -215,7 +215,7 @@ void importModule(const Json &graph, ModuleOp module) {
                           Twine(version) + "; upgrade ssmc, or export the model again");
   OpBuilder builder = OpBuilder::atBlockEnd(module.getBody());
   if (graph.has("autocast") && !graph["autocast"].text().empty())
-    module->setAttr(autocastAttribute, builder.getUnitAttr());
+    module->setAttr(autocastAttribute, builder.getStringAttr(graph["autocast"].text()));
   if (graph.has("tf32") && graph["tf32"].flag())
     module->setAttr(tf32Attribute, builder.getUnitAttr());
   if (graph.has("hazards"))

@@ -42,6 +42,14 @@ struct VandermondeShape {
   Index rows, modes, length;
 };
 
+struct DiagonalShape {
+  Index batch, channels, length, modes;
+};
+
+struct CauchyShape {
+  Index rows, sources, targets;
+};
+
 enum class FftKind { RealToComplex, ComplexToReal, Forward, Inverse };
 
 struct FftShape {

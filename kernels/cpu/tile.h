@@ -13,14 +13,14 @@ constexpr int tile_columns = 2 * lanes<T>;
 /// Leaves registers for y and for the broadcasts.
 constexpr int tile_rows = vector_registers == 32 ? 12 : 6;
 
-/// `y` is [depth][tile_columns]. Lines are taken from `queue`, if there is one, along the way.
+/// `y` is [depth][y_depth]. Lines are taken from `queue`, if there is one, along the way.
 template <int Rows, class T>
 SSMC_INLINE void multiply_tile(const T *x, Index x_row, Index x_depth, const T *y, Index depth,
-                               T *c, Index c_row, bool add, PrefetchQueue *queue) {
+                               T *c, Index c_row, bool add, PrefetchQueue *queue, Index y_depth = tile_columns<T>) {
   Vector<T> left[Rows] = {}, right[Rows] = {};
   const void *const *line = queue ? queue->lines + queue->next : nullptr;
   const void *const *last = queue ? queue->lines + queue->end : nullptr;
-  for (Index k = 0; k < depth; ++k, x += x_depth, y += tile_columns<T>) {
+  for (Index k = 0; k < depth; ++k, x += x_depth, y += y_depth) {
     if (line != last && k % 2 == 0)
       prefetch_to_l2(*line++);
     const Vector<T> y_left = load(y), y_right = load(y + lanes<T>);

@@ -4,7 +4,7 @@
 #include "cpu/stage.h"
 
 /// Unrolls a short loop early, so that the arrays which it indexes can live in registers.
-#define SSMC_UNROLL _Pragma("GCC unroll 16")
+#define SSMC_UNROLL _Pragma("GCC unroll 18")
 
 namespace ssmc::cpu {
 

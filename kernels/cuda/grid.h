@@ -102,6 +102,22 @@ inline cudaError_t count_multiprocessors(int &count) {
   return device_attribute(cudaDevAttrMultiProcessorCount, count);
 }
 
+/// How many rows of the batch one worker should take, if each has a single channel, they run in
+/// waves of `capacity`, and one lasts `duration(rows)`.
+template <class Duration>
+Index best_rounds(Index batch, Index channels, Index capacity, Duration duration) {
+  const auto cost = [&](Index rounds) {
+    return ceil_div(channels * ceil_div(batch, rounds), capacity) * duration(rounds);
+  };
+  Index best = batch;
+  for (Index splits = 2; splits < 2 * batch; splits += ceil_div(splits, 4)) {
+    const Index rounds = ceil_div(batch, splits);
+    if (cost(rounds) < cost(best))
+      best = rounds;
+  }
+  return best;
+}
+
 /// The one entry point. A kernel is a struct with its arguments, its stages among them, and
 ///   threads        in a block
 ///   resident       the blocks that should fit on a multiprocessor, which caps the registers; 0

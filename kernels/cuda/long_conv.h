@@ -176,21 +176,6 @@ struct LongConv {
   }
 };
 
-/// How many rows of the batch a team should take. Teams run in waves of `capacity`, and each does
-/// two transforms a row and one more of its own.
-inline Index conv_rounds(const ConvShape &shape, Index capacity) {
-  const auto cost = [&](Index rounds) {
-    return ceil_div(shape.channels * ceil_div(shape.batch, rounds), capacity) * (2 * rounds + 1);
-  };
-  Index best = shape.batch;
-  for (Index splits = 2; splits < 2 * shape.batch; splits += ceil_div(splits, 4)) {
-    const Index rounds = ceil_div(shape.batch, splits);
-    if (cost(rounds) < cost(best))
-      best = rounds;
-  }
-  return best;
-}
-
 template <class T, ConvResult Result, int Log2Size, class First, class Second, class Store>
 Status long_conv(const Launch &launch, ConvShape shape, const First &first, const Second &second,
                  const Store &store) {
@@ -199,7 +184,10 @@ Status long_conv(const Launch &launch, ConvShape shape, const First &first, cons
   using Kernel = LongConv<Result, Log2Size, First, Second, Store>;
   int multiprocessors = 0;
   SSMC_TRY(count_multiprocessors(multiprocessors));
-  const Index rounds = conv_rounds(shape, multiprocessors * Kernel::resident * Kernel::teams);
+  // A team does two transforms a row, and one more of its own.
+  const Index rounds =
+      best_rounds(shape.batch, shape.channels, multiprocessors * Kernel::resident * Kernel::teams,
+                  [](Index rows) { return 2 * rows + 1; });
   const Index splits = ceil_div(shape.batch, rounds);
 
   Workspace workspace(launch);

@@ -14,6 +14,7 @@
 #define SSMC_EACH(v, run)                                                                          \
   _Pragma("unroll") for (int v = 0; v < (run).width; ++v) if (v < (run).count)
 // NOLINTEND(bugprone-macro-parentheses)
+#define SSMC_UNROLL _Pragma("unroll")
 
 namespace ssmc {
 namespace cuda {

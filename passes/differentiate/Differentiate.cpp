@@ -16,16 +16,6 @@ namespace mlir::ssm {
 
 namespace {
 
-/// Once the gradients exist, ops that only steer them have nothing left to say.
-void eraseGradientPaths(func::FuncOp function) {
-  function.walk([](Operation *op) {
-    if (isa<DetachOp, GraftOp, CustomOp>(op)) {
-      op->replaceAllUsesWith(op->getOperands().take_front(op->getNumResults()));
-      op->erase();
-    }
-  });
-}
-
 /// Marks the inputs that the results after the first `outputs` depend on, gradient paths included.
 /// A second derivative is computed from those, so whoever may want one has to keep them.
 void markInputsOfGradients(func::FuncOp joint, unsigned outputs) {

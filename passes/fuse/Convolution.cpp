@@ -1,15 +1,19 @@
-// The three convolution ops, with the work before and after them: long_conv or library_conv.
+// The convolution ops, general and diagonal, with the work before and after them.
 
+#include "passes/choose/Costs.h"
+#include "passes/fuse/Modes.h"
 #include "passes/fuse/Transposes.h"
 
 namespace mlir::ssm {
 namespace {
 
-constexpr int64_t smallestTransform = 32, largestOnChip = 1 << 14;
-
+/// A diagonal op has no filter, but its modes are shared as one would be.
 ConvolutionFactors factorsOf(Operation *op) {
   return TypeSwitch<Operation *, ConvolutionFactors>(op)
-      .Case<LongConvOp, LongConvAdjointOp, LongCorrOp>([](auto conv) { return conv.factors(); });
+      .Case<LongConvOp, LongConvAdjointOp, LongCorrOp>([](auto conv) { return conv.factors(); })
+      .Case<DiagonalConvOp, DiagonalCorrOp>([](auto conv) {
+        return ConvolutionFactors{conv.getU(), conv.getU(), conv.getX()};
+      });
 }
 
 /// Batch, channel and time. The batch is the axes along which rows share a filter.
@@ -48,41 +52,73 @@ Shape bestOrder(StageOp stage, ArrayRef<Shape> orders) {
       orders, [&](const Shape &a, const Shape &b) { return contiguous(a) < contiguous(b); });
 }
 
-void lowerConvolution(Lowering &lowering, const Group &group, ArrayRef<int64_t> order) {
-  Operation *op = group.anchor;
-  ConvolutionFactors f = factorsOf(op);
-  Coordinates coordinates = coordinatesOf(f);
-  auto innerOf = [&](ArrayRef<int64_t> chosen) {
-    return chosen.back() == coordinates[2][0] ? 2 : 1;
-  };
+/// Settles a stage over (batch, channel, time) that runs in `order`.
+StageOp settled(StageOp stage, const Group &group, ArrayRef<int64_t> order) {
+  Coordinates coordinates = coordinatesOf(factorsOf(group.anchor));
+  settle(stage, coordinates, order.back() == coordinates[2][0] ? 2 : 1);
+  return stage;
+}
 
-  SmallVector<Operation *> arguments{lowering.aggregate(
-      "ssmc::ConvShape",
-      {extentOf(shapeOf(f.y), coordinates[0]), extentOf(shapeOf(f.y), coordinates[1]),
-       shapeOf(f.u).back(), shapeOf(f.k).back(), shapeOf(f.y).back(), f.offset})};
-  for (auto [operand, role] : llvm::zip_equal(op->getOperands(), std::array{"First", "Second"})) {
-    StageOp stage = lowering.operandStage(role, operand);
-    Shape own = bestOrder(stage, convolutionOrders(group, lowering.target));
-    stage = alignOperand(lowering, stage, own);
-    settle(stage, coordinates, innerOf(own));
-    arguments.push_back(stage);
-  }
+StageOp signalStage(Lowering &lowering, const Group &group, StringRef role, unsigned operand) {
+  StageOp stage = lowering.operandStage(role, group.anchor->getOperand(operand));
+  Shape order = bestOrder(stage, convolutionOrders(group, lowering.target));
+  return settled(alignOperand(lowering, stage, order), group, order);
+}
+
+StageOp storeStage(Lowering &lowering, const Group &group, ArrayRef<int64_t> order) {
   StageOp store = lowering.epilogue(group);
   alignAccesses(lowering, store, order);
-  settle(store, coordinates, innerOf(order));
-  arguments.push_back(store);
+  return settled(store, group, order);
+}
+
+ParamOp diagonalShape(Lowering &lowering, const ConvolutionFactors &f) {
+  Shape extents = extentsOf(shapeOf(f.y), coordinatesOf(f));
+  extents.push_back(shapeOf(f.k).drop_back().back());
+  return lowering.aggregate("ssmc::DiagonalShape", extents);
+}
+
+void lowerDiagonalConv(Lowering &lowering, const Group &group, ArrayRef<int64_t> order) {
+  auto op = cast<DiagonalConvOp>(group.anchor);
+  lowering.launch(op.getLoc(), "diagonal_conv",
+                  {cppName(elementOf(op)).str(), op.getReverse() ? "true" : "false"},
+                  {diagonalShape(lowering, factorsOf(op)),
+                   modesStage(lowering, {op.getV(), op.getX()}, op.getSkip()),
+                   signalStage(lowering, group, "Signal", 0), storeStage(lowering, group, order)});
+}
+
+void lowerDiagonalCorr(Lowering &lowering, const Group &group, ArrayRef<int64_t>) {
+  auto op = cast<DiagonalCorrOp>(group.anchor);
+  lowering.launch(op.getLoc(), "diagonal_corr", cppName(elementOf(op.getU())).str(),
+                  {diagonalShape(lowering, factorsOf(op)), modesStage(lowering, op.getX()),
+                   signalStage(lowering, group, "Later", 0),
+                   signalStage(lowering, group, "Earlier", 1), storeModes(lowering, op)});
+}
+
+void lowerConvolution(Lowering &lowering, const Group &group, ArrayRef<int64_t> order) {
+  Operation *op = group.anchor;
+  if (isa<DiagonalConvOp>(op))
+    return lowerDiagonalConv(lowering, group, order);
+  ConvolutionFactors f = factorsOf(op);
+  Shape extents = extentsOf(shapeOf(f.y), coordinatesOf(f));
+  SmallVector<Operation *> arguments{
+      lowering.aggregate("ssmc::ConvShape", {extents[0], extents[1], shapeOf(f.u).back(),
+                                             shapeOf(f.k).back(), extents[2], f.offset}),
+      signalStage(lowering, group, "First", 0), signalStage(lowering, group, "Second", 1),
+      storeStage(lowering, group, order)};
 
   StringRef result = isa<LongConvOp>(op) ? "Output" : isa<LongCorrOp>(op) ? "Filter" : "Input";
   SmallVector<std::string> parameters{cppName(elementOf(f.y)).str(),
                                       ("ssmc::ConvResult::" + result).str()};
-  unsigned log2Size = llvm::Log2_64_Ceil(std::max(f.transformSize(), smallestTransform));
-  int64_t size = int64_t(1) << log2Size;
-  if (lowering.target == ssmc::Target::Cuda && (size > largestOnChip || elementOf(f.y).isF64())) {
-    arguments.insert(arguments.begin() + 1, lowering.aggregate("ssmc::Index", size));
+  unsigned log2Size = log2Transform(f);
+  bool onGpu = lowering.target == ssmc::Target::Cuda;
+  if (onGpu && (log2Size > log2LargestOnChip || elementOf(f.y).isF64())) {
+    arguments.insert(arguments.begin() + 1,
+                     lowering.aggregate("ssmc::Index", int64_t(1) << log2Size));
     lowering.launch(op->getLoc(), "library_conv", parameters, arguments);
   } else {
     parameters.push_back(std::to_string(log2Size));
-    lowering.launch(op->getLoc(), "long_conv", parameters, arguments);
+    lowering.launch(op->getLoc(), onGpu && f.tensorCores ? "tensor_conv" : "long_conv", parameters,
+                    arguments);
   }
 }
 
@@ -90,5 +126,6 @@ void lowerConvolution(Lowering &lowering, const Group &group, ArrayRef<int64_t> 
 
 const Template convolutionTemplate{convolutionOrders, lowerConvolution, /*takesEpilogue=*/true,
                                    /*operandsAlike=*/true};
+const Template diagonalCorrTemplate{partsApart, lowerDiagonalCorr, /*takesEpilogue=*/false};
 
 } // namespace mlir::ssm

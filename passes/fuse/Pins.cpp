@@ -31,6 +31,27 @@ SmallVector<SliceOp> tilingSlices(ContractOp op) {
   return slices;
 }
 
+/// A slice for each plane of `op`. Every user is made to read through these.
+SmallVector<SliceOp> planesOf(CauchyOp op) {
+  auto users = llvm::to_vector(llvm::SetVector<Operation *>(llvm::from_range, op->getUsers()));
+  OpBuilder builder(op->getBlock(), std::next(op->getIterator()));
+  Term whole(op, {builder, op.getLoc()});
+  SmallVector<Term> planes;
+  for (int64_t plane : llvm::seq(whole.size(0)))
+    planes.push_back(whole.slice(0, plane, 1));
+  Value joined;
+  for (Operation *user : users) {
+    if (auto slice = dyn_cast<SliceOp>(user); slice && slice.getAxis() == 0 && slice.count() == 1) {
+      slice.replaceAllUsesWith(Value(planes[slice.first()]));
+      slice.erase();
+    } else {
+      joined = joined ? joined : concat(planes, 0);
+      user->replaceUsesOfWith(op, joined);
+    }
+  }
+  return llvm::map_to_vector(planes, [](Term plane) { return plane.getDefiningOp<SliceOp>(); });
+}
+
 bool sameLayout(Value value, ArrayRef<int64_t> a, ArrayRef<int64_t> b) {
   return llvm::all_of(allAxes(rankOf(value)), [&](int64_t axis) {
     return shapeOf(value)[axis] == 1 || a[axis] == b[axis];
@@ -64,6 +85,8 @@ Pins::Pins(func::FuncOp function, const SavedStrides &saved, bool splitProducts)
     auto left = port.role == Role::Saved ? saved.find(port.name) : saved.end();
     pins[argument].strides = left == saved.end() ? port.strides : left->second;
   }
+  for (CauchyOp op : llvm::to_vector(function.getOps<CauchyOp>()))
+    slices[op] = planesOf(op);
   auto ops = llvm::to_vector(llvm::make_pointer_range(function.front().without_terminator()));
   for (Operation *op : ops) {
     if (isFourier(op))

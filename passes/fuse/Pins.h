@@ -19,7 +19,8 @@ using SavedStrides = llvm::StringMap<Shape>;
 class Pins {
 public:
   /// Inserts a copy wherever a value cannot meet a demand itself. With `splitProducts`, a product
-  /// that is only used in a few equal slices makes those slices side by side, as a GLU needs.
+  /// that is only used in a few equal slices makes those slices side by side, as a GLU needs. A
+  /// Cauchy sum always makes its planes so.
   Pins(func::FuncOp function, const SavedStrides &saved, bool splitProducts);
 
   const Pin *find(Value value) const;

@@ -83,4 +83,10 @@ void settle(StageOp stage, const Coordinates &coordinates, int64_t inner) {
   stage.setInner(inner);
 }
 
+StageOp inRows(StageOp stage) {
+  auto last = int64_t(stage.getSizes().size()) - 1;
+  settle(stage, {Shape(), allAxes(last), {last}});
+  return stage;
+}
+
 } // namespace mlir::ssm

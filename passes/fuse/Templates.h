@@ -22,17 +22,19 @@ struct Template {
 };
 
 extern const Template loopTemplate, productTemplate, convolutionTemplate, vandermondeTemplate,
-    vandermondeAdjointTemplate, fourierTemplate, linesTemplate;
+    vandermondeAdjointTemplate, diagonalCorrTemplate, cauchyTemplate, fourierTemplate, linesTemplate;
 
 inline const Template &templateFor(const Group &group) {
   if (!group.anchor)
     return loopTemplate;
   return *TypeSwitch<Operation *, const Template *>(group.anchor)
               .Case<ContractOp>([](auto) { return &productTemplate; })
-              .Case<LongConvOp, LongConvAdjointOp, LongCorrOp>(
+              .Case<LongConvOp, LongConvAdjointOp, LongCorrOp, DiagonalConvOp>(
                   [](auto) { return &convolutionTemplate; })
               .Case<VandermondeOp>([](auto) { return &vandermondeTemplate; })
               .Case<VandermondeAdjointOp>([](auto) { return &vandermondeAdjointTemplate; })
+              .Case<DiagonalCorrOp>([](auto) { return &diagonalCorrTemplate; })
+              .Case<CauchyOp>([](auto) { return &cauchyTemplate; })
               .Case<ScatterOp, ScanOp, ArgsortOp>([](auto) { return &linesTemplate; })
               .Case<RfftOp, IrfftOp, FftOp>([](auto) { return &fourierTemplate; });
 }

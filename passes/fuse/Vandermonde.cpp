@@ -1,32 +1,10 @@
-// vandermonde and vandermonde_adjoint, whose stages see a mode as its real and imaginary parts.
+// vandermonde and vandermonde_adjoint.
 
+#include "passes/fuse/Modes.h"
 #include "passes/fuse/Transposes.h"
 
 namespace mlir::ssm {
 namespace {
-
-/// From an index of [..., N] to one part of that mode in [..., N, 2].
-AffineMap partIndex(Value modes, int64_t part) {
-  ArrayRef<int64_t> space = shapeOf(modes).drop_back();
-  AffineMap own = followAxes(modes.getContext(), space, allAxes(int64_t(space.size())));
-  return own.insertResult(getAffineConstantExpr(part, modes.getContext()), space.size());
-}
-
-/// The last axis is the run, and the others count the rows.
-StageOp settled(StageOp stage) {
-  auto last = int64_t(stage.getSizes().size()) - 1;
-  settle(stage, {Shape(), allAxes(last), {last}});
-  return stage;
-}
-
-StageOp modesStage(Lowering &lowering, ValueRange operands) {
-  StageOp stage = lowering.stage(operands[0].getLoc(), "Modes", shapeOf(operands[0]).drop_back());
-  ElementBuilder elements(lowering, stage);
-  for (Value modes : operands)
-    for (int64_t part : {0, 1})
-      giveValue(stage, elements.at(modes, partIndex(modes, part)));
-  return settled(stage);
-}
 
 ParamOp problem(Lowering &lowering, Value modes, Value signal) {
   ArrayRef<int64_t> shape = shapeOf(modes).drop_back();
@@ -40,7 +18,7 @@ void lowerVandermonde(Lowering &lowering, const Group &group, ArrayRef<int64_t> 
   alignAccesses(lowering, store, order);
   lowering.launch(
       op.getLoc(), "vandermonde", cppName(elementOf(op)).str(),
-      {problem(lowering, op.getX(), op), modesStage(lowering, op.getOperands()), settled(store)});
+      {problem(lowering, op.getX(), op), modesStage(lowering, op.getOperands()), inRows(store)});
 }
 
 void lowerAdjoint(Lowering &lowering, const Group &group, ArrayRef<int64_t>) {
@@ -48,23 +26,8 @@ void lowerAdjoint(Lowering &lowering, const Group &group, ArrayRef<int64_t>) {
   Value signal = op.getSignal();
   StageOp source =
       alignOperand(lowering, lowering.operandStage("Signal", signal), allAxes(rankOf(signal)));
-  StageOp store = lowering.stage(op.getLoc(), "Store", shapeOf(op).drop_back());
-  for (int64_t part : {0, 1}) {
-    Memory memory = lowering.memoryOf(op, partIndex(op, part));
-    appendStore(store, op.getLoc(), takeValue(store, elementOf(op)), memory.buffer,
-                memory.position);
-  }
   lowering.launch(op.getLoc(), "vandermonde_adjoint", cppName(elementOf(signal)).str(),
-                  {problem(lowering, op, signal), modesStage(lowering, op.getX()), settled(source),
-                   settled(store)});
-}
-
-/// All real parts, then all imaginary parts.
-SmallVector<Shape> partsApart(const Group &group, ssmc::Target) {
-  auto parts = int64_t(group.space.size()) - 1;
-  Shape order = allAxes(parts);
-  order.insert(order.begin(), parts);
-  return {order};
+                  {problem(lowering, op, signal), modesStage(lowering, op.getX()), inRows(source), storeModes(lowering, op)});
 }
 
 } // namespace

@@ -8,7 +8,7 @@
 namespace mlir::ssm {
 
 /// A value within some larger index space: its dimension `i` runs along axis `axes[i]` of the
-/// space, or has size one if that is -1. It repeats along the other axes.
+/// space, or if that is -1, has size one or is a constant's. It repeats along the other axes.
 struct Embedded {
   Embedded(Value value, ArrayRef<int64_t> axes);
   /// In the space of its own dimensions.
@@ -39,7 +39,27 @@ SmallVector<Embedded> factorsOf(const Embedded &product);
 /// The place of `op` in the user's source, for the op called `name` that it is raised to.
 Location raisedLocation(Operation *op, StringRef name);
 
+inline bool anyVariesAlong(ArrayRef<Embedded> values, int64_t axis) {
+  return llvm::any_of(values, [&](const Embedded &x) { return x.variesAlong(axis); });
+}
+
+/// The result of `op` is the product of `factors` over `space`, summed along the axis `summed`.
+struct SumOfProducts {
+  Operation *op;
+  SmallVector<Embedded> factors;
+  Shape space;
+  int64_t summed;
+
+  /// Of a sum or a product of tensors, in full precision and over one axis.
+  static std::optional<SumOfProducts> of(Operation *op);
+
+  Shape sizesOf(ArrayRef<int64_t> axes) const;
+  /// The axes of the result that are these of the space.
+  Shape resultAxes(ArrayRef<int64_t> axes) const;
+};
+
 void addLongConvPatterns(RewritePatternSet &patterns);
-void addVandermondePatterns(RewritePatternSet &patterns);
+LogicalResult raiseVandermonde(SumOfProducts sum, PatternRewriter &rewriter);
+LogicalResult raiseCauchy(SumOfProducts sum, PatternRewriter &rewriter);
 
 } // namespace mlir::ssm

@@ -10,6 +10,15 @@ namespace mlir::ssm {
 
 namespace {
 
+template <class Op>
+LogicalResult raiseSum(Op op, PatternRewriter &rewriter) {
+  std::optional<SumOfProducts> sum = SumOfProducts::of(op);
+  if (!sum)
+    return rewriter.notifyMatchFailure(op, "not a full-precision sum over one axis");
+  return success(succeeded(raiseVandermonde(*sum, rewriter)) ||
+                 succeeded(raiseCauchy(*sum, rewriter)));
+}
+
 struct Raise : impl::RaiseBase<Raise> {
   void runOnOperation() override {
     if (failed(verifyContract(getOperation(), Contract::Functional)))
@@ -17,7 +26,7 @@ struct Raise : impl::RaiseBase<Raise> {
     simplify(getOperation()); // The patterns expect the canonical form.
     simplify(getOperation(), [](RewritePatternSet &patterns) {
       addLongConvPatterns(patterns);
-      addVandermondePatterns(patterns);
+      patterns.add(raiseSum<SumOp>).add(raiseSum<ContractOp>);
     });
   }
 };

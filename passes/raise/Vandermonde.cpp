@@ -50,92 +50,126 @@ int64_t countingAxis(Embedded x) {
   return x.as<IotaOp>() ? x.axes[0] : -1;
 }
 
-/// sum_n v[n] exp(x[n] l)  ->  vandermonde(v, x) + i vandermonde(-i v, x)
-///
-/// `factors` multiply over `space`, whose axis `modes` is summed to give the result of `op`. Models
-/// keep only the real part, which leaves the second term unused.
-LogicalResult raiseSum(Operation *op, SmallVector<Embedded> factors, ArrayRef<int64_t> space,
-                       int64_t modes, PatternRewriter &rewriter) {
+/// The factor exp(x l) of a sum: the factors of x, and the axis along which l counts.
+struct Powers {
   SmallVector<Embedded> rates;
-  int64_t time = -1;
+  int64_t time;
+};
+
+std::optional<Powers> takePowers(SumOfProducts &sum) {
+  SmallVector<Embedded> &factors = sum.factors;
   for (auto *factor = factors.begin(); factor != factors.end(); ++factor) {
     if (!factor->as<ExpOp>())
       continue;
-    rates = factorsOf(factor->operand(0));
+    SmallVector<Embedded> rates = factorsOf(factor->operand(0));
+    // Frequencies may count too. A kernel is then the likelier reading.
     auto *steps = llvm::find_if(rates, [&](const Embedded &rate) {
-      return countingAxis(rate) >= 0 && countingAxis(rate) != modes;
+      return countingAxis(rate) >= 0 && countingAxis(rate) != sum.summed;
     });
+    if (steps == rates.end())
+      steps = llvm::find_if(rates, [](const Embedded &rate) { return countingAxis(rate) >= 0; });
     if (steps != rates.end()) {
-      time = countingAxis(*steps);
+      int64_t time = countingAxis(*steps);
       rates.erase(steps);
       factors.erase(factor);
-      break;
+      return Powers{rates, time};
     }
   }
-  if (time < 0)
-    return rewriter.notifyMatchFailure(op, "no factor is exp(x * arange)");
-  for (const Embedded &part : llvm::concat<Embedded>(factors, rates))
-    if (part.variesAlong(time))
-      return rewriter.notifyMatchFailure(op, "a weight or a rate changes with time");
+  return std::nullopt;
+}
 
-  Site site(rewriter, raisedLocation(op, VandermondeOp::getOperationName()));
-  Shape from = without(allAxes(int64_t(space.size())), {time, modes});
-  from.push_back(modes);
-  Shape shape = llvm::map_to_vector(from, [&](int64_t axis) { return space[axis]; });
-  Widener widen(rewriter, 2 * countOf(shape));
-  Type wide = ComplexType::get(rewriter.getF64Type());
-  auto product = [&](ArrayRef<Embedded> parts) {
-    Term all = site.constant(shape, wide, 1);
-    for (const Embedded &part : parts)
-      all = all * widen(part.arranged(site, from, shape)).to(wide);
+/// The space of a Vandermonde op's modes: all other axes of the sum but time, then the modes'.
+class ModeSpace {
+public:
+  ModeSpace(const SumOfProducts &sum, int64_t time, int64_t modes, Site site)
+      : axes(withLast(without(allAxes(int64_t(sum.space.size())), {time, modes}), modes)),
+        shape(sum.sizesOf(axes)), site(site), widen(*site.builder, 2 * countOf(shape)) {}
+
+  static Shape withLast(Shape axes, int64_t last) {
+    axes.push_back(last);
+    return axes;
+  }
+
+  /// In complex128.
+  Term product(ArrayRef<Embedded> factors) {
+    Term all = site.constant(shape, ComplexType::get(site.builder->getF64Type()), 1);
+    for (const Embedded &factor : factors)
+      all = all * widen(factor.arranged(site, axes, shape)).to(all.element());
     return all;
-  };
-  Term v = product(factors), x = asReal(product(rates));
+  }
 
-  Value sum = op->getResult(0);
+  const Shape axes, shape;
+
+private:
+  Site site;
+  Widener widen;
+};
+
+/// sum_n v[n] exp(x[n] l)  ->  vandermonde(v, x) + i vandermonde(-i v, x)
+///
+/// Models keep only the real part, which leaves the second term unused.
+LogicalResult raiseKernel(const SumOfProducts &sum, const Powers &powers,
+                          PatternRewriter &rewriter) {
+  if (anyVariesAlong(sum.factors, powers.time))
+    return rewriter.notifyMatchFailure(sum.op, "a weight changes with time");
+  Site site(rewriter, raisedLocation(sum.op, VandermondeOp::getOperationName()));
+  ModeSpace modes(sum, powers.time, sum.summed, site);
+  Term v = modes.product(sum.factors), x = asReal(modes.product(powers.rates));
+  Value result = sum.op->getResult(0);
   auto kernel = [&](Term weights) {
-    auto last = int64_t(shape.size()) - 1;
-    return site
-        .make<VandermondeOp>(resized(shape, last, space[time]), partType(elementOf(sum)),
-                             asReal(weights), x)
-        .moveAxis(last, time - (modes < time));
+    return vandermonde(weights, x, sum.space[powers.time], partType(elementOf(result)))
+        .moveAxis(v.rank() - 1, sum.resultAxes(powers.time)[0]);
   };
   Term realPart = kernel(v);
-  emitRemark(op->getLoc()) << raisedRemark << "Vandermonde kernel of " << space[modes]
-                           << " modes and length " << space[time];
-  rewriter.replaceOp(op,
-                     isComplex(sum) ? complex(realPart, kernel(v * v.like({0, -1}))) : realPart);
+  emitRemark(sum.op->getLoc()) << raisedRemark << "Vandermonde kernel of " << v.size(-1)
+                               << " modes and length " << sum.space[powers.time];
+  rewriter.replaceOp(sum.op,
+                     isComplex(result) ? complex(realPart, kernel(v * v.like({0, -1}))) : realPart);
   return success();
 }
 
-struct RaiseFromContract : OpRewritePattern<ContractOp> {
-  using OpRewritePattern::OpRewritePattern;
+/// sum_l u[l] v[n] exp(x[n] l)  ->  v vandermonde_adjoint(u, x), which is how a state is carried.
+LogicalResult raiseProjection(const SumOfProducts &sum, const Powers &powers,
+                              PatternRewriter &rewriter) {
+  SmallVector<Embedded> signals, weights;
+  for (const Embedded &factor : sum.factors)
+    (factor.variesAlong(powers.time) ? signals : weights).push_back(factor);
+  Shape axes = allAxes(int64_t(sum.space.size()));
+  auto axis = llvm::find_if(llvm::reverse(axes), [&](int64_t i) {
+    return anyVariesAlong(powers.rates, i) && !anyVariesAlong(signals, i);
+  });
+  if (signals.empty() || axis == axes.rend())
+    return rewriter.notifyMatchFailure(sum.op, "no signal meets several modes");
 
-  LogicalResult matchAndRewrite(ContractOp op, PatternRewriter &rewriter) const override {
-    Shape space = op.labelSizes();
-    if (int64_t(space.size()) != rankOf(op) + 1 || isHalf(elementOf(op.getLhs())))
-      return rewriter.notifyMatchFailure(op, "not a full-precision sum over one axis");
-    SmallVector<Embedded> factors = factorsOf({op.getLhs(), op.getLhsLabels()});
-    factors.append(factorsOf({op.getRhs(), op.getRhsLabels()}));
-    return raiseSum(op, factors, space, rankOf(op), rewriter);
-  }
-};
-
-struct RaiseFromSum : OpRewritePattern<SumOp> {
-  using OpRewritePattern::OpRewritePattern;
-
-  LogicalResult matchAndRewrite(SumOp op, PatternRewriter &rewriter) const override {
-    if (op.getAxes().size() != 1 || !isInexact(elementOf(op)))
-      return rewriter.notifyMatchFailure(op, "not a sum of floats over one axis");
-    return raiseSum(op, factorsOf(Embedded(op.getSource())), shapeOf(op.getSource()),
-                    op.getAxes()[0], rewriter);
-  }
-};
+  Site site(rewriter, raisedLocation(sum.op, VandermondeAdjointOp::getOperationName()));
+  ModeSpace modes(sum, powers.time, *axis, site);
+  Shape along = resized(modes.axes, int64_t(modes.axes.size()) - 1, powers.time);
+  Term u = signals[0].arranged(site, along, sum.sizesOf(along));
+  for (const Embedded &signal : llvm::drop_begin(signals))
+    u = u * signal.arranged(site, along, u.shape());
+  Term x = asReal(modes.product(powers.rates)), total = project(real(u), x);
+  auto parts = signals[0].as<ComplexOp>();
+  if (isComplex(u) && !(signals.size() == 1 && parts && constantOf(parts.getB()) == Scalar(0)))
+    total = total + project(imag(u), x) * total.like({0, 1});
+  total = total * modes.product(weights);
+  Value result = sum.op->getResult(0);
+  emitRemark(sum.op->getLoc()) << raisedRemark << "projection of " << u.size(-1) << " steps onto "
+                               << total.size(-1) << " modes";
+  rewriter.replaceOp(
+      sum.op, total.to(elementOf(result)).arrange(sum.resultAxes(modes.axes), shapeOf(result)));
+  return success();
+}
 
 } // namespace
 
-void addVandermondePatterns(RewritePatternSet &patterns) {
-  patterns.add<RaiseFromContract, RaiseFromSum>(patterns.getContext());
+LogicalResult raiseVandermonde(SumOfProducts sum, PatternRewriter &rewriter) {
+  std::optional<Powers> powers = takePowers(sum);
+  if (!powers)
+    return rewriter.notifyMatchFailure(sum.op, "no factor is exp(x * arange)");
+  if (anyVariesAlong(powers->rates, powers->time))
+    return rewriter.notifyMatchFailure(sum.op, "a rate changes with time");
+  return powers->time == sum.summed ? raiseProjection(sum, *powers, rewriter)
+                                    : raiseKernel(sum, *powers, rewriter);
 }
 
 } // namespace mlir::ssm

@@ -62,9 +62,10 @@ struct Convolution {
 
   /// Checks kernel(launch, first, second, store) against `want`.
   template <ConvResult Which, class Kernel>
-  void check(const Doubles &want, const Kernel &kernel) const {
+  void check(const Doubles &want, const Kernel &kernel,
+             double bound = tolerance<T>(1e-6, 1e-13)) const {
     check_stores<T, Which == ConvResult::Filter ? FilterInner : Inner>(
-        extents(Which), want, tolerance<T>(1e-6, 1e-13), [&](const Launch &launch, auto store) {
+        extents(Which), want, bound, [&](const Launch &launch, auto store) {
           const Load<T, Inner> first{Which == ConvResult::Output ? u : y};
           if constexpr (Which == ConvResult::Filter)
             return kernel(launch, first, Load<T, Inner>{u}, store);

@@ -107,7 +107,12 @@ class SimulatedPlan(InterpretedPlan):
 
     def __init__(self, graph: Json, options: object, backward: bool, derivative: int = 0) -> None:
         super().__init__(graph, options, backward, derivative)
-        passes = ["functionalize", "raise", *([f"derive=times={derivative}"] if derivative else [])]
+        passes = [
+            "functionalize",
+            "raise",
+            "choose",
+            *([f"derive=times={derivative}"] if derivative else []),
+        ]
         passes += ["differentiate", "lower-complex", "test-launches"]
         with compiler.graph_file(json.dumps(graph)) as path:
             flags = [f"--ssm-{name}" for name in (f"import=graph={path}", *passes)]

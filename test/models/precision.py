@@ -48,14 +48,15 @@ def observe(
     with context():
         outputs = [y for y in pytree.tree_leaves(call(*inputs)) if y is not None]
     generator = torch.Generator().manual_seed(0)
+    tracked = [y for y in outputs if y.requires_grad]
     # Eighths in [-4, 4] are exact in every dtype.
     cotangents = [
         (torch.randn(y.shape, generator=generator) * 8).round().clamp(-32, 32).div(8).to(y)
-        for y in outputs
+        for y in tracked
     ]
     leaves = {f"input {i}": x for i, x in enumerate(inputs) if x.requires_grad}
     leaves |= model.named_parameters()
-    gradients = torch.autograd.grad(outputs, list(leaves.values()), cotangents)
+    gradients = torch.autograd.grad(tracked, list(leaves.values()), cotangents)
     found = {f"output {i}": y.detach() for i, y in enumerate(outputs)}
     return found | {f"gradient of {name}": g for name, g in zip(leaves, gradients, strict=True)}
 
@@ -66,6 +67,11 @@ def relative_error(actual: Tensor, exact: Tensor) -> float:
     return float((actual.to(exact) - exact).norm() / exact.norm().clamp(min=1e-300))
 
 
+def _widened(x: Tensor) -> Tensor:
+    inexact = x.is_floating_point() or x.is_complex()
+    return x.to(torch.promote_types(x.dtype, torch.float64)) if inexact else x
+
+
 class Yardstick:
     """A model's float64 results and eager's, against which any number of others can be judged."""
 
@@ -73,8 +79,9 @@ class Yardstick:
         self, model: nn.Module, inputs: Sequence[Tensor], context: Context = nullcontext
     ) -> None:
         wide = copy.deepcopy(model).double()
-        self._exact = observe(wide, wide, [x.double() for x in inputs])
-        eager = observe(model, model, inputs, context)
+        self._exact = observe(wide, wide, list(map(_widened, inputs)))
+        own = copy.deepcopy(model)  # A first call may change it.
+        eager = observe(own, own, inputs, context)
         self._eager = {name: relative_error(eager[name], self._exact[name]) for name in eager}
 
     def deviations(self, observation: Observation) -> list[Deviation]:

@@ -1,4 +1,4 @@
-"""Diagonal state-space layers, after Gu, Gupta, Goel and Ré, "On the Parameterization and
+"""State-space layers, after Gu, Gupta, Goel and Ré, "On the Parameterization and
 Initialization of Diagonal State Space Models" (2022).
 
 They are ordinary PyTorch and know nothing of ssmc. Their constructors and results match those of
@@ -11,9 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-
-def _log_steps(*shape: int) -> Tensor:
-    return torch.empty(shape).uniform_(math.log(1e-3), math.log(1e-1))
+from models.kernels import DiagonalKernel, LowRankKernel, log_steps
 
 
 class ChannelDropout(nn.Module):
@@ -36,7 +34,7 @@ class S4D(nn.Module):
     def __init__(self, d_model: int, d_state: int = 64, dropout: float = 0.0) -> None:
         super().__init__()
         modes = d_state // 2
-        self.log_step = nn.Parameter(_log_steps(d_model))
+        self.log_step = nn.Parameter(log_steps(d_model))
         self.log_decay = nn.Parameter(torch.full((d_model, modes), math.log(0.5)))
         self.frequency = nn.Parameter(math.pi * torch.arange(modes).repeat(d_model, 1))
         self.readout = nn.Parameter(torch.randn(d_model, modes, 2) * math.sqrt(0.5))
@@ -59,36 +57,6 @@ class S4D(nn.Module):
         return self.mix(self.dropout(F.gelu(y))), None
 
 
-class DiagonalKernel(nn.Module):
-    """`channels` impulse responses for each feature, from shared S4D-Inv poles."""
-
-    def __init__(self, width: int, state: int, channels: int, disc: str) -> None:
-        super().__init__()
-        if disc not in ("zoh", "bilinear"):
-            raise ValueError(f"unknown discretisation {disc!r}")
-        self.disc = disc
-        modes = state // 2
-        frequency = state / math.pi * (state / (2 * torch.arange(modes) + 1) - 1)
-        self.log_step = nn.Parameter(_log_steps(width, 1))
-        self.log_decay = nn.Parameter(torch.full((width, modes), math.log(0.5)))
-        self.frequency = nn.Parameter(frequency.repeat(width, 1))
-        self.drive = nn.Parameter(torch.tensor([1.0, 0.0]).repeat(1, width, modes, 1))
-        self.readout = nn.Parameter(torch.randn(channels, width, modes, 2) * math.sqrt(0.5))
-
-    def forward(self, length: int) -> Tensor:
-        step = torch.exp(self.log_step)
-        pole = -torch.exp(self.log_decay) - 1j * self.frequency
-        rate = step * pole
-        residue = torch.view_as_complex(self.drive) * torch.view_as_complex(self.readout)
-        if self.disc == "zoh":
-            residue = residue * (torch.exp(rate) - 1.0) / pole
-        else:
-            residue = residue * (1.0 - rate / 2).reciprocal() * step
-            rate = ((1.0 + rate / 2) / (1.0 - rate / 2)).log()
-        powers = torch.exp(rate.unsqueeze(-1) * torch.arange(length).to(rate))
-        return 2 * torch.einsum("...n,...nl->...l", residue, powers).real
-
-
 class S4Block(nn.Module):
     """Convolution, skip, GELU and a GLU mixer, on [batch, length, width] unless `transposed`."""
 
@@ -100,22 +68,36 @@ class S4Block(nn.Module):
         l_max: int | None = None,
         channels: int = 1,
         bidirectional: bool = False,
+        mode: str = "diag",
         disc: str = "zoh",
+        rank: int = 1,
         dropout: float = 0.0,
         transposed: bool = True,
     ) -> None:
         super().__init__()
         self.l_max, self.bidirectional, self.transposed = l_max, bidirectional, transposed
-        self.kernel = DiagonalKernel(d_model, d_state, channels * (1 + bidirectional), disc)
+        sizes = d_model, d_state, channels * (1 + bidirectional)
+        self.kernel = (
+            DiagonalKernel(*sizes, disc) if mode == "diag" else LowRankKernel(*sizes, rank, l_max)
+        )
         self.skip = nn.Parameter(torch.randn(channels, d_model))
         self.dropout = nn.Dropout(dropout) if dropout else nn.Identity()
         self.mix = nn.Sequential(nn.Linear(channels * d_model, 2 * d_model), nn.GLU())
 
-    def forward(self, x: Tensor) -> tuple[Tensor, None]:
+    def forward(
+        self,
+        x: Tensor,
+        lengths: Tensor | None = None,
+        state: Tensor | None = None,
+        rate: float = 1.0,
+    ) -> tuple[Tensor, Tensor | None]:
         u = x if self.transposed else x.transpose(-1, -2)
         length = u.size(-1)
-        taps = min(length, self.l_max or length)
-        response = self.kernel(taps)
+        if lengths is not None:
+            u = u * (torch.arange(length, device=u.device) < lengths[:, None, None])
+        taps = min(length, round(self.l_max / rate) if self.l_max else length)
+        responses = self.kernel(taps, rate, state)
+        response = responses[-1]
         if self.bidirectional:
             # The half that looks ahead sits at the end, where the circular convolution wraps.
             past, future = response.reshape(2, -1, *response.shape[1:])
@@ -126,6 +108,18 @@ class S4Block(nn.Module):
         )
         y = torch.fft.irfft(spectrum, n=size)[..., :length]
         y = y + torch.einsum("bhl,ch->bchl", u, self.skip)
+        if state is not None:
+            y, state = y + responses[:-1], self.kernel.state_after(u, state)
         y = self.dropout(y.flatten(1, 2)).transpose(-1, -2)
         y = self.mix(self.dropout(F.gelu(y)))
-        return y.transpose(-1, -2) if self.transposed else y, None
+        return y.transpose(-1, -2) if self.transposed else y, state
+
+    def setup_step(self) -> None:
+        self.kernel.setup_step()
+
+    def default_state(self, batch: int) -> Tensor:
+        return self.kernel.default_state(batch)
+
+    def step(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        y, state = self.kernel.step(x, state)
+        return self.mix(F.gelu((y + x.unsqueeze(1) * self.skip).flatten(1))), state

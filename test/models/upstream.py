@@ -30,8 +30,8 @@ def _stub(name: str, **members: object) -> Iterator[None]:
             sys.modules[name] = saved
 
 
-def _load(stem: str) -> ModuleType:
-    path = Path(CHECKOUT or "", "models", "s4", f"{stem}.py")
+def _load(stem: str, folder: str = "s4") -> ModuleType:
+    path = Path(CHECKOUT or "", "models", folder, f"{stem}.py")
     spec = importlib.util.spec_from_file_location(f"upstream_{stem}", path)
     if not (spec and spec.loader and path.is_file()):
         raise FileNotFoundError(f"SSMC_S4 must name a checkout of state-spaces/s4: no {path}")
@@ -57,3 +57,10 @@ def s4d() -> Callable[..., nn.Module]:
     with _stub("src.models.nn", DropoutNd=_s4().DropoutNd):
         layer: Callable[..., nn.Module] = _load("s4d").S4D
     return layer
+
+
+@functools.cache
+def sashimi() -> Callable[..., nn.Module]:
+    with _stub("models.s4.s4", **{n: getattr(_s4(), n) for n in ("LinearActivation", "S4Block")}):
+        model: Callable[..., nn.Module] = _load("sashimi", "sashimi").Sashimi
+    return model

@@ -8,7 +8,9 @@ from pathlib import Path
 import torch
 from models.precision import Yardstick, observe
 
+from ssmc.call import Call
 from ssmc.module import CompiledModule
+from ssmc.streaming import Stream
 
 EMULATOR = Path(__file__).parents[1] / "emulator" / "nvcc"
 
@@ -42,10 +44,14 @@ class Backend:
         """Outputs and all gradients meet the precision rule."""
         model, inputs = model.to(self.device), [x.to(self.device).requires_grad_() for x in inputs]
         eager = partial(torch.autocast, self.device, autocast, enabled=autocast is not None)
-        fast = self.compile(model, fuse)
+        yardstick, fast = Yardstick(model, inputs, eager), self.compile(model, fuse)
         observed = observe(fast, model, inputs, partial(self.autocast, autocast))
-        deviations = Yardstick(model, inputs, eager).deviations(observed)
+        deviations = yardstick.deviations(observed)
         assert [str(deviation) for deviation in deviations if deviation.share > 1] == []
+        return fast
+
+    def stream(self, model, *args):
+        return Stream(Call(model, args, {}), self.emulated_arch)
 
 
 CPU = Backend("cpu")

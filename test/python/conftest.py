@@ -1,9 +1,10 @@
 import json
+from functools import partial
 
 import pytest
 import torch
 from backends import CPU, EMULATED, EMULATOR, GPU
-from models import s4d, upstream
+from models import s4d, sashimi, upstream
 from models.interpreted import interpreted
 
 import ssmc
@@ -48,6 +49,13 @@ def origin(request):
 @pytest.fixture
 def s4_block(origin):
     return s4d.S4Block if origin == "ours" else upstream.s4_block()
+
+
+@pytest.fixture
+def make_sashimi(origin):
+    if origin == "ours":
+        return sashimi.Sashimi
+    return partial(upstream.sashimi(), n_layers=1)
 
 
 @pytest.fixture

@@ -106,7 +106,7 @@ llvm::Expected<Program> compileGraph(const std::string &path, const CompileOptio
   if (!options.backward && options.derivative == 0)
     requireNoGradients(compilation.function("forward"));
   if (failed(compilation.run([&](OpPassManager &manager) {
-        addAllPasses(manager, options.target, options.fuse, options.derivative);
+        addAllPasses(manager, options);
       })))
     return compilation.error();
   Program program = emitProgram(*compilation.module, options.target);
@@ -129,7 +129,7 @@ llvm::Expected<std::vector<NamedValues>> interpretGraph(const std::string &path,
   if (!options.backward && options.derivative == 0)
     requireNoGradients(compilation.function("forward"));
   if (failed(compilation.run([&](OpPassManager &manager) {
-        addValuePasses(manager, /*raise=*/false, options.derivative);
+        addReferencePasses(manager, options.derivative);
       })))
     return compilation.error();
   for (StringRef name : {"forward", "backward"})

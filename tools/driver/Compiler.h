@@ -2,7 +2,7 @@
 #pragma once
 
 #include "frontend/import/Hazard.h"
-#include "passes/emit/Program.h"
+#include "passes/CompileOptions.h"
 
 #include "llvm/Support/Error.h"
 
@@ -10,16 +10,6 @@
 #include <vector>
 
 namespace ssmc {
-
-struct CompileOptions {
-  Target target = Target::Cpu;
-  bool fuse = true;
-  /// If false, the program has no backward and saves nothing, whatever requires a gradient.
-  bool backward = true;
-  /// Above zero, the program is that derivative of the model: its forward takes the cotangents too,
-  /// and gives the gradients.
-  unsigned derivative = 0;
-};
 
 /// An error's text is ready to print: it starts with the place, and may span several lines.
 llvm::Expected<Program> compileGraph(const std::string &path, const CompileOptions &options);

@@ -41,7 +41,10 @@ public:
                        .Case("reduce_rows", &Launch::reduceRows)
                        .Case("reduce_columns", &Launch::reduceColumns)
                        .Cases({"gemm", "matmul"}, &Launch::product)
-                       .Cases({"long_conv", "library_conv"}, &Launch::convolution)
+                       .Cases({"long_conv", "library_conv", "tensor_conv"}, &Launch::convolution)
+                       .Case("diagonal_conv", &Launch::diagonalConv)
+                       .Case("diagonal_corr", &Launch::diagonalCorr)
+                       .Case("cauchy", &Launch::cauchy)
                        .Case("vandermonde", &Launch::vandermonde)
                        .Case("vandermonde_adjoint", &Launch::vandermondeAdjoint)
                        .Case("scatter", &Launch::scatter)
@@ -251,6 +254,59 @@ private:
       for (int64_t l : llvm::seq(shape[2]))
         sum += signal[point[1] * shape[2] + l] * std::exp(Scalar(x[0], x[1]) * double(l));
       call(stages[2], point, {sum.real(), sum.imag()});
+    });
+  }
+
+  void diagonalConv() {
+    int64_t length = shape[2], direction = parameter(1) == "true" ? -1 : 1;
+    Numbers modes = gather(stages[0], {1, shape[1], shape[3]});
+    Numbers u = gather(stages[1], {shape[0], shape[1], length});
+    forEachPoint({shape[0], shape[1], length}, [&](Point point) {
+      const double *row = &u[(point[0] * shape[1] + point[1]) * length];
+      const double *x = &modes[5 * point[1] * shape[3]];
+      Scalar sum = x[4] * row[point[2]];
+      for (int64_t n = 0; n < shape[3]; ++n, x += 5)
+        for (int64_t s = point[2], lag = 0; s >= 0 && s < length; s -= direction, ++lag)
+          sum += row[s] * Scalar(x[0], x[1]) * std::exp(Scalar(x[2], x[3]) * double(lag));
+      call(stages[2], point, sum.real());
+    });
+  }
+
+  void diagonalCorr() {
+    Point extents{shape[0], shape[1], shape[2]};
+    Numbers y = gather(stages[1], extents), u = gather(stages[2], extents);
+    forEachPoint({1, shape[1], shape[3]}, [&](Point point) {
+      Numbers x = call(stages[0], point);
+      Scalar plain, lagged;
+      double atZero = 0;
+      forEachPoint({shape[0], shape[2], shape[2]}, [&](Point term) {
+        auto [batch, t, s] = term;
+        int64_t row = (batch * shape[1] + point[1]) * shape[2];
+        if (s > t)
+          return;
+        Scalar share = y[row + t] * u[row + s] * std::exp(Scalar(x[0], x[1]) * double(t - s));
+        plain += share;
+        lagged += share * double(t - s);
+        atZero += s == t ? share.real() : 0;
+      });
+      call(stages[3], point, {plain.real(), plain.imag(), lagged.real(), lagged.imag(), atZero});
+    });
+  }
+
+  void cauchy() {
+    int power = std::stoi(parameter(1).str());
+    forEachPoint({1, shape[0], shape[2]}, [&](Point point) {
+      Numbers z = call(stages[1], point), sums(stages[2].getBody()->getNumArguments());
+      for (int64_t n : llvm::seq(shape[1])) {
+        Numbers x = call(stages[0], {0, point[1], n});
+        Scalar divisor = std::pow(Scalar(z[0] - x[0], z[1] - x[1]), power);
+        for (size_t k = 0; k < sums.size(); k += 2) {
+          Scalar term = Scalar(x[2 + k], x[3 + k]) / divisor;
+          sums[k] += term.real();
+          sums[k + 1] += term.imag();
+        }
+      }
+      call(stages[2], point, sums);
     });
   }
 

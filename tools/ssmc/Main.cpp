@@ -50,7 +50,7 @@ public:
       return usageStatus;
     }
     options.compile = {target == "cuda" ? Target::Cuda : Target::Cpu, !noFuse,
-                       command == runCommand ? backward : !noBackward, derivative};
+                       command == runCommand ? backward : !noBackward && stream == 0, derivative, stream, convolution};
     return command(options);
   }
 
@@ -81,6 +81,17 @@ private:
                    "Take the Nth derivative as the model: 1 makes backward a double backward")
         ->type_name("N")
         ->check(CLI::Range(0, 8).description(""));
+    sub.add_option("--convolution", convolution,
+                   "Use this algorithm wherever it applies (default: the cheapest)")
+        ->type_name("fft|tensor-fft|chunked")
+        ->envname("SSMC_CONVOLUTION")
+        ->check(CLI::IsMember({"fft", "tensor-fft", "chunked"}).description(""));
+    if (action == compileCommand || action == explainCommand)
+      sub.add_option("--stream", stream,
+                     "Take N steps of a causal diagonal-SSM model at a time, and carry its state")
+          ->type_name("N")
+          ->check(CLI::Range(int64_t{1}, int64_t{1} << 30).description(""))
+          ->excludes("--derivative");
     if (action != runCommand)
       sub.add_flag("--no-backward", noBackward, "Leave out backward, and save nothing for it");
     return sub;
@@ -105,6 +116,7 @@ private:
         "  ssmc compile model.json -o out\n"
         "  ssmc compile model.json -o out --target cuda --arch sm_90     # needs no GPU\n"
         "  ssmc compile model.json -o out --target cuda --source-only    # nor nvcc\n"
+        "  ssmc compile model.json -o out --stream 64                    # block by block\n"
         "  ssmc compile train.json infer.json -o out --name speech       # shared weights");
     CLI::Option *output =
         sub.add_option("-o,--output", options.output, "A new or empty folder, or an earlier output")
@@ -172,7 +184,9 @@ private:
   Options options;
   Command command = nullptr;
   std::string target = "cpu";
+  std::string convolution;
   unsigned derivative = 0;
+  int64_t stream = 0;
   bool listOps = false, noFuse = false, backward = false, noBackward = false;
 };
 

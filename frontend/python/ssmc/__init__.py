@@ -13,11 +13,12 @@ __all__ = [
     "explain",
     "export",
     "register_adapter",
+    "stream",
 ]
 
 if TYPE_CHECKING:
     from ssmc.adapters import Adapter, register_adapter
-    from ssmc.api import compile, explain, export
+    from ssmc.api import compile, explain, export, stream
 else:
 
     def __getattr__(name: str) -> object:

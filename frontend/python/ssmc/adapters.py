@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
+from ssmc import s4
 from ssmc.places import MISSING
 from ssmc.recording.flag import is_recording
 
@@ -46,7 +47,10 @@ def _without_checkpoint(_: _Function, function: _Function, *args: Any, **kwargs:
     return function(*args, **{key: value for key, value in kwargs.items() if key not in own})
 
 
-_REGISTERED = [Adapter("torch.utils.checkpoint", "checkpoint", _without_checkpoint)]
+_REGISTERED = [
+    Adapter("torch.utils.checkpoint", "checkpoint", _without_checkpoint),
+    *(Adapter("*", name, replacement) for name, replacement in s4.REPLACEMENTS.items()),
+]
 
 
 def register_adapter(target: str | _Function, replacement: _Function) -> Adapter:

@@ -13,6 +13,7 @@ from ssmc.module import CompiledModule, uncompiled
 from ssmc.recording.recorder import Recorder
 from ssmc.runner import RECORDING, architecture
 from ssmc.steady import steady_recording
+from ssmc.streaming import Stream
 
 
 def compile(model: Model, *, fuse: bool = True) -> torch.nn.Module:
@@ -57,6 +58,24 @@ def explain(
         recording = Recorder(call, model_state(call.model), compiler.listed_ops()).record()
     options = compiler.Options(fuse, architecture(recording.device))
     return compiler.explain_graph(recording.graph_for_calls(), options)
+
+
+def stream(
+    model: Model,
+    args: Sequence[Any],
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    method: str | None = None,
+) -> Stream:
+    """Derives a streaming form from `model(*args, **kwargs)`, a call on a whole sequence.
+
+    The model must be causal, and look across time only through diagonal SSMs. Blocks may have any
+    length, and give what the whole would:
+
+        y, state = stream(x[:, :100])
+        y, state = stream(x[:, 100:164], state=state)
+    """
+    return Stream(_call(model, args, kwargs, method))
 
 
 def _callable(model: Model) -> Model:

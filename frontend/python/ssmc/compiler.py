@@ -28,9 +28,12 @@ class Options:
     fuse: bool
     #: The GPU's architecture, such as "sm_90", or None for the CPU.
     arch: str | None
+    #: The steps in a block of the streaming form, or zero for the graph as it is.
+    stream: int = 0
 
     def flags(self) -> list[str]:
-        return ["--target", "cuda" if self.arch else "cpu", *([] if self.fuse else ["--no-fuse"])]
+        flags = ["--target", "cuda" if self.arch else "cpu", *([] if self.fuse else ["--no-fuse"])]
+        return flags + (["--stream", str(self.stream)] if self.stream else [])
 
 
 @contextmanager
@@ -88,7 +91,8 @@ def listed_ops() -> frozenset[str] | None:
 def compile_graph(graph: Json, options: Options, backward: bool, derivative: int = 0) -> Plan:
     """Variants that differ only outside their graphs, as in a counter's value, share a plan."""
     flags = options.flags() + (["--arch", options.arch] if options.arch else [])
-    flags += ["--derivative", str(derivative), *([] if backward else ["--no-backward"])]
+    flags += ["--derivative", str(derivative)] if derivative else []
+    flags += [] if backward else ["--no-backward"]
     text = json.dumps(graph)
     toolchain = sorted((name, value) for name, value in os.environ.items() if "SSMC_" in name)
     key = hashlib.sha256(repr((text, flags, toolchain)).encode()).digest()

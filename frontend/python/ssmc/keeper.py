@@ -15,12 +15,13 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from ssmc import layout
 from ssmc.errors import Error
+from ssmc.forks import fork_safe
 
 #: Slices of a tensor: their axis, their positions and their values.
 Patch = tuple[int, Tensor, Tensor]
 
 _LIVE: "weakref.WeakSet[Keeper]" = weakref.WeakSet()
-_LOCK = threading.Lock()
+_LOCK = fork_safe(threading.Lock())
 
 
 def _geometry(tensor: Tensor) -> tuple[int, torch.Size, tuple[int, ...], torch.dtype]:

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from ssmc.commands import installed
 from ssmc.errors import Error
+from ssmc.forks import note_openmp_use
 
 
 @functools.cache
@@ -130,6 +131,8 @@ class Plan:
         threads = torch.get_num_threads()
         key = (entry, threads, tape.device)
         if key not in self._scratch_bytes:
+            if threads > 1:
+                note_openmp_use()
             size = c_size_t()
             _check(_runtime().ssmc_plan_scratch_bytes(self.handle, entry, threads, size))
             self._scratch_bytes[key] = size.value

@@ -11,6 +11,7 @@ import torch
 from ssmc import compiler, layout
 from ssmc.call import Call, Model, model_state, switches
 from ssmc.churn import Churn
+from ssmc.forks import fork_safe
 from ssmc.recording.flag import is_recording
 from ssmc.recording.recorder import Recorder
 from ssmc.variant import Attempt, OtherPath, Variant
@@ -18,7 +19,8 @@ from ssmc.variant import Attempt, OtherPath, Variant
 MAX_VARIANTS = 64
 
 # A recording changes the model's objects for a while, and models can share objects.
-RECORDING = threading.RLock()
+RECORDING = fork_safe(threading.RLock())
+_REMEMBERING = fork_safe(threading.Lock())
 
 
 def architecture(device: torch.device) -> str | None:
@@ -38,7 +40,6 @@ class Runner:
         self.variants: OrderedDict[Variant, Hashable] = OrderedDict()
         #: The variants of one key differ in the values that they read on the host.
         self._paths: dict[Hashable, list[Variant]] = {}
-        self._lock = threading.Lock()
         self._state = model_state(model)
         self._churn = Churn()
 
@@ -65,7 +66,7 @@ class Runner:
                 continue
 
     def _remember(self, key: Hashable, variant: Variant) -> None:
-        with self._lock:
+        with _REMEMBERING:
             if variant is next(reversed(self.variants), None):
                 return
             self.variants[variant] = key

@@ -116,7 +116,11 @@ class Variant:
             attempt.seed = draw_seed(program.device)
         inputs |= self._constants
         for _ in range(len(attempt.known) + 1):
-            run = program.run(inputs, attempt.seed)
+            # A cache that is filled in inference mode must still serve training later.
+            with torch.inference_mode(
+                torch.is_inference_mode_enabled() and not self.recording.edits
+            ):
+                run = program.run(inputs, attempt.seed)
             status = int(run.results.get(("status", "status"), 0))
             if not status:
                 break

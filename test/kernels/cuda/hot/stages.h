@@ -129,6 +129,22 @@ struct Modes : Stage<0, Count, 2, 4> {
   }
 };
 
+template <class T, int Count>
+struct Planes : Stage<Count, 0, 2, 16 / sizeof(T)> {
+  Rows<T> y;
+
+  SSMC_HOT_STAGE {
+#pragma unroll
+    for (int k = 0; k < Count; ++k) {
+      auto result = write(run, y.at(k, c1, c2));
+      SSMC_EACH (v, run) {
+        result.set(v, in(k, v));
+      }
+      result.finish();
+    }
+  }
+};
+
 } // namespace ssmc::hot
 
 /// Instantiates a template by taking its address.

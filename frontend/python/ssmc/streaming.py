@@ -1,0 +1,112 @@
+"""Runs the streaming form that the compiler derives from a model's graph."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ssmc import compiler, layout
+from ssmc.call import Call, model_state
+from ssmc.errors import Error, OutOfRange, refusal
+from ssmc.plan import Argument, Plan
+from ssmc.program import Program
+from ssmc.recording.recorder import Recorder
+from ssmc.runner import RECORDING, architecture
+from ssmc.templates import Built, Computed, Constant, Filler, Template
+
+State = Mapping[str, Tensor]
+_STATE = "stream_state."
+
+
+class Stream:
+    """Call it with the model's arguments for a block of time, and `state=`; it gives the model's
+    result for that block, and the next state. It computes no gradients."""
+
+    def __init__(self, call: Call, emulated_arch: str | None = None) -> None:
+        pretence = torch.device("cuda", 0) if emulated_arch else None
+        with RECORDING, torch.no_grad():
+            self._model = model_state(call.model)
+            self._recording = Recorder(call, self._model, compiler.listed_ops(), pretence).record()
+        recording = self._recording
+        if recording.edits or recording.written or recording.rebinds:
+            raise refusal(
+                "cannot stream this model: a call changes its state",
+                "call eval() first, and the model once if it sets itself up",
+                next(iter(recording.written.values()), None),
+            )
+        self._arch = emulated_arch or architecture(recording.device)
+        self._device = torch.device("cpu") if emulated_arch else recording.device
+        self._constants = {name: t.to(self._device) for name, t in recording.constants.items()}
+        self._call, self._programs = call, dict[int, Program]()
+        _require_plain(recording.result)
+        # An argument's time axis is the one that a block of a single step shortens.
+        values = recording.graph["values"]
+        self._time = next(
+            (recording.inputs[argument.name], axis)
+            for argument in self._program(1).plan.forward
+            if argument.role == "input" and argument.name in recording.inputs
+            for axis, size in enumerate(argument.shape)
+            if size != values[argument.name]["shape"][axis]
+        )
+
+    def _program(self, block: int) -> Program:
+        def plan(_: int) -> Plan:
+            options = compiler.Options(True, self._arch, block)
+            return compiler.compile_graph(self._recording.graph_for_calls(), options, False)
+
+        if block not in self._programs:
+            self._programs[block] = Program(plan, self._device, {})
+        return self._programs[block]
+
+    def __call__(self, *args: Any, state: State | None = None, **kwargs: Any) -> tuple[Any, State]:
+        recording = self._recording
+        key, given, _ = Call(self._call.model, args, kwargs).argument_tensors()
+        if key != self._call.argument_tensors()[0]:
+            raise Error("error: a block must be passed as the example was, with equal options")
+        if not self._model.is_current():
+            now = model_state(self._call.model)
+            if now.key != self._model.key:
+                raise Error("error: the model has changed\nnote: call ssmc.stream again")
+            self._model = now
+        tensors = [*given, *self._model.tensors, *recording.strays]
+        index, axis = self._time
+        if tensors[index].dim() <= axis or tensors[index].shape[axis] == 0:
+            raise Error(f"error: a block needs at least one step along axis {axis}")
+        program = self._program(tensors[index].shape[axis])
+
+        inputs = {name: layout.as_stored(tensors[i]) for name, i in recording.inputs.items()}
+        inputs |= {**self._constants, **(state or {})}
+        with torch.no_grad():
+            laid_out = {
+                a.name: self._checked(a, inputs.get(a.name))
+                if state is not None or not a.name.startswith(_STATE)
+                else a.zeros(self._device)
+                for a in program.plan.forward
+                if a.role == "input"
+            }
+        results = program.run(laid_out, None).results
+        if status := int(results.get(("status", "status"), 0)):
+            message = program.plan.checks[status - 1].message
+            raise (OutOfRange if "out of range" in message else Error)(message)
+        after = {name: value for (role, name), value in results.items() if role == "update"}
+        return Filler(tensors, results, (None, self._model))(recording.result), after
+
+    def _checked(self, argument: Argument, tensor: Tensor | None) -> Tensor:
+        wanted = (argument.dtype, [*argument.shape], self._device)
+        found = None if tensor is None else (tensor.dtype, [*tensor.shape], tensor.device)
+        if tensor is None or found != wanted:
+            raise Error(f"error: this block needs '{argument.name}' to be {wanted}, not {found}")
+        return argument.conform(tensor)
+
+
+def _require_plain(template: Template) -> None:
+    """A view's shape is that of the whole sequence, so it cannot serve a block."""
+    if isinstance(template, Built):
+        for part in template.parts:
+            _require_plain(part)
+    elif not isinstance(template, Computed | Constant):
+        raise refusal(
+            "cannot stream this model: it returns an input, or results that share memory",
+            "return a clone",
+        )

@@ -1,0 +1,33 @@
+// One term of a Cauchy sum, for both targets. V is T, or a vector of them.
+#pragma once
+
+#include "common/random.h"
+
+namespace ssmc {
+
+/// Adds v[g] / d^Power to each of the sums, which lie as real and imaginary parts in turn.
+template <class T, int Power, int Planes, class V>
+SSMC_ANYWHERE void add_cauchy_terms(V (&sums)[Planes], V re, V im, const T *v, Index stride) {
+  // A bilinear transform puts points very far out, so d is scaled before it is squared.
+  constexpr T large = T(sizeof(T) == 4 ? 0x1p100 : 0x1p900);
+  constexpr T shrink = T(sizeof(T) == 4 ? 0x1p-80 : 0x1p-600);
+  const V zero{}, rough = re * re + im * im;
+  const V scale = rough > large ? shrink - zero : rough < 1 / large ? 1 / shrink - zero : 1 - zero;
+  re *= scale;
+  im *= scale;
+  const V inverse = scale / (re * re + im * im);
+  const V a = re * inverse, b = im * inverse; // 1 / d = a - ib
+  V c = a, d = b;
+  for (int p = 1; p < Power; ++p) {
+    const V next = c * a - d * b;
+    d = c * b + d * a;
+    c = next;
+  }
+  SSMC_UNROLL
+  for (int k = 0; k < Planes; k += 2) {
+    sums[k] = sums[k] + c * v[k * stride] + d * v[(k + 1) * stride];
+    sums[k + 1] = sums[k + 1] + c * v[(k + 1) * stride] - d * v[k * stride];
+  }
+}
+
+} // namespace ssmc

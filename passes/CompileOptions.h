@@ -1,0 +1,22 @@
+// What a user can ask of the pipeline.
+#pragma once
+
+#include "passes/emit/Program.h"
+
+namespace ssmc {
+
+struct CompileOptions {
+  Target target = Target::Cpu;
+  bool fuse = true;
+  /// If false, the program has no backward and saves nothing, whatever requires a gradient.
+  bool backward = true;
+  /// Above zero, the program is that derivative of the model: its forward takes the cotangents too,
+  /// and gives the gradients.
+  unsigned derivative = 0;
+  /// Above zero, forward takes this many steps of time and carries state, and there is no backward.
+  int64_t stream = 0;
+  /// The algorithm that long convolutions take wherever it applies. If empty, the cheapest.
+  std::string convolution;
+};
+
+} // namespace ssmc

@@ -1,0 +1,47 @@
+#include "passes/choose/Costs.h"
+
+namespace mlir::ssm {
+namespace {
+
+SmallVector<Estimate> onCpu(const ConvolutionClass &problem) {
+  double scale = problem.wide ? 2 : 1;
+  SmallVector<Estimate> estimates{{fftName, scale * 500 * problem.log2Size}};
+  if (problem.modes > 0)
+    estimates.push_back({chunkedName, scale * (3000 + 100 * double(problem.modes))});
+  return estimates;
+}
+
+/// Counted, not measured: instruction slots for each element, at an H100's rate of issue.
+SmallVector<Estimate> onGpu(const ConvolutionClass &problem) {
+  constexpr double slot = 1e12 / (132 * 128 * 1.7e9), slotsPerTensorProduct = 0.1;
+  constexpr double transforms = 6, bytesPerSlot = 0.1;
+  constexpr int64_t mostModes = 32;
+  double size = std::exp2(problem.log2Size);
+  SmallVector<Estimate> estimates;
+  auto add = [&](StringRef name, double slots) { estimates.push_back({name, slot * slots}); };
+
+  // cuFFT's transforms, and the launches around them, read and write each padded row three times.
+  bool onChip = problem.log2Size <= log2LargestOnChip && !problem.wide;
+  add(fftName, transforms * (onChip ? 7 * problem.log2Size + 20 : 48 / bytesPerSlot));
+  if (problem.autocast.empty() || problem.wide)
+    return estimates;
+  if (problem.log2Size >= 11 && problem.log2Size <= 13)
+    add(tensorFftName, transforms * (slotsPerTensorProduct * 4 * (64 + size / 128) + 30));
+  // Its operands are bfloat16, which would cost float16 three bits.
+  if (problem.autocast == "bfloat16" && problem.modes > 0 && problem.modes <= mostModes)
+    add(chunkedName, slotsPerTensorProduct * 11 * 64 + 3 * 25);
+  return estimates;
+}
+
+} // namespace
+
+SmallVector<Estimate> estimatesFor(const ConvolutionClass &problem) {
+  SmallVector<Estimate> estimates =
+      problem.target == ssmc::Target::Cuda ? onGpu(problem) : onCpu(problem);
+  llvm::stable_sort(estimates, [](const Estimate &a, const Estimate &b) {
+    return a.picoseconds < b.picoseconds;
+  });
+  return estimates;
+}
+
+} // namespace mlir::ssm

@@ -1,0 +1,245 @@
+// Rebuilds @forward for one block of time, from its outputs back to its inputs. Each diagonal SSM
+// gets a state, which the caller starts at zero. Whatever else looks across time is an error.
+
+#include "dialect/Port.h"
+#include "passes/Contracts.h"
+#include "passes/Passes.h"
+#include "passes/Simplify.h"
+#include "passes/raise/DiagonalSystem.h"
+#include "passes/stream/TimeAxis.h"
+
+namespace mlir::ssm {
+
+#define GEN_PASS_DEF_STREAM
+#include "SsmPasses.h.inc"
+
+namespace {
+
+/// A value, and its time axis.
+using Timed = std::pair<Value, int64_t>;
+
+LogicalResult refuse(Value obstacle) {
+  InFlightDiagnostic error = emitError(obstacle.getLoc(), "cannot stream this model: ");
+  StringRef advice = "export the part of the model before it, or compile the model's own step";
+  if (auto argument = dyn_cast<BlockArgument>(obstacle)) {
+    auto function = cast<func::FuncOp>(argument.getOwner()->getParentOp());
+    error << "'" << argumentPort(function, argument.getArgNumber()).name
+          << "' has a value for each step, but is not an argument of the call";
+    advice = "pass it as an argument";
+  } else if (obstacle.getDefiningOp<RandomOp>()) {
+    error << "this draws random numbers";
+    advice = "call eval() first";
+  } else if (obstacle.getDefiningOp<LongConvOp>()) {
+    error << "this is not a causal diagonal SSM whose kernel is as long as its input";
+  } else {
+    error << "this mixes different steps of time, or depends on which step it is";
+  }
+  error.attachNote() << advice;
+  return failure();
+}
+
+Port inBlocks(Port port, int64_t time, int64_t block) {
+  Shape order = layoutOrder(port.shape, port.strides);
+  port.shape[time] = block;
+  port.strides = denseStrides(port.shape, order);
+  port.offset = 0;
+  return port;
+}
+
+class Streamer {
+public:
+  Streamer(func::FuncOp function, int64_t length, int64_t block)
+      : function(function), length(length), block(block),
+        builder(function.front().getTerminator()) {}
+
+  LogicalResult run() {
+    Operation *exit = function.front().getTerminator();
+    unsigned results = exit->getNumOperands();
+    for (unsigned index : llvm::seq(results)) {
+      Port port = resultPort(function, index);
+      Value value = exit->getOperand(index);
+      if (port.role == Role::Status) {
+        value = checksOnBlock(value);
+      } else if (int64_t time = timeAxisOf(value); time >= 0 && port.role == Role::Output) {
+        port = inBlocks(port, time, block);
+        value = rebuild({value, time});
+      }
+      addResult(function, value, port);
+    }
+    for (auto [before, after] : states)
+      addResult(function, after, argumentPort(function, before.getArgNumber()).as(Role::Update));
+    eraseResults(function, llvm::BitVector(function.getNumResults()).set(0, results));
+    simplify(function);
+
+    llvm::BitVector whole(function.getNumArguments());
+    for (BlockArgument input : streamed) {
+      if (!input.use_empty())
+        return refuse(obstacle ? obstacle : acrossTime(input));
+      whole.set(input.getArgNumber());
+    }
+    return function.eraseArguments(whole);
+  }
+
+  /// Why no output can be made block by block, or null if one can.
+  Value whatPreventsAll(Value anyConvolution) {
+    for (Value result : function.front().getTerminator()->getOperands())
+      if (timeAxisOf(result) >= 0)
+        return {};
+    return obstacle ? obstacle : acrossTime(anyConvolution);
+  }
+
+private:
+  /// The first value after `value` that has no time axis to follow.
+  Value acrossTime(Value value) {
+    while (timeAxisOf(value) >= 0 && !value.use_empty() && value.user_begin()->getNumResults() > 0)
+      value = value.user_begin()->getResult(0);
+    return value;
+  }
+
+  int64_t timeAxisOf(Value value) {
+    for (int64_t axis : allAxes(rankOf(value)))
+      if (shapeOf(value)[axis] == length) {
+        Value found = obstacleBehind({value, axis});
+        if (!found)
+          return axis;
+        obstacle = obstacle ? obstacle : found;
+      }
+    return -1;
+  }
+
+  /// The value that keeps this one from being made block by block, or null.
+  Value obstacleBehind(Timed timed) {
+    if (auto known = obstacles.find(timed); known != obstacles.end())
+      return known->second;
+    Value found = findObstacle(timed);
+    return obstacles[timed] = found;
+  }
+
+  Value findObstacle(Timed timed) {
+    auto [value, time] = timed;
+    if (auto argument = dyn_cast<BlockArgument>(value))
+      return argumentPort(function, argument.getArgNumber()).kind == "input" ? Value() : value;
+    Operation *op = value.getDefiningOp();
+    if (auto conv = dyn_cast<LongConvOp>(op); conv && time == rankOf(value) - 1)
+      return DiagonalSystem::of(conv) ? obstacleBehind({conv.getU(), time}) : value;
+    FailureOr<Shape> axes = operandTimeAxes(op, time);
+    if (failed(axes) || isa<RandomOp>(op))
+      return value;
+    for (auto [operand, axis] : llvm::zip_equal(op->getOperands(), *axes))
+      if (Value found = axis < 0 ? Value() : obstacleBehind({operand, axis}))
+        return found;
+    return {};
+  }
+
+  Value rebuild(Timed timed) {
+    if (Value known = timed.second < 0 ? timed.first : rebuilt.lookup(timed))
+      return known;
+    Value made = build(timed);
+    return rebuilt[timed] = made;
+  }
+
+  Value build(Timed timed) {
+    auto [value, time] = timed;
+    Shape shape = resized(shapeOf(value), time, block);
+    if (auto argument = dyn_cast<BlockArgument>(value)) {
+      // A second time axis leaves a use of the whole, which is then refused.
+      if (!streamed.insert(argument))
+        return Site(builder, value.getLoc())(value).slice(time, 0, 1).broadcast(shape);
+      return addArgument(function, RankedTensorType::get(shape, elementOf(value)),
+                         inBlocks(argumentPort(function, argument.getArgNumber()), time, block));
+    }
+    Operation *op = value.getDefiningOp();
+    Site site(builder, op->getLoc());
+    if (auto conv = dyn_cast<LongConvOp>(op))
+      return advance(*DiagonalSystem::of(conv), site(rebuild({conv.getU(), time})));
+    Shape axes = *operandTimeAxes(op, time);
+    SmallVector<Value> operands;
+    for (auto [operand, axis] : llvm::zip_equal(op->getOperands(), axes))
+      operands.push_back(rebuild({operand, axis}));
+    if (auto product = dyn_cast<ContractOp>(op))
+      return contract(site(operands[0]), product.getLhsLabels(), site(operands[1]),
+                      product.getRhsLabels(), shape);
+    return site.remake(op, operands, shape, elementOf(value));
+  }
+
+  /// With z = exp(x), the state is s = sum over earlier steps of u z^(steps since). Over T steps,
+  ///   y[t] = diagonal_conv(u)[t] + Re sum_n v z^(t + 1) s,   s' = z^T s + sum_t u[t] z^(T - 1 - t).
+  /// The state is f64, like the modes, so that no error builds up however long the stream runs.
+  Term advance(const DiagonalSystem &system, Term u) {
+    Site site = u.site;
+    int64_t time = u.rank() - 1;
+    auto [v, x, skip] = system.build(site);
+    Shape shape = resized(u.shape(), time, system.modes());
+    Port port{Role::Input, "stream_state." + std::to_string(states.size()), "input"};
+    port.complex = true;
+    port.shape = replaced(shape, time + 1, 0, {2});
+    port.strides = denseStrides(port.shape);
+    Value stored = addArgument(function, RankedTensorType::get(port.shape, skip.element()), port);
+    Term state = asComplex(site(stored)), weights = v.broadcast(shape);
+    Term decayed = state * exp(x).broadcast(shape), next, y;
+    if (block == 1) {
+      next = decayed + u.to(state.element()).broadcast(shape);
+      y = real(weights * next).sum({time}).reshape(u.shape());
+      y = (y + skip.broadcast(u.shape()) * u.to(skip.element())).to(u.element());
+    } else {
+      Term rates = asReal(x.broadcast(shape)), pairs = asReal(v);
+      y = site.make<DiagonalConvOp>(u.shape(), u.element(), u, pairs, asReal(x), skip);
+      y = y + vandermonde(weights * decayed, rates, block, u.element());
+      next = state * exp(x * x.likeRuntime(double(block))).broadcast(shape);
+      next = next + project(u.flip(time), rates);
+    }
+    states.emplace_back(cast<BlockArgument>(stored), asReal(next));
+    return y;
+  }
+
+  /// The status is the least of the checks' numbers, each reduced over all of its elements.
+  Value checksOnBlock(Value value) {
+    Operation *op = value.getDefiningOp();
+    if (!isa_and_present<Pointwise, MinOp>(op))
+      return value;
+    auto operands = llvm::map_to_vector(op->getOperands(), [&](Value x) {
+      return isa<MinOp>(op) ? rebuild({x, timeAxisOf(x)}) : checksOnBlock(x);
+    });
+    return Site(builder, op->getLoc()).remake(op, operands, shapeOf(value), elementOf(value));
+  }
+
+  func::FuncOp function;
+  int64_t length, block;
+  OpBuilder builder;
+  DenseMap<Timed, Value> obstacles, rebuilt;
+  Value obstacle; ///< The first that was met.
+  SetVector<BlockArgument> streamed;
+  SmallVector<std::pair<BlockArgument, Value>> states;
+};
+
+struct Stream : impl::StreamBase<Stream> {
+  using StreamBase::StreamBase;
+
+  void runOnOperation() override {
+    if (failed(verifyContract(getOperation(), Contract::Functional)) || failed(stream()))
+      signalPassFailure();
+  }
+
+  LogicalResult stream() {
+    auto function = getOperation().lookupSymbol<func::FuncOp>("forward");
+    if (!function || block < 1)
+      return getOperation().emitError("needs a function @forward, and a block of at least one");
+    eraseGradientPaths(function);
+    simplify(function);
+    auto convolutions = function.getOps<LongConvOp>();
+    if (convolutions.empty()) {
+      (emitError(function.getLoc()) << "cannot stream this model: it has no causal diagonal SSM")
+              .attachNote()
+          << "compile the model's own step instead";
+      return failure();
+    }
+    LongConvOp first = *convolutions.begin();
+    Streamer streamer(function, shapeOf(first.getU()).back(), block);
+    if (Value obstacle = streamer.whatPreventsAll(first))
+      return refuse(obstacle);
+    return streamer.run();
+  }
+};
+
+} // namespace
+} // namespace mlir::ssm

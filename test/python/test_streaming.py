@@ -1,0 +1,142 @@
+"""Steps and blocks agree with the full sequence."""
+
+import copy
+
+import cached_conv
+import pytest
+import torch
+from models import s4d
+from models.precision import relative_error
+from models.stacks import GatedConv, S4Stack
+from torch import nn
+
+import ssmc
+
+WIDTH = 5
+
+
+@pytest.fixture(autouse=True)
+def _no_gradients():
+    with torch.no_grad():
+        yield
+
+
+def stepped(step, x, state):
+    outputs = []
+    for u in x.unbind(1):
+        y, state = step(u, state)
+        outputs.append(y)
+    return torch.stack(outputs, 1)
+
+
+def assert_steps_agree(backend, model, x, set_up):
+    """By the precision rule, with eager's own steps as the yardstick."""
+    model, x = model.to(backend.device).eval(), x.to(backend.device)
+    whole = copy.deepcopy(model).double()(x.double())[0]
+    model(x)
+    set_up(model)
+    eager = stepped(model.step, x, model.default_state(len(x)))
+    fast = backend.compile(model.step)
+    error = relative_error(stepped(fast, x, model.default_state(len(x))), whole)
+    assert error <= max(2 * relative_error(eager, whole), 1e-5) < 1e-3
+    return fast
+
+
+@pytest.mark.parametrize("mode", ["diag", "dplr"])
+def test_a_blocks_own_step(backend, s4_block, mode):
+    model = s4_block(WIDTH, d_state=8, transposed=False, mode=mode)
+    assert_steps_agree(backend, model, torch.randn(2, 20, WIDTH), lambda m: m.setup_step())
+
+
+def test_sashimis_step(backend, make_sashimi):
+    model = make_sashimi(d_model=4, pool=[2, 2], mode="dplr")
+    fast = assert_steps_agree(backend, model, torch.randn(2, 32, 4), lambda m: m.setup_rnn())
+    assert len(fast._ssmc_runner.variants) <= 12, "the calls repeat with a period of four"
+
+
+def test_cached_convolutions(backend):
+    def codec(cached):
+        cached_conv.use_cached_conv(cached)
+        torch.manual_seed(0)
+        return nn.Sequential(
+            cached_conv.Conv1d(1, 4, 5, padding=cached_conv.get_padding(5, mode="causal")),
+            nn.ELU(),
+            cached_conv.Conv1d(4, 3, 3, dilation=2, padding=(4, 0)),
+        ).to(backend.device)
+
+    x = torch.randn(2, 1, 48, device=backend.device)
+    fast = backend.compile(codec(True))
+    torch.testing.assert_close(torch.cat([*map(fast, x.split(16, 2))], 2), codec(False)(x))
+
+
+def streamed(stream, x, sizes, axis=1):
+    state, outputs = None, []
+    for block in x.split(sizes, axis):
+        y, state = stream(block, state=state)
+        outputs.append(y[0] if isinstance(y, tuple) else y)
+    return torch.cat(outputs, axis)
+
+
+def test_a_derived_stream(backend, s4_block):
+    model = S4Stack(s4_block, WIDTH, 300, depth=2).to(backend.device)
+    x = torch.randn(2, 300, WIDTH, device=backend.device)
+    blocks = streamed(backend.stream(model, x), x, [1, 1, 97, 64, 1, 136])
+    assert relative_error(blocks, model.double()(x.double())) < 1e-5
+
+
+@pytest.mark.parametrize("size", [1, 7])
+def test_a_stream_may_outlast_its_example(size):
+    model, x = s4d.S4D(WIDTH, 8), torch.randn(WIDTH, WIDTH, 21)
+    blocks = streamed(ssmc.stream(model, (x[..., :WIDTH],)), x, size, axis=2)
+    assert relative_error(blocks, model.double()(x.double())[0]) < 1e-5
+
+
+class Around(nn.Module):
+    def __init__(self, before=lambda x: x, after=lambda x: x, **options):
+        super().__init__()
+        self.before, self.after = before, after
+        self.block = s4d.S4Block(WIDTH, d_state=8, transposed=False, **options)
+
+    def forward(self, x):
+        return self.after(self.block(self.before(x))[0])
+
+
+def test_a_stream_of_tokens_checks_them_and_follows_the_weights():
+    model = Around(nn.Embedding(11, WIDTH), nn.LogSoftmax(2), channels=2)
+    tokens = torch.randint(11, (2, 18))
+    stream = ssmc.stream(model, (tokens,))
+    model.before.weight.mul_(2)
+    torch.testing.assert_close(streamed(stream, tokens, 6), model(tokens))
+    with pytest.raises(IndexError, match="out of range"):
+        stream(torch.full((2, 6), 11))
+    with pytest.raises(ssmc.Error, match=r"needs 'x' to be .*\[2, 6\].*not .*\[3, 6\]"):
+        stream(torch.zeros(3, 6, dtype=torch.int64))
+    with pytest.raises(ssmc.Error, match="needs 'stream_state"):
+        stream(tokens[:, :6], state={})
+
+
+POSITIONS = torch.randn(12, WIDTH)
+
+
+@pytest.mark.parametrize(
+    ("says", "model"),
+    [
+        ("not a causal diagonal SSM", Around(bidirectional=True)),
+        ("as long as its input", Around(l_max=6)),
+        ("not a causal diagonal SSM", GatedConv(WIDTH, 12)),
+        ("no causal diagonal SSM", nn.Linear(WIDTH, 3)),
+        ("random numbers", Around(dropout=0.5)),
+        ("mixes different steps", Around(after=lambda y: y.mean(1))),
+        ("mixes different steps", Around(lambda x: x - x.mean(1, keepdim=True))),
+        ("mixes different steps", Around(after=lambda y: y - y.mean(1, keepdim=True))),
+        ("mixes different steps", Around(lambda x: x.flip(1))),
+        ("mixes different steps", Around(after=lambda y: y @ y.mT)),
+        ("which step it is", Around(lambda x: x * torch.arange(12)[:, None])),
+        ("a value for each step", Around(lambda x: x + POSITIONS)),
+        ("changes its state", Around(nn.BatchNorm1d(12))),
+    ],
+)
+def test_what_cannot_stream_is_refused(says, model):
+    with pytest.raises(ssmc.Error, match=says) as caught:
+        ssmc.stream(model, (torch.randn(2, 12, WIDTH),))
+    assert "note: " in str(caught.value)
