@@ -1,9 +1,8 @@
 """Times each algorithm for a diagonal SSM's convolution. passes/choose/Costs.cpp is fitted to it."""
 
-import os
 import re
-from functools import partial
-from unittest import mock
+import tempfile
+from pathlib import Path
 
 import torch
 from models.kernels import DiagonalKernel
@@ -11,7 +10,8 @@ from models.stacks import causal_convolution
 from torch import Tensor, nn
 
 import ssmc
-from benchmarks import report, timing
+from benchmarks import report
+from ssmc.compiler import running
 
 BATCH = 8
 LENGTHS = (256, 1024, 4096, 16384, 65536)
@@ -27,24 +27,23 @@ class _Convolution(nn.Module):
         return causal_convolution(x.mT, self.kernel(x.shape[1])[0, 0]).mT
 
 
+def _output(*arguments: str | Path) -> str:
+    with running(arguments) as lines:
+        return "".join(lines)
+
+
 def _row(device: str, length: int, modes: int) -> tuple[str, ...]:
     width = 512 if device == "cuda" else max(32, 2**17 // length)
-    model = _Convolution(width, modes).to(device)
     x = torch.randn(BATCH, length, width, device=device, requires_grad=True)
-    autocast = partial(torch.autocast, device, torch.bfloat16, enabled=device == "cuda")
-
-    def step(fast: nn.Module) -> None:
-        with autocast():
-            torch.autograd.grad(fast(x), [x, *model.parameters()], x.detach())
-
-    with autocast():
-        choice = ssmc.explain(model, (x,)).partition(" runs as ")[2].splitlines()[0]
-    estimates, steps = dict(re.findall(r"([a-z-]+) (\d+)", choice)), {}
-    for algorithm in estimates:
-        steps[algorithm] = partial(step, ssmc.compile(model))
-        with mock.patch.dict(os.environ, SSMC_CONVOLUTION=algorithm):
-            steps[algorithm]()
-    times = timing.medians(steps, device, rounds=5)
+    with tempfile.TemporaryDirectory() as folder:
+        graph = (Path(folder, "model.json"), "--target", device)
+        with torch.autocast(device, torch.bfloat16, enabled=device == "cuda"):
+            ssmc.export(_Convolution(width, modes).to(device), (x,), graph[0])
+        choice = _output("explain", *graph).partition(" runs as ")[2].splitlines()[0]
+        estimates, times = dict(re.findall(r"([a-z-]+) (\d+)", choice)), dict[str, float]()
+        for algorithm in estimates:
+            table = _output("bench", *graph, "--convolution", algorithm)
+            times[algorithm] = sum(map(float, re.findall(r"ward +([\d.]+) ms", table))) / 1e3
     cells = (f"{a} {times[a] * 1e12 / x.numel():.0f} ({estimates[a]})" for a in sorted(times))
     return str(length), str(modes), choice.split()[0], min(times, key=times.__getitem__), *cells
 

@@ -73,7 +73,9 @@ int64_t ConvolutionFactors::transformSize() const {
   return std::max({inputs, taps, offset + shapeOf(y).back(), inputs + taps - 1 - offset});
 }
 
-ConvolutionFactors LongConvOp::factors() { return {*this, getU(), getK(), int64_t(getOffset()), getTensorCores()}; }
+ConvolutionFactors LongConvOp::factors() {
+  return {*this, getU(), getK(), int64_t(getOffset()), getTensorCores()};
+}
 LogicalResult LongConvOp::verify() { return verifyFactors(*this, factors()); }
 Elements LongConvOp::evaluate(Operands x) { return evaluateFactor(factors(), Y, x); }
 Value LongConvOp::pullBack(unsigned i, Term g) { return pullBackFactor(factors(), Y, i, g); }
@@ -85,7 +87,9 @@ LogicalResult LongConvAdjointOp::verify() { return verifyFactors(*this, factors(
 Elements LongConvAdjointOp::evaluate(Operands x) { return evaluateFactor(factors(), U, x); }
 Value LongConvAdjointOp::pullBack(unsigned i, Term g) { return pullBackFactor(factors(), U, i, g); }
 
-ConvolutionFactors LongCorrOp::factors() { return {getY(), getU(), *this, int64_t(getOffset()), getTensorCores()}; }
+ConvolutionFactors LongCorrOp::factors() {
+  return {getY(), getU(), *this, int64_t(getOffset()), getTensorCores()};
+}
 LogicalResult LongCorrOp::verify() { return verifyFactors(*this, factors()); }
 Elements LongCorrOp::evaluate(Operands x) { return evaluateFactor(factors(), K, x); }
 Value LongCorrOp::pullBack(unsigned i, Term g) { return pullBackFactor(factors(), K, i, g); }

@@ -68,7 +68,8 @@ void eraseResults(func::FuncOp function, const llvm::BitVector &indices);
 /// A function with no arguments that returns nothing, at the builder's insertion point.
 func::FuncOp createFunction(OpBuilder &builder, Location location, StringRef name);
 
-/// Module attributes: the dtype of autocast, if the call ran under it; float32 products may use TF32.
+/// Module attributes: the dtype of autocast, if the call ran under it; float32 products may use
+/// TF32.
 constexpr StringLiteral autocastAttribute = "ssm.autocast", tf32Attribute = "ssm.tf32";
 
 /// A module attribute: for each check in turn, a dictionary of its `message` and, for a guard,

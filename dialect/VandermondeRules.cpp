@@ -30,7 +30,8 @@ Term project(Term signal, Value x) {
 }
 
 Term vandermonde(Term v, Value x, int64_t length, Type element) {
-  return v.site.make<VandermondeOp>(resized(v.shape(), v.rank() - 1, length), element, asReal(v), x);
+  return v.site.make<VandermondeOp>(resized(v.shape(), v.rank() - 1, length), element, asReal(v),
+                                    x);
 }
 
 Term timesStep(Term signal) {

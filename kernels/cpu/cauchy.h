@@ -1,4 +1,5 @@
-// store(0, row, l) takes, for each g, the sum over n of v[g, row, n] / (z[row, l] - w[row, n])^Power.
+// store(0, row, l) takes, for each g, the sum over n of v[g, row, n] / (z[row, l] - w[row,
+// n])^Power.
 //
 // Layout:    targets lie in the lanes. A block of sources is on the stack, and its sums are in
 //            registers; adding them block by block keeps a long sum accurate.

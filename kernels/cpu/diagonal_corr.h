@@ -1,5 +1,5 @@
-// store(0, h, n) takes the sums over b and s <= t of y[b, h, t] u[b, h, s] times z^(t - s) and times
-// (t - s) z^(t - s), for z = exp(x[h, n]), and then the plain sum over s = t.
+// store(0, h, n) takes the sums over b and s <= t of y[b, h, t] u[b, h, s] times z^(t - s) and
+// times (t - s) z^(t - s), for z = exp(x[h, n]), and then the plain sum over s = t.
 //
 // Pairs within a chunk (chunks.h) are gathered in a 32 x 32 matrix, whose diagonals are the lags.
 // For the others, t - s = i + 1 + j, with i counted from the start of y's chunk and j back from the

@@ -16,7 +16,8 @@ constexpr int tile_rows = vector_registers == 32 ? 12 : 6;
 /// `y` is [depth][y_depth]. Lines are taken from `queue`, if there is one, along the way.
 template <int Rows, class T>
 SSMC_INLINE void multiply_tile(const T *x, Index x_row, Index x_depth, const T *y, Index depth,
-                               T *c, Index c_row, bool add, PrefetchQueue *queue, Index y_depth = tile_columns<T>) {
+                               T *c, Index c_row, bool add, PrefetchQueue *queue,
+                               Index y_depth = tile_columns<T>) {
   Vector<T> left[Rows] = {}, right[Rows] = {};
   const void *const *line = queue ? queue->lines + queue->next : nullptr;
   const void *const *last = queue ? queue->lines + queue->end : nullptr;

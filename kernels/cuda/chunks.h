@@ -20,9 +20,8 @@ struct Chunks {
   Chunks(const DiagonalShape &shape, Index capacity)
       : batch(shape.batch), length(shape.length), count_modes(shape.modes),
         channels(shape.channels), per_row(ceil_div(shape.length, steps)),
-        rounds(best_rounds(shape.batch, shape.channels, capacity, [&](Index rows) {
-          return ceil_div(rows * per_row.value, 32) + 1;
-        })) {}
+        rounds(best_rounds(shape.batch, shape.channels, capacity,
+                           [&](Index rows) { return ceil_div(rows * per_row.value, 32) + 1; })) {}
 
   Index splits() const { return ceil_div(batch, rounds); }
 

@@ -103,7 +103,8 @@ struct DiagonalCorr {
 
   SSMC_INLINE void carry(Carry &c, Number leap, int count) const {
     const auto sum = [](int row, int which) {
-      return load_as<Number>(&shared_memory<Shared>()->sums.at[row][which * side + 2 * lane_index()]);
+      return load_as<Number>(
+          &shared_memory<Shared>()->sums.at[row][which * side + 2 * lane_index()]);
     };
     Number plain{}, weighted{};
 #pragma unroll 4

@@ -3,9 +3,10 @@
 //
 // Layout     A row goes from its stage to shared memory as floats, and from there, rounded, to the
 //            transform's matrix in the same memory; the result comes back the same way.
-// Ownership  A block has one channel and loops over the batch, keeping the filter's spectrum, or the
-//            sum that becomes its gradient, in registers. When channels cannot fill the chip, blocks
-//            share the batch; the filter's gradient then leaves parts for a second launch.
+// Ownership  A block has one channel and loops over the batch, keeping the filter's spectrum, or
+// the
+//            sum that becomes its gradient, in registers. When channels cannot fill the chip,
+//            blocks share the batch; the filter's gradient then leaves parts for a second launch.
 // Cost       The stages' bytes, once. A transform is at most 2 (64 + size / 128) multiply-adds on
 //            tensor cores for each element of the padded row.
 #pragma once
@@ -86,9 +87,8 @@ struct TensorConv {
       float scale = transform(fft, first, roles.first, row, channel, x);
       const Rounded y(x);
       scale *= transform(fft, second, roles.second, row, channel, x);
-      sum.update([&](int i, Complex<float> z) {
-        return z.plus_product(y[i] * scale, x[i].conjugate());
-      });
+      sum.update(
+          [&](int i, Complex<float> z) { return z.plus_product(y[i] * scale, x[i].conjugate()); });
     }
     float own = 0;
     sum.update([&](int, Complex<float> z) {
@@ -162,9 +162,8 @@ struct TensorConv {
     }
     const float scale = largest(own), inverse = 1 / scale;
     x = {};
-    for_window(window, x, [&](float &value, const float *at) {
-      value = load_as<float>(at) * inverse;
-    });
+    for_window(window, x,
+               [&](float &value, const float *at) { value = load_as<float>(at) * inverse; });
     sync_block();
     fft.forward(x, window.start + length <= Fft::points);
     return scale;

@@ -134,7 +134,7 @@ private:
 #pragma unroll
     for (int j = 0; j < columns / 8; j += 2) {
       uint32_t f[4] = {};
-      const auto add = [&](float(&sums)[columns / 8][4], const uint32_t(&a)[4]) {
+      const auto add = [&](float (&sums)[columns / 8][4], const uint32_t (&a)[4]) {
         mma<false>(sums[j], a, f[0], f[1]);
         mma<false>(sums[j + 1], a, f[2], f[3]);
       };
@@ -170,7 +170,8 @@ private:
     x = {};
 #pragma unroll 1
     for (int depth = 0; depth < rows; depth += 16) {
-      const int own = warp_index() * 16, row = Inverse ? depth : own, column = Inverse ? own : depth;
+      const int own = warp_index() * 16, row = Inverse ? depth : own,
+                column = Inverse ? own : depth;
       uint32_t re[4], im[4];
       tables.down.re.template left<Inverse>(re, row, column);
       tables.down.im.template left<Inverse>(im, row, column);

@@ -3,11 +3,16 @@
 namespace mlir::ssm {
 namespace {
 
+/// Fitted to `tools/bench --algorithms` on two Xeon cores with AVX-512. A transform slows once its
+/// buffers outgrow L2. The chunked form pads its modes to a vector, and must repay its tables.
 SmallVector<Estimate> onCpu(const ConvolutionClass &problem) {
-  double scale = problem.wide ? 2 : 1;
-  SmallVector<Estimate> estimates{{fftName, scale * 500 * problem.log2Size}};
+  double scale = problem.wide ? 2 : 1, outOfCache = std::max(0.0, problem.log2Size - 12.0);
+  auto modes = double(problem.modes), padded = double(llvm::alignTo(problem.modes, 16));
+  SmallVector<Estimate> estimates{
+      {fftName, scale * (8500 + 70 * modes + 550 * outOfCache * outOfCache)}};
   if (problem.modes > 0)
-    estimates.push_back({chunkedName, scale * (3000 + 100 * double(problem.modes))});
+    estimates.push_back(
+        {chunkedName, scale * (5500 + 430 * padded + 5.6e6 / std::exp2(problem.log2Size))});
   return estimates;
 }
 

@@ -21,8 +21,7 @@ void lowerCauchy(Lowering &lowering, const Group &group, ArrayRef<int64_t> order
   alignAccesses(lowering, store, order);
   ArrayRef<int64_t> shape = shapeOf(op).drop_front();
   lowering.launch(
-      op.getLoc(), "cauchy",
-      {cppName(elementOf(op)).str(), std::to_string(op.getPower())},
+      op.getLoc(), "cauchy", {cppName(elementOf(op)).str(), std::to_string(op.getPower())},
       {lowering.aggregate("ssmc::CauchyShape",
                           {countOf(shape.drop_back()), shapeOf(op.getW()).back(), shape.back()}),
        planesStage(lowering, "Sources", {op.getW(), op.getV()}),

@@ -11,9 +11,8 @@ namespace {
 ConvolutionFactors factorsOf(Operation *op) {
   return TypeSwitch<Operation *, ConvolutionFactors>(op)
       .Case<LongConvOp, LongConvAdjointOp, LongCorrOp>([](auto conv) { return conv.factors(); })
-      .Case<DiagonalConvOp, DiagonalCorrOp>([](auto conv) {
-        return ConvolutionFactors{conv.getU(), conv.getU(), conv.getX()};
-      });
+      .Case<DiagonalConvOp, DiagonalCorrOp>(
+          [](auto conv) { return ConvolutionFactors{conv.getU(), conv.getU(), conv.getX()}; });
 }
 
 /// Batch, channel and time. The batch is the axes along which rows share a filter.

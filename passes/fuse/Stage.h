@@ -34,7 +34,8 @@ Shape takeCollapsible(Shape &axes, ArrayRef<int64_t> sizes, ArrayRef<Shape> acce
 /// Gives the stage its coordinates, joining the axes that can be joined and dropping the others.
 void settle(StageOp stage, const Coordinates &coordinates, int64_t inner = 2);
 
-/// Settles a stage whose last axis is the run, and whose others count rows in the second coordinate.
+/// Settles a stage whose last axis is the run, and whose others count rows in the second
+/// coordinate.
 StageOp inRows(StageOp stage);
 
 } // namespace mlir::ssm

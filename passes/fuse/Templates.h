@@ -22,7 +22,8 @@ struct Template {
 };
 
 extern const Template loopTemplate, productTemplate, convolutionTemplate, vandermondeTemplate,
-    vandermondeAdjointTemplate, diagonalCorrTemplate, cauchyTemplate, fourierTemplate, linesTemplate;
+    vandermondeAdjointTemplate, diagonalCorrTemplate, cauchyTemplate, fourierTemplate,
+    linesTemplate;
 
 inline const Template &templateFor(const Group &group) {
   if (!group.anchor)

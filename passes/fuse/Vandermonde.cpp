@@ -27,7 +27,8 @@ void lowerAdjoint(Lowering &lowering, const Group &group, ArrayRef<int64_t>) {
   StageOp source =
       alignOperand(lowering, lowering.operandStage("Signal", signal), allAxes(rankOf(signal)));
   lowering.launch(op.getLoc(), "vandermonde_adjoint", cppName(elementOf(signal)).str(),
-                  {problem(lowering, op, signal), modesStage(lowering, op.getX()), inRows(source), storeModes(lowering, op)});
+                  {problem(lowering, op, signal), modesStage(lowering, op.getX()), inRows(source),
+                   storeModes(lowering, op)});
 }
 
 } // namespace

@@ -163,7 +163,8 @@ private:
   }
 
   /// With z = exp(x), the state is s = sum over earlier steps of u z^(steps since). Over T steps,
-  ///   y[t] = diagonal_conv(u)[t] + Re sum_n v z^(t + 1) s,   s' = z^T s + sum_t u[t] z^(T - 1 - t).
+  ///   y[t] = diagonal_conv(u)[t] + Re sum_n v z^(t + 1) s,   s' = z^T s + sum_t u[t] z^(T - 1 -
+  ///   t).
   /// The state is f64, like the modes, so that no error builds up however long the stream runs.
   Term advance(const DiagonalSystem &system, Term u) {
     Site site = u.site;

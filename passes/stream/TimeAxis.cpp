@@ -19,7 +19,7 @@ FailureOr<Shape> operandTimeAxes(Operation *op, int64_t time) {
   return TypeSwitch<Operation *, Axes>(op)
       .Case<Pointwise, ConstantOp, AsComplexOp>([&](auto) { return alike; })
       .Case<AsRealOp, RfftOp, IrfftOp, FftOp>([&](auto lastAxes) {
-        int64_t untouched = rankOf(lastAxes.getSource()) - (isa<AsRealOp>(op)  ? 0
+        int64_t untouched = rankOf(lastAxes.getSource()) - (isa<AsRealOp>(op) ? 0
                                                             : isa<RfftOp>(op) ? 1
                                                                               : 2);
         return unless(time >= untouched);

@@ -105,9 +105,7 @@ llvm::Expected<Program> compileGraph(const std::string &path, const CompileOptio
     return compilation.error();
   if (!options.backward && options.derivative == 0)
     requireNoGradients(compilation.function("forward"));
-  if (failed(compilation.run([&](OpPassManager &manager) {
-        addAllPasses(manager, options);
-      })))
+  if (failed(compilation.run([&](OpPassManager &manager) { addAllPasses(manager, options); })))
     return compilation.error();
   Program program = emitProgram(*compilation.module, options.target);
   if (!options.backward)
@@ -128,9 +126,8 @@ llvm::Expected<std::vector<NamedValues>> interpretGraph(const std::string &path,
     values[{Role(named.role), named.name}].assign(named.elements.begin(), named.elements.end());
   if (!options.backward && options.derivative == 0)
     requireNoGradients(compilation.function("forward"));
-  if (failed(compilation.run([&](OpPassManager &manager) {
-        addReferencePasses(manager, options.derivative);
-      })))
+  if (failed(compilation.run(
+          [&](OpPassManager &manager) { addReferencePasses(manager, options.derivative); })))
     return compilation.error();
   for (StringRef name : {"forward", "backward"})
     if (auto function = compilation.function(name); function &&

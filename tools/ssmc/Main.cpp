@@ -49,8 +49,12 @@ public:
       std::cerr << app.help();
       return usageStatus;
     }
-    options.compile = {target == "cuda" ? Target::Cuda : Target::Cpu, !noFuse,
-                       command == runCommand ? backward : !noBackward && stream == 0, derivative, stream, convolution};
+    options.compile = {target == "cuda" ? Target::Cuda : Target::Cpu,
+                       !noFuse,
+                       command == runCommand ? backward : !noBackward && stream == 0,
+                       derivative,
+                       stream,
+                       convolution};
     return command(options);
   }
 
