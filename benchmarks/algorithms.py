@@ -1,4 +1,4 @@
-"""Times each algorithm for a diagonal SSM's convolution. passes/choose/Costs.cpp is fitted to it."""
+"""Times each algorithm for a diagonal SSM, which is what passes/choose/Costs.cpp is fitted to."""
 
 import re
 import tempfile
