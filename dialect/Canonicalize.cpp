@@ -73,6 +73,17 @@ Value simplifyReshape(ReshapeOp op, Site site) {
   return site(data).arrange(axes, shapeOf(op));
 }
 
+/// Windows that tile their axis in order, as those of a 1 x 1 convolution do, only regroup it.
+Value simplifyStrided(StridedOp op, Site site) {
+  if (op.getOffset() != 0 || countOf(op) != countOf(op.getSource()))
+    return {};
+  for (auto [size, stride, dense] :
+       llvm::zip_equal(op.sizes(), op.getStrides(), denseStrides(op.sizes())))
+    if (size > 1 && stride != dense)
+      return {};
+  return site(op.getSource()).reshape(shapeOf(op));
+}
+
 /// A few elements of a large concat come from its pieces, so that the whole need not be made.
 Value sliceOfPieces(SliceOp op, ConcatOp whole, Site site) {
   int64_t axis = int64_t(op.getAxis()), next = op.first(), left = op.count();
@@ -362,13 +373,13 @@ void addRule(RewritePatternSet &patterns, Rule<Op> rule) {
 void SsmDialect::getCanonicalizationPatterns(RewritePatternSet &patterns) const {
   [&](auto... rules) {
     (addRule(patterns, rules), ...);
-  }(viewOfConstant, simplifyArrange, simplifyReshape, simplifySlice, sliceBeforeComputing,
-    joinAdjacentSlices, cancelInverse<AsRealOp, AsComplexOp>, cancelInverse<AsComplexOp, AsRealOp>,
-    cancelInverse<ConjOp, ConjOp>, cancelInverse<NegOp, NegOp>, foldConstants, hoistAboveArrange,
-    hoistAboveMerge, dropNeutral<AddOp, 0, true>, dropNeutral<SubOp, 0, false>,
-    dropNeutral<MulOp, 1, true>, dropNeutral<DivOp, 1, false>, simplifyChain, simplifyConvert,
-    convertPieces, partOfComplex<RealOp, 0>, partOfComplex<ImagOp, 1>, addDisjointPieces,
-    simplifyContract);
+  }(viewOfConstant, simplifyArrange, simplifyReshape, simplifyStrided, simplifySlice,
+    sliceBeforeComputing, joinAdjacentSlices, cancelInverse<AsRealOp, AsComplexOp>,
+    cancelInverse<AsComplexOp, AsRealOp>, cancelInverse<ConjOp, ConjOp>,
+    cancelInverse<NegOp, NegOp>, foldConstants, hoistAboveArrange, hoistAboveMerge,
+    dropNeutral<AddOp, 0, true>, dropNeutral<SubOp, 0, false>, dropNeutral<MulOp, 1, true>,
+    dropNeutral<DivOp, 1, false>, simplifyChain, simplifyConvert, convertPieces,
+    partOfComplex<RealOp, 0>, partOfComplex<ImagOp, 1>, addDisjointPieces, simplifyContract);
 }
 
 } // namespace mlir::ssm

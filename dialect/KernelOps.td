@@ -22,7 +22,12 @@ def TapeOp : Ssm_Op<"tape"> {
 
 def KernelOp : Ssm_Op<"kernel", [NoTerminator, SingleBlock, NoRegionArguments]> {
   let summary = "One call of a template; the body lists its arguments in order";
-  let arguments = (ins StrAttr:$algorithm, StrArrayAttr:$parameters);
+  let description = [{
+    The arguments of `in_tiles` are its shape, its local buffers, each `at` so many bytes a step,
+    and whole kernels. The `cut` of each of those is its ssmc::Cut.
+  }];
+  let arguments = (ins StrAttr:$algorithm, StrArrayAttr:$parameters,
+                       OptionalAttr<DenseI64ArrayAttr>:$cut);
   let regions = (region SizedRegion<1>:$arguments);
   let assemblyFormat = "$algorithm $parameters $arguments attr-dict";
   let hasRegionVerifier = 1;

@@ -28,9 +28,13 @@ LogicalResult StoreOp::verify() { return verifyAccess(*this, getBuffer()); }
 LogicalResult PositionOp::verify() { return verifyAccess(*this, {}); }
 
 LogicalResult KernelOp::verifyRegions() {
+  bool tiled = getAlgorithm() == "in_tiles";
   for (Operation &op : *getBody())
-    if (!isa<ParamOp, StageOp>(op))
+    if (!isa<ParamOp>(op) && !(tiled ? isa<AllocOp, KernelOp>(op) : isa<StageOp>(op)))
       return op.emitOpError("is not an argument of a template");
+  if (getCut().value_or(ArrayRef<int64_t>()).size() !=
+      (isa<KernelOp>((*this)->getParentOp()) ? 3 : 0))
+    return emitOpError("needs a cut of three numbers within in_tiles, and none elsewhere");
   return success();
 }
 

@@ -47,6 +47,10 @@ def Fuse : Ssm_Pass<"ssm-fuse"> {
                  Option<"join", "join", "bool", "true", "If false, each op is a launch of its own">];
 }
 
+def Tile : Ssm_Pass<"ssm-tile"> {
+  let summary = "Make each diagonal SSM and the launches around it run tile by tile, on the CPU";
+}
+
 def Plan : Ssm_Pass<"ssm-plan"> {
   let summary = "Give each buffer its place in the scratch arena or on the tape";
 }

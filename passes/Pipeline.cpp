@@ -28,6 +28,9 @@ void addAllPasses(OpPassManager &manager, const ssmc::CompileOptions &options) {
   addDerivatives(manager, options.derivative);
   manager.addPass(createLowerComplex());
   manager.addPass(createFuse({options.target, options.fuse}));
+  // A stream's blocks are tiles already.
+  if (options.target == ssmc::Target::Cpu && options.stream == 0)
+    manager.addPass(createTile());
   manager.addPass(createPlan());
 }
 

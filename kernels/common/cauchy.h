@@ -5,6 +5,9 @@
 
 namespace ssmc {
 
+/// One running sum of more terms than this would round worse than PyTorch's pairwise sum.
+constexpr int cauchy_terms_at_once = 16;
+
 /// Adds v[g] / d^Power to each of the sums, which lie as real and imaginary parts in turn.
 template <class T, int Power, int Planes, class V>
 SSMC_ANYWHERE void add_cauchy_terms(V (&sums)[Planes], V re, V im, const T *v, Index stride) {

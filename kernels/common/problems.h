@@ -46,6 +46,18 @@ struct DiagonalShape {
   Index batch, channels, length, modes;
 };
 
+/// The sequences that in_tiles goes through.
+struct TileShape {
+  Index batch, length, channels;
+  Index local_bytes; ///< What the local buffers hold of one step.
+};
+
+/// The coordinates of a launch that count sequences and steps, which may be one and the same, and
+/// how many indices a step has.
+struct Cut {
+  Index batch, time, per_step;
+};
+
 struct CauchyShape {
   Index rows, sources, targets;
 };

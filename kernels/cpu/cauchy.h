@@ -1,8 +1,8 @@
-// store(0, row, l) takes, for each g, the sum over n of v[g, row, n] / (z[row, l] - w[row,
-// n])^Power.
+// store(0, row, l) takes, for each g, sum_n v[g, row, n] / (z[row, l] - w[row, n])^Power.
 //
-// Layout:    targets lie in the lanes. A block of sources is on the stack, and its sums are in
-//            registers; adding them block by block keeps a long sum accurate.
+// Layout:    targets lie in the lanes, and a block of sources is on the stack. A few terms at a
+//            time are summed in registers and then added to the totals, since gradients subtract
+//            such sums from each other.
 // Ownership: a thread has a contiguous range of (row, block of targets).
 // Cost:      the stages' bytes; for each pair, one division, 14 operations, and 4 for each g.
 #pragma once
@@ -22,13 +22,15 @@ template <class T, int Power, int Planes>
 [[gnu::noinline]] void add_block(const T *sources, int count, const T *z, int targets, T *totals) {
   for (int l = 0; l < targets; l += lanes<T>) {
     const Vector<T> re = load(z + l), im = load(z + block + l);
-    Vector<T> sums[Planes] = {};
-    for (const T *source = sources; source < sources + count; ++source)
-      add_cauchy_terms<T, Power>(sums, re - source[0], im - source[block], source + 2 * block,
-                                 block);
-    SSMC_UNROLL
-    for (int k = 0; k < Planes; ++k)
-      store(totals + k * block + l, load(totals + k * block + l) + sums[k]);
+    for (int first = 0; first < count; first += cauchy_terms_at_once) {
+      Vector<T> sums[Planes] = {};
+      for (int n = first; n < min(count, first + cauchy_terms_at_once); ++n)
+        add_cauchy_terms<T, Power>(sums, re - sources[n], im - sources[block + n],
+                                   sources + 2 * block + n, block);
+      SSMC_UNROLL
+      for (int k = 0; k < Planes; ++k)
+        store(totals + k * block + l, load(totals + k * block + l) + sums[k]);
+    }
   }
 }
 

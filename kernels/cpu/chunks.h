@@ -90,6 +90,7 @@ struct Rows {
 template <class T>
 struct Problem {
   DiagonalShape shape;
+  Index whole_length = shape.length; ///< Of the sequences that these steps belong to.
   /// The modes, padded to whole vectors. A state is as many real parts, then imaginary parts.
   Index modes = round_up(shape.modes, lanes<T>), state = 2 * modes;
   Index tiles = ceil_div(shape.channels, Rows<T>::channels);
@@ -111,7 +112,7 @@ struct Problem {
     for (Index n = 0; n < modes; n += width) {
       alignas(64) double own[table_values];
       Group group;
-      group.start(x + n, x + modes + n, shape.length, own);
+      group.start(x + n, x + modes + n, whole_length, own);
       for (int j = 0; j <= chunk; ++j) {
         const double *power = own + j * panel_columns;
         store(table + j * state + n, j < chunk ? load(power) : group.leap.re);

@@ -10,15 +10,26 @@
 #include "cpu/chunks.h"
 
 namespace ssmc::cpu {
+
+/// Lets one sequence go through several calls, each a multiple of 32 steps unless it holds the
+/// sequence's end. If `length` is zero, a call has whole sequences.
+struct Carry {
+  char *memory = nullptr;
+  size_t *measure = nullptr; ///< While the launch measures, gets the bytes of `memory`.
+  Index length = 0;
+  bool has_tables = false, has_state = false;
+};
+
 namespace chunks {
 
 template <class T>
 class Filter {
 public:
-  Filter(const Problem<T> &p, Pieces &memory, bool reverse)
-      : p(p), reverse(reverse), tables(memory.take<T>(channels * table_values)),
-        carried(memory.take<double>(channels * 2 * p.state)),
-        given(memory.take<double>(5 * p.modes)), table(memory.take<double>((chunk + 1) * p.state)),
+  /// What must last from one call to the next comes from `kept`.
+  Filter(const Problem<T> &p, Pieces &kept, Pieces &memory, bool reverse)
+      : p(p), reverse(reverse), tables(kept.take<T>(channels * table_values)),
+        carried(kept.take<double>(channels * 2 * p.state)), given(memory.take<double>(5 * p.modes)),
+        table(memory.take<double>((chunk + 1) * p.state)),
         states(memory.take<T>(segment_chunks * p.state)), sums(memory.take<T>(segment)),
         rows(memory.take<T>(Rows<T>::values)) {}
 
@@ -34,8 +45,8 @@ public:
   }
 
   template <class Signal, class Store>
-  void run(Index batch, Index tile, const Signal &signal, const Store &store) {
-    for (int c = 0; c < channels; ++c)
+  void run(Index batch, Index tile, const Signal &signal, const Store &store, bool resume) {
+    for (int c = 0; !resume && c < channels; ++c)
       clear(carried + c * 2 * p.state, p.state);
     for (Index i = 0; i < p.segments; ++i) {
       const Rows<T> window = p.rows(batch, tile, reverse ? p.segments - 1 - i : i);
@@ -123,22 +134,25 @@ private:
 
 template <class T, bool Reverse, class Modes, class Signal, class Store>
 Status diagonal_conv(const Launch &launch, DiagonalShape shape, const Modes &modes,
-                     const Signal &signal, const Store &store) {
-  const chunks::Problem<T> p{shape};
+                     const Signal &signal, const Store &store, const Carry &carry = {}) {
+  const chunks::Problem<T> p{shape, max(shape.length, carry.length)};
   const int parts = p.count_parts(launch, p.tiles * shape.batch);
-  chunks::Pieces each{nullptr};
-  (void)chunks::Filter<T>(p, each, Reverse);
+  chunks::Pieces each{nullptr}, each_kept{nullptr};
+  (void)chunks::Filter<T>(p, carry.length ? each_kept : each, each, Reverse);
+  if (carry.measure)
+    *carry.measure = p.tiles * each_kept.used;
   if (launch.measuring(parts * each.used))
     return nullptr;
   parallel(launch, parts, [&](int part) {
-    chunks::Pieces memory{static_cast<char *>(launch.workspace) + part * each.used};
-    chunks::Filter<T> filter(p, memory, Reverse);
     const Range items = share(p.tiles * shape.batch, part, parts);
     for (Index item = items.begin; item < items.end; ++item) {
       const Index tile = item / shape.batch, batch = item % shape.batch;
-      if (item == items.begin || batch == 0)
+      chunks::Pieces memory{static_cast<char *>(launch.workspace) + part * each.used};
+      chunks::Pieces kept{carry.memory + tile * each_kept.used};
+      chunks::Filter<T> filter(p, carry.length ? kept : memory, memory, Reverse);
+      if (!carry.has_tables && (item == items.begin || batch == 0))
         filter.load_tile(modes, p.rows(0, tile, 0));
-      filter.run(batch, tile, signal, store);
+      filter.run(batch, tile, signal, store, carry.has_state);
     }
   });
   return nullptr;

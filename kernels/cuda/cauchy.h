@@ -45,17 +45,21 @@ struct Cauchy {
         store_vector(shared_memory<T>() + thread_index() * pitch, values);
       }
       sync_block();
-      T sums[planes] = {};
+      const int slices = threads >> log2_across;
+      for (int n = target < shape.targets ? slice : count; n < count;) {
+        T sums[planes] = {};
 #pragma unroll 2
-      for (int n = target < shape.targets ? slice : count; n < count; n += threads >> log2_across) {
-        T source[pitch];
-        load_vector(source, shared_memory<T>() + n * pitch);
-        add_cauchy_terms<T, Power>(sums, z.at[0][0] - source[0], z.at[1][0] - source[1], source + 2,
-                                   1);
-      }
+        for (const int end = least(count, n + cauchy_terms_at_once * slices); n < end;
+             n += slices) {
+          T source[pitch];
+          load_vector(source, shared_memory<T>() + n * pitch);
+          add_cauchy_terms<T, Power>(sums, z.at[0][0] - source[0], z.at[1][0] - source[1],
+                                     source + 2, 1);
+        }
 #pragma unroll
-      for (int k = 0; k < planes; ++k)
-        totals[k] += sums[k];
+        for (int k = 0; k < planes; ++k)
+          totals[k] += sums[k];
+      }
     }
     combine_across<Combine::Sum, threads>(totals, across, threads);
     if (slice == 0 && target < shape.targets)

@@ -12,6 +12,12 @@ namespace ssmc::cuda {
 SSMC_INLINE int thread_index() { return int(threadIdx.x); }
 SSMC_INLINE int block_index() { return int(blockIdx.x); }
 
+/// `x`, as a value that the compiler cannot compute ahead of a loop and then have to keep.
+SSMC_INLINE int afresh(int x) {
+  asm volatile("" : "+r"(x));
+  return x;
+}
+
 SSMC_INLINE void sync_block() { __syncthreads(); }
 SSMC_INLINE void sync_warp() { __syncwarp(); }
 

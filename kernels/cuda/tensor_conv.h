@@ -4,9 +4,8 @@
 // Layout     A row goes from its stage to shared memory as floats, and from there, rounded, to the
 //            transform's matrix in the same memory; the result comes back the same way.
 // Ownership  A block has one channel and loops over the batch, keeping the filter's spectrum, or
-// the
-//            sum that becomes its gradient, in registers. When channels cannot fill the chip,
-//            blocks share the batch; the filter's gradient then leaves parts for a second launch.
+//            the sum that becomes its gradient, on chip. When channels cannot fill the chip, blocks
+//            share the batch; the filter's gradient then leaves parts for a second launch.
 // Cost       The stages' bytes, once. A transform is at most 2 (64 + size / 128) multiply-adds on
 //            tensor cores for each element of the padded row.
 #pragma once
@@ -21,7 +20,6 @@ template <ConvResult Result, int Log2Size, class First, class Second, class Stor
 struct TensorConv {
   using Fft = TensorFft<Log2Size - 1>;
   using Points = typename Fft::Points;
-  using Rounded = typename Fft::Rounded;
   static constexpr int threads = Fft::threads, resident = 256 / threads;
 
   struct Shared {
@@ -30,6 +28,8 @@ struct TensorConv {
       typename Fft::Matrix matrix;
       alignas(16) float row[2 * Fft::points];
     };
+    /// A spectrum in float16, for which registers have no room.
+    uint32_t kept[Points::count][threads];
     float largest[Fft::warps];
   };
   static constexpr int shared_bytes = sizeof(Shared);
@@ -58,15 +58,16 @@ struct TensorConv {
   SSMC_INLINE void convolve(const Fft &fft, Index channel, Index begin, Index end) const {
     Points x;
     const float filter_scale = transform(fft, second, roles.second, 0, channel, x);
-    const Rounded filter(x);
+    keep(x);
 #pragma unroll 1
     for (Index row = begin; row < end; ++row) {
       fetch_ahead(store, roles.result, row, channel);
       if (row + 1 < end)
         fetch_ahead(first, roles.first, row + 1, channel);
       const float scale = transform(fft, first, roles.first, row, channel, x);
+      sync_warp(); // Keeps the filter from being loaded while the transform needs the registers.
       x.update([&](int i, Complex<float> z) {
-        return z * (Result == ConvResult::Output ? filter[i] : filter[i].conjugate());
+        return z * (Result == ConvResult::Output ? kept(i) : kept(i).conjugate());
       });
       restore(fft, x, scale * filter_scale, [&](int time, const auto &values) {
         call<Store::width>(store, int(roles.result.length) - time, row, channel, time, values.in(),
@@ -85,10 +86,11 @@ struct TensorConv {
         fetch_ahead(first, roles.first, row + 1, channel);
       Points x;
       float scale = transform(fft, first, roles.first, row, channel, x);
-      const Rounded y(x);
+      keep(x);
       scale *= transform(fft, second, roles.second, row, channel, x);
-      sum.update(
-          [&](int i, Complex<float> z) { return z.plus_product(y[i] * scale, x[i].conjugate()); });
+      sum.update([&](int i, Complex<float> z) {
+        return z.plus_product(kept(i) * scale, x[i].conjugate());
+      });
     }
     float own = 0;
     sum.update([&](int, Complex<float> z) {
@@ -105,6 +107,17 @@ struct TensorConv {
         store(clipped<Store::width>(roles.result.length - time), Index(0), channel, Index(time),
               values.in(), Nothing{});
     });
+  }
+
+  static SSMC_INLINE void keep(const Points &x) {
+#pragma unroll
+    for (int i = 0; i < Points::count; ++i)
+      store_as(&shared().kept[i][thread_index()], round_pair<false>(x[i].re, x[i].im));
+  }
+
+  static SSMC_INLINE Complex<float> kept(int i) {
+    const auto pair = load_as<uint32_t>(&shared().kept[i][thread_index()]);
+    return {half_to_float(uint16_t(pair)), half_to_float(uint16_t(pair >> 16))};
   }
 
   template <class Stage>
@@ -132,7 +145,7 @@ struct TensorConv {
   /// cell in a shared row that starts at the window.
   template <class Visit>
   static SSMC_INLINE void for_window(Window window, Points &x, Visit visit) {
-    const int origin = Fft::first_sample() - int(window.start);
+    const int origin = afresh(Fft::first_sample() - int(window.start));
 #pragma unroll
     for (int i = 0; i < 2 * Points::count; ++i) {
       const int time = origin + Fft::sample(i / 2) + i % 2 * Fft::points;

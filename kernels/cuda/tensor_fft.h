@@ -64,10 +64,6 @@ public:
         im[i / 8][i / 2 % 4] = round_pair<false>(x[i].im, x[i + 1].im);
       }
     }
-    SSMC_INLINE Complex<float> operator[](int i) const {
-      return {half_to_float(uint16_t(re[i / 8][i / 2 % 4] >> i % 2 * 16)),
-              half_to_float(uint16_t(im[i / 8][i / 2 % 4] >> i % 2 * 16))};
-    }
   };
 
   /// Before a transform, point i of a thread is number first_sample() + sample(i).
@@ -194,10 +190,11 @@ private:
   /// Multiplies by w^(c (p - 1/4)), which each thread advances along its two rows.
   template <bool Inverse>
   static SSMC_INLINE void twist(Points &x) {
+    const int row = afresh(top_row());
     Complex<float> factors[4], steps[2];
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      const int rate = (4 * (top_row() + i / 2 * 8) - 1) * (Inverse ? -1 : 1);
+      const int rate = (4 * (row + i / 2 * 8) - 1) * (Inverse ? -1 : 1);
       factors[i] = root(rate * (lane_index() % 4 * 2 + i % 2), 4 * points);
       steps[i / 2] = root(rate * 8, 4 * points);
     }

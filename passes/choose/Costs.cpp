@@ -28,12 +28,12 @@ SmallVector<Estimate> onGpu(const ConvolutionClass &problem) {
   // cuFFT's transforms, and the launches around them, read and write each padded row three times.
   bool onChip = problem.log2Size <= log2LargestOnChip && !problem.wide;
   add(fftName, transforms * (onChip ? 7 * problem.log2Size + 20 : 48 / bytesPerSlot));
-  if (problem.autocast.empty() || problem.wide)
+  // Eager keeps its FFT in float32. Under float16, rounding ours would outweigh all other errors.
+  if (problem.autocast != "bfloat16" || problem.wide)
     return estimates;
   if (problem.log2Size >= 11 && problem.log2Size <= 13)
     add(tensorFftName, transforms * (slotsPerTensorProduct * 4 * (64 + size / 128) + 30));
-  // Its operands are bfloat16, which would cost float16 three bits.
-  if (problem.autocast == "bfloat16" && problem.modes > 0 && problem.modes <= mostModes)
+  if (problem.modes > 0 && problem.modes <= mostModes)
     add(chunkedName, slotsPerTensorProduct * 11 * 64 + 3 * 25);
   return estimates;
 }

@@ -15,6 +15,14 @@ std::string Bindings::real(double number) {
 }
 
 std::string Bindings::pointer(Value buffer, int64_t offset, bool written) {
+  if (auto tiles = dyn_cast<KernelOp>(buffer.getParentBlock()->getParentOp())) {
+    ArrayRef<int64_t> shape = cast<ParamOp>(tiles.getBody()->front()).getInts();
+    std::array numbers{integer(buffer.getDefiningOp<AllocOp>().getAtAttr().getInt()),
+                       integer(bytesOf(buffer) / (shape[0] * shape[1])),
+                       integer(offset * bytesOf(elementOf(buffer)))};
+    return llvm::formatv("static_cast<{0}>(tile.local({1}))", pointerType(buffer, written),
+                         llvm::iterator_range(numbers));
+  }
   using Space = ssmc::Address::Space;
   ssmc::Address address{Space::Argument, 0, offset * bytesOf(elementOf(buffer))};
   if (auto argument = dyn_cast<BlockArgument>(buffer)) {

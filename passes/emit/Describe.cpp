@@ -10,7 +10,10 @@ namespace {
 /// The kernel's own origin, then those of the arithmetic in it.
 SmallVector<Origin> originsOf(KernelOp kernel) {
   SmallVector<Origin> origins{Origin::of(kernel.getLoc())};
-  kernel.walk([&](Pointwise op) { origins.push_back(Origin::of(op.getLoc())); });
+  kernel.getBody()->walk<WalkOrder::PreOrder>([&](Operation *op) {
+    if (isa<Pointwise, KernelOp>(op))
+      origins.push_back(Origin::of(op->getLoc()));
+  });
   return origins;
 }
 
@@ -33,9 +36,13 @@ int64_t bytesMoved(KernelOp kernel) {
     int64_t &most = touched[{buffer, access.getOffset()}];
     most = std::max(most, bytes);
   });
-  for (ParamOp param : kernel.getOps<ParamOp>())
+  kernel.walk([&](ParamOp param) {
     if (param.getBuffer())
       touched[{param.getBuffer(), 0}] = bytesOf(param.getBuffer());
+  });
+  for (auto &[place, bytes] : touched)
+    if (place.first.getParentBlock() == kernel.getBody())
+      bytes = 0; // A buffer of one tile stays in cache.
   return llvm::sum_of(llvm::make_second_range(touched));
 }
 

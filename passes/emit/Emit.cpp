@@ -31,24 +31,50 @@ std::string printParam(ParamOp param, Bindings &bindings) {
   return param.getAggregate().empty() ? list : (param.getAggregate() + "{" + list + "}").str();
 }
 
+/// The call of a kernel's template in namespace `scope`, with the `first` arguments ahead of its
+/// own. Its stages are declared to `out`, and named through `stages`.
+std::string printCall(KernelOp kernel, const Twine &scope, SmallVector<std::string> first,
+                      StringRef stages, Bindings &bindings, raw_ostream &out) {
+  SmallVector<std::string> arguments = std::move(first);
+  std::string steps;
+  for (auto [number, argument] : llvm::enumerate(*kernel.getBody())) {
+    if (auto stage = dyn_cast<StageOp>(argument)) {
+      arguments.push_back(stages.str() + printStage(stage, bindings, out));
+    } else if (auto param = dyn_cast<ParamOp>(argument)) {
+      arguments.push_back(printParam(param, bindings));
+    } else if (auto inner = dyn_cast<KernelOp>(argument)) {
+      std::string name = llvm::formatv("{0}{1}", inner.getAlgorithm(), number);
+      auto cut = llvm::map_to_vector(inner.getCutAttr().asArrayRef(),
+                                     [&](int64_t x) { return bindings.integer(x); });
+      out << "namespace " << name << " {\n\n";
+      steps += "    " +
+               printCall(inner, scope + "::tiled", {"tile", "{" + llvm::join(cut, ", ") + "}"},
+                         name + "::", bindings, out) +
+               ";\n";
+      out << "} // namespace " << name << "\n\n";
+    }
+  }
+  if (!steps.empty())
+    arguments.push_back("[=](const auto &tile) {\n" + steps + "  }");
+  std::string parameters = llvm::join(kernel.getParameters().getAsValueRange<StringAttr>(), ", ");
+  return (scope + "::" + kernel.getAlgorithm() +
+          (parameters.empty() ? "" : "<" + parameters + ">") + "(\n      " +
+          llvm::join(arguments, ",\n      ") + ")")
+      .str();
+}
+
 std::string printKernel(KernelOp kernel, ssmc::Target target, Bindings &bindings) {
   StringRef folder = target == ssmc::Target::Cuda ? "cuda" : "cpu";
   std::string code;
   llvm::raw_string_ostream out(code);
   out << llvm::formatv("#include \"{0}/{1}.h\"\n\n", folder, kernel.getAlgorithm())
       << "namespace SSMC_NAMESPACE {\nnamespace {\n\nusing ssmc::Index;\n\n";
-  SmallVector<std::string> arguments{"*launch"};
-  for (Operation &argument : *kernel.getBody())
-    arguments.push_back(isa<StageOp>(argument) ? printStage(cast<StageOp>(argument), bindings, out)
-                                               : printParam(cast<ParamOp>(argument), bindings));
-  std::string parameters = llvm::join(kernel.getParameters().getAsValueRange<StringAttr>(), ", ");
+  std::string call = printCall(kernel, "ssmc::" + folder, {"*launch"}, "", bindings, out);
   out << "} // namespace\n\n"
       << "extern \"C\" __attribute__((visibility(\"default\"))) ssmc::Status\n"
       << "SSMC_KERNEL(const ssmc::Launch *launch) {\n"
       << "  void *const *buffers = launch->buffers;\n  const Index *ints = launch->ints;\n"
-      << "  return ssmc::" << folder << "::" << kernel.getAlgorithm()
-      << (parameters.empty() ? "" : "<" + parameters + ">") << "(\n      "
-      << llvm::join(arguments, ",\n      ") << ");\n}\n\n} // namespace SSMC_NAMESPACE\n";
+      << "  return " << call << ";\n}\n\n} // namespace SSMC_NAMESPACE\n";
   return code;
 }
 

@@ -67,9 +67,9 @@ ParamOp Lowering::real(double number) {
 
 void Lowering::launch(Location location, StringRef algorithm, ArrayRef<std::string> parameters,
                       ArrayRef<Operation *> arguments) {
-  auto kernel =
-      KernelOp::create(builder, location, algorithm,
-                       builder.getStrArrayAttr(llvm::to_vector_of<StringRef>(parameters)));
+  auto kernel = KernelOp::create(builder, location, algorithm,
+                                 builder.getStrArrayAttr(llvm::to_vector_of<StringRef>(parameters)),
+                                 DenseI64ArrayAttr());
   Block &body = kernel.getArguments().emplaceBlock();
   for (Operation *argument : arguments)
     body.push_back(argument);

@@ -41,7 +41,7 @@ SetVector<Value> scratchBuffers(KernelOp kernel) {
   SetVector<Value> buffers;
   kernel.walk([&](Operation *op) {
     for (Value operand : op->getOperands())
-      if (operand.getDefiningOp<AllocOp>())
+      if (operand.getDefiningOp<AllocOp>() && operand.getParentBlock() == kernel->getBlock())
         buffers.insert(operand);
   });
   return buffers;

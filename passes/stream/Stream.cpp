@@ -46,6 +46,23 @@ Port inBlocks(Port port, int64_t time, int64_t block) {
   return port;
 }
 
+/// An embedding looks up its tokens as one list, which has no time axis to follow.
+LogicalResult keepAxesOfLookup(ReshapeOp op, PatternRewriter &rewriter) {
+  auto rows = op.getSource().getDefiningOp<GatherOp>();
+  auto tokens = rows ? rows.getIndex().getDefiningOp<ArrangeOp>() : ArrangeOp();
+  if (!tokens || rankOf(rows) != 2 || rows.getAxis() != 0 ||
+      tokens.getAxes() != ArrayRef<int64_t>{0} || rankOf(op) < 3 ||
+      shapeOf(op).back() != shapeOf(rows).back())
+    return rewriter.notifyMatchFailure(op, "does not split a list of a table's rows");
+  Site site(rewriter, rows.getLoc());
+  int64_t last = rankOf(op) - 1;
+  Term index = site(tokens.getSource()).reshape(shapeOf(op).drop_back()),
+       table = site(rows.getSource());
+  rewriter.replaceOp(op, gather(table.broadcast(resized(shapeOf(op), last - 1, table.size(0))),
+                                index.spread(last, shapeOf(op)), last - 1));
+  return success();
+}
+
 class Streamer {
 public:
   Streamer(func::FuncOp function, int64_t length, int64_t block)
@@ -163,8 +180,8 @@ private:
   }
 
   /// With z = exp(x), the state is s = sum over earlier steps of u z^(steps since). Over T steps,
-  ///   y[t] = diagonal_conv(u)[t] + Re sum_n v z^(t + 1) s,   s' = z^T s + sum_t u[t] z^(T - 1 -
-  ///   t).
+  ///   y[t] = long_conv(u, k)[t] + Re sum_n v z^(t + 1) s,
+  ///   s' = z^T s + sum_t u[t] z^(T - 1 - t).
   /// The state is f64, like the modes, so that no error builds up however long the stream runs.
   Term advance(const DiagonalSystem &system, Term u) {
     Site site = u.site;
@@ -183,8 +200,10 @@ private:
       y = real(weights * next).sum({time}).reshape(u.shape());
       y = (y + skip.broadcast(u.shape()) * u.to(skip.element())).to(u.element());
     } else {
-      Term rates = asReal(x.broadcast(shape)), pairs = asReal(v);
-      y = site.make<DiagonalConvOp>(u.shape(), u.element(), u, pairs, asReal(x), skip);
+      Term rates = asReal(x.broadcast(shape)), k = vandermonde(v, asReal(x), block, u.element());
+      k = k + select(equal(site.iota(k.shape(), time), 0),
+                     skip.to(u.element()).broadcast(k.shape()), 0);
+      y = site.make<LongConvOp>(u.shape(), u.element(), u, k);
       y = y + vandermonde(weights * decayed, rates, block, u.element());
       next = state * exp(x * x.likeRuntime(double(block))).broadcast(shape);
       next = next + project(u.flip(time), rates);
@@ -226,7 +245,7 @@ struct Stream : impl::StreamBase<Stream> {
     if (!function || block < 1)
       return getOperation().emitError("needs a function @forward, and a block of at least one");
     eraseGradientPaths(function);
-    simplify(function);
+    simplify(function, [](RewritePatternSet &patterns) { patterns.add(keepAxesOfLookup); });
     auto convolutions = function.getOps<LongConvOp>();
     if (convolutions.empty()) {
       (emitError(function.getLoc()) << "cannot stream this model: it has no causal diagonal SSM")

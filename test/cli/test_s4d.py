@@ -49,6 +49,16 @@ def test_commands_and_library_agree_with_pytorch(cli, folder, model):
         assert (folder / name).read_bytes() == tensor.tobytes(), name
 
 
+def test_a_stream_compiles_to_a_library(cli, folder, model):
+    export(model, folder / "model.json")
+    cli("compile", "model.json", "-o", "out", "--stream", "16")
+    u, state = torch.randn(5, WIDTH, 16), torch.zeros(5, WIDTH, 4, dtype=torch.cdouble)
+    save_file({"u": u, "stream_state.0": torch.view_as_real(state)}, folder / "in.safetensors")
+    results = cli.results("model.json", "--stream", "16", "--inputs", "in.safetensors")
+    np.testing.assert_allclose(results["output.0"], model(u)[0].detach(), atol=1e-5)
+    assert "stream_state" in (folder / "out/include/model/model.h").read_text()
+
+
 def test_a_new_batch_or_length_in_a_known_size_class_compiles_nothing(cli, folder, model):
     export(model, folder / "known.json")
     cli.compiled("known.json")
@@ -66,5 +76,5 @@ def test_nvcc_compiles_a_block_under_autocast(cli, folder, arch):
     printed = cli("compile", "block.json", "-o", "out", "--target", "cuda", "--arch", arch)
     assert "block_backward" in printed
     library = (folder / "out/lib/libblock.so").read_bytes()
-    for text in [f"-arch {arch} ", "LongConv", "MmaGemm", "VandermondeAdjoint"]:
+    for text in [f"-arch {arch} ", "DiagonalConv", "MmaGemm", "DiagonalCorr"]:
         assert text.encode() in library, text

@@ -34,11 +34,14 @@ def test_version_and_ops(cli):
         (["run", "gate.json", "--target", "tpu"], "tpu"),
         (["run", "gate.json", "--threads", "0"], "--threads"),
         (["compile", "gate.json", "-o", "out", "--plan", "plan.json"], "excludes"),
-        (["compile", "gate.json", "--source-only"], "requires --output"),
     ],
 )
 def test_wrong_usage(cli, arguments, message):
     assert message in cli.finish(2, *arguments)[1]
+
+
+def test_compile_needs_an_output(cli):
+    assert "add -o DIR" in cli.error("compile", "gate.json", "--source-only")
 
 
 def test_explain_lists_launches_and_needs_no_compiler(cli, tmp_path):

@@ -35,6 +35,24 @@ void check(CauchyShape s, double scale = 1, double far = 1) {
       });
 }
 
+/// Equal terms round the same way each time, which one long running sum would pile up.
+void check_equal_terms() {
+  describe("cauchy, equal terms");
+  constexpr Index count = 256;
+  const Tensor<float> sources({1, 1, count}, 2, 4), targets({1, 1, count}, 2, 2);
+  for (Index n = 0; n < count; ++n)
+    for (int k = 0; k < 4; ++k) {
+      sources.at(0, 0, n, k) = k < 2 ? 0 : 0.1F;
+      targets.at(0, 0, n, k % 2) = float(1 - k % 2);
+    }
+  check_stores<float, 2, 2>(targets.extents, Doubles(2 * count, double(count) * 0.1F), 4e-7,
+                            [&](const Launch &launch, auto store) {
+                              return target::cauchy<float, 1>(launch, {1, count, count},
+                                                              Load<float, 2, 4>{sources},
+                                                              Load<float, 2, 2>{targets}, store);
+                            });
+}
+
 } // namespace
 } // namespace ssmc::test
 
@@ -48,5 +66,6 @@ int main() {
   // The squares of these distances are outside the type's range.
   check<float, 1, 2>({2, 9, 40}, 1, 1e30);
   check<float, 1, 2>({2, 9, 40}, 1e-25);
+  check_equal_terms();
   return report();
 }

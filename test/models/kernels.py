@@ -123,7 +123,7 @@ class LowRankKernel(DiagonalKernel):
         if self.nodes is None or len(self.nodes) != size // 2 + 1:
             root = torch.tensor(cmath.exp(-2j * math.pi / size)).to(like)
             self.nodes = root ** torch.arange(size // 2 + 1, device=like.device)
-        return self.nodes
+        return self.nodes.to(like)
 
     def forward(self, length: int, rate: float = 1.0, state: Tensor | None = None) -> Tensor:
         while self.span.item() < round(rate * length):

@@ -47,7 +47,8 @@ class Backend:
         yardstick, fast = Yardstick(model, inputs, eager), self.compile(model, fuse)
         observed = observe(fast, model, inputs, partial(self.autocast, autocast))
         deviations = yardstick.deviations(observed)
-        assert [str(deviation) for deviation in deviations if deviation.share > 1] == []
+        beyond = [str(deviation) for deviation in deviations if deviation.share > 1]
+        assert not beyond, beyond
         return fast
 
     def stream(self, model, *args):

@@ -118,7 +118,7 @@ class Draws:
             [
                 lambda x, _: x.mean(axis),
                 lambda x, _: x.cumsum(axis) / 2,
-                lambda x, _: x.index_select(axis, torch.tensor(index)),
+                lambda x, _: x.index_select(axis, x.new_tensor(index, dtype=torch.int64)),
                 lambda x, _: x @ x.mT / 4,
             ]
         )
@@ -149,10 +149,14 @@ class Draws:
                 lambda x, y: torch.sub(y, 0.5, out=x),
                 lambda x, y: x.masked_fill_(y.real > 0.123, 0.25),
                 lambda x, y: x.index_copy_(
-                    axis, torch.tensor(distinct), y.narrow(axis, 0, len(distinct))
+                    axis,
+                    x.new_tensor(distinct, dtype=torch.int64),
+                    y.narrow(axis, 0, len(distinct)),
                 ),
                 lambda x, y: x.index_add_(
-                    axis, torch.tensor(repeated), y.index_select(axis, torch.tensor(repeated))
+                    axis,
+                    x.new_tensor(repeated, dtype=torch.int64),
+                    y.index_select(axis, x.new_tensor(repeated, dtype=torch.int64)),
                 ),
             ]
         )

@@ -68,13 +68,16 @@ def test_it_trains_after_a_sanity_validation(s4_block, tmp_path):
     model, audio = Autoencoder(s4_block), clips()
     training = Training(ssmc.compile(model))
     options = {"batch_size": 8, "num_workers": 2, "multiprocessing_context": "fork"}
-    lightning.Trainer(
+    trainer = lightning.Trainer(
         accelerator="cpu",
         max_epochs=3,
         logger=False,
         enable_progress_bar=False,
         default_root_dir=tmp_path,
-    ).fit(
+    )
+    # By default, this version validates under no_grad while it fits, which is the easier case.
+    trainer.fit_loop.epoch_loop.val_loop.inference_mode = True
+    trainer.fit(
         training,
         DataLoader(audio[8:], shuffle=True, drop_last=True, timeout=120, **options),
         DataLoader(audio[:8], timeout=120, **options),

@@ -11,7 +11,7 @@ import torch
 from backends import CPU, plans
 from models.interpreted import interpreted
 from models.precision import relative_error
-from models.stacks import GatedConv
+from models.stacks import GatedConv, S4Stack
 from torch import nn
 
 import ssmc
@@ -159,9 +159,30 @@ def test_each_algorithm(backend, block, algorithm, monkeypatch):
     assert kernels[algorithm] in algorithms(fast) or (on_cpu and algorithm == "tensor-fft")
 
 
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_block_runs_tile_by_tile(s4_block, transposed, monkeypatch):
+    """A tile has 2048 steps. Two threads share out four sequences, and work together on three."""
+    monkeypatch.setenv("SSMC_CONVOLUTION", "chunked")
+    model = (
+        s4_block(128, d_state=4, transposed=True)
+        if transposed
+        else S4Stack(
+            lambda width, **options: s4_block(width, **options | {"d_state": 4}), 128, 4500, depth=1
+        )
+    )
+    for batch in (4, 3):
+        x = torch.randn(batch, 128, 4500) if transposed else torch.randn(batch, 4500, 128)
+        fast = CPU.assert_precise(model, x)
+    assert algorithms(fast).count("in_tiles") == 1
+    with torch.no_grad():
+        torch.testing.assert_close(fast(x), model(x), rtol=1e-4, atol=1e-4)
+    if not transposed:
+        assert plans(fast)[-1].description["forward"]["scratch_bytes"] < x.nbytes / 100
+
+
 def test_gates_join_the_tensor_core_convolution(emulated):
     model, x = GatedConv(WIDTH, 1009), torch.randn(2, 1009, WIDTH)
-    fast = emulated.assert_precise(model, x, autocast=torch.float16)
+    fast = emulated.assert_precise(model, x, autocast=torch.bfloat16)
     launches = plans(fast)[-1].description["forward"]["launches"]
     assert any(step["algorithm"] == "tensor_conv" and "mul" in step["fused"] for step in launches)
 

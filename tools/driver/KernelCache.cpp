@@ -52,7 +52,8 @@ std::string openFolder() {
 /// A rough order of compile times, so that the slowest does not start last.
 std::pair<int, size_t> effort(const CachedUnit *unit) {
   int rank = 0;
-  for (llvm::StringRef header : {"/long_conv.h\"", "/gemm.h\"", "/fft.h\"", "/vandermonde"})
+  for (llvm::StringRef header :
+       {"/in_tiles.h\"", "_conv.h\"", "/gemm.h\"", "/fft.h\"", "_corr.h\"", "/vandermonde"})
     rank = 2 * rank + llvm::StringRef(unit->text).contains(header);
   return {rank, unit->text.size()};
 }

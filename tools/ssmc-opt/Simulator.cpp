@@ -51,6 +51,7 @@ public:
                        .Case("scan", &Launch::scan)
                        .Case("argsort", &Launch::argsort)
                        .Case("fft", &Launch::fourier)
+                       .Case("in_tiles", &Launch::asOneTile)
                        .Default(nullptr);
     if (!formula)
       return kernel.emitOpError("names no template");
@@ -110,6 +111,12 @@ private:
     Numbers all;
     forEachPoint(extents, [&](Point point) { all.append(call(stage, point)); });
     return all;
+  }
+
+  void asOneTile() {
+    for (KernelOp inner : kernel.getOps<KernelOp>())
+      if (failed(Launch(memory, inner).run()))
+        broken = "holds a faulty launch";
   }
 
   void pipe() {
@@ -352,7 +359,7 @@ void makeRoom(func::FuncOp function, std::vector<double> &bytes) {
 
 double &Simulator::cell(Value buffer, int64_t index) {
   int64_t byte = index * bytesOf(elementOf(buffer));
-  if (auto alloc = buffer.getDefiningOp<AllocOp>())
+  if (auto alloc = buffer.getDefiningOp<AllocOp>(); alloc && !alloc->getParentOfType<KernelOp>())
     return scratch.at(alloc.getAtAttr().getInt() + byte);
   if (auto slot = buffer.getDefiningOp<TapeOp>())
     return tape.at(slot.getAtAttr().getInt() + byte);

@@ -90,7 +90,7 @@ private:
         ->type_name("fft|tensor-fft|chunked")
         ->envname("SSMC_CONVOLUTION")
         ->check(CLI::IsMember({"fft", "tensor-fft", "chunked"}).description(""));
-    if (action == compileCommand || action == explainCommand)
+    if (action == compileCommand || action == explainCommand || action == runCommand)
       sub.add_option("--stream", stream,
                      "Take N steps of a causal diagonal-SSM model at a time, and carry its state")
           ->type_name("N")

@@ -18,11 +18,12 @@ module attributes {ssm.autocast = "bfloat16"} {
 !u = tensor<1x4096xf32>
 !modes = tensor<1x32x2xf64>
 
-// CHECK: ssm.long_conv {{.*}}tensorCores
+// CHECK:     ssm.long_conv
+// CHECK-NOT: tensorCores
 module attributes {ssm.autocast = "float16"} {
   func.func @forward(%u: !u, %v: !modes, %x: !modes) -> !u {
     %k = ssm.vandermonde %v, %x : (!modes, !modes) -> !u
-    // expected-remark @+1 {{runs as tensor-fft}}
+    // expected-remark @+1 {{runs as fft}}
     %y = ssm.long_conv %u, %k : (!u, !u) -> !u
     return %y : !u
   }

@@ -8,7 +8,7 @@
 // CHECK-SAME:  tensor<2x3x7xf32> {{.*}}name = "u"
 // CHECK-SAME:  tensor<2x3x4x2xf64> {{.*}}name = "stream_state.0"
 // CHECK-NOT:   x20x
-// CHECK:       ssm.diagonal_conv
+// CHECK:       ssm.long_conv
 // CHECK:       ssm.tanh {{.*}} tensor<2x3x7xf32>
 func.func @forward(%u: !u {ssm.port = {name = "u", kind = "input"}}, %v: !modes, %x: !modes) -> !u {
   %kernel = ssm.vandermonde %v, %x : (!modes, !modes) -> !k

@@ -91,11 +91,13 @@ class Inputs:
         entry = self.find(tensor)
         return entry.real if entry else tensor
 
-    def add_constant(self, literal: torch.Tensor) -> torch.Tensor:
+    def add_constant(
+        self, literal: torch.Tensor, device: torch.device | None = None
+    ) -> torch.Tensor:
         with torch._C.DisableTorchFunction(), _disable_current_modes():
             value = literal.detach().clone(memory_format=torch.contiguous_format)
             with self._fake_mode:
-                fake = torch.empty(value.shape, dtype=value.dtype, device=value.device)
+                fake = torch.empty(value.shape, dtype=value.dtype, device=device or value.device)
             name = self._graph.add_input(fake, f"constant.{len(self.constants)}", "constant")
         self.constants[name] = value
         return fake

@@ -1,6 +1,7 @@
 """The dispatch mode: turns each ATen op into nodes that the compiler knows."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -77,8 +78,9 @@ class OpRecorder(TorchDispatchMode):
             rename(alias, name_of(args[0]))
             return alias
         if self._has_only_empty_operands(op, args, kwargs):
+            device = kwargs.get("device") or tensors_in((args, kwargs))[0].device
             return pytree.tree_map_only(
-                Tensor, self._copy_of_literal, _on_empties(op, args, kwargs)
+                Tensor, partial(self._copy_of_literal, device=device), _on_empties(op, args, kwargs)
             )
         if expand.is_composite(op):
             with self:
@@ -111,10 +113,10 @@ class OpRecorder(TorchDispatchMode):
         """A real tensor, as one that the model has just made."""
         return self._trace.inputs.add_constant(value).clone()
 
-    def _copy_of_literal(self, value: Tensor) -> Tensor:
+    def _copy_of_literal(self, value: Tensor, device: torch.device | None = None) -> Tensor:
         """The copy lets the model write to its literal."""
         if not isinstance(value, fake_tensor.FakeTensor):
-            value = self._trace.inputs.add_constant(value)
+            value = self._trace.inputs.add_constant(value, device)
         copy: Tensor = self._record(aten.clone.default, (value,), {})
         return copy
 
@@ -212,6 +214,6 @@ class OpRecorder(TorchDispatchMode):
 def _on_empties(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     with on_real_tensors():
         args, kwargs = pytree.tree_map_only(
-            Tensor, lambda t: torch.empty(t.shape, dtype=t.dtype, device=t.device), (args, kwargs)
+            Tensor, lambda t: torch.empty(t.shape, dtype=t.dtype), (args, kwargs)
         )
-        return op(*args, **kwargs)
+        return op(*args, **{key: value for key, value in kwargs.items() if key != "device"})

@@ -16,6 +16,8 @@ using emulator::copy_async;
 using emulator::sync_warp;
 using emulator::thread_index;
 
+inline int afresh(int x) { return x; }
+
 inline void sync_block(int line = __builtin_LINE()) { emulator::sync_block(line); }
 
 template <class T>
