@@ -7,7 +7,7 @@ import torch
 
 import ssmc
 from benchmarks import algorithms, contest, fresh, report, waiting
-from benchmarks.workloads import CONTESTANTS, NAMES, Workload, standard
+from benchmarks.workloads import CONTESTANTS, MODELS, NAMES, Workload, standard
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -51,7 +51,7 @@ def run(rows: Sequence[str], device: str, options: argparse.Namespace, detailed:
         )
     print(report.summary(contests))
     if device == "cuda":
-        print("Peers are eager and torch.compile. FlashFFTConv and cuDNN: not run.")
+        print("FlashFFTConv, cuDNN and S4's Cauchy extension: not run.")
 
 
 def main() -> None:
@@ -61,7 +61,10 @@ def main() -> None:
         epilog="If SSMC_S4 names a checkout of state-spaces/s4, the S4 rows use its S4Block.",
     )
     parser.add_argument(
-        "rows", nargs="*", metavar="ROW", help="s4d, dplr, gated or conv (all; conv only on a GPU)"
+        "rows",
+        nargs="*",
+        metavar="ROW",
+        help=f"{', '.join(NAMES)} (all; the last two only on a GPU)",
     )
     default_device = "cuda" if torch.cuda.is_available() else "cpu"
     parser.add_argument("--device", choices=["cpu", "cuda"], default=default_device)
@@ -74,7 +77,7 @@ def main() -> None:
         parser.error(f"there is no row {unknown.pop()!r}; choose from {', '.join(NAMES)}")
     if options.device == "cuda" and default_device == "cpu":
         parser.error("PyTorch finds no GPU")
-    rows = options.rows or (NAMES if options.device == "cuda" else NAMES[:3])
+    rows = options.rows or (NAMES if options.device == "cuda" else MODELS)
     try:
         if options.algorithms:
             algorithms.run(options.device)

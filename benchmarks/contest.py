@@ -39,7 +39,7 @@ class Contest:
 def hold(workload: Workload, names: Sequence[str], rounds: int) -> Contest:
     """Call this with empty caches: the first calls fill them for the timed ones."""
     first_calls, absent = {}, {}
-    for name in names:
+    for name in filter(workload.takes, names):
         try:
             first_calls[name] = fresh.in_new_process(fresh.first_call, workload, name)
         except Exception as error:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 import torch
-from models import s4d, upstream
+from models import s4d, upstream, xlstms
 from models.precision import Yardstick, observe
 from models.stacks import GatedConv
 from torch import nn
@@ -23,10 +23,12 @@ LENGTHS = (1, 127, 784, 1000, 4096, 20000)
 Check = Callable[[str], tuple[bool, str]]
 
 
-def _layer(kind: str, length: int) -> tuple[nn.Module, tuple[int, int]]:
+def _layer(kind: str, length: int) -> tuple[nn.Module, tuple[int, ...]]:
     """A layer, and the shape of one of its inputs."""
     if kind == "S4D":
         return (upstream.s4d() if upstream.CHECKOUT else s4d.S4D)(WIDTH), (WIDTH, length)
+    if kind == "mLSTM":  # Eager needs whole chunks.
+        return xlstms.Cell(), (2, -(-length // 64) * 64, 80 + xlstms.GATES)
     if kind == "gated":
         return GatedConv(WIDTH, length), (length, WIDTH)
     block = upstream.s4_block() if upstream.CHECKOUT else s4d.S4Block
@@ -63,7 +65,7 @@ def _dropout(device: str) -> tuple[bool, str]:
 
 
 def checks() -> Iterator[tuple[str, Check]]:
-    for kind in ("S4Block", "S4D", "DPLR", "bidirectional", "gated"):
+    for kind in ("S4Block", "S4D", "DPLR", "bidirectional", "gated", "mLSTM"):
         yield f"{kind}, float32", partial(_precision, kind, None, True)
         yield f"{kind}, bfloat16", partial(_precision, kind, torch.bfloat16, True)
     yield "S4Block, float16", partial(_precision, "S4Block", torch.float16, True)

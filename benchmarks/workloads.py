@@ -7,13 +7,15 @@ from functools import partial
 from typing import Any
 
 import torch
-from models import s4d, upstream
+from models import s4d, upstream, xlstms
 from models.stacks import GatedConv, LongConv, S4Stack
 from torch import Tensor, nn
 
 import ssmc
 
-NAMES = ("s4d", "dplr", "gated", "conv")
+NAMES = ("s4d", "dplr", "gated", "xlstm", "conv", "mlstm")
+#: The rows of single kernels are for a GPU.
+MODELS = NAMES[:4]
 MODES = {"s4d": "diag", "dplr": "dplr"}
 DEPTH = 4
 
@@ -22,8 +24,9 @@ CONTESTANTS: dict[str, Callable[[nn.Module], Callable[..., Any]]] = {
     "fuse=False": lambda model: ssmc.compile(model, fuse=False),
     "eager": lambda model: model,
     "torch.compile": lambda model: torch.compile(model, dynamic=False),
+    **{name: partial(xlstms.compiled_with, f"chunkwise--{name}") for name in xlstms.TRITON},
 }
-PEERS = ("eager", "torch.compile")
+PEERS = ("eager", "torch.compile", *xlstms.TRITON)
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,8 @@ class Workload:
     batch: int
     width: int
     length: int
+    #: For the mlstm row, whose width is that of a head's values, and twice that of its keys.
+    heads: int = 1
 
     def __str__(self) -> str:
         return f"{self.name} B{self.batch} H{self.width} L{self.length}"
@@ -40,6 +45,9 @@ class Workload:
     @property
     def dtype(self) -> torch.dtype:
         return torch.bfloat16 if self.device == "cuda" else torch.float32
+
+    def takes(self, contestant: str) -> bool:
+        return contestant not in xlstms.TRITON or (self.device == "cuda" and "lstm" in self.name)
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device, torch.bfloat16, enabled=self.device == "cuda")
@@ -53,10 +61,19 @@ class Workload:
                 with torch.no_grad():
                     model(torch.randn(1, 2, self.width))
             return model.to(self.device)
+        if self.name == "xlstm":
+            return xlstms.Logits(self.width, DEPTH).to(self.device)
+        if self.name == "mlstm":
+            return xlstms.Cell()
         layer = GatedConv if self.name == "gated" else LongConv
         return layer(self.width, self.length).to(self.device)
 
     def input(self) -> Tensor:
+        if self.name == "xlstm":
+            return torch.randint(xlstms.VOCABULARY, (self.batch, self.length), device=self.device)
+        if self.name == "mlstm":
+            shape = self.batch, self.heads, self.length, 2 * self.width + xlstms.GATES
+            return torch.rand(shape, device=self.device, dtype=self.dtype).requires_grad_()
         if self.name != "conv":
             return torch.randn(self.batch, self.length, self.width, device=self.device)
         u = torch.randn(self.batch, self.width, self.length, device=self.device, dtype=self.dtype)
@@ -72,7 +89,7 @@ class Workload:
 
     @property
     def _elements(self) -> int:
-        return self.batch * self.width * self.length
+        return self.batch * self.heads * self.width * self.length
 
     @property
     def operations(self) -> float:
@@ -84,7 +101,14 @@ class Workload:
         # Three sums over 64 poles at half as many points as steps, each with four numerators.
         cauchy = 3 * 64 * 4 * 8 / 2 / self.batch
         linear = 3 * 2 * self.width
+        # Forward and backward in chunks of 64 steps, with keys half as wide as values.
+        head = self.width / (xlstms.HEADS if self.name == "xlstm" else 1)
+        mlstm = 3 * 2 * (head + 1.5 * 32)
+        hidden = math.ceil(2.6667 * self.width / 64) * 64
+        block = linear * (4 + 3 * hidden / self.width) + mlstm
         each = {
+            "xlstm": DEPTH * block + 3 * 2 * xlstms.VOCABULARY,
+            "mlstm": mlstm,
             "s4d": DEPTH * (2 * linear + ssm),
             "dplr": DEPTH * (2 * linear + convolution + cauchy),
             "gated": 4 * linear + convolution,
@@ -95,11 +119,17 @@ class Workload:
     @property
     def bytes(self) -> int:
         """A layer reads its input twice and its cotangent, and writes its output and a gradient."""
-        return 5 * self._elements * self.dtype.itemsize * (DEPTH if self.name in MODES else 1)
+        layers = {"s4d": DEPTH, "dplr": DEPTH, "xlstm": DEPTH}.get(self.name, 1)
+        return (8 if self.name == "mlstm" else 5) * self._elements * self.dtype.itemsize * layers
 
 
 def standard(name: str, device: str) -> list[Workload]:
     if name == "conv":
         sizes = [(64, 1024), (16, 4096), (4, 16384), (16, 3000)]
         return [Workload(name, device, batch, 512, length) for batch, length in sizes]
+    if name == "mlstm":
+        shapes = [(8, 512, 8192, 8), (16, 128, 2048, 8), (8, 40, 1024, 2)]
+        return [Workload(name, device, *shape) for shape in shapes]
+    if name == "xlstm":
+        return [Workload(name, device, *((16, 512, 2048) if device == "cuda" else (4, 128, 512)))]
     return [Workload(name, device, *((16, 512, 4096) if device == "cuda" else (8, 128, 1024)))]

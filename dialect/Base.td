@@ -49,6 +49,11 @@ def Computation : Ssm_Interface<"Computation"> {
   ];
 }
 
+def Composite : Ssm_Interface<"Composite"> {
+  let description = "An op whose derivatives are those of its form in plainer ops.";
+  let methods = [InterfaceMethod<"", "::mlir::Value", "decompose", (ins "Site":$site)>];
+}
+
 def Pointwise : Ssm_Interface<"Pointwise"> {
   let description = "Each element of the result depends on the same element of the operands.";
   let methods = [

@@ -28,8 +28,8 @@ def ScatterOp : Ssm_ValueOp<"scatter", [Implements<Splittable>]> {
 }
 
 def ScanOp : Ssm_ValueOp<"scan", [SameOperandsAndResultType, RealLinear]> {
-  let summary = "Running sums along one axis";
-  let arguments = (ins Summable:$source, I64Attr:$axis);
+  let summary = "Running sums along one axis, or if `largest`, running maxima";
+  let arguments = (ins Summable:$source, I64Attr:$axis, UnitAttr:$largest);
   let results = (outs Summable:$result);
   let assemblyFormat = "$source attr-dict `:` type($result)";
   let hasVerifier = 1;

@@ -114,20 +114,38 @@ Parts ScatterOp::split(ArrayRef<Parts> x) { return splitSource(*this, x); }
 
 //===-- scan ----------------------------------------------------------------------------------===//
 
-LogicalResult ScanOp::verify() { return verifyAlongAxis(*this, *this, *this, getAxis()); }
+LogicalResult ScanOp::verify() {
+  if (getLargest() && isComplex(*this))
+    return emitOpError("has no maximum of complex numbers");
+  return verifyAlongAxis(*this, *this, *this, getAxis());
+}
 
 Elements ScanOp::evaluate(Operands operands) {
   Elements result(operands[0], operands[0] + countOf(*this));
   Lines lines(*this, getAxis());
   for (int64_t line : llvm::seq(lines.count()))
-    for (int64_t i : llvm::seq<int64_t>(1, lines.length))
-      result[lines.at(line, i)] += result[lines.at(line, i - 1)];
+    for (int64_t i : llvm::seq<int64_t>(1, lines.length)) {
+      Scalar &own = result[lines.at(line, i)], before = result[lines.at(line, i - 1)];
+      if (!getLargest())
+        own += before;
+      else if (std::isnan(before.real()) || before.real() > own.real())
+        own = before;
+    }
   return result;
 }
 
+/// An element that sets or equals the record takes the cotangents up to the next such element.
 Value ScanOp::pullBack(unsigned, Term g) {
   auto axis = int64_t(getAxis());
-  return cumulativeSum(g.flip(axis), axis).flip(axis);
+  if (!getLargest())
+    return cumulativeSum(g.flip(axis), axis).flip(axis);
+  // All of these count from the end, and `records` from one.
+  Term leads = equal(g.site(getSource()), g.site(*this)).flip(axis);
+  Term sums = cumulativeSum(g.flip(axis).to(g.site.builder->getF64Type()), axis);
+  Term place = g.site.iota(g.shape(), axis),
+       records = runningMaximum(select(leads, place + 1, 0), axis);
+  Term own = sums - gather(sums, gather(records, place - 1, axis) - 1, axis);
+  return select(leads, own, 0).to(g.element()).flip(axis);
 }
 
 //===-- argsort -------------------------------------------------------------------------------===//

@@ -71,6 +71,14 @@ Term cumulativeSum(Term source, int64_t axis) {
       .to(source.element());
 }
 
+Term runningMaximum(Term source, int64_t axis) {
+  if (source.size(axis) == 1)
+    return source;
+  Term wide = source.to(accumulatorType(source.element()));
+  return source.site.make<ScanOp>(wide.shape(), wide.element(), wide, uint64_t(axis), true)
+      .to(source.element());
+}
+
 Term argsort(Term source, int64_t axis, bool descending) {
   return source.site.make<ArgsortOp>(source.shape(), source.site.builder->getI64Type(),
                                      source.to(accumulatorType(source.element())), uint64_t(axis),

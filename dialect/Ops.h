@@ -26,6 +26,15 @@ struct ConvolutionFactors {
   int64_t transformSize() const;
 };
 
+/// As ssmc::MlstmShape.
+struct ChunkSizes {
+  int64_t batch, heads, length, depth, width, chunk;
+  int64_t chunks() const { return llvm::divideCeilSigned(length, chunk); }
+};
+
+/// The features that ssm.mlstm_read gives beyond those of its values.
+inline int64_t countSums(bool keys, bool reverse) { return keys ? 2 : !reverse; }
+
 /// Whether `filters`, the leading dimensions of a filter, are those of `signal` or else one.
 LogicalResult verifySharing(Operation *op, Value signal, ArrayRef<int64_t> filters);
 

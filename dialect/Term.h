@@ -165,6 +165,7 @@ Term stack(ArrayRef<Term> pieces, int64_t axis);
 Term gather(Term source, Term index, int64_t axis);
 Term scatter(Term source, Term index, int64_t axis, int64_t size, StringRef combine = "Sum");
 Term cumulativeSum(Term source, int64_t axis);
+Term runningMaximum(Term source, int64_t axis);
 Term argsort(Term source, int64_t axis, bool descending);
 /// For each of `size` places along `axis`, the last position of `index` that names it; negative if
 /// none does.

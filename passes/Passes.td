@@ -22,10 +22,12 @@ def Stream : Ssm_Pass<"ssm-stream"> {
 }
 
 def Choose : Ssm_Pass<"ssm-choose"> {
-  let summary = "Pick each long convolution's algorithm by its estimated cost";
+  let summary = "Pick the algorithm of each long convolution, by its estimated cost, and of each mLSTM";
   let options = [targetOption,
                  Option<"preferred", "prefer", "std::string", "",
-                        "An algorithm to take wherever it applies: fft, tensor-fft or chunked">];
+                        "An algorithm to take wherever it applies: fft, tensor-fft or chunked">,
+                 Option<"chunkwise", "chunkwise", "bool", "true",
+                        "If false, mLSTMs become plain ops, which have higher derivatives">];
 }
 
 def Derive : Ssm_Pass<"ssm-derive"> {

@@ -24,7 +24,8 @@ void addAllPasses(OpPassManager &manager, const ssmc::CompileOptions &options) {
     manager.addPass(createRaise());
   if (options.stream > 0)
     manager.addPass(createStream({options.stream}));
-  manager.addPass(createChoose({options.target, options.convolution}));
+  manager.addPass(
+      createChoose({options.target, options.convolution, options.fuse && options.derivative == 0}));
   addDerivatives(manager, options.derivative);
   manager.addPass(createLowerComplex());
   manager.addPass(createFuse({options.target, options.fuse}));

@@ -17,8 +17,8 @@ constexpr int64_t formatVersion = 1, deepestBackward = 32;
 const Lowerings &lowerings() {
   static const Lowerings table = [] {
     Lowerings all;
-    for (auto add : {addCreation, addFourier, addIndexed, addOrdered, addPointwise, addProducts,
-                     addReductions, addSteering, addStrided, addViews, addWindows})
+    for (auto add : {addCreation, addFourier, addIndexed, addMlstm, addOrdered, addPointwise,
+                     addProducts, addReductions, addSteering, addStrided, addViews, addWindows})
       add(all);
     return all;
   }();

@@ -118,6 +118,7 @@ using Lowerings = llvm::StringMap<Lowering>;
 void addCreation(Lowerings &table);
 void addFourier(Lowerings &table);
 void addIndexed(Lowerings &table);
+void addMlstm(Lowerings &table);
 void addOrdered(Lowerings &table);
 void addPointwise(Lowerings &table);
 void addProducts(Lowerings &table);

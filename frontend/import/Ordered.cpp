@@ -35,7 +35,7 @@ Results runningExtreme(const Node &n) {
   auto [x, axis] = along(n, n.arithmetic());
   Term best = scanByDoubling(detach(x), axis, Largest ? maximum : minimum);
   Term places = select(equal(x, best) | ~equal(x, x), x.site.iota(x.shape(), axis), 0);
-  Term index = scanByDoubling(places, axis, maximum);
+  Term index = runningMaximum(places, axis);
   return {gather(x, index, axis), index};
 }
 

@@ -62,6 +62,19 @@ struct CauchyShape {
   Index rows, sources, targets;
 };
 
+/// The sizes of the ops in dialect/MlstmOps.td. `depth` is the features of the first sequence, and
+/// `width` those of the last. A row is one head of one element of the batch.
+struct MlstmShape {
+  Index batch, heads, length, depth, width, chunk;
+};
+
+/// [batch][head][step][feature], with contiguous features. The states at all cuts are one sequence.
+template <class T>
+struct Sequence {
+  T *data;
+  Index batch, head, step;
+};
+
 enum class FftKind { RealToComplex, ComplexToReal, Forward, Inverse };
 
 struct FftShape {

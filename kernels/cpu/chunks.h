@@ -9,23 +9,11 @@
 namespace ssmc::cpu::chunks {
 
 constexpr int chunk = powers::span, segment_chunks = 32, segment = segment_chunks * chunk;
-/// The chunks in a register tile.
-constexpr int together = vector_registers / 4;
 
 /// Subnormal numbers would slow every product that reads them.
 template <class T>
 SSMC_INLINE T flushed(double x) {
   return T(abs(x) < (same<T, float> ? 0x1p-126 : 0x1p-500) ? 0.0 : x);
-}
-
-/// c (+)= x y, in whole register tiles. `y` and `c` are row-major.
-template <class T>
-[[gnu::noinline]] void multiply(const T *x, Index x_row, Index x_depth, const T *y, Index y_row,
-                                T *c, Index c_row, Extents sizes, bool add) {
-  for (Index j = 0; j < sizes.c1; j += tile_columns<T>)
-    for (Index i = 0; i < sizes.c0; i += together)
-      multiply_tile<together>(x + i * x_row, x_row, x_depth, y + j, sizes.c2, c + i * c_row + j,
-                              c_row, add, nullptr, y_row);
 }
 
 /// A segment of a tile of channels, each contiguous in time, and how it meets the stages.
@@ -60,7 +48,7 @@ struct Rows {
         stage(Run{length}, batch, channel + c, time, Nothing{}, Give<T>{rows + c * pitch});
     }
     for (int c = 0; c < width; ++c)
-      clear(rows + c * pitch + length, round_up(length, together * chunk) - length);
+      clear(rows + c * pitch + length, round_up(length, small_rows * chunk) - length);
   }
 
   template <class Stage>
@@ -119,19 +107,6 @@ struct Problem {
         store(table + j * state + modes + n, j < chunk ? load(power + width) : group.leap.im);
       }
     }
-  }
-};
-
-/// Hands out the pieces of a thread's workspace, or with a null start only adds up their bytes.
-struct Pieces {
-  char *start;
-  Index used = 0;
-
-  template <class T>
-  T *take(Index count) {
-    const Index at = used;
-    used += whole_lines<T>(count) * sizeof(T);
-    return start ? reinterpret_cast<T *>(start + at) : nullptr;
   }
 };
 

@@ -102,7 +102,7 @@ private:
   [[gnu::noinline]] void advance(int c, int count) {
     T *row = rows + c * Rows<T>::pitch;
     const Index n = p.modes;
-    multiply(row, chunk, 1, in(c), p.state, states, p.state, {count, p.state, chunk}, false);
+    multiply_small(row, chunk, 1, in(c), p.state, states, p.state, {count, p.state, chunk}, false);
     double *state = carried + c * 2 * p.state;
     const double *leap = state + p.state;
     for (int i = 0; i < count; ++i) {
@@ -116,8 +116,8 @@ private:
         own[n + m] = flushed<T>(before.im);
       }
     }
-    multiply(row, chunk, 1, near(c), chunk, sums, chunk, {count, chunk, chunk}, false);
-    multiply(states, p.state, 1, out(c), chunk, sums, chunk, {count, chunk, p.state}, true);
+    multiply_small(row, chunk, 1, near(c), chunk, sums, chunk, {count, chunk, chunk}, false);
+    multiply_small(states, p.state, 1, out(c), chunk, sums, chunk, {count, chunk, p.state}, true);
     __builtin_memcpy(row, sums, count * chunk * sizeof(T));
   }
 
@@ -137,7 +137,7 @@ Status diagonal_conv(const Launch &launch, DiagonalShape shape, const Modes &mod
                      const Signal &signal, const Store &store, const Carry &carry = {}) {
   const chunks::Problem<T> p{shape, max(shape.length, carry.length)};
   const int parts = p.count_parts(launch, p.tiles * shape.batch);
-  chunks::Pieces each{nullptr}, each_kept{nullptr};
+  Pieces each{nullptr}, each_kept{nullptr};
   (void)chunks::Filter<T>(p, carry.length ? each_kept : each, each, Reverse);
   if (carry.measure)
     *carry.measure = p.tiles * each_kept.used;
@@ -147,8 +147,8 @@ Status diagonal_conv(const Launch &launch, DiagonalShape shape, const Modes &mod
     const Range items = share(p.tiles * shape.batch, part, parts);
     for (Index item = items.begin; item < items.end; ++item) {
       const Index tile = item / shape.batch, batch = item % shape.batch;
-      chunks::Pieces memory{static_cast<char *>(launch.workspace) + part * each.used};
-      chunks::Pieces kept{carry.memory + tile * each_kept.used};
+      Pieces memory{static_cast<char *>(launch.workspace) + part * each.used};
+      Pieces kept{carry.memory + tile * each_kept.used};
       chunks::Filter<T> filter(p, carry.length ? kept : memory, memory, Reverse);
       if (!carry.has_tables && (item == items.begin || batch == 0))
         filter.load_tile(modes, p.rows(0, tile, 0));

@@ -89,7 +89,7 @@ private:
   [[gnu::noinline]] void advance(int c, int count, bool fresh) {
     const Index n = p.modes, width = 2 * p.state;
     const T *y = rows + c * Rows<T>::pitch, *u = y + Rows<T>::values;
-    multiply(y, 1, chunk, u, chunk, pairs, chunk, {chunk, chunk, count}, false);
+    multiply_small(y, 1, chunk, u, chunk, pairs, chunk, {chunk, chunk, count}, false);
     double *lags = own(c, 4); // Lag l is at chunk - 1 - l.
     for (int t = 0; t < chunk; ++t) {
       SSMC_EACH (s, Run{t + 1})
@@ -97,9 +97,9 @@ private:
     }
 
     T *later = projected, *earlier = projected + segment_chunks * width;
-    multiply(y, chunk, 1, table(c), width, later, width, {count, width, chunk}, false);
-    multiply(u + chunk - 1, chunk, -1, table(c), width, earlier, width, {count, width, chunk},
-             false);
+    multiply_small(y, chunk, 1, table(c), width, later, width, {count, width, chunk}, false);
+    multiply_small(u + chunk - 1, chunk, -1, table(c), width, earlier, width, {count, width, chunk},
+                   false);
     double *state = own(c, 0), *lagged = own(c, 1), *plain = own(c, 2), *weighted = own(c, 3);
     const double *leaps = power(c, chunk);
     if (fresh)
@@ -148,13 +148,13 @@ Status diagonal_corr(const Launch &launch, DiagonalShape shape, const Modes &mod
                      const Later &later, const Earlier &earlier, const Store &store) {
   const chunks::Problem<T> p{shape};
   const int parts = p.count_parts(launch, p.tiles * shape.batch);
-  chunks::Pieces each{nullptr};
+  Pieces each{nullptr};
   (void)chunks::Correlator<T>(p, each);
   if (launch.measuring(parts * each.used))
     return nullptr;
 
   const auto correlator = [&](Index part) {
-    chunks::Pieces memory{static_cast<char *>(launch.workspace) + part * each.used};
+    Pieces memory{static_cast<char *>(launch.workspace) + part * each.used};
     return chunks::Correlator<T>(p, memory);
   };
   const Index slices = max(1, parts / p.tiles), values = 5 * p.modes;

@@ -17,6 +17,19 @@ constexpr Index whole_lines(Index count) {
   return round_up(count, 64 / sizeof(T));
 }
 
+/// Hands out the pieces of a thread's workspace, or with a null start only adds up their bytes.
+struct Pieces {
+  char *start;
+  Index used = 0;
+
+  template <class T>
+  T *take(Index count) {
+    const Index at = used;
+    used += whole_lines<T>(count) * sizeof(T);
+    return start ? reinterpret_cast<T *>(start + at) : nullptr;
+  }
+};
+
 struct Range {
   Index begin, end;
   constexpr Index size() const { return end - begin; }

@@ -40,4 +40,16 @@ SSMC_INLINE void multiply_tile(const T *x, Index x_row, Index x_depth, const T *
   }
 }
 
+constexpr int small_rows = vector_registers / 4;
+
+/// c (+)= x y in L1, in whole tiles of small_rows. `y` and `c` are row-major.
+template <class T>
+[[gnu::noinline]] void multiply_small(const T *x, Index x_row, Index x_depth, const T *y,
+                                      Index y_row, T *c, Index c_row, Extents sizes, bool add) {
+  for (Index j = 0; j < sizes.c1; j += tile_columns<T>)
+    for (Index i = 0; i < sizes.c0; i += small_rows)
+      multiply_tile<small_rows>(x + i * x_row, x_row, x_depth, y + j, sizes.c2, c + i * c_row + j,
+                                c_row, add, nullptr, y_row);
+}
+
 } // namespace ssmc::cpu

@@ -1,4 +1,4 @@
-// scan: store(c0, c1, c2) takes the sum of load's values at (c0, i, c2) for i <= c1.
+// scan: store(c0, c1, c2) takes load's values, combined, at (c0, i, c2) for i <= c1.
 //
 // Layout     Neighbouring threads have neighbouring lines, and then neighbouring chunks of them.
 // Ownership  A line is cut into as many chunks as it has threads, all in one block. A thread sums
@@ -6,8 +6,8 @@
 // Cost       Load's bytes twice if lines are cut, the second time from cache; store's once.
 #pragma once
 
+#include "cuda/combine.h"
 #include "cuda/element.h"
-#include "cuda/grid.h"
 
 namespace ssmc::cuda {
 
@@ -27,18 +27,19 @@ struct Scan {
     const Index length = c0 < extents.c0 ? extents.c1 : 0;
     const Index chunk = (length + (threads >> lane_bits) - 1) * lanes / threads;
     const Index first = (thread_index() >> lane_bits) * chunk, stop = least(first + chunk, length);
-    Total total = 0;
+    Total total = identity<Load::combine, Total>();
+    const auto take = [&](Total x) { total = combine<Load::combine>(total, x); };
     if (lanes < threads) {
       for (Index c1 = first; c1 < stop; ++c1)
-        total += load_element<T>(load, c0, c1, c2);
+        take(load_element<T>(load, c0, c1, c2));
       store_as(shared_memory<Total>() + thread_index(), total);
       sync_block();
-      total = 0;
+      total = identity<Load::combine, Total>();
       for (int earlier = lane; earlier < thread_index(); earlier += lanes)
-        total += load_as<Total>(shared_memory<Total>() + earlier);
+        take(load_as<Total>(shared_memory<Total>() + earlier));
     }
     for (Index c1 = first; c1 < stop; ++c1) {
-      total += load_element<T>(load, c0, c1, c2);
+      take(load_element<T>(load, c0, c1, c2));
       store_element(store, c0, c1, c2, T(total));
     }
   }

@@ -6,6 +6,7 @@
 #include "passes/Passes.h"
 #include "passes/Simplify.h"
 #include "passes/choose/Costs.h"
+#include "passes/choose/Mlstm.h"
 #include "passes/raise/DiagonalSystem.h"
 
 #include "llvm/Support/FormatVariadic.h"
@@ -36,6 +37,7 @@ struct Choose : impl::ChooseBase<Choose> {
     if (failed(verifyContract(getOperation(), Contract::Functional)))
       return signalPassFailure();
     getOperation().walk([&](LongConvOp conv) { choose(conv); });
+    expandMlstms(getOperation(), target, chunkwise);
     simplify(getOperation());
   }
 

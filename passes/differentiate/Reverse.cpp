@@ -38,7 +38,7 @@ SmallVector<Operation *> opsBefore(const OpBuilder &builder) {
 
 class Sweep {
 public:
-  Sweep(OpBuilder &builder, const Activity &activity) : builder(builder), activity(activity) {}
+  Sweep(OpBuilder &builder, Activity &activity) : builder(builder), activity(activity) {}
 
   Value cotangentOf(Value value) const { return cotangents.lookup(value); }
 
@@ -54,14 +54,35 @@ public:
     if (auto custom = dyn_cast<CustomOp>(op))
       return inlineBackward(custom);
     Term g(cotangentOf(op->getResult(0)), {builder, op->getLoc()});
-    for (OpOperand &operand : op->getOpOperands())
-      if (activity.flowsInto(operand))
-        accumulate(operand.get(),
-                   g.site(cast<Computation>(op).pullBack(operand.getOperandNumber(), g)));
+    if (auto composite = dyn_cast<Composite>(op))
+      return visitParts(composite, g);
+    for (OpOperand &operand : op->getOpOperands()) {
+      if (!activity.flowsInto(operand))
+        continue;
+      Value share = cast<Computation>(op).pullBack(operand.getOperandNumber(), g);
+      if (!share)
+        return op->emitOpError("has no derivative");
+      accumulate(operand.get(), g.site(share));
+    }
     return success();
   }
 
 private:
+  /// Every operand gets a gradient, as it does from the op's own kernels.
+  LogicalResult visitParts(Composite op, Term g) {
+    for (Value operand : op->getOperands())
+      if (activity.has(operand))
+        accumulate(operand, g.site(operand).like(0));
+    Block::iterator before = std::prev(builder.getInsertionPoint());
+    accumulate(op.decompose(g.site), g);
+    auto parts = llvm::to_vector(
+        llvm::make_pointer_range(llvm::make_range(std::next(before), builder.getInsertionPoint())));
+    for (Operation *part : parts)
+      activity.visit(part);
+    return success(llvm::all_of(llvm::reverse(parts),
+                                [&](Operation *part) { return succeeded(visit(part)); }));
+  }
+
   LogicalResult inlineBackward(CustomOp op) {
     if (op.getBackward().empty()) {
       (emitError(op.getLoc()) << *op.getRefusal()).attachNote()
@@ -86,7 +107,7 @@ private:
   }
 
   OpBuilder &builder;
-  const Activity &activity;
+  Activity &activity;
   DenseMap<Value, Value> cotangents;
 };
 

@@ -36,7 +36,7 @@ DenseSet<Value> writtenAnyway(func::FuncOp joint, const DenseSet<Value> &forward
   for (Operation &op : joint.front().without_terminator()) {
     if (!forward.contains(op.getResult(0)) || isCheap(&op))
       continue;
-    bool product = isa<ContractOp>(op);
+    bool product = isa<ContractOp, MlstmStatesOp, MlstmReadOp>(op);
     for (Value operand : op.getOperands()) {
       bool shared = isShared(operand);
       while (Operation *maker = operand.getDefiningOp()) {
@@ -64,7 +64,10 @@ SmallVector<Value> chooseSaved(func::FuncOp joint, const DenseSet<Value> &forwar
     unsigned in = network.addVertex(), out = network.addVertex();
     edges[value] = {in, out};
     int64_t traffic = bytesOf(value) * (written.contains(value) ? 1 : 2);
-    network.addEdge(in, out, isFormOnly(value.getDefiningOp()) ? Network::unlimited : traffic);
+    // The slices of such a result are stored apart.
+    auto read = value.getDefiningOp<MlstmReadOp>();
+    bool never = isFormOnly(value.getDefiningOp()) || (read && read.sums() > 0);
+    network.addEdge(in, out, never ? Network::unlimited : traffic);
     if (!recomputable)
       return network.addEdge(Network::source, in, Network::unlimited);
     for (Value operand : value.getDefiningOp()->getOperands())

@@ -62,8 +62,10 @@ Shape reducedAxes(Reduction op, ArrayRef<int64_t> axes) {
 /// Moves a reduction to a phase that combines as it does. False if the group cannot take it.
 bool fitReduction(Reduction op, const Group &group, ArrayRef<int64_t> axes, Member &member) {
   Shape reduced = reducedAxes(op, axes);
-  if (group.anchor || member.perRow || reduced.empty() ||
-      (!group.reduced.empty() && group.reduced != reduced))
+  if (group.anchor && (!templateFor(group).holdsRows ||
+                       elementOf(group.anchor->getResult(0)) != elementOf(op->getResult(0))))
+    return false;
+  if (member.perRow || reduced.empty() || (!group.reduced.empty() && group.reduced != reduced))
     return false;
   for (bool clashes = true; clashes; member.phase += clashes) {
     clashes = false;
@@ -124,8 +126,11 @@ private:
       made.push_back(candidate.op->getResult(0));
     Forming &fresh = start(shapeOf(made[0]));
     fresh.group.anchor = candidate.op;
+    if (templateFor(fresh.group).holdsRows)
+      fresh.group.reduced = {rankOf(made[0]) - 1};
     for (Value value : made) {
-      fresh.group.members[value].index = ownIndex(value);
+      fresh.group.members[value] = {.index = ownIndex(value),
+                                    .perRow = shapeOf(value) != shapeOf(made[0])};
       writers[value] = {&fresh};
     }
     for (Forming *producer : candidate.producers)

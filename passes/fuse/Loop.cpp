@@ -1,5 +1,6 @@
 // Groups of pointwise ops and reductions: map, reduce_rows and reduce_columns.
 
+#include "passes/fuse/Rows.h"
 #include "passes/fuse/Transposes.h"
 
 namespace mlir::ssm {
@@ -18,49 +19,6 @@ SmallVector<Shape> loopOrders(const Group &group, ssmc::Target) {
   return llvm::map_to_vector<4>(inners, [&](int64_t axis) { return endingIn(natural, axis); });
 }
 
-/// The reductions whose totals are known before `phase`, in the order of the template.
-SmallVector<Value> totalsBefore(const Group &group, unsigned phase) {
-  SmallVector<Value> totals;
-  for (unsigned earlier : llvm::seq(phase))
-    for (const auto &[value, member] : group.members)
-      if (value.getDefiningOp<Reduction>() && member.phase == earlier + 1)
-        totals.push_back(value);
-  return totals;
-}
-
-StageOp phaseStage(Lowering &lowering, const Group &group, unsigned phase, const Twine &role) {
-  StageOp stage = lowering.stage(group.members.back().first.getLoc(), role.str(), group.space);
-  ElementBuilder elements(lowering, stage, &group);
-  for (Value total : totalsBefore(group, phase))
-    elements.take(total);
-  stage.setUniform(phase > 0);
-  for (const auto &[value, member] : group.members) {
-    if (auto reduction = value.getDefiningOp<Reduction>(); reduction && member.phase == phase + 1) {
-      giveValue(stage, elements.at(reduction->getOperand(0), member.operandIndex));
-      stage.setCombine(reduction.combine());
-      stage->setLoc(value.getLoc());
-    } else if (!member.perRow && member.phase == phase && member.stored) {
-      elements.store(value);
-    }
-  }
-  return stage;
-}
-
-StageOp finishStage(Lowering &lowering, const Group &group) {
-  Shape sizes = group.space;
-  for (int64_t axis : group.reduced)
-    sizes[axis] = 1;
-  SmallVector<Value> totals = totalsBefore(group, group.phases);
-  StageOp stage = lowering.stage(totals.front().getLoc(), "Finish", sizes);
-  ElementBuilder elements(lowering, stage, &group);
-  for (Value total : totals)
-    elements.take(total);
-  for (const auto &[value, member] : group.members)
-    if (member.perRow && member.stored)
-      elements.store(value);
-  return stage;
-}
-
 void lowerReduction(Lowering &lowering, const Group &group, ArrayRef<int64_t> anyOrder) {
   Shape order = movingAxes(group.space, anyOrder);
   Shape reduced = movingAxes(group.space, order, group.reduced);
@@ -68,14 +26,12 @@ void lowerReduction(Lowering &lowering, const Group &group, ArrayRef<int64_t> an
       movingAxes(group.space, order, without(allAxes(int64_t(group.space.size())), reduced));
   bool rows = order.empty() || llvm::is_contained(reduced, order.back());
 
-  SmallVector<StageOp> stages;
-  for (unsigned phase : llvm::seq(group.phases)) {
-    stages.push_back(
-        phaseStage(lowering, group, phase, rows ? "Phase" + std::to_string(phase) : "Load"));
-    alignAccesses(lowering, stages.back(), order);
+  SmallVector<StageOp> stages = rowStages(lowering, group, order);
+  StageOp finish = stages.front();
+  if (!rows) {
+    stages.back().setRole("Load");
+    std::swap(stages.front(), stages.back());
   }
-  StageOp finish = finishStage(lowering, group);
-  stages.insert(rows ? stages.begin() : stages.end(), finish);
 
   Shape run = takeCollapsible(rows ? reduced : kept, group.space, stridesOf(stages));
   Coordinates coordinates{kept, reduced, run};

@@ -31,25 +31,32 @@ SmallVector<SliceOp> tilingSlices(ContractOp op) {
   return slices;
 }
 
-/// A slice for each plane of `op`. Every user is made to read through these.
-SmallVector<SliceOp> planesOf(CauchyOp op) {
-  auto users = llvm::to_vector(llvm::SetVector<Operation *>(llvm::from_range, op->getUsers()));
-  OpBuilder builder(op->getBlock(), std::next(op->getIterator()));
-  Term whole(op, {builder, op.getLoc()});
-  SmallVector<Term> planes;
-  for (int64_t plane : llvm::seq(whole.size(0)))
-    planes.push_back(whole.slice(0, plane, 1));
+/// Slices of `whole` with these sizes along `axis`. Every user is made to read through them.
+SmallVector<SliceOp> piecesOf(Value whole, int64_t axis, ArrayRef<int64_t> sizes) {
+  auto users = llvm::to_vector(llvm::SetVector<Operation *>(llvm::from_range, whole.getUsers()));
+  OpBuilder builder(whole.getContext());
+  builder.setInsertionPointAfterValue(whole);
+  SmallVector<Term> pieces;
+  for (int64_t start = 0; int64_t size : sizes)
+    pieces.push_back(Term(whole, {builder, whole.getLoc()})
+                         .slice(axis, std::exchange(start, start + size), size));
+  auto slices =
+      llvm::map_to_vector(pieces, [](Term piece) { return piece.getDefiningOp<SliceOp>(); });
   Value joined;
   for (Operation *user : users) {
-    if (auto slice = dyn_cast<SliceOp>(user); slice && slice.getAxis() == 0 && slice.count() == 1) {
-      slice.replaceAllUsesWith(Value(planes[slice.first()]));
-      slice.erase();
+    auto *same = llvm::find_if(slices, [&, own = dyn_cast<SliceOp>(user)](SliceOp piece) mutable {
+      return own && own.getType() == piece.getType() && int64_t(own.getAxis()) == axis &&
+             own.first() == piece.first() && (own.count() == 1 || own.stride() == 1);
+    });
+    if (same != slices.end()) {
+      user->replaceAllUsesWith(*same);
+      user->erase();
     } else {
-      joined = joined ? joined : concat(planes, 0);
-      user->replaceUsesOfWith(op, joined);
+      joined = joined ? joined : concat(pieces, axis);
+      user->replaceUsesOfWith(whole, joined);
     }
   }
-  return llvm::map_to_vector(planes, [](Term plane) { return plane.getDefiningOp<SliceOp>(); });
+  return slices;
 }
 
 bool sameLayout(Value value, ArrayRef<int64_t> a, ArrayRef<int64_t> b) {
@@ -86,10 +93,13 @@ Pins::Pins(func::FuncOp function, const SavedStrides &saved, bool splitProducts)
     pins[argument].strides = left == saved.end() ? port.strides : left->second;
   }
   for (CauchyOp op : llvm::to_vector(function.getOps<CauchyOp>()))
-    slices[op] = planesOf(op);
+    slices[op] = piecesOf(op, 0, Shape(shapeOf(op)[0], 1));
+  for (MlstmReadOp op : llvm::to_vector(function.getOps<MlstmReadOp>()))
+    if (op.sums() > 0)
+      slices[op] = piecesOf(op, 3, resized(Shape(1 + op.sums(), 1), 0, op.sizes().width));
   auto ops = llvm::to_vector(llvm::make_pointer_range(function.front().without_terminator()));
   for (Operation *op : ops) {
-    if (isFourier(op))
+    if (isFourier(op) || isa<MlstmStatesOp>(op))
       pins[op->getResult(0)].strides = denseStrides(shapeOf(op->getResult(0)));
     if (auto product = dyn_cast<ContractOp>(op); product && splitProducts)
       slices[op] = tilingSlices(product);
@@ -149,7 +159,8 @@ void Pins::claimOperands(Operation *op) {
       claim(operand, {.home = &operand});
     } else if (isFourier(op) || isRenaming(op)) {
       claim(operand, {.strides = denseStrides(shapeOf(operand.get()))});
-    } else if (isa<ContractOp>(op) || (isa<GatherOp>(op) && operand.getOperandNumber() == 1)) {
+    } else if (isa<ContractOp>(op) || (isa<GatherOp>(op) && operand.getOperandNumber() == 1) ||
+               (isa<MlstmStatesOp, MlstmReadOp>(op) && rankOf(operand.get()) > 3)) {
       // These are read many times over, or in any order, so they are not computed on the way.
       OpOperand *base = &operand;
       while (isLinearView(base->get().getDefiningOp()) && !isSliceOfProduct(base->get()))

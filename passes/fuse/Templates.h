@@ -19,11 +19,13 @@ struct Template {
   bool takesEpilogue = true;
   /// Whether the anchor's operands have the result's axes, and are best laid out as it is.
   bool operandsAlike = false;
+  /// Whether reductions along the last axis can join it too.
+  bool holdsRows = false;
 };
 
 extern const Template loopTemplate, productTemplate, convolutionTemplate, vandermondeTemplate,
     vandermondeAdjointTemplate, diagonalCorrTemplate, cauchyTemplate, fourierTemplate,
-    linesTemplate;
+    linesTemplate, mlstmStatesTemplate, mlstmReadTemplate;
 
 inline const Template &templateFor(const Group &group) {
   if (!group.anchor)
@@ -36,6 +38,8 @@ inline const Template &templateFor(const Group &group) {
               .Case<VandermondeAdjointOp>([](auto) { return &vandermondeAdjointTemplate; })
               .Case<DiagonalCorrOp>([](auto) { return &diagonalCorrTemplate; })
               .Case<CauchyOp>([](auto) { return &cauchyTemplate; })
+              .Case<MlstmStatesOp>([](auto) { return &mlstmStatesTemplate; })
+              .Case<MlstmReadOp>([](auto) { return &mlstmReadTemplate; })
               .Case<ScatterOp, ScanOp, ArgsortOp>([](auto) { return &linesTemplate; })
               .Case<RfftOp, IrfftOp, FftOp>([](auto) { return &fourierTemplate; });
 }

@@ -38,6 +38,12 @@ func.func @scan(%a: !m {ssm.example = dense<[[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]]> 
   return %y : !m
 }
 
+// CHECK: @running_maximum result0: 1 5 5 4 4 6{{$}}
+func.func @running_maximum(%a: !m {ssm.example = dense<[[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]]> : !m}) -> !m {
+  %y = ssm.scan %a {axis = 1, largest} : !m
+  return %y : !m
+}
+
 // CHECK: @argsort result0: 1 0 2 2 0 1{{$}}
 // CHECK: @argsort result1: 0 2 1 0 1 2{{$}}
 func.func @argsort(%a: !i {ssm.example = dense<[[5, 1, 5], [4, 4, 2]]> : !i}) -> (!i, !i) {

@@ -110,7 +110,7 @@ class SimulatedPlan(InterpretedPlan):
         passes = [
             "functionalize",
             "raise",
-            "choose",
+            f"choose=chunkwise={int(not derivative)}",
             *([f"derive=times={derivative}"] if derivative else []),
         ]
         passes += ["differentiate", "lower-complex", "test-launches"]

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from backends import plans
 from comparing import assert_same, gradients, leaf, to_second_order
+from models.interpreted import interpreted
 from torch import nn
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
@@ -227,3 +228,18 @@ def test_ops_that_write_on_the_side():
         return y, gradients(y, list(model.parameters())), model.state_dict()
 
     assert_same(Model(), scenario)
+
+
+@pytest.mark.parametrize("part", [slice(0, 4), slice(1, 5)], ids=["whole", "part"])
+def test_a_result_shares_the_new_memory_of_rebound_state(part):
+    state = torch.nn.Parameter(torch.zeros(4))
+
+    def model(x):
+        fresh = x[: part.stop] * 2
+        state.data = fresh[part]
+        return state[1:3], fresh.detach()[2]
+
+    with interpreted():
+        view, element = ssmc.compile(model)(torch.ones(5))
+    state.data.fill_(7)
+    assert (view.tolist(), element.item()) == ([7, 7], 7)

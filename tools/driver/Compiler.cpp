@@ -81,7 +81,11 @@ LogicalResult call(func::FuncOp function, PortValues &values, Rounding rounding)
   SmallVector<Elements> arguments;
   for (BlockArgument argument : function.getArguments()) {
     Port port = argumentPort(function, argument.getArgNumber());
-    arguments.push_back(values[{port.role, port.name}]);
+    // Compiled code takes no cotangent for a result that it has found to be constant.
+    bool cotangent = port.role == Role::OutputCotangent || port.role == Role::UpdateCotangent;
+    arguments.push_back(
+        values.try_emplace({port.role, port.name}, cotangent ? countOf(argument) : 0)
+            .first->second);
     if (int64_t(arguments.back().size()) != countOf(argument))
       return function.emitError("the interpreter needs ")
              << countOf(argument) << " elements for '" << port.name << "', but was given "

@@ -1,6 +1,6 @@
 #include "tools/ssmc-opt/Simulator.h"
 
-#include "dialect/Ops.h"
+#include "dialect/Mlstm.h"
 
 #include "llvm/ADT/StringSwitch.h"
 
@@ -47,6 +47,8 @@ public:
                        .Case("cauchy", &Launch::cauchy)
                        .Case("vandermonde", &Launch::vandermonde)
                        .Case("vandermonde_adjoint", &Launch::vandermondeAdjoint)
+                       .Case("mlstm_states", &Launch::mlstmStates)
+                       .Case("mlstm_read", &Launch::mlstmRead)
                        .Case("scatter", &Launch::scatter)
                        .Case("scan", &Launch::scan)
                        .Case("argsort", &Launch::argsort)
@@ -177,10 +179,13 @@ private:
   }
 
   void scan() {
-    forEachLine([](ArrayRef<Numbers> given) {
-      Numbers sums = given[0];
-      std::partial_sum(sums.begin(), sums.end(), sums.begin());
-      return sums;
+    forEachLine([&](ArrayRef<Numbers> given) {
+      Numbers total, made;
+      for (double x : given[0]) {
+        combine(stages[0], total, x);
+        made.append(total);
+      }
+      return made;
     });
   }
 
@@ -314,6 +319,65 @@ private:
         }
       }
       call(stages[2], point, sums);
+    });
+  }
+
+  ChunkSizes chunkSizes() { return {shape[0], shape[1], shape[2], shape[3], shape[4], shape[5]}; }
+
+  /// Calls `visit` with each cell of an ssmc::Sequence, in row-major order.
+  void forEachCell(ParamOp sequence, int64_t steps, int64_t features,
+                   function_ref<void(double &)> visit) {
+    ArrayRef<int64_t> strides = sequence.getInts();
+    forEachPoint({shape[0] * shape[1], steps, features}, [&](Point p) {
+      visit(at(sequence, p[0] / shape[1] * strides[0] + p[0] % shape[1] * strides[1] +
+                             p[1] * strides[2] + p[2]));
+    });
+  }
+
+  /// Applies `formula` to the first sequences, which have these steps and features, and the gates.
+  Elements onChunks(ArrayRef<std::pair<int64_t, int64_t>> sizes,
+                    function_ref<Elements(ArrayRef<const Scalar *>)> formula) {
+    SmallVector<Elements> operands(sizes.size() + 3);
+    for (auto [elements, size, sequence] : llvm::zip(operands, sizes, llvm::drop_begin(params)))
+      forEachCell(sequence, size.first, size.second, [&](double &x) { elements.emplace_back(x); });
+    for (Numbers gates = gather(stages[0], {1, shape[0] * shape[1], shape[2]});
+         auto [i, x] : llvm::enumerate(gates))
+      operands[sizes.size() + i % 3].emplace_back(x);
+    return formula(llvm::map_to_vector(operands, [](const Elements &x) { return x.data(); }));
+  }
+
+  void mlstmStates() {
+    int64_t length = shape[2], dk = shape[3], dv = shape[4];
+    Elements states = onChunks({{length, dk}, {length, dv}, {dv + 1, dk}}, [&](auto operands) {
+      return chunkStates(chunkSizes(), parameter(0) == "true", operands);
+    });
+    const Scalar *next = states.data();
+    forEachCell(params[4], (chunkSizes().chunks() + 1) * (dv + 1), dk,
+                [&](double &x) { x = next++->real(); });
+  }
+
+  void mlstmRead() {
+    bool keys = parameter(0) == "true", reverse = parameter(1) == "true";
+    int64_t length = shape[2], depth = shape[3], width = shape[4], sums = countSums(keys, reverse);
+    std::pair states((chunkSizes().chunks() + 1) * ((keys ? depth : width) + 1),
+                     keys ? width : depth);
+    Elements read =
+        onChunks({{length, depth}, {length, depth}, {length, width}, {length, width}, states},
+                 [&](auto operands) { return chunkRead(chunkSizes(), keys, reverse, operands); });
+    forEachPoint({shape[0] * shape[1], length, 1}, [&](Point step) {
+      const Scalar *row = &read[(step[0] * length + step[1]) * (width + sums)];
+      Numbers known(1);
+      for (int64_t sum : llvm::seq(sums))
+        known.push_back(row[width + sum].real());
+      for (StageOp phase : llvm::drop_begin(stages, 2)) {
+        Numbers own;
+        for (int64_t e : llvm::seq(width)) {
+          known[0] = row[e].real();
+          combine(phase, own, call(phase, {step[0], step[1], e}, known));
+        }
+        known.append(own);
+      }
+      call(stages[1], step, known);
     });
   }
 

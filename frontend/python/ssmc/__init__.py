@@ -12,17 +12,21 @@ __all__ = [
     "compile",
     "explain",
     "export",
+    "nn",
     "register_adapter",
     "stream",
 ]
 
 if TYPE_CHECKING:
+    from ssmc import nn
     from ssmc.adapters import Adapter, register_adapter
     from ssmc.api import compile, explain, export, stream
 else:
 
     def __getattr__(name: str) -> object:
         # The `ssmc` command starts in this package too, and must not wait for PyTorch to load.
+        if name == "nn":
+            return importlib.import_module("ssmc.nn")
         if name in __all__:
             module = "ssmc.adapters" if "adapter" in name.lower() else "ssmc.api"
             return getattr(importlib.import_module(module), name)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
-from ssmc import s4
+from ssmc import s4, xlstm
 from ssmc.places import MISSING
 from ssmc.recording.flag import is_recording
 
@@ -50,6 +50,7 @@ def _without_checkpoint(_: _Function, function: _Function, *args: Any, **kwargs:
 _REGISTERED = [
     Adapter("torch.utils.checkpoint", "checkpoint", _without_checkpoint),
     *(Adapter("*", name, replacement) for name, replacement in s4.REPLACEMENTS.items()),
+    *(Adapter(*target, replacement) for target, replacement in xlstm.REPLACEMENTS.items()),
 ]
 
 

@@ -93,7 +93,7 @@ class Program:
         cotangents: Mapping[Slot, Tensor | None],
         tape: Tensor,
     ) -> dict[str, Tensor]:
-        arguments = []
+        arguments: list[Tensor | None] = []
         gradients: dict[str, Tensor] = {}
         for argument in self.plan.backward:
             if argument.role == "gradient":

@@ -44,7 +44,7 @@ def _tensor_by_tensor(op: OpOverload) -> Callable[..., Any] | None:
 
     def rewrite(*args: Any, **kwargs: Any) -> Any:
         if "tensor1" in formals and len(args) == 4:  # addcmul takes its factor by keyword.
-            args, kwargs = args[:3], {"value": args[3]}
+            args, kwargs = args[:-1], {"value": args[-1]}
 
         def at(index: int, value: Any) -> Any:
             return value[index] if isinstance(value, list | tuple) else value

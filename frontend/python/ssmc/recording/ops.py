@@ -68,6 +68,8 @@ class OpRecorder(TorchDispatchMode):
     def _dispatch(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if op.is_view and not has_name(args[0]):  # Autograd replays the views of a shared base.
             return op(*args, **kwargs)
+        if op.overloadpacket.__name__ in ("_use_cudnn_ctc_loss", "_use_miopen_ctc_loss"):
+            return False
         if op is aten._local_scalar_dense.default:
             return self._reads.call(Tensor.item, args[0])
         if op is aten.linalg_eig.default and args[0].numel():  # It has no closed form.
@@ -165,7 +167,7 @@ class OpRecorder(TorchDispatchMode):
 
     def _record(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         result = self._run(op, args, kwargs)
-        self._reads.log(op, args, kwargs)
+        self._reads.log(str(op), op, args, kwargs)
         self._trace.note(str(op), by_name(op, args, kwargs), result)
         return result
 

@@ -17,7 +17,7 @@ from ssmc.recording.reads import GUARD
 from ssmc.recording.recording import Edit, Guard, Recording, Slot
 from ssmc.recording.tracer import Tracer
 from ssmc.recording.values import Values
-from ssmc.templates import Computed, Constant, Given, Template, View
+from ssmc.templates import Constant, Given, Template, View
 
 
 def _listed(outputs: Iterable[tuple[str, str]]) -> list[Json]:
@@ -45,7 +45,8 @@ class Outcome:
             places = [changed for changed in places if changed[2] not in assigned]
         left = {"output": result} | {f"state{i}": p.content() for i, (*_, p) in enumerate(places)}
         fakes = self._fakes_in(left)
-        outputs = Outputs(self._trace, list(fakes.values()))
+        rebound = (entry.fake for entry in self._tracer.rebound)
+        outputs = Outputs(self._trace, [*fakes.values(), *rebound])
         values = Values(
             self._effects.snapshots, lambda t, name: outputs.template(self._inputs.to_fake(t), name)
         )
@@ -159,7 +160,6 @@ class Outcome:
         return views
 
     def _rebinds(self, outputs: Outputs) -> dict[str, Template | None]:
-        by_placement = {_placement(fake): Computed(name) for name, fake in outputs.computed.items()}
         rebinds: dict[str, Template | None] = {}
         storages = set()
         for entry in self._tracer.rebound:
@@ -176,7 +176,7 @@ class Outcome:
                 )
             storages.add(storage_of(memory))
             view = outputs.memory_of_input(memory, entry.name)
-            rebinds[entry.name] = view or by_placement.get(_placement(memory))
+            rebinds[entry.name] = view or outputs.memory_of_output(memory)
         return rebinds
 
     def _assign_in_graph(self, places: list[Place]) -> list[Place]:
@@ -203,8 +203,3 @@ class Outcome:
         for target, value, source in pending:
             self._tracer.set_data(self._inputs.to_fake(target), value, source)
         return done
-
-
-def _placement(tensor: Tensor) -> object:
-    flags = (tensor.dtype, tensor.is_conj(), tensor.is_neg())
-    return (storage_of(tensor), tensor.storage_offset(), tensor.shape, tensor.stride(), flags)

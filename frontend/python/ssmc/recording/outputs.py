@@ -31,6 +31,20 @@ def _follows(base: Tensor, view: Tensor) -> bool:
     return view.grad_fn is None or _root(view) is _root(base)
 
 
+def _covers(base: Tensor, members: Sequence[Tensor]) -> bool:
+    whole = layout.region(base)
+    return (
+        layout.is_dense(base)
+        and not (base.is_conj() or base.is_neg())
+        and all(whole.contains(layout.region(m)) and _has_parts_of(base, m) for m in members)
+    )
+
+
+def _placement(tensor: Tensor) -> object:
+    flags = (tensor.dtype, tensor.is_conj(), tensor.is_neg())
+    return (tensor.storage_offset(), tensor.shape, tensor.stride(), flags)
+
+
 def _in_memory(parts: list[Tensor]) -> Tensor:
     tensor, memory = parts
     tensor.data = memory
@@ -39,7 +53,7 @@ def _in_memory(parts: list[Tensor]) -> Tensor:
 
 class Outputs:
     def __init__(self, trace: Trace, everything: Sequence[Tensor]) -> None:
-        """`everything` holds all the fakes that `template` will be asked for."""
+        """`everything` holds the fakes that `template` will be asked for, and rebound inputs."""
         self._trace = trace
         self._by_storage: dict[object, list[Tensor]] = {}
         for fake in everything:
@@ -59,6 +73,15 @@ class Outputs:
     def memory_of_input(self, fake: Tensor, name: str) -> View | None:
         entry = self._input_under(fake, name)
         return view_in(fake, Given(entry.index), entry.region.start, False) if entry else None
+
+    def memory_of_output(self, fake: Tensor) -> Template | None:
+        for name, base in self.computed.items():
+            if storage_of(base) == storage_of(fake) and _placement(base) == _placement(fake):
+                return Computed(name)
+        for name, base in self.computed.items():
+            if storage_of(base) == storage_of(fake) and _covers(base, [fake]):
+                return view_in(fake, Computed(name), layout.region(base).start, False)
+        return None
 
     def _view_of(
         self, template: Given | Computed, base: Tensor, start: int, fake: Tensor, name: str
@@ -96,16 +119,5 @@ class Outputs:
         overlapping = [m for m, a in regions if any(o is not m and a.meets(b) for o, b in regions)]
         if not any(member is fake for member in overlapping):
             return fake
-
-        def covers(base: Tensor) -> bool:
-            whole = layout.region(base)
-            return (
-                layout.is_dense(base)
-                and not (base.is_conj() or base.is_neg())
-                and all(
-                    whole.contains(layout.region(m)) and _has_parts_of(base, m) for m in overlapping
-                )
-            )
-
-        bases = filter(covers, (*overlapping, *map(_root, overlapping)))
+        bases = (b for b in (*overlapping, *map(_root, overlapping)) if _covers(b, overlapping))
         return max(bases, key=lambda b: sum(_follows(b, m) for m in overlapping), default=fake)

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
 
@@ -50,14 +49,16 @@ class Reads:
     def __init__(self, trace: Trace, told: Sequence[Tensor]) -> None:
         self._trace = trace
         self._told = told
-        #: How to run each ATen node of the graph, by its position.
-        self._calls: dict[int, tuple[OpOverload, Any]] = {}
+        #: How to run each node of the graph that computes, by its position.
+        self._calls: dict[int, tuple[str, Any, Any]] = {}
 
-    def log(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    def log(
+        self, name: str, op: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> None:
         """Notes the call that the next node stands for."""
         if not self._trace.graph.depth:
             named = pytree.tree_map_only(Tensor, lambda t: _Named(name_of(t)), (args, kwargs))
-            self._calls[len(self._trace.graph.nodes)] = (op, named)
+            self._calls[len(self._trace.graph.nodes)] = (name, op, named)
 
     def call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """`function` of the values of its tensors."""
@@ -103,7 +104,7 @@ class Reads:
     def _may_vary(self, positions: Sequence[int], name: str) -> bool:
         graph = self._trace.graph
         names = {name, *(n for p in positions for n in operands_of(graph.nodes[p]))}
-        calls = (self._calls[p][0] for p in positions if graph.nodes[p]["op"].startswith("aten."))
+        calls = (self._calls[p][1] for p in positions if graph.nodes[p]["op"].startswith("aten."))
         return (
             any(entry.name in names for entry in self._trace.inputs.used)
             or any(graph.nodes[p]["op"].startswith("ssmc.") for p in positions)
@@ -132,8 +133,8 @@ class Reads:
             return [held[output["tensor"]] for output in args["outputs"]]
         if node["op"] == "ssmc.grad":
             return [torch.ones_like(held[given["tensor"]]) for given in args["inputs"]]
-        op, named = self._calls.get(position, (None, None))
-        if op is None or str(op) != node["op"]:  # The recorder's own nodes are all aliases.
+        name, op, named = self._calls.get(position, ("", None, None))
+        if op is None or name != node["op"]:  # The recorder's other nodes are all aliases.
             view = {"aten._conj.default": torch.conj, "aten._neg_view.default": torch._neg_view}
             source = held[args.get("value", args["self"])["tensor"]]
             return [view.get(node["op"], Tensor.detach)(source)]

@@ -7,6 +7,7 @@ reaches the dispatcher, such as `.data` and `tolist()`.
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ from torch.utils import _pytree as pytree
 
 from ssmc.adapters import adapted
 from ssmc.errors import Source, current_source
-from ssmc.recording import losses, unsupported
+from ssmc.recording import losses, mlstm, unsupported
 from ssmc.recording.flag import recording
 from ssmc.recording.functions import CustomFunctions
 from ssmc.recording.hazards import Hazards
@@ -58,6 +59,7 @@ class Tracer(TorchFunctionMode):
             torch.autograd.grad: self.history.grad,
             torch.nn.functional.one_hot: _checked_one_hot,
             torch.nn.functional.ctc_loss: losses.ctc_with_tensor_lengths,
+            mlstm.mlstm_node: partial(mlstm.record, trace, self.reads),
         }
 
     @contextmanager

@@ -1,0 +1,59 @@
+// The mLSTM, and the two ops that its chunkwise form is made of. Rules: MlstmRules.cpp and
+// MlstmChunkRules.cpp. Sequences are [B, H, S, features], and gates [B, H, S].
+
+include "dialect/Base.td"
+
+// Logarithms of gates are float64: they are few, and their running sums grow with the length.
+def LogGates : Ssm_TensorOf<[F64], "f64">;
+
+def MlstmOp : Ssm_ValueOp<"mlstm", [Implements<Composite>, AllElementTypesMatch<["q", "k", "v"]>,
+                                    AllTypesMatch<["q", "k"]>, AllTypesMatch<["input", "forget"]>]> {
+  let summary = "One result of the stabilised mLSTM recurrence";
+  let description = [{
+    From the initial c [B, H, dk, dv], n [B, H, dk] and m [B, H], each step does
+      m' = max(forget + m, input),   a = exp(forget + m - m'),   b = exp(input - m'),
+      c' = a c + b k v^T,   n' = a n + b k,
+      h = q^T c' / (max(|q . n'|, exp(-m') sqrt(dk)) + eps sqrt(dk)).
+    `part` is "h", or the last "c", "n" or "m". With `bounded`, the input gate is at most one and
+    m' is zero. With `unnormalised`, the divisor is sqrt(dk).
+  }];
+  let arguments = (ins FloatValues:$q, FloatValues:$k, FloatValues:$v, LogGates:$input,
+                       LogGates:$forget, WideFloatValues:$c, WideFloatValues:$n, LogGates:$m,
+                       StrAttr:$part, F64Attr:$eps, UnitAttr:$bounded, UnitAttr:$unnormalised);
+  let results = (outs FloatValues:$result);
+  let hasVerifier = 1;
+}
+
+// Step s reaches step t >= s with the weight exp(source[s] - level[t]), where no source exceeds its
+// level and levels never fall. Time is cut every `chunk` steps, and cut j has the level of step
+// min(j chunk, S - 1). A state is [B, H, dv + 1, dk]: c transposed, and then n. With `reverse`,
+// values flow from t back to s. Neither op has a derivative: they come inside an `ssm.custom`.
+class ChunkOp<string mnemonic, dag sequences, dag flags = (ins)>
+    : Ssm_ValueOp<mnemonic, [AllTypesMatch<["source", "level", "extra"]>]> {
+  let arguments = !con(sequences, (ins LogGates:$source, LogGates:$level, LogGates:$extra,
+                                       I64Attr:$chunk, UnitAttr:$reverse), flags);
+  let results = (outs FloatValues:$result);
+  let hasVerifier = 1;
+}
+
+def MlstmStatesOp : ChunkOp<"mlstm_states",
+                            (ins FloatValues:$keys, FloatValues:$values, WideFloatValues:$initial)> {
+  let summary = "The state at each cut: `initial` plus the weighted [values, extra] keys^T before it";
+  let extraClassDeclaration = "ChunkSizes sizes();";
+}
+
+def MlstmReadOp : ChunkOp<"mlstm_read", (ins FloatValues:$a, FloatValues:$b, FloatValues:$c,
+                                             FloatValues:$own, FloatValues:$states),
+                          (ins UnitAttr:$keys)> {
+  let summary = "For each step, the weighted sum of (a . b) c over all steps that reach it";
+  let description = [{
+    Steps of other chunks are taken from `states`. If `keys`, c holds keys and the product a . b has
+    one more term: the `extra` of the later step. The result then has two more features: the
+    products of `own`, which is like c, with what came from `states` and with the rest. Otherwise c
+    holds values, and unless `reverse` the result has one more feature, for a value of one.
+  }];
+  let extraClassDeclaration = [{
+    ChunkSizes sizes();
+    int64_t sums() { return countSums(getKeys(), getReverse()); }
+  }];
+}

@@ -1,0 +1,192 @@
+// Each chunk of an mLSTM from its state (ssm.mlstm_read):
+//   y = carried (a state) + (weights * a b^T) c.
+// Then phases go over each step's row of y, as those of reduce_rows do.
+//
+// Layout:    a chunk's operands are packed, b transposed. The extra is one more feature of a and b.
+// Ownership: a thread has a contiguous range of chunks.
+// Cost:      the operands' and the stages' bytes. For each step, depth * width multiply-adds, and
+//            depth + width and one exponential for each of about (chunk + 32) / 2 others.
+#pragma once
+
+#include "cpu/mlstm.h"
+#include "cpu/reduce_rows.h"
+
+namespace ssmc::cpu {
+namespace mlstm {
+
+template <Combine How, int Distance, class T>
+SSMC_INLINE T across_lanes(Vector<T> x) {
+  if constexpr (Distance == 0)
+    return x[0];
+  else
+    return across_lanes<How, Distance / 2, T>(
+        combine<How>(x, exchange<Distance>(x, indices<lanes<T>>())));
+}
+
+/// Combines `count` values, and overwrites those after them up to a whole vector.
+template <Combine How, class T>
+SSMC_INLINE T fold(T *values, Index count) {
+  for (Index i = count; i % lanes<T> != 0; ++i)
+    values[i] = identity<How, T>();
+  Vector<T> all = load(values);
+  for (Index i = lanes<T>; i < count; i += lanes<T>)
+    all = combine<How>(all, load(values + i));
+  return across_lanes<How, lanes<T> / 2, T>(all);
+}
+
+/// The `in` of a phase: an element of the row, and then what is known of the whole row.
+template <class T, int Count>
+struct RowValues {
+  const T *row;
+  T known[Count];
+  SSMC_INLINE T operator()(int k, int v) const { return k == 0 ? row[v] : known[k - 1]; }
+};
+
+/// Each step has room for `Known` totals.
+template <class T, bool Keys, bool Reverse, int Known>
+class Reader {
+public:
+  Reader(MlstmShape shape, Pieces &memory)
+      : shape(shape), gates(shape, memory), a(memory.take<T>(shape.chunk * deep)),
+        turned(memory.take<T>(deep * shape.chunk)),
+        unturned(memory.take<T>(max(shape.chunk, wide + 1) * deep)),
+        c(memory.take<T>(shape.chunk * wide)), state(memory.take<T>(deep * wide)),
+        y(memory.take<T>(shape.chunk * wide)), scores(memory.take<T>(block * shape.chunk)),
+        given(memory.take<T>(Known * max(wide, deep))), known(memory.take<T>(shape.chunk * Known)),
+        own(memory.take<T>(Keys * shape.chunk * wide)),
+        turned_c(memory.take<T>(Keys * wide * shape.chunk)),
+        other_scores(memory.take<T>(Keys * block * shape.chunk)) {}
+
+  template <class Stage>
+  int load_gates(const Stage &stage, Index row, Index chunk) {
+    return gates.load(stage, shape, row, chunk);
+  }
+
+  [[gnu::noinline]] void multiply(Index row, Index chunk, int steps,
+                                  const Sequence<const T> (&x)[5]) {
+    const auto start = [&](int which, Index step) {
+      return address(x[which], row / shape.heads, row % shape.heads, step);
+    };
+    const Index first = chunk * shape.chunk, height = (Keys ? shape.depth : shape.width) + 1;
+    copy_rows(start(0, first), x[0].step, a, deep, steps, shape.depth);
+    copy_rows(start(1, first), x[1].step, unturned, deep, steps, shape.depth);
+    copy_rows(start(2, first), x[2].step, c, wide, steps, shape.width);
+    for (int s = 0; Keys && s < steps; ++s) {
+      a[s * deep + shape.depth] = Reverse ? 1 : T(gates.extra(s));
+      unturned[s * deep + shape.depth] = Reverse ? T(gates.extra(s)) : 1;
+    }
+    transpose_padded<T>(unturned, deep, turned, shape.chunk, steps, depth);
+    const T *held = start(4, (chunk + Reverse) * height);
+    if constexpr (Keys) {
+      copy_rows(held, x[4].step, state, wide, height, shape.width);
+      copy_rows(start(3, first), x[3].step, own, wide, steps, shape.width);
+      transpose_padded<T>(c, wide, turned_c, shape.chunk, steps, shape.width);
+    } else {
+      copy_rows(held, x[4].step, unturned, deep, height, shape.depth);
+      transpose_padded<T>(unturned, deep, state, wide, shape.width, shape.depth);
+    }
+    for (int top = 0; top < steps; top += block)
+      multiply_block(top, int(min(block, steps - top)), steps);
+  }
+
+  template <int Before, class Phase>
+  [[gnu::noinline]] void run_phase(const Phase &phase, Index row, Index first, int steps) {
+    const Phase stage = phase;
+    for (int t = 0; t < steps; ++t) {
+      stage(Run{int(shape.width)}, row, first + t, 0, values_of(t), Give<T>{given, wide});
+      if constexpr (Phase::outputs > 0)
+        for (int k = 0; k < Phase::outputs; ++k)
+          known[t * Known + Before + k] = fold<Phase::combine>(given + k * wide, shape.width);
+    }
+  }
+
+  template <class Finish>
+  void run_finish(const Finish &finish, Index row, Index first, int steps) const {
+    for (int t = 0; t < steps; ++t)
+      finish(FixedRun<1>{}, row, first + t, 0, values_of(t), Nothing{});
+  }
+
+private:
+  static constexpr int block = 32;
+
+  SSMC_INLINE RowValues<T, Known> values_of(int t) const {
+    RowValues<T, Known> values{y + t * wide, {}};
+    __builtin_memcpy(values.known, known + t * Known, sizeof values.known);
+    return values;
+  }
+
+  /// Steps from `top` on, with those of the chunk that can reach them.
+  void multiply_block(int top, int count, int steps) {
+    const int first = Reverse ? top : 0, sources = Reverse ? steps - top : top + count;
+    const T *left = a + top * deep;
+    multiply_small(left, deep, 1, state, wide, y + top * wide, wide, {count, shape.width, depth},
+                   false);
+    multiply_small(left, deep, 1, turned + first, shape.chunk, scores, shape.chunk,
+                   {count, sources, depth}, false);
+    if constexpr (Keys)
+      multiply_small(own + top * wide, wide, 1, turned_c + first, shape.chunk, other_scores,
+                     shape.chunk, {count, sources, shape.width}, false);
+    T carried[block];
+    SSMC_EACH (i, Run{count})
+      carried[i] = weight<T>(gates.before + gates.to(top + i));
+    for (int i = 0; i < count; ++i) {
+      const int t = top + i;
+      const double to = gates.to(t);
+      T *score = scores + i * shape.chunk;
+      SSMC_EACH (s, Run{sources}) {
+        const T weighted = score[s] * weight<T>(gates.from(first + s) + to);
+        score[s] = (Reverse ? first + s >= t : first + s <= t) ? weighted : 0;
+      }
+      SSMC_EACH (e, Run{int(wide)})
+        y[t * wide + e] *= carried[i];
+      if constexpr (Keys) {
+        SSMC_EACH (e, Run{int(shape.width)})
+          given[e] = y[t * wide + e] * own[t * wide + e];
+        known[t * Known] = fold<Combine::Sum>(given, shape.width);
+        // Both directions add up the very same terms, so their sums cancel where they should.
+        T *terms = other_scores + i * shape.chunk;
+        SSMC_EACH (s, Run{sources})
+          terms[s] *= score[s];
+        known[t * Known + 1] = fold<Combine::Sum>(terms, sources);
+      } else if constexpr (!Reverse) {
+        SSMC_EACH (d, Run{int(shape.depth)})
+          given[d] = a[t * deep + d] * unturned[shape.width * deep + d];
+        known[t * Known] = carried[i] * fold<Combine::Sum>(given, shape.depth) +
+                           fold<Combine::Sum>(score, sources);
+      }
+    }
+    multiply_small(scores, shape.chunk, 1, c + first * wide, wide, y + top * wide, wide,
+                   {count, shape.width, sources}, true);
+  }
+
+  MlstmShape shape;
+  Index depth = shape.depth + Keys;
+  Index deep = round_up(depth, lanes<T>), wide = round_up(shape.width, tile_columns<T>);
+  Gates<Reverse> gates;
+  T *a, *turned, *unturned, *c, *state, *y, *scores, *given, *known, *own, *turned_c, *other_scores;
+};
+
+} // namespace mlstm
+
+/// A chunk is a multiple of 32 steps.
+template <bool Keys, bool Reverse, class T, class Gates, class Finish, class... Phases>
+Status mlstm_read(const Launch &launch, MlstmShape shape, Sequence<const T> a, Sequence<const T> b,
+                  Sequence<const T> c, Sequence<const T> own, Sequence<const T> states,
+                  const Gates &gates, const Finish &finish, const Phases &...phases) {
+  using Reader = mlstm::Reader<T, Keys, Reverse, (2 + ... + Phases::outputs)>;
+  const Index chunks = mlstm::count_chunks(shape);
+  return mlstm::each_item<Reader>(
+      launch, shape, shape.batch * shape.heads * chunks, [&](Reader &reader, Index item) {
+        const Index row = item / chunks, chunk = item % chunks, first = chunk * shape.chunk;
+        const int steps = reader.load_gates(gates, row, chunk);
+        reader.multiply(row, chunk, steps, {a, b, c, own, states});
+        rows::each_phase<mlstm::count_sums<Keys, Reverse>>(
+            [&]<int Before>(const auto &phase) {
+              reader.template run_phase<Before>(phase, row, first, steps);
+            },
+            phases...);
+        reader.run_finish(finish, row, first, steps);
+      });
+}
+
+} // namespace ssmc::cpu

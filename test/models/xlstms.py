@@ -1,0 +1,58 @@
+"""The benchmarks' uses of the xlstm and mlstm_kernels packages, which are imported on demand."""
+
+import copy
+import dataclasses
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+HEADS, VOCABULARY = 4, 1024
+#: The features that hold a Cell's two gates; more than two, to keep the rest aligned.
+GATES = 8
+TRITON = ("triton_limit_chunk", "triton_xl_chunk")
+_NATIVE = {
+    "chunkwise_kernel": "chunkwise--native_autograd",
+    "sequence_kernel": "native_sequence__native",
+    "step_kernel": "native",
+}
+
+
+class Logits(nn.Module):
+    def __init__(self, width: int, depth: int) -> None:
+        from xlstm.xlstm_large.model import xLSTMLarge, xLSTMLargeConfig
+
+        super().__init__()
+        config = xLSTMLargeConfig(
+            width, HEADS, depth, VOCABULARY, return_last_states=True, **_NATIVE
+        )
+        self.model = xLSTMLarge(config)
+
+    def forward(self, tokens: Tensor) -> Any:
+        return self.model(tokens)[0]
+
+
+class Cell(nn.Module):
+    """One mLSTM, whose q, k, v and gates lie side by side in its input."""
+
+    def __init__(self) -> None:
+        from mlstm_kernels.torch.backend_module import mLSTMBackend, mLSTMBackendConfig
+
+        super().__init__()
+        self.mlstm_backend = mLSTMBackend(mLSTMBackendConfig(return_last_states=False, **_NATIVE))
+
+    def forward(self, x: Tensor) -> Any:
+        dk = (x.shape[-1] - GATES) // 4
+        q, k, v, gates = x.split([dk, dk, 2 * dk, GATES], -1)
+        return self.mlstm_backend(q, k, v, gates[..., 0], gates[..., 1] + 3)
+
+
+def compiled_with(kernel: str, model: nn.Module) -> Any:
+    """torch.compile of a twin that shares the model's parameters, and has another kernel."""
+    twin = copy.deepcopy(model, {id(parameter): parameter for parameter in model.parameters()})
+    for module in list(twin.modules()):
+        if old := getattr(module, "mlstm_backend", None):
+            module.mlstm_backend = type(old)(
+                dataclasses.replace(old.config, chunkwise_kernel=kernel)
+            )
+    return torch.compile(twin, dynamic=False)
