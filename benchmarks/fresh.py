@@ -55,3 +55,10 @@ def first_call(workload: Workload, contestant: str) -> FirstCall:
     if workload.device == "cuda":
         return FirstCall(elapsed, torch.cuda.max_memory_allocated())
     return FirstCall(elapsed, _resident_bytes("VmHWM") - resident)
+
+
+def first_optimiser() -> FirstCall:
+    """PyTorch imports its compiler for this, as it does for the recorder's fake tensors."""
+    resident = _resident_bytes("VmRSS")
+    elapsed = seconds(lambda: torch.optim.SGD([torch.zeros(1)]), "cpu")
+    return FirstCall(elapsed, _resident_bytes("VmHWM") - resident)

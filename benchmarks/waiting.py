@@ -41,6 +41,11 @@ def waits(workload: Workload, cache: Path) -> Iterator[tuple[str, str]]:
     """Pairs of a wait and its length. `cache` must hold the workload's kernels already."""
     warm = fresh.in_new_process(fresh.first_call, workload, "ssmc")
     yield "first call in a new process, warm cache", f"{warm.seconds:.2f} s"
+    shared = fresh.in_new_process(fresh.first_optimiser)
+    yield (
+        "of that, imports that torch.optim makes too",
+        f"{shared.seconds:.2f} s, {shared.peak_bytes / 1e6:.0f} MB",
+    )
 
     model = workload.model()
     fast = ssmc.compile(model)

@@ -21,7 +21,6 @@ SmallVector<Estimate> onGpu(const ConvolutionClass &problem) {
   constexpr double slot = 1e12 / (132 * 128 * 1.7e9), slotsPerTensorProduct = 0.1;
   constexpr double transforms = 6, bytesPerSlot = 0.1;
   constexpr int64_t mostModes = 32;
-  double size = std::exp2(problem.log2Size);
   SmallVector<Estimate> estimates;
   auto add = [&](StringRef name, double slots) { estimates.push_back({name, slot * slots}); };
 
@@ -31,8 +30,11 @@ SmallVector<Estimate> onGpu(const ConvolutionClass &problem) {
   // Eager keeps its FFT in float32. Under float16, rounding ours would outweigh all other errors.
   if (problem.autocast != "bfloat16" || problem.wide)
     return estimates;
-  if (problem.log2Size >= 11 && problem.log2Size <= 13)
-    add(tensorFftName, transforms * (slotsPerTensorProduct * 4 * (64 + size / 128) + 30));
+  if (problem.log2Size < log2LargestOnChip) {
+    double size = std::exp2(std::max(problem.log2Size, log2SmallestOnTensorCores));
+    add(tensorFftName, transforms * (slotsPerTensorProduct * 4 * (64 + size / 128) + 30) * size /
+                           std::exp2(problem.log2Size));
+  }
   if (problem.modes > 0 && problem.modes <= mostModes)
     add(chunkedName, slotsPerTensorProduct * 11 * 64 + 3 * 25);
   return estimates;

@@ -14,6 +14,8 @@ inline unsigned log2Transform(const ConvolutionFactors &factors) {
 }
 /// Longer transforms do not fit on a GPU's multiprocessor.
 constexpr unsigned log2LargestOnChip = 14;
+/// Shorter transforms are padded to this on tensor cores.
+constexpr unsigned log2SmallestOnTensorCores = 11;
 
 /// All that the choice depends on. It leaves out the batch and the exact length, so that a new one
 /// in a known size class needs no new kernel.

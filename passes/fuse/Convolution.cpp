@@ -115,6 +115,8 @@ void lowerConvolution(Lowering &lowering, const Group &group, ArrayRef<int64_t> 
                      lowering.aggregate("ssmc::Index", int64_t(1) << log2Size));
     lowering.launch(op->getLoc(), "library_conv", parameters, arguments);
   } else {
+    if (onGpu && f.tensorCores)
+      log2Size = std::max(log2Size, log2SmallestOnTensorCores);
     parameters.push_back(std::to_string(log2Size));
     lowering.launch(op->getLoc(), onGpu && f.tensorCores ? "tensor_conv" : "long_conv", parameters,
                     arguments);

@@ -149,7 +149,8 @@ LogicalResult raiseProjection(const SumOfProducts &sum, const Powers &powers,
     u = u * signal.arranged(site, along, u.shape());
   Term x = asReal(modes.product(powers.rates)), total = project(real(u), x);
   auto parts = signals[0].as<ComplexOp>();
-  if (isComplex(u) && !(signals.size() == 1 && parts && constantOf(parts.getB()) == Scalar(0)))
+  bool isReal = signals.size() == 1 && parts && constantOf(parts.getB()) == Scalar(0);
+  if (isComplex(u) && !isReal)
     total = total + project(imag(u), x) * total.like({0, 1});
   total = total * modes.product(weights);
   Value result = sum.op->getResult(0);

@@ -59,7 +59,8 @@ def test_every_op_has_a_sample(tmp_path):
     samples = [*(sample for family in FAMILIES.values() for sample in family), *GPU_FORMS, draws]
     ssmc.export(together(samples), (list(map(operands, samples)),), tmp_path / "all.json")
     nodes = json.loads((tmp_path / "all.json").read_text(encoding="utf-8"))["nodes"]
-    assert {base_name(node["op"]) for node in nodes} == listed_ops()
+    # test/python/test_mlstm.py has the samples of the one op that eager PyTorch lacks.
+    assert {base_name(node["op"]) for node in nodes} == listed_ops() - {"ssmc.mlstm"}
 
 
 def test_every_op_is_documented():

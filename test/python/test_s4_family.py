@@ -180,8 +180,10 @@ def test_a_block_runs_tile_by_tile(s4_block, transposed, monkeypatch):
         assert plans(fast)[-1].description["forward"]["scratch_bytes"] < x.nbytes / 100
 
 
-def test_gates_join_the_tensor_core_convolution(emulated):
-    model, x = GatedConv(WIDTH, 1009), torch.randn(2, 1009, WIDTH)
+@pytest.mark.parametrize("length", [61, 1009])
+def test_gates_join_the_tensor_core_convolution(emulated, length, monkeypatch):
+    monkeypatch.setenv("SSMC_CONVOLUTION", "tensor-fft")
+    model, x = GatedConv(WIDTH, length), torch.randn(2, length, WIDTH)
     fast = emulated.assert_precise(model, x, autocast=torch.bfloat16)
     launches = plans(fast)[-1].description["forward"]["launches"]
     assert any(step["algorithm"] == "tensor_conv" and "mul" in step["fused"] for step in launches)
