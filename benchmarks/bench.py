@@ -26,7 +26,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(rows: Sequence[str], device: str, options: argparse.Namespace, detailed: bool) -> None:
+def run(rows: Sequence[str], device: str, options: argparse.Namespace, detailed: bool) -> bool:
+    """Returns whether every row met the precision rule."""
     workloads = [
         workload
         for row in rows
@@ -52,6 +53,10 @@ def run(rows: Sequence[str], device: str, options: argparse.Namespace, detailed:
     print(report.summary(contests))
     if device == "cuda":
         print("FlashFFTConv, cuDNN and S4's Cauchy extension: not run.")
+    breaches = [row.breach for row in contests if row.breach]
+    for breach in breaches:
+        print(breach)
+    return not breaches
 
 
 def main() -> None:
@@ -81,9 +86,9 @@ def main() -> None:
     try:
         if options.algorithms:
             algorithms.run(options.device)
-        else:
-            run(rows, options.device, options, detailed=True)
-    except (ssmc.Error, contest.WrongResultError) as error:
+        elif not run(rows, options.device, options, detailed=True):
+            raise SystemExit(1)
+    except ssmc.Error as error:
         raise SystemExit(str(error)) from None
 
 

@@ -11,10 +11,6 @@ from benchmarks import fresh, timing
 from benchmarks.workloads import CONTESTANTS, PEERS, Workload
 
 
-class WrongResultError(Exception):
-    """ssmc broke the precision rule, so its time would mean nothing."""
-
-
 @dataclass(frozen=True)
 class Score:
     seconds: float
@@ -29,6 +25,16 @@ class Contest:
     #: Why each peer that has no score has none.
     absent: dict[str, str]
     floor: float
+
+    @property
+    def breach(self) -> str | None:
+        """How ssmc broke the precision rule, if it did."""
+        deviation = self.scores["ssmc"].deviation
+        return (
+            f"{self.workload} breaks the precision rule: {deviation}"
+            if deviation.share > 1
+            else None
+        )
 
     def gain_over(self, *names: str) -> float | None:
         """How many times faster ssmc is than the fastest of these."""
@@ -55,9 +61,6 @@ def hold(workload: Workload, names: Sequence[str], rounds: int) -> Contest:
         name: yardstick.worst(observe(call, model, [x], workload.autocast))
         for name, call in calls.items()
     }
-    for name, deviation in deviations.items():
-        if name not in PEERS and deviation.share > 1:
-            raise WrongResultError(f"{workload}, {name}: {deviation}")
 
     steps = {name: partial(workload.step, call, model, x) for name, call in calls.items()}
     times = timing.medians(steps, workload.device, rounds)

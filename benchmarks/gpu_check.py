@@ -13,7 +13,7 @@ from torch import nn
 from tqdm import tqdm
 
 import ssmc
-from benchmarks import algorithms, bench, contest, report
+from benchmarks import algorithms, bench, report
 from benchmarks.workloads import NAMES
 
 WIDTH = 13
@@ -100,9 +100,10 @@ def main() -> int:
         if options.only != "times" and not run_checks("cuda"):
             return 1
         if options.only != "checks":
-            bench.run(NAMES, "cuda", options, detailed=False)
+            precise = bench.run(NAMES, "cuda", options, detailed=False)
             algorithms.run("cuda")
-    except (ssmc.Error, contest.WrongResultError) as error:
+            return int(not precise)
+    except ssmc.Error as error:
         print(error, file=sys.stderr)
         return 1
     return 0

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 import torch
 
+import ssmc
+
 
 def seconds(run: Callable[[], object], device: str) -> float:
     wait = torch.get_device_module(device).synchronize
@@ -41,7 +43,7 @@ class Peak:
 
 @functools.cache
 def peak(device: str, dtype: torch.dtype) -> Peak:
-    """The best that PyTorch reaches on a large product and a large copy."""
+    """The best that PyTorch or ssmc reaches on a large product, and PyTorch on a large copy."""
     side = 8192 if device == "cuda" else 1536
     a, b, product = torch.randn(3, side, side, device=device, dtype=dtype)
     source, target = torch.ones(2, 2**28, device=device, dtype=torch.uint8)
@@ -49,7 +51,8 @@ def peak(device: str, dtype: torch.dtype) -> Peak:
     def best(run: Callable[[], object]) -> float:
         return min(seconds(run, device) for _ in range(8))
 
+    ours = ssmc.compile(lambda a, b: a @ b)
     return Peak(
-        2 * side**3 / best(lambda: torch.mm(a, b, out=product)),
+        2 * side**3 / min(best(lambda: torch.mm(a, b, out=product)), best(lambda: ours(a, b))),
         2 * len(source) / best(lambda: target.copy_(source)),
     )

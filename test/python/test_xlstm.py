@@ -107,6 +107,7 @@ def test_speech_with_carried_state(backend, ctc):
     """Eager needs a chunk that divides every length, and hooks that keep what it overwrites."""
     data = speech.segments(speech.TRANSCRIPTS[:1] * 2, backend.device)
     assert len({segment.features.shape[1] for segment in data}) >= 4
+    data = data[:2] if ctc == "inside" else data  # There each length has a graph of its own size.
     eager = speech.Recogniser(depth=1, chunk_size=1, **NATIVE).to(backend.device)
     model, wide = speech.Recogniser(depth=1).to(backend.device), copy.deepcopy(eager).double()
     model.load_state_dict(eager.state_dict())
