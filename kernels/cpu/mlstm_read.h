@@ -177,8 +177,12 @@ Status mlstm_read(const Launch &launch, MlstmShape shape, Sequence<const T> a, S
   const Index chunks = mlstm::count_chunks(shape);
   return mlstm::each_item<Reader>(
       launch, shape, shape.batch * shape.heads * chunks, [&](Reader &reader, Index item) {
-        const Index row = item / chunks, chunk = item % chunks, first = chunk * shape.chunk;
+        // Heads go fastest, since they mostly lie side by side.
+        const Index chunk = item / shape.heads % chunks, first = chunk * shape.chunk;
+        const Index row = item / shape.heads / chunks * shape.heads + item % shape.heads;
         const int steps = reader.load_gates(gates, row, chunk);
+        for (int t = 0; t < steps; ++t)
+          (phases(PrefetchRun<32>{}, row, first + t, 0, Take<T>{nullptr}, Give<T>{nullptr}), ...);
         reader.multiply(row, chunk, steps, {a, b, c, own, states});
         rows::each_phase<mlstm::count_sums<Keys, Reverse>>(
             [&]<int Before>(const auto &phase) {

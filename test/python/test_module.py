@@ -3,6 +3,7 @@
 import collections
 import copy
 import dataclasses
+import gc
 import os
 import pty
 import subprocess
@@ -17,6 +18,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import ssmc
+from ssmc import blocks
 
 
 class Scale(nn.Module):
@@ -174,3 +176,21 @@ def test_progress_is_drawn_on_a_terminal_alone(tmp_path, monkeypatch, capfd):
     monkeypatch.setenv("SSMC_CACHE", str(tmp_path / "second"))
     ssmc.compile(torch.sin)(torch.zeros(3))
     assert capfd.readouterr() == ("", "")
+
+
+def test_large_tapes_are_reused_but_never_shared():
+    weight = torch.randn(8, 8, requires_grad=True)
+
+    def model(x):
+        return (x @ weight).sin()
+
+    fast, inputs = ssmc.compile(model), torch.randn(2, 1 << 16, 8)
+    for _ in range(2):
+        both = [fast(x) for x in inputs]
+        for y, x in zip(both, inputs, strict=True):
+            ours, theirs = (torch.autograd.grad(z.mean(), weight) for z in (y, model(x)))
+            torch.testing.assert_close(ours, theirs)
+        assert 2 <= len(blocks._FREE) <= 3
+    del fast, both, y
+    gc.collect()
+    assert not blocks._FREE

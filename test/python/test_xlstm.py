@@ -50,6 +50,13 @@ def test_a_model_configured_for_triton(backend, dtype):
         assert "rsqrt" in launches[place]["fused"]
         assert after["module"].endswith("out_proj")
         assert after["algorithm"] in ("gemm", "matmul")
+        products = {
+            step["module"].rpartition(".")[2]: step["fused"]
+            for step in launches
+            if step["algorithm"] == "gemm"
+        }
+        assert "tanh" in products["lm_head"], "its soft cap"
+        assert {"silu", "mul"} <= {*products["proj_up"], *products.get("proj_up_gate", ())}
 
 
 @pytest.mark.parametrize("kernel", typing.get_args(ChunkwiseKernelType))

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ssmc import blocks
 from ssmc.commands import installed
 from ssmc.errors import Error
 from ssmc.forks import note_openmp_use
@@ -105,9 +106,12 @@ class Plan:
         self.handle = c_void_p()
         _check(_runtime().ssmc_plan_open(os.fsencode(path), self.handle))
         weakref.finalize(self, _runtime().ssmc_plan_close, self.handle).atexit = False
+        weakref.finalize(self, blocks.release).atexit = False
 
     def allocate(self, size: int, device: torch.device) -> Tensor:
         """Memory for a tape or for scratch."""
+        if device.type == "cpu" and size >= blocks.SMALLEST:
+            return blocks.take(size)
         memory = torch.empty(size, dtype=torch.uint8, device=device)
         if memory.data_ptr() % self._alignment:
             memory = torch.empty(size + self._alignment, dtype=torch.uint8, device=device)

@@ -1,0 +1,44 @@
+"""Large blocks of host memory, kept from one call to the next as PyTorch keeps a GPU's.
+
+The C library gives such blocks back to the system at once, and touching fresh pages can take as
+long as the kernels do.
+"""
+
+import contextlib
+import mmap
+import weakref
+
+import numpy as np
+import torch
+
+#: The C library itself reuses smaller ones.
+SMALLEST = 1 << 20
+
+# No lock guards this: a block comes back from a finaliser, at any moment.
+_FREE: list[mmap.mmap] = []
+
+
+def take(size: int) -> torch.Tensor:
+    """Bytes that start on a page, and are free again once no tensor uses them."""
+    block = _smallest_that_holds(size)
+    if block is None:
+        release()
+        block = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+        with contextlib.suppress(OSError):  # Not every kernel has huge pages.
+            block.madvise(mmap.MADV_HUGEPAGE)
+    array = np.frombuffer(block, np.uint8, size)
+    weakref.finalize(array, _FREE.append, block).atexit = False
+    return torch.from_numpy(array)
+
+
+def release() -> None:
+    _FREE.clear()
+
+
+def _smallest_that_holds(size: int) -> mmap.mmap | None:
+    for block in sorted(_FREE, key=len):
+        if len(block) >= size:
+            with contextlib.suppress(ValueError):  # Another thread was sooner.
+                _FREE.remove(block)
+                return block
+    return None
