@@ -43,5 +43,5 @@ def test_a_block_makes_three_launches_and_no_cufft_call(
     assert not [line for line in log if line.startswith("cufft")]
     assert len(ran) == len(symbols)
     assert all(symbol in line for symbol, line in zip(symbols, ran, strict=True))
-    assert "::DiagonalConv<" in ran[-2]
+    assert ("::DiagonalConv<" if length > 1 else "::LongConv<") in ran[-2]
     assert "::MmaGemm<" in ran[-1]
