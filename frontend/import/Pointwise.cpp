@@ -143,8 +143,11 @@ Term gelu(const Node &n, Term x) {
   return 0.5 * x * (1 + tanh(std::sqrt(2 / llvm::numbers::pi) * (x + 0.044715 * x * x * x)));
 }
 
-/// log(1 + e^x), with a derivative of one half at zero.
-Term softplus(Term x) { return maximum(x, 0) + log1p(exp(-abs(x))); }
+/// log(1 + e^x). Zero belongs to one side, so that all derivatives are right there too.
+Term softplus(Term x) {
+  Term positive = x > 0;
+  return select(positive, x, 0) + log1p(exp(select(positive, -x, x)));
+}
 
 Results glu(const Node &n) {
   Term x = n.tensor();

@@ -42,6 +42,9 @@ SmallVector<Operation *> commonArguments(Lowering &lowering, Op op, Value writte
 
 std::string flag(bool set) { return set ? "true" : "false"; }
 
+/// Heads lie side by side, as the linears before and after have them.
+SmallVector<Shape> stepsThenHeads(const Group &, ssmc::Target) { return {{0, 2, 1, 3}}; }
+
 void lowerStates(Lowering &lowering, const Group &group, ArrayRef<int64_t>) {
   auto op = cast<MlstmStatesOp>(group.anchor);
   lowering.launch(op.getLoc(), "mlstm_states", flag(op.getReverse()),
@@ -65,6 +68,6 @@ void lowerRead(Lowering &lowering, const Group &group, ArrayRef<int64_t>) {
 } // namespace
 
 const Template mlstmStatesTemplate{rowMajorOnly, lowerStates, /*takesEpilogue=*/false};
-const Template mlstmReadTemplate{.orders = rowMajorOnly, .lower = lowerRead, .holdsRows = true};
+const Template mlstmReadTemplate{.orders = stepsThenHeads, .lower = lowerRead, .holdsRows = true};
 
 } // namespace mlir::ssm

@@ -320,3 +320,20 @@ class TestCustomFunctions:
         model[0].register_full_backward_hook(print)
         with pytest.raises(ssmc.Error, match="backward hook"):
             ssmc.compile(model)(leaf(3))
+
+
+@pytest.mark.parametrize(
+    ("function", "curvature"),
+    [
+        (F.softplus, 0.25),
+        (F.logsigmoid, -0.25),
+        (lambda x: F.binary_cross_entropy_with_logits(x, torch.ones_like(x)), 0.25),
+        (lambda x: F.huber_loss(x, torch.zeros_like(x), delta=0.5), 1),
+        (lambda x: F.smooth_l1_loss(x, torch.zeros_like(x), beta=0.5), 2),
+        (torch.sinc, -(torch.pi**2) / 3),
+    ],
+)
+def test_a_function_that_is_written_in_pieces_curves_at_zero(function, curvature, interpreter):
+    x = torch.zeros(1, dtype=torch.float64, requires_grad=True)
+    (slope,) = torch.autograd.grad(ssmc.compile(function)(x).sum(), x, create_graph=True)
+    assert torch.autograd.grad(slope, x)[0].item() == pytest.approx(curvature)

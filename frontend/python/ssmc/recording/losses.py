@@ -1,4 +1,4 @@
-"""Losses that PyTorch has only as kernels, in plain ops."""
+"""Losses in plain ops, where PyTorch has no decomposition, or one with a wrong derivative."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -79,3 +79,14 @@ def _log_sum(terms: Sequence[Tensor]) -> Tensor:
     shift = torch.where(largest == _NEVER, 0, largest)
     first, *rest = ((term - shift).exp() for term in terms)
     return sum(rest, first).log() + shift
+
+
+def huber(x: Tensor, target: Tensor, reduction: int = 1, delta: float = 1.0) -> Tensor:
+    """PyTorch's decomposition squares an absolute value, which has no curvature at zero."""
+    error = x.to(torch.promote_types(x.dtype, torch.float32)) - target
+    each = torch.where(error.abs() < delta, 0.5 * error * error, delta * (error.abs() - delta / 2))
+    return each.mean() if reduction == 1 else each.sum() if reduction == 2 else each
+
+
+def smooth_l1(x: Tensor, target: Tensor, reduction: int = 1, beta: float = 1.0) -> Any:
+    return huber(x, target, reduction, beta) / beta if beta else NotImplemented

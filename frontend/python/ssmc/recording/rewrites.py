@@ -70,6 +70,13 @@ def _masked_select(x: Tensor, mask: Tensor) -> Tensor:
     return x.reshape(-1).index_select(0, mask.reshape(-1).nonzero()[:, 0])
 
 
+def _sinc(x: Tensor) -> Tensor:
+    """At zero, the start of its series, which has the right derivatives."""
+    angle = x.to(torch.promote_types(x.dtype, torch.float32)) * math.pi
+    safe = torch.where(x == 0, 1, angle)
+    return torch.where(x == 0, 1 - angle * angle / 6, safe.sin() / safe)
+
+
 def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     x, mask = torch.broadcast_tensors(x, mask)
     ranks = (mask.reshape(-1).cumsum(0) - 1).clamp(min=0)
@@ -298,6 +305,9 @@ _FROM_VALUES: dict[OpOverload, _Rewrite] = {
 }
 
 _OTHERS: dict[OpOverload, _Rewrite] = {
+    aten.huber_loss.default: losses.huber,
+    aten.smooth_l1_loss.default: losses.smooth_l1,
+    aten.sinc.default: _sinc,
     aten.masked_scatter.default: _masked_scatter,
     aten.searchsorted.Tensor: _searchsorted,
     aten.embedding_renorm_.default: _embedding_renorm,
