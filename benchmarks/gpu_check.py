@@ -45,7 +45,9 @@ def _precision(kind: str, dtype: torch.dtype | None, fuse: bool, device: str) ->
     for length in LENGTHS if fuse else LENGTHS[1:2]:
         torch.manual_seed(0)
         model, shape = _layer(kind, length)
-        inputs = [torch.randn(3, *shape, device=device, requires_grad=True)]
+        # Where an mLSTM's normaliser cancels, a single step's luck decides both errors.
+        draw = torch.rand if kind == "mLSTM" else torch.randn
+        inputs = [draw(3, *shape, device=device, requires_grad=True)]
         fast = ssmc.compile(model.to(device), fuse=fuse)
         first, second = (observe(fast, model, inputs, autocast) for _ in range(2))
         # The emulator runs one thread at a time, so only a GPU can show a race.
