@@ -179,6 +179,8 @@ def test_progress_is_drawn_on_a_terminal_alone(tmp_path, monkeypatch, capfd):
 
 
 def test_large_tapes_are_reused_but_never_shared():
+    gc.collect()
+    blocks.release()
     weight = torch.randn(8, 8, requires_grad=True)
 
     def model(x):
