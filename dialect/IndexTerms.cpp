@@ -63,21 +63,16 @@ Term scatter(Term source, Term index, int64_t axis, int64_t size, StringRef comb
       .to(source.element());
 }
 
-Term cumulativeSum(Term source, int64_t axis) {
+static Term scan(Term source, int64_t axis, bool largest) {
   if (source.size(axis) == 1)
     return source;
   Term wide = source.to(accumulatorType(source.element()));
-  return source.site.make<ScanOp>(wide.shape(), wide.element(), wide, uint64_t(axis))
+  return source.site.make<ScanOp>(wide.shape(), wide.element(), wide, uint64_t(axis), largest)
       .to(source.element());
 }
 
-Term runningMaximum(Term source, int64_t axis) {
-  if (source.size(axis) == 1)
-    return source;
-  Term wide = source.to(accumulatorType(source.element()));
-  return source.site.make<ScanOp>(wide.shape(), wide.element(), wide, uint64_t(axis), true)
-      .to(source.element());
-}
+Term cumulativeSum(Term source, int64_t axis) { return scan(source, axis, false); }
+Term runningMaximum(Term source, int64_t axis) { return scan(source, axis, true); }
 
 Term argsort(Term source, int64_t axis, bool descending) {
   return source.site.make<ArgsortOp>(source.shape(), source.site.builder->getI64Type(),

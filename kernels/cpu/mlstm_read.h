@@ -14,16 +14,8 @@
 namespace ssmc::cpu {
 namespace mlstm {
 
-template <Combine How, int Distance, class T>
-SSMC_INLINE T across_lanes(Vector<T> x) {
-  if constexpr (Distance == 0)
-    return x[0];
-  else
-    return across_lanes<How, Distance / 2, T>(
-        combine<How>(x, exchange<Distance>(x, indices<lanes<T>>())));
-}
-
-/// Combines `count` values, and overwrites those after them up to a whole vector.
+/// Combines `count` values, and overwrites those after them only up to a whole vector: unlike for
+/// rows::fold, the next row may lie right behind.
 template <Combine How, class T>
 SSMC_INLINE T fold(T *values, Index count) {
   for (Index i = count; i % lanes<T> != 0; ++i)
@@ -31,7 +23,7 @@ SSMC_INLINE T fold(T *values, Index count) {
   Vector<T> all = load(values);
   for (Index i = lanes<T>; i < count; i += lanes<T>)
     all = combine<How>(all, load(values + i));
-  return across_lanes<How, lanes<T> / 2, T>(all);
+  return rows::fold_lanes<How, T>(all);
 }
 
 /// The `in` of a phase: an element of the row, and then what is known of the whole row.

@@ -14,7 +14,7 @@
 
 #include "cuda/chip_fft.h"
 #include "cuda/conv_roles.h"
-#include "cuda/parts.h"
+#include "cuda/conv_splits.h"
 
 namespace ssmc::cuda {
 
@@ -182,25 +182,15 @@ Status long_conv(const Launch &launch, ConvShape shape, const First &first, cons
   static_assert(std::is_same_v<T, float> && Log2Size >= 5 && Log2Size <= 14,
                 "library_conv has the other types and sizes");
   using Kernel = LongConv<Result, Log2Size, First, Second, Store>;
-  int multiprocessors = 0;
-  SSMC_TRY(count_multiprocessors(multiprocessors));
   // A team does two transforms a row, and one more of its own.
-  const Index rounds =
-      best_rounds(shape.batch, shape.channels, multiprocessors * Kernel::resident * Kernel::teams,
-                  [](Index rows) { return 2 * rows + 1; });
-  const Index splits = ceil_div(shape.batch, rounds);
-
-  Workspace workspace(launch);
-  Parts<float, 1, Store::width> parts;
-  if (Result == ConvResult::Filter && splits > 1)
-    parts = {workspace, splits, {1, shape.channels, shape.taps}};
-  SSMC_TRY(start(launch, ceil_div(shape.channels * splits, Kernel::teams),
-                 Kernel{ConvRoles(Result, shape), shape.batch, shape.channels, splits, rounds,
-                        parts, first, second, store}));
-  if constexpr (Result == ConvResult::Filter)
-    if (splits > 1)
-      return add_parts(launch, parts, store);
-  return nullptr;
+  const auto duration = [](Index rows) { return 2 * rows + 1; };
+  return in_splits<Result>(launch, shape, store, Kernel::resident * Kernel::teams, duration,
+                           [&](Index rounds, Index splits, const auto &parts) {
+                             return start(launch, ceil_div(shape.channels * splits, Kernel::teams),
+                                          Kernel{ConvRoles(Result, shape), shape.batch,
+                                                 shape.channels, splits, rounds, parts, first,
+                                                 second, store});
+                           });
 }
 
 } // namespace ssmc::cuda

@@ -11,7 +11,7 @@
 #pragma once
 
 #include "cuda/conv_roles.h"
-#include "cuda/parts.h"
+#include "cuda/conv_splits.h"
 #include "cuda/tensor_fft.h"
 
 namespace ssmc::cuda {
@@ -206,24 +206,15 @@ Status tensor_conv(const Launch &launch, ConvShape shape, const First &first, co
                    const Store &store) {
   static_assert(std::is_same_v<T, float> && Log2Size >= 11 && Log2Size <= 13 && Store::width <= 8);
   using Kernel = TensorConv<Result, Log2Size, First, Second, Store>;
-  int multiprocessors = 0;
-  SSMC_TRY(count_multiprocessors(multiprocessors));
   // A block does two transforms a row, and its filter's and its tables cost about as much.
-  const Index rounds = best_rounds(shape.batch, shape.channels, multiprocessors * Kernel::resident,
-                                   [](Index rows) { return rows + 1; });
-  const Index splits = ceil_div(shape.batch, rounds);
-
-  Workspace workspace(launch);
-  Parts<float, 1, Store::width> parts;
-  if (Result == ConvResult::Filter && splits > 1)
-    parts = {workspace, splits, {1, shape.channels, shape.taps}};
-  SSMC_TRY(start(launch, shape.channels * splits,
-                 Kernel{ConvRoles(Result, shape), shape.batch, shape.channels, rounds, parts, first,
-                        second, store}));
-  if constexpr (Result == ConvResult::Filter)
-    if (splits > 1)
-      return add_parts(launch, parts, store);
-  return nullptr;
+  const auto duration = [](Index rows) { return rows + 1; };
+  return in_splits<Result>(launch, shape, store, Kernel::resident, duration,
+                           [&](Index rounds, Index splits, const auto &parts) {
+                             return start(launch, shape.channels * splits,
+                                          Kernel{ConvRoles(Result, shape), shape.batch,
+                                                 shape.channels, rounds, parts, first, second,
+                                                 store});
+                           });
 }
 
 } // namespace ssmc::cuda

@@ -163,7 +163,7 @@ private:
 
 void expandMlstms(ModuleOp module, ssmc::Target target, bool chunkwise) {
   // The parts of one recurrence share their kernels, backward too.
-  DenseMap<SmallVector<Value, 8>, SmallVector<std::pair<DictionaryAttr, Chunkwise>, 0>> made;
+  DenseMap<std::pair<SmallVector<Value, 8>, DictionaryAttr>, Chunkwise> made;
   OpBuilder builder(module.getContext());
   module.walk([&](MlstmOp op) {
     builder.setInsertionPoint(op);
@@ -180,12 +180,8 @@ void expandMlstms(ModuleOp module, ssmc::Target target, bool chunkwise) {
       return op.replaceAllUsesWith(op.decompose(site));
     NamedAttrList options(op->getAttrDictionary());
     options.erase(op.getPartAttrName());
-    DictionaryAttr key = options.getDictionary(op.getContext());
-    auto &alike = made[SmallVector<Value, 8>(op->getOperands())];
-    auto *known = llvm::find_if(alike, [&](const auto &entry) { return entry.first == key; });
-    const Chunkwise &all =
-        (known == alike.end() ? alike.emplace_back(key, Chunkwise(op, site, target)) : *known)
-            .second;
+    std::pair key(SmallVector<Value, 8>(op->getOperands()), options.getDictionary(op.getContext()));
+    const Chunkwise &all = made.try_emplace(key, op, site, target).first->second;
     op.replaceAllUsesWith(
         Value(op.getPart() == "h" ? all.h : all.form.partOf(op.getPart(), all.state)));
   });

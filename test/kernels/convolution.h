@@ -73,6 +73,26 @@ struct Convolution {
             return kernel(launch, first, Load<T, FilterInner>{k}, store);
         });
   }
+
+  /// Checks kernel<Which>(launch, first, second, store) against the direct sums.
+  template <ConvResult Which, int Log2Size, class Kernel>
+  void check_result(const char *name, const Kernel &kernel,
+                    double bound = tolerance<T>(1e-6, 1e-13)) const {
+    describe(name, {sizeof(T), Index(Which), Log2Size, Inner, s.batch, s.channels, s.inputs, s.taps,
+                    s.outputs, s.offset});
+    expect(least_transform(s) <= 1 << Log2Size, "the test's transform is too short");
+    const auto run = [&](const Launch &launch, auto... stages) {
+      return kernel.template operator()<Which>(launch, stages...);
+    };
+    check<Which>(direct(Which), run, bound);
+  }
+
+  template <int Log2Size, class... Arguments>
+  void check_all(const Arguments &...arguments) const {
+    check_result<ConvResult::Output, Log2Size>(arguments...);
+    check_result<ConvResult::Input, Log2Size>(arguments...);
+    check_result<ConvResult::Filter, Log2Size>(arguments...);
+  }
 };
 
 } // namespace ssmc::test

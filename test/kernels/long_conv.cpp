@@ -8,25 +8,18 @@ namespace {
 /// Only the CPU takes stages that run along the channels.
 constexpr int across = on_cpu ? 1 : 2;
 
-template <ConvResult Which, int Log2Size, class T, int Inner, int FilterInner>
-void check_result(const Convolution<T, Inner, FilterInner> &c, const Doubles &want) {
-  const ConvShape s = c.s;
-  describe("long_conv", {sizeof(T), Index(Which), Log2Size, Inner, s.batch, s.channels, s.inputs,
-                         s.taps, s.outputs, s.offset});
-  expect(least_transform(s) <= 1 << Log2Size, "the test's transform is too short");
-  c.template check<Which>(want, [&](const Launch &launch, auto first, auto second, auto store) {
-    return target::long_conv<T, Which, Log2Size>(launch, s, first, second, store);
-  });
+template <class T, int Log2Size>
+auto kernel_for(ConvShape s) {
+  return [s]<ConvResult Which>(const Launch &launch, auto... stages) {
+    return target::long_conv<T, Which, Log2Size>(launch, s, stages...);
+  };
 }
 
 template <class T, int Log2Size, int Inner, int FilterInner>
 void check(const std::vector<ConvShape> &shapes) {
-  for (const ConvShape s : shapes) {
-    const Convolution<T, Inner, FilterInner> c(s);
-    check_result<ConvResult::Output, Log2Size>(c, c.direct(ConvResult::Output));
-    check_result<ConvResult::Input, Log2Size>(c, c.direct(ConvResult::Input));
-    check_result<ConvResult::Filter, Log2Size>(c, c.direct(ConvResult::Filter));
-  }
+  for (const ConvShape s : shapes)
+    Convolution<T, Inner, FilterInner>(s).template check_all<Log2Size>("long_conv",
+                                                                       kernel_for<T, Log2Size>(s));
 }
 
 template <class T, int Log2Size, int Inner, int FilterInner>
@@ -58,7 +51,8 @@ template <int Log2Size>
 void check_long() {
   constexpr Index length = (1 << Log2Size) - 20;
   const Convolution<float, 2, 2> c({1, 3, length, 21, length, 0});
-  check_result<ConvResult::Output, Log2Size>(c, c.direct(ConvResult::Output));
+  c.template check_result<ConvResult::Output, Log2Size>("long_conv",
+                                                        kernel_for<float, Log2Size>(c.s));
 }
 
 } // namespace

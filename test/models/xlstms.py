@@ -11,7 +11,7 @@ HEADS, VOCABULARY = 4, 1024
 #: The features that hold a Cell's two gates; more than two, to keep the rest aligned.
 GATES = 8
 TRITON = ("triton_limit_chunk", "triton_xl_chunk")
-_NATIVE = {
+NATIVE = {
     "chunkwise_kernel": "chunkwise--native_autograd",
     "sequence_kernel": "native_sequence__native",
     "step_kernel": "native",
@@ -24,7 +24,7 @@ class Logits(nn.Module):
 
         super().__init__()
         config = xLSTMLargeConfig(
-            width, HEADS, depth, VOCABULARY, return_last_states=True, **_NATIVE
+            width, HEADS, depth, VOCABULARY, return_last_states=True, **NATIVE
         )
         self.model = xLSTMLarge(config)
 
@@ -39,7 +39,7 @@ class Cell(nn.Module):
         from mlstm_kernels.torch.backend_module import mLSTMBackend, mLSTMBackendConfig
 
         super().__init__()
-        self.mlstm_backend = mLSTMBackend(mLSTMBackendConfig(return_last_states=False, **_NATIVE))
+        self.mlstm_backend = mLSTMBackend(mLSTMBackendConfig(return_last_states=False, **NATIVE))
 
     def forward(self, x: Tensor) -> Any:
         dk = (x.shape[-1] - GATES) // 4

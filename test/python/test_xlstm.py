@@ -12,16 +12,11 @@ from backends import CPU, plans
 from comparing import reference
 from mlstm_kernels.torch.backend_module import ChunkwiseKernelType, mLSTMBackend, mLSTMBackendConfig
 from models.precision import Yardstick, observe, relative_error
+from models.xlstms import NATIVE
 from xlstm import mLSTMBlockConfig, mLSTMLayerConfig, xLSTMBlockStack, xLSTMBlockStackConfig
 from xlstm.xlstm_large.model import xLSTMLarge, xLSTMLargeConfig
 
 import ssmc
-
-NATIVE = {
-    "chunkwise_kernel": "chunkwise--native_autograd",
-    "sequence_kernel": "native_sequence__native",
-    "step_kernel": "native",
-}
 
 
 def large(**options):

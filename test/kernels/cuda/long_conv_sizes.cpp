@@ -7,26 +7,14 @@
 namespace ssmc::test {
 namespace {
 
-template <ConvResult Which, int Log2Size>
-void check_result(const Convolution<float, 2, 2> &c) {
-  const ConvShape s = c.s;
-  describe("long_conv", {Index(Which), Log2Size, s.batch, s.channels, s.inputs, s.taps, s.offset});
-  expect(least_transform(s) <= 1 << Log2Size, "the test's transform is too short");
-  c.template check<Which>(
-      c.direct(Which), [&](const Launch &launch, auto first, auto second, auto store) {
-        return cuda::long_conv<float, Which, Log2Size>(launch, s, first, second, store);
-      });
-}
-
 template <int Log2Size>
 void check() {
   constexpr Index n = 1 << Log2Size, h = n / 2;
-  for (const ConvShape s : {ConvShape{2, 1, h, h, h, 0}, {5, 3, n - 3, 7, n - 5, 5}}) {
-    const Convolution<float, 2, 2> c(s);
-    check_result<ConvResult::Output, Log2Size>(c);
-    check_result<ConvResult::Input, Log2Size>(c);
-    check_result<ConvResult::Filter, Log2Size>(c);
-  }
+  for (const ConvShape s : {ConvShape{2, 1, h, h, h, 0}, {5, 3, n - 3, 7, n - 5, 5}})
+    Convolution<float, 2, 2>(s).check_all<Log2Size>(
+        "long_conv", [&]<ConvResult Which>(const Launch &launch, auto... stages) {
+          return cuda::long_conv<float, Which, Log2Size>(launch, s, stages...);
+        });
 }
 
 } // namespace

@@ -5,25 +5,12 @@
 namespace ssmc::test {
 namespace {
 
-template <ConvResult Which, int Log2Size>
-void check_result(const Convolution<float, 2, 2> &c) {
-  const ConvShape s = c.s;
-  describe("tensor_conv",
-           {Index(Which), Log2Size, s.batch, s.channels, s.inputs, s.taps, s.outputs, s.offset});
-  expect(least_transform(s) <= 1 << Log2Size, "the test's transform is too short");
-  c.check<Which>(
-      c.direct(Which),
-      [&](const Launch &launch, auto first, auto second, auto store) {
-        return cuda::tensor_conv<float, Which, Log2Size>(launch, s, first, second, store);
-      },
-      1.5e-3);
-}
-
 template <int Log2Size>
 void check(const Convolution<float, 2, 2> &c) {
-  check_result<ConvResult::Output, Log2Size>(c);
-  check_result<ConvResult::Input, Log2Size>(c);
-  check_result<ConvResult::Filter, Log2Size>(c);
+  const auto kernel = [&]<ConvResult Which>(const Launch &launch, auto... stages) {
+    return cuda::tensor_conv<float, Which, Log2Size>(launch, c.s, stages...);
+  };
+  c.check_all<Log2Size>("tensor_conv", kernel, 1.5e-3);
 }
 
 } // namespace
