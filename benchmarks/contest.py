@@ -1,11 +1,14 @@
 """One row of the benchmark: check every contestant, and only then time them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 from models.precision import Deviation, Yardstick, observe
+from models.quantisers import Quantiser
+from torch import Tensor, nn
 
 from benchmarks import fresh, timing
 from benchmarks.workloads import CONTESTANTS, PEERS, Workload
@@ -42,6 +45,23 @@ class Contest:
         return min(times) / self.scores["ssmc"].seconds if times else None
 
 
+def _deviations(
+    workload: Workload,
+    model: nn.Module,
+    inputs: Sequence[Tensor],
+    calls: Mapping[str, Callable[..., Any]],
+) -> dict[str, Deviation]:
+    if isinstance(model, Quantiser):
+        return {
+            name: model.deviation(call, inputs, workload.autocast) for name, call in calls.items()
+        }
+    yardstick = Yardstick(model, inputs, workload.autocast)
+    return {
+        name: yardstick.worst(observe(call, model, inputs, workload.autocast))
+        for name, call in calls.items()
+    }
+
+
 def hold(workload: Workload, names: Sequence[str], rounds: int) -> Contest:
     """Call this with empty caches: the first calls fill them for the timed ones."""
     first_calls, absent = {}, {}
@@ -54,15 +74,10 @@ def hold(workload: Workload, names: Sequence[str], rounds: int) -> Contest:
             absent[name] = f"{type(error).__name__}: {error}".splitlines()[0]
 
     torch.compiler.reset()
-    model, x = workload.model(), workload.input()
+    model, inputs = workload.model(), workload.inputs()
     calls = {name: CONTESTANTS[name](model) for name in first_calls}
-    yardstick = Yardstick(model, [x], workload.autocast)
-    deviations = {
-        name: yardstick.worst(observe(call, model, [x], workload.autocast))
-        for name, call in calls.items()
-    }
-
-    steps = {name: partial(workload.step, call, model, x) for name, call in calls.items()}
+    deviations = _deviations(workload, model, inputs, calls)
+    steps = {name: partial(workload.step, call, model, inputs) for name, call in calls.items()}
     times = timing.medians(steps, workload.device, rounds)
     floor = timing.peak(workload.device, workload.dtype).floor(workload.operations, workload.bytes)
     torch.cuda.empty_cache()  # The next row's processes need the memory.

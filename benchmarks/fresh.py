@@ -47,10 +47,10 @@ def _resident_bytes(field: str) -> int:
 
 
 def first_call(workload: Workload, contestant: str) -> FirstCall:
-    model, x = workload.model(), workload.input()
+    model, inputs = workload.model(), workload.inputs()
     resident = _resident_bytes("VmRSS")
     elapsed = seconds(
-        lambda: workload.step(CONTESTANTS[contestant](model), model, x), workload.device
+        lambda: workload.step(CONTESTANTS[contestant](model), model, inputs), workload.device
     )
     if workload.device == "cuda":
         return FirstCall(elapsed, torch.cuda.max_memory_allocated())

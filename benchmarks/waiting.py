@@ -30,7 +30,7 @@ def _passes(workload: Workload, depth: int) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as folder:
         graph = Path(folder, "model.json")
         with workload.autocast():
-            ssmc.export(workload.model(depth), (workload.input(),), graph)
+            ssmc.export(workload.model(depth), workload.inputs(), graph)
         explain = [str(installed("bin/ssmc")), "explain", str(graph), "--target", workload.device]
         command = [sys.executable, "-S", "-c", _MEASURE, *explain]
         runs = [subprocess.check_output(command).split() for _ in range(3)]
@@ -49,13 +49,13 @@ def waits(workload: Workload, cache: Path) -> Iterator[tuple[str, str]]:
 
     model = workload.model()
     fast = ssmc.compile(model)
-    workload.step(fast, model, workload.input())
+    workload.step(fast, model, workload.inputs())
     for what, other in (
         ("batch size", dataclasses.replace(workload, batch=workload.batch + 1)),
         ("length", dataclasses.replace(workload, length=workload.length * 7 // 8)),
     ):
         before = set(cache.rglob("*.so"))
-        elapsed = seconds(partial(workload.step, fast, model, other.input()), workload.device)
+        elapsed = seconds(partial(workload.step, fast, model, other.inputs()), workload.device)
         compiled = len(set(cache.rglob("*.so")) - before)
         yield f"a new {what} ({other})", f"{elapsed:.2f} s, {compiled} kernels compiled"
 

@@ -1,21 +1,22 @@
 """The rows of the benchmark: models, sizes, and the least work that each needs."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import torch
-from models import s4d, upstream, xlstms
+from models import losses, s4d, upstream, xlstms
+from models.quantisers import Quantiser
 from models.stacks import GatedConv, LongConv, S4Stack
 from torch import Tensor, nn
 
 import ssmc
 
-NAMES = ("s4d", "dplr", "gated", "xlstm", "conv", "mlstm")
+NAMES = ("s4d", "dplr", "gated", "xlstm", "rvq", "xbm", "penalty", "conv", "mlstm")
 #: The rows of single kernels are for a GPU.
-MODELS = NAMES[:4]
+MODELS = NAMES[:-2]
 MODES = {"s4d": "diag", "dplr": "dplr"}
 DEPTH = 4
 
@@ -35,6 +36,7 @@ class Workload:
     device: str
     batch: int
     width: int
+    #: For the xbm row, the rows that are stored.
     length: int
     #: For the mlstm row, whose width is that of a head's values, and twice that of its keys.
     heads: int = 1
@@ -65,26 +67,41 @@ class Workload:
             return xlstms.Logits(self.width, DEPTH).to(self.device)
         if self.name == "mlstm":
             return xlstms.Cell()
+        if self.name == "rvq":
+            return Quantiser(self.width).to(self.device)
+        if self.name == "xbm":
+            return losses.HardTriplets(self.length, self.width).to(self.device)
+        if self.name == "penalty":
+            return losses.PenalisedCritic(self.width).to(self.device)
         layer = GatedConv if self.name == "gated" else LongConv
         return layer(self.width, self.length).to(self.device)
 
-    def input(self) -> Tensor:
+    def inputs(self) -> tuple[Tensor, ...]:
+        if self.name != "xbm":
+            return (self._input(),)
+        groups = torch.randint(self.length // losses.GROUP, (self.batch,), device=self.device)
+        return torch.randn(self.batch, self.width, device=self.device, requires_grad=True), groups
+
+    def _input(self) -> Tensor:
+        if self.name == "penalty":
+            return torch.randn(self.batch, 1, self.length, device=self.device, requires_grad=True)
         if self.name == "xlstm":
             return torch.randint(xlstms.VOCABULARY, (self.batch, self.length), device=self.device)
         if self.name == "mlstm":
             shape = self.batch, self.heads, self.length, 2 * self.width + xlstms.GATES
             return torch.rand(shape, device=self.device, dtype=self.dtype).requires_grad_()
         if self.name != "conv":
-            return torch.randn(self.batch, self.length, self.width, device=self.device)
+            x = torch.randn(self.batch, self.length, self.width, device=self.device)
+            return x.requires_grad_(self.name == "rvq")  # That has no parameters.
         u = torch.randn(self.batch, self.width, self.length, device=self.device, dtype=self.dtype)
         return u.requires_grad_()
 
-    def step(self, call: Callable[..., Any], model: nn.Module, x: Tensor) -> None:
+    def step(self, call: Callable[..., Any], model: nn.Module, inputs: Sequence[Tensor]) -> None:
         """Forward and backward, with the mean square output as the loss."""
         model.zero_grad()
-        x.grad = None
+        inputs[0].grad = None
         with self.autocast():
-            y = call(x)
+            y = call(*inputs)
         y.square().mean().backward()
 
     @property
@@ -113,12 +130,24 @@ class Workload:
             "dplr": DEPTH * (2 * linear + convolution + cauchy),
             "gated": 4 * linear + convolution,
             "conv": convolution,
+            # A search needs no product in backward.
+            "rvq": 8 * 2 * 1024,
+            "xbm": 2,
+            # Three passes with the weights and one for their gradients; a step is one of the wave.
+            "penalty": 4
+            * 2
+            * (240 + 3 * 2624 + self.width * (164 + 5 * self.width) / 256)
+            / self.width,
         }
         return self._elements * each[self.name]
 
     @property
     def bytes(self) -> int:
         """A layer reads its input twice and its cotangent, and writes its output and a gradient."""
+        if self.name == "xbm":  # Its memory is read once.
+            return 4 * self.width * self.length
+        if self.name == "penalty":  # Its weights are read three times, and get a gradient.
+            return 4 * 4 * self.width * (5 * self.width + 2 * 164)
         layers = {"s4d": DEPTH, "dplr": DEPTH, "xlstm": DEPTH}.get(self.name, 1)
         return (8 if self.name == "mlstm" else 5) * self._elements * self.dtype.itemsize * layers
 
@@ -130,6 +159,10 @@ def standard(name: str, device: str) -> list[Workload]:
     if name == "mlstm":
         shapes = [(8, 512, 8192, 8), (16, 128, 2048, 8), (8, 40, 1024, 2)]
         return [Workload(name, device, *shape) for shape in shapes]
-    if name == "xlstm":
-        return [Workload(name, device, *((16, 512, 2048) if device == "cuda" else (4, 128, 512)))]
-    return [Workload(name, device, *((16, 512, 4096) if device == "cuda" else (8, 128, 1024)))]
+    on_gpu, on_cpu = {
+        "xlstm": ((16, 512, 2048), (4, 128, 512)),
+        "rvq": ((16, 512, 1024), (4, 128, 512)),
+        "xbm": ((256, 256, 65536), (256, 256, 16384)),
+        "penalty": ((16, 1024, 16384), (2, 1024, 4096)),
+    }.get(name, ((16, 512, 4096), (8, 128, 1024)))
+    return [Workload(name, device, *(on_gpu if device == "cuda" else on_cpu))]

@@ -171,6 +171,18 @@ Value cancelInverse(Op op, Site) {
   return inner ? inner->getOperand(0) : Value();
 }
 
+/// argmax(merge(x))  ->  merge(argmax(x)), where only other axes are joined.
+Value argmaxBeforeMerge(ArgmaxOp op, Site site) {
+  auto reshape = op.getSource().getDefiningOp<ReshapeOp>();
+  if (!reshape || !reshape.merges())
+    return {};
+  for (const ReshapeOp::Span &span : reshape.spans())
+    if (span.source.size() == 1 && span.result == Shape{int64_t(op.getAxis())})
+      return argmax(site(reshape.getSource()), span.source[0], op.getSmallest(), op.getUnique())
+          .reshape(shapeOf(op));
+  return {};
+}
+
 //===-- Pointwise ops -------------------------------------------------------------------------===//
 
 Value foldConstants(Pointwise op, Site site) {
@@ -374,12 +386,13 @@ void SsmDialect::getCanonicalizationPatterns(RewritePatternSet &patterns) const 
   [&](auto... rules) {
     (addRule(patterns, rules), ...);
   }(viewOfConstant, simplifyArrange, simplifyReshape, simplifyStrided, simplifySlice,
-    sliceBeforeComputing, joinAdjacentSlices, cancelInverse<AsRealOp, AsComplexOp>,
-    cancelInverse<AsComplexOp, AsRealOp>, cancelInverse<ConjOp, ConjOp>,
-    cancelInverse<NegOp, NegOp>, foldConstants, hoistAboveArrange, hoistAboveMerge,
-    dropNeutral<AddOp, 0, true>, dropNeutral<SubOp, 0, false>, dropNeutral<MulOp, 1, true>,
-    dropNeutral<DivOp, 1, false>, simplifyChain, simplifyConvert, convertPieces,
-    partOfComplex<RealOp, 0>, partOfComplex<ImagOp, 1>, addDisjointPieces, simplifyContract);
+    sliceBeforeComputing, joinAdjacentSlices, argmaxBeforeMerge,
+    cancelInverse<AsRealOp, AsComplexOp>, cancelInverse<AsComplexOp, AsRealOp>,
+    cancelInverse<ConjOp, ConjOp>, cancelInverse<NegOp, NegOp>, foldConstants, hoistAboveArrange,
+    hoistAboveMerge, dropNeutral<AddOp, 0, true>, dropNeutral<SubOp, 0, false>,
+    dropNeutral<MulOp, 1, true>, dropNeutral<DivOp, 1, false>, simplifyChain, simplifyConvert,
+    convertPieces, partOfComplex<RealOp, 0>, partOfComplex<ImagOp, 1>, addDisjointPieces,
+    simplifyContract);
 }
 
 } // namespace mlir::ssm

@@ -42,6 +42,21 @@ def ArgsortOp : Ssm_ValueOp<"argsort", [SameOperandsAndResultShape]> {
   let hasVerifier = 1;
 }
 
+def ArgmaxOp : Ssm_ValueOp<"argmax"> {
+  let summary = "The first place of the largest element along one axis, which is dropped";
+  let description = [{
+    With `smallest`, that of the smallest. A NaN wins either way. With `unique`, the result is -1
+    where the winner is NaN or has an equal. Fuse makes it part of a search, or else expands it.
+  }];
+  let arguments = (ins Ordered:$source, I64Attr:$axis, UnitAttr:$smallest, UnitAttr:$unique);
+  let results = (outs Positions:$result);
+  let extraClassDeclaration = [{
+    /// Replaces the op by reductions.
+    void expand();
+  }];
+  let hasVerifier = 1;
+}
+
 def PutOp : Ssm_Op<"put", [AllTypesMatch<["base", "result"]>]> {
   let summary = "`base`, with slice positions[i] of an axis replaced by slice i of `values`";
   let description = [{

@@ -2,6 +2,8 @@
 
 #include "dialect/Ops.h"
 
+#include "common/ranking.h"
+
 namespace mlir::ssm {
 namespace {
 
@@ -170,6 +172,42 @@ Elements ArgsortOp::evaluate(Operands operands) {
 }
 
 Value ArgsortOp::pullBack(unsigned, Term) { return {}; }
+
+//===-- argmax --------------------------------------------------------------------------------===//
+
+LogicalResult ArgmaxOp::verify() {
+  if (getAxis() >= uint64_t(rankOf(getSource())) ||
+      ArrayRef(without(shapeOf(getSource()), int64_t(getAxis()))) != shapeOf(*this))
+    return emitOpError("needs a result that is its source without its axis");
+  return success();
+}
+
+Elements ArgmaxOp::evaluate(Operands operands) {
+  Elements result(countOf(*this));
+  Lines lines(getSource(), getAxis());
+  for (int64_t line : llvm::seq(lines.count())) {
+    ssmc::Leader<double> leader;
+    for (int64_t i : llvm::seq(lines.length))
+      leader.offer({(getSmallest() ? -1 : 1) * operands[0][lines.at(line, i)].real(), i});
+    result[line] = double(leader.result(getUnique()));
+  }
+  return result;
+}
+
+Value ArgmaxOp::pullBack(unsigned, Term) { return {}; }
+
+void ArgmaxOp::expand() {
+  OpBuilder builder(*this);
+  Term x(getSource(), {builder, getLoc()});
+  auto axis = int64_t(getAxis());
+  Term found = equal(x, (getSmallest() ? x.min(axis) : x.max(axis)).spread(axis, x.shape()));
+  Term places = x.site.iota(x.shape(), axis), end = places.likeRuntime(double(x.size(axis)));
+  Term first = select(found | ~equal(x, x), places, end).min(axis);
+  if (getUnique())
+    first = select(equal(found.to(first.element()).sum(axis), 1), first, -1);
+  replaceAllUsesWith(Value(first));
+  erase();
+}
 
 //===-- put -----------------------------------------------------------------------------------===//
 

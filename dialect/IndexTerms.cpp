@@ -80,6 +80,15 @@ Term argsort(Term source, int64_t axis, bool descending) {
                                      descending);
 }
 
+Term argmax(Term source, int64_t axis, bool smallest, bool unique) {
+  Shape shape = without(source.shape(), axis);
+  Type index = source.site.builder->getI64Type();
+  if (source.size(axis) == 1 && !unique)
+    return source.site.constant(shape, index, 0);
+  return source.site.make<ArgmaxOp>(shape, index, source.to(accumulatorType(source.element())),
+                                    uint64_t(axis), smallest, unique);
+}
+
 Term lastNaming(Term index, int64_t axis, int64_t size) {
   int64_t own = index.rank() == 1 ? 0 : axis;
   return scatter(index.site.iota(index.shape(), own), index, own, size, "Max");

@@ -24,12 +24,14 @@ def KernelOp : Ssm_Op<"kernel", [NoTerminator, SingleBlock, NoRegionArguments]> 
   let summary = "One call of a template; the body lists its arguments in order";
   let description = [{
     The arguments of `in_tiles` are its shape, its local buffers, each `at` so many bytes a step,
-    and whole kernels. The `cut` of each of those is its ssmc::Cut.
+    and whole kernels. The `cut` of each of those is its ssmc::Cut. A `conditional` kernel's last
+    argument is not the template's: it is the truth value without which the kernel is skipped.
   }];
   let arguments = (ins StrAttr:$algorithm, StrArrayAttr:$parameters,
-                       OptionalAttr<DenseI64ArrayAttr>:$cut);
+                       OptionalAttr<DenseI64ArrayAttr>:$cut, UnitAttr:$conditional);
   let regions = (region SizedRegion<1>:$arguments);
   let assemblyFormat = "$algorithm $parameters $arguments attr-dict";
+  let extraClassDeclaration = "ParamOp condition();";
   let hasRegionVerifier = 1;
 }
 

@@ -27,7 +27,13 @@ LogicalResult LookupOp::verify() {
 LogicalResult StoreOp::verify() { return verifyAccess(*this, getBuffer()); }
 LogicalResult PositionOp::verify() { return verifyAccess(*this, {}); }
 
+ParamOp KernelOp::condition() {
+  return getConditional() && !getBody()->empty() ? dyn_cast<ParamOp>(getBody()->back()) : ParamOp();
+}
+
 LogicalResult KernelOp::verifyRegions() {
+  if (getConditional() && !(condition() && condition().getBuffer()))
+    return emitOpError("needs a buffer as its condition");
   bool tiled = getAlgorithm() == "in_tiles";
   for (Operation &op : *getBody())
     if (!isa<ParamOp>(op) && !(tiled ? isa<AllocOp, KernelOp>(op) : isa<StageOp>(op)))

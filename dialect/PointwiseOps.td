@@ -163,6 +163,10 @@ def SelectOp : PointwiseOp<"select", "a != 0.0 ? b : c", "{0} ? {1} : {2}",
   let results = (outs AnyValues:$result);
 }
 
+// One truth value, `b` within the gate `a`. A launch whose results are wanted only by selects on a
+// gate is skipped while the gate is closed (passes/fuse/Conditions.h).
+def GateOp : BinaryOp<"gate", BoolValues, "a != 0.0 && b != 0.0", "{0} && {1}", []>;
+
 // Generated code computes half types in float, so a conversion is the one place that rounds to them.
 def ConvertOp : PointwiseOp<"convert", "a", "", ["g.to(a.element())"], [RealLinear]> {
   let takesComplex = 1;

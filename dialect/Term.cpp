@@ -290,6 +290,9 @@ Term contract(Term a, ArrayRef<int64_t> aLabels, Term b, ArrayRef<int64_t> bLabe
   return product.arrange(ArrayRef(used).take_front(free), shape);
 }
 
+Term gate(Term holds, Term outer) { return apply<GateOp>(outer ? outer : holds.like(1), holds); }
+Term onlyIf(Term open, Term x, Operand fill) { return select(open.broadcast(x.shape()), x, fill); }
+
 std::optional<Scalar> constantOf(Value value) {
   while (auto view = value.getDefiningOp<Reindexing>())
     value = view->getOperand(0);

@@ -146,6 +146,11 @@ Term sign(Term a);
 Term nonzero(Term a);
 Term detach(Term a);
 
+/// As `ssm.gate`, on one truth value. `outer` may be null.
+Term gate(Term holds, Term outer = {});
+/// `x` where the scalar `open` holds, and otherwise `fill`.
+Term onlyIf(Term open, Term x, Operand fill = 0);
+
 /// The cotangent `g` carried back through a holomorphic function with derivative `slope`.
 Term chain(Term g, Term slope);
 
@@ -167,6 +172,7 @@ Term scatter(Term source, Term index, int64_t axis, int64_t size, StringRef comb
 Term cumulativeSum(Term source, int64_t axis);
 Term runningMaximum(Term source, int64_t axis);
 Term argsort(Term source, int64_t axis, bool descending);
+Term argmax(Term source, int64_t axis, bool smallest, bool unique = false);
 /// For each of `size` places along `axis`, the last position of `index` that names it; negative if
 /// none does.
 Term lastNaming(Term index, int64_t axis, int64_t size);

@@ -17,6 +17,12 @@ void eraseGradientPaths(Operation *root) {
   });
 }
 
+void eraseUnused(func::FuncOp function) {
+  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(function.front())))
+    if (op.getNumResults() > 0 && op.use_empty())
+      op.erase();
+}
+
 void simplify(Operation *root, function_ref<void(RewritePatternSet &)> addPatterns) {
   MLIRContext *context = root->getContext();
   RewritePatternSet patterns(context);

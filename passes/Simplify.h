@@ -1,5 +1,6 @@
 #pragma once
 
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/PatternMatch.h"
 
 namespace mlir::ssm {
@@ -10,5 +11,8 @@ void simplify(Operation *root, function_ref<void(RewritePatternSet &)> addPatter
 
 /// Removes the ops that only steer gradients, once no more will be built.
 void eraseGradientPaths(Operation *root);
+
+/// Removes the dead ops of a function on values, and changes nothing else.
+void eraseUnused(func::FuncOp function);
 
 } // namespace mlir::ssm

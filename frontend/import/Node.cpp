@@ -212,6 +212,9 @@ Term Node::random() const {
 }
 
 void Node::check(Term holds, const Twine &message, bool guard) const {
+  if (json.has("when"))
+    holds = onlyIf(reshape(tensor(json["when"]), {}).to(holds.element()),
+                   holds.min(allAxes(holds.rank())), 1);
   CheckOp::create(*site.builder, site.location, holds, message.str(), guard);
 }
 

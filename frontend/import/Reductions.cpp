@@ -80,14 +80,6 @@ Term extreme(Term x, ArrayRef<int64_t> axes) {
   return Largest ? x.max(axes) : x.min(axes);
 }
 
-/// The first place along `axis` that holds the extreme, or a NaN.
-template <bool Largest>
-Term firstExtreme(Term x, int64_t axis) {
-  Term found = equal(x, extreme<Largest>(x, axis).spread(axis, x.shape())) | ~equal(x, x);
-  Term index = x.site.iota(x.shape(), axis);
-  return select(found, index, index.likeRuntime(double(x.size(axis)))).min(axis);
-}
-
 /// Along `dim`, or over all elements in row-major order.
 std::pair<Term, int64_t> searched(const Node &n) {
   Term x = widened(n.tensor());
@@ -99,7 +91,7 @@ std::pair<Term, int64_t> searched(const Node &n) {
 template <bool Largest>
 Results argExtreme(const Node &n) {
   auto [x, axis] = searched(n);
-  return firstExtreme<Largest>(x, axis);
+  return argmax(x, axis, !Largest);
 }
 
 /// Along one axis, only the element whose index is returned gets a gradient.
@@ -110,7 +102,7 @@ Results extremeWithIndex(const Node &n) {
   if (!n.has("dim"))
     return extreme<Largest>(n.tensor(), allAxes(n.tensor().rank()));
   auto [x, axis] = searched(n);
-  Term index = firstExtreme<Largest>(x, axis);
+  Term index = argmax(x, axis, !Largest);
   Term chosen = equal(x.site.iota(x.shape(), axis), index.spread(axis, x.shape()));
   return {select(chosen, x, 0).sum(axis), index};
 }

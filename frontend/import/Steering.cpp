@@ -25,6 +25,11 @@ Results assertion(const Node &n) {
   return {};
 }
 
+Results openIf(const Node &n) {
+  auto truth = [&](StringRef key) { return n.operand(key, n.site.builder->getI1Type(), {}); };
+  return gate(truth("self"), n.has("outer") ? truth("outer") : Term());
+}
+
 Results gradients(const Node &n) {
   SmallVector<Value> inputs = heldList(n, n.arg("inputs"));
   auto op =
@@ -85,6 +90,7 @@ Results customFunction(const Node &n) {
 void addSteering(Lowerings &table) {
   table["ssmc.guard"] = {guard};
   table["aten._assert_async"] = {assertion};
+  table["ssmc.gate"] = {openIf};
   table["ssmc.grad"] = {gradients};
   table["ssmc.function"] = {customFunction, true};
   table["ssmc.leaf"] = {[](const Node &n) -> Results { return n.held(n.arg("self")); }, true};

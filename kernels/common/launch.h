@@ -24,6 +24,16 @@ struct Launch {
   void *stream;    ///< CUDA only.
   int threads;     ///< CPU only. A run uses no more threads than were measured.
 
+  /// CUDA only. If set, kernels return at once unless it holds when they run. Calls of cuBLASLt and
+  /// cuFFT cannot wait for it, and work on whatever their operands hold.
+  const bool *condition = nullptr;
+
+  Launch only_if(const bool *holds) const {
+    Launch copy = *this;
+    copy.condition = holds;
+    return copy;
+  }
+
   /// Templates start with `if (launch.measuring(bytes)) return nullptr;`.
   bool measuring(size_t bytes) const {
     if (measure && *measure < bytes)

@@ -58,6 +58,10 @@ struct Cut {
   Index batch, time, per_step;
 };
 
+struct SearchShape {
+  Index batch, queries, codes, depth;
+};
+
 struct CauchyShape {
   Index rows, sources, targets;
 };

@@ -126,8 +126,9 @@ Index best_rounds(Index batch, Index channels, Index capacity, Duration duration
 ///   operator()     which takes the block's index.
 template <class Kernel>
 __global__ void __launch_bounds__(Kernel::threads, Kernel::resident)
-    run(const __grid_constant__ Kernel kernel, Index first_block) {
-  kernel(first_block + block_index());
+    run(const __grid_constant__ Kernel kernel, Index first_block, const bool *condition) {
+  if (!condition || *condition)
+    kernel(first_block + block_index());
 }
 
 /// Starts a kernel on the launch's stream. When measuring, it only loads the kernel, so a template
@@ -152,7 +153,7 @@ Status start(const Launch &launch, Index blocks, const Kernel &kernel) {
     config.blockDim = dim3(Kernel::threads);
     config.dynamicSmemBytes = Kernel::shared_bytes;
     config.stream = static_cast<cudaStream_t>(launch.stream);
-    SSMC_TRY(cudaLaunchKernelEx(&config, run<Kernel>, kernel, first));
+    SSMC_TRY(cudaLaunchKernelEx(&config, run<Kernel>, kernel, first, launch.condition));
   }
   return nullptr;
 }

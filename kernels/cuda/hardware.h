@@ -27,6 +27,9 @@ SSMC_INLINE T shuffle_xor(T x, int mask) {
   return __shfl_xor_sync(0xffffffffU, x, mask);
 }
 
+/// The number of the lowest bit that is set, of which there is one.
+SSMC_INLINE int lowest_bit(uint64_t x) { return __ffsll(static_cast<long long>(x)) - 1; }
+
 template <class T>
 SSMC_INLINE T *shared_memory() {
   // NOLINTNEXTLINE(bugprone-dynamic-static-initializers): shared memory has no initialiser

@@ -14,8 +14,10 @@ namespace mlir::ssm {
 namespace {
 
 bool isCheap(Operation *op) {
+  // A gate is saved, so that forward knows which of its results backward will want.
   return isa<Pointwise, GatherOp, Reindexing, ConstantOp, IotaOp, ConcatOp, AsRealOp, AsComplexOp>(
-      op);
+             op) &&
+         !isa<GateOp>(op);
 }
 
 /// Whether `op` only presents its operand in another form, so that saving it would gain nothing.

@@ -40,7 +40,7 @@ std::string printCall(KernelOp kernel, const Twine &scope, SmallVector<std::stri
   for (auto [number, argument] : llvm::enumerate(*kernel.getBody())) {
     if (auto stage = dyn_cast<StageOp>(argument)) {
       arguments.push_back(stages.str() + printStage(stage, bindings, out));
-    } else if (auto param = dyn_cast<ParamOp>(argument)) {
+    } else if (auto param = dyn_cast<ParamOp>(argument); param && param != kernel.condition()) {
       arguments.push_back(printParam(param, bindings));
     } else if (auto inner = dyn_cast<KernelOp>(argument)) {
       std::string name = llvm::formatv("{0}{1}", inner.getAlgorithm(), number);
@@ -69,12 +69,20 @@ std::string printKernel(KernelOp kernel, ssmc::Target target, Bindings &bindings
   llvm::raw_string_ostream out(code);
   out << llvm::formatv("#include \"{0}/{1}.h\"\n\n", folder, kernel.getAlgorithm())
       << "namespace SSMC_NAMESPACE {\nnamespace {\n\nusing ssmc::Index;\n\n";
-  std::string call = printCall(kernel, "ssmc::" + folder, {"*launch"}, "", bindings, out);
+  std::string launch = "*launch", test;
+  if (ParamOp condition = kernel.condition()) {
+    std::string holds = printParam(condition, bindings);
+    if (target == ssmc::Target::Cuda)
+      launch = "launch->only_if(" + holds + ")";
+    else
+      test = "  if (!launch->measure && !*" + holds + ")\n    return nullptr;\n";
+  }
+  std::string call = printCall(kernel, "ssmc::" + folder, {launch}, "", bindings, out);
   out << "} // namespace\n\n"
       << "extern \"C\" __attribute__((visibility(\"default\"))) ssmc::Status\n"
       << "SSMC_KERNEL(const ssmc::Launch *launch) {\n"
       << "  void *const *buffers = launch->buffers;\n  const Index *ints = launch->ints;\n"
-      << "  return " << call << ";\n}\n\n} // namespace SSMC_NAMESPACE\n";
+      << test << "  return " << call << ";\n}\n\n} // namespace SSMC_NAMESPACE\n";
   return code;
 }
 

@@ -1,5 +1,5 @@
 // Replaces each function on values by one that launches kernels over buffers. The steps, in order:
-// Pins, Nodes, Groups, Layout, and then each group's template (Templates.h).
+// Searches, Pins, Conditions, Nodes, Groups, Layout, and then each group's template (Templates.h).
 
 #include "dialect/Port.h"
 #include "passes/Contracts.h"
@@ -28,10 +28,13 @@ Value bufferFor(func::FuncOp function, const Port &port, Type element) {
   return addArgument(function, MemRefType::get({reach}, element), port);
 }
 
-void fuse(func::FuncOp function, SavedStrides &saved, ssmc::Target target, bool join) {
-  Pins pins(function, saved, join);
+void fuse(func::FuncOp function, SavedStrides &saved, const Gates &gates, ssmc::Target target,
+          bool join) {
+  Searches searches(function, join);
+  Pins pins(function, saved, searches, join);
   Nodes nodes(function, pins, join);
-  std::list<Group> groups = formGroups(function, pins, nodes, join);
+  std::list<Group> groups =
+      formGroups(function, pins, nodes, Conditions(function, gates, searches), join);
   Layout layout(groups, pins, nodes, target);
 
   OpBuilder builder(function);
@@ -46,9 +49,10 @@ void fuse(func::FuncOp function, SavedStrides &saved, ssmc::Target target, bool 
     if (std::optional<Place> place = layout.placeOf(result); place && port.role == Role::Saved)
       saved[port.name] = place->position.strides;
   }
-  for (const Group &group : groups)
+  for (const Group &group : groups) {
+    lowering.condition = group.condition;
     templateFor(group).lower(lowering, group, layout.orderOf(group));
-  function.erase();
+  }
 }
 
 struct Fuse : impl::FuseBase<Fuse> {
@@ -59,8 +63,12 @@ struct Fuse : impl::FuseBase<Fuse> {
     if (failed(verifyContract(module, Contract::Real)))
       return signalPassFailure();
     SavedStrides saved; // Forward comes first, and chooses these for backward.
-    for (auto function : llvm::to_vector(module.getOps<func::FuncOp>()))
-      fuse(function, saved, target, join);
+    Gates gates(module);
+    auto functions = llvm::to_vector(module.getOps<func::FuncOp>());
+    for (func::FuncOp function : functions)
+      fuse(function, saved, gates, target, join);
+    for (func::FuncOp function : functions)
+      function.erase();
     if (failed(verifyContract(module, Contract::Launches)))
       signalPassFailure();
   }

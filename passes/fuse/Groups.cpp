@@ -81,23 +81,30 @@ bool fitReduction(Reduction op, const Group &group, ArrayRef<int64_t> axes, Memb
 
 class Grouper {
 public:
-  Grouper(const Pins &pins, const Nodes &nodes, bool join) : pins(pins), nodes(nodes), join(join) {}
+  Grouper(const Pins &pins, const Nodes &nodes, const Conditions &conditions, bool join)
+      : pins(pins), nodes(nodes), conditions(conditions), join(join) {}
 
   void visit(Operation *op) {
     Value value = op->getResult(0);
-    if (!nodes.has(value) || pins.isSliceOfProduct(value))
+    if (!nodes.has(value) || pins.isSliceOfProduct(value) || writers.contains(value))
       return;
     Nodes::Tree tree = nodes.operandsOf(op);
     Candidate candidate{op, shapeOf(op->getOperand(0)), tree.leaves, tree.gathered};
+    if (const Search *search = pins.searches.of(op))
+      candidate.reads = nodes.reads(search->operands());
     for (const Read &read : candidate.reads)
       candidate.producers.insert_range(writers.lookup(read.first));
+    if (Value gate = conditions.of(op)) {
+      candidate.producers.insert_range(writers.lookup(gate));
+      readOutside.insert(gate);
+    }
 
     if (isa<ConcatOp>(op) || isRenaming(op)) {
       writers[value] = candidate.producers.takeVector();
     } else if (!isElementwise(op) && !isa<Reduction>(op)) {
       startAnchor(candidate);
     } else if (!join || !joinSome(candidate)) {
-      Forming &fresh = start(candidate.space);
+      Forming &fresh = start(candidate, candidate.space);
       Shape axes = allAxes(int64_t(candidate.space.size()));
       enter(fresh, candidate, axes, {});
     }
@@ -115,16 +122,20 @@ public:
   }
 
 private:
-  Forming &start(ArrayRef<int64_t> space) {
-    return all.emplace_back(Forming{{.space = Shape(space)}, ++clock});
+  Forming &start(const Candidate &candidate, ArrayRef<int64_t> space) {
+    return all.emplace_back(
+        Forming{{.condition = conditions.of(candidate.op), .space = Shape(space)}, ++clock});
   }
 
   void startAnchor(const Candidate &candidate) {
     auto made = llvm::map_to_vector(pins.slicesOf(candidate.op),
                                     [](SliceOp slice) -> Value { return slice; });
+    if (const Search *search = pins.searches.of(candidate.op))
+      for (ArgmaxOp result : search->results)
+        made.push_back(result);
     if (made.empty())
       made.push_back(candidate.op->getResult(0));
-    Forming &fresh = start(shapeOf(made[0]));
+    Forming &fresh = start(candidate, shapeOf(made[0]));
     fresh.group.anchor = candidate.op;
     if (templateFor(fresh.group).holdsRows)
       fresh.group.reduced = {rankOf(made[0]) - 1};
@@ -168,7 +179,7 @@ private:
   bool tryToJoin(Forming &forming, const Candidate &candidate, std::optional<Shape> axes) {
     Group &group = forming.group;
     if (!axes || (group.anchor && !templateFor(group).takesEpilogue) ||
-        group.members.size() >= mostMembers)
+        group.members.size() >= mostMembers || group.condition != conditions.of(candidate.op))
       return false;
     AffineMap index = followAxes(candidate.op->getContext(), group.space, *axes);
     Member member{.perRow = !spans(index, group.space)};
@@ -238,6 +249,7 @@ private:
 
   const Pins &pins;
   const Nodes &nodes;
+  const Conditions &conditions;
   bool join;
   std::list<Forming> all;
   size_t clock = 0;
@@ -250,8 +262,8 @@ private:
 } // namespace
 
 std::list<Group> formGroups(func::FuncOp function, const Pins &pins, const Nodes &nodes,
-                            bool join) {
-  Grouper grouper(pins, nodes, join);
+                            const Conditions &conditions, bool join) {
+  Grouper grouper(pins, nodes, conditions, join);
   for (Operation &op : function.front().without_terminator())
     grouper.visit(&op);
   return grouper.finish();

@@ -1,6 +1,7 @@
 // A group is the nodes that one launch computes, over one index space.
 #pragma once
 
+#include "passes/fuse/Conditions.h"
 #include "passes/fuse/Nodes.h"
 
 #include <list>
@@ -22,6 +23,7 @@ struct Group {
   /// The op whose template runs the group, with the other members as its epilogue. If null, the
   /// group is a loop over pointwise ops and reductions.
   Operation *anchor = nullptr;
+  Value condition; ///< The gate without which no member is wanted, if there is one.
   Shape space;
   Shape reduced; ///< The axes that all of the group's reductions combine.
   unsigned phases = 1;
@@ -31,6 +33,7 @@ struct Group {
 };
 
 /// The groups, each after all that it reads. Without `join`, each has one op.
-std::list<Group> formGroups(func::FuncOp function, const Pins &pins, const Nodes &nodes, bool join);
+std::list<Group> formGroups(func::FuncOp function, const Pins &pins, const Nodes &nodes,
+                            const Conditions &conditions, bool join);
 
 } // namespace mlir::ssm

@@ -5,6 +5,19 @@
 namespace mlir::ssm {
 namespace {
 
+/// Whether a scatter adds up whole rows. On a GPU, a single line is best summed that way too.
+bool sumsSegments(Operation *op, StageOp where, const Coordinates &coordinates,
+                  ssmc::Target target) {
+  auto scatter = dyn_cast<ScatterOp>(op);
+  if (!scatter || scatter.getCombine() != "Sum")
+    return false;
+  if (coordinates[2].empty())
+    return target == ssmc::Target::Cuda && coordinates[0].empty();
+  return llvm::all_of(stridesOf(where), [&](const Shape &strides) {
+    return llvm::all_of(coordinates[2], [&](int64_t axis) { return strides[axis] == 0; });
+  });
+}
+
 void lowerLines(Lowering &lowering, const Group &group, ArrayRef<int64_t>) {
   Operation *op = group.anchor;
   Value source = op->getOperands().back();
@@ -28,15 +41,17 @@ void lowerLines(Lowering &lowering, const Group &group, ArrayRef<int64_t>) {
   if (!sort && !others.empty() && others.back() > axis)
     run = takeCollapsible(others, group.space, stridesOf(stages));
   Coordinates coordinates{others, {axis}, run};
+  bool segments = sumsSegments(op, stages[0], coordinates, lowering.target);
   SmallVector<Operation *> arguments{
       lowering.aggregate("ssmc::Extents", extentsOf(shapeOf(source), coordinates))};
   if (isa<ScatterOp>(op))
     arguments.push_back(lowering.aggregate("Index", group.space[axis]));
   for (StageOp stage : stages) {
-    settle(stage, coordinates, run.empty() ? 1 : 2);
+    settle(stage, coordinates, (segments ? stage == stages[0] : run.empty()) ? 1 : 2);
     arguments.push_back(stage);
   }
-  lowering.launch(op->getLoc(), op->getName().stripDialect(), parameters, arguments);
+  lowering.launch(op->getLoc(), segments ? "segment_sum" : op->getName().stripDialect(), parameters,
+                  arguments);
 }
 
 } // namespace

@@ -73,6 +73,10 @@ void Lowering::launch(Location location, StringRef algorithm, ArrayRef<std::stri
   Block &body = kernel.getArguments().emplaceBlock();
   for (Operation *argument : arguments)
     body.push_back(argument);
+  if (condition) {
+    kernel.setConditional(true);
+    body.push_back(aggregate("", memoryOf(condition, ownIndex(condition)), {}, false));
+  }
   for (const std::function<void()> &work : std::exchange(pending, {}))
     work();
 }
@@ -124,8 +128,10 @@ Value ElementBuilder::lookUp(GatherOp op, AffineMap index) {
   return select((place >= 0) & (place < place.likeRuntime(double(count))), found, 0);
 }
 
-void ElementBuilder::take(Value member) {
-  built[{member, group->members.lookup(member).index}] = takeValue(stage, elementOf(member));
+void ElementBuilder::take(Value member) { take(member, group->members.lookup(member).index); }
+
+void ElementBuilder::take(Value value, AffineMap index) {
+  built[{value, index}] = takeValue(stage, elementOf(value));
 }
 
 void ElementBuilder::store(Value member) {

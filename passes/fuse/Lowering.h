@@ -48,6 +48,8 @@ public:
 
   const Nodes &nodes;
   const ssmc::Target target;
+  /// The gate of the launches that follow, if they have one.
+  Value condition;
   /// The transposed copies made so far, by buffer and then by what was copied and how.
   DenseMap<Value, std::map<Shape, Value>> transposed;
 
@@ -70,6 +72,7 @@ public:
   Value at(Value value, AffineMap index);
   /// Makes a member the next value that the stage takes from its template.
   void take(Value member);
+  void take(Value value, AffineMap index);
   void store(Value member);
 
 private:

@@ -35,8 +35,10 @@ Nodes::Nodes(func::FuncOp function, const Pins &pins, bool inlines) {
   for (Operation &op : function.front().without_terminator()) {
     Value value = op.getResult(0);
     bool node = false;
+    if (pins.searches.holds(&op))
+      continue;
     if (isElementwise(&op))
-      node = !inlines || pins.find(value) || paysToKeep(&op, pins);
+      node = !inlines || isa<GateOp>(op) || pins.find(value) || paysToKeep(&op, pins);
     else
       node = pins.isSliceOfProduct(value) || !(isLinearView(&op) || isa<ConstantOp, IotaOp>(op));
     if (node)

@@ -86,7 +86,9 @@ bool isLinearView(Operation *op) {
   return view && view.sourceIndex();
 }
 
-Pins::Pins(func::FuncOp function, const SavedStrides &saved, bool splitProducts) {
+Pins::Pins(func::FuncOp function, const SavedStrides &saved, const Searches &searches,
+           bool splitProducts)
+    : searches(searches) {
   for (BlockArgument argument : function.getArguments()) {
     Port port = argumentPort(function, argument.getArgNumber());
     auto left = port.role == Role::Saved ? saved.find(port.name) : saved.end();
@@ -110,7 +112,8 @@ Pins::Pins(func::FuncOp function, const SavedStrides &saved, bool splitProducts)
     claim(result, {port.role == Role::Saved ? std::nullopt : std::optional(port.strides), &result});
   }
   for (Operation *op : llvm::reverse(ops))
-    claimOperands(op);
+    if (!searches.holds(op))
+      claimOperands(op);
 }
 
 const Pin *Pins::find(Value value) const {

@@ -1,9 +1,7 @@
 // The values that must be in memory in a particular place or layout, whatever is fused.
 #pragma once
 
-#include "dialect/Ops.h"
-
-#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "passes/fuse/Searches.h"
 
 namespace mlir::ssm {
 
@@ -21,13 +19,16 @@ public:
   /// Inserts a copy wherever a value cannot meet a demand itself. With `splitProducts`, a product
   /// that is only used in a few equal slices makes those slices side by side, as a GLU needs. A
   /// Cauchy sum always makes its planes so.
-  Pins(func::FuncOp function, const SavedStrides &saved, bool splitProducts);
+  Pins(func::FuncOp function, const SavedStrides &saved, const Searches &searches,
+       bool splitProducts);
 
   const Pin *find(Value value) const;
 
   /// The slices that `op` makes in place of its result, in order; empty if it is not split.
   ArrayRef<SliceOp> slicesOf(Operation *op) const;
   bool isSliceOfProduct(Value value) const;
+
+  const Searches &searches;
 
 private:
   bool isComputed(Value value) const;

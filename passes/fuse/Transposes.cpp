@@ -52,7 +52,7 @@ StageOp loadingStage(Lowering &lowering, Location location, StringRef role, cons
   return stage;
 }
 
-/// Elements are written once, so a copy that an earlier launch needed still holds.
+/// Elements are written once, so a copy that an earlier launch was sure to make still holds.
 Memory transposedCopy(Lowering &lowering, Location location, const Memory &original,
                       ArrayRef<int64_t> sizes, ArrayRef<int64_t> order) {
   Shape moving = movingAxes(sizes, order), key{original.position.offset};
@@ -62,7 +62,7 @@ Memory transposedCopy(Lowering &lowering, Location location, const Memory &origi
   if (known)
     return {known, {0, denseStrides(sizes, moving)}};
   Memory copy = lowering.allocate(location, elementOf(original.buffer), sizes, order);
-  known = copy.buffer;
+  known = lowering.condition ? Value() : copy.buffer;
   lowering.before([&] {
     transpose(lowering, loadingStage(lowering, location, "", original, sizes),
               fastestAxis(sizes, original.position.strides), order.back(), copy);

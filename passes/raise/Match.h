@@ -3,6 +3,7 @@
 
 #include "dialect/Ops.h"
 
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/PatternMatch.h"
 
 namespace mlir::ssm {
@@ -61,5 +62,11 @@ struct SumOfProducts {
 void addLongConvPatterns(RewritePatternSet &patterns);
 LogicalResult raiseVandermonde(SumOfProducts sum, PatternRewriter &rewriter);
 LogicalResult raiseCauchy(SumOfProducts sum, PatternRewriter &rewriter);
+
+LogicalResult raiseOneHotProduct(ContractOp op, PatternRewriter &rewriter);
+LogicalResult raiseOneHotCount(SumOp op, PatternRewriter &rewriter);
+LogicalResult divideAfterProduct(ContractOp op, PatternRewriter &rewriter);
+/// Takes the extremes of a product that nothing else reads from the places that searches find.
+void raiseExtremes(func::FuncOp function);
 
 } // namespace mlir::ssm

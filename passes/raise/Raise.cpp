@@ -24,9 +24,11 @@ struct Raise : impl::RaiseBase<Raise> {
     if (failed(verifyContract(getOperation(), Contract::Functional)))
       return signalPassFailure();
     simplify(getOperation()); // The patterns expect the canonical form.
+    getOperation().walk(raiseExtremes);
     simplify(getOperation(), [](RewritePatternSet &patterns) {
       addLongConvPatterns(patterns);
       patterns.add(raiseSum<SumOp>).add(raiseSum<ContractOp>);
+      patterns.add(raiseOneHotProduct).add(raiseOneHotCount).add(divideAfterProduct);
     });
   }
 };

@@ -236,6 +236,7 @@ struct Stream : impl::StreamBase<Stream> {
   using StreamBase::StreamBase;
 
   void runOnOperation() override {
+    getOperation().walk([](ArgmaxOp op) { op.expand(); });
     if (failed(verifyContract(getOperation(), Contract::Functional)) || failed(stream()))
       signalPassFailure();
   }

@@ -74,9 +74,10 @@ SmallVector<Use> usesOf(KernelOp kernel) {
   SmallVector<Use> uses;
   kernel.walk([&](Operation *op) {
     if (auto param = dyn_cast<ParamOp>(op); param && param.getBuffer()) {
-      uses.push_back(
-          {param.getBuffer(), param.getWritten(), int64_t(param.getOffset()),
-           kernel.getAlgorithm() == "gemm" ? axesOf(param, kernel, uses.empty()) : Axes()});
+      uses.push_back({param.getBuffer(), param.getWritten(), int64_t(param.getOffset()),
+                      kernel.getAlgorithm() == "gemm" && param != kernel.condition()
+                          ? axesOf(param, kernel, uses.empty())
+                          : Axes()});
     } else if (isa<LoadOp, StoreOp, LookupOp>(op)) {
       auto access = cast<Access>(op);
       // An SSM's modes have coordinates of their own.
@@ -89,6 +90,8 @@ SmallVector<Use> usesOf(KernelOp kernel) {
 }
 
 SmallVector<Cut> cutsOf(KernelOp kernel, Sequences sequences) {
+  if (kernel.getConditional())
+    return {};
   int64_t independent = llvm::StringSwitch<int64_t>(kernel.getAlgorithm())
                             .Cases({"map", "transpose", "gemm"}, 3)
                             .Case("reduce_rows", 1)

@@ -187,7 +187,7 @@ struct Tile : impl::TileBase<Tile> {
       return signalPassFailure();
     if (auto function = getOperation().lookupSymbol<func::FuncOp>("forward"))
       for (KernelOp kernel : llvm::to_vector(function.getOps<KernelOp>()))
-        if (kernel.getAlgorithm() == "diagonal_conv" &&
+        if (kernel.getAlgorithm() == "diagonal_conv" && !kernel.getConditional() &&
             cast<StringAttr>(kernel.getParameters()[1]) == "false")
           TiledBlock(kernel).build();
   }

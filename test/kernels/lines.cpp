@@ -1,9 +1,10 @@
-// scatter, scan and argsort, against plain loops.
+// scatter, segment_sum, scan and argsort, against plain loops.
 #include "reduction.h"
 
 #include SSMC_HEADER(argsort)
 #include SSMC_HEADER(scan)
 #include SSMC_HEADER(scatter)
+#include SSMC_HEADER(segment_sum)
 
 #include <algorithm>
 #include <numeric>
@@ -47,6 +48,27 @@ void check_scatter(Extents e, Index targets) {
                            return target::scatter<T>(launch, e, targets, Load<Index, Inner>{where},
                                                      Load<T, Inner, 1, How>{x}, store);
                          });
+}
+
+template <class T>
+void check_segment_sum(Extents e, Index targets) {
+  describe("segment_sum", {sizeof(T), e.c0, e.c1, e.c2, targets});
+  const Tensor<T> x(e);
+  const Tensor<Index> where({e.c0, e.c1, 1}, 1);
+  fill_for_reduction<Combine::Sum>(x, false);
+  where.randomise(0.6 * double(targets) + 2, 0.5 * double(targets));
+  const Doubles want = by_lines(x, targets, [&](const Doubles &line, Index c0, Index) {
+    Doubles totals(targets);
+    for (Index c1 = 0; c1 < e.c1; ++c1)
+      if (const Index j = where.at(c0, c1, 0); j >= 0 && j < targets)
+        totals[j] += line[c1];
+    return totals;
+  });
+  check_stores<T>({e.c0, targets, e.c2}, want, tolerance<T>(2e-6, 1e-14),
+                  [&](const Launch &launch, auto store) {
+                    return target::segment_sum<T>(launch, e, targets, Load<Index, 1>{where},
+                                                  Load<T>{x}, store);
+                  });
 }
 
 template <class T, int Inner>
@@ -100,8 +122,11 @@ int main() {
   for (const Extents e : {Extents{1, 1, 2}, {3, 41, 301}, {5, 300, 3}}) {
     check_scatter<float, Combine::Sum, 2>(e, 7);
     check_scatter<Index, Combine::Sum, 2>(e, 1);
+    check_segment_sum<double>(e, 37);
     check_scan<Index, 2>(e);
     check_scan<float, 2>(e);
   }
+  check_segment_sum<float>({2, 4500, 9}, 21);
+  check_segment_sum<float>({1, 2100, 530}, on_cpu ? 1500 : 100);
   return report();
 }

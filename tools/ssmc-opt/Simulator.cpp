@@ -2,6 +2,8 @@
 
 #include "dialect/Mlstm.h"
 
+#include "common/ranking.h"
+
 #include "llvm/ADT/StringSwitch.h"
 
 namespace mlir::ssm {
@@ -49,7 +51,8 @@ public:
                        .Case("vandermonde_adjoint", &Launch::vandermondeAdjoint)
                        .Case("mlstm_states", &Launch::mlstmStates)
                        .Case("mlstm_read", &Launch::mlstmRead)
-                       .Case("scatter", &Launch::scatter)
+                       .Cases({"scatter", "segment_sum"}, &Launch::scatter)
+                       .Case("search", &Launch::search)
                        .Case("scan", &Launch::scan)
                        .Case("argsort", &Launch::argsort)
                        .Case("fft", &Launch::fourier)
@@ -57,7 +60,8 @@ public:
                        .Default(nullptr);
     if (!formula)
       return kernel.emitOpError("names no template");
-    (this->*formula)();
+    if (!kernel.condition() || at(kernel.condition(), 0) != 0)
+      (this->*formula)();
     return broken.empty() ? success() : kernel.emitOpError(broken);
   }
 
@@ -91,7 +95,7 @@ private:
           known[lookup] = memory.cell(
               lookup.getBuffer(),
               position + int64_t(lookup.getStep()) *
-                             int64_t(std::clamp<double>(x[0].real(), 0, lookup.getCount() - 1)));
+                             int64_t(std::fmin(std::fmax(x[0].real(), 0), lookup.getCount() - 1)));
         else
           known[op.getResult(0)] =
               isa<LoadOp>(op) ? memory.cell(op.getOperand(0), position) : double(position);
@@ -200,6 +204,27 @@ private:
       std::iota(order.begin(), order.end(), 0.0);
       llvm::stable_sort(order, [&](double i, double j) { return key(i) < key(j); });
       return order;
+    });
+  }
+
+  void search() {
+    int unique = std::stoi(parameter(1).str());
+    Numbers codes = gather(stages[1], {shape[0], shape[2], shape[3]});
+    Numbers queries = gather(stages[0], {shape[0], shape[1], shape[3]});
+    forEachPoint({shape[0], shape[1], 1}, [&](Point row) {
+      SmallVector<ssmc::Leader<double>> leaders(stages[3].getBody()->getNumArguments());
+      const double *query = &queries[(row[0] * shape[1] + row[1]) * shape[3]];
+      for (int64_t j : llvm::seq(shape[2])) {
+        double product = std::inner_product(query, query + shape[3],
+                                            &codes[(row[0] * shape[2] + j) * shape[3]], 0.0);
+        for (Numbers scores = call(stages[2], {row[0], row[1], j}, product);
+             auto [leader, score] : llvm::zip_equal(leaders, scores))
+          leader.offer({score, j});
+      }
+      Numbers places;
+      for (auto [k, leader] : llvm::enumerate(leaders))
+        places.push_back(double(leader.result(unique >> k & 1)));
+      call(stages[3], row, places);
     });
   }
 

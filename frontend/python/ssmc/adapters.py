@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
-from ssmc import s4, xlstm
-from ssmc.places import MISSING
+from ssmc.libraries import metric_learning, quantisers, quaterion, s4, xlstm
+from ssmc.places import replaced
 from ssmc.recording.flag import is_recording
 
 _Function = Callable[..., Any]
@@ -50,7 +50,11 @@ def _without_checkpoint(_: _Function, function: _Function, *args: Any, **kwargs:
 _REGISTERED = [
     Adapter("torch.utils.checkpoint", "checkpoint", _without_checkpoint),
     *(Adapter("*", name, replacement) for name, replacement in s4.REPLACEMENTS.items()),
-    *(Adapter(*target, replacement) for target, replacement in xlstm.REPLACEMENTS.items()),
+    *(
+        Adapter(*target, replacement)
+        for library in (metric_learning, quantisers, quaterion, xlstm)
+        for target, replacement in library.REPLACEMENTS.items()
+    ),
 ]
 
 
@@ -74,19 +78,6 @@ def register_adapter(target: str | _Function, replacement: _Function) -> Adapter
 
 def registered() -> tuple[Adapter, ...]:
     return tuple(_REGISTERED)
-
-
-@contextmanager
-def replaced(owner: object, name: str, value: object) -> Iterator[None]:
-    old = vars(owner).get(name, MISSING)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        if old is MISSING:
-            delattr(owner, name)
-        else:
-            setattr(owner, name, old)
 
 
 def _stand_in(original: Any, replacement: _Function) -> Any:

@@ -3,7 +3,8 @@
 import operator
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, ValuesView
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,19 @@ from torch import Tensor
 MISSING = object()
 #: In the content of a dict, an entry that keeps its value.
 UNCHANGED = object()
+
+
+@contextmanager
+def replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    old = vars(owner).get(name, MISSING)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        if old is MISSING:
+            delattr(owner, name)
+        else:
+            setattr(owner, name, old)
 
 
 class Place(ABC):
@@ -61,14 +75,31 @@ def _same(before: object, after: object) -> bool:
     )
 
 
+class _OtherValues(ValuesView[Any]):
+    def __init__(self, table: dict[str, Any], apart: Collection[str]) -> None:
+        super().__init__(table)
+        self._table, self._apart = table, apart
+
+    def __iter__(self) -> Iterator[object]:
+        return (None if key in self._apart else value for key, value in self._table.items())
+
+
 class Container(Place):
     def __init__(
-        self, items: dict[Any, Any] | list[Any] | set[Any] | deque[Any], path: str
+        self,
+        items: dict[Any, Any] | list[Any] | set[Any] | deque[Any],
+        path: str,
+        apart: Collection[str] = (),
     ) -> None:
+        """The values under the keys `apart` of a dict are places of their own."""
         self._items: Any = items
         self._path = path
-        self.saved: Any = dict(items) if isinstance(items, dict) else list(items)
-        self.views = (items, items.values()) if isinstance(items, dict) else (items,)
+        self._apart = apart
+        self.saved: Any = list(items)
+        self.views = (items,)
+        if isinstance(items, dict):
+            self.saved = {**items, **dict.fromkeys(apart, UNCHANGED)}
+            self.views = (items, _OtherValues(items, apart) if apart else items.values())
 
     def changes(self) -> list[str]:
         items, saved = self._items, self.saved
@@ -80,7 +111,7 @@ class Container(Place):
 
     def _changed_keys(self) -> list[Any]:
         items, saved = self._items, self.saved
-        keys = {**saved, **items}
+        keys = [key for key in {**saved, **items} if key not in self._apart]
         return [k for k in keys if not _same(saved.get(k, MISSING), items.get(k, MISSING))]
 
     def restore(self) -> None:

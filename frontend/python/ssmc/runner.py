@@ -52,6 +52,9 @@ class Runner:
             with RECORDING:
                 state = self._state = model_state(self.model)
         argument_key, tensors, arguments = call.argument_tensors()
+        cursors = [*(arguments.cursors if arguments else ()), *state.cursors]
+        for cursor in cursors:
+            cursor.load()
         attempt = Attempt([*tensors, *state.tensors], (arguments, state))
         key = (state.key, argument_key, switches(), layout.signature(attempt.tensors))
         # Each turn learns the value of at least one more host read.
@@ -61,9 +64,12 @@ class Runner:
             variant = variant or self._compile(call, attempt)
             self._remember(key, variant)
             try:
-                return variant(attempt)
+                result = variant(attempt)
             except OtherPath:
                 continue
+            for cursor in cursors:
+                cursor.store()
+            return result
 
     def _remember(self, key: Hashable, variant: Variant) -> None:
         with _REMEMBERING:

@@ -13,7 +13,7 @@ import operator
 import random
 import sys
 from collections import deque
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from itertools import chain
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
@@ -23,6 +23,7 @@ import torch
 from torch import nn
 from torch.utils import _pytree as pytree
 
+from ssmc.cursors import Cursor, ring_of
 from ssmc.errors import is_installed, is_standard
 from ssmc.places import Attribute, Container, Contents, Entry, Place
 
@@ -121,6 +122,7 @@ class Snapshot:
         self.modules: dict[int, tuple[str, nn.Module]] = {}
         self.generators: list[random.Random | np.random.RandomState | np.random.Generator] = []
         self.places: list[Place] = []
+        self.cursors: list[Cursor] = []
         self._tokens: list[Any] = []
         self._seen: dict[Hashable, tuple[int, object]] = {}
         for name, root in roots.items():
@@ -197,7 +199,7 @@ class Snapshot:
         elif isinstance(value, functools.partial):
             self._visit(value.func, path)
             self._visit((value.args, value.keywords), join(path, "arguments"))
-        elif has_open_attributes(value):
+        elif has_open_attributes(value) or ring_of(value):
             self._visit_attributes(value, path)
         elif type(value) in pytree.SUPPORTED_NODES:
             leaves, structure = pytree.tree_flatten(value)
@@ -214,12 +216,25 @@ class Snapshot:
 
     def _visit_attributes(self, value: object, path: str) -> None:
         if hasattr(value, "__dict__"):
-            self._visit_dict(vars(value), path)
+            apart = self._visit_cursors(value, path)
+            self.places.append(Container(vars(value), path, apart))
+            self._visit_each((i for i in vars(value).items() if i[0] not in apart), path)
         for base in type(value).__mro__:
             for name in vars(base).get("__slots__", ()):
                 if not name.startswith("__"):
                     self._visit_attribute(value, name, join(path, name))
         self._visit_class_member(type(value), "__call__")
+
+    def _visit_cursors(self, owner: object, path: str) -> Collection[str]:
+        """Returns the names of the attributes that are cursors."""
+        ring = ring_of(owner)
+        for name in ring.cursors if ring else ():
+            assert ring
+            cursor = Cursor(vars(owner), name, getattr(owner, ring.memory).device)
+            self.cursors.append(cursor)
+            self.places.append(cursor)
+            self._visit(cursor.tensor, join(path, name))
+        return ring.cursors if ring else ()
 
     def _visit_attribute(self, owner: object, name: str, path: str) -> None:
         if self._is_new((id(owner), name), owner):
@@ -237,11 +252,11 @@ class Snapshot:
             self._visit(member._parameters, name)
             self._visit(member._buffers, name)
         for name, member in family:
-            self.places.append(Container(vars(member), name))
+            apart = self._visit_cursors(member, name)
+            self.places.append(Container(vars(member), name, apart))
+            skipped = _MODULE_INTERNALS.union(apart)
             self._visit_dict(member._modules, name)
-            self._visit_each(
-                (i for i in vars(member).items() if i[0] not in _MODULE_INTERNALS), name
-            )
+            self._visit_each((i for i in vars(member).items() if i[0] not in skipped), name)
             for hooks in _HOOKS:
                 self._visit_dict(getattr(member, hooks), join(name, hooks))
                 self._visit(getattr(nn.modules.module, f"_global{hooks}"), hooks)

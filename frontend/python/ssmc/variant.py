@@ -66,10 +66,13 @@ class Variant:
         return layout.signature([*tensors, *strays]) if strays else None
 
     def suits(self, attempt: Attempt) -> bool:
-        """The guards that its key leaves out: on host reads, and on tensors that only it knows."""
+        """The guards that its key leaves out: on host reads, `.grad`, and tensors that only it knows."""
         known = list(map(fingerprint, attempt.known))
-        return (not known or self.path[: len(known)] == known) and (
-            self._strays_among(attempt.tensors) == self._stray_signature
+        tensors = [*attempt.tensors, *self.recording.strays]
+        return (
+            (not known or self.path[: len(known)] == known)
+            and self._strays_among(attempt.tensors) == self._stray_signature
+            and all(tensors[index].grad is None for index in self.recording.without_grad)
         )
 
     def __call__(self, attempt: Attempt) -> Any:

@@ -1,20 +1,29 @@
-"""Whether this thread is recording a model."""
+"""Whether this thread is recording a model, and with which tracer."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import TYPE_CHECKING
 
-_RECORDING = ContextVar("recording", default=False)
+if TYPE_CHECKING:
+    from ssmc.recording.tracer import Tracer
+
+_TRACER: "ContextVar[Tracer]" = ContextVar("tracer")
 
 
 def is_recording() -> bool:
-    return _RECORDING.get()
+    return _TRACER.get(None) is not None
+
+
+def current_tracer() -> "Tracer":
+    """For adapters, which run only while a model is recorded."""
+    return _TRACER.get()
 
 
 @contextmanager
-def recording() -> Iterator[None]:
-    token = _RECORDING.set(True)
+def recording(tracer: "Tracer") -> Iterator[None]:
+    token = _TRACER.set(tracer)
     try:
         yield
     finally:
-        _RECORDING.reset(token)
+        _TRACER.reset(token)

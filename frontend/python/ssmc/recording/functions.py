@@ -16,8 +16,8 @@ from torch.autograd.function import BackwardCFunction, Function, FunctionCtx, on
 from torch.nn.modules._functions import BackwardHookFunction
 from torch.utils import _pytree as pytree
 
-from ssmc.adapters import replaced
 from ssmc.errors import Source, current_source, refusal
+from ssmc.places import replaced
 from ssmc.recording.flag import is_recording
 from ssmc.recording.graph import Json, name_of, reference
 from ssmc.recording.hazards import Hazards

@@ -42,6 +42,8 @@ class Hazards:
         self._saves: dict[StorageWeakRef, list[_Use]] = defaultdict(list)
         self._writes: dict[StorageWeakRef, list[_Use]] = defaultdict(list)
         self._found: list[_Hazard] = []
+        #: Set around the recorder's own writes, which eager does not make.
+        self.muted = False
 
     def saved(self, tensor: Tensor, node: int | None = None, source: Source | None = None) -> None:
         """As a pack hook, this keeps nothing for autograd, which never runs on the fakes."""
@@ -52,7 +54,7 @@ class Hazards:
                 self._saves[storage_of(tensor)].append(use)
 
     def written(self, tensor: Tensor) -> None:
-        if not self._trace.graph.depth:
+        if not (self._trace.graph.depth or self.muted):
             storage, write = (
                 storage_of(tensor),
                 _Use(tensor, layout.region(tensor), current_source()),

@@ -13,6 +13,9 @@ from ssmc.errors import refusal
 from ssmc.recording.graph import Graph, storage_of
 from ssmc.snapshot import is_plain_tensor
 
+#: The attribute by which a placeholder holds what it stands for (selections.py).
+SELECTION = "_ssmc_selection"
+
 
 @dataclass(frozen=True)
 class Candidate:
@@ -82,9 +85,13 @@ class Inputs:
         storage = storage_of(fake)
         return [entry for entry in self.used if entry.storage == storage]
 
+    @staticmethod
+    def is_pending(tensor: torch.Tensor) -> bool:
+        return hasattr(tensor, SELECTION)
+
     def to_fake(self, tensor: torch.Tensor) -> torch.Tensor:
         if isinstance(tensor, FakeTensor) and tensor.fake_mode is self._fake_mode:
-            return tensor
+            return getattr(tensor, SELECTION).form() if self.is_pending(tensor) else tensor
         return self.entry(tensor).fake
 
     def to_real(self, tensor: torch.Tensor) -> torch.Tensor:

@@ -15,6 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from ssmc import layout
 from ssmc.errors import Source, current_source, refusal
 from ssmc.recording import expand, linear_algebra, rewrites, unsupported
+from ssmc.recording.branches import Branches
 from ssmc.recording.graph import has_name, name_of, rename, restart_name, storage_of
 from ssmc.recording.hazards import Hazards
 from ssmc.recording.history import History
@@ -35,6 +36,7 @@ class OpRecorder(TorchDispatchMode):
         reads: Reads,
         hazards: Hazards,
         history: History,
+        branches: Branches,
         listed: Collection[str] | None,
     ) -> None:
         TorchDispatchMode.__init__(self)
@@ -46,6 +48,7 @@ class OpRecorder(TorchDispatchMode):
         self._reads = reads
         self._hazards = hazards
         self._history = history
+        self._branches = branches
         self._listed = listed
         self._expanding: list[OpOverload] = []
         self._function_start = 0
@@ -60,6 +63,11 @@ class OpRecorder(TorchDispatchMode):
         with trace.remembering_refusal(), torch._C.DisableTorchFunction():
             if func in (aten.lift_fresh.default, aten.lift_fresh_copy.default):
                 return self._copy_of_literal(args[0])
+            if any(map(trace.inputs.is_pending, tensors_in((args, kwargs)))):
+                raise refusal(
+                    "the result of indexing by a mask goes straight to TorchScript or an extension",
+                    "pass a clone() of it",
+                )
             for tensor in written_by(func, args, kwargs):
                 self._note_write(func, tensor)
             args, kwargs = pytree.tree_map_only(Tensor, trace.inputs.to_fake, (args, kwargs))
@@ -150,6 +158,8 @@ class OpRecorder(TorchDispatchMode):
                 )
             self.writes.setdefault(storage_of(tensor), current_source())
             self._hazards.written(tensor)
+            with self:
+                self._branches.before_write(tensor)
 
     def _run(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         name = op.overloadpacket.__name__

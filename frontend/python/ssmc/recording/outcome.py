@@ -94,6 +94,7 @@ class Outcome:
             detached=[entry.name for entry in history.detached],
             reshaped=self._reshaped(exporting),
             addressed=self._tracer.addressed,
+            without_grad=[entry.index for entry in self._tracer.without_grad],
         )
 
     def _fakes_in(self, left: dict[str, object]) -> dict[str, Tensor]:

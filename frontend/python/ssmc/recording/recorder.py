@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from ssmc import cursors
 from ssmc.call import Call, in_forward_mode
 from ssmc.errors import Source, refusal
 from ssmc.recording.effects import Effects, first_line_where, host_draw
@@ -100,7 +101,8 @@ class Recorder:
         tracer = Tracer(Trace(self._known, self._paths, self._pretence), self._listed, self._told)
         for candidate in self._given:
             tracer.trace.inputs.to_fake(candidate.tensor)
-        with _recording_switches(), tracer.watching():
+        own = [cursor for snapshot in self._effects.snapshots for cursor in snapshot.cursors]
+        with _recording_switches(), tracer.watching(), cursors.as_tensors(own):
             return tracer, self._call.run()
 
     def _line_where(self, happened: Callable[[], bool]) -> Source | None:

@@ -60,6 +60,8 @@ class Recording:
     reshaped: dict[str, View]
     #: The inputs that the model addressed by their position in their storage, and where.
     addressed: dict[str, Source | None]
+    #: The indices of the tensors whose `.grad` must be None.
+    without_grad: list[int]
 
     def graph_for_calls(self) -> Json:
         return self.graph | {"outputs": self.outputs}

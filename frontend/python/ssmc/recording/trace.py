@@ -11,7 +11,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils import _pytree as pytree
 
 from ssmc.errors import Error, Source, current_source
-from ssmc.recording.graph import Graph, Json
+from ssmc.recording.graph import Graph, Json, reference
 from ssmc.recording.inputs import Candidate, Inputs
 
 
@@ -30,6 +30,8 @@ class Trace:
         self.fake_mode = FakeTensorMode(allow_fallback_kernels=False)
         self.inputs = Inputs(self.graph, self.fake_mode, known, pretence)
         self.paused = False
+        #: The gate of the branch that is running (branches.py).
+        self.gate: Tensor | None = None
         #: The first refusal, in case the model catches it.
         self.refusal: Error | None = None
         self._module_paths = module_paths
@@ -57,7 +59,10 @@ class Trace:
     ) -> Json:
         """Adds a node, by default for the line that is running. Its results get new names."""
         with torch._C.DisableTorchFunction():
-            return self.graph.add_node(op, args, result, self._module(), source or current_source())
+            node = self.graph.add_node(op, args, result, self._module(), source or current_source())
+        if self.gate is not None:
+            node["when"] = reference(self.gate)
+        return node
 
     def _module(self) -> str:
         frame: FrameType | None = sys._getframe()

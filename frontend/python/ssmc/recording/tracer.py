@@ -18,6 +18,7 @@ from torch.utils import _pytree as pytree
 from ssmc.adapters import adapted
 from ssmc.errors import Source, current_source
 from ssmc.recording import losses, mlstm, unsupported
+from ssmc.recording.branches import Branches
 from ssmc.recording.flag import recording
 from ssmc.recording.functions import CustomFunctions
 from ssmc.recording.hazards import Hazards
@@ -25,10 +26,12 @@ from ssmc.recording.history import History
 from ssmc.recording.inputs import Input
 from ssmc.recording.ops import OpRecorder
 from ssmc.recording.reads import HOST_READS, Reads
+from ssmc.recording.selections import Selections
 from ssmc.recording.trace import Trace, tensors_in
 
 _DATA = vars(torch._C.TensorBase)["data"]
 _REQUIRES_GRAD = vars(torch._C.TensorBase)["requires_grad"]
+_GRAD = vars(torch._C.TensorBase)["grad"]
 _LITERALS = (torch.tensor, torch.as_tensor, Tensor.new_tensor)
 _SPLITS = (torch.tensor_split, Tensor.tensor_split)
 
@@ -43,7 +46,11 @@ class Tracer(TorchFunctionMode):
         self.reads = Reads(trace, told)
         self.hazards = Hazards(trace)
         self.history = History(trace)
-        self.ops = OpRecorder(trace, self.reads, self.hazards, self.history, listed)
+        self.branches = Branches(trace, self.reads, self.hazards)
+        self.selections = Selections(trace)
+        self.ops = OpRecorder(trace, self.reads, self.hazards, self.history, self.branches, listed)
+        #: The inputs that the model has seen to have no `.grad`.
+        self.without_grad: set[Input] = set()
         #: The inputs that the model addressed by their position in their storage, and where.
         self.addressed: dict[str, Source | None] = {}
         #: The inputs whose `.data` was assigned.
@@ -53,6 +60,10 @@ class Tracer(TorchFunctionMode):
             _DATA.__get__: self.read_data,
             _DATA.__set__: self._assign_data,
             _REQUIRES_GRAD.__set__: self.history.require_grad,
+            _GRAD.__get__: self._read_grad,
+            Tensor.__getitem__: self.selections.index,
+            torch.masked_select: self.selections.masked_select,
+            Tensor.masked_select: self.selections.masked_select,
             Tensor.requires_grad_: self.history.require_grad,
             Tensor.detach_: self.history.detach,
             torch.detach_: self.history.detach,
@@ -68,10 +79,11 @@ class Tracer(TorchFunctionMode):
         hooks = torch.autograd.graph.saved_tensors_hooks(
             self.hazards.saved, lambda _: torch.empty(0)
         )
-        with adapted(), self._functions.intercepted(), hooks, recording():
+        with adapted(), self._functions.intercepted(), hooks, recording(self):
             try:
                 with self.trace.fake_mode, self.ops, self:
                     yield
+                    self.selections.form_all()
             finally:
                 # A model that caught the refusal has taken a path that it never takes in eager.
                 if self.trace.refusal:
@@ -80,6 +92,8 @@ class Tracer(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         inputs = self.trace.inputs
         with self.trace.remembering_refusal():
+            if not kwargs and (total := self.selections.reduced(func, args)) is not None:
+                return total
             args, kwargs = pytree.tree_map_only(Tensor, inputs.to_fake, (args, kwargs or {}))
             unsupported.check_function(func)
             if func in HOST_READS:
@@ -108,6 +122,13 @@ class Tracer(TorchFunctionMode):
         if isinstance(args[-1] if args else None, int) or kwargs.get("storage_offset") is not None:
             for entry in self.trace.inputs.sharing_memory_with(tensors_in((args, kwargs))[0]):
                 self.addressed.setdefault(entry.name, current_source())
+
+    def _read_grad(self, tensor: Tensor) -> None:
+        """Some models keep pending updates of a buffer there. There must be none."""
+        entry = self.trace.inputs.find(tensor)
+        if not entry or tensor.requires_grad or entry.real.grad is not None:
+            raise unsupported.inner_autograd(".grad")
+        self.without_grad.add(entry)
 
     def read_data(self, tensor: Tensor, source: Source | None = None) -> Tensor:
         with self.trace.unrecorded():

@@ -29,7 +29,7 @@ def shapeless_op(op: str) -> Error:
     )
 
 
-def _inner_autograd(what: str) -> Error:
+def inner_autograd(what: str) -> Error:
     return refusal(
         f"{what} cannot be used inside a compiled model",
         "use torch.autograd.grad or an autograd.Function, or do this outside the compiled model",
@@ -42,10 +42,9 @@ _GRAD = vars(torch._C.TensorBase)["grad"]
 
 _FUNCTIONS: dict[object, tuple[Callable[[str], Error], str]] = {
     **{getattr(Tensor, name): (memory_access, f"{name.strip('_')}()") for name in _MEMORY},
-    **{getattr(Tensor, name): (_inner_autograd, f"{name}()") for name in _AUTOGRAD},
-    torch.autograd.backward: (_inner_autograd, "autograd.backward"),
-    _GRAD.__get__: (_inner_autograd, ".grad"),
-    _GRAD.__set__: (_inner_autograd, ".grad"),
+    **{getattr(Tensor, name): (inner_autograd, f"{name}()") for name in _AUTOGRAD},
+    torch.autograd.backward: (inner_autograd, "autograd.backward"),
+    _GRAD.__set__: (inner_autograd, ".grad"),
 }
 
 

@@ -29,6 +29,8 @@ T shuffle_xor(T x, int mask) {
   return x;
 }
 
+inline int lowest_bit(uint64_t x) { return __builtin_ctzll(x); }
+
 template <class T>
 T *shared_memory() {
   return static_cast<T *>(emulator::shared_memory());

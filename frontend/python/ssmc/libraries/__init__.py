@@ -1,0 +1,1 @@
+"""The built-in adapters, one module for each library that they serve."""

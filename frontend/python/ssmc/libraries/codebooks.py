@@ -1,0 +1,163 @@
+"""K-means initialisation and dead-code expiry for vector-quantize-pytorch, in fixed shapes.
+
+Each is a branch, and draws from the distribution that upstream does. Where upstream permutes as
+many things as it has counted, here a permutation of the most that there can be is filtered.
+"""
+
+import sys
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ssmc.libraries.sources import digest
+from ssmc.recording.flag import current_tracer
+from ssmc.recording.reads import on_real_tensors
+
+#: The minor version, by digest. Before 1.34, k-means sets the running averages too, and the
+#: threshold of expiry is absolute.
+_INITIALISE = {"4d49484f336d": 32, "0977ae4d43a0": 34, "a8957f70246e": 34}
+_EXPIRE = {"546bbf42f63d": 32, "ddf9943f8ef1": 34, "ed0b7e293278": 34}
+#: These keep their k-means when they are recorded again, so that the same kernels serve.
+_WITH_BRANCH: "weakref.WeakSet[Any]" = weakref.WeakSet()
+
+
+def _shuffled_rows(count: int, valid: Tensor | None, device: torch.device) -> Tensor:
+    """The numbers of the valid rows in random order, and then those of the others."""
+    order = torch.randperm(count, device=device)
+    if valid is None:
+        return order
+    return (~valid).argsort(stable=True)[order[(order >= valid.sum()).argsort(stable=True)]]
+
+
+def _distortion(book: Any) -> Tensor | None:
+    """Only a codebook with `dead_code_distance_ratio` has it."""
+    return getattr(book, "codebook_distortion", None)
+
+
+def _first_means(data: Tensor, valid: Tensor, size: int) -> Tensor:
+    """Distinct valid rows if there are enough, and otherwise any."""
+    count = valid.sum()
+    drawn = (torch.rand(size, device=data.device).double() * count).long()
+    rows = (~valid).argsort(stable=True)[drawn]
+    if len(data) >= size:
+        rows = torch.where(
+            count >= size, _shuffled_rows(len(data), valid, data.device)[:size], rows
+        )
+    return data[rows]
+
+
+def initialise(
+    original: Callable[..., None], book: Any, data: Tensor, mask: Tensor | None = None
+) -> None:
+    library = sys.modules[original.__module__]
+    with on_real_tensors():
+        done = bool(book.initted) and not (book.training and book in _WITH_BRANCH)
+    version = _INITIALISE.get(
+        digest(original, library.kmeans, library.sample_vectors, book.sample_fn)
+    )
+    if done or book.use_ddp or not data.numel() or not version or not book.kmeans_iters:
+        return original(book, data, mask)
+
+    _WITH_BRANCH.add(book)
+    size, data = book.codebook_size, data.detach()
+    due = ~book.initted if mask is None else ~book.initted & mask.any()
+    with current_tracer().branches.only_if(due), torch.no_grad():
+        if mask is None:
+            means = book.sample_fn(data, size)
+        else:
+            means = torch.stack(
+                [_first_means(*head, size) for head in zip(data, mask, strict=True)]
+            )
+        for _ in range(book.kmeans_iters):
+            scores = data @ means.mT if book.use_cosine_sim else -library.cdist(data, means)
+            # One more cluster takes the rows that are masked.
+            nearest = (
+                scores.argmax(-1) if mask is None else torch.where(mask, scores.argmax(-1), size)
+            )
+            counts = nearest.new_zeros(len(data), size + 1).scatter_add(
+                1, nearest, torch.ones_like(nearest)
+            )
+            sums = data.new_zeros(len(data), size + 1, data.shape[2])
+            sums = sums.scatter_add(1, nearest[..., None].expand_as(data), data)
+            counts = counts[:, :size, None]
+            centres = sums[:, :size] / counts.clamp(min=1)
+            centres = library.l2norm(centres) if book.use_cosine_sim else centres
+            means = torch.where(counts == 0, means, centres)
+        if version < 34:
+            book.embed_avg.data.copy_(means * counts)
+            book.cluster_size.data.copy_(counts[..., 0])
+            book.update_ema()
+        else:
+            book.embed.data.copy_(means)
+        if _distortion(book) is not None:
+            book.codebook_distortion.data.zero_()
+        book.initted.data.fill_(True)
+    return None
+
+
+def _least_used(dead: Tensor, sizes: Tensor, count: Tensor | int) -> Tensor:
+    """At most `count` of the dead codes: the least used, with ties settled at random."""
+    order = _shuffled_rows(len(dead), dead, dead.device)
+    order = order[torch.where(dead, sizes, torch.inf)[order].argsort(stable=True)]
+    first = torch.arange(len(dead), device=dead.device) < count
+    return dead & torch.zeros_like(dead).index_copy(0, order, first)
+
+
+def _crowded(book: Any, distortion: Tensor) -> Tensor:
+    """The codes that lie close to another, for the error of quantising."""
+    error = distortion.sum(-1, keepdim=True) / book.cluster_size.sum(-1, keepdim=True).clamp(
+        min=book.eps
+    )
+    itself = torch.eye(book.codebook_size, dtype=torch.bool, device=error.device)
+    gaps = torch.cdist(book.embed, book.embed).masked_fill(itself, torch.inf).amin(-1)
+    crowded: Tensor = gaps.square() <= book.dead_code_distance_ratio * error
+    return crowded
+
+
+def expire(
+    original: Callable[..., None], book: Any, batch_samples: Tensor, seq_mask: Tensor | None = None
+) -> None:
+    library = sys.modules[original.__module__]
+    version = _EXPIRE.get(
+        digest(original, book.replace, library.sample_vectors, book.replace_sample_fn)
+    )
+    if not (version and book.has_dead_code_replacement and book.training and batch_samples.numel()):
+        return original(book, batch_samples, seq_mask)
+
+    sizes, distortion = book.cluster_size.detach(), _distortion(book)
+    mean = sizes.mean(-1, keepdim=True)
+    if version < 34:
+        dead, reset = (
+            sizes < book.threshold_ema_dead_code,
+            torch.full_like(mean, book.reset_cluster_size),
+        )
+        sizes = torch.zeros_like(sizes)
+    else:
+        dead = sizes < mean * book.dead_code_threshold_ratio
+        reset = mean.clamp(min=book.eps) * book.reset_cluster_size_ratio
+    with current_tracer().branches.only_if(dead.any()), torch.no_grad():
+        dead = dead if distortion is None else dead & _crowded(book, distortion)
+        samples = batch_samples.reshape(len(batch_samples), -1, batch_samples.shape[-1])
+        count, chosen, fresh = samples.shape[1], [], []
+        for head in range(len(dead)):
+            valid = None if seq_mask is None else seq_mask[head]
+            own = dead[head]
+            if valid is not None or count < len(own):
+                own = _least_used(own, sizes[head], count if valid is None else valid.sum())
+            ranks = (own.cumsum(0) - 1).clamp(min=0)
+            chosen.append(own)
+            fresh.append(samples[head][_shuffled_rows(count, valid, samples.device)[ranks]])
+        codes, replaced = torch.stack(fresh), torch.stack(chosen)
+        codes = (library.l2norm(codes) if book.use_cosine_sim else codes).to(book.embed)
+        for state, mask, value in (
+            (book.embed, replaced[..., None], codes),
+            (book.embed_avg, replaced[..., None], codes * reset[..., None]),
+            (book.cluster_size, replaced, reset),
+        ):
+            state.data.copy_(torch.where(mask, value, state.data))
+        if distortion is not None:
+            distortion.data.masked_fill_(replaced, 0)
+    return None

@@ -1,0 +1,136 @@
+"""The adapters of vector-quantize-pytorch. Here is quantize dropout; codebooks.py has the rest.
+
+Upstream reads a seed on the host, from which Python's `random` picks the last stage. Here a table
+does the same in the graph, and each stage is a branch.
+"""
+
+import functools
+import inspect
+import random
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ssmc.libraries import codebooks
+from ssmc.libraries.sources import digest
+from ssmc.places import replaced
+from ssmc.recording.flag import current_tracer
+
+_PACKAGE = "vector_quantize_pytorch"
+_SEEDS = 10_000
+_SEED_ARGUMENT = "rand_quantize_dropout_fixed_seed"
+_CLASSES = {
+    "residual_vq": "ResidualVQ",
+    "residual_fsq": "ResidualFSQ",
+    "residual_lfq": "ResidualLFQ",
+}
+#: The digests of the `forward` of those classes and of their grouped forms: up to 1.34.1, and 1.34.5.
+_KNOWN = {
+    "dab24618086e", "e2269c8f6c9d", "96174882c1c0", "bdf1c4c2f977", "849f3cd793d1", "0158d718d9fd",
+    "3d4f900ab110", "7621caff3184", "fea7fb7723b4", "29219602d94b", "12603217f627", "4d00305911b9",
+}  # fmt: skip
+_SEED_DIGEST = "a5a54e5be8ca"
+#: Whether the seed that is asked for goes only to adapted code, and so may stay a tensor.
+_STAYS_TENSOR = ContextVar("stays_tensor", default=False)
+
+_Function = Callable[..., Any]
+
+
+@functools.cache
+def _last_stages(lowest: int, stages: int, multiple: int) -> list[int]:
+    """For each seed."""
+    picks = (random.Random(seed).randrange(lowest, stages) for seed in range(_SEEDS))
+    return [min((pick // multiple + 1) * multiple, stages) - 1 for pick in picks]
+
+
+def _draws_alone(module: Any) -> bool:
+    return digest(module.get_maybe_sync_seed) == _SEED_DIGEST and not module.is_distributed()
+
+
+def _seed(original: _Function, device: torch.device, *args: Any, **kwargs: Any) -> Any:
+    if _STAYS_TENSOR.get():
+        return torch.randint(0, _SEEDS, (), device=device)
+    return original(device, *args, **kwargs)
+
+
+def _grouped(original: _Function, grouped: Any, *args: Any, **kwargs: Any) -> Any:
+    module = sys.modules[original.__module__]
+    known = {digest(original), *(digest(rvq.forward) for rvq in grouped.rvqs)} <= _KNOWN
+    token = _STAYS_TENSOR.set(known and _draws_alone(module))
+    try:
+        return original(grouped, *args, **kwargs)
+    finally:
+        _STAYS_TENSOR.reset(token)
+
+
+def _residual(original: _Function, rvq: Any, *args: Any, **kwargs: Any) -> Any:
+    module, name = sys.modules[original.__module__], original.__module__.rpartition(".")[2]
+    call = inspect.signature(original).bind(rvq, *args, **kwargs)
+    given, seed = call.arguments, call.arguments.get(_SEED_ARGUMENT)
+    wanted = given.get("indices") is None if name == "residual_vq" else torch.is_grad_enabled()
+    if (
+        not (rvq.training and rvq.quantize_dropout and wanted)
+        or isinstance(seed, int)
+        or digest(original) not in _KNOWN
+        or not _draws_alone(module)
+    ):
+        return original(rvq, *args, **kwargs)
+
+    device = given["x"].device
+    seed = torch.randint(0, _SEEDS, (), device=device) if seed is None else seed
+    table = _last_stages(
+        rvq.quantize_dropout_cutoff_index, len(rvq.layers), rvq.quantize_dropout_multiple_of
+    )
+    last = torch.tensor(table, device=device).index_select(0, seed.reshape(1))[0]
+    if name != "residual_vq" or not _stages_are_separable(rvq, given.get("beam_size")):
+        given[_SEED_ARGUMENT] = table.index(int(last))  # One recording for each depth.
+        return original(*call.args, **call.kwargs)
+
+    gates: list[Tensor] = []
+    with ExitStack() as undo:
+        undo.enter_context(replaced(rvq, "quantize_dropout", False))
+        for number, layer in enumerate(rvq.layers):
+            stage = functools.partial(_stage, layer.forward, number <= last, gates)
+            undo.enter_context(replaced(layer, "forward", stage))
+        return original(rvq, *args, **kwargs)
+
+
+def _stages_are_separable(rvq: Any, beam_size: int | None) -> bool:
+    """Whether a dropped stage is the same as one that gives zeros and changes nothing. One with
+    parameters is not: it leaves their gradients None, which optimisers tell from zero."""
+    layers: nn.ModuleList = rvq.layers
+    return not (
+        rvq.shared_codebook
+        or max(beam_size or rvq.beam_size or 1, 1) > 1
+        or any(True for _ in layers.parameters())
+        or any(m._forward_hooks or m._forward_pre_hooks for m in layers.modules())
+        or any(stage._codebook.affine_param or stage._codebook.use_ddp for stage in rvq.layers)
+    )
+
+
+def _stage(
+    forward: _Function, runs: Tensor, gates: list[Tensor], x: Tensor, **options: Any
+) -> tuple[Tensor, Tensor, Tensor]:
+    with current_tracer().branches.only_if(runs, gates[-1] if gates else None) as gate:
+        quantised, indices, loss = forward(torch.where(gate, x, 0), **options)
+    gates.append(gate)
+    return (
+        torch.where(gate, quantised, 0),
+        torch.where(gate, indices, -1),
+        torch.where(gate, loss, 0),
+    )
+
+
+#: By module and name.
+REPLACEMENTS: dict[tuple[str, str], _Function] = {
+    (f"{_PACKAGE}.{_PACKAGE}", "Codebook.init_embed_"): codebooks.initialise,
+    (f"{_PACKAGE}.{_PACKAGE}", "Codebook.expire_codes_"): codebooks.expire,
+    (f"{_PACKAGE}.residual_?*q", "get_maybe_sync_seed"): _seed,
+    **{(f"{_PACKAGE}.{m}", f"{name}.forward"): _residual for m, name in _CLASSES.items()},
+    **{(f"{_PACKAGE}.{m}", f"Grouped{name}.forward"): _grouped for m, name in _CLASSES.items()},
+}

@@ -1,0 +1,75 @@
+"""A residual quantiser, and a way to make a reference settle near ties as another run did."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest import mock
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from models.precision import Context, Deviation, Yardstick, observe
+
+
+class Quantiser(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        from vector_quantize_pytorch import ResidualVQ
+
+        self.vq = ResidualVQ(dim=width, num_quantizers=8, codebook_size=1024)
+
+    def forward(self, x: Tensor) -> Tensor:
+        y, self.indices, losses = self.vq(x)
+        total: Tensor = y + losses.sum()
+        return total
+
+    def deviation(
+        self, call: Callable[..., Any], inputs: Sequence[Tensor], context: Context
+    ) -> Deviation:
+        """Of one step of `call`, which runs this model, from a copy that picks the same codes."""
+        twin = Quantiser(inputs[0].shape[-1]).to(inputs[0].device)
+        twin.load_state_dict(self.state_dict())
+        observation = observe(call, self, inputs, context)
+        # The library casts to float32 by name, which would spoil the float64 run.
+        with (
+            choosing(self.indices.unbind(-1), twin),
+            mock.patch.object(Tensor, "float", _at_least_float),
+        ):
+            return Yardstick(twin, inputs, context).worst(observation)
+
+
+def _at_least_float(x: Tensor) -> Tensor:
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+class _Chooser:
+    """Stands in for a codebook's arg-max. As its hook, it learns the vectors."""
+
+    def __init__(self, chosen: Tensor) -> None:
+        self.chosen = chosen
+
+    def note(self, _: nn.Module, args: tuple[Tensor, ...]) -> None:
+        self.lengths = args[0].detach().square().sum(-1).flatten()
+
+    def __call__(self, scores: Tensor, **_: Any) -> tuple[Tensor, Tensor]:
+        nearest, best = scores.detach().square().min(-1)
+        given = torch.where(self.chosen < 0, best.view_as(self.chosen), self.chosen).view_as(best)
+        gap = scores.detach().gather(-1, given[..., None])[..., 0].square() - nearest
+        # A squared distance is a difference of terms as large as the squared lengths.
+        if (gap > 16 * torch.finfo(torch.float32).eps * (self.lengths + nearest)).any():
+            raise AssertionError("a code was chosen that is not the nearest")
+        return given, F.one_hot(given, scores.shape[-1]).to(scores)
+
+
+@contextmanager
+def choosing(indices: Sequence[Tensor], model: nn.Module) -> Iterator[None]:
+    """Each Euclidean codebook of `model` takes its `indices`, and raises unless they are the
+    nearest within float32 rounding. Negative ones leave the choice to it."""
+    books = [module for module in model.modules() if hasattr(module, "gumbel_sample")]
+    with ExitStack() as undo:
+        for book, chosen in zip(books, indices, strict=True):
+            chooser = _Chooser(chosen)
+            undo.enter_context(book.register_forward_pre_hook(chooser.note))
+            undo.enter_context(mock.patch.object(book, "gumbel_sample", chooser))
+        yield
