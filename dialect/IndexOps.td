@@ -42,6 +42,22 @@ def ArgsortOp : Ssm_ValueOp<"argsort", [SameOperandsAndResultShape]> {
   let hasVerifier = 1;
 }
 
+def OverlapAddOp : Ssm_ValueOp<"overlap_add"> {
+  let summary = "The adjoint of `ssm.strided`: adds each element into the place that it came from";
+  let description = [{
+    It stays an op until the last derivative is built, since its own is only a view.
+  }];
+  let arguments = (ins AnyValues:$source, I64Attr:$axis, DenseI64ArrayAttr:$strides,
+                       DefaultValuedAttr<I64Attr, "0">:$offset);
+  let results = (outs AnyValues:$result);
+  let extraClassDeclaration = [{
+    ArrayRef<int64_t> sizes() { return shapeOf(getSource()).slice(getAxis(), getStrides().size()); }
+    /// Replaces the op by gathers or a scatter.
+    void expand();
+  }];
+  let hasVerifier = 1;
+}
+
 def ArgmaxOp : Ssm_ValueOp<"argmax"> {
   let summary = "The first place of the largest element along one axis, which is dropped";
   let description = [{

@@ -10,44 +10,6 @@ Term onEveryLine(Term index, Term x, int64_t axis) {
   return index.rank() == 1 ? index.arrange(axis, resized(x.shape(), axis, index.size(0))) : index;
 }
 
-/// Element t of windows with strides (hop, dilation) lies in few of them, so it can fetch its terms
-/// itself, and no two threads meet. Null if that would waste more than it saves.
-Term sumOverWindows(Term flat, int64_t axis, ArrayRef<int64_t> sizes, ArrayRef<int64_t> strides,
-                    int64_t offset, int64_t size) {
-  constexpr int64_t mostWaste = 8, mostUnrolled = 4;
-  if (sizes.size() != 2 || llvm::is_contained(strides, 0))
-    return {};
-  auto termsWithTapsAlong = [&](int side) {
-    return strides[side] == 1 ? llvm::divideCeilSigned(sizes[side], strides[1 - side])
-                              : sizes[side];
-  };
-  int taps = termsWithTapsAlong(1) < termsWithTapsAlong(0), windows = 1 - taps;
-  int64_t terms = termsWithTapsAlong(taps);
-  if (terms * size > mostWaste * flat.size(axis))
-    return {};
-
-  Shape space{terms, size}, steps = denseStrides(sizes);
-  Term term = flat.site.iota(space, 0), t = flat.site.iota(space, 1);
-  auto number = [&](int64_t value) { return t.likeRuntime(double(value)); };
-  Term hop = number(strides[windows]);
-  t = t - number(offset);
-  Term tap = strides[taps] == 1 ? t - (apply<QuotientOp>(t, hop) - term) * hop : term;
-  Term start = t - tap * number(strides[taps]), window = apply<QuotientOp>(start, hop);
-  Term exists = (t >= 0) & (start >= 0) & equal(window * hop, start) &
-                (window < number(sizes[windows])) & (tap < number(sizes[taps]));
-  Term index = select(exists, window * number(steps[windows]) + tap * number(steps[taps]), -1);
-
-  if (terms <= mostUnrolled) {
-    Term total = gather(flat, index.pick(0, 0), axis);
-    for (int64_t i : llvm::seq<int64_t>(1, terms))
-      total = total + gather(flat, index.pick(0, i), axis);
-    return total;
-  }
-  Shape repeated = replaced(flat.shape(), axis, 0, terms);
-  index = index.arrange({axis, axis + 1}, resized(repeated, axis + 1, size));
-  return gather(flat.spread(axis, repeated), index, axis + 1).sum(axis);
-}
-
 } // namespace
 
 Term gather(Term source, Term index, int64_t axis) {
@@ -100,12 +62,8 @@ Term overwrite(Term base, Term values, Term index, int64_t axis) {
 }
 
 Term overlapAdd(Term x, int64_t axis, ArrayRef<int64_t> strides, int64_t offset, int64_t size) {
-  ArrayRef<int64_t> sizes = x.shape().slice(axis, strides.size());
-  Term flat = x.merge(axis, int64_t(strides.size()));
-  if (Term total = sumOverWindows(flat, axis, sizes, strides, offset, size))
-    return total;
-  Term index = x.site.iota(size, 0).strided(0, sizes, strides, offset);
-  return scatter(flat, index.reshape(countOf(index)), axis, size);
+  return x.site.make<OverlapAddOp>(replaced(x.shape(), axis, int64_t(strides.size()), size),
+                                   x.element(), x, uint64_t(axis), strides, uint64_t(offset));
 }
 
 } // namespace mlir::ssm

@@ -49,6 +49,10 @@ Term timesStep(Term signal);
 Term toPlanes(ArrayRef<Term> numbers);
 SmallVector<Term> fromPlanes(Term planes);
 
+/// Whether `windows` is what `ssm.strided` makes of `whole`.
+LogicalResult verifyWindows(Operation *op, Value whole, Value windows, size_t axis,
+                            ArrayRef<int64_t> strides, int64_t offset);
+
 } // namespace mlir::ssm
 
 #include "SsmDialect.h.inc"

@@ -155,20 +155,25 @@ Value SliceOp::writeBack(Term base, Term updated) {
 
 //===-- strided -------------------------------------------------------------------------------===//
 
-LogicalResult StridedOp::verify() {
-  ArrayRef<int64_t> source = shapeOf(getSource()), result = shapeOf(*this);
-  size_t axis = getAxis(), count = getStrides().size();
+LogicalResult verifyWindows(Operation *op, Value whole, Value windows, size_t axis,
+                            ArrayRef<int64_t> strides, int64_t offset) {
+  ArrayRef<int64_t> source = shapeOf(whole), result = shapeOf(windows);
+  size_t count = strides.size();
   if (axis >= source.size() || count == 0 || result.size() != source.size() + count - 1 ||
       source.take_front(axis) != result.take_front(axis) ||
-      source.drop_front(axis + 1) != result.drop_front(axis + count))
-    return emitOpError("may only replace its axis by one for each stride");
-  auto last = double(int64_t(getOffset()));
-  for (auto [size, stride] : llvm::zip_equal(sizes(), getStrides()))
+      source.drop_front(axis + 1) != result.drop_front(axis + count) ||
+      elementOf(whole) != elementOf(windows))
+    return op->emitOpError("may only replace its axis by one for each stride");
+  auto last = double(offset);
+  for (auto [size, stride] : llvm::zip_equal(result.slice(axis, count), strides))
     last += double(size - 1) * double(stride);
-  if (int64_t(getOffset()) < 0 || *llvm::min_element(getStrides()) < 0 ||
-      last >= double(source[axis]))
-    return emitOpError("reaches outside its source, or has a negative stride");
+  if (offset < 0 || *llvm::min_element(strides) < 0 || last >= double(source[axis]))
+    return op->emitOpError("reaches outside its source, or has a negative stride");
   return success();
+}
+
+LogicalResult StridedOp::verify() {
+  return verifyWindows(*this, getSource(), *this, getAxis(), getStrides(), int64_t(getOffset()));
 }
 
 AffineMap StridedOp::sourceIndex() {

@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import sys
 from types import ModuleType
+from unittest import mock
 
 
 def module_alone(name: str) -> ModuleType:
@@ -14,4 +15,6 @@ def module_alone(name: str) -> ModuleType:
         if spec is None:
             raise ModuleNotFoundError(f"{package} is not installed; tools/setup installs it")
         sys.modules[package] = importlib.util.module_from_spec(spec)
-    return importlib.import_module(name)
+    # SoundStream imports a package that scripts a function, which the latest PyTorch cannot.
+    with mock.patch("torch.jit.script", lambda function: function, create=True):
+        return importlib.import_module(name)

@@ -6,21 +6,20 @@ public domain, and CMU Sphinx's playing cards. They are far too few to generalis
 
 import argparse
 import re
-import wave
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
+import waves
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 from xlstm.xlstm_large.model import xLSTMLargeBlockStack, xLSTMLargeConfig
 
 import ssmc
 
-DATA = Path("/usr/share/pocketsphinx/test/data")
-TRANSCRIPTS = (DATA / "cards/cards.transcription", DATA / "librivox/transcription")
+TRANSCRIPTS = (waves.DATA / "cards/cards.transcription", waves.DATA / "librivox/transcription")
 ALPHABET = "_ abcdefghijklmnopqrstuvwxyz"
 BANDS, HOP = 40, 640
 
@@ -38,8 +37,7 @@ def utterances(transcript: Path) -> list[tuple[Tensor, Tensor]]:
     """Log spectra, one for each 40 ms, and the letters that were spoken."""
     found = []
     for text, name in re.findall(r"<s> (.*?) +</s> \((.*)\)", transcript.read_text()):
-        with wave.open(str(transcript.with_name(f"{name}.wav"))) as file:
-            audio = torch.frombuffer(bytearray(file.readframes(-1)), dtype=torch.int16) / 2**15
+        audio = waves.read(transcript.with_name(f"{name}.wav"))
         spectrum = torch.stft(audio, HOP, HOP, window=torch.hann_window(HOP), return_complex=True)
         bands = F.adaptive_avg_pool1d(spectrum.abs().T, BANDS).add(1e-3).log()
         letters = torch.tensor([*map(ALPHABET.index, text)])

@@ -127,22 +127,59 @@ private:
       operand.position.strides.push_back(operand.position.strides[axis] * slice.count());
   }
 
-  /// Whatever does not collapse into m or n goes to the batch, and what does not into k, to outer.
+  /// Each operand is read where it lies, unless a copy of it gives a much better product.
   void assignRoles(StageOp store, ArrayRef<int64_t> order) {
+    const Shape &a = memory[0].position.strides, &b = memory[1].position.strides;
+    const Shape copied(a.size());
+    std::array choices{rolesFor(store, order, {a, b}, 0), rolesFor(store, order, {a, b}, 1),
+                       rolesFor(store, order, {a, copied}, 0),
+                       rolesFor(store, order, {copied, b}, 1),
+                       rolesFor(store, order, {copied, copied}, 0)};
+    roles = *llvm::min_element(
+        choices, [&](const Roles &x, const Roles &y) { return packingCost(x) < packingCost(y); });
+  }
+
+  /// Whatever does not collapse into m or n goes to the batch, and what does not into k, to outer.
+  /// The sum goes in the order of operand `lead`.
+  Roles rolesFor(StageOp store, ArrayRef<int64_t> order, ArrayRef<Shape> strides, unsigned lead) {
+    Roles made = roles;
     for (unsigned side : {0U, 1U}) {
       SmallVector<Shape> accesses = stridesOf(store);
-      accesses.push_back(memory[side].position.strides);
+      accesses.push_back(strides[side]);
       Shape axes = movingAxes(roles.sizes, order, own[side]);
-      roles.lines[side] = takeCollapsible(axes, roles.sizes, accesses);
+      made.lines[side] = takeCollapsible(axes, roles.sizes, accesses);
     }
-    roles.batch = llvm::filter_to_vector(order, [&](int64_t axis) {
-      return !llvm::is_contained(roles.lines[0], axis) && !llvm::is_contained(roles.lines[1], axis);
+    made.batch = llvm::filter_to_vector(order, [&](int64_t axis) {
+      return !llvm::is_contained(made.lines[0], axis) && !llvm::is_contained(made.lines[1], axis);
     });
     Shape summed = llvm::to_vector(llvm::seq<int64_t>(rankOf(op), op.labelSizes().size()));
-    roles.outer = movingAxes(roles.sizes, summed);
-    const Shape &strides = memory[0].position.strides;
-    llvm::stable_sort(roles.outer, [&](int64_t a, int64_t b) { return strides[a] > strides[b]; });
-    roles.k = takeCollapsible(roles.outer, roles.sizes, {strides, memory[1].position.strides});
+    made.outer = movingAxes(roles.sizes, summed);
+    llvm::stable_sort(made.outer,
+                      [&](int64_t a, int64_t b) { return strides[lead][a] > strides[lead][b]; });
+    made.k = takeCollapsible(made.outer, roles.sizes, strides);
+    return made;
+  }
+
+  bool liesAsMatrix(unsigned side, const Roles &as) const {
+    const Memory &x = memory[side];
+    return matrixStrides(x, as, side ? as.k : as.lines[0], side ? as.lines[1] : as.k) &&
+           isOneStride(x, as, as.batch) && isOneStride(x, as, as.outer) &&
+           isOneStride(x, as, as.k) && (!side || strideOf(x, sliceAxis) >= 0);
+  }
+
+  /// In elements copied. It costs as much to read an operand in runs shorter than a cache line, or
+  /// to read it again for each few lines of the other.
+  int64_t packingCost(const Roles &as) const {
+    constexpr int64_t shortRun = 16, fewLines = 64;
+    bool choppy = !as.outer.empty() && as.extent(as.k) < shortRun;
+    int64_t cost = 0;
+    for (unsigned side : {0U, 1U}) {
+      int64_t lines = as.extent(as.lines[1 - side]);
+      int64_t again = lines < fewLines ? as.extent(own[1 - side]) / lines - 1 : 0;
+      cost += (int(!liesAsMatrix(side, as)) + int(choppy) + again) *
+              countTouched(as.sizes, memory[side].position.strides);
+    }
+    return cost;
   }
 
   /// The operand as a Matrix; a copy of it if its layout is not one.
@@ -150,8 +187,7 @@ private:
     Memory &x = memory[side];
     const Shape &rows = side ? roles.k : roles.lines[0], &columns = side ? roles.lines[1] : roles.k;
     const Shape slices = side ? sliceAxis : Shape();
-    if (!matrixStrides(x, roles, rows, columns) || !isOneStride(x, roles, roles.batch) ||
-        !isOneStride(x, roles, roles.outer) || strideOf(x, slices) < 0) {
+    if (!liesAsMatrix(side, roles)) {
       bool shared = llvm::all_of(roles.batch, [&](int64_t axis) { return strideOf(x, axis) == 0; });
       Shape order = shared ? Shape() : roles.batch;
       bool rowsFaster = std::abs(strideOf(x, rows)) < std::abs(strideOf(x, columns));

@@ -83,6 +83,7 @@ struct LowerComplex : impl::LowerComplexBase<LowerComplex> {
   void runOnOperation() override {
     if (failed(verifyContract(getOperation(), Contract::Functional)))
       return signalPassFailure();
+    getOperation().walk([](OverlapAddOp op) { op.expand(); });
     for (auto function : getOperation().getOps<func::FuncOp>())
       if (failed(lower(function)))
         return signalPassFailure();

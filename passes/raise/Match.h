@@ -64,6 +64,8 @@ LogicalResult raiseVandermonde(SumOfProducts sum, PatternRewriter &rewriter);
 LogicalResult raiseCauchy(SumOfProducts sum, PatternRewriter &rewriter);
 
 LogicalResult raiseOneHotProduct(ContractOp op, PatternRewriter &rewriter);
+/// reshape(one_hot(i))  ->  one_hot(reshape(i)), so that its product or sum can be raised.
+LogicalResult reshapeIndexInstead(ReshapeOp op, PatternRewriter &rewriter);
 LogicalResult raiseOneHotCount(SumOp op, PatternRewriter &rewriter);
 LogicalResult divideAfterProduct(ContractOp op, PatternRewriter &rewriter);
 /// Takes the extremes of a product that nothing else reads from the places that searches find.

@@ -125,6 +125,25 @@ LogicalResult raiseOneHotProduct(ContractOp op, PatternRewriter &rewriter) {
   return rewriter.notifyMatchFailure(op, "no operand is one-hot");
 }
 
+LogicalResult reshapeIndexInstead(ReshapeOp op, PatternRewriter &rewriter) {
+  ArrayRef<int64_t> from = shapeOf(op.getSource()), onto = shapeOf(op);
+  for (const ReshapeOp::Span &span : op.spans()) {
+    if (span.source.size() > 1 || span.result.size() > 1)
+      continue;
+    std::optional<OneHot> hot = OneHot::of(Embedded(op.getSource()), span.source[0]);
+    // Canonical form has a merge after the pointwise ops, and would put it back.
+    if (!hot || op.merges())
+      continue;
+    Site site(rewriter, op.getLoc());
+    int64_t axis = span.result[0];
+    Term places = hot->places(site, without(allAxes(int64_t(from.size())), hot->axis), from);
+    places = places.to(rewriter.getI64Type()).reshape(without(onto, axis)).spread(axis, onto);
+    rewriter.replaceOp(op, equal(places, site.iota(onto, axis)).to(elementOf(op)));
+    return success();
+  }
+  return rewriter.notifyMatchFailure(op, "does not keep the rows of a one-hot tensor");
+}
+
 LogicalResult raiseOneHotCount(SumOp op, PatternRewriter &rewriter) {
   ArrayRef<int64_t> space = shapeOf(op.getSource());
   for (int64_t axis : without(allAxes(int64_t(space.size())), op.getAxes()))

@@ -28,7 +28,8 @@ struct Raise : impl::RaiseBase<Raise> {
     simplify(getOperation(), [](RewritePatternSet &patterns) {
       addLongConvPatterns(patterns);
       patterns.add(raiseSum<SumOp>).add(raiseSum<ContractOp>);
-      patterns.add(raiseOneHotProduct).add(raiseOneHotCount).add(divideAfterProduct);
+      patterns.add(raiseOneHotProduct).add(raiseOneHotCount).add(reshapeIndexInstead);
+      patterns.add(divideAfterProduct);
     });
   }
 };

@@ -237,6 +237,7 @@ struct Stream : impl::StreamBase<Stream> {
 
   void runOnOperation() override {
     getOperation().walk([](ArgmaxOp op) { op.expand(); });
+    getOperation().walk([](OverlapAddOp op) { op.expand(); });
     if (failed(verifyContract(getOperation(), Contract::Functional)) || failed(stream()))
       signalPassFailure();
   }

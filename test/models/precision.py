@@ -56,7 +56,9 @@ def observe(
     ]
     leaves = {f"input {i}": x for i, x in enumerate(inputs) if x.requires_grad}
     leaves |= model.named_parameters()
-    gradients = torch.autograd.grad(tracked, list(leaves.values()), cotangents)
+    gradients = torch.autograd.grad(
+        tracked, list(leaves.values()), cotangents, materialize_grads=True
+    )
     found = {f"output {i}": y.detach() for i, y in enumerate(outputs)}
     return found | {f"gradient of {name}": g for name, g in zip(leaves, gradients, strict=True)}
 

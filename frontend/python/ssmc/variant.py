@@ -66,7 +66,7 @@ class Variant:
         return layout.signature([*tensors, *strays]) if strays else None
 
     def suits(self, attempt: Attempt) -> bool:
-        """The guards that its key leaves out: on host reads, `.grad`, and tensors that only it knows."""
+        """The guards beyond its key: on host reads, `.grad`, and tensors that only it knows."""
         known = list(map(fingerprint, attempt.known))
         tensors = [*attempt.tensors, *self.recording.strays]
         return (

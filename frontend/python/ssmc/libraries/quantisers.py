@@ -29,7 +29,7 @@ _CLASSES = {
     "residual_fsq": "ResidualFSQ",
     "residual_lfq": "ResidualLFQ",
 }
-#: The digests of the `forward` of those classes and of their grouped forms: up to 1.34.1, and 1.34.5.
+#: The digests of the `forward` of those and of their grouped forms: up to 1.34.1, then 1.34.5.
 _KNOWN = {
     "dab24618086e", "e2269c8f6c9d", "96174882c1c0", "bdf1c4c2f977", "849f3cd793d1", "0158d718d9fd",
     "3d4f900ab110", "7621caff3184", "fea7fb7723b4", "29219602d94b", "12603217f627", "4d00305911b9",

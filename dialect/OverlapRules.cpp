@@ -1,0 +1,84 @@
+// The rules of ssm.overlap_add.
+
+#include "dialect/Indexing.h"
+#include "dialect/Ops.h"
+
+namespace mlir::ssm {
+namespace {
+
+/// Element t of windows with strides (hop, dilation) lies in few of them, so it can fetch its terms
+/// itself, and no two threads meet. Null if that would waste more than it saves.
+Term sumOverWindows(Term flat, int64_t axis, ArrayRef<int64_t> sizes, ArrayRef<int64_t> strides,
+                    int64_t offset, int64_t size) {
+  constexpr int64_t mostWaste = 8, mostUnrolled = 4;
+  if (sizes.size() != 2 || llvm::is_contained(strides, 0))
+    return {};
+  auto termsWithTapsAlong = [&](int side) {
+    return strides[side] == 1 ? llvm::divideCeilSigned(sizes[side], strides[1 - side])
+                              : sizes[side];
+  };
+  int taps = termsWithTapsAlong(1) < termsWithTapsAlong(0), windows = 1 - taps;
+  int64_t terms = termsWithTapsAlong(taps);
+  if (terms * size > mostWaste * flat.size(axis))
+    return {};
+
+  Shape space{terms, size}, steps = denseStrides(sizes);
+  Term term = flat.site.iota(space, 0), t = flat.site.iota(space, 1);
+  auto number = [&](int64_t value) { return t.likeRuntime(double(value)); };
+  Term hop = number(strides[windows]);
+  t = t - number(offset);
+  Term tap = strides[taps] == 1 ? t - (apply<QuotientOp>(t, hop) - term) * hop : term;
+  Term start = t - tap * number(strides[taps]), window = apply<QuotientOp>(start, hop);
+  Term exists = (t >= 0) & (start >= 0) & equal(window * hop, start) &
+                (window < number(sizes[windows])) & (tap < number(sizes[taps]));
+  Term index = select(exists, window * number(steps[windows]) + tap * number(steps[taps]), -1);
+
+  if (terms <= mostUnrolled) {
+    Term total = gather(flat, index.pick(0, 0), axis);
+    for (int64_t i : llvm::seq<int64_t>(1, terms))
+      total = total + gather(flat, index.pick(0, i), axis);
+    return total;
+  }
+  Shape repeated = replaced(flat.shape(), axis, 0, terms);
+  index = index.arrange({axis, axis + 1}, resized(repeated, axis + 1, size));
+  return gather(flat.spread(axis, repeated), index, axis + 1).sum(axis);
+}
+
+} // namespace
+
+LogicalResult OverlapAddOp::verify() {
+  return verifyWindows(*this, *this, getSource(), getAxis(), getStrides(), int64_t(getOffset()));
+}
+
+Elements OverlapAddOp::evaluate(ArrayRef<Elements::const_pointer> operands) {
+  auto axis = int64_t(getAxis());
+  Shape dense = denseStrides(shapeOf(*this));
+  Shape steps = llvm::map_to_vector(getStrides(), [&](int64_t s) { return s * dense[axis]; });
+  ArrayRef<int64_t> space = shapeOf(getSource());
+  Elements result(countOf(*this));
+  forEachElement<2>(space,
+                    {Strided{0, denseStrides(space)},
+                     Strided{int64_t(getOffset()) * dense[axis], replaced(dense, axis, 1, steps)}},
+                    [&](int64_t from, int64_t onto) { result[onto] += operands[0][from]; });
+  return result;
+}
+
+Value OverlapAddOp::pullBack(unsigned, Term g) {
+  return g.strided(int64_t(getAxis()), sizes(), getStrides(), int64_t(getOffset()));
+}
+
+void OverlapAddOp::expand() {
+  OpBuilder builder(*this);
+  Site site(builder, getLoc());
+  auto axis = int64_t(getAxis()), offset = int64_t(getOffset()), size = shapeOf(*this)[axis];
+  Term flat = site(getSource()).merge(axis, int64_t(getStrides().size()));
+  Term total = sumOverWindows(flat, axis, sizes(), getStrides(), offset, size);
+  if (!total) {
+    Term index = site.iota(size, 0).strided(0, sizes(), getStrides(), offset);
+    total = scatter(flat, index.reshape(countOf(index)), axis, size);
+  }
+  replaceAllUsesWith(Value(total));
+  erase();
+}
+
+} // namespace mlir::ssm
