@@ -20,6 +20,7 @@ DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 ON_GPU = DEVICE.type == "cuda"
 BATCH, WIDTH, DEPTH = (100, 128, 4) if ON_GPU else (20, 32, 3)
 LEARNING_RATE = 0.01
+DATA = Path("/usr/share/datasets/fashion-mnist")
 
 
 def load(folder: Path, part: str) -> tuple[Tensor, Tensor]:
@@ -46,9 +47,9 @@ def backpropagate(model: nn.Module, pixels: Tensor, labels: Tensor) -> float:
     return loss.item()
 
 
-def batches(pixels: Tensor, labels: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+def batches(pixels: Tensor, labels: Tensor, size: int = BATCH) -> Iterator[tuple[Tensor, Tensor]]:
     while True:
-        for chosen in torch.randperm(len(labels), device=DEVICE).split(BATCH):
+        for chosen in torch.randperm(len(labels), device=DEVICE).split(size):
             yield pixels[chosen], labels[chosen]
 
 
@@ -107,7 +108,7 @@ def main() -> None:
     parser.add_argument(
         "--data",
         type=Path,
-        default=Path("/usr/share/datasets/fashion-mnist"),
+        default=DATA,
         help="the folder of the four .gz files (that of Debian's dataset-fashion-mnist)",
     )
     parser.add_argument("--export", type=Path, metavar="FILE", help="write the trained graph here")

@@ -1,7 +1,7 @@
 """A residual quantiser, and a way to make a reference settle near ties as another run did."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 from unittest import mock
 
@@ -31,16 +31,18 @@ class Quantiser(nn.Module):
         twin = Quantiser(inputs[0].shape[-1]).to(inputs[0].device)
         twin.load_state_dict(self.state_dict())
         observation = observe(call, self, inputs, context)
-        # The library casts to float32 by name, which would spoil the float64 run.
         with (
             choosing(self.indices.unbind(-1), twin),
-            mock.patch.object(Tensor, "float", _at_least_float),
+            in_any_precision(),
         ):
             return Yardstick(twin, inputs, context).worst(observation)
 
 
-def _at_least_float(x: Tensor) -> Tensor:
-    return x.to(torch.promote_types(x.dtype, torch.float32))
+def in_any_precision() -> AbstractContextManager[Any]:
+    """The library casts to float32 by name, which would spoil a run in float64."""
+    return mock.patch.object(
+        Tensor, "float", lambda x: x.to(torch.promote_types(x.dtype, torch.float32))
+    )
 
 
 class _Chooser:

@@ -16,6 +16,13 @@ def _seed():
 
 
 @pytest.fixture
+def float64():
+    torch.set_default_dtype(torch.float64)
+    yield
+    torch.set_default_dtype(torch.float32)
+
+
+@pytest.fixture
 def interpreter():
     """For tests of the recorder and the passes: launches are simulated, not compiled."""
     with interpreted(simulated=True):

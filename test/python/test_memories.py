@@ -38,14 +38,7 @@ def batch(groups=3):
     ]
 
 
-@pytest.fixture
-def _float64():
-    torch.set_default_dtype(torch.float64)
-    yield
-    torch.set_default_dtype(torch.float32)
-
-
-@pytest.mark.usefixtures("_float64")
+@pytest.mark.usefixtures("float64")
 @pytest.mark.parametrize("metric", ["cosine", "euclidean"])
 @pytest.mark.parametrize("mining", ["hard", "semi_hard"])
 def test_triplet_loss_follows_the_reference(mining, metric):
@@ -58,7 +51,7 @@ def test_hard_mining_in_float32(backend):
     assert len(plans(assert_follows(model, batch, backend.compile, device=backend.device))) == 1
 
 
-@pytest.mark.usefixtures("_float64")
+@pytest.mark.usefixtures("float64")
 @pytest.mark.parametrize("mining", ["hard", "semi_hard"])
 @pytest.mark.parametrize("groups", [1, 10**6], ids=["no_negative", "no_positive"])
 def test_batches_of_one_kind_of_pair(mining, groups):
@@ -66,14 +59,14 @@ def test_batches_of_one_kind_of_pair(mining, groups):
     assert_follows(model, lambda: batch(groups), steps=6)
 
 
-@pytest.mark.usefixtures("_float64")
+@pytest.mark.usefixtures("float64")
 def test_a_memory_with_the_labels_of_the_batch():
     groups = torch.arange(BATCH) % 2
     model = WithMemory(distance_metric_name="cosine")
     assert_follows(model, lambda: [batch()[0], groups], steps=3)
 
 
-@pytest.mark.usefixtures("_float64")
+@pytest.mark.usefixtures("float64")
 @pytest.mark.parametrize("mining", ["hard", "semi_hard"])
 def test_duplicates_give_finite_gradients(mining):
     fast = ssmc.compile(WithMemory(mining=mining, distance_metric_name="euclidean"))
@@ -83,7 +76,7 @@ def test_duplicates_give_finite_gradients(mining):
         assert gradient.isfinite().all()
 
 
-@pytest.mark.usefixtures("_float64")
+@pytest.mark.usefixtures("float64")
 def test_eager_and_compiled_steps_take_turns():
     ours, theirs = (WithMemory(distance_metric_name="cosine") for _ in range(2))
     fast = ssmc.compile(ours)
@@ -117,7 +110,7 @@ MEMORY_LOSSES = {
 }
 
 
-@pytest.mark.usefixtures("_float64")
+@pytest.mark.usefixtures("float64")
 @pytest.mark.parametrize("name", MEMORY_LOSSES)
 def test_cross_batch_memory_follows_the_reference(name):
     memory = losses.CrossBatchMemory(MEMORY_LOSSES[name](), WIDTH, 30)
@@ -126,7 +119,7 @@ def test_cross_batch_memory_follows_the_reference(name):
     assert len(plans(fast)) == 1
 
 
-@pytest.mark.usefixtures("_float64", "interpreter")
+@pytest.mark.usefixtures("float64", "interpreter")
 def test_a_miner_runs_its_own_code():
     memory = losses.CrossBatchMemory(losses.ContrastiveLoss(), WIDTH, 10, miners.PairMarginMiner())
     assert_follows(memory, batch, steps=2)
