@@ -6,9 +6,8 @@
 // two ends of that interval bound it. Every code whose bounds leave it a chance is then computed
 // again in T, and only those values decide.
 //
-// Layout     The operands are packed as in search_pack.h. Each 64 codes of a query leave one Heat
-// in
-//            the workspace.
+// Layout     The operands are packed as in search_pack.h. Each 64 codes of a query leave one
+//            Heat in the workspace.
 // Ownership  A block has a tile of products as in mma_gemm.h, of which a thread then bounds one
 //            query's. In the last launch a warp has a query.
 // Cost       2 * depth operations and two calls of `score` for each pair; a read of both lines for

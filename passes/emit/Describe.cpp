@@ -58,7 +58,8 @@ std::string commentLine(StringRef text) {
 
 ssmc::LaunchRecord describeLaunch(KernelOp kernel) {
   ssmc::LaunchRecord launch{.algorithm = kernel.getAlgorithm().str(),
-                            .bytesMoved = bytesMoved(kernel)};
+                            .bytesMoved = bytesMoved(kernel),
+                            .conditional = kernel.getConditional()};
   for (const Origin &origin : originsOf(kernel)) {
     if (launch.module.empty())
       launch.module = origin.module;

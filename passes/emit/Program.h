@@ -38,6 +38,7 @@ struct LaunchRecord {
   std::vector<std::string> fused;   ///< The ops that it performs, each named once.
   std::vector<std::string> sources; ///< "file:line" of those ops, each named once.
   int64_t bytesMoved;
+  bool conditional; ///< It does nothing while the gate of its branch is closed.
   std::vector<Address> buffers;
   std::vector<int64_t> ints;
   std::vector<double> reals;

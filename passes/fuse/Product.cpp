@@ -163,8 +163,9 @@ private:
   bool liesAsMatrix(unsigned side, const Roles &as) const {
     const Memory &x = memory[side];
     return matrixStrides(x, as, side ? as.k : as.lines[0], side ? as.lines[1] : as.k) &&
-           isOneStride(x, as, as.batch) && isOneStride(x, as, as.outer) &&
-           isOneStride(x, as, as.k) && (!side || strideOf(x, sliceAxis) >= 0);
+           llvm::all_of(std::array{as.batch, as.outer, as.k, as.lines[side]},
+                        [&](const Shape &axes) { return isOneStride(x, as, axes); }) &&
+           (!side || strideOf(x, sliceAxis) >= 0);
   }
 
   /// In elements copied. It costs as much to read an operand in runs shorter than a cache line, or

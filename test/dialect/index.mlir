@@ -52,6 +52,24 @@ func.func @argsort(%a: !i {ssm.example = dense<[[5, 1, 5], [4, 4, 2]]> : !i}) ->
   return %0, %1 : !i, !i
 }
 
+// CHECK: @argmax result0: 0 0{{$}}
+// CHECK: @argmax result1: 1 2{{$}}
+// CHECK: @argmax result2: -1 0{{$}}
+!places = tensor<2xi64>
+func.func @argmax(%a: !i {ssm.example = dense<[[5, 1, 5], [4, 3, 2]]> : !i})
+    -> (!places, !places, !places) {
+  %0 = ssm.argmax %a {axis = 1} : (!i) -> !places
+  %1 = ssm.argmax %a {axis = 1, smallest} : (!i) -> !places
+  %2 = ssm.argmax %a {axis = 1, unique} : (!i) -> !places
+  return %0, %1, %2 : !places, !places, !places
+}
+
+// CHECK: @overlap_add result0: 0 1 5 7 2 6 0{{$}}
+func.func @overlap_add(%a: !m {ssm.example = dense<[[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]]> : !m}) -> !v {
+  %y = ssm.overlap_add %a {axis = 0, strides = array<i64: 2, 1>, offset = 1} : (!m) -> !v
+  return %y : !v
+}
+
 // Each takes another way back: by overlapping hops, by dilated taps, and by a scatter.
 // CHECK: @windows result0: 1 2 3 3 4 5{{$}}
 // CHECK: @windows result1: 0 2 4 2 4 6{{$}}

@@ -59,8 +59,9 @@ def test_every_op_has_a_sample(tmp_path):
     samples = [*(sample for family in FAMILIES.values() for sample in family), *GPU_FORMS, draws]
     ssmc.export(together(samples), (list(map(operands, samples)),), tmp_path / "all.json")
     nodes = json.loads((tmp_path / "all.json").read_text(encoding="utf-8"))["nodes"]
-    # test/python/test_mlstm.py has the samples of the one op that eager PyTorch lacks.
-    assert {base_name(node["op"]) for node in nodes} == listed_ops() - {"ssmc.mlstm"}
+    # Only adapters record these, which test/python covers.
+    adapted = {"ssmc.exchange", "ssmc.gate", "ssmc.mlstm"}
+    assert {base_name(node["op"]) for node in nodes} == listed_ops() - adapted
 
 
 def test_every_op_is_documented():

@@ -44,6 +44,7 @@ Value launchJson(const LaunchRecord &launch) {
                 {"fused", launch.fused},
                 {"sources", launch.sources},
                 {"bytes_moved", launch.bytesMoved},
+                {"conditional", launch.conditional},
                 {"buffers", arrayOf(launch.buffers, addressJson)},
                 {"ints", launch.ints},
                 {"reals", arrayOf(launch.reals, exactText)}};

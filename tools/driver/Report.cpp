@@ -39,8 +39,9 @@ std::string entrySection(const std::string &title, const Entry &entry) {
                                    countText(entry.launches.size(), "launch", "launches"),
                                    bytesText(bytesMoved(entry)));
   for (auto [index, launch] : llvm::enumerate(entry.launches)) {
-    text += llvm::formatv("{0,5}  {1}: {2}, {3}\n", index + 1, plainText(moduleText(launch)),
-                          launch.algorithm, bytesText(launch.bytesMoved));
+    text += llvm::formatv("{0,5}  {1}: {2}, {3}{4}\n", index + 1, plainText(moduleText(launch)),
+                          launch.algorithm, bytesText(launch.bytesMoved),
+                          launch.conditional ? ", only if its branch is taken" : "");
     if (!launch.fused.empty())
       text += "         ops   " + plainText(llvm::join(launch.fused, ", ")) + "\n";
     if (!launch.sources.empty())

@@ -64,12 +64,12 @@ class Runner:
             variant = variant or self._compile(call, attempt)
             self._remember(key, variant)
             try:
-                result = variant(attempt)
+                return variant(attempt)
             except OtherPath:
                 continue
-            for cursor in cursors:
-                cursor.store()
-            return result
+            finally:
+                for cursor in cursors:
+                    cursor.store()
 
     def _remember(self, key: Hashable, variant: Variant) -> None:
         with _REMEMBERING:

@@ -1,10 +1,8 @@
 """Records one call."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Sequence
 
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ssmc import cursors
 from ssmc.call import Call, in_forward_mode
@@ -16,26 +14,6 @@ from ssmc.recording.recording import Recording
 from ssmc.recording.trace import Trace
 from ssmc.recording.tracer import Tracer
 from ssmc.snapshot import Snapshot
-
-
-@contextmanager
-def _recording_switches() -> Iterator[None]:
-    """Inference mode would hide autograd's expansions, the weight cache autocast's casts, and a
-    fused kernel the ops of attention or of a recurrent layer."""
-    grad, cache = torch.is_grad_enabled(), torch.is_autocast_cache_enabled()
-    cudnn = torch._C._get_cudnn_enabled()
-    torch.set_autocast_cache_enabled(False)
-    torch._C._set_cudnn_enabled(False)
-    try:
-        with (
-            torch.inference_mode(False),
-            torch.set_grad_enabled(grad),
-            sdpa_kernel(SDPBackend.MATH),
-        ):
-            yield
-    finally:
-        torch.set_autocast_cache_enabled(cache)
-        torch._C._set_cudnn_enabled(cudnn)
 
 
 class Recorder:
@@ -102,7 +80,7 @@ class Recorder:
         for candidate in self._given:
             tracer.trace.inputs.to_fake(candidate.tensor)
         own = [cursor for snapshot in self._effects.snapshots for cursor in snapshot.cursors]
-        with _recording_switches(), tracer.watching(), cursors.as_tensors(own):
+        with tracer.watching(), cursors.as_tensors(own):
             return tracer, self._call.run()
 
     def _line_where(self, happened: Callable[[], bool]) -> Source | None:

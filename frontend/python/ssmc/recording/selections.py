@@ -5,13 +5,14 @@ sum and its mean do not, and an adapter may take the whole with the mask.
 """
 
 import math
-import weakref
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ssmc.recording.flag import is_recording
 from ssmc.recording.graph import name_of
 from ssmc.recording.inputs import SELECTION
 from ssmc.recording.trace import Trace
@@ -19,9 +20,13 @@ from ssmc.recording.trace import Trace
 _MEANS = (Tensor.mean, torch.mean)
 _SUMS = (Tensor.sum, torch.sum)
 
+#: Records again once the call has ended, for a selection that is among its results.
+_Resume = Callable[[], AbstractContextManager[None]]
+
 
 class Selection:
-    def __init__(self, whole: Tensor, mask: Tensor) -> None:
+    def __init__(self, whole: Tensor, mask: Tensor, resume: _Resume) -> None:
+        self._resume = resume
         # Copies cost nothing once compiled, and later writes do not reach them.
         self.whole, self.mask = whole.clone(), mask.clone()
         self._mask_name = name_of(mask)
@@ -34,7 +39,8 @@ class Selection:
 
     def form(self) -> Tensor:
         if self.formed is None:
-            with torch.set_grad_enabled(self._grad_mode):
+            recording = nullcontext() if is_recording() else self._resume()
+            with recording, torch.set_grad_enabled(self._grad_mode):
                 self.formed = torch.ops.aten.index(self.whole, [self.mask])
         return self.formed
 
@@ -46,9 +52,8 @@ def pending(tensor: object) -> Selection | None:
 
 
 class Selections:
-    def __init__(self, trace: Trace) -> None:
-        self._trace = trace
-        self._made: list[weakref.ref[Selection]] = []
+    def __init__(self, trace: Trace, resume: _Resume) -> None:
+        self._trace, self._resume = trace, resume
 
     def index(self, x: Tensor, key: Any) -> Tensor:
         is_mask = isinstance(key, Tensor) and key.dtype == torch.bool and key.dim() > 0
@@ -59,8 +64,7 @@ class Selections:
             or self._trace.graph.depth
         ):
             return x[key]
-        selection = Selection(x, key)
-        self._made.append(weakref.ref(selection))
+        selection = Selection(x, key, self._resume)
         with self._trace.unrecorded():
             placeholder = x.clone()
         setattr(placeholder, SELECTION, selection)
@@ -87,9 +91,3 @@ class Selections:
             return kept.sum()
         total = kept.sum(dtype=torch.promote_types(x.dtype, torch.float32))
         return (total / (mask.sum() * math.prod(rest))).to(x.dtype)
-
-    def form_all(self) -> None:
-        """The call has ended, and what is still alive may be among its results."""
-        for reference in self._made:
-            if selection := reference():
-                selection.form()

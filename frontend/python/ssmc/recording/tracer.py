@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
@@ -36,6 +37,26 @@ _LITERALS = (torch.tensor, torch.as_tensor, Tensor.new_tensor)
 _SPLITS = (torch.tensor_split, Tensor.tensor_split)
 
 
+@contextmanager
+def _recording_switches() -> Iterator[None]:
+    """Inference mode would hide autograd's expansions, the weight cache autocast's casts, and a
+    fused kernel the ops of attention or of a recurrent layer."""
+    grad, cache = torch.is_grad_enabled(), torch.is_autocast_cache_enabled()
+    cudnn = torch._C._get_cudnn_enabled()
+    torch.set_autocast_cache_enabled(False)
+    torch._C._set_cudnn_enabled(False)
+    try:
+        with (
+            torch.inference_mode(False),
+            torch.set_grad_enabled(grad),
+            sdpa_kernel(SDPBackend.MATH),
+        ):
+            yield
+    finally:
+        torch.set_autocast_cache_enabled(cache)
+        torch._C._set_cudnn_enabled(cudnn)
+
+
 class Tracer(TorchFunctionMode):
     def __init__(
         self, trace: Trace, listed: Collection[str] | None, told: Sequence[Tensor]
@@ -47,7 +68,7 @@ class Tracer(TorchFunctionMode):
         self.hazards = Hazards(trace)
         self.history = History(trace)
         self.branches = Branches(trace, self.reads, self.hazards)
-        self.selections = Selections(trace)
+        self.selections = Selections(trace, self.watching)
         self.ops = OpRecorder(trace, self.reads, self.hazards, self.history, self.branches, listed)
         #: The inputs that the model has seen to have no `.grad`.
         self.without_grad: set[Input] = set()
@@ -79,11 +100,16 @@ class Tracer(TorchFunctionMode):
         hooks = torch.autograd.graph.saved_tensors_hooks(
             self.hazards.saved, lambda _: torch.empty(0)
         )
-        with adapted(), self._functions.intercepted(), hooks, recording(self):
+        with (
+            _recording_switches(),
+            adapted(),
+            self._functions.intercepted(),
+            hooks,
+            recording(self),
+        ):
             try:
                 with self.trace.fake_mode, self.ops, self:
                     yield
-                    self.selections.form_all()
             finally:
                 # A model that caught the refusal has taken a path that it never takes in eager.
                 if self.trace.refusal:
