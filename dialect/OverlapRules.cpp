@@ -6,6 +6,27 @@
 namespace mlir::ssm {
 namespace {
 
+/// Few taps are added one by one. That leaves the layout of `source` free, which a product over two
+/// axes of windows needs in order to store them as a matrix. Null if there are many.
+Term sumOverTaps(Term source, int64_t axis, ArrayRef<int64_t> strides, int64_t offset,
+                 int64_t size) {
+  constexpr int64_t mostTaps = 7;
+  if (strides.size() != 2 || llvm::is_contained(strides, 0))
+    return {};
+  int taps = source.size(axis + 1) < source.size(axis);
+  if (source.size(axis + taps) > mostTaps)
+    return {};
+  Term total, t = source.site.iota(size, 0), hop = t.likeRuntime(double(strides[1 - taps]));
+  for (int64_t tap : llvm::seq(source.size(axis + taps))) {
+    Term start = t - t.likeRuntime(double(offset + tap * strides[taps]));
+    Term window = apply<QuotientOp>(start, hop);
+    Term term =
+        gather(source.pick(axis + taps, tap), select(equal(window * hop, start), window, -1), axis);
+    total = total ? total + term : term;
+  }
+  return total;
+}
+
 /// Element t of windows with strides (hop, dilation) lies in few of them, so it can fetch its terms
 /// itself, and no two threads meet. Null if that would waste more than it saves.
 Term sumOverWindows(Term flat, int64_t axis, ArrayRef<int64_t> sizes, ArrayRef<int64_t> strides,
@@ -71,8 +92,9 @@ void OverlapAddOp::expand() {
   OpBuilder builder(*this);
   Site site(builder, getLoc());
   auto axis = int64_t(getAxis()), offset = int64_t(getOffset()), size = shapeOf(*this)[axis];
-  Term flat = site(getSource()).merge(axis, int64_t(getStrides().size()));
-  Term total = sumOverWindows(flat, axis, sizes(), getStrides(), offset, size);
+  Term total = sumOverTaps(site(getSource()), axis, getStrides(), offset, size);
+  Term flat = total ? Term() : site(getSource()).merge(axis, int64_t(getStrides().size()));
+  total = total ? total : sumOverWindows(flat, axis, sizes(), getStrides(), offset, size);
   if (!total) {
     Term index = site.iota(size, 0).strided(0, sizes(), getStrides(), offset);
     total = scatter(flat, index.reshape(countOf(index)), axis, size);
