@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 
 import ssmc
-from benchmarks import algorithms, contest, fresh, report, waiting
+from benchmarks import algorithms, contest, fresh, report, streaming, waiting
 from benchmarks.workloads import CONTESTANTS, MODELS, NAMES, Workload, standard
 
 
@@ -46,6 +46,7 @@ def run(rows: Sequence[str], device: str, options: argparse.Namespace, detailed:
                 print(report.details(contests[-1]), end="\n\n", flush=True)
             if detailed and workload.name == "s4d":
                 waits += waiting.waits(workload, cache)
+                waits += streaming.steps(workload) if device == "cpu" else ()
     if waits:
         print(
             report.table([("waiting, on s4d", ""), *((f"  {a}", b) for a, b in waits)]), end="\n\n"

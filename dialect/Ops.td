@@ -1,5 +1,6 @@
 include "dialect/Base.td"
 include "dialect/AutogradOps.td"
+include "dialect/ExchangeOps.td"
 include "dialect/IndexOps.td"
 include "dialect/KernelOps.td"
 include "dialect/MlstmOps.td"

@@ -77,7 +77,7 @@ def MinimumOp : ExtremeOp<"minimum", "<">;
 
 // Division that rounds toward zero. The guards keep a zero divisor, or an overflow, from trapping.
 def QuotientOp : BinaryOp<"quotient", IntegerValues, "b == 0 ? 0 : std::trunc(a / b)",
-                          "{1} == 0 ? 0 : {1} + 1 == 0 ? 0 - {0} : {0} / {1}", []> {
+                          "{1} == 0 ? 0 : {1} + 1 == 0 ? {3}(0 - uint64_t({0})) : {0} / {1}", []> {
   let weight = 8;
 }
 

@@ -47,12 +47,14 @@ Launcher::Launcher(int threads, size_t &workspaceBytes)
   launch.threads = threads;
 }
 
-Launcher::Launcher(const Entry &entry, const void *const *arguments, const ssmc_call &call)
+Launcher::Launcher(const Entry &entry, const void *const *arguments, const ssmc_call &call,
+                   Exchange exchange)
     : arguments(arguments), tapeStart(static_cast<char *>(call.tape)),
       scratchStart(static_cast<char *>(call.scratch)) {
   char *arenaEnd = scratchStart + entry.arenaBytes;
   launch.workspace = arenaEnd + (SSMC_ALIGNMENT - misalignment(arenaEnd, SSMC_ALIGNMENT));
   launch.stream = call.stream;
+  launch.exchange = exchange;
   launch.threads = std::max(call.threads, 1);
 }
 
@@ -102,10 +104,11 @@ ssmc_status scratchBytes(Entry &entry, int threads, size_t *out) {
   return {};
 }
 
-ssmc_status run(const Entry &entry, const void *const *arguments, const ssmc_call *call) {
+ssmc_status run(const Entry &entry, const void *const *arguments, const ssmc_call *call,
+                Exchange exchange) {
   if (ssmc_status status = checkCall(entry, arguments, call); status.code)
     return status;
-  Launcher launcher(entry, arguments, *call);
+  Launcher launcher(entry, arguments, *call, exchange);
   entry.launches(launcher, entry);
   return launcher.status();
 }

@@ -16,9 +16,19 @@ Status copy(void *to, const void *from, size_t bytes) {
   return nullptr;
 }
 
+Status copyStretches(const Copy &stretches, void *) {
+  for (Index i = 0; i < stretches.count; ++i) {
+    const auto [to, from] = stretches[i];
+    copy(to, from, stretches.stretch);
+  }
+  return nullptr;
+}
+
+Status await(const int64_t *from, int64_t *to, void *) { return copy(to, from, sizeof *to); }
+
 } // namespace
 
-constinit const Device hostDevice = {allocate, std::free, copy, copy,
-                                     []() -> Status { return nullptr; }};
+constinit const Device hostDevice = {
+    allocate, std::free, copy, copy, []() -> Status { return nullptr; }, copyStretches, await};
 
 } // namespace ssmc::runtime

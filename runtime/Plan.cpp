@@ -102,8 +102,7 @@ void *loadSymbol(const std::string &library, const std::string &symbol) {
   if (void *address = handle ? dlsym(handle, symbol.c_str()) : nullptr)
     return address;
   const char *reason = dlerror();
-  throw Failure(library, std::string("cannot load the kernel: ") + (reason ? reason : symbol),
-                "if the file is damaged, delete it and ssmc will compile it again");
+  throw Failure(library, std::string("cannot load the kernel: ") + (reason ? reason : symbol));
 }
 
 } // namespace ssmc::runtime
@@ -143,7 +142,13 @@ const char *ssmc_plan_scratch_bytes(ssmc_plan *plan, int entry, int threads, siz
 
 const char *ssmc_plan_run(ssmc_plan *plan, int entry, void *const *arguments, void *tape,
                           void *scratch, int threads, void *stream) {
+  return ssmc_plan_run_exchanging(plan, entry, arguments, tape, scratch, threads, stream, nullptr);
+}
+
+const char *ssmc_plan_run_exchanging(ssmc_plan *plan, int entry, void *const *arguments, void *tape,
+                                     void *scratch, int threads, void *stream,
+                                     ssmc_exchange exchange) {
   const Entry *found = findEntry(plan, entry);
   const ssmc_call call{sizeof call, tape, scratch, stream, threads};
-  return found ? run(*found, arguments, &call).message : noSuchEntry;
+  return found ? run(*found, arguments, &call, exchange).message : noSuchEntry;
 }

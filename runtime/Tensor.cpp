@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 
 namespace ssmc::runtime {
 namespace {
@@ -20,7 +21,7 @@ constexpr Dtype dtypes[] = {
 
 /// Calls `visit(strided, dense, bytes)` for each stretch that is contiguous in both layouts.
 template <class Visit>
-void forEachStretch(const Tensor &tensor, const ssmc_tensor &layout, Visit visit) {
+void forEachStretch(auto &tensor, const ssmc_tensor &layout, Visit visit) {
   size_t outerAxes = layout.rank;
   int64_t stretch = 1;
   while (outerAxes > 0 &&
@@ -80,6 +81,16 @@ bool layOut(const Tensor &tensor, const ssmc_tensor &layout, char *out) {
     intact &= std::memcmp(out + offset, dense, bytes) == 0;
   });
   return intact;
+}
+
+Tensor gather(const ssmc_tensor &layout, const char *memory) {
+  Tensor tensor{&dtypeNamed(layout.dtype), {layout.shape, layout.shape + layout.rank}, {}};
+  tensor.bytes.resize(std::reduce(tensor.shape.begin(), tensor.shape.end(), tensor.dtype->bytes,
+                                  std::multiplies()));
+  forEachStretch(tensor, layout, [&](size_t offset, char *dense, size_t bytes) {
+    std::memcpy(dense, memory + offset, bytes);
+  });
+  return tensor;
 }
 
 } // namespace ssmc::runtime

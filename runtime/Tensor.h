@@ -46,4 +46,7 @@ ssmc_tensor describeTensor(const std::string &name, const Dtype &dtype,
 /// elements that differ fall on one address, as under a stride of zero.
 bool layOut(const Tensor &tensor, const ssmc_tensor &layout, char *out);
 
+/// The tensor that lies in `memory` at the layout's strides.
+Tensor gather(const ssmc_tensor &layout, const char *memory);
+
 } // namespace ssmc::runtime

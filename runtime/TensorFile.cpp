@@ -1,12 +1,13 @@
 #include "runtime/TensorFile.h"
 
+#include "runtime/BoundedJson.h"
 #include "runtime/Failure.h"
 #include "runtime/ReadFile.h"
 
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <cstring>
+#include <utility>
 
 namespace ssmc::runtime {
 namespace {
@@ -15,6 +16,15 @@ using nlohmann::json;
 
 /// What is wrong with one tensor's description.
 using Flaw = std::invalid_argument;
+
+constexpr size_t highestRank = 64;
+
+/// A tensor whose bytes are still in the file.
+struct Stored {
+  int64_t begin, end;
+  std::string name;
+  Tensor tensor;
+};
 
 std::vector<int64_t> naturalNumbers(const json &description, const std::string &key) {
   const auto list = description.find(key);
@@ -26,8 +36,10 @@ std::vector<int64_t> naturalNumbers(const json &description, const std::string &
   return list->get<std::vector<int64_t>>();
 }
 
-Tensor parseTensor(const json &description, std::string_view data) {
+Stored parseTensor(const std::string &name, const json &description, uint64_t dataBytes) {
   Tensor tensor{nullptr, naturalNumbers(description, "shape"), {}};
+  if (tensor.shape.size() > highestRank)
+    throw Flaw("has more than " + std::to_string(highestRank) + " dimensions");
   const auto dtype = description.find("dtype");
   if (dtype == description.end() || !dtype->is_string())
     throw Flaw("needs \"dtype\", a string");
@@ -41,7 +53,7 @@ Tensor parseTensor(const json &description, std::string_view data) {
   const std::vector<int64_t> offsets = naturalNumbers(description, "data_offsets");
   if (offsets.size() != 2 || offsets[0] > offsets[1])
     throw Flaw("needs \"data_offsets\" that give its first byte and its end");
-  if (static_cast<size_t>(offsets[1]) > data.size())
+  if (static_cast<uint64_t>(offsets[1]) > dataBytes)
     throw Flaw("ends past the end of the file, which may be truncated");
   int64_t bytes = tensor.dtype->bytes;
   for (int64_t extent : tensor.shape)
@@ -50,41 +62,54 @@ Tensor parseTensor(const json &description, std::string_view data) {
   if (bytes != offsets[1] - offsets[0])
     throw Flaw("is " + typeText(tensor.dtype->name, tensor.shape) + ", but has " +
                std::to_string(offsets[1] - offsets[0]) + " bytes");
+  return {offsets[0], offsets[1], name, std::move(tensor)};
+}
 
-  tensor.bytes = data.substr(offsets[0], bytes);
-  if (tensor.dtype->kind == Dtype::Kind::Bool &&
-      std::ranges::any_of(tensor.bytes, [](unsigned char byte) { return byte > 1; }))
-    throw Flaw("is bool, but holds a byte that is neither 0 nor 1");
-  return tensor;
+json parseHeader(const std::string &path, const std::string &text) {
+  try {
+    if (json header = parseBounded(text); header.is_object())
+      return header;
+  } catch (const Flaw &flaw) {
+    throw Failure(path, std::string("in the safetensors header: ") + flaw.what());
+  }
+  throw Failure(path, "the safetensors header is not a JSON object");
 }
 
 } // namespace
 
 TensorFile::TensorFile(std::string path) : filePath(std::move(path)) {
-  const std::string content = readFile(filePath);
+  InputFile file(filePath);
+  const uint64_t size = file.size();
   uint64_t headerBytes = 0;
-  std::memcpy(&headerBytes, content.data(), std::min(sizeof headerBytes, content.size()));
-  if (content.size() < sizeof headerBytes || headerBytes > content.size() - sizeof headerBytes)
+  file.read(sizeof headerBytes).copy(reinterpret_cast<char *>(&headerBytes), sizeof headerBytes);
+  if (size < sizeof headerBytes || headerBytes > size - sizeof headerBytes)
     throw Failure(filePath, "not a safetensors file, or a truncated one");
 
-  const std::string_view rest = std::string_view(content).substr(sizeof headerBytes);
-  const json header = json::parse(rest.substr(0, headerBytes), nullptr, /*allow_exceptions=*/false);
-  if (!header.is_object())
-    throw Failure(filePath, "the safetensors header is not a JSON object");
-
-  const std::string_view data = rest.substr(headerBytes);
-  size_t unclaimed = data.size();
-  for (const auto &[name, description] : header.get_ref<const json::object_t &>()) {
-    if (name == "__metadata__")
-      continue;
+  const json header = parseHeader(filePath, file.read(std::min(headerBytes, mostJsonBytes + 1)));
+  const auto flawed = [&](const std::string &name, const char *flaw) {
+    return Failure(filePath, "tensor '" + name + "' " + flaw);
+  };
+  std::vector<Stored> all;
+  for (const auto &[name, description] : header.get_ref<const json::object_t &>())
     try {
-      const size_t bytes = (contents[name] = parseTensor(description, data)).bytes.size();
-      if (bytes > unclaimed)
-        throw Flaw("overlaps another tensor");
-      unclaimed -= bytes;
+      if (name != "__metadata__")
+        all.push_back(parseTensor(name, description, size - sizeof headerBytes - headerBytes));
     } catch (const Flaw &flaw) {
-      throw Failure(filePath, "tensor '" + name + "' " + flaw.what());
+      throw flawed(name, flaw.what());
     }
+
+  std::ranges::sort(all, {}, [](const Stored &s) { return std::pair(s.begin, s.end); });
+  for (int64_t reached = 0; const Stored &stored : all)
+    if (const int64_t gap = stored.begin - std::exchange(reached, stored.end))
+      throw flawed(stored.name, gap < 0 ? "overlaps another tensor" : "follows unclaimed bytes");
+  for (auto &[begin, end, name, tensor] : all) {
+    tensor.bytes = file.read(end - begin);
+    if (std::ssize(tensor.bytes) != end - begin)
+      throw flawed(name, "was cut short while it was read");
+    if (tensor.dtype->kind == Dtype::Kind::Bool &&
+        std::ranges::any_of(tensor.bytes, [](unsigned char byte) { return byte > 1; }))
+      throw flawed(name, "is bool, but holds a byte that is neither 0 nor 1");
+    contents[name] = std::move(tensor);
   }
 }
 

@@ -1,7 +1,8 @@
 // Safetensors for C programs, and the weights of generated libraries.
-#include "runtime/Failure.h"
-#include "runtime/TensorFile.h"
-#include "ssmc/device.h"
+#include "runtime/TensorWriter.h"
+#include "runtime/Transfer.h"
+
+#include <utility>
 
 using namespace ssmc::runtime;
 
@@ -26,39 +27,34 @@ void ssmc_file_close(ssmc_file *file) { delete file; }
 
 namespace ssmc::runtime {
 
-ssmc_status loadWeights(const Device &device, std::span<const ssmc_tensor> tensors,
-                        const char *path, void *weights) {
+ssmc_status loadWeights(const Members &members, const char *path, void *weights) {
   if (!path || !weights)
     return {SSMC_INVALID_ARGUMENT, "the path or the weights struct is null"};
-  std::vector<void *> loaded;
-  const ssmc_status status = catching(SSMC_INVALID_FILE, [&] {
+  return catching(SSMC_INVALID_FILE, [&] {
     const TensorFile file(path);
-    for (const ssmc_tensor &tensor : tensors) {
-      std::string staged(tensor.bytes, 0);
-      file.read(tensor, staged.data());
-      Status problem = device.allocate(tensor.bytes, &loaded.emplace_back());
-      if (!problem)
-        problem = device.upload(loaded.back(), staged.data(), tensor.bytes);
-      if (problem)
-        throw Failure(path, "cannot load tensor '" + std::string(tensor.name) + "': " + problem);
-    }
+    Allocations loaded(members.device);
+    for (size_t member = 0; const ssmc_tensor &tensor : members.tensors)
+      loaded.add(member++, tensor, staged(file, tensor));
+    loaded.moveTo(weights);
   });
-  for (size_t i = 0; i < loaded.size(); ++i) {
-    if (status.code)
-      device.release(loaded[i]);
-    else
-      static_cast<void **>(weights)[i] = loaded[i];
-  }
-  return status;
 }
 
-void freeWeights(const Device &device, std::span<const ssmc_tensor> tensors, void *weights) {
-  if (!weights)
-    return;
-  for (void *&pointer : std::span(static_cast<void **>(weights), tensors.size())) {
-    device.release(pointer);
-    pointer = nullptr;
-  }
+ssmc_status saveWeights(const Members &members, const char *path, const void *weights) {
+  if (!path || !weights)
+    return {SSMC_INVALID_ARGUMENT, "the path or the weights struct is null"};
+  return catching(SSMC_INVALID_FILE, [&] {
+    NamedTensors tensors;
+    for (const auto *member = static_cast<void *const *>(weights);
+         const ssmc_tensor &tensor : members.tensors)
+      tensors[tensor.name] = download(members.device, tensor, *member++);
+    saveTensors(path, tensors);
+  });
+}
+
+void freeWeights(const Members &members, void *weights) {
+  if (weights)
+    for (void *&pointer : std::span(static_cast<void **>(weights), members.tensors.size()))
+      members.device.release(std::exchange(pointer, nullptr));
 }
 
 } // namespace ssmc::runtime

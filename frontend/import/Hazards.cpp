@@ -3,7 +3,6 @@
 #include "frontend/import/Json.h"
 
 #include "llvm/Support/FormatVariadic.h"
-#include "llvm/Support/MemoryBuffer.h"
 
 namespace mlir::ssm {
 namespace {
@@ -19,9 +18,8 @@ std::string placeOf(const Json &source) {
 
 std::vector<ssmc::Hazard> readHazards(StringRef path) {
   std::vector<ssmc::Hazard> hazards;
-  auto buffer = llvm::MemoryBuffer::getFile(path);
   try {
-    withJson(buffer ? (*buffer)->getBuffer() : "", [&](const Json &graph) {
+    withJson(path, [&](const Json &graph) {
       if (graph.has("hazards"))
         hazards = hazardsOf(graph["hazards"]);
     });

@@ -7,7 +7,6 @@
 
 #include "mlir/IR/Verifier.h"
 #include "llvm/ADT/StringSet.h"
-#include "llvm/Support/MemoryBuffer.h"
 
 namespace mlir::ssm {
 namespace {
@@ -228,14 +227,9 @@ void importModule(const Json &graph, ModuleOp module) {
 OwningOpRef<ModuleOp> importGraph(MLIRContext &context, StringRef path) {
   context.loadDialect<SsmDialect, func::FuncDialect>();
   Location file = FileLineColLoc::get(&context, path, 0, 0);
-  auto buffer = llvm::MemoryBuffer::getFile(path);
-  if (!buffer) {
-    emitError(file) << "cannot read the graph: " << buffer.getError().message();
-    return nullptr;
-  }
   OwningOpRef<ModuleOp> module = ModuleOp::create(file);
   try {
-    withJson((*buffer)->getBuffer(), [&](const Json &graph) { importModule(graph, *module); });
+    withJson(path, [&](const Json &graph) { importModule(graph, *module); });
     return module;
   } catch (const Malformed &error) {
     emitError(file) << (error.path.empty() ? "" : "at " + error.path + ": ") << error.problem;

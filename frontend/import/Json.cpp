@@ -1,5 +1,9 @@
 #include "frontend/import/Json.h"
 
+#include "runtime/BoundedJson.h"
+#include "runtime/Failure.h"
+#include "runtime/ReadFile.h"
+
 #include <nlohmann/json.hpp>
 
 namespace mlir::ssm {
@@ -80,12 +84,14 @@ Scalar Json::number() const {
   fail("expected a number");
 }
 
-void withJson(StringRef text, function_ref<void(const Json &)> use) {
+void withJson(StringRef path, function_ref<void(const Json &)> use) {
   nlohmann::json document;
   try {
-    document = nlohmann::json::parse(text.begin(), text.end());
-  } catch (const nlohmann::json::exception &error) {
-    throw Malformed{"", "not valid JSON: " + StringRef(error.what()).split("] ").second.str()};
+    document = ssmc::parseBounded(ssmc::readFile(path.str(), ssmc::mostJsonBytes + 1));
+  } catch (const ssmc::Failure &unreadable) {
+    throw Malformed{"", StringRef(unreadable.what()).rsplit(": error: ").second.str()};
+  } catch (const std::invalid_argument &error) {
+    throw Malformed{"", error.what()};
   }
   use(Json(document, "$"));
 }

@@ -41,7 +41,7 @@ private:
   std::string path;
 };
 
-/// Parses `text`, and calls `use` with the whole document.
-void withJson(StringRef text, function_ref<void(const Json &)> use);
+/// Parses a file, and calls `use` with the whole document.
+void withJson(StringRef path, function_ref<void(const Json &)> use);
 
 } // namespace mlir::ssm

@@ -34,7 +34,9 @@ Recorded Recorded::parse(const Json &json, MLIRContext *context) {
     json["shape"].fail("has more than " + Twine(maxRank) + " dimensions");
   if (value.strides.size() != value.shape.size())
     json["strides"].fail("needs one stride for each dimension of the shape");
-  double count = 1, reach = 0;
+  if (value.offset < 0)
+    json["offset"].fail("lies before the start of its storage");
+  double count = 1, reach = double(value.offset);
   for (auto [size, stride] : llvm::zip_equal(value.shape, value.strides)) {
     if (size < 0 || stride < 0)
       json.fail("has a negative size or stride");

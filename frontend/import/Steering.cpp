@@ -1,4 +1,4 @@
-// The nodes that compute nothing new: checks on values, and the model's own use of autograd.
+// The nodes that compute nothing new: checks, collectives, and the model's own use of autograd.
 
 #include "frontend/import/Node.h"
 
@@ -28,6 +28,15 @@ Results assertion(const Node &n) {
 Results openIf(const Node &n) {
   auto truth = [&](StringRef key) { return n.operand(key, n.site.builder->getI1Type(), {}); };
   return gate(truth("self"), n.has("outer") ? truth("outer") : Term());
+}
+
+Results exchange(const Node &n) {
+  Term x = detach(n.tensor());
+  Type truth = n.site.builder->getI1Type();
+  Term ready = n.json.has("when") ? n.reshape(n.tensor(n.json["when"]), {}).to(truth)
+                                  : n.site.constant({}, truth, 1);
+  return n.site.make<ExchangeOp>(x.shape(), x.element(), x, ready,
+                                 uint64_t(n.bounded(n.arg("number").integer(), 0)));
 }
 
 Results gradients(const Node &n) {
@@ -91,6 +100,7 @@ void addSteering(Lowerings &table) {
   table["ssmc.guard"] = {guard};
   table["aten._assert_async"] = {assertion};
   table["ssmc.gate"] = {openIf};
+  table["ssmc.exchange"] = {exchange};
   table["ssmc.grad"] = {gradients};
   table["ssmc.function"] = {customFunction, true};
   table["ssmc.leaf"] = {[](const Node &n) -> Results { return n.held(n.arg("self")); }, true};

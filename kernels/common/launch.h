@@ -11,6 +11,11 @@ using Index = int64_t;
 /// Null on success; otherwise a message with static lifetime.
 using Status = const char *;
 
+/// Makes `to` what the collective of this number gives for `from`, unless `condition` is set and
+/// false or `ready` is false. All four are device pointers. Returns zero on success.
+using Exchange = int (*)(Index number, const bool *condition, const bool *ready, const void *from,
+                         void *to);
+
 struct Launch {
   void *const *buffers; ///< Device pointers, with their offsets applied.
   const Index *ints;    ///< Extents and strides, so that one kernel serves many shapes.
@@ -27,6 +32,8 @@ struct Launch {
   /// CUDA only. If set, kernels return at once unless it holds when they run. Calls of cuBLASLt and
   /// cuFFT cannot wait for it, and work on whatever their operands hold.
   const bool *condition = nullptr;
+
+  Exchange exchange = nullptr;
 
   Launch only_if(const bool *holds) const {
     Launch copy = *this;

@@ -223,8 +223,10 @@ template <class T, ConvResult Result, int Log2Size, class First, class Second, c
 Status long_conv(const Launch &launch, ConvShape shape, const First &first, const Second &second,
                  const Store &store) {
   const conv::Problem<T, Log2Size, Result == ConvResult::Filter ? 3 : 2> problem{launch, shape};
-  if (launch.measuring(problem.parts * problem.part_bytes))
+  if (launch.measuring(problem.parts * problem.part_bytes)) {
+    typename decltype(problem)::Fft{}; // Builds the twiddles, which takes a lock.
     return nullptr;
+  }
   if constexpr (Result == ConvResult::Output)
     problem.template apply_filter<conv::Walk::Convolve>(first, second, store);
   else if constexpr (Result == ConvResult::Input)

@@ -244,9 +244,15 @@ private:
       name = names[operand];
     Value result = op->getResult(0);
     Type element = elementOf(result);
+    // Integers wrap, which C++ promises only of unsigned ones.
+    bool wraps =
+        isa<AddOp, SubOp, MulOp, NegOp>(op) && (element.isInteger(32) || element.isInteger(64));
+    if (wraps)
+      x[0] = formatv("u{0}({1})", cppName(element), x[0]);
+    std::string code = formatv(/*Validate=*/false, op.code().str().c_str(), x[0], x[1], x[2],
+                               arithmeticName(element), cppName(element));
     define(result, llvm::any_of(op->getOperands(), [&](Value v) { return varying.contains(v); }),
-           formatv(/*Validate=*/false, op.code().str().c_str(), x[0], x[1], x[2],
-                   arithmeticName(element), cppName(element)));
+           wraps ? formatv("{0}({1})", cppName(element), code).str() : code);
   }
 
   StageOp stage;

@@ -52,8 +52,8 @@ private:
 
   LogicalResult visit(Operation *op) {
     return TypeSwitch<Operation *, LogicalResult>(op)
-        .Case<AssignOp, RebindOp, PutOp, CheckOp, WatchOp, GradOp, CustomOp, Computation>(
-            [&](auto known) { return replay(known); })
+        .Case<AssignOp, RebindOp, PutOp, CheckOp, WatchOp, GradOp, CustomOp, ExchangeOp,
+              Computation>([&](auto known) { return replay(known); })
         .Default([](Operation *other) {
           return other->emitOpError("is not an op that the importer makes");
         });
@@ -87,6 +87,15 @@ private:
   LogicalResult replay(CheckOp op) {
     if (op->getParentOp() == function)
       status.add(op, read(op.getHolds(), op));
+    return success();
+  }
+
+  LogicalResult replay(ExchangeOp op) {
+    Term ready = read(op.getReady(), op);
+    if (op->getParentOp() == function)
+      ready = status.andNoFailure(ready);
+    roots.hold(
+        op, ready.site.remake(op, {roots.read(op.getSource()), ready}, shapeOf(op), elementOf(op)));
     return success();
   }
 

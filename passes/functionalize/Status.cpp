@@ -27,6 +27,8 @@ void Status::add(CheckOp op, Term holds) {
   first = first ? minimum(own, first) : own;
 }
 
+Term Status::andNoFailure(Term holds) const { return first ? holds & (first >= noFailure) : holds; }
+
 void Status::addResult(func::FuncOp function) const {
   if (!first)
     return;

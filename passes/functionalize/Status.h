@@ -9,6 +9,8 @@ namespace mlir::ssm {
 class Status {
 public:
   void add(CheckOp op, Term holds);
+  /// Whether `holds`, and every check so far.
+  Term andNoFailure(Term holds) const;
   /// Does nothing if there were no checks.
   void addResult(func::FuncOp function) const;
 

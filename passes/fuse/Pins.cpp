@@ -77,7 +77,7 @@ bool compatible(Value value, const Pin &held, const Pin &wanted) {
   return !held.strides || !wanted.strides || sameLayout(value, *held.strides, *wanted.strides);
 }
 
-bool isFourier(Operation *op) { return isa<RfftOp, IrfftOp, FftOp>(op); }
+bool isOnWholeBuffers(Operation *op) { return isa<RfftOp, IrfftOp, FftOp, ExchangeOp>(op); }
 
 } // namespace
 
@@ -101,7 +101,7 @@ Pins::Pins(func::FuncOp function, const SavedStrides &saved, const Searches &sea
       slices[op] = piecesOf(op, 3, resized(Shape(1 + op.sums(), 1), 0, op.sizes().width));
   auto ops = llvm::to_vector(llvm::make_pointer_range(function.front().without_terminator()));
   for (Operation *op : ops) {
-    if (isFourier(op) || isa<MlstmStatesOp>(op))
+    if (isOnWholeBuffers(op) || isa<MlstmStatesOp>(op))
       pins[op->getResult(0)].strides = denseStrides(shapeOf(op->getResult(0)));
     if (auto product = dyn_cast<ContractOp>(op); product && splitProducts)
       slices[op] = tilingSlices(product);
@@ -160,7 +160,7 @@ void Pins::claimOperands(Operation *op) {
   for (OpOperand &operand : op->getOpOperands()) {
     if (isa<ConcatOp>(op)) {
       claim(operand, {.home = &operand});
-    } else if (isFourier(op) || isRenaming(op)) {
+    } else if (isOnWholeBuffers(op) || isRenaming(op)) {
       claim(operand, {.strides = denseStrides(shapeOf(operand.get()))});
     } else if (isa<ContractOp>(op) || (isa<GatherOp>(op) && operand.getOperandNumber() == 1) ||
                (isa<MlstmStatesOp, MlstmReadOp>(op) && rankOf(operand.get()) > 3)) {

@@ -25,7 +25,7 @@ struct Template {
 
 extern const Template loopTemplate, productTemplate, convolutionTemplate, vandermondeTemplate,
     vandermondeAdjointTemplate, diagonalCorrTemplate, cauchyTemplate, fourierTemplate,
-    linesTemplate, searchTemplate, mlstmStatesTemplate, mlstmReadTemplate;
+    linesTemplate, searchTemplate, mlstmStatesTemplate, mlstmReadTemplate, exchangeTemplate;
 
 inline const Template &templateFor(const Group &group) {
   if (!group.anchor)
@@ -41,6 +41,7 @@ inline const Template &templateFor(const Group &group) {
               .Case<MlstmStatesOp>([](auto) { return &mlstmStatesTemplate; })
               .Case<MlstmReadOp>([](auto) { return &mlstmReadTemplate; })
               .Case<ScatterOp, ScanOp, ArgsortOp>([](auto) { return &linesTemplate; })
+              .Case<ExchangeOp>([](auto) { return &exchangeTemplate; })
               .Case<ArgmaxOp>([](auto) { return &searchTemplate; })
               .Case<RfftOp, IrfftOp, FftOp>([](auto) { return &fourierTemplate; });
 }

@@ -131,7 +131,7 @@ LogicalResult hoist(Value value, Operation *place) {
   };
   note(value);
   for (size_t next = 0; next < late.size(); ++next) {
-    if (late[next] == place || isa<ArgmaxOp, CustomOp>(late[next]))
+    if (late[next] == place || isa<ArgmaxOp, CustomOp, ExchangeOp>(late[next]))
       return failure();
     llvm::for_each(late[next]->getOperands(), note);
   }

@@ -28,7 +28,7 @@ bool isEnclosed(ContractOp product, const SetVector<Operation *> &ops,
                 function_ref<bool(Operation *)> readers);
 
 /// Moves what `value` is computed from to before `place`. Fails, having moved nothing, if that
-/// includes `place` or another search.
+/// includes `place`, another search or a collective.
 LogicalResult hoist(Value value, Operation *place);
 
 } // namespace mlir::ssm

@@ -20,11 +20,14 @@ class Command:
     def using(self, **variables):
         return Command(self.folder, **(self.variables | variables))
 
+    def environment(self):
+        return os.environ | {name: str(value) for name, value in self.variables.items()}
+
     def start(self, *arguments, **streams):
         return subprocess.Popen(
             [BINARY, *arguments],
             cwd=self.folder,
-            env=os.environ | {name: str(value) for name, value in self.variables.items()},
+            env=self.environment(),
             encoding="utf-8",
             **({"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams),
         )

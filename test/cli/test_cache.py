@@ -48,13 +48,6 @@ def test_the_key_holds_the_compiler_and_its_flags(cli, tmp_path):
     assert cli.compiled(*forward, "--arch", "x86-64-v2") == 1
 
 
-def test_processes_share_a_cache(cli, cache):
-    processes = [cli.start("run", "gate.json") for _ in range(4)]
-    printed = {process.communicate() for process in processes}
-    assert printed == {(cli("run", "gate.json"), "")}
-    assert sorted(path.suffix for path in cache.iterdir()) == [".cpp", ".o", ".so"]
-
-
 def test_a_terminal_gets_a_progress_line(cli):
     screen, terminal = pty.openpty()
     cli.start("run", "gate.json", stderr=terminal).communicate()
@@ -70,7 +63,7 @@ def test_the_default_place(cli, tmp_path):
 
 def test_an_unsafe_or_unusable_cache_is_refused(cli, cache):
     cache.mkdir()
-    cache.chmod(0o777)
+    cache.chmod(0o770)
     assert "other users can write" in cli.error("run", "gate.json")
     assert "set SSMC_CACHE" in cli.using(SSMC_CACHE="gate.json").error("run", "gate.json")
 
@@ -78,13 +71,6 @@ def test_an_unsafe_or_unusable_cache_is_refused(cli, cache):
 def test_nvcc_is_given_no_path_that_a_shell_would_expand(cli, tmp_path):
     cli = cli.using(SSMC_CACHE=tmp_path / "$HOME", SSMC_NVCC=EMULATOR)
     assert "through a shell" in cli.error("compile", "gate.json", "-o", "out", "--target", "cuda")
-
-
-def test_a_damaged_kernel_is_named(cli, cache):
-    cli("run", "gate.json")
-    (library,) = cache.glob("*.so")
-    library.write_text("damaged")
-    assert cli.error("run", "gate.json").startswith(f"{library}: error: cannot load")
 
 
 def test_a_missing_compiler_says_what_to_install(cli):

@@ -45,7 +45,8 @@ def test_updates_are_written_and_backward_sees_the_old_state(cli, folder):
 def test_inputs_are_laid_out_to_the_recorded_strides(cli, folder, strides):
     x = X if strides[0] else np.tile(X[0], (3, 1))
     graphs.gate(x, strides=strides).write(folder / "strided.json")
-    assert_close(cli.results("strided.json"), {"output": gate_results(x)["output"]})
+    assert_close(cli.results("strided.json", "--backward"), gate_results(x))
+    assert ": ok" in cli("check", "strided.json")
 
 
 def test_rows_that_share_memory_must_agree(cli, folder):
@@ -98,6 +99,8 @@ BROKEN_FILES = {
     "its first byte": packed({"x": GOOD | {"data_offsets": [60, 0]}}),
     "overflows": packed({"x": GOOD | {"shape": [2**62, 4]}}),
     "but has 56 bytes": packed({"x": GOOD | {"data_offsets": [4, 60]}}),
+    "unclaimed bytes": packed({"x": GOOD | {"data_offsets": [4, 64]}}, bytes(64)),
+    "64 dimensions": packed({"x": GOOD | {"shape": [15] + [1] * 64}}),
     "overlaps": packed({"x": GOOD, "y": GOOD}),
     "neither 0 nor 1": packed({"x": GOOD | {"dtype": "BOOL", "shape": [60]}}, b"\2" * 60),
 }

@@ -49,7 +49,7 @@ class InterpretedPlan(Plan):
     def load(self, path: Path) -> None:
         """There are no kernels."""
 
-    def run(self, backward: bool, arguments: Sequence[Any], tape: Tensor) -> None:
+    def run(self, backward: bool, arguments: Sequence[Any], tape: Tensor, _: object) -> None:
         entry = self.description["backward" if backward else "forward"]
         formals: list[Argument] = self.backward if backward else self.forward
         labels = [fields["label"] for fields in entry["arguments"]]

@@ -196,3 +196,23 @@ def test_large_tapes_are_reused_but_never_shared():
     del fast, both, y
     gc.collect()
     assert not blocks._FREE
+
+
+def test_torch_compile_calls_it_as_it_is():
+    model = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Tanh())
+    twin, x = copy.deepcopy(model), torch.randn(5, 4)
+    outer = torch.compile(
+        nn.Sequential(nn.ReLU(), ssmc.compile(model), nn.ReLU()), backend="aot_eager"
+    )
+    for _ in range(2):
+        outer(x).sum().backward()
+        twin(x.relu()).relu().sum().backward()
+    assert_close(model.state_dict(), twin.state_dict())
+    assert_close(model[0].weight.grad, twin[0].weight.grad)
+
+
+def test_its_saved_state_loads_into_the_plain_model(tmp_path):
+    fast, plain, x = ssmc.compile(nn.Linear(4, 4)), nn.Linear(4, 4), torch.randn(5, 4)
+    torch.save(fast.state_dict(), tmp_path / "state.pt")
+    plain.load_state_dict(torch.load(tmp_path / "state.pt"))
+    assert_close(fast(x), plain(x))

@@ -1,5 +1,6 @@
 #include "tools/driver/Execution.h"
 
+#include "runtime/Transfer.h"
 #include "tools/driver/PlanWriter.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -95,12 +96,9 @@ std::vector<Execution::Result> Execution::results() const {
   for (Direction direction : directions()) {
     run(direction);
     for (auto [argument, memory] : llvm::zip(entry(direction).arguments, arguments.at(direction))) {
-      if (!isWritten(argument))
-        continue;
-      Tensor tensor{&runtime::dtypeNamed(argument.dtype), argument.shape,
-                    std::string(layoutOf(argument).bytes, 0)};
-      check(machine.device.download(tensor.bytes.data(), memory, tensor.bytes.size()));
-      results.push_back({argument, std::move(tensor)});
+      if (isWritten(argument))
+        results.push_back(
+            {argument, runtime::download(machine.device, layoutOf(argument), memory)});
     }
   }
   return results;

@@ -17,7 +17,7 @@ void require(std::error_code error, const std::string &path, const std::string &
     throw Failure(path, "cannot " + action + ": " + error.message());
 }
 
-void writeFile(const std::string &path, llvm::StringRef content) {
+void writeFile(const std::string &path, llvm::StringRef content, bool isPrivate) {
   const auto writeTo = [&](const std::string &destination) {
     std::error_code error;
     llvm::raw_fd_ostream out(destination, error);
@@ -35,6 +35,9 @@ void writeFile(const std::string &path, llvm::StringRef content) {
   const std::string target = absolutePath(path);
   const TemporaryFile temporary(llvm::sys::path::parent_path(target).str(), "");
   writeTo(temporary.path());
+  if (isPrivate)
+    require(fs::setPermissions(temporary.path(), fs::owner_read | fs::owner_write), path,
+            "write the file");
   require(fs::rename(temporary.path(), target), path, "write the file");
 }
 
@@ -75,7 +78,7 @@ std::string weightsBeside(const std::string &graph) {
 
 std::string temporaryName() {
   Path name;
-  fs::createUniquePath(".ssmc-" + llvm::Twine(getpid()) + "-%%%%%%%%%%%%", name,
+  fs::createUniquePath(temporaryPrefix + llvm::Twine(getpid()) + "-%%%%%%%%%%%%", name,
                        /*MakeAbsolute=*/false);
   return std::string(name);
 }
@@ -88,10 +91,6 @@ TemporaryFile::TemporaryFile(const std::string &folder, const std::string &exten
 TemporaryFile::~TemporaryFile() {
   unlink(location.c_str());
   llvm::sys::DontRemoveFileOnSignal(location);
-}
-
-void TemporaryFile::moveTo(const std::string &destination) const {
-  require(fs::rename(location, destination), destination, "write the file");
 }
 
 } // namespace ssmc

@@ -24,7 +24,7 @@ T orThrow(llvm::Expected<T> result) {
 void require(std::error_code error, const std::string &path, const std::string &action);
 
 /// Replaces the file in one step.
-void writeFile(const std::string &path, llvm::StringRef content);
+void writeFile(const std::string &path, llvm::StringRef content, bool isPrivate = false);
 
 std::string absolutePath(const std::string &path);
 
@@ -45,11 +45,12 @@ public:
   ~TemporaryFile();
 
   const std::string &path() const { return location; }
-  void moveTo(const std::string &destination) const;
 
 private:
   std::string location;
 };
+
+constexpr llvm::StringLiteral temporaryPrefix = ".ssmc-";
 
 /// A name that no other process will choose.
 std::string temporaryName();

@@ -1,6 +1,7 @@
 // Compiled kernels, kept by content. Files appear by renaming, so processes can share a cache.
 #pragma once
 
+#include "tools/driver/CacheFolder.h"
 #include "tools/driver/Progress.h"
 #include "tools/driver/Toolchain.h"
 
@@ -24,12 +25,12 @@ public:
   KernelCache(Toolchain toolchain, ProgressStyle progress);
 
   const Toolchain &toolchain() const { return tools; }
-  const std::string &folder() const { return root; }
+  const std::string &folder() const { return root.path(); }
 
   /// Where the kernel is, or will be once built.
   CachedUnit locate(const KernelSource &kernel) const;
 
-  /// Compiles the units that are missing, on every core.
+  /// Compiles the units that are missing or damaged, on every core.
   void build(const std::vector<CachedUnit> &units) const;
 
   /// Locates and builds.
@@ -40,7 +41,8 @@ private:
 
   Toolchain tools;
   ProgressStyle progressStyle;
-  std::string root, toolchainKey;
+  CacheFolder root;
+  std::string toolchainKey;
 };
 
 } // namespace ssmc

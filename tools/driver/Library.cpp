@@ -87,8 +87,8 @@ Library::Library(std::string libraryName, std::vector<CompiledGraph> compiledGra
 }
 
 std::string Library::weightLabel(const CompiledGraph &graph, const Argument &argument) const {
-  const bool qualify = graphs.size() > 1 && argument.kind == "constant";
-  return qualify ? graph.name + "/" + argument.name : argument.name;
+  const bool qualify = graphs.front().owner != graphs.back().owner && argument.kind == "constant";
+  return qualify ? graph.owner + "/" + argument.name : argument.name;
 }
 
 } // namespace ssmc

@@ -9,6 +9,7 @@ struct CompiledGraph {
   std::string path;
   std::string name; ///< The C identifier that starts the names of its functions.
   Program program;
+  std::string owner; ///< The name of the graph of which this is a form, or its own.
 };
 
 /// A member of a generated struct.

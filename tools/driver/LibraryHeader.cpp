@@ -30,6 +30,9 @@ typedef struct {0}_weights {{
 /// Allocates every member, and reads it from a safetensors file. A failure changes nothing.
 SSMC_API ssmc_status {0}_weights_load(const char *path, {0}_weights *weights);
 
+/// Writes a file that {0}_weights_load reads. A failure leaves an older file whole.
+SSMC_API ssmc_status {0}_weights_save(const char *path, const {0}_weights *weights);
+
 /// Frees what {0}_weights_load allocated.
 SSMC_API void {0}_weights_free({0}_weights *weights);
 
@@ -47,8 +50,8 @@ constexpr const char *tapeTemplate = R"(
 /// The size of the tape, on which {0}_forward saves values for backward. If zero, pass null.
 SSMC_API size_t {0}_tape_bytes(void);
 
-/// Words the `status` that {0}_forward wrote, if it has that argument. Commit no update unless this
-/// is SSMC_OK.
+/// Words the `status` that {0}_forward wrote, if it has that argument. Use no result unless this is
+/// SSMC_OK.
 SSMC_API ssmc_status {0}_status(int64_t status);
 )";
 
@@ -68,6 +71,28 @@ SSMC_API ssmc_status {1}(const {0}_weights *weights,
     const {1}_arguments *arguments, const ssmc_call *call);
 )";
 
+constexpr const char *stateTemplate = R"(
+/// Makes the writes of the last {1}_forward to weights and inputs. If its status is not
+/// zero, this changes nothing and gives that failure; on a GPU, reading it waits for the stream.
+SSMC_API ssmc_status {1}_commit(const {0}_weights *weights,
+    const {1}_forward_arguments *arguments, const ssmc_call *call);
+
+/// Allocates, as zeros, the members that concern {1}_commit: the inputs that the model
+/// writes to, all new values, and the status. Other members are left as they are.
+SSMC_API ssmc_status {1}_state_create({1}_forward_arguments *arguments);
+
+/// Frees what {1}_state_create allocated.
+SSMC_API void {1}_state_free({1}_forward_arguments *arguments);
+
+/// Writes, as safetensors, each weight and input that {1}_commit changes.
+SSMC_API ssmc_status {1}_state_save(const char *path, const {0}_weights *weights,
+    const {1}_forward_arguments *arguments);
+
+/// Reads such a file into the memory that they have. A wrong file changes nothing.
+SSMC_API ssmc_status {1}_state_load(const char *path, const {0}_weights *weights,
+    const {1}_forward_arguments *arguments);
+)";
+
 std::string purposeOf(const Argument &argument) {
   switch (argument.role) {
   case Role::Input:
@@ -77,11 +102,11 @@ std::string purposeOf(const Argument &argument) {
   case Role::Output:
     return "Writes the output";
   case Role::Update:
-    return "Writes, for you to copy back, the new value of";
+    return "Writes, to be committed, the new value of";
   case Role::Rebind:
-    return "Writes, for you to use from now on, the new memory of";
+    return "Writes, to be committed or used from now on, the new memory of";
   case Role::Patch:
-    return "Writes, for you to copy to their positions along the shorter axis, new slices of";
+    return "Writes, to be committed to their positions along the shorter axis, new slices of";
   case Role::Positions:
     return "Writes the index of each new slice of";
   case Role::Status:
@@ -123,8 +148,9 @@ std::string headerText(const Library &library) {
         functionTemplate, library.name, function.name, membersText(function.fields),
         function.isForward() ? "Runs the model. It changes neither weights nor inputs."
                              : "Needs the tape, weights, inputs and seed of its forward call, "
-                               "unchanged since: copy\n"
-                               "/// updates back only afterwards.");
+                               "unchanged since:\n/// commit only afterwards.");
+    if (function.isForward())
+      functions += llvm::formatv(stateTemplate, library.name, function.graph->name);
   }
   return llvm::formatv(headerTemplate, library.name,
                        library.target() == Target::Cuda ? "GPU" : "host",

@@ -15,7 +15,7 @@ namespace {
 // In these templates "{{" is a brace.
 
 constexpr const char *hostTemplate = R"(#include "ssmc/{1}.h"
-#include "ssmc/entry.h"
+#include "ssmc/state.h"
 
 #include <array>
 
@@ -29,14 +29,26 @@ namespace {{
 namespace shared {{
 
 {4}
+constexpr const Device &device = {2};
+
 } // namespace shared
+
+constexpr ssmc_status nullStruct = {{SSMC_INVALID_ARGUMENT,
+                                    "the weights or the arguments struct is null"};
+
 } // namespace
 
 ssmc_status {0}_weights_load(const char *path, {0}_weights *weights) {{
-  return loadWeights({2}, shared::tensors, path, weights);
+  return loadWeights({{shared::device, shared::tensors}, path, weights);
 }
 
-void {0}_weights_free({0}_weights *weights) {{ freeWeights({2}, shared::tensors, weights); }
+ssmc_status {0}_weights_save(const char *path, const {0}_weights *weights) {{
+  return saveWeights({{shared::device, shared::tensors}, path, weights);
+}
+
+void {0}_weights_free({0}_weights *weights) {{
+  freeWeights({{shared::device, shared::tensors}, weights);
+}
 
 const ssmc_tensor *{0}_weights_describe(size_t index) {{
   return index < shared::tensors.size() ? &shared::tensors[index] : nullptr;
@@ -65,12 +77,20 @@ void launches(Launcher &launch, const Entry &) {{
 
 constinit Entry entry{{tensors, /*tapeBytes=*/{4}, /*arenaBytes=*/{5}, /*alignment=*/{6}, launches};
 
+constexpr std::array<int, {7}> members = {{{8}};
+
+std::array<const void *, {9}> pointers([[maybe_unused]] const {0}_weights *weights,
+    [[maybe_unused]] const {1}_arguments *arguments) {{
+  return {{
+{10}  };
+}
+
 } // namespace {1}_code
 } // namespace
 
 const ssmc_tensor *{1}_describe(size_t index) {{
-  constexpr std::array<size_t, {7}> members = {{{8}};
-  return index < members.size() ? &{1}_code::tensors[members[index]] : nullptr;
+  using namespace {1}_code;
+  return index < members.size() ? &tensors[members[index]] : nullptr;
 }
 
 ssmc_status {1}_scratch_bytes(int threads, size_t *bytes) {{
@@ -79,11 +99,42 @@ ssmc_status {1}_scratch_bytes(int threads, size_t *bytes) {{
 
 ssmc_status {1}(const {0}_weights *weights,
     const {1}_arguments *arguments, const ssmc_call *call) {{
-  if (!weights || !arguments)
-    return {{SSMC_INVALID_ARGUMENT, "the weights or the arguments struct is null"};
-  const std::array<const void *, {9}> pointers = {{
-{10}  };
-  return run({1}_code::entry, pointers.data(), call);
+  using namespace {1}_code;
+  return weights && arguments ? run(entry, pointers(weights, arguments).data(), call) : nullStruct;
+}
+)";
+
+constexpr const char *stateTemplate = R"(
+namespace {{
+namespace {1}_forward_code {{
+
+// Each is a target, its new value, and the positions if that is a patch.
+constexpr std::array<State::Write, {2}> writes = {{{{{3}}};
+constexpr State state{{shared::device, entry, members, writes, /*status=*/{4}, {1}_status};
+
+} // namespace {1}_forward_code
+} // namespace
+
+ssmc_status {1}_state_create({1}_forward_arguments *arguments) {{
+  return {1}_forward_code::state.create(arguments);
+}
+
+void {1}_state_free({1}_forward_arguments *arguments) {{
+  {1}_forward_code::state.destroy(arguments);
+}
+
+ssmc_status {1}_commit(const {0}_weights *weights,
+    const {1}_forward_arguments *arguments, const ssmc_call *call) {{
+  using namespace {1}_forward_code;
+  return weights && arguments ? state.commit(pointers(weights, arguments).data(), call) : nullStruct;
+}
+)";
+
+constexpr const char *stateFileTemplate = R"(
+ssmc_status {1}_state_{2}(const char *path, const {0}_weights *weights,
+    const {1}_forward_arguments *arguments) {{
+  using namespace {1}_forward_code;
+  return weights && arguments ? state.{2}(path, pointers(weights, arguments).data()) : nullStruct;
 }
 )";
 
@@ -173,6 +224,26 @@ std::string functionText(const Library &library, const Function &function,
                        function.sources.size(), pointers);
 }
 
+std::string stateText(const Library &library, const CompiledGraph &graph) {
+  const std::vector<Argument> &arguments = graph.program.forward.arguments;
+  const auto place = [&](Role role, const std::string &name) -> int64_t {
+    const auto found = llvm::find_if(
+        arguments, [&](const Argument &other) { return other.role == role && other.name == name; });
+    return found == arguments.end() ? -1 : found - arguments.begin();
+  };
+  std::vector<std::string> writes;
+  for (auto [index, value] : llvm::enumerate(arguments))
+    if (llvm::is_contained({Role::Update, Role::Patch, Role::Rebind}, value.role))
+      writes.push_back(
+          llvm::formatv("{{{0}, {1}, {2}}", place(Role::Input, value.name), index,
+                        value.role == Role::Patch ? place(Role::Positions, value.name) : -1));
+  std::string text = llvm::formatv(stateTemplate, library.name, graph.name, writes.size(),
+                                   llvm::join(writes, ", "), place(Role::Status, "status"));
+  for (const char *action : {"save", "load"})
+    text += llvm::formatv(stateFileTemplate, library.name, graph.name, action);
+  return text;
+}
+
 } // namespace
 
 std::string hostText(const Library &library, const LibraryKernels &kernels) {
@@ -191,6 +262,8 @@ std::string hostText(const Library &library, const LibraryKernels &kernels) {
       text += llvm::formatv(graphTemplate, graph.name, graph.program.tapeBytes,
                             graph.program.checks.size(), joined(graph.program.checks, checkText));
     text += functionText(library, function, kernels.names.at(&graph));
+    if (function.isForward())
+      text += stateText(library, graph);
   }
   return text;
 }

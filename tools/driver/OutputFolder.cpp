@@ -7,6 +7,7 @@
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
 
+#include <fcntl.h>
 #include <set>
 
 namespace ssmc {
@@ -60,12 +61,16 @@ void requireReplaceable(const std::string &folder) {
 
 void replaceFolder(const std::string &folder, const FileSet &files) {
   const std::string target = absolutePath(folder), parent = parent_path(target).str();
-  const std::string staged = parent + "/" + temporaryName(), retired = staged + "-old";
+  const std::string staged = parent + "/" + temporaryName();
   require(fs::create_directories(staged, false, fs::all_all), folder, "create the folder");
   const llvm::scope_exit cleanUp([&] { removeFolder(staged); });
   writeFiles(staged, files);
 
   requireReplaceable(folder);
+  // Swapping leaves no moment without an output. Some network file systems cannot do it.
+  if (!renameat2(AT_FDCWD, staged.c_str(), AT_FDCWD, target.c_str(), RENAME_EXCHANGE))
+    return;
+  const std::string retired = staged + "-old";
   const bool replacing = fs::exists(target);
   if (replacing)
     require(fs::rename(target, retired), folder, "replace the folder");

@@ -1,10 +1,10 @@
 #include "tools/driver/Package.h"
 
 #include "runtime/ReadFile.h"
+#include "runtime/TensorWriter.h"
 #include "tools/driver/CMakePackage.h"
 #include "tools/driver/LibraryHeader.h"
 #include "tools/driver/LibraryHost.h"
-#include "tools/driver/TensorWriter.h"
 #include "tools/driver/Text.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -43,7 +43,7 @@ void addWeights(const Library &library, FileSet &files) {
                       "or compile them separately");
     }
   }
-  files[library.name + ".safetensors"] = safetensorsBytes(weights);
+  files[library.name + ".safetensors"] = runtime::safetensorsBytes(weights);
 }
 
 /// Adds the headers that a source includes, directly or not.

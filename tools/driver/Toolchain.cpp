@@ -17,8 +17,8 @@ namespace {
 constexpr const char *installCompiler =
     "install g++ 12 or later (`apt install g++`), or set SSMC_CXX to a C++20 compiler with OpenMP";
 constexpr const char *installCuda =
-    "install NVIDIA's CUDA toolkit and put nvcc on PATH, or set "
-    "SSMC_NVCC to it; `--target cpu` and `compile --source-only` work without it";
+    "install NVIDIA's CUDA toolkit (`pip install ssm-compiler[cuda]`), or set SSMC_NVCC to its "
+    "nvcc; `--target cpu` and `compile --source-only` work without it";
 
 std::optional<std::string> findProgram(llvm::StringRef name) {
   const auto path = llvm::sys::findProgramByName(name);
@@ -55,11 +55,25 @@ std::string cudaHome() {
 }
 
 std::vector<std::string> cudaLinkFlags(const std::string &program) {
-  // Without --as-needed every kernel would load both libraries.
-  std::vector<std::string> flags = {"-cudart",     "shared",     "-Xlinker",
-                                    "--as-needed", "-lcublasLt", "-lcufft"};
   const std::string nvcc = absolutePath(program);
   const llvm::StringRef toolkit = llvm::sys::path::parent_path(llvm::sys::path::parent_path(nvcc));
+  // Without --as-needed every kernel would load every library. NVIDIA's Python packages have each
+  // only under its versioned name.
+  if (const std::string libraries = toolkit.str() + "/lib";
+      llvm::sys::fs::exists(libraries + "/libcudart.so.13"))
+    return {"-cudart",
+            "none",
+            "-Xlinker",
+            "--as-needed",
+            "-L",
+            libraries,
+            "-l:libcudart.so.13",
+            "-l:libcublasLt.so.13",
+            "-l:libcufft.so.12",
+            "-Xlinker",
+            "-rpath=" + libraries};
+  std::vector<std::string> flags = {"-cudart",     "shared",     "-Xlinker",
+                                    "--as-needed", "-lcublasLt", "-lcufft"};
   if (const std::string libraries = toolkit.str() + "/lib64";
       llvm::sys::fs::exists(libraries + "/libcudart.so"))
     flags.insert(flags.end(), {"-Xlinker", "-rpath=" + libraries});
@@ -88,7 +102,9 @@ std::string runTool(const std::string &program, const std::vector<std::string> &
 
 Toolchain::Toolchain(Target target, const std::string &arch) : compiledFor(target, arch) {
   if (target == Target::Cuda) {
-    program = findCompiler("SSMC_NVCC", {"nvcc", cudaHome() + "/bin/nvcc"}, "nvcc", installCuda);
+    program = findCompiler(
+        "SSMC_NVCC", {installedPath("../nvidia/cu13/bin/nvcc"), "nvcc", cudaHome() + "/bin/nvcc"},
+        "nvcc", installCuda);
     linkFlags = cudaLinkFlags(program);
     llvm::append_range(linkFlags, compiledFor.gencodeFlags());
   } else {

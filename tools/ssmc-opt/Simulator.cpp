@@ -55,6 +55,7 @@ public:
                        .Case("search", &Launch::search)
                        .Case("scan", &Launch::scan)
                        .Case("argsort", &Launch::argsort)
+                       .Case("exchange", &Launch::exchangeAlone)
                        .Case("fft", &Launch::fourier)
                        .Case("in_tiles", &Launch::asOneTile)
                        .Default(nullptr);
@@ -404,6 +405,11 @@ private:
       }
       call(stages[1], step, known);
     });
+  }
+
+  void exchangeAlone() {
+    for (int64_t i : llvm::seq(countOf(params[3].getBuffer())))
+      at(params[3], i) = at(params[2], i);
   }
 
   void fourier() {

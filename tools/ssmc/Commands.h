@@ -7,10 +7,10 @@ namespace ssmc {
 
 /// Each command reads the options that Main.cpp gives it.
 struct Options {
-  std::vector<std::string> graphs;
+  std::vector<std::string> graphs, addedStreams;
   CompileOptions compile;
   std::string output, plan, name, arch, inputs;
-  bool progress = false, sourceOnly = false, interpret = false;
+  bool progress = false, sourceOnly = false, interpret = false, addDoubleBackward = false;
   int threads = 1;
   int64_t seed = 0;
   double seconds = 1;

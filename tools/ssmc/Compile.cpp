@@ -25,20 +25,59 @@ void writePlan(const Options &options) {
                                                  : openCache(options).get(program.kernels)));
 }
 
+/// The block sizes that --add-stream asks of one graph.
+std::set<int64_t> addedStreams(const Options &options, const std::string &path) {
+  std::set<int64_t> sizes;
+  for (const llvm::StringRef given : options.addedStreams) {
+    const auto [graph, number] =
+        given.contains('=') ? given.rsplit('=') : std::pair(llvm::StringRef(path), given);
+    int64_t size = 0;
+    if (number.getAsInteger(10, size) || size < 1 || size > 1 << 30 ||
+        !llvm::is_contained(options.graphs, graph))
+      throw Failure("ssmc", "--add-stream cannot take '" + plainText(given) + "'",
+                    "give a number of steps, or one of the graphs and that, as in model.json=64");
+    if (graph == path)
+      sizes.insert(size);
+  }
+  return sizes;
+}
+
+/// Adds a graph, and the further forms of it that were asked for.
+void addForms(const Options &options, const std::string &path, const std::string &name,
+              std::vector<CompiledGraph> &graphs) {
+  const auto add = [&](const std::string &suffix, const CompileOptions &form) {
+    graphs.push_back({path, name + suffix, orThrow(compileGraph(path, form)), name});
+  };
+  add("", options.compile);
+  if (CompileOptions form = options.compile;
+      options.addDoubleBackward && graphs.back().program.backward) {
+    ++form.derivative;
+    add("_gradient", form);
+  }
+  for (CompileOptions form = options.compile; const int64_t size : addedStreams(options, path)) {
+    form.stream = size;
+    form.backward = false;
+    add("_stream" + std::to_string(size), form);
+  }
+}
+
 void writeLibrary(const Options &options) {
   if (!options.name.empty() && identifier(options.name, "model") != options.name)
     throw Failure("ssmc", "'" + plainText(options.name) + "' cannot name a C library",
                   "try --name " + identifier(options.name, "model"));
   requireReplaceable(options.output);
 
+  const auto nameOf = [](const std::string &path) {
+    return identifier(llvm::sys::path::stem(path), "model");
+  };
+  const std::string name = options.name.empty() ? nameOf(options.graphs.front()) : options.name;
   std::vector<CompiledGraph> graphs;
-  graphs.reserve(options.graphs.size());
   for (const std::string &path : options.graphs)
-    graphs.push_back({path, identifier(llvm::sys::path::stem(path), "model"),
-                      orThrow(compileGraph(path, options.compile))});
-  const std::string name = options.name.empty() ? graphs.front().name : options.name;
-  if (graphs.size() == 1)
-    graphs.front().name = name;
+    addForms(options, path, options.graphs.size() == 1 ? name : nameOf(path), graphs);
+  if (options.addDoubleBackward &&
+      llvm::none_of(graphs, [](const CompiledGraph &g) { return g.program.backward.has_value(); }))
+    throw Failure(options.graphs.front(), "there is no backward, since no result needs a gradient",
+                  "export the model with gradients enabled, or leave out --add-double-backward");
 
   const Library library(name, std::move(graphs));
   replaceFolder(options.output,

@@ -1,8 +1,10 @@
 // The command line. CLI11 is slow to compile, so only this file includes it.
-#include "runtime/Failure.h"
+#include "tools/driver/Files.h"
 #include "tools/ssmc/Commands.h"
 
+#include "llvm/Support/ErrorHandling.h"
 #include "llvm/Support/JSON.h"
+#include "llvm/Support/Signals.h"
 #include "llvm/Support/Threading.h"
 
 #include <CLI/CLI.hpp>
@@ -20,11 +22,13 @@ public:
                     "backward.\nWrite the graph with ssmc.export(model, (x,), \"model.json\").\n");
     app.footer("`ssmc COMMAND --help` gives a command's options and examples.\n\n"
                "Environment:\n"
-               "  SSMC_CACHE  The kernel cache (default: ~/.cache/ssmc)\n"
-               "  SSMC_CXX    The C++ compiler (default: c++)\n"
-               "  SSMC_NVCC   The CUDA compiler (default: nvcc)");
+               "  SSMC_CACHE     The kernel cache (default: ~/.cache/ssmc)\n"
+               "  SSMC_CACHE_MB  Its greatest size (default: 2048)\n"
+               "  SSMC_CXX       The C++ compiler (default: c++)\n"
+               "  SSMC_NVCC      The CUDA compiler (default: nvcc)");
     app.set_version_flag("--version", "ssmc " SSMC_VERSION, "Print the version and exit");
     app.add_flag("--list-ops", listOps, "Print the ops that ssmc can compile, and exit");
+    app.add_flag("--cmake-dir", cmakeDir, "Print the folder of ssmc's CMake package, and exit");
     app.require_subcommand(0, 1);
     options.threads = llvm::hardware_concurrency().compute_thread_count();
     addCompile();
@@ -43,6 +47,10 @@ public:
     if (listOps) {
       for (const std::string &op : supportedOps())
         std::cout << op << "\n";
+      return 0;
+    }
+    if (cmakeDir) {
+      std::cout << installedPath("lib/cmake/ssmc") << "\n";
       return 0;
     }
     if (!command) {
@@ -120,7 +128,7 @@ private:
         "  ssmc compile model.json -o out\n"
         "  ssmc compile model.json -o out --target cuda --arch sm_90     # needs no GPU\n"
         "  ssmc compile model.json -o out --target cuda --source-only    # nor nvcc\n"
-        "  ssmc compile model.json -o out --stream 64                    # block by block\n"
+        "  ssmc compile model.json -o out --add-stream 64                # also block by block\n"
         "  ssmc compile train.json infer.json -o out --name speech       # shared weights");
     CLI::Option *output =
         sub.add_option("-o,--output", options.output, "A new or empty folder, or an earlier output")
@@ -128,6 +136,16 @@ private:
     sub.add_option("--name", options.name, "The library's name (default: the first graph's)")
         ->type_name("NAME")
         ->needs(output);
+    sub.add_flag("--add-double-backward", options.addDoubleBackward,
+                 "Also GRAPH_gradient_forward, which gives the gradients, and its backward")
+        ->needs(output)
+        ->excludes("--no-backward", "--stream");
+    sub.add_option("--add-stream", options.addedStreams,
+                   "Also GRAPH_streamN_forward, for each graph or the named one; may be repeated")
+        ->type_name("[FILE=]N")
+        ->allow_extra_args(false)
+        ->needs(output)
+        ->excludes("--derivative");
     sub.add_option("--arch", options.arch,
                    "CUDA: sm_80 (default) or later. CPU: a -march value (default: native)")
         ->type_name("ARCH");
@@ -191,13 +209,22 @@ private:
   std::string convolution;
   unsigned derivative = 0;
   int64_t stream = 0;
-  bool listOps = false, noFuse = false, backward = false, noBackward = false;
+  bool listOps = false, cmakeDir = false, noFuse = false, backward = false, noBackward = false;
 };
+
+/// LLVM and MLIR are built without exceptions, so nothing can be unwound through them.
+[[noreturn]] void runOutOfMemory() {
+  std::cerr << "ssmc: error: out of memory\n";
+  llvm::sys::RunInterruptHandlers(); // Removes temporary files.
+  std::_Exit(1);
+}
 
 } // namespace
 } // namespace ssmc
 
 int main(int argc, char **argv) {
+  std::set_new_handler(ssmc::runOutOfMemory);
+  llvm::install_bad_alloc_error_handler([](void *, const char *, bool) { ssmc::runOutOfMemory(); });
   try {
     const int status = ssmc::CommandLine().execute(argc, argv);
     if (!std::cout.flush())
@@ -209,7 +236,7 @@ int main(int argc, char **argv) {
     std::cerr << (llvm::json::isUTF8(message) ? message.str() : llvm::json::fixUTF8(message))
               << "\n";
   } catch (const std::bad_alloc &) {
-    std::cerr << "ssmc: error: out of memory\n";
+    ssmc::runOutOfMemory();
   } catch (const std::exception &error) {
     std::cerr << "ssmc: error: " << error.what() << "\n";
   }

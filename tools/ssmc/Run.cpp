@@ -1,6 +1,6 @@
+#include "runtime/TensorWriter.h"
 #include "tools/driver/Execution.h"
 #include "tools/driver/Interpretation.h"
-#include "tools/driver/TensorWriter.h"
 #include "tools/driver/Text.h"
 #include "tools/ssmc/Commands.h"
 
@@ -53,7 +53,7 @@ int runCommand(const Options &options) {
       throw Failure(graph, "two results are named '" + labelOf(result.argument) + "'");
   }
   if (!options.output.empty())
-    writeFile(options.output, safetensorsBytes(tensors));
+    writeFile(options.output, runtime::safetensorsBytes(tensors));
   std::cout << tableText("llrrr", rows);
   return 0;
 }

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
-from ssmc.libraries import metric_learning, quantisers, quaterion, s4, xlstm
+from ssmc.libraries import distributed, metric_learning, quantisers, quaterion, s4, xlstm
 from ssmc.places import replaced
 from ssmc.recording.flag import is_recording
 
@@ -52,7 +52,7 @@ _REGISTERED = [
     *(Adapter("*", name, replacement) for name, replacement in s4.REPLACEMENTS.items()),
     *(
         Adapter(*target, replacement)
-        for library in (metric_learning, quantisers, quaterion, xlstm)
+        for library in (distributed, metric_learning, quantisers, quaterion, xlstm)
         for target, replacement in library.REPLACEMENTS.items()
     ),
 ]

@@ -23,7 +23,13 @@ def take(size: int) -> torch.Tensor:
     block = _smallest_that_holds(size)
     if block is None:
         release()
-        block = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+        try:
+            block = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+        except OSError:
+            raise torch.OutOfMemoryError(
+                f"out of memory: the compiled model needs {size / 2**20:,.0f} MiB more for saved "
+                "values or scratch; ssmc.explain gives both sizes"
+            ) from None
         with contextlib.suppress(OSError):  # Not every kernel has huge pages.
             block.madvise(mmap.MADV_HUGEPAGE)
     array = np.frombuffer(block, np.uint8, size)

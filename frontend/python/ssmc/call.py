@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+import torch.distributed as dist
 
 from ssmc.adapters import registered
 from ssmc.snapshot import Snapshot, is_plain_tensor
@@ -77,4 +78,5 @@ def switches() -> Hashable:
         torch.get_default_dtype(),
         registered(),
         in_forward_mode(),
+        dist.is_available() and dist.is_initialized() and (dist.get_rank(), dist.get_world_size()),
     )

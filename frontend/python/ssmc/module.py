@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
+import torch
 from torch import nn
 
 from ssmc.call import Model, model_state
@@ -53,6 +54,8 @@ class CompiledModule(nn.Module):
         own.update(_ssmc_runner=Runner(model, fuse, emulated_arch), _ssmc_owner=_owner_of(model))
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling():  # It is to call this as it is, not trace it.
+            return torch.compiler.disable(self._ssmc_runner.__call__)(args, kwargs)
         return self._ssmc_runner(args, kwargs)
 
     def __getattr__(self, name: str) -> Any:

@@ -6,6 +6,7 @@ import json
 import os
 import weakref
 from collections.abc import Sequence
+from contextlib import nullcontext
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,7 @@ from torch import Tensor
 from ssmc import blocks
 from ssmc.commands import installed
 from ssmc.errors import Error
+from ssmc.exchanges import Exchanges
 from ssmc.forks import note_openmp_use
 
 
@@ -27,7 +29,7 @@ def _runtime() -> ctypes.CDLL:
         ("open", c_char_p, [c_char_p, POINTER(c_void_p)]),
         ("close", None, [c_void_p]),
         ("scratch_bytes", c_char_p, [c_void_p, c_int, c_int, POINTER(c_size_t)]),
-        ("run", c_char_p, [c_void_p, c_int, c_void_p, c_void_p, c_void_p, c_int, c_void_p]),
+        ("run_exchanging", c_char_p, [c_void_p, c_int, *[c_void_p] * 3, c_int, *[c_void_p] * 2]),
     ):
         function = getattr(library, f"ssmc_plan_{name}")
         function.restype, function.argtypes = result, arguments
@@ -118,19 +120,25 @@ class Plan:
             memory = memory.narrow(0, -memory.data_ptr() % self._alignment, size)
         return memory
 
-    def run(self, backward: bool, arguments: Sequence[Any], tape: Tensor) -> None:
+    def run(
+        self, backward: bool, arguments: Sequence[Any], tape: Tensor, exchanges: Exchanges | None
+    ) -> None:
         if tape.data_ptr() % self._alignment:  # A saved-tensor hook has moved it.
             tape = self.allocate(self.tape_bytes, tape.device).copy_(tape)
         if tape.is_cuda:
             with torch.cuda.device(tape.device):
-                self._launch(
-                    int(backward), arguments, tape, torch.cuda.current_stream().cuda_stream
-                )
+                stream = torch.cuda.current_stream().cuda_stream
+                self._launch(int(backward), arguments, tape, stream, exchanges)
         else:
-            self._launch(int(backward), arguments, tape, None)
+            self._launch(int(backward), arguments, tape, None, exchanges)
 
     def _launch(
-        self, entry: int, arguments: Sequence[Tensor], tape: Tensor, stream: int | None
+        self,
+        entry: int,
+        arguments: Sequence[Tensor],
+        tape: Tensor,
+        stream: int | None,
+        exchanges: Exchanges | None,
     ) -> None:
         threads = torch.get_num_threads()
         key = (entry, threads, tape.device)
@@ -142,8 +150,8 @@ class Plan:
             self._scratch_bytes[key] = size.value
         scratch = self.allocate(self._scratch_bytes[key], tape.device)
         pointers = (c_void_p * len(arguments))(*[tensor.data_ptr() for tensor in arguments])
-        _check(
-            _runtime().ssmc_plan_run(
-                self.handle, entry, pointers, tape.data_ptr(), scratch.data_ptr(), threads, stream
-            )
-        )
+        call = (self.handle, entry, pointers, tape.data_ptr(), scratch.data_ptr(), threads, stream)
+        memory = (scratch, tape, *arguments)
+        with exchanges.callback(memory) if exchanges else nullcontext() as callback:
+            message = _runtime().ssmc_plan_run_exchanging(*call, callback)
+        _check(message)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from ssmc.exchanges import Exchanges
 from ssmc.keeper import Keeper
 from ssmc.plan import Argument, Plan
 from ssmc.recording.recording import Slot
@@ -22,12 +23,20 @@ def draw_seed(device: torch.device) -> Tensor:
     return torch.randint(_SEED_LIMIT, (), device=device)
 
 
+@dataclass(frozen=True)
+class Occasion:
+    """What a call takes from outside the model. A second run of its forward gets the same."""
+
+    seed: Tensor | None = None
+    exchanges: Exchanges | None = None
+
+
 @dataclass
 class Run:
     """One forward pass, of which autograd knows nothing yet."""
 
     inputs: Mapping[str, Tensor]
-    seed: Tensor | None
+    occasion: Occasion
     results: dict[Slot, Tensor]
     tape: Tensor
 
@@ -61,20 +70,22 @@ class Program:
         self.draws = any(argument.role == "seed" for argument in plan.forward)
         self.kept = [a for a in plan.forward if a.role == "input" and a.feeds_gradient]
 
-    def run(self, inputs: Mapping[str, Tensor], seed: Tensor | None) -> Run:
+    def run(self, inputs: Mapping[str, Tensor], occasion: Occasion) -> Run:
         """Changes none of the inputs."""
         arguments = []
         results: dict[Slot, Tensor] = {}
         for argument in self.plan.forward:
             if argument.role in _READ:
-                arguments.append(inputs[argument.name] if argument.role == "input" else seed)
+                arguments.append(
+                    inputs[argument.name] if argument.role == "input" else occasion.seed
+                )
             else:
                 arguments.append(
                     results.setdefault(_slot_of(argument), argument.empty(self.device))
                 )
         tape = self.plan.allocate(self.plan.tape_bytes, self.device)
-        self.plan.run(False, arguments, tape)
-        return Run(inputs, seed, results, tape)
+        self.plan.run(False, arguments, tape, occasion.exchanges)
+        return Run(inputs, occasion, results, tape)
 
     def attach(self, run: Run, edges: Mapping[str, Tensor | None]) -> dict[Slot, Tensor]:
         """The results, on their gradient paths. `edges` gives where each input's path ends."""
@@ -89,7 +100,7 @@ class Program:
     def gradients(
         self,
         values: Callable[[str], Tensor],
-        seed: Tensor | None,
+        occasion: Occasion,
         cotangents: Mapping[Slot, Tensor | None],
         tape: Tensor,
     ) -> dict[str, Tensor]:
@@ -100,27 +111,29 @@ class Program:
                 arguments.append(gradients.setdefault(argument.name, argument.empty(self.device)))
             elif argument.role in _READ:
                 arguments.append(
-                    seed if argument.role == "seed" else argument.conform(values(argument.name))
+                    occasion.seed
+                    if argument.role == "seed"
+                    else argument.conform(values(argument.name))
                 )
             else:
                 arguments.append(self._laid_out(argument, cotangents.get(_slot_of(argument))))
         if gradients:
-            self.plan.run(True, arguments, tape)
+            self.plan.run(True, arguments, tape, occasion.exchanges)
         return gradients
 
-    def tape_from(self, values: Callable[[str], Tensor], seed: Tensor | None) -> Tensor:
+    def tape_from(self, values: Callable[[str], Tensor], occasion: Occasion) -> Tensor:
         """Runs forward again. What no gradient depends on may hold anything."""
         inputs = {
             a.name: self._laid_out(a, values(a.name) if a.feeds_gradient else None)
             for a in self.plan.forward
             if a.role == "input"
         }
-        return self.run(inputs, seed).tape
+        return self.run(inputs, occasion).tape
 
     def differentiable_gradients(
         self,
         values: Callable[[str], Tensor],
-        seed: Tensor | None,
+        occasion: Occasion,
         cotangents: Mapping[Slot, Tensor | None],
         edges: Mapping[str, Tensor | None],
     ) -> dict[str, Tensor]:
@@ -139,7 +152,7 @@ class Program:
                 for a in derived.plan.forward
                 if a.role == "input"
             }
-        results = derived.attach(derived.run(inputs, seed), {**edges, **given})
+        results = derived.attach(derived.run(inputs, occasion), {**edges, **given})
         return {name.removeprefix(f"gradient{order}."): t for (_, name), t in results.items()}
 
     @cached_property
@@ -181,7 +194,7 @@ class _Node(torch.autograd.Function):
         # The keeper checks versions, since it knows which writes were harmless.
         ctx.save_for_backward(run.tape, *(tensor.data for tensor in saved.values()))
         ctx.program, ctx.keeper, ctx.saved_names = program, Keeper(held, saved), list(saved)
-        ctx.seed, ctx.edges = run.seed, dict(zip(program.tracked, edges, strict=True))
+        ctx.occasion, ctx.edges = run.occasion, dict(zip(program.tracked, edges, strict=True))
         ctx.tape_storage = StorageWeakRef(run.tape.untyped_storage())
         ctx.set_materialize_grads(False)
         return tuple(run.results[slot] for slot in program.sources)
@@ -204,14 +217,16 @@ class _Node(torch.autograd.Function):
                 return known[name]
 
             if create_graph:
-                gradients = program.differentiable_gradients(value, ctx.seed, cotangents, ctx.edges)
+                gradients = program.differentiable_gradients(
+                    value, ctx.occasion, cotangents, ctx.edges
+                )
             else:
                 # A checkpoint's second call has made this tape, from state that has moved on.
                 if StorageWeakRef(tape.untyped_storage()) != ctx.tape_storage and (
                     program.stateful or ctx.keeper.has_set_aside()
                 ):
-                    tape = program.tape_from(value, ctx.seed)
-                gradients = program.gradients(value, ctx.seed, cotangents, tape)
+                    tape = program.tape_from(value, ctx.occasion)
+                gradients = program.gradients(value, ctx.occasion, cotangents, tape)
         if not torch._C._autograd._get_current_graph_task_keep_graph():
             ctx.keeper.release()
 

@@ -10,7 +10,7 @@ from ssmc import compiler, layout
 from ssmc.call import Call, model_state
 from ssmc.errors import Error, OutOfRange, refusal
 from ssmc.plan import Argument, Plan
-from ssmc.program import Program
+from ssmc.program import Occasion, Program
 from ssmc.recording.recorder import Recorder
 from ssmc.runner import RECORDING, architecture
 from ssmc.templates import Built, Computed, Constant, Filler, Template
@@ -85,7 +85,7 @@ class Stream:
                 for a in program.plan.forward
                 if a.role == "input"
             }
-        results = program.run(laid_out, None).results
+        results = program.run(laid_out, Occasion()).results
         if status := int(results.get(("status", "status"), 0)):
             message = program.plan.checks[status - 1].message
             raise (OutOfRange if "out of range" in message else Error)(message)

@@ -1,7 +1,7 @@
 """One compiled recording: runs it on a call's tensors, commits its writes, builds its result."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -10,9 +10,10 @@ from torch import Tensor
 
 from ssmc import layout
 from ssmc.errors import Error, OutOfRange, refusal
+from ssmc.exchanges import Exchanges
 from ssmc.keeper import overwriting
 from ssmc.plan import Plan
-from ssmc.program import Program, Run, draw_seed
+from ssmc.program import Occasion, Program, Run, draw_seed
 from ssmc.recording.recording import Recording, Slot
 from ssmc.snapshot import Snapshot
 from ssmc.templates import Filler
@@ -28,6 +29,8 @@ class Attempt:
     known: Sequence[Tensor] = ()
     #: Every variant gets the same one, so that a value which follows from a draw stays as found.
     seed: Tensor | None = None
+    #: What its collectives have given so far.
+    received: dict[int, Tensor] = field(default_factory=dict)
 
 
 class OtherPath(Exception):
@@ -117,13 +120,15 @@ class Variant:
         program, guards = self._program, self.recording.guards
         if program.draws and attempt.seed is None:
             attempt.seed = draw_seed(program.device)
+        collectives = self.recording.collectives
+        exchanges = Exchanges(collectives, attempt.received) if collectives else None
         inputs |= self._constants
         for _ in range(len(attempt.known) + 1):
             # A cache that is filled in inference mode must still serve training later.
             with torch.inference_mode(
                 torch.is_inference_mode_enabled() and not self.recording.edits
             ):
-                run = program.run(inputs, attempt.seed)
+                run = program.run(inputs, Occasion(attempt.seed, exchanges))
             status = int(run.results.get(("status", "status"), 0))
             if not status:
                 break

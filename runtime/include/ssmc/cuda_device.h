@@ -1,32 +1,58 @@
 // The current GPU as a `Device`. Compiled by nvcc on the user's machine. Not a stable interface.
 #pragma once
 
+#include "cuda/grid.h"
 #include "ssmc/device.h"
-
-#include <cuda_runtime.h>
 
 namespace ssmc::runtime {
 
-inline Status cudaStatus(cudaError_t error) {
-  return error == cudaSuccess ? nullptr : cudaGetErrorString(error);
+/// A thread moves one byte. What is large is dense, and does not come here.
+struct CopyKernel {
+  static constexpr int threads = 256, resident = 0, shared_bytes = 0;
+  Copy copy;
+
+  __device__ void operator()(Index block) const {
+    const Index byte = block * threads + cuda::thread_index();
+    if (byte >= copy.count * copy.stretch)
+      return;
+    const Copy::Ends ends = copy[byte / copy.stretch];
+    ends.to[byte % copy.stretch] = ends.from[byte % copy.stretch];
+  }
+};
+
+inline Status copyOnGpu(const Copy &copy, void *stream) {
+  if (copy.rank == 0)
+    return cuda::to_status(cudaMemcpyAsync(copy.start.to, copy.start.from, copy.stretch,
+                                           cudaMemcpyDeviceToDevice, cudaStream_t(stream)));
+  Launch launch{};
+  launch.stream = stream;
+  return cuda::start(launch, cuda::ceil_div(copy.count * copy.stretch, CopyKernel::threads),
+                     CopyKernel{copy});
 }
 
 constexpr Device cudaDevice = {
-    [](size_t bytes, void **out) { return cudaStatus(cudaMalloc(out, bytes ? bytes : 1)); },
+    [](size_t bytes, void **out) { return cuda::to_status(cudaMalloc(out, bytes ? bytes : 1)); },
     [](void *memory) { cudaFree(memory); },
     [](void *to, const void *from, size_t bytes) {
-      return cudaStatus(cudaMemcpy(to, from, bytes, cudaMemcpyHostToDevice));
+      SSMC_TRY(cudaMemcpy(to, from, bytes, cudaMemcpyHostToDevice));
+      // The copy may still be under way, and the caller's stream need not wait for it.
+      return cuda::to_status(cudaStreamSynchronize(nullptr));
     },
     [](void *to, const void *from, size_t bytes) {
-      return cudaStatus(cudaMemcpy(to, from, bytes, cudaMemcpyDeviceToHost));
+      return cuda::to_status(cudaMemcpy(to, from, bytes, cudaMemcpyDeviceToHost));
     },
-    [] { return cudaStatus(cudaDeviceSynchronize()); },
+    [] { return cuda::to_status(cudaDeviceSynchronize()); },
+    copyOnGpu,
+    [](const int64_t *from, int64_t *to, void *stream) {
+      SSMC_TRY(cudaMemcpyAsync(to, from, sizeof *to, cudaMemcpyDeviceToHost, cudaStream_t(stream)));
+      return cuda::to_status(cudaStreamSynchronize(cudaStream_t(stream)));
+    },
 };
 
 /// Gives 80 for sm_80, and fails where there is no GPU.
 inline Status computeCapability(int *out) {
   int count = 0, device = 0, major = 0, minor = 0;
-  if (Status status = cudaStatus(cudaGetDeviceCount(&count)))
+  if (Status status = cuda::to_status(cudaGetDeviceCount(&count)))
     return status;
   if (count == 0)
     return "the CUDA driver lists no device";
@@ -36,7 +62,7 @@ inline Status computeCapability(int *out) {
   if (error == cudaSuccess)
     error = cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device);
   *out = 10 * major + minor;
-  return cudaStatus(error);
+  return cuda::to_status(error);
 }
 
 } // namespace ssmc::runtime

@@ -9,21 +9,59 @@
 
 namespace ssmc::runtime {
 
+/// Moves `count` stretches of bytes within a device. They are numbered row-major over the axes.
+struct Copy {
+  struct Axis {
+    Index size, toStep, fromStep; ///< The steps count bytes.
+    const Index *positions;       ///< If set, where along `to` each slice goes.
+  };
+  struct Ends {
+    char *to;
+    const char *from;
+  };
+
+  Ends start;
+  Index count = 1, stretch = 0;
+  int rank = 0;
+  Axis axes[33];
+
+  constexpr Ends operator[](Index number) const {
+    Ends ends = start;
+    for (int axis = rank; axis-- > 0; number /= axes[axis].size) {
+      const Axis &along = axes[axis];
+      const Index i = number % along.size;
+      ends.to += (along.positions ? along.positions[i] : i) * along.toStep;
+      ends.from += i * along.fromStep;
+    }
+    return ends;
+  }
+};
+
 struct Device {
   Status (*allocate)(size_t bytes, void **out); ///< Aligned to `SSMC_ALIGNMENT`.
   void (*release)(void *memory);
   Status (*upload)(void *to, const void *from, size_t bytes);
   Status (*download)(void *to, const void *from, size_t bytes);
   Status (*synchronize)();
+  Status (*copy)(const Copy &copy, void *stream);
+  /// Waits for the stream, and reads one number.
+  Status (*await)(const int64_t *from, int64_t *to, void *stream);
 };
 
 extern const Device hostDevice;
 
-/// Fills `weights`, a struct of one pointer for each tensor, with new memory that holds the tensors
-/// of a safetensors file. A failure leaves it unchanged.
-ssmc_status loadWeights(const Device &device, std::span<const ssmc_tensor> tensors,
-                        const char *path, void *weights);
+/// A generated struct: one pointer for each tensor.
+struct Members {
+  const Device &device;
+  std::span<const ssmc_tensor> tensors;
+};
 
-void freeWeights(const Device &device, std::span<const ssmc_tensor> tensors, void *weights);
+/// Fills `weights` with new memory that holds the tensors of a safetensors file. A failure leaves
+/// it unchanged.
+ssmc_status loadWeights(const Members &members, const char *path, void *weights);
+
+ssmc_status saveWeights(const Members &members, const char *path, const void *weights);
+
+void freeWeights(const Members &members, void *weights);
 
 } // namespace ssmc::runtime

@@ -27,7 +27,8 @@ class Launcher {
 public:
   /// Runs nothing, and raises `workspaceBytes` to what the kernels will need.
   Launcher(int threads, size_t &workspaceBytes);
-  Launcher(const Entry &entry, const void *const *arguments, const ssmc_call &call);
+  Launcher(const Entry &entry, const void *const *arguments, const ssmc_call &call,
+           Exchange exchange = nullptr);
 
   void *argument(size_t index, size_t bytes = 0) const;
   void *tape(size_t bytes) const;
@@ -50,6 +51,7 @@ private:
 ssmc_status scratchBytes(Entry &entry, int threads, size_t *out);
 
 /// Checks the call and makes the launches. Neither allocates nor locks.
-ssmc_status run(const Entry &entry, const void *const *arguments, const ssmc_call *call);
+ssmc_status run(const Entry &entry, const void *const *arguments, const ssmc_call *call,
+                Exchange exchange = nullptr);
 
 } // namespace ssmc::runtime

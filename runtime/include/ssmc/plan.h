@@ -5,6 +5,8 @@
 
 #include "ssmc/runtime.h"
 
+#include <stdbool.h>
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -22,6 +24,15 @@ SSMC_API const char *ssmc_plan_scratch_bytes(ssmc_plan *plan, int entry, int thr
 /// `arguments` follows the plan's order. Tape and scratch are aligned to 64 bytes; on CUDA, to 256.
 SSMC_API const char *ssmc_plan_run(ssmc_plan *plan, int entry, void *const *arguments, void *tape,
                                    void *scratch, int threads, void *stream);
+
+/// As `ssmc::Exchange`, in common/launch.h.
+typedef int (*ssmc_exchange)(int64_t number, const bool *condition, const bool *ready,
+                             const void *from, void *to);
+
+/// For a plan with collectives.
+SSMC_API const char *ssmc_plan_run_exchanging(ssmc_plan *plan, int entry, void *const *arguments,
+                                              void *tape, void *scratch, int threads, void *stream,
+                                              ssmc_exchange exchange);
 
 #ifdef __cplusplus
 }

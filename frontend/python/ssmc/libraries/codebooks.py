@@ -7,9 +7,11 @@ many things as it has counted, here a permutation of the most that there can be 
 import sys
 import weakref
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
 
 from ssmc.libraries.sources import digest
@@ -49,25 +51,52 @@ def _first_means(data: Tensor, valid: Tensor, size: int) -> Tensor:
     return data[rows]
 
 
+def _from_all_ranks(rows: Tensor, valid: Tensor | None, wanted: Tensor) -> tuple[Tensor, Tensor]:
+    """A row of some rank for each place that is `wanted`, and whether any rank has one."""
+    device, rank = rows.device, dist.get_rank()
+    count = torch.tensor(len(rows), device=device) if valid is None else valid.sum()
+    counts = count * (torch.arange(dist.get_world_size(), device=device) == rank)
+    draws = torch.rand(len(wanted), device=device)
+    dist.all_reduce(counts)
+    dist.broadcast(draws, 0)
+    picks = (draws.double() * counts.sum()).long() - counts[:rank].sum()
+    own = wanted & (picks >= 0) & (picks < count)
+    turns = (own.cumsum(0) - 1) % count.clamp(min=1)
+    samples = torch.where(own[:, None], rows[_shuffled_rows(len(rows), valid, device)[turns]], 0)
+    dist.all_reduce(samples)
+    return samples, counts.any()
+
+
+def _sampler(library: Any, function: Any) -> tuple[Any, bool]:
+    """The function for one process, and whether the ranks draw together instead."""
+    shared = function is library.sample_vectors_distributed
+    return library.batched_sample_vectors if shared else function, shared
+
+
 def initialise(
     original: Callable[..., None], book: Any, data: Tensor, mask: Tensor | None = None
 ) -> None:
     library = sys.modules[original.__module__]
     with on_real_tensors():
         done = bool(book.initted) and not (book.training and book in _WITH_BRANCH)
-    version = _INITIALISE.get(
-        digest(original, library.kmeans, library.sample_vectors, book.sample_fn)
-    )
-    if done or book.use_ddp or not data.numel() or not version or not book.kmeans_iters:
+    sample, shared = _sampler(library, book.sample_fn)
+    version = _INITIALISE.get(digest(original, library.kmeans, library.sample_vectors, sample))
+    if done or not data.numel() or not version or not book.kmeans_iters:
         return original(book, data, mask)
 
     _WITH_BRANCH.add(book)
     size, data = book.codebook_size, data.detach()
-    due = ~book.initted if mask is None else ~book.initted & mask.any()
-    with current_tracer().branches.only_if(due), torch.no_grad():
-        if mask is None:
-            means = book.sample_fn(data, size)
+    only_if = current_tracer().branches.only_if
+    with only_if(~book.initted), ExitStack() as inner, torch.no_grad():
+        if shared:
+            every = torch.ones(size, dtype=torch.bool, device=data.device)
+            means, has_rows = _from_all_ranks(data[0], None if mask is None else mask[0], every)
+            means = means[None]
+            inner.enter_context(only_if(has_rows))
+        elif mask is None:
+            means = sample(data, size)
         else:
+            inner.enter_context(only_if(mask.any()))
             means = torch.stack(
                 [_first_means(*head, size) for head in zip(data, mask, strict=True)]
             )
@@ -82,6 +111,8 @@ def initialise(
             )
             sums = data.new_zeros(len(data), size + 1, data.shape[2])
             sums = sums.scatter_add(1, nearest[..., None].expand_as(data), data)
+            book.kmeans_all_reduce_fn(counts)
+            book.kmeans_all_reduce_fn(sums)
             counts = counts[:, :size, None]
             centres = sums[:, :size] / counts.clamp(min=1)
             centres = library.l2norm(centres) if book.use_cosine_sim else centres
@@ -117,13 +148,25 @@ def _crowded(book: Any, distortion: Tensor) -> Tensor:
     return crowded
 
 
+def _replacements(
+    rows: Tensor, valid: Tensor | None, dead: Tensor, sizes: Tensor, shared: bool
+) -> tuple[Tensor, Tensor]:
+    """A row for each code of one head, and the codes that take theirs."""
+    if shared:
+        fresh, has_rows = _from_all_ranks(rows, valid, dead)
+        return fresh, dead & has_rows
+    if valid is not None or len(rows) < len(dead):
+        dead = _least_used(dead, sizes, len(rows) if valid is None else valid.sum())
+    turns = (dead.cumsum(0) - 1).clamp(min=0)
+    return rows[_shuffled_rows(len(rows), valid, rows.device)[turns]], dead
+
+
 def expire(
     original: Callable[..., None], book: Any, batch_samples: Tensor, seq_mask: Tensor | None = None
 ) -> None:
     library = sys.modules[original.__module__]
-    version = _EXPIRE.get(
-        digest(original, book.replace, library.sample_vectors, book.replace_sample_fn)
-    )
+    sample, shared = _sampler(library, book.replace_sample_fn)
+    version = _EXPIRE.get(digest(original, book.replace, library.sample_vectors, sample))
     if not (version and book.has_dead_code_replacement and book.training and batch_samples.numel()):
         return original(book, batch_samples, seq_mask)
 
@@ -141,16 +184,11 @@ def expire(
     with current_tracer().branches.only_if(dead.any()), torch.no_grad():
         dead = dead if distortion is None else dead & _crowded(book, distortion)
         samples = batch_samples.reshape(len(batch_samples), -1, batch_samples.shape[-1])
-        count, chosen, fresh = samples.shape[1], [], []
-        for head in range(len(dead)):
-            valid = None if seq_mask is None else seq_mask[head]
-            own = dead[head]
-            if valid is not None or count < len(own):
-                own = _least_used(own, sizes[head], count if valid is None else valid.sum())
-            ranks = (own.cumsum(0) - 1).clamp(min=0)
-            chosen.append(own)
-            fresh.append(samples[head][_shuffled_rows(count, valid, samples.device)[ranks]])
-        codes, replaced = torch.stack(fresh), torch.stack(chosen)
+        heads = zip(
+            samples, [None] * len(dead) if seq_mask is None else seq_mask, dead, sizes, strict=True
+        )
+        found = [_replacements(*head, shared) for head in heads]
+        codes, replaced = map(torch.stack, zip(*found, strict=True))
         codes = (library.l2norm(codes) if book.use_cosine_sim else codes).to(book.embed)
         for state, mask, value in (
             (book.embed, replaced[..., None], codes),

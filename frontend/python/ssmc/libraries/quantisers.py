@@ -48,20 +48,27 @@ def _last_stages(lowest: int, stages: int, multiple: int) -> list[int]:
     return [min((pick // multiple + 1) * multiple, stages) - 1 for pick in picks]
 
 
-def _draws_alone(module: Any) -> bool:
-    return digest(module.get_maybe_sync_seed) == _SEED_DIGEST and not module.is_distributed()
+def _knows_seed(module: Any) -> bool:
+    return digest(module.get_maybe_sync_seed) == _SEED_DIGEST
+
+
+def _draw_seed(module: Any, device: torch.device) -> Tensor:
+    seed = torch.randint(0, _SEEDS, (), device=device)
+    if module.is_distributed():  # Upstream sums the ranks' seeds, which the table would not cover.
+        torch.distributed.broadcast(seed, 0)
+    return seed
 
 
 def _seed(original: _Function, device: torch.device, *args: Any, **kwargs: Any) -> Any:
     if _STAYS_TENSOR.get():
-        return torch.randint(0, _SEEDS, (), device=device)
+        return _draw_seed(sys.modules[original.__module__], device)
     return original(device, *args, **kwargs)
 
 
 def _grouped(original: _Function, grouped: Any, *args: Any, **kwargs: Any) -> Any:
     module = sys.modules[original.__module__]
     known = {digest(original), *(digest(rvq.forward) for rvq in grouped.rvqs)} <= _KNOWN
-    token = _STAYS_TENSOR.set(known and _draws_alone(module))
+    token = _STAYS_TENSOR.set(known and _knows_seed(module))
     try:
         return original(grouped, *args, **kwargs)
     finally:
@@ -77,12 +84,12 @@ def _residual(original: _Function, rvq: Any, *args: Any, **kwargs: Any) -> Any:
         not (rvq.training and rvq.quantize_dropout and wanted)
         or isinstance(seed, int)
         or digest(original) not in _KNOWN
-        or not _draws_alone(module)
+        or not _knows_seed(module)
     ):
         return original(rvq, *args, **kwargs)
 
     device = given["x"].device
-    seed = torch.randint(0, _SEEDS, (), device=device) if seed is None else seed
+    seed = _draw_seed(module, device) if seed is None else seed
     table = _last_stages(
         rvq.quantize_dropout_cutoff_index, len(rvq.layers), rvq.quantize_dropout_multiple_of
     )
@@ -109,7 +116,7 @@ def _stages_are_separable(rvq: Any, beam_size: int | None) -> bool:
         or max(beam_size or rvq.beam_size or 1, 1) > 1
         or any(True for _ in layers.parameters())
         or any(m._forward_hooks or m._forward_pre_hooks for m in layers.modules())
-        or any(stage._codebook.affine_param or stage._codebook.use_ddp for stage in rvq.layers)
+        or any(stage._codebook.affine_param for stage in rvq.layers)
     )
 
 

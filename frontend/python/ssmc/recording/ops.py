@@ -61,6 +61,8 @@ class OpRecorder(TorchDispatchMode):
         if trace.paused or func.namespace in ("prim", "profiler"):
             return func(*args, **kwargs)
         with trace.remembering_refusal(), torch._C.DisableTorchFunction():
+            if "c10d" in func.namespace:
+                raise unsupported.collective(str(func))
             if func in (aten.lift_fresh.default, aten.lift_fresh_copy.default):
                 return self._copy_of_literal(args[0])
             if any(map(trace.inputs.is_pending, tensors_in((args, kwargs)))):

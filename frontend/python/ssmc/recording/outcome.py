@@ -41,6 +41,7 @@ class Outcome:
         """When `exporting`, a tensor that is replaced by another becomes state of the graph."""
         places = list(self._effects.changed_places())
         if exporting:
+            self._require_no_collective()
             assigned = self._assign_in_graph([place for _, _, place in places])
             places = [changed for changed in places if changed[2] not in assigned]
         left = {"output": result} | {f"state{i}": p.content() for i, (*_, p) in enumerate(places)}
@@ -65,6 +66,7 @@ class Outcome:
         ]
         needed = _listed((name, name_of(fake)) for name, fake in outputs.computed.items())
         needed += _listed((guard.seen, guard.seen) for guard in guards)
+        needed += _listed((name, name) for name in self._trace.awaited)
         shown = _listed((n, name_of(t)) for n, t in fakes.items() if n.startswith("output"))
         hazards = self._tracer.hazards.report(history.node_numbers(paths.values()))
         device = self._device(fakes)
@@ -80,6 +82,7 @@ class Outcome:
             outputs=needed,
             sources={slot: history.sources_of(fake) for slot, fake in paths.items()},
             guards=guards,
+            collectives=self._trace.collectives,
             edits=[
                 Edit(which, index, content, place.changes()[0])
                 for (which, index, place), content in zip(places, contents, strict=True)
@@ -96,6 +99,15 @@ class Outcome:
             addressed=self._tracer.addressed,
             without_grad=[entry.index for entry in self._tracer.without_grad],
         )
+
+    def _require_no_collective(self) -> None:
+        if self._trace.collectives:
+            nodes = (node for node in self._trace.graph.nodes if node["op"] == "ssmc.exchange")
+            raise refusal(
+                "a graph cannot hold a collective of torch.distributed",
+                "export the model in eval mode, or one that was made outside the process group",
+                next(map(source_in, nodes), None),
+            )
 
     def _fakes_in(self, left: dict[str, object]) -> dict[str, Tensor]:
         fakes: dict[str, Tensor] = {}

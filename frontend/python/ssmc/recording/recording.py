@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ssmc.errors import Source
+from ssmc.exchanges import Collective
 from ssmc.recording.graph import Json
 from ssmc.templates import Template, View
 
@@ -48,6 +49,7 @@ class Recording:
     #: Each output and update that has a gradient path, and the inputs that the path reaches.
     sources: dict[Slot, frozenset[str]]
     guards: list[Guard]
+    collectives: list[Collective]
     edits: list[Edit]
     #: The inputs whose `.data` is assigned, each with the result that has its memory too, if any.
     rebinds: dict[str, Template | None]

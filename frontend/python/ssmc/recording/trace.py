@@ -11,6 +11,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils import _pytree as pytree
 
 from ssmc.errors import Error, Source, current_source
+from ssmc.exchanges import Collective
 from ssmc.recording.graph import Graph, Json, reference
 from ssmc.recording.inputs import Candidate, Inputs
 
@@ -32,6 +33,9 @@ class Trace:
         self.paused = False
         #: The gate of the branch that is running (branches.py).
         self.gate: Tensor | None = None
+        self.collectives: list[Collective] = []
+        #: The results of those that must happen even if nothing reads them.
+        self.awaited: list[str] = []
         #: The first refusal, in case the model catches it.
         self.refusal: Error | None = None
         self._module_paths = module_paths

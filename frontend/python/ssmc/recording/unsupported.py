@@ -29,6 +29,13 @@ def shapeless_op(op: str) -> Error:
     )
 
 
+def collective(op: str) -> Error:
+    return refusal(
+        f"the collective {op} cannot be compiled",
+        "use all_reduce, broadcast or all_gather of torch.distributed, or do it outside",
+    )
+
+
 def inner_autograd(what: str) -> Error:
     return refusal(
         f"{what} cannot be used inside a compiled model",

@@ -1,0 +1,7 @@
+#pragma once
+
+#include "common/exchange.h"
+
+namespace ssmc::cpu {
+using ssmc::exchange;
+} // namespace ssmc::cpu

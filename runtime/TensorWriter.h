@@ -1,0 +1,13 @@
+// Writes safetensors.
+#pragma once
+
+#include "runtime/TensorFile.h"
+
+namespace ssmc::runtime {
+
+std::string safetensorsBytes(const NamedTensors &tensors);
+
+/// Replaces the file in one step, once all of the new one is on the disk.
+void saveTensors(const std::string &path, const NamedTensors &tensors);
+
+} // namespace ssmc::runtime

@@ -1,0 +1,34 @@
+// What one call of a graph leaves for the next. Not a stable interface.
+#pragma once
+
+#include "ssmc/device.h"
+#include "ssmc/entry.h"
+
+namespace ssmc::runtime {
+
+/// The state of a graph. Its numbers are places among the arguments of `forward`, or -1 for none.
+struct State {
+  struct Write {
+    int target, value, positions;
+  };
+
+  const Device &device;
+  const Entry &forward;
+  std::span<const int> members; ///< What each member of the arguments struct is.
+  std::span<const Write> writes;
+  int status;
+  ssmc_status (*word)(int64_t status);
+
+  /// Gives zeroed memory to the members that a write or the status names.
+  ssmc_status create(void *arguments) const;
+  void destroy(void *arguments) const;
+
+  // These take a pointer for each argument of `forward`.
+
+  /// Neither allocates nor locks.
+  ssmc_status commit(const void *const *tensors, const ssmc_call *call) const;
+  ssmc_status save(const char *path, const void *const *tensors) const;
+  ssmc_status load(const char *path, const void *const *tensors) const;
+};
+
+} // namespace ssmc::runtime

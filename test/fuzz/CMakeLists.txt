@@ -1,0 +1,11 @@
+# The code that reads users' files is compiled again, instrumented. The rest is linked as it is.
+file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/frontend/import/*.cpp)
+foreach(name BoundedJson ReadFile Tensor TensorFile)
+  list(APPEND sources ${PROJECT_SOURCE_DIR}/runtime/${name}.cpp)
+endforeach()
+add_executable(ssmc-fuzz EXCLUDE_FROM_ALL Fuzz.cpp ${sources})
+set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all)
+target_compile_options(ssmc-fuzz PRIVATE ${sanitizers} -O0 -gline-tables-only)
+target_link_options(ssmc-fuzz PRIVATE ${sanitizers})
+target_link_libraries(ssmc-fuzz PRIVATE ssmc-passes ssmc-runtime)
+target_precompile_headers(ssmc-fuzz PRIVATE ${PROJECT_SOURCE_DIR}/dialect/Precompiled.h)

@@ -1,0 +1,63 @@
+"""What pip installs, used in new environments outside the checkout."""
+
+import os
+import re
+import shutil
+import sys
+import sysconfig
+import zipfile
+
+from cli.command import ROOT, tool
+
+
+def environment(folder):
+    tool(sys.executable, "-m", "venv", "--without-pip", folder)
+    return folder / "bin/python"
+
+
+def run_the_main_job(python, folder):
+    printed = tool(python, "fashion_mnist.py", "--seconds=0.5", "--export=s4d.json", folder=folder)
+    errors = re.search(r"eager: (\S+) in the logits, (\S+) in the gradients", printed).groups()
+    assert max(map(float, errors)) < 1e-4
+    location = tool(python, "-c", "import ssmc; print(ssmc.__file__)", folder=folder)
+    assert location.startswith(str(python.parents[1]))
+
+
+def test_from_a_git_url_and_from_the_wheel(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    monkeypatch.delenv("SSMC_NVCC", raising=False)
+    source, work = tmp_path / "source", shutil.copytree(ROOT / "examples", tmp_path / "work")
+    for name in tool("git", "ls-files", "-co", "--exclude-standard", folder=ROOT).splitlines():
+        (source / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, source / name)
+    author = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for command in (["init"], ["add", "."], [*author, "commit", "--message=all"]):
+        tool("git", *command, folder=source)
+    url = f"git+{source.as_uri()}@" + tool("git", "rev-parse", "HEAD", folder=source).strip()
+
+    # This environment borrows the latest PyTorch from the one that runs the tests.
+    latest = environment(tmp_path / "latest")
+    (packages,) = latest.parents[1].glob("lib/*/site-packages")
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    quickly = "--config-settings=cmake.define.CMAKE_CXX_FLAGS_RELEASE=-O0"
+    tool(latest, "-m", "pip", "install", url, "--cache-dir", tmp_path / "cache", quickly)
+    run_the_main_job(latest, work)
+
+    (wheel,) = (tmp_path / "cache/wheels").rglob("*.whl")
+    shipped = {"ssmc/py.typed", "ssmc/lib/cmake/ssmc/ssmcConfig.cmake"}
+    assert shipped <= set(zipfile.ZipFile(wheel).namelist())
+    assert not re.search("LLVM|MLIR", tool("ldd", packages / "ssmc/bin/ssmc"))
+
+    oldest = environment(tmp_path / "oldest")
+    uv = [sys.executable, "-m", "uv", "pip", "install", "--native-tls", "--python", oldest]
+    tool(*uv, f"{wheel}[cuda]", "torch==2.11.*", "--cache-dir", tmp_path / "downloads")
+    run_the_main_job(oldest, work)
+
+    monkeypatch.setenv("PATH", os.defpath)
+    monkeypatch.setenv("CUDA_HOME", os.devnull)
+    graph = ROOT / "test/formats/1/model.json"
+    options = ["--target=cuda", "--no-backward", "-o", work / "out"]
+    tool(oldest.with_name("ssmc"), "compile", graph, *options)
+    assert str(oldest.parents[1]) in tool("ldd", work / "out/lib/libmodel.so")
+    for large in ("oldest", "downloads"):
+        shutil.rmtree(tmp_path / large)
