@@ -147,8 +147,20 @@ private:
     bool contiguous = position.step.empty() || position.step == "1";
     if (contiguous)
       width = std::max(width, std::min<int64_t>(8, 16 / bytesOf(elementOf(buffer))));
-    return formatv("run, {0} + {1}{2}", pointerField(access, buffer, written), position.start,
+    std::string pointer = position.step == "2" ? partOfPair(access, buffer, written)
+                                               : pointerField(access, buffer, written);
+    return formatv("run, {0} + {1}{2}", pointer, position.start,
                    contiguous ? "" : ", " + position.step);
+  }
+
+  /// Real and imaginary parts share a pointer, so that the compiler can move them in whole vectors.
+  std::string partOfPair(Access access, Value buffer, bool written) {
+    auto offset = int64_t(access.getOffset());
+    std::string &pair = pairs[{buffer, offset / 2, unsigned(written)}];
+    if (pair.empty())
+      pair = field(pointerType(buffer, written), written ? "to" : "from",
+                   bindings.pointer(buffer, offset / 2 * 2, written));
+    return offset % 2 ? pair + " + 1" : pair;
   }
 
   std::string pointerField(Access access, Value buffer, bool written) {
@@ -261,6 +273,7 @@ private:
   llvm::StringMap<unsigned> counts;
   SmallVector<std::string> indices, initialisers;
   std::map<Shape, Position> positions;
+  DenseMap<std::tuple<Value, int64_t, unsigned>, std::string> pairs;
   DenseMap<Value, std::string> names;
   DenseSet<Value> varying;
   std::string fields, before, each, results, after;

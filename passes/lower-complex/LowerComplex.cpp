@@ -79,6 +79,22 @@ LogicalResult lower(func::FuncOp function) {
   return success();
 }
 
+/// A matrix by a vector reads each element of the matrix once, so packing it would cost more than
+/// the product. As a sum it reads the matrix where it lies.
+void sumUnlessReused(ContractOp op) {
+  Shape space = op.labelSizes();
+  if (op.getLhsLabels().size() < space.size() && op.getRhsLabels().size() < space.size())
+    return;
+  OpBuilder builder(op);
+  auto factor = [&](unsigned side) {
+    Term x(op.getOperand(side), {builder, op.getLoc()});
+    return x.to(elementOf(op)).arrange(op.labelsOf(side), space);
+  };
+  Term left = factor(0), terms = left * factor(1);
+  op.replaceAllUsesWith(Value(terms.sum(ArrayRef(allAxes(terms.rank())).drop_front(rankOf(op)))));
+  op.erase();
+}
+
 struct LowerComplex : impl::LowerComplexBase<LowerComplex> {
   void runOnOperation() override {
     if (failed(verifyContract(getOperation(), Contract::Functional)))
@@ -87,6 +103,7 @@ struct LowerComplex : impl::LowerComplexBase<LowerComplex> {
     for (auto function : getOperation().getOps<func::FuncOp>())
       if (failed(lower(function)))
         return signalPassFailure();
+    getOperation().walk(sumUnlessReused);
     simplify(getOperation());
     if (failed(verifyContract(getOperation(), Contract::Real)))
       signalPassFailure();

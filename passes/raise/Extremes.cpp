@@ -25,7 +25,7 @@ struct Extreme {
 
   static std::optional<Extreme> of(Operation *op) {
     auto reduction = dyn_cast<Reduction>(op);
-    if (!isa<ArgmaxOp>(op) && !(reduction && reduction.getAxes().size() == 1))
+    if (!isa<ArgmaxOp>(op) && (!reduction || reduction.getAxes().size() != 1))
       return std::nullopt;
     int64_t axis = reduction ? reduction.getAxes()[0] : int64_t(cast<ArgmaxOp>(op).getAxis());
     Value source = op->getOperand(0);

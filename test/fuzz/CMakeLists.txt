@@ -8,4 +8,5 @@ set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize=vptr -fno-sanit
 target_compile_options(ssmc-fuzz PRIVATE ${sanitizers} -O0 -gline-tables-only)
 target_link_options(ssmc-fuzz PRIVATE ${sanitizers})
 target_link_libraries(ssmc-fuzz PRIVATE ssmc-passes ssmc-runtime)
-target_precompile_headers(ssmc-fuzz PRIVATE ${PROJECT_SOURCE_DIR}/dialect/Precompiled.h)
+set_target_properties(ssmc-fuzz PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+set_source_files_properties(Fuzz.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -18,9 +18,13 @@ class Quantiser(nn.Module):
         from vector_quantize_pytorch import ResidualVQ
 
         self.vq = ResidualVQ(dim=width, num_quantizers=8, codebook_size=1024)
+        #: While this is a list, it gets each call's choices.
+        self.chosen: list[Tensor] | None = None
 
     def forward(self, x: Tensor) -> Tensor:
-        y, self.indices, losses = self.vq(x)
+        y, indices, losses = self.vq(x)
+        if self.chosen is not None:
+            self.chosen.append(indices)
         total: Tensor = y + losses.sum()
         return total
 
@@ -30,9 +34,11 @@ class Quantiser(nn.Module):
         """Of one step of `call`, which runs this model, from a copy that picks the same codes."""
         twin = Quantiser(inputs[0].shape[-1]).to(inputs[0].device)
         twin.load_state_dict(self.state_dict())
+        self.chosen = []
         observation = observe(call, self, inputs, context)
+        (indices,), self.chosen = self.chosen, None
         with (
-            choosing(self.indices.unbind(-1), twin),
+            choosing(indices.unbind(-1), twin),
             in_any_precision(),
         ):
             return Yardstick(twin, inputs, context).worst(observation)

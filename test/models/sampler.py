@@ -40,7 +40,7 @@ class Sampler(nn.Module):
         if x.abs().max() > 100:
             x = x / 100
         y = causal_convolution(x * self.level, self.taps).tanh()
-        y = torch.fft.irfft(torch.fft.rfft(y) * self.spectrum) + _Reversed.apply(x)  # type: ignore[no-untyped-call]
+        y = torch.fft.irfft(torch.fft.rfft(y) * self.spectrum) + _Reversed.apply(x)
         y = F.silu(y + self.bank[slots].sum(0)[:, None] + carry * torch.tensor([0.5]))
         with torch.no_grad():
             self.level.lerp_(x, 0.1)

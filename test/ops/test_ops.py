@@ -56,9 +56,10 @@ def test_a_difference_is_noticed():
 
 
 def test_every_op_has_a_sample(tmp_path):
-    samples = [*(sample for family in FAMILIES.values() for sample in family), *GPU_FORMS, draws]
-    ssmc.export(together(samples), (list(map(operands, samples)),), tmp_path / "all.json")
-    nodes = json.loads((tmp_path / "all.json").read_text(encoding="utf-8"))["nodes"]
+    nodes = []
+    for samples in (*FAMILIES.values(), [*GPU_FORMS, draws]):
+        ssmc.export(together(samples), (list(map(operands, samples)),), tmp_path / "all.json")
+        nodes += json.loads((tmp_path / "all.json").read_text(encoding="utf-8"))["nodes"]
     # Only adapters record these, which test/python covers.
     adapted = {"ssmc.exchange", "ssmc.gate", "ssmc.mlstm"}
     assert {base_name(node["op"]) for node in nodes} == listed_ops() - adapted

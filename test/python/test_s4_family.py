@@ -221,7 +221,7 @@ def test_the_extension_and_keops_are_replaced(monkeypatch):
 @pytest.mark.parametrize("mode", ["zoh", "dplr"])
 def test_a_long_sequence_trains_in_linear_memory(block, mode):
     def memory(length):
-        model = block(d_state=64, **MODES[mode])
+        model = block(d_state=64, l_max=length, **MODES[mode])
         model = warmed(model, torch.randn(1, 64, WIDTH))
         fast, x = ssmc.compile(model), torch.randn(1, length, WIDTH)
         with torch.no_grad():

@@ -24,8 +24,8 @@ def run_the_main_job(python, folder):
 
 
 def test_from_a_git_url_and_from_the_wheel(tmp_path, monkeypatch):
-    monkeypatch.delenv("PYTHONPATH", raising=False)
-    monkeypatch.delenv("SSMC_NVCC", raising=False)
+    for name in ("PYTHONPATH", "SSMC_CXX", "SSMC_NVCC"):
+        monkeypatch.delenv(name, raising=False)
     source, work = tmp_path / "source", shutil.copytree(ROOT / "examples", tmp_path / "work")
     for name in tool("git", "ls-files", "-co", "--exclude-standard", folder=ROOT).splitlines():
         (source / name).parent.mkdir(parents=True, exist_ok=True)

@@ -64,7 +64,7 @@ std::string checksum(const std::string &path, llvm::StringRef content) {
   return hashText(filename(path).str() + hashText(content));
 }
 
-struct Entry {
+struct CacheEntry {
   llvm::sys::TimePoint<> used;
   uint64_t bytes = 0;
   std::vector<std::string> files;
@@ -107,7 +107,7 @@ void CacheFolder::trim() const {
     return;
   writeFile(root + stampName, "", /*isPrivate=*/true);
 
-  std::map<std::string, Entry> byKey;
+  std::map<std::string, CacheEntry> byKey;
   uint64_t total = 0;
   std::error_code error;
   for (fs::directory_iterator file(root, error), end; !error && file != end;
@@ -115,7 +115,7 @@ void CacheFolder::trim() const {
     const llvm::StringRef name = filename(file->path());
     const auto status = file->status();
     if (status && isOfAnEntry(name)) {
-      Entry &entry = byKey[name.take_front(keyLength).str()];
+      CacheEntry &entry = byKey[name.take_front(keyLength).str()];
       entry.used = std::max(entry.used, status->getLastModificationTime());
       entry.bytes += status->getSize();
       entry.files.push_back(file->path());
@@ -125,9 +125,9 @@ void CacheFolder::trim() const {
       unlink(file->path().c_str());
     }
   }
-  auto entries = llvm::to_vector_of<Entry, 0>(llvm::make_second_range(byKey));
-  std::ranges::sort(entries, {}, &Entry::used);
-  for (const Entry &entry : entries) {
+  auto entries = llvm::to_vector_of<CacheEntry, 0>(llvm::make_second_range(byKey));
+  std::ranges::sort(entries, {}, &CacheEntry::used);
+  for (const CacheEntry &entry : entries) {
     if (total <= mostBytes || now - entry.used < inUse)
       break;
     for (const std::string &path : entry.files)

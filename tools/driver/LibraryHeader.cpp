@@ -46,7 +46,7 @@ SSMC_API const ssmc_tensor *{0}_weights_describe(size_t index);
 #endif
 )";
 
-constexpr const char *tapeTemplate = R"(
+constexpr const char *tapeDeclarations = R"(
 /// The size of the tape, on which {0}_forward saves values for backward. If zero, pass null.
 SSMC_API size_t {0}_tape_bytes(void);
 
@@ -55,7 +55,7 @@ SSMC_API size_t {0}_tape_bytes(void);
 SSMC_API ssmc_status {0}_status(int64_t status);
 )";
 
-constexpr const char *functionTemplate = R"(
+constexpr const char *functionDeclarations = R"(
 typedef struct {1}_arguments {{
 {2}} {1}_arguments;
 
@@ -71,7 +71,7 @@ SSMC_API ssmc_status {1}(const {0}_weights *weights,
     const {1}_arguments *arguments, const ssmc_call *call);
 )";
 
-constexpr const char *stateTemplate = R"(
+constexpr const char *stateDeclarations = R"(
 /// Makes the writes of the last {1}_forward to weights and inputs. If its status is not
 /// zero, this changes nothing and gives that failure; on a GPU, reading it waits for the stream.
 SSMC_API ssmc_status {1}_commit(const {0}_weights *weights,
@@ -143,14 +143,14 @@ std::string headerText(const Library &library) {
   std::string functions;
   for (const Function &function : library.functions) {
     if (function.isForward())
-      functions += llvm::formatv(tapeTemplate, function.graph->name);
+      functions += llvm::formatv(tapeDeclarations, function.graph->name);
     functions += llvm::formatv(
-        functionTemplate, library.name, function.name, membersText(function.fields),
+        functionDeclarations, library.name, function.name, membersText(function.fields),
         function.isForward() ? "Runs the model. It changes neither weights nor inputs."
                              : "Needs the tape, weights, inputs and seed of its forward call, "
                                "unchanged since:\n/// commit only afterwards.");
     if (function.isForward())
-      functions += llvm::formatv(stateTemplate, library.name, function.graph->name);
+      functions += llvm::formatv(stateDeclarations, library.name, function.graph->name);
   }
   return llvm::formatv(headerTemplate, library.name,
                        library.target() == Target::Cuda ? "GPU" : "host",

@@ -15,7 +15,7 @@ namespace mlir::ssm {
 namespace {
 
 /// Nothing is rounded to its type on either side, so only the order of sums differs.
-constexpr double tolerance = 1e-9;
+constexpr double launchTolerance = 1e-9;
 
 using PortValues = std::map<std::pair<Role, std::string>, Elements>;
 
@@ -64,7 +64,7 @@ LogicalResult simulate(func::FuncOp function, Simulator &simulator, const PortVa
             std::isnan(found - expected) ? INFINITY : std::max(error, std::abs(found - expected));
       scale = std::isfinite(expected) ? std::max(scale, std::abs(expected)) : scale;
     });
-    if (error > tolerance * scale)
+    if (error > launchTolerance * scale)
       return function.emitError("the launches are off by ")
              << error << " in " << argumentPort(function, buffer.getArgNumber()).name;
   }

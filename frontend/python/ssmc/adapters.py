@@ -51,9 +51,9 @@ _REGISTERED = [
     Adapter("torch.utils.checkpoint", "checkpoint", _without_checkpoint),
     *(Adapter("*", name, replacement) for name, replacement in s4.REPLACEMENTS.items()),
     *(
-        Adapter(*target, replacement)
+        Adapter(module, name, replacement)
         for library in (distributed, metric_learning, quantisers, quaterion, xlstm)
-        for target, replacement in library.REPLACEMENTS.items()
+        for (module, name), replacement in library.REPLACEMENTS.items()
     ),
 ]
 

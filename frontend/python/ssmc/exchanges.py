@@ -73,4 +73,5 @@ def _at(memory: Sequence[Tensor], address: int, shape: torch.Size, dtype: torch.
     storages = (tensor.untyped_storage() for tensor in memory)
     storage = next(s for s in storages if 0 <= address - s.data_ptr() < s.nbytes())
     offset = (address - storage.data_ptr()) // dtype.itemsize
-    return torch.empty(0, dtype=dtype, device=storage.device).set_(storage, offset, shape)
+    empty = torch.empty(0, dtype=dtype, device=storage.device)
+    return empty.set_(storage, offset, (shape.numel(),), (1,)).view(shape)
