@@ -6,6 +6,13 @@
 namespace mlir::ssm {
 namespace {
 
+/// Whether windows along another axis are added next.
+bool isFollowed(Operation *op) {
+  return llvm::any_of(op->getUsers(), [](Operation *user) {
+    return isa<OverlapAddOp>(user) || (isa<SliceOp>(user) && isFollowed(user));
+  });
+}
+
 /// Few taps are added one by one. That leaves the layout of `source` free, which a product over two
 /// axes of windows needs in order to store them as a matrix. Null if there are many.
 Term sumOverTaps(Term source, int64_t axis, ArrayRef<int64_t> strides, int64_t offset,
@@ -92,7 +99,8 @@ void OverlapAddOp::expand() {
   OpBuilder builder(*this);
   Site site(builder, getLoc());
   auto axis = int64_t(getAxis()), offset = int64_t(getOffset()), size = shapeOf(*this)[axis];
-  Term total = sumOverTaps(site(getSource()), axis, getStrides(), offset, size);
+  Term total =
+      isFollowed(*this) ? sumOverTaps(site(getSource()), axis, getStrides(), offset, size) : Term();
   Term flat = total ? Term() : site(getSource()).merge(axis, int64_t(getStrides().size()));
   total = total ? total : sumOverWindows(flat, axis, sizes(), getStrides(), offset, size);
   if (!total) {

@@ -99,7 +99,7 @@ def draw(path: Path, signals: dict[str, Tensor]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=1000)
+    parser.add_argument("--steps", type=int, default=600)
     parser.add_argument("--output", type=Path, default=Path("out/codec"), help="a folder")
     options = parser.parse_args()
     device = "cuda" if torch.cuda.is_available() else "cpu"

@@ -1,6 +1,7 @@
 """Settings that every test shares."""
 
 import os
+import re
 import tempfile
 from pathlib import Path
 
@@ -19,16 +20,23 @@ def pytest_configure(config):
 
 
 #: Slow cases of tests whose other cases run. SSMC_THOROUGH=1 runs these too.
-_SLOW = (
-    "test_speech_with_carried_state[emulated-inside]",
-    "test_nvcc_compiles_a_block_under_autocast[sm_80]",
-    "test_nvcc_builds_libraries_that_link_without_a_gpu[source-only]",
-    "test_carried_state[emulated-ours-dplr]",
-    "test_a_model_configured_for_triton[emulated-None]",
-)
+_SLOW = {
+    "test_xlstm": "speech.*inside|triton.(emulated-None|cpu-torch)|generation.*emulated",
+    "test_s4d": "nvcc.*sm_80",
+    "test_library": "nvcc_builds.*source-only",
+    "test_s4": "unfused.emulated",
+    "test_s4_family": "carried_state.emulated-ours-dplr",
+    "test_mlstm": "emulated.*264-512",
+    "test_streaming": "sashimis_step.emulated",
+    "test_higher_order": "raised_ops.emulated",
+    "test_memories": "float32.emulated",
+    "test_cuda": "spill.*-80",
+    "test_opinfo": "(interpreted|differences).[23]",
+    "test_programs": "interpreted.[5-9][0-9]|compiled.0",
+}
 
 
 def pytest_collection_modifyitems(items):
-    for item in items:
-        if item.name in _SLOW and not os.environ.get("SSMC_THOROUGH"):
+    for item in () if os.environ.get("SSMC_THOROUGH") else items:
+        if item.path.stem in _SLOW and re.search(_SLOW[item.path.stem], item.name):
             item.add_marker(pytest.mark.skip(reason="slow: SSMC_THOROUGH=1 runs it"))

@@ -30,7 +30,6 @@ def always_run(fast):
     return [launch for launch in launches if not launch["conditional"]]
 
 
-@pytest.mark.usefixtures("interpreter")
 @pytest.mark.parametrize("cosine", [False, True])
 def test_a_quantiser_stores_no_distances(cosine):
     fast = ssmc.compile(

@@ -64,8 +64,8 @@ func.func @phase(%x: !r) -> !r {
 
 // The real part of a product needs two of its four real products.
 // CHECK-LABEL:   @real_part_of_a_product
-// CHECK-COUNT-2: ssm.contract
-// CHECK-NOT:     ssm.contract
+// CHECK-COUNT-2: ssm.mul
+// CHECK-NOT:     ssm.mul
 !m = tensor<3x4xcomplex<f64>>
 func.func @real_part_of_a_product(%matrix: tensor<3x4x2xf64>, %vector: !p) -> tensor<3xf64> {
   %a = ssm.as_complex %matrix : (tensor<3x4x2xf64>) -> !m

@@ -185,7 +185,7 @@ def expire(
         dead = dead if distortion is None else dead & _crowded(book, distortion)
         samples = batch_samples.reshape(len(batch_samples), -1, batch_samples.shape[-1])
         heads = zip(
-            samples, [None] * len(dead) if seq_mask is None else seq_mask, dead, sizes, strict=True
+            samples, [None] * len(dead) if seq_mask is None else seq_mask, dead, sizes, strict=False
         )
         found = [_replacements(*head, shared) for head in heads]
         codes, replaced = map(torch.stack, zip(*found, strict=True))
