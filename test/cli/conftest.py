@@ -26,6 +26,13 @@ def cli(folder, cli_cache):
 
 
 @pytest.fixture
+def cache(cli, tmp_path):
+    """Gives `cli` an empty cache."""
+    cli.variables["SSMC_CACHE"] = tmp_path / "cache"
+    return tmp_path / "cache"
+
+
+@pytest.fixture
 def real_nvcc(monkeypatch):
     monkeypatch.delenv("SSMC_NVCC", raising=False)
     if not shutil.which("nvcc"):

@@ -10,15 +10,7 @@ import pytest
 from cli import graphs
 from cli.command import EMULATOR, script
 
-
-@pytest.fixture
-def cache(tmp_path):
-    return tmp_path / "cache"
-
-
-@pytest.fixture
-def cli(cli, cache):
-    return cli.using(SSMC_CACHE=cache)
+pytestmark = pytest.mark.usefixtures("cache")
 
 
 def test_kernels_are_compiled_once(cli, folder, cache):

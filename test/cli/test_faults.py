@@ -15,15 +15,7 @@ from cli.command import BINARY, script
 
 FORWARD = ["gate.json", "--no-backward"]
 
-
-@pytest.fixture
-def cache(tmp_path):
-    return tmp_path / "cache"
-
-
-@pytest.fixture
-def cli(cli, cache):
-    return cli.using(SSMC_CACHE=cache)
+pytestmark = pytest.mark.usefixtures("cache")
 
 
 def limited(cli, limit, *arguments):
