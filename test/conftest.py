@@ -19,20 +19,23 @@ def pytest_configure(config):
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 
-#: Slow cases of tests whose other cases run. SSMC_THOROUGH=1 runs these too.
+#: Slow cases, left out to keep the suite short. SSMC_THOROUGH=1 runs these too.
 _SLOW = {
-    "test_xlstm": "speech.*inside|triton.(emulated-None|cpu-torch)|generation.*emulated",
+    "test_xlstm": "speech.*(inside|emulated)|triton.(emulated-None|cpu-torch)|generation.*emulated",
     "test_s4d": "nvcc.*sm_80",
-    "test_library": "nvcc_builds.*source-only",
-    "test_s4": "unfused.emulated",
-    "test_s4_family": "carried_state.emulated-ours-dplr",
+    "test_library": "nvcc_builds",
+    "test_s4": "unfused.emulated|(options|minimal).emulated",
+    "test_s4_family": "carried_state.emulated|sashimi.emulated|second_derivative",
     "test_mlstm": "emulated.*264-512",
     "test_streaming": "sashimis_step.emulated",
     "test_higher_order": "raised_ops.emulated",
     "test_memories": "float32.emulated",
     "test_cuda": "spill.*-80",
-    "test_opinfo": "(interpreted|differences).[23]",
-    "test_programs": "interpreted.[5-9][0-9]|compiled.0",
+    "test_opinfo": "(interpreted|differences).[123]",
+    "test_programs": "interpreted.[3-9][0-9]|compiled.0",
+    "test_random": "launches.*[6-9][0-9]",
+    "test_cases": "emulated_cuda.[c-o]|cpu.mlstm_ragged",
+    "test_quantisers": "heads|grouped_lfq|learnable",
 }
 
 
