@@ -1,7 +1,7 @@
-// What the two reductions share: how values combine, and the type that holds a long total.
+// What reductions share: how values combine, and the type that holds a long total.
 #pragma once
 
-#include "cpu/stage.h"
+#include "cpu/vector.h"
 
 namespace ssmc::cpu {
 
@@ -37,6 +37,15 @@ SSMC_INLINE V combine(V a, V b) {
     return maximum(a, b);
   else
     return minimum(a, b);
+}
+
+template <Combine How, class T, int Distance = lanes<T> / 2>
+SSMC_INLINE T fold_lanes(Vector<T> x) {
+  if constexpr (Distance == 0)
+    return x[0];
+  else
+    return fold_lanes<How, T, Distance / 2>(
+        combine<How>(x, exchange<Distance>(x, indices<lanes<T>>())));
 }
 
 } // namespace ssmc::cpu

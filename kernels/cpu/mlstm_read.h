@@ -23,7 +23,7 @@ SSMC_INLINE T fold(T *values, Index count) {
   Vector<T> all = load(values);
   for (Index i = lanes<T>; i < count; i += lanes<T>)
     all = combine<How>(all, load(values + i));
-  return rows::fold_lanes<How, T>(all);
+  return fold_lanes<How, T>(all);
 }
 
 /// The `in` of a phase: an element of the row, and then what is known of the whole row.

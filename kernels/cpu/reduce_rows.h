@@ -19,15 +19,6 @@ namespace rows {
 constexpr int block = 512;
 constexpr int most_together = 16;
 
-template <Combine How, class T, int Distance = lanes<T> / 2>
-SSMC_INLINE T fold_lanes(Vector<T> x) {
-  if constexpr (Distance == 0)
-    return x[0];
-  else
-    return fold_lanes<How, T, Distance / 2>(
-        combine<How>(x, exchange<Distance>(x, indices<lanes<T>>())));
-}
-
 /// Combines `count` values, which have room for a vector after them.
 template <Combine How, class T>
 SSMC_INLINE T fold(T *values, int count) {

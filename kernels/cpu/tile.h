@@ -13,6 +13,27 @@ constexpr int tile_columns = 2 * lanes<T>;
 /// Leaves registers for y and for the broadcasts.
 constexpr int tile_rows = vector_registers == 32 ? 12 : 6;
 
+#if defined(__AVX512VNNI__) || (defined(__AVX2__) && !defined(__AVX512F__))
+constexpr bool multiplies_pairs = true;
+#else
+constexpr bool multiplies_pairs = false;
+#endif
+
+/// An int32 operand is a pair of int16, and its product the sum of theirs.
+template <class T>
+SSMC_INLINE void multiply_add(Vector<T> &sum, T x, Vector<T> y) {
+  if constexpr (!same<T, int32_t>) {
+    sum += x * y;
+  } else if constexpr (vector_bytes == 64) {
+    __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(broadcast(x)), "v"(y));
+  } else {
+    Vector<T> products;
+    __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0"
+            : "+x"(sum), "=&x"(products)
+            : "x"(broadcast(x)), "x"(y));
+  }
+}
+
 /// `y` is [depth][y_depth]. Lines are taken from `queue`, if there is one, along the way.
 template <int Rows, class T>
 SSMC_INLINE void multiply_tile(const T *x, Index x_row, Index x_depth, const T *y, Index depth,
@@ -27,8 +48,8 @@ SSMC_INLINE void multiply_tile(const T *x, Index x_row, Index x_depth, const T *
     const Vector<T> y_left = load(y), y_right = load(y + lanes<T>);
     SSMC_UNROLL
     for (int r = 0; r < Rows; ++r) {
-      left[r] += x[r * x_row] * y_left;
-      right[r] += x[r * x_row] * y_right;
+      multiply_add(left[r], x[r * x_row], y_left);
+      multiply_add(right[r], x[r * x_row], y_right);
     }
   }
   if (queue)

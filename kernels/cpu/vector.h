@@ -69,6 +69,17 @@ SSMC_INLINE V exchange(V a, Indices<I...>) {
   return __builtin_shufflevector(a, a, (I ^ Distance)...);
 }
 
+/// The sign of each int32, as one bit. For x86 with AVX alone.
+template <class V>
+SSMC_INLINE unsigned signs(V a) {
+  unsigned bits;
+  if constexpr (sizeof(V) == 64)
+    __asm__("vpmovd2m %1, %%k1; kmovw %%k1, %0" : "=r"(bits) : "v"(a) : "k1");
+  else
+    __asm__("vmovmskps %1, %0" : "=r"(bits) : "x"(a));
+  return bits;
+}
+
 /// Transposes a square of vectors by log2(Lanes) perfect shuffles.
 template <class V, int Lanes>
 SSMC_INLINE void transpose_square(V (&rows)[Lanes]) {

@@ -126,9 +126,13 @@ int main() {
   for (const Data data : {Data::Spread, Data::Alike, Data::Tied, Data::Extreme, Data::Broken}) {
     check<float, 2>({2, 131, 150, 5}, data);
     check<float, 2>({1, 9, 2100, 24}, data);
+    if (on_cpu) // Large enough to be screened in int16.
+      check<float, 2>({2, 37, 700, 51}, data);
     check<double, 1>({3, 10, 17, 3}, data);
   }
   check<float, 2>({1, 1, 1, 1}, Data::Spread);
   check<float, 2>({1, on_cpu ? 700 : 3, 70, 601}, Data::Spread);
+  if (on_cpu)
+    check<float, 2>({1, 20, 260, 801}, Data::Spread);
   return report();
 }
