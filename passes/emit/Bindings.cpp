@@ -24,11 +24,14 @@ std::string Bindings::pointer(Value buffer, int64_t offset, bool written) {
                          llvm::iterator_range(numbers));
   }
   using Space = ssmc::Address::Space;
-  ssmc::Address address{Space::Argument, 0, offset * bytesOf(elementOf(buffer))};
+  ssmc::Address address{Space::Argument, 0, offset * bytesOf(elementOf(buffer)), written};
   if (auto argument = dyn_cast<BlockArgument>(buffer)) {
     address.argument = argument.getArgNumber();
   } else {
-    address.space = buffer.getDefiningOp<TapeOp>() ? Space::Tape : Space::Scratch;
+    auto tape = buffer.getDefiningOp<TapeOp>();
+    address.space = tape ? Space::Tape : Space::Scratch;
+    address.value =
+        tape ? int64_t(tape.getSlot()) : scratch.try_emplace(buffer, scratch.size()).first->second;
     address.bytes += buffer.getDefiningOp()->getAttrOfType<IntegerAttr>("at").getInt();
   }
   record.buffers.push_back(address);

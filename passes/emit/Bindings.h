@@ -10,7 +10,9 @@ namespace mlir::ssm {
 /// Each method adds an argument to the record, and returns the expression that reads it.
 class Bindings {
 public:
-  explicit Bindings(ssmc::LaunchRecord &record) : record(record) {}
+  /// `scratch` numbers the buffers of the arena, over all launches.
+  Bindings(ssmc::LaunchRecord &record, DenseMap<Value, int64_t> &scratch)
+      : record(record), scratch(scratch) {}
 
   std::string integer(int64_t number);
   std::string real(double number);
@@ -18,6 +20,7 @@ public:
 
 private:
   ssmc::LaunchRecord &record;
+  DenseMap<Value, int64_t> &scratch;
 };
 
 /// Such as "const float *".

@@ -64,6 +64,8 @@ ssmc::LaunchRecord describeLaunch(KernelOp kernel) {
     if (launch.module.empty())
       launch.module = origin.module;
     addOnce(launch.fused, origin.op.split('.').second.split('.').first.str());
+    if (origin.line && launch.sources.empty())
+      launch.text = origin.text.trim();
     if (origin.line)
       addOnce(launch.sources, origin.place());
   }

@@ -125,7 +125,7 @@ private:
   /// Launches with the same source, as those of repeated layers have, share one kernel.
   ssmc::LaunchRecord launch(KernelOp kernel) {
     ssmc::LaunchRecord record = describeLaunch(kernel);
-    Bindings bindings(record);
+    Bindings bindings(record, scratch);
     std::string code = printKernel(kernel, program.target, bindings);
     auto [known, fresh] = kernels.try_emplace(code, program.kernels.size());
     record.kernel = known->second;
@@ -137,6 +137,7 @@ private:
 
   ssmc::Program &program;
   llvm::StringMap<int64_t> kernels;
+  DenseMap<Value, int64_t> scratch;
 };
 
 void printLaunches(StringRef name, const ssmc::Entry &entry, const ssmc::Program &program) {

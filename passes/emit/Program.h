@@ -29,6 +29,9 @@ struct Address {
   Space space;
   int64_t argument; ///< An index into `Entry::arguments`, for `Space::Argument`.
   int64_t bytes;
+  bool written = false;
+  /// Tells the values of the tape, and those of scratch, apart: they may take turns at one address.
+  int64_t value = 0;
 };
 
 struct LaunchRecord {
@@ -37,6 +40,7 @@ struct LaunchRecord {
   std::string algorithm;            ///< The template, such as "long_conv".
   std::vector<std::string> fused;   ///< The ops that it performs, each named once.
   std::vector<std::string> sources; ///< "file:line" of those ops, each named once.
+  std::string text;                 ///< The user's code at the first of those.
   int64_t bytesMoved;
   bool conditional; ///< It does nothing while the gate of its branch is closed.
   std::vector<Address> buffers;

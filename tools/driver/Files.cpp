@@ -83,6 +83,12 @@ std::string temporaryName() {
   return std::string(name);
 }
 
+std::string temporaryFolder() {
+  llvm::SmallString<128> folder;
+  llvm::sys::path::system_temp_directory(/*erasedOnReboot=*/true, folder);
+  return std::string(folder);
+}
+
 TemporaryFile::TemporaryFile(const std::string &folder, const std::string &extension)
     : location(folder + "/" + temporaryName() + extension) {
   llvm::sys::RemoveFileOnSignal(location);

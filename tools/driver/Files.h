@@ -37,6 +37,8 @@ std::string installedPath(const llvm::Twine &relative);
 /// model.safetensors for model.json.
 std::string weightsBeside(const std::string &graph);
 
+std::string temporaryFolder();
+
 /// An unused path, whose file is deleted with this object or by a signal that ends the process.
 class TemporaryFile {
 public:

@@ -26,8 +26,8 @@ std::optional<std::string> findProgram(llvm::StringRef name) {
 }
 
 /// The program that the variable names or, if it is not set, the first of `defaults` that exists.
-std::string findCompiler(const char *variable, const std::vector<std::string> &defaults,
-                         const std::string &what, const std::string &advice) {
+std::string findTool(const char *variable, const std::vector<std::string> &defaults,
+                     const std::string &what, const std::string &advice) {
   if (const char *chosen = std::getenv(variable); chosen && *chosen) {
     if (auto path = findProgram(chosen))
       return *path;
@@ -83,9 +83,7 @@ std::vector<std::string> cudaLinkFlags(const std::string &program) {
 } // namespace
 
 std::string runTool(const std::string &program, const std::vector<std::string> &arguments) {
-  llvm::SmallString<128> folder;
-  llvm::sys::path::system_temp_directory(/*erasedOnReboot=*/true, folder);
-  const TemporaryFile log(std::string(folder), ".log");
+  const TemporaryFile log(temporaryFolder(), ".log");
   writeFile(log.path(), "");
 
   std::vector<llvm::StringRef> command{program};
@@ -102,13 +100,13 @@ std::string runTool(const std::string &program, const std::vector<std::string> &
 
 Toolchain::Toolchain(Target target, const std::string &arch) : compiledFor(target, arch) {
   if (target == Target::Cuda) {
-    program = findCompiler(
-        "SSMC_NVCC", {installedPath("../nvidia/cu13/bin/nvcc"), "nvcc", cudaHome() + "/bin/nvcc"},
-        "nvcc", installCuda);
+    program = findTool("SSMC_NVCC",
+                       {installedPath("../nvidia/cu13/bin/nvcc"), "nvcc", cudaHome() + "/bin/nvcc"},
+                       "nvcc", installCuda);
     linkFlags = cudaLinkFlags(program);
     llvm::append_range(linkFlags, compiledFor.gencodeFlags());
   } else {
-    program = findCompiler("SSMC_CXX", {"c++"}, "a C++ compiler", installCompiler);
+    program = findTool("SSMC_CXX", {"c++"}, "a C++ compiler", installCompiler);
     linkFlags = {"-fopenmp", "-lm"};
   }
   version = runTool(program, {"--version"});
@@ -148,7 +146,12 @@ std::string Toolchain::openmpLibrary() const {
 }
 
 std::string findArchiver() {
-  return findCompiler("SSMC_AR", {"ar"}, "ar", "install it (`apt install binutils`)");
+  return findTool("SSMC_AR", {"ar"}, "ar", "install it (`apt install binutils`)");
+}
+
+std::string findGraphviz() {
+  return findTool("SSMC_DOT", {"dot"}, "Graphviz's dot",
+                  "install it (`apt install graphviz`), or draw to a file that ends in .dot");
 }
 
 } // namespace ssmc

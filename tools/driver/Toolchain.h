@@ -1,4 +1,4 @@
-// The user's C++ compiler or nvcc.
+// The programs that ssmc runs: chiefly the user's C++ compiler or nvcc.
 #pragma once
 
 #include "tools/driver/Platform.h"
@@ -34,5 +34,8 @@ private:
 
 /// The path of `ar`.
 std::string findArchiver();
+
+/// The path of `dot`.
+std::string findGraphviz();
 
 } // namespace ssmc

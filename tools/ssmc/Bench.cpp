@@ -4,6 +4,7 @@
 #include "tools/ssmc/Commands.h"
 
 #include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/Path.h"
 
 #include <chrono>
 #include <iostream>
@@ -48,17 +49,59 @@ void timeRound(const Execution &execution, std::map<Direction, Timings> &timings
   }
 }
 
+/// Such as "s4.py:12,14 model.py:3".
+std::string sourcesText(const LaunchRecord &launch) {
+  std::string text;
+  llvm::StringRef last;
+  for (const std::string &source : launch.sources) {
+    const auto [file, line] = llvm::sys::path::filename(source).rsplit(':');
+    text += file == last ? "," : (text.empty() ? "" : " ") + file.str() + ":";
+    text += line;
+    last = file;
+  }
+  return text;
+}
+
 std::string launchTable(const char *title, const Program &program, const Entry &entry,
                         const Timings &timings) {
   std::vector<std::vector<std::string>> rows = {
-      {title, "ms", "GB/s", "algorithm", "module", "kernel"}};
+      {title, "ms", "GB/s", "algorithm", "module", "kernel", "source"}};
   for (auto [index, launch] : llvm::enumerate(entry.launches)) {
     const double seconds = median(timings.launches[index]);
     rows.push_back({std::to_string(index + 1), llvm::formatv("{0:f3}", seconds * 1e3),
                     llvm::formatv("{0:f1}", launch.bytesMoved / seconds / 1e9), launch.algorithm,
-                    moduleText(launch), program.kernels[launch.kernel].name});
+                    moduleText(launch), program.kernels[launch.kernel].name, sourcesText(launch)});
   }
-  return tableText("rrrlll", rows);
+  return tableText("rrrllll", rows);
+}
+
+/// A launch counts for the line of its main op, and backward for the line that it differentiates.
+std::string lineTable(const Execution &execution, const std::map<Direction, Timings> &timings) {
+  struct Line {
+    std::string text;
+    std::map<Direction, double> seconds;
+    double total = 0;
+  };
+  std::map<std::string, Line> lines;
+  double whole = 0;
+  for (const auto &[direction, timing] : timings)
+    for (auto [launch, samples] : llvm::zip(execution.entry(direction).launches, timing.launches)) {
+      Line &line = lines[launch.sources.empty() ? "(no line)" : launch.sources.front()];
+      const double seconds = median(samples);
+      line.text = launch.text;
+      line.seconds[direction] += seconds;
+      line.total += seconds;
+      whole += seconds;
+    }
+  std::vector<std::pair<std::string, Line>> sorted(lines.begin(), lines.end());
+  std::ranges::stable_sort(sorted, std::greater(), [](auto &pair) { return pair.second.total; });
+  std::vector<std::vector<std::string>> rows = {{"share", "forward", "backward", "line", "code"}};
+  for (auto &[place, line] : sorted)
+    rows.push_back({llvm::formatv("{0:p1}", line.total / whole),
+                    llvm::formatv("{0:f3}", line.seconds[Direction::Forward] * 1e3),
+                    llvm::formatv("{0:f3}", line.seconds[Direction::Backward] * 1e3), place,
+                    line.text});
+  return tableText("rrrll", rows);
 }
 
 } // namespace
@@ -87,7 +130,7 @@ int benchCommand(const Options &options) {
     std::cout << launchTable(title, program, execution.entry(direction), timing) << "\n";
     totals.push_back({title, llvm::formatv("{0:f3} ms", median(timing.whole) * 1e3)});
   }
-  std::cout << "Median of " << rounds << " runs on "
+  std::cout << lineTable(execution, timings) << "\nMedian of " << rounds << " runs on "
             << (program.target == Target::Cuda ? "the GPU"
                                                : countText(options.threads, "thread", "threads"))
             << ":\n"

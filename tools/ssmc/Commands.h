@@ -9,7 +9,7 @@ namespace ssmc {
 struct Options {
   std::vector<std::string> graphs, addedStreams;
   CompileOptions compile;
-  std::string output, plan, name, arch, inputs;
+  std::string output, plan, name, arch, inputs, drawing;
   bool progress = false, sourceOnly = false, interpret = false, addDoubleBackward = false;
   int threads = 1;
   int64_t seed = 0;

@@ -1,3 +1,4 @@
+#include "tools/driver/Drawing.h"
 #include "tools/driver/Files.h"
 #include "tools/driver/Report.h"
 #include "tools/ssmc/Commands.h"
@@ -12,7 +13,13 @@ int explainCommand(const Options &options) {
   llvm::Expected<Program> program = compileGraph(graph, options.compile);
   if (program || !hazards.empty())
     std::cout << hazardsText(hazards);
-  std::cout << reportText(orThrow(std::move(program)));
+  const Program after = orThrow(std::move(program));
+  std::cout << reportText(after);
+  if (!options.drawing.empty()) {
+    CompileOptions unfused = options.compile;
+    unfused.fuse = false;
+    drawFusion(orThrow(compileGraph(graph, unfused)), after, options.drawing);
+  }
   return 0;
 }
 

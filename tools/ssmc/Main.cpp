@@ -184,7 +184,7 @@ private:
   }
 
   void addBench() {
-    CLI::App &sub = addCommand("bench", benchCommand, "Time forward, backward and each launch",
+    CLI::App &sub = addCommand("bench", benchCommand, "Time each launch and each source line",
                                "Examples:\n"
                                "  ssmc bench model.json\n"
                                "  ssmc bench model.json --no-fuse --threads 1");
@@ -195,11 +195,16 @@ private:
   }
 
   void addExplain() {
-    addCommand("explain", explainCommand, "Print hazards, fusions, launches and memory",
-               "Compiles no kernel, so it needs neither a compiler nor a GPU.\n\n"
-               "Examples:\n"
-               "  ssmc explain model.json\n"
-               "  ssmc explain model.json --target cuda");
+    CLI::App &sub =
+        addCommand("explain", explainCommand, "Print hazards, fusions, launches and memory",
+                   "Compiles no kernel, so it needs neither a compiler nor a GPU.\n\n"
+                   "Examples:\n"
+                   "  ssmc explain model.json\n"
+                   "  ssmc explain model.json --target cuda\n"
+                   "  ssmc explain model.json --draw fusion.svg");
+    sub.add_option("--draw", options.drawing,
+                   "Draw the launches before and after fusion: .svg, .png, .pdf or .dot")
+        ->type_name("FILE");
   }
 
   CLI::App app;

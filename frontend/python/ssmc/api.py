@@ -51,13 +51,17 @@ def explain(
     kwargs: Mapping[str, Any] | None = None,
     method: str | None = None,
     fuse: bool = True,
+    draw: str | os.PathLike[str] | None = None,
 ) -> str:
-    """Reports how `model(*args, **kwargs)` compiles: hazards, fusions, kernels and memory."""
+    """Reports how `model(*args, **kwargs)` compiles: hazards, fusions, kernels and memory.
+
+    `draw` names a .svg, .png, .pdf or .dot file, for the graph before and after fusion.
+    """
     call = _call(model, args, kwargs, method)
     with RECORDING:
         recording = Recorder(call, model_state(call.model), compiler.listed_ops()).record()
     options = compiler.Options(fuse, architecture(recording.device))
-    return compiler.explain_graph(recording.graph_for_calls(), options)
+    return compiler.explain_graph(recording.graph_for_calls(), options, draw)
 
 
 def stream(

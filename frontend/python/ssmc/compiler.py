@@ -105,13 +105,14 @@ def compile_graph(graph: Json, options: Options, backward: bool, derivative: int
         return _PLANS.setdefault(key, Plan(output))
 
 
-def explain_graph(graph: Json, options: Options) -> str:
+def explain_graph(graph: Json, options: Options, draw: str | os.PathLike[str] | None = None) -> str:
     """If the graph cannot be compiled, the error still lists its hazards."""
     report = ""
+    flags = options.flags() + ([f"--draw={os.fspath(draw)}"] if draw else [])
     try:
         with (
             graph_file(json.dumps(graph)) as path,
-            running(["explain", path, *options.flags()]) as lines,
+            running(["explain", path, *flags]) as lines,
         ):
             report = "".join(lines)
     except Error as error:
