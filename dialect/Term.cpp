@@ -245,6 +245,12 @@ Term stack(ArrayRef<Term> pieces, int64_t axis) {
                 axis);
 }
 
+Term sumOfProducts(Term a, ArrayRef<int64_t> aLabels, Term b, ArrayRef<int64_t> bLabels,
+                   ArrayRef<int64_t> space, int64_t rank) {
+  Term left = a.arrange(aLabels, space), terms = left * b.arrange(bLabels, space);
+  return terms.sum(ArrayRef(allAxes(terms.rank())).drop_front(rank));
+}
+
 Term contract(Term a, ArrayRef<int64_t> aLabels, Term b, ArrayRef<int64_t> bLabels,
               ArrayRef<int64_t> shape) {
   auto rank = int64_t(shape.size());
@@ -280,9 +286,9 @@ Term contract(Term a, ArrayRef<int64_t> aLabels, Term b, ArrayRef<int64_t> bLabe
   bool dots = labels[0].size() == used.size() && labels[1].size() == used.size();
   if (free == used.size() || dots ||
       !isInexact(element)) { // No element is used twice, or none summed.
-    product = terms[0].to(element).arrange(labels[0], space) *
-              terms[1].to(element).arrange(labels[1], space);
-    product = product.sum(ArrayRef(allAxes(product.rank())).drop_front(free));
+    for (Term &term : terms)
+      term = term.to(element);
+    product = sumOfProducts(terms[0], labels[0], terms[1], labels[1], space, int64_t(free));
   } else {
     product = a.site.make<ContractOp>(ArrayRef(space).take_front(free), element, terms[0],
                                       labels[0], terms[1], labels[1]);

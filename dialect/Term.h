@@ -185,6 +185,9 @@ Term overlapAdd(Term x, int64_t axis, ArrayRef<int64_t> strides, int64_t offset,
 /// dimensions of size one broadcast. The result has the operands' `accumulatorType`.
 Term contract(Term a, ArrayRef<int64_t> aLabels, Term b, ArrayRef<int64_t> bLabels,
               ArrayRef<int64_t> shape);
+/// A contraction as pointwise ops. `space` has each label's size, and the first `rank` are kept.
+Term sumOfProducts(Term a, ArrayRef<int64_t> aLabels, Term b, ArrayRef<int64_t> bLabels,
+                   ArrayRef<int64_t> space, int64_t rank);
 
 /// A complex value as two real ones. A null part is zero, so that `1j * x` costs nothing.
 struct Parts {

@@ -213,10 +213,14 @@ Term Node::random() const {
                              site.iota(countOf(shape), 0).reshape(shape));
 }
 
+Term Node::when() const {
+  return json.has("when") ? reshape(tensor(json["when"]), {}).to(site.builder->getI1Type())
+                          : Term();
+}
+
 void Node::check(Term holds, const Twine &message, bool guard) const {
-  if (json.has("when"))
-    holds = onlyIf(reshape(tensor(json["when"]), {}).to(holds.element()),
-                   holds.min(allAxes(holds.rank())), 1);
+  if (Term taken = when())
+    holds = onlyIf(taken, holds.min(allAxes(holds.rank())), 1);
   CheckOp::create(*site.builder, site.location, holds, message.str(), guard);
 }
 

@@ -86,6 +86,8 @@ public:
 
   /// Fresh draws, uniform on [0, 1), in the result's shape.
   Term random() const;
+  /// Whether the branch that this node lies in is taken. Null outside any branch.
+  Term when() const;
   /// Fails the call, with this message, unless every element holds.
   void check(Term holds, const Twine &message, bool guard = false) const;
   /// Writes to a tensor argument, where autograd sees it or not.

@@ -32,9 +32,8 @@ Results openIf(const Node &n) {
 
 Results exchange(const Node &n) {
   Term x = detach(n.tensor());
-  Type truth = n.site.builder->getI1Type();
-  Term ready = n.json.has("when") ? n.reshape(n.tensor(n.json["when"]), {}).to(truth)
-                                  : n.site.constant({}, truth, 1);
+  Term taken = n.when(),
+       ready = taken ? taken : n.site.constant({}, n.site.builder->getI1Type(), 1);
   return n.site.make<ExchangeOp>(x.shape(), x.element(), x, ready,
                                  uint64_t(n.bounded(n.arg("number").integer(), 0)));
 }

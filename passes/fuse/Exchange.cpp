@@ -7,12 +7,10 @@ namespace {
 
 void lowerExchange(Lowering &lowering, const Group &group, ArrayRef<int64_t>) {
   auto op = cast<ExchangeOp>(group.anchor);
-  auto pointer = [&](Value value) {
-    return lowering.aggregate("", lowering.memoryOf(value, ownIndex(value)), {}, value == op);
-  };
   lowering.launch(op.getLoc(), "exchange", {},
-                  {lowering.aggregate("", {int64_t(op.getNumber())}), pointer(op.getReady()),
-                   pointer(op.getSource()), pointer(op)});
+                  {lowering.aggregate("", {int64_t(op.getNumber())}),
+                   lowering.pointerTo(op.getReady(), false),
+                   lowering.pointerTo(op.getSource(), false), lowering.pointerTo(op, true)});
 }
 
 } // namespace

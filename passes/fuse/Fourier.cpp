@@ -19,13 +19,10 @@ void lowerFourier(Lowering &lowering, const Group &group, ArrayRef<int64_t>) {
   }
   double scale = TypeSwitch<Operation *, double>(op).Case<RfftOp, IrfftOp, FftOp>(
       [](auto transform) { return transform.getScale().convertToDouble(); });
-  auto pointer = [&](Value value, bool written) {
-    return lowering.aggregate("", lowering.memoryOf(value, ownIndex(value)), {}, written);
-  };
   lowering.launch(
       op->getLoc(), "fft", {cppName(elementOf(result)).str(), ("ssmc::FftKind::" + kind).str()},
       {lowering.aggregate("ssmc::FftShape", {countOf(signal.drop_back()), signal.back()}),
-       lowering.real(scale), pointer(source, false), pointer(result, true)});
+       lowering.real(scale), lowering.pointerTo(source, false), lowering.pointerTo(result, true)});
 }
 
 } // namespace

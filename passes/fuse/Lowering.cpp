@@ -75,7 +75,7 @@ void Lowering::launch(Location location, StringRef algorithm, ArrayRef<std::stri
     body.push_back(argument);
   if (condition) {
     kernel.setConditional(true);
-    body.push_back(aggregate("", memoryOf(condition, ownIndex(condition)), {}, false));
+    body.push_back(pointerTo(condition, false));
   }
   for (const std::function<void()> &work : std::exchange(pending, {}))
     work();

@@ -37,6 +37,9 @@ public:
   /// Plain arguments of a template, which belong to no kernel yet.
   ParamOp aggregate(StringRef type, ArrayRef<int64_t> ints);
   ParamOp aggregate(StringRef type, const Memory &start, ArrayRef<int64_t> ints, bool written);
+  ParamOp pointerTo(Value value, bool written) {
+    return aggregate("", memoryOf(value, ownIndex(value)), {}, written);
+  }
   ParamOp real(double number);
 
   /// Appends a kernel with these arguments, and then any that were put off until `afterwards`.

@@ -86,12 +86,11 @@ void sumUnlessReused(ContractOp op) {
   if (op.getLhsLabels().size() < space.size() && op.getRhsLabels().size() < space.size())
     return;
   OpBuilder builder(op);
-  auto factor = [&](unsigned side) {
-    Term x(op.getOperand(side), {builder, op.getLoc()});
-    return x.to(elementOf(op)).arrange(op.labelsOf(side), space);
-  };
-  Term left = factor(0), terms = left * factor(1);
-  op.replaceAllUsesWith(Value(terms.sum(ArrayRef(allAxes(terms.rank())).drop_front(rankOf(op)))));
+  Site site(builder, op.getLoc());
+  Term left = site(op.getOperand(0)).to(elementOf(op));
+  op.replaceAllUsesWith(
+      Value(sumOfProducts(left, op.getLhsLabels(), site(op.getOperand(1)).to(elementOf(op)),
+                          op.getRhsLabels(), space, rankOf(op))));
   op.erase();
 }
 

@@ -3,6 +3,8 @@
 #include "tools/driver/Text.h"
 #include "tools/ssmc/Commands.h"
 
+#include "llvm/ADT/MapVector.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/Path.h"
 
@@ -51,15 +53,17 @@ void timeRound(const Execution &execution, std::map<Direction, Timings> &timings
 
 /// Such as "s4.py:12,14 model.py:3".
 std::string sourcesText(const LaunchRecord &launch) {
-  std::string text;
-  llvm::StringRef last;
+  llvm::MapVector<llvm::StringRef, std::vector<llvm::StringRef>> files;
   for (const std::string &source : launch.sources) {
     const auto [file, line] = llvm::sys::path::filename(source).rsplit(':');
-    text += file == last ? "," : (text.empty() ? "" : " ") + file.str() + ":";
-    text += line;
-    last = file;
+    files[file].push_back(line);
   }
-  return text;
+  std::vector<std::string> parts;
+  for (auto &[file, lines] : files) {
+    std::ranges::sort(lines, [](auto a, auto b) { return a.compare_numeric(b) < 0; });
+    parts.push_back(file.str() + ":" + llvm::join(lines, ","));
+  }
+  return llvm::join(parts, " ");
 }
 
 std::string launchTable(const char *title, const Program &program, const Entry &entry,

@@ -81,9 +81,7 @@ def _draw_progress(lines: Iterable[str]) -> None:
 
 
 @functools.cache
-def listed_ops() -> frozenset[str] | None:
-    if not Path(__file__).with_name("bin").joinpath("ssmc").exists():
-        return None
+def listed_ops() -> frozenset[str]:
     with running(["--list-ops"]) as lines:
         return frozenset(map(str.strip, lines))
 

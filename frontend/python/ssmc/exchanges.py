@@ -13,6 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+#: The op of a collective's node.
+EXCHANGE = "ssmc.exchange"
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int64, *[ctypes.c_void_p] * 4)
 
 

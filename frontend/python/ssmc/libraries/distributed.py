@@ -8,11 +8,10 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from ssmc.exchanges import Collective
+from ssmc.exchanges import EXCHANGE, Collective
 from ssmc.recording.flag import current_tracer
 from ssmc.recording.graph import name_of
 
-_NODE = "ssmc.exchange"
 _Function = Callable[..., Any]
 
 
@@ -36,8 +35,8 @@ def _exchanged(x: Tensor, run: Callable[[Tensor], object]) -> Tensor:
     x = trace.inputs.to_fake(x)
     with trace.unrecorded():
         result = x.new_empty(x.shape)
-    tracer.reads.log(_NODE, lambda own: own.contiguous().clone(), (x,), {})
-    trace.note(_NODE, {"self": x, "number": len(trace.collectives)}, result)
+    tracer.reads.log(EXCHANGE, lambda own: own.contiguous().clone(), (x,), {})
+    trace.note(EXCHANGE, {"self": x, "number": len(trace.collectives)}, result)
     trace.collectives.append(Collective(run, x.shape, x.dtype, bool(trace.graph.depth)))
     if not trace.graph.depth and trace.gate is None:
         trace.awaited.append(name_of(result))

@@ -37,7 +37,7 @@ class OpRecorder(TorchDispatchMode):
         hazards: Hazards,
         history: History,
         branches: Branches,
-        listed: Collection[str] | None,
+        listed: Collection[str],
     ) -> None:
         TorchDispatchMode.__init__(self)
         #: The first line that wrote to each storage.
@@ -133,7 +133,7 @@ class OpRecorder(TorchDispatchMode):
         return copy
 
     def _is_listed(self, op: str) -> bool:
-        return self._listed is None or expand.base_name(op) in self._listed
+        return expand.base_name(op) in self._listed
 
     def _note_write(self, op: OpOverload, tensor: Tensor) -> None:
         if op.overloadpacket is aten.set_:

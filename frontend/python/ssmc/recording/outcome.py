@@ -8,6 +8,7 @@ from torch.utils import _pytree as pytree
 
 from ssmc.call import autocast_dtype, uses_tf32
 from ssmc.errors import Source, refusal
+from ssmc.exchanges import EXCHANGE
 from ssmc.places import Place
 from ssmc.recording.effects import Effects
 from ssmc.recording.graph import Json, name_of, source_in, storage_of
@@ -102,7 +103,7 @@ class Outcome:
 
     def _require_no_collective(self) -> None:
         if self._trace.collectives:
-            nodes = (node for node in self._trace.graph.nodes if node["op"] == "ssmc.exchange")
+            nodes = (node for node in self._trace.graph.nodes if node["op"] == EXCHANGE)
             raise refusal(
                 "a graph cannot hold a collective of torch.distributed",
                 "export the model in eval mode, or one that was made outside the process group",

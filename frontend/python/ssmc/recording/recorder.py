@@ -27,7 +27,7 @@ class Recorder:
         self,
         call: Call,
         state: Snapshot,
-        listed: Collection[str] | None,
+        listed: Collection[str],
         pretence: torch.device | None = None,
         told: Sequence[torch.Tensor] = (),
     ) -> None:

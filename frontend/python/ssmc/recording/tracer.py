@@ -58,9 +58,7 @@ def _recording_switches() -> Iterator[None]:
 
 
 class Tracer(TorchFunctionMode):
-    def __init__(
-        self, trace: Trace, listed: Collection[str] | None, told: Sequence[Tensor]
-    ) -> None:
+    def __init__(self, trace: Trace, listed: Collection[str], told: Sequence[Tensor]) -> None:
         """`told` holds the values of the first host reads, as compiled code has found them."""
         super().__init__()
         self.trace = trace
