@@ -2,12 +2,14 @@
 
 import argparse
 from collections.abc import Sequence
+from pathlib import Path
 
 import torch
 
 import ssmc
 from benchmarks import algorithms, contest, fresh, report, streaming, waiting
-from benchmarks.workloads import CONTESTANTS, MODELS, NAMES, Workload, standard
+from benchmarks.contestants import CONTESTANTS
+from benchmarks.workloads import MODELS, NAMES, Workload, standard
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -24,9 +26,15 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         choices=list(CONTESTANTS)[1:],
         help="leave a contestant out; may be repeated",
     )
+    parser.add_argument(
+        "--chart", type=Path, metavar="FILE", help="draw the times, as .svg, .png or .pdf"
+    )
+    parser.add_argument(
+        "--no-waits", action="store_true", help="leave out s4d's waiting and streaming times"
+    )
 
 
-def run(rows: Sequence[str], device: str, options: argparse.Namespace, detailed: bool) -> bool:
+def run(rows: Sequence[str], device: str, options: argparse.Namespace) -> bool:
     """Returns whether every row met the precision rule."""
     workloads = [
         workload
@@ -38,22 +46,19 @@ def run(rows: Sequence[str], device: str, options: argparse.Namespace, detailed:
     names = [name for name in CONTESTANTS if name not in options.without]
     print(report.setting(workloads[0]), end="\n\n", flush=True)
     contests = []
-    waits: list[tuple[str, str]] = []
     for workload in workloads:
-        with fresh.empty_caches() as cache:
+        with fresh.empty_caches():
             contests.append(contest.hold(workload, names, options.rounds))
-            if detailed:
-                print(report.details(contests[-1]), end="\n\n", flush=True)
-            if detailed and workload.name == "s4d":
-                waits += waiting.waits(workload, cache)
-                waits += streaming.steps(workload) if device == "cpu" else ()
-    if waits:
-        print(
-            report.table([("waiting, on s4d", ""), *((f"  {a}", b) for a, b in waits)]), end="\n\n"
-        )
+            print(report.details(contests[-1]), end="\n\n", flush=True)
+            if workload.name == "s4d" and not options.no_waits:
+                print(report.table(waiting.rows(workload)), end="\n\n", flush=True)
+                if device == "cpu":
+                    print(report.table(streaming.steps(workload)), end="\n\n", flush=True)
     print(report.summary(contests))
-    if device == "cuda":
-        print("FlashFFTConv, cuDNN and S4's Cauchy extension: not run.")
+    if options.chart:
+        from benchmarks import chart  # Only this needs matplotlib.
+
+        chart.draw(contests, report.machine(device), options.chart)
     breaches = [row.breach for row in contests if row.breach]
     for breach in breaches:
         print(breach)
@@ -81,13 +86,15 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.rows) - set(NAMES):
         parser.error(f"there is no row {unknown.pop()!r}; choose from {', '.join(NAMES)}")
+    if options.device == "cpu" and (unfit := set(options.rows) - set(MODELS)):
+        parser.error(f"the row {unfit.pop()!r} is for a GPU")
     if options.device == "cuda" and default_device == "cpu":
         parser.error("PyTorch finds no GPU")
     rows = options.rows or (NAMES if options.device == "cuda" else MODELS)
     try:
         if options.algorithms:
             algorithms.run(options.device)
-        elif not run(rows, options.device, options, detailed=True):
+        elif not run(rows, options.device, options):
             raise SystemExit(1)
     except ssmc.Error as error:
         raise SystemExit(str(error)) from None

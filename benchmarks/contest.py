@@ -11,7 +11,8 @@ from models.quantisers import Quantiser
 from torch import Tensor, nn
 
 from benchmarks import fresh, timing
-from benchmarks.workloads import CONTESTANTS, PEERS, Workload
+from benchmarks.contestants import CONTESTANTS, OURS
+from benchmarks.workloads import Workload
 
 
 @dataclass(frozen=True)
@@ -65,17 +66,17 @@ def _deviations(
 def hold(workload: Workload, names: Sequence[str], rounds: int) -> Contest:
     """Call this with empty caches: the first calls fill them for the timed ones."""
     first_calls, absent = {}, {}
-    for name in filter(workload.takes, names):
+    for name in (name for name in names if CONTESTANTS[name].enters(workload)):
         try:
             first_calls[name] = fresh.in_new_process(fresh.first_call, workload, name)
         except Exception as error:
-            if name not in PEERS:
+            if name in OURS:
                 raise
             absent[name] = f"{type(error).__name__}: {error}".splitlines()[0]
 
     torch.compiler.reset()
     model, inputs = workload.model(), workload.inputs()
-    calls = {name: CONTESTANTS[name](model) for name in first_calls}
+    calls = {name: CONTESTANTS[name].make(model) for name in first_calls}
     deviations = _deviations(workload, model, inputs, calls)
     steps = {name: partial(workload.step, call, model, inputs) for name, call in calls.items()}
     times = timing.medians(steps, workload.device, rounds)

@@ -14,8 +14,9 @@ from unittest import mock
 
 import torch
 
+from benchmarks.contestants import CONTESTANTS
 from benchmarks.timing import seconds
-from benchmarks.workloads import CONTESTANTS, Workload
+from benchmarks.workloads import DEPTH, Workload
 
 Result = TypeVar("Result")
 
@@ -46,11 +47,11 @@ def _resident_bytes(field: str) -> int:
     return int(kibibytes) * 1024
 
 
-def first_call(workload: Workload, contestant: str) -> FirstCall:
-    model, inputs = workload.model(), workload.inputs()
+def first_call(workload: Workload, contestant: str, depth: int = DEPTH) -> FirstCall:
+    model, inputs = workload.model(depth), workload.inputs()
     resident = _resident_bytes("VmRSS")
     elapsed = seconds(
-        lambda: workload.step(CONTESTANTS[contestant](model), model, inputs), workload.device
+        lambda: workload.step(CONTESTANTS[contestant].make(model), model, inputs), workload.device
     )
     if workload.device == "cuda":
         return FirstCall(elapsed, torch.cuda.max_memory_allocated())

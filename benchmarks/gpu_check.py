@@ -1,9 +1,14 @@
-"""Checks the CUDA target on a real GPU, then times it. The exit status is 1 if a check fails."""
+"""Checks the CUDA target on a real GPU, runs the tests that need one, then times every row.
+
+The exit status is 1 if anything fails, and 2 if there is no GPU.
+"""
 
 import argparse
+import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 
 import torch
 from models import s4d, upstream, xlstms
@@ -86,9 +91,22 @@ def run_checks(device: str) -> bool:
     return all(verdict == "ok" for _, verdict, _ in rows)
 
 
+def run_tests() -> bool:
+    """Those marked `gpu`: end to end, and each template by itself and under compute-sanitizer."""
+    command = [sys.executable, "-m", "pytest", "-m", "gpu", "-ra", "--numprocesses", "4"]
+    folders = ["test/python", "test/kernels"]
+    return subprocess.call([*command, *folders], cwd=Path(__file__).parents[1]) == 0
+
+
+def run_times(options: argparse.Namespace) -> bool:
+    precise = bench.run(NAMES, "cuda", options)
+    algorithms.run("cuda")
+    return precise
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="tools/gpu-check", description=__doc__)
-    parser.add_argument("--only", choices=["checks", "times"], help="do one half alone")
+    parser.add_argument("--only", choices=["checks", "tests", "times"], help="do one part alone")
     bench.add_options(parser)
     options = parser.parse_args()
     if not torch.cuda.is_available():
@@ -98,17 +116,16 @@ def main() -> int:
             file=sys.stderr,
         )
         return 2
+    parts: dict[str, Callable[[], bool]] = {
+        "checks": partial(run_checks, "cuda"),
+        "tests": run_tests,
+        "times": partial(run_times, options),
+    }
     try:
-        if options.only != "times" and not run_checks("cuda"):
-            return 1
-        if options.only != "checks":
-            precise = bench.run(NAMES, "cuda", options, detailed=False)
-            algorithms.run("cuda")
-            return int(not precise)
+        return int(not all(run() for name, run in parts.items() if options.only in (None, name)))
     except ssmc.Error as error:
         print(error, file=sys.stderr)
         return 1
-    return 0
 
 
 if __name__ == "__main__":

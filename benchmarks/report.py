@@ -7,9 +7,9 @@ from pathlib import Path
 import torch
 from models import upstream
 
-from benchmarks import timing
+from benchmarks import targets, timing
 from benchmarks.contest import Contest
-from benchmarks.workloads import PEERS, Workload
+from benchmarks.workloads import Workload
 
 
 def table(rows: Iterable[Sequence[str]]) -> str:
@@ -18,21 +18,25 @@ def table(rows: Iterable[Sequence[str]]) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
+def machine(device: str) -> str:
+    if device == "cuda":
+        return f"{torch.cuda.get_device_name()}, bfloat16 autocast"
+    names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    vectors, threads = torch.backends.cpu.get_cpu_capability(), torch.get_num_threads()
+    return f"{next(iter(names), 'CPU')} with {vectors}, {threads} threads, float32"
+
+
 def setting(workload: Workload) -> str:
-    if workload.device == "cuda":
-        machine = f"{torch.cuda.get_device_name()}, bfloat16 autocast"
-    else:
-        names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-        machine = f"{next(iter(names), 'CPU')}, {torch.get_num_threads()} threads, float32"
+    peak = timing.peak(workload.device, workload.dtype)
     return (
-        f"{machine}; measured peak {timing.peak(workload.device, workload.dtype)}\n"
+        f"{machine(workload.device)}; measured peak {peak}\n"
         f"PyTorch {torch.__version__}; S4Block from {upstream.CHECKOUT or 'test/models'}; "
         "forward and backward"
     )
 
 
-def _ratio(gain: float | None) -> str:
-    return f"{gain:.2f}x" if gain else "not run"
+def _ratio(factor: float) -> str:
+    return f"{factor:.2f}x"
 
 
 def details(contest: Contest) -> str:
@@ -53,15 +57,12 @@ def details(contest: Contest) -> str:
 
 
 def summary(contests: Iterable[Contest]) -> str:
-    header = ("", "ssmc, ms", "over fastest peer", "over fuse=False", "floor, ms")
-    rows = [
-        (
-            str(contest.workload),
-            f"{contest.scores['ssmc'].seconds * 1e3:.2f}",
-            _ratio(contest.gain_over(*PEERS)),
-            _ratio(contest.gain_over("fuse=False")),
-            f"{contest.floor * 1e3:.2f}",
-        )
-        for contest in contests
-    ]
-    return table([header, *rows])
+    rows = [("", "ratio", "target", "")]
+    for contest in contests:
+        distance = contest.scores["ssmc"].seconds / contest.floor
+        rows.append((f"{contest.workload}: {_ratio(distance)} its floor", "", "", ""))
+        rows += [
+            (f"  {o.measure}", _ratio(o.factor) if o.factor else "", f"{o.target:g}x", o.verdict)
+            for o in targets.outcomes(contest)
+        ]
+    return table(rows)

@@ -1,10 +1,10 @@
-"""How long a user waits for ssmc, apart from the very first call."""
+"""How long a user waits for ssmc."""
 
 import dataclasses
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +13,13 @@ from benchmarks import fresh
 from benchmarks.timing import seconds
 from benchmarks.workloads import DEPTH, Workload
 from ssmc.commands import installed
+
+_WAITS = (
+    "  first call, empty cache",
+    "  first call in a new process, warm cache",
+    "  a batch that is one larger",
+    "  seven eighths of the length",
+)
 
 # A child's peak memory starts from its parent's, so a small process has to be the parent.
 _MEASURE = """
@@ -37,28 +44,39 @@ def _passes(workload: Workload, depth: int) -> tuple[float, float]:
     return min((float(elapsed), float(memory)) for elapsed, memory in runs)
 
 
-def waits(workload: Workload, cache: Path) -> Iterator[tuple[str, str]]:
-    """Pairs of a wait and its length. `cache` must hold the workload's kernels already."""
-    warm = fresh.in_new_process(fresh.first_call, workload, "ssmc")
-    yield "first call in a new process, warm cache", f"{warm.seconds:.2f} s"
-    shared = fresh.in_new_process(fresh.first_optimiser)
-    yield (
-        "of that, imports that torch.optim makes too",
-        f"{shared.seconds:.2f} s, {shared.peak_bytes / 1e6:.0f} MB",
-    )
+def _with_compiles(cache: Path, wait: Callable[[], float]) -> str:
+    before = set(cache.rglob("*.so"))
+    elapsed = wait()
+    return f"{elapsed:.2f} s, {len(set(cache.rglob('*.so')) - before)} kernels compiled"
 
-    model = workload.model()
-    fast = ssmc.compile(model)
-    workload.step(fast, model, workload.inputs())
-    for what, other in (
-        ("batch size", dataclasses.replace(workload, batch=workload.batch + 1)),
-        ("length", dataclasses.replace(workload, length=workload.length * 7 // 8)),
-    ):
-        before = set(cache.rglob("*.so"))
-        elapsed = seconds(partial(workload.step, fast, model, other.inputs()), workload.device)
-        compiled = len(set(cache.rglob("*.so")) - before)
-        yield f"a new {what} ({other})", f"{elapsed:.2f} s, {compiled} kernels compiled"
 
-    small, large = _passes(workload, DEPTH), _passes(workload, 10 * DEPTH)
+def _waits(workload: Workload, depth: int) -> Iterator[str]:
+    """The first four of `_WAITS`."""
+    with fresh.empty_caches() as cache:
+        for _ in ("empty", "warm"):
+            yield _with_compiles(
+                cache,
+                lambda: fresh.in_new_process(fresh.first_call, workload, "ssmc", depth).seconds,
+            )
+        model = workload.model(depth)
+        fast = ssmc.compile(model)
+        workload.step(fast, model, workload.inputs())
+        for other in (
+            dataclasses.replace(workload, batch=workload.batch + 1),
+            dataclasses.replace(workload, length=workload.length * 7 // 8),
+        ):
+            step = partial(workload.step, fast, model, other.inputs())
+            yield _with_compiles(cache, partial(seconds, step, workload.device))
+
+
+def rows(workload: Workload) -> Iterator[Sequence[str]]:
+    """A table of each wait, on the standard model and on one that is ten times as deep."""
+    depths = DEPTH, 10 * DEPTH
+    yield f"waiting, {workload}", *(f"{depth} layers" for depth in depths)
+    yield from zip(_WAITS, *(list(_waits(workload, depth)) for depth in depths), strict=True)
+    small, large = (_passes(workload, depth) for depth in depths)
     growth = f"{large[0] / small[0]:.1f}x the time, {large[1] / small[1]:.1f}x the memory"
-    yield f"passes on {10 * DEPTH} layers against {DEPTH}", f"{large[0]:.2f} s, {growth}"
+    yield "  the passes alone", f"{small[0]:.3f} s", f"{large[0]:.3f} s: {growth}"
+    shared = fresh.in_new_process(fresh.first_optimiser)
+    cost = f"{shared.seconds:.2f} s, {shared.peak_bytes / 1e6:.0f} MB"
+    yield "  a first call's imports that torch.optim makes too", cost, cost

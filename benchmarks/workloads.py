@@ -12,22 +12,11 @@ from models.quantisers import Quantiser
 from models.stacks import GatedConv, LongConv, S4Stack
 from torch import Tensor, nn
 
-import ssmc
-
 NAMES = ("s4d", "dplr", "gated", "xlstm", "rvq", "xbm", "penalty", "conv", "mlstm")
 #: The rows of single kernels are for a GPU.
 MODELS = NAMES[:-2]
 MODES = {"s4d": "diag", "dplr": "dplr"}
 DEPTH = 4
-
-CONTESTANTS: dict[str, Callable[[nn.Module], Callable[..., Any]]] = {
-    "ssmc": ssmc.compile,
-    "fuse=False": lambda model: ssmc.compile(model, fuse=False),
-    "eager": lambda model: model,
-    "torch.compile": lambda model: torch.compile(model, dynamic=False),
-    **{name: partial(xlstms.compiled_with, f"chunkwise--{name}") for name in xlstms.TRITON},
-}
-PEERS = ("eager", "torch.compile", *xlstms.TRITON)
 
 
 @dataclass(frozen=True)
@@ -48,23 +37,23 @@ class Workload:
     def dtype(self) -> torch.dtype:
         return torch.bfloat16 if self.device == "cuda" else torch.float32
 
-    def takes(self, contestant: str) -> bool:
-        return contestant not in xlstms.TRITON or (self.device == "cuda" and "lstm" in self.name)
-
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device, torch.bfloat16, enabled=self.device == "cuda")
 
     def model(self, depth: int = DEPTH) -> nn.Module:
         torch.manual_seed(0)
         if self.name in MODES:
-            block = upstream.s4_block() if upstream.CHECKOUT else s4d.S4Block
+            # Upstream's extension is a contestant of its own.
+            block = (
+                partial(upstream.s4_block(), backend="naive") if upstream.CHECKOUT else s4d.S4Block
+            )
             model = S4Stack(partial(block, mode=MODES[self.name]), self.width, self.length, depth)
             if self.name == "dplr":  # Its first call sets the kernel's length.
                 with torch.no_grad():
                     model(torch.randn(1, 2, self.width))
             return model.to(self.device)
         if self.name == "xlstm":
-            return xlstms.Logits(self.width, DEPTH).to(self.device)
+            return xlstms.Logits(self.width, depth).to(self.device)
         if self.name == "mlstm":
             return xlstms.Cell()
         if self.name == "rvq":

@@ -2,6 +2,8 @@
 
 import os
 import re
+import shutil
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -39,7 +41,16 @@ _SLOW = {
 }
 
 
+def _has_gpu():
+    if not shutil.which("nvidia-smi"):
+        return False
+    return b"GPU 0" in subprocess.run(["nvidia-smi", "-L"], capture_output=True, check=False).stdout
+
+
 def pytest_collection_modifyitems(items):
-    for item in () if os.environ.get("SSMC_THOROUGH") else items:
-        if item.path.stem in _SLOW and re.search(_SLOW[item.path.stem], item.name):
+    slow, has_gpu = {} if os.environ.get("SSMC_THOROUGH") else _SLOW, _has_gpu()
+    for item in items:
+        if item.get_closest_marker("gpu"):
+            item.add_marker(pytest.mark.skipif(not has_gpu, reason="there is no GPU"))
+        elif item.path.stem in slow and re.search(slow[item.path.stem], item.name):
             item.add_marker(pytest.mark.skip(reason="slow: SSMC_THOROUGH=1 runs it"))

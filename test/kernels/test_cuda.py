@@ -2,7 +2,7 @@
 
 import re
 import shutil
-import subprocess
+from pathlib import Path
 
 import pytest
 from programs import HERE, KERNELS, SHARED, run
@@ -15,12 +15,6 @@ FLAGS = ["-std=c++20", "-O3", "--expt-relaxed-constexpr", f"-I{KERNELS}"]
 TEST_FLAGS = [*FLAGS, "-DSSMC_TARGET=cuda", "-DSSMC_WORKSPACE_BUDGET=200000"]
 #: The programs whose kernels must have no bank conflicts.
 CONFLICT_FREE = {"mma_gemm"}
-
-
-def has_gpu():
-    if not shutil.which("nvidia-smi"):
-        return False
-    return b"GPU 0" in subprocess.run(["nvidia-smi", "-L"], capture_output=True, check=False).stdout
 
 
 needs_nvcc = pytest.mark.skipif(not NVCC, reason="needs the CUDA toolkit's nvcc")
@@ -59,12 +53,15 @@ def test_the_harness_builds_for_a_gpu(tmp_path):
 
 
 @needs_nvcc
-@pytest.mark.skipif(not has_gpu(), reason="there is no GPU")
+@pytest.mark.gpu
 @each_program
 def test_on_a_gpu(source, tmp_path):
-    program = build(NVCC, source, tmp_path, "-arch=native")
+    program = build(NVCC, source, tmp_path, "-arch=native", "-lineinfo")
     # The report ends in a hash of all results, which a race would change.
     assert run([program]).stdout == run([program]).stdout
+    sanitizer = Path(NVCC).resolve().with_name("compute-sanitizer")
+    for tool in ("memcheck", "racecheck"):
+        run([sanitizer, "--tool", tool, "--error-exitcode", "1", program])
 
 
 @needs_nvcc

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
+from unittest import mock
 
 from torch import nn
 
@@ -44,8 +45,15 @@ def _load(stem: str, folder: str = "s4") -> ModuleType:
 
 @functools.cache
 def _s4() -> ModuleType:
-    with _stub("pytorch_lightning.utilities", rank_zero_only=lambda function: function):
+    with (
+        _stub("pytorch_lightning.utilities", rank_zero_only=lambda function: function),
+        mock.patch.object(sys, "path", [*sys.path, CHECKOUT]),  # For its CUDA extension.
+    ):
         return _load("s4")
+
+
+def has_extension() -> bool:
+    return bool(CHECKOUT and _s4().has_cuda_extension)
 
 
 def s4_block() -> Callable[..., nn.Module]:

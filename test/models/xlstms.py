@@ -1,16 +1,12 @@
 """The benchmarks' uses of the xlstm and mlstm_kernels packages, which are imported on demand."""
 
-import copy
-import dataclasses
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 HEADS, VOCABULARY = 4, 1024
 #: The features that hold a Cell's two gates; more than two, to keep the rest aligned.
 GATES = 8
-TRITON = ("triton_limit_chunk", "triton_xl_chunk")
 NATIVE = {
     "chunkwise_kernel": "chunkwise--native_autograd",
     "sequence_kernel": "native_sequence__native",
@@ -45,14 +41,3 @@ class Cell(nn.Module):
         dk = (x.shape[-1] - GATES) // 4
         q, k, v, gates = x.split([dk, dk, 2 * dk, GATES], -1)
         return self.mlstm_backend(q, k, v, gates[..., 0], gates[..., 1] + 3)
-
-
-def compiled_with(kernel: str, model: nn.Module) -> Any:
-    """torch.compile of a twin that shares the model's parameters, and has another kernel."""
-    twin = copy.deepcopy(model, {id(parameter): parameter for parameter in model.parameters()})
-    for module in list(twin.modules()):
-        if old := getattr(module, "mlstm_backend", None):
-            module.mlstm_backend = type(old)(
-                dataclasses.replace(old.config, chunkwise_kernel=kernel)
-            )
-    return torch.compile(twin, dynamic=False)

@@ -35,10 +35,7 @@ def emulated(monkeypatch):
     return EMULATED
 
 
-_NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-
-
-@pytest.fixture(params=["cpu", "emulated", pytest.param("gpu", marks=_NEEDS_GPU)])
+@pytest.fixture(params=["cpu", "emulated", pytest.param("gpu", marks=pytest.mark.gpu)])
 def backend(request):
     if request.param == "emulated":
         return request.getfixturevalue("emulated")

@@ -68,7 +68,7 @@ def test_in_emulated_cuda(emulated, name):
     check(name, emulated.compile)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+@pytest.mark.gpu
 @pytest.mark.parametrize("name", CASES)
 def test_on_a_gpu(name):
     with torch.device("cuda"):

@@ -110,7 +110,7 @@ def test_a_lazy_module_is_left_lazy():
     assert model(torch.zeros(3)).shape == (2,)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+@pytest.mark.gpu
 def test_mixed_devices():
     with pytest.raises(ssmc.Error, match="one device"):
         ssmc.compile(nn.Linear(2, 2))(torch.zeros(2, device="cuda"))

@@ -6,6 +6,8 @@ from backends import plans
 from models import s4d, upstream
 from models.stacks import GatedConv
 
+import ssmc
+
 LENGTHS = [1, 127, 784, 1000, 4096]
 WIDTH, STATE = 13, 8
 
@@ -65,3 +67,21 @@ def test_block_unfused(backend, block):
 @pytest.mark.parametrize("dtype", [None, torch.bfloat16], ids=str)
 def test_gated_convolution(backend, dtype):
     backend.assert_precise(GatedConv(WIDTH, 1000), torch.randn(3, 1000, WIDTH), autocast=dtype)
+
+
+@pytest.mark.gpu
+def test_a_step_replays_in_a_cuda_graph():
+    model = s4d.S4Block(16, transposed=False).cuda()
+    x, fast = torch.randn(2, 100, 16, device="cuda"), ssmc.compile(model)
+
+    def gradients():
+        return torch.autograd.grad(fast(x)[0].square().sum(), list(model.parameters()))
+
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda.synchronize()
+        gradients()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        replayed = gradients()
+    x.normal_()
+    graph.replay()
+    torch.testing.assert_close(replayed, gradients(), rtol=0, atol=0)

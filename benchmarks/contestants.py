@@ -1,0 +1,92 @@
+"""Who runs a model: ssmc, PyTorch, and hand-written kernels in a twin of the model.
+
+A kernel's package is imported on demand. If it is not installed, its contestant raises.
+"""
+
+import copy
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from models import upstream
+from models.stacks import GatedConv, LongConv
+from torch import Tensor, nn
+
+import ssmc
+from benchmarks.workloads import Workload
+
+
+@dataclass(frozen=True)
+class Contestant:
+    make: Callable[[Any], Callable[..., Any]]
+    #: For a hand-written kernel, the rows in which it runs on a GPU.
+    rows: tuple[str, ...] | None = None
+
+    def enters(self, workload: Workload) -> bool:
+        return self.rows is None or (workload.device == "cuda" and workload.name in self.rows)
+
+
+def _twin(model: nn.Module) -> nn.Module:
+    """A copy that shares the model's parameters."""
+    return copy.deepcopy(model, {id(parameter): parameter for parameter in model.parameters()})
+
+
+def _triton(kernel: str, model: nn.Module) -> Callable[..., Any]:
+    twin = _twin(model)
+    for module in list(twin.modules()):
+        if old := getattr(module, "mlstm_backend", None):
+            config = dataclasses.replace(old.config, chunkwise_kernel=f"chunkwise--{kernel}")
+            module.mlstm_backend = type(old)(config)
+    return torch.compile(twin, dynamic=False)
+
+
+def _cauchy_extension(model: nn.Module) -> Callable[..., Any]:
+    if not upstream.has_extension():
+        raise ImportError("SSMC_S4 names no checkout whose extensions/kernels is installed")
+    twin = _twin(model)
+    for module in twin.modules():
+        if hasattr(module, "backend"):
+            vars(module)["backend"] = "cuda"
+    return twin
+
+
+def _flash_fft_conv(model: GatedConv | LongConv) -> Callable[..., Any]:
+    from flashfftconv import FlashFFTConv
+
+    taps = model.conv.taps if isinstance(model, GatedConv) else model.taps
+    size = 1 << (2 * taps.shape[1] - 1).bit_length()
+    convolve = FlashFFTConv(size, dtype=torch.bfloat16).to(taps.device)
+    if isinstance(model, LongConv):
+        return lambda u: convolve(u, taps)
+
+    def gated(x: Tensor) -> Any:
+        before, after, value = (part.contiguous() for part in model.expand(x).mT.chunk(3, 1))
+        return model.mix(convolve(value, taps, before, after).mT)
+
+    return gated
+
+
+def _cudnn(model: LongConv) -> Callable[..., Any]:
+    from cudnn.ops import fft_causal_conv1d
+
+    return lambda u: fft_causal_conv1d(u, model.taps.to(u.dtype))
+
+
+#: ssmc's own. Every other contestant is a peer.
+OURS = ("ssmc", "fuse=False")
+CONTESTANTS = {
+    "ssmc": Contestant(ssmc.compile),
+    "fuse=False": Contestant(partial(ssmc.compile, fuse=False)),
+    "eager": Contestant(lambda model: model),
+    "torch.compile": Contestant(partial(torch.compile, dynamic=False)),
+    **{
+        kernel: Contestant(partial(_triton, kernel), ("xlstm", "mlstm"))
+        for kernel in ("triton_limit_chunk", "triton_xl_chunk")
+    },
+    "cauchy-extension": Contestant(_cauchy_extension, ("dplr",)),
+    "FlashFFTConv": Contestant(_flash_fft_conv, ("gated", "conv")),
+    "cuDNN": Contestant(_cudnn, ("conv",)),
+}
