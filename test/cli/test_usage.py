@@ -2,6 +2,7 @@
 
 import json
 import re
+from xml.etree import ElementTree
 
 import pytest
 
@@ -77,6 +78,43 @@ def test_bench_times_each_launch(cli, folder):
     rows = re.findall(r"^ +\d+ +\d+\.\d{3} .* mixer ", report, re.MULTILINE)
     assert len(rows) == len(plan["forward"]["launches"]) + len(plan["backward"]["launches"])
     assert re.search(r"5 runs on 1 thread:\nforward +[\d.]+ ms\nbackward +[\d.]+ ms", report)
+
+
+def test_bench_adds_up_the_time_of_each_source_line(cli):
+    report = cli("bench", "gate.json", "--seconds", "0", "--no-fuse")
+    rows = re.findall(r"^ *([\d.]+)% +[\d.]+ +[\d.]+ +(\S+) +(\S+)$", report, re.MULTILINE)
+    shares = [float(row[0]) for row in rows]
+    assert shares == sorted(shares, reverse=True)
+    assert sum(shares) == pytest.approx(100, abs=0.3)
+    assert {row[1:] for row in rows} == {
+        ("model.py:10", "aten.mul.Tensor"),
+        ("model.py:11", "aten.tanh.default"),
+        ("model.py:12", "aten.add.Tensor"),
+    }
+
+
+def test_explain_draws_both_graphs(cli, folder):
+    graph = graphs.gate()
+    for node in graph.json["nodes"]:
+        node["module"] = name = 'a"b<i>\\N&é'
+    graph.write(folder / "odd.json")
+    assert cli("explain", "odd.json", "--draw", "odd.svg") == cli("explain", "odd.json")
+    groups = ElementTree.parse(folder / "odd.svg").iterfind(".//{*}g[{*}title]")
+    drawn = {g.find("{*}title").text: [t.text for t in g.iterfind("{*}text")] for g in groups}
+    assert drawn["cluster_before_forward"] == ["forward: 3 launches"]
+    assert drawn["cluster_after_forward"] == ["forward: 1 launch"]
+    assert {"before_forward1->before_forward2", "before_forward2->before_forward3"} <= drawn.keys()
+    assert "before_forward1->before_forward3" not in drawn
+    assert drawn["before_forward2"][0].startswith(f"2. {name}: ")
+    assert drawn["before_forward2"][-1] == "model.py:11"
+
+
+def test_only_pictures_need_graphviz(cli, folder):
+    without = cli.using(SSMC_DOT=folder / "absent")
+    without("explain", "gate.json", "--draw", "gate.dot")
+    assert (folder / "gate.dot").read_text().startswith("digraph")
+    assert "Graphviz" in without.error("explain", "gate.json", "--draw", "gate.png")
+    assert "picture's format" in cli.error("explain", "gate.json", "--draw", "gate.jpeg")
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -126,8 +126,9 @@ def test_keyword_and_nested_arguments_and_results(x):
         assert result["rest"][1].left is result["y"]
 
 
-def test_explain(x):
-    report = ssmc.explain(Scale(), (x,), method="step")
+def test_explain(x, tmp_path):
+    report = ssmc.explain(Scale(), (x,), method="step", draw=tmp_path / "step.dot")
+    assert Path(__file__).name in (tmp_path / "step.dot").read_text()
     assert Path(__file__).name in report
     assert report != ssmc.explain(Scale(), (x,), method="step", fuse=False)
 

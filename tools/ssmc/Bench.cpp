@@ -103,8 +103,8 @@ std::string lineTable(const Execution &execution, const std::map<Direction, Timi
   for (auto &[place, line] : sorted)
     rows.push_back({llvm::formatv("{0:p1}", line.total / whole),
                     llvm::formatv("{0:f3}", line.seconds[Direction::Forward] * 1e3),
-                    llvm::formatv("{0:f3}", line.seconds[Direction::Backward] * 1e3), place,
-                    line.text});
+                    llvm::formatv("{0:f3}", line.seconds[Direction::Backward] * 1e3),
+                    llvm::sys::path::filename(place).str(), line.text});
   return tableText("rrrll", rows);
 }
 

@@ -1,0 +1,192 @@
+"""The manual's snippets, run as they are printed.
+
+Those that install or measure are left to test_install.py, test_benchmarks.py and the GPU tests, and
+the C++ examples to cli/test_embedding.py.
+"""
+
+import json
+import os
+import re
+import shutil
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from cli import graphs
+from cli.command import BINARY, ROOT, tool
+from models import xlstms
+from models.interpreted import interpreted
+from models.s4d import S4Block
+from models.stacks import GatedConv, S4Stack, causal_convolution
+
+import ssmc
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def snippet(page, words):
+    """The one fenced block of the page that holds these words."""
+    text = (ROOT / page).read_text(encoding="utf-8")
+    blocks = re.findall(r"^```\w*\n(.*?)^```$", text, re.MULTILINE | re.DOTALL)
+    (block,) = (block for block in blocks if words in block)
+    return block
+
+
+def python(page, words, **names):
+    names |= {"ssmc": ssmc, "torch": torch}
+    exec(snippet(page, words), names)
+    return names
+
+
+def shell(page, words):
+    return tool("bash", "-ec", snippet(page, words))
+
+
+def close(actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    torch.manual_seed(0)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", f"{BINARY.parent}{os.pathsep}{os.environ['PATH']}")
+
+
+@pytest.fixture
+def interpreter():
+    with interpreted():
+        yield
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in {re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings}
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_compile_explain_and_export(page, capsys):
+    model, x = GatedConv(4, 16), torch.randn(2, 16, 4)
+    expected = torch.autograd.grad(model(x).sum(), list(model.parameters()))
+    python(page, "ssmc.compile(model)", model=model, x=x)
+    close(tuple(weight.grad for weight in model.parameters()), expected)
+    assert "stacks.py" in capsys.readouterr().out
+    assert "gradient.conv.taps" in tool("ssmc", "run", "model.json", "--backward", "--interpret")
+
+
+@pytest.mark.usefixtures("interpreter")
+def test_an_adapter(tmp_path, monkeypatch):
+    (tmp_path / "metrics").mkdir()
+    (tmp_path / "metrics/losses.py").write_text(
+        "class Triplet:\n"
+        "    def average(self, losses, valid):\n"
+        "        return losses[valid].unique().mean()\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    from metrics.losses import Triplet
+
+    def loss(x):
+        return Triplet().average(x, x > 0)
+
+    x = torch.randn(9)
+    fixed_shape = python("docs/python.md", "register_adapter")["fixed_shape"]
+    with pytest.raises(ssmc.Error, match="depends on tensor values"):
+        ssmc.compile(loss)(x)
+    with ssmc.register_adapter("metrics.losses:Triplet.average", fixed_shape):
+        close(ssmc.compile(loss)(x), loss(x))
+
+
+@pytest.mark.usefixtures("interpreter")
+def test_steps_and_streams():
+    model, x = S4Block(5, d_state=8, transposed=False).eval(), torch.randn(2, 164, 5)
+    y = python("docs/s4.md", "setup_step", model=model, x=x, batch=2)["y"]
+    close(y, model(x)[0][:, 0])
+    model = S4Stack(S4Block, 5, 164, depth=1)
+    close(python("docs/s4.md", "ssmc.stream", model=model, x=x)["y"], model(x)[:, 100:])
+
+
+@pytest.mark.usefixtures("interpreter")
+def test_xlstm_segments():
+    model, tokens = xlstms.Logits(32, depth=1).model, torch.randint(29, (1, 128))
+    names = {"model": model, "segments": tokens.split(64, 1), "loss_of": torch.mean}
+    close(python("docs/xlstm.md", "segments", **names)["logits"], model(tokens)[0][:, 64:])
+    assert all(weight.grad is not None for weight in model.parameters())
+
+
+@pytest.mark.usefixtures("interpreter")
+def test_the_operations_themselves():
+    names = dict(zip("qkv", torch.randn(3, 1, 2, 6, 4), strict=True))
+    names |= dict(zip("if", torch.randn(2, 1, 2, 6), strict=True))
+    u, taps, weights = torch.randn(2, 3, 8), torch.randn(3, 8), torch.randn(3, 4) * 1j + 1
+    rates = torch.randn(3, 4) * 1j - 0.5
+    found = python(
+        "docs/xlstm.md", "diagonal_ssm", u=u, taps=taps, weights=weights, rates=rates, **names
+    )
+    assert found["h"].shape == names["v"].shape
+    close(found["y"], causal_convolution(u, taps))
+    response = (weights[..., None] * (rates[..., None] * torch.arange(8)).exp()).sum(1).real
+    close(found["z"], causal_convolution(u, response))
+
+
+@pytest.mark.usefixtures("interpreter")
+def test_a_quantiser():
+    from vector_quantize_pytorch import ResidualVQ
+
+    def small(dim, **options):
+        return ResidualVQ(dim=dim, **options | {"num_quantizers": 2, "codebook_size": 4})
+
+    x = torch.randn(1, 32, 128)
+    found = python("docs/quantisers.md", "ResidualVQ(", ResidualVQ=small, x=x)
+    assert F.mse_loss(found["quantised"], x) < F.mse_loss(0 * x, x)
+
+
+def test_the_c_program_and_both_cmake_packages(tmp_path):
+    graphs.stateful().write(tmp_path / "model.json")
+    tool("ssmc", "compile", "model.json", "-o", "out")
+    include, body = snippet("docs/library.md", "model_weights_load").split("\n", 1)
+    (tmp_path / "main.c").write_text(
+        f"#include <stdio.h>\n#include <stdlib.h>\n{include}\n"
+        f"int main(void) {{\nfloat x[5] = {{1, 1, 1, 1, 1}}, output[5];\n{body}"
+        'for (int i = 0; i < 5; ++i) printf("%.9g ", output[i]);\nreturn status.code;\n}\n'
+    )
+    package = tool("ssmc", "--cmake-dir").strip()
+    for name, words in [("speech", "ssmc_add_model"), ("model", "model::static")]:
+        source = (tmp_path / "main.c").read_text().replace("model/model.h", f"{name}/{name}.h")
+        (tmp_path / "app.c").write_text(source.replace("model_", f"{name}_"))
+        (tmp_path / "CMakeLists.txt").write_text(
+            "cmake_minimum_required(VERSION 3.25)\nproject(app C CXX)\nadd_executable(app app.c)\n"
+            + snippet("docs/library.md", words)
+        )
+        paths = [f"-Dssmc_DIR={package}", f"-DCMAKE_PREFIX_PATH={tmp_path / 'out'}"]
+        tool("cmake", "-G", "Ninja", "-B", name, *paths)
+        tool("cmake", "--build", name)
+        np.testing.assert_allclose(np.array(tool(f"{name}/app").split(), float), graphs.GAIN)
+
+
+def test_two_graphs_in_one_library(tmp_path):
+    graphs.gate().write(tmp_path / "train.json")
+    graphs.gate(requires_grad=False).write(tmp_path / "infer.json")
+    shell("docs/library.md", "--name speech")
+    header = (tmp_path / "out/include/speech/speech.h").read_text()
+    assert {"train_backward", "infer_forward"} <= set(re.findall(r"\w+", header))
+
+
+def test_the_example_graph_and_the_commands_for_developers(tmp_path):
+    graph = snippet("docs/graph-format.md", '"format"')
+    (tmp_path / "model.json").write_text(graph)
+    assert json.loads(graph)["nodes"][0]["source"]["text"] in tool("ssmc", "explain", "model.json")
+
+    graphs.gate().write(tmp_path / "model.json")
+    shutil.copy(ROOT / "test/dialect/pointwise.mlir", "op.mlir")
+    (tmp_path / "test").symlink_to(ROOT / "test")
+    shell("docs/cli.md", "--draw")
+    assert "After fusion" in (tmp_path / "fusion.svg").read_text()
+    assert "tanh" in shell("docs/architecture.md", "ssmc-opt /dev/null")
+    assert "ssm.tanh" in shell("docs/adding-an-op.md", "--ssm-test-gradients")
+    assert "gradient.mixer.gain" in shell("docs/cuda.md", "emulator/nvcc")
