@@ -25,6 +25,7 @@ def pytest_configure(config):
 _SLOW = {
     "test_xlstm": "speech.*(inside|emulated)|triton.(emulated-None|cpu-torch)|generation.*emulated",
     "test_s4d": "nvcc.*sm_80",
+    "test_manual": "codec",
     "test_library": "nvcc_builds",
     "test_s4": "unfused.emulated|(options|minimal).emulated",
     "test_s4_family": "carried_state.emulated|sashimi.emulated|second_derivative",

@@ -96,7 +96,7 @@ def test_bench_adds_up_the_time_of_each_source_line(cli):
 def test_explain_draws_both_graphs(cli, folder):
     graph = graphs.gate()
     for node in graph.json["nodes"]:
-        node["module"] = name = 'a"b<i>\\N&é'
+        node["module"] = 'a"b<i>\\N&é'
     graph.write(folder / "odd.json")
     assert cli("explain", "odd.json", "--draw", "odd.svg") == cli("explain", "odd.json")
     groups = ElementTree.parse(folder / "odd.svg").iterfind(".//{*}g[{*}title]")
@@ -105,7 +105,7 @@ def test_explain_draws_both_graphs(cli, folder):
     assert drawn["cluster_after_forward"] == ["forward: 1 launch"]
     assert {"before_forward1->before_forward2", "before_forward2->before_forward3"} <= drawn.keys()
     assert "before_forward1->before_forward3" not in drawn
-    assert drawn["before_forward2"][0].startswith(f"2. {name}: ")
+    assert drawn["before_forward2"][0].startswith('2. a"b<i>\\x5cN&é: ')
     assert drawn["before_forward2"][-1] == "model.py:11"
 
 
@@ -113,7 +113,7 @@ def test_only_pictures_need_graphviz(cli, folder):
     without = cli.using(SSMC_DOT=folder / "absent")
     without("explain", "gate.json", "--draw", "gate.dot")
     assert (folder / "gate.dot").read_text().startswith("digraph")
-    assert "Graphviz" in without.error("explain", "gate.json", "--draw", "gate.png")
+    assert "install graphviz" in without.error("explain", "gate.json", "--draw", "gate.png")
     assert "picture's format" in cli.error("explain", "gate.json", "--draw", "gate.jpeg")
 
 

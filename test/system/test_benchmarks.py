@@ -4,6 +4,7 @@ import re
 import sys
 from xml.etree import ElementTree
 
+import pytest
 from cli.command import ROOT, tool
 
 
@@ -12,5 +13,12 @@ def test_a_row_is_checked_timed_judged_and_drawn(tmp_path, monkeypatch):
     options = ["--size", "2", "4", "16", "--rounds", "1", "--chart", tmp_path / "chart.svg"]
     options += ["--without", "torch.compile", "--without", "fuse=False", "--device", "cpu"]
     printed = tool(sys.executable, "-m", "benchmarks.bench", "gated", *options, folder=ROOT)
-    print(printed)
+    ours, eager = (
+        float(re.search(rf"^  {name} +(\S+)", printed, re.MULTILINE)[1])
+        for name in ("ssmc", "eager")
+    )
+    ratio, verdict = re.search(r"fastest peer +(\S+)x +2x +(\w+)", printed).groups()
+    assert float(ratio) == pytest.approx(eager / ours, rel=0.1)
+    assert verdict == ("met" if float(ratio) > 2 else "MISSED") or float(ratio) == 2
+    assert re.search(r"first call over ours +2x +not run", printed)
     assert "gated" in "".join(ElementTree.parse(tmp_path / "chart.svg").getroot().itertext())

@@ -4,7 +4,6 @@ Those that install or measure are left to test_install.py, test_benchmarks.py an
 the C++ examples to cli/test_embedding.py.
 """
 
-import json
 import os
 import re
 import shutil
@@ -19,6 +18,7 @@ from models import xlstms
 from models.interpreted import interpreted
 from models.s4d import S4Block
 from models.stacks import GatedConv, S4Stack, causal_convolution
+from test_soundstream import BothLosses
 
 import ssmc
 
@@ -70,6 +70,13 @@ def test_links_lead_somewhere(page):
             assert anchor in {re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings}
 
 
+def test_the_demo():
+    printed = tool(ROOT / snippet("README.md", "tools/demo").split()[0], "--seconds=0.5")
+    errors = re.search(r"eager: (\S+) in the logits, (\S+) in the gradients", printed).groups()
+    assert max(map(float, errors)) < 1e-4
+    assert list((ROOT / printed.split()[-1]).glob("*.cu"))
+
+
 @pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
 def test_compile_explain_and_export(page, capsys):
     model, x = GatedConv(4, 16), torch.randn(2, 16, 4)
@@ -102,10 +109,10 @@ def test_an_adapter(tmp_path, monkeypatch):
         close(ssmc.compile(loss)(x), loss(x))
 
 
-@pytest.mark.usefixtures("interpreter")
 def test_steps_and_streams():
     model, x = S4Block(5, d_state=8, transposed=False).eval(), torch.randn(2, 164, 5)
-    y = python("docs/s4.md", "setup_step", model=model, x=x, batch=2)["y"]
+    with interpreted():
+        y = python("docs/s4.md", "setup_step", model=model, x=x, batch=2)["y"]
     close(y, model(x)[0][:, 0])
     model = S4Stack(S4Block, 5, 164, depth=1)
     close(python("docs/s4.md", "ssmc.stream", model=model, x=x)["y"], model(x)[:, 100:])
@@ -146,6 +153,13 @@ def test_a_quantiser():
     assert F.mse_loss(found["quantised"], x) < F.mse_loss(0 * x, x)
 
 
+def test_a_codec():
+    codec = BothLosses().codec
+    python("docs/quantisers.md", "codec", codec=codec, wave=torch.randn(2, 256))
+    for part in (codec.encoder, codec.discriminators):
+        assert next(part.parameters()).grad.abs().sum() > 0
+
+
 def test_the_c_program_and_both_cmake_packages(tmp_path):
     graphs.stateful().write(tmp_path / "model.json")
     tool("ssmc", "compile", "model.json", "-o", "out")
@@ -180,7 +194,7 @@ def test_two_graphs_in_one_library(tmp_path):
 def test_the_example_graph_and_the_commands_for_developers(tmp_path):
     graph = snippet("docs/graph-format.md", '"format"')
     (tmp_path / "model.json").write_text(graph)
-    assert json.loads(graph)["nodes"][0]["source"]["text"] in tool("ssmc", "explain", "model.json")
+    assert "Forward: 1 launch" in tool("ssmc", "explain", "model.json")
 
     graphs.gate().write(tmp_path / "model.json")
     shutil.copy(ROOT / "test/dialect/pointwise.mlir", "op.mlir")
