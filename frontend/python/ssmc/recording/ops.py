@@ -14,15 +14,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from ssmc import layout
 from ssmc.errors import Source, current_source, refusal
-from ssmc.recording import expand, linear_algebra, rewrites, unsupported
+from ssmc.recording import expand, linear_algebra, rewrites, schema, unsupported
 from ssmc.recording.branches import Branches
 from ssmc.recording.graph import has_name, name_of, rename, restart_name, storage_of
 from ssmc.recording.hazards import Hazards
 from ssmc.recording.history import History
 from ssmc.recording.inputs import Input
 from ssmc.recording.reads import Reads, on_real_tensors
-from ssmc.recording.schema import by_name, written_by
-from ssmc.recording.trace import Trace, tensors_in
+from ssmc.recording.trace import Trace
 
 aten = torch.ops.aten
 #: What these write does not depend on what their target held, so its elements may share memory.
@@ -65,14 +64,14 @@ class OpRecorder(TorchDispatchMode):
                 raise unsupported.collective(str(func))
             if func in (aten.lift_fresh.default, aten.lift_fresh_copy.default):
                 return self._copy_of_literal(args[0])
-            if any(map(trace.inputs.is_pending, tensors_in((args, kwargs)))):
+            if any(map(trace.inputs.is_pending, schema.operands(args, kwargs))):
                 raise refusal(
                     "the result of indexing by a mask goes straight to TorchScript or an extension",
                     "pass a clone() of it",
                 )
-            for tensor in written_by(func, args, kwargs):
+            for tensor in schema.written_by(func, args, kwargs):
                 self._note_write(func, tensor)
-            args, kwargs = pytree.tree_map_only(Tensor, trace.inputs.to_fake, (args, kwargs))
+            args, kwargs = schema.map_operands(trace.inputs.to_fake, args, kwargs)
             return self._dispatch(func, args, kwargs)
 
     def _dispatch(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -90,7 +89,7 @@ class OpRecorder(TorchDispatchMode):
             rename(alias, name_of(args[0]))
             return alias
         if self._has_only_empty_operands(op, args, kwargs):
-            device = kwargs.get("device") or tensors_in((args, kwargs))[0].device
+            device = kwargs.get("device") or schema.operands(args, kwargs)[0].device
             return pytree.tree_map_only(
                 Tensor, partial(self._copy_of_literal, device=device), _on_empties(op, args, kwargs)
             )
@@ -113,7 +112,7 @@ class OpRecorder(TorchDispatchMode):
         self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> bool:
         """Such an op, as a sum of nothing is, gives a constant."""
-        operands = tensors_in((args, kwargs))
+        operands = schema.operands(args, kwargs)
         return (
             bool(operands)
             and not any(operand.numel() for operand in operands)
@@ -180,7 +179,7 @@ class OpRecorder(TorchDispatchMode):
     def _record(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         result = self._run(op, args, kwargs)
         self._reads.log(str(op), op, args, kwargs)
-        self._trace.note(str(op), by_name(op, args, kwargs), result)
+        self._trace.note(str(op), schema.by_name(op, args, kwargs), result)
         return result
 
     def _promised(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -203,7 +202,7 @@ class OpRecorder(TorchDispatchMode):
         kwargs: Mapping[str, Any],
     ) -> Any:
         """Records `rewrite` in place of `op`, or returns NotImplemented if that does not help."""
-        operands, graph = tensors_in((args, kwargs)), self._trace.graph
+        operands, graph = schema.operands(args, kwargs), self._trace.graph
         names, start = list(map(name_of, operands)), len(graph.nodes)
         expected = self._promised(op, args, kwargs)
         self._expanding.append(op)
@@ -227,7 +226,7 @@ class OpRecorder(TorchDispatchMode):
 
 def _on_empties(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     with on_real_tensors():
-        args, kwargs = pytree.tree_map_only(
-            Tensor, lambda t: torch.empty(t.shape, dtype=t.dtype), (args, kwargs)
+        args, kwargs = schema.map_operands(
+            lambda t: torch.empty(t.shape, dtype=t.dtype), args, kwargs
         )
         return op(*args, **{key: value for key, value in kwargs.items() if key != "device"})

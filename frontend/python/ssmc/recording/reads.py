@@ -17,6 +17,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from ssmc.errors import refusal
 from ssmc.recording.graph import Json, name_of, operands_of
+from ssmc.recording.schema import map_operands
 from ssmc.recording.trace import Trace
 
 HOST_READS = frozenset(
@@ -57,7 +58,7 @@ class Reads:
     ) -> None:
         """Notes the call that the next node stands for."""
         if not self._trace.graph.depth:
-            named = pytree.tree_map_only(Tensor, lambda t: _Named(name_of(t)), (args, kwargs))
+            named = map_operands(lambda t: _Named(name_of(t)), args, kwargs)
             self._calls[len(self._trace.graph.nodes)] = (name, op, named)
 
     def call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

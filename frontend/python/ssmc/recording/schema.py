@@ -1,19 +1,42 @@
 """An op's arguments, as its schema names them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import torch
 from torch._ops import OpOverload
 
-from ssmc.recording.trace import tensors_in
+
+def operands(args: Iterable[Any], kwargs: Mapping[str, Any]) -> list[torch.Tensor]:
+    """A schema nests tensors in one list at most. Walking it as a pytree takes far longer."""
+    return [
+        element
+        for value in (*args, *kwargs.values())
+        for element in (value if isinstance(value, (list, tuple)) else (value,))
+        if isinstance(element, torch.Tensor)
+    ]
+
+
+def map_operands(
+    function: Callable[[torch.Tensor], object], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def mapped(value: Any) -> object:
+        if type(value) in (list, tuple):
+            return type(value)(map(mapped, value))
+        return function(value) if isinstance(value, torch.Tensor) else value
+
+    return tuple(map(mapped, args)), {name: mapped(value) for name, value in kwargs.items()}
 
 
 def by_name(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        formal.name: args[i] if i < len(args) else kwargs.get(formal.name, _default(formal))
-        for i, formal in enumerate(op._schema.arguments)
-    }
+    defaults = _defaults(op)
+    return {**defaults, **dict(zip(defaults, args, strict=False)), **kwargs}
+
+
+@cache
+def _defaults(op: OpOverload) -> dict[str, object]:
+    return {formal.name: _default(formal) for formal in op._schema.arguments}
 
 
 def _default(formal: torch._C.Argument) -> object:
@@ -35,4 +58,4 @@ def written_by(
         return []
     named = by_name(op, args, kwargs)
     formals = (f for f in op._schema.arguments if f.alias_info and f.alias_info.is_write)
-    return tensors_in([named[formal.name] for formal in formals])
+    return operands([named[formal.name] for formal in formals], {})

@@ -8,16 +8,11 @@ from types import FrameType
 import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.utils import _pytree as pytree
 
 from ssmc.errors import Error, Source, current_source
 from ssmc.exchanges import Collective
 from ssmc.recording.graph import Graph, Json, reference
 from ssmc.recording.inputs import Candidate, Inputs
-
-
-def tensors_in(tree: object) -> list[Tensor]:
-    return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, Tensor)]
 
 
 class Trace:

@@ -18,7 +18,7 @@ from torch.utils import _pytree as pytree
 
 from ssmc.adapters import adapted
 from ssmc.errors import Source, current_source
-from ssmc.recording import losses, mlstm, unsupported
+from ssmc.recording import losses, mlstm, schema, unsupported
 from ssmc.recording.branches import Branches
 from ssmc.recording.flag import recording
 from ssmc.recording.functions import CustomFunctions
@@ -28,7 +28,7 @@ from ssmc.recording.inputs import Input
 from ssmc.recording.ops import OpRecorder
 from ssmc.recording.reads import HOST_READS, Reads
 from ssmc.recording.selections import Selections
-from ssmc.recording.trace import Trace, tensors_in
+from ssmc.recording.trace import Trace
 
 _DATA = vars(torch._C.TensorBase)["data"]
 _REQUIRES_GRAD = vars(torch._C.TensorBase)["requires_grad"]
@@ -144,7 +144,7 @@ class Tracer(TorchFunctionMode):
 
     def _note_addressing(self, *args: Any, **kwargs: Any) -> None:
         if isinstance(args[-1] if args else None, int) or kwargs.get("storage_offset") is not None:
-            for entry in self.trace.inputs.sharing_memory_with(tensors_in((args, kwargs))[0]):
+            for entry in self.trace.inputs.sharing_memory_with(schema.operands(args, kwargs)[0]):
                 self.addressed.setdefault(entry.name, current_source())
 
     def _read_grad(self, tensor: Tensor) -> None:
