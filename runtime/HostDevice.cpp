@@ -2,13 +2,20 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <sys/mman.h>
 
 namespace ssmc::runtime {
 namespace {
 
+/// Strided accesses to a large tensor would otherwise miss the TLB on every few rows.
 Status allocate(size_t bytes, void **out) {
-  return posix_memalign(out, SSMC_ALIGNMENT, std::max<size_t>(bytes, 1)) ? "out of memory"
-                                                                         : nullptr;
+  constexpr size_t hugePage = size_t(2) << 20;
+  const bool huge = bytes >= hugePage;
+  if (posix_memalign(out, huge ? hugePage : SSMC_ALIGNMENT, std::max<size_t>(bytes, 1)))
+    return "out of memory";
+  if (huge)
+    madvise(*out, bytes, MADV_HUGEPAGE); // Only a hint, which not every kernel takes.
+  return nullptr;
 }
 
 Status copy(void *to, const void *from, size_t bytes) {

@@ -66,6 +66,7 @@ int main() {
   check_windows<float, 9, 2, 2>();
   check<float, 8, across, 2>({{7, 1, 127, 127, 127, 0}, {9, 70, 100, 100, 100, 0}});
   check<float, 11, across, 2>({{3, 17, 784, 784, 784, 0}, {4, 2, 1024, 1024, 1024, 0}});
+  check<float, 7, across, across>({{3, 131, 50, 40, 60, 9}});
   check_isolation();
   // On a GPU, doubles and longer transforms go to library_conv.
   check_windows<std::conditional_t<on_cpu, double, float>, 7, across, 2>();
