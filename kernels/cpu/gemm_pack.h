@@ -149,9 +149,12 @@ template <class In>
     const Index runs = along_depth ? sides.size() : length;
     const Index each = along_depth ? length : sides.size();
     // A run shorter than a line starts in one that the piece before it has brought in.
-    const Index skip = each * sizeof(In) < line_bytes ? each - 1 : 0;
+    if (each * sizeof(In) <= line_bytes)
+      return queue.push_lines(from + each - 1, stride * sizeof(In), runs);
+    if (each == stride)
+      return queue.push(from, runs * each);
     for (Index i = 0; i < runs; ++i)
-      queue.push(from + i * stride + skip, each - skip);
+      queue.push(from + i * stride, each);
   });
 }
 

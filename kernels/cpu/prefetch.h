@@ -2,7 +2,7 @@
 // elements, which reads and writes nothing but is told where a real run would start.
 #pragma once
 
-#include "cpu/stage.h"
+#include "cpu/vector.h"
 
 namespace ssmc::cpu {
 
@@ -25,20 +25,29 @@ struct PrefetchRun {
 /// Cache lines that will be needed soon. A burst of prefetches stalls the core as the loads would,
 /// so an arithmetic loop takes them from here, one now and then.
 struct PrefetchQueue {
-  static constexpr int capacity = 1024;
-  const void *lines[capacity];
+  static constexpr int capacity = 1024, at_once = lanes<Index>;
+  Index lines[capacity + at_once];
   int next = 0, end = 0;
 
   void reset() { next = end = 0; }
 
-  /// What does not fit is dropped.
+  /// Queues `count` lines that are `step` bytes apart. What does not fit is dropped.
+  SSMC_INLINE void push_lines(const void *first, Index step, Index count) {
+    const Index start = end, stop = start + count < capacity ? start + count : capacity;
+    Vector<Index> addresses = reinterpret_cast<Index>(first) + step * iota(indices<at_once>());
+    for (Index at = start; at < stop; at += at_once, addresses += step * at_once)
+      store(lines + at, addresses);
+    end = int(stop);
+  }
+
   template <class T>
   SSMC_INLINE void push(const T *p, Index count) {
-    const char *line = reinterpret_cast<const char *>(p), *stop = line + count * sizeof(T);
-    int last = end;
-    for (; line < stop && last < capacity; line += line_bytes)
-      lines[last++] = line;
-    end = last;
+    push_lines(p, line_bytes, Index((count * sizeof(T) + line_bytes - 1) / line_bytes));
+  }
+
+  template <int... I>
+  static SSMC_INLINE Vector<Index> iota(Indices<I...>) {
+    return Vector<Index>{I...};
   }
 };
 

@@ -40,11 +40,11 @@ SSMC_INLINE void multiply_tile(const T *x, Index x_row, Index x_depth, const T *
                                T *c, Index c_row, bool add, PrefetchQueue *queue,
                                Index y_depth = tile_columns<T>) {
   Vector<T> left[Rows] = {}, right[Rows] = {};
-  const void *const *line = queue ? queue->lines + queue->next : nullptr;
-  const void *const *last = queue ? queue->lines + queue->end : nullptr;
+  const Index *line = queue ? queue->lines + queue->next : nullptr;
+  const Index *last = queue ? queue->lines + queue->end : nullptr;
   for (Index k = 0; k < depth; ++k, x += x_depth, y += y_depth) {
     if (line != last && k % 2 == 0)
-      prefetch_to_l2(*line++);
+      prefetch_to_l2(reinterpret_cast<const void *>(*line++));
     const Vector<T> y_left = load(y), y_right = load(y + lanes<T>);
     SSMC_UNROLL
     for (int r = 0; r < Rows; ++r) {
