@@ -6,6 +6,8 @@
 namespace mlir::ssm {
 namespace {
 
+constexpr int64_t mostUnrolled = 4;
+
 /// Whether windows along another axis are added next.
 bool isFollowed(Operation *op) {
   return llvm::any_of(op->getUsers(), [](Operation *user) {
@@ -34,11 +36,35 @@ Term sumOverTaps(Term source, int64_t axis, ArrayRef<int64_t> strides, int64_t o
   return total;
 }
 
+/// Element hop * w + phase is the sum over j of tap hop * j + phase of window w - j. With zeros
+/// after each tap's windows those terms are a strided view, so nothing is gathered. Null if the
+/// windows are dilated or overlap little, or if the zeros would outweigh them.
+Term sumOverPhases(Term source, int64_t axis, ArrayRef<int64_t> strides, int64_t offset,
+                   int64_t size) {
+  if (strides.size() != 2 || llvm::is_contained(strides, 0))
+    return {};
+  int taps =
+      std::pair(strides[1], source.size(axis + 1)) < std::pair(strides[0], source.size(axis));
+  int64_t hop = strides[1 - taps], count = source.size(axis + taps);
+  int64_t terms = llvm::divideCeilSigned(count, hop),
+          row = source.size(axis + 1 - taps) + terms - 1;
+  if (strides[taps] != 1 || terms <= mostUnrolled || row < 2 * terms)
+    return {};
+  Term padded = source.moveAxis(axis + taps, axis)
+                    .pad(axis, 0, terms * hop - count)
+                    .pad(axis + 1, 0, terms - 1);
+  Term phases =
+      padded.merge(axis, 2).strided(axis, {terms, hop, row}, {hop * row - 1, row, 1}).sum(axis);
+  return phases.moveAxis(axis, axis + 1)
+      .merge(axis, 2)
+      .pad(axis, offset, size - offset - hop * row);
+}
+
 /// Element t of windows with strides (hop, dilation) lies in few of them, so it can fetch its terms
 /// itself, and no two threads meet. Null if that would waste more than it saves.
 Term sumOverWindows(Term flat, int64_t axis, ArrayRef<int64_t> sizes, ArrayRef<int64_t> strides,
                     int64_t offset, int64_t size) {
-  constexpr int64_t mostWaste = 8, mostUnrolled = 4;
+  constexpr int64_t mostWaste = 8;
   if (sizes.size() != 2 || llvm::is_contained(strides, 0))
     return {};
   auto termsWithTapsAlong = [&](int side) {
@@ -101,6 +127,7 @@ void OverlapAddOp::expand() {
   auto axis = int64_t(getAxis()), offset = int64_t(getOffset()), size = shapeOf(*this)[axis];
   Term total =
       isFollowed(*this) ? sumOverTaps(site(getSource()), axis, getStrides(), offset, size) : Term();
+  total = total ? total : sumOverPhases(site(getSource()), axis, getStrides(), offset, size);
   Term flat = total ? Term() : site(getSource()).merge(axis, int64_t(getStrides().size()));
   total = total ? total : sumOverWindows(flat, axis, sizes(), getStrides(), offset, size);
   if (!total) {

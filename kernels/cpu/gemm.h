@@ -83,6 +83,16 @@ template <class T>
     multiply_tile<few>(x + r * x_row, x_row, x_depth, y, depth, c + r * c_row, c_row, add, nullptr);
 }
 
+/// A whole strip by a panel whose second half is empty.
+template <class T>
+[[gnu::noinline]] void multiply_narrow(const T *x, bool along_depth, const T *y, Index depth, T *c,
+                                       Index c_row, bool add, PrefetchQueue &queue) {
+  if (along_depth)
+    multiply_tile<tile_rows, false>(x, strip_pitch<T>, 1, y, depth, c, c_row, add, &queue);
+  else
+    multiply_tile<tile_rows, false>(x, 1, tile_rows, y, depth, c, c_row, add, &queue);
+}
+
 /// The sizes of the blocks, which depend on the shape alone.
 template <class T, class In>
 struct Problem {
@@ -214,9 +224,15 @@ private:
         if (g < p.x.groups)
           pack_strip(p.x, block.batch, g, here.rows, now.chunk, strip);
         const T *group = panels + (p.y.groups > 1 ? g : 0) * p.pitch * depth;
-        for (Index j = 0; j < block.columns.size(); j += tile_columns<T>)
-          multiply_strip(strip, p.x.along_depth(), here.rows.size(), group + j * depth, depth,
-                         values + g * p.pitch + j, p.row_values, add, queue);
+        for (Index j = 0; j < block.columns.size(); j += tile_columns<T>) {
+          const T *panel = group + j * depth;
+          T *c = values + g * p.pitch + j;
+          if (block.columns.size() - j <= lanes<T> && here.rows.size() == tile_rows)
+            multiply_narrow(strip, p.x.along_depth(), panel, depth, c, p.row_values, add, queue);
+          else
+            multiply_strip(strip, p.x.along_depth(), here.rows.size(), panel, depth, c,
+                           p.row_values, add, queue);
+        }
       }
       if (finish)
         p.epilogue.store(p.epilogue.stage, here, values, p.pitch);

@@ -35,7 +35,8 @@ SSMC_INLINE void multiply_add(Vector<T> &sum, T x, Vector<T> y) {
 }
 
 /// `y` is [depth][y_depth]. Lines are taken from `queue`, if there is one, along the way.
-template <int Rows, class T>
+/// Without `Wide`, only the first half of the columns is computed.
+template <int Rows, bool Wide = true, class T>
 SSMC_INLINE void multiply_tile(const T *x, Index x_row, Index x_depth, const T *y, Index depth,
                                T *c, Index c_row, bool add, PrefetchQueue *queue,
                                Index y_depth = tile_columns<T>) {
@@ -49,7 +50,8 @@ SSMC_INLINE void multiply_tile(const T *x, Index x_row, Index x_depth, const T *
     SSMC_UNROLL
     for (int r = 0; r < Rows; ++r) {
       multiply_add(left[r], x[r * x_row], y_left);
-      multiply_add(right[r], x[r * x_row], y_right);
+      if constexpr (Wide)
+        multiply_add(right[r], x[r * x_row], y_right);
     }
   }
   if (queue)
@@ -57,7 +59,8 @@ SSMC_INLINE void multiply_tile(const T *x, Index x_row, Index x_depth, const T *
   SSMC_UNROLL
   for (int r = 0; r < Rows; ++r, c += c_row) {
     store(c, add ? left[r] + load(c) : left[r]);
-    store(c + lanes<T>, add ? right[r] + load(c + lanes<T>) : right[r]);
+    if constexpr (Wide)
+      store(c + lanes<T>, add ? right[r] + load(c + lanes<T>) : right[r]);
   }
 }
 

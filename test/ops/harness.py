@@ -51,6 +51,7 @@ OPERANDS = {
     "column": _normal(3, 1),
     "scalar": _normal(),
     "image": _normal(2, 4, 5, 6),
+    "wave": _normal(2, 2, 43),
     "filters": _normal(4, 4, 3),
     "f64": _normal(3, 5, dtype=torch.float64),
     "f16": _normal(3, 5, dtype=torch.float16),

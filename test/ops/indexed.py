@@ -43,6 +43,14 @@ WINDOWS = [
     lambda cube, filters: F.conv_transpose1d(cube, filters, None, 3, 1, 2, groups=2),
     lambda image, filters: F.conv_transpose2d(image, filters[:, None], stride=(2, 1), dilation=2),
     lambda cube, image: F.conv1d(cube, image[0].flatten(1)[:, None, :11], padding=5, groups=4),
+    # Windows that overlap much are added up phase by phase.
+    lambda wave, filters: F.conv1d(wave, filters.view(2, 2, 12)[..., :11], stride=2, padding=1),
+    lambda wave, filters: F.conv_transpose1d(wave, filters.view(2, 1, 24), None, 5, 3, 4, groups=2),
+    lambda wave: (
+        wave.unfold(2, 14, 3),
+        wave.mT.unfold(1, 5, 1),
+        wave.as_strided((9, 8), (1, 2), 7),
+    ),
     lambda image: F.avg_pool2d(image, 3, 2, 1, ceil_mode=True),
     lambda volume: F.avg_pool3d(volume, 2, padding=1, count_include_pad=False),
     lambda image, volume: (F.adaptive_avg_pool2d(image, (3, 2)), F.adaptive_avg_pool3d(volume, 2)),
