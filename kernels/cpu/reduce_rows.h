@@ -3,8 +3,8 @@
 //
 // Layout:    a phase's values go to a block on the stack, [value][element], which is folded with
 //            vectors when it is full. Blocks are combined in Total<T>.
-// Ownership: a thread has whole rows, and takes a few short ones through each phase together so
-//            that their latencies overlap. When rows are few and long it has a share of every row
+// Ownership: a thread has whole rows, and takes a few short ones through each phase together, to
+//            fold them at once. When rows are few and long it has a share of every row
 //            instead, and the threads meet after each phase.
 // Cost:      the stages' bytes, from cache after the first phase; one operation for each value.
 #pragma once
@@ -19,9 +19,9 @@ namespace rows {
 constexpr int block = 512;
 constexpr int most_together = 16;
 
-/// Combines `count` values, which have room for a vector after them.
+/// Combines `count` values, which have room for a vector after them, into the lanes of one.
 template <Combine How, class T>
-SSMC_INLINE T fold(T *values, int count) {
+SSMC_INLINE Vector<T> fold(T *values, int count) {
   constexpr int width = lanes<T>;
   Vector<T> even = broadcast(identity<How, T>()), odd = even;
   store(values + count, even);
@@ -32,7 +32,29 @@ SSMC_INLINE T fold(T *values, int count) {
   }
   if (i < count)
     even = combine<How>(even, load(values + i));
-  return fold_lanes<How, T>(combine<How>(even, odd));
+  return combine<How>(even, odd);
+}
+
+/// totals[r * stride] = the combined lanes of vectors[r]. All the rows share each shuffle, and
+/// each gets the very bits of fold_lanes.
+template <Combine How, class T>
+[[gnu::noinline]] void fold_together(const Vector<T> *vectors, int count, Total<T> *totals,
+                                     int stride) {
+  constexpr int width = lanes<T>;
+  Vector<T> x[width];
+  SSMC_UNROLL
+  for (int r = 0; r < width; ++r)
+    x[r] = vectors[r < count ? r : 0];
+  SSMC_UNROLL
+  for (int round = 1; round <= __builtin_ctz(width); ++round) {
+    const int half = width >> round;
+    SSMC_UNROLL
+    for (int r = 0; r < half; ++r)
+      x[r] = combine<How>(interleave<0>(x[r], x[r + half], indices<width>()),
+                          interleave<width / 2>(x[r], x[r + half], indices<width>()));
+  }
+  for (int r = 0; r < count; ++r)
+    totals[r * stride] = x[0][r];
 }
 
 /// The `in` of a phase: the totals so far, the same for every element.
@@ -56,10 +78,13 @@ template <class T, int Before, int Stride, class Phase>
   constexpr int outputs = Phase::outputs, pitch = block + lanes<T>;
   const Phase stage = phase;
   const Cursor start(extents, elements.begin);
+  const bool together = rows.size() >= 4 && elements.size() > 0 && elements.size() <= block;
+  Vector<T> unfolded[outputs + 1][lanes<T>];
+  int waiting = 0;
   for (Index row = rows.begin; row < rows.end; ++row, known += Stride, results += Stride) {
     const Known<T, Before> in(known);
     alignas(64) T values[outputs * pitch + 1];
-    Total<T> totals[outputs + 1];
+    Total<T> *totals = results + Before;
     if constexpr (outputs > 0)
       for (int k = 0; k < outputs; ++k)
         totals[k] = identity<Phase::combine, T>();
@@ -73,12 +98,21 @@ template <class T, int Before, int Stride, class Phase>
         filled += run.count;
       }
       if constexpr (outputs > 0)
-        for (int k = 0; k < outputs; ++k)
-          totals[k] = combine<Phase::combine, Total<T>>(
-              totals[k], fold<Phase::combine>(values + k * pitch, count));
+        for (int k = 0; k < outputs; ++k) {
+          const Vector<T> x = unfolded[k][waiting] =
+              fold<Phase::combine>(values + k * pitch, count);
+          if (!together)
+            totals[k] =
+                combine<Phase::combine, Total<T>>(totals[k], fold_lanes<Phase::combine, T>(x));
+        }
     }
-    for (int k = 0; k < outputs; ++k)
-      results[Before + k] = totals[k];
+    if constexpr (outputs > 0)
+      if (together && (++waiting == lanes<T> || row + 1 == rows.end)) {
+        for (int k = 0; k < outputs; ++k)
+          fold_together<Phase::combine, T>(unfolded[k], waiting,
+                                           totals + k - (waiting - 1) * Stride, Stride);
+        waiting = 0;
+      }
   }
 }
 
@@ -103,8 +137,9 @@ void run_split_phase(const Launch &launch, int parts, const Phase &phase, Extent
 
 template <class T, int Stride, class Finish>
 [[gnu::noinline]] void run_finish(const Finish &finish, Range rows, const Total<T> *totals) {
-  for (Index row = rows.begin; row < rows.end; ++row, totals += Stride)
-    finish(FixedRun<1>{}, row, 0, 0, Known<T, Stride>(totals), Nothing{});
+  const Finish stage = finish;
+  SSMC_EACH (r, Run{int(rows.size())})
+    stage(FixedRun<1>{}, rows.begin + r, 0, 0, Known<T, Stride>(totals + r * Stride), Nothing{});
 }
 
 /// Calls visit<Before>(phase) for each phase, `Before` being the count of earlier totals.
@@ -139,7 +174,7 @@ Status reduce_rows(const Launch &launch, Extents extents, const Finish &finish,
   }
 
   const int parts = count_parts(launch, extents.c0 * length, extents.c0);
-  const Index together = max(1, min(rows::most_together, 1024 / length));
+  const Index together = max(1, min(rows::most_together, 2048 / length));
   parallel(launch, parts, [&](int part) {
     Total<T> totals[rows::most_together * stride + 1];
     const Range range = share(extents.c0, part, parts);
