@@ -8,18 +8,14 @@ namespace ssmc {
 /// One running sum of more terms than this would round worse than PyTorch's pairwise sum.
 constexpr int cauchy_terms_at_once = 16;
 
-/// Adds v[g] / d^Power to each of the sums, which lie as real and imaginary parts in turn.
+/// A bilinear transform puts points very far out. A squared distance above this, or below its
+/// inverse, has to be scaled first.
+template <class T>
+constexpr T cauchy_large = T(sizeof(T) == 4 ? 0x1p100 : 0x1p900);
+
+/// Adds v[g] (a - ib)^Power to each of the sums, which lie as real and imaginary parts in turn.
 template <class T, int Power, int Planes, class V>
-SSMC_ANYWHERE void add_cauchy_terms(V (&sums)[Planes], V re, V im, const T *v, Index stride) {
-  // A bilinear transform puts points very far out, so d is scaled before it is squared.
-  constexpr T large = T(sizeof(T) == 4 ? 0x1p100 : 0x1p900);
-  constexpr T shrink = T(sizeof(T) == 4 ? 0x1p-80 : 0x1p-600);
-  const V zero{}, rough = re * re + im * im;
-  const V scale = rough > large ? shrink - zero : rough < 1 / large ? 1 / shrink - zero : 1 - zero;
-  re *= scale;
-  im *= scale;
-  const V inverse = scale / (re * re + im * im);
-  const V a = re * inverse, b = im * inverse; // 1 / d = a - ib
+SSMC_ANYWHERE void add_cauchy_powers(V (&sums)[Planes], V a, V b, const T *v, Index stride) {
   V c = a, d = b;
   for (int p = 1; p < Power; ++p) {
     const V next = c * a - d * b;
@@ -31,6 +27,18 @@ SSMC_ANYWHERE void add_cauchy_terms(V (&sums)[Planes], V re, V im, const T *v, I
     sums[k] = sums[k] + c * v[k * stride] + d * v[(k + 1) * stride];
     sums[k + 1] = sums[k + 1] + c * v[(k + 1) * stride] - d * v[k * stride];
   }
+}
+
+/// Adds v[g] / (re + i im)^Power, for distances of any size.
+template <class T, int Power, int Planes, class V>
+SSMC_ANYWHERE void add_cauchy_terms(V (&sums)[Planes], V re, V im, const T *v, Index stride) {
+  constexpr T large = cauchy_large<T>, shrink = T(sizeof(T) == 4 ? 0x1p-80 : 0x1p-600);
+  const V zero{}, rough = re * re + im * im;
+  const V scale = rough > large ? shrink - zero : rough < 1 / large ? 1 / shrink - zero : 1 - zero;
+  re *= scale;
+  im *= scale;
+  const V inverse = scale / (re * re + im * im);
+  add_cauchy_powers<T, Power>(sums, re * inverse, im * inverse, v, stride);
 }
 
 } // namespace ssmc

@@ -4,11 +4,11 @@
 //            time are summed in registers and then added to the totals, since gradients subtract
 //            such sums from each other.
 // Ownership: a thread has a contiguous range of (row, block of targets).
-// Cost:      the stages' bytes; for each pair, one division, 14 operations, and 4 for each g.
+// Cost:      the stages' bytes; for each pair, one division, 8 operations, and 4 for each g.
 #pragma once
 
+#include "cpu/combine.h"
 #include "cpu/parallel.h"
-#include "cpu/vector.h"
 
 #include "common/cauchy.h"
 
@@ -23,10 +23,23 @@ template <class T, int Power, int Planes>
   for (int l = 0; l < targets; l += lanes<T>) {
     const Vector<T> re = load(z + l), im = load(z + block + l);
     for (int first = 0; first < count; first += cauchy_terms_at_once) {
-      Vector<T> sums[Planes] = {};
-      for (int n = first; n < min(count, first + cauchy_terms_at_once); ++n)
-        add_cauchy_terms<T, Power>(sums, re - sources[n], im - sources[block + n],
-                                   sources + 2 * block + n, block);
+      const Index last = min(count, first + cauchy_terms_at_once);
+      Vector<T> sums[Planes] = {}, extremes = {};
+      for (int n = first; n < last; ++n) {
+        const Vector<T> x = re - sources[n], y = im - sources[block + n];
+        const Vector<T> square = x * x + y * y, inverse = 1 / square;
+        extremes += square + inverse;
+        add_cauchy_powers<T, Power>(sums, x * inverse, y * inverse, sources + 2 * block + n, block);
+      }
+      // Few distances need scaling, so those are done again.
+      if (!(fold_lanes<Combine::Sum, T>(extremes) < cauchy_large<T>)) [[unlikely]] {
+        SSMC_UNROLL
+        for (int k = 0; k < Planes; ++k)
+          sums[k] = Vector<T>{};
+        for (int n = first; n < last; ++n)
+          add_cauchy_terms<T, Power>(sums, re - sources[n], im - sources[block + n],
+                                     sources + 2 * block + n, block);
+      }
       SSMC_UNROLL
       for (int k = 0; k < Planes; ++k)
         store(totals + k * block + l, load(totals + k * block + l) + sums[k]);
