@@ -170,8 +170,11 @@ def GateOp : BinaryOp<"gate", BoolValues, "a != 0.0 && b != 0.0", "{0} && {1}", 
 // Generated code computes half types in float, so a conversion is the one place that rounds to them.
 def ConvertOp : PointwiseOp<"convert", "a", "", ["g.to(a.element())"], [RealLinear]> {
   let takesComplex = 1;
+  // GCC leaves a loop scalar if it turns a bool straight into a float.
   let codeExpression = [{
-    isHalf(elementOf(*this)) ? "ssmc::widen(ssmc::narrow<{4}>({3}({0})))" : "{3}({0})"
+    elementOf(getA()).isInteger(1) ? "{3}(int32_t({0}))"
+    : isHalf(elementOf(*this))     ? "ssmc::widen(ssmc::narrow<{4}>({3}({0})))"
+                                   : "{3}({0})"
   }];
   let arguments = (ins AnyValues:$a);
   let results = (outs AnyValues:$result);
