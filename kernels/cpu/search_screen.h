@@ -31,7 +31,9 @@ struct Screen {
   float *bars = nullptr;
 
   static bool pays(SearchShape shape) {
-    return shape.codes >= 256 && shape.queries >= 16 && shape.depth >= 48 && shape.depth <= 8192;
+    // The products must save more than the second score costs. AVX2 has no fused form of them.
+    constexpr int least = vector_bytes == 64 ? 48 : 112;
+    return shape.codes >= 256 && shape.queries >= 16 && shape.depth >= least && shape.depth <= 8192;
   }
 
   void take(Pieces &memory) {

@@ -127,7 +127,7 @@ int main() {
     check<float, 2>({2, 131, 150, 5}, data);
     check<float, 2>({1, 9, 2100, 24}, data);
     if (on_cpu) // Large enough to be screened in int16.
-      check<float, 2>({2, 37, 700, 51}, data);
+      check<float, 2>({2, 37, 700, 115}, data);
     check<double, 1>({3, 10, 17, 3}, data);
   }
   check<float, 2>({1, 1, 1, 1}, Data::Spread);
