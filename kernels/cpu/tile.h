@@ -45,7 +45,7 @@ SSMC_INLINE void multiply_tile(const T *x, Index x_row, Index x_depth, const T *
   const Index *last = queue ? queue->lines + queue->end : nullptr;
   for (Index k = 0; k < depth; ++k, x += x_depth, y += y_depth) {
     if (line != last && k % 2 == 0)
-      prefetch_to_l2(reinterpret_cast<const void *>(*line++));
+      prefetch_to_l2(__builtin_bit_cast(const void *, *line++));
     const Vector<T> y_left = load(y), y_right = load(y + lanes<T>);
     SSMC_UNROLL
     for (int r = 0; r < Rows; ++r) {

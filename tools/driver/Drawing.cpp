@@ -69,7 +69,7 @@ private:
           arguments.insert(address.argument);
           (address.written ? to : from) =
               llvm::formatv("{0}_argument{1}", prefix, address.argument);
-          arrows.insert(from + " -> " + to);
+          arrows.insert(llvm::join_items(" -> ", from, to));
           continue;
         }
         std::set<std::string> &known = writers[{address.space, address.value}];
@@ -77,7 +77,8 @@ private:
           known.insert(node);
         for (const std::string &writer : known)
           if (!address.written && writer != node)
-            (writer.starts_with(prefix) ? arrows : saved).insert(writer + " -> " + node);
+            (writer.starts_with(prefix) ? arrows : saved)
+                .insert(llvm::join_items(" -> ", writer, node));
       }
     }
     for (int64_t index : arguments)
