@@ -1,6 +1,7 @@
 """Changes that a model makes to Python objects, lazy first calls, and adapters."""
 
 import collections
+import copy
 import dataclasses
 import json
 import random
@@ -216,3 +217,49 @@ def test_an_adapter_waits_for_its_module_and_follows_imports(monkeypatch):
         assert ssmc.compile(Noisy())(torch.ones(1)).item() == 5
     with pytest.raises(ValueError, match="module:function"):
         ssmc.register_adapter("not_yet.jitter", print)
+
+
+class KeepsViews(nn.Module):
+    """As upstream's DPLR kernel does, it keeps views of a parameter that only its `step` reads."""
+
+    def __init__(self, tracked):
+        super().__init__()
+        self.weight, self.tracked = nn.Parameter(torch.randn(2, 3)), tracked
+        self.rows = self.scale = None
+
+    def forward(self, x, step=False):
+        if self.rows is None:
+            with torch.set_grad_enabled(self.tracked):
+                self.rows = self.weight.unbind()
+        if self.scale is None:
+            self.scale = torch.ones(3)
+        return x * self.scale * (self.rows[1] if step else self.weight.sum(0))
+
+
+@pytest.mark.parametrize("tracked", [False, True])
+@pytest.mark.parametrize("made_by", ["eager", "ssmc"])
+def test_kept_views_of_a_parameter_outlive_an_optimisers_step(tracked, made_by, tmp_path):
+    reference, x = KeepsViews(tracked), torch.randn(3)
+    model = copy.deepcopy(reference)
+    if made_by == "eager":
+        model(x)
+    fast = ssmc.compile(model)
+    for call in (reference, fast):
+        optimiser = torch.optim.SGD(call.parameters(), 0.1)
+        for _ in range(3):
+            optimiser.zero_grad()
+            call(x).square().sum().backward()
+            optimiser.step()
+    assert_close(model.weight, reference.weight)
+    with torch.no_grad():
+        assert_close(fast(x, step=True), reference(x, step=True))
+        ssmc.export(model, (x, True), tmp_path / "step.json")
+    model.scale = None  # Its next call is lazy, so an export rehearses it on copies.
+    ssmc.export(model, (x,), tmp_path / "model.json")
+    if made_by == "eager":
+        for call in (reference, fast):
+            with pytest.raises(RuntimeError, match="view"):
+                call(x, step=True)
+    elif tracked:
+        (gradient,) = torch.autograd.grad(fast(x, step=True).sum(), model.weight)
+        assert_close(gradient, torch.stack([0 * x, x]))

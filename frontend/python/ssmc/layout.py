@@ -9,6 +9,18 @@ import torch
 _MOST_WORK = 1 << 20
 
 
+def is_leaf(tensor: torch.Tensor) -> bool:
+    """Also true of a view that has lost its history, which a model may keep or read all the same.
+
+    PyTorch refuses to say for a parameter's view that was made under no_grad, or was one of several
+    from one op, once an optimiser has written to the parameter.
+    """
+    try:
+        return tensor.is_leaf
+    except RuntimeError:
+        return True
+
+
 def extent(tensor: torch.Tensor) -> int:
     """The bytes from a tensor's first element to the end of its last."""
     if tensor.numel() == 0:
@@ -97,7 +109,7 @@ def families(
         tensor = tensors[index]
         base = tensor if tensor._base is None else tensor._base
         if not (base.is_leaf and base.requires_grad):  # Autograd would see no write to it.
-            key = (group, id(base), tensor.dtype, tensor.requires_grad, tensor.is_leaf)
+            key = (group, id(base), tensor.dtype, tensor.requires_grad, is_leaf(tensor))
             members.setdefault(key, []).append(index)
     return {index: found[0] for found in members.values() if len(found) > 1 for index in found}
 
@@ -111,7 +123,7 @@ def signature(tensors: Sequence[torch.Tensor]) -> Hashable:
             t.dtype,
             t.device,
             t.requires_grad,
-            t.is_leaf,
+            is_leaf(t),
             t.is_conj(),
             t.is_neg(),
         )

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from ssmc import compiler
+from ssmc import compiler, layout
 from ssmc.call import Call, model_state
 from ssmc.errors import refusal
 from ssmc.recording.recorder import Recorder
@@ -40,8 +40,11 @@ class _Rehearsal:
         self.call = original
 
     def _copy(self, tensor: Tensor) -> Tensor:
-        if id(tensor) not in self._memo and not tensor.is_leaf:
-            self._memo[id(tensor)] = tensor.detach().requires_grad_().clone()
+        if id(tensor) not in self._memo:
+            if not layout.is_leaf(tensor):
+                self._memo[id(tensor)] = tensor.detach().requires_grad_().clone()
+            elif tensor.requires_grad and tensor._base is not None:  # It may have lost its history.
+                self._memo[id(tensor)] = copy.deepcopy(tensor.detach(), self._memo).requires_grad_()
         return copy.deepcopy(tensor, self._memo)
 
     @contextmanager

@@ -187,7 +187,7 @@ class Inputs:
     ) -> torch.Tensor:
         fake = torch.empty(0, dtype=real.dtype, device=self._pretence or real.device)
         fake.set_(self._storages[group], offset, shape, strides)
-        if real.is_leaf:
+        if layout.is_leaf(real):
             return fake.requires_grad_(real.requires_grad)
         # Autograd lets a model write to a computed tensor, but not to a leaf.
         computed = torch.empty_like(fake, requires_grad=True).clone()
