@@ -2,6 +2,7 @@
 // elements, which reads and writes nothing but is told where a real run would start.
 #pragma once
 
+#include "cpu/parallel.h"
 #include "cpu/vector.h"
 
 namespace ssmc::cpu {
@@ -33,7 +34,7 @@ struct PrefetchQueue {
 
   /// Queues `count` lines that are `step` bytes apart. What does not fit is dropped.
   SSMC_INLINE void push_lines(const void *first, Index step, Index count) {
-    const Index start = end, stop = start + count < capacity ? start + count : capacity;
+    const Index start = end, stop = min(start + count, capacity);
     Vector<Index> addresses = reinterpret_cast<Index>(first) + step * iota(indices<at_once>());
     for (Index at = start; at < stop; at += at_once, addresses += step * at_once)
       store(lines + at, addresses);
@@ -42,7 +43,7 @@ struct PrefetchQueue {
 
   template <class T>
   SSMC_INLINE void push(const T *p, Index count) {
-    push_lines(p, line_bytes, Index((count * sizeof(T) + line_bytes - 1) / line_bytes));
+    push_lines(p, line_bytes, ceil_div(count * Index(sizeof(T)), line_bytes));
   }
 
   template <int... I>

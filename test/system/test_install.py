@@ -15,10 +15,14 @@ def environment(folder):
     return folder / "bin/python"
 
 
-def run_the_main_job(python, folder):
-    printed = tool(python, "fashion_mnist.py", "--seconds=0.5", "--export=s4d.json", folder=folder)
+def assert_agrees_with_eager(printed):
     errors = re.search(r"eager: (\S+) in the logits, (\S+) in the gradients", printed).groups()
     assert max(map(float, errors)) < 1e-4
+
+
+def run_the_main_job(python, folder):
+    printed = tool(python, "fashion_mnist.py", "--seconds=0.5", "--export=s4d.json", folder=folder)
+    assert_agrees_with_eager(printed)
     location = tool(python, "-c", "import ssmc; print(ssmc.__file__)", folder=folder)
     assert location.startswith(str(python.parents[1]))
 

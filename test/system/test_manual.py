@@ -18,6 +18,7 @@ from models import xlstms
 from models.interpreted import interpreted
 from models.s4d import S4Block
 from models.stacks import GatedConv, S4Stack, causal_convolution
+from test_install import assert_agrees_with_eager
 from test_soundstream import BothLosses
 
 import ssmc
@@ -72,8 +73,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_demo():
     printed = tool(ROOT / snippet("README.md", "tools/demo").split()[0], "--seconds=0.5")
-    errors = re.search(r"eager: (\S+) in the logits, (\S+) in the gradients", printed).groups()
-    assert max(map(float, errors)) < 1e-4
+    assert_agrees_with_eager(printed)
     assert list((ROOT / printed.split()[-1]).glob("*.cu"))
 
 
