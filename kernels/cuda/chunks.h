@@ -1,13 +1,57 @@
 // What the two kernels of a diagonal SSM share. They cut time into chunks of 64 steps. Within a
-// chunk the work is products with tables of powers, in bfloat16 on tensor cores; between chunks a
+// chunk the work is products with tables of powers, in 16 bits on tensor cores; between chunks a
 // state is carried in float, by one warp with a mode in each lane. A block has one channel and
 // some rows of the batch, whose chunks it takes end to end, so that short rows fill its tiles too.
 #pragma once
 
+#include "cuda/combine.h"
 #include "cuda/fragments.h"
 #include "cuda/powers.h"
 
 namespace ssmc::cuda {
+
+/// The type of a channel's operands. Rounding to bfloat16 would outweigh the errors of the layers
+/// around it, so it is float16, unless a mode grows too fast for its powers to fit in that.
+struct Format {
+  bool steep;
+
+  /// `x` is this lane's mode. Below the limit, 64 z^64 is at most 3,500.
+  static SSMC_INLINE Format of(Complex<double> x) {
+    float growth[] = {float(x.re)};
+    combine_across<Combine::Max, warp_size>(growth, 1, warp_size);
+    return {growth[0] > 1.0F / 16};
+  }
+
+  template <class Work>
+  SSMC_INLINE void visit(Work work) const {
+    if (steep)
+      work(BFloat{});
+    else
+      work(Half{});
+  }
+};
+
+/// A power of two that takes the largest of some values to the top of float16's range, and its
+/// inverse. Being exact, it keeps later steps from changing how earlier ones are rounded.
+struct Scale {
+  float into, back;
+
+  template <class T>
+  static SSMC_INLINE Scale of(float largest) {
+    constexpr uint32_t one = 127, top = 14, shift = 23;
+    const uint32_t exponent =
+        is_brain<T> ? one : most(__float_as_uint(largest) >> shift & 0xffU, top + 1) - top;
+    return {__uint_as_float((2 * one - exponent) << shift), __uint_as_float(exponent << shift)};
+  }
+};
+
+SSMC_INLINE float largest_of(const float (&x)[8]) {
+  float largest = 0;
+#pragma unroll
+  for (const float value : x)
+    largest = fmaxf(largest, abs(value));
+  return largest;
+}
 
 struct Chunks {
   static constexpr int steps = 64, modes = warp_size, threads = 256, warps = threads / warp_size;

@@ -3,7 +3,8 @@
 // cpu/diagonal_corr.h derives the chunked form.
 //
 // Layout     Shared memory has the table [z^j, j z^j] and, for a tile of 32 chunks (chunks.h), y
-//            above u with each chunk mirrored, and their float products with the table.
+//            above u with each chunk mirrored, and their float products with the table. Products
+//            are summed over chunks, so y and u each have one scale for the tile.
 // Ownership  A warp has 16 x 64 of those products and, for the whole launch, 16 x 32 of the sums of
 //            pairs within a chunk. Each block leaves a part, and a second launch adds them.
 // Cost       The stages' bytes, once; 320 multiply-adds on tensor cores for each element.
@@ -18,13 +19,15 @@ template <class Modes, class Later, class Earlier, int Width>
 struct DiagonalCorr {
   static constexpr int side = Chunks::steps, tile = side / 2;
   using Number = Complex<float>;
+  template <class T = Half>
   struct Shared {
-    SharedMatrix<BFloat, side, 2 * side> table;
-    SharedMatrix<BFloat, 2 * tile, side> signals;
+    float for_combine_across[2 * Chunks::threads];
+    SharedMatrix<T, side, 2 * side> table;
+    SharedMatrix<T, 2 * tile, side> signals;
     SharedMatrix<float, 2 * tile, 2 * side> sums;
     float lags[side];
   };
-  static constexpr int threads = Chunks::threads, resident = 2, shared_bytes = sizeof(Shared);
+  static constexpr int threads = Chunks::threads, resident = 2, shared_bytes = sizeof(Shared<>);
 
   Chunks chunks;
   Parts<double, 5, Width> parts;
@@ -39,40 +42,32 @@ struct DiagonalCorr {
   };
 
   SSMC_INLINE void operator()(Index block) const {
-    Shared &shared = *shared_memory<Shared>();
+    auto &shared = *shared_memory<Shared<>>();
     const Chunks::Share own = chunks.share(block);
     const auto given = chunks.mode<2>(modes, own.channel);
     const Complex<double> x{given.at[0][0], given.at[1][0]};
+    const Format format = Format::of(x);
 #pragma unroll 1
-    for (int j = warp_index(); j < side; j += Chunks::warps) {
-      const Number z = chunks.power_of(x, j);
-      shared.table.put_pair(j, 2 * lane_index(), z.re, z.im);
-      shared.table.put_pair(j, side + 2 * lane_index(), z.re * float(j), z.im * float(j));
-    }
+    for (int j = warp_index(); j < side; j += Chunks::warps)
+      format.visit([&, z = chunks.power_of(x, j)]<class T>(T) {
+        auto &table = shared_memory<Shared<T>>()->table;
+        table.put_pair(j, 2 * lane_index(), z.re, z.im);
+        table.put_pair(j, side + 2 * lane_index(), z.re * float(j), z.im * float(j));
+      });
     const Number leap = chunks.power_of(x, side);
     const bool carries = warp_index() == block % Chunks::warps;
-    const int row = warp_index() % 4 * 16, half = warp_index() / 4;
     Carry carried{};
     float pairs[4][4] = {};
 #pragma unroll 1
     for (Index first = own.begin; first < own.end; first += tile) {
-      read_tile(own, first);
-      sync_block();
-      float sums[8][4] = {};
-      multiply(sums, shared.signals, row, shared.table, half * side);
-      shared.sums.put(sums, row, half * side);
-#pragma unroll
-      for (int chunk = 0; chunk < tile; chunk += 16) {
-        uint32_t y[4];
-        shared.signals.template left<true>(y, chunk, row);
-        multiply(pairs, y, shared.signals, tile + chunk, half * 32);
-      }
-      sync_block();
+      float y[8], u[8];
+      read_tile(own, first, y, u);
+      format.visit([&]<class T>(T) { multiply_tile<T>(y, u, pairs); });
       if (carries)
         carry(carried, leap, int(least<Index>(tile, own.end - first)));
     }
     sync_block();
-    shared.sums.put(pairs, row, half * 32);
+    shared.sums.put(pairs, warp_index() % 4 * 16, warp_index() / 4 * 32);
     sync_block();
     if (const int lag = thread_index(); lag < side) {
       float sum = 0;
@@ -85,26 +80,54 @@ struct DiagonalCorr {
       finish(own, x, carried);
   }
 
-  SSMC_INLINE void read_tile(const Chunks::Share &own, Index first) const {
-    Shared &shared = *shared_memory<Shared>();
+  SSMC_INLINE void read_tile(const Chunks::Share &own, Index first, float (&y)[8],
+                             float (&u)[8]) const {
     const int chunk = thread_index() / 8, step = thread_index() % 8 * 8;
     const Chunks::Place at = chunks.place(own, first + chunk, step);
-    float y[8], u[8];
     read_run(y, later, at.left, at.row, own.channel, at.time);
     read_run(u, earlier, at.left, at.row, own.channel, at.time);
     if (const auto next = chunks.place(own, first + tile + chunk, step); next.left > 0) {
       prefetch<float>(later, next.row, own.channel, next.time);
       prefetch<float>(earlier, next.row, own.channel, next.time);
     }
-    shared.signals.put_run(chunk, step, y);
+  }
+
+  /// Leaves the products with the table in `sums`, and adds those of y and u to `pairs`.
+  template <class T>
+  static SSMC_INLINE void multiply_tile(const float (&y)[8], const float (&u)[8],
+                                        float (&pairs)[4][4]) {
+    auto &shared = *shared_memory<Shared<T>>();
+    float largest[] = {largest_of(y), largest_of(u)};
+    combine_across<Combine::Max, threads>(largest, 1, threads);
+    const Scale of_y = Scale::of<T>(largest[0]), of_u = Scale::of<T>(largest[1]);
+    const int chunk = thread_index() / 8, step = thread_index() % 8 * 8;
+    shared.signals.put_run(chunk, step, y, of_y.into);
     shared.signals.put_run(tile + chunk, side - 8 - step,
-                           {u[7], u[6], u[5], u[4], u[3], u[2], u[1], u[0]});
+                           {u[7], u[6], u[5], u[4], u[3], u[2], u[1], u[0]}, of_u.into);
+    sync_block();
+    const int row = warp_index() % 4 * 16, half = warp_index() / 4;
+    float sums[8][4] = {}, own[4][4] = {};
+    multiply(sums, shared.signals, row, shared.table, half * side);
+#pragma unroll
+    for (int i = 0; i < 32; ++i)
+      sums[i / 4][i % 4] *= row < tile ? of_y.back : of_u.back;
+    shared.sums.put(sums, row, half * side);
+#pragma unroll
+    for (int first = 0; first < tile; first += 16) {
+      uint32_t left[4];
+      shared.signals.template left<true>(left, first, row);
+      multiply(own, left, shared.signals, tile + first, half * 32);
+    }
+#pragma unroll
+    for (int i = 0; i < 16; ++i)
+      pairs[i / 4][i % 4] += own[i / 4][i % 4] * of_y.back * of_u.back;
+    sync_block();
   }
 
   SSMC_INLINE void carry(Carry &c, Number leap, int count) const {
     const auto sum = [](int row, int which) {
       return load_as<Number>(
-          &shared_memory<Shared>()->sums.at[row][which * side + 2 * lane_index()]);
+          &shared_memory<Shared<>>()->sums.at[row][which * side + 2 * lane_index()]);
     };
     Number plain{}, weighted{};
 #pragma unroll 4
@@ -124,7 +147,7 @@ struct DiagonalCorr {
   }
 
   SSMC_INLINE void finish(const Chunks::Share &own, Complex<double> x, const Carry &c) const {
-    const float *lags = shared_memory<Shared>()->lags;
+    const float *lags = shared_memory<Shared<>>()->lags;
     const Complex<double> z = chunks.length > 1 ? power<double>(x, 1) : Complex<double>{};
     // Horner's rule, with the chunks' total as one more coefficient of z.
     Complex<double> plain{}, weighted{};

@@ -44,12 +44,12 @@ struct alignas(16) SharedMatrix {
       store_as(&at[row][column], Complex<float>{first, second});
   }
 
-  /// Stores eight values in a row, rounded to 16 bits.
-  SSMC_INLINE void put_run(int row, int column, const float (&x)[8]) {
+  /// Stores eight values in a row, times `factor` and rounded to 16 bits.
+  SSMC_INLINE void put_run(int row, int column, const float (&x)[8], float factor) {
     uint32_t words[4];
 #pragma unroll
     for (int i = 0; i < 4; ++i)
-      words[i] = round_pair<is_brain<T>>(x[2 * i], x[2 * i + 1]);
+      words[i] = round_pair<is_brain<T>>(x[2 * i] * factor, x[2 * i + 1] * factor);
     store_vector(reinterpret_cast<uint32_t *>(&at[row][column]), words);
   }
 

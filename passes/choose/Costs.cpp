@@ -36,7 +36,7 @@ SmallVector<Estimate> onGpu(const ConvolutionClass &problem) {
                            std::exp2(problem.log2Size));
   }
   if (problem.modes > 0 && problem.modes <= mostModes)
-    add(chunkedName, slotsPerTensorProduct * 11 * 64 + 3 * 25);
+    add(chunkedName, slotsPerTensorProduct * 11 * 64 + 3 * 32);
   return estimates;
 }
 

@@ -10,11 +10,11 @@ namespace {
 
 template <class T, int Inner>
 struct Problem {
-  /// A GPU rounds the operands of its products to bfloat16.
-  static constexpr double bound = on_cpu ? tolerance<T>(1e-6, 1e-12) : 5e-3;
   DiagonalShape s;
   Tensor<double> modes; ///< v and x, real then imaginary, and the skip.
   Tensor<T> u, y;
+  /// A GPU rounds the operands of its products to float16.
+  double bound = on_cpu ? tolerance<T>(1e-6, 1e-12) : 6e-4;
 
   Problem(DiagonalShape s, double decay)
       : s(s), modes({1, s.channels, s.modes}, 2, 5), u({s.batch, s.channels, s.length}, Inner),
@@ -28,6 +28,20 @@ struct Problem {
         modes.at(0, h, n, 3) *= 3;
         modes.at(0, h, n, 4) = modes(0, h, 0, 4);
       }
+  }
+
+  /// Multiplies the weights and the skip, u, and y.
+  Problem &&scaled(double filter, T earlier, T later) && {
+    for (Index h = 0; h < s.channels; ++h) {
+      for (Index n = 0; n < s.modes; ++n)
+        for (const int k : {0, 1, 4})
+          modes.at(0, h, n, k) *= filter;
+      for (Index i = 0; i < s.batch * s.length; ++i) {
+        u.at(i / s.length, h, i % s.length) *= earlier;
+        y.at(i / s.length, h, i % s.length) *= later;
+      }
+    }
+    return std::move(*this);
   }
 
   /// Calls visit(b, h, n, t, state, lagged state) along the recurrence.
@@ -97,10 +111,18 @@ void check() {
   Problem<T, Inner>({1, 3, 9001, 5}, 1e-4).check("diagonal, long");
   Problem<T, Inner>({2, 3, 200, 9}, 800).check("diagonal, decayed");
 
-  // The powers past the end overflow a float, but no term does.
-  const Problem<T, Inner> growing({8, 3, 20, 3}, 0.1);
-  growing.modes.at(0, 0, 1, 2) = 3.5;
-  growing.check("diagonal, growing");
+  Problem<T, Inner>({2, 3, 200, 9}, 0.1).scaled(1e-15, 1e25, 1e-30).check("diagonal, large u");
+  Problem<T, Inner>({2, 3, 200, 9}, 0.1).scaled(1e15, 1e-30, 1e25).check("diagonal, small u");
+
+  // The fastest growth that float16 is used for, and some for which a GPU takes bfloat16. In the
+  // last, the powers past the end overflow a float, but no term does.
+  for (const auto &[length, growth] : {std::pair(129, 1.0 / 16), {129, 0.4}, {20, 3.5}}) {
+    Problem<T, Inner> growing({8, 3, length, 3}, 0.1);
+    growing.modes.at(0, 0, 1, 2) = growth;
+    if (!on_cpu && growth > 1.0 / 16)
+      growing.bound = 5e-3;
+    growing.check("diagonal, growing");
+  }
 }
 
 } // namespace
