@@ -123,7 +123,7 @@ ssmc_status State::load(const char *path, const void *const *tensors) const {
     const TensorFile file(path);
     std::map<int, std::string> contents;
     for (const Write &write : writes)
-      contents[write.target] = staged(file, forward.arguments[write.target]);
+      contents[write.target] = file.laidOut(forward.arguments[write.target]);
     for (const auto &[target, bytes] : contents) {
       require(device.synchronize(), forward.arguments[target]);
       require(device.upload(const_cast<void *>(tensors[target]), bytes.data(), bytes.size()),

@@ -128,9 +128,14 @@ const Tensor &TensorFile::find(const ssmc_tensor &layout) const {
 }
 
 const Tensor &TensorFile::get(const ssmc_tensor &layout) const {
-  std::string trial(layout.bytes, 0);
-  read(layout, trial.data());
+  laidOut(layout);
   return find(layout);
+}
+
+std::string TensorFile::laidOut(const ssmc_tensor &layout) const {
+  std::string bytes(layout.bytes, 0);
+  read(layout, bytes.data());
+  return bytes;
 }
 
 void TensorFile::read(const ssmc_tensor &layout, char *out) const {

@@ -22,6 +22,7 @@ public:
 
   /// Copies that tensor to the layout's strides.
   void read(const ssmc_tensor &layout, char *out) const;
+  std::string laidOut(const ssmc_tensor &layout) const;
 
 private:
   const Tensor &find(const ssmc_tensor &layout) const;

@@ -12,13 +12,6 @@ inline void require(Status problem, const ssmc_tensor &tensor) {
     throw Failure("ssmc", "cannot copy tensor '" + std::string(tensor.name) + "': " + problem);
 }
 
-/// The tensor of the layout's name, at the layout's strides.
-inline std::string staged(const TensorFile &file, const ssmc_tensor &layout) {
-  std::string bytes(layout.bytes, 0);
-  file.read(layout, bytes.data());
-  return bytes;
-}
-
 inline Tensor download(const Device &device, const ssmc_tensor &layout, const void *memory) {
   std::string bytes(layout.bytes, 0);
   require(memory ? device.synchronize() : "it is null", layout);

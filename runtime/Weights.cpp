@@ -34,7 +34,7 @@ ssmc_status loadWeights(const Members &members, const char *path, void *weights)
     const TensorFile file(path);
     Allocations loaded(members.device);
     for (size_t member = 0; const ssmc_tensor &tensor : members.tensors)
-      loaded.add(member++, tensor, staged(file, tensor));
+      loaded.add(member++, tensor, file.laidOut(tensor));
     loaded.moveTo(weights);
   });
 }

@@ -29,8 +29,11 @@ void addWeights(const Library &library, FileSet &files) {
       }))
     return;
   runtime::NamedTensors weights;
+  std::optional<runtime::TensorFile> open;
   for (const CompiledGraph &graph : library.graphs) {
-    const runtime::TensorFile file(weightsBeside(graph.path));
+    // A graph's added forms have its file.
+    const std::string path = weightsBeside(graph.path);
+    const runtime::TensorFile &file = open && open->path() == path ? *open : open.emplace(path);
     for (const Argument &argument :
          llvm::make_filter_range(graph.program.forward.arguments, isWeight)) {
       const runtime::Tensor &tensor = file.get(layoutOf(argument));
