@@ -10,15 +10,7 @@ namespace ssmc::cpu::lines {
 constexpr int tile_size = 256;
 
 /// Neighbouring lines. Their elements are laid out [c1][line].
-struct Bundle {
-  Index c0, c2;
-  int width;
-
-  Bundle(Extents extents, Index number)
-      : c0(number / ceil_div(extents.c2, tile_size)),
-        c2(number % ceil_div(extents.c2, tile_size) * tile_size),
-        width(int(min(tile_size, extents.c2 - c2))) {}
-};
+using Bundle = Columns<tile_size>;
 
 /// The part of a bundle that one run of a stage covers.
 struct Tile {
@@ -30,14 +22,14 @@ struct Tile {
 template <int Inner, class Visit>
 SSMC_INLINE void for_each_tile(Bundle bundle, Index length, const Visit &visit) {
   for (Index c1 = 0; c1 < length; c1 += Inner == 1 ? tile_size : 1)
-    visit(Tile{c1, {Inner == 1 ? int(min(tile_size, length - c1)) : bundle.width}});
+    visit(Tile{c1, {Inner == 1 ? int(min(tile_size, length - c1)) : bundle.run.count}});
 }
 
 /// Calls work(bundle, memory) for every bundle. A thread has whole bundles, and `count` values of
 /// memory for each of a bundle's lines.
 template <class T, class Work>
 Status for_each_bundle(const Launch &launch, Extents extents, Index count, const Work &work) {
-  const Index bundles = extents.c0 * ceil_div(extents.c2, tile_size);
+  const Index bundles = Bundle::count(extents);
   const Index each = round_up(count * min(tile_size, extents.c2), 64);
   const int parts = count_parts(launch, extents.c0 * max(extents.c1, count) * extents.c2, bundles);
   if (launch.measuring(parts * each * sizeof(T)))

@@ -1,9 +1,9 @@
 // The state at each cut of an mLSTM (ssm.mlstm_states). For each chunk,
 //   state <- decay state + [values, extra]^T (weights keys).
 //
-// Layout:    a band of the state's rows, and a chunk's keys and values, are packed and stay in
-// cache. Ownership: a thread has whole bands of a row's state. Cost:      the sequences' and the
-// states' bytes; depth multiply-adds for each value.
+// Layout:    a band of the state's rows, and a chunk's keys and values, are packed.
+// Ownership: a thread has whole bands of a row's state.
+// Cost:      the sequences' and the states' bytes; depth multiply-adds for each value.
 #pragma once
 
 #include "cpu/mlstm.h"

@@ -41,6 +41,19 @@ constexpr Range share(Index count, Index part, Index parts, Index step = 1) {
   return {min(steps * part / parts * step, count), min(steps * (part + 1) / parts * step, count)};
 }
 
+/// At most `Width` neighbouring values of c2, at one c0.
+template <int Width>
+struct Columns {
+  Index c0, c2;
+  Run run;
+
+  static Index count(Extents extents) { return extents.c0 * ceil_div(extents.c2, Width); }
+
+  Columns(Extents extents, Index number)
+      : c0(number / ceil_div(extents.c2, Width)), c2(number % ceil_div(extents.c2, Width) * Width),
+        run{int(min(Width, extents.c2 - c2))} {}
+};
+
 /// The pointwise work that repays waking a thread. Other work is counted in the same unit.
 constexpr Index elements_per_part = 8192;
 

@@ -16,15 +16,7 @@ namespace columns {
 constexpr int strip_width = 512;
 constexpr int block_rows = 32;
 
-struct Strip {
-  Index c0, c2;
-  Run run;
-
-  Strip(Extents extents, Index number)
-      : c0(number / ceil_div(extents.c2, strip_width)),
-        c2(number % ceil_div(extents.c2, strip_width) * strip_width),
-        run{int(min(strip_width, extents.c2 - c2))} {}
-};
+using Strip = Columns<strip_width>;
 
 /// The `out` of load.
 template <Combine How, class T>
@@ -76,7 +68,7 @@ Status reduce_columns(const Launch &launch, Extents extents, const Load &load,
                       const Finish &finish) {
   constexpr int each = Load::outputs * columns::strip_width;
   const Index elements = extents.c0 * extents.c1 * extents.c2;
-  const Index strips = extents.c0 * ceil_div(extents.c2, columns::strip_width);
+  const Index strips = columns::Strip::count(extents);
   const int slices =
       strips < 4 * launch.threads ? count_parts(launch, elements, extents.c1 / 8) : 1;
   if (launch.measuring(slices > 1 ? strips * slices * each * sizeof(Total<T>) : 0))

@@ -16,7 +16,7 @@ Status scatter(const Launch &launch, Extents extents, Index targets, const Where
                const Load &load, const Store &store) {
   constexpr int inner = Load::inner;
   return lines::for_each_bundle<T>(launch, extents, targets, [=](lines::Bundle at, T *totals) {
-    for (Index i = 0; i < targets * at.width; ++i)
+    for (Index i = 0; i < targets * at.run.count; ++i)
       totals[i] = identity<Load::combine, T>();
     lines::for_each_tile<inner>(at, extents.c1, [&](lines::Tile tile) {
       alignas(64) Index places[lines::tile_size];
@@ -25,12 +25,12 @@ Status scatter(const Launch &launch, Extents extents, Index targets, const Where
       load(tile.run, at.c0, tile.c1, at.c2, Nothing{}, Give<T>{values});
       for (int v = 0; v < tile.run.count; ++v)
         if (places[v] >= 0 && places[v] < targets) {
-          T &total = totals[places[v] * at.width + (inner == 1 ? 0 : v)];
+          T &total = totals[places[v] * at.run.count + (inner == 1 ? 0 : v)];
           total = combine<Load::combine>(total, values[v]);
         }
     });
     lines::for_each_tile<inner>(at, targets, [&](lines::Tile tile) {
-      store(tile.run, at.c0, tile.c1, at.c2, Take<T>{totals + tile.c1 * at.width}, Nothing{});
+      store(tile.run, at.c0, tile.c1, at.c2, Take<T>{totals + tile.c1 * at.run.count}, Nothing{});
     });
   });
 }

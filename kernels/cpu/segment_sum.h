@@ -16,7 +16,7 @@ template <class T, class Where, class Load, class Store>
 Status segment_sum(const Launch &launch, Extents extents, Index targets, const Where &where,
                    const Load &load, const Store &store) {
   constexpr Index totals_bytes = 512 << 10;
-  const Index bundles = extents.c0 * ceil_div(extents.c2, lines::tile_size);
+  const Index bundles = lines::Bundle::count(extents);
   const Index pitch = whole_lines<T>(min(lines::tile_size, extents.c2));
   // A range's totals stay in cache, unless reading the indices again would cost more than the sums.
   const Index span =
@@ -32,7 +32,6 @@ Status segment_sum(const Launch &launch, Extents extents, Index targets, const W
     for (Index next = own.begin; next < own.end;) {
       const lines::Bundle at(extents, next / targets);
       const Index first = next % targets, count = min(min(span, targets - first), own.end - next);
-      const Run run{at.width};
       clear(totals, count * pitch);
       lines::for_each_tile<1>(at, extents.c1, [&](lines::Tile tile) {
         alignas(64) Index places[lines::tile_size];
@@ -40,12 +39,12 @@ Status segment_sum(const Launch &launch, Extents extents, Index targets, const W
         for (int i = 0; i < tile.run.count; ++i)
           if (places[i] >= first && places[i] < first + count) {
             T *const total = totals + (places[i] - first) * pitch;
-            load(run, at.c0, tile.c1 + i, at.c2, Nothing{},
+            load(at.run, at.c0, tile.c1 + i, at.c2, Nothing{},
                  [=](int, int v, T x) { total[v] += x; });
           }
       });
       for (Index j = 0; j < count; ++j)
-        store(run, at.c0, first + j, at.c2, Take<T>{totals + j * pitch}, Nothing{});
+        store(at.run, at.c0, first + j, at.c2, Take<T>{totals + j * pitch}, Nothing{});
       next += count;
     }
   });
