@@ -2,7 +2,8 @@
 // where a phase sees the totals of those before it. Then finish(c0) takes them all.
 //
 // Layout:    a phase's values go to a block on the stack, [value][element], which is folded with
-//            vectors when it is full. Blocks are combined in Total<T>.
+//            vectors when it is full. Blocks are combined in Total<T>. A `light` phase folds a
+//            short row of whole vectors, such as a norm's or a matrix's, in registers instead.
 // Ownership: a thread has whole rows, and takes a few short ones through each phase together, to
 //            fold them at once. When rows are few and long it has a share of every row
 //            instead, and the threads meet after each phase.
@@ -70,15 +71,38 @@ struct Known {
   SSMC_INLINE T operator()(int k, int) const { return values[k]; }
 };
 
+/// Combines `elements` of a row along c2, which are whole vectors, into x[value][slot].
+template <class T, class Phase, class In>
+SSMC_INLINE void fold_in_registers(const Phase &stage, Index row, Range elements, const In &in,
+                                   Vector<T> (*x)[lanes<T>], int slot) {
+  alignas(64) T sums[Phase::outputs * lanes<T>];
+  SSMC_UNROLL
+  for (int k = 0; k < Phase::outputs; ++k)
+    store(sums + k * lanes<T>, broadcast(identity<Phase::combine, T>()));
+  for (Index i = elements.begin; i < elements.end; i += lanes<T>)
+    stage(FixedRun<lanes<T>>{}, row, 0, i, in,
+          [&](int k, int v, T value) __attribute__((always_inline)) {
+            sums[k * lanes<T> + v] = combine<Phase::combine>(sums[k * lanes<T> + v], value);
+          });
+  SSMC_UNROLL
+  for (int k = 0; k < Phase::outputs; ++k)
+    x[k][slot] = load(sums + k * lanes<T>);
+}
+
 /// Runs a phase over `elements` of each of `rows`. A row has `Stride` totals, of which the first
 /// `Before` are read from `known`, and the phase's own are written to `results` after those.
 template <class T, int Before, int Stride, class Phase>
 [[gnu::noinline]] void run_phase(const Phase &phase, Extents extents, Range rows, Range elements,
                                  const Total<T> *known, Total<T> *results) {
   constexpr int outputs = Phase::outputs, pitch = block + lanes<T>;
+  constexpr bool light = outputs > 0 && requires { Phase::light; };
   const Phase stage = phase;
   const Cursor start(extents, elements.begin);
-  const bool together = rows.size() >= 4 && elements.size() > 0 && elements.size() <= block;
+  const bool one_block = elements.size() > 0 && elements.size() <= block;
+  const bool together = one_block && rows.size() >= 4;
+  // This changes the order of a sum, so it must not depend on the rows: equal ones give equal bits.
+  const bool in_registers =
+      light && one_block && extents.c1 == 1 && elements.size() % lanes<T> == 0;
   Vector<T> unfolded[outputs + 1][lanes<T>];
   int waiting = 0;
   for (Index row = rows.begin; row < rows.end; ++row, known += Stride, results += Stride) {
@@ -91,20 +115,21 @@ template <class T, int Before, int Stride, class Phase>
     Cursor at = start;
     for (Index left = elements.size(); left > 0; left -= block) {
       const int count = int(min(left, block));
-      for (int filled = 0; filled < count;) {
+      for (int filled = 0; filled < count && !in_registers;) {
         const Run run = at.run(extents, count - filled);
         stage(run, row, at.c1, at.c2, in, Give<T>{values + filled, pitch});
         at.advance(extents, run);
         filled += run.count;
       }
-      if constexpr (outputs > 0)
-        for (int k = 0; k < outputs; ++k) {
-          const Vector<T> x = unfolded[k][waiting] =
-              fold<Phase::combine>(values + k * pitch, count);
-          if (!together)
-            totals[k] =
-                combine<Phase::combine, Total<T>>(totals[k], fold_lanes<Phase::combine, T>(x));
-        }
+      if constexpr (outputs > 0) {
+        if (in_registers)
+          fold_in_registers<T>(stage, row, elements, in, unfolded, waiting);
+        for (int k = 0; k < outputs && !in_registers; ++k)
+          unfolded[k][waiting] = fold<Phase::combine>(values + k * pitch, count);
+        for (int k = 0; k < outputs && !together; ++k)
+          totals[k] = combine<Phase::combine, Total<T>>(
+              totals[k], fold_lanes<Phase::combine, T>(unfolded[k][0]));
+      }
     }
     if constexpr (outputs > 0)
       if (together && (++waiting == lanes<T> || row + 1 == rows.end)) {

@@ -64,6 +64,8 @@ public:
                runWidth());
     if (std::optional<StringRef> combine = stage.getCombine())
       out << "  static constexpr ssmc::Combine combine = ssmc::Combine::" << *combine << ";\n";
+    if (stage.getCombine() && isLight())
+      out << "  [[maybe_unused]] static constexpr bool light = true;\n";
     out << fields << "\n  template <class Run, class In, class Out>\n"
         << "  SSMC_INLINE void operator()(Run run, Index c0, Index c1, Index c2, In in, Out out) "
            "const {\n"
@@ -80,6 +82,14 @@ private:
     if (varying.size() > longStage)
       return 1;
     return width ? width : 4;
+  }
+
+  /// Other types would need longer runs than one vector, and a long stage takes long to compile
+  /// twice.
+  bool isLight() const {
+    constexpr size_t mostValues = 40;
+    return varying.size() <= mostValues &&
+           llvm::all_of(varying, [](Value value) { return elementOf(value).isF32(); });
   }
 
   std::string fresh(StringRef stem) { return (stem + Twine(counts[stem]++)).str(); }

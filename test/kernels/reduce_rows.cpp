@@ -5,9 +5,15 @@
 namespace ssmc::test {
 namespace {
 
-const std::initializer_list<Extents> shapes = {{1, 1, 1},    {37, 1, 1},    {301, 1, 128},
-                                               {5, 1, 1000}, {50, 7, 93},   {1, 1, 513},
-                                               {2, 3, 9001}, {1, 20011, 2}, {1, 1, 100003}};
+const std::initializer_list<Extents> shapes = {
+    {1, 1, 1},    {37, 1, 1},    {301, 1, 128},  {5, 1, 1000}, {50, 7, 93},  {1, 1, 513},
+    {2, 3, 9001}, {1, 20011, 2}, {1, 1, 100003}, {3, 1, 48},   {21, 1, 512}, {9, 2, 32}};
+
+/// Its short rows of whole vectors are folded in registers, and the others as any stage's are.
+template <class T, Combine How>
+struct LightLoad : Load<T, 2, 2, How> {
+  [[maybe_unused]] static constexpr bool light = true;
+};
 
 template <class T, Combine How>
 void check_one_phase(Extents e, bool special) {
@@ -16,7 +22,7 @@ void check_one_phase(Extents e, bool special) {
   fill_for_reduction<How>(x, special);
   check_stores<T, 2, 2>({e.c0, 1, 1}, reduce(How, x.values(), e.c1 * e.c2, 1),
                         reduction_tolerance<How, T>, [&](const Launch &launch, auto finish) {
-                          return target::reduce_rows<T>(launch, e, finish, Load<T, 2, 2, How>{x});
+                          return target::reduce_rows<T>(launch, e, finish, LightLoad<T, How>{{x}});
                         });
 }
 
@@ -24,6 +30,7 @@ void check_one_phase(Extents e, bool special) {
 struct Exponentials {
   static constexpr int inner = 2, inputs = 1, outputs = 2, width = 4;
   static constexpr Combine combine = Combine::Sum;
+  [[maybe_unused]] static constexpr bool light = true;
   View<float> source;
 
   template <class Run, class In, class Out>
