@@ -39,6 +39,15 @@ SSMC_INLINE V combine(V a, V b) {
     return minimum(a, b);
 }
 
+/// The `out` of a stage that combines value k of element v into data[k * Pitch + v].
+template <Combine How, class T, int Pitch>
+struct Accumulate {
+  T *data;
+  SSMC_INLINE void operator()(int k, int v, T x) const {
+    data[k * Pitch + v] = combine<How>(data[k * Pitch + v], x);
+  }
+};
+
 template <Combine How, class T, int Distance = lanes<T> / 2>
 SSMC_INLINE T fold_lanes(Vector<T> x) {
   if constexpr (Distance == 0)

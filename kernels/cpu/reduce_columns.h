@@ -18,15 +18,6 @@ constexpr int block_rows = 32;
 
 using Strip = Columns<strip_width>;
 
-/// The `out` of load.
-template <Combine How, class T>
-struct Accumulate {
-  T *data;
-  SSMC_INLINE void operator()(int k, int v, T x) const {
-    data[k * strip_width + v] = combine<How>(data[k * strip_width + v], x);
-  }
-};
-
 /// The `in` of finish.
 template <class T>
 struct Rounded {
@@ -45,7 +36,7 @@ template <class Load, class Wide, class T>
 [[gnu::noinline]] void merge(Wide *totals, const T *values, Run run) {
   for (int k = 0; k < Load::outputs; ++k)
     SSMC_EACH (v, run)
-      Accumulate<Load::combine, Wide>{totals}(k, v, values[k * strip_width + v]);
+      Accumulate<Load::combine, Wide, strip_width>{totals}(k, v, values[k * strip_width + v]);
 }
 
 template <class T, class Load>
@@ -56,7 +47,8 @@ template <class T, class Load>
   for (Index first = rows.begin; first < rows.end; first += block_rows) {
     reset<Load>(block, strip.run);
     for (Index c1 = first; c1 < min(first + block_rows, rows.end); ++c1)
-      stage(strip.run, strip.c0, c1, strip.c2, Nothing{}, Accumulate<Load::combine, T>{block});
+      stage(strip.run, strip.c0, c1, strip.c2, Nothing{},
+            Accumulate<Load::combine, T, strip_width>{block});
     merge<Load>(totals, block, strip.run);
   }
 }

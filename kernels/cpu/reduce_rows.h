@@ -80,10 +80,7 @@ SSMC_INLINE void fold_in_registers(const Phase &stage, Index row, Range elements
   for (int k = 0; k < Phase::outputs; ++k)
     store(sums + k * lanes<T>, broadcast(identity<Phase::combine, T>()));
   for (Index i = elements.begin; i < elements.end; i += lanes<T>)
-    stage(FixedRun<lanes<T>>{}, row, 0, i, in,
-          [&](int k, int v, T value) __attribute__((always_inline)) {
-            sums[k * lanes<T> + v] = combine<Phase::combine>(sums[k * lanes<T> + v], value);
-          });
+    stage(FixedRun<lanes<T>>{}, row, 0, i, in, Accumulate<Phase::combine, T, lanes<T>>{sums});
   SSMC_UNROLL
   for (int k = 0; k < Phase::outputs; ++k)
     x[k][slot] = load(sums + k * lanes<T>);
@@ -114,22 +111,26 @@ template <class T, int Before, int Stride, class Phase>
         totals[k] = identity<Phase::combine, T>();
     Cursor at = start;
     for (Index left = elements.size(); left > 0; left -= block) {
-      const int count = int(min(left, block));
-      for (int filled = 0; filled < count && !in_registers;) {
-        const Run run = at.run(extents, count - filled);
-        stage(run, row, at.c1, at.c2, in, Give<T>{values + filled, pitch});
-        at.advance(extents, run);
-        filled += run.count;
-      }
-      if constexpr (outputs > 0) {
-        if (in_registers)
+      if (in_registers) {
+        if constexpr (light)
           fold_in_registers<T>(stage, row, elements, in, unfolded, waiting);
-        for (int k = 0; k < outputs && !in_registers; ++k)
-          unfolded[k][waiting] = fold<Phase::combine>(values + k * pitch, count);
-        for (int k = 0; k < outputs && !together; ++k)
-          totals[k] = combine<Phase::combine, Total<T>>(
-              totals[k], fold_lanes<Phase::combine, T>(unfolded[k][0]));
+      } else {
+        const int count = int(min(left, block));
+        for (int filled = 0; filled < count;) {
+          const Run run = at.run(extents, count - filled);
+          stage(run, row, at.c1, at.c2, in, Give<T>{values + filled, pitch});
+          at.advance(extents, run);
+          filled += run.count;
+        }
+        if constexpr (outputs > 0)
+          for (int k = 0; k < outputs; ++k)
+            unfolded[k][waiting] = fold<Phase::combine>(values + k * pitch, count);
       }
+      if constexpr (outputs > 0)
+        if (!together)
+          for (int k = 0; k < outputs; ++k)
+            totals[k] = combine<Phase::combine, Total<T>>(
+                totals[k], fold_lanes<Phase::combine, T>(unfolded[k][0]));
     }
     if constexpr (outputs > 0)
       if (together && (++waiting == lanes<T> || row + 1 == rows.end)) {

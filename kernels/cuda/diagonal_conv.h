@@ -56,11 +56,8 @@ struct DiagonalConv {
 #pragma unroll 1
     for (Index done = 0; done < own.end - own.begin; done += side) {
       const Index first = Reverse ? own.end - 1 - done : own.begin + done;
-      const auto place = [&](int chunk, int step) {
-        return chunks.place(own, Reverse ? first - chunk : first + chunk, step);
-      };
       for_runs([&](int chunk, int step) {
-        const Chunks::Place at = place(chunk, step);
+        const Chunks::Place at = place(own, first, chunk, step);
         float u[8];
         read_run(u, signal, at.left, at.row, own.channel, at.time);
         format.visit([&]<class T>(T) { put_operand<T>(chunk, step, u); });
@@ -71,10 +68,16 @@ struct DiagonalConv {
       for_runs([&](int chunk, int step) {
         Values<float, 1, 8> y;
         load_vector(y.at[0], &shared_memory<Shared<>>()->sums.at[chunk][step]);
-        if (const Chunks::Place at = place(chunk, step); at.left > 0)
+        if (const Chunks::Place at = place(own, first, chunk, step); at.left > 0)
           call<8>(store, at.left, at.row, own.channel, at.time, y.in(), Nothing{});
       });
     }
+  }
+
+  /// A tile's chunks are counted from `first`, in the order of the recurrence.
+  SSMC_INLINE Chunks::Place place(const Chunks::Share &own, Index first, int chunk,
+                                  int step) const {
+    return chunks.place(own, Reverse ? first - chunk : first + chunk, step);
   }
 
   /// Eight neighbouring threads have a chunk.
@@ -134,9 +137,7 @@ struct DiagonalConv {
 
   template <class Stage>
   SSMC_INLINE void fetch_ahead(const Stage &stage, const Chunks::Share &own, Index first) const {
-    const int chunk = thread_index() / 4;
-    const Chunks::Place at =
-        chunks.place(own, Reverse ? first - chunk : first + chunk, thread_index() % 4 * 16);
+    const Chunks::Place at = place(own, first, thread_index() / 4, thread_index() % 4 * 16);
     if (at.left > 0)
       prefetch<float>(stage, at.row, own.channel, at.time);
   }

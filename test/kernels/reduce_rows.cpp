@@ -10,8 +10,8 @@ const std::initializer_list<Extents> shapes = {
     {2, 3, 9001}, {1, 20011, 2}, {1, 1, 100003}, {3, 1, 48},   {21, 1, 512}, {9, 2, 32}};
 
 /// Its short rows of whole vectors are folded in registers, and the others as any stage's are.
-template <class T, Combine How>
-struct LightLoad : Load<T, 2, 2, How> {
+template <Combine How>
+struct LightLoad : Load<float, 2, 2, How> {
   [[maybe_unused]] static constexpr bool light = true;
 };
 
@@ -20,9 +20,11 @@ void check_one_phase(Extents e, bool special) {
   describe("reduce_rows", {sizeof(T), Index(How), e.c0, e.c1, e.c2, special});
   const Tensor<T> x(e, 2, 2);
   fill_for_reduction<How>(x, special);
+  using Stage = std::conditional_t<std::is_same_v<T, float>, LightLoad<How>, Load<T, 2, 2, How>>;
   check_stores<T, 2, 2>({e.c0, 1, 1}, reduce(How, x.values(), e.c1 * e.c2, 1),
                         reduction_tolerance<How, T>, [&](const Launch &launch, auto finish) {
-                          return target::reduce_rows<T>(launch, e, finish, LightLoad<T, How>{{x}});
+                          return target::reduce_rows<T>(launch, e, finish,
+                                                        Stage{Load<T, 2, 2, How>{x}});
                         });
 }
 
