@@ -35,8 +35,9 @@ def ScanOp : Ssm_ValueOp<"scan", [SameOperandsAndResultType, RealLinear]> {
   let hasVerifier = 1;
 }
 
-def ArgsortOp : Ssm_ValueOp<"argsort", [SameOperandsAndResultShape]> {
+def ArgsortOp : Ssm_ValueOp<"argsort"> {
   let summary = "The indices that sort each line along one axis. Stable; NaN is the largest.";
+  let description = "A result that is shorter along the axis holds the first of them, as for topk.";
   let arguments = (ins Ordered:$source, I64Attr:$axis, UnitAttr:$descending);
   let results = (outs Positions:$result);
   let hasVerifier = 1;

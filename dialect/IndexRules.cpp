@@ -152,11 +152,20 @@ Value ScanOp::pullBack(unsigned, Term g) {
 
 //===-- argsort -------------------------------------------------------------------------------===//
 
-LogicalResult ArgsortOp::verify() { return verifyAlongAxis(*this, *this, *this, getAxis()); }
+LogicalResult ArgsortOp::verify() {
+  if (failed(verifyAlongAxis(*this, *this, *this, getAxis())))
+    return failure();
+  ArrayRef<int64_t> source = shapeOf(getSource()), result = shapeOf(*this);
+  auto axis = int64_t(getAxis());
+  if (source.size() != result.size() || without(source, axis) != without(result, axis) ||
+      result[axis] > source[axis])
+    return emitOpError("needs a result with its source's shape, or a shorter one along its axis");
+  return success();
+}
 
 Elements ArgsortOp::evaluate(Operands operands) {
   Elements result(countOf(*this));
-  Lines lines(*this, getAxis());
+  Lines lines(getSource(), getAxis()), kept(*this, getAxis());
   bool descending = getDescending();
   for (int64_t line : llvm::seq(lines.count())) {
     Shape order = allAxes(lines.length);
@@ -165,8 +174,8 @@ Elements ArgsortOp::evaluate(Operands operands) {
       double b = operands[0][lines.at(line, descending ? i : j)].real();
       return a < b || (std::isnan(b) && !std::isnan(a));
     });
-    for (auto [place, index] : llvm::enumerate(order))
-      result[lines.at(line, int64_t(place))] = double(index);
+    for (int64_t place : llvm::seq(kept.length))
+      result[kept.at(line, place)] = double(order[place]);
   }
   return result;
 }

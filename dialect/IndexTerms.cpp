@@ -36,10 +36,10 @@ static Term scan(Term source, int64_t axis, bool largest) {
 Term cumulativeSum(Term source, int64_t axis) { return scan(source, axis, false); }
 Term runningMaximum(Term source, int64_t axis) { return scan(source, axis, true); }
 
-Term argsort(Term source, int64_t axis, bool descending) {
-  return source.site.make<ArgsortOp>(source.shape(), source.site.builder->getI64Type(),
-                                     source.to(accumulatorType(source.element())), uint64_t(axis),
-                                     descending);
+Term argsort(Term source, int64_t axis, bool descending, int64_t count) {
+  return source.site.make<ArgsortOp>(
+      resized(source.shape(), axis, count), source.site.builder->getI64Type(),
+      source.to(accumulatorType(source.element())), uint64_t(axis), descending);
 }
 
 Term argmax(Term source, int64_t axis, bool smallest, bool unique) {

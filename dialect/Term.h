@@ -171,7 +171,8 @@ Term gather(Term source, Term index, int64_t axis);
 Term scatter(Term source, Term index, int64_t axis, int64_t size, StringRef combine = "Sum");
 Term cumulativeSum(Term source, int64_t axis);
 Term runningMaximum(Term source, int64_t axis);
-Term argsort(Term source, int64_t axis, bool descending);
+/// The first `count` of the indices that sort each line.
+Term argsort(Term source, int64_t axis, bool descending, int64_t count);
 Term argmax(Term source, int64_t axis, bool smallest, bool unique = false);
 /// For each of `size` places along `axis`, the last position of `index` that names it; negative if
 /// none does.

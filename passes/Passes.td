@@ -6,6 +6,8 @@ class Ssm_Pass<string name> : Pass<name, "::mlir::ModuleOp"> {
     "What the kernels run on", [{::llvm::cl::values(
       clEnumValN(::ssmc::Target::Cpu, "cpu", "The CPU"),
       clEnumValN(::ssmc::Target::Cuda, "cuda", "An NVIDIA GPU"))}]>;
+  Option plainOption = Option<"plainKernels", "plain-kernels", "bool", "false",
+    "Use only kernels that a GPU before sm_80 can run">;
 }
 
 def Functionalize : Ssm_Pass<"ssm-functionalize"> {
@@ -27,7 +29,8 @@ def Choose : Ssm_Pass<"ssm-choose"> {
                  Option<"preferred", "prefer", "std::string", "",
                         "An algorithm to take wherever it applies: fft, tensor-fft or chunked">,
                  Option<"chunkwise", "chunkwise", "bool", "true",
-                        "If false, mLSTMs become plain ops, which have higher derivatives">];
+                        "If false, mLSTMs become plain ops, which have higher derivatives">,
+                 plainOption];
 }
 
 def Derive : Ssm_Pass<"ssm-derive"> {
@@ -46,7 +49,10 @@ def LowerComplex : Ssm_Pass<"ssm-lower-complex"> {
 def Fuse : Ssm_Pass<"ssm-fuse"> {
   let summary = "Choose layouts, and group ops into launches over buffers";
   let options = [targetOption,
-                 Option<"join", "join", "bool", "true", "If false, each op is a launch of its own">];
+                 Option<"join", "join", "bool", "true", "If false, each op is a launch of its own">,
+                 plainOption,
+                 Option<"fusedProducts", "fused-products", "bool", "false",
+                        "Prefer our own half-precision product to cuBLASLt's">];
 }
 
 def Tile : Ssm_Pass<"ssm-tile"> {

@@ -24,11 +24,12 @@ void addAllPasses(OpPassManager &manager, const ssmc::CompileOptions &options) {
     manager.addPass(createRaise());
   if (options.stream > 0)
     manager.addPass(createStream({options.stream}));
-  manager.addPass(
-      createChoose({options.target, options.convolution, options.fuse && options.derivative == 0}));
+  manager.addPass(createChoose({options.target, options.convolution,
+                                options.fuse && options.derivative == 0, options.plainKernels}));
   addDerivatives(manager, options.derivative);
   manager.addPass(createLowerComplex());
-  manager.addPass(createFuse({options.target, options.fuse}));
+  manager.addPass(
+      createFuse({options.target, options.fuse, options.plainKernels, options.fusedProducts}));
   // A stream's blocks are tiles already.
   if (options.target == ssmc::Target::Cpu && options.stream == 0)
     manager.addPass(createTile());

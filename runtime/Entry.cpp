@@ -41,10 +41,11 @@ ssmc_status checkCall(const Entry &entry, const void *const *arguments, const ss
 
 } // namespace
 
-Launcher::Launcher(int threads, size_t &workspaceBytes)
+Launcher::Launcher(const Entry &entry, int threads, size_t &workspaceBytes)
     : tapeStart(nowhere), scratchStart(nowhere) {
   launch.measure = &workspaceBytes;
   launch.threads = threads;
+  launch.resources = &entry.resources;
 }
 
 Launcher::Launcher(const Entry &entry, const void *const *arguments, const ssmc_call &call,
@@ -55,6 +56,7 @@ Launcher::Launcher(const Entry &entry, const void *const *arguments, const ssmc_
   launch.workspace = arenaEnd + (SSMC_ALIGNMENT - misalignment(arenaEnd, SSMC_ALIGNMENT));
   launch.stream = call.stream;
   launch.exchange = exchange;
+  launch.resources = &entry.resources;
   launch.threads = std::max(call.threads, 1);
 }
 
@@ -90,7 +92,7 @@ ssmc_status scratchBytes(Entry &entry, int threads, size_t *out) {
     return {SSMC_INVALID_ARGUMENT, "the place for the scratch size is null"};
   threads = std::max(threads, 1);
   size_t workspaceBytes = 0;
-  Launcher launcher(threads, workspaceBytes);
+  Launcher launcher(entry, threads, workspaceBytes);
   entry.launches(launcher, entry);
   if (launcher.status().code)
     return launcher.status();

@@ -32,6 +32,10 @@ struct PlanEntry : Entry {
     std::vector<int64_t> shape, strides;
   };
 
+  PlanEntry() = default;
+  PlanEntry(const PlanEntry &) = delete;
+  ~PlanEntry() { destroy_resources(resources); }
+
   std::deque<Layout> layouts;
   std::vector<ssmc_tensor> tensors;
   std::vector<Step> steps;
@@ -46,7 +50,7 @@ struct Plan {
 };
 
 /// Finds a symbol in a shared object, which stays loaded: OpenMP's idle threads run in a library
-/// that it brought in, and kernels keep tables and library plans.
+/// that it brought in, and kernels keep tables.
 void *loadSymbol(const std::string &library, const std::string &symbol);
 
 } // namespace ssmc::runtime

@@ -56,9 +56,8 @@ Results product(const Node &n) {
 
 Results sorted(const Node &n) {
   auto [x, axis] = along(n, n.tensor().element());
-  Term index = argsort(x, axis, n.arg(n.has("k") ? "largest" : "descending").flag());
-  if (n.has("k"))
-    index = index.slice(axis, 0, n.bounded(n.arg("k").integer()));
+  int64_t count = n.has("k") ? n.bounded(n.arg("k").integer()) : x.size(axis);
+  Term index = argsort(x, axis, n.arg(n.has("k") ? "largest" : "descending").flag(), count);
   return {gather(x, index, axis), index};
 }
 
@@ -66,7 +65,7 @@ Results sorted(const Node &n) {
 Results permutation(const Node &n) {
   Type wide = n.site.builder->getF64Type();
   Term high = n.random().to(wide);
-  return argsort(high + n.random().to(wide) * 0x1p-24, 0, false);
+  return argsort(high + n.random().to(wide) * 0x1p-24, 0, false, high.size(0));
 }
 
 } // namespace

@@ -16,6 +16,21 @@ using Status = const char *;
 using Exchange = int (*)(Index number, const bool *condition, const bool *ready, const void *from,
                          void *to);
 
+/// Something that a kernel keeps from call to call, such as a library's plans. They form a list,
+/// which belongs to whoever makes the launches.
+struct Resource {
+  const void *kind; ///< Tells the kernel which one is its own.
+  void (*destroy)(Resource *);
+  Resource *next = nullptr;
+};
+
+inline void destroy_resources(Resource *&list) {
+  while (Resource *first = list) {
+    list = first->next;
+    first->destroy(first);
+  }
+}
+
 struct Launch {
   void *const *buffers; ///< Device pointers, with their offsets applied.
   const Index *ints;    ///< Extents and strides, so that one kernel serves many shapes.
@@ -29,11 +44,15 @@ struct Launch {
   void *stream;    ///< CUDA only.
   int threads;     ///< CPU only. A run uses no more threads than were measured.
 
-  /// CUDA only. If set, kernels return at once unless it holds when they run. Calls of cuBLASLt and
-  /// cuFFT cannot wait for it, and work on whatever their operands hold.
+  /// CUDA only. If set, kernels return at once unless it holds when they run. cuFFT and CUB cannot
+  /// test it and run anyway. That is harmless: no address that they use depends on the data, and
+  /// they write only the workspace and the launch's results, which count only if it holds.
   const bool *condition = nullptr;
 
   Exchange exchange = nullptr;
+
+  /// CUDA only: the head of the caller's list.
+  Resource **resources = nullptr;
 
   Launch only_if(const bool *holds) const {
     Launch copy = *this;

@@ -58,6 +58,9 @@ struct Cut {
   Index batch, time, per_step;
 };
 
+/// The largest `count` of short_argsort, and the longest line that suits short_scatter.
+constexpr Index longest_short_sort = 128, longest_short_scatter = 16;
+
 struct SearchShape {
   Index batch, queries, codes, depth;
 };

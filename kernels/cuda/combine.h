@@ -54,4 +54,33 @@ SSMC_INLINE void combine_across(T (&x)[N], int low, int high) {
   }
 }
 
+template <class T>
+struct Prefix {
+  T before, total;
+};
+
+/// Among the threads of the block whose indices are equal modulo `low`, a power of two, combines
+/// the `x` of those before this one, and of all. It uses `Threads` values of shared memory.
+template <Combine How, int Threads, class T>
+SSMC_INLINE Prefix<T> scan_across(T x, int low) {
+  T before = identity<How, T>();
+  for (int mask = low; mask < warp_size; mask *= 2) {
+    const T other = shuffle_xor(x, mask);
+    before = thread_index() & mask ? combine<How>(other, before) : before;
+    x = combine<How>(x, other);
+  }
+  const int step = most(low, int(warp_size)), first = thread_index() & (step - 1);
+  if (step >= Threads)
+    return {before, x};
+  sync_block();
+  store_as(shared_memory<T>() + thread_index(), x);
+  sync_block();
+  T total = load_as<T>(shared_memory<T>() + first);
+  for (int other = first + step; other < Threads; other += step) {
+    before = other == thread_index() ? combine<How>(total, before) : before;
+    total = combine<How>(total, load_as<T>(shared_memory<T>() + other));
+  }
+  return {before, total};
+}
+
 } // namespace ssmc::cuda

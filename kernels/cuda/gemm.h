@@ -1,7 +1,6 @@
 // gemm: store(batch, m, n) takes, for each group, the sum over outer and k of
 //   a[batch, outer, m, k] * b[batch, outer, group, k, n].
 //
-// Half-precision operands go to our own kernel, in mma_gemm.h. For float and double:
 // Layout     cuBLASLt writes the products into the workspace, along the stage's inner coordinate.
 // Ownership  The library batches over `batch` or `outer`, whichever is longer, and the host loops
 //            over the rest. A last launch adds the parts and runs the stage.
@@ -9,14 +8,13 @@
 #pragma once
 
 #include "cuda/matmul.h"
-#include "cuda/mma_gemm.h"
 #include "cuda/parts.h"
 
 namespace ssmc::cuda {
 
-template <class T, int Groups, bool Tf32, class Store>
-Status library_gemm(const Launch &launch, GemmShape shape, Matrix<const T> a, Matrix<const T> b,
-                    const Store &store) {
+template <class T, int Groups, bool Tf32, class In, class Store>
+Status gemm(const Launch &launch, GemmShape shape, Matrix<const In> a, Matrix<const In> b,
+            const Store &store) {
   constexpr bool along_n = Store::inner == 2;
   const Index outputs = shape.batch * shape.m * shape.n;
   const Index fit = Workspace::budget / (outputs * Groups * Index(sizeof(T)));
@@ -27,7 +25,7 @@ Status library_gemm(const Launch &launch, GemmShape shape, Matrix<const T> a, Ma
   const Parts<T, Groups, Store::width> parts(
       workspace, count, {shape.batch, along_n ? shape.m : shape.n, along_n ? shape.n : shape.m});
 
-  const auto slice = [&](Matrix<const T> x, Index batch, Index outer, Index group) {
+  const auto slice = [&](Matrix<const In> x, Index batch, Index outer, Index group) {
     x.data += batch * x.batch + outer * x.outer + group * x.group;
     x.batch = over_outer ? x.outer : x.batch;
     return x;
@@ -43,19 +41,10 @@ Status library_gemm(const Launch &launch, GemmShape shape, Matrix<const T> a, Ma
                           along_n ? 1 : parts.pitch};
         GemmShape product = shape;
         product.batch = over_outer ? least(count, shape.outer - outer) : shape.batch;
-        SSMC_TRY(blas::multiply<T, Tf32>(launch, workspace, product, slice(a, batch, outer, 0),
-                                         slice(b, batch, outer, group), c, T(outer > 0)));
+        SSMC_TRY(multiply<T, Tf32>(launch, workspace, product, slice(a, batch, outer, 0),
+                                   slice(b, batch, outer, group), c, outer > 0));
       }
   return add_parts(launch, parts, store);
-}
-
-template <class T, int Groups, bool Tf32, class In, class Store>
-Status gemm(const Launch &launch, GemmShape shape, Matrix<const In> a, Matrix<const In> b,
-            const Store &store) {
-  if constexpr (is_half<In>)
-    return mma_gemm<Groups>(launch, shape, a, b, store);
-  else
-    return library_gemm<T, Groups, Tf32>(launch, shape, a, b, store);
 }
 
 } // namespace ssmc::cuda

@@ -20,6 +20,9 @@ namespace ssmc::cuda {
 
 inline Status to_status(Status status) { return status; }
 inline Status to_status(cudaError_t error) {
+  if (error == cudaErrorInsufficientDriver)
+    return "NVIDIA's driver is missing, or older than the nvcc that compiled the kernels; update "
+           "it, or set SSMC_NVCC to an nvcc of the CUDA release that nvidia-smi shows";
   return error == cudaSuccess ? nullptr : cudaGetErrorString(error);
 }
 
@@ -140,7 +143,7 @@ Status start(const Launch &launch, Index blocks, const Kernel &kernel) {
     int limit = 0;
     SSMC_TRY(device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, limit));
     if (Kernel::shared_bytes > limit)
-      return "this GPU has too little shared memory; ssmc needs sm_80 or later";
+      return "this GPU has too little shared memory; compile for its own architecture";
     SSMC_TRY(cudaFuncSetAttribute(run<Kernel>, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                   Kernel::shared_bytes));
   }

@@ -1,5 +1,6 @@
-// Everything that a kernel asks of the chip, for sm_80 and later. No other file holds PTX or a
-// thread built-in, and every access to shared memory goes through this one.
+// Everything that a kernel asks of the chip, for sm_75 and later. No other file holds PTX or a
+// thread built-in, and every access to shared memory goes through this one. Asynchronous copies and
+// `mma` need sm_80, so for an older chip the compiler picks templates that use neither.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -119,12 +120,26 @@ SSMC_INLINE float half_to_float(uint16_t bits) {
 /// Rounds two floats to bfloat16 or float16, to nearest even.
 template <bool Brain>
 SSMC_INLINE uint32_t round_pair(float low, float high) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+  const auto round = [](float x) -> uint32_t {
+    if constexpr (Brain) {
+      const uint32_t bits = __float_as_uint(x);
+      return x != x ? 0x7fffU : (bits + 0x7fffU + (bits >> 16U & 1U)) >> 16U;
+    } else {
+      uint16_t half;
+      asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half) : "f"(x));
+      return half;
+    }
+  };
+  return round(low) | round(high) << 16U;
+#else
   uint32_t pair;
   if constexpr (Brain)
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   else
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   return pair;
+#endif
 }
 
 // NOLINTEND(bugprone-branch-clone)

@@ -26,20 +26,23 @@ inline Status fft_status(cufftResult result) {
 }
 
 struct FftPlan {
-  cufftHandle handle;
-  size_t work_bytes;
+  cufftHandle handle = 0;
+  bool created = false;
+  size_t work_bytes = 0;
+
+  void destroy() const {
+    if (created)
+      cufftDestroy(handle);
+  }
 };
 
 inline Status make_fft_plan(FftPlan &plan, cufftType type, FftShape shape) {
   long long size = shape.size;
   SSMC_TRY(fft_status(cufftCreate(&plan.handle)));
-  cufftResult result = cufftSetAutoAllocation(plan.handle, 0);
-  if (result == CUFFT_SUCCESS)
-    result = cufftMakePlanMany64(plan.handle, 1, &size, nullptr, 1, 0, nullptr, 1, 0, type,
-                                 shape.rows, &plan.work_bytes);
-  if (result != CUFFT_SUCCESS)
-    cufftDestroy(plan.handle);
-  return fft_status(result);
+  plan.created = true;
+  SSMC_TRY(fft_status(cufftSetAutoAllocation(plan.handle, 0)));
+  return fft_status(cufftMakePlanMany64(plan.handle, 1, &size, nullptr, 1, 0, nullptr, 1, 0, type,
+                                        shape.rows, &plan.work_bytes));
 }
 
 template <FftKind Kind, class T>
@@ -71,7 +74,7 @@ Status library_fft(const Launch &launch, Workspace workspace, FftShape shape, co
                              : Kind == FftKind::ComplexToReal ? (single ? CUFFT_C2R : CUFFT_Z2D)
                                                               : (single ? CUFFT_C2C : CUFFT_Z2Z);
   return with_plan<FftPlan>(
-      std::array<Index, 2>{shape.rows, shape.size},
+      launch, std::array<Index, 3>{type, shape.rows, shape.size},
       [&](FftPlan &plan) { return make_fft_plan(plan, type, shape); },
       [&](const FftPlan &plan) -> Status {
         void *const work = workspace.take<char>(Index(plan.work_bytes));

@@ -1,5 +1,5 @@
-// gemm for Half and BFloat operands, on tensor cores, with float sums and the stage as its
-// epilogue.
+// mma_gemm: gemm for Half and BFloat operands, on tensor cores, with float sums and the stage as
+// its epilogue.
 //
 // Layout     The result's columns are the stage's inner coordinate: for inner 1 the kernel computes
 //            the transpose. The groups of b share a tile, so one thread's run gets all of them.

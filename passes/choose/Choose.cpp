@@ -37,7 +37,7 @@ struct Choose : impl::ChooseBase<Choose> {
     if (failed(verifyContract(getOperation(), Contract::Functional)))
       return signalPassFailure();
     getOperation().walk([&](LongConvOp conv) { choose(conv); });
-    expandMlstms(getOperation(), target, chunkwise);
+    expandMlstms(getOperation(), target, chunkwise, plainKernels);
     simplify(getOperation());
   }
 
@@ -46,7 +46,7 @@ struct Choose : impl::ChooseBase<Choose> {
     auto autocast = getOperation()->getAttrOfType<StringAttr>(autocastAttribute);
     SmallVector<Estimate> estimates =
         estimatesFor({target, log2Transform(conv.factors()), system ? system->modes() : 0,
-                      elementOf(conv).isF64(), autocast ? autocast.getValue() : ""});
+                      elementOf(conv).isF64(), autocast ? autocast.getValue() : "", plainKernels});
     StringRef chosen = estimates[0].algorithm;
     for (const Estimate &estimate : estimates)
       chosen = estimate.algorithm == preferred ? estimate.algorithm : chosen;

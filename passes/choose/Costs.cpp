@@ -25,12 +25,13 @@ SmallVector<Estimate> onGpu(const ConvolutionClass &problem) {
   auto add = [&](StringRef name, double slots) { estimates.push_back({name, slot * slots}); };
 
   // cuFFT's transforms, and the launches around them, read and write each padded row three times.
-  bool onChip = problem.log2Size <= log2LargestOnChip && !problem.wide;
+  unsigned largest = log2LargestOnChip(problem.plainKernels);
+  bool onChip = problem.log2Size <= largest && !problem.wide;
   add(fftName, transforms * (onChip ? 7 * problem.log2Size + 20 : 48 / bytesPerSlot));
   // Eager keeps its FFT in float32. Under float16, rounding ours would outweigh all other errors.
-  if (problem.autocast != "bfloat16" || problem.wide)
+  if (problem.autocast != "bfloat16" || problem.wide || problem.plainKernels)
     return estimates;
-  if (problem.log2Size < log2LargestOnChip) {
+  if (problem.log2Size < largest) {
     double size = std::exp2(std::max(problem.log2Size, log2SmallestOnTensorCores));
     add(tensorFftName, transforms * (slotsPerTensorProduct * 4 * (64 + size / 128) + 30) * size /
                            std::exp2(problem.log2Size));

@@ -13,7 +13,7 @@ inline unsigned log2Transform(const ConvolutionFactors &factors) {
   return llvm::Log2_64_Ceil(std::max<int64_t>(factors.transformSize(), 32));
 }
 /// Longer transforms do not fit on a GPU's multiprocessor.
-constexpr unsigned log2LargestOnChip = 14;
+constexpr unsigned log2LargestOnChip(bool plainKernels) { return plainKernels ? 13 : 14; }
 /// Shorter transforms are padded to this on tensor cores.
 constexpr unsigned log2SmallestOnTensorCores = 11;
 
@@ -25,6 +25,7 @@ struct ConvolutionClass {
   int64_t modes;      ///< Of a diagonal SSM; zero for a general filter.
   bool wide;          ///< Whether the signals are f64.
   StringRef autocast; ///< Its dtype, or empty.
+  bool plainKernels;
 };
 
 struct Estimate {

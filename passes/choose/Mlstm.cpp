@@ -161,14 +161,14 @@ private:
 
 } // namespace
 
-void expandMlstms(ModuleOp module, ssmc::Target target, bool chunkwise) {
+void expandMlstms(ModuleOp module, ssmc::Target target, bool chunkwise, bool plainKernels) {
   // The parts of one recurrence share their kernels, backward too.
   DenseMap<std::pair<SmallVector<Value, 8>, DictionaryAttr>, Chunkwise> made;
   OpBuilder builder(module.getContext());
   module.walk([&](MlstmOp op) {
     builder.setInsertionPoint(op);
     Site site(builder, raisedLocation(op, MlstmOp::getOperationName()));
-    StringRef obstacle = obstacleTo(op, target);
+    StringRef obstacle = plainKernels ? "its kernels need sm_80" : obstacleTo(op, target);
     if (obstacle.empty() && !(chunkwise && isa<func::FuncOp>(op->getParentOp())))
       obstacle = "fusion is off, or this is part of a derivative";
     if (op.getPart() == "h")

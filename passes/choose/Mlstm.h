@@ -9,6 +9,6 @@ namespace mlir::ssm {
 
 /// Replaces each mlstm by its chunkwise form, which has only a first derivative, where
 /// `chunkwise` allows that and the target has the kernels; and otherwise by plain ops.
-void expandMlstms(ModuleOp module, ssmc::Target target, bool chunkwise);
+void expandMlstms(ModuleOp module, ssmc::Target target, bool chunkwise, bool plainKernels);
 
 } // namespace mlir::ssm

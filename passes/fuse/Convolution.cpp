@@ -110,7 +110,7 @@ void lowerConvolution(Lowering &lowering, const Group &group, ArrayRef<int64_t> 
                                       ("ssmc::ConvResult::" + result).str()};
   unsigned log2Size = log2Transform(f);
   bool onGpu = lowering.target == ssmc::Target::Cuda;
-  if (onGpu && (log2Size > log2LargestOnChip || elementOf(f.y).isF64())) {
+  if (onGpu && (log2Size > log2LargestOnChip(lowering.plainKernels) || elementOf(f.y).isF64())) {
     arguments.insert(arguments.begin() + 1,
                      lowering.aggregate("ssmc::Index", int64_t(1) << log2Size));
     lowering.launch(op->getLoc(), "library_conv", parameters, arguments);

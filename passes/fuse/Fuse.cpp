@@ -28,18 +28,19 @@ Value bufferFor(func::FuncOp function, const Port &port, Type element) {
   return addArgument(function, MemRefType::get({reach}, element), port);
 }
 
-void fuse(func::FuncOp function, SavedStrides &saved, const Gates &gates, ssmc::Target target,
-          bool join) {
-  Searches searches(function, join);
+void fuse(func::FuncOp function, SavedStrides &saved, const Gates &gates,
+          const FuseOptions &options) {
+  bool join = options.join;
+  Searches searches(function, join && !options.plainKernels);
   Pins pins(function, saved, searches, join);
   Nodes nodes(function, pins, join);
   std::list<Group> groups =
       formGroups(function, pins, nodes, Conditions(function, gates, searches), join);
-  Layout layout(groups, pins, nodes, target);
+  Layout layout(groups, pins, nodes, options.target);
 
   OpBuilder builder(function);
   func::FuncOp fused = createFunction(builder, function.getLoc(), function.getName());
-  Lowering lowering(fused, nodes, layout, target);
+  Lowering lowering(fused, nodes, layout, options);
   for (BlockArgument argument : function.getArguments())
     lowering.bind(argument, bufferFor(fused, argumentPort(function, argument.getArgNumber()),
                                       elementOf(argument)));
@@ -66,7 +67,7 @@ struct Fuse : impl::FuseBase<Fuse> {
     Gates gates(module);
     auto functions = llvm::to_vector(module.getOps<func::FuncOp>());
     for (func::FuncOp function : functions)
-      fuse(function, saved, gates, target, join);
+      fuse(function, saved, gates, {target, join, plainKernels, fusedProducts});
     for (func::FuncOp function : functions)
       function.erase();
     if (failed(verifyContract(module, Contract::Launches)))

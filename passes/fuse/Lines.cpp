@@ -2,17 +2,16 @@
 
 #include "passes/fuse/Lowering.h"
 
+#include "common/problems.h"
+
 namespace mlir::ssm {
 namespace {
 
-/// Whether a scatter adds up whole rows. On a GPU, a single line is best summed that way too.
-bool sumsSegments(Operation *op, StageOp where, const Coordinates &coordinates,
-                  ssmc::Target target) {
+/// Whether a scatter adds up whole rows.
+bool sumsSegments(Operation *op, StageOp where, const Coordinates &coordinates) {
   auto scatter = dyn_cast<ScatterOp>(op);
-  if (!scatter || scatter.getCombine() != "Sum")
+  if (!scatter || scatter.getCombine() != "Sum" || coordinates[2].empty())
     return false;
-  if (coordinates[2].empty())
-    return target == ssmc::Target::Cuda && coordinates[0].empty();
   return llvm::all_of(stridesOf(where), [&](const Shape &strides) {
     return llvm::all_of(coordinates[2], [&](int64_t axis) { return strides[axis] == 0; });
   });
@@ -41,17 +40,21 @@ void lowerLines(Lowering &lowering, const Group &group, ArrayRef<int64_t>) {
   if (!sort && !others.empty() && others.back() > axis)
     run = takeCollapsible(others, group.space, stridesOf(stages));
   Coordinates coordinates{others, {axis}, run};
-  bool segments = sumsSegments(op, stages[0], coordinates, lowering.target);
+  bool isShort =
+      lowering.target == ssmc::Target::Cuda &&
+      (sort ? group.space[axis] <= ssmc::longest_short_sort
+            : isa<ScatterOp>(op) && shapeOf(source)[axis] <= ssmc::longest_short_scatter);
+  bool segments = !isShort && sumsSegments(op, stages[0], coordinates);
   SmallVector<Operation *> arguments{
       lowering.aggregate("ssmc::Extents", extentsOf(shapeOf(source), coordinates))};
-  if (isa<ScatterOp>(op))
+  if (isa<ScatterOp, ArgsortOp>(op))
     arguments.push_back(lowering.aggregate("Index", group.space[axis]));
   for (StageOp stage : stages) {
     settle(stage, coordinates, (segments ? stage == stages[0] : run.empty()) ? 1 : 2);
     arguments.push_back(stage);
   }
-  lowering.launch(op->getLoc(), segments ? "segment_sum" : op->getName().stripDialect(), parameters,
-                  arguments);
+  std::string algorithm = segments ? "segment_sum" : op->getName().stripDialect().str();
+  lowering.launch(op->getLoc(), isShort ? "short_" + algorithm : algorithm, parameters, arguments);
 }
 
 } // namespace

@@ -1,6 +1,7 @@
 // Builds kernels and their stages from groups, in the function that replaces the one on values.
 #pragma once
 
+#include "passes/Passes.h"
 #include "passes/fuse/Layout.h"
 #include "passes/fuse/Stage.h"
 
@@ -16,8 +17,11 @@ struct Memory {
 
 class Lowering {
 public:
-  Lowering(func::FuncOp function, const Nodes &nodes, const Layout &layout, ssmc::Target target)
-      : nodes(nodes), target(target), layout(layout), builder(function.front().getTerminator()) {}
+  Lowering(func::FuncOp function, const Nodes &nodes, const Layout &layout,
+           const FuseOptions &options)
+      : nodes(nodes), target(options.target), plainKernels(options.plainKernels),
+        fusedProducts(options.fusedProducts), layout(layout),
+        builder(function.front().getTerminator()) {}
 
   /// Says which buffer `owner` has. Any other gets a new one when it is first asked for.
   void bind(Value owner, Value buffer) { buffers[owner] = buffer; }
@@ -51,6 +55,7 @@ public:
 
   const Nodes &nodes;
   const ssmc::Target target;
+  const bool plainKernels, fusedProducts; ///< As in ssmc::CompileOptions.
   /// The gate of the launches that follow, if they have one.
   Value condition;
   /// The transposed copies made so far, by buffer and then by what was copied and how.

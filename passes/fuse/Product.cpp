@@ -1,7 +1,9 @@
-// A contract and its epilogue, as gemm or matmul. The product reads its operands where they lie,
-// and its epilogue stores in any layout, so the transposes around a linear layer cost nothing.
+// A contract and its epilogue, as gemm, mma_gemm or matmul. The product reads its operands where
+// they lie, and its epilogue stores in any layout, so the transposes around a linear layer cost
+// nothing.
 
 #include "dialect/Port.h"
+#include "passes/fuse/LibraryEpilogue.h"
 #include "passes/fuse/Transposes.h"
 
 namespace mlir::ssm {
@@ -60,16 +62,9 @@ bool isOneStride(const Memory &memory, const Roles &roles, Shape axes) {
   return forwards && axes.empty();
 }
 
-/// The store of an epilogue that does nothing else that cuBLASLt cannot do; otherwise null.
-StoreOp plainStore(StageOp stage, Type operand) {
-  auto stores = stage.getOps<StoreOp>();
-  auto isPlain = [&](Value x) {
-    return elementOf(x) == operand || elementOf(x) == accumulatorType(operand);
-  };
-  for (Operation &op : stage.getBody()->without_terminator())
-    if (!isa<StoreOp>(op) && !(isa<ConvertOp>(op) && isPlain(op.getResult(0))))
-      return {};
-  return llvm::hasSingleElement(stores) ? *stores.begin() : StoreOp();
+template <class Op>
+Memory memoryOf(Op access) {
+  return {access.getBuffer(), {int64_t(access.getOffset()), Shape(access.getStrides())}};
 }
 
 class ProductLowering {
@@ -91,27 +86,42 @@ public:
     StageOp store = lowering.epilogue(group);
     alignAccesses(lowering, store, order);
     assignRoles(store, order);
-    std::array<ParamOp, 2> operands{operand(0), operand(1)};
-    ParamOp shape = lowering.aggregate("ssmc::GemmShape",
-                                       {roles.extent(roles.batch), roles.extent(roles.lines[0]),
-                                        roles.extent(roles.lines[1]), roles.extent(roles.k),
-                                        roles.extent(roles.outer)});
-    std::string type = cppName(elementOf(op)).str();
-    std::string tf32 = op->getParentOfType<ModuleOp>()->hasAttr(tf32Attribute) ? "true" : "false";
-
-    if (ParamOp result = libraryResult(store)) {
-      store.erase();
-      lowering.launch(op.getLoc(), "matmul", {type, tf32},
-                      {shape, operands[0], operands[1], result});
-      return;
-    }
+    makeMatrix(0);
+    makeMatrix(1);
     bool alongM = !order.empty() && llvm::is_contained(roles.lines[0], order.back());
+    bool ownKernel = prefersOwnKernel();
+    if (lowering.target == ssmc::Target::Cuda && !ownKernel &&
+        succeeded(launchMatmuls(store, order, alongM)))
+      return;
     settle(store, {roles.batch, roles.lines[0], roles.lines[1]}, alongM ? 1 : 2);
-    lowering.launch(op.getLoc(), "gemm", {type, std::to_string(groups), tf32},
-                    {shape, operands[0], operands[1], store});
+    SmallVector<Operation *> arguments{shape(), operand(0), operand(1), store};
+    if (ownKernel)
+      lowering.launch(op.getLoc(), "mma_gemm", std::to_string(groups), arguments);
+    else
+      lowering.launch(op.getLoc(), "gemm", {sumType(), std::to_string(groups), tf32()}, arguments);
   }
 
 private:
+  std::string sumType() { return cppName(elementOf(op)).str(); }
+  std::string tf32() {
+    return op->getParentOfType<ModuleOp>()->hasAttr(tf32Attribute) ? "true" : "false";
+  }
+  ParamOp shape() {
+    return lowering.aggregate("ssmc::GemmShape",
+                              {roles.extent(roles.batch), roles.extent(roles.lines[0]),
+                               roles.extent(roles.lines[1]), roles.extent(roles.k),
+                               roles.extent(roles.outer)});
+  }
+
+  /// cuBLASLt is the faster on recent chips. But it cannot be skipped behind a closed gate, and it
+  /// would store its sums after each step of `outer`, which only a long `k` repays.
+  bool prefersOwnKernel() const {
+    constexpr int64_t longSum = 512;
+    return lowering.target == ssmc::Target::Cuda && isHalf(element) && !lowering.plainKernels &&
+           (lowering.fusedProducts || lowering.condition ||
+            (!roles.outer.empty() && roles.extent(roles.k) < longSum));
+  }
+
   /// Adds a label that counts the slices. The template wants it in the second operand.
   void split(SliceOp slice) {
     auto axis = int64_t(slice.getAxis());
@@ -183,39 +193,118 @@ private:
     return cost;
   }
 
-  /// The operand as a Matrix; a copy of it if its layout is not one.
-  ParamOp operand(unsigned side) {
+  /// Copies an operand whose layout is not that of a matrix.
+  void makeMatrix(unsigned side) {
+    if (liesAsMatrix(side, roles))
+      return;
     Memory &x = memory[side];
     const Shape &rows = side ? roles.k : roles.lines[0], &columns = side ? roles.lines[1] : roles.k;
-    const Shape slices = side ? sliceAxis : Shape();
-    if (!liesAsMatrix(side, roles)) {
-      bool shared = llvm::all_of(roles.batch, [&](int64_t axis) { return strideOf(x, axis) == 0; });
-      Shape order = shared ? Shape() : roles.batch;
-      bool rowsFaster = std::abs(strideOf(x, rows)) < std::abs(strideOf(x, columns));
-      for (const Shape &axes :
-           {roles.outer, slices, rowsFaster ? columns : rows, rowsFaster ? rows : columns})
-        order.append(axes);
-      x = copyInOrder(lowering, op.getLoc(), x, roles.sizes, order);
-    }
-    auto [row, column] = matrixStrides(x, roles, rows, columns)
-                             .value(); // NOLINT(bugprone-unchecked-optional-access)
-    return lowering.aggregate(
-        ("ssmc::Matrix<const " + cppName(element) + ">").str(), x,
-        {strideOf(x, roles.batch), strideOf(x, roles.outer), strideOf(x, slices), row, column},
-        false);
+    bool shared = llvm::all_of(roles.batch, [&](int64_t axis) { return strideOf(x, axis) == 0; });
+    Shape order = shared ? Shape() : roles.batch;
+    bool rowsFaster = std::abs(strideOf(x, rows)) < std::abs(strideOf(x, columns));
+    for (const Shape &axes : {roles.outer, side ? sliceAxis : Shape(), rowsFaster ? columns : rows,
+                              rowsFaster ? rows : columns})
+      order.append(axes);
+    x = copyInOrder(lowering, op.getLoc(), x, roles.sizes, order);
   }
 
-  /// The result as a Matrix, if cuBLASLt can do the whole group.
-  ParamOp libraryResult(StageOp stage) {
-    StoreOp store = plainStore(stage, element);
-    if (lowering.target != ssmc::Target::Cuda || !store || groups > 1 || !roles.outer.empty())
-      return {};
-    Memory c{store.getBuffer(), {int64_t(store.getOffset()), Shape(store.getStrides())}};
-    auto strides = matrixStrides(c, roles, roles.lines[0], roles.lines[1]);
-    if (!strides || !isOneStride(c, roles, roles.batch))
-      return {};
-    return lowering.aggregate(("ssmc::Matrix<" + cppName(elementOf(c.buffer)) + ">").str(), c,
-                              {strideOf(c, roles.batch), 0, 0, (*strides)[0], (*strides)[1]}, true);
+  ParamOp matrix(const Memory &x, ArrayRef<int64_t> strides, bool written) {
+    std::string type = (written ? "" : "const ") + cppName(elementOf(x.buffer)).str();
+    return lowering.aggregate("ssmc::Matrix<" + type + ">", x, strides, written);
+  }
+
+  /// The operand as a Matrix, starting at one of its slices.
+  ParamOp operand(unsigned side, int64_t slice = 0) {
+    Memory x = memory[side];
+    int64_t step = side ? strideOf(x, sliceAxis) : 0;
+    x.position.offset += slice * step;
+    auto [row, column] =
+        matrixStrides(x, roles, side ? roles.k : roles.lines[0], side ? roles.lines[1] : roles.k)
+            .value(); // NOLINT(bugprone-unchecked-optional-access)
+    return matrix(x, {strideOf(x, roles.batch), strideOf(x, roles.outer), step, row, column},
+                  false);
+  }
+
+  /// A store of `value` that cuBLASLt could do itself, if there is one.
+  StoreOp matrixStoreOf(Value value) const {
+    for (Operation *user : value.getUsers())
+      if (auto store = dyn_cast<StoreOp>(user);
+          store && matrixStrides(memoryOf(store), roles, roles.lines[0], roles.lines[1]) &&
+          isOneStride(memoryOf(store), roles, roles.batch))
+        return store;
+    return {};
+  }
+
+  bool isBias(LoadOp load) const {
+    auto stays = [&](const Shape &axes) {
+      return llvm::all_of(axes, [&](int64_t axis) { return load.getStrides()[axis] == 0; });
+    };
+    return stays(roles.batch) && (stays(roles.lines[0]) || stays(roles.lines[1]));
+  }
+
+  /// Gives cuBLASLt each slice with its bias, and a map what is left of the epilogue. That pays if
+  /// nothing is left, or if the library rounds its results, which halves the bytes in between.
+  LogicalResult launchMatmuls(StageOp stage, ArrayRef<int64_t> order, bool alongM) {
+    auto slices = llvm::map_to_vector(stage.getBody()->getArguments(), [&](Value sum) {
+      return LibraryEpilogue::of(sum, element, [&](LoadOp load) { return isBias(load); });
+    });
+    bool rounds = true, finishes = true;
+    for (const LibraryEpilogue &slice : slices) {
+      rounds &= isHalf(elementOf(slice.result));
+      finishes &= slice.result.hasOneUse() && matrixStoreOf(slice.result);
+    }
+    if (!roles.outer.empty() || !(rounds || finishes))
+      return failure();
+
+    SmallVector<SmallVector<Operation *>> launches;
+    for (auto [number, slice] : llvm::enumerate(slices)) {
+      Memory c = takeResult(stage, slice.result, alongM);
+      auto [row, column] = matrixStrides(c, roles, roles.lines[0], roles.lines[1])
+                               .value(); // NOLINT(bugprone-unchecked-optional-access)
+      launches.push_back({shape(), operand(0), operand(1, int64_t(number)),
+                          matrix(c, {strideOf(c, roles.batch), 0, 0, row, column}, true)});
+      if (slice.bias) {
+        Memory bias = memoryOf(slice.bias);
+        launches.back().push_back(
+            matrix(bias, {0, 0, 0, strideOf(bias, roles.lines[0]), strideOf(bias, roles.lines[1])},
+                   false));
+      }
+    }
+    for (Operation &step : llvm::make_early_inc_range(llvm::reverse(*stage.getBody())))
+      if (step.getNumResults() > 0 && step.use_empty())
+        step.erase();
+    stage.getBody()->eraseArguments(0, slices.size());
+
+    bool finished = stage.getOps<StoreOp>().empty();
+    for (const SmallVector<Operation *> &arguments : launches) {
+      auto launch = [&] { lowering.launch(op.getLoc(), "matmul", {sumType(), tf32()}, arguments); };
+      finished && &arguments == &launches.back() ? launch() : lowering.before(launch);
+    }
+    if (finished) {
+      stage.erase();
+    } else {
+      stage.setRole("Body");
+      launchMap(lowering, stage, order);
+    }
+    return success();
+  }
+
+  /// Where the library is to put `result`, from which the stage now loads it.
+  Memory takeResult(StageOp stage, Value result, bool alongM) {
+    Memory c;
+    if (StoreOp store = matrixStoreOf(result)) {
+      c = memoryOf(store);
+      store.erase();
+    } else {
+      Shape order = roles.batch;
+      order.append(roles.lines[alongM]);
+      order.append(roles.lines[!alongM]);
+      c = lowering.allocate(op.getLoc(), elementOf(result), group.space, order);
+    }
+    Value loaded = appendLoad(stage, op.getLoc(), c.buffer, c.position);
+    loaded.getDefiningOp()->moveBefore(&stage.getBody()->front());
+    result.replaceAllUsesWith(loaded);
+    return c;
   }
 
   Lowering &lowering;

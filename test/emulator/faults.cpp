@@ -43,7 +43,8 @@ std::string_view outcome(Mistake mistake) {
   const test::Tensor<float> from({1, 2, 4 * Index(warp_size)}), to(from.extents);
   from.randomise();
   emulator::device().forbid_bank_conflicts = mistake != Mistake::Outside;
-  if (const Status status = start(Launch{}, 1, Exchange{mistake, from.data(), to.data()}))
+  if (const Status status = test::Guarded::on_device(
+          [&] { return start(Launch{}, 1, Exchange{mistake, from.on_device(), to.on_device()}); }))
     return status;
   for (Index i = 0; i < to.size; ++i)
     if (to.data()[i] != from.data()[i ^ to.extents.c2])

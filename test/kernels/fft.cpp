@@ -52,7 +52,7 @@ void check(FftShape s) {
   for (const Threads threads : thread_counts()) {
     const Tensor<T> out({1, 1, Index(want.size())});
     run(threads, [&](const Launch &launch) {
-      return target::fft<T, Kind>(launch, s, scale, in.data(), out.data());
+      return target::fft<T, Kind>(launch, s, scale, in.on_device(), out.on_device());
     });
     expect_close(out.values(), want, tolerance<T>(5e-7, 1e-14));
     expect_close(in.values(), before, 0);

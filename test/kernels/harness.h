@@ -1,5 +1,5 @@
 // What the template tests share. They are built for the CPU, and with -DSSMC_TARGET=cuda for the
-// emulator or a GPU, where tensors lie in managed memory.
+// emulator or a GPU, where each tensor has a copy in device memory.
 #pragma once
 
 #ifndef SSMC_TARGET
@@ -71,17 +71,27 @@ inline void require(cudaError_t error) {
   std::exit(1);
 }
 
-inline void *allocate(size_t bytes) {
-  void *memory = nullptr;
-  require(cudaMallocManaged(&memory, bytes));
+inline unsigned char *device_copy_of(unsigned char *, size_t bytes) {
+  unsigned char *memory = nullptr;
+  require(cudaMalloc(&memory, bytes));
   return memory;
 }
 inline void release(void *memory) { require(cudaFree(memory)); }
-inline void wait_for_kernels() { require(cudaDeviceSynchronize()); }
+
+/// What is left behind is poisoned, so that a pointer to the wrong side shows in the emulator too.
+inline void upload(void *device, void *host, size_t bytes) {
+  require(cudaMemcpy(device, host, bytes, cudaMemcpyHostToDevice));
+  std::memset(host, 0xff, bytes);
+}
+inline void download(void *host, void *device, size_t bytes) {
+  require(cudaMemcpy(host, device, bytes, cudaMemcpyDeviceToHost));
+  require(cudaMemset(device, 0xff, bytes));
+}
 #else
-inline void *allocate(size_t bytes) { return std::aligned_alloc(256, bytes); }
-inline void release(void *memory) { std::free(memory); }
-inline void wait_for_kernels() {}
+inline unsigned char *device_copy_of(unsigned char *host, size_t) { return host; }
+inline void release(void *) {}
+inline void upload(void *, void *, size_t) {}
+inline void download(void *, void *, size_t) {}
 #endif
 
 /// `widen` and `narrow` for the host, which cannot call a GPU's.
@@ -112,8 +122,10 @@ public:
   /// The memory starts `misalignment` bytes after a multiple of 256.
   explicit Guarded(size_t bytes, size_t misalignment = 0)
       : first(guard + misalignment), last(first + bytes), total((last + guard + 255) / 256 * 256),
-        memory(static_cast<unsigned char *>(allocate(total))) {
+        memory(static_cast<unsigned char *>(std::aligned_alloc(256, total))),
+        device(device_copy_of(memory, total)) {
     std::memset(memory, 0xff, total);
+    all.push_back(this);
   }
   Guarded(const Guarded &) = delete;
   Guarded &operator=(const Guarded &) = delete;
@@ -123,15 +135,30 @@ public:
     for (size_t i = 0; i < guard; ++i)
       intact = intact && memory[first - 1 - i] == 0xff && memory[last + i] == 0xff;
     expect(intact, "a guard zone was overwritten");
-    release(memory);
+    std::erase(all, this);
+    release(device);
+    std::free(memory);
   }
 
   void *data() const { return memory + first; }
+  void *on_device() const { return device + first; }
+
+  /// Calls `work` while all tensors are on the device, and waits for it.
+  template <class Work>
+  static Status on_device(const Work &work) {
+    for (const Guarded *each : all)
+      upload(each->device, each->memory, each->total);
+    const Status status = work();
+    for (const Guarded *each : all)
+      download(each->memory, each->device, each->total);
+    return status;
+  }
 
 private:
   static constexpr size_t guard = 4096;
   size_t first, last, total;
-  unsigned char *memory;
+  unsigned char *memory, *device;
+  static inline std::vector<const Guarded *> all;
 };
 
 /// The address of each of a stage's values.
@@ -159,7 +186,9 @@ public:
              inner == 2 ? 1 : e.c1} {}
 
   T *data() const { return view.data; }
-  operator View<T>() const { return view; }
+  /// These two are for kernels; all else is for the host.
+  T *on_device() const { return static_cast<T *>(memory.on_device()); }
+  operator View<T>() const { return {on_device(), view.plane, view.s0, view.s1, view.s2}; }
   T &at(Index c0, Index c1, Index c2, int k = 0) const { return *view.at(k, c0, c1, c2); }
   double operator()(Index c0, Index c1, Index c2, int k = 0) const {
     return to_double(at(c0, c1, c2, k));
@@ -288,14 +317,20 @@ inline std::vector<Threads> thread_counts() {
 template <class Kernel>
 void run(Threads threads, const Kernel &kernel) {
   size_t bytes = 0;
-  Launch launch{nullptr, nullptr, nullptr, &bytes, nullptr, nullptr, threads.measured};
+  Resource *resources = nullptr;
+  Launch launch{};
+  launch.measure = &bytes;
+  launch.threads = threads.measured;
+  launch.resources = &resources;
   Status status = kernel(launch);
   expect(!status, status ? status : "");
   const Guarded workspace(bytes);
-  launch = {nullptr, nullptr, nullptr, nullptr, workspace.data(), nullptr, threads.used};
-  status = kernel(launch);
-  wait_for_kernels();
+  launch.measure = nullptr;
+  launch.threads = threads.used;
+  launch.workspace = workspace.on_device();
+  status = Guarded::on_device([&] { return kernel(launch); });
   expect(!status, status ? status : "");
+  destroy_resources(resources);
 }
 
 /// Runs kernel(launch, store) with each thread count, and checks what it stored.

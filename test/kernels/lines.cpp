@@ -6,6 +6,11 @@
 #include SSMC_HEADER(scatter)
 #include SSMC_HEADER(segment_sum)
 
+#ifdef __CUDACC__
+#include "cuda/short_argsort.h"
+#include "cuda/short_scatter.h"
+#endif
+
 #include <algorithm>
 #include <numeric>
 
@@ -48,6 +53,14 @@ void check_scatter(Extents e, Index targets) {
                            return target::scatter<T>(launch, e, targets, Load<Index, Inner>{where},
                                                      Load<T, Inner, 1, How>{x}, store);
                          });
+#ifdef __CUDACC__
+  if (e.c1 <= longest_short_scatter)
+    check_stores<T, Inner>(
+        {e.c0, targets, e.c2}, want, tolerance<T>(1e-6, 0), [&](const Launch &launch, auto store) {
+          return cuda::short_scatter<T>(launch, e, targets, Load<Index, Inner>{where},
+                                        Load<T, Inner, 1, How>{x}, store);
+        });
+#endif
 }
 
 template <class T>
@@ -85,15 +98,19 @@ void check_scan(Extents e) {
   });
 }
 
-template <bool Descending>
-void check_argsort(Extents e) {
-  describe("argsort", {Descending, e.c0, e.c1});
-  const Tensor<float> x(e, 1);
-  for (Index i = 0; i < x.size; ++i) // Many ties.
-    x.data()[i] = i % 17 == 3 ? NAN : float(std::round(20 * draw()));
-  const Doubles want = by_lines(x, e.c1, [](const Doubles &line, Index, Index) {
+/// The values are whole numbers up to `spread`, so a small one makes many ties.
+template <class T, bool Descending>
+void check_argsort(Extents e, Index count, double spread = 20) {
+  describe("argsort", {sizeof(T), Descending, e.c0, e.c1, count});
+  const Tensor<T> x(e, 1);
+  const double special[] = {NAN, -NAN, INFINITY, -INFINITY, 0.0, -0.0};
+  for (Index i = 0; i < x.size; ++i)
+    x.data()[i] = T(i % 97 == 3 && !std::is_integral_v<T> ? special[i / 97 % 6]
+                                                          : std::round(spread * draw()));
+  const Doubles want = by_lines(x, count, [](const Doubles &line, Index, Index) {
     const auto key = [&](double i) {
-      return (Descending ? -1 : 1) * (std::isnan(line[size_t(i)]) ? 1e9 : line[size_t(i)]);
+      const double value = line[size_t(i)], sign = Descending ? -1 : 1;
+      return std::pair(sign * std::isnan(value), std::isnan(value) ? 0 : sign * value);
     };
     Doubles order(line.size());
     std::iota(order.begin(), order.end(), 0.0);
@@ -101,8 +118,12 @@ void check_argsort(Extents e) {
                      [&](double i, double j) { return key(i) < key(j); });
     return order;
   });
-  check_stores<Index, 1>(e, want, 0, [&](const Launch &launch, auto store) {
-    return target::argsort<float, Descending>(launch, e, Load<float, 1>{x}, store);
+  check_stores<Index, 1>({e.c0, count, 1}, want, 0, [&](const Launch &launch, auto store) {
+#ifdef __CUDACC__
+    if (count <= longest_short_sort)
+      return cuda::short_argsort<T, Descending>(launch, e, count, Load<T, 1>{x}, store);
+#endif
+    return target::argsort<T, Descending>(launch, e, count, Load<T, 1>{x}, store);
   });
 }
 
@@ -116,10 +137,28 @@ int main() {
     check_scatter<float, Combine::Sum, 1>(e, 311);
     check_scatter<double, Combine::Max, 1>(e, 3);
     check_scan<float, 1>(e);
-    check_argsort<false>(e);
-    check_argsort<true>(e);
+    check_argsort<float, false>(e, e.c1);
+    check_argsort<Index, true>(e, e.c1, 1e12);
   }
-  for (const Extents e : {Extents{1, 1, 2}, {3, 41, 301}, {5, 300, 3}}) {
+  // The first few of a line, in one round of selection and in several; then long lines, whole.
+  for (const double spread : {3.0, 1e6})
+    for (const auto [lines, length, count] : {Extents{7, 100, 9},
+                                              {3, 129, 1},
+                                              {2, 2600, 128},
+                                              {3, 700, 130},
+                                              {2, 9000, 2048},
+                                              {13, 4099, 4099},
+                                              {1, 5000, 2049}})
+      check_argsort<float, false>({lines, length, 1}, count, spread);
+  check_argsort<Index, true>({2, 1100, 1}, 40, 1e12);
+  check_argsort<Index, true>({2, 4200, 1}, 4200, 1e12);
+  // Lines that are cut into sections; indices that are sorted in several pieces.
+  check_scan<float, 1>({2, 70001, 1});
+  check_scan<float, 2>({1, 2100, 37});
+  check_scatter<float, Combine::Sum, 1>({40, 50, 1}, 3000);
+  if (!on_cpu) // Segments that reach the second level of the tree.
+    check_scatter<float, Combine::Sum, 1>({2, 70000, 1}, 3);
+  for (const Extents e : {Extents{1, 1, 2}, {2, 9, 21}, {3, 41, 301}, {5, 300, 3}}) {
     check_scatter<float, Combine::Sum, 2>(e, 7);
     check_scatter<Index, Combine::Sum, 2>(e, 1);
     check_segment_sum<double>(e, 37);
@@ -128,5 +167,6 @@ int main() {
   }
   check_segment_sum<float>({2, 4500, 9}, 21);
   check_segment_sum<float>({1, 2100, 530}, on_cpu ? 1500 : 100);
+  check_segment_sum<float>({1, 9000, 5}, 1);
   return report();
 }

@@ -34,7 +34,7 @@ void apply(const std::vector<From> &first, const std::vector<From> &second,
   std::copy(second.begin(), second.end(), y.data());
   run({1, 1}, [&](const Launch &launch) {
     return target::map(launch, result.extents,
-                       Apply<From, To, Function>{x.data(), y.data(), result.data()});
+                       Apply<From, To, Function>{x.on_device(), y.on_device(), result.on_device()});
   });
 }
 

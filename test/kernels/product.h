@@ -49,7 +49,7 @@ struct Product {
             double sum = 0;
             for (Index o = 0; o < s.outer; ++o)
               for (Index k = 0; k < s.k; ++k)
-                sum += element(a, batch, o, 0, m, k) * element(b, batch, o, g, k, n);
+                sum += element(left, a, batch, o, 0, m, k) * element(right, b, batch, o, g, k, n);
             sums.push_back(sum);
           }
     return sums;
@@ -65,10 +65,11 @@ private:
     stride = -stride;
   }
 
-  static double element(const Matrix<const In> &x, Index batch, Index outer, Index group, Index row,
-                        Index column) {
-    return to_double(x.data[batch * x.batch + outer * x.outer + group * x.group + row * x.row +
-                            column * x.column]);
+  static double element(const Tensor<In> &tensor, const Matrix<const In> &x, Index batch,
+                        Index outer, Index group, Index row, Index column) {
+    const In *const data = tensor.data() + (x.data - tensor.on_device());
+    return to_double(data[batch * x.batch + outer * x.outer + group * x.group + row * x.row +
+                          column * x.column]);
   }
 };
 

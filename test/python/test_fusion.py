@@ -15,9 +15,10 @@ def last_launches(fast):
 
 
 @pytest.mark.parametrize("length", [1, 127, 784, 1000, 4096])
-def test_a_block_makes_three_launches_and_no_cufft_call(
+def test_with_fused_products_a_block_makes_three_launches_and_no_cufft_call(
     emulated, s4_block, length, tmp_path, monkeypatch
 ):
+    monkeypatch.setenv("SSMC_PRODUCTS", "fused")
     fast = emulated.compile(S4Stack(s4_block, WIDTH, length, depth=1))
     with emulated.autocast(torch.bfloat16):
         fast(torch.randn(5, length, WIDTH, requires_grad=True))
@@ -45,3 +46,12 @@ def test_a_block_makes_three_launches_and_no_cufft_call(
     assert all(symbol in line for symbol, line in zip(symbols, ran, strict=True))
     assert ("::DiagonalConv<" if length > 1 else "::LongConv<") in ran[-2]
     assert "::MmaGemm<" in ran[-1]
+
+
+def test_by_default_cublaslt_does_a_blocks_product_and_a_map_the_rest(emulated, s4_block):
+    fast = emulated.compile(S4Stack(s4_block, WIDTH, 784, depth=1))
+    with emulated.autocast(torch.bfloat16):
+        fast(torch.randn(5, 784, WIDTH, requires_grad=True))
+    algorithms = [launch["algorithm"] for launch in last_launches(fast)]
+    assert algorithms[-3:] == ["matmul", "matmul", "map"]
+    assert not {"gemm", "mma_gemm"} & set(algorithms)

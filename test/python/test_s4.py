@@ -55,7 +55,7 @@ def test_a_new_batch_or_length_in_a_known_size_class_compiles_no_kernel(backend,
     kernels = []
     for batch, length in [(3, 784), (7, 784), (3, 1000), (20, 613)]:
         fast(torch.randn(batch, length, WIDTH, device=backend.device, requires_grad=True))
-        kernels.append({kernel["library"] for kernel in plans(fast)[-1].description["kernels"]})
+        kernels.append({kernel["symbol"] for kernel in plans(fast)[-1].description["kernels"]})
     assert len(plans(fast)) == 4
     assert [later - kernels[0] for later in kernels[1:]] == [set()] * 3
 

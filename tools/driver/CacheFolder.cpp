@@ -1,7 +1,5 @@
 #include "tools/driver/CacheFolder.h"
 
-#include "runtime/ReadFile.h"
-
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/BLAKE3.h"
 #include "llvm/Support/FileSystem.h"
@@ -74,7 +72,7 @@ struct CacheEntry {
 bool isOfAnEntry(llvm::StringRef name) {
   const auto [key, extension] = name.split('.');
   return key.size() == keyLength && llvm::all_of(key, llvm::isHexDigit) &&
-         llvm::is_contained({"cpp", "cu", "o", "so"}, extension);
+         llvm::is_contained({"cpp", "cu", "in", "o", "so"}, extension);
 }
 
 } // namespace
@@ -86,18 +84,17 @@ std::string hashText(llvm::StringRef text) {
 
 CacheFolder::CacheFolder() : root(openFolder()), mostBytes(chooseBytes()) {}
 
-void CacheFolder::publish(const TemporaryFile &file, const std::string &destination) {
-  const std::string content = readFile(file.path());
+void CacheFolder::publish(const std::string &content, const std::string &destination) {
   writeFile(destination, content + checksum(destination, content), /*isPrivate=*/true);
 }
 
-bool CacheFolder::use(const std::string &path) {
+std::optional<std::string> CacheFolder::use(const std::string &path) {
   const auto file = llvm::MemoryBuffer::getFile(path, false, false, /*IsVolatile=*/true);
   const llvm::StringRef whole = file ? (*file)->getBuffer() : "";
   if (whole.size() < keyLength || !whole.ends_with(checksum(path, whole.drop_back(keyLength))))
-    return false;
+    return std::nullopt;
   utimensat(AT_FDCWD, path.c_str(), nullptr, 0);
-  return true;
+  return whole.drop_back(keyLength).str();
 }
 
 void CacheFolder::trim() const {

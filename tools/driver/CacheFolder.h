@@ -14,10 +14,10 @@ public:
 
   const std::string &path() const { return root; }
 
-  /// Gives a finished file its place, with a checksum at its end, where ELF's readers never look.
-  static void publish(const TemporaryFile &file, const std::string &destination);
-  /// Whether a file is as it was published. If so, it now counts as recently used.
-  static bool use(const std::string &path);
+  /// Writes a file, with a checksum at its end, where ELF's readers never look.
+  static void publish(const std::string &content, const std::string &destination);
+  /// A file's content, if it is as it was published. It then counts as recently used.
+  static std::optional<std::string> use(const std::string &path);
 
   /// Removes the entries that were used longest ago, if there are too many, and what killed
   /// processes have left. It looks at most once a minute.

@@ -2,9 +2,10 @@
 
 #include "runtime/ReadFile.h"
 #include "tools/driver/Arguments.h"
+#include "tools/driver/Files.h"
+#include "tools/driver/Programs.h"
 #include "tools/driver/Report.h"
 #include "tools/driver/Text.h"
-#include "tools/driver/Toolchain.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"

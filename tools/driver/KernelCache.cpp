@@ -1,9 +1,13 @@
 #include "tools/driver/KernelCache.h"
 
+#include "runtime/ReadFile.h"
+#include "tools/driver/Batches.h"
+
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/ThreadPool.h"
 
+#include <list>
 #include <mutex>
 #include <set>
 
@@ -13,15 +17,6 @@ namespace {
 namespace fs = llvm::sys::fs;
 
 constexpr llvm::StringLiteral symbolPrefix = "ssmc_";
-
-/// A rough order of compile times, so that the slowest does not start last.
-std::pair<int, size_t> effort(const CachedUnit *unit) {
-  int rank = 0;
-  for (llvm::StringRef header :
-       {"/in_tiles.h\"", "_conv.h\"", "/gemm.h\"", "/fft.h\"", "_corr.h\"", "/vandermonde"})
-    rank = 2 * rank + llvm::StringRef(unit->text).contains(header);
-  return {rank, unit->text.size()};
-}
 
 } // namespace
 
@@ -41,7 +36,8 @@ CachedUnit KernelCache::locate(const KernelSource &kernel) const {
   const std::string stem = folder() + "/" + unit.symbol.substr(symbolPrefix.size());
   unit.source = stem + tools.platform().sourceExtension();
   unit.object = stem + ".o";
-  unit.library = stem + ".so";
+  if (tools.platform().target() == Target::Cpu)
+    unit.library = stem + ".so";
   return unit;
 }
 
@@ -49,52 +45,94 @@ void KernelCache::buildUnit(const CachedUnit &unit) const {
   writeFile(unit.source, unit.text, /*isPrivate=*/true);
   const TemporaryFile object(folder(), ".o");
   tools.compile(unit.source, object.path());
-  CacheFolder::publish(object, unit.object);
+  CacheFolder::publish(readFile(object.path()), unit.object);
   if (unit.library.empty())
     return;
   const TemporaryFile library(folder(), ".so");
-  tools.linkShared({object.path()}, library.path());
-  CacheFolder::publish(library, unit.library);
+  tools.linkShared({object.path()}, unit.text, library.path());
+  CacheFolder::publish(readFile(library.path()), unit.library);
+}
+
+void KernelCache::buildBatch(const Batch &batch) const {
+  const std::string text = batchText(batch), key = hashText(text);
+  const TemporaryFile source(folder(), tools.platform().sourceExtension());
+  const TemporaryFile object(folder(), ".o"), library(folder(), ".so");
+  writeFile(source.path(), text, /*isPrivate=*/true);
+  tools.compile(source.path(), object.path());
+  tools.linkShared({object.path()}, text, library.path());
+  CacheFolder::publish(readFile(library.path()), folder() + "/" + key + ".so");
+  for (const CachedUnit *unit : batch) {
+    writeFile(unit->source, unit->text, /*isPrivate=*/true);
+    CacheFolder::publish(key, unit->library);
+  }
+}
+
+std::string KernelCache::libraryOf(const CachedUnit &unit) const {
+  const std::optional<std::string> key = CacheFolder::use(unit.library);
+  return key ? folder() + "/" + *key + ".so" : "";
+}
+
+bool KernelCache::isBuilt(const CachedUnit &unit, std::set<std::string> &soundLibraries) const {
+  if (!fs::exists(unit.source))
+    return false;
+  if (!unit.batched)
+    return CacheFolder::use(unit.object).has_value() &&
+           (unit.library.empty() || CacheFolder::use(unit.library));
+  const std::string library = libraryOf(unit);
+  return soundLibraries.contains(library) ||
+         (CacheFolder::use(library) && soundLibraries.insert(library).second);
 }
 
 void KernelCache::build(const std::vector<CachedUnit> &units) const {
-  const auto isBuilt = [](const CachedUnit &unit) {
-    return fs::exists(unit.source) && CacheFolder::use(unit.object) &&
-           (unit.library.empty() || CacheFolder::use(unit.library));
-  };
-  std::vector<const CachedUnit *> missing;
-  std::set<std::string> seen;
+  Batch missing;
+  std::set<std::string> seen, sound;
   for (const CachedUnit &unit : units)
-    if (seen.insert(unit.symbol).second && !isBuilt(unit))
+    if (seen.insert(unit.symbol).second && !isBuilt(unit, sound))
       missing.push_back(&unit);
-  std::ranges::sort(missing, std::greater(), effort);
   if (!missing.empty())
     root.trim();
 
   Progress progress(progressStyle, missing.size());
   std::mutex mutex;
+  const auto buildSome = [&](const Batch &batch, bool wait) {
+    std::list<CacheFolder::Claim> claims;
+    std::set<std::string> libraries;
+    Batch own, theirs;
+    for (const CachedUnit *unit : batch)
+      if (!claims.emplace_back(root, unit->symbol.substr(symbolPrefix.size()), wait))
+        theirs.push_back(unit);
+      else if (!isBuilt(*unit, libraries))
+        own.push_back(unit);
+    if (!own.empty())
+      own[0]->batched ? buildBatch(own) : buildUnit(*own[0]);
+    const std::lock_guard lock(mutex);
+    llvm::append_range(missing, theirs);
+    for (size_t i = theirs.size(); i < batch.size(); ++i)
+      progress.advance();
+  };
+
   std::exception_ptr failure;
   std::atomic<bool> stop = false;
-  // What another process is building is left until last, so that they share the work.
-  llvm::DefaultThreadPool pool;
-  for (const bool wait : {false, true}) {
-    for (const CachedUnit *unit : std::exchange(missing, {}))
-      pool.async([&, unit] {
-        try {
-          if (stop)
-            return;
-          const CacheFolder::Claim claim(root, unit->symbol.substr(symbolPrefix.size()), wait);
-          if (claim && !isBuilt(*unit))
-            buildUnit(*unit);
-          const std::lock_guard lock(mutex);
-          claim ? progress.advance() : missing.push_back(unit);
-        } catch (...) {
-          if (!stop.exchange(true))
-            failure = std::current_exception();
-        }
-      });
-    pool.wait();
-  }
+  llvm::DefaultThreadPool pool(llvm::hardware_concurrency(compilerJobs()));
+  const auto submit = [&](const Batch &batch, bool wait) {
+    pool.async([&, batch, wait] {
+      try {
+        if (!stop)
+          buildSome(batch, wait);
+      } catch (...) {
+        if (!stop.exchange(true))
+          failure = std::current_exception();
+      }
+    });
+  };
+  for (const Batch &batch : formBatches(std::exchange(missing, {}), tools.platform()))
+    submit(batch, /*wait=*/false);
+  pool.wait();
+  // What another process is building was left until now, so that they share the work. A thread that
+  // waits holds no other claim, so two processes cannot wait for each other.
+  for (const CachedUnit *unit : std::exchange(missing, {}))
+    submit({unit}, /*wait=*/true);
+  pool.wait();
   if (failure)
     std::rethrow_exception(failure);
 }
@@ -102,9 +140,16 @@ void KernelCache::build(const std::vector<CachedUnit> &units) const {
 std::vector<CachedUnit> KernelCache::get(const std::vector<KernelSource> &kernels) const {
   std::vector<CachedUnit> units;
   units.reserve(kernels.size());
-  for (const KernelSource &kernel : kernels)
-    units.push_back(locate(kernel));
+  for (const KernelSource &kernel : kernels) {
+    CachedUnit &unit = units.emplace_back(locate(kernel));
+    unit.batched = tools.platform().target() == Target::Cuda;
+    if (unit.batched)
+      unit.library = folder() + "/" + unit.symbol.substr(symbolPrefix.size()) + ".in";
+  }
   build(units);
+  for (CachedUnit &unit : units)
+    if (std::exchange(unit.batched, false))
+      unit.library = libraryOf(unit);
   return units;
 }
 

@@ -15,6 +15,9 @@ struct CachedUnit {
   std::string text;
   std::string source, object;
   std::string library; ///< Empty if the unit is not linked on its own.
+  /// If set, the unit is built along with others and has no object. `library` is then a file that
+  /// holds the key of their common library.
+  bool batched = false;
 };
 
 /// A unit with no files. `context` stands for all that its machine code depends on but the code.
@@ -33,11 +36,15 @@ public:
   /// Compiles the units that are missing or damaged, on every core.
   void build(const std::vector<CachedUnit> &units) const;
 
-  /// Locates and builds.
+  /// Locates and builds, so that each `library` is a shared object with the kernel in it.
   std::vector<CachedUnit> get(const std::vector<KernelSource> &kernels) const;
 
 private:
   void buildUnit(const CachedUnit &unit) const;
+  void buildBatch(const std::vector<const CachedUnit *> &batch) const;
+  /// The shared object that a batched unit went into, or an empty string if that is not known.
+  std::string libraryOf(const CachedUnit &unit) const;
+  bool isBuilt(const CachedUnit &unit, std::set<std::string> &soundLibraries) const;
 
   Toolchain tools;
   ProgressStyle progressStyle;

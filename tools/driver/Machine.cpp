@@ -5,13 +5,13 @@
 namespace ssmc {
 namespace {
 
-using OpenGpu = Status (*)(const runtime::Device **device, int *capability);
+using OpenGpu = Status (*)(const runtime::Device **device);
 
 constexpr const char *helperCode = R"(#include "ssmc/cuda_device.h"
 
-extern "C" SSMC_API ssmc::Status SSMC_KERNEL(const ssmc::runtime::Device **device, int *capability) {
+extern "C" SSMC_API ssmc::Status SSMC_KERNEL(const ssmc::runtime::Device **device) {
   *device = &ssmc::runtime::cudaDevice;
-  return ssmc::runtime::computeCapability(capability);
+  return ssmc::runtime::findGpu();
 }
 )";
 
@@ -25,11 +25,10 @@ Machine openMachine(Target target) {
   const CachedUnit helper = cache.get({{"gpu", "// Gives ssmc the GPU's memory.", helperCode}})[0];
   const auto open = reinterpret_cast<OpenGpu>(runtime::loadSymbol(helper.library, helper.symbol));
   const runtime::Device *device = nullptr;
-  int capability = 0;
-  if (Status problem = open(&device, &capability))
+  if (Status problem = open(&device))
     throw Failure("ssmc", std::string("no GPU is available: ") + problem,
                   "use `--target cpu`; `ssmc compile` and `ssmc explain` need no GPU");
-  return {*device, "sm_" + std::to_string(capability)};
+  return {*device, cache.toolchain().platform().arch()};
 }
 
 } // namespace ssmc

@@ -5,6 +5,7 @@
 #include "tools/driver/CMakePackage.h"
 #include "tools/driver/LibraryHeader.h"
 #include "tools/driver/LibraryHost.h"
+#include "tools/driver/Programs.h"
 #include "tools/driver/Text.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -49,18 +50,6 @@ void addWeights(const Library &library, FileSet &files) {
   files[library.name + ".safetensors"] = runtime::safetensorsBytes(weights);
 }
 
-/// Adds the headers that a source includes, directly or not.
-void addHeaders(llvm::StringRef source, const FileSet &headers, FileSet &files) {
-  for (llvm::StringRef line : llvm::split(source, '\n')) {
-    if (!line.consume_front("#include \""))
-      continue;
-    const auto header = headers.find(line.split('"').first.str());
-    if (header != headers.end() &&
-        files.try_emplace("src/include/" + header->first, header->second).second)
-      addHeaders(header->second, headers, files);
-  }
-}
-
 /// Adds the source files, and returns the translation units.
 std::vector<CachedUnit> addSources(const Library &library, const Platform &platform, Locate locate,
                                    FileSet &files) {
@@ -94,7 +83,9 @@ std::vector<CachedUnit> addSources(const Library &library, const Platform &platf
   units.back().library.clear();
 
   for (const CachedUnit &unit : units)
-    addHeaders(unit.text, platform.headers(), files);
+    for (const std::string &name : platform.includedBy(unit.text))
+      if (const auto ours = platform.headers().find(name); ours != platform.headers().end())
+        files["src/include/" + name] = ours->second;
   return units;
 }
 
@@ -105,8 +96,11 @@ void addLibraries(const std::string &name, const std::vector<CachedUnit> &units,
   const TemporaryFile archive(cache.folder(), ".a"), shared(cache.folder(), ".so");
   std::vector<std::string> objects;
   objects.reserve(units.size());
-  for (const CachedUnit &unit : units)
+  std::string sources;
+  for (const CachedUnit &unit : units) {
     objects.push_back(unit.object);
+    sources += unit.text;
+  }
 
   writeFile(archive.path(), readFile(runtime));
   std::vector<std::string> arguments = {"rsD", archive.path()};
@@ -116,7 +110,7 @@ void addLibraries(const std::string &name, const std::vector<CachedUnit> &units,
 
   objects.insert(objects.end(),
                  {runtime, "-Xlinker", "-soname=lib" + name + ".so", "-Xlinker", "--gc-sections"});
-  cache.toolchain().linkShared(objects, shared.path());
+  cache.toolchain().linkShared(objects, sources, shared.path());
   files["lib/lib" + name + ".so"] = readFile(shared.path());
 }
 

@@ -1,6 +1,7 @@
 #include "tools/driver/Platform.h"
 
 #include "runtime/ReadFile.h"
+#include "tools/driver/Gpu.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Regex.h"
@@ -18,6 +19,14 @@ FileSet readHeaders(Target target) {
 }
 
 } // namespace
+
+std::string cudaArchitecture(const std::string &arch) {
+  std::string chosen = arch.empty() ? gpuArchitecture().value_or("sm_80") : arch;
+  if (!llvm::Regex("^sm_(75|[89][0-9]|[1-9][0-9][0-9])[af]?$").match(chosen))
+    throw Failure("ssmc", "'" + chosen + "' is not a supported GPU architecture",
+                  "give sm_75 or later, such as sm_86 or sm_90a");
+  return chosen;
+}
 
 Platform::Platform(Target target, const std::string &arch)
     : kind(target), architecture(arch), headerFiles(readHeaders(target)) {
@@ -48,23 +57,37 @@ void Platform::configureCpu() {
 }
 
 void Platform::configureCuda() {
-  if (architecture.empty())
-    architecture = "sm_80";
-  if (!llvm::Regex("^sm_([89][0-9]|[1-9][0-9][0-9])[af]?$").match(architecture))
-    throw Failure("ssmc", "'" + architecture + "' is not a supported GPU architecture",
-                  "give sm_80 or later, such as sm_90 or sm_90a");
-  flags = {"-std=c++20", "-O3", "--expt-relaxed-constexpr", "-Xcompiler",
-           "-fPIC,-fvisibility=hidden"};
-  llvm::append_range(flags, gencodeFlags());
-}
-
-std::vector<std::string> Platform::gencodeFlags() const {
+  architecture = cudaArchitecture(architecture);
+  // -O applies to the host's code, which only starts launches. Warning 177 is about the constants
+  // of a stage that its template does not read.
   const std::string compute = "compute_" + architecture.substr(3);
-  std::vector<std::string> code = {"-gencode", "arch=" + compute + ",code=" + architecture};
+  flags = {"-std=c++20",
+           "-O1",
+           "--expt-relaxed-constexpr",
+           "-diag-suppress=177",
+           "-Xcompiler",
+           "-fPIC,-fvisibility=hidden",
+           "-gencode",
+           "arch=" + compute + ",code=" + architecture};
   // Later chips can compile the PTX, unless a suffix ties it to this one.
   if (llvm::isDigit(architecture.back()))
-    code.insert(code.end(), {"-gencode", "arch=" + compute + ",code=" + compute});
-  return code;
+    flags.insert(flags.end(), {"-gencode", "arch=" + compute + ",code=" + compute});
+}
+
+std::set<std::string> Platform::includedBy(llvm::StringRef source) const {
+  std::set<std::string> names;
+  for (std::vector<llvm::StringRef> unread{source}; !unread.empty();) {
+    const llvm::StringRef text = unread.back();
+    unread.pop_back();
+    for (llvm::StringRef line : llvm::split(text, '\n')) {
+      if (!line.consume_front("#include "))
+        continue;
+      const auto [name, isNew] = names.insert(line.trim("\"<>").str());
+      if (const auto ours = headerFiles.find(*name); isNew && ours != headerFiles.end())
+        unread.emplace_back(ours->second);
+    }
+  }
+  return names;
 }
 
 std::string Platform::identity() const {

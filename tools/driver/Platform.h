@@ -4,7 +4,15 @@
 #include "passes/emit/Program.h"
 #include "tools/driver/Files.h"
 
+#include <set>
+
 namespace ssmc {
+
+/// `arch` if it is given. Otherwise that of this machine's GPU, or sm_80 if it has none.
+std::string cudaArchitecture(const std::string &arch);
+
+/// Whether a GPU is older than sm_80. See CompileOptions::plainKernels.
+inline bool needsPlainKernels(const std::string &arch) { return arch.starts_with("sm_7"); }
 
 class Platform {
 public:
@@ -16,11 +24,11 @@ public:
   const std::vector<std::string> &compileFlags() const { return flags; }
   std::string sourceExtension() const { return kind == Target::Cuda ? ".cu" : ".cpp"; }
 
-  /// nvcc's options that choose the chip, which linking needs too.
-  std::vector<std::string> gencodeFlags() const;
-
   /// The headers that generated code for this target may include.
   const FileSet &headers() const { return headerFiles; }
+
+  /// The names of the headers that `source` includes, directly or through ours.
+  std::set<std::string> includedBy(llvm::StringRef source) const;
 
   /// The flags and the headers, as one text.
   std::string identity() const;

@@ -1,12 +1,10 @@
-// The programs that ssmc runs: chiefly the user's C++ compiler or nvcc.
+// The user's C++ compiler or nvcc.
 #pragma once
 
+#include "tools/driver/CudaToolkit.h"
 #include "tools/driver/Platform.h"
 
 namespace ssmc {
-
-/// Runs a program without a shell and returns what it printed. Throws that text if it fails.
-std::string runTool(const std::string &program, const std::vector<std::string> &arguments);
 
 class Toolchain {
 public:
@@ -20,8 +18,9 @@ public:
 
   void compile(const std::string &source, const std::string &object) const;
 
-  /// `inputs` are objects, archives and further options.
-  void linkShared(const std::vector<std::string> &inputs, const std::string &library) const;
+  /// `inputs` are objects, archives and further options. `sources` is the code of them all.
+  void linkShared(const std::vector<std::string> &inputs, llvm::StringRef sources,
+                  const std::string &library) const;
 
   /// The name or path of the OpenMP library that the CPU compiler's objects need.
   std::string openmpLibrary() const;
@@ -29,13 +28,8 @@ public:
 private:
   Platform compiledFor;
   std::string program, version;
-  std::vector<std::string> linkFlags;
+  std::vector<std::string> compileFlags, linkFlags;
+  std::optional<CudaToolkit> cuda;
 };
-
-/// The path of `ar`.
-std::string findArchiver();
-
-/// The path of `dot`.
-std::string findGraphviz();
 
 } // namespace ssmc

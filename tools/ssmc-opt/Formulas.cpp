@@ -38,7 +38,7 @@ public:
                        .Cases({"map", "transpose"}, &Formula::pipe)
                        .Case("reduce_rows", &Formula::reduceRows)
                        .Case("reduce_columns", &Formula::reduceColumns)
-                       .Cases({"gemm", "matmul"}, &Formula::product)
+                       .Cases({"gemm", "mma_gemm", "matmul"}, &Formula::product)
                        .Cases({"long_conv", "library_conv", "tensor_conv"}, &Formula::convolution)
                        .Case("diagonal_conv", &Formula::diagonalConv)
                        .Case("diagonal_corr", &Formula::diagonalCorr)
@@ -47,10 +47,10 @@ public:
                        .Case("vandermonde_adjoint", &Formula::vandermondeAdjoint)
                        .Case("mlstm_states", &Formula::mlstmStates)
                        .Case("mlstm_read", &Formula::mlstmRead)
-                       .Cases({"scatter", "segment_sum"}, &Formula::scatter)
+                       .Cases({"scatter", "short_scatter", "segment_sum"}, &Formula::scatter)
                        .Case("search", &Formula::search)
                        .Case("scan", &Formula::scan)
-                       .Case("argsort", &Formula::argsort)
+                       .Cases({"argsort", "short_argsort"}, &Formula::argsort)
                        .Case("exchange", &Formula::exchangeAlone)
                        .Case("fft", &Formula::fourier)
                        .Case("in_tiles", &Formula::asOneTile)
@@ -156,6 +156,7 @@ private:
       Numbers order(given[0].size());
       std::iota(order.begin(), order.end(), 0.0);
       llvm::stable_sort(order, [&](double i, double j) { return key(i) < key(j); });
+      order.resize(params[1].getInts()[0]);
       return order;
     });
   }
@@ -197,6 +198,10 @@ private:
         sums[group] += element(params[1], {batch, outer, 0, m, k}) *
                        element(params[2], {batch, outer, group, k, n});
       });
+      if (stages.empty() && params.size() - kernel.getConditional() > 4) {
+        ArrayRef<int64_t> strides = params[4].getInts();
+        sums[0] += at(params[4], m * strides[3] + n * strides[4]);
+      }
       if (stages.empty())
         element(params[3], {batch, 0, 0, m, n}) = sums[0];
       else

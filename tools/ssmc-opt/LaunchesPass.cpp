@@ -88,6 +88,7 @@ struct LaunchesPass : PassWrapper<LaunchesPass, OperationPass<ModuleOp>> {
         return signalPassFailure();
     for (FuseOptions options : {FuseOptions{ssmc::Target::Cpu, true},
                                 {ssmc::Target::Cuda, true},
+                                {ssmc::Target::Cuda, true, /*plainKernels=*/true},
                                 {ssmc::Target::Cpu, false}})
       if (failed(check(options, values)))
         return signalPassFailure();

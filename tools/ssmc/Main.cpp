@@ -1,5 +1,5 @@
 // The command line. CLI11 is slow to compile, so only this file includes it.
-#include "tools/driver/Files.h"
+#include "tools/driver/Platform.h"
 #include "tools/ssmc/Commands.h"
 
 #include "llvm/Support/ErrorHandling.h"
@@ -25,6 +25,7 @@ public:
                "  SSMC_CACHE     The kernel cache (default: ~/.cache/ssmc)\n"
                "  SSMC_CACHE_MB  Its greatest size (default: 2048)\n"
                "  SSMC_CXX       The C++ compiler (default: c++)\n"
+               "  SSMC_JOBS      How many compilers run at once (default: one for each core)\n"
                "  SSMC_NVCC      The CUDA compiler (default: nvcc)");
     app.set_version_flag("--version", "ssmc " SSMC_VERSION, "Print the version and exit");
     app.add_flag("--list-ops", listOps, "Print the ops that ssmc can compile, and exit");
@@ -57,12 +58,16 @@ public:
       std::cerr << app.help();
       return usageStatus;
     }
+    if (target == "cuda")
+      options.arch = cudaArchitecture(options.arch);
     options.compile = {target == "cuda" ? Target::Cuda : Target::Cpu,
                        !noFuse,
                        command == runCommand ? backward : !noBackward && stream == 0,
                        derivative,
                        stream,
-                       convolution};
+                       convolution,
+                       needsPlainKernels(options.arch),
+                       products == "fused"};
     return command(options);
   }
 
@@ -98,6 +103,16 @@ private:
         ->type_name("fft|tensor-fft|chunked")
         ->envname("SSMC_CONVOLUTION")
         ->check(CLI::IsMember({"fft", "tensor-fft", "chunked"}).description(""));
+    sub.add_option("--products", products,
+                   "CUDA, half precision: cuBLASLt (default), or ssmc's own with any epilogue")
+        ->type_name("library|fused")
+        ->envname("SSMC_PRODUCTS")
+        ->check(CLI::IsMember({"library", "fused"}).description(""));
+    if (action == compileCommand || action == explainCommand)
+      sub.add_option("--arch", options.arch,
+                     "CUDA: sm_75 or later (default: this machine's GPU, else sm_80). CPU: a "
+                     "-march value (default: native)")
+          ->type_name("ARCH");
     if (action == compileCommand || action == explainCommand || action == runCommand)
       sub.add_option("--stream", stream,
                      "Take N steps of a causal diagonal-SSM model at a time, and carry its state")
@@ -146,9 +161,6 @@ private:
         ->allow_extra_args(false)
         ->needs(output)
         ->excludes("--derivative");
-    sub.add_option("--arch", options.arch,
-                   "CUDA: sm_80 (default) or later. CPU: a -march value (default: native)")
-        ->type_name("ARCH");
     sub.add_flag("--source-only", options.sourceOnly,
                  "Run no compiler; the CMake package builds the libraries");
     sub.add_option("--plan", options.plan, "Fill the kernel cache and write a plan, as Python does")
@@ -211,7 +223,7 @@ private:
   Options options;
   Command command = nullptr;
   std::string target = "cpu";
-  std::string convolution;
+  std::string convolution, products;
   unsigned derivative = 0;
   int64_t stream = 0;
   bool listOps = false, cmakeDir = false, noFuse = false, backward = false, noBackward = false;

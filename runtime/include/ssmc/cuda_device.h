@@ -49,20 +49,11 @@ constexpr Device cudaDevice = {
     },
 };
 
-/// Gives 80 for sm_80, and fails where there is no GPU.
-inline Status computeCapability(int *out) {
-  int count = 0, device = 0, major = 0, minor = 0;
-  if (Status status = cuda::to_status(cudaGetDeviceCount(&count)))
-    return status;
-  if (count == 0)
-    return "the CUDA driver lists no device";
-  cudaError_t error = cudaGetDevice(&device);
-  if (error == cudaSuccess)
-    error = cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device);
-  if (error == cudaSuccess)
-    error = cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device);
-  *out = 10 * major + minor;
-  return cuda::to_status(error);
+/// Fails where there is no GPU.
+inline Status findGpu() {
+  int count = 0;
+  SSMC_TRY(cudaGetDeviceCount(&count));
+  return count > 0 ? nullptr : "the CUDA driver lists no device";
 }
 
 } // namespace ssmc::runtime

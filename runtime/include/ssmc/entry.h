@@ -20,13 +20,16 @@ struct Entry {
   size_t alignment = SSMC_ALIGNMENT; ///< Of tape and scratch.
   void (*launches)(Launcher &, const Entry &) = nullptr;
   std::atomic<int> measuredThreads = 0;
+  /// What its kernels keep. A generated library's entries are static, and keep theirs until the
+  /// process ends: CUDA may shut down before any destructor runs.
+  mutable Resource *resources = nullptr;
 };
 
 /// Calls kernels in order, until one fails.
 class Launcher {
 public:
   /// Runs nothing, and raises `workspaceBytes` to what the kernels will need.
-  Launcher(int threads, size_t &workspaceBytes);
+  Launcher(const Entry &entry, int threads, size_t &workspaceBytes);
   Launcher(const Entry &entry, const void *const *arguments, const ssmc_call &call,
            Exchange exchange = nullptr);
 

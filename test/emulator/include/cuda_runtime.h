@@ -4,6 +4,7 @@
 #include <cuda_runtime_api.h>
 #include <emulator.h>
 #include <math.h>
+#include <string.h>
 #include <typeinfo>
 
 // NOLINTBEGIN(clang-diagnostic-reserved-*): these are CUDA's names
@@ -36,7 +37,7 @@ cudaError_t cudaMalloc(T **pointer, size_t bytes) {
 
 template <class... Parameters>
 cudaError_t cudaFuncSetAttribute(void (*kernel)(Parameters...), cudaFuncAttribute, int bytes) {
-  if (bytes < 0 || bytes > ssmc::emulator::device().shared_bytes)
+  if (bytes < 0 || bytes > ssmc::emulator::device().shared_bytes())
     return cudaErrorInvalidValue;
   ssmc::emulator::allow_shared_bytes(reinterpret_cast<const void *>(kernel), bytes);
   return cudaSuccess;
@@ -54,6 +55,7 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t *config, void (*kernel)(
   const char *fault = ssmc::emulator::run(
       {reinterpret_cast<const void *>(kernel), typeid(First).name(),
        (sizeof(First) + ... + sizeof(Rest)), grid.x, block.x, config->dynamicSmemBytes,
-       [](const void *closure) { (*static_cast<decltype(thread) *>(closure))(); }, &thread});
+       config->stream, [](const void *closure) { (*static_cast<decltype(thread) *>(closure))(); },
+       &thread});
   return fault ? cudaErrorLaunchFailure : cudaSuccess;
 }

@@ -10,8 +10,12 @@ namespace ssmc::emulator {
 struct Device {
   /// Few, so that small problems take the paths of large ones. SSMC_EMULATOR_SMS overrides it.
   int multiprocessors = 4;
-  /// The least that any supported GPU gives a block.
-  int shared_bytes = 99 * 1024;
+  /// 75 for sm_75, which lacks `mma.m16n8k16` and `cp.async`. SSMC_EMULATOR_ARCH overrides it.
+  int capability = 90;
+  /// The least that such a GPU, or any later one, gives a block.
+  int shared_bytes() const { return (capability < 80 ? 64 : 99) * 1024; }
+  /// What cuBLASLt finds an algorithm for. Before sm_80, it has none for bfloat16.
+  bool has_products = true, has_epilogues = true;
   /// Whether a bank conflict fails the launch. Setting SSMC_EMULATOR_BANKS turns it on.
   bool forbid_bank_conflicts = false;
 };
@@ -23,6 +27,7 @@ struct Grid {
   size_t parameter_bytes;
   unsigned blocks, threads;
   size_t shared_bytes;
+  const void *stream;
   void (*body)(const void *);
   const void *closure;
 };
@@ -30,6 +35,10 @@ struct Grid {
 /// Runs a grid to its end. Returns null, or what it did that a GPU would not allow.
 const char *run(const Grid &grid);
 void allow_shared_bytes(const void *function, int bytes);
+
+/// A stable sort by the lowest `bits` of unsigned keys.
+void sort_pairs(void *keys, size_t key_bytes, void *values, size_t value_bytes, size_t count,
+                int bits);
 
 // The rest is called by the threads of a running grid.
 

@@ -138,7 +138,7 @@ std::string demangle(const char *mangled) {
 const char *run(const Grid &grid) {
   const std::lock_guard lock(launching);
   const std::string name = demangle(grid.mangled_name);
-  log("kernel " + name);
+  log("kernel " + name, grid.stream);
   const char *rule = check_limits(grid);
   if (!rule)
     threads.resize(grid.threads);

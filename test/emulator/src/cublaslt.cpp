@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstring>
 #include <cublasLt.h>
+#include <emulator.h>
 #include <vector>
 
 using namespace ssmc;
@@ -18,6 +19,8 @@ struct cublasLtMatmulDescOpaque_t {
   cublasComputeType_t compute;
   cudaDataType scale;
   int32_t transposed[2] = {CUBLAS_OP_N, CUBLAS_OP_N};
+  uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
+  const void *bias = nullptr;
 };
 
 struct cublasLtMatrixLayoutOpaque_t {
@@ -115,31 +118,55 @@ cublasStatus_t check(cublasLtHandle_t handle, const Operation &operation, const 
   return CUBLAS_STATUS_SUCCESS;
 }
 
-} // namespace
-
-const char *cublasLtGetStatusString(cublasStatus_t) { return broken_rule; }
-
-cublasStatus_t cublasLtCreate(cublasLtHandle_t *handle) {
-  *handle = new cublasLtContext;
+template <class T>
+cublasStatus_t create(T **object, const T &value) {
+  log("cublasLtCreate");
+  *object = new T(value);
   return CUBLAS_STATUS_SUCCESS;
 }
 
+template <class T>
+cublasStatus_t destroy(T *object) {
+  log("cublasLtDestroy");
+  delete object;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+} // namespace
+
+cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle) { return destroy(handle); }
+cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t operation) {
+  return destroy(operation);
+}
+cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t layout) {
+  return destroy(layout);
+}
+cublasStatus_t cublasLtMatmulPreferenceDestroy(cublasLtMatmulPreference_t preference) {
+  return destroy(preference);
+}
+
+const char *cublasLtGetStatusString(cublasStatus_t) { return broken_rule; }
+
+cublasStatus_t cublasLtCreate(cublasLtHandle_t *handle) { return create(handle, {}); }
+
 cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t *operation,
                                         cublasComputeType_t compute, cudaDataType_t scale) {
-  *operation = new Operation{compute, scale};
-  return CUBLAS_STATUS_SUCCESS;
+  return create(operation, {compute, scale});
 }
 
 cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t operation,
                                               cublasLtMatmulDescAttributes_t attribute,
                                               const void *value, size_t bytes) {
+  if (attribute == CUBLASLT_MATMUL_DESC_EPILOGUE)
+    return assign(operation->epilogue, value, bytes);
+  if (attribute == CUBLASLT_MATMUL_DESC_BIAS_POINTER)
+    return assign(operation->bias, value, bytes);
   return assign(operation->transposed[attribute - CUBLASLT_MATMUL_DESC_TRANSA], value, bytes);
 }
 
 cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t *layout, cudaDataType type,
                                           uint64_t rows, uint64_t columns, int64_t leading) {
-  *layout = new Layout{type, int64_t(rows), int64_t(columns), leading};
-  return CUBLAS_STATUS_SUCCESS;
+  return create(layout, {type, int64_t(rows), int64_t(columns), leading});
 }
 
 cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t layout,
@@ -150,8 +177,7 @@ cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t layout,
 }
 
 cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t *preference) {
-  *preference = new cublasLtMatmulPreferenceOpaque_t;
-  return CUBLAS_STATUS_SUCCESS;
+  return create(preference, {});
 }
 
 cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t preference,
@@ -178,6 +204,12 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,
     return status;
   if (preference->reductions & ~uint32_t(CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE))
     return unsupported("cuBLASLt: the preference allows split sums in the output's precision");
+  // The library has two ways to say that it has nothing.
+  *found = 0;
+  if (!device().has_products || (device().capability < 80 && a->type == CUDA_R_16BF))
+    return CUBLAS_STATUS_NOT_SUPPORTED;
+  if (!device().has_epilogues && operation->epilogue != CUBLASLT_EPILOGUE_DEFAULT)
+    return CUBLAS_STATUS_SUCCESS;
   results[0] = {};
   std::ranges::copy(preference->alignments, results[0].algo.data);
   results[0].workspaceSize = results[0].algo.data[workspace_word] = preference->workspace;
@@ -190,7 +222,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
                               const void *b, cublasLtMatrixLayout_t b_layout, const void *beta,
                               const void *c, cublasLtMatrixLayout_t c_layout, void *d,
                               cublasLtMatrixLayout_t d_layout, const cublasLtMatmulAlgo_t *algo,
-                              void *workspace, size_t workspace_bytes, cudaStream_t) {
+                              void *workspace, size_t workspace_bytes, cudaStream_t stream) {
   const Layout &out = *d_layout;
   if (const cublasStatus_t status = check(handle, *operation, *a_layout, *b_layout, *c_layout, out))
     return status;
@@ -202,11 +234,15 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
       return unsupported("cuBLASLt: a matrix is less aligned than the preference promised");
   if (workspace_bytes < algo->data[workspace_word] || !is_aligned(workspace, 256))
     return invalid("cuBLASLt: the workspace is too small, or not aligned to 256 bytes");
+  const bool biased = operation->epilogue == CUBLASLT_EPILOGUE_BIAS;
+  if (biased && (!operation->bias || !is_aligned(operation->bias, 16)))
+    return invalid("cuBLASLt: the bias is null, or not aligned to 16 bytes");
   std::memset(workspace, poison, algo->data[workspace_word]);
 
   const int64_t m = out.rows, n = out.columns, k = a_layout->rows * a_layout->columns / m;
   log("cublasLtMatmul " + std::to_string(m) + " " + std::to_string(n) + " " + std::to_string(k) +
-      " " + std::to_string(out.batch));
+          " " + std::to_string(out.batch) + (biased ? " bias" : ""),
+      stream);
   const bool tf32 = operation->compute == CUBLAS_COMPUTE_32F_FAST_TF32;
   const double scale = get(alpha, operation->scale, 0), keep = get(beta, operation->scale, 0);
   for (int batch = 0; batch < out.batch; ++batch) {
@@ -218,7 +254,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
         for (int64_t i = 0; i < k; ++i)
           sum += left[row * k + i] * right[column * k + i];
         const int64_t index = batch * out.stride + column * out.leading + row;
-        put(d, out.type, index, scale * sum + (keep == 0 ? 0 : keep * get(c, out.type, index)));
+        sum = scale * sum + (biased ? get(operation->bias, out.type, row) : 0);
+        put(d, out.type, index, sum + (keep == 0 ? 0 : keep * get(c, out.type, index)));
       }
   }
   return CUBLAS_STATUS_SUCCESS;

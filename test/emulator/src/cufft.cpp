@@ -124,6 +124,7 @@ cufftResult cufftCreate(cufftHandle *plan) {
 
 cufftResult cufftDestroy(cufftHandle handle) {
   return with_plan(handle, [&](Plan &) {
+    log("cufftDestroy");
     plans.erase(handle);
     return CUFFT_SUCCESS;
   });
@@ -148,6 +149,7 @@ cufftResult cufftMakePlanMany64(cufftHandle handle, int rank, long long *n, long
       return refuse(CUFFT_NOT_SUPPORTED, "cuFFT: only contiguous rows are emulated");
     if (n[0] < 1 || batch < 1)
       return refuse(CUFFT_INVALID_SIZE, "cuFFT: the size and the batch must be positive");
+    log("cufftMakePlan");
     plan.type = type;
     plan.size = n[0];
     plan.batch = batch;

@@ -110,6 +110,8 @@ void check_access(const void *p, size_t bytes, size_t alignment, bool writes) {
 
 // The destination is poison from now until the wait, since the copy may land at any time between.
 void copy_async(void *shared, const void *global, int bytes) {
+  if (device().capability < 80)
+    fault("cp.async needs sm_80");
   if (!is_aligned(shared, 16) || !is_aligned(global, 16))
     fault("misaligned cp.async");
   if (bytes < 0 || bytes > 16)
@@ -142,6 +144,8 @@ void load_matrices(uint32_t *x, const void *row, bool transposed) {
 }
 
 void mma(float *c, const uint32_t *a, uint32_t b0, uint32_t b1, bool brain) {
+  if (device().capability < 80)
+    fault("mma.m16n8k16 needs sm_80");
   Product operands{c, a, {b0, b1}};
   converge(brain ? run_product<true> : run_product<false>, &operands);
 }

@@ -8,11 +8,14 @@
 
 namespace ssmc::emulator {
 
-/// Appends a line to the file that SSMC_EMULATOR_LOG names, if it names one.
-inline void log(const std::string &line) {
+/// Appends a line to the file that SSMC_EMULATOR_LOG names, if it names one. It ends in the stream,
+/// unless that is the default one.
+inline void log(std::string line, const void *stream = nullptr) {
   const char *path = std::getenv("SSMC_EMULATOR_LOG");
   if (!path)
     return;
+  if (stream)
+    line += " on " + std::to_string(reinterpret_cast<uintptr_t>(stream));
   FILE *file = std::fopen(path, "a");
   if (!file) {
     std::perror(path);

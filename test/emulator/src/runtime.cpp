@@ -17,6 +17,8 @@ Device &ssmc::emulator::device() {
     Device defaults;
     if (const char *count = std::getenv("SSMC_EMULATOR_SMS"))
       defaults.multiprocessors = std::stoi(count);
+    if (const char *capability = std::getenv("SSMC_EMULATOR_ARCH"))
+      defaults.capability = std::stoi(capability);
     defaults.forbid_bank_conflicts = std::getenv("SSMC_EMULATOR_BANKS") != nullptr;
     return defaults;
   }();
@@ -66,13 +68,7 @@ cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attribute, int ord
     *value = device().multiprocessors;
     break;
   case cudaDevAttrMaxSharedMemoryPerBlockOptin:
-    *value = device().shared_bytes;
-    break;
-  case cudaDevAttrComputeCapabilityMajor:
-    *value = 9;
-    break;
-  case cudaDevAttrComputeCapabilityMinor:
-    *value = 0;
+    *value = device().shared_bytes();
     break;
   }
   return cudaSetDevice(ordinal);
@@ -83,8 +79,6 @@ cudaError_t cudaMalloc(void **pointer, size_t bytes) {
     return cudaErrorMemoryAllocation;
   return cudaMemset(*pointer, poison, bytes);
 }
-
-cudaError_t cudaMallocManaged(void **pointer, size_t bytes) { return cudaMalloc(pointer, bytes); }
 
 cudaError_t cudaFree(void *pointer) {
   std::free(pointer);

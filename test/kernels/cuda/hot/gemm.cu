@@ -1,7 +1,8 @@
 #include "cuda/gemm.h"
+#include "cuda/mma_gemm.h"
 #include "stages.h"
 
-SSMC_INSTANTIATE(gated, cuda::gemm<float, 2, false, BFloat, Gate>)
-SSMC_INSTANTIATE(transposed, cuda::gemm<float, 1, false, Half, Store<Half, 1>>)
+SSMC_INSTANTIATE(gated, cuda::mma_gemm<2, BFloat, Gate>)
+SSMC_INSTANTIATE(transposed, cuda::mma_gemm<1, Half, Store<Half, 1>>)
 SSMC_INSTANTIATE(single, cuda::gemm<float, 2, true, float, Gate>)
-SSMC_INSTANTIATE(plain, cuda::matmul<float, false, BFloat, BFloat>)
+SSMC_INSTANTIATE(biased, cuda::matmul<float, false, BFloat, BFloat, float>)

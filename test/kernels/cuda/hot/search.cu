@@ -1,5 +1,4 @@
 #include "cuda/search.h"
-#include "cuda/segment_sum.h"
 #include "stages.h"
 
 namespace ssmc::hot {
@@ -25,4 +24,3 @@ struct Mine : Stage<1, 2, 2, 4> {
 } // namespace ssmc::hot
 
 SSMC_INSTANTIATE(mining, cuda::search<float, 3, Load<float>, Load<float>, Mine, Planes<int64_t, 2>>)
-SSMC_INSTANTIATE(sums, cuda::segment_sum<float, Load<int64_t>, Load<float>, Store<float>>)

@@ -1,0 +1,15 @@
+// What NVIDIA's driver says about this machine, if there is one. It needs no CUDA toolkit.
+#pragma once
+
+#include <optional>
+#include <string>
+
+namespace ssmc {
+
+/// The newest major release of CUDA that the driver runs, such as 13.
+std::optional<int> driverCudaRelease();
+
+/// The first visible GPU's own architecture, such as "sm_86" or "sm_90a".
+std::optional<std::string> gpuArchitecture();
+
+} // namespace ssmc
