@@ -1,9 +1,8 @@
 """Settings that every test shares."""
 
+import ctypes
 import os
 import re
-import shutil
-import subprocess
 import tempfile
 from pathlib import Path
 
@@ -43,9 +42,11 @@ _SLOW = {
 
 
 def _has_gpu():
-    if not shutil.which("nvidia-smi"):
+    """A real one, or that of test/mock_gpu/run."""
+    try:
+        return ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
+    except OSError:
         return False
-    return b"GPU 0" in subprocess.run(["nvidia-smi", "-L"], capture_output=True, check=False).stdout
 
 
 def pytest_collection_modifyitems(items):

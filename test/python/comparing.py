@@ -30,7 +30,7 @@ def assert_same(model, scenario, wrap=ssmc.compile):
 
 def gradients(y, inputs, **options):
     """Of a loss in which every element has a weight of its own."""
-    weights = torch.arange(1.0, y.numel() + 1).cos().view(y.shape)
+    weights = torch.arange(1.0, y.numel() + 1, device=y.device).cos().view(y.shape)
     return torch.autograd.grad((y * weights).real.sum(), inputs, **options)
 
 

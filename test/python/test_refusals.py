@@ -112,7 +112,7 @@ def test_a_lazy_module_is_left_lazy():
 
 @pytest.mark.gpu
 def test_mixed_devices():
-    with pytest.raises(ssmc.Error, match="one device"):
+    with pytest.raises(RuntimeError, match=r"cuda:0.*cpu|cpu.*cuda:0"):
         ssmc.compile(nn.Linear(2, 2))(torch.zeros(2, device="cuda"))
 
 

@@ -1,5 +1,6 @@
 """The console scripts, which hand their process over to the binaries in this package."""
 
+import importlib.util
 import os
 import signal
 import sys
@@ -20,6 +21,13 @@ def installed(name: str) -> Path:
     return path
 
 
+def environment() -> dict[str, str]:
+    """For the binaries, which cannot ask Python where NVIDIA's packages are installed."""
+    packages = importlib.util.find_spec("nvidia")
+    folders = packages.submodule_search_locations if packages else None
+    return {"SSMC_NVIDIA": os.pathsep.join(folders or ()), **os.environ}
+
+
 def _become(name: str) -> NoReturn:
     try:
         binary = installed(f"bin/{name}")
@@ -27,7 +35,7 @@ def _become(name: str) -> NoReturn:
         sys.exit(str(error))
     # Python ignores this signal, and the binary would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    os.execv(binary, [str(binary), *sys.argv[1:]])
+    os.execve(binary, [str(binary), *sys.argv[1:]], environment())
 
 
 def ssmc() -> NoReturn:

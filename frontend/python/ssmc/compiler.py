@@ -15,7 +15,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from ssmc.commands import installed
+from ssmc.commands import environment, installed
 from ssmc.errors import Error
 from ssmc.plan import Plan
 from ssmc.recording.graph import Json
@@ -33,6 +33,7 @@ class Options:
 
     def flags(self) -> list[str]:
         flags = ["--target", "cuda" if self.arch else "cpu", *([] if self.fuse else ["--no-fuse"])]
+        flags += ["--arch", self.arch] if self.arch else []
         return flags + (["--stream", str(self.stream)] if self.stream else [])
 
 
@@ -43,7 +44,12 @@ def running(arguments: Sequence[str | Path]) -> Iterator[Iterable[str]]:
     with (
         tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as errors,
         subprocess.Popen(
-            command, stdout=subprocess.PIPE, stderr=errors, encoding="utf-8", errors="replace"
+            command,
+            env=environment(),
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            encoding="utf-8",
+            errors="replace",
         ) as process,
     ):
         try:
@@ -88,7 +94,7 @@ def listed_ops() -> frozenset[str]:
 
 def compile_graph(graph: Json, options: Options, backward: bool, derivative: int = 0) -> Plan:
     """Variants that differ only outside their graphs, as in a counter's value, share a plan."""
-    flags = options.flags() + (["--arch", options.arch] if options.arch else [])
+    flags = options.flags()
     flags += ["--derivative", str(derivative)] if derivative else []
     flags += [] if backward else ["--no-backward"]
     text = json.dumps(graph)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from ssmc.checks import PendingStatus, is_capturing
 from ssmc.exchanges import Exchanges
 from ssmc.keeper import Keeper
 from ssmc.plan import Argument, Plan
@@ -39,6 +40,8 @@ class Run:
     occasion: Occasion
     results: dict[Slot, Tensor]
     tape: Tensor
+    #: Its status, if nothing has waited for that.
+    pending: PendingStatus | None = None
 
 
 class Program:
@@ -195,6 +198,7 @@ class _Node(torch.autograd.Function):
         ctx.save_for_backward(run.tape, *(tensor.data for tensor in saved.values()))
         ctx.program, ctx.keeper, ctx.saved_names = program, Keeper(held, saved), list(saved)
         ctx.occasion, ctx.edges = run.occasion, dict(zip(program.tracked, edges, strict=True))
+        ctx.pending = run.pending
         ctx.tape_storage = StorageWeakRef(run.tape.untyped_storage())
         ctx.set_materialize_grads(False)
         return tuple(run.results[slot] for slot in program.sources)
@@ -227,6 +231,8 @@ class _Node(torch.autograd.Function):
                 ):
                     tape = program.tape_from(value, ctx.occasion)
                 gradients = program.gradients(value, ctx.occasion, cotangents, tape)
+        if ctx.pending and not is_capturing(program.device):
+            ctx.pending.require_passed()
         if not torch._C._autograd._get_current_graph_task_keep_graph():
             ctx.keeper.release()
 
@@ -238,6 +244,8 @@ class _Node(torch.autograd.Function):
             edge = ctx.edges[name]
             if name not in reached or edge is None:
                 return None
-            return gradients[name] if name in gradients else edge.new_zeros(edge.shape)
+            return (
+                gradients[name].to(edge.device) if name in gradients else edge.new_zeros(edge.shape)
+            )
 
         return (None, None, None, *map(gradient, program.tracked))

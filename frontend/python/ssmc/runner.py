@@ -10,7 +10,9 @@ import torch
 
 from ssmc import compiler, layout
 from ssmc.call import Call, Model, model_state, switches
+from ssmc.checks import is_capturing
 from ssmc.churn import Churn
+from ssmc.errors import refusal
 from ssmc.forks import fork_safe
 from ssmc.recording.flag import is_recording
 from ssmc.recording.recorder import Recorder
@@ -27,7 +29,8 @@ def architecture(device: torch.device) -> str | None:
     if device.type != "cuda":
         return None
     major, minor = torch.cuda.get_device_capability(device)
-    return f"sm_{major}{minor}"
+    # From Hopper on, a chip's newest instructions need the suffix.
+    return f"sm_{major}{minor}{'a' if major >= 9 else ''}"
 
 
 class Runner:
@@ -55,7 +58,7 @@ class Runner:
         cursors = [*(arguments.cursors if arguments else ()), *state.cursors]
         for cursor in cursors:
             cursor.load()
-        attempt = Attempt([*tensors, *state.tensors], (arguments, state))
+        attempt = Attempt([*tensors, *state.tensors], (arguments, state), id(self))
         key = (state.key, argument_key, switches(), layout.signature(attempt.tensors))
         # Each turn learns the value of at least one more host read.
         while True:
@@ -85,6 +88,11 @@ class Runner:
                     self._paths[its_key] = others
 
     def _compile(self, call: Call, attempt: Attempt) -> Variant:
+        if any(is_capturing(tensor.device) for tensor in attempt.tensors):
+            raise refusal(
+                "a call of a new kind cannot be compiled while a CUDA graph is being captured",
+                "make the same call once before the capture",
+            )
         pretence = torch.device("cuda", 0) if self.emulated_arch else None
         with RECORDING:
             state, listed = attempt.snapshots[1], compiler.listed_ops()

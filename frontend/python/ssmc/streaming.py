@@ -6,14 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ssmc import compiler, layout
+from ssmc import checks, compiler, layout
 from ssmc.call import Call, model_state
-from ssmc.errors import Error, OutOfRange, refusal
+from ssmc.errors import Error, refusal
 from ssmc.plan import Argument, Plan
 from ssmc.program import Occasion, Program
 from ssmc.recording.recorder import Recorder
 from ssmc.runner import RECORDING, architecture
 from ssmc.templates import Built, Computed, Constant, Filler, Template
+from ssmc.transfers import on_device
 
 State = Mapping[str, Tensor]
 _STATE = "stream_state."
@@ -75,7 +76,10 @@ class Stream:
             raise Error(f"error: a block needs at least one step along axis {axis}")
         program = self._program(tensors[index].shape[axis])
 
-        inputs = {name: layout.as_stored(tensors[i]) for name, i in recording.inputs.items()}
+        inputs = {
+            name: on_device(layout.as_stored(tensors[i]), self._device)
+            for name, i in recording.inputs.items()
+        }
         inputs |= {**self._constants, **(state or {})}
         with torch.no_grad():
             laid_out = {
@@ -87,8 +91,8 @@ class Stream:
             }
         results = program.run(laid_out, Occasion()).results
         if status := int(results.get(("status", "status"), 0)):
-            message = program.plan.checks[status - 1].message
-            raise (OutOfRange if "out of range" in message else Error)(message)
+            raise checks.failure(program.plan.checks[status - 1])
+        results |= {slot: results[slot].cpu() for slot in recording.on_host}
         after = {name: value for (role, name), value in results.items() if role == "update"}
         return Filler(tensors, results, (None, self._model))(recording.result), after
 

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ssmc import layout
-from ssmc.errors import Error, OutOfRange, refusal
+from ssmc import checks, layout
+from ssmc.errors import refusal
 from ssmc.exchanges import Exchanges
 from ssmc.keeper import overwriting
 from ssmc.plan import Plan
@@ -17,6 +17,7 @@ from ssmc.program import Occasion, Program, Run, draw_seed
 from ssmc.recording.recording import Recording, Slot
 from ssmc.snapshot import Snapshot
 from ssmc.templates import Filler
+from ssmc.transfers import on_device
 
 
 @dataclass
@@ -25,6 +26,8 @@ class Attempt:
 
     tensors: Sequence[Tensor]
     snapshots: tuple[Snapshot | None, Snapshot]
+    #: Identifies the compiled module.
+    owner: int
     #: What the first host reads give, as far as compiled code has found out.
     known: Sequence[Tensor] = ()
     #: Every variant gets the same one, so that a value which follows from a draw stays as found.
@@ -54,6 +57,10 @@ class Variant:
         stateful = bool(recording.written or recording.rebinds or recording.edits)
         self._program = Program(plan_for, device, recording.sources, stateful)
         self.plan = self._program.plan
+        commits = stateful or recording.flags or recording.detached or recording.reshaped
+        reaches_host = recording.guards or recording.collectives or recording.on_host
+        #: Whether a call must know its status before it returns.
+        self._waits = bool(device.type == "cpu" or commits or reaches_host)
         self._constants = {name: value.to(device) for name, value in recording.constants.items()}
         self._stray_signature = self._strays_among(tensors)
         values = recording.graph["values"]
@@ -83,7 +90,9 @@ class Variant:
         tensors = [*attempt.tensors, *recording.strays]
         originals = {name: tensors[index] for name, index in recording.inputs.items()}
         self._check_inputs(originals)
-        run = self._run({n: layout.as_stored(t) for n, t in originals.items()}, attempt)
+        device = self._program.device
+        inputs = {name: on_device(layout.as_stored(t), device) for name, t in originals.items()}
+        run = self._run(inputs, attempt)
 
         # Nothing below can fail, so a call changes all that it should or nothing.
         for name in (name for name, wanted in recording.flags.items() if wanted):
@@ -91,6 +100,7 @@ class Variant:
         with torch.enable_grad():
             stored = {name: layout.as_stored(tensor) for name, tensor in originals.items()}
         results = self._program.attach(run, stored)
+        results |= {slot: results[slot].cpu() for slot in recording.on_host if slot in results}
         for name in recording.detached:
             originals[name].detach_()
         self._commit(stored, results)
@@ -116,8 +126,15 @@ class Variant:
         return result
 
     def _run(self, inputs: dict[str, Tensor], attempt: Attempt) -> Run:
-        """Runs forward, and raises unless every check has held."""
+        """Runs forward, and raises unless every check has held or can be left for later."""
         program, guards = self._program, self.recording.guards
+        capturing = checks.is_capturing(program.device)
+        if capturing and guards:
+            raise refusal(
+                "a CUDA graph cannot capture this model, which reads a tensor's value on the host",
+                "keep the value in a tensor, as torch.where and tensor indices do",
+                guards[0].source,
+            )
         if program.draws and attempt.seed is None:
             attempt.seed = draw_seed(program.device)
         collectives = self.recording.collectives
@@ -129,12 +146,12 @@ class Variant:
                 torch.is_inference_mode_enabled() and not self.recording.edits
             ):
                 run = program.run(inputs, Occasion(attempt.seed, exchanges))
-            status = int(run.results.get(("status", "status"), 0))
+            status = self._status_of(run, attempt, capturing)
             if not status:
                 break
             *before, failed = self.plan.checks[:status]
             if not failed.guard:
-                raise (OutOfRange if "out of range" in failed.message else Error)(failed.message)
+                raise checks.failure(failed)
             number = sum(check.guard for check in before)
             seen = run.results["output", guards[number].seen]
             if number >= len(attempt.known):
@@ -152,6 +169,20 @@ class Variant:
                 run.results[role, name] = inputs[name].detach().clone()  # It has no elements.
         return run
 
+    def _status_of(self, run: Run, attempt: Attempt, capturing: bool) -> int:
+        """The number of the first check that has failed. Zero if none is known to have."""
+        status = run.results.get(("status", "status"))
+        if capturing:
+            if status is not None:  # No Python runs in a replay, so this is as eager's checks are.
+                torch._assert_async(status == 0, "ssmc: a check of the model has failed")
+            return 0
+        if self._program.device.type == "cuda":
+            checks.settle_earlier_calls(attempt.owner, everything=self._waits)
+        if status is None or self._waits:
+            return 0 if status is None else int(status)
+        run.pending = checks.PendingStatus(status, self.plan.checks, attempt.owner)
+        return 0
+
     def _commit(self, inputs: Mapping[str, Tensor], results: Mapping[Slot, Tensor]) -> None:
         for (role, name), value in results.items():
             if role not in ("update", "patch"):
@@ -163,7 +194,11 @@ class Variant:
                     target, value = target[once], value[once]
             if role == "patch":
                 axis = next(i for i, size in enumerate(value.shape) if size != target.shape[i])
-                patch = (axis, results["positions", name], value)
+                patch = (
+                    axis,
+                    results["positions", name].to(target.device),
+                    value.to(target.device),
+                )
             with (
                 overwriting(target, patch),
                 torch.inference_mode(target.is_inference()),

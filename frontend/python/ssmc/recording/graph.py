@@ -110,6 +110,8 @@ class Graph:
         self.values: dict[str, Json] = {}
         #: How many backward functions of the model's own surround the next node.
         self.depth = 0
+        #: Where it runs: on a GPU if any value is there, and then its CPU values are too.
+        self.device = torch.device("cpu")
         self._storages: dict[StorageWeakRef, int] = {}
 
     def define(self, tensor: torch.Tensor, name: str | None = None) -> str:
@@ -119,6 +121,13 @@ class Graph:
                 f"ssmc has no dtype {tensor.dtype}",
                 "compute in a wider one, and convert outside the compiled model",
             )
+        if (device := tensor.device).type == "cuda":
+            if self.device.type == "cuda" and device != self.device:
+                raise refusal(
+                    f"a tensor is on {device}, but an earlier one is on {self.device}",
+                    "move the model and its inputs to one device, or compile each device's part",
+                )
+            self.device = device
         while name in self.values:
             name += "_"
         self.values[name] = {

@@ -65,10 +65,9 @@ class Inputs:
         self._bases: dict[int, tuple[torch.Tensor, object]] = {}
         self._by_id: dict[int, Input] = {}
 
-    @property
-    def device(self) -> torch.device:
-        """Where the real tensors are."""
-        return self.used[0].real.device if self.used else torch.device("cpu")
+    def real_device(self, fake: torch.device) -> torch.device:
+        """Where a tensor is whose stand-in is on this device."""
+        return torch.device("cpu") if self._pretence else fake
 
     def values(self) -> dict[str, torch.Tensor]:
         """What each input of the graph holds before the call."""
@@ -106,7 +105,7 @@ class Inputs:
             with self._fake_mode:
                 fake = torch.empty(value.shape, dtype=value.dtype, device=device or value.device)
             name = self._graph.add_input(fake, f"constant.{len(self.constants)}", "constant")
-        self.constants[name] = value
+            self.constants[name] = value.to(self.real_device(fake.device))
         return fake
 
     def _add(self, real: torch.Tensor) -> Input:
@@ -146,11 +145,6 @@ class Inputs:
             )
         if real.device.type not in ("cpu", "cuda"):
             raise refusal(f"'{name}' is on {real.device}", "move it to the CPU or a CUDA device")
-        if self.used and real.device != (first := self.used[0]).real.device:
-            raise refusal(
-                f"'{name}' is on {real.device}, but '{first.name}' is on {first.real.device}",
-                "move the model and its inputs to one device",
-            )
 
     def _make_fake(self, index: int, real: torch.Tensor) -> torch.Tensor:
         # Offsets count from the start of what overlaps, so every slice of a data set looks alike.

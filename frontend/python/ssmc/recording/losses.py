@@ -24,7 +24,7 @@ def ctc_with_tensor_lengths(
 ) -> Tensor:
     """Given tuples, PyTorch fills a tensor's memory with them itself, which no mode can see."""
     frames, sizes = (_as_tensor(n, log_probs.device) for n in (input_lengths, target_lengths))
-    return F.ctc_loss(log_probs, targets, frames, sizes, **options)
+    return F.ctc_loss(log_probs, targets.to(log_probs.device), frames, sizes, **options)
 
 
 def ctc_loss(

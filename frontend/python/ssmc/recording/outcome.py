@@ -70,12 +70,13 @@ class Outcome:
         needed += _listed((name, name) for name in self._trace.awaited)
         shown = _listed((n, name_of(t)) for n, t in fakes.items() if n.startswith("output"))
         hazards = self._tracer.hazards.report(history.node_numbers(paths.values()))
-        device = self._device(fakes)
+        device = graph.device
         tf32 = device.type == "cuda" and uses_tf32()
         writes = self._tracer.ops.writes
         return Recording(
             graph=graph.to_json(shown, needed, autocast_dtype(device.type), tf32, hazards),
             device=device,
+            on_host=self._on_host(outputs),
             inputs={entry.name: entry.index for entry in self._inputs.used},
             constants=self._inputs.constants,
             strays=strays,
@@ -136,17 +137,18 @@ class Outcome:
             values.template(value, name)
         return fakes
 
-    def _device(self, outputs: dict[str, Tensor]) -> torch.device:
-        fakes = [*(entry.fake for entry in self._inputs.used), *outputs.values()]
-        device = fakes[0].device if fakes else torch.device("cpu")
-        for name, fake in outputs.items():
-            if fake.device != device:
+    def _on_host(self, outputs: Outputs) -> list[Slot]:
+        device = self._trace.graph.device
+        results = {("output", name): fake for name, fake in outputs.computed.items()}
+        results |= {("rebind", entry.name): entry.fake for entry in self._tracer.rebound}
+        for (_, name), fake in results.items():
+            if fake.device.type not in ("cpu", "cuda"):
                 raise refusal(
                     f"'{name}' is on {fake.device}, but the model runs on {device}",
                     "move the result outside the compiled model",
                     self._trace.graph.source_of(fake),
                 )
-        return device
+        return [slot for slot, fake in results.items() if fake.device != device]
 
     def _gains_history(self, entry: Input) -> bool:
         """Whether autograd saw a write to this input."""

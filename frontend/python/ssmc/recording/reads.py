@@ -87,6 +87,8 @@ class Reads:
         told = self._told[number] if number < len(self._told) else None
         fits = told is not None and (told.shape, told.dtype) == (fake.shape, fake.dtype)
         value = told if told is not None and fits else self._replay(needed, name_of(fake))
+        with on_real_tensors():
+            value = value.to(trace.inputs.real_device(fake.device))
         with trace.unrecorded():
             seen = fake.new_empty(fake.shape)
         trace.note(GUARD, {"self": fake, "expected": trace.inputs.add_constant(value)}, seen)
@@ -115,7 +117,7 @@ class Reads:
     def _replay(self, positions: Sequence[int], name: str) -> Tensor:
         graph, inputs = self._trace.graph, self._trace.inputs
         last_use = {n: p for p in positions for n in operands_of(graph.nodes[p])}
-        devices = [inputs.device] if inputs.device.type == "cuda" else []
+        devices = [graph.device] if inputs.real_device(graph.device).type == "cuda" else []
         with on_real_tensors(), torch.random.fork_rng(devices):
             # Copies, because some ops write to operands that their schemas do not name.
             held = {n: _copy(t) for n, t in inputs.values().items() if n in last_use or n == name}
@@ -141,8 +143,8 @@ class Reads:
             return [view.get(node["op"], Tensor.detach)(source)]
 
         def real(leaf: object) -> object:
-            if isinstance(leaf, torch.device) and leaf.type != "cpu":
-                return self._trace.inputs.device
+            if isinstance(leaf, torch.device):
+                return self._trace.inputs.real_device(leaf)
             return held[leaf.name] if isinstance(leaf, _Named) else leaf
 
         positional, keywords = pytree.tree_map(real, named)

@@ -38,6 +38,8 @@ class Recording:
 
     graph: Json
     device: torch.device
+    #: The results that the model leaves on the CPU, though it runs on a GPU.
+    on_host: list[Slot]
     #: The index of each input of the graph, but for the constants.
     inputs: dict[str, int]
     constants: dict[str, Tensor]

@@ -56,8 +56,8 @@ def _index_put(x: Tensor, indices: _Indices, values: Tensor, accumulate: bool = 
     if others or not fits or math.prod(values.shape[: max(values.dim() - rest, 0)]) != 1:
         return aten.index_put_(x, _without_masks(x, indices), values, accumulate)
     # Every chosen place gets the same values, so their number does not matter.
-    values = values.reshape(values.shape[max(values.dim() - rest, 0) :]).to(x.dtype)
-    chosen = mask.bool().reshape(*mask.shape, *[1] * rest)
+    values = values.reshape(values.shape[max(values.dim() - rest, 0) :]).to(x.device, x.dtype)
+    chosen = mask.to(x.device, torch.bool).reshape(*mask.shape, *[1] * rest)
     return x.copy_(torch.where(chosen, x + values if accumulate else values, x))
 
 
@@ -354,7 +354,8 @@ def own(op: OpOverload, history: History) -> list[_Rewrite]:
 
 
 def gives_its_own_layout(op: OpOverload) -> bool:
-    return op in _FROM_VALUES
+    """PyTorch 2.11 cannot tell the shapes of a fused GRU cell without running it."""
+    return op in _FROM_VALUES or op is aten._thnn_fused_gru_cell.default
 
 
 def rewritten_ops() -> set[OpOverload]:

@@ -64,7 +64,7 @@ class Selections:
             or self._trace.graph.depth
         ):
             return x[key]
-        selection = Selection(x, key, self._resume)
+        selection = Selection(x, key.to(x.device), self._resume)
         with self._trace.unrecorded():
             placeholder = x.clone()
         setattr(placeholder, SELECTION, selection)

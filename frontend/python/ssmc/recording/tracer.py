@@ -6,7 +6,7 @@ reaches the dispatcher, such as `.data` and `tolist()`.
 """
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -38,23 +38,39 @@ _SPLITS = (torch.tensor_split, Tensor.tensor_split)
 
 
 @contextmanager
-def _recording_switches() -> Iterator[None]:
-    """Inference mode would hide autograd's expansions, the weight cache autocast's casts, and a
-    fused kernel the ops of attention or of a recurrent layer."""
-    grad, cache = torch.is_grad_enabled(), torch.is_autocast_cache_enabled()
+def _without_fused_kernels() -> Iterator[None]:
+    """A fused kernel would hide the ops of attention or of a recurrent layer."""
     cudnn = torch._C._get_cudnn_enabled()
-    torch.set_autocast_cache_enabled(False)
     torch._C._set_cudnn_enabled(False)
     try:
-        with (
-            torch.inference_mode(False),
-            torch.set_grad_enabled(grad),
-            sdpa_kernel(SDPBackend.MATH),
-        ):
+        with sdpa_kernel(SDPBackend.MATH):
+            yield
+    finally:
+        torch._C._set_cudnn_enabled(cudnn)
+
+
+def _has_fused_kernels() -> bool:
+    """A model may switch them on again, in an `sdpa_kernel` or `cudnn.flags` block of its own."""
+    backends = torch.backends.cuda
+    return bool(
+        torch._C._get_cudnn_enabled()
+        or not backends.math_sdp_enabled()
+        or backends.flash_sdp_enabled()
+        or backends.mem_efficient_sdp_enabled()
+        or backends.cudnn_sdp_enabled()
+    )
+
+
+@contextmanager
+def _recording_switches() -> Iterator[None]:
+    """Inference mode would hide autograd's expansions, and the weight cache autocast's casts."""
+    grad, cache = torch.is_grad_enabled(), torch.is_autocast_cache_enabled()
+    torch.set_autocast_cache_enabled(False)
+    try:
+        with torch.inference_mode(False), torch.set_grad_enabled(grad), _without_fused_kernels():
             yield
     finally:
         torch.set_autocast_cache_enabled(cache)
-        torch._C._set_cudnn_enabled(cudnn)
 
 
 class Tracer(TorchFunctionMode):
@@ -126,7 +142,8 @@ class Tracer(TorchFunctionMode):
                 self._note_addressing(*args, **kwargs)
             self.ops.start_function()
             try:
-                result = self._handlers.get(func, func)(*args, **kwargs)
+                with _without_fused_kernels() if _has_fused_kernels() else nullcontext():
+                    result = self._handlers.get(func, func)(*args, **kwargs)
             except RuntimeError as error:
                 # Some functions, such as torch.tensor on a list of tensors, read memory directly.
                 if "data is not allocated" not in str(error):

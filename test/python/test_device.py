@@ -1,0 +1,292 @@
+"""PyTorch's side of the CUDA target, with CUDA tensors: on a GPU, or under test/mock_gpu/run."""
+
+import copy
+import gc
+import threading
+
+import pytest
+import torch
+import torch.nn.functional as F
+from comparing import assert_same, gradients, leaf
+from models.precision import Yardstick, observe
+from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+import ssmc
+
+pytestmark = pytest.mark.gpu
+
+
+def cuda_leaf(*shape):
+    return leaf(*shape, device="cuda")
+
+
+def with_gradients(make_inputs):
+    def scenario(call, model):
+        inputs = make_inputs()
+        y = call(*inputs)
+        y = y[0] if isinstance(y, tuple) else y
+        own = model.parameters() if isinstance(model, nn.Module) else ()
+        return y, gradients(y, [*(x for x in inputs if x.requires_grad), *own])
+
+    return scenario
+
+
+def perceptron():
+    return nn.Sequential(nn.Linear(16, 24), nn.GELU(), nn.Linear(24, 8)).cuda()
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_autocast(dtype):
+    model, inputs = perceptron(), [cuda_leaf(5, 9, 16)]
+
+    def autocast():
+        return torch.autocast("cuda", dtype)
+
+    observed = observe(ssmc.compile(model), model, inputs, autocast)
+    assert observed["output 0"].dtype == dtype
+    assert Yardstick(model, inputs, autocast).worst(observed).share <= 1
+
+
+def test_grad_scaler_skips_overflows_and_then_steps():
+    def train(wrap):
+        torch.manual_seed(0)
+        model, x = perceptron(), torch.randn(32, 16, device="cuda")
+        call, optimizer = wrap(model), torch.optim.SGD(model.parameters(), 0.1)
+        scaler, scales = torch.amp.GradScaler(init_scale=2.0**30, backoff_factor=2.0**-10), []
+        for _ in range(5):
+            optimizer.zero_grad()
+            with torch.autocast("cuda", torch.float16):
+                loss = call(x).float().square().mean()
+            scaler.scale(loss).backward()
+            scaler.step(optimizer)
+            scaler.update()
+            scales.append(scaler.get_scale())
+        return scales, model.state_dict()
+
+    (scales, weights), (eager_scales, eager_weights) = train(ssmc.compile), train(lambda m: m)
+    assert scales == eager_scales
+    assert scales[-1] == scales[-2] < 2.0**30
+    torch.testing.assert_close(weights, eager_weights, rtol=0, atol=1e-4)
+
+
+def test_a_side_stream_and_autograds_thread():
+    threads = []
+
+    def scenario(call, model):
+        stream = torch.cuda.Stream()
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            x = cuda_leaf(7, 16)
+            x.register_hook(lambda _: threads.append(threading.current_thread()))
+            y = call(x)
+            found = gradients(y, [x, *model.parameters()])
+        torch.cuda.current_stream().wait_stream(stream)
+        return y, found
+
+    assert_same(perceptron(), scenario)
+    assert len(threads) == 2
+    assert threading.current_thread() not in threads
+
+
+@pytest.mark.parametrize("layer", [nn.GRU, nn.LSTM])
+def test_recurrent_layers(layer):
+    torch.backends.cudnn.allow_tf32 = False
+    assert_same(layer(4, 6).cuda(), with_gradients(lambda: [cuda_leaf(3, 2, 4)]))
+
+
+class Tempered(nn.Module):
+    """Its scalars stay on the CPU, as plain attributes do."""
+
+    def __init__(self):
+        super().__init__()
+        self.gain = nn.Parameter(torch.tensor(1.5))
+        self.calls = torch.tensor(0.0)
+
+    def forward(self, x, temperature):
+        self.calls += 1
+        return x * self.gain / temperature + self.calls, self.calls * 2
+
+
+def test_cpu_scalars_are_read_written_and_differentiated():
+    def scenario(call, model):
+        seen = []
+        for value in (2.0, 3.0):
+            x, temperature = cuda_leaf(5), torch.tensor(value, requires_grad=True)
+            y, twice = call(x, temperature)
+            seen += [y, twice, gradients(y, [x, temperature, model.gain]), model.calls.clone()]
+        return seen
+
+    assert_same(Tempered(), scenario)
+
+
+def test_cpu_indices_and_masks():
+    def model(x, index, mask):
+        y = x[index] * x[:, torch.arange(2, -1, -1)][index]
+        y[mask] = 0
+        y[index[:1], 1] = x[0, 0]
+        return y + x[mask].sum()
+
+    def inputs():
+        return cuda_leaf(4, 3), torch.tensor([3, 9, 0, 9, 0, 9, 1])[::2], torch.arange(4) == 2
+
+    assert_same(model, with_gradients(inputs))
+
+
+def test_cpu_lengths_for_ctc():
+    def model(x, targets, frames, sizes):
+        return F.ctc_loss(x.log_softmax(2), targets, frames, sizes)
+
+    def inputs():
+        targets = torch.tensor([[1, 2], [3, 0]], device="cuda")
+        return cuda_leaf(4, 2, 4), targets, torch.tensor([4, 3]), torch.tensor([2, 1])
+
+    assert_same(model, with_gradients(inputs))
+
+
+def test_a_model_that_moves_its_own_tensors_and_reads_them():
+    def model(x, lengths):
+        steps = torch.arange(int(lengths.max()), device="cuda") + torch.tensor([1.0], device="cuda")
+        y = x.cuda()[: len(steps)] * steps
+        return y.cpu() if y.sum() > -100 else y
+
+    for longest in (3, 4):
+        assert_same(model, with_gradients(lambda n=longest: (leaf(5), torch.tensor([n, 1]))))
+
+
+@pytest.mark.parametrize("backend_chosen", [SDPBackend.FLASH_ATTENTION, SDPBackend.CUDNN_ATTENTION])
+def test_a_models_own_choice_of_attention(backend_chosen):
+    def attend(x):
+        return F.scaled_dot_product_attention(x, x.flip(3), x * 2, is_causal=True)
+
+    def model(x):
+        with sdpa_kernel(backend_chosen), torch.backends.cudnn.flags(enabled=True):
+            return attend(x)
+
+    x = cuda_leaf(1, 2, 5, 8)
+    torch.testing.assert_close(ssmc.compile(model)(x), attend(x))
+
+
+def embedder():
+    return nn.Sequential(nn.Embedding(11, 16), perceptron()).cuda()
+
+
+def tokens(last=3):
+    return torch.tensor([1, 10, 1, last] * 5, device="cuda")
+
+
+def test_a_bad_index_raises_in_backward_and_leaves_no_gradient():
+    model = embedder()
+    fast = ssmc.compile(model)
+    loss = fast(tokens(11)).sum()
+    with pytest.raises(IndexError, match="out of range"):
+        loss.backward()
+    assert all(parameter.grad is None for parameter in model.parameters())
+    torch.testing.assert_close(fast(tokens()), model(tokens()))
+
+
+@torch.no_grad()
+def test_a_bad_index_raises_in_the_next_call_and_reaches_no_state():
+    fast, norm = ssmc.compile(embedder()), nn.BatchNorm1d(8).cuda()
+    fast(tokens(-1))
+    with pytest.raises(IndexError, match="out of range"):
+        fast(tokens())
+    invalid = fast(tokens(11))
+    with pytest.raises(IndexError, match="out of range"):
+        ssmc.compile(norm)(invalid)
+    assert norm.num_batches_tracked == 0
+
+
+@torch.no_grad()
+def test_a_bad_index_raises_at_once_if_state_depends_on_it():
+    model = nn.Sequential(embedder(), nn.BatchNorm1d(8).cuda())
+    before = copy.deepcopy(model.state_dict())
+    with pytest.raises(IndexError, match="out of range"):
+        ssmc.compile(model)(tokens(11))
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+
+
+def test_an_embedding_replays_in_a_cuda_graph():
+    model, x = embedder(), tokens()
+    fast = ssmc.compile(model)
+
+    def step(call):
+        y = call(x)
+        return y.detach(), gradients(y, list(model.parameters()))
+
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda.synchronize()
+        step(fast)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        replayed = step(fast)
+    x.copy_(tokens(7))
+    graph.replay()
+    torch.testing.assert_close(replayed, step(model), rtol=1e-4, atol=1e-5)
+
+
+def test_what_a_cuda_graph_cannot_capture_is_refused():
+    fast, x = ssmc.compile(lambda x: x * 2 if x.sum() > 0 else x), torch.ones(3, device="cuda")
+    fast(x)
+    with torch.cuda.graph(torch.cuda.CUDAGraph()):
+        with pytest.raises(ssmc.Error, match="reads a tensor's value on the host"):
+            fast(x + 1)
+        with pytest.raises(ssmc.Error, match="once before the capture"):
+            fast(x[1:])
+
+
+# The rest looks at what only the mock and the emulator can tell.
+
+
+@pytest.fixture
+def mock():
+    return pytest.importorskip("mock_device", reason="needs the mock GPU")
+
+
+@pytest.fixture
+def launches(mock, tmp_path, monkeypatch):
+    monkeypatch.setenv("SSMC_EMULATOR_LOG", str(tmp_path / "log"))
+    return lambda: (tmp_path / "log").read_text().splitlines()
+
+
+def test_a_training_step_never_drains_the_stream(mock):
+    fast, x, scale = ssmc.compile(embedder()), tokens(), torch.tensor(2.0)
+    scaled, index = ssmc.compile(lambda y, scale, index: y[index] * scale), torch.arange(3)
+    scaled(fast(x), scale, index).sum().backward()
+    with mock.counting_waits() as forward:
+        loss = scaled(fast(x), scale, index).sum()
+    with mock.counting_waits() as backward:
+        loss.backward()
+    assert (forward.stream, forward.event, backward.stream) == (0, 0, 0)
+
+
+def test_launches_go_on_the_current_stream(launches):
+    fast, stream = ssmc.compile(perceptron()), torch.cuda.Stream()
+    with torch.cuda.stream(stream):
+        fast(cuda_leaf(7, 16)).sum().backward()
+    work = [line for line in launches() if line.startswith(("kernel", "cublasLtMatmul"))]
+    assert len(work) > 6
+    assert all(line.endswith(f" on {stream.cuda_stream}") for line in work)
+
+
+def test_a_linear_layers_bias_is_cublaslts_epilogue(launches):
+    with torch.autocast("cuda", torch.bfloat16):
+        ssmc.compile(perceptron())(cuda_leaf(5, 9, 16))
+    products = [line for line in launches() if "Matmul" in line or "Gemm" in line]
+    assert products == ["cublasLtMatmul 24 45 16 1 bias", "cublasLtMatmul 8 45 24 1 bias"]
+
+
+def test_handles_and_plans_are_freed_with_the_module(mock, request):
+    gc.collect()  # Earlier tests' modules.
+    launches = request.getfixturevalue("launches")
+    fast = ssmc.compile(lambda x: torch.fft.rfft(x @ x).abs())
+    fast(cuda_leaf(6, 6)).sum().backward()
+    assert not any("Destroy" in line for line in launches())
+    del fast
+    gc.collect()
+    count = launches().count
+    assert count("cublasLtDestroy") == count("cublasLtCreate") > 0
+    assert count("cufftDestroy") == count("cufftMakePlan") > 0
+
+
+def test_the_devices_own_architecture_is_asked_for(mock):
+    assert ssmc.runner.architecture(torch.device("cuda")) == "sm_90a"
