@@ -32,8 +32,7 @@ def _output(*arguments: str | Path) -> str:
         return "".join(lines)
 
 
-def _row(device: str, length: int, modes: int) -> tuple[str, ...]:
-    width = 512 if device == "cuda" else max(32, 2**17 // length)
+def row(device: str, length: int, modes: int, width: int) -> tuple[str, ...]:
     x = torch.randn(BATCH, length, width, device=device, requires_grad=True)
     with tempfile.TemporaryDirectory() as folder:
         graph = (Path(folder, "model.json"), "--target", device)
@@ -49,6 +48,12 @@ def _row(device: str, length: int, modes: int) -> tuple[str, ...]:
 
 
 def run(device: str) -> None:
-    rows = [_row(device, length, modes) for length in LENGTHS for modes in MODES]
+    rows = [
+        row(device, length, modes, 512 if device == "cuda" else max(32, 2**17 // length))
+        for length in LENGTHS
+        for modes in MODES
+    ]
     header = ("length", "modes", "chosen", "fastest", "ps an element (estimated)")
-    print(report.table([header, *((*row[:4], ", ".join(row[4:])) for row in rows)]), flush=True)
+    print(
+        report.table([header, *((*cells[:4], ", ".join(cells[4:])) for cells in rows)]), flush=True
+    )

@@ -1,6 +1,7 @@
 """One row of the benchmark: check every contestant, and only then time them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -46,41 +47,68 @@ class Contest:
         return min(times) / self.scores["ssmc"].seconds if times else None
 
 
+@contextmanager
+def _excusing_peers(name: str, absent: dict[str, str]) -> Iterator[None]:
+    """A peer that raises is noted as absent, and does not cost the row its figures."""
+    try:
+        yield
+    except Exception as error:
+        if name in OURS:
+            raise
+        absent[name] = f"{type(error).__name__}: {error}".splitlines()[0]
+
+
 def _deviations(
     workload: Workload,
     model: nn.Module,
     inputs: Sequence[Tensor],
     calls: Mapping[str, Callable[..., Any]],
+    absent: dict[str, str],
 ) -> dict[str, Deviation]:
     if isinstance(model, Quantiser):
-        return {
-            name: model.deviation(call, inputs, workload.autocast) for name, call in calls.items()
-        }
-    yardstick = Yardstick(model, inputs, workload.autocast)
-    return {
-        name: yardstick.worst(observe(call, model, inputs, workload.autocast))
-        for name, call in calls.items()
-    }
+        judge = partial(model.deviation, inputs=inputs, context=workload.autocast)
+    else:
+        yardstick = Yardstick(model, inputs, workload.autocast, workload.exact_pieces)
+
+        def judge(call: Callable[..., Any]) -> Deviation:  # type: ignore[misc]
+            return yardstick.worst(observe(call, model, inputs, workload.autocast))
+
+    deviations = {}
+    for name, call in calls.items():
+        with _excusing_peers(name, absent):
+            deviations[name] = judge(call)
+    return deviations
 
 
 def hold(workload: Workload, names: Sequence[str], rounds: int) -> Contest:
     """Call this with empty caches: the first calls fill them for the timed ones."""
-    first_calls, absent = {}, {}
+    first_calls, absent = {}, dict[str, str]()
     for name in (name for name in names if CONTESTANTS[name].enters(workload)):
-        try:
+        with _excusing_peers(name, absent):
             first_calls[name] = fresh.in_new_process(fresh.first_call, workload, name)
-        except Exception as error:
-            if name in OURS:
-                raise
-            absent[name] = f"{type(error).__name__}: {error}".splitlines()[0]
+    return finish(workload, first_calls, absent, rounds)
 
+
+def finish(
+    workload: Workload,
+    first_calls: Mapping[str, fresh.FirstCall],
+    absent: dict[str, str],
+    rounds: int,
+    take_device: Callable[[], None] = lambda: None,
+) -> Contest:
+    """Checks and times the contestants that have made a first call. `take_device` is called once
+    they are loaded: from then on the work needs the whole device."""
     torch.compiler.reset()
     model, inputs = workload.model(), workload.inputs()
     calls = {name: CONTESTANTS[name].make(model) for name in first_calls}
-    deviations = _deviations(workload, model, inputs, calls)
     steps = {name: partial(workload.step, call, model, inputs) for name, call in calls.items()}
-    times = timing.medians(steps, workload.device, rounds)
-    floor = timing.peak(workload.device, workload.dtype).floor(workload.operations, workload.bytes)
+    for name in steps.keys() - {"eager"}:
+        steps[name]()
+    torch.cuda.empty_cache()
+    take_device()
+    deviations = _deviations(workload, model, inputs, calls, absent)
+    times = timing.medians({name: steps[name] for name in deviations}, workload.device, rounds)
+    floor = timing.peak_for(workload).floor(workload.operations, workload.bytes)
     torch.cuda.empty_cache()  # The next row's processes need the memory.
-    scores = {name: Score(times[name], first_calls[name], deviations[name]) for name in calls}
+    scores = {name: Score(times[name], first_calls[name], deviations[name]) for name in times}
     return Contest(workload, scores, absent, floor)

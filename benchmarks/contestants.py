@@ -5,10 +5,13 @@ A kernel's package is imported on demand. If it is not installed, its contestant
 
 import copy
 import dataclasses
+import os
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import torch
 from models import upstream
@@ -22,7 +25,7 @@ from benchmarks.workloads import Workload
 @dataclass(frozen=True)
 class Contestant:
     make: Callable[[Any], Callable[..., Any]]
-    #: For a hand-written kernel, the rows in which it runs on a GPU.
+    #: For one that needs a GPU, the rows in which it runs.
     rows: tuple[str, ...] | None = None
 
     def enters(self, workload: Workload) -> bool:
@@ -32,6 +35,19 @@ class Contestant:
 def _twin(model: nn.Module) -> nn.Module:
     """A copy that shares the model's parameters."""
     return copy.deepcopy(model, {id(parameter): parameter for parameter in model.parameters()})
+
+
+def _fused_products(model: nn.Module) -> Callable[..., Any]:
+    """ssmc with its own half-precision product. It compiles, and reads this, in its first call."""
+    fast, first = ssmc.compile(model), True
+
+    def call(*inputs: Tensor) -> Any:
+        nonlocal first
+        with mock.patch.dict(os.environ, SSMC_PRODUCTS="fused") if first else nullcontext():
+            first = False
+            return fast(*inputs)
+
+    return call
 
 
 def _triton(kernel: str, model: nn.Module) -> Callable[..., Any]:
@@ -76,10 +92,11 @@ def _cudnn(model: LongConv) -> Callable[..., Any]:
 
 
 #: ssmc's own. Every other contestant is a peer.
-OURS = ("ssmc", "fuse=False")
+OURS = ("ssmc", "fuse=False", "fused-products")
 CONTESTANTS = {
     "ssmc": Contestant(ssmc.compile),
     "fuse=False": Contestant(partial(ssmc.compile, fuse=False)),
+    "fused-products": Contestant(_fused_products, ("s4d", "gated", "xlstm")),
     "eager": Contestant(lambda model: model),
     "torch.compile": Contestant(partial(torch.compile, dynamic=False)),
     **{

@@ -28,13 +28,20 @@ class FirstCall:
     peak_bytes: int
 
 
+def caches_in(folder: Path) -> dict[str, str]:
+    """The variables that put the caches of ssmc and of torch.compile there."""
+    names = ("SSMC_CACHE", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
+    return {name: str(folder / name) for name in names}
+
+
 @contextmanager
 def empty_caches() -> Iterator[Path]:
     """Gives ssmc and torch.compile new caches, here and in child processes. Yields ssmc's."""
-    with tempfile.TemporaryDirectory(prefix="ssmc-bench-") as folder:
-        names = ("SSMC_CACHE", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
-        with mock.patch.dict(os.environ, {name: str(Path(folder, name)) for name in names}):
-            yield Path(folder, "SSMC_CACHE")
+    with (
+        tempfile.TemporaryDirectory(prefix="ssmc-bench-") as folder,
+        mock.patch.dict(os.environ, caches_in(Path(folder))),
+    ):
+        yield Path(os.environ["SSMC_CACHE"])
 
 
 def in_new_process(function: Callable[..., Result], *args: object) -> Result:
@@ -49,6 +56,8 @@ def _resident_bytes(field: str) -> int:
 
 def first_call(workload: Workload, contestant: str, depth: int = DEPTH) -> FirstCall:
     model, inputs = workload.model(depth), workload.inputs()
+    if workload.device == "cuda":
+        torch.cuda.reset_peak_memory_stats()
     resident = _resident_bytes("VmRSS")
     elapsed = seconds(
         lambda: workload.step(CONTESTANTS[contestant].make(model), model, inputs), workload.device

@@ -27,7 +27,7 @@ def machine(device: str) -> str:
 
 
 def setting(workload: Workload) -> str:
-    peak = timing.peak(workload.device, workload.dtype)
+    peak = timing.peak_for(workload)
     return (
         f"{machine(workload.device)}; measured peak {peak}\n"
         f"PyTorch {torch.__version__}; S4Block from {upstream.CHECKOUT or 'test/models'}; "

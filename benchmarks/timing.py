@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import torch
 
 import ssmc
+from benchmarks.workloads import Workload
 
 
 def seconds(run: Callable[[], object], device: str) -> float:
@@ -41,12 +42,16 @@ class Peak:
         return f"{flops:,.0f} GFLOP/s, {bandwidth:,.0f} GB/s"
 
 
+def peak_for(workload: Workload) -> Peak:
+    side = 128 if workload.small else 8192 if workload.device == "cuda" else 1536
+    return _peak(workload.device, workload.dtype, side, 2**20 if workload.small else 2**28)
+
+
 @functools.cache
-def peak(device: str, dtype: torch.dtype) -> Peak:
+def _peak(device: str, dtype: torch.dtype, side: int, size: int) -> Peak:
     """The best that PyTorch or ssmc reaches on a large product, and PyTorch on a large copy."""
-    side = 8192 if device == "cuda" else 1536
     a, b, product = torch.randn(3, side, side, device=device, dtype=dtype)
-    source, target = torch.ones(2, 2**28, device=device, dtype=torch.uint8)
+    source, target = torch.ones(2, size, device=device, dtype=torch.uint8)
 
     def best(run: Callable[[], object]) -> float:
         return min(seconds(run, device) for _ in range(8))

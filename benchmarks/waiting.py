@@ -45,9 +45,12 @@ def _passes(workload: Workload, depth: int) -> tuple[float, float]:
 
 
 def _with_compiles(cache: Path, wait: Callable[[], float]) -> str:
-    before = set(cache.rglob("*.so"))
+    def sources() -> set[Path]:
+        return {*cache.glob("*.cpp"), *cache.glob("*.cu")}
+
+    before = sources()
     elapsed = wait()
-    return f"{elapsed:.2f} s, {len(set(cache.rglob('*.so')) - before)} kernels compiled"
+    return f"{elapsed:.2f} s, {len(sources() - before)} kernels compiled"
 
 
 def _waits(workload: Workload, depth: int) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -29,9 +29,21 @@ class Workload:
     length: int
     #: For the mlstm row, whose width is that of a head's values, and twice that of its keys.
     heads: int = 1
+    #: Whether it has been shrunk for the mock GPU, on which times mean nothing.
+    small: bool = False
 
     def __str__(self) -> str:
         return f"{self.name} B{self.batch} H{self.width} L{self.length}"
+
+    def shrunk(self) -> "Workload":
+        width = {"xlstm": 64, "penalty": 64}.get(self.name, 16)
+        return replace(self, batch=2, width=width, length=64, heads=min(self.heads, 2), small=True)
+
+    @property
+    def exact_pieces(self) -> int:
+        """Into how many pieces the batch is cut for the run in float64, so that it fits a GPU."""
+        independent = self.name in ("s4d", "dplr", "gated", "xlstm", "conv", "mlstm")
+        return min(self.batch, 8) if independent and self.device == "cuda" else 1
 
     @property
     def dtype(self) -> torch.dtype:
@@ -48,10 +60,11 @@ class Workload:
                 partial(upstream.s4_block(), backend="naive") if upstream.CHECKOUT else s4d.S4Block
             )
             model = S4Stack(partial(block, mode=MODES[self.name]), self.width, self.length, depth)
-            if self.name == "dplr":  # Its first call sets the kernel's length.
+            model.to(self.device)
+            if self.name == "dplr":  # Its first call sets the kernel's length, and caches tensors.
                 with torch.no_grad():
-                    model(torch.randn(1, 2, self.width))
-            return model.to(self.device)
+                    model(torch.randn(1, 2, self.width, device=self.device))
+            return model
         if self.name == "xlstm":
             return xlstms.Logits(self.width, depth).to(self.device)
         if self.name == "mlstm":

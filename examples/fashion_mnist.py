@@ -19,6 +19,7 @@ import ssmc
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 ON_GPU = DEVICE.type == "cuda"
 BATCH, WIDTH, DEPTH = (100, 128, 4) if ON_GPU else (20, 32, 3)
+SMALL = (20, 16, 1)
 LEARNING_RATE = 0.01
 DATA = Path("/usr/share/datasets/fashion-mnist")
 
@@ -32,6 +33,11 @@ def load(folder: Path, part: str) -> tuple[Tensor, Tensor]:
 
     pixels = read("images-idx3", 16).view(-1, 784).float()
     return pixels.sub_(73).div_(90), read("labels-idx1", 8).long()
+
+
+def shrunk(pixels: Tensor, labels: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The first `count` images, with each 4 x 4 pixels averaged."""
+    return F.avg_pool2d(pixels[:count].view(-1, 1, 28, 28), 4).flatten(1), labels[:count]
 
 
 def predict(model: nn.Module, pixels: Tensor) -> Tensor:
@@ -53,22 +59,26 @@ def batches(pixels: Tensor, labels: Tensor, size: int = BATCH) -> Iterator[tuple
             yield pixels[chosen], labels[chosen]
 
 
-def train(model: nn.Module, data: Iterator[tuple[Tensor, Tensor]], seconds: float) -> int:
-    """Trains for a fixed time, over which the learning rate rises and falls. Returns the steps."""
+def train(
+    model: nn.Module, data: Iterator[tuple[Tensor, Tensor]], seconds: float, steps: int | None
+) -> int:
+    """Trains for these `steps`, or else for a fixed time, over which the learning rate rises and
+    falls. Returns the steps that it made."""
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
-    start, steps, smoothed = time.monotonic(), 0, math.log(10)
-    layout = "{l_bar}{bar}| {n:.0f}/{total:.0f} s{postfix}"
-    with tqdm(total=seconds, desc="training", bar_format=layout, mininterval=0.5) as bar:
-        while (elapsed := time.monotonic() - start) < seconds:
-            progress = elapsed / seconds
+    start, done, smoothed = time.monotonic(), 0, math.log(10)
+    total, unit = (steps, "steps") if steps else (seconds, "s")
+    layout = "{l_bar}{bar}| {n:.0f}/{total:.0f} {unit}{postfix}"
+    with tqdm(total=total, desc="training", unit=unit, bar_format=layout, mininterval=0.5) as bar:
+        while (spent := done if steps else time.monotonic() - start) < total:
+            progress = spent / total
             optimizer.param_groups[0]["lr"] = LEARNING_RATE * min(20 * progress, 1 - progress)
             smoothed += 0.05 * (backpropagate(model, *next(data)) - smoothed)
             optimizer.step()
-            steps += 1
-            bar.set_postfix(step=steps, loss=f"{smoothed:.3f}", refresh=False)
-            bar.update(elapsed - bar.n)
-        bar.update(seconds - bar.n)
-    return steps
+            done += 1
+            bar.set_postfix(step=done, loss=f"{smoothed:.3f}", refresh=False)
+            bar.update(spent - bar.n)
+        bar.update(total - bar.n)
+    return done
 
 
 @torch.no_grad()
@@ -105,6 +115,10 @@ def step_times(models: list[nn.Module], pixels: Tensor, labels: Tensor) -> list[
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=60, help="how long to train (60)")
+    parser.add_argument("--steps", type=int, help="train for this many steps instead")
+    parser.add_argument(
+        "--small", action="store_true", help="a tiny model on images of 7 x 7, for a slow device"
+    )
     parser.add_argument(
         "--data",
         type=Path,
@@ -115,23 +129,29 @@ def main() -> None:
     options = parser.parse_args()
 
     torch.manual_seed(0)
-    data = batches(*load(options.data, "train"))
+    size, width, depth = SMALL if options.small else (BATCH, WIDTH, DEPTH)
+    training, testing = (load(options.data, part) for part in ("train", "t10k"))
+    if options.small:
+        training, testing = shrunk(*training, 4000), shrunk(*testing, 300)
+    data = batches(*training, size)
     batch = next(data)
-    model = Classifier(WIDTH, DEPTH).to(DEVICE)
+    model = Classifier(width, depth).to(DEVICE)
     fast = ssmc.compile(model)
 
-    size = sum(parameter.numel() for parameter in model.parameters())
+    count = sum(parameter.numel() for parameter in model.parameters())
     where = torch.cuda.get_device_name() if ON_GPU else f"{torch.get_num_threads()} CPU threads"
-    print(f"S4D with {DEPTH} layers of width {WIDTH} ({size:,} parameters), on {where}", flush=True)
+    print(
+        f"S4D with {depth} layers of width {width} ({count:,} parameters), on {where}", flush=True
+    )
     start = time.monotonic()
     backpropagate(fast, *batch)
     print(f"first call, with compilation: {time.monotonic() - start:.1f} s", flush=True)
 
-    steps = train(fast, data, options.seconds)
-    score = accuracy(fast, *load(options.data, "t10k"))
+    steps = train(fast, data, options.seconds, options.steps)
+    score = accuracy(fast, *testing)
     logits, gradients = differences(fast, model, *batch)
     ours, theirs = step_times([fast, model], *batch)
-    print(f"test accuracy:         {score:.1%} after {steps} steps of {BATCH} sequences")
+    print(f"test accuracy:         {score:.1%} after {steps} steps of {size} sequences")
     print(f"difference from eager: {logits:.1e} in the logits, {gradients:.1e} in the gradients")
     print(
         f"speed-up over eager:   {theirs / ours:.1f}x ({ours:.1f} ms a step against {theirs:.1f})"

@@ -35,7 +35,7 @@ Status matmul(const Launch &launch, GemmShape shape, Matrix<const In> a, Matrix<
 /// Writes the bias to lines that are contiguous.
 template <class Bias, class Out>
 struct SpreadBias {
-  static constexpr int width = 16 / sizeof(Out);
+  static constexpr int width = 4;
   const Bias *bias;
   Index bias_line, bias_step;
   Out *to;

@@ -5,6 +5,8 @@
 
 // CUB would otherwise open a profiler's range around each call.
 #define NVTX_DISABLE
+// PyTorch's packages may hold a later minor release of CUDA's runtime than nvcc is of.
+#define CCCL_DISABLE_CTK_COMPATIBILITY_CHECK
 #include <cub/device/device_radix_sort.cuh>
 
 namespace ssmc::cuda {

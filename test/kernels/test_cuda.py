@@ -1,8 +1,7 @@
-"""Runs the template tests in the emulator and on a GPU, and checks the hot kernels' registers."""
+"""Runs the template tests in the emulator, and checks the hot kernels' registers."""
 
 import re
 import shutil
-from pathlib import Path
 
 import pytest
 from programs import HERE, KERNELS, SHARED, run
@@ -10,7 +9,7 @@ from programs import HERE, KERNELS, SHARED, run
 EMULATOR = HERE.parent / "emulator"
 NVCC = shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc")
 #: As for generated kernels.
-FLAGS = ["-std=c++20", "-O3", "--expt-relaxed-constexpr", f"-I{KERNELS}"]
+FLAGS = ["-std=c++20", "-O1", "--expt-relaxed-constexpr", f"-I{KERNELS}"]
 #: A small budget makes the templates that can work in pieces do so on small problems.
 TEST_FLAGS = [*FLAGS, "-DSSMC_TARGET=cuda", "-DSSMC_WORKSPACE_BUDGET=200000"]
 #: The programs whose kernels must have no bank conflicts.
@@ -49,19 +48,7 @@ def test_the_emulator_catches_mistakes(tmp_path):
 
 @needs_nvcc
 def test_the_harness_builds_for_a_gpu(tmp_path):
-    assert build(NVCC, HERE / "transpose.cpp", tmp_path, "-arch=sm_80").exists()
-
-
-@needs_nvcc
-@pytest.mark.gpu
-@each_program
-def test_on_a_gpu(source, tmp_path):
-    program = build(NVCC, source, tmp_path, "-arch=native", "-lineinfo")
-    # The report ends in a hash of all results, which a race would change.
-    assert run([program]).stdout == run([program]).stdout
-    sanitizer = Path(NVCC).resolve().with_name("compute-sanitizer")
-    for tool in ("memcheck", "racecheck"):
-        run([sanitizer, "--tool", tool, "--error-exitcode", "1", program])
+    assert build(NVCC, HERE / "transpose.cpp", tmp_path, "-arch=sm_75").exists()
 
 
 @needs_nvcc

@@ -11,10 +11,11 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 // NOLINTBEGIN(clang-analyzer-security.insecureAPI.*): sizes are the caller's, as in the real calls
 
-enum { Success = 0, OutOfMemory = 2, NotReady = 600, CaptureForbids = 900 };
+enum { Success = 0, OutOfMemory = 2, NotInitialised = 3, NotReady = 600, CaptureForbids = 900 };
 enum Space { Pageable, Pinned, Device }; // As cudaMemoryType numbers them.
 
 typedef struct Block {
@@ -243,6 +244,18 @@ int cudaGraphInstantiateWithFlags(void **executable, void *graph, unsigned long 
 
 // The device
 
+/// As a real one, it is lost to a process that is forked after its first use.
+int cuInit(void) {
+  static pid_t owner;
+  owner = owner ? owner : getpid();
+  return owner == getpid() ? Success : NotInitialised;
+}
+
+int cudaGetDeviceCount(int *count) {
+  *count = 1;
+  return cuInit();
+}
+
 /// The start of CUDA 13's cudaDeviceProp.
 typedef struct {
   char name[256], uuid[16], luid[8];
@@ -301,7 +314,6 @@ const char *cudaGetErrorString(int error) {
     *out = number;                                                                                 \
     return Success;                                                                                \
   }
-GIVES(cudaGetDeviceCount, 1)
 GIVES(cudaGetDevice, 0)
 GIVES(cuDeviceGet, 0)
 GIVES(cudaDriverGetVersion, 13000)
@@ -309,7 +321,6 @@ GIVES(cuDriverGetVersion, 13000)
 
 #define SUCCEEDS(name)                                                                             \
   int name(void) { return Success; }
-SUCCEEDS(cuInit)
 SUCCEEDS(cudaSetDevice)
 SUCCEEDS(cudaGetLastError)
 SUCCEEDS(cudaPeekAtLastError)

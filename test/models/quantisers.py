@@ -37,8 +37,13 @@ class Quantiser(nn.Module):
         self.chosen = []
         observation = observe(call, self, inputs, context)
         (indices,), self.chosen = self.chosen, None
+        with context():
+            device = inputs[0].device.type
+            rounded = (
+                torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
+            )
         with (
-            choosing(indices.unbind(-1), twin),
+            choosing(indices.unbind(-1), twin, rounded or torch.float32),
             in_any_precision(),
         ):
             return Yardstick(twin, inputs, context).worst(observation)
@@ -54,8 +59,8 @@ def in_any_precision() -> AbstractContextManager[Any]:
 class _Chooser:
     """Stands in for a codebook's arg-max. As its hook, it learns the vectors."""
 
-    def __init__(self, chosen: Tensor) -> None:
-        self.chosen = chosen
+    def __init__(self, chosen: Tensor, rounded: torch.dtype) -> None:
+        self.chosen, self.rounded = chosen, rounded
 
     def note(self, _: nn.Module, args: tuple[Tensor, ...]) -> None:
         self.lengths = args[0].detach().square().sum(-1).flatten()
@@ -65,19 +70,25 @@ class _Chooser:
         given = torch.where(self.chosen < 0, best.view_as(self.chosen), self.chosen).view_as(best)
         gap = scores.detach().gather(-1, given[..., None])[..., 0].square() - nearest
         # A squared distance is a difference of terms as large as the squared lengths.
-        if (gap > 16 * torch.finfo(torch.float32).eps * (self.lengths + nearest)).any():
+        if (gap > 16 * torch.finfo(self.rounded).eps * (self.lengths + nearest)).any():
             raise AssertionError("a code was chosen that is not the nearest")
         return given, F.one_hot(given, scores.shape[-1]).to(scores)
 
 
 @contextmanager
-def choosing(indices: Sequence[Tensor], model: nn.Module) -> Iterator[None]:
+def choosing(
+    indices: Sequence[Tensor], model: nn.Module, residuals: torch.dtype = torch.float32
+) -> Iterator[None]:
     """Each Euclidean codebook of `model` takes its `indices`, and raises unless they are the
-    nearest within float32 rounding. Negative ones leave the choice to it."""
+    nearest within float32 rounding. Negative ones leave the choice to it.
+
+    Under autocast, the library computes what each codebook leaves for the next in the dtype
+    `residuals`. So later codebooks see vectors that differ between two runs by that rounding.
+    """
     books = [module for module in model.modules() if hasattr(module, "gumbel_sample")]
     with ExitStack() as undo:
         for book, chosen in zip(books, indices, strict=True):
-            chooser = _Chooser(chosen)
+            chooser = _Chooser(chosen, torch.float32 if book is books[0] else residuals)
             undo.enter_context(book.register_forward_pre_hook(chooser.note))
             undo.enter_context(mock.patch.object(book, "gumbel_sample", chooser))
         yield

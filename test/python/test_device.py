@@ -7,8 +7,11 @@ import threading
 import pytest
 import torch
 import torch.nn.functional as F
+from backends import GPU
 from comparing import assert_same, gradients, leaf
+from models import s4d, xlstms
 from models.precision import Yardstick, observe
+from models.stacks import LongConv
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -46,6 +49,27 @@ def test_autocast(dtype):
     observed = observe(ssmc.compile(model), model, inputs, autocast)
     assert observed["output 0"].dtype == dtype
     assert Yardstick(model, inputs, autocast).worst(observed).share <= 1
+
+
+@pytest.mark.parametrize("family", ["diagonal", "long", "mlstm", "search"])
+def test_each_family_of_kernels_suits_the_architecture(family):
+    """From sm_80 on, each of these has kernels that an older GPU cannot run."""
+    model, shape, dtype = {
+        "diagonal": lambda: (s4d.S4D(4), (2, 4, 200), torch.bfloat16),
+        "long": lambda: (LongConv(1, 5000), (1, 1, 5000), torch.float16),
+        "mlstm": lambda: (xlstms.Cell(), (1, 2, 64, 32 + xlstms.GATES), torch.float16),
+        "search": lambda: (Nearest(), (40, 16), None),
+    }[family]()
+    GPU.assert_precise(model, torch.rand(shape), autocast=dtype)
+
+
+class Nearest(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.codes = nn.Parameter(torch.rand(70, 16))
+
+    def forward(self, x):
+        return torch.cdist(x, self.codes).min(1).values
 
 
 def test_grad_scaler_skips_overflows_and_then_steps():

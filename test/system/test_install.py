@@ -5,6 +5,7 @@ import re
 import shutil
 import sys
 import sysconfig
+import tomllib
 import zipfile
 
 from cli.command import ROOT, tool
@@ -65,3 +66,14 @@ def test_from_a_git_url_and_from_the_wheel(tmp_path, monkeypatch):
     assert str(oldest.parents[1]) in tool("ldd", work / "out/lib/libmodel.so")
     for large in ("oldest", "downloads"):
         shutil.rmtree(tmp_path / large)
+
+
+def test_the_cuda_extra_installs_beside_pytorchs_wheels_for_cuda_12(tmp_path):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    theirs = "cuda-toolkit[cublas,cudart,cufft,nvjitlink,nvrtc]==12.8.1"
+    (tmp_path / "wanted").write_text("\n".join([*project["optional-dependencies"]["cuda"], theirs]))
+    resolved = tool(
+        sys.executable, "-m", "uv", "pip", "compile", "--native-tls", tmp_path / "wanted"
+    )
+    assert "nvidia-cuda-nvcc==13" in resolved
+    assert "nvidia-cublas-cu12==12.8" in resolved

@@ -75,6 +75,15 @@ void Toolchain::linkShared(const std::vector<std::string> &inputs, llvm::StringR
   runTool(program, arguments);
 }
 
+std::vector<std::string> Toolchain::programCommand() const {
+  std::vector<std::string> command = {program, "-I", installedPath("include")};
+  llvm::append_range(command, compileFlags);
+  llvm::append_range(command, linkFlags);
+  if (cuda)
+    llvm::append_range(command, cuda->libraryFlags({"cublasLt.h", "cufft.h"}));
+  return command;
+}
+
 std::string Toolchain::openmpLibrary() const {
   if (!llvm::StringRef(version).contains("clang"))
     return "gomp";

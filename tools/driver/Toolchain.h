@@ -22,6 +22,9 @@ public:
   void linkShared(const std::vector<std::string> &inputs, llvm::StringRef sources,
                   const std::string &library) const;
 
+  /// The compiler and all its options, for a program of one source that may use any template.
+  std::vector<std::string> programCommand() const;
+
   /// The name or path of the OpenMP library that the CPU compiler's objects need.
   std::string openmpLibrary() const;
 

@@ -1,5 +1,5 @@
 // The command line. CLI11 is slow to compile, so only this file includes it.
-#include "tools/driver/Platform.h"
+#include "tools/driver/Toolchain.h"
 #include "tools/ssmc/Commands.h"
 
 #include "llvm/Support/ErrorHandling.h"
@@ -30,6 +30,9 @@ public:
     app.set_version_flag("--version", "ssmc " SSMC_VERSION, "Print the version and exit");
     app.add_flag("--list-ops", listOps, "Print the ops that ssmc can compile, and exit");
     app.add_flag("--cmake-dir", cmakeDir, "Print the folder of ssmc's CMake package, and exit");
+    app.add_option("--nvcc-command", nvccArch,
+                   "Print nvcc and the options that kernels get, one to a line, and exit")
+        ->type_name("ARCH");
     app.require_subcommand(0, 1);
     options.threads = llvm::hardware_concurrency().compute_thread_count();
     addCompile();
@@ -52,6 +55,11 @@ public:
     }
     if (cmakeDir) {
       std::cout << installedPath("lib/cmake/ssmc") << "\n";
+      return 0;
+    }
+    if (!nvccArch.empty()) {
+      for (const std::string &word : Toolchain(Target::Cuda, nvccArch).programCommand())
+        std::cout << word << "\n";
       return 0;
     }
     if (!command) {
@@ -223,7 +231,7 @@ private:
   Options options;
   Command command = nullptr;
   std::string target = "cpu";
-  std::string convolution, products;
+  std::string convolution, products, nvccArch;
   unsigned derivative = 0;
   int64_t stream = 0;
   bool listOps = false, cmakeDir = false, noFuse = false, backward = false, noBackward = false;

@@ -49,6 +49,13 @@ def _on_host(tensor):
     return alias
 
 
+def _next_draws(generator):
+    """A CPU generator that follows from a CUDA one's state, which it advances."""
+    offset = generator.get_offset()
+    generator.set_offset(offset + 4)
+    return torch.Generator(CPU).manual_seed(hash((generator.initial_seed(), offset)))
+
+
 def _call(op, args, kwargs):
     """The dispatcher unwraps a number that was passed as a tensor, and no overload takes both."""
     unwrapped = any(
@@ -74,7 +81,7 @@ def _run(op, kernel, *args, **kwargs):
             if isinstance(leaf, torch.Tensor) and leaf.dim() and op._opname not in MIXED:
                 raise RuntimeError(f"Expected all tensors to be on the same device, in {op}")
             if isinstance(leaf, torch.Generator):
-                return None
+                return _next_draws(leaf)
             return CPU if isinstance(leaf, torch.device) else leaf
 
         lowered = pytree.tree_map(lower, (args, kwargs))

@@ -1,0 +1,1 @@
+"""tools/gpu-check: checks and times the CUDA target, one small item at a time."""

@@ -1,0 +1,34 @@
+"""The main job: an S4D classifier trains on the GPU, learns, and agrees with eager."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from benchmarks.gpu_check.item import ROOT, Context, Item, Outcome, judged
+
+#: In a bundle, part of the data set is here.
+DATA = ROOT / "data/fashion-mnist"
+#: Three times chance. The full size gets far beyond that.
+LEAST_ACCURACY = 30
+#: The two run in bfloat16, and round at different places.
+LARGEST_DIFFERENCE = 0.05
+
+
+def _train(context: Context) -> Outcome:
+    command: list[str | Path] = [sys.executable, ROOT / "examples/fashion_mnist.py"]
+    command += ["--small", "--steps=150"] if context.small else ["--steps=1500"]
+    command += ["--data", DATA] if DATA.exists() else []
+    printed = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+    print(printed)
+    ((accuracy, *differences),) = re.findall(
+        r"accuracy: +(\S+)%.*from eager: (\S+) in the logits, (\S+) in", printed, re.DOTALL
+    )
+    agrees = all(float(difference) < LARGEST_DIFFERENCE for difference in differences)
+    finding = "{}% right; differs from eager by {} in logits, {} in gradients"
+    return judged(
+        float(accuracy) >= LEAST_ACCURACY and agrees, finding.format(accuracy, *differences)
+    )
+
+
+ITEM = Item("demo", _train, seconds=300)
