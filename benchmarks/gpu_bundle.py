@@ -73,7 +73,8 @@ def write(target: Path) -> int:
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".ssmc-") as staging:
         bundle = Path(staging, "bundle")
         _add_sources(bundle)
-        _add_packages(bundle / "packages")
+        # By this name ssmc knows them as installed, and does not guard their globals on each call.
+        _add_packages(bundle / "site-packages")
         _add_data(bundle / "data/fashion-mnist")
         size = sum(file.stat().st_size for file in bundle.rglob("*") if file.is_file())
         if size > LARGEST_BYTES:

@@ -19,8 +19,13 @@ def _train(context: Context) -> Outcome:
     command: list[str | Path] = [sys.executable, ROOT / "examples/fashion_mnist.py"]
     command += ["--small", "--steps=150"] if context.small else ["--steps=1500"]
     command += ["--data", DATA] if DATA.exists() else []
-    printed = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
-    print(printed)
+    ended = subprocess.run(command, capture_output=True, text=True, check=False)
+    printed = ended.stdout
+    print(printed, ended.stderr)
+    if ended.returncode:
+        return judged(
+            False, ended.stderr.strip().rpartition("\n")[2] or f"status {ended.returncode}"
+        )
     ((accuracy, *differences),) = re.findall(
         r"accuracy: +(\S+)%.*from eager: (\S+) in the logits, (\S+) in", printed, re.DOTALL
     )

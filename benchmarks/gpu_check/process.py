@@ -11,6 +11,7 @@ import traceback
 from collections.abc import Mapping
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Any
 
 from benchmarks.gpu_check.item import Context, Item, Outcome, Verdict
 
@@ -19,6 +20,7 @@ from benchmarks.gpu_check.item import Context, Item, Outcome, Verdict
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(["torch", "torch._dynamo", "ssmc", "pytest"])
 _WANTS_GPU = "wants the GPU"
+_SECONDS_TO_EXIT = 10
 
 
 def _work(
@@ -59,12 +61,13 @@ class ItemProcess:
         self, item: Item, small: bool, folder: Path, earlier: Mapping[str, Outcome], log: Path
     ) -> None:
         self.item, self.log = item, log
-        self.outcome: Outcome | None = None
+        self._outcome: Outcome | None = None
+        self._limit = item.seconds
         #: For how long it has run, and how much processor time it reported at its end.
         self.seconds = self.cpu_seconds = 0.0
         self.wants_gpu = self.has_gpu = False
         self._paused = False
-        self.connection, theirs = _FORKS.Pipe()
+        self._connection, theirs = _FORKS.Pipe()
         self._process = _FORKS.Process(
             target=_work, args=(item, small, folder, earlier, log, theirs)
         )
@@ -73,45 +76,37 @@ class ItemProcess:
         self._group: int | None = None
         self._last_poll = time.monotonic()
 
-    def poll(self) -> None:
-        """Sets `outcome` once the item has ended, one way or another."""
+    def poll(self) -> Outcome | None:
+        """Its outcome, once it has ended one way or another. This never blocks."""
         before, self._last_poll = self._last_poll, time.monotonic()
         if not (self._paused or self.wants_gpu):
             self.seconds += self._last_poll - before
-        while self.outcome is None and self.connection.poll():
-            self._receive()
-        if self.outcome is None and self._process.exitcode is not None:
-            # A program that it started may still hold the pipe open.
-            self._receive() if self.connection.poll() else self._note_crash()
-        if self.outcome is None and self.seconds > self.item.seconds:
-            self.outcome = Outcome(Verdict.TIMED_OUT, f"not finished in {self.item.seconds:g} s")
-        if self.outcome is not None:
-            self.kill()
+        code = self._process.exitcode
+        with contextlib.suppress(EOFError, ConnectionError):
+            while self._connection.poll():
+                self._take(self._connection.recv())
+        if code is None and self.seconds < self._limit:
+            return None
+        self.kill()
+        if code is None:
+            return self._outcome or Outcome(Verdict.TIMED_OUT, f"not finished in {self._limit:g} s")
+        cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
+        return self._outcome or Outcome(Verdict.FAILED, f"its process ended early: {cause}")
 
-    def _receive(self) -> None:
-        try:
-            message = self.connection.recv()
-        except EOFError:
-            self._process.join(5)
-            return self._note_crash()
+    def _take(self, message: Any) -> None:
         if isinstance(message, int):
             self._group = message
         elif message == _WANTS_GPU:
             self.wants_gpu = True
         else:
-            self.outcome, self.cpu_seconds = message
-        return None
-
-    def _note_crash(self) -> None:
-        code = self._process.exitcode or 0
-        cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
-        self.outcome = Outcome(Verdict.FAILED, f"its process ended early: {cause}")
+            self._outcome, self.cpu_seconds = message
+            self._limit = self.seconds + _SECONDS_TO_EXIT
 
     def grant_gpu(self) -> None:
         self.wants_gpu, self.has_gpu = False, True
         self.pause(False)
         with contextlib.suppress(BrokenPipeError):  # The next poll finds that it has died.
-            self.connection.send(None)
+            self._connection.send(None)
 
     def pause(self, paused: bool) -> None:
         if paused != self._paused and self._group:
@@ -119,10 +114,9 @@ class ItemProcess:
             self._signal(signal.SIGSTOP if paused else signal.SIGCONT)
 
     def kill(self) -> None:
+        """Also whatever it has started. It does not wait: one stuck in the driver cannot die."""
         self._process.kill()
         self._signal(signal.SIGKILL)
-        # A process that is stuck in the driver cannot die, and must not hold up the others.
-        self._process.join(5)
 
     def _signal(self, number: signal.Signals) -> None:
         with contextlib.suppress(ProcessLookupError):

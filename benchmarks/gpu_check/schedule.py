@@ -3,7 +3,6 @@
 import tempfile
 import time
 from collections.abc import Generator, Sequence
-from multiprocessing.connection import wait
 from pathlib import Path
 
 from benchmarks.gpu_check.item import Item, Outcome, Verdict
@@ -46,7 +45,7 @@ def run(
 ) -> Generator[Result, None, None]:
     """Gives each result at once. What has not ended at the deadline is stopped, and gives none."""
     waiting, running, ended = list(items), list[ItemProcess](), dict[str, Outcome]()
-    with tempfile.TemporaryDirectory(prefix="ssmc-gpu-check-") as name:
+    with tempfile.TemporaryDirectory(prefix="ssmc-gpu-check-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
         try:
             while (waiting or running) and time.monotonic() < deadline:
@@ -63,12 +62,11 @@ def run(
                     log = folder / f"{items.index(item)}.log"
                     running.append(ItemProcess(item, small, folder, earlier, log))
                 else:
-                    wait([process.connection for process in running], timeout=0.2)
+                    time.sleep(0.05)
                 for process in list(running):
-                    process.poll()
-                    if process.outcome:
+                    if outcome := process.poll():
                         running.remove(process)
-                        result = _result(process, process.outcome)
+                        result = _result(process, outcome)
                         ended[result.item] = result.outcome
                         yield result
                 _share_gpu(running)

@@ -20,12 +20,15 @@ class _Reports:
     def __init__(self) -> None:
         self.passed = 0
         self.failures: list[str] = []
+        self.skipped = ""
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self.passed += report.passed and report.when == "call"
         self.pytest_collectreport(report)
 
     def pytest_collectreport(self, report: pytest.CollectReport | pytest.TestReport) -> None:
+        if isinstance(report.longrepr, tuple):
+            self.skipped = report.longrepr[2]
         if report.failed:
             errors = (
                 line[1:].strip() for line in report.longreprtext.splitlines() if line[:2] == "E "
@@ -45,7 +48,7 @@ def _pytest(selection: str, _: Context) -> Outcome:
     options = ["-q", "--tb=short", "-m", "gpu", "-p", "no:cacheprovider", "--assert=plain"]
     status = pytest.main([*options, selection], plugins=[reports])
     if status == pytest.ExitCode.OK and not reports.passed:
-        return Outcome(Verdict.NOT_RUN, "it does not apply here")
+        return Outcome(Verdict.NOT_RUN, reports.skipped)
     if reports.failures and (missing := _missing_package(reports.failures)):
         return Outcome(Verdict.NOT_RUN, f"it needs {missing}")
     finding = f"{reports.passed} passed"

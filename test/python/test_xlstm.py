@@ -45,13 +45,14 @@ def test_a_model_configured_for_triton(backend, dtype):
         assert "rsqrt" in launches[place]["fused"]
         assert after["module"].endswith("out_proj")
         assert after["algorithm"] in ("gemm", "matmul")
-        products = {
+        # On a GPU, what follows cuBLASLt's product is a map.
+        epilogues = {
             step["module"].rpartition(".")[2]: step["fused"]
             for step in launches
-            if step["algorithm"] == "gemm"
+            if step["algorithm"] == ("gemm" if backend is CPU else "map")
         }
-        assert "tanh" in products["lm_head"], "its soft cap"
-        assert {"silu", "mul"} <= {*products["proj_up"], *products.get("proj_up_gate", ())}
+        assert "tanh" in epilogues["lm_head"], "its soft cap"
+        assert {"silu", "mul"} <= {*epilogues["proj_up"], *epilogues.get("proj_up_gate", ())}
 
 
 @pytest.mark.parametrize("kernel", typing.get_args(ChunkwiseKernelType))
@@ -104,6 +105,7 @@ def gradients(model, loss_of, data, autocast=nullcontext, scale=1.0):
     return [parameter.grad / scale for parameter in model.parameters()]
 
 
+@pytest.mark.skipif(not speech.TRANSCRIPTS[0].exists(), reason="needs pocketsphinx-testdata")
 @pytest.mark.parametrize("ctc", ["outside", "inside"])
 def test_speech_with_carried_state(backend, ctc):
     """Eager needs a chunk that divides every length, and hooks that keep what it overwrites."""

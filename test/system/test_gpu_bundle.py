@@ -25,7 +25,7 @@ def test_a_bundle_checks_the_mock_gpu(tmp_path, monkeypatch):
     files = list(bundle.rglob("*"))
     assert not [file for file in files if file.is_symlink() or ".cpython-" in file.name]
     assert sum(file.stat().st_size for file in files) < 50e6
-    assert "LLVM" not in tool("ldd", bundle / "packages/ssmc/bin/ssmc")
+    assert "LLVM" not in tool("ldd", bundle / "site-packages/ssmc/bin/ssmc")
 
     uv, python = [sys.executable, "-m", "uv"], tmp_path / "bare/bin/python"
     tool(

@@ -61,6 +61,7 @@ def run(*items, seconds=math.inf):
 
 
 def is_running(pid):
+    time.sleep(0.5)  # A kill is not waited for.
     state = subprocess.run(["ps", "-o", "stat=", pid], capture_output=True, text=True, check=False)
     return state.stdout[:1] not in ("", "Z")
 
