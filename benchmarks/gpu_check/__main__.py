@@ -99,7 +99,7 @@ def _run(
     summary = ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict)
     print(f"{summary}; results, and the logs of failures, are in {options.results}")
     if left:
-        print(f"{left} items have not ended; --resume goes on with them")
+        print(f"not ended: {left}; --resume goes on from here")
     return 1 if counts[Verdict.FAILED] or counts[Verdict.TIMED_OUT] else 3 if left else 0
 
 
@@ -107,9 +107,6 @@ def main() -> int:
     start, options = time.monotonic(), _options()
     every = catalogue.items()
     chosen = _matching(every, options.only) if options.only else every
-    if options.list:
-        print(*(item.name for item in schedule.with_needs(chosen, every)), sep="\n")
-        return 0
     try:
         earlier = results.read(options.results)
         if options.document:
@@ -117,14 +114,18 @@ def main() -> int:
                 earlier or _stop(f"{options.results} has no results"), [item.name for item in every]
             )
             return 0
-        setting = _setting(options.small)
-        results.append(options.results, [])
+        setting = _setting(options.small) if options.resume or not options.list else {}
+        if not options.list:
+            results.append(options.results, [])
     except (OSError, ValueError) as error:
         _stop(str(error))
     if options.resume:
         done = {record["item"] for record in earlier if setting.items() <= record.items()}
         chosen = [item for item in chosen if item.name not in done]
     items = schedule.with_needs(chosen, every)
+    if options.list:
+        print(*(item.name for item in items), sep="\n")
+        return 0
     print(f"{len(items)} items on {setting['device']}, PyTorch {setting['pytorch']}", flush=True)
     return _run(items, options, setting, start)
 

@@ -9,6 +9,7 @@ import sys
 import time
 import traceback
 from collections.abc import Mapping
+from multiprocessing import forkserver
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,13 @@ _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(["torch", "torch._dynamo", "ssmc", "pytest"])
 _WANTS_GPU = "wants the GPU"
 _SECONDS_TO_EXIT = 10
+
+
+def start_server() -> None:
+    """It ignores Ctrl-C, which would otherwise break off its imports noisily."""
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    forkserver.ensure_running()
+    signal.signal(signal.SIGINT, handler)
 
 
 def _work(

@@ -36,6 +36,8 @@ def read(path: Path) -> list[Record]:
         try:
             record = json.loads(line)
         except json.JSONDecodeError:
+            if line.startswith('{"item": '):  # A run was cut off while it wrote this.
+                continue
             record = None
         if not isinstance(record, dict) or not record.keys() >= _FIELDS:
             raise ValueError(

@@ -6,7 +6,7 @@ from collections.abc import Generator, Sequence
 from pathlib import Path
 
 from benchmarks.gpu_check.item import Item, Outcome, Verdict
-from benchmarks.gpu_check.process import ItemProcess
+from benchmarks.gpu_check.process import ItemProcess, start_server
 from benchmarks.gpu_check.results import Result
 
 _LOG_CHARACTERS = 4000
@@ -44,6 +44,7 @@ def run(
     items: Sequence[Item], jobs: int, deadline: float, small: bool
 ) -> Generator[Result, None, None]:
     """Gives each result at once. What has not ended at the deadline is stopped, and gives none."""
+    start_server()
     waiting, running, ended = list(items), list[ItemProcess](), dict[str, Outcome]()
     with tempfile.TemporaryDirectory(prefix="ssmc-gpu-check-", ignore_cleanup_errors=True) as name:
         folder = Path(name)

@@ -2,6 +2,8 @@
 
 import copy
 import gc
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -113,10 +115,10 @@ def test_a_side_stream_and_autograds_thread():
     assert threading.current_thread() not in threads
 
 
-@pytest.mark.parametrize("layer", [nn.GRU, nn.LSTM])
-def test_recurrent_layers(layer):
+@pytest.mark.parametrize(("layer", "bias"), [(nn.GRU, True), (nn.LSTM, True), (nn.LSTM, False)])
+def test_recurrent_layers(layer, bias):
     torch.backends.cudnn.allow_tf32 = False
-    assert_same(layer(4, 6).cuda(), with_gradients(lambda: [cuda_leaf(3, 2, 4)]))
+    assert_same(layer(4, 6, bias=bias).cuda(), with_gradients(lambda: [cuda_leaf(3, 2, 4)]))
 
 
 class Tempered(nn.Module):
@@ -171,11 +173,37 @@ def test_cpu_lengths_for_ctc():
 def test_a_model_that_moves_its_own_tensors_and_reads_them():
     def model(x, lengths):
         steps = torch.arange(int(lengths.max()), device="cuda") + torch.tensor([1.0], device="cuda")
+        steps = steps + torch.ones(1).pin_memory().to("cuda", non_blocking=True)
+        steps.record_stream(torch.cuda.current_stream())
         y = x.cuda()[: len(steps)] * steps
         return y.cpu() if y.sum() > -100 else y
 
     for longest in (3, 4):
         assert_same(model, with_gradients(lambda n=longest: (leaf(5), torch.tensor([n, 1]))))
+
+
+def test_the_default_device_is_guarded():
+    fast, x = ssmc.compile(lambda x: (x * 2, torch.ones(3))), torch.ones(3, device="cuda")
+    assert fast(x)[1].is_cpu
+    with torch.device("cuda"):
+        assert fast(x)[1].is_cuda
+
+
+class Settling(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("gain", torch.arange(3.0))
+
+    def forward(self, x):
+        self.gain.data = self.gain.data.to(x.device) + 1
+        return x * self.gain
+
+
+def test_assigning_data_moves_a_buffer():
+    def scenario(call, model):
+        return [(call(torch.ones(3, device="cuda")), model.gain.clone()) for _ in range(2)]
+
+    assert_same(Settling(), scenario)
 
 
 @pytest.mark.parametrize("backend_chosen", [SDPBackend.FLASH_ATTENTION, SDPBackend.CUDNN_ATTENTION])
@@ -230,6 +258,37 @@ def test_a_bad_index_raises_at_once_if_state_depends_on_it():
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("wrap", [ssmc.compile, lambda head: head], ids=["compiled", "eager"])
+def test_a_bad_index_in_a_frozen_module_stops_the_training_of_the_next(wrap):
+    frozen, head = ssmc.compile(embedder().requires_grad_(False)), nn.Linear(8, 2).cuda()
+    before, optimizer = head.weight.clone(), torch.optim.SGD(head.parameters(), 1)
+
+    def step():
+        wrap(head)(frozen(tokens(11))).sum().backward()
+        optimizer.step()
+
+    with pytest.raises(IndexError, match="out of range"):
+        step()
+    assert torch.equal(head.weight, before)
+
+
+def test_a_bad_index_outlives_its_thread():
+    fast = ssmc.compile(embedder())
+    worker = threading.Thread(target=fast, args=(tokens(11),))
+    worker.start()
+    worker.join()
+    with pytest.raises(IndexError, match="out of range"):
+        fast(tokens())
+
+
+def test_a_bad_index_in_the_last_call_fails_the_program():
+    program = "import ssmc, torch; i = torch.arange(3).cuda(); ssmc.compile(lambda i: i[i])(i + 1)"
+    ended = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, check=False
+    )
+    assert (ended.returncode, "out of range" in ended.stderr) == (1, True), ended.stderr
+
+
 def test_an_embedding_replays_in_a_cuda_graph():
     model, x = embedder(), tokens()
     fast = ssmc.compile(model)
@@ -243,6 +302,8 @@ def test_an_embedding_replays_in_a_cuda_graph():
         step(fast)
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         replayed = step(fast)
+    del fast
+    gc.collect()
     x.copy_(tokens(7))
     graph.replay()
     torch.testing.assert_close(replayed, step(model), rtol=1e-4, atol=1e-5)
@@ -250,8 +311,11 @@ def test_an_embedding_replays_in_a_cuda_graph():
 
 def test_what_a_cuda_graph_cannot_capture_is_refused():
     fast, x = ssmc.compile(lambda x: x * 2 if x.sum() > 0 else x), torch.ones(3, device="cuda")
-    fast(x)
+    counting, temperature = ssmc.compile(Tempered()), torch.tensor(1.0)
+    fast(x), counting(x, temperature)
     with torch.cuda.graph(torch.cuda.CUDAGraph()):
+        with pytest.raises(ssmc.Error, match="uses 'calls' on the CPU"):
+            counting(x, temperature)
         with pytest.raises(ssmc.Error, match="reads a tensor's value on the host"):
             fast(x + 1)
         with pytest.raises(ssmc.Error, match="once before the capture"):

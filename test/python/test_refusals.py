@@ -111,9 +111,10 @@ def test_a_lazy_module_is_left_lazy():
 
 
 @pytest.mark.gpu
-def test_mixed_devices():
-    with pytest.raises(RuntimeError, match=r"cuda:0.*cpu|cpu.*cuda:0"):
-        ssmc.compile(nn.Linear(2, 2))(torch.zeros(2, device="cuda"))
+@pytest.mark.parametrize("layer", [nn.Linear(2, 2), nn.Conv1d(2, 2, 1)], ids=["linear", "conv"])
+def test_mixed_devices(layer):
+    with pytest.raises(ssmc.Error, match="one device"):
+        ssmc.compile(layer)(torch.zeros(2, 2, device="cuda"))
 
 
 def test_storage_offset_into_a_slice():

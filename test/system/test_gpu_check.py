@@ -104,6 +104,7 @@ def test_results_as_an_editor_saves_them(tmp_path):
     )
     results.append(path, [failed, failed])
     path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n").rstrip())
+    path.write_bytes(path.read_bytes()[:-9])
     results.append(path, [passed])
     assert results.read(path) == [passed]
     path.write_text("notes\n")

@@ -76,6 +76,8 @@ def switches() -> Hashable:
         autocast_dtype("cuda"),
         uses_tf32(),
         torch.get_default_dtype(),
+        torch.get_default_device(),
+        torch.cuda.current_device() if torch.cuda.is_initialized() else 0,
         registered(),
         in_forward_mode(),
         dist.is_available() and dist.is_initialized() and (dist.get_rank(), dist.get_world_size()),

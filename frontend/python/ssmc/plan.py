@@ -36,6 +36,14 @@ def _runtime() -> ctypes.CDLL:
     return library
 
 
+def is_capturing(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+
+
+#: What CUDA graphs may use. Nothing tells when a graph is gone, so these are never freed.
+CAPTURED: set[object] = set()
+
+
 def _check(message: bytes | None) -> None:
     if message is not None:
         raise Error(message.decode(errors="replace"))
@@ -127,6 +135,8 @@ class Plan:
             tape = self.allocate(self.tape_bytes, tape.device).copy_(tape)
         if tape.is_cuda:
             with torch.cuda.device(tape.device):
+                if is_capturing(tape.device):
+                    CAPTURED.add(self)
                 stream = torch.cuda.current_stream().cuda_stream
                 self._launch(int(backward), arguments, tape, stream, exchanges)
         else:

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from ssmc.checks import PendingStatus, is_capturing
+from ssmc import checks
 from ssmc.exchanges import Exchanges
 from ssmc.keeper import Keeper
-from ssmc.plan import Argument, Plan
+from ssmc.plan import Argument, Plan, is_capturing
 from ssmc.recording.recording import Slot
 
 _READ = ("input", "seed")
@@ -41,7 +41,7 @@ class Run:
     results: dict[Slot, Tensor]
     tape: Tensor
     #: Its status, if nothing has waited for that.
-    pending: PendingStatus | None = None
+    pending: checks.PendingStatus | None = None
 
 
 class Program:
@@ -198,7 +198,7 @@ class _Node(torch.autograd.Function):
         ctx.save_for_backward(run.tape, *(tensor.data for tensor in saved.values()))
         ctx.program, ctx.keeper, ctx.saved_names = program, Keeper(held, saved), list(saved)
         ctx.occasion, ctx.edges = run.occasion, dict(zip(program.tracked, edges, strict=True))
-        ctx.pending = run.pending
+        ctx.pending, ctx.earlier = run.pending, checks.of_this_thread()
         ctx.tape_storage = StorageWeakRef(run.tape.untyped_storage())
         ctx.set_materialize_grads(False)
         return tuple(run.results[slot] for slot in program.sources)
@@ -231,8 +231,10 @@ class _Node(torch.autograd.Function):
                 ):
                     tape = program.tape_from(value, ctx.occasion)
                 gradients = program.gradients(value, ctx.occasion, cotangents, tape)
-        if ctx.pending and not is_capturing(program.device):
-            ctx.pending.require_passed()
+        if not is_capturing(program.device):
+            checks.settle(ctx.earlier)  # Their results may be this call's inputs.
+            if ctx.pending:
+                ctx.pending.require_passed()
         if not torch._C._autograd._get_current_graph_task_keep_graph():
             ctx.keeper.release()
 

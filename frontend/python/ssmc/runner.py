@@ -10,10 +10,10 @@ import torch
 
 from ssmc import compiler, layout
 from ssmc.call import Call, Model, model_state, switches
-from ssmc.checks import is_capturing
 from ssmc.churn import Churn
 from ssmc.errors import refusal
 from ssmc.forks import fork_safe
+from ssmc.plan import is_capturing
 from ssmc.recording.flag import is_recording
 from ssmc.recording.recorder import Recorder
 from ssmc.variant import Attempt, OtherPath, Variant

@@ -12,7 +12,7 @@ from ssmc import checks, layout
 from ssmc.errors import refusal
 from ssmc.exchanges import Exchanges
 from ssmc.keeper import overwriting
-from ssmc.plan import Plan
+from ssmc.plan import CAPTURED, Plan, is_capturing
 from ssmc.program import Occasion, Program, Run, draw_seed
 from ssmc.recording.recording import Recording, Slot
 from ssmc.snapshot import Snapshot
@@ -91,8 +91,10 @@ class Variant:
         originals = {name: tensors[index] for name, index in recording.inputs.items()}
         self._check_inputs(originals)
         device = self._program.device
+        if capturing := is_capturing(device):
+            self._prepare_for_capture(originals)
         inputs = {name: on_device(layout.as_stored(t), device) for name, t in originals.items()}
-        run = self._run(inputs, attempt)
+        run = self._run(inputs, attempt, capturing)
 
         # Nothing below can fail, so a call changes all that it should or nothing.
         for name in (name for name, wanted in recording.flags.items() if wanted):
@@ -125,16 +127,9 @@ class Variant:
             originals[name].requires_grad_(False)
         return result
 
-    def _run(self, inputs: dict[str, Tensor], attempt: Attempt) -> Run:
+    def _run(self, inputs: dict[str, Tensor], attempt: Attempt, capturing: bool) -> Run:
         """Runs forward, and raises unless every check has held or can be left for later."""
         program, guards = self._program, self.recording.guards
-        capturing = checks.is_capturing(program.device)
-        if capturing and guards:
-            raise refusal(
-                "a CUDA graph cannot capture this model, which reads a tensor's value on the host",
-                "keep the value in a tensor, as torch.where and tensor indices do",
-                guards[0].source,
-            )
         if program.draws and attempt.seed is None:
             attempt.seed = draw_seed(program.device)
         collectives = self.recording.collectives
@@ -168,6 +163,23 @@ class Variant:
             if role == "update" and (role, name) not in run.results:
                 run.results[role, name] = inputs[name].detach().clone()  # It has no elements.
         return run
+
+    def _prepare_for_capture(self, inputs: Mapping[str, Tensor]) -> None:
+        recording = self.recording
+        if recording.guards:
+            raise refusal(
+                "a CUDA graph cannot capture this model, which reads a tensor's value on the host",
+                "keep the value in a tensor, as torch.where and tensor indices do",
+                recording.guards[0].source,
+            )
+        for name, tensor in inputs.items():
+            if tensor.is_cpu and (tensor.dim() or name in recording.written):
+                raise refusal(
+                    f"a CUDA graph cannot capture this model, which uses '{name}' on the CPU",
+                    "move it to the GPU",
+                    recording.written.get(name),
+                )
+        CAPTURED.update(self._constants.values())
 
     def _status_of(self, run: Run, attempt: Attempt, capturing: bool) -> int:
         """The number of the first check that has failed. Zero if none is known to have."""

@@ -172,6 +172,13 @@ class OpRecorder(TorchDispatchMode):
             raise unsupported.memory_access(name) from None
         except fake_tensor.UnsupportedOperatorException:
             raise unsupported.shapeless_op(str(op)) from None
+        except RuntimeError as error:
+            if "device" not in str(error).lower():
+                raise
+            unsupported.require_one_device(name, schema.operands(args, kwargs))
+            raise
+        if op is aten.convolution.default:  # PyTorch 2.11 does not check its fake operands.
+            unsupported.require_one_device(name, schema.operands(args, kwargs))
         if any(not isinstance(leaf, Tensor | None) for leaf in pytree.tree_leaves(result)):
             raise unsupported.memory_access(name)
         return result

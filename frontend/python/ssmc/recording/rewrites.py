@@ -354,8 +354,8 @@ def own(op: OpOverload, history: History) -> list[_Rewrite]:
 
 
 def gives_its_own_layout(op: OpOverload) -> bool:
-    """PyTorch 2.11 cannot tell the shapes of a fused GRU cell without running it."""
-    return op in _FROM_VALUES or op is aten._thnn_fused_gru_cell.default
+    """PyTorch 2.11 cannot tell the shapes of every fused recurrent cell without running it."""
+    return op in _FROM_VALUES or op.__name__.startswith("_thnn_fused_")
 
 
 def rewritten_ops() -> set[OpOverload]:

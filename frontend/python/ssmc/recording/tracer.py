@@ -99,6 +99,9 @@ class Tracer(TorchFunctionMode):
             Tensor.__getitem__: self.selections.index,
             torch.masked_select: self.selections.masked_select,
             Tensor.masked_select: self.selections.masked_select,
+            # The compiled model has memory of its own, and one stream.
+            Tensor.pin_memory: lambda tensor, *_, **__: tensor.clone(),
+            Tensor.record_stream: lambda *_, **__: None,
             Tensor.requires_grad_: self.history.require_grad,
             Tensor.detach_: self.history.detach,
             torch.detach_: self.history.detach,
@@ -180,6 +183,7 @@ class Tracer(TorchFunctionMode):
     def set_data(self, tensor: Tensor, value: Tensor, source: Source | None = None) -> None:
         with self.trace.unrecorded():
             tensor.data = value
+        tensor.fake_device = value.fake_device  # type: ignore[attr-defined]
         self.trace.note("ssmc.set_data", {"self": tensor, "value": value}, tensor, source)
 
     def _assign_data(self, tensor: Tensor, value: Tensor) -> None:

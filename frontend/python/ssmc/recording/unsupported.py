@@ -1,6 +1,6 @@
 """What a model's Python may do that a graph cannot hold, each with its refusal."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -27,6 +27,14 @@ def shapeless_op(op: str) -> Error:
         f"{op} cannot be recorded, because only running it tells its result's shape",
         "run this op outside the compiled model, or register an adapter for its caller",
     )
+
+
+def require_one_device(op: str, operands: Sequence[Tensor]) -> None:
+    if len(devices := dict.fromkeys(str(operand.device) for operand in operands)) > 1:
+        raise refusal(
+            f"{op} is given tensors on {' and '.join(devices)}",
+            "move the model and its inputs to one device",
+        ) from None
 
 
 def collective(op: str) -> Error:
