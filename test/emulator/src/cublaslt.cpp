@@ -52,7 +52,7 @@ template <class T>
 cublasStatus_t assign(T &attribute, const void *value, size_t bytes) {
   if (!value || bytes != sizeof(T))
     return invalid("cuBLASLt: an attribute has the wrong size");
-  std::memcpy(&attribute, value, bytes);
+  std::memcpy(static_cast<void *>(&attribute), value, bytes);
   return CUBLAS_STATUS_SUCCESS;
 }
 
