@@ -42,9 +42,7 @@ function(ssmc_add_model target)
     set(needs CUDA::cudart CUDA::cublasLt CUDA::cufft stdc++ m)
   endif()
 
-  # Ninja makes the outputs' folders first, and ssmc replaces no folder that it did not write.
   add_custom_command(OUTPUT "${library}" "${folder}/include/${target}/${target}.h"
-    COMMAND "${CMAKE_COMMAND}" -E rm -rf "${folder}"
     COMMAND "${CMAKE_COMMAND}" -E env "SSMC_CXX=${CMAKE_CXX_COMPILER}"
             "${ssmc}" compile ${graphs} -o "${folder}" --name ${target} ${model_OPTIONS}
     DEPENDS "${ssmc}" ${graphs} ${inputs}

@@ -11,8 +11,10 @@
 
 namespace ssmc::runtime {
 
-std::string safetensorsBytes(const NamedTensors &tensors) {
+std::string safetensorsBytes(const NamedTensors &tensors, const std::string &note) {
   auto descriptions = nlohmann::json::object();
+  if (!note.empty())
+    descriptions["__metadata__"]["ssmc"] = note;
   std::string data;
   // The format allows no gaps, so only putting the widest first keeps every tensor aligned.
   for (size_t width : {8, 4, 2, 1})

@@ -2,7 +2,7 @@
 
 #include "runtime/ReadFile.h"
 #include "tools/driver/Arguments.h"
-#include "tools/driver/Files.h"
+#include "tools/driver/OutputFile.h"
 #include "tools/driver/Programs.h"
 #include "tools/driver/Report.h"
 #include "tools/driver/Text.h"
@@ -103,7 +103,7 @@ void drawFusion(const Program &before, const Program &after, const std::string &
                            Panel("after", "After fusion", after).text + "}\n";
   const llvm::StringRef format = llvm::sys::path::extension(path).ltrim('.');
   if (format == "dot" || format == "gv")
-    return writeFile(path, text);
+    return writeOutput(path, text + "// " + blankSeal() + "\n");
   if (!llvm::is_contained({"svg", "png", "pdf"}, format))
     throw Failure(path, "cannot tell the picture's format",
                   "end its name in .svg, .png, .pdf or .dot");
@@ -111,7 +111,8 @@ void drawFusion(const Program &before, const Program &after, const std::string &
   const TemporaryFile source(folder, ".dot"), picture(folder, "." + format.str());
   writeFile(source.path(), text);
   runTool(dot, {"-T" + format.str(), "-o" + picture.path(), source.path()});
-  writeFile(path, readFile(picture.path()));
+  // Readers of PNG and PDF ignore what follows the end of the picture.
+  writeOutput(path, readFile(picture.path()) + "<!-- " + blankSeal() + " -->\n");
 }
 
 } // namespace ssmc

@@ -1,6 +1,7 @@
 #include "tools/driver/OutputFolder.h"
 
 #include "runtime/ReadFile.h"
+#include "tools/driver/CacheFolder.h"
 
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/ADT/StringExtras.h"
@@ -8,7 +9,6 @@
 #include "llvm/Support/Path.h"
 
 #include <fcntl.h>
-#include <set>
 
 namespace ssmc {
 namespace {
@@ -16,6 +16,7 @@ namespace {
 namespace fs = llvm::sys::fs;
 using llvm::sys::path::parent_path;
 
+/// Has a line for each file that ssmc wrote: its digest, and its name.
 constexpr const char *manifestName = ".ssmc-files";
 
 void removeFolder(const std::string &folder) { std::ignore = fs::remove_directories(folder); }
@@ -26,7 +27,7 @@ void writeFiles(const std::string &folder, const FileSet &files) {
     const std::string path = llvm::join_items("/", folder, name);
     require(fs::create_directories(parent_path(path), true, fs::all_all), path, "write the file");
     writeFile(path, content);
-    manifest += name + "\n";
+    manifest += hashText(content) + " " + name + "\n";
   }
   writeFile(folder + "/" + manifestName, manifest);
 }
@@ -44,19 +45,20 @@ void requireReplaceable(const std::string &folder) {
     throw Failure(folder, "the output cannot replace the working folder", advice);
 
   const std::string manifestPath = folder + "/" + manifestName;
-  if (!fs::exists(manifestPath)) {
-    std::error_code error;
-    if (fs::directory_iterator(folder, error) != fs::directory_iterator())
-      throw Failure(folder, "the folder is not empty, and ssmc did not write it", advice);
-    return require(error, folder, "list the folder");
-  }
-  const std::string manifest = readFile(manifestPath);
-  std::set<llvm::StringRef> ours = {manifestName};
-  for (llvm::StringRef name : llvm::split(manifest, '\n'))
-    ours.insert(name);
-  for (const std::string &name : listFiles(folder))
-    if (!ours.contains(name))
+  const std::string manifest = fs::exists(manifestPath) ? readFile(manifestPath) : "";
+  std::map<llvm::StringRef, llvm::StringRef> digests;
+  for (const llvm::StringRef line : llvm::split(manifest, '\n'))
+    digests[line.split(' ').second] = line.split(' ').first;
+  for (const std::string &name : listFiles(folder)) {
+    if (name == manifestName)
+      continue;
+    const auto ours = digests.find(name);
+    if (ours == digests.end())
       throw Failure(folder, "the folder holds '" + name + "', which ssmc did not write", advice);
+    if (hashText(readFile(llvm::join_items("/", folder, name))) != ours->second)
+      throw Failure(folder, "'" + name + "' has changed since ssmc wrote it",
+                    "move that file away, or " + advice);
+  }
 }
 
 void replaceFolder(const std::string &folder, const FileSet &files) {

@@ -1,6 +1,7 @@
 #include "tools/driver/PlanWriter.h"
 
 #include "tools/driver/Arguments.h"
+#include "tools/driver/OutputFile.h"
 #include "tools/driver/Text.h"
 
 #include "llvm/Support/FormatVariadic.h"
@@ -81,7 +82,8 @@ std::string planText(const Program &program, const std::vector<CachedUnit> &unit
                             {"backward", program.backward ? entryJson(*program.backward) : nullptr},
                             {"tape_bytes", program.tapeBytes},
                             {"checks", arrayOf(program.checks, checkJson)},
-                            {"raised", program.raised}};
+                            {"raised", program.raised},
+                            {"_seal", blankSeal()}};
   return llvm::formatv("{0}\n", plan);
 }
 

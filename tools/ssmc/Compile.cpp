@@ -1,3 +1,4 @@
+#include "tools/driver/OutputFile.h"
 #include "tools/driver/OutputFolder.h"
 #include "tools/driver/Package.h"
 #include "tools/driver/PlanWriter.h"
@@ -20,9 +21,9 @@ void writePlan(const Options &options) {
   if (options.graphs.size() != 1)
     throw Failure("ssmc", "--plan takes one graph");
   const Program program = orThrow(compileGraph(options.graphs.front(), options.compile));
-  writeFile(options.plan,
-            planText(program, options.sourceOnly ? std::vector<CachedUnit>()
-                                                 : openCache(options).get(program.kernels)));
+  writeOutput(options.plan,
+              planText(program, options.sourceOnly ? std::vector<CachedUnit>()
+                                                   : openCache(options).get(program.kernels)));
 }
 
 /// The block sizes that --add-stream asks of one graph.

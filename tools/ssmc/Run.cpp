@@ -1,9 +1,11 @@
 #include "runtime/TensorWriter.h"
 #include "tools/driver/Execution.h"
 #include "tools/driver/Interpretation.h"
+#include "tools/driver/OutputFile.h"
 #include "tools/driver/Text.h"
 #include "tools/ssmc/Commands.h"
 
+#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Format.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -34,6 +36,11 @@ std::vector<std::string> summaryRow(const Execution::Result &result) {
 
 int runCommand(const Options &options) {
   const std::string &graph = options.graphs.front();
+  for (const std::string &input : {weightsBeside(graph), options.inputs})
+    if (llvm::sys::fs::equivalent(input, options.output))
+      throw Failure(options.output, "the results would replace the command's own inputs",
+                    "give -o another file");
+  requireReplaceableFile(options.output);
   const Program program = orThrow(compileGraph(graph, options.compile));
   if (options.compile.backward && !program.backward)
     throw Failure(graph,
@@ -53,7 +60,7 @@ int runCommand(const Options &options) {
       throw Failure(graph, "two results are named '" + labelOf(result.argument) + "'");
   }
   if (!options.output.empty())
-    writeFile(options.output, runtime::safetensorsBytes(tensors));
+    writeOutput(options.output, runtime::safetensorsBytes(tensors, blankSeal()));
   std::cout << tableText("llrrr", rows);
   return 0;
 }

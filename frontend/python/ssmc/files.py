@@ -8,8 +8,9 @@ from pathlib import Path
 import safetensors.torch
 import torch
 
-from ssmc import layout
+from ssmc import layout, ownership
 from ssmc.errors import Error
+from ssmc.interrupts import uninterrupted
 from ssmc.recording.graph import Json
 from ssmc.recording.recording import Recording
 
@@ -50,9 +51,16 @@ def write_model(path: Path, recording: Recording, tensors: Sequence[torch.Tensor
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".ssmc-") as folder:
             graph, weights = Path(folder, "graph"), Path(folder, "weights")
             graph.write_text(graph_text(recording.graph), encoding="utf-8")
-            safetensors.torch.save_file(_weights(inputs | recording.constants), weights)
+            safetensors.torch.save_file(
+                _weights(inputs | recording.constants),
+                weights,
+                ownership.metadata(path.name, graph),
+            )
+            ownership.seal(weights)
             weights.chmod(graph.stat().st_mode)
-            graph.replace(path)
-            weights.replace(weights_path)
+            ownership.require_replaceable(path, weights_path)
+            with uninterrupted():
+                graph.replace(path)
+                weights.replace(weights_path)
     except (OSError, safetensors.SafetensorError) as error:
         raise Error(f"error: cannot write {path}: {getattr(error, 'strerror', error)}") from error

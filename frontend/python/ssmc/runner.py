@@ -58,7 +58,7 @@ class Runner:
         cursors = [*(arguments.cursors if arguments else ()), *state.cursors]
         for cursor in cursors:
             cursor.load()
-        attempt = Attempt([*tensors, *state.tensors], (arguments, state), id(self))
+        attempt = Attempt([*tensors, *state.tensors], (arguments, state), id(self), cursors)
         key = (state.key, argument_key, switches(), layout.signature(attempt.tensors))
         # Each turn learns the value of at least one more host read.
         while True:
@@ -70,9 +70,6 @@ class Runner:
                 return variant(attempt)
             except OtherPath:
                 continue
-            finally:
-                for cursor in cursors:
-                    cursor.store()
 
     def _remember(self, key: Hashable, variant: Variant) -> None:
         with _REMEMBERING:

@@ -1,6 +1,7 @@
 """One compiled recording: runs it on a call's tensors, commits its writes, builds its result."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -9,8 +10,10 @@ import torch
 from torch import Tensor
 
 from ssmc import checks, layout
+from ssmc.cursors import Cursor
 from ssmc.errors import refusal
 from ssmc.exchanges import Exchanges
+from ssmc.interrupts import uninterrupted
 from ssmc.keeper import overwriting
 from ssmc.plan import CAPTURED, Plan, is_capturing
 from ssmc.program import Occasion, Program, Run, draw_seed
@@ -28,6 +31,7 @@ class Attempt:
     snapshots: tuple[Snapshot | None, Snapshot]
     #: Identifies the compiled module.
     owner: int
+    cursors: Sequence[Cursor]
     #: What the first host reads give, as far as compiled code has found out.
     known: Sequence[Tensor] = ()
     #: Every variant gets the same one, so that a value which follows from a draw stays as found.
@@ -57,10 +61,12 @@ class Variant:
         stateful = bool(recording.written or recording.rebinds or recording.edits)
         self._program = Program(plan_for, device, recording.sources, stateful)
         self.plan = self._program.plan
-        commits = stateful or recording.flags or recording.detached or recording.reshaped
+        self._commits = bool(
+            stateful or recording.flags or recording.detached or recording.reshaped
+        )
         reaches_host = recording.guards or recording.collectives or recording.on_host
         #: Whether a call must know its status before it returns.
-        self._waits = bool(device.type == "cpu" or commits or reaches_host)
+        self._waits = bool(device.type == "cpu" or self._commits or reaches_host)
         self._constants = {name: value.to(device) for name, value in recording.constants.items()}
         self._stray_signature = self._strays_among(tensors)
         values = recording.graph["values"]
@@ -96,7 +102,14 @@ class Variant:
         inputs = {name: on_device(layout.as_stored(t), device) for name, t in originals.items()}
         run = self._run(inputs, attempt, capturing)
 
-        # Nothing below can fail, so a call changes all that it should or nothing.
+        with uninterrupted() if self._commits else nullcontext():
+            return self._finish(run, attempt, tensors, originals)
+
+    def _finish(
+        self, run: Run, attempt: Attempt, tensors: Sequence[Tensor], originals: Mapping[str, Tensor]
+    ) -> Any:
+        """Nothing here can fail, so a call changes all that it should or nothing."""
+        recording = self.recording
         for name in (name for name, wanted in recording.flags.items() if wanted):
             originals[name].requires_grad_()
         with torch.enable_grad():
@@ -125,6 +138,8 @@ class Variant:
             fill.snapshot(edit.snapshot).places[edit.place].assign(content)
         for name in (name for name, wanted in recording.flags.items() if not wanted):
             originals[name].requires_grad_(False)
+        for cursor in attempt.cursors:
+            cursor.store()
         return result
 
     def _run(self, inputs: dict[str, Tensor], attempt: Attempt, capturing: bool) -> Run:

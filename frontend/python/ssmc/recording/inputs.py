@@ -69,6 +69,13 @@ class Inputs:
         """Where a tensor is whose stand-in is on this device."""
         return torch.device("cpu") if self._pretence else fake
 
+    def release(self) -> None:
+        """Lets go of the real tensors. The recorder's parts refer to each other, so they would
+        otherwise keep a batch until the next collection of garbage."""
+        for entry in self.used:
+            del entry.real
+        self.candidates, self.used = [], []
+
     def values(self) -> dict[str, torch.Tensor]:
         """What each input of the graph holds before the call."""
         return {e.name: layout.as_stored(e.real.detach()) for e in self.used} | self.constants

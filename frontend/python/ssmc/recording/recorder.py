@@ -8,7 +8,7 @@ from ssmc import cursors
 from ssmc.call import Call, in_forward_mode
 from ssmc.errors import Source, refusal
 from ssmc.recording.effects import Effects, first_line_where, host_draw
-from ssmc.recording.inputs import Candidate, kind_of
+from ssmc.recording.inputs import Candidate, Inputs, kind_of
 from ssmc.recording.outcome import Outcome
 from ssmc.recording.recording import Recording
 from ssmc.recording.trace import Trace
@@ -43,6 +43,7 @@ class Recorder:
         self._reached = len(self._known)
         self._paths = {key: path for key, (path, _) in (arguments.modules | state.modules).items()}
         self._effects = Effects(arguments, state)
+        self._inputs: list[Inputs] = []
 
     def record(self, exporting: bool = False) -> Recording:
         if in_forward_mode():
@@ -65,6 +66,8 @@ class Recorder:
                 self._known = tracer.trace.inputs.candidates
         finally:
             effects.undo()
+            while self._inputs:
+                self._inputs.pop().release()
         raise refusal(
             "the model makes a tensor from outside memory on every call",
             "make it outside the compiled model, and pass it as an argument",
@@ -77,6 +80,7 @@ class Recorder:
     def _run(self) -> tuple[Tracer, object]:
         self._effects.undo()
         tracer = Tracer(Trace(self._known, self._paths, self._pretence), self._listed, self._told)
+        self._inputs.append(tracer.trace.inputs)
         for candidate in self._given:
             tracer.trace.inputs.to_fake(candidate.tensor)
         own = [cursor for snapshot in self._effects.snapshots for cursor in snapshot.cursors]

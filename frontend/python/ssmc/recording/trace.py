@@ -64,7 +64,8 @@ class Trace:
         return node
 
     def _module(self) -> str:
-        frame: FrameType | None = sys._getframe()
+        # This frame's own locals would hold the frame, and so the whole stack with its batch.
+        frame: FrameType | None = sys._getframe(1)
         while frame:
             if frame.f_code.co_varnames[:1] == ("self",):
                 path = self._module_paths.get(id(frame.f_locals.get("self")))

@@ -5,6 +5,7 @@ above them: it swaps real tensors for fakes before autograd can touch them, and 
 reaches the dispatcher, such as `.data` and `tolist()`.
 """
 
+import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -114,8 +115,10 @@ class Tracer(TorchFunctionMode):
     @contextmanager
     def watching(self) -> Iterator[None]:
         # The caller's hooks, such as those of a checkpoint, are for real tensors.
+        # Autograd's nodes keep these hooks where the garbage collector cannot see them.
+        hazards = weakref.proxy(self.hazards)
         hooks = torch.autograd.graph.saved_tensors_hooks(
-            self.hazards.saved, lambda _: torch.empty(0)
+            lambda tensor: hazards.saved(tensor), lambda _: torch.empty(0)
         )
         with (
             _recording_switches(),

@@ -1,0 +1,37 @@
+"""Puts off Ctrl-C, and the other signals whose handlers often raise, until a commit is whole."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGALRM)
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():  # No other runs handlers.
+        yield
+        return
+    handlers = {n: handler for n in _SIGNALS if callable(handler := signal.getsignal(n))}
+    arrived: list[tuple[int, FrameType | None]] = []
+    deferring = True
+
+    def defer(number: int, frame: FrameType | None) -> None:
+        # If another signal breaks off the restoring below, this stays, and passes its own on.
+        if deferring:
+            arrived.append((number, frame))
+        else:
+            handlers[signal.Signals(number)](number, frame)
+
+    try:
+        for number in handlers:
+            signal.signal(number, defer)
+        yield
+    finally:
+        deferring = False
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for event in arrived:
+            defer(*event)
