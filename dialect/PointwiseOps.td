@@ -104,6 +104,10 @@ def SqrtOp : FunctionOp<"sqrt", "0.5 / y", InexactValues>;
 def SinOp : FunctionOp<"sin", "cos(a)", InexactValues>;
 def CosOp : FunctionOp<"cos", "-sin(a)", InexactValues>;
 def Log1pOp : FunctionOp<"log1p", "1 / (1 + a)">;
+// These are exact at exact powers, which a product with a rounded constant is not.
+def Exp2Op : FunctionOp<"exp2", "y * llvm::numbers::ln2">;
+def Log2Op : FunctionOp<"log2", "llvm::numbers::log2e / a">;
+def Log10Op : FunctionOp<"log10", "llvm::numbers::log10e / a">;
 def RsqrtOp : FunctionOp<"rsqrt", "-0.5 * y * y * y", FloatValues, "1 / std::sqrt(a)">;
 def SigmoidOp : FunctionOp<"sigmoid", "y * (1 - y)", FloatValues, "1 / (1 + std::exp(-a))">;
 def TanOp : FunctionOp<"tan", "1 + y * y">;

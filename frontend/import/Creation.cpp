@@ -80,8 +80,10 @@ Results integers(const Node &n) {
 }
 
 Results bernoulli(const Node &n) {
-  Term draws = n.random();
-  return draws < n.operand(n.has("p") ? "p" : "self", draws.element());
+  Term draws = n.random(), p = n.operand(n.has("p") ? "p" : "self", draws.element());
+  if (std::optional<Scalar> number = constantOf(p); !number || !(std::abs(*number - 0.5) <= 0.5))
+    n.check((p >= 0) & (p <= 1), "bernoulli is given a probability that is not between 0 and 1");
+  return draws < p;
 }
 
 Results dropout(const Node &n) {

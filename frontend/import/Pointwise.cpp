@@ -224,11 +224,11 @@ void addPointwise(Lowerings &table) {
 
   add("exp", unary<ExpOp>);
   add("expm1", unary<Expm1Op>);
-  FORMULA("exp2", exp(x * llvm::numbers::ln2));
+  FORMULA("exp2", isComplex(x) ? exp(x * llvm::numbers::ln2) : apply<Exp2Op>(x));
   add("log", unary<LogOp>);
   FORMULA("log1p", isComplex(x) ? complexLog1p(x) : log1p(x));
-  FORMULA("log2", log(x) * llvm::numbers::log2e);
-  FORMULA("log10", log(x) * llvm::numbers::log10e);
+  FORMULA("log2", isComplex(x) ? log(x) * llvm::numbers::log2e : apply<Log2Op>(x));
+  FORMULA("log10", isComplex(x) ? log(x) * llvm::numbers::log10e : apply<Log10Op>(x));
   add("sqrt", unary<SqrtOp>);
   FORMULA("rsqrt", isComplex(x) ? 1 / sqrt(x) : rsqrt(x));
   add("sin", unary<SinOp>);

@@ -19,7 +19,8 @@ double countAlong(Term x, ArrayRef<int64_t> axes) {
 
 Term mean(Term x, ArrayRef<int64_t> axes) {
   Term total = x.sum(axes);
-  return total * total.likeRuntime(1 / countAlong(x, axes));
+  // Multiplying by a rounded reciprocal would make the mean of equal values differ from them.
+  return total / total.likeRuntime(countAlong(x, axes));
 }
 
 Term widened(Term x) { return x.to(accumulatorType(x.element())); }

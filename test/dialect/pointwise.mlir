@@ -115,6 +115,27 @@ func.func @log1p(%a: tensor<2xf64> {ssm.example = dense<[-0.6, 0.3]> : tensor<2x
   return %y : tensor<2xf64>
 }
 
+// CHECK: @exp2 result0: 0.5 8{{$}}
+func.func @exp2(%a: tensor<2xf64> {ssm.example = dense<[-1.0, 3.0]> : tensor<2xf64>})
+    -> tensor<2xf64> {
+  %y = ssm.exp2 %a : tensor<2xf64>
+  return %y : tensor<2xf64>
+}
+
+// CHECK: @log2 result0: -2 3{{$}}
+func.func @log2(%a: tensor<2xf64> {ssm.example = dense<[0.25, 8.0]> : tensor<2xf64>})
+    -> tensor<2xf64> {
+  %y = ssm.log2 %a : tensor<2xf64>
+  return %y : tensor<2xf64>
+}
+
+// CHECK: @log10 result0: -1 2{{$}}
+func.func @log10(%a: tensor<2xf64> {ssm.example = dense<[0.1, 100.0]> : tensor<2xf64>})
+    -> tensor<2xf64> {
+  %y = ssm.log10 %a : tensor<2xf64>
+  return %y : tensor<2xf64>
+}
+
 // CHECK: @neg result0: 0.6 -0.3{{$}}
 func.func @neg(%a: tensor<2xf64> {ssm.example = dense<[-0.6, 0.3]> : tensor<2xf64>})
     -> tensor<2xf64> {

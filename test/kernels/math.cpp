@@ -122,7 +122,7 @@ void check(const char *name, double bound, bool signed_zero) {
 // clang-format off
 #define EXACT(X) X(floor) X(ceil) X(trunc) X(abs)
 #define CLOSE(X) X(exp) X(expm1) X(log) X(log1p) X(sqrt) X(sin) X(cos) X(tan) X(asin) X(acos) \
-  X(atan) X(sinh) X(cosh) X(tanh) X(asinh) X(acosh) X(atanh) X(erf) X(erfc)
+  X(atan) X(sinh) X(cosh) X(tanh) X(asinh) X(acosh) X(atanh) X(erf) X(erfc) X(exp2) X(log2) X(log10)
 #define CLOSE_BINARY(X) X(atan2) X(hypot) X(pow)
 EXACT(UNARY) CLOSE(UNARY) CLOSE_BINARY(BINARY) BINARY(fmod)
 FUNCTION(round, ssmc::round(x), std::nearbyint(x))

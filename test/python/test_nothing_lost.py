@@ -12,6 +12,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 import ssmc
 from ssmc import variant
+from ssmc.compiler import running
 
 
 def export(path, model=None):
@@ -121,3 +122,16 @@ def test_an_interrupt_waits_for_the_commit(monkeypatch, number):
     finally:
         signal.signal(number, before)
     assert [int(layer.num_batches_tracked) for layer in model] == [1, 1]
+
+
+def test_a_library_does_not_let_one_graphs_buffer_serve_another(tmp_path):
+    for name, mean in (("speech", 1), ("music", 50)):
+        norm = nn.BatchNorm1d(4).eval()
+        norm.running_mean.fill_(mean)
+        export(tmp_path / f"{name}.json", norm)
+    command = ["compile", *tmp_path.glob("*.json"), "--source-only", "-o", tmp_path / "out"]
+    with (
+        pytest.raises(ssmc.Error, match="buffer 'running_mean' differs"),
+        running(command) as lines,
+    ):
+        list(lines)

@@ -23,6 +23,14 @@ std::string configPath(const Library &library) {
   return llvm::formatv("lib/cmake/{0}/{0}Config.cmake", library.name);
 }
 
+bool isWrittenByAny(const Library &library, const std::string &name) {
+  return llvm::any_of(library.graphs, [&](const CompiledGraph &graph) {
+    return llvm::any_of(graph.program.forward.arguments, [&](const Argument &argument) {
+      return isWritten(argument) && argument.role != Role::Output && argument.name == name;
+    });
+  });
+}
+
 /// Adds the weights in the files beside the graphs, unless there is no such file at all.
 void addWeights(const Library &library, FileSet &files) {
   if (llvm::none_of(library.graphs, [](const CompiledGraph &graph) {
@@ -39,10 +47,12 @@ void addWeights(const Library &library, FileSet &files) {
          llvm::make_filter_range(graph.program.forward.arguments, isWeight)) {
       const runtime::Tensor &tensor = file.get(layoutOf(argument));
       const auto kept = weights.try_emplace(library.weightLabel(graph, argument), tensor).first;
-      // Buffers may differ, since they are state; they start as the first graph has them.
-      if (argument.kind == "parameter" && kept->second.bytes != tensor.bytes)
+      // A buffer that some graph writes to is state, and starts as the first graph has it.
+      if (kept->second.bytes != tensor.bytes &&
+          (argument.kind == "parameter" || !isWrittenByAny(library, argument.name)))
         throw Failure(file.path(),
-                      "parameter '" + argument.name + "' differs from that of an earlier graph",
+                      argument.kind + " '" + argument.name +
+                          "' differs from that of an earlier graph",
                       "the graphs of one library share their weights; export them from one model, "
                       "or compile them separately");
     }

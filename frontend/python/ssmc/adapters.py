@@ -3,10 +3,12 @@
 import functools
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
+
+from torch.utils.checkpoint import _CachingTorchDispatchMode, noop_context_fn
 
 from ssmc.libraries import distributed, metric_learning, quantisers, quaterion, s4, xlstm
 from ssmc.places import replaced
@@ -44,7 +46,11 @@ def _without_checkpoint(_: _Function, function: _Function, *args: Any, **kwargs:
         "debug",
         "early_stop",
     )
-    return function(*args, **{key: value for key, value in kwargs.items() if key not in own})
+    forward_context, _ = kwargs.get("context_fn", noop_context_fn)()
+    # A selective checkpoint's context only decides what is saved.
+    is_selective = isinstance(forward_context, _CachingTorchDispatchMode)
+    with nullcontext() if is_selective else forward_context:
+        return function(*args, **{key: value for key, value in kwargs.items() if key not in own})
 
 
 _REGISTERED = [

@@ -8,6 +8,10 @@ import torch
 from torch import Tensor
 
 from ssmc.formulas import mlstm
+from ssmc.libraries.sources import digest
+
+#: The digest of xlstm's `parallel_stabilized_simple`.
+_PARALLEL = "1454c09a0b3b"
 
 
 def _empty_level(q: Tensor) -> Tensor:
@@ -62,7 +66,7 @@ def _parallel(
 def _cell(forward: Callable[..., Tensor], cell: Any, *args: Any, **kwargs: Any) -> Tensor:
     """The cell has held its function since it was made, where no adapter would find it."""
     own = cell.backend_fn
-    if getattr(own, "__name__", None) == "parallel_stabilized_simple":
+    if not hasattr(own, "__wrapped__") and digest(own) == _PARALLEL:
         cell.backend_fn = _parallel
     try:
         return forward(cell, *args, **kwargs)

@@ -107,10 +107,18 @@ def _searchsorted(
     side: str | None = None,
     sorter: Tensor | None = None,
 ) -> Tensor:
-    """Counts the elements that come before each value, which needs no `sorter`."""
-    row, x = sequence if sequence.dim() == 1 else sequence.unsqueeze(-2), values.unsqueeze(-1)
-    after = row > x if right or side == "right" else row >= x
-    return (~after).sum(-1).to(torch.int32 if out_int32 else torch.int64)
+    """A binary search for the number of elements that come before each value."""
+    sequence = sequence.detach() if sorter is None else sequence.detach().gather(-1, sorter)
+    x, length = (
+        values.detach().reshape(-1) if sequence.dim() == 1 else values.detach(),
+        sequence.shape[-1],
+    )
+    count = torch.zeros_like(x, dtype=torch.int64)
+    for bit in reversed(range(length.bit_length())):
+        trial = (count + (1 << bit)).clamp(max=length)
+        last = sequence.gather(-1, trial - 1)
+        count = torch.where(last > x if right or side == "right" else last >= x, count, trial)
+    return count.view(values.shape).to(torch.int32 if out_int32 else torch.int64)
 
 
 def _equal(a: Tensor, b: Tensor) -> bool:
