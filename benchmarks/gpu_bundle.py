@@ -44,8 +44,8 @@ def _add_sources(bundle: Path) -> None:
 
 
 def _add_packages(folder: Path) -> None:
-    # The links into build/ are followed. The check does not use the interpreter in ssmc-opt.
-    left_out = shutil.ignore_patterns("__pycache__", "ssmc-opt")
+    # The links into build/ are followed. The check uses neither ssmc-opt nor the fuzzer.
+    left_out = shutil.ignore_patterns("__pycache__", "ssmc-opt", "ssmc-fuzz")
     shutil.copytree(ROOT / "frontend/python/ssmc", folder / "ssmc", ignore=left_out)
     for name in PACKAGES:
         for file in importlib.metadata.files(name) or ():

@@ -42,7 +42,10 @@ function(ssmc_add_model target)
     set(needs CUDA::cudart CUDA::cublasLt CUDA::cufft stdc++ m)
   endif()
 
+  # Ninja makes the outputs' folders first. An empty list of files marks them as ssmc's own.
   add_custom_command(OUTPUT "${library}" "${folder}/include/${target}/${target}.h"
+    COMMAND "${CMAKE_COMMAND}" -E make_directory "${folder}"
+    COMMAND "${CMAKE_COMMAND}" -E touch "${folder}/.ssmc-files"
     COMMAND "${CMAKE_COMMAND}" -E env "SSMC_CXX=${CMAKE_CXX_COMPILER}"
             "${ssmc}" compile ${graphs} -o "${folder}" --name ${target} ${model_OPTIONS}
     DEPENDS "${ssmc}" ${graphs} ${inputs}

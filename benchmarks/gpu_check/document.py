@@ -10,6 +10,7 @@ from benchmarks.gpu_check.results import Record
 
 KEPT = Path(__file__).with_name("results.jsonl")
 PAGE = ROOT / "docs/cuda.md"
+_FAULTS = (Verdict.FAILED, Verdict.TIMED_OUT)
 _START, _END = "<!-- Written by tools/gpu-check --document -->\n", "<!-- End of the results -->\n"
 
 
@@ -40,8 +41,7 @@ def tables(records: Sequence[Record]) -> str:
     notable = [
         [f"`{r['item']}`", r["device"], r["verdict"], r["finding"]]
         for r in records
-        if r["verdict"] in (Verdict.FAILED, Verdict.TIMED_OUT)
-        or (not r["small"] and "milliseconds" in r["figures"])
+        if r["verdict"] in _FAULTS or (not r["small"] and "milliseconds" in r["figures"])
     ]
     text = _markdown([["Items", *settings], *rows])
     if notable:
@@ -54,13 +54,18 @@ def page_with(records: Sequence[Record]) -> str:
     return before + _START + tables(records) + _END + rest.partition(_END)[2]
 
 
+def _worth_keeping(record: Record) -> Record:
+    """Times at small sizes mean nothing. Logs, and the reasons why an item was not run, hold the
+    paths of the machine that wrote them."""
+    is_fault = record["verdict"] in _FAULTS
+    blank = not is_fault and (record["small"] or record["verdict"] == Verdict.NOT_RUN)
+    kept = {key: value for key, value in record.items() if key in results.FIELDS}
+    return kept | ({"finding": "", "figures": {}} if blank else {})
+
+
 def update(new: Iterable[Record], order: Sequence[str]) -> None:
     """Adds `new` to the kept results, and drops those of items that are not in `order`."""
-    # Logs, and the reasons why a peer did not run, hold the paths of the machine that wrote them.
-    blank = {"finding": ""}
-    results.append(
-        KEPT, (r | {"log": ""} | (blank if r["verdict"] == Verdict.NOT_RUN else {}) for r in new)
-    )
+    results.append(KEPT, map(_worth_keeping, new))
     kept = [record for record in results.read(KEPT) if record["item"] in order]
     kept.sort(key=lambda record: order.index(record["item"]))
     KEPT.write_text("", encoding="utf-8")

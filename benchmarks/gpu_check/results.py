@@ -9,7 +9,7 @@ from typing import Any
 from benchmarks.gpu_check.item import Outcome
 
 Record = dict[str, Any]
-_FIELDS = {"item", "verdict", "finding", "figures", "device", "pytorch", "small"}
+FIELDS = {"item", "verdict", "finding", "figures", "device", "pytorch", "small"}
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def read(path: Path) -> list[Record]:
             if line.startswith('{"item": '):  # A run was cut off while it wrote this.
                 continue
             record = None
-        if not isinstance(record, dict) or not record.keys() >= _FIELDS:
+        if not isinstance(record, dict) or not record.keys() >= FIELDS:
             raise ValueError(
                 f"{path}:{number}: this is not a result; delete the line, or name another file"
             )

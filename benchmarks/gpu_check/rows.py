@@ -64,6 +64,8 @@ def items() -> Iterator[Item]:
 
 
 def _algorithms(length: int, modes: int, context: Context) -> Outcome:
+    # A paused item may hold the lock of a kernel in the shared cache.
+    os.environ.update(fresh.caches_in(context.folder / "algorithms"))
     context.take_gpu()
     sizes = (length // 256, modes, 2) if context.small else (length, modes, 512)
     _, _, chosen, fastest, *times = algorithms.row("cuda", *sizes)

@@ -45,7 +45,7 @@ def _missing_package(failures: list[str]) -> str | None:
 
 def _pytest(selection: str, _: Context) -> Outcome:
     reports = _Reports()
-    options = ["-q", "--tb=short", "-m", "gpu", "-p", "no:cacheprovider", "--assert=plain"]
+    options = ["-q", "--tb=short", "-m", "gpu", "-p", "no:cacheprovider"]
     status = pytest.main([*options, selection], plugins=[reports])
     if status == pytest.ExitCode.OK and not reports.passed:
         return Outcome(Verdict.NOT_RUN, reports.skipped)

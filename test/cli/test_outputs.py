@@ -33,7 +33,6 @@ def test_results_replace_no_input(cli):
 
 def test_trained_weights_in_a_library(cli, folder):
     command = ["compile", "gate.json", "--source-only", "-o", "out"]
-    (folder / "out/lib").mkdir(parents=True)  # As Ninja leaves it.
     cli(*command)
     cli(*command)
     weights = folder / "out/gate.safetensors"

@@ -76,5 +76,5 @@ def test_nvcc_compiles_a_block_under_autocast(cli, folder, arch):
     printed = cli("compile", "block.json", "-o", "out", "--target", "cuda", "--arch", arch)
     assert "block_backward" in printed
     library = (folder / "out/lib/libblock.so").read_bytes()
-    for text in [f"-arch {arch} ", "DiagonalConv", "MmaGemm", "DiagonalCorr"]:
+    for text in [f"-arch {arch} ", "DiagonalConv", "cublasLtMatmul", "DiagonalCorr"]:
         assert text.encode() in library, text

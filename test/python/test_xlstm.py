@@ -127,7 +127,10 @@ def test_speech_with_carried_state(backend, ctc):
     for ours, other, wanted in zip(
         gradients(model, loss_of, data, half, 1024.0), theirs, exact, strict=True
     ):
-        assert relative_error(ours, wanted) <= 2 * relative_error(other, wanted)
+        ratio = relative_error(ours, wanted) / relative_error(other, wanted)
+        assert ratio <= 2, (
+            f"a gradient of {ours.numel()} values has {ratio:.3f} times eager's error"
+        )
 
     optimizer = torch.optim.Adam(model.parameters(), 1e-2)
     scaler, losses, scales = (

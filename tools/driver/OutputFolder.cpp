@@ -45,7 +45,13 @@ void requireReplaceable(const std::string &folder) {
     throw Failure(folder, "the output cannot replace the working folder", advice);
 
   const std::string manifestPath = folder + "/" + manifestName;
-  const std::string manifest = fs::exists(manifestPath) ? readFile(manifestPath) : "";
+  if (!fs::exists(manifestPath)) {
+    std::error_code error;
+    if (fs::directory_iterator(folder, error) != fs::directory_iterator())
+      throw Failure(folder, "the folder is not empty, and ssmc did not write it", advice);
+    return require(error, folder, "list the folder");
+  }
+  const std::string manifest = readFile(manifestPath);
   std::map<llvm::StringRef, llvm::StringRef> digests;
   for (const llvm::StringRef line : llvm::split(manifest, '\n'))
     digests[line.split(' ').second] = line.split(' ').first;
