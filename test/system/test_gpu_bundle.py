@@ -13,7 +13,7 @@ from cli.command import ROOT, tool
 
 #: One of each kind, and all that tests PyTorch's side of the CUDA path.
 ITEMS = ["demo", "template/transpose", "precision/gated/bfloat16/L127", "case/", "device/"]
-ITEMS += ["row/conv-B64", "row/mlstm-B8-H40", "op/topk-of-words", "model/s4/replay"]
+ITEMS += ["row/conv-B64", "row/mlstm-B8-H40", "op/topk-of-words", "model/s4/a_step_replays"]
 
 
 def test_a_bundle_checks_the_mock_gpu(tmp_path, monkeypatch):
@@ -53,6 +53,7 @@ def test_a_bundle_checks_the_mock_gpu(tmp_path, monkeypatch):
     def check(*options):
         command = [bundle / "test/mock_gpu/run", bundle / "tools/gpu-check", "--small", *options]
         ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+        assert ended.returncode != 2, ended.stderr
         lines = (bundle / "out/gpu-check.jsonl").read_text().splitlines()
         return ended.returncode, ended.stdout + ended.stderr, list(map(json.loads, lines))
 
