@@ -36,7 +36,7 @@ _SLOW = {
     "test_opinfo": "(interpreted|differences).[123]",
     "test_programs": "interpreted.[3-9][0-9]|compiled.0",
     "test_random": "launches.*[6-9][0-9]",
-    "test_cases": "emulated_cuda.[c-o]|cpu.mlstm_ragged",
+    "test_cases": "emulated_cuda.([c-o]|sel)|cpu.(mlstm_ragged|delta|gru|lstm|sel)",
     "test_quantisers": "heads|grouped_lfq|learnable",
 }
 

@@ -63,6 +63,14 @@ def test_on_the_cpu(name):
     check(name, ssmc.compile)
 
 
+@pytest.mark.parametrize(
+    "name", [n for n in CASES if n.startswith(("delta", "gru", "lstm", "sel"))]
+)
+def test_unrolled_recurrences_in_the_interpreter(interpreter, name):
+    """Their many kernels are slow to compile."""
+    check(name, ssmc.compile)
+
+
 @pytest.mark.parametrize("name", EMULATED)
 def test_in_emulated_cuda(emulated, name):
     check(name, emulated.compile)

@@ -138,7 +138,7 @@ def test_misuse(x, tmp_path):
         ssmc.compile("model.pt")
     with pytest.raises(TypeError, match="args must be a tuple"):
         ssmc.export(Scale(), x, tmp_path / "model.json")
-    with pytest.raises(RuntimeError, match="broadcast"):
+    with pytest.raises(RuntimeError, match="must match the size"):
         ssmc.compile(Scale())(torch.zeros(3, 4))
 
 

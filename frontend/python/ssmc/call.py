@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch._functorch import eager_transforms
 
 from ssmc.adapters import registered
 from ssmc.snapshot import Snapshot, is_plain_tensor
@@ -64,7 +65,8 @@ def uses_tf32() -> bool:
 
 
 def in_forward_mode() -> bool:
-    return torch.autograd.forward_ad._current_level >= 0
+    """Of `torch.autograd.forward_ad`. That of `torch.func` never reaches a compiled call."""
+    return torch.autograd.forward_ad._current_level >= 0 and not eager_transforms.JVP_NESTING
 
 
 def switches() -> Hashable:

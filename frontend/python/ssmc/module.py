@@ -1,13 +1,17 @@
 """The nn.Module that `ssmc.compile` returns."""
 
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import Any, Self
 
 import torch
 from torch import nn
 
 from ssmc.call import Model, model_state
+from ssmc.errors import refusal
+from ssmc.recording.flag import is_recording
 from ssmc.runner import Runner
+from ssmc.transforms import calls
 
 # The compiled module has none of these itself, so each look-up finds the model's.
 _SHARED = (
@@ -40,23 +44,47 @@ def _owner_of(model: Model) -> nn.Module:
     return owner
 
 
+def _require_same(loose: dict[str, nn.Parameter], owner: nn.Module) -> None:
+    """`functional_call` would replace these in the owner, where the function does not look."""
+    for name, parameter in loose.items():
+        if owner._parameters.get(name) is not parameter:
+            raise refusal(
+                f"'{name}' has been replaced in the compiled module, but not in its function",
+                "keep that parameter in an nn.Module, or pass it as an argument",
+            )
+
+
 class CompiledModule(nn.Module):
     """Calls run compiled code. Parameters, buffers, submodules and attributes are the model's."""
 
     _ssmc_runner: Runner
     _ssmc_owner: nn.Module
+    #: The parameters that a function reaches in no module.
+    _ssmc_loose: dict[str, nn.Parameter]
 
     def __init__(self, model: Model, fuse: bool, emulated_arch: str | None = None) -> None:
         super().__init__()
         own = vars(self)
         for name in _SHARED:
             del own[name]
-        own.update(_ssmc_runner=Runner(model, fuse, emulated_arch), _ssmc_owner=_owner_of(model))
+        owner = _owner_of(model)
+        is_models = owner is model or owner is getattr(model, "__self__", None)
+        own.update(_ssmc_runner=Runner(model, fuse, emulated_arch), _ssmc_owner=owner)
+        own.update(_ssmc_loose={} if is_models else dict(owner._parameters))
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():  # It is to call this as it is, not trace it.
             return torch.compiler.disable(self._ssmc_runner.__call__)(args, kwargs)
+        if self._ssmc_loose:
+            _require_same(self._ssmc_loose, self._ssmc_owner)
+        if torch._C._are_functorch_transforms_active() and not is_recording():
+            return calls.call(self._ssmc_transformed, self._ssmc_runner.model, args, kwargs)
         return self._ssmc_runner(args, kwargs)
+
+    @cached_property
+    def _ssmc_transformed(self) -> Runner:
+        own = self._ssmc_runner
+        return Runner(calls.under_vmaps(own.model), own.fuse, own.emulated_arch)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -15,6 +15,7 @@ from ssmc.exchanges import Exchanges
 from ssmc.keeper import Keeper
 from ssmc.plan import Argument, Plan, is_capturing
 from ssmc.recording.recording import Slot
+from ssmc.transforms.cotangents import one_at_a_time
 
 _READ = ("input", "seed")
 _SEED_LIMIT = 2**53
@@ -205,6 +206,13 @@ class _Node(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
+        gradients = one_at_a_time(partial(_Node._backward, ctx), given)
+        if not torch._C._autograd._get_current_graph_task_keep_graph():
+            ctx.keeper.release()
+        return (None, None, None, *gradients)
+
+    @staticmethod
+    def _backward(ctx: Any, given: Sequence[Tensor | None]) -> list[Tensor | None]:
         program: Program = ctx.program
         tape, *rest = ctx.saved_tensors
         unpacked = dict(zip(ctx.saved_names, rest, strict=True))
@@ -235,8 +243,6 @@ class _Node(torch.autograd.Function):
             checks.settle(ctx.earlier)  # Their results may be this call's inputs.
             if ctx.pending:
                 ctx.pending.require_passed()
-        if not torch._C._autograd._get_current_graph_task_keep_graph():
-            ctx.keeper.release()
 
         reached = frozenset().union(
             *(program.sources[s] for s, g in cotangents.items() if g is not None)
@@ -250,4 +256,4 @@ class _Node(torch.autograd.Function):
                 gradients[name].to(edge.device) if name in gradients else edge.new_zeros(edge.shape)
             )
 
-        return (None, None, None, *map(gradient, program.tracked))
+        return list(map(gradient, program.tracked))

@@ -72,6 +72,7 @@ def is_plain_tensor(value: object) -> bool:
         and not nn.parameter.is_lazy(value)
         and value.layout == torch.strided
         and not (value.is_nested or value.is_quantized)
+        and not torch._C._functorch.is_functorch_wrapped_tensor(value)
     )
 
 

@@ -58,7 +58,8 @@ class CustomFunctions:
         with ExitStack() as pending:
 
             def on_apply(node: Any) -> None:
-                if not is_recording():
+                # A transform passes a function on, and its last `apply` is below them all.
+                if not is_recording() or torch._C._are_functorch_transforms_active():
                     return
                 function, grad_mode = node._forward_cls, torch.is_grad_enabled()
 

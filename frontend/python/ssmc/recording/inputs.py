@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import _disable_current_modes
 
 from ssmc import layout
 from ssmc.errors import refusal
+from ssmc.recording import transforms
 from ssmc.recording.graph import Graph, storage_of
 from ssmc.snapshot import is_plain_tensor
 
@@ -98,6 +100,8 @@ class Inputs:
     def to_fake(self, tensor: torch.Tensor) -> torch.Tensor:
         if isinstance(tensor, FakeTensor) and tensor.fake_mode is self._fake_mode:
             return getattr(tensor, SELECTION).form() if self.is_pending(tensor) else tensor
+        if transforms.is_wrapped(tensor):  # It has outlived its transform.
+            return transforms.fake_within(tensor)
         return self.entry(tensor).fake
 
     def to_real(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -116,7 +120,11 @@ class Inputs:
         return fake
 
     def _add(self, real: torch.Tensor) -> Input:
-        with torch._C.DisableTorchFunction(), _disable_current_modes():
+        with (
+            torch._C.DisableTorchFunction(),
+            _disable_current_modes(),
+            temporarily_clear_interpreter_stack(),
+        ):
             index = self._indices.setdefault(id(real), len(self.candidates))
             if index == len(self.candidates):
                 self.candidates.append(Candidate(real, f"tensor.{index}", kind_of(real)))

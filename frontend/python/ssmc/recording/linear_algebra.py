@@ -32,7 +32,8 @@ def _eliminate(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def check_errors(info: Tensor, api_name: str, *, is_matrix: bool) -> None:
-    torch._assert_async((info == 0).all(), f"{api_name} is given a singular matrix")
+    fault = "matrix that is not positive-definite" if "cholesky" in api_name else "singular matrix"
+    torch._assert_async((info == 0).all(), f"{api_name} is given a {fault}")
 
 
 def solve(a: Tensor, b: Tensor, *, left: bool = True, check_errors: bool = False) -> Any:
@@ -54,6 +55,52 @@ def inverse(a: Tensor, *, check_errors: bool = False) -> tuple[Tensor, Tensor]:
     identity = torch.eye(a.shape[-1], dtype=a.dtype, device=a.device).expand(a.shape)
     x, _, _, info = solve(a, identity, check_errors=check_errors)
     return x, info
+
+
+def _wide(a: Tensor) -> Tensor:
+    return a.to(torch.complex128 if a.is_complex() else torch.float64)
+
+
+def _substitute(lower: Tensor, b: Tensor, unit: bool) -> list[Tensor]:
+    """The rows of x in `lower` x = b. Halving the system leaves the work to products."""
+    half = lower.shape[-1] // 2
+    if not half:
+        return [b if unit else b / lower]
+    first = _substitute(lower[..., :half, :half], b[..., :half, :], unit)
+    rest = b[..., half:, :] - lower[..., half:, :half] @ torch.cat(first, -2)
+    return first + _substitute(lower[..., half:, half:], rest, unit)
+
+
+def solve_triangular(
+    a: Tensor, b: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
+) -> Tensor:
+    if not left:
+        return solve_triangular(a.mT, b.mT, upper=not upper, unitriangular=unitriangular).mT
+    if upper:
+        flipped = a.flip(-2, -1), b.flip(-2)
+        return solve_triangular(*flipped, upper=False, unitriangular=unitriangular).flip(-2)
+    b = b.expand(*torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]), -1, -1)
+    return torch.cat(_substitute(_wide(a), _wide(b), unitriangular), -2)
+
+
+def cholesky(a: Tensor, *, upper: bool = False, check_errors: bool = False) -> Any:
+    """Column by column. As in eager, it reads one triangle but has a symmetric gradient."""
+    if a.is_complex():
+        return NotImplemented
+    a = _wide(a.mT if upper else a)
+    path = (a - a.detach()).nan_to_num()
+    rest = a.detach() + (path + path.mT) / 2
+    columns, info = [], a.new_zeros(a.shape[:-2], dtype=torch.int32)
+    for k in range(a.shape[-1]):
+        info = torch.where((info == 0) & ~(rest[..., 0, 0] > 0), k + 1, info)
+        column = rest[..., :1] / rest[..., :1, :1].sqrt()
+        columns.append(torch.nn.functional.pad(column, (0, 0, k, 0)))
+        if k + 1 < a.shape[-1]:
+            rest = rest[..., 1:, 1:] - column[..., 1:, :] * column[..., 1:, :].mT
+    if check_errors:
+        torch._assert_async((info == 0).all(), "a matrix for cholesky_ex is not positive-definite")
+    factor = torch.cat(columns, -1)
+    return factor.mT if upper else factor, info
 
 
 def require_no_gradient(a: Tensor) -> None:

@@ -27,13 +27,13 @@ def record(trace: Trace, reads: Reads, *operands: Tensor, **options: Any) -> tup
         results = tuple(
             link.expand(x.shape).to(x.dtype).clone() for x in (operands[2], *operands[5:])
         )
-    reads.log(_NODE, _recurrence, operands, options)
+    reads.log(_NODE, recurrence, operands, options)
     trace.note(_NODE, dict(zip(_OPERANDS, operands, strict=True)) | options, results)
     return results
 
 
-def _recurrence(*operands: Tensor, eps: float, bounded: bool, normalized: bool) -> list[Tensor]:
-    """The guess for a host read that depends on the node."""
+def recurrence(*operands: Tensor, eps: float, bounded: bool, normalized: bool) -> list[Tensor]:
+    """The node in plain ops: for a transform, and to guess a host read that depends on it."""
     *sequences, c, n, m = (x.double() for x in operands)
     outputs = []
     for q, k, v, log_input, log_forget in zip(*(x.unbind(2) for x in sequences), strict=True):

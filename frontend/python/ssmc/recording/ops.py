@@ -13,8 +13,8 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ssmc import layout
-from ssmc.errors import Source, current_source, refusal
-from ssmc.recording import expand, linear_algebra, rewrites, schema, unsupported
+from ssmc.errors import Error, Source, current_source, refusal
+from ssmc.recording import eager_errors, expand, linear_algebra, rewrites, schema, unsupported
 from ssmc.recording.branches import Branches
 from ssmc.recording.graph import has_name, name_of, rename, restart_name, storage_of
 from ssmc.recording.hazards import Hazards
@@ -26,6 +26,8 @@ from ssmc.recording.trace import Trace
 aten = torch.ops.aten
 #: What these write does not depend on what their target held, so its elements may share memory.
 _BLIND_WRITES = (aten.copy_, aten.fill_, aten.zero_)
+#: These read no values.
+_ABOUT_LAYOUT = (aten.is_same_size.default, aten._has_same_storage_numel.default)
 
 
 class OpRecorder(TorchDispatchMode):
@@ -72,13 +74,26 @@ class OpRecorder(TorchDispatchMode):
             for tensor in schema.written_by(func, args, kwargs):
                 self._note_write(func, tensor)
             args, kwargs = schema.map_operands(trace.inputs.to_fake, args, kwargs)
-            return self._dispatch(func, args, kwargs)
+            if eager_errors.looks_wrong(func, args, kwargs):
+                eager_errors.raise_if_any(func, args, kwargs)
+            try:
+                return self._dispatch(func, args, kwargs)
+            except Exception as error:
+                if not (self._expanding or isinstance(error, Error)):
+                    eager_errors.raise_if_any(func, args, kwargs)
+                raise
 
     def _dispatch(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if op.is_view and not isinstance(args[0], Tensor):  # A backward conjugates a Python number.
+            with on_real_tensors():
+                value = op(*args, **kwargs).resolve_conj()
+            return self._copy_of_literal(value)
         if op.is_view and not has_name(args[0]):  # Autograd replays the views of a shared base.
             return op(*args, **kwargs)
         if op.overloadpacket.__name__ in ("_use_cudnn_ctc_loss", "_use_miopen_ctc_loss"):
             return False
+        if op in _ABOUT_LAYOUT:
+            return op(*args, **kwargs)
         if op is aten._local_scalar_dense.default:
             return self._reads.call(Tensor.item, args[0])
         if op is aten.linalg_eig.default and args[0].numel():  # It has no closed form.
@@ -185,6 +200,8 @@ class OpRecorder(TorchDispatchMode):
 
     def _record(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         result = self._run(op, args, kwargs)
+        if op is aten._efficientzerotensor.default:  # A missing tangent, in forward mode.
+            op = aten.zeros.default
         self._reads.log(str(op), op, args, kwargs)
         self._trace.note(str(op), schema.by_name(op, args, kwargs), result)
         return result

@@ -41,6 +41,10 @@ def on_real_tensors() -> Iterator[None]:
         yield
 
 
+class ReadInBranch(BaseException):
+    """A value is wanted where it may have no meaning. The model is not to catch this."""
+
+
 @dataclass(frozen=True)
 class _Named:
     name: str
@@ -50,6 +54,8 @@ class Reads:
     def __init__(self, trace: Trace, told: Sequence[Tensor]) -> None:
         self._trace = trace
         self._told = told
+        #: Whether the model's own code is being recorded on a branch that may not be taken.
+        self.in_branch = False
         #: How to run each node of the graph that computes, by its position.
         self._calls: dict[int, tuple[str, Any, Any]] = {}
 
@@ -84,6 +90,8 @@ class Reads:
         needed = self._leading_to(name_of(fake))
         if fake.numel() == 0 or not self._may_vary(needed, name_of(fake)):
             return self._replay(needed, name_of(fake))
+        if self.in_branch:
+            raise ReadInBranch
         told = self._told[number] if number < len(self._told) else None
         fits = told is not None and (told.shape, told.dtype) == (fake.shape, fake.dtype)
         value = told if told is not None and fits else self._replay(needed, name_of(fake))
@@ -148,7 +156,21 @@ class Reads:
             return held[leaf.name] if isinstance(leaf, _Named) else leaf
 
         positional, keywords = pytree.tree_map(real, named)
-        return list(pytree.tree_leaves(op(*positional, **keywords)))
+        try:
+            return list(pytree.tree_leaves(op(*positional, **keywords)))
+        except (IndexError, RuntimeError):
+            if "when" not in node:
+                raise
+        # Its branch may not be the one that is taken. If it is, compiled code will fail too.
+        graph = self._trace.graph
+        device, values = self._trace.inputs.real_device(graph.device), graph.values
+        return [
+            name
+            and torch.zeros(
+                values[name]["shape"], dtype=getattr(torch, values[name]["dtype"]), device=device
+            )
+            for name in node["results"]
+        ]
 
 
 def _copy(tensor: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
-from ssmc.recording import linear_algebra, losses
+from ssmc.recording import linear_algebra, losses, recurrent, special
 from ssmc.recording.history import History
 
 aten = torch.ops.aten
@@ -248,25 +248,23 @@ def _view_as_dtype(x: Tensor, dtype: torch.dtype) -> Any:
 
 def _lstm_cell(x: Tensor, h: Tensor, cell: Tensor, *biases: Tensor | None) -> tuple[Tensor, ...]:
     """As a GPU records it, from the products of the input and of the state."""
-    gates = sum((bias for bias in biases if bias is not None), x + h)
-    write, keep, value, read = gates.chunk(4, 1)
-    cell = keep.sigmoid() * cell + write.sigmoid() * value.tanh()
-    return read.sigmoid() * cell.tanh(), cell, gates
+    x = sum((bias for bias in biases if bias is not None), x)
+    return *recurrent.lstm(x, h, (h, cell)), torch.empty_like(x)
 
 
 def _gru_cell(
     x: Tensor, h: Tensor, state: Tensor, x_bias: Tensor | None = None, h_bias: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
-    a, b = ((t if bias is None else t + bias).chunk(3, 1) for t, bias in ((x, x_bias), (h, h_bias)))
-    value = (a[2] + (a[0] + b[0]).sigmoid() * b[2]).tanh()
-    return value + (a[1] + b[1]).sigmoid() * (state - value), x.new_empty(
-        len(x), 5 * state.shape[1]
-    )
+    x, h = (t if bias is None else t + bias for t, bias in ((x, x_bias), (h, h_bias)))
+    return recurrent.gru(x, h, [state])[0], x.new_empty(len(x), 5 * state.shape[1])
 
 
 def _written_copy(view: _Rewrite, x: Tensor, values: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     result = x.clone()
-    view(result, *args, **kwargs).copy_(values)
+    part = view(result, *args, **kwargs)
+    if part.shape != values.shape:
+        raise RuntimeError(f"expected src to have the size of the slice, {[*part.shape]}")
+    part.copy_(values)
     return result
 
 
@@ -306,6 +304,9 @@ _FROM_VALUES: dict[OpOverload, _Rewrite] = {
     aten.equal.default: _equal,
     aten.allclose.default: _allclose,
     aten._linalg_check_errors.default: linear_algebra.check_errors,
+    aten._standard_gamma.default: special.standard_gamma,
+    aten._standard_gamma_grad.default: lambda alpha, x: special.gamma_slope(alpha, x).to(x.dtype),
+    aten.cudnn_grid_sampler.default: lambda x, grid: aten.grid_sampler_2d(x, grid, 0, 0, True),
     aten._ctc_loss.default: losses.ctc_loss,
     aten._ctc_loss.Tensor: losses.ctc_loss,
     aten._embedding_bag.default: _embedding_bag,
@@ -315,6 +316,9 @@ _FROM_VALUES: dict[OpOverload, _Rewrite] = {
 _OTHERS: dict[OpOverload, _Rewrite] = {
     aten.huber_loss.default: losses.huber,
     aten.smooth_l1_loss.default: losses.smooth_l1,
+    aten._is_all_true.default: torch.all,
+    aten._is_any_true.default: torch.any,
+    aten.unbind.int: lambda x, dim=0: NotImplemented if x.shape[dim] else [],
     aten.sinc.default: _sinc,
     aten.masked_scatter.default: _masked_scatter,
     aten.searchsorted.Tensor: _searchsorted,
@@ -324,6 +328,12 @@ _OTHERS: dict[OpOverload, _Rewrite] = {
     aten._pdist_forward.default: linear_algebra.pdist,
     aten._linalg_solve_ex.default: linear_algebra.solve,
     aten.linalg_inv_ex.default: linear_algebra.inverse,
+    aten.linalg_solve_triangular.default: linear_algebra.solve_triangular,
+    aten.linalg_cholesky_ex.default: linear_algebra.cholesky,
+    aten.lgamma.default: special.lgamma,
+    aten.digamma.default: special.digamma,
+    aten.polygamma.default: special.polygamma,
+    aten.erfinv.default: special.erfinv,
     aten.multinomial.default: _multinomial,
     aten.median.default: _median_of_all,
     aten.median.dim: _median,

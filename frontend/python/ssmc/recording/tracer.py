@@ -7,19 +7,31 @@ reaches the dispatcher, such as `.data` and `tolist()`.
 
 import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
+from torch._ops import HigherOrderOperator
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from ssmc.adapters import adapted
 from ssmc.errors import Source, current_source
-from ssmc.recording import losses, mlstm, schema, unsupported
+from ssmc.recording import (
+    attention,
+    control_flow,
+    custom_ops,
+    interceptions,
+    losses,
+    mlstm,
+    recurrent,
+    schema,
+    transforms,
+    unsupported,
+)
 from ssmc.recording.branches import Branches
 from ssmc.recording.flag import recording
 from ssmc.recording.functions import CustomFunctions
@@ -30,36 +42,25 @@ from ssmc.recording.ops import OpRecorder
 from ssmc.recording.reads import HOST_READS, Reads
 from ssmc.recording.selections import Selections
 from ssmc.recording.trace import Trace
+from ssmc.transforms import levels
 
 _DATA = vars(torch._C.TensorBase)["data"]
 _REQUIRES_GRAD = vars(torch._C.TensorBase)["requires_grad"]
 _GRAD = vars(torch._C.TensorBase)["grad"]
 _LITERALS = (torch.tensor, torch.as_tensor, Tensor.new_tensor)
 _SPLITS = (torch.tensor_split, Tensor.tensor_split)
-
-
-@contextmanager
-def _without_fused_kernels() -> Iterator[None]:
-    """A fused kernel would hide the ops of attention or of a recurrent layer."""
-    cudnn = torch._C._get_cudnn_enabled()
-    torch._C._set_cudnn_enabled(False)
-    try:
-        with sdpa_kernel(SDPBackend.MATH):
-            yield
-    finally:
-        torch._C._set_cudnn_enabled(cudnn)
-
-
-def _has_fused_kernels() -> bool:
-    """A model may switch them on again, in an `sdpa_kernel` or `cudnn.flags` block of its own."""
-    backends = torch.backends.cuda
-    return bool(
-        torch._C._get_cudnn_enabled()
-        or not backends.math_sdp_enabled()
-        or backends.flash_sdp_enabled()
-        or backends.mem_efficient_sdp_enabled()
-        or backends.cudnn_sdp_enabled()
-    )
+#: Functions that are written in plain ops instead, and so can be transformed.
+_PLAIN_FORMS: dict[object, Callable[..., Any]] = {
+    attention.SDPA: attention.scaled_dot_product,
+    # No batch is made a nested tensor. attention.py gives its padded steps their values.
+    torch._nested_tensor_from_mask_left_aligned: lambda *_: False,
+    **recurrent.FORMS,
+}
+#: What takes the place of a handler for the wrappers of `torch.func`. Others need none.
+_FOR_WRAPPERS: dict[object, Callable[..., Any]] = {
+    torch.autograd.grad: transforms.grad,
+    mlstm.mlstm_node: mlstm.recurrence,
+}
 
 
 @contextmanager
@@ -68,7 +69,7 @@ def _recording_switches() -> Iterator[None]:
     grad, cache = torch.is_grad_enabled(), torch.is_autocast_cache_enabled()
     torch.set_autocast_cache_enabled(False)
     try:
-        with torch.inference_mode(False), torch.set_grad_enabled(grad), _without_fused_kernels():
+        with torch.inference_mode(False), torch.set_grad_enabled(grad):
             yield
     finally:
         torch.set_autocast_cache_enabled(cache)
@@ -123,6 +124,7 @@ class Tracer(TorchFunctionMode):
         with (
             _recording_switches(),
             adapted(),
+            interceptions.intercepted(),
             self._functions.intercepted(),
             hooks,
             recording(self),
@@ -140,16 +142,19 @@ class Tracer(TorchFunctionMode):
         with self.trace.remembering_refusal():
             if not kwargs and (total := self.selections.reduced(func, args)) is not None:
                 return total
-            args, kwargs = pytree.tree_map_only(Tensor, inputs.to_fake, (args, kwargs or {}))
+            args, kwargs = pytree.tree_map_only(
+                Tensor, self.operand, (args, kwargs or {}), _is_size
+            )
             unsupported.check_function(func)
-            if func in HOST_READS:
-                return self.reads.call(func, *args, **kwargs)
+            # A batch has no one value, and vmap says so itself.
+            if func in HOST_READS and not transforms.is_wrapped(x := transforms.readable(args[0])):
+                with temporarily_clear_interpreter_stack():
+                    return self.reads.call(func, x, *args[1:], **kwargs)
             if getattr(func, "__name__", "").startswith("as_strided"):
                 self._note_addressing(*args, **kwargs)
             self.ops.start_function()
             try:
-                with _without_fused_kernels() if _has_fused_kernels() else nullcontext():
-                    result = self._handlers.get(func, func)(*args, **kwargs)
+                result = self._call(func, args, kwargs)
             except RuntimeError as error:
                 # Some functions, such as torch.tensor on a list of tensors, read memory directly.
                 if "data is not allocated" not in str(error):
@@ -165,9 +170,35 @@ class Tracer(TorchFunctionMode):
             # An op that returns its operand returns the model's own object, as it does in eager.
             return inputs.to_real(result) if isinstance(result, Tensor) else result
 
+    def operand(self, tensor: Tensor) -> Tensor:
+        """What an op gets in place of a tensor that the model gives it."""
+        if transforms.is_wrapped(tensor):
+            transforms.fake_within(tensor)
+            return tensor
+        if not levels.are_active():
+            return self.branches.admit(self.trace.inputs.to_fake(tensor))
+        with temporarily_clear_interpreter_stack():
+            return self.operand(tensor)
+
+    def _call(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if handler := self._handlers.get(func):
+            operands = schema.operands(args, kwargs)
+            if any(map(transforms.is_wrapped, operands)):
+                return _FOR_WRAPPERS.get(func, func)(*args, **kwargs)
+            if not (operands and levels.are_active()):
+                return handler(*args, **kwargs)
+            with temporarily_clear_interpreter_stack():
+                return handler(*args, **kwargs)
+        if isinstance(func, HigherOrderOperator):
+            return control_flow.record(func, *args, **kwargs)
+        if definition := custom_ops.definition_of(func):
+            return custom_ops.record(definition, *args, **kwargs)
+        return _PLAIN_FORMS.get(func, func)(*args, **kwargs)
+
     def _note_addressing(self, *args: Any, **kwargs: Any) -> None:
         if isinstance(args[-1] if args else None, int) or kwargs.get("storage_offset") is not None:
-            for entry in self.trace.inputs.sharing_memory_with(schema.operands(args, kwargs)[0]):
+            *_, tensor = levels.layers(schema.operands(args, kwargs)[0])
+            for entry in self.trace.inputs.sharing_memory_with(tensor):
                 self.addressed.setdefault(entry.name, current_source())
 
     def _read_grad(self, tensor: Tensor) -> None:
@@ -194,6 +225,11 @@ class Tracer(TorchFunctionMode):
         if (entry := self.trace.inputs.find(tensor)) and entry not in self.rebound:
             self.rebound.append(entry)
         self.set_data(tensor, value)
+
+
+def _is_size(value: object) -> bool:
+    """A pytree would rebuild it as a tuple, which `x.new()` takes for values and not a shape."""
+    return isinstance(value, torch.Size)
 
 
 def _checked_one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:

@@ -1,0 +1,52 @@
+"""Finds and exchanges the tensors that some objects hold, wrapped ones and fakes included."""
+
+from collections.abc import Mapping
+from types import FunctionType, ModuleType
+
+import torch
+from torch import Tensor
+
+from ssmc.places import Place
+from ssmc.snapshot import Snapshot
+
+_CLOSED = (Tensor, type, ModuleType, FunctionType)
+
+
+class Reach:
+    def __init__(self, *roots: object, earlier: "Reach | None" = None) -> None:
+        """Objects that are new since `earlier` are entered whatever their class, since a call can
+        return or store any."""
+        #: By their ids.
+        self.tensors: dict[int, Tensor] = {}
+        self._holders: list[tuple[Place, list[int]]] = []
+        self._objects: dict[int, object] = dict(earlier._objects) if earlier else {}
+        with torch._C.DisableTorchFunction():
+            while roots:
+                snapshot = Snapshot({"": roots})
+                for place in snapshot.places:
+                    self._note(place)
+                new = [value for value in snapshot.objects if id(value) not in self._objects]
+                self._objects.update((id(value), value) for value in new)
+                roots = tuple(
+                    vars(value)
+                    for value in (new if earlier else ())
+                    if hasattr(value, "__dict__") and not isinstance(value, _CLOSED)
+                )
+
+    def _note(self, place: Place) -> None:
+        waiting, held = [item for view in place.views for item in view], []
+        while waiting:
+            item = waiting.pop()
+            if isinstance(item, tuple):
+                waiting += item
+            elif isinstance(item, Tensor):
+                held.append(id(item))
+                self.tensors[id(item)] = item
+        if held:
+            self._holders.append((place, held))
+
+    def exchange(self, new: Mapping[int, Tensor]) -> None:
+        """`new` gives, for a tensor's id, what is to take its places."""
+        for place, held in self._holders:
+            if not new.keys().isdisjoint(held):
+                place.replace_tensors(lambda tensor: new.get(id(tensor), tensor))
