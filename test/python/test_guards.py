@@ -83,7 +83,7 @@ def test_a_closure_is_read_on_every_call():
     assert_close(torch.autograd.grad(fast(x).sum(), weight)[0], x.sum(0))
 
 
-def test_a_tensor_that_no_walk_reaches_is_held_by_reference():
+def test_a_tensor_in_a_librarys_object():
     normal, x = torch.distributions.Normal(torch.randn(5), 1.0), torch.randn(3, 5)
     fast = ssmc.compile(lambda x: x * normal.loc)
     fast(x)

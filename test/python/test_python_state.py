@@ -206,8 +206,7 @@ def test_an_adapter_stands_in_only_while_recording(target, replacement, expected
         assert 1 <= model(x).item() < 2
         with ssmc.register_adapter(Noisy.still, lambda original, x: original(x) + 10):
             assert fast(x).item() == expected + 10
-    with pytest.raises(ssmc.Error, match="random generator"):
-        fast(x)
+    assert 1 <= fast(x).item() < 2
 
 
 @pytest.mark.usefixtures("interpreter")

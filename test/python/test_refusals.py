@@ -2,9 +2,7 @@
 
 import functools
 import inspect
-import random
 
-import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -37,10 +35,6 @@ def assert_names_line(error, line):
         ("backward", lambda x: x.sum().backward()),
         ("register_hook", lambda x: (x * 2).register_hook(print)),
         (r"\.grad", lambda x: x.grad),
-        ("random generator", lambda x: x * random.random()),
-        ("random generator", lambda x: x * np.random.rand()),
-        ("random generator", lambda x: (torch.manual_seed(5), x)[1]),
-        ("torch.Generator", lambda x: x * torch.rand(3, generator=torch.Generator())),
         ("strides of 'x'", lambda x: x.requires_grad and torch.no_grad()(x.unsqueeze_)(0)),
         ("view of 'x' with another dtype", lambda x: x.detach().view(torch.int32)),
     ],
@@ -58,12 +52,6 @@ def test_a_caught_refusal_still_refuses():
             return x
 
     assert_refused(model, torch.zeros(3), line=".data_ptr()", says="memory directly")
-
-
-def test_a_generator_of_the_models_own_is_left_as_it_was():
-    generator = random.Random(1)
-    assert_refused(lambda x: x * generator.random(), torch.ones(3), line=".random()", says="random")
-    assert generator.random() == random.Random(1).random()
 
 
 def test_a_parameter_that_is_made_in_forward():

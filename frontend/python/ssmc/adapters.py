@@ -11,6 +11,7 @@ from typing import Any
 from torch.utils.checkpoint import _CachingTorchDispatchMode, noop_context_fn
 
 from ssmc.libraries import distributed, metric_learning, quantisers, quaterion, s4, xlstm
+from ssmc.observing import deferred
 from ssmc.places import replaced
 from ssmc.recording.flag import is_recording
 
@@ -58,7 +59,7 @@ _REGISTERED = [
     *(Adapter("*", name, replacement) for name, replacement in s4.REPLACEMENTS.items()),
     *(
         Adapter(module, name, replacement)
-        for library in (distributed, metric_learning, quantisers, quaterion, xlstm)
+        for library in (deferred, distributed, metric_learning, quantisers, quaterion, xlstm)
         for (module, name), replacement in library.REPLACEMENTS.items()
     ),
 ]

@@ -1,17 +1,19 @@
 """The public functions."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from ssmc import compiler, files
+from ssmc import compiler, files, modes
 from ssmc.call import Call, Model, model_state
 from ssmc.module import CompiledModule, uncompiled
+from ssmc.recording.flag import RECORDING
 from ssmc.recording.recorder import Recorder
-from ssmc.runner import RECORDING, architecture
+from ssmc.runner import architecture
 from ssmc.steady import steady_recording
 from ssmc.streaming import Stream
 
@@ -40,8 +42,8 @@ def export(
     `method` names a method of the model to record instead of the model's own call. If the first
     calls set something up, they are made on a copy, and the files hold the state after them.
     """
-    with RECORDING:
-        files.write_model(Path(path), *steady_recording(_call(model, args, kwargs, method)))
+    with RECORDING, _call(model, args, kwargs, method) as call:
+        files.write_model(Path(path), *steady_recording(call))
 
 
 def explain(
@@ -57,8 +59,7 @@ def explain(
 
     `draw` names a .svg, .png, .pdf or .dot file, for the graph before and after fusion.
     """
-    call = _call(model, args, kwargs, method)
-    with RECORDING:
+    with RECORDING, _call(model, args, kwargs, method) as call:
         recording = Recorder(call, model_state(call.model), compiler.listed_ops()).record()
     options = compiler.Options(fuse, architecture(recording.device))
     return compiler.explain_graph(recording.graph_for_calls(), options, draw)
@@ -79,7 +80,8 @@ def stream(
         y, state = stream(x[:, :100])
         y, state = stream(x[:, 100:164], state=state)
     """
-    return Stream(_call(model, args, kwargs, method))
+    with _call(model, args, kwargs, method) as call:
+        return Stream(call)
 
 
 def _callable(model: Model) -> Model:
@@ -88,10 +90,12 @@ def _callable(model: Model) -> Model:
     return uncompiled(model)
 
 
+@contextmanager
 def _call(
     model: Model, args: Sequence[Any], kwargs: Mapping[str, Any] | None, method: str | None
-) -> Call:
+) -> Iterator[Call]:
     if not isinstance(args, tuple | list):
         raise TypeError(f"args must be a tuple, as in (x,), not {type(args).__name__}")
     target = getattr(uncompiled(model), method) if method else model
-    return Call(_callable(target), args, kwargs or {})
+    with modes.of_caller() as active:
+        yield Call(_callable(target), args, kwargs or {}, active)

@@ -8,8 +8,10 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch._functorch import eager_transforms
+from torch.overrides import TorchFunctionMode
 
 from ssmc.adapters import registered
+from ssmc.modes import entered
 from ssmc.snapshot import Snapshot, is_plain_tensor
 
 Model = Callable[..., Any]
@@ -20,9 +22,14 @@ class Call:
     model: Model
     args: Sequence[Any]
     kwargs: Mapping[str, Any]
+    #: The function modes that the caller has entered.
+    modes: Sequence[TorchFunctionMode] = ()
+    #: What the arguments' snapshot enters besides the usual. Recordings add to it.
+    opened: dict[type, frozenset[str]] | None = None
 
     def run(self) -> Any:
-        return self.model(*self.args, **self.kwargs)
+        with entered(self.modes):
+            return self.model(*self.args, **self.kwargs)
 
     def argument_names(self) -> list[str]:
         """What the model's signature calls the positional arguments."""
@@ -37,13 +44,15 @@ class Call:
     def arguments(self, names: Sequence[str] | None = None) -> Snapshot:
         """The arguments' snapshot. Its tensors come in one order, whatever they are called."""
         keys = names or map(str, range(len(self.args)))
-        return Snapshot({**dict(zip(keys, self.args, strict=True)), **self.kwargs})
+        roots = {**dict(zip(keys, self.args, strict=True)), **self.kwargs}
+        return Snapshot({**roots, "<modes>": tuple(self.modes)}, self.opened)
 
     def argument_tensors(self) -> tuple[Hashable, list[torch.Tensor], Snapshot | None]:
         """The key and tensors of `arguments()`, and that snapshot unless the call is simple."""
         args = self.args
         if (
-            not self.kwargs
+            not (self.kwargs or self.modes)
+            and all(type(x) is torch.Tensor and not x.__dict__ for x in args)
             and all(map(is_plain_tensor, args))
             and len({*map(id, args)}) == len(args)
         ):

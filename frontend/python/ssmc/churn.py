@@ -6,7 +6,6 @@ from collections.abc import Hashable
 
 from ssmc.errors import RecordingWarning, Source, current_source
 from ssmc.recording.graph import source_in
-from ssmc.recording.recorder import Recorder
 from ssmc.recording.recording import Recording
 
 #: The recordings that one cause may ask for before it is named.
@@ -25,7 +24,7 @@ class Churn:
         self._counts: Counter[Hashable] = Counter()
         self._warned = False
 
-    def note(self, recorder: Recorder, new: Recording, old: Recording | None, told: int) -> None:
+    def note(self, new: Recording, old: Recording | None, told: int) -> None:
         """`old` ran last. If `told` is not zero, that many of its host reads have been made."""
         if self._warned or old is None:
             return
@@ -34,15 +33,18 @@ class Churn:
         if self._counts[source, cause] < PATIENCE:
             return
         self._warned = True
-        if source is None and new.edits:
-            source = recorder.line_that_changes(new.edits[0].snapshot, new.edits[0].place)
         source = source or current_source() or Source("<unknown>", 0)
         message = f"ssmc keeps recording this model anew, because {cause}; {advice}"
         warnings.warn_explicit(message, RecordingWarning, source.file, source.line)
 
     @staticmethod
     def _cause(new: Recording, old: Recording, told: int) -> tuple[Source | None, str, str]:
-        """The line is None for a change that the model makes itself, which takes a search."""
+        if new.unguarded:
+            return (
+                new.unguarded.source,
+                f"it {new.unguarded.what}",
+                "do that outside the model, and pass the value as a tensor",
+            )
         if told:
             return (
                 old.guards[told - 1].source,
@@ -57,7 +59,7 @@ class Churn:
             )
         if old.edits and new.edits:
             return (
-                None,
+                new.edits[0].source,
                 f"this line changes '{new.edits[0].path}' on every call",
                 "keep changing state in a tensor",
             )

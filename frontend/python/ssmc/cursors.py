@@ -41,21 +41,20 @@ def ring_of(owner: object) -> Ring | None:
 
 class Cursor(Entry):
     def __init__(self, table: dict[str, Any], name: str, device: torch.device) -> None:
-        super().__init__(table, name)
-        self.views = ()
+        super().__init__(table, name, name)
         with torch.inference_mode(False):
-            self.tensor = torch.tensor(self._saved, device=device)
+            self.tensor = torch.tensor(self.saved, device=device)
 
     def load(self) -> None:
         """Before a call: other code may have moved the cursor."""
         if self.changes():
-            self._saved = self.read()
+            self.saved = self.read()
             with overwriting(self.tensor):
-                self.tensor.fill_(self._table[self._name])
+                self.tensor.fill_(self.saved)
 
     def store(self) -> None:
-        self._saved = self.tensor.item()
-        self.assign(self._saved)
+        self.saved = self.tensor.item()
+        self.assign(self.saved)
 
     @contextmanager
     def as_tensor(self) -> Iterator[None]:
@@ -68,8 +67,8 @@ class Cursor(Entry):
             self.assign(number)
         if lent._version:
             raise refusal(
-                f"'{self._name}' is changed in place, which for a tensor changes its aliases too",
-                f"write {self._name} = {self._name} + step",
+                f"'{self.key}' is changed in place, which for a tensor changes its aliases too",
+                f"write {self.key} = {self.key} + step",
             )
         if left is not lent:
             self.tensor.fill_(left)

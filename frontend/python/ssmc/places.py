@@ -1,11 +1,15 @@
 """Places where Python keeps a value: each remembers what it held, and can put that back."""
 
+import copy
 import operator
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, ValuesView
+from collections.abc import Callable, Collection, Hashable, Iterator, ValuesView
 from contextlib import contextmanager
-from typing import Any
+from contextvars import ContextVar
+from functools import partial
+from types import CellType
+from typing import Any, Self
 
 import numpy as np
 from torch import Tensor
@@ -13,6 +17,10 @@ from torch import Tensor
 MISSING = object()
 #: In the content of a dict, an entry that keeps its value.
 UNCHANGED = object()
+
+
+def join(path: str, step: object) -> str:
+    return f"{path}.{step}" if path else str(step)
 
 
 @contextmanager
@@ -29,12 +37,13 @@ def replaced(owner: object, name: str, value: object) -> Iterator[None]:
 
 
 class Place(ABC):
-    #: Live views of the place. While they yield the same objects, it has not changed.
-    views: tuple[Collection[Any], ...]
+    #: The object that a write to the place changes.
+    holder: Any
+    path: str
 
     @abstractmethod
-    def changes(self) -> list[str]:
-        """The paths of whatever differs from when the place was made."""
+    def changes(self) -> dict[Hashable, str]:
+        """Whatever differs from when the place was made: its key in the holder, and its path."""
 
     @abstractmethod
     def restore(self) -> None: ...
@@ -52,7 +61,9 @@ class Place(ABC):
 
     def replace_tensors(self, replacement: Callable[[Tensor], Tensor]) -> None:
         """Those that it holds itself or in tuples. Other containers are places of their own."""
-        self.assign(_with_tensors(self.content(), replacement))
+        content = self.content()
+        if (new := _with_tensors(content, replacement)) is not content:
+            self.assign(new)
 
 
 def _with_tensors(value: Any, replacement: Callable[[Tensor], Tensor]) -> Any:
@@ -66,7 +77,7 @@ def _with_tensors(value: Any, replacement: Callable[[Tensor], Tensor]) -> Any:
     return getattr(value, "_make", type(value))(items)
 
 
-def _same(before: object, after: object) -> bool:
+def same(before: object, after: object) -> bool:
     """Assigning an equal number or string, as in `self.length = 128`, changes nothing."""
     return before is after or (
         type(before) is type(after)
@@ -92,41 +103,48 @@ class Container(Place):
         apart: Collection[str] = (),
     ) -> None:
         """The values under the keys `apart` of a dict are places of their own."""
-        self._items: Any = items
-        self._path = path
-        self._apart = apart
+        self.holder, self.path, self._apart = items, path, apart
         self.saved: Any = list(items)
-        self.views = (items,)
+        #: While these yield the same objects, the place has not changed.
+        self.views: tuple[Collection[Any], ...] = (items,)
         if isinstance(items, dict):
             self.saved = {**items, **dict.fromkeys(apart, UNCHANGED)}
             self.views = (items, _OtherValues(items, apart) if apart else items.values())
 
-    def changes(self) -> list[str]:
-        items, saved = self._items, self.saved
+    def changes(self) -> dict[Hashable, str]:
+        items, saved = self.holder, self.saved
         if isinstance(items, dict):
-            paths = [f"{self._path}.{key}".removeprefix(".") for key in self._changed_keys()]
-            return paths or ([] if list(items) == list(saved) else [self._path])
+            paths = {key: join(self.path, key) for key in self._changed_keys()}
+            in_order = [key for key in items if key not in self._apart] == [
+                key for key in saved if key not in self._apart
+            ]
+            return paths or ({} if in_order else {None: self.path})
         unchanged = len(items) == len(saved) and all(map(operator.is_, items, saved))
-        return [] if unchanged else [self._path]
+        return {} if unchanged else {None: self.path}
 
     def _changed_keys(self) -> list[Any]:
-        items, saved = self._items, self.saved
+        items, saved = self.holder, self.saved
         keys = [key for key in {**saved, **items} if key not in self._apart]
-        return [k for k in keys if not _same(saved.get(k, MISSING), items.get(k, MISSING))]
+        return [k for k in keys if not same(saved.get(k, MISSING), items.get(k, MISSING))]
 
     def restore(self) -> None:
         self.assign(self.saved)
 
     def content(self) -> object:
-        if not isinstance(self._items, dict):
-            return list(self._items)
+        if not isinstance(self.holder, dict):
+            return list(self.holder)
         changed = set(self._changed_keys())
-        return {key: item if key in changed else UNCHANGED for key, item in self._items.items()}
+        return {key: item if key in changed else UNCHANGED for key, item in self.holder.items()}
 
     def assign(self, content: Any) -> None:
-        items = self._items
+        items = self.holder
         if isinstance(items, dict):
-            content = {k: items[k] if item is UNCHANGED else item for k, item in content.items()}
+            content = {
+                key: items[key] if item is UNCHANGED else item
+                for key, item in content.items()
+                if item is not UNCHANGED or key in items
+            }
+            content |= {key: items[key] for key in self._apart if key in items}
             if list(content)[: len(items)] != list(items):
                 items.clear()
             items.update(content)
@@ -135,106 +153,128 @@ class Container(Place):
             (items.update if isinstance(items, set) else items.extend)(content)
 
     def before_and_after(self) -> tuple[object, object]:
-        if not isinstance(self._items, dict):
-            return self.saved, list(self._items)
+        if not isinstance(self.holder, dict):
+            return self.saved, list(self.holder)
         keys = self._changed_keys()
-        return [self.saved.get(key) for key in keys], [self._items.get(key) for key in keys]
+        return [self.saved.get(key) for key in keys], [self.holder.get(key) for key in keys]
 
     def replace_tensors(self, replacement: Callable[[Tensor], Tensor]) -> None:
-        if isinstance(self._items, dict):
-            self.assign({k: _with_tensors(item, replacement) for k, item in self._items.items()})
+        if isinstance(self.holder, dict):
+            self.assign({k: _with_tensors(item, replacement) for k, item in self.holder.items()})
         else:
-            self.assign([_with_tensors(item, replacement) for item in self._items])
+            self.assign([_with_tensors(item, replacement) for item in self.holder])
 
 
-class _Single(Place):
-    """A place for one value, which is its own view."""
+class Single(Place):
+    """A place for one value."""
 
-    def __init__(self, path: str) -> None:
-        self._path = path
-        self._saved = self.read()
-        self.views = (self,)
+    def __init__(self, holder: object, key: Hashable, read: Callable[[], Any], path: str) -> None:
+        """`read` runs on every compiled call, so it is best written in C."""
+        self.holder, self.key, self.read, self.path = holder, key, read, path
+        self.saved = read()
 
-    @abstractmethod
-    def read(self) -> object: ...
+    def as_it_is_now(self) -> Self:
+        now = copy.copy(self)
+        now.saved = self.read()
+        return now
 
-    def changes(self) -> list[str]:
-        return [] if _same(self._saved, self.read()) else [self._path]
+    def changes(self) -> dict[Hashable, str]:
+        return {} if same(self.saved, self.read()) else {self.key: self.path}
 
     def restore(self) -> None:
-        self.assign(self._saved)
+        self.assign(self.saved)
 
     def content(self) -> object:
         return self.read()
 
     def before_and_after(self) -> tuple[object, object]:
-        return self._saved, self.read()
-
-    def __len__(self) -> int:
-        return 1
-
-    def __iter__(self) -> Iterator[object]:
-        yield self.read()
-
-    def __contains__(self, value: object) -> bool:
-        return value is self.read()
+        return self.saved, self.read()
 
 
-class Entry(_Single):
-    """One global variable."""
+class Entry(Single):
+    """One item of a dict: a global variable, or an attribute of an instance."""
 
-    def __init__(self, table: dict[str, Any], name: str) -> None:
-        self._table, self._name = table, name
-        super().__init__(name)
-
-    def read(self) -> object:
-        return self._table.get(self._name, MISSING)
+    def __init__(self, table: dict[Any, Any], key: Hashable, path: str) -> None:
+        super().__init__(table, key, partial(table.get, key, MISSING), path)
 
     def assign(self, content: Any) -> None:
         if content is MISSING:
-            self._table.pop(self._name, None)
+            self.holder.pop(self.key, None)
         else:
-            self._table[self._name] = content
+            self.holder[self.key] = content
 
 
-class Attribute(_Single):
-    """A slot, a class attribute or a closure's cell."""
+class Attribute(Single):
+    """One that no dict of the instance holds: a class's own, a slot, or a thread's own."""
 
     def __init__(self, owner: object, name: str, path: str) -> None:
-        self._owner, self._name = owner, name
-        super().__init__(path)
-
-    def read(self) -> object:
-        try:
-            return getattr(self._owner, self._name)
-        except (AttributeError, ValueError):  # An empty cell raises the latter.
-            return MISSING
+        find = vars(owner).get if isinstance(owner, type) else partial(getattr, owner)
+        super().__init__(owner, name, partial(find, name, MISSING), path)
 
     def assign(self, content: Any) -> None:
         if content is self.read():
             return
         if content is MISSING:
-            delattr(self._owner, self._name)
+            delattr(self.holder, str(self.key))
         else:
-            setattr(self._owner, self._name, content)
+            setattr(self.holder, str(self.key), content)
 
 
-class Contents(_Single):
+def _in_cell(cell: CellType) -> object:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return MISSING
+
+
+class Cell(Attribute):
+    """A variable of a closure."""
+
+    def __init__(self, cell: CellType, path: str) -> None:
+        Single.__init__(self, cell, "cell_contents", partial(_in_cell, cell), path)
+
+
+def _in_variable(variable: ContextVar[Any]) -> object:
+    try:
+        return variable.get()
+    except LookupError:
+        return MISSING
+
+
+class Variable(Single):
+    """A context variable. It cannot be unset, so a model is recorded in a copy of the context."""
+
+    def __init__(self, variable: ContextVar[Any]) -> None:
+        super().__init__(variable, None, partial(_in_variable, variable), variable.name)
+
+    def assign(self, content: Any) -> None:
+        if content is not MISSING:
+            self.holder.set(content)
+
+
+class Answer(Single):
+    """What a function gives that changes nothing, such as a weak reference or a memoised one."""
+
+    def changes(self) -> dict[Hashable, str]:
+        return {}
+
+    def assign(self, content: Any) -> None:
+        """There is nothing to write to."""
+
+
+class Contents(Single):
     """The elements of a NumPy array, which a recording would copy into a constant."""
 
     def __init__(self, array: np.ndarray[Any, Any], path: str) -> None:
-        self._array, self._copy, self._bytes = array, array.copy(), array.tobytes()
-        super().__init__(path)
-
-    def read(self) -> object:
-        return self._array.tobytes() == self._bytes
+        self._copy, before = array.copy(), array.tobytes()
+        super().__init__(array, None, lambda: array.tobytes() == before, path)
 
     def restore(self) -> None:
         self.assign(self._copy)
 
     def content(self) -> object:
-        return self._array.copy()
+        return self.holder.copy()
 
     def assign(self, content: Any) -> None:
-        if self._array.flags.writeable:
-            self._array[...] = content
+        if self.holder.flags.writeable:
+            self.holder[...] = content

@@ -3,25 +3,29 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 
-from ssmc import compiler, layout
+from ssmc import compiler, layout, modes
 from ssmc.call import Call, Model, model_state, switches
 from ssmc.churn import Churn
 from ssmc.errors import refusal
 from ssmc.forks import fork_safe
+from ssmc.observing.generators import Generators
+from ssmc.outside import Footprint
 from ssmc.plan import is_capturing
-from ssmc.recording.flag import is_recording
-from ssmc.recording.recorder import Recorder
+from ssmc.recording.flag import RECORDING, is_recording
+from ssmc.recording.recorder import ArgumentsOpened, Recorder
 from ssmc.variant import Attempt, OtherPath, Variant
 
 MAX_VARIANTS = 64
+#: How often a call that differs in each recording may guess its host reads wrongly.
+_MOST_MISSES = 8
 
-# A recording changes the model's objects for a while, and models can share objects.
-RECORDING = fork_safe(threading.RLock())
 _REMEMBERING = fork_safe(threading.Lock())
 
 
@@ -44,12 +48,29 @@ class Runner:
         #: The variants of one key differ in the values that they read on the host.
         self._paths: dict[Hashable, list[Variant]] = {}
         self._state = model_state(model)
+        self._opened: dict[type, frozenset[str]] = {}
+        self._footprints: WeakValueDictionary[Hashable, Footprint] = WeakValueDictionary()
         self._churn = Churn()
 
     def __call__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        call = Call(self.model, args, kwargs)
         if is_recording():  # An enclosing model is being compiled, and takes this one in.
-            return call.run()
+            return self.model(*args, **kwargs)
+        if not modes.any_active():
+            return self._run(Call(self.model, args, kwargs, (), self._opened))
+        with modes.of_caller() as active:
+            return self._run(Call(self.model, args, kwargs, active, self._opened))
+
+    def _run(self, call: Call) -> Any:
+        generators = Generators()
+        try:
+            while True:
+                with suppress(ArgumentsOpened):
+                    return self._attempt(call, generators)
+        except BaseException:
+            generators.rewind()
+            raise
+
+    def _attempt(self, call: Call, generators: Generators) -> Any:
         state = self._state
         if not state.is_current():
             with RECORDING:
@@ -58,33 +79,50 @@ class Runner:
         cursors = [*(arguments.cursors if arguments else ()), *state.cursors]
         for cursor in cursors:
             cursor.load()
-        attempt = Attempt([*tensors, *state.tensors], (arguments, state), id(self), cursors)
+        attempt = Attempt([*tensors, *state.tensors], arguments, state, id(self), cursors)
         key = (state.key, argument_key, switches(), layout.signature(attempt.tensors))
+        misses = 0
         # Each turn learns the value of at least one more host read.
         while True:
             paths = self._paths.get(key, ())
             variant = next((v for v in paths if v.suits(attempt)), None)
-            variant = variant or self._compile(call, attempt)
+            variant = variant or self._compile(call, attempt, generators)
             self._remember(key, variant)
+            if variant.recording.edits and not attempt.arguments:
+                attempt.arguments = call.arguments()  # The model may give a tensor an attribute.
             try:
                 return variant(attempt)
             except OtherPath:
-                continue
+                unguarded = variant.recording.unguarded
+                misses += bool(unguarded and not unguarded.repeats)
+                if unguarded and misses > _MOST_MISSES + len(variant.recording.guards):
+                    raise refusal(
+                        f"the model {unguarded.what}, and then reads on the host a value that "
+                        "differs each time it is recorded",
+                        "do the first outside the compiled model, and pass the value as a tensor",
+                        unguarded.source,
+                    ) from None
 
     def _remember(self, key: Hashable, variant: Variant) -> None:
         with _REMEMBERING:
             if variant is next(reversed(self.variants), None):
                 return
+            if variant.recording.unguarded:
+                # It serves no other call, and is kept for its plan.
+                for other in [v for v in self.variants if v.recording.unguarded]:
+                    if other.plan is variant.plan:
+                        del self.variants[other]
+            else:
+                others = (v for v in self._paths.get(key, ()) if v is not variant)
+                self._paths[key] = [variant, *others]
             self.variants[variant] = key
             self.variants.move_to_end(variant)
-            self._paths[key] = [variant, *(v for v in self._paths.get(key, ()) if v is not variant)]
             if len(self.variants) > MAX_VARIANTS:
                 oldest, its_key = self.variants.popitem(last=False)
-                others = [v for v in self._paths.pop(its_key) if v is not oldest]
-                if others:
-                    self._paths[its_key] = others
+                if kept := [v for v in self._paths.pop(its_key, ()) if v is not oldest]:
+                    self._paths[its_key] = kept
 
-    def _compile(self, call: Call, attempt: Attempt) -> Variant:
+    def _compile(self, call: Call, attempt: Attempt, generators: Generators) -> Variant:
         if any(is_capturing(tensor.device) for tensor in attempt.tensors):
             raise refusal(
                 "a call of a new kind cannot be compiled while a CUDA graph is being captured",
@@ -92,15 +130,19 @@ class Runner:
             )
         pretence = torch.device("cuda", 0) if self.emulated_arch else None
         with RECORDING:
-            state, listed = attempt.snapshots[1], compiler.listed_ops()
-            recorder = Recorder(call, state, listed, pretence, attempt.known)
+            state, listed = attempt.state, compiler.listed_ops()
+            recorder = Recorder(call, state, listed, pretence, attempt.known, generators)
             recording = recorder.record()
             latest = next(reversed(self.variants), None)
-            self._churn.note(
-                recorder, recording, latest.recording if latest else None, len(attempt.known)
+            self._churn.note(recording, latest.recording if latest else None, len(attempt.known))
+            attempt.outside = recorder.outside
+            footprint = self._footprints.setdefault(
+                Footprint.identity(recorder.outside), Footprint(recorder.outside, state)
             )
+        if recording.unguarded and not recording.unguarded.repeats:
+            attempt.known = ()  # They were only guesses for this run, which may differ.
         options = compiler.Options(self.fuse, self.emulated_arch or architecture(recording.device))
         backward = any(recording.sources.values())
         plan_for = partial(compiler.compile_graph, recording.graph_for_calls(), options, backward)
         device = torch.device("cpu") if self.emulated_arch else recording.device
-        return Variant(recording, plan_for, attempt.tensors, device)
+        return Variant(recording, plan_for, attempt, footprint, device)

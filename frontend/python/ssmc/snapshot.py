@@ -1,7 +1,8 @@
-"""The Python objects that a call can reach: their tensors, and whether anything has changed.
+"""The Python objects that a model or its arguments hold: their tensors, and what has changed.
 
 One walk serves three ends. It finds and names the tensors, it gives the key under which a
 recording stays valid, and it can undo whatever the model's Python did while it was recorded.
+What that Python reads beyond these objects is found by watching it run (outside.py).
 """
 
 import argparse
@@ -10,12 +11,19 @@ import dis
 import enum
 import functools
 import operator
-import random
 import sys
 from collections import deque
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from itertools import chain
-from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any
 
 import numpy as np
@@ -25,7 +33,10 @@ from torch.utils import _pytree as pytree
 
 from ssmc.cursors import Cursor, ring_of
 from ssmc.errors import is_installed, is_standard
-from ssmc.places import Attribute, Container, Contents, Entry, Place
+from ssmc.places import Attribute, Cell, Container, Contents, Entry, Place, Single, join, same
+
+#: For each class, the attributes of its instances that a model has been seen to read.
+Opened = Mapping[type, Collection[str]]
 
 _BY_VALUE = (
     *(type(None), bool, int, str, bytes, range, enum.Enum),
@@ -35,6 +46,8 @@ _BY_VALUE = (
 _BY_TEXT = (float, complex, np.generic)
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 _MODULE_INTERNALS = frozenset(vars(nn.Module())) - {"training"}
+FUNCTION_PARTS = ("__code__", "__defaults__", "__kwdefaults__")
+_IMMUTABLE_TYPE = 1 << 8
 
 
 class Key:
@@ -48,7 +61,7 @@ class Key:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Key) and self._tokens == other._tokens
+        return other is self or (isinstance(other, Key) and self._tokens == other._tokens)
 
 
 class _Identity:
@@ -76,10 +89,6 @@ def is_plain_tensor(value: object) -> bool:
     )
 
 
-def join(path: str, step: object) -> str:
-    return f"{path}.{step}" if path else str(step)
-
-
 def _is_users(module_name: str) -> bool:
     file = getattr(sys.modules.get(module_name), "__file__", None)
     if file is None:
@@ -88,11 +97,30 @@ def _is_users(module_name: str) -> bool:
 
 
 def has_open_attributes(value: object) -> bool:
-    return not isinstance(value, type | ModuleType | torch.Tensor) and (
-        isinstance(value, SimpleNamespace | argparse.Namespace)
-        or dataclasses.is_dataclass(value)
-        or _is_users(type(value).__module__)
+    return isinstance(value, SimpleNamespace | argparse.Namespace) or (
+        is_written_in_python(type(value))
+        and (dataclasses.is_dataclass(value) or _is_users(type(value).__module__))
     )
+
+
+def is_written_in_python(kind: type) -> bool:
+    """Whether its instances have no state besides their attributes."""
+    constructors = (vars(base).get("__new__") for base in kind.__mro__[:-1])
+    return is_mutable_class(kind) and BuiltinFunctionType not in map(type, constructors)
+
+
+def is_mutable_class(kind: type) -> bool:
+    return not kind.__flags__ & _IMMUTABLE_TYPE
+
+
+def slots_of(kind: type) -> list[str]:
+    members = (item for base in kind.__mro__ for item in vars(base).items())
+    return [name for name, member in members if isinstance(member, MemberDescriptorType)]
+
+
+def is_value(value: object) -> bool:
+    """Whether it is known by what it is, rather than by which object it is."""
+    return isinstance(value, (*_BY_VALUE, *_BY_TEXT))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -109,51 +137,69 @@ def _globals_in(code: CodeType) -> tuple[str, ...]:
 
 
 class Snapshot:
-    """Everything reachable from some named roots, as it is now.
+    """Everything that some named roots hold, as it is now.
 
-    The walk enters modules, containers, closures, and the objects, classes and globals of the
-    user's own code. Any other object is known by its identity alone.
+    The walk enters modules, containers, closures, the user's own objects, the globals of their
+    functions, and the attributes that are `opened`. Any other object is known by its identity.
     """
 
-    def __init__(self, roots: Mapping[str, object]) -> None:
+    def __init__(self, roots: Mapping[str, object], opened: Opened | None = None) -> None:
         self.tensors: list[torch.Tensor] = []
         self.tensor_names: list[str] = []
         #: Also true for tensors that are not plain, and so not listed.
         self.reaches_tensors = False
         self.modules: dict[int, tuple[str, nn.Module]] = {}
-        self.generators: list[random.Random | np.random.RandomState | np.random.Generator] = []
         self.places: list[Place] = []
         self.cursors: list[Cursor] = []
+        #: In an order that snapshots with equal keys share.
+        self.objects: list[object] = []
+        #: By its id, each object's position there and its path.
+        self.found: dict[int, tuple[int, str]] = {}
+        #: Each place, as the id of its holder and its key. A whole container has the key `...`.
+        self.sites: set[tuple[int, Hashable]] = set()
+        self._opened = opened or {}
         self._tokens: list[Any] = []
-        self._seen: dict[Hashable, tuple[int, object]] = {}
         for name, root in roots.items():
             self._tokens.append(name)
             self._visit(root, name)
-        self.key = Key(self._tokens)
-        #: In an order that snapshots with equal keys share.
-        self.objects = [value for key, (_, value) in self._seen.items() if isinstance(key, int)]
+        self._seal()
 
-        self._views = [view for place in self.places for view in place.views]
+    def _seal(self) -> None:
+        self.key = Key(self._tokens)
+        self._views = [v for p in self.places if isinstance(p, Container) for v in p.views]
         self._sizes = list(map(len, self._views))
         self._items = list(chain.from_iterable(self._views))
+        singles = [p for p in self.places if isinstance(p, Single) and not isinstance(p, Cursor)]
+        self._readers, self._values = [p.read for p in singles], [p.saved for p in singles]
+        self._classes = list(map(type, self.objects))
 
     def is_current(self) -> bool:
         """Whether every place still holds the same objects. Runs on each call, so it stays in C."""
-        return list(map(len, self._views)) == self._sizes and all(
-            map(operator.is_, chain.from_iterable(self._views), self._items)
+        values = list(map(operator.call, self._readers))
+        return (
+            list(map(len, self._views)) == self._sizes
+            and all(map(operator.is_, chain.from_iterable(self._views), self._items))
+            and list(map(type, self.objects)) == self._classes
+            and (
+                all(map(operator.is_, values, self._values)) or all(map(same, values, self._values))
+            )
         )
 
     def restore(self) -> None:
-        for place in self.places:
+        for place in reversed(self.places):
             if place.changes():
                 place.restore()
 
-    def _is_new(self, key: Hashable, value: object) -> bool:
-        if key in self._seen:
-            self._tokens.append(("again", self._seen[key][0]))
+    def _is_new(self, value: object, path: str) -> bool:
+        if id(value) in self.found:
+            self._tokens.append(("again", self.found[id(value)][0]))
             return False
-        self._seen[key] = (len(self._seen), value)
+        self._list(value, path)
         return True
+
+    def _list(self, value: object, path: str) -> None:
+        self.found[id(value)] = (len(self.objects), path)
+        self.objects.append(value)
 
     def _visit(self, value: Any, path: str) -> None:
         if isinstance(value, _BY_VALUE):
@@ -167,7 +213,7 @@ class Snapshot:
             )
         elif isinstance(value, slice):
             self._visit((slice, value.start, value.stop, value.step), path)
-        elif self._is_new(id(value), value):
+        elif self._is_new(value, path):
             self._tokens.append(type(value))
             self._visit_object(value, path)
 
@@ -182,49 +228,81 @@ class Snapshot:
         if is_plain_tensor(value):
             self.tensors.append(value)
             self.tensor_names.append(path)
+            self._visit_dict(vars(value), path)
         elif isinstance(value, nn.Module):
             self._visit_module(value, path)
         elif isinstance(value, dict):
             self._visit_dict(value, path)
+            if hasattr(value, "__dict__") and vars(value) is not value:
+                self._visit_dict(vars(value), path)
         elif isinstance(value, list | set | deque):
-            self.places.append(Container(value, path))
+            self._hold(value, path)
             self._visit_each(enumerate(value), path)
         elif isinstance(value, np.ndarray):
             self.places.append(Contents(value, path))
             self._tokens.append((value.dtype.str, value.shape, value.tobytes()))
         elif isinstance(value, MethodType):
             self._visit(value.__self__, path)
-            self._visit_method(value.__func__, type(value.__self__))
-        elif isinstance(value, FunctionType):
-            self._visit_function(value, None)
+            self._visit(value.__func__, path)
         elif isinstance(value, functools.partial):
             self._visit(value.func, path)
             self._visit((value.args, value.keywords), join(path, "arguments"))
+        else:
+            self._visit_other(value, path)
+
+    def _visit_other(self, value: Any, path: str) -> None:
+        if isinstance(value, FunctionType):
+            self._visit_function(value)
         elif has_open_attributes(value) or ring_of(value):
             self._visit_attributes(value, path)
+        elif type(value) in self._opened:
+            self._visit_opened(value, path)
         elif type(value) in pytree.SUPPORTED_NODES:
             leaves, structure = pytree.tree_flatten(value)
             self._tokens.append(str(structure))
             self._visit_each(enumerate(leaves), path)
         else:
-            if isinstance(value, random.Random | np.random.RandomState | np.random.Generator):
-                self.generators.append(value)
-            self._tokens.append(_Identity(value))
+            self._visit_opaque(value, path)
 
-    def _visit_dict(self, table: dict[Any, Any], path: str) -> None:
-        self.places.append(Container(table, path))
-        self._visit_each(table.items(), path)
+    def _visit_opaque(self, value: Any, path: str) -> None:
+        self._tokens.append(_Identity(value))
+        if isinstance(value, BuiltinFunctionType):  # It may be a method of a list or a generator.
+            self._visit(value.__self__, path)
+
+    def _hold(self, items: Any, path: str, apart: Collection[str] = ()) -> None:
+        self.sites.add((id(items), ...))
+        self.places.append(Container(items, path, apart))
+
+    def _visit_dict(self, table: dict[Any, Any], path: str, apart: Collection[str] = ()) -> None:
+        """The values under the keys `apart` are places of their own."""
+        self._hold(table, path, apart)
+        self._visit_each((item for item in table.items() if item[0] not in apart), path)
+
+    def _visit_place(self, place: Single) -> None:
+        if (site := (id(place.holder), place.key)) not in self.sites:
+            self.sites.add(site)
+            self.places.append(place)
+            self._visit(place.saved, place.path)
 
     def _visit_attributes(self, value: object, path: str) -> None:
         if hasattr(value, "__dict__"):
-            apart = self._visit_cursors(value, path)
-            self.places.append(Container(vars(value), path, apart))
-            self._visit_each((i for i in vars(value).items() if i[0] not in apart), path)
-        for base in type(value).__mro__:
-            for name in vars(base).get("__slots__", ()):
-                if not name.startswith("__"):
-                    self._visit_attribute(value, name, join(path, name))
-        self._visit_class_member(type(value), "__call__")
+            self._visit_dict(vars(value), path, self._visit_cursors(value, path))
+        for name in slots_of(type(value)) if is_written_in_python(type(value)) else ():
+            self._visit_place(Attribute(value, name, join(path, name)))
+        if isinstance(call := vars(type(value)).get("__call__"), FunctionType):
+            self._visit(call, path)
+
+    def _visit_opened(self, value: object, path: str) -> None:
+        names, slots = self._opened[type(value)], slots_of(type(value))
+        if "__dict__" in names:
+            self._visit_attributes(value, path)
+            return
+        for name in sorted(names):
+            self._tokens.append(name)
+            if name in slots:
+                self._visit_place(Attribute(value, name, join(path, name)))
+            elif hasattr(value, "__dict__"):
+                self._visit_place(Entry(vars(value), name, join(path, name)))
 
     def _visit_cursors(self, owner: object, path: str) -> Collection[str]:
         """Returns the names of the attributes that are cursors."""
@@ -237,80 +315,50 @@ class Snapshot:
             self._visit(cursor.tensor, join(path, name))
         return ring.cursors if ring else ()
 
-    def _visit_attribute(self, owner: object, name: str, path: str) -> None:
-        if self._is_new((id(owner), name), owner):
-            place = Attribute(owner, name, path)
-            self.places.append(place)
-            self._visit(place.read(), path)
-
     def _visit_module(self, module: nn.Module, path: str) -> None:
         # Registered names come first, so that a stray reference cannot displace a state_dict key.
-        family = [(n, m) for n, m in module.named_modules(prefix=path) if id(m) not in self.modules]
+        family = [(n, m) for n, m in module.named_modules(prefix=path) if self._is_unvisited(m)]
         self.modules.update((id(member), (name, member)) for name, member in family)
         for name, member in family:
-            self._seen.setdefault(id(member), (len(self._seen), member))
+            if id(member) not in self.found:
+                self._list(member, name)
             self._tokens.append(type(member))
             self._visit(member._parameters, name)
             self._visit(member._buffers, name)
         for name, member in family:
             apart = self._visit_cursors(member, name)
-            self.places.append(Container(vars(member), name, apart))
+            self._hold(vars(member), name, apart)
             skipped = _MODULE_INTERNALS.union(apart)
-            self._visit_dict(member._modules, name)
+            self._visit(member._modules, name)
             self._visit_each((i for i in vars(member).items() if i[0] not in skipped), name)
             for hooks in _HOOKS:
-                self._visit_dict(getattr(member, hooks), join(name, hooks))
-                self._visit(getattr(nn.modules.module, f"_global{hooks}"), hooks)
-            self._visit_class_member(type(member), "forward")
+                self._visit(getattr(member, hooks), join(name, hooks))
 
-    def _visit_class_member(self, owner: type, name: str) -> None:
-        for base in owner.__mro__:
-            if name in vars(base) and _is_users(base.__module__):
-                member = vars(base)[name]
-                if isinstance(member, property):
-                    self._visit_method(member.fget, owner)
-                elif isinstance(member, staticmethod | classmethod):
-                    self._visit_method(member.__func__, owner)
-                elif isinstance(member, FunctionType):
-                    self._visit_method(member, owner)
-                elif not hasattr(member, "__get__"):
-                    self._visit_attribute(base, name, join(base.__name__, name))
+    def _is_unvisited(self, module: nn.Module) -> bool:
+        return id(module) not in self.modules
 
-    def _visit_method(self, function: object, owner: type) -> None:
-        if not isinstance(function, FunctionType):
-            self._visit(function, "")
-        elif self._is_new((id(function), owner), function):
-            self._visit_function(function, owner)
-
-    def _visit_function(self, function: FunctionType, owner: type | None) -> None:
-        code = function.__code__
-        self._tokens.append(_Identity(code))
+    def _visit_function(self, function: FunctionType) -> None:
+        """Functions with one code and like surroundings are alike, as a loop's lambdas are."""
+        code, table = function.__code__, function.__globals__
+        self._tokens += (_Identity(code), _Identity(table))
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            self._visit_attribute(cell, "cell_contents", name)
-        self._visit(
-            (function.__defaults__, function.__kwdefaults__), join(code.co_name, "defaults")
-        )
-        if owner and hasattr(function, "__wrapped__"):
-            self._visit_method(function.__wrapped__, owner)
-        if _is_users(str(function.__globals__.get("__name__"))):
-            for name in _globals_in(code):
-                self._visit_global(function.__globals__, name, code)
-            if owner:
-                for name in _names_in(code):
-                    self._visit_class_member(owner, name)
+            self._visit_place(Cell(cell, name))
+        for name in FUNCTION_PARTS:
+            self._visit_place(Attribute(function, name, join(code.co_name, name.strip("_"))))
+        if _is_users(str(table.get("__name__"))):
+            for name in filter(table.__contains__, _globals_in(code)):
+                self._visit_place(Entry(table, name, name))
+                self._visit_members(table[name], name, _names_in(code))
 
-    def _visit_global(self, table: dict[str, Any], name: str, code: CodeType) -> None:
-        if name not in table:
-            return
-        value = table[name]
-        if self._is_new((id(table), name), table):
-            self.places.append(Entry(table, name))
-            self._visit(value, name)
-        # Settings are often kept one step further, as in `config.rate` or `Config.rate`.
-        if isinstance(value, ModuleType) and _is_users(value.__name__):
-            for member in _names_in(code):
-                if member in vars(value):
-                    self._visit_attribute(value, member, join(name, member))
-        elif isinstance(value, type):
-            for member in _names_in(code):
-                self._visit_class_member(value, member)
+    def _visit_members(self, owner: object, path: str, names: Iterable[str]) -> None:
+        """A function's layers may be one step further, as in `models.encoder`."""
+        if isinstance(owner, ModuleType | type):
+            for name in names:
+                if isinstance(vars(owner).get(name), nn.Module | nn.Parameter):
+                    self._visit_place(own_attribute(owner, name, join(path, name)))
+
+
+def own_attribute(owner: object, name: str, path: str) -> Single:
+    """The place for a name in the `__dict__` of a class or of any other object."""
+    is_class = isinstance(owner, type)
+    return Attribute(owner, name, path) if is_class else Entry(vars(owner), name, path)

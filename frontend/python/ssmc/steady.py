@@ -6,28 +6,31 @@ A lazy first call, which fills a cache or sets a flag, is run on a copy of the m
 import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from ssmc import compiler, layout
+from ssmc import compiler, layout, modes
 from ssmc.call import Call, model_state
 from ssmc.errors import refusal
 from ssmc.recording.recorder import Recorder
 from ssmc.recording.recording import Recording
 from ssmc.runner import Runner
+from ssmc.snapshot import Snapshot
 from ssmc.variant import fingerprint
 
 _MOST_LAZY_CALLS = 4
 
 
-def _record(call: Call, told: Sequence[Tensor] = ()) -> tuple[Recording, list[Tensor]]:
-    """A recording, and the tensors that its indices count."""
-    state = model_state(call.model)
-    recording = Recorder(call, state, compiler.listed_ops(), told=told).record(exporting=True)
-    return recording, [*call.arguments().tensors, *state.tensors, *recording.strays]
+def _record(call: Call, told: Sequence[Tensor] = ()) -> tuple[Recording, list[Tensor], Snapshot]:
+    """A recording, the tensors that its indices count, and what it read outside."""
+    recorder = Recorder(call, model_state(call.model), compiler.listed_ops(), told=told)
+    recording = recorder.record(exporting=True)
+    recording.require_no_python("export")
+    return recording, recorder.tensors(recording), recorder.outside
 
 
 class _Rehearsal:
@@ -37,6 +40,7 @@ class _Rehearsal:
         self._original = original
         self._memo: dict[int, Any] = {}
         self._foreign: set[int] = set()
+        self._snapshots: list[Snapshot] = []
         self.call = original
 
     def _copy(self, tensor: Tensor) -> Tensor:
@@ -51,26 +55,34 @@ class _Rehearsal:
     def staged(self) -> Iterator["_Rehearsal"]:
         call = self._original
         snapshots = (call.arguments(), model_state(call.model))
-        self._foreign = {id(tensor) for snapshot in snapshots for tensor in snapshot.tensors}
         devices = {t.device for snapshot in snapshots for t in snapshot.tensors if t.is_cuda}
         try:
             for snapshot in snapshots:
-                for place in snapshot.places:
-                    place.replace_tensors(self._copy)
+                self._stage(snapshot)
             args, kwargs = pytree.tree_map_only(Tensor, self._fresh, (call.args, call.kwargs))
-            self.call = Call(call.model, args, kwargs)
+            self.call = replace(call, args=args, kwargs=kwargs)
             with torch.random.fork_rng(list(devices)):
                 yield self
         finally:
-            for snapshot in snapshots:
-                snapshot.restore()
+            while self._snapshots:
+                self._snapshots.pop().restore()
+
+    def _stage(self, snapshot: Snapshot) -> None:
+        self._snapshots.append(snapshot)
+        copies = set(map(id, self._memo.values()))
+        self._foreign.update(id(t) for t in snapshot.tensors if id(t) not in copies)
+        for place in snapshot.places:
+            place.replace_tensors(self._fresh)
 
     def _fresh(self, tensor: Tensor) -> Tensor:
         return self._copy(tensor) if id(tensor) in self._foreign else tensor
 
     def advance(self, runner: Runner) -> tuple[Recording, list[Tensor]]:
         """Makes one call. Gives its recording for export, and the values that it read."""
-        recording, tensors = _record(self.call)
+        recording, tensors, outside = _record(self.call)
+        self._stage(outside)
+        if outside.tensors:
+            recording, tensors, _ = _record(self.call)
         for name in {*recording.written, *recording.rebinds}:
             tensor = tensors[recording.inputs[name]]
             if id(tensor) in self._foreign or any(tensor is stray for stray in recording.strays):
@@ -79,13 +91,14 @@ class _Rehearsal:
                     "make it a buffer, an attribute or an argument",
                     recording.written.get(name),
                 )
-        runner(self.call.args, dict(self.call.kwargs))
+        with modes.entered(self.call.modes):
+            runner(self.call.args, dict(self.call.kwargs))
         return recording, next(reversed(runner.variants)).recording.expected_values()
 
 
 def steady_recording(call: Call) -> tuple[Recording, list[Tensor]]:
     """If the path never settles, as with a cursor that is read on the host, this is the first."""
-    first, tensors = _record(call)
+    first, tensors, _ = _record(call)
     if not first.guards and not first.edits:
         return first, tensors
     runner = Runner(call.model, fuse=True)
@@ -101,13 +114,12 @@ def steady_recording(call: Call) -> tuple[Recording, list[Tensor]]:
     with _Rehearsal(call).staged() as rehearsal:
         for _ in range(lazy or 0):
             rehearsal.advance(runner)
-        recording, tensors = _record(rehearsal.call, reads[lazy or 0])
+        recording, tensors, _ = _record(rehearsal.call, reads[lazy or 0])
         if recording.edits:
             edit = recording.edits[0]
-            recorder = Recorder(rehearsal.call, model_state(call.model), compiler.listed_ops())
             raise refusal(
                 f"every call changes '{edit.path}', a Python value that a graph cannot hold",
                 "keep changing state in a registered buffer",
-                recorder.line_that_changes(edit.snapshot, edit.place),
+                edit.source,
             )
         return recording, tensors

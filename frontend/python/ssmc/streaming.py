@@ -6,13 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ssmc import checks, compiler, layout
+from ssmc import checks, compiler, layout, modes
 from ssmc.call import Call, model_state
 from ssmc.errors import Error, refusal
+from ssmc.outside import Footprint
 from ssmc.plan import Argument, Plan
 from ssmc.program import Occasion, Program
+from ssmc.recording.flag import RECORDING
 from ssmc.recording.recorder import Recorder
-from ssmc.runner import RECORDING, architecture
+from ssmc.runner import architecture
 from ssmc.templates import Built, Computed, Constant, Filler, Template
 from ssmc.transfers import on_device
 
@@ -28,8 +30,10 @@ class Stream:
         pretence = torch.device("cuda", 0) if emulated_arch else None
         with RECORDING, torch.no_grad():
             self._model = model_state(call.model)
-            self._recording = Recorder(call, self._model, compiler.listed_ops(), pretence).record()
-        recording = self._recording
+            recorder = Recorder(call, self._model, compiler.listed_ops(), pretence)
+            recording = self._recording = recorder.record()
+        recording.require_no_python("stream")
+        self._footprint = Footprint(recorder.outside, self._model)
         if recording.edits or recording.written or recording.rebinds:
             raise refusal(
                 "cannot stream this model: a call changes its state",
@@ -61,16 +65,20 @@ class Stream:
         return self._programs[block]
 
     def __call__(self, *args: Any, state: State | None = None, **kwargs: Any) -> tuple[Any, State]:
+        with modes.of_caller() as active:
+            return self._step(Call(self._call.model, args, kwargs, active), state)
+
+    def _step(self, call: Call, state: State | None) -> tuple[Any, State]:
         recording = self._recording
-        key, given, _ = Call(self._call.model, args, kwargs).argument_tensors()
+        key, given, arguments = call.argument_tensors()
         if key != self._call.argument_tensors()[0]:
             raise Error("error: a block must be passed as the example was, with equal options")
-        if not self._model.is_current():
-            now = model_state(self._call.model)
-            if now.key != self._model.key:
-                raise Error("error: the model has changed\nnote: call ssmc.stream again")
-            self._model = now
-        tensors = [*given, *self._model.tensors, *recording.strays]
+        now = self._model if self._model.is_current() else model_state(call.model)
+        outside = self._footprint.snapshot(arguments, now)
+        if now.key != self._model.key or outside.key != recording.outside:
+            raise Error("error: the model has changed\nnote: call ssmc.stream again")
+        self._model = now
+        tensors = [*given, *now.tensors, *outside.tensors, *recording.strays]
         index, axis = self._time
         if tensors[index].dim() <= axis or tensors[index].shape[axis] == 0:
             raise Error(f"error: a block needs at least one step along axis {axis}")

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ssmc import layout
-from ssmc.snapshot import Snapshot
+from ssmc.snapshot import Snapshot, is_written_in_python, slots_of
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Constant:
 
 @dataclass(frozen=True)
 class Existing:
-    """An object that the call could reach: from the arguments' snapshot (0) or the model's (1)."""
+    """An object that the call could reach: from the arguments (0), the model (1) or outside (2)."""
 
     snapshot: int
     number: int
@@ -81,10 +81,16 @@ Template = Constant | Existing | Given | Computed | View | Built
 
 def like(original: object, names: Sequence[str]) -> Callable[[list[Any]], object]:
     """Makes copies of an object, with other values for these attributes."""
+    slots = slots_of(type(original))
 
     def make(values: list[Any]) -> object:
-        made = copy.copy(original)
-        vars(made).update(zip(names, values, strict=True))
+        kind = type(original)
+        made = object.__new__(kind) if is_written_in_python(kind) else copy.copy(original)
+        for name, value in zip(names, values, strict=True):
+            if name in slots:
+                object.__setattr__(made, name, value)
+            else:
+                vars(made)[name] = value
         return made
 
     return make

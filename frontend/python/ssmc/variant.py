@@ -15,6 +15,7 @@ from ssmc.errors import refusal
 from ssmc.exchanges import Exchanges
 from ssmc.interrupts import uninterrupted
 from ssmc.keeper import overwriting
+from ssmc.outside import Footprint
 from ssmc.plan import CAPTURED, Plan, is_capturing
 from ssmc.program import Occasion, Program, Run, draw_seed
 from ssmc.recording.recording import Recording, Slot
@@ -27,8 +28,10 @@ from ssmc.transfers import on_device
 class Attempt:
     """One call, which may try several variants."""
 
+    #: Those of the arguments and of the model.
     tensors: Sequence[Tensor]
-    snapshots: tuple[Snapshot | None, Snapshot]
+    arguments: Snapshot | None
+    state: Snapshot
     #: Identifies the compiled module.
     owner: int
     cursors: Sequence[Cursor]
@@ -38,6 +41,11 @@ class Attempt:
     seed: Tensor | None = None
     #: What its collectives have given so far.
     received: dict[int, Tensor] = field(default_factory=dict)
+    #: The snapshot of what the variant that is being tried reads besides.
+    outside: Snapshot = field(init=False)
+
+    def tensors_of(self, recording: Recording) -> list[Tensor]:
+        return [*self.tensors, *self.outside.tensors, *recording.strays]
 
 
 class OtherPath(Exception):
@@ -54,21 +62,26 @@ class Variant:
         self,
         recording: Recording,
         plan_for: Callable[[int], Plan],
-        tensors: Sequence[Tensor],
+        attempt: Attempt,
+        footprint: Footprint,
         device: torch.device,
     ) -> None:
-        self.recording = recording
+        self.recording, self._footprint = recording, footprint
         stateful = bool(recording.written or recording.rebinds or recording.edits)
         self._program = Program(plan_for, device, recording.sources, stateful)
         self.plan = self._program.plan
         self._commits = bool(
-            stateful or recording.flags or recording.detached or recording.reshaped
+            stateful
+            or recording.deferred
+            or recording.flags
+            or recording.detached
+            or recording.reshaped
         )
         reaches_host = recording.guards or recording.collectives or recording.on_host
         #: Whether a call must know its status before it returns.
         self._waits = bool(device.type == "cpu" or self._commits or reaches_host)
         self._constants = {name: value.to(device) for name, value in recording.constants.items()}
-        self._stray_signature = self._strays_among(tensors)
+        self._stray_signature = self._strays_among(attempt)
         values = recording.graph["values"]
         outputs = ((output["name"], values[output["value"]]) for output in recording.outputs)
         self._empty = {name: value for name, value in outputs if 0 in value["shape"]}
@@ -77,23 +90,26 @@ class Variant:
     def path(self) -> list[object]:
         return list(map(fingerprint, self.recording.expected_values()))
 
-    def _strays_among(self, tensors: Sequence[Tensor]) -> object:
-        strays = self.recording.strays
-        return layout.signature([*tensors, *strays]) if strays else None
+    def _strays_among(self, attempt: Attempt) -> object:
+        has_more = attempt.outside.tensors or self.recording.strays
+        return layout.signature(attempt.tensors_of(self.recording)) if has_more else None
 
     def suits(self, attempt: Attempt) -> bool:
-        """The guards beyond its key: on host reads, `.grad`, and tensors that only it knows."""
+        """The guards beyond its key: on what it read outside, on host reads and on `.grad`."""
+        attempt.outside = self._footprint.snapshot(attempt.arguments, attempt.state)
+        if attempt.outside.key != self.recording.outside:
+            return False
         known = list(map(fingerprint, attempt.known))
-        tensors = [*attempt.tensors, *self.recording.strays]
+        tensors = attempt.tensors_of(self.recording)
         return (
             (not known or self.path[: len(known)] == known)
-            and self._strays_among(attempt.tensors) == self._stray_signature
+            and self._strays_among(attempt) == self._stray_signature
             and all(tensors[index].grad is None for index in self.recording.without_grad)
         )
 
     def __call__(self, attempt: Attempt) -> Any:
         recording = self.recording
-        tensors = [*attempt.tensors, *recording.strays]
+        tensors = attempt.tensors_of(recording)
         originals = {name: tensors[index] for name, index in recording.inputs.items()}
         self._check_inputs(originals)
         device = self._program.device
@@ -103,7 +119,10 @@ class Variant:
         run = self._run(inputs, attempt, capturing)
 
         with uninterrupted() if self._commits else nullcontext():
-            return self._finish(run, attempt, tensors, originals)
+            result, passed = self._finish(run, attempt, tensors, originals)
+        for call, (args, kwargs) in zip(recording.deferred, passed, strict=True):
+            call.function(*args, **kwargs)
+        return result
 
     def _finish(
         self, run: Run, attempt: Attempt, tensors: Sequence[Tensor], originals: Mapping[str, Tensor]
@@ -120,8 +139,9 @@ class Variant:
             originals[name].detach_()
         self._commit(stored, results)
         # Views are of the memory that an input had before any rebinding.
-        fill = Filler(tensors, results, attempt.snapshots)
+        fill = Filler(tensors, results, (attempt.arguments, attempt.state, attempt.outside))
         result = fill(recording.result)
+        passed = [fill(call.arguments) for call in recording.deferred]
         contents = [fill(edit.content) for edit in recording.edits]
         memories = {
             name: fill(shared).detach() if shared else results["rebind", name]
@@ -140,7 +160,7 @@ class Variant:
             originals[name].requires_grad_(False)
         for cursor in attempt.cursors:
             cursor.store()
-        return result
+        return result, passed
 
     def _run(self, inputs: dict[str, Tensor], attempt: Attempt, capturing: bool) -> Run:
         """Runs forward, and raises unless every check has held or can be left for later."""

@@ -1,13 +1,18 @@
 """Whether this thread is recording a model, and with which tracer."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
+from ssmc.forks import fork_safe
+
 if TYPE_CHECKING:
     from ssmc.recording.tracer import Tracer
 
+#: A recording changes the model's objects for a while, and models can share objects.
+RECORDING = fork_safe(threading.RLock())
 _TRACER: "ContextVar[Tracer]" = ContextVar("tracer")
 
 

@@ -93,8 +93,8 @@ def _encode(value: object) -> Json:
             return torch_name(value)
         case torch.Generator():
             raise refusal(
-                "a compiled model cannot draw from a torch.Generator of its own",
-                "leave out generator=, and seed the draws with torch.manual_seed",
+                "this op cannot draw from a torch.Generator in a compiled model",
+                "leave out generator=, or form the draw from torch.rand and its kin",
             )
     raise refusal(
         f"an argument of type {type(value).__name__} cannot be written to a graph",

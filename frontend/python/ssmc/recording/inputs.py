@@ -13,10 +13,12 @@ from ssmc import layout
 from ssmc.errors import refusal
 from ssmc.recording import transforms
 from ssmc.recording.graph import Graph, storage_of
-from ssmc.snapshot import is_plain_tensor
+from ssmc.snapshot import Snapshot, is_plain_tensor
 
 #: The attribute by which a placeholder holds what it stands for (selections.py).
 SELECTION = "_ssmc_selection"
+#: The `__torch_function__` of a subclass that computes as a plain tensor does, as a parameter.
+_UNCHANGED = torch._C._disabled_torch_function_impl
 
 
 @dataclass(frozen=True)
@@ -52,9 +54,10 @@ class Inputs:
         fake_mode: FakeTensorMode,
         known: Sequence[Candidate],
         pretence: torch.device | None,
+        outside: Snapshot,
     ) -> None:
         """With a `pretence`, every stand-in is on that device, wherever its tensor is."""
-        self._pretence = pretence
+        self._pretence, self._outside = pretence, outside
         self.candidates = list(known)
         self.used: list[Input] = []
         self.constants: dict[str, torch.Tensor] = {}
@@ -77,6 +80,13 @@ class Inputs:
         for entry in self.used:
             del entry.real
         self.candidates, self.used = [], []
+
+    def renumber(self, candidates: list[Candidate]) -> None:
+        """Takes another list that has all the tensors which were used."""
+        self._indices = {id(c.tensor): i for i, c in reversed(list(enumerate(candidates)))}
+        self.candidates = candidates
+        for entry in self.used:
+            entry.index = self._indices[id(entry.real)]
 
     def values(self) -> dict[str, torch.Tensor]:
         """What each input of the graph holds before the call."""
@@ -127,7 +137,8 @@ class Inputs:
         ):
             index = self._indices.setdefault(id(real), len(self.candidates))
             if index == len(self.candidates):
-                self.candidates.append(Candidate(real, f"tensor.{index}", kind_of(real)))
+                _, path = self._outside.found.get(id(real), (0, ""))
+                self.candidates.append(Candidate(real, path or f"tensor.{index}", kind_of(real)))
             candidate = self.candidates[index]
             self._check(candidate)
             fake = self._make_fake(index, real)
@@ -157,6 +168,12 @@ class Inputs:
             raise refusal(
                 f"this {type(real).__name__} is not a dense, initialised tensor",
                 "run a lazy module once before compiling it, and make other tensors dense",
+            )
+        if type(real) is not torch.Tensor and type(real).__torch_function__ is not _UNCHANGED:
+            raise refusal(
+                f"'{name}' is a {type(real).__name__}, whose __torch_function__ a compiled model "
+                "would skip",
+                "pass its as_subclass(torch.Tensor), or write its behaviour as a TorchFunctionMode",
             )
         if real.device.type not in ("cpu", "cuda"):
             raise refusal(f"'{name}' is on {real.device}", "move it to the CPU or a CUDA device")

@@ -16,6 +16,7 @@ from ssmc import layout
 from ssmc.errors import Error, Source, current_source, refusal
 from ssmc.recording import eager_errors, expand, linear_algebra, rewrites, schema, unsupported
 from ssmc.recording.branches import Branches
+from ssmc.recording.draws import drawn_on_host
 from ssmc.recording.graph import has_name, name_of, rename, restart_name, storage_of
 from ssmc.recording.hazards import Hazards
 from ssmc.recording.history import History
@@ -111,6 +112,11 @@ class OpRecorder(TorchDispatchMode):
         if expand.is_composite(op):
             with self:
                 return op._op_dk(expand.COMPOSITE, *args, **kwargs)
+        if torch.Tag.nondeterministic_seeded in op.tags:
+            with self:
+                drawn = drawn_on_host(self._trace, self._reads, op, args, kwargs)
+            if drawn is not NotImplemented:
+                return drawn
         if op not in self._expanding:
             others = () if self._is_listed(str(op)) else expand.rewrites_of(op)
             for rewrite in (*rewrites.own(op, self._history), *others):

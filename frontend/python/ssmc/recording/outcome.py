@@ -1,6 +1,7 @@
 """Reads what a traced call left behind: its results, its writes and its changes to state."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -15,7 +16,7 @@ from ssmc.recording.graph import Json, name_of, source_in, storage_of
 from ssmc.recording.inputs import Input
 from ssmc.recording.outputs import Outputs, view_in
 from ssmc.recording.reads import GUARD
-from ssmc.recording.recording import Edit, Guard, Recording, Slot
+from ssmc.recording.recording import Deferred, Edit, Guard, Recording, Slot
 from ssmc.recording.tracer import Tracer
 from ssmc.recording.values import Values
 from ssmc.templates import Constant, Given, Template, View
@@ -25,32 +26,43 @@ def _listed(outputs: Iterable[tuple[str, str]]) -> list[Json]:
     return [{"name": name, "value": value} for name, value in outputs]
 
 
+def _path_of(place: Place) -> str:
+    return next(iter(place.changes().values()), place.path)
+
+
 class Outcome:
-    def __init__(
-        self,
-        tracer: Tracer,
-        effects: Effects,
-        line_where: Callable[[Callable[[], bool]], Source | None],
-    ) -> None:
+    def __init__(self, tracer: Tracer, effects: Effects) -> None:
         self._tracer = tracer
         self._trace = tracer.trace
         self._inputs = tracer.trace.inputs
         self._effects = effects
-        self._line_where = line_where
+
+    def _left(self, result: object, places: Iterable[Place]) -> dict[str, object]:
+        """Every value that outlasts the call, by the name that its tensors' names start with."""
+        return {
+            "output": result,
+            **{f"state{i}": place.content() for i, place in enumerate(places)},
+            **{f"passed{i}": call[1:3] for i, call in enumerate(self._trace.deferred)},
+        }
+
+    def find_tensors(self, result: object) -> None:
+        """Makes inputs of the real tensors that the model returns or stores without using them."""
+        self._fakes_in(self._left(result, (p for *_, p in self._effects.changed_places())))
 
     def describe(self, result: object, strays: list[Tensor], exporting: bool) -> Recording:
         """When `exporting`, a tensor that is replaced by another becomes state of the graph."""
         places = list(self._effects.changed_places())
+        findings = self._effects.findings
         if exporting:
             self._require_no_collective()
             assigned = self._assign_in_graph([place for _, _, place in places])
             places = [changed for changed in places if changed[2] not in assigned]
-        left = {"output": result} | {f"state{i}": p.content() for i, (*_, p) in enumerate(places)}
+        left = self._left(result, (place for *_, place in places))
         fakes = self._fakes_in(left)
         rebound = (entry.fake for entry in self._tracer.rebound)
         outputs = Outputs(self._trace, [*fakes.values(), *rebound])
         values = Values(
-            self._effects.snapshots, lambda t, name: outputs.template(self._inputs.to_fake(t), name)
+            self._effects, lambda t, name: outputs.template(self._inputs.to_fake(t), name)
         )
         returned, *contents = (values.template(value, name) for name, value in left.items())
 
@@ -86,9 +98,21 @@ class Outcome:
             guards=guards,
             collectives=self._trace.collectives,
             edits=[
-                Edit(which, index, content, place.changes()[0])
-                for (which, index, place), content in zip(places, contents, strict=True)
+                Edit(which, index, content, _path_of(place), self._line_of(place))
+                for (which, index, place), content in zip(places, contents, strict=False)
             ],
+            deferred=[
+                Deferred(function, arguments, source)
+                for (function, *_, source), arguments in zip(
+                    self._trace.deferred, contents[len(places) :], strict=True
+                )
+            ],
+            late_reads=[
+                replace(read, holder=values.reference(read.holder))
+                for read in findings.late_reads.values()
+            ],
+            outside=self._effects.outside.key,
+            unguarded=findings.unguarded,
             rebinds=self._rebinds(outputs),
             written={e.name: writes[e.storage] for e in self._inputs.used if e.storage in writes},
             flags={
@@ -101,6 +125,16 @@ class Outcome:
             addressed=self._tracer.addressed,
             without_grad=[entry.index for entry in self._tracer.without_grad],
         )
+
+    def _line_of(self, place: Place) -> Source | None:
+        write = self._effects.write_to(place)
+        if write and write.in_backward:
+            raise refusal(
+                f"the backward of an autograd.Function changes '{_path_of(place)}'",
+                "keep backward free of side effects, or apply it outside the compiled model",
+                write.source,
+            )
+        return write.source if write else None
 
     def _require_no_collective(self) -> None:
         if self._trace.collectives:
@@ -132,7 +166,7 @@ class Outcome:
             fakes[name] = fake
             return Constant(None)
 
-        values = Values(self._effects.snapshots, collect)
+        values = Values(self._effects, collect)
         for name, value in left.items():
             values.template(value, name)
         return fakes
@@ -210,9 +244,9 @@ class Outcome:
                 value = self._inputs.to_fake(tensor)
                 if value.requires_grad:
                     raise refusal(
-                        f"'{place.changes()[0]}' is assigned a tensor that requires a gradient",
+                        f"'{_path_of(place)}' is assigned a tensor that requires a gradient",
                         "assign tensor.detach(), or return the tensor and pass it to the next call",
-                        self._line_where(lambda changed=place.changes: bool(changed())),  # type: ignore[misc]
+                        self._line_of(place),
                     )
                 source = self._trace.graph.source_of(value)
                 pending.append((target, self._tracer.read_data(value, source), source))

@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
 
+from ssmc import modes
 from ssmc.errors import refusal
 from ssmc.recording.graph import Json, name_of, operands_of
 from ssmc.recording.schema import map_operands
@@ -43,6 +44,14 @@ def on_real_tensors() -> Iterator[None]:
 
 class ReadInBranch(BaseException):
     """A value is wanted where it may have no meaning. The model is not to catch this."""
+
+
+@contextmanager
+def beside_the_recording() -> Iterator[None]:
+    """For code of the model's whose results last: it runs as it would in eager."""
+    keeping = torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda tensor: tensor)
+    with _disable_current_modes(), modes.lifted(), torch._C._EnableTorchFunction(), keeping:
+        yield
 
 
 @dataclass(frozen=True)

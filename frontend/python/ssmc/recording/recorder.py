@@ -1,27 +1,49 @@
 """Records one call."""
 
-from collections.abc import Callable, Collection, Sequence
+import contextvars
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import torch
 
-from ssmc import cursors
+from ssmc import cursors, layout
 from ssmc.call import Call, in_forward_mode
-from ssmc.errors import Source, refusal
-from ssmc.recording.effects import Effects, first_line_where, host_draw
+from ssmc.errors import refusal
+from ssmc.observing.findings import Findings, Unguarded
+from ssmc.observing.generators import Generators
+from ssmc.observing.observer import Observer
+from ssmc.outside import Outside
+from ssmc.recording.effects import Effects
 from ssmc.recording.inputs import Candidate, Inputs, kind_of
 from ssmc.recording.outcome import Outcome
 from ssmc.recording.recording import Recording
 from ssmc.recording.trace import Trace
 from ssmc.recording.tracer import Tracer
-from ssmc.snapshot import Snapshot
+from ssmc.snapshot import Snapshot, has_open_attributes
+
+_MOST_RUNS = 3
+
+
+class ArgumentsOpened(Exception):
+    """The model has read parts of its arguments that their snapshot left out. It no longer does."""
+
+
+def _candidates(snapshot: Snapshot) -> list[Candidate]:
+    return [
+        *map(Candidate, snapshot.tensors, snapshot.tensor_names, map(kind_of, snapshot.tensors))
+    ]
 
 
 class Recorder:
-    """Leaves no trace of its runs. Ops that are not `listed` are expanded where possible.
+    """Leaves no trace of its runs, but for draws from `generators`, which it leaves to its caller.
 
-    With a `pretence`, the graph is the one that the call would give on that device. `told` holds
-    the values of the first host reads, where compiled code has found them.
+    Ops that are not `listed` are expanded where possible. With a `pretence`, the graph is the one
+    that the call would give on that device. `told` holds the values of the first host reads, where
+    compiled code has found them.
     """
+
+    #: What the last run read beyond the model and the arguments.
+    outside: Outside
 
     def __init__(
         self,
@@ -30,20 +52,21 @@ class Recorder:
         listed: Collection[str],
         pretence: torch.device | None = None,
         told: Sequence[torch.Tensor] = (),
+        generators: Generators | None = None,
     ) -> None:
         self._call, self._listed, self._pretence, self._told = call, listed, pretence, told
+        self._generators, self._keeps_draws = generators or Generators(), generators is not None
         arguments = call.arguments(call.argument_names())
         reserved = set(state.tensor_names)
         self._given = [
             Candidate(tensor, f"input.{name}" if name in reserved else name, "input")
             for tensor, name in zip(arguments.tensors, arguments.tensor_names, strict=True)
         ]
-        kinds = map(kind_of, state.tensors)
-        self._known = [*self._given, *map(Candidate, state.tensors, state.tensor_names, kinds)]
-        self._reached = len(self._known)
+        self._inner = arguments, state
+        self._held = [*self._given, *_candidates(state)]
+        self._known = self._held
         self._paths = {key: path for key, (path, _) in (arguments.modules | state.modules).items()}
-        self._effects = Effects(arguments, state)
-        self._inputs: list[Inputs] = []
+        self._steers_generator = False
 
     def record(self, exporting: bool = False) -> Recording:
         if in_forward_mode():
@@ -51,44 +74,94 @@ class Recorder:
                 "a compiled model has no forward-mode derivative",
                 "use torch.autograd.functional.jvp, which differentiates backward",
             )
-        effects = self._effects
         try:
-            # A stray may overlap a tensor that came before it, so a second run starts with all.
-            for _ in range(2):
-                tracer, result = self._run()
-                if effects.drew():
-                    raise host_draw(self._line_where(effects.drew))
-                strays = [candidate.tensor for candidate in self._known[self._reached :]]
-                outcome = Outcome(tracer, effects, self._line_where)
-                recording = outcome.describe(result, strays, exporting)
-                if len(tracer.trace.inputs.candidates) == len(self._known):
+            for _ in range(_MOST_RUNS):
+                self._generators.rewind()
+                if recording := contextvars.copy_context().run(self._try, exporting):
                     return recording
-                self._known = tracer.trace.inputs.candidates
         finally:
-            effects.undo()
-            while self._inputs:
-                self._inputs.pop().release()
+            if not self._keeps_draws:
+                self._generators.rewind()
         raise refusal(
             "the model makes a tensor from outside memory on every call",
             "make it outside the compiled model, and pass it as an argument",
         )
 
-    def line_that_changes(self, snapshot: int, place: int) -> Source | None:
-        watched = self._effects.snapshots[snapshot].places[place]
-        return self._line_where(lambda: bool(watched.changes()))
+    def tensors(self, recording: Recording) -> list[torch.Tensor]:
+        """Those that the indices of its recording count."""
+        held = (candidate.tensor for candidate in self._held)
+        return [*held, *self.outside.tensors, *recording.strays]
 
-    def _run(self) -> tuple[Tracer, object]:
-        self._effects.undo()
-        tracer = Tracer(Trace(self._known, self._paths, self._pretence), self._listed, self._told)
-        self._inputs.append(tracer.trace.inputs)
+    def _try(self, exporting: bool) -> Recording | None:
+        """None if the run has found out something that it needed to know from its start."""
+        outside = Outside(self._inner)
+        findings = Findings(outside, lambda: trace.graph.depth > 0)
+        observer = Observer(findings, self._generators)
+        trace = Trace(self._known, self._paths, self._pretence, observer)
+        if self._steers_generator:
+            observer.calls.steer_torch()
+            findings.unguarded = None
+        tracer, effects = Tracer(trace, self._listed, self._told), Effects(*self._inner, findings)
+        try:
+            result = self._run(tracer, observer, effects)
+            effects.settle()
+            self.outside = effects.outside
+            self._open_arguments(findings)
+            if observer.calls.steers_torch and trace.has_drawn:
+                self._steers_generator = True
+                return None
+            outcome = Outcome(tracer, effects)
+            outcome.find_tensors(result)
+            strays = self._renumber(trace.inputs, bool(findings.unguarded))
+            return None if strays is None else outcome.describe(result, strays, exporting)
+        finally:
+            effects.undo()
+            outside.finished()
+            trace.inputs.release()
+
+    def _run(self, tracer: Tracer, observer: Observer, effects: Effects) -> object:
         for candidate in self._given:
             tracer.trace.inputs.to_fake(candidate.tensor)
-        own = [cursor for snapshot in self._effects.snapshots for cursor in snapshot.cursors]
+        own = [cursor for snapshot in self._inner for cursor in snapshot.cursors]
+        findings = observer.findings
         with tracer.watching(), cursors.as_tensors(own):
-            return tracer, self._call.run()
+            result = observer.run(self._call.run)
+            foreign = effects.foreign_change()
+        if observer.was_displaced:
+            findings.unguarded = Unguarded("runs under a debugger", None, repeats=False)
+        elif foreign is not None:
+            what = f"holds or reads '{foreign}' while another thread changes it"
+            findings.unguarded = Unguarded(what, None, repeats=False)
+        elif findings.unguarded and not self._generators.can_rewind:
+            findings.unguarded = replace(findings.unguarded, repeats=False)
+        return result
 
-    def _line_where(self, happened: Callable[[], bool]) -> Source | None:
-        try:
-            return first_line_where(happened, self._run)
-        finally:
-            self._effects.undo()
+    def _open_arguments(self, findings: Findings) -> None:
+        """An argument that is known only by its identity would need a recording of its own, which
+        would keep it alive."""
+        opened, arguments = self._call.opened, self._inner[0]
+        if opened is None:
+            return
+        before = dict(opened)
+        for kind, names in findings.opened.items():
+            opened[kind] = frozenset(names).union(before.get(kind, ()))
+        closed = (each for each in arguments.objects if not has_open_attributes(each))
+        if any(opened.get(type(each)) != before.get(type(each)) for each in closed):
+            raise ArgumentsOpened
+
+    def _renumber(self, inputs: Inputs, serves_once: bool) -> list[torch.Tensor] | None:
+        """Puts the tensors from outside in their snapshot's order, and gives those that are in no
+        snapshot. None if another run must know them from its start."""
+        placed = [*self._held, *_candidates(self.outside)]
+        ids = {id(candidate.tensor) for candidate in placed}
+        others = [inputs.candidates[e.index] for e in inputs.used if id(e.real) not in ids]
+        new = [entry for entry in inputs.used if entry.index >= len(self._known)]
+        overlapping = layout.overlaps([entry.real for entry in inputs.used])
+        # Only a second run shows whether a tensor that was found nowhere is the same each time.
+        if any(inputs.used[number] in new for number in overlapping) or (
+            not serves_once and any(id(entry.real) not in ids for entry in new)
+        ):
+            self._known = inputs.candidates
+            return None
+        inputs.renumber([*placed, *others])
+        return [candidate.tensor for candidate in others]

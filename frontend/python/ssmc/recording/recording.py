@@ -1,13 +1,16 @@
 """A graph, and how it relates to the Python objects of the call that it came from."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from ssmc.errors import Source
+from ssmc.errors import Source, refusal
 from ssmc.exchanges import Collective
+from ssmc.observing.findings import LateRead, Unguarded
 from ssmc.recording.graph import Json
+from ssmc.snapshot import Key
 from ssmc.templates import Template, View
 
 #: An argument of a plan: its role and its name.
@@ -24,17 +27,28 @@ class Guard:
 
 @dataclass(frozen=True)
 class Edit:
-    """New content for one of the places of the arguments' snapshot (0) or the model's (1)."""
+    """New content for a place in the snapshot of the arguments (0), model (1) or outside (2)."""
 
     snapshot: int
     place: int
     content: Template
     path: str
+    source: Source | None
+
+
+@dataclass(frozen=True)
+class Deferred:
+    """A call that follows each commit."""
+
+    function: Callable[..., object]
+    #: The positional arguments and the keywords.
+    arguments: Template
+    source: Source | None
 
 
 @dataclass
 class Recording:
-    """An index here counts the arguments' tensors, then the model's, then `strays`."""
+    """An index here counts the arguments' tensors, the model's, those outside, then `strays`."""
 
     graph: Json
     device: torch.device
@@ -53,6 +67,12 @@ class Recording:
     guards: list[Guard]
     collectives: list[Collective]
     edits: list[Edit]
+    deferred: list[Deferred]
+    #: Their holders are templates.
+    late_reads: list[LateRead]
+    #: The key of the snapshot of what it read outside the model and the arguments.
+    outside: Key
+    unguarded: Unguarded | None
     #: The inputs whose `.data` is assigned, each with the result that has its memory too, if any.
     rebinds: dict[str, Template | None]
     #: The inputs that the model writes to, and where it first does.
@@ -69,6 +89,16 @@ class Recording:
 
     def graph_for_calls(self) -> Json:
         return self.graph | {"outputs": self.outputs}
+
+    def require_no_python(self, purpose: str) -> None:
+        """For a graph that is to run again and again with none of the model's Python beside it."""
+        advice = "do this outside the model, and pass in or return the value"
+        if self.unguarded:
+            problem = f"cannot {purpose} a model that {self.unguarded.what}"
+            raise refusal(problem, advice, self.unguarded.source)
+        for call in self.deferred:
+            problem = f"cannot {purpose} a model that calls {call.function.__qualname__}"
+            raise refusal(problem, advice, call.source)
 
     def expected_values(self) -> list[Tensor]:
         return [self.constants[guard.expected] for guard in self.guards]

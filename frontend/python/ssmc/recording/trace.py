@@ -1,9 +1,10 @@
 """What every part of the recorder shares while a model runs."""
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import FrameType
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -14,6 +15,9 @@ from ssmc.exchanges import Collective
 from ssmc.recording.graph import Graph, Json, reference
 from ssmc.recording.inputs import Candidate, Inputs
 
+if TYPE_CHECKING:
+    from ssmc.observing.observer import Observer
+
 
 class Trace:
     def __init__(
@@ -21,16 +25,22 @@ class Trace:
         known: Sequence[Candidate],
         module_paths: Mapping[int, str],
         pretence: torch.device | None,
+        observer: "Observer",
     ) -> None:
+        self.observer = observer
         self.graph = Graph()
         self.fake_mode = FakeTensorMode(allow_fallback_kernels=False)
-        self.inputs = Inputs(self.graph, self.fake_mode, known, pretence)
+        self.inputs = Inputs(self.graph, self.fake_mode, known, pretence, observer.findings.outside)
         self.paused = False
         #: The gate of the branch that is running (branches.py).
         self.gate: Tensor | None = None
         self.collectives: list[Collective] = []
         #: The results of those that must happen even if nothing reads them.
         self.awaited: list[str] = []
+        #: Whether compiled code is to draw random numbers.
+        self.has_drawn = False
+        #: What the model hands on to the rest of the program (observing/deferred.py).
+        self.deferred: list[tuple[Callable[..., object], object, object, Source | None]] = []
         #: The first refusal, in case the model catches it.
         self.refusal: Error | None = None
         self._module_paths = module_paths

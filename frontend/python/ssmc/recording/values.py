@@ -13,8 +13,8 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from ssmc.errors import refusal
-from ssmc.places import UNCHANGED
-from ssmc.snapshot import Snapshot, has_open_attributes
+from ssmc.recording.effects import Effects
+from ssmc.snapshot import Snapshot, has_open_attributes, is_written_in_python, slots_of
 from ssmc.templates import Built, Constant, Existing, Template, like
 
 #: Objects whose attributes are not theirs to be copied with.
@@ -22,17 +22,20 @@ _OPAQUE = (type, types.ModuleType, types.FunctionType, enum.Enum, torch.nn.Modul
 
 
 class Values:
-    def __init__(
-        self, snapshots: Sequence[Snapshot], for_tensor: Callable[[Tensor, str], Template]
-    ) -> None:
+    def __init__(self, effects: Effects, for_tensor: Callable[[Tensor, str], Template]) -> None:
         self._for_tensor = for_tensor
+        self._labelled = effects.findings.labelled
         self._known: dict[int, tuple[Template, object]] = {
             id(value): (Existing(which, number), value)
-            for which, snapshot in enumerate(snapshots)
+            for which, snapshot in enumerate(effects.snapshots)
             for number, value in enumerate(snapshot.objects)
             if not isinstance(value, Tensor)
         }
         self._open: set[int] = set()
+
+    def reference(self, value: object) -> Template:
+        """For an object that was there before the call."""
+        return self._known.get(id(value), (Constant(value),))[0]
 
     def template(self, value: Any, name: str) -> Template:
         """`name` starts the names of the outputs that its tensors become."""
@@ -46,7 +49,11 @@ class Values:
 
     def _describe(self, value: Any, name: str) -> Template:
         if isinstance(value, Tensor):
-            return self._for_tensor(value, name)
+            _, given = self._labelled.get(id(value), (None, ()))
+            labels = sorted(vars(value).keys() & given)
+            parts = [self.template(vars(value)[label], f"{name}.{label}") for label in labels]
+            tensor = self._for_tensor(value, name)
+            return Built(partial(_with_attributes, labels), [tensor, *parts]) if labels else tensor
         if isinstance(value, np.ndarray):
             return Built(lambda _: value.copy(), ())
         if isinstance(value, set):
@@ -57,16 +64,30 @@ class Values:
             steps = [(getattr(path[0], fields(path[0])[0].name), child) for path, child in children]
             parts = [self.template(child, f"{name}.{step}") for step, child in steps]
             return Built(partial(pytree.tree_unflatten, treespec=structure), parts)
-        if value is not UNCHANGED and hasattr(value, "__dict__") and not isinstance(value, _OPAQUE):
-            parts = [self.template(item, f"{name}.{key}") for key, item in vars(value).items()]
-            if has_open_attributes(value) or any(map(_has_tensors, parts)):
-                return Built(like(value, list(vars(value))), parts)
+        if not isinstance(value, _OPAQUE):
+            attributes = _attributes_of(value)
+            parts = [self.template(item, f"{name}.{key}") for key, item in attributes.items()]
+            is_plain = has_open_attributes(value) or is_written_in_python(type(value))
+            if is_plain or any(map(_has_tensors, parts)):
+                return Built(like(value, list(attributes)), parts)
         if Snapshot({name: (value, getattr(value, "__self__", None))}).reaches_tensors:
             raise refusal(
                 f"'{name}' is a {type(value).__name__}, whose tensors ssmc cannot fill in",
                 "make it before compiling, or keep its tensors in a tuple, list, dict or dataclass",
             )
         return Constant(value)
+
+
+def _attributes_of(value: object) -> dict[str, Any]:
+    slots = slots_of(type(value)) if is_written_in_python(type(value)) else ()
+    filled = {name: getattr(value, name) for name in slots if hasattr(value, name)}
+    return filled | getattr(value, "__dict__", {})
+
+
+def _with_attributes(names: Sequence[str], parts: list[Any]) -> object:
+    tensor, *values = parts
+    vars(tensor).update(zip(names, values, strict=True))
+    return tensor
 
 
 def _has_tensors(template: Template) -> bool:

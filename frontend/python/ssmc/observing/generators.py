@@ -1,0 +1,68 @@
+"""The host's random generators that a call has used, so that it can be recorded once more."""
+
+import ctypes
+import pickle
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+GENERATORS = (random.Random, np.random.RandomState, np.random.Generator, torch.Generator)
+
+
+def _accessors(generator: Any) -> tuple[Callable[[], Any], Callable[[Any], object]]:
+    if isinstance(generator, np.random.Generator):
+        bits = generator.bit_generator
+        return lambda: bits.state, lambda state: setattr(bits, "state", state)
+    if isinstance(generator, random.Random):
+        return generator.getstate, generator.setstate
+    return generator.get_state, generator.set_state
+
+
+def _fingerprint(state: object) -> bytes:
+    if not isinstance(state, torch.Tensor):
+        return pickle.dumps(state)
+    return ctypes.string_at(state.data_ptr(), state.numel())
+
+
+@dataclass
+class _Used:
+    first: object
+    #: As this thread last left it.
+    latest: bytes
+    is_shared: bool = False
+
+
+class Generators:
+    def __init__(self) -> None:
+        self._used: dict[Any, _Used] = {}
+
+    def has(self, generator: Any) -> bool:
+        return generator in self._used
+
+    def before_use(self, generator: Any) -> None:
+        state = _accessors(generator)[0]()
+        used = self._used.setdefault(generator, _Used(state, _fingerprint(state)))
+        used.is_shared |= _fingerprint(state) != used.latest
+
+    def after_use(self, generator: Any) -> None:
+        self._used[generator].latest = _fingerprint(_accessors(generator)[0]())
+
+    @property
+    def can_rewind(self) -> bool:
+        return not any(used.is_shared for used in self._used.values())
+
+    def rewind(self) -> None:
+        """One that another thread draws from too is left alone, or that would repeat its draws."""
+        for generator, used in self._used.items():
+            self.before_use(generator)
+            if not used.is_shared:
+                _accessors(generator)[1](used.first)
+                self.after_use(generator)
+
+
+def defaults_of_torch() -> list[torch.Generator]:
+    return [torch.default_generator, *torch.cuda.default_generators]

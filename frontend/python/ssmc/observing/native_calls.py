@@ -1,0 +1,267 @@
+"""What a call of code that is written in C reads and changes, which no instruction shows."""
+
+import functools
+import gc
+import operator
+import sys
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    MappingProxyType,
+    MethodDescriptorType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+    WrapperDescriptorType,
+)
+from typing import Any
+
+import numpy as np
+import torch
+
+from ssmc.observing.findings import Findings
+from ssmc.observing.generators import GENERATORS, Generators, defaults_of_torch
+from ssmc.observing.memoised import MEMOISED, Memoised
+from ssmc.observing.system_calls import unrepeatable, what_it_reads
+from ssmc.outside import is_namespace
+from ssmc.places import Variable
+from ssmc.snapshot import is_value, is_written_in_python
+
+_CONTAINERS = (dict, list, set, deque)
+#: These use only an object's class or identity.
+_INSPECTING = frozenset(("isinstance", "issubclass", "type", "id", "callable", "repr", "print"))
+#: These leave a container as it is.
+_READING = frozenset(
+    (
+        *("len", "get", "keys", "values", "items", "copy", "index", "count", "iter", "reversed"),
+        *("list", "tuple", "dict", "set", "sorted", "enumerate", "zip", "sum", "min", "max"),
+        *("any", "all", "bool", "str", "cat", "stack", "__getitem__", "__contains__"),
+    )
+)
+_ATTRIBUTE_READS = frozenset(("getattr", "hasattr", "__getattribute__"))
+_ATTRIBUTE_WRITES = frozenset(("setattr", "delattr", "__setattr__", "__delattr__"))
+#: The objects of these packages hold nothing that changes unseen and bears on a result.
+_SETTLED = frozenset(
+    (
+        *("builtins", "collections", "torch", "numpy", "re", "_thread", "_contextvars"),
+        *("decimal", "datetime", "_struct", "functools", "operator", "weakref", "types", "typing"),
+    )
+)
+_OF_NUMPYS_GENERATOR = (np.random.seed, np.random.get_state, np.random.set_state)
+_SWITCHES = (
+    *(torch.are_deterministic_algorithms_enabled, torch.get_float32_matmul_precision),
+    *(torch.is_anomaly_enabled, torch.get_num_threads),
+)
+
+
+def _bound_to(callee: object) -> object:
+    """The object whose native method this is. A plain function is bound to its module or record."""
+    is_bound = isinstance(callee, BuiltinFunctionType | MethodWrapperType)
+    owner = getattr(callee, "__self__", None) if is_bound else None
+    is_record = type(owner).__name__.startswith(("pybind11_", "PyCapsule"))
+    return None if is_record or isinstance(owner, ModuleType) else owner
+
+
+class NativeCalls:
+    def __init__(self, findings: Findings, generators: Generators) -> None:
+        #: The generators that the last call was given.
+        self.in_use: list[Any] = []
+        #: Whether the model seeds, saves or restores one of PyTorch's generators, or has its own.
+        self.steers_torch = False
+        self.memoised = Memoised(findings)
+        self._findings, self._outside, self._generators = findings, findings.outside, generators
+        #: By the id of its dict, each class whose `__dict__` the model has taken.
+        self._classes: dict[int, type] = {}
+
+    def call(self, callee: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        kind = type(callee)
+        if kind is MethodType:
+            self.call(callee.__func__, (callee.__self__, *args), kwargs)
+        elif kind is functools.partial:
+            self.call(callee.func, (*callee.args, *args), {**callee.keywords, **kwargs})
+        elif kind is MEMOISED:
+            self.memoised.call(callee, args, kwargs)
+        elif kind is operator.attrgetter and args:
+            self._get_paths(args[0], callee.__reduce__()[1])
+        elif issubclass(kind, weakref.ref):
+            if self._outside.knows(callee):
+                self._findings.answer(callee, None, callee, self._outside.path_of(callee))
+        elif any(callee is switch for switch in _SWITCHES):
+            self._findings.answer(callee, None, callee, callee.__name__)
+        else:
+            for value in (*args, *kwargs.values()):
+                if type(value) is torch.Generator and self._outside.knows(value):
+                    self.steer_torch(value)
+            if not self._runs_python(callee):
+                self._native(callee, args, kwargs)
+
+    def _runs_python(self, callee: Any) -> bool:
+        kind = type(callee)
+        if issubclass(kind, type):
+            return type(self._findings.member(callee.__mro__, "__init__")) is FunctionType
+        return FunctionType in (kind, type(self._findings.member(kind.__mro__, "__call__")))
+
+    def _native(self, callee: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        name, receiver = getattr(callee, "__name__", ""), None
+        if name in _INSPECTING:
+            return
+        if isinstance(callee, MethodDescriptorType | WrapperDescriptorType):
+            receiver = args[0] if args else None
+        elif (receiver := _bound_to(callee)) is not None:
+            args = (receiver, *args)
+        if name in _ATTRIBUTE_READS | _ATTRIBUTE_WRITES and len(args) > 1:
+            if isinstance(args[1], str) and name in _ATTRIBUTE_READS:
+                self.get_attribute(*args[:2])
+            elif isinstance(args[1], str):
+                self._findings.set_attribute(*args[:2])
+        elif callee is vars and args:
+            self.get_attribute(args[0], "__dict__")
+        elif name == "get" and len(args) > 1 and self._is_namespace(receiver):
+            self.get_item(*args[:2])
+        else:
+            for value in (*args, *kwargs.values()):
+                self._given(value, name)
+            if what := what_it_reads(callee, args, kwargs):
+                self._findings.cannot_guard(what, repeats=False)
+            elif any(callee is function for function in _OF_NUMPYS_GENERATOR):
+                self._draw(np.random.mtrand._rand)
+            elif receiver is not None:
+                self._method(receiver, name, args[1:])
+
+    def _given(self, value: Any, name: str) -> None:
+        """An argument of a native function."""
+        kind = type(value)
+        if issubclass(kind, _CONTAINERS) and name not in _READING:
+            self._findings.wrote(value)
+        if issubclass(kind, GENERATORS):
+            if self._outside.knows(value) and kind is not torch.Generator:
+                self._draw(value)
+        elif kind is BuiltinFunctionType and name in ("map", "iter", "filter", "sorted", "starmap"):
+            self._native(value, (), {})
+        else:
+            self.iterate(value)
+
+    def _draw(self, generator: Any) -> None:
+        self._findings.cannot_guard("draws from a random generator on the host", repeats=True)
+        self._generators.before_use(generator)
+        self.in_use.append(generator)
+
+    def steer_torch(self, generator: torch.Generator | None = None) -> None:
+        self._findings.cannot_guard("uses a random generator of PyTorch itself", repeats=True)
+        self.steers_torch = True
+        for each in filter(None, (generator, *defaults_of_torch())):
+            self._generators.before_use(each)
+            self.in_use.append(each)
+
+    def _method(self, receiver: Any, name: str, args: Sequence[Any]) -> None:
+        kind, is_known = type(receiver), self._outside.knows(receiver)
+        if kind is ContextVar:
+            if is_known and not self._outside.covers(receiver, None):
+                self._outside.add(Variable(receiver), receiver)
+            if name != "get":
+                self._findings.wrote(receiver)
+        elif issubclass(kind, GENERATORS):
+            if kind is torch.Generator and is_known:
+                self.steer_torch(receiver)
+            elif name == "seed" and all(value is None for value in args):
+                self._findings.cannot_guard("seeds from the system's random source", repeats=False)
+        elif not issubclass(kind, type):
+            self._require_settled(receiver, f"calls {name}() of")
+
+    def _require_settled(self, value: object, use: str) -> None:
+        kind = type(value)
+        native = next(base for base in kind.__mro__ if not is_written_in_python(base))
+        is_buffer = kind in (bytearray, memoryview)
+        if (
+            (is_buffer or native.__module__.partition(".")[0] not in _SETTLED)
+            and not isinstance(value, (*_CONTAINERS, tuple, torch.Tensor, np.ndarray, ModuleType))
+            and self._outside.knows(value)
+            and not _is_console(value)
+        ):
+            raise unrepeatable(f"{use} '{self._outside.path_of(value)}', a {kind.__name__}")
+
+    def iterate(self, value: Any) -> None:
+        """Native code may go through `value`."""
+        kind = type(value)
+        if self._is_namespace(value):
+            for key in list(value) if value is not sys.modules else ():
+                self.get_item(value, key)
+        elif (
+            hasattr(kind, "__next__")
+            and type(kind.__next__) is not FunctionType
+            and self._outside.knows(value)
+            and not _is_console(value)
+        ):
+            raise unrepeatable(f"advances '{self._outside.path_of(value)}', a {kind.__name__}")
+
+    def _is_namespace(self, value: object) -> bool:
+        if type(value) is MappingProxyType:
+            return id(gc.get_referents(value)[0]) in self._classes
+        return is_namespace(value)
+
+    def get_attribute(self, owner: Any, name: str) -> None:
+        if name != "__dict__" or not issubclass(type(owner), type | ModuleType):
+            self._findings.get_attribute(owner, name)
+        elif isinstance(owner, type):
+            self._classes[id(gc.get_referents(vars(owner))[0])] = owner
+
+    def _get_paths(self, owner: object, paths: Iterable[str]) -> None:
+        for path in paths:
+            value = owner
+            for name in path.split("."):
+                self.get_attribute(value, name)
+                value = getattr(value, name, None)
+
+    def get_item(self, container: Any, key: Any) -> None:
+        kind = type(container)
+        if self._is_namespace(container):
+            if kind is not MappingProxyType:
+                self._findings.entry(container, key)
+            elif isinstance(key, str):
+                self._findings.member((self._classes[id(gc.get_referents(container)[0])],), key)
+        elif kind in (dict, list):
+            self._findings.get_item(container, key)
+        elif hasattr(kind, "__missing__"):
+            self._findings.wrote(container)
+        elif type(getattr(kind, "__getitem__", None)) is WrapperDescriptorType:
+            self._require_settled(container, "indexes")
+
+    def set_item(self, container: Any, key: Any) -> None:
+        self.get_item(container, key)
+        is_by_key = isinstance(container, dict) and is_value(key)
+        self._findings.wrote(container, key if is_by_key else None)
+
+    def has_item(self, container: Any, key: Any) -> None:
+        if self._is_namespace(container):
+            self.get_item(container, key)
+        else:
+            self.iterate(container)
+
+    def update(self, target: Any, other: Any) -> None:
+        """An operator such as `+=`."""
+        if isinstance(target, _CONTAINERS):
+            self._findings.wrote(target)
+            self.iterate(other)
+
+    def draw(self, op: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Runs a random op of PyTorch on real tensors."""
+        own = kwargs.get("generator")
+        used = [
+            each for each in ([own] if own else defaults_of_torch()) if self._generators.has(each)
+        ]
+        for generator in used:
+            self._generators.before_use(generator)
+        result = op(*args, **kwargs)
+        for generator in used:
+            self._generators.after_use(generator)
+        return result
+
+
+def _is_console(value: object) -> bool:
+    return any(
+        value is stream for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)
+    )

@@ -1,0 +1,69 @@
+"""Which running code is the model's own, and which only serves it."""
+
+from enum import Enum, auto
+from types import FrameType
+
+from ssmc.errors import is_standard
+
+
+class Scope(Enum):
+    #: Watched wherever it runs.
+    MODEL = auto()
+    #: Watched when watched code calls it.
+    HELPER = auto()
+    #: Not watched, though what it calls may be.
+    MACHINERY = auto()
+    #: Neither it nor what it calls is watched: a message, or a look at the program itself.
+    IGNORED = auto()
+    #: Ignored too, and what it makes lasts, so it must not see fake tensors.
+    IMPORT = auto()
+    #: It seeds, saves or restores PyTorch's generators.
+    SEEDING = auto()
+
+
+#: By package or module. The longest match counts.
+_SCOPES = {
+    **dict.fromkeys(
+        ("torch.nn", "torch.distributions", "torch.optim", "torch.ao", "torch.utils.data"),
+        Scope.MODEL,
+    ),
+    "ssmc.libraries": Scope.MODEL,
+    **dict.fromkeys(("numpy", "torch.nn.functional", "torch.nn.init"), Scope.HELPER),
+    # Their results follow from their arguments and PyTorch's switches; the rest is caches.
+    **dict.fromkeys(
+        (
+            *("ssmc", "torch", "torchgen", "functorch", "torch.nn.attention", "torch.nn.parameter"),
+            *("einops", "einx", "opt_einsum", "optree", "sympy", "mpmath"),
+        ),
+        Scope.MACHINERY,
+    ),
+    **dict.fromkeys(
+        (
+            *("logging", "warnings", "_py_warnings", "traceback", "linecache", "pdb", "bdb"),
+            *("inspect", "typing", "typing_extensions", "abc", "re", "packaging"),
+            *("ipykernel", "_pytest", "importlib.metadata"),
+        ),
+        Scope.IGNORED,
+    ),
+    **dict.fromkeys(("importlib", "_frozen_importlib"), Scope.IMPORT),
+    **dict.fromkeys(("torch.random", "torch.cuda.random"), Scope.SEEDING),
+}
+
+
+def scope_of(frame: FrameType) -> Scope:
+    if frame.f_code.co_name == "__del__":
+        return Scope.IGNORED
+    name = str(frame.f_globals.get("__name__"))
+    while name and name not in _SCOPES:
+        name = name.rpartition(".")[0]
+    return _SCOPES.get(name, Scope.HELPER if is_standard(frame.f_code.co_filename) else Scope.MODEL)
+
+
+def is_called_by_ssmc(frame: FrameType) -> bool:
+    """Whether the nearest caller that is neither PyTorch nor Python's library is the recorder."""
+    caller = frame.f_back
+    while caller and not caller.f_trace_opcodes:
+        if str(caller.f_globals.get("__name__")).startswith("ssmc.recording."):
+            return True
+        caller = caller.f_back
+    return False
