@@ -65,6 +65,7 @@ DRAWS = {
     "own generators": lambda x: x * torch.tensor(PYTHON.gauss(0, 1) + NUMPY.random()),
     "time mask": time_mask,
     "then a host read": lambda x: x * 2 if (x * torch.tensor(random.random())).sum() > 1 else -x,
+    "recorded twice": lambda x: (x * random.random(), torch.rand(1), torch.get_rng_state())[:2],
     "forked": forked,
     "replayed": replayed,
     "reseeded": reseeded,

@@ -218,6 +218,15 @@ def test_a_patch_of_pytorch_is_seen_while_it_lasts(owner, name, patch, monkeypat
     assert len(plans(fast)) == 2
 
 
+def test_a_compiled_function_inside_another():
+    rate = 1.0
+    inner = ssmc.compile(lambda x: x * rate)
+    outer = ssmc.compile(nn.Sequential(inner))
+    for value in (1.0, 2.0):
+        rate = value
+        assert outer(torch.ones(1)).item() == value
+
+
 def test_a_schedulers_rate():
     layer, x = nn.Linear(3, 3), torch.randn(3)
     optimiser = torch.optim.SGD(layer.parameters(), 0.4)
@@ -345,6 +354,30 @@ def test_export_leaves_the_outside_as_it_was(world, graph_of):
         "world.ones",
     ]
     assert "ones" not in vars(world)
+
+
+class Reversal(torch.autograd.Function):
+    strength = 1.0
+
+    @staticmethod
+    def forward(ctx, x, world):
+        ctx.world = world
+        return x * 1
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return -Reversal.strength * ctx.world.own * gradient, None
+
+
+def test_what_a_custom_backward_reads(world, monkeypatch):
+    fast, x = ssmc.compile(lambda x: Reversal.apply(x, world).sum()), torch.ones(1).requires_grad_()
+    for strength, world.own in [(1.0, 1.0), (2.0, 1.0), (2.0, 3.0)]:
+        monkeypatch.setattr(Reversal, "strength", strength)
+        assert torch.autograd.grad(fast(x), x)[0].item() == -strength * world.own
+    loss = fast(x)
+    world.own = 4.0
+    with pytest.raises(ssmc.Error, match=r"compiled for 3.0, which has since changed\n.*world.own"):
+        loss.backward()
 
 
 @dataclasses.dataclass

@@ -3,7 +3,7 @@
 import copy
 import operator
 from abc import ABC, abstractmethod
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Collection, Hashable, Iterator, ValuesView
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -86,6 +86,11 @@ def same(before: object, after: object) -> bool:
     )
 
 
+def built_in_class(container: object) -> Any:
+    """A subclass's own methods may compute or hide what it holds, so these are used instead."""
+    return next(k for k in (OrderedDict, dict, list, set, deque) if isinstance(container, k))
+
+
 class _OtherValues(ValuesView[Any]):
     def __init__(self, table: dict[str, Any], apart: Collection[str]) -> None:
         super().__init__(table)
@@ -95,74 +100,81 @@ class _OtherValues(ValuesView[Any]):
         return (None if key in self._apart else value for key, value in self._table.items())
 
 
-class Container(Place):
-    def __init__(
-        self,
-        items: dict[Any, Any] | list[Any] | set[Any] | deque[Any],
-        path: str,
-        apart: Collection[str] = (),
-    ) -> None:
-        """The values under the keys `apart` of a dict are places of their own."""
-        self.holder, self.path, self._apart = items, path, apart
-        self.saved: Any = list(items)
+class Items(Place):
+    """A list, a set or a deque."""
+
+    def __init__(self, items: list[Any] | set[Any] | deque[Any], path: str) -> None:
+        self.holder, self.path, self._class = items, path, built_in_class(items)
+        self.saved = self.content()
         #: While these yield the same objects, the place has not changed.
         self.views: tuple[Collection[Any], ...] = (items,)
-        if isinstance(items, dict):
-            self.saved = {**items, **dict.fromkeys(apart, UNCHANGED)}
-            self.views = (items, _OtherValues(items, apart) if apart else items.values())
 
     def changes(self) -> dict[Hashable, str]:
-        items, saved = self.holder, self.saved
-        if isinstance(items, dict):
-            paths = {key: join(self.path, key) for key in self._changed_keys()}
-            in_order = [key for key in items if key not in self._apart] == [
-                key for key in saved if key not in self._apart
-            ]
-            return paths or ({} if in_order else {None: self.path})
-        unchanged = len(items) == len(saved) and all(map(operator.is_, items, saved))
+        now = self.content()
+        unchanged = len(now) == len(self.saved) and all(map(operator.is_, now, self.saved))
         return {} if unchanged else {None: self.path}
 
-    def _changed_keys(self) -> list[Any]:
-        items, saved = self.holder, self.saved
-        keys = [key for key in {**saved, **items} if key not in self._apart]
-        return [k for k in keys if not same(saved.get(k, MISSING), items.get(k, MISSING))]
+    def restore(self) -> None:
+        self.assign(self.saved)
+
+    def content(self) -> list[Any]:
+        return list(self._class.__iter__(self.holder))
+
+    def assign(self, content: Any) -> None:
+        self._class.clear(self.holder)
+        (set.update if self._class is set else self._class.extend)(self.holder, content)
+
+    def before_and_after(self) -> tuple[object, object]:
+        return self.saved, self.content()
+
+    def replace_tensors(self, replacement: Callable[[Tensor], Tensor]) -> None:
+        self.assign([_with_tensors(item, replacement) for item in self.content()])
+
+
+class Table(Place):
+    """A dict. The values under the keys `apart` are places of their own."""
+
+    def __init__(self, table: dict[Any, Any], path: str, apart: Collection[str] = ()) -> None:
+        self.holder, self.path, self._apart = table, path, apart
+        self._class = built_in_class(table)
+        self.saved = self._entries()
+        values = _OtherValues(table, apart) if apart else self._class.values(table)
+        self.views: tuple[Collection[Any], ...] = (self._class.keys(table), values)
+
+    def _entries(self) -> dict[Any, Any]:
+        entries = list(self._class.items(self.holder))  # In one step, as other threads may write.
+        return {key: value for key, value in entries if key not in self._apart}
+
+    def changes(self) -> dict[Hashable, str]:
+        now, saved = self._entries(), self.saved
+        keys = (k for k in saved | now if not same(saved.get(k, MISSING), now.get(k, MISSING)))
+        paths: dict[Hashable, str] = {key: join(self.path, key) for key in keys}
+        return paths or ({} if list(now) == list(saved) else {None: self.path})
 
     def restore(self) -> None:
         self.assign(self.saved)
 
     def content(self) -> object:
-        if not isinstance(self.holder, dict):
-            return list(self.holder)
-        changed = set(self._changed_keys())
-        return {key: item if key in changed else UNCHANGED for key, item in self.holder.items()}
+        changed = self.changes()
+        return {key: item if key in changed else UNCHANGED for key, item in self._entries().items()}
 
     def assign(self, content: Any) -> None:
-        items = self.holder
-        if isinstance(items, dict):
-            content = {
-                key: items[key] if item is UNCHANGED else item
-                for key, item in content.items()
-                if item is not UNCHANGED or key in items
-            }
-            content |= {key: items[key] for key in self._apart if key in items}
-            if list(content)[: len(items)] != list(items):
-                items.clear()
-            items.update(content)
-        else:
-            items.clear()
-            (items.update if isinstance(items, set) else items.extend)(content)
+        now = self._entries()
+        content = {key: now[key] if item is UNCHANGED else item for key, item in content.items()}
+        # Entries that stay are never away, unless their order changes.
+        staying = [key for key in now if key in content]
+        in_order = list(content)[: len(staying)] == staying
+        for key in now.keys() - (staying if in_order else ()):
+            self._class.__delitem__(self.holder, key)
+        for key, item in content.items():
+            self._class.__setitem__(self.holder, key, item)
 
     def before_and_after(self) -> tuple[object, object]:
-        if not isinstance(self.holder, dict):
-            return self.saved, list(self.holder)
-        keys = self._changed_keys()
-        return [self.saved.get(key) for key in keys], [self.holder.get(key) for key in keys]
+        now, keys = self._entries(), self.changes()
+        return [self.saved.get(key) for key in keys], [now.get(key) for key in keys]
 
     def replace_tensors(self, replacement: Callable[[Tensor], Tensor]) -> None:
-        if isinstance(self.holder, dict):
-            self.assign({k: _with_tensors(item, replacement) for k, item in self.holder.items()})
-        else:
-            self.assign([_with_tensors(item, replacement) for item in self.holder])
+        self.assign({k: _with_tensors(item, replacement) for k, item in self._entries().items()})
 
 
 class Single(Place):
@@ -195,7 +207,7 @@ class Entry(Single):
     """One item of a dict: a global variable, or an attribute of an instance."""
 
     def __init__(self, table: dict[Any, Any], key: Hashable, path: str) -> None:
-        super().__init__(table, key, partial(table.get, key, MISSING), path)
+        super().__init__(table, key, partial(dict.get, table, key, MISSING), path)
 
     def assign(self, content: Any) -> None:
         if content is MISSING:

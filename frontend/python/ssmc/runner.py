@@ -18,7 +18,7 @@ from ssmc.forks import fork_safe
 from ssmc.observing.generators import Generators
 from ssmc.outside import Footprint
 from ssmc.plan import is_capturing
-from ssmc.recording.flag import RECORDING, is_recording
+from ssmc.recording.flag import RECORDING, current_tracer, is_recording
 from ssmc.recording.recorder import ArgumentsOpened, Recorder
 from ssmc.variant import Attempt, OtherPath, Variant
 
@@ -54,6 +54,7 @@ class Runner:
 
     def __call__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if is_recording():  # An enclosing model is being compiled, and takes this one in.
+            current_tracer().trace.observer.findings.get_attribute(self, "model")
             return self.model(*args, **kwargs)
         if not modes.any_active():
             return self._run(Call(self.model, args, kwargs, (), self._opened))

@@ -33,7 +33,7 @@ from torch.utils import _pytree as pytree
 
 from ssmc.cursors import Cursor, ring_of
 from ssmc.errors import is_installed, is_standard
-from ssmc.places import Attribute, Cell, Container, Contents, Entry, Place, Single, join, same
+from ssmc.places import Attribute, Cell, Contents, Entry, Items, Place, Single, Table, join, same
 
 #: For each class, the attributes of its instances that a model has been seen to read.
 Opened = Mapping[type, Collection[str]]
@@ -61,7 +61,14 @@ class Key:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return other is self or (isinstance(other, Key) and self._tokens == other._tokens)
+        if not isinstance(other, Key) or self._hash != other._hash:
+            return False
+        if self._tokens is not other._tokens:
+            if self._tokens != other._tokens:
+                return False
+            # Equal keys come to share one tuple, which makes the next comparison immediate.
+            self._tokens = other._tokens = min(self._tokens, other._tokens, key=id)
+        return True
 
 
 class _Identity:
@@ -166,20 +173,23 @@ class Snapshot:
 
     def _seal(self) -> None:
         self.key = Key(self._tokens)
-        self._views = [v for p in self.places if isinstance(p, Container) for v in p.views]
-        self._sizes = list(map(len, self._views))
+        containers = [place for place in self.places if isinstance(place, Items | Table)]
+        self._containers = [place.holder for place in containers]
+        self._sizes = list(map(len, self._containers))
+        self._views = [view for place in containers if place.saved for view in place.views]
         self._items = list(chain.from_iterable(self._views))
         singles = [p for p in self.places if isinstance(p, Single) and not isinstance(p, Cursor)]
         self._readers, self._values = [p.read for p in singles], [p.saved for p in singles]
-        self._classes = list(map(type, self.objects))
+        self._instances = [each for each in self.objects if is_written_in_python(type(each))]
+        self._classes = list(map(type, self._instances))
 
     def is_current(self) -> bool:
         """Whether every place still holds the same objects. Runs on each call, so it stays in C."""
         values = list(map(operator.call, self._readers))
         return (
-            list(map(len, self._views)) == self._sizes
+            list(map(len, self._containers)) == self._sizes
             and all(map(operator.is_, chain.from_iterable(self._views), self._items))
-            and list(map(type, self.objects)) == self._classes
+            and list(map(type, self._instances)) == self._classes
             and (
                 all(map(operator.is_, values, self._values)) or all(map(same, values, self._values))
             )
@@ -236,8 +246,8 @@ class Snapshot:
             if hasattr(value, "__dict__") and vars(value) is not value:
                 self._visit_dict(vars(value), path)
         elif isinstance(value, list | set | deque):
-            self._hold(value, path)
-            self._visit_each(enumerate(value), path)
+            self._hold(items := Items(value, path))
+            self._visit_each(enumerate(items.saved), path)
         elif isinstance(value, np.ndarray):
             self.places.append(Contents(value, path))
             self._tokens.append((value.dtype.str, value.shape, value.tobytes()))
@@ -269,14 +279,15 @@ class Snapshot:
         if isinstance(value, BuiltinFunctionType):  # It may be a method of a list or a generator.
             self._visit(value.__self__, path)
 
-    def _hold(self, items: Any, path: str, apart: Collection[str] = ()) -> None:
-        self.sites.add((id(items), ...))
-        self.places.append(Container(items, path, apart))
+    def _hold(self, place: Items | Table) -> None:
+        self.sites.add((id(place.holder), ...))
+        self.places.append(place)
 
     def _visit_dict(self, table: dict[Any, Any], path: str, apart: Collection[str] = ()) -> None:
         """The values under the keys `apart` are places of their own."""
-        self._hold(table, path, apart)
-        self._visit_each((item for item in table.items() if item[0] not in apart), path)
+        self._hold(place := Table(table, path, apart))
+        self._visit_each(place.saved.items(), path)
+        self._visit(tuple(key for key in place.saved if not is_value(key)), path)
 
     def _visit_place(self, place: Single) -> None:
         if (site := (id(place.holder), place.key)) not in self.sites:
@@ -327,7 +338,7 @@ class Snapshot:
             self._visit(member._buffers, name)
         for name, member in family:
             apart = self._visit_cursors(member, name)
-            self._hold(vars(member), name, apart)
+            self._hold(Table(vars(member), name, apart))
             skipped = _MODULE_INTERNALS.union(apart)
             self._visit(member._modules, name)
             self._visit_each((i for i in vars(member).items() if i[0] not in skipped), name)

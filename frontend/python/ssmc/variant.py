@@ -15,6 +15,7 @@ from ssmc.errors import refusal
 from ssmc.exchanges import Exchanges
 from ssmc.interrupts import uninterrupted
 from ssmc.keeper import overwriting
+from ssmc.late_reads import check_before_backward
 from ssmc.outside import Footprint
 from ssmc.plan import CAPTURED, Plan, is_capturing
 from ssmc.program import Occasion, Program, Run, draw_seed
@@ -142,6 +143,8 @@ class Variant:
         fill = Filler(tensors, results, (attempt.arguments, attempt.state, attempt.outside))
         result = fill(recording.result)
         passed = [fill(call.arguments) for call in recording.deferred]
+        if reads := recording.late_reads:
+            check_before_backward(reads, [fill(read.holder) for read in reads], results.values())
         contents = [fill(edit.content) for edit in recording.edits]
         memories = {
             name: fill(shared).detach() if shared else results["rebind", name]

@@ -63,7 +63,7 @@ _CELLS = {
     **dict.fromkeys(("STORE_DEREF", "DELETE_DEREF"), Action.SET_CELL),
 }
 _CALLS = {
-    "PRECALL" if sys.version_info < (3, 12) else "CALL": Action.CALL,
+    "CALL": Action.CALL,
     "CALL_KW": Action.CALL_WITH_NAMES,
     "CALL_FUNCTION_EX": Action.CALL_UNPACKED,
 }
@@ -108,6 +108,8 @@ def _step(
         return Step(_CELLS[opname], name, range(arg, arg + 1))
     elif opname in _CALLS:
         action = _CALLS[opname]
+        if opname == "CALL" and sys.version_info < (3, 12):
+            top += arg  # The instruction before it is said to take the arguments, but leaves them.
         count = arg + 2 if action is Action.CALL else 1 - dis.stack_effect(instruction.opcode, arg)
     elif opname == "BINARY_OP" and instruction.argrepr[-1] in "]=":
         action, count = Action.GET_ITEM if instruction.argrepr == "[]" else Action.UPDATE, 2
@@ -134,5 +136,8 @@ def steps_of(code: CodeType) -> dict[int, Step]:
         if depth is not None and (step := _step(code, instruction, variables + depth, keywords)):
             steps.update(dict.fromkeys(offsets, step))
         offsets = []
-        keywords = code.co_consts[instruction.arg or 0] if instruction.opname == "KW_NAMES" else ()
+        if instruction.opname == "KW_NAMES":
+            keywords = code.co_consts[instruction.arg or 0]
+        elif instruction.opname != "PRECALL":
+            keywords = ()
     return steps

@@ -16,6 +16,7 @@ from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
 
 from ssmc.errors import Source, current_source
+from ssmc.late_reads import LateRead, fetched
 from ssmc.outside import Outside
 from ssmc.places import MISSING, Answer, Attribute, Cell, Entry, join
 from ssmc.snapshot import FUNCTION_PARTS, is_mutable_class, is_value, is_written_in_python
@@ -39,17 +40,6 @@ class Unguarded:
     source: Source | None
     #: Whether a second run of the same call would get the same.
     repeats: bool
-
-
-@dataclass(frozen=True)
-class LateRead:
-    """A number or string that a custom backward reads: in eager, only when backward runs."""
-
-    fetch: Callable[[Any, Any], object]
-    holder: Any
-    key: Hashable
-    value: object
-    source: Source | None
 
 
 class Findings:
@@ -202,13 +192,6 @@ class Findings:
         if self._in_backward() and is_value(value := fetched(fetch, holder, key)):
             read = LateRead(fetch, holder, key, value, current_source())
             self.late_reads.setdefault((id(holder), key), read)
-
-
-def fetched(fetch: Callable[[Any, Any], object], holder: object, key: object) -> object:
-    try:
-        return fetch(holder, key)
-    except (AttributeError, LookupError, TypeError, ValueError):
-        return MISSING
 
 
 def _table_of(owner: object) -> dict[str, Any] | None:

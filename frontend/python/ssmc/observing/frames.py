@@ -7,7 +7,8 @@ record of the frame. Where things lie in that record is found by looking for kno
 import ctypes
 import functools
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from types import FrameType, FunctionType
 from typing import Any
 
@@ -64,3 +65,21 @@ def operands(frame: FrameType, slots: Iterable[int]) -> list[Any]:
     """Empty slots, such as that of `self` in a call of a plain function, are left out."""
     start = _record(frame) + _offsets()[1]
     return [_object(address) for slot in slots if (address := _word(start + slot * _WORD))]
+
+
+_THREAD = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThreadState_Get", ctypes.pythonapi))
+_SUSPEND, _RESUME = (
+    ctypes.PYFUNCTYPE(None, ctypes.c_void_p)((f"PyThreadState_{verb}Tracing", ctypes.pythonapi))
+    for verb in ("Enter", "Leave")
+)
+
+
+@contextmanager
+def untraced() -> Iterator[None]:
+    """For work that runs none of the model's code, and that tracing would make twice as slow."""
+    thread = _THREAD()
+    _SUSPEND(thread)
+    try:
+        yield
+    finally:
+        _RESUME(thread)

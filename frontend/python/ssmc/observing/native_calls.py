@@ -3,7 +3,9 @@
 import functools
 import gc
 import operator
+import os
 import sys
+import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -54,7 +56,7 @@ _SETTLED = frozenset(
 _OF_NUMPYS_GENERATOR = (np.random.seed, np.random.get_state, np.random.set_state)
 _SWITCHES = (
     *(torch.are_deterministic_algorithms_enabled, torch.get_float32_matmul_precision),
-    *(torch.is_anomaly_enabled, torch.get_num_threads),
+    *(torch.is_anomaly_enabled, torch.get_num_threads, threading.get_ident, os.getpid),
 )
 
 

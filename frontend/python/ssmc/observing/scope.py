@@ -27,7 +27,7 @@ _SCOPES = {
         ("torch.nn", "torch.distributions", "torch.optim", "torch.ao", "torch.utils.data"),
         Scope.MODEL,
     ),
-    "ssmc.libraries": Scope.MODEL,
+    **dict.fromkeys(("ssmc.libraries", "ssmc.module"), Scope.MODEL),
     **dict.fromkeys(("numpy", "torch.nn.functional", "torch.nn.init"), Scope.HELPER),
     # Their results follow from their arguments and PyTorch's switches; the rest is caches.
     **dict.fromkeys(

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ssmc.cursors import Cursor
 from ssmc.observing.findings import Findings, Write
 from ssmc.outside import Outside
-from ssmc.places import Container, Contents, Place
+from ssmc.places import Contents, Items, Place, Table
 from ssmc.snapshot import Snapshot
 
 
@@ -34,7 +34,7 @@ class Effects:
         """Otherwise another thread has changed it, or the recorder has for a while."""
         return (
             isinstance(place, Contents | Cursor)
-            or (self._is_alone and isinstance(place, Container))
+            or (self._is_alone and isinstance(place, Items | Table))
             or self.write_to(place) is not None
         )
 

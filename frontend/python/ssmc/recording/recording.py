@@ -8,7 +8,8 @@ from torch import Tensor
 
 from ssmc.errors import Source, refusal
 from ssmc.exchanges import Collective
-from ssmc.observing.findings import LateRead, Unguarded
+from ssmc.late_reads import LateRead
+from ssmc.observing.findings import Unguarded
 from ssmc.recording.graph import Json
 from ssmc.snapshot import Key
 from ssmc.templates import Template, View
