@@ -59,6 +59,10 @@ class Place(ABC):
     def before_and_after(self) -> tuple[object, object]:
         """The parts that have changed, in the same order."""
 
+    @abstractmethod
+    def values(self) -> list[Any]:
+        """What it held when it was made."""
+
     def replace_tensors(self, replacement: Callable[[Tensor], Tensor]) -> None:
         """Those that it holds itself or in tuples. Other containers are places of their own."""
         content = self.content()
@@ -127,6 +131,9 @@ class Items(Place):
     def before_and_after(self) -> tuple[object, object]:
         return self.saved, self.content()
 
+    def values(self) -> list[Any]:
+        return self.saved
+
     def replace_tensors(self, replacement: Callable[[Tensor], Tensor]) -> None:
         self.assign([_with_tensors(item, replacement) for item in self.content()])
 
@@ -173,6 +180,9 @@ class Table(Place):
         now, keys = self._entries(), self.changes()
         return [self.saved.get(key) for key in keys], [now.get(key) for key in keys]
 
+    def values(self) -> list[Any]:
+        return list(self.saved.values())
+
     def replace_tensors(self, replacement: Callable[[Tensor], Tensor]) -> None:
         self.assign({k: _with_tensors(item, replacement) for k, item in self._entries().items()})
 
@@ -201,6 +211,9 @@ class Single(Place):
 
     def before_and_after(self) -> tuple[object, object]:
         return self.saved, self.read()
+
+    def values(self) -> list[Any]:
+        return [self.saved]
 
 
 class Entry(Single):

@@ -34,7 +34,7 @@ class Reach:
                 )
 
     def _note(self, place: Place) -> None:
-        waiting, held = [item for view in place.views for item in view], []
+        waiting, held = [*place.values()], []
         while waiting:
             item = waiting.pop()
             if isinstance(item, tuple):
