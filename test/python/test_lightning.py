@@ -8,6 +8,7 @@ from pathlib import Path
 import lightning
 import pytest
 import torch
+from backends import plans
 from torch import nn
 from torch.utils.data import DataLoader
 
@@ -61,6 +62,38 @@ class Training(lightning.LightningModule):
 
     def configure_optimizers(self):
         return torch.optim.Adam(self.parameters(), 1e-2)
+
+
+class WarmingUp(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(3, 3)
+
+    def loss(self, x):
+        loss = (self.layer(x) - x).square().mean() * (1 + self.current_epoch)
+        self.log("loss", loss, on_epoch=True, on_step=False)
+        return loss
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.1)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.usefixtures("interpreter")
+def test_a_loss_that_follows_the_epoch_and_logs():
+    def train(wrap):
+        torch.manual_seed(0)
+        model = WarmingUp()
+        loss = wrap(model.loss)
+        model.training_step = lambda x: loss(x)
+        quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+        trainer = lightning.Trainer(max_epochs=2, accelerator="cpu", **quiet)
+        trainer.fit(model, DataLoader(torch.randn(12, 3), batch_size=4))
+        return loss, (model.state_dict(), trainer.logged_metrics)
+
+    (fast, actual), (_, expected) = train(ssmc.compile), train(lambda loss: loss)
+    torch.testing.assert_close(actual, expected)
+    assert len(plans(fast)) == 2
 
 
 @pytest.mark.filterwarnings("ignore")

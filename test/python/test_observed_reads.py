@@ -2,6 +2,7 @@
 
 import collections
 import contextvars
+import copy
 import dataclasses
 import functools
 import gc
@@ -160,6 +161,7 @@ READS = {
         lambda w: vars(sys.modules["installed"]).get("RATE"),
         lambda w: setattr(w.library, "RATE", 3.0),
     ),
+    "copy": (lambda w: copy.copy(w.child).own, _set_child),
     "attrgetter": (lambda w: operator.attrgetter("child.own")(w), _set_child),
     "match": (_match, _set_own),
     "slot": (lambda w: w.slotted.own, lambda w: setattr(w.slotted, "own", 3.0)),
@@ -186,8 +188,8 @@ def test_a_change_is_seen_and_nothing_else_is(name, world, monkeypatch):
     def model(x):
         return x * read(world)
 
-    fast = ssmc.compile(model)
-    before = fast(x)
+    fast, before = ssmc.compile(model), model(x)
+    assert_close(fast(x), before)
     if name != "vars":
         world.unread = world.library.UNREAD = 5
     assert_close(fast(x), before)
@@ -215,6 +217,29 @@ def test_a_patch_of_pytorch_is_seen_while_it_lasts(owner, name, patch, monkeypat
         assert not torch.allclose(model(x), before)
         assert_close(fast(x), model(x))
     assert_close(fast(x), before)
+    assert len(plans(fast)) == 2
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda self: self.rate,
+        lambda self: self.__dict__["rate"],
+        lambda self: vars(self).get("rate"),
+        lambda self: copy.copy(self).rate,
+        lambda self: {**vars(self)}["rate"],
+    ],
+)
+def test_only_the_attributes_that_a_module_reads_matter(read):
+    class Scale(nn.Module):
+        def forward(self, x):
+            return x * read(self.inner)
+
+    model = Scale()
+    model.inner, model.steps = Scale(), 0
+    fast = ssmc.compile(model)
+    for model.steps, model.inner.rate in enumerate([1.0, 1.0, 2.0, 2.0, 1.0]):
+        assert fast(torch.ones(1)).item() == model.inner.rate
     assert len(plans(fast)) == 2
 
 

@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from ssmc.adapters import registered
 from ssmc.modes import entered
-from ssmc.snapshot import Snapshot, is_plain_tensor
+from ssmc.snapshot import ModelSnapshot, Snapshot, is_plain_tensor
 
 Model = Callable[..., Any]
 
@@ -62,7 +62,7 @@ class Call:
 
 
 def model_state(model: Model) -> Snapshot:
-    return Snapshot({"": model})
+    return ModelSnapshot({"": model})
 
 
 def autocast_dtype(device_type: str) -> torch.dtype | None:

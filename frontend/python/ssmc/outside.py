@@ -61,7 +61,15 @@ class Outside(Snapshot):
     def covers(self, holder: object, key: Hashable) -> bool:
         sites = ((id(holder), key), (id(holder), ...))
         return not self.sites.isdisjoint(sites) or any(
-            not each.sites.isdisjoint(sites) for _, each in self._inner
+            not each.sites.isdisjoint(sites)
+            and key not in each.left_out.get(id(holder), (0, ()))[1]
+            for _, each in self._inner
+        )
+
+    def owner_of(self, table: object) -> object:
+        """The part of the model whose `__dict__` this is, if its key leaves out some of that."""
+        return next(
+            (s.left_out[id(table)][0] for _, s in self._inner if id(table) in s.left_out), None
         )
 
     def add(self, place: Single, owner: object) -> None:

@@ -164,6 +164,8 @@ class Snapshot:
         self.found: dict[int, tuple[int, str]] = {}
         #: Each place, as the id of its holder and its key. A whole container has the key `...`.
         self.sites: set[tuple[int, Hashable]] = set()
+        #: By the id of an object's `__dict__`, the object and the names whose values are left out.
+        self.left_out: dict[int, tuple[object, Collection[str]]] = {}
         self._opened = opened or {}
         self._tokens: list[Any] = []
         for name, root in roots.items():
@@ -297,11 +299,15 @@ class Snapshot:
 
     def _visit_attributes(self, value: object, path: str) -> None:
         if hasattr(value, "__dict__"):
-            self._visit_dict(vars(value), path, self._visit_cursors(value, path))
+            self._hold(place := Table(vars(value), path, self._visit_cursors(value, path)))
+            self._visit_own(value, place.saved, path)
         for name in slots_of(type(value)) if is_written_in_python(type(value)) else ():
             self._visit_place(Attribute(value, name, join(path, name)))
         if isinstance(call := vars(type(value)).get("__call__"), FunctionType):
             self._visit(call, path)
+
+    def _visit_own(self, owner: object, attributes: Mapping[str, object], path: str) -> None:
+        self._visit_each(attributes.items(), path)
 
     def _visit_opened(self, value: object, path: str) -> None:
         names, slots = self._opened[type(value)], slots_of(type(value))
@@ -341,7 +347,9 @@ class Snapshot:
             self._hold(Table(vars(member), name, apart))
             skipped = _MODULE_INTERNALS.union(apart)
             self._visit(member._modules, name)
-            self._visit_each((i for i in vars(member).items() if i[0] not in skipped), name)
+            self._visit_own(
+                member, {k: v for k, v in vars(member).items() if k not in skipped}, name
+            )
             for hooks in _HOOKS:
                 self._visit(getattr(member, hooks), join(name, hooks))
 
@@ -367,6 +375,22 @@ class Snapshot:
             for name in names:
                 if isinstance(vars(owner).get(name), nn.Module | nn.Parameter):
                     self._visit_place(own_attribute(owner, name, join(path, name)))
+
+
+class ModelSnapshot(Snapshot):
+    """Its key leaves out plain attributes, such as a step count, which matter only where they
+    are read. Those of PyTorch's layers stay, since code that is not watched may read them."""
+
+    def _visit_own(self, owner: object, attributes: Mapping[str, object], path: str) -> None:
+        names = {name for name, value in attributes.items() if is_value(value)} - {"training"}
+        if not any(map(_is_a_layer_of_torch, type(owner).__mro__)):
+            self.left_out[id(vars(owner))] = (owner, names)
+            attributes = {**attributes, **dict.fromkeys(names)}
+        super()._visit_own(owner, attributes, path)
+
+
+def _is_a_layer_of_torch(kind: type) -> bool:
+    return kind is not nn.Module and kind.__module__.startswith("torch.")
 
 
 def own_attribute(owner: object, name: str, path: str) -> Single:

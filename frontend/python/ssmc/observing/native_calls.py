@@ -31,7 +31,7 @@ from ssmc.observing.memoised import MEMOISED, Memoised
 from ssmc.observing.system_calls import unrepeatable, what_it_reads
 from ssmc.outside import is_namespace
 from ssmc.places import Variable
-from ssmc.snapshot import is_value, is_written_in_python
+from ssmc.snapshot import is_value, is_written_in_python, slots_of
 
 _CONTAINERS = (dict, list, set, deque)
 #: These use only an object's class or identity.
@@ -44,6 +44,8 @@ _READING = frozenset(
         *("any", "all", "bool", "str", "cat", "stack", "__getitem__", "__contains__"),
     )
 )
+#: These take an object's whole state, for `copy` and `pickle`.
+_COPYING = frozenset(("__reduce__", "__reduce_ex__", "__getstate__"))
 _ATTRIBUTE_READS = frozenset(("getattr", "hasattr", "__getattribute__"))
 _ATTRIBUTE_WRITES = frozenset(("setattr", "delattr", "__setattr__", "__delattr__"))
 #: The objects of these packages hold nothing that changes unseen and bears on a result.
@@ -172,6 +174,10 @@ class NativeCalls:
             elif name == "seed" and all(value is None for value in args):
                 self._findings.cannot_guard("seeds from the system's random source", repeats=False)
         elif not issubclass(kind, type):
+            if name in _COPYING and is_known:
+                for each in ("__dict__", *slots_of(kind)):
+                    self.get_attribute(receiver, each)
+                self.iterate(getattr(receiver, "__dict__", None))
             self._require_settled(receiver, f"calls {name}() of")
 
     def _require_settled(self, value: object, use: str) -> None:
@@ -203,7 +209,7 @@ class NativeCalls:
     def _is_namespace(self, value: object) -> bool:
         if type(value) is MappingProxyType:
             return id(gc.get_referents(value)[0]) in self._classes
-        return is_namespace(value)
+        return is_namespace(value) or self._outside.owner_of(value) is not None
 
     def get_attribute(self, owner: Any, name: str) -> None:
         if name != "__dict__" or not issubclass(type(owner), type | ModuleType):
@@ -222,7 +228,8 @@ class NativeCalls:
         kind = type(container)
         if self._is_namespace(container):
             if kind is not MappingProxyType:
-                self._findings.entry(container, key)
+                owner = self._outside.owner_of(container)
+                self._findings.entry(container, key, owner, self._outside.path_of(owner))
             elif isinstance(key, str):
                 self._findings.member((self._classes[id(gc.get_referents(container)[0])],), key)
         elif kind in (dict, list):
