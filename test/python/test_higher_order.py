@@ -315,12 +315,6 @@ class TestCustomFunctions:
                 ssmc.compile(lambda x, function=function: function.apply(x))(leaf(3))
         assert seen == []
 
-    def test_a_backward_hook_is_refused(self):
-        model = nn.Sequential(nn.Tanh())
-        model[0].register_full_backward_hook(print)
-        with pytest.raises(ssmc.Error, match="backward hook"):
-            ssmc.compile(model)(leaf(3))
-
 
 @pytest.mark.parametrize(
     ("function", "curvature"),

@@ -33,7 +33,6 @@ def assert_names_line(error, line):
         ("no dtype torch.float8_e5m2", lambda x: x.to(torch.float8_e5m2)),
         ("assign to .data", lambda x: torch.zeros(1).set_(x.detach())),
         ("backward", lambda x: x.sum().backward()),
-        ("register_hook", lambda x: (x * 2).register_hook(print)),
         (r"\.grad", lambda x: x.grad),
         ("strides of 'x'", lambda x: x.requires_grad and torch.no_grad()(x.unsqueeze_)(0)),
         ("view of 'x' with another dtype", lambda x: x.detach().view(torch.int32)),

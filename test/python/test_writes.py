@@ -161,7 +161,9 @@ def test_a_few_rows_cost_no_copy_of_a_large_buffer(how):
     )
     kept = y.grad_fn.keeper._kept["bank"]
     assert kept.copy is None
-    assert 0 < sum(values.numel() for _, _, values in kept.undo) <= 4 * 16
+    patches, latest = kept.later_patches()
+    assert latest.copy is None
+    assert 0 < sum(values.numel() for _, _, values in patches) <= 4 * 16
 
 
 def test_filling_a_tensor_slice_by_slice_moves_it_once():

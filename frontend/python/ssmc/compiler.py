@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -107,6 +107,10 @@ def compile_graph(graph: Json, options: Options, backward: bool, derivative: int
         with running(["compile", path, "--plan", output, "--progress", *flags]) as lines:
             _draw_progress(lines)
         return _PLANS.setdefault(key, Plan(output))
+
+
+def compiler_for(options: Options) -> Callable[[Json, bool, int], Plan]:
+    return lambda graph, backward, derivative: compile_graph(graph, options, backward, derivative)
 
 
 def explain_graph(graph: Json, options: Options, draw: str | os.PathLike[str] | None = None) -> str:

@@ -1,9 +1,9 @@
 """Joins a plan's forward and backward to autograd."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -13,12 +13,22 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from ssmc import checks
 from ssmc.exchanges import Exchanges
 from ssmc.keeper import Keeper
+from ssmc.observers import hooks_of
 from ssmc.plan import Argument, Plan, is_capturing
 from ssmc.recording.recording import Slot
 from ssmc.transforms.cotangents import one_at_a_time
 
 _READ = ("input", "seed")
 _SEED_LIMIT = 2**53
+
+Cotangents = Mapping[Slot, Tensor | None]
+#: Takes the place of a call's plain backward. It is given the call's node.
+Route = Callable[[Any, Cotangents], list[Tensor | None]]
+
+
+def placeholder(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """A tensor that is wanted only for its place in autograd's graph."""
+    return torch.empty_strided(shape, (0,) * len(shape), dtype=dtype, device=device)
 
 
 def draw_seed(device: torch.device) -> Tensor:
@@ -43,6 +53,8 @@ class Run:
     tape: Tensor
     #: Its status, if nothing has waited for that.
     pending: checks.PendingStatus | None = None
+    #: Raises if its backward no longer holds.
+    before_backward: Callable[[], None] | None = None
 
 
 class Program:
@@ -53,15 +65,18 @@ class Program:
         sources: Mapping[Slot, frozenset[str]] | None,
         stateful: bool = False,
         order: int = 0,
+        fixed: Mapping[str, Tensor] | None = None,
     ) -> None:
         """`plan_for` compiles a derivative of the model; this program is that of `order`.
 
         `sources` gives the results that have a gradient path, and the inputs that it reaches; by
         default, as the plan has them. A `stateful` program would not repeat itself if called again.
+        `fixed` holds the inputs that are the same for every call.
         """
         self.plan = plan = plan_for(order)
         self.device = device
         self.stateful = stateful
+        self.fixed = fixed or {}
         self._plan_for = plan_for
         self._order = order
         self.with_gradient = frozenset(a.name for a in plan.backward if a.role == "gradient")
@@ -91,15 +106,30 @@ class Program:
         self.plan.run(False, arguments, tape, occasion.exchanges)
         return Run(inputs, occasion, results, tape)
 
-    def attach(self, run: Run, edges: Mapping[str, Tensor | None]) -> dict[Slot, Tensor]:
-        """The results, on their gradient paths. `edges` gives where each input's path ends."""
-        if not self.tracked:
+    def attach(
+        self,
+        run: Run,
+        edges: Mapping[str, Tensor | None],
+        slots: Collection[Slot] | None = None,
+        route: Route | None = None,
+    ) -> dict[Slot, Tensor]:
+        """The results, with those in `slots` on their gradient paths: by default, all that can be.
+
+        `edges` gives where each input's path ends.
+        """
+        slots = self.sources if slots is None else slots
+        if not slots:
             return run.results
         with torch.enable_grad():
             ends = [edges.get(name) for name in self.tracked]
             lasting = [e if e is None or e.is_leaf else _Handle.apply(e) for e in ends]
-            tracked = _Node.apply(self, run, lasting, *ends)
-        return run.results | dict(zip(self.sources, tracked, strict=True))
+            # A result may require a gradient for the sake of a leaf that the model has made.
+            ends = ends or [torch.empty(0, requires_grad=True)]
+            tracked = _Node.apply(self, run, (slots, route, lasting), *ends)
+        if len(tracked) > 1 and not self._order:
+            for tensor in tracked:
+                hooks_of(tensor)
+        return run.results | dict(zip(slots, tracked, strict=True))
 
     def gradients(
         self,
@@ -177,7 +207,7 @@ class _Handle(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, tensor: Tensor) -> Tensor:
         ctx.set_materialize_grads(False)
-        return tensor.new_empty_strided(tensor.shape, (0,) * tensor.dim())
+        return placeholder(tensor.shape, tensor.dtype, tensor.device)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Tensor:
@@ -187,8 +217,13 @@ class _Handle(torch.autograd.Function):
 class _Node(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, program: Program, run: Run, edges: Sequence[Tensor | None], *_: Tensor | None
+        ctx: Any,
+        program: Program,
+        run: Run,
+        paths: tuple[Collection[Slot], Route | None, Sequence[Tensor | None]],
+        *_: Tensor | None,
     ) -> tuple[Tensor, ...]:
+        ctx.slots, ctx.route, edges = paths
         held: dict[str, Tensor] = {}
         saved: dict[str, Tensor] = {}
         for argument in program.kept:
@@ -200,60 +235,99 @@ class _Node(torch.autograd.Function):
         ctx.program, ctx.keeper, ctx.saved_names = program, Keeper(held, saved), list(saved)
         ctx.occasion, ctx.edges = run.occasion, dict(zip(program.tracked, edges, strict=True))
         ctx.pending, ctx.earlier = run.pending, checks.of_this_thread()
+        ctx.before_backward = run.before_backward
         ctx.tape_storage = StorageWeakRef(run.tape.untyped_storage())
+        if ctx.route:  # Another form of the graph may need more than this one.
+            ctx.keeper.watch(run.inputs)
         ctx.set_materialize_grads(False)
-        return tuple(run.results[slot] for slot in program.sources)
+        return tuple(run.results[slot] for slot in ctx.slots)
 
     @staticmethod
     def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
-        gradients = one_at_a_time(partial(_Node._backward, ctx), given)
+        cotangents = dict(zip(ctx.slots, given, strict=True))
+        gradients = (ctx.route or _plain_backward)(ctx, cotangents)
         if not torch._C._autograd._get_current_graph_task_keep_graph():
             ctx.keeper.release()
-        return (None, None, None, *gradients)
+        return (None, None, None, *(gradients or [None]))
 
-    @staticmethod
-    def _backward(ctx: Any, given: Sequence[Tensor | None]) -> list[Tensor | None]:
-        program: Program = ctx.program
-        tape, *rest = ctx.saved_tensors
-        unpacked = dict(zip(ctx.saved_names, rest, strict=True))
-        cotangents = dict(zip(program.sources, given, strict=True))
-        create_graph = torch.is_grad_enabled()
-        known: dict[str, Tensor] = {}
+
+def _plain_backward(node: Any, cotangents: Cotangents) -> list[Tensor | None]:
+    backward = Backward(node)
+    used = [slot for slot, cotangent in cotangents.items() if cotangent is not None]
+    return backward.of_inputs(backward.gradients(node.program, cotangents, {}), used)
+
+
+class Backward:
+    """What a call's node has saved, for one run of autograd's engine."""
+
+    def __init__(self, node: Any) -> None:
+        self._node = node
+        if node.before_backward:
+            node.before_backward()
+        tape, *rest = node.saved_tensors
+        self._unpacked = dict(zip(node.saved_names, rest, strict=True))
+        # A checkpoint's second call has made this tape, from state that has moved on.
+        is_stale = StorageWeakRef(tape.untyped_storage()) != node.tape_storage and (
+            node.program.stateful or node.keeper.has_set_aside()
+        )
+        self._tapes: dict[Program, Tensor] = {} if is_stale else {node.program: tape}
+
+    def gradients(
+        self, program: Program, cotangents: Cotangents, edges: Mapping[str, Tensor]
+    ) -> dict[str, Tensor]:
+        """`program` is the call's own or another form of it, whose further inputs have `edges`."""
+        names = sorted(program.with_gradient)
+
+        def of_one(given: Sequence[Tensor | None]) -> list[Tensor | None]:
+            found = self._gradients(program, dict(zip(cotangents, given, strict=True)), edges)
+            return list(map(found.get, names))
+
+        pairs = zip(names, one_at_a_time(of_one, list(cotangents.values())), strict=True)
+        return {name: gradient for name, gradient in pairs if gradient is not None}
+
+    def _gradients(
+        self, program: Program, cotangents: Cotangents, edges: Mapping[str, Tensor]
+    ) -> dict[str, Tensor]:
+        node, create_graph = self._node, torch.is_grad_enabled()
+        known = dict(program.fixed)
         with ExitStack() as loan:
 
             def value(name: str) -> Tensor:
                 if name not in known:
-                    known[name] = ctx.keeper.value(
-                        name, unpacked.get(name), None if create_graph else loan
+                    known[name] = node.keeper.value(
+                        name, self._unpacked.get(name), None if create_graph else loan
                     )
                 return known[name]
 
             if create_graph:
                 gradients = program.differentiable_gradients(
-                    value, ctx.occasion, cotangents, ctx.edges
+                    value, node.occasion, cotangents, {**node.edges, **edges}
                 )
             else:
-                # A checkpoint's second call has made this tape, from state that has moved on.
-                if StorageWeakRef(tape.untyped_storage()) != ctx.tape_storage and (
-                    program.stateful or ctx.keeper.has_set_aside()
-                ):
-                    tape = program.tape_from(value, ctx.occasion)
-                gradients = program.gradients(value, ctx.occasion, cotangents, tape)
+                if program not in self._tapes:
+                    self._tapes[program] = program.tape_from(value, node.occasion)
+                gradients = program.gradients(
+                    value, node.occasion, cotangents, self._tapes[program]
+                )
         if not is_capturing(program.device):
-            checks.settle(ctx.earlier)  # Their results may be this call's inputs.
-            if ctx.pending:
-                ctx.pending.require_passed()
+            checks.settle(node.earlier)  # Their results may be this call's inputs.
+            if node.pending:
+                node.pending.require_passed()
+        return gradients
 
-        reached = frozenset().union(
-            *(program.sources[s] for s, g in cotangents.items() if g is not None)
-        )
+    def of_inputs(
+        self, gradients: Mapping[str, Tensor], used: Collection[Slot]
+    ) -> list[Tensor | None]:
+        """What the node returns, if the results that are `used` had cotangents."""
+        program: Program = self._node.program
+        reached = frozenset().union(*(program.sources[slot] for slot in used))
 
         def gradient(name: str) -> Tensor | None:
-            edge = ctx.edges[name]
+            edge: Tensor | None = self._node.edges[name]
             if name not in reached or edge is None:
                 return None
-            return (
-                gradients[name].to(edge.device) if name in gradients else edge.new_zeros(edge.shape)
-            )
+            if name in gradients:
+                return gradients[name].to(edge.device)
+            return None if name in program.with_gradient else edge.new_zeros(edge.shape)
 
         return list(map(gradient, program.tracked))

@@ -4,7 +4,6 @@ import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -143,7 +142,5 @@ class Runner:
         if recording.unguarded and not recording.unguarded.repeats:
             attempt.known = ()  # They were only guesses for this run, which may differ.
         options = compiler.Options(self.fuse, self.emulated_arch or architecture(recording.device))
-        backward = any(recording.sources.values())
-        plan_for = partial(compiler.compile_graph, recording.graph_for_calls(), options, backward)
         device = torch.device("cpu") if self.emulated_arch else recording.device
-        return Variant(recording, plan_for, attempt, footprint, device)
+        return Variant(recording, compiler.compiler_for(options), attempt, footprint, device)

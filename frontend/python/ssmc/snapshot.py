@@ -351,7 +351,14 @@ class Snapshot:
                 member, {k: v for k, v in vars(member).items() if k not in skipped}, name
             )
             for hooks in _HOOKS:
-                self._visit(getattr(member, hooks), join(name, hooks))
+                visit = self._visit_backward_hooks if "backward" in hooks else self._visit
+                visit(getattr(member, hooks), join(name, hooks))
+
+    def _visit_backward_hooks(self, table: dict[int, Any], path: str) -> None:
+        """They run as Python in each backward, so a recording does not depend on what they hold."""
+        if self._is_new(table, path):
+            self._hold(Table(table, path))
+            self._tokens.append(tuple(map(_Identity, table.values())))
 
     def _is_unvisited(self, module: nn.Module) -> bool:
         return id(module) not in self.modules

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -51,6 +51,10 @@ class View:
     conj: bool
     neg: bool
     differentiable: bool
+
+    def relative_to(self, other: "View") -> "View":
+        """For `of` the tensor that another view of the same base gives."""
+        return replace(self, offset=self.offset - other.offset)
 
     def of(self, base: Tensor) -> Tensor:
         with torch.enable_grad():
@@ -122,6 +126,9 @@ class Filler:
                 else template.make(list(map(self, template.parts)))
             )
         return self._made[id(template)]
+
+    def preset(self, template: View, tensor: Tensor) -> None:
+        self._made[id(template)] = tensor
 
     def snapshot(self, which: int) -> Snapshot:
         snapshot = self.snapshots[which]

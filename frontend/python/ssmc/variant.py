@@ -1,9 +1,9 @@
 """One compiled recording: runs it on a call's tensors, commits its writes, builds its result."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -13,12 +13,14 @@ from ssmc import checks, layout
 from ssmc.cursors import Cursor
 from ssmc.errors import refusal
 from ssmc.exchanges import Exchanges
+from ssmc.forms import Compile, Forms
 from ssmc.interrupts import uninterrupted
 from ssmc.keeper import overwriting
-from ssmc.late_reads import check_before_backward
+from ssmc.late_reads import require_unchanged
+from ssmc.links import Linker
 from ssmc.outside import Footprint
-from ssmc.plan import CAPTURED, Plan, is_capturing
-from ssmc.program import Occasion, Program, Run, draw_seed
+from ssmc.plan import CAPTURED, is_capturing
+from ssmc.program import Occasion, Run, draw_seed
 from ssmc.recording.recording import Recording, Slot
 from ssmc.snapshot import Snapshot
 from ssmc.templates import Filler
@@ -62,14 +64,15 @@ class Variant:
     def __init__(
         self,
         recording: Recording,
-        plan_for: Callable[[int], Plan],
+        compile_graph: Compile,
         attempt: Attempt,
         footprint: Footprint,
         device: torch.device,
     ) -> None:
         self.recording, self._footprint = recording, footprint
         stateful = bool(recording.written or recording.rebinds or recording.edits)
-        self._program = Program(plan_for, device, recording.sources, stateful)
+        self._forms = Forms(recording, compile_graph, device, stateful)
+        self._program = self._forms.first
         self.plan = self._program.plan
         self._commits = bool(
             stateful
@@ -82,6 +85,7 @@ class Variant:
         #: Whether a call must know its status before it returns.
         self._waits = bool(device.type == "cpu" or self._commits or reaches_host)
         self._constants = {name: value.to(device) for name, value in recording.constants.items()}
+        self._constants |= self._program.fixed
         self._stray_signature = self._strays_among(attempt)
         values = recording.graph["values"]
         outputs = ((output["name"], values[output["value"]]) for output in recording.outputs)
@@ -134,17 +138,25 @@ class Variant:
             originals[name].requires_grad_()
         with torch.enable_grad():
             stored = {name: layout.as_stored(tensor) for name, tensor in originals.items()}
-        results = self._program.attach(run, stored)
+        edges = stored | self._sparse_edges(run, stored) if recording.lookups else stored
+        # Views are of the memory that an input had before any rebinding.
+        fill = Filler(tensors, run.results, (attempt.arguments, attempt.state, attempt.outside))
+        if reads := recording.late_reads:
+            holders = [fill(read.holder) for read in reads]
+            run.before_backward = partial(require_unchanged, reads, holders)
+        linker = None if self._forms.is_plain else Linker(self._forms, run, fill)
+        results = linker.attach(edges) if linker else self._program.attach(run, edges)
         results |= {slot: results[slot].cpu() for slot in recording.on_host if slot in results}
+        run.results |= results
         for name in recording.detached:
             originals[name].detach_()
         self._commit(stored, results)
-        # Views are of the memory that an input had before any rebinding.
-        fill = Filler(tensors, results, (attempt.arguments, attempt.state, attempt.outside))
+        if linker:
+            linker.link(partial(self._commit_one, stored))
+        for template in recording.retained:
+            fill(template).retain_grad()
         result = fill(recording.result)
         passed = [fill(call.arguments) for call in recording.deferred]
-        if reads := recording.late_reads:
-            check_before_backward(reads, [fill(read.holder) for read in reads], results.values())
         contents = [fill(edit.content) for edit in recording.edits]
         memories = {
             name: fill(shared).detach() if shared else results["rebind", name]
@@ -255,6 +267,18 @@ class Variant:
                 torch.set_grad_enabled((role, name) in self.recording.sources),
             ):
                 target.index_copy_(*patch) if patch else target.copy_(value)
+
+    def _commit_one(self, inputs: Mapping[str, Tensor], slot: Slot, value: Tensor) -> Tensor:
+        self._commit(inputs, {slot: value})
+        return inputs[slot[1]]
+
+    def _sparse_edges(self, run: Run, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return {
+            lookup.probe: lookup.edge(
+                inputs[lookup.table], run.results.get(("output", lookup.indices))
+            )
+            for lookup in self.recording.lookups
+        }
 
     def _check_inputs(self, inputs: Mapping[str, Tensor]) -> None:
         """What the stand-ins could not show."""

@@ -13,7 +13,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction, Function, FunctionCtx, once_differentiable
-from torch.nn.modules._functions import BackwardHookFunction
 from torch.utils import _pytree as pytree
 
 from ssmc.errors import Source, current_source, refusal
@@ -21,9 +20,10 @@ from ssmc.places import replaced
 from ssmc.recording.flag import is_recording
 from ssmc.recording.graph import Json, name_of, reference
 from ssmc.recording.hazards import Hazards
-from ssmc.recording.history import History, origin_of
+from ssmc.recording.history import History, edge_of
 from ssmc.recording.ops import OpRecorder
 from ssmc.recording.trace import Trace
+from ssmc.recording.unused import Applied, Backward, Sensitive, Used, refused, used_sets
 from ssmc.snapshot import Snapshot
 
 _ONCE = once_differentiable(lambda _: None).__code__
@@ -52,6 +52,7 @@ class CustomFunctions:
         self._hazards = hazards
         self._ops = ops
         self._nesting: Counter[type] = Counter()
+        self.applied: list[Applied] = []
 
     @contextmanager
     def intercepted(self) -> Iterator[None]:
@@ -76,11 +77,6 @@ class CustomFunctions:
 
     def _apply(self, function: Any, node: Any, grad_mode: bool, args: Any, kwargs: Any) -> Any:
         """Runs inside the real `apply`, which gives what this returns its place in autograd."""
-        if function is BackwardHookFunction:
-            raise refusal(
-                "a module's backward hook cannot be compiled",
-                "register it on the compiled module, or use an autograd.Function",
-            )
         source = current_source()
         args = (
             (*args, *kwargs.values()) if function.setup_context is Function.setup_context else args
@@ -176,26 +172,46 @@ class CustomFunctions:
         own = {id(outputs[i]): results[i] for i in tracked}
         context.saved_tensors = tuple(own.get(id(tensor), tensor) for tensor in saved)
 
-        gradients: dict[int, Any] = before
-        if self._nesting[function] >= _DEEPEST:
-            entry["backward"] = {"refusal": f"{function.__name__} is differentiated too many times"}
-        else:
-            self._nesting[function] += 1
-            with graph.nested() as nodes, torch.enable_grad(), torch._C._DisableAutocast():
-                cotangents, gradients = self._backward(
-                    function, context, args, results, tracked, source
-                )
-            self._nesting[function] -= 1
-            entry["backward"] = {
-                "cotangents": cotangents,
-                "nodes": nodes,
-                "gradients": list(gradients.values()),
-            }
-        entry["args"]["inputs"] = [before[i] for i in gradients]
         with torch._C.DisableTorchFunction():
-            self._history.edges[node] = [
-                origin_of(trace.inputs.to_fake(args[i])) for i in gradients
-            ]
+            edges = {i: edge_of(trace.inputs.to_fake(args[i])) for i in before}
+
+        def refuse(reason: str) -> Backward:
+            return refused(f"{function.__name__}{reason}", [*before.values()], [*edges.values()])
+
+        def record(used: Used) -> Backward:
+            if self._nesting[function] >= _DEEPEST:
+                return refuse(" is differentiated too many times")
+            self._nesting[function] += 1
+            try:
+                with graph.nested() as nodes, torch.enable_grad(), torch._C._DisableAutocast():
+                    cotangents, gradients = self._backward(
+                        function, context, args, results, tracked, used, source
+                    )
+            finally:
+                self._nesting[function] -= 1
+            body = {"cotangents": cotangents, "nodes": nodes, "gradients": [*gradients.values()]}
+            inputs = [before[i] for i in gradients]
+            return Backward(body, inputs, [edges[i] for i in gradients], graph.values_of(body))
+
+        every = frozenset(range(len(tracked)))
+        whole = record(every)
+        entry["backward"], entry["args"]["inputs"] = whole.description, whole.inputs
+        self._history.edges[node] = whole.edges
+        if graph.depth:
+            return
+        backwards = {}
+        if not context.materialize_grads and len(tracked) > 1:
+            backwards[every] = whole
+            for used in used_sets(len(tracked)):
+                try:
+                    backwards[used] = record(used)
+                except (
+                    Exception
+                ) as error:  # Eager would raise it only if these results were unused.
+                    backwards[used] = refuse(f".backward fails on a cotangent of None: {error}")
+        otherwise = refuse(" takes None for unused results, which ssmc cannot give it here")
+        sensitive = Sensitive(entry["results"][0], backwards, otherwise)
+        self.applied.append(Applied(sensitive, entry, [(node, index) for index in tracked]))
 
     def _backward(
         self,
@@ -204,6 +220,7 @@ class CustomFunctions:
         args: Sequence[Any],
         results: Sequence[Any],
         tracked: Sequence[int],
+        used: Used,
         source: Source | None,
     ) -> tuple[list[str], dict[int, Json]]:
         """Records it now, on what forward has just left. Gives the cotangents' names, and a
@@ -218,6 +235,8 @@ class CustomFunctions:
                 given[index] = like.new_empty(like.shape, requires_grad=True).clone()
             graph.define(given[index])
         names = [name_of(given[index]) for index in tracked]
+        for position, index in enumerate(tracked):
+            given[index] = given[index] if position in used else None
         if context.materialize_grads:
             given = [
                 torch.zeros_like(y) if g is None and isinstance(y, Tensor) else g
@@ -242,7 +261,9 @@ class CustomFunctions:
                 raise
             del graph.nodes[start:]
             once, returned = True, call(backward, False)
-        writes, self._ops.writes = self._ops.writes, old_writes
+        finally:
+            context.saved_tensors = saved
+            writes, self._ops.writes = self._ops.writes, old_writes
         old_storages |= {entry.storage for entry in trace.inputs.used}
         escaped = [line for storage, line in writes.items() if storage in old_storages]
         if escaped or any(place.changes() for place in reached.places):
@@ -264,7 +285,10 @@ class CustomFunctions:
             if needed and gradient is not None and gradient.numel()
         }
         if once:
-            sources = [*(given[i] for i in tracked), *(args[i] for i in gradients)]
+            sources = [
+                *(given[tracked[position]] for position in used),
+                *(args[i] for i in gradients),
+            ]
             self._forbid_derivative(list(gradients.values()), sources, function, source)
         return names, {index: reference(gradient) for index, gradient in gradients.items()}
 

@@ -165,6 +165,16 @@ class Graph:
     def storages(self) -> set[StorageWeakRef]:
         return set(self._storages)
 
+    def last_name(self) -> str | None:
+        """A result of the latest node that the finished graph is sure to have."""
+        nodes = (node for node in reversed(self.nodes) if node["op"] != "aten.detach.default")
+        return next((name for node in nodes for name in node["results"] if name), None)
+
+    def values_of(self, backward: Json) -> dict[str, Json]:
+        """Those that a custom function's backward defines."""
+        names = _names_defined_by([{"results": [], "backward": backward}])
+        return {name: self.values[name] for name in names}
+
     def is_read(self, name: str) -> bool:
         return any(name in operands_of(node) for node in self.nodes)
 

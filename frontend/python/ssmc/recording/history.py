@@ -1,6 +1,7 @@
 """The fakes' place in autograd's graph: what each depends on, and the model's changes to that."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Container, Hashable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -8,11 +9,17 @@ from torch import Tensor
 from torch.autograd.graph import Node
 
 from ssmc.errors import refusal
-from ssmc.recording.graph import first_name, name_of, rename, restart_name
+from ssmc.recording.graph import Json, first_name, name_of, rename, restart_name
 from ssmc.recording.inputs import Input
+from ssmc.recording.sparse import Lookup
 from ssmc.recording.trace import Trace
 
 _DETACH = "aten.detach.default"
+
+
+#: Where a gradient goes: a node and the position of its result, the id of a leaf, or the name of a
+#: sparse lookup's probe. The last two have position zero.
+Edge = tuple[Any, int]
 
 
 def origin_of(tensor: Tensor) -> Hashable:
@@ -20,36 +27,80 @@ def origin_of(tensor: Tensor) -> Hashable:
     return tensor.grad_fn or id(tensor)
 
 
+def edge_of(tensor: Tensor) -> Edge:
+    return origin_of(tensor), tensor.output_nr
+
+
+def has_hooks(node: Node) -> bool:
+    """Only the handle of another hook leads to those that a node has."""
+    count = 0
+    for register in (node.register_prehook, node.register_hook):
+        with register(print) as handle:
+            count += len(handle.hooks_dict_ref() or ()) - 1
+    return count > 0
+
+
+@dataclass(frozen=True)
+class InnerGradient:
+    """A call of `autograd.grad` by the model."""
+
+    #: Its node's first result.
+    name: str
+    outputs: list[Edge]
+
+
 class History:
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
-        #: The origins of a custom function's inputs. Its own edges may lead to real tensors.
-        self.edges: dict[Hashable, list[Hashable]] = {}
+        #: The edges of a custom function's inputs. Its own may lead to real tensors.
+        self.edges: dict[Hashable, list[Edge]] = {}
         #: The inputs whose gradient path is cut for now, each with the name that has it.
         self.cut: dict[Input, str] = {}
         self.detached: list[Input] = []
+        #: What the model has hooked so far.
+        self.hooked: set[Edge] = set()
+        self.inner_gradients: list[InnerGradient] = []
+        #: By the sequence number of their nodes in autograd's graph.
+        self.lookups: dict[int, Lookup] = {}
 
-    def ancestors(self, tensors: Iterable[Tensor]) -> set[Hashable]:
-        found: set[Hashable] = set()
-        waiting: list[Any] = [origin_of(tensor) for tensor in tensors if tensor.requires_grad]
+    def before(self, node: Any) -> list[Edge]:
+        if node in self.edges:
+            return self.edges[node]
+        if not isinstance(node, Node):
+            return []
+        edges = [_plain_edge(*edge) for edge in node.next_functions]
+        if self.lookups and (lookup := self.lookups.get(node._sequence_nr())):
+            edges[0] = (lookup.probe, 0)
+        return [edge for edge in edges if edge[0] is not None]
+
+    def walk(self, start: Iterable[Edge], ends: Container[Edge] = ()) -> set[Edge]:
+        """All that a gradient reaches from `start`, which is included, without passing `ends`."""
+        found: set[Edge] = set()
+        waiting = list(start)
         while waiting:
-            node = waiting.pop()
-            if node is None or node in found:
-                continue
-            found.add(node)
-            if node in self.edges:
-                waiting += self.edges[node]
-            elif type(node).__name__ == "AccumulateGrad":
-                waiting.append(id(node.variable))
-            elif not isinstance(node, int):
-                waiting += [earlier for earlier, _ in node.next_functions]
+            if (edge := waiting.pop()) not in found:
+                found.add(edge)
+                if edge not in ends:
+                    waiting += self.before(edge[0])
         return found
 
-    def sources_of(self, tensor: Tensor) -> frozenset[str]:
-        """The inputs to which eager would give a gradient through `tensor`."""
-        found = self.ancestors([tensor])
+    def ancestors(self, tensors: Iterable[Tensor]) -> set[Hashable]:
+        return {node for node, _ in self.walk(edge_of(t) for t in tensors if t.requires_grad)}
+
+    def sources_of(self, edge: Edge) -> frozenset[str]:
+        """The inputs to which eager would give a gradient through `edge`."""
+        found = {node for node, _ in self.walk([edge])}
         used = self._trace.inputs.used
-        return frozenset(e.name for e in used if not found.isdisjoint([id(e.fake), *e.origins]))
+        names = (e.name for e in used if not found.isdisjoint([id(e.fake), *e.origins]))
+        return frozenset([*names, *(probe for probe in found if isinstance(probe, str))])
+
+    def note_lookup(self, node: Json, table: Tensor, result: Tensor) -> None:
+        """Call while the op is dispatched, when autograd has just made its node."""
+        entry = self._trace.inputs.find(table)
+        is_tracked = table.requires_grad and not (node["no_grad"] or self._trace.graph.depth)
+        if entry and is_tracked and entry.history is table.grad_fn:
+            lookup = Lookup(node, entry.name, tuple(result.shape), result.dtype)
+            self.lookups[torch._C._autograd._get_sequence_nr() - 1] = lookup
 
     def node_numbers(self, tensors: Iterable[Tensor]) -> set[int]:
         """The sequence numbers of the nodes that a backward from `tensors` would run."""
@@ -127,6 +178,7 @@ class History:
         given = torch.autograd._tensor_or_tensors_to_tuple(grad_outputs, len(outputs))
         cotangents: Any = torch.autograd._make_grads(outputs, given, is_grads_batched=False)
         reached = self.ancestors(outputs)
+        self._require_plain_path(outputs, inputs)
         used = [tensor for tensor in inputs if origin_of(tensor) in reached]
         if len(used) < len(inputs) and not (allow_unused or materialize_grads):
             raise RuntimeError(
@@ -137,6 +189,24 @@ class History:
             found = dict(zip(map(id, used), self.gradients(outputs, cotangents, used), strict=True))
         absent = torch.zeros_like if materialize_grads else lambda _: None
         return tuple(found[id(t)] if id(t) in found else absent(t) for t in inputs)
+
+    def _require_plain_path(self, outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> None:
+        if not (self.hooked or self.lookups):
+            return
+        reached, ends = self.walk(map(edge_of, outputs)), set(map(edge_of, inputs))
+        for edge in reached & self.hooked:
+            if not ends.isdisjoint(self.walk([edge])):
+                raise refusal(
+                    "autograd.grad passes a gradient hook, which cannot run in a compiled forward",
+                    "use an autograd.Function in the hook's place, or take the gradient outside",
+                )
+        tables = {lookup.table for lookup in self.lookups.values() if (lookup.probe, 0) in reached}
+        for entry in filter(None, map(self._trace.inputs.find, inputs)):
+            if entry.name in tables:
+                raise refusal(
+                    f"the gradient of '{entry.name}' is sparse, which compiled code cannot hold",
+                    "look it up with sparse=False, or take the gradient outside",
+                )
 
     def gradients(
         self, outputs: Sequence[Tensor], cotangents: Sequence[Tensor], inputs: Sequence[Tensor]
@@ -152,4 +222,10 @@ class History:
             "inputs": [first_name(tensor) for tensor in inputs],
         }
         self._trace.note("ssmc.grad", args, results)
+        edges = [edge_of(y) for y in outputs if y.requires_grad]
+        self.inner_gradients += [InnerGradient(name_of(first), edges) for first in results[:1]]
         return results
+
+
+def _plain_edge(node: Any, position: int) -> Edge:
+    return (id(node.variable), 0) if type(node).__name__ == "AccumulateGrad" else (node, position)

@@ -23,6 +23,7 @@ from ssmc.recording.hazards import Hazards
 from ssmc.recording.history import History
 from ssmc.recording.inputs import Input
 from ssmc.recording.reads import Reads, on_real_tensors
+from ssmc.recording.sparse import is_sparse
 from ssmc.recording.trace import Trace
 
 aten = torch.ops.aten
@@ -211,7 +212,9 @@ class OpRecorder(TorchDispatchMode):
         if op is aten._efficientzerotensor.default:  # A missing tangent, in forward mode.
             op = aten.zeros.default
         self._reads.log(str(op), op, args, kwargs)
-        self._trace.note(str(op), schema.by_name(op, args, kwargs), result)
+        node = self._trace.note(str(op), schema.by_name(op, args, kwargs), result)
+        if is_sparse(node):
+            self._history.note_lookup(node, args[0], result)
         return result
 
     def _promised(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -11,10 +12,13 @@ from ssmc.call import autocast_dtype, uses_tf32
 from ssmc.errors import Source, refusal
 from ssmc.exchanges import EXCHANGE
 from ssmc.places import Place
+from ssmc.recording import unused
 from ssmc.recording.effects import Effects
 from ssmc.recording.graph import Json, name_of, source_in, storage_of
+from ssmc.recording.history import edge_of
 from ssmc.recording.inputs import Input
 from ssmc.recording.outputs import Outputs, view_in
+from ssmc.recording.points import Points
 from ssmc.recording.reads import GUARD
 from ssmc.recording.recording import Deferred, Edit, Guard, Recording, Slot
 from ssmc.recording.tracer import Tracer
@@ -36,6 +40,7 @@ class Outcome:
         self._trace = tracer.trace
         self._inputs = tracer.trace.inputs
         self._effects = effects
+        self._closures = tracer.hooks.closures()
 
     def _left(self, result: object, places: Iterable[Place]) -> dict[str, object]:
         """Every value that outlasts the call, by the name that its tensors' names start with."""
@@ -43,6 +48,7 @@ class Outcome:
             "output": result,
             **{f"state{i}": place.content() for i, place in enumerate(places)},
             **{f"passed{i}": call[1:3] for i, call in enumerate(self._trace.deferred)},
+            "hooks": self._tracer.hooks.objects(),
         }
 
     def find_tensors(self, result: object) -> None:
@@ -58,13 +64,18 @@ class Outcome:
             assigned = self._assign_in_graph([place for _, _, place in places])
             places = [changed for changed in places if changed[2] not in assigned]
         left = self._left(result, (place for *_, place in places))
-        fakes = self._fakes_in(left)
+        hooks = self._tracer.hooks
+        hooks.require_repeatable(exporting)
+        fakes = self._fakes_in(left, exporting)
         rebound = (entry.fake for entry in self._tracer.rebound)
         outputs = Outputs(self._trace, [*fakes.values(), *rebound])
         values = Values(
-            self._effects, lambda t, name: outputs.template(self._inputs.to_fake(t), name)
+            self._effects,
+            lambda t, name: outputs.template(self._inputs.to_fake(t), name),
+            self._closures,
         )
-        returned, *contents = (values.template(value, name) for name, value in left.items())
+        returned, *contents, _ = (values.template(value, name) for name, value in left.items())
+        template = partial(values.template, name="hooks")
 
         graph, history = self._trace.graph, self._tracer.history
         updated = {e.name: e.fake for e in self._inputs.used if self._gains_history(e)}
@@ -72,6 +83,12 @@ class Outcome:
             **{("output", name): t for name, t in outputs.computed.items() if t.requires_grad},
             **{("update", name): fake for name, fake in updated.items()},
         }
+        edges = {slot: edge_of(fake) for slot, fake in paths.items()}
+        unused.choose(self._tracer.functions.applied, history, edges.values())
+        points = Points(self._trace, history, outputs, paths, hooks.stages())
+        edges |= points.hidden()
+        reachable = (*fakes.values(), *(entry.fake for entry in self._inputs.used))
+        retained = [template(self._inputs.to_real(f)) for f in reachable if f.retains_grad]
         guards = [
             Guard(node["results"][0], node["args"]["expected"]["tensor"], source_in(node))
             for node in graph.nodes
@@ -94,7 +111,13 @@ class Outcome:
             strays=strays,
             result=returned,
             outputs=needed,
-            sources={slot: history.sources_of(fake) for slot, fake in paths.items()},
+            sources={slot: history.sources_of(edge) for slot, edge in edges.items()},
+            points=points.in_order(),
+            tensor_hooks=hooks.of_tensors(points, template),
+            module_hooks=hooks.of_modules(points, template),
+            retained=retained,
+            lookups=list(history.lookups.values()),
+            sensitive=unused.sensitive(self._tracer.functions.applied, history, edges),
             guards=guards,
             collectives=self._trace.collectives,
             edits=[
@@ -145,7 +168,7 @@ class Outcome:
                 next(map(source_in, nodes), None),
             )
 
-    def _fakes_in(self, left: dict[str, object]) -> dict[str, Tensor]:
+    def _fakes_in(self, left: dict[str, object], exporting: bool = False) -> dict[str, Tensor]:
         fakes: dict[str, Tensor] = {}
 
         def collect(tensor: Tensor, name: str) -> Template:
@@ -154,7 +177,7 @@ class Outcome:
             if (
                 name.startswith("state")
                 and is_new_leaf
-                and (fake.requires_grad or isinstance(fake, torch.nn.Parameter))
+                and ((exporting and fake.requires_grad) or isinstance(fake, torch.nn.Parameter))
             ):
                 raise refusal(
                     "the model makes and keeps a new parameter",
@@ -166,7 +189,7 @@ class Outcome:
             fakes[name] = fake
             return Constant(None)
 
-        values = Values(self._effects, collect)
+        values = Values(self._effects, collect, self._closures)
         for name, value in left.items():
             values.template(value, name)
         return fakes

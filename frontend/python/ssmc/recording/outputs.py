@@ -31,6 +31,14 @@ def _follows(base: Tensor, view: Tensor) -> bool:
     return view.grad_fn is None or _root(view) is _root(base)
 
 
+def _is_made_of(view: Tensor, base: Tensor) -> bool:
+    """Whether the view's gradient, if it has one, reaches the base itself rather than its root."""
+    node = view.grad_fn
+    while node is not None and node is not base.grad_fn and len(node.next_functions) == 1:
+        node = node.next_functions[0][0]
+    return view.grad_fn is None or base is _root(view) or node is base.grad_fn
+
+
 def _covers(base: Tensor, members: Sequence[Tensor]) -> bool:
     whole = layout.region(base)
     return (
@@ -59,6 +67,7 @@ class Outputs:
         for fake in everything:
             self._by_storage.setdefault(storage_of(fake), []).append(fake)
         self.computed: dict[str, Tensor] = {}
+        self.views: list[tuple[Tensor, View]] = []
 
     def template(self, fake: Tensor, name: str) -> Template:
         if entry := self._trace.inputs.find(fake):
@@ -87,7 +96,8 @@ class Outputs:
         self, template: Given | Computed, base: Tensor, start: int, fake: Tensor, name: str
     ) -> Template:
         if _follows(base, fake):
-            return view_in(fake, template, start, fake.grad_fn is not None)
+            self.views.append((fake, view_in(fake, template, start, fake.grad_fn is not None)))
+            return self.views[-1][1]
         # Its history is its own, as after a write to a detached alias.
         return Built(_in_memory, [self._output(fake, name), view_in(fake, template, start, False)])
 
@@ -120,4 +130,9 @@ class Outputs:
         if not any(member is fake for member in overlapping):
             return fake
         bases = (b for b in (*overlapping, *map(_root, overlapping)) if _covers(b, overlapping))
-        return max(bases, key=lambda b: sum(_follows(b, m) for m in overlapping), default=fake)
+
+        def merit(base: Tensor) -> tuple[int, int]:
+            followers = [member for member in overlapping if _follows(base, member)]
+            return len(followers), sum(_is_made_of(member, base) for member in followers)
+
+        return max(bases, key=merit, default=fake)

@@ -21,7 +21,7 @@ from ssmc.recording.trace import Trace
 from ssmc.recording.tracer import Tracer
 from ssmc.snapshot import Snapshot, has_open_attributes
 
-_MOST_RUNS = 3
+_MOST_RUNS = 4
 
 
 class ArgumentsOpened(Exception):
@@ -67,6 +67,7 @@ class Recorder:
         self._known = self._held
         self._paths = {key: path for key, (path, _) in (arguments.modules | state.modules).items()}
         self._steers_generator = False
+        self._hooks: list[object] | None = None
 
     def record(self, exporting: bool = False) -> Recording:
         if in_forward_mode():
@@ -80,6 +81,7 @@ class Recorder:
                 if recording := contextvars.copy_context().run(self._try, exporting):
                     return recording
         finally:
+            self._hooks = None
             if not self._keeps_draws:
                 self._generators.rewind()
         raise refusal(
@@ -110,6 +112,11 @@ class Recorder:
             if observer.calls.steers_torch and trace.has_drawn:
                 self._steers_generator = True
                 return None
+            if (hooks := tracer.hooks.objects()) and not findings.unguarded:
+                # A second run shows which of the objects that they hold outlive a call.
+                tracer.hooks.earlier, self._hooks = self._hooks, hooks
+                if tracer.hooks.earlier is None:
+                    return None
             outcome = Outcome(tracer, effects)
             outcome.find_tensors(result)
             strays = self._renumber(trace.inputs, bool(findings.unguarded))

@@ -11,11 +11,13 @@ from ssmc.exchanges import Collective
 from ssmc.late_reads import LateRead
 from ssmc.observing.findings import Unguarded
 from ssmc.recording.graph import Json
+from ssmc.recording.hooks import ModuleHooks, TensorHook
+from ssmc.recording.points import Point
+from ssmc.recording.points import Slot as Slot
+from ssmc.recording.sparse import Lookup, with_probes
+from ssmc.recording.unused import Sensitive
 from ssmc.snapshot import Key
 from ssmc.templates import Template, View
-
-#: An argument of a plan: its role and its name.
-Slot = tuple[str, str]
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,14 @@ class Recording:
     outputs: list[Json]
     #: Each output and update that has a gradient path, and the inputs that the path reaches.
     sources: dict[Slot, frozenset[str]]
+    #: The tensors that have gradient paths to each other or hooks, each after its parents.
+    points: list[Point]
+    tensor_hooks: list[TensorHook]
+    module_hooks: list[ModuleHooks]
+    #: The tensors on which the model calls `retain_grad`.
+    retained: list[Template]
+    lookups: list[Lookup]
+    sensitive: list[Sensitive]
     guards: list[Guard]
     collectives: list[Collective]
     edits: list[Edit]
@@ -89,7 +99,7 @@ class Recording:
     without_grad: list[int]
 
     def graph_for_calls(self) -> Json:
-        return self.graph | {"outputs": self.outputs}
+        return with_probes(self.graph | {"outputs": self.outputs}, self.lookups)
 
     def require_no_python(self, purpose: str) -> None:
         """For a graph that is to run again and again with none of the model's Python beside it."""

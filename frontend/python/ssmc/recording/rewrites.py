@@ -156,7 +156,7 @@ def _embedding_bag(
     starts = indices.new_zeros(count + 1).index_add(0, offsets, torch.ones_like(offsets))
     # One more bag takes the padding, and whatever follows the last offset.
     bag = torch.where(indices == padding_idx, bags, starts[:count].cumsum(0) - 1).long()
-    rows = aten.embedding(weight, indices, -1, False, sparse)
+    rows = aten.embedding(weight, indices, padding_idx if sparse else -1, False, sparse)
     if per_sample_weights is not None:
         rows = rows * per_sample_weights[:, None]
     totals = weight.new_zeros(bags + 1, weight.shape[1])

@@ -37,6 +37,7 @@ from ssmc.recording.flag import recording
 from ssmc.recording.functions import CustomFunctions
 from ssmc.recording.hazards import Hazards
 from ssmc.recording.history import History
+from ssmc.recording.hooks import Hooks
 from ssmc.recording.inputs import Input
 from ssmc.recording.ops import OpRecorder
 from ssmc.recording.reads import HOST_READS, Reads
@@ -83,6 +84,7 @@ class Tracer(TorchFunctionMode):
         self.reads = Reads(trace, told)
         self.hazards = Hazards(trace)
         self.history = History(trace)
+        self.hooks = Hooks(trace, self.history)
         self.branches = Branches(trace, self.reads, self.hazards)
         self.selections = Selections(trace, self.watching)
         self.ops = OpRecorder(trace, self.reads, self.hazards, self.history, self.branches, listed)
@@ -92,7 +94,7 @@ class Tracer(TorchFunctionMode):
         self.addressed: dict[str, Source | None] = {}
         #: The inputs whose `.data` was assigned.
         self.rebound: list[Input] = []
-        self._functions = CustomFunctions(trace, self.history, self.hazards, self.ops)
+        self.functions = CustomFunctions(trace, self.history, self.hazards, self.ops)
         self._handlers: dict[object, Callable[..., Any]] = {
             _DATA.__get__: self.read_data,
             _DATA.__set__: self._assign_data,
@@ -108,6 +110,7 @@ class Tracer(TorchFunctionMode):
             Tensor.detach_: self.history.detach,
             torch.detach_: self.history.detach,
             torch.autograd.grad: self.history.grad,
+            **self.hooks.handlers(),
             torch.nn.functional.one_hot: _checked_one_hot,
             torch.nn.functional.ctc_loss: losses.ctc_with_tensor_lengths,
             mlstm.mlstm_node: partial(mlstm.record, trace, self.reads),
@@ -125,7 +128,8 @@ class Tracer(TorchFunctionMode):
             _recording_switches(),
             adapted(),
             interceptions.intercepted(),
-            self._functions.intercepted(),
+            self.functions.intercepted(),
+            self.hooks.intercepted(),
             hooks,
             recording(self),
         ):

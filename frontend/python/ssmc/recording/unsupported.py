@@ -52,12 +52,11 @@ def inner_autograd(what: str) -> Error:
 
 
 _MEMORY = ("data_ptr", "apply_", "map_", "__dlpack__")
-_AUTOGRAD = ("backward", "register_hook", "register_post_accumulate_grad_hook", "retain_grad")
 _GRAD = vars(torch._C.TensorBase)["grad"]
 
 _FUNCTIONS: dict[object, tuple[Callable[[str], Error], str]] = {
     **{getattr(Tensor, name): (memory_access, f"{name.strip('_')}()") for name in _MEMORY},
-    **{getattr(Tensor, name): (inner_autograd, f"{name}()") for name in _AUTOGRAD},
+    Tensor.backward: (inner_autograd, "backward()"),
     torch.autograd.backward: (inner_autograd, "autograd.backward"),
     _GRAD.__set__: (inner_autograd, ".grad"),
 }

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from ssmc.errors import refusal
+from ssmc.recording.closures import Closures
 from ssmc.recording.effects import Effects
 from ssmc.snapshot import Snapshot, has_open_attributes, is_written_in_python, slots_of
 from ssmc.templates import Built, Constant, Existing, Template, like
@@ -22,8 +23,10 @@ _OPAQUE = (type, types.ModuleType, types.FunctionType, enum.Enum, torch.nn.Modul
 
 
 class Values:
-    def __init__(self, effects: Effects, for_tensor: Callable[[Tensor, str], Template]) -> None:
-        self._for_tensor = for_tensor
+    def __init__(
+        self, effects: Effects, for_tensor: Callable[[Tensor, str], Template], closures: Closures
+    ) -> None:
+        self._for_tensor, self._closures = for_tensor, closures
         self._labelled = effects.findings.labelled
         self._known: dict[int, tuple[Template, object]] = {
             id(value): (Existing(which, number), value)
@@ -54,6 +57,8 @@ class Values:
             parts = [self.template(vars(value)[label], f"{name}.{label}") for label in labels]
             tensor = self._for_tensor(value, name)
             return Built(partial(_with_attributes, labels), [tensor, *parts]) if labels else tensor
+        if found := self._closures.describe(value, partial(self.template, name=name)):
+            return found
         if isinstance(value, np.ndarray):
             return Built(lambda _: value.copy(), ())
         if isinstance(value, set):

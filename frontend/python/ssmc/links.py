@@ -1,0 +1,306 @@
+"""Gives a call's results the gradient paths to each other that they have in eager.
+
+A result that depends on others is made by a link, which holds on to its cotangent. The link's edges
+lead to a tap on each of those others. A tap runs once all that depend on its tensor have their
+cotangents, and does nothing unless someone observes that tensor. So the call's own node, which
+runs last, usually has all the work, and does it in one fused backward.
+
+An observed tap runs the backward of the graph that is cut (recording/cuts.py). That gives every
+gradient at once, and they stay valid until a new cotangent arrives or a hook changes one.
+"""
+
+import weakref
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.hooks import BackwardHook
+
+from ssmc.errors import refusal
+from ssmc.forms import Forms
+from ssmc.observers import Observers
+from ssmc.plan import is_capturing
+from ssmc.program import Backward, Cotangents, Run, placeholder
+from ssmc.recording.cuts import port_of, probe_of, switch_of
+from ssmc.recording.points import HIDDEN, Point, Slot
+from ssmc.recording.transforms import is_wrapped
+from ssmc.templates import Filler
+
+#: The taps made so far, as the last with its point, and those before it.
+_Taps = tuple[Point, Tensor, "_Taps"] | None
+#: The result of the call's node that each link has an edge to.
+_JOINT = (HIDDEN, "joint")
+
+
+class _Pass:
+    """One run of autograd's engine through one call."""
+
+    def __init__(self, forms: Forms) -> None:
+        self._forms = forms
+        self._backward: Backward | None = None
+        self._cotangents: dict[Slot, Tensor] = {}
+        self._given: dict[Point, Tensor] = {}
+        self._used: set[Slot] = set()
+        self._reached: set[Point] = set()
+        #: What taps have handed to autograd, and the points where that has come back changed.
+        self._handed: dict[Point, tuple[Tensor, Tensor]] = {}
+        self._cut: set[Point] = set()
+        self._is_observed = False
+        self._gradients: dict[str, Tensor] | None = None
+        self._edges: dict[str, Tensor] = {}
+
+    def __call__(self) -> None:
+        """As the engine's last callback, it lives as long as that run, even if the run fails."""
+        vars(self).clear()
+
+    def arrive(self, slot: Slot, point: Point | None, cotangent: Tensor | None) -> None:
+        if cotangent is not None:
+            self._used.add(slot)
+            waiting = list(point.parents if point else ())
+            while waiting:
+                if (parent := waiting.pop()) not in self._reached:
+                    self._reached.add(parent)
+                    waiting += parent.parents
+        if point and point in self._handed:
+            if self._is_unchanged(cotangent, *self._handed.pop(point)):
+                return
+            self._cut.add(point)
+            self._gradients = None
+        if cotangent is not None:
+            self._gradients = None
+            if point and point.inner:
+                self._given[point] = cotangent
+            else:
+                self._cotangents[slot] = cotangent
+
+    def _is_unchanged(self, cotangent: Tensor | None, handed: Tensor, original: Tensor) -> bool:
+        """A hook may write through `.data`, which only the values show."""
+        return (
+            cotangent is handed
+            and not (is_capturing(self._forms.device) or is_wrapped(handed))
+            and torch.equal(handed, original)
+        )
+
+    def note_taps(self, taps: _Taps) -> None:
+        """A higher derivative has a path to each point that it depends on."""
+        while taps and probe_of(taps[0]) not in self._edges:
+            point, self._edges[probe_of(point)], taps = taps
+
+    def gradient_at(self, point: Point, node: Any, like: Tensor) -> Tensor | None:
+        """The share that comes from within the call."""
+        if point not in self._reached:
+            return None
+        if any(collective.in_backward for collective in self._forms.recording.collectives):
+            raise refusal(
+                "the gradient of an intermediate tensor is observed, but this compiled model has "
+                "a collective in its backward, which other ranks expect exactly once",
+                "compile the parts before and after that tensor separately",
+            )
+        self._is_observed = True
+        found = self._run(node).get(probe_of(point))
+        gradient = torch.zeros_like(like) if found is None else found.to(like.device)
+        if point.slot and not point.is_leaf:
+            self._handed[point] = (gradient.clone(), gradient)
+            return self._handed[point][0]
+        if not point.is_leaf:  # From a view, autograd itself takes it on.
+            self._cut.add(point)
+            self._gradients = None
+        return gradient
+
+    def finish(self, node: Any) -> list[Tensor | None]:
+        if not self._used:
+            return [None] * len(self._forms.first.tracked)
+        gradients = self._run(node)
+        assert self._backward
+        return self._backward.of_inputs(gradients, self._used)
+
+    def _run(self, node: Any) -> dict[str, Tensor]:
+        if self._gradients is not None:
+            return self._gradients
+        forms = self._forms
+        # A later backward through these gradients may be observed, whether or not this one is.
+        cut = forms.starts_cut or self._is_observed or bool(self._edges)
+        cotangents = dict(self._cotangents)
+        for point, given in self._given.items():
+            assert point.slot
+            cotangents[("output", port_of(point)) if cut else point.slot] = given
+        if cut:
+            on = torch.ones((), dtype=torch.float32, device=forms.device)
+            cotangents |= {("output", switch_of(p)): on for p in forms.inner if p not in self._cut}
+        self._backward = self._backward or Backward(node)
+        program = forms.program(cut, self._used)
+        self._gradients = self._backward.gradients(program, cotangents, self._edges)
+        return self._gradients
+
+
+class _Passes:
+    """Those that are running through one call. Its nodes share this, and it holds none of them."""
+
+    def __init__(self, forms: Forms) -> None:
+        self._forms = forms
+        self._running: dict[int, weakref.ref[_Pass]] = {}
+
+    def current(self) -> _Pass:
+        task = torch._C._current_graph_task_id()
+        if task in self._running and (found := self._running[task]()):
+            return found
+        found = _Pass(self._forms)
+        self._running = {key: ref for key, ref in self._running.items() if ref()}
+        self._running[task] = weakref.ref(found)
+        torch.autograd.Variable._execution_engine.queue_callback(found)
+        return found
+
+    def __call__(self, node: Any, cotangents: Cotangents) -> list[Tensor | None]:
+        """The backward of the call's own node."""
+        running, points = self.current(), self._forms.point_in
+        for slot, cotangent in cotangents.items():
+            running.arrive(slot, points.get(slot), cotangent)
+        return running.finish(node)
+
+
+class _Link(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, state: tuple[_Passes, Point, _Taps], value: list[Tensor], *_: Tensor
+    ) -> Tensor:
+        ctx.state = state
+        ctx.set_materialize_grads(False)
+        return value[0]
+
+    @staticmethod
+    def backward(ctx: Any, cotangent: Tensor | None) -> tuple[None, ...]:
+        passes, point, taps = ctx.state
+        running = passes.current()
+        running.arrive(point.slot, point, cotangent)
+        if torch.is_grad_enabled() and cotangent is not None:
+            running.note_taps(taps)
+        return (None,) * len(ctx.needs_input_grad)
+
+
+class _Tap(torch.autograd.Function):
+    """Its result stands for the tensor's present history."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, state: tuple[_Passes, Point, Any, list[Observers]], tensor: Tensor, *_: Tensor
+    ) -> Tensor:
+        ctx.state, ctx.device = state, tensor.device
+        ctx.set_materialize_grads(False)
+        return placeholder(tensor.shape, tensor.dtype, tensor.device)
+
+    @staticmethod
+    def backward(ctx: Any, higher: Tensor | None) -> tuple[Tensor | None, ...]:
+        """`higher` comes from the backward of a gradient that depends on the tensor."""
+        passes, point, node, observers = ctx.state
+        own = None
+        if point.is_leaf or any(each.exist() for each in observers):
+            like = placeholder(point.geometry.shape, point.geometry.dtype, ctx.device)
+            own = passes.current().gradient_at(point, node, like)
+        total = higher if own is None else own if higher is None else own + higher
+        return (None, total, *[None] * (len(ctx.needs_input_grad) - 2))
+
+
+class Linker:
+    """Puts the results of one call on their gradient paths, with their hooks."""
+
+    def __init__(self, forms: Forms, run: Run, fill: Filler) -> None:
+        """`fill` takes its outputs from the results of `run`, which this replaces."""
+        self._forms, self._run, self._fill = forms, run, fill
+        self._recording = forms.recording
+        self._tensors: dict[Point, Tensor] = {}
+        self._taps: dict[Point, Tensor] = {}
+        self._last: _Taps = None
+        self._passes = _Passes(forms)
+        #: Each holds a hook, once that exists. A hook may hold any result.
+        self._boxes: list[list[Any]] = [[] for _ in self._recording.tensor_hooks]
+        self._joint = placeholder((), torch.float32, forms.device)
+
+    def attach(self, edges: Mapping[str, Tensor]) -> dict[Slot, Tensor]:
+        """Makes the call's own node. Returns the results that are no points."""
+        forms, results = self._forms, self._run.results
+        for slot, point in forms.point_in.items():
+            if slot[0] == HIDDEN:
+                like = point.geometry
+                results[slot] = placeholder(like.shape, like.dtype, forms.device)
+        results[_JOINT] = self._joint
+        results |= forms.first.attach(self._run, edges, [*forms.unlinked, _JOINT], self._passes)
+        self._joint = results.pop(_JOINT)
+        self._register(on_inputs=True)
+        return {slot: tensor for slot, tensor in results.items() if slot not in forms.point_in}
+
+    def link(self, commit: Callable[[Slot, Tensor], Tensor]) -> None:
+        """`commit` writes an update, and returns the tensor that it has written to."""
+        sides = self._module_sides()
+        waiting: list[Point] = []
+        with torch.enable_grad():
+            for point in self._recording.points:
+                self._tensors[point] = self._make(point, commit)
+                waiting.append(point)
+                members, setup = sides.get(point, ((), None))
+                if all(member in self._tensors for member in members if member):
+                    if setup:
+                        passed = setup(tuple(m and self._tensors[m] for m in members))
+                        self._tensors |= {m: y for m, y in zip(members, passed, strict=True) if m}
+                    while waiting:
+                        self._publish(waiting.pop(0))
+        self._register(on_inputs=False)
+        for box, hook in zip(self._boxes, self._recording.tensor_hooks, strict=True):
+            box.append(self._fill(hook.hook))
+
+    def _make(self, point: Point, commit: Callable[[Slot, Tensor], Tensor]) -> Tensor:
+        if point.slot:
+            tensor = self._run.results[point.slot]
+            if point.parents:
+                taps = [self._taps[parent] for parent in point.parents]
+                state = (self._passes, point, self._last)
+                tensor = _Link.apply(state, [tensor], self._joint, *taps)
+            if point.slot[0] == "update":
+                return commit(point.slot, tensor)
+            tensor = tensor.cpu() if point.on_host else tensor
+        else:
+            assert point.view
+            parent = next((parent for parent in point.parents if parent.view), None)
+            if parent and parent.view:
+                tensor = point.view.relative_to(parent.view).of(self._tensors[parent])
+            else:
+                tensor = point.view.of(self._fill(point.view.base))
+        return tensor.requires_grad_() if point.is_leaf else tensor
+
+    def _publish(self, point: Point) -> None:
+        tensor = self._tensors[point]
+        if point.template:
+            self._fill.preset(point.template, tensor)
+        elif point.slot and point.slot[0] == "output":
+            self._run.results[point.slot] = tensor
+        if point.inner:
+            # A write to a view is also one to its base, which the caller may hold.
+            base = tensor._base if point.slot and point.slot[0] == "update" else None
+            observers = [Observers(t) for t in (tensor, base) if t is not None and t.grad_fn]
+            # Whether a view is observed decides what the tap on its base has to give.
+            later = [self._taps[parent] for parent in point.parents if point.view]
+            state = (self._passes, point, self._joint.grad_fn, observers)
+            self._taps[point] = tap = _Tap.apply(state, tensor, *later)
+            self._last = (point, tap, self._last)
+
+    def _module_sides(self) -> dict[Point, tuple[Any, Any]]:
+        """For each point of a module's hooks, its fellows and what sets the hooks up on them."""
+        sides: dict[Point, tuple[Any, Any]] = {}
+        for hooks in self._recording.module_hooks:
+            call = BackwardHook(*map(self._fill, hooks.parts))
+            if not any(hooks.inputs):
+                call.setup_input_hook(tuple(hooks.inputs))
+            for members, setup in (
+                (hooks.inputs, call.setup_input_hook),
+                (hooks.outputs, call.setup_output_hook),
+            ):
+                sides |= {member: (members, setup) for member in members if member}
+        return sides
+
+    def _register(self, on_inputs: bool) -> None:
+        tensors: Any = self._fill.tensors if on_inputs else self._tensors
+        for box, hook in zip(self._boxes, self._recording.tensor_hooks, strict=True):
+            if isinstance(hook.target, int) == on_inputs:
+                register = getattr(tensors[hook.target], hook.method)
+                handle = register(lambda tensor, box=box: box[0](tensor))
+                vars(self._fill(hook.handle)).update(vars(handle))

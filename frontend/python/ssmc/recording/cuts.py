@@ -1,0 +1,265 @@
+"""Rewrites a graph so that its backward shows, and can replace, the gradient at each inner point.
+
+Each point passes through a custom function with two more results. The cotangent of its `port` is
+added to the gradient, and that of its `switch` says whether the graph's own share goes on too.
+That share is also the gradient of an input, the `probe`. So one plan serves any set of observers.
+In a higher derivative every switch is off, and the gradient at a point leaves by the probe.
+"""
+
+import functools
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ssmc.recording.graph import Json, torch_name
+from ssmc.recording.points import Point
+
+_ONE = "point.one"
+_FUNCTION = "ssmc.function"
+#: Their results share memory with their operands, but not a gradient path.
+_DETACHING = ("aten.detach.default", "ssmc.leaf")
+_NEW_PATHS = (*_DETACHING, "ssmc.data")
+
+
+def probe_of(point: Point) -> str:
+    return f"point.{point.name}.{point.slot[1] if point.slot else ''}"
+
+
+def port_of(point: Point) -> str:
+    return f"{probe_of(point)}.port"
+
+
+def switch_of(point: Point) -> str:
+    return f"{probe_of(point)}.switch"
+
+
+def cut_inputs(points: Sequence[Point], device: torch.device) -> dict[str, Tensor]:
+    """The inputs that `cut_at` adds. No result depends on a probe's values."""
+    zeros = {
+        probe_of(p): torch.zeros((), dtype=p.geometry.dtype, device=device).expand(p.geometry.shape)
+        for p in points
+    }
+    return zeros | {_ONE: torch.ones((), dtype=torch.float32, device=device)}
+
+
+def cut_at(graph: Json, points: Sequence[Point]) -> Json:
+    return _Cutter(graph).cut([point for point in points if 0 not in point.geometry.shape])
+
+
+def _reference(name: str) -> Json:
+    return {"tensor": name}
+
+
+@functools.cache
+def _written_arguments(op: str) -> tuple[str, ...]:
+    """The arguments that an ATen op writes and returns, in the order of its results."""
+    space, _, name = op.partition(".")
+    if space != "aten":
+        return ()
+    overload: Any = functools.reduce(getattr, name.split("."), torch.ops.aten)
+    if torch.Tag.inplace_view in overload.tags:
+        return ()
+    schema = overload._schema
+    written = [r.alias_info for r in schema.returns if r.alias_info and r.alias_info.is_write]
+    formals = [formal for formal in schema.arguments if formal.alias_info]
+    return tuple(f.name for w in written for f in formals if f.alias_info.after_set == w.after_set)
+
+
+def _writes(node: Json) -> dict[str, str]:
+    """Each result that is a new name for an operand, and that operand."""
+    args = node["args"]
+    if node["op"] == _FUNCTION:
+        triples = zip(node["results"], args["outputs"], args["dirty"], strict=True)
+        return {result: output["tensor"] for result, output, dirty in triples if dirty}
+    pairs = zip(node["results"], _written_arguments(node["op"]), strict=False)
+    return {result: args[name]["tensor"] for result, name in pairs if result and args[name]}
+
+
+class _Cutter:
+    def __init__(self, graph: Json) -> None:
+        self._graph = graph
+        self._values = dict(graph["values"])
+        self._inputs, self._outputs = list(graph["inputs"]), list(graph["outputs"])
+        self._nodes: list[Json] = []
+        self._storage = max((value["storage"] for value in self._values.values()), default=0)
+        #: For each name, the first name of the same tensor, and the tensor that it is a view of.
+        self._first: dict[str, str] = {}
+        self._base: dict[str, str] = {}
+        #: For each name, the tensor whose version counter it has.
+        self._counter: dict[str, str] = {}
+        #: The position of the node that makes each name.
+        self._made: dict[str, int] = {}
+        #: Those of the writes that give a base new history, and that advance a counter. Autograd
+        #: gives a view new history, straight from its base, whenever its counter has advanced.
+        self._rewritten: dict[str, list[int]] = defaultdict(list)
+        self._advanced: dict[str, list[int]] = defaultdict(list)
+        #: For a tensor's first name, its alias on the far side of a cut.
+        self._aliases: dict[str, str] = {}
+        self._switches: dict[str, list[str]] = defaultdict(list)
+
+    def cut(self, points: Sequence[Point]) -> Json:
+        self._survey()
+        self._add_input(_ONE, "float32", (), False)
+        starting: dict[int, list[Point]] = defaultdict(list)
+        for point in points:
+            starting[self._start_of(point)].append(point)
+        for position, node in enumerate([None, *self._graph["nodes"]], -1):
+            if node:
+                self._copy(node)
+            for point in starting[position]:
+                self._cut(point)
+        outputs = [output | {"value": self._alias(output["value"])} for output in self._outputs]
+        parts = {"values": self._values, "inputs": self._inputs, "outputs": outputs}
+        return self._graph | parts | {"nodes": self._nodes}
+
+    def _survey(self) -> None:
+        for entry in self._inputs:
+            name = entry["value"]
+            self._first[name], self._made[name] = name, -1
+            self._base[name] = f"family {entry['family']}" if "family" in entry else name
+            self._counter[name] = self._base[name]
+        for position, node in enumerate(self._graph["nodes"]):
+            writes, viewed = _writes(node), self._viewed_by(node)
+            for name in filter(None, node["results"]):
+                self._made[name] = position
+                self._first[name] = self._first[writes[name]] if name in writes else name
+                self._base[name] = self._base.get(writes.get(name) or viewed or name, name)
+                shared = writes.get(name) or viewed or _detached_by(node, name)
+                self._counter[name] = self._counter[shared] if shared else name
+                if name in writes:
+                    self._advanced[self._counter[name]].append(position)
+                if name in writes and _is_tracked(node):
+                    self._rewritten[self._base[name]].append(position)
+
+    def _viewed_by(self, node: Json) -> str | None:
+        operand = node["args"].get("self")
+        if node["op"] in _NEW_PATHS or not isinstance(operand, dict) or "tensor" not in operand:
+            return None
+        storage = self._values[operand["tensor"]]["storage"]
+        is_view = any(r and self._values[r]["storage"] == storage for r in node["results"])
+        return operand["tensor"] if is_view or node["op"] == "ssmc.set_data" else None
+
+    def _start_of(self, point: Point) -> int:
+        """The position of the node that gives the point its history."""
+        end = self._made[point.noted_after] if point.noted_after else len(self._graph["nodes"])
+        writes = self._rewritten[self._base[point.name]]
+        if point.is_view:
+            writes = self._advanced[self._counter[point.name]]
+        return max([self._made[self._first[point.name]], *(at for at in writes if at <= end)])
+
+    def _copy(self, node: Json) -> None:
+        if writes := _writes(node):
+            # A write goes to the tensor itself, and ends the cut of each view that notices it.
+            for name in writes.values():
+                self._aliases.pop(self._first[name], None)
+            self._nodes.append(self._rerouted(node))
+            counters = {self._counter[name] for name in writes}
+            aliases = self._aliases.items()
+            self._aliases = {n: alias for n, alias in aliases if self._counter[n] not in counters}
+        elif (viewed := self._viewed_by(node)) and self._first[viewed] in self._aliases:
+            names = {name: self._define_like(name) for name in filter(None, node["results"])}
+            twin = self._rerouted(node) | {"results": list(map(names.get, node["results"]))}
+            self._nodes += [node, twin]
+            self._aliases |= names
+        else:
+            self._nodes.append(self._rerouted(node))
+
+    def _alias(self, name: str) -> str:
+        return self._aliases.get(self._first.get(name, name), name)
+
+    def _rerouted(self, part: Any) -> Any:
+        if isinstance(part, list):
+            return list(map(self._rerouted, part))
+        if not isinstance(part, dict):
+            return part
+        if "tensor" in part and isinstance(name := part["tensor"], str):
+            return _reference(self._alias(name))
+        part = {key: self._rerouted(value) for key, value in part.items()}
+        if part.get("op") == "ssmc.grad":  # The model's own gradients pass through each cut.
+            for switch in self._switches[part["results"][0]]:
+                part["args"]["outputs"].append(_reference(switch))
+                part["args"]["grad_outputs"].append(_reference(_ONE))
+        return part
+
+    def _cut(self, point: Point) -> None:
+        dtype, shape = torch_name(point.geometry.dtype), point.geometry.shape
+        probe, port, switch = probe_of(point), port_of(point), switch_of(point)
+        first = self._first[point.name]
+        source = self._alias(first)
+        # A view has a history of its own, which an alias can take over. A base that is written
+        # must take the new path itself, since its other views follow it.
+        dirty = not point.is_view and bool(self._advanced[self._counter[first]])
+        self._add_input(probe, dtype, shape, True)
+        passed = self._define_like(first)
+        own, given, on, off, kept, total = (
+            self._define(f"{probe}.{name}", *kind)
+            for name, kind in {
+                "own": (dtype, shape),
+                "given": (dtype, shape),
+                "on": ("float32", ()),
+                "off": ("bool", ()),
+                "kept": (dtype, shape),
+                "total": (dtype, shape),
+            }.items()
+        )
+        steps = [
+            _node("aten.eq.Scalar", [off], self=_reference(on), other=0),
+            _node(
+                "aten.masked_fill.Scalar",
+                [kept],
+                self=_reference(own),
+                mask=_reference(off),
+                value=0,
+            ),
+            _node(
+                "aten.add.Tensor", [total], self=_reference(kept), other=_reference(given), alpha=1
+            ),
+        ]
+        function = _node(
+            _FUNCTION,
+            [passed, self._define(port, dtype, shape), self._define(switch, "float32", ())],
+            outputs=list(map(_reference, (source, probe, _ONE))),
+            dirty=[dirty, False, False],
+            inputs=list(map(_reference, (source, probe))),
+        )
+        gradients = list(map(_reference, (total, own)))
+        backward = {"cotangents": [own, given, on], "nodes": steps, "gradients": gradients}
+        self._nodes.append(function | {"backward": backward})
+        self._outputs += [{"name": name, "value": name} for name in (port, switch)]
+        if not dirty:
+            self._aliases[first] = passed
+        for name in point.crossed_by:
+            self._switches[name].append(switch)
+
+    def _add_input(self, name: str, dtype: str, shape: Sequence[int], requires_grad: bool) -> None:
+        self._values[self._define(name, dtype, shape)]["strides"] = [0] * len(shape)
+        self._inputs.append({"value": name, "kind": "constant", "requires_grad": requires_grad})
+
+    def _define(self, name: str, dtype: str, shape: Sequence[int]) -> str:
+        self._storage += 1
+        strides = list(torch.empty(shape, device="meta").stride())
+        layout = {"shape": list(shape), "strides": strides, "offset": 0, "storage": self._storage}
+        self._values[name] = {"dtype": dtype, **layout}
+        return name
+
+    def _define_like(self, name: str) -> str:
+        twin = f"{name}.{len(self._values)}"
+        self._values[twin] = self._values[name]
+        return twin
+
+
+def _detached_by(node: Json, result: str) -> str | None:
+    if node["op"] == _FUNCTION:
+        return str(node["args"]["outputs"][node["results"].index(result)]["tensor"])
+    return node["args"]["self"]["tensor"] if node["op"] in _DETACHING else None
+
+
+def _is_tracked(node: Json) -> bool:
+    return bool(node["op"] == _FUNCTION or not node.get("no_grad"))
+
+
+def _node(op: str, results: list[str], /, **args: Json) -> Json:
+    return {"op": op, "args": args, "results": results}
