@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 import ssmc
-from benchmarks import algorithms, contest, fresh, report, streaming, waiting
+from benchmarks import algorithms, contest, fresh, output_file, report, streaming, waiting
 from benchmarks.contestants import CONTESTANTS
 from benchmarks.workloads import MODELS, NAMES, Workload, standard
 
@@ -36,6 +36,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 def run(rows: Sequence[str], device: str, options: argparse.Namespace) -> bool:
     """Returns whether every row met the precision rule."""
+    if options.chart:
+        output_file.require_replaceable(options.chart)
     workloads = [
         workload
         for row in rows
@@ -90,6 +92,8 @@ def main() -> None:
         parser.error(f"the row {unfit.pop()!r} is for a GPU")
     if options.device == "cuda" and default_device == "cpu":
         parser.error("PyTorch finds no GPU")
+    if options.chart and options.chart.suffix not in (".svg", ".png", ".pdf"):
+        parser.error("the chart's name must end in .svg, .png or .pdf")
     rows = options.rows or (NAMES if options.device == "cuda" else MODELS)
     try:
         if options.algorithms:

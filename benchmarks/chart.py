@@ -1,5 +1,6 @@
 """Draws each contestant's time, with the target and the floor."""
 
+import io
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from benchmarks import targets
+from benchmarks import output_file, targets
 from benchmarks.contest import Contest
 from benchmarks.contestants import CONTESTANTS
 
@@ -41,5 +42,7 @@ def draw(contests: Sequence[Contest], title: str, path: Path) -> None:
         panel.spines[["top", "right", "bottom"]].set_visible(False)
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower right", ncols=2)
     figure.suptitle(f"Forward and backward; shorter is better\n{title}", fontsize=9)
+    picture = io.BytesIO()
     with matplotlib.rc_context({"svg.fonttype": "none"}):
-        figure.savefig(path, dpi=150)
+        figure.savefig(picture, format=path.suffix[1:], dpi=150)
+    output_file.write(path, picture.getvalue())

@@ -7,6 +7,9 @@ from xml.etree import ElementTree
 import pytest
 from cli.command import ROOT, tool
 
+import ssmc
+from benchmarks import output_file
+
 
 def test_a_row_is_checked_timed_judged_and_drawn(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "test"))
@@ -22,3 +25,16 @@ def test_a_row_is_checked_timed_judged_and_drawn(tmp_path, monkeypatch):
     assert verdict == ("met" if float(ratio) > 2 else "MISSED") or float(ratio) == 2
     assert re.search(r"first call over ours +2x +not run", printed)
     assert "gated" in "".join(ElementTree.parse(tmp_path / "chart.svg").getroot().itertext())
+
+
+def test_a_chart_replaces_only_an_unchanged_chart(tmp_path):
+    path = tmp_path / "chart.svg"
+    for picture in (b"<svg>first</svg>", b"<svg>second</svg>"):
+        output_file.write(path, picture)
+    assert ElementTree.parse(path).getroot().text == "second"
+    for content in (path.read_bytes().replace(b"second", b"edited"), b"mine"):
+        path.write_bytes(content)
+        with pytest.raises(ssmc.Error, match="not an earlier chart, or has changed"):
+            output_file.write(path, b"<svg/>")
+        assert path.read_bytes() == content
+    output_file.require_replaceable(ROOT / "docs/performance.svg")
