@@ -6,6 +6,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include <cmath>
+
 namespace mlir::ssm {
 
 void Json::fail(const Twine &problem) const { throw Malformed{path, problem.str()}; }
@@ -60,6 +62,11 @@ bool Json::flag() const {
 }
 
 int64_t Json::integer() const {
+  // JSON has one kind of number, so other writers may give 1 as 1.0, and the largest int64 as the
+  // double beside it.
+  if (value->is_number_float())
+    if (auto real = value->get<double>(); real == std::trunc(real) && std::abs(real) <= 0x1p63)
+      return real == 0x1p63 ? INT64_MAX : int64_t(real);
   if (!isInteger() || (value->is_number_unsigned() && value->get<uint64_t>() > INT64_MAX))
     fail("expected an integer that fits in 64 bits");
   return value->get<int64_t>();
