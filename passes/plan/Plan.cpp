@@ -19,22 +19,32 @@ constexpr int64_t alignment = 256;
 
 int64_t paddedBytes(Value buffer) { return int64_t(llvm::alignTo(bytesOf(buffer), alignment)); }
 
+/// Lists the gaps and not the buffers, of which a long backward keeps thousands side by side.
 class Arena {
 public:
   int64_t take(int64_t bytes) {
-    int64_t start = 0;
-    for (auto [begin, end] : taken) {
-      if (begin - start >= bytes)
-        break;
-      start = end;
-    }
-    taken[start] = start + bytes;
+    auto gap = llvm::find_if(gaps, [&](auto each) {
+      return each.second == INT64_MAX || each.second - each.first >= bytes;
+    });
+    auto [start, end] = *gap;
+    gaps.erase(gap);
+    if (start + bytes < end)
+      gaps[start + bytes] = end;
     return start;
   }
-  void release(int64_t start) { taken.erase(start); }
+
+  void release(int64_t start, int64_t bytes) {
+    int64_t end = start + bytes;
+    if (auto next = gaps.extract(end))
+      end = next.mapped();
+    if (auto after = gaps.lower_bound(start);
+        after != gaps.begin() && std::prev(after)->second == start)
+      start = std::prev(after)->first;
+    gaps[start] = end;
+  }
 
 private:
-  std::map<int64_t, int64_t> taken;
+  std::map<int64_t, int64_t> gaps{{0, INT64_MAX}}; ///< From the start of each to its end.
 };
 
 SetVector<Value> scratchBuffers(KernelOp kernel) {
@@ -99,7 +109,7 @@ void planScratch(func::FuncOp function) {
     }
     for (Value buffer : buffers)
       if (lastUse[buffer] == kernel)
-        arena.release(places[buffer]);
+        arena.release(places[buffer], paddedBytes(buffer));
   }
 }
 
