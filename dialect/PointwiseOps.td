@@ -88,6 +88,13 @@ def AndOp : BitwiseOp<"and", "&">;
 def OrOp : BitwiseOp<"or", "|">;
 def XorOp : BitwiseOp<"xor", "^">;
 
+// The count `b` must lie below the type's width, and not be negative. A shift to the right keeps
+// the sign.
+def ShiftLeftOp : BinaryOp<"shift_left", IntegerValues,
+                           "int64_t(uint64_t(int64_t(a)) << int64_t(b))",
+                           "{3}(uint64_t({0}) << {1})", []>;
+def ShiftRightOp : BitwiseOp<"shift_right", ">>">;
+
 //===-- Functions -------------------------------------------------------------------------------===
 
 class FunctionOp<string name, string slope, Type type = FloatValues,

@@ -62,7 +62,8 @@ Node::Node(Json json, Scope &scope, Site site)
       noGrad(this->json.has("no_grad") && this->json["no_grad"].flag()) {
   auto [space, rest] = this->json["op"].text().split('.');
   StringRef base = rest.split('.').first;
-  inPlace = !base.ends_with("__") && base.consume_back("_");
+  // Python's operators are in place with an "i", as __ilshift__ is.
+  inPlace = base.ends_with("__") ? base.starts_with("__i") : base.consume_back("_");
   name = (space + "." + base).str();
 }
 

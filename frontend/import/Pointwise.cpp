@@ -68,8 +68,33 @@ Term floorDivide(Term a, Term b) {
   return apply<RoundOp>(select(equal(b, 0), a, a - rest) / b) - excess;
 }
 
+/// The operand `other`, which fails the call if it is an integer and zero.
+Term divisor(const Node &n) {
+  Term b = n.operand("other");
+  if (isInexact(b.element()))
+    return b;
+  std::optional<Scalar> number = constantOf(b);
+  if (!number || roundTo(b.element(), *number) == 0.0) {
+    Term each = n.operand("other", b.element(), number ? b.shape() : n.tensor("other").shape());
+    n.check(~equal(each, 0), "an integer is divided by zero (ZeroDivisionError)");
+  }
+  return b;
+}
+
+/// As in eager, a count that is negative, or as large as the width, shifts every bit out.
+template <bool Left>
+Results shift(const Node &n) {
+  Term x = n.operand(), count = n.operand("other");
+  n.require(x.element().isInteger() && !x.element().isInteger(1), "integers");
+  double highest = x.element().getIntOrFloatBitWidth() - 1;
+  Term fits = (count >= 0) & (count <= highest);
+  count = select(fits, count, highest);
+  Term shifted = Left ? apply<ShiftLeftOp>(x, count) : apply<ShiftRightOp>(x, count);
+  return Left || x.element().isUnsignedInteger() ? select(fits, shifted, 0) : shifted;
+}
+
 Results divide(const Node &n) {
-  Term a = n.operand(), b = n.operand("other");
+  Term a = n.operand(), b = divisor(n);
   if (!n.has("rounding_mode"))
     return a / b;
   if (n.arg("rounding_mode").text() == "floor")
@@ -206,10 +231,10 @@ void addPointwise(Lowerings &table) {
   FORMULA("addcdiv", x + n.operand("value") * n.operand("tensor1") / n.operand("tensor2"));
   FORMULA("lerp", lerp(x, n.operand("end"), n.operand("weight")));
   FORMULA("reciprocal", 1 / x);
-  FORMULA("floor_divide", floorDivide(x, n.operand("other")));
-  FORMULA("fmod", truncatedRemainder(x, n.operand("other")));
+  FORMULA("floor_divide", floorDivide(x, divisor(n)));
+  FORMULA("fmod", truncatedRemainder(x, divisor(n)));
   add("remainder", [](const Node &n) -> Results {
-    Term b = n.operand("other"), rest = truncatedRemainder(n.operand(), b);
+    Term b = divisor(n), rest = truncatedRemainder(n.operand(), b);
     return select(roundedUp(rest, b), rest + b, rest);
   });
   add("mul", binary<MulOp>);
@@ -288,6 +313,10 @@ void addPointwise(Lowerings &table) {
   add("bitwise_or", binary<OrOp>);
   add("bitwise_xor", binary<XorOp>);
   FORMULA("bitwise_not", ~x);
+  for (StringRef name : {"bitwise_left_shift", "__lshift__", "__ilshift__"})
+    add(name, shift<true>);
+  for (StringRef name : {"bitwise_right_shift", "__rshift__", "__irshift__"})
+    add(name, shift<false>);
   FORMULA("where",
           select(n.operand("condition", n.site.builder->getI1Type()), x, n.operand("other")));
   FORMULA("masked_fill",

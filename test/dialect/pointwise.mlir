@@ -347,6 +347,22 @@ func.func @xor(%a: tensor<3xi32> {ssm.example = dense<[-7, 12, 5]> : tensor<3xi3
   return %y : tensor<3xi32>
 }
 
+// CHECK: @shift_left result0: -28 -128 5{{$}}
+func.func @shift_left(%a: tensor<3xi8> {ssm.example = dense<[-7, 3, 5]> : tensor<3xi8>},
+                      %b: tensor<3xi8> {ssm.example = dense<[2, 7, 0]> : tensor<3xi8>})
+    -> tensor<3xi8> {
+  %y = ssm.shift_left %a, %b : tensor<3xi8>
+  return %y : tensor<3xi8>
+}
+
+// CHECK: @shift_right result0: -2 0 5{{$}}
+func.func @shift_right(%a: tensor<3xi8> {ssm.example = dense<[-7, 3, 5]> : tensor<3xi8>},
+                       %b: tensor<3xi8> {ssm.example = dense<[2, 7, 0]> : tensor<3xi8>})
+    -> tensor<3xi8> {
+  %y = ssm.shift_right %a, %b : tensor<3xi8>
+  return %y : tensor<3xi8>
+}
+
 // CHECK: @equal result0: 0 1 0{{$}}
 func.func @equal(%a: tensor<3xi64> {ssm.example = dense<[1, 2, 3]> : tensor<3xi64>},
                  %b: tensor<3xi64> {ssm.example = dense<[2, 2, 2]> : tensor<3xi64>})
