@@ -1,5 +1,6 @@
 // ATen ops that read or write at indices held in tensors. Each checks its indices at run time.
 
+#include "dialect/Repeats.h"
 #include "frontend/import/Node.h"
 
 namespace mlir::ssm {
@@ -118,7 +119,7 @@ Term accumulate(Term base, Term positions, Term values, int64_t axis) {
   int64_t count = positions.size(0), size = base.size(axis);
   if (2 * count > size)
     return base + scatter(values, positions, axis, size);
-  Term last = gather(lastNaming(positions, 0, size), positions, 0);
+  Term last = lastRepeat(positions, size);
   return put(base, positions, gather(base, positions, axis) + scatter(values, last, axis, count),
              axis);
 }
@@ -175,6 +176,29 @@ Term reduceInto(const Node &n, Term x, Term index, Term values, int64_t axis, St
                                 : apply<QuotientOp>(select(sum < 0, sum - count + 1, sum), count);
 }
 
+/// Whether an op writes so few of its target's elements, in place, that it pays to list them.
+bool writesFew(const Node &n, Term target, Term values) {
+  constexpr int64_t elementsPerWrite = 256;
+  return n.inPlace && countOf(values) * elementsPerWrite <= countOf(target);
+}
+
+/// As `reduceInto`, for a vector of positions, but it leaves the other slices of `x` alone. Each
+/// result is made beside the last of its terms, and put in place.
+Term reduceFew(const Node &n, Term x, Term positions, Term values, int64_t axis, StringRef how) {
+  Term last = lastRepeat(positions, x.size(axis)).arrange(axis, values.shape());
+  return put(x, positions, reduceInto(n, gather(x, positions, axis), last, values, axis, how),
+             axis);
+}
+
+/// The row-major place in `x` of each element that `index` names along `axis`.
+Term placesOf(Term index, Term x, int64_t axis) {
+  Term places = index.like(0);
+  for (Shape strides = denseStrides(x.shape()); int64_t own : allAxes(x.rank()))
+    places = places + (own == axis ? index : index.site.iota(index.shape(), own)) *
+                          index.likeRuntime(double(strides[own]));
+  return flat(places);
+}
+
 Results scatterAlong(const Node &n) {
   if (n.isEmpty(n.arg("index")))
     return n.tensor();
@@ -183,15 +207,21 @@ Results scatterAlong(const Node &n) {
   Term values = n.has("src") ? cropped(n, atLeastVector(n.tensor("src")), index.shape())
                              : n.operand("value", on.x.element(), index.shape());
   n.require(index.rank() == on.x.rank(), "an index with the rank of its other tensors");
+  bool overwrites = !n.has("reduce") && n.name == "aten.scatter";
+  StringRef how = n.has("reduce") ? n.arg("reduce").text() : "add";
+  Term padded = index, paddedValues = values;
   for (int64_t axis : without(allAxes(index.rank()), on.axis)) {
     int64_t missing = n.bounded(on.x.size(axis) - index.size(axis), 0);
-    index = index.pad(axis, 0, missing, -1);
-    values = values.pad(axis, 0, missing);
+    padded = padded.pad(axis, 0, missing, -1);
+    paddedValues = paddedValues.pad(axis, 0, missing);
   }
-  if (!n.has("reduce") && n.name == "aten.scatter")
-    return overwrite(on.x, values, index, on.axis);
-  return reduceInto(n, on.x, index, values, on.axis,
-                    n.has("reduce") ? n.arg("reduce").text() : "add");
+  if (writesFew(n, on.x, values)) {
+    Term places = placesOf(index, on.x, on.axis);
+    return overwrites ? put(flat(on.x), places, flat(values), 0)
+                      : reduceFew(n, flat(on.x), places, flat(values), 0, how);
+  }
+  return overwrites ? overwrite(on.x, paddedValues, padded, on.axis)
+                    : reduceInto(n, on.x, padded, paddedValues, on.axis, how);
 }
 
 /// index_add, index_copy, index_fill and index_reduce.
@@ -205,6 +235,8 @@ Results writeSlices(const Node &n) {
   if (n.has("alpha"))
     return accumulate(on.x, positions, values * n.operand("alpha", values.element(), shape),
                       on.axis);
+  if (n.has("reduce") && writesFew(n, on.x, values))
+    return reduceFew(n, on.x, positions, values, on.axis, n.arg("reduce").text());
   if (n.has("reduce"))
     return reduceInto(n, on.x, positions.arrange(on.axis, shape), values, on.axis,
                       n.arg("reduce").text());

@@ -6,6 +6,7 @@
 #include "passes/Passes.h"
 #include "passes/Simplify.h"
 #include "passes/differentiate/Reverse.h"
+#include "passes/functionalize/Status.h"
 
 #include "llvm/Support/FormatVariadic.h"
 
@@ -29,13 +30,21 @@ LogicalResult derive(func::FuncOp function, unsigned order) {
     port.requiresGrad = true;
     setArgumentPort(function, index, port);
   }
-  eraseResults(function, llvm::BitVector(function.getNumResults()).set(0, outputs));
-  for (unsigned index : llvm::seq(function.getNumResults())) {
+  for (unsigned index : llvm::seq(outputs, function.getNumResults())) {
     Port port = resultPort(function, index).as(Role::Output);
     port.name = llvm::formatv("gradient{0}.{1}", order, port.name);
     setResultPort(function, index, port);
   }
+  llvm::BitVector replaced(function.getNumResults());
+  for (unsigned index : llvm::seq(outputs))
+    replaced[index] = resultPort(function, index).role != Role::Status;
+  eraseResults(function, replaced);
+  simplify(function);
 
+  Status status(function->getParentOfType<ModuleOp>());
+  status.takeResult(function);
+  status.takeChecks(function.front());
+  status.addResult(function, "status.gradient" + Twine(order));
   simplify(function);
   llvm::BitVector unread(function.getNumArguments());
   for (BlockArgument argument : function.getArguments())
@@ -54,7 +63,6 @@ struct Derive : impl::DeriveBase<Derive> {
       for (unsigned order : llvm::seq_inclusive<unsigned>(1, std::max<unsigned>(times, 1)))
         if (failed(derive(function, order)))
           return signalPassFailure();
-    module->removeAttr(checksAttribute);
   }
 };
 

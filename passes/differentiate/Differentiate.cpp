@@ -6,6 +6,7 @@
 #include "passes/Simplify.h"
 #include "passes/differentiate/Reverse.h"
 #include "passes/differentiate/Saving.h"
+#include "passes/functionalize/Status.h"
 
 #include "mlir/IR/IRMapping.h"
 
@@ -113,6 +114,9 @@ struct Differentiate : impl::DifferentiateBase<Differentiate> {
     unsigned inputs = function.getNumArguments(), outputs = function.getNumResults();
     if (failed(appendGradients(function)))
       return signalPassFailure();
+    Status status(module);
+    status.takeChecks(function.front());
+    status.addResult(function, "status.backward");
     markInputsOfGradients(function, outputs);
     eraseGradientPaths(function);
     simplify(function);

@@ -38,7 +38,8 @@ SmallVector<Operation *> opsBefore(const OpBuilder &builder) {
 
 class Sweep {
 public:
-  Sweep(OpBuilder &builder, Activity &activity) : builder(builder), activity(activity) {}
+  Sweep(OpBuilder &builder, Activity &activity, bool hasSeveralOutputs)
+      : builder(builder), activity(activity), hasSeveralOutputs(hasSeveralOutputs) {}
 
   Value cotangentOf(Value value) const { return cotangents.lookup(value); }
 
@@ -99,15 +100,32 @@ private:
                   g ? g : Value(site(result).like(0)));
     }
     for (Operation &step : body.without_terminator())
-      builder.clone(step, mapping);
+      if (auto check = dyn_cast<CheckOp>(step); check && hasSeveralOutputs)
+        checkIfReached(check, mapping.lookupOrDefault(check.getHolds()), op);
+      else
+        builder.clone(step, mapping);
     for (auto [input, gradient] : llvm::zip_equal(op.getInputs(), body.back().getOperands()))
       if (activity.has(input))
         accumulate(input, site(mapping.lookupOrDefault(gradient)));
     return success();
   }
 
+  /// An output that the loss does not use has a cotangent of zeros. Eager would not run the
+  /// backward of a function that only such outputs lead to, so its checks do not count.
+  void checkIfReached(CheckOp check, Value holds, CustomOp op) {
+    Site site(builder, check.getLoc());
+    auto all = [](Term flags) { return flags.min(allAxes(flags.rank())); };
+    Term unreached = site.constant({}, builder.getI1Type(), 1);
+    for (Value result : op.getResults())
+      if (Value g = cotangentOf(result))
+        unreached = unreached & all(equal(site(g), 0));
+    CheckOp::create(builder, check.getLoc(), all(site(holds)) | unreached, check.getMessage(),
+                    check.getGuard());
+  }
+
   OpBuilder &builder;
   Activity &activity;
+  bool hasSeveralOutputs;
   DenseMap<Value, Value> cotangents;
 };
 
@@ -119,7 +137,7 @@ FailureOr<SmallVector<Value>> buildGradients(OpBuilder &builder, ArrayRef<Value>
   Activity activity(inputs);
   for (Operation *op : ops)
     activity.visit(op);
-  Sweep sweep(builder, activity);
+  Sweep sweep(builder, activity, outputs.size() > 1);
   for (auto [output, cotangent] : llvm::zip_equal(outputs, cotangents))
     sweep.accumulate(output, {cotangent, {builder, output.getLoc()}});
   for (Operation *op : llvm::reverse(ops))

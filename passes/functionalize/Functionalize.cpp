@@ -15,11 +15,25 @@ namespace mlir::ssm {
 
 namespace {
 
+/// The put that an in-place op has made of its own target, if that is what `op` assigns. The
+/// importer puts a copy after any other put.
+PutOp putInPlace(AssignOp op) {
+  auto put = rootOf(op.getValue()).getDefiningOp<PutOp>();
+  if (!put)
+    return {};
+  Value target = op.getTarget(), base = put.getBase();
+  if (auto untracked = target.getDefiningOp<DetachOp>())
+    target = untracked.getA();
+  while (base != target && isAlias(base.getDefiningOp()))
+    base = base.getDefiningOp()->getOperand(0);
+  return base == target ? put : PutOp();
+}
+
 class Functionalizer : OpBuilder::Listener {
 public:
   explicit Functionalizer(func::FuncOp function)
       : function(function), builder(function.front().getTerminator(), this), activity(function),
-        roots(function, builder, activity, patches) {}
+        log(function), roots(function, builder, activity, patches) {}
 
   LogicalResult run() {
     auto old = llvm::to_vector(llvm::make_pointer_range(function.front().without_terminator()));
@@ -31,7 +45,7 @@ public:
       result.set(roots.read(result.get()));
     for (BlockArgument argument : function.getArguments())
       returnState(argument);
-    status.addResult(function);
+    status.addResult(function, "status");
     roots.eraseMarks();
     for (Operation *op : llvm::reverse(old))
       op->erase();
@@ -52,7 +66,7 @@ private:
 
   LogicalResult visit(Operation *op) {
     return TypeSwitch<Operation *, LogicalResult>(op)
-        .Case<AssignOp, RebindOp, PutOp, CheckOp, WatchOp, GradOp, CustomOp, ExchangeOp,
+        .Case<AssignOp, RebindOp, GatherOp, PutOp, CheckOp, WatchOp, GradOp, CustomOp, ExchangeOp,
               Computation>([&](auto known) { return replay(known); })
         .Default([](Operation *other) {
           return other->emitOpError("is not an op that the importer makes");
@@ -64,15 +78,44 @@ private:
       return success();
     Value result = op->getResult(0);
     SmallVector<Value> operands = read(op->getOperands());
-    roots.hold(
-        result,
-        isa<CopyOp>(op)
-            ? operands[0]
-            : Site(builder, op.getLoc()).remake(op, operands, shapeOf(result), elementOf(result)));
+    Site site(builder, op.getLoc());
+    for (auto [operand, tensor] : llvm::zip_equal(operands, op->getOperands()))
+      if (Term few = activity.has(operand) ? Term() : log.read({tensor}, site))
+        operand = few.reshape(shapeOf(tensor));
+    roots.hold(result, isa<CopyOp>(op)
+                           ? operands[0]
+                           : site.remake(op, operands, shapeOf(result), elementOf(result)));
     return success();
   }
 
-  LogicalResult replay(AssignOp op) { return roots.write(op.getTarget(), read(op.getValue(), op)); }
+  LogicalResult replay(GatherOp op) {
+    Term index = read(op.getIndex(), op);
+    auto axis = int64_t(op.getAxis());
+    if (auto lines = index.getDefiningOp<ArrangeOp>();
+        lines && lines.getAxes() == ArrayRef(axis) &&
+        countOf(lines.getSource()) == index.size(axis))
+      index = index.site(lines.getSource());
+    Term few = activity.has(roots.read(op.getSource()))
+                   ? Term()
+                   : log.read({op.getSource(), index, axis}, index.site);
+    if (!few)
+      return replay(cast<Computation>(*op));
+    index = read(op.getIndex(), op);
+    Term inRange =
+        (index >= 0) & (index < index.likeRuntime(double(shapeOf(op.getSource())[axis])));
+    roots.hold(op, select(inRange, few.reshape(shapeOf(op)), 0));
+    return success();
+  }
+
+  LogicalResult replay(AssignOp op) {
+    Term value = read(op.getValue(), op);
+    if (PutOp put = putInPlace(op))
+      log.add({put.getBase(), read(put.getPositions(), op), int64_t(put.getAxis())},
+              read(put.getValues(), op));
+    else
+      log.add({op.getTarget()}, value);
+    return roots.write(op.getTarget(), value);
+  }
 
   LogicalResult replay(PutOp op) {
     Patches::Edit edit{read(op.getBase(), op), read(op.getPositions(), op),
@@ -83,10 +126,13 @@ private:
     return success();
   }
 
-  /// A model's backward cannot fail the call, which has been committed by the time it runs.
+  /// A check in a custom backward stays an op, until a derivative is built that runs it.
   LogicalResult replay(CheckOp op) {
+    Term holds = read(op.getHolds(), op);
     if (op->getParentOp() == function)
-      status.add(op, read(op.getHolds(), op));
+      status.add(op, holds);
+    else
+      CheckOp::create(builder, op.getLoc(), holds, op.getMessage(), op.getGuard());
     return success();
   }
 
@@ -105,9 +151,12 @@ private:
     SmallVector<Value> outputs = read(op.getOutputs()), cotangents = read(op.getCotangents());
     auto marks = llvm::map_to_vector(
         op.getInputs(), [&](Value input) { return roots.markOf(input.getDefiningOp<WatchOp>()); });
+    Block::iterator last = std::prev(builder.getInsertionPoint());
     FailureOr<SmallVector<Value>> gradients = buildGradients(builder, outputs, cotangents, marks);
     if (failed(gradients))
       return failure();
+    if (op->getParentOp() == function)
+      status.takeChecks({std::next(last), builder.getInsertionPoint()});
     for (auto [result, gradient, mark] : llvm::zip_equal(op.getResults(), *gradients, marks))
       roots.hold(result, gradient ? gradient : Term(mark, {builder, op.getLoc()}).like(0));
     return success();
@@ -161,7 +210,7 @@ private:
     if (roots.wasWritten(argument)) {
       Value value = roots.read(argument);
       bool takesCotangent = activity.has(value) && !port.isLeaf();
-      if (takesCotangent || failed(patches.addResults(function, argument, value)))
+      if (takesCotangent || failed(patches.addResults(function, argument, value, log)))
         addResult(function, value, port.as(Role::Update));
     }
     if (Value latest = rebound.lookup(argument)) {
@@ -185,6 +234,7 @@ private:
   OpBuilder builder;
   Activity activity;
   Patches patches;
+  WriteLog log;
   Roots roots;
   Status status;
   DenseMap<Value, Value> rebound; ///< What each input's `.data` was last set to.

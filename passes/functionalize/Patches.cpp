@@ -1,12 +1,10 @@
 #include "passes/functionalize/Patches.h"
 
 #include "dialect/Ops.h"
+#include "dialect/Repeats.h"
 
 namespace mlir::ssm {
 namespace {
-
-/// Below this, a copy costs less than the launches that make a patch.
-constexpr int64_t fewestBytes = 64 << 10;
 
 /// Whether the result has its first operand's bytes, and the axes that both have are the same.
 bool keepsBytes(Operation *op) {
@@ -19,10 +17,8 @@ Term asType(Term values, Type element) {
 
 } // namespace
 
-LogicalResult Patches::addResults(func::FuncOp function, BlockArgument argument,
-                                  Value value) const {
-  if (bytesOf(argument) < fewestBytes)
-    return failure();
+std::optional<Patches::Edit> Patches::slicesOf(BlockArgument argument, Value value,
+                                               bool complex) const {
   SmallVector<Edit> chain;
   while (value != argument) {
     if (auto edit = edits.find(value); edit != edits.end()) {
@@ -31,36 +27,52 @@ LogicalResult Patches::addResults(func::FuncOp function, BlockArgument argument,
     } else if (keepsBytes(value.getDefiningOp())) {
       value = value.getDefiningOp()->getOperand(0);
     } else {
-      return failure();
+      return std::nullopt;
     }
   }
   if (chain.empty())
-    return failure();
+    return std::nullopt;
 
-  int64_t axis = chain[0].axis, size = shapeOf(argument)[axis];
-  Port port = argumentPort(function, argument.getArgNumber());
+  int64_t axis = chain[0].axis;
   SmallVector<Term> allPositions, allValues;
   for (const Edit &edit : llvm::reverse(chain)) {
-    if (edit.axis != axis || (port.complex && axis == rankOf(argument) - 1))
-      return failure();
+    if (edit.axis != axis || (complex && axis == rankOf(argument) - 1))
+      return std::nullopt;
     allPositions.push_back(edit.positions);
     allValues.push_back(asType(edit.values, elementOf(argument)));
   }
   Term positions = concat(allPositions, 0);
-  if (2 * positions.size(0) > size)
+  if (2 * positions.size(0) > shapeOf(argument)[axis])
+    return std::nullopt;
+  return Edit{chain.back().base, positions, concat(allValues, axis), axis};
+}
+
+LogicalResult Patches::addResults(func::FuncOp function, BlockArgument argument, Value value,
+                                  const WriteLog &log) const {
+  if (bytesOf(argument) < fewestPatchedBytes)
+    return failure();
+  Port port = argumentPort(function, argument.getArgNumber());
+  std::optional<Edit> edit = slicesOf(argument, value, port.complex);
+  int64_t size = edit ? shapeOf(argument)[edit->axis] : 0;
+  // Slices are simpler to commit, so rows serve only where the slices are mostly unchanged.
+  int64_t bytes = bytesOf(edit ? Value(edit->values) : Value(argument));
+  if (auto rows = log.written(argument, bytes < fewestPatchedBytes ? 0 : bytes / 2)) {
+    edit = Edit{{}, rows->positions, rows->values, 0};
+    size = countOf(argument) / countOf(rows->values.shape().drop_front());
+  }
+  if (!edit)
     return failure();
   // Every slice that names a position gets the last one's values, so the caller's order is free.
-  Term last = gather(lastNaming(positions, 0, size), positions, 0);
-  Term values = gather(concat(allValues, axis), last, axis);
+  Term values = gather(edit->values, lastRepeat(edit->positions, size), edit->axis);
 
   Port patch{Role::Patch, port.name}, places{Role::Positions, port.name};
   patch.complex = port.complex;
   patch.shape = Shape(values.shape());
   patch.strides = denseStrides(patch.shape);
-  places.shape = Shape(positions.shape());
+  places.shape = Shape(edit->positions.shape());
   places.strides = {1};
   addResult(function, values, patch);
-  addResult(function, positions, places);
+  addResult(function, edit->positions, places);
   return success();
 }
 

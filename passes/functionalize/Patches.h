@@ -1,8 +1,7 @@
 // A write to a few slices of a large input is returned as those slices, not as a copy of the whole.
 #pragma once
 
-#include "dialect/Port.h"
-#include "dialect/Term.h"
+#include "passes/functionalize/WriteLog.h"
 
 namespace mlir::ssm {
 
@@ -15,11 +14,15 @@ public:
   };
   void note(Value result, const Edit &edit) { edits.try_emplace(result, edit); }
 
-  /// If `value` is `argument` after edits that are small enough, adds them to the function's
-  /// results as a Patch and its Positions.
-  LogicalResult addResults(func::FuncOp function, BlockArgument argument, Value value) const;
+  /// If `value` is `argument` after writes that are small enough, adds them to the function's
+  /// results as a Patch and its Positions: as slices along one axis, or else as the log's rows.
+  LogicalResult addResults(func::FuncOp function, BlockArgument argument, Value value,
+                           const WriteLog &log) const;
 
 private:
+  /// The edits that make `value` of `argument`, as one. Nothing unless they share their axis.
+  std::optional<Edit> slicesOf(BlockArgument argument, Value value, bool complex) const;
+
   DenseMap<Value, Edit> edits;
 };
 

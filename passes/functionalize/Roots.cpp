@@ -14,8 +14,6 @@ Value climb(Value tensor, function_ref<bool(Operation *)> passes) {
   return tensor;
 }
 
-Value rootOf(Value tensor) { return climb(tensor, isAlias); }
-
 Value pathOwnerOf(Value tensor) {
   return climb(tensor, [](Operation *op) { return isAlias(op) && !cutsPath(op); });
 }
@@ -53,6 +51,8 @@ Term maskBefore(Operation *alias, Term base, Term mask) {
 } // namespace
 
 bool isAlias(Operation *op) { return isa_and_present<Aliasing, WatchOp>(op) || cutsPath(op); }
+
+Value rootOf(Value tensor) { return climb(tensor, isAlias); }
 
 LogicalResult refuse(Location location, const Twine &problem, StringRef advice) {
   (emitError(location) << problem).attachNote() << advice;

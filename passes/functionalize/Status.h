@@ -8,15 +8,27 @@ namespace mlir::ssm {
 
 class Status {
 public:
+  Status() = default;
+  /// Numbers its checks after those that the module has already.
+  explicit Status(ModuleOp module);
+
   void add(CheckOp op, Term holds);
+  /// Adds and erases the checks among `ops`, which a custom backward has left there.
+  void takeChecks(llvm::iterator_range<Block::iterator> ops);
+  /// Erases the status among the function's results, and takes over those of its checks that need
+  /// no argument beyond what the rest of the function reads.
+  void takeResult(func::FuncOp function);
+
   /// Whether `holds`, and every check so far.
   Term andNoFailure(Term holds) const;
   /// Does nothing if there were no checks.
-  void addResult(func::FuncOp function) const;
+  void addResult(func::FuncOp function, const Twine &name) const;
 
 private:
+  void join(Term number);
+
   /// The number of the first failure so far; larger than any if there is none.
-  Term first;
+  Value first;
   SmallVector<Attribute> descriptions;
 };
 

@@ -18,7 +18,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from ssmc.errors import Error, OutOfRange
 from ssmc.forks import fork_safe
-from ssmc.plan import Check
+from ssmc.plan import Check, is_capturing
 
 _LATE = (
     "\nnote: a GPU reports this late: in backward, a later call or an optimiser step. The results "
@@ -28,6 +28,19 @@ _LATE = (
 
 def failure(check: Check, note: str = "") -> Error:
     return (OutOfRange if "out of range" in check.message else Error)(check.message + note)
+
+
+def require_zero(status: Tensor | None, checks: Sequence[Check]) -> None:
+    """For the status of a backward, which has one only if a custom function's backward has checks.
+
+    It waits even on a GPU, since the gradients are accumulated as soon as they are returned.
+    """
+    if status is None:
+        return
+    if is_capturing(status.device):
+        torch._assert_async(status == 0, "ssmc: a check of the model's backward has failed")
+    elif number := int(status):
+        raise failure(checks[number - 1])
 
 
 class PendingStatus:

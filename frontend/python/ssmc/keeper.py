@@ -20,9 +20,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from ssmc import layout
 from ssmc.errors import Error
 from ssmc.forks import fork_safe
-
-#: Slices of a tensor: their axis, their positions and their values.
-Patch = tuple[int, Tensor, Tensor]
+from ssmc.patches import Patch, replaced_by, write_patch
 
 #: Listing a keeper by storage costs more than looking at it, as long as there are only a few.
 _FEW = 16
@@ -34,12 +32,6 @@ _LOCK = fork_safe(threading.Lock())
 
 def _geometry(tensor: Tensor) -> tuple[int, torch.Size, tuple[int, ...], torch.dtype]:
     return int(tensor.storage_offset()), tensor.shape, tensor.stride(), tensor.dtype
-
-
-def _slices(tensor: Tensor, patch: Patch) -> Patch:
-    """What `patch` would replace."""
-    axis, positions, _ = patch
-    return axis, positions, tensor.index_select(axis, positions)
 
 
 class _Kept:
@@ -165,14 +157,14 @@ class Keeper:
             kept.undo[1].rolled = _patched(tensor, patches[:-1])
             patches = patches[-1:]
         for patch in patches:
-            loan.callback(_patched, tensor.data, [_slices(tensor, patch)])
+            loan.callback(_patched, tensor.data, [replaced_by(tensor, patch)])
             _patched(tensor.data, [patch])
         return tensor
 
 
 def _patched(tensor: Tensor, patches: Iterable[Patch]) -> Tensor:
     for patch in patches:
-        tensor.index_copy_(*patch)
+        write_patch(tensor, patch)
     return tensor
 
 
@@ -232,7 +224,7 @@ def overwriting(target: Tensor, patch: Patch | None = None) -> Iterator[None]:
         yield
         return
     with torch.inference_mode(False), torch.no_grad():
-        replaced = _slices(target, patch) if patch else None
+        replaced = replaced_by(target, patch) if patch else None
         patched = _set_aside(affected, target, replaced)
     yield
     with _LOCK:

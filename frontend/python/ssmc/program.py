@@ -140,9 +140,12 @@ class Program:
     ) -> dict[str, Tensor]:
         arguments: list[Tensor | None] = []
         gradients: dict[str, Tensor] = {}
+        status = None
         for argument in self.plan.backward:
             if argument.role == "gradient":
                 arguments.append(gradients.setdefault(argument.name, argument.empty(self.device)))
+            elif argument.role == "status":
+                arguments.append(status := argument.empty(self.device))
             elif argument.role in _READ:
                 arguments.append(
                     occasion.seed
@@ -153,6 +156,7 @@ class Program:
                 arguments.append(self._laid_out(argument, cotangents.get(_slot_of(argument))))
         if gradients:
             self.plan.run(True, arguments, tape, occasion.exchanges)
+            checks.require_zero(status, self.plan.checks)
         return gradients
 
     def tape_from(self, values: Callable[[str], Tensor], occasion: Occasion) -> Tensor:
@@ -186,7 +190,12 @@ class Program:
                 for a in derived.plan.forward
                 if a.role == "input"
             }
-        results = derived.attach(derived.run(inputs, occasion), {**edges, **given})
+        run = derived.run(inputs, occasion)
+        status = run.results.pop(("status", f"status.gradient{order}"), None)
+        # Forward's own checks have held, so only those of a custom backward are worth a wait.
+        if any(argument.role == "status" for argument in self.plan.backward):
+            checks.require_zero(status, derived.plan.checks)
+        results = derived.attach(run, {**edges, **given})
         return {name.removeprefix(f"gradient{order}."): t for (_, name), t in results.items()}
 
     @cached_property

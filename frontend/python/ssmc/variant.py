@@ -19,6 +19,7 @@ from ssmc.keeper import overwriting
 from ssmc.late_reads import require_unchanged
 from ssmc.links import Linker
 from ssmc.outside import Footprint
+from ssmc.patches import patch_for, write_patch
 from ssmc.plan import CAPTURED, is_capturing
 from ssmc.program import Occasion, Run, draw_seed
 from ssmc.recording.recording import Recording, Slot
@@ -255,18 +256,13 @@ class Variant:
                 with torch.enable_grad():
                     target, value = target[once], value[once]
             if role == "patch":
-                axis = next(i for i, size in enumerate(value.shape) if size != target.shape[i])
-                patch = (
-                    axis,
-                    results["positions", name].to(target.device),
-                    value.to(target.device),
-                )
+                patch = patch_for(target, results["positions", name], value)
             with (
                 overwriting(target, patch),
                 torch.inference_mode(target.is_inference()),
                 torch.set_grad_enabled((role, name) in self.recording.sources),
             ):
-                target.index_copy_(*patch) if patch else target.copy_(value)
+                write_patch(target, patch) if patch else target.copy_(value)
 
     def _commit_one(self, inputs: Mapping[str, Tensor], slot: Slot, value: Tensor) -> Tensor:
         self._commit(inputs, {slot: value})

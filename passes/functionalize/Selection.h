@@ -1,0 +1,28 @@
+// Finds where a few elements of a view lie in the view's root, by arithmetic on their indices. No
+// value that is built here is larger than the elements themselves.
+#pragma once
+
+#include "dialect/Term.h"
+
+namespace mlir::ssm {
+
+/// Some elements of an imported tensor. Complex numbers count as pairs of real ones throughout.
+struct Selection {
+  Value view;
+  /// Indices along `axis`: a vector that serves every line, or one for each selected element. Null
+  /// selects the whole view.
+  Term positions;
+  int64_t axis = 0;
+
+  int64_t count() const;
+
+  /// A length such that the elements, in row-major order, come in runs of that many which are
+  /// neighbours in the root, and start at multiples of it. Nothing if a view changes their values.
+  std::optional<int64_t> runLength() const;
+
+  /// With the root cut into rows of `length`, which divides `runLength`, the number of each
+  /// selected row.
+  Term rows(int64_t length, Site site) const;
+};
+
+} // namespace mlir::ssm

@@ -1,0 +1,131 @@
+#include "passes/functionalize/WriteLog.h"
+
+#include "dialect/Repeats.h"
+#include "passes/functionalize/Roots.h"
+
+#include <numeric>
+
+namespace mlir::ssm {
+namespace {
+
+/// Finding a row takes about as long as copying this many bytes, and comparing two rows' numbers
+/// about as long as copying one of those numbers.
+constexpr int64_t bytesPerRow = 256, bytesPerComparison = 8;
+/// A read repeats the work on every write before it.
+constexpr size_t mostWritesBeforeRead = 16;
+
+/// Adds up the selections of one input, to find the rows that serve them all.
+class Tally {
+public:
+  explicit Tally(Value input) : input(input), run(countOf(input)) {}
+
+  void add(const Selection &selection) {
+    std::optional<int64_t> own = selection.runLength();
+    known &= own.has_value();
+    run = std::gcd(run, own.value_or(1));
+    elements += selection.count();
+  }
+
+  /// The most trailing axes of the input, but not all, whose slices are selected whole.
+  ArrayRef<int64_t> rowShape() const {
+    ArrayRef<int64_t> shape = shapeOf(input).drop_front();
+    while (run % countOf(shape) != 0)
+      shape = shape.drop_front();
+    return shape;
+  }
+  int64_t rows() const { return elements / countOf(rowShape()); }
+  int64_t bytes() const { return elements * bytesOf(elementOf(input)); }
+  bool isCheap() const { return known && 2 * (bytes() + rows() * bytesPerRow) <= bytesOf(input); }
+
+private:
+  Value input;
+  int64_t run, elements = 0;
+  bool known = true;
+};
+
+/// Whether `view` joins axes whose elements are not in order in memory, which takes a copy.
+bool joinsScatteredAxes(Value view) {
+  bool joined = false;
+  for (Operation *op = view.getDefiningOp(); isAlias(op); op = op->getOperand(0).getDefiningOp()) {
+    auto arrange = dyn_cast<ArrangeOp>(op);
+    if (joined && (isa<SliceOp, StridedOp>(op) || (arrange && !arrange.keepsOrder())))
+      return true;
+    joined |= isa<ReshapeOp>(op) && !cast<ReshapeOp>(op).sourceIndex();
+  }
+  return false;
+}
+
+} // namespace
+
+WriteLog::WriteLog(func::FuncOp function) : function(function) {
+  SmallVector<int64_t> storages;
+  for (unsigned index : llvm::seq(function.getNumArguments()))
+    storages.push_back(argumentPort(function, index).storage);
+  for (auto [argument, storage] : llvm::zip_equal(function.getArguments(), storages))
+    if (bytesOf(argument) >= fewestPatchedBytes &&
+        (storage < 0 || llvm::count(storages, storage) == 1))
+      logs.try_emplace(argument);
+}
+
+void WriteLog::add(const Selection &target, Term values) {
+  if (auto log = logs.find(rootOf(target.view)); log != logs.end())
+    log->second.push_back({target, values});
+}
+
+WriteLog::Rows WriteLog::rowsOf(ArrayRef<Write> writes, ArrayRef<int64_t> rowShape) {
+  SmallVector<Term> positions, values;
+  for (const Write &write : writes) {
+    positions.push_back(write.target.rows(countOf(rowShape), write.values.site));
+    Term parts = isComplex(write.values) ? asReal(write.values) : write.values;
+    values.push_back(parts.reshape(replaced(rowShape, 0, 0, positions.back().shape())));
+  }
+  return {concat(positions, 0), concat(values, 0)};
+}
+
+std::optional<WriteLog::Rows> WriteLog::written(BlockArgument argument, int64_t mostBytes) const {
+  auto log = logs.find(argument);
+  if (log == logs.end() || log->second.empty())
+    return std::nullopt;
+  Tally tally(argument);
+  for (const Write &write : log->second)
+    tally.add(write.target);
+  bool partsNumbers =
+      tally.rowShape().empty() && argumentPort(function, argument.getArgNumber()).complex;
+  if (!tally.isCheap() || tally.bytes() > mostBytes || partsNumbers)
+    return std::nullopt;
+  return rowsOf(log->second, tally.rowShape());
+}
+
+Term WriteLog::read(const Selection &source, Site site) const {
+  auto log = logs.find(rootOf(source.view));
+  if (log == logs.end() || log->second.size() > mostWritesBeforeRead)
+    return {};
+  ArrayRef<Write> writes = log->second;
+  // A slice of an input that has had only slices written to it is simplified without help.
+  bool indexed = llvm::any_of(writes, [](const Write &write) { return write.target.positions; });
+  if (source.positions ? writes.empty() && !joinsScatteredAxes(source.view) : !indexed)
+    return {};
+
+  auto argument = cast<BlockArgument>(log->first);
+  Tally tally(argument);
+  tally.add(source);
+  for (const Write &write : writes)
+    tally.add(write.target);
+  int64_t length = countOf(tally.rowShape()), wanted = source.count() / length;
+  Port port = argumentPort(function, argument.getArgNumber());
+  if (!tally.isCheap() || port.strides != denseStrides(port.shape) ||
+      tally.rows() - wanted > bytesOf(argument) / (wanted * bytesPerComparison))
+    return {};
+
+  Term rows = source.rows(length, site);
+  Term values = gather(site(argument).reshape({countOf(argument) / length, length}), rows, 0);
+  if (!writes.empty()) {
+    Rows fresh = rowsOf(writes, length);
+    Term last = lastMatch(rows, fresh.positions);
+    values = select((last < 0).arrange(0, values.shape()), values, gather(fresh.values, last, 0));
+  }
+  values = detach(values);
+  return isComplex(source.view) ? asComplex(values.reshape({countOf(values) / 2, 2})) : values;
+}
+
+} // namespace mlir::ssm

@@ -1,0 +1,43 @@
+// The writes that each large input has had so far. While they are few, both the input's patch and
+// a small read of it can be made from them, so that its whole new value is never formed.
+#pragma once
+
+#include "dialect/Port.h"
+#include "passes/functionalize/Selection.h"
+
+namespace mlir::ssm {
+
+/// Below this size, a copy of an input costs less than the launches that make a patch.
+constexpr int64_t fewestPatchedBytes = 64 << 10;
+
+class WriteLog {
+public:
+  explicit WriteLog(func::FuncOp function);
+
+  void add(const Selection &target, Term values);
+
+  /// An input's leading axes are taken as one, whose slices are its rows.
+  struct Rows {
+    Term positions, values;
+  };
+  /// The rows that were written to `argument`, in order. Nothing unless they take at most
+  /// `mostBytes` and are far cheaper than a copy.
+  std::optional<Rows> written(BlockArgument argument, int64_t mostBytes) const;
+
+  /// What the selected elements hold now, in row-major order and without a gradient path. Null
+  /// unless that is far cheaper than reading them from the whole.
+  Term read(const Selection &source, Site site) const;
+
+private:
+  struct Write {
+    Selection target;
+    Term values;
+  };
+  static Rows rowsOf(ArrayRef<Write> writes, ArrayRef<int64_t> rowShape);
+
+  /// Has an entry for each large input that shares its memory with no other.
+  DenseMap<Value, SmallVector<Write, 0>> logs;
+  func::FuncOp function;
+};
+
+} // namespace mlir::ssm
