@@ -1,6 +1,7 @@
 # The archive goes into every generated library. Python loads the shared object, which adds plans.
-add_library(ssmc-runtime STATIC BoundedJson.cpp Entry.cpp Failure.cpp HostDevice.cpp ReadFile.cpp
-            State.cpp Tensor.cpp TensorFile.cpp TensorWriter.cpp Weights.cpp)
+add_library(ssmc-runtime STATIC BoundedJson.cpp Entry.cpp Failure.cpp Function.cpp HostDevice.cpp
+            Processor.cpp ReadFile.cpp State.cpp Tensor.cpp TensorFile.cpp TensorWriter.cpp
+            Weights.cpp)
 add_library(ssmc-plan OBJECT Plan.cpp)
 add_library(ssmc-runtime-shared SHARED)
 

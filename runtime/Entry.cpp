@@ -22,24 +22,18 @@ ssmc_status checkMemory(const char *name, const void *memory, size_t bytes, size
   return {};
 }
 
-ssmc_status checkCall(const Entry &entry, const void *const *arguments, const ssmc_call *call) {
+} // namespace
+
+ssmc_status checkCall(const Entry &entry, const ssmc_call *call) {
   if (!call || call->size < sizeof(ssmc_call))
     return {SSMC_INVALID_ARGUMENT, "the ssmc_call must start from SSMC_CALL_INIT"};
   if (std::max(call->threads, 1) > entry.measuredThreads)
     return {SSMC_INVALID_ARGUMENT, "ask for the scratch size with this many threads first"};
-  for (size_t i = 0; i < entry.arguments.size(); ++i) {
-    const ssmc_tensor &tensor = entry.arguments[i];
-    const void *memory = arguments ? arguments[i] : nullptr;
-    if (ssmc_status status = checkMemory(tensor.name, memory, tensor.bytes, 1); status.code)
-      return status;
-  }
   if (ssmc_status status = checkMemory("tape", call->tape, entry.tapeBytes, entry.alignment);
       status.code)
     return status;
   return checkMemory("scratch", call->scratch, SSMC_ALIGNMENT, entry.alignment);
 }
-
-} // namespace
 
 Launcher::Launcher(const Entry &entry, int threads, size_t &workspaceBytes)
     : tapeStart(nowhere), scratchStart(nowhere) {
@@ -108,8 +102,14 @@ ssmc_status scratchBytes(Entry &entry, int threads, size_t *out) {
 
 ssmc_status run(const Entry &entry, const void *const *arguments, const ssmc_call *call,
                 Exchange exchange) {
-  if (ssmc_status status = checkCall(entry, arguments, call); status.code)
+  if (ssmc_status status = checkCall(entry, call); status.code)
     return status;
+  for (size_t i = 0; i < entry.arguments.size(); ++i) {
+    const ssmc_tensor &tensor = entry.arguments[i];
+    const void *memory = arguments ? arguments[i] : nullptr;
+    if (ssmc_status status = checkMemory(tensor.name, memory, tensor.bytes, 1); status.code)
+      return status;
+  }
   Launcher launcher(entry, arguments, *call, exchange);
   entry.launches(launcher, entry);
   return launcher.status();

@@ -17,7 +17,7 @@ bool isState(const State &state, int tensor) {
 
 ssmc_status checkPointers(const State &state, const void *const *tensors) {
   const auto missing = [&](int tensor) { return tensor >= 0 && !tensors[tensor]; };
-  int null = missing(state.status) ? state.status : -1;
+  int null = -1;
   for (const auto &[target, value, positions] : state.writes)
     for (int tensor : {target, value, positions})
       null = missing(tensor) ? tensor : null;
@@ -37,18 +37,27 @@ Copy copyFor(const State &state, State::Write write, const void *const *tensors)
                     &from = state.forward.arguments[write.value];
   Copy copy{{static_cast<char *>(const_cast<void *>(tensors[write.target])),
              static_cast<const char *>(tensors[write.value])}};
-  if (to.bytes == from.bytes && std::equal(to.strides, to.strides + to.rank, from.strides)) {
+  if (write.positions < 0 && to.bytes == from.bytes &&
+      std::equal(to.strides, to.strides + to.rank, from.strides)) {
     copy.stretch = Index(to.bytes);
     return copy;
   }
   const auto element = Index(dtypeNamed(to.dtype).bytes);
-  for (size_t axis = 0; axis < to.rank; ++axis)
-    if (to.shape[axis] > 1)
-      copy.axes[copy.rank++] = {from.shape[axis], to.strides[axis] * element,
-                                from.strides[axis] * element,
-                                from.shape[axis] == to.shape[axis]
-                                    ? nullptr
-                                    : static_cast<const Index *>(tensors[write.positions])};
+  // A patch of lower rank has one axis for the target's leading ones.
+  const size_t joined = to.rank - from.rank;
+  for (size_t axis = 0; axis < joined; ++axis)
+    copy.axes[copy.rank++] = {1, to.strides[axis] * element, 0, nullptr, true, to.shape[axis]};
+  for (size_t own = 0, axis = joined; axis < to.rank; ++own, ++axis) {
+    const bool patched = joined > 0 ? own == 0 : from.shape[own] != to.shape[axis];
+    if (patched || to.shape[axis] > 1)
+      copy.axes[copy.rank++] = {from.shape[own],
+                                to.strides[axis] * element,
+                                from.strides[own] * element,
+                                patched ? static_cast<const Index *>(tensors[write.positions])
+                                        : nullptr,
+                                false,
+                                to.shape[axis]};
+  }
   for (copy.stretch = element; copy.rank > 0; copy.stretch *= copy.axes[--copy.rank].size)
     if (const Copy::Axis &last = copy.axes[copy.rank - 1];
         last.positions || last.toStep != copy.stretch || last.fromStep != copy.stretch)
@@ -84,7 +93,7 @@ ssmc_status State::commit(const void *const *tensors, const ssmc_call *call) con
     return {SSMC_INVALID_ARGUMENT, "the ssmc_call is null"};
   if (const ssmc_status checked = checkPointers(*this, tensors); checked.code)
     return checked;
-  if (int64_t written = 0; status >= 0) {
+  if (int64_t written = 0; status >= 0 && tensors[status]) {
     if (Status problem =
             device.await(static_cast<const int64_t *>(tensors[status]), &written, call->stream))
       return {SSMC_LAUNCH_FAILED, problem};

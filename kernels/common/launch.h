@@ -60,8 +60,9 @@ struct Launch {
     return copy;
   }
 
-  /// Templates start with `if (launch.measuring(bytes)) return nullptr;`.
-  bool measuring(size_t bytes) const {
+  /// Templates start with `if (launch.measuring(bytes)) return nullptr;`. It is always inlined,
+  /// since kernels for different processors share this struct.
+  __attribute__((always_inline)) bool measuring(size_t bytes) const {
     if (measure && *measure < bytes)
       *measure = bytes;
     return measure != nullptr;

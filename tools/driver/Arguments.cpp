@@ -48,6 +48,11 @@ std::string labelOf(Role role, const std::string &name) {
 
 bool isWritten(const Argument &argument) { return traitsOf(argument.role).written; }
 
+bool isNewValue(const Argument &argument) {
+  return argument.role == Role::Update || argument.role == Role::Patch ||
+         argument.role == Role::Rebind;
+}
+
 bool isCotangent(const Argument &argument) {
   return argument.role == Role::OutputCotangent || argument.role == Role::UpdateCotangent;
 }

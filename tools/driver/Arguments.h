@@ -18,6 +18,8 @@ inline std::string labelOf(const Argument &argument) {
 }
 
 bool isWritten(const Argument &argument);
+/// What a commit writes to an input.
+bool isNewValue(const Argument &argument);
 bool isCotangent(const Argument &argument);
 
 /// A parameter, buffer or constant.

@@ -36,19 +36,25 @@ set_target_properties({0}::static PROPERTIES
 constexpr const char *sourceTemplate = R"(enable_language({1})
 find_dependency({2})
 
-set({0}_SOURCES
-  {3})
-list(TRANSFORM {0}_SOURCES PREPEND "${{{0}_PREFIX}/")
-add_library({0}_objects OBJECT EXCLUDE_FROM_ALL ${{{0}_SOURCES})
-target_include_directories({0}_objects PRIVATE "${{{0}_PREFIX}/include" "${{{0}_PREFIX}/src/include")
+set({0}_HOST "${{{0}_PREFIX}/{3}")
+set({0}_KERNELS
+  {4})
+list(TRANSFORM {0}_KERNELS PREPEND "${{{0}_PREFIX}/")
+set({0}_OBJECTS "")
+)";
+
+constexpr const char *objectsTemplate = R"(
+add_library({0}_{1} OBJECT EXCLUDE_FROM_ALL ${{{0}_{2}})
+list(APPEND {0}_OBJECTS $<TARGET_OBJECTS:{0}_{1}>)
+target_include_directories({0}_{1} PRIVATE "${{{0}_PREFIX}/include" "${{{0}_PREFIX}/src/include")
 # These replace the project's compile options, standard and architectures.
-set_property(TARGET {0}_objects PROPERTY COMPILE_OPTIONS "SHELL:{4}")
-set_property(TARGET {0}_objects PROPERTY {1}_STANDARD)
-set_property(TARGET {0}_objects PROPERTY CUDA_ARCHITECTURES OFF)
+set_property(TARGET {0}_{1} PROPERTY COMPILE_OPTIONS "SHELL:{4}")
+set_property(TARGET {0}_{1} PROPERTY {3}_STANDARD)
+set_property(TARGET {0}_{1} PROPERTY CUDA_ARCHITECTURES OFF)
 )";
 
 constexpr const char *sourceLibraryTemplate = R"(
-add_library({0}_{1} {2} EXCLUDE_FROM_ALL $<TARGET_OBJECTS:{0}_objects>)
+add_library({0}_{1} {2} EXCLUDE_FROM_ALL ${{{0}_OBJECTS})
 set_target_properties({0}_{1} PROPERTIES OUTPUT_NAME {0} CUDA_RUNTIME_LIBRARY Shared)
 target_include_directories({0}_{1} INTERFACE "${{{0}_PREFIX}/include")
 target_link_libraries({0}_{1} PRIVATE "${{{0}_PREFIX}/lib/libssmc_runtime.a" {3})
@@ -68,12 +74,18 @@ std::string binaryConfigText(const std::string &name, const Toolchain &toolchain
 }
 
 std::string sourceConfigText(const std::string &name, const Platform &platform,
-                             const std::vector<std::string> &sources) {
+                             const std::string &host, const std::vector<std::string> &kernels) {
   const bool cuda = platform.target() == Target::Cuda;
   std::string text = llvm::formatv(openingTemplate, name);
-  text += llvm::formatv(sourceTemplate, name, cuda ? "CUDA" : "CXX",
-                        cuda ? "CUDAToolkit" : "OpenMP COMPONENTS CXX", llvm::join(sources, "\n  "),
-                        llvm::join(platform.compileFlags(), " "));
+  const char *language = cuda ? "CUDA" : "CXX";
+  text +=
+      llvm::formatv(sourceTemplate, name, language, cuda ? "CUDAToolkit" : "OpenMP COMPONENTS CXX",
+                    host, llvm::join(kernels, "\n  "));
+  text += llvm::formatv(objectsTemplate, name, "host", "HOST", language,
+                        llvm::join(platform.hostFlags(), " "));
+  for (size_t level = 0; !kernels.empty() && level < platform.levels().size(); ++level)
+    text += llvm::formatv(objectsTemplate, name, "kernels" + std::to_string(level), "KERNELS",
+                          language, llvm::join(platform.levels()[level], " "));
   for (const llvm::StringRef form : {"static", "shared"})
     text += llvm::formatv(sourceLibraryTemplate, name, form, form.upper(),
                           cuda ? cudaLibraries : "OpenMP::OpenMP_CXX");

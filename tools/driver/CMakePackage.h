@@ -8,8 +8,8 @@ namespace ssmc {
 /// Imports the libraries that ssmc built.
 std::string binaryConfigText(const std::string &name, const Toolchain &toolchain);
 
-/// Builds them in the user's project. `sources` are relative to the output folder.
+/// Builds them in the user's project. The sources are relative to the output folder.
 std::string sourceConfigText(const std::string &name, const Platform &platform,
-                             const std::vector<std::string> &sources);
+                             const std::string &host, const std::vector<std::string> &kernels);
 
 } // namespace ssmc

@@ -3,6 +3,7 @@
 #include "runtime/ReadFile.h"
 #include "tools/driver/Batches.h"
 
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/ThreadPool.h"
@@ -18,6 +19,17 @@ namespace fs = llvm::sys::fs;
 
 constexpr llvm::StringLiteral symbolPrefix = "ssmc_";
 
+constexpr const char *levelsTemplate = R"({0}
+
+#define SSMC_KERNEL SSMC_AT_LEVEL({1})
+#define SSMC_NAMESPACE {1}_stages
+#define SSMC_BUILD ssmc_{2}
+#include "ssmc/level.h"
+
+extern "C" const bool SSMC_AT_LEVEL({1}_extensions)[] = SSMC_ALLOWED_EXTENSIONS;
+
+{3})";
+
 } // namespace
 
 CachedUnit translationUnit(const KernelSource &kernel, const std::string &context) {
@@ -27,24 +39,30 @@ CachedUnit translationUnit(const KernelSource &kernel, const std::string &contex
                         llvm::StringRef(kernel.comment).rtrim(), symbol, kernel.code)};
 }
 
+CachedUnit unitForLevels(const KernelSource &kernel, const std::string &context) {
+  const std::string symbol = symbolPrefix.str() + hashText(context + levelsTemplate + kernel.code);
+  return {symbol, llvm::formatv(levelsTemplate, llvm::StringRef(kernel.comment).rtrim(), symbol,
+                                hashText(context).substr(0, 8), kernel.code)};
+}
+
 KernelCache::KernelCache(Toolchain toolchain, ProgressStyle progress)
     : tools(std::move(toolchain)), progressStyle(progress),
       toolchainKey(hashText(tools.identity())) {}
 
-CachedUnit KernelCache::locate(const KernelSource &kernel) const {
-  CachedUnit unit = translationUnit(kernel, toolchainKey);
-  const std::string stem = folder() + "/" + unit.symbol.substr(symbolPrefix.size());
-  unit.source = stem + tools.platform().sourceExtension();
-  unit.object = stem + ".o";
-  if (tools.platform().target() == Target::Cpu)
-    unit.library = stem + ".so";
+CachedUnit KernelCache::locate(CachedUnit unit, const std::vector<std::string> &flags) const {
+  unit.flags = flags;
+  unit.key = flags == tools.platform().compileFlags()
+                 ? unit.symbol.substr(symbolPrefix.size())
+                 : hashText(unit.symbol + llvm::join(flags, " "));
+  unit.source = folder() + "/" + unit.key + tools.platform().sourceExtension();
+  unit.object = folder() + "/" + unit.key + ".o";
   return unit;
 }
 
 void KernelCache::buildUnit(const CachedUnit &unit) const {
   writeFile(unit.source, unit.text, /*isPrivate=*/true);
   const TemporaryFile object(folder(), ".o");
-  tools.compile(unit.source, object.path());
+  tools.compile(unit.source, object.path(), unit.flags);
   CacheFolder::publish(readFile(object.path()), unit.object);
   if (unit.library.empty())
     return;
@@ -58,7 +76,7 @@ void KernelCache::buildBatch(const Batch &batch) const {
   const TemporaryFile source(folder(), tools.platform().sourceExtension());
   const TemporaryFile object(folder(), ".o"), library(folder(), ".so");
   writeFile(source.path(), text, /*isPrivate=*/true);
-  tools.compile(source.path(), object.path());
+  tools.compile(source.path(), object.path(), batch.front()->flags);
   tools.linkShared({object.path()}, text, library.path());
   CacheFolder::publish(readFile(library.path()), folder() + "/" + key + ".so");
   for (const CachedUnit *unit : batch) {
@@ -87,7 +105,7 @@ void KernelCache::build(const std::vector<CachedUnit> &units) const {
   Batch missing;
   std::set<std::string> seen, sound;
   for (const CachedUnit &unit : units)
-    if (seen.insert(unit.symbol).second && !isBuilt(unit, sound))
+    if (seen.insert(unit.key).second && !isBuilt(unit, sound))
       missing.push_back(&unit);
   if (!missing.empty())
     root.trim();
@@ -99,7 +117,7 @@ void KernelCache::build(const std::vector<CachedUnit> &units) const {
     std::set<std::string> libraries;
     Batch own, theirs;
     for (const CachedUnit *unit : batch)
-      if (!claims.emplace_back(root, unit->symbol.substr(symbolPrefix.size()), wait))
+      if (!claims.emplace_back(root, unit->key, wait))
         theirs.push_back(unit);
       else if (!isBuilt(*unit, libraries))
         own.push_back(unit);
@@ -141,10 +159,10 @@ std::vector<CachedUnit> KernelCache::get(const std::vector<KernelSource> &kernel
   std::vector<CachedUnit> units;
   units.reserve(kernels.size());
   for (const KernelSource &kernel : kernels) {
-    CachedUnit &unit = units.emplace_back(locate(kernel));
+    CachedUnit &unit = units.emplace_back(
+        locate(translationUnit(kernel, toolchainKey), tools.platform().compileFlags()));
     unit.batched = tools.platform().target() == Target::Cuda;
-    if (unit.batched)
-      unit.library = folder() + "/" + unit.symbol.substr(symbolPrefix.size()) + ".in";
+    unit.library = folder() + "/" + unit.key + (unit.batched ? ".in" : ".so");
   }
   build(units);
   for (CachedUnit &unit : units)

@@ -4,8 +4,7 @@
 #include "tools/driver/Text.h"
 
 #include "llvm/Support/FormatVariadic.h"
-
-#include <map>
+#include "llvm/Support/MathExtras.h"
 
 namespace ssmc {
 namespace {
@@ -56,22 +55,50 @@ Function makeFunction(const std::string &name, const CompiledGraph &graph, const
   UniqueNames names;
   for (const Argument &argument : entry.arguments) {
     const std::string label = labelOf(argument);
-    if (!isWeight(argument))
+    Field source{"nullptr", label, &argument};
+    if (isWeight(argument)) {
+      source = weights.fieldOf(graph, argument);
+      source.name.insert(0, "weights->");
+    } else if (isMember(argument)) {
       function.fields.push_back({names.claim(identifier(label, "tensor")), label, &argument});
-    Field source = isWeight(argument) ? weights.fieldOf(graph, argument) : function.fields.back();
-    source.name.insert(0, isWeight(argument) ? "weights->" : "arguments->");
+      source.name = "arguments->" + function.fields.back().name;
+    }
     function.sources.push_back(std::move(source));
   }
   return function;
 }
 
+bool changes(const CompiledGraph &graph, const Argument &input) {
+  return llvm::any_of(graph.program.forward.arguments, [&](const Argument &argument) {
+    return isNewValue(argument) && argument.name == input.name;
+  });
+}
+
+void tapeChangingInputs(CompiledGraph &graph, const std::vector<CompiledGraph> &all) {
+  Program &program = graph.program;
+  if (!program.backward)
+    return;
+  for (const Argument &input : program.backward->arguments)
+    if (input.role == Role::Input &&
+        llvm::any_of(all, [&](const CompiledGraph &other) { return changes(other, input); })) {
+      const auto start = int64_t(llvm::alignTo(program.tapeBytes, SSMC_ALIGNMENT));
+      graph.tapedInputs[input.name] = start;
+      program.tapeBytes = int64_t(llvm::alignTo(start + layoutOf(input).bytes, SSMC_ALIGNMENT));
+    }
+}
+
 } // namespace
+
+bool isMember(const Argument &argument) {
+  return argument.role == Role::Status ? argument.name == "status" : !isWeight(argument);
+}
 
 Library::Library(std::string libraryName, std::vector<CompiledGraph> compiledGraphs)
     : name(std::move(libraryName)), graphs(std::move(compiledGraphs)) {
   std::map<std::string, std::string> paths;
   WeightFields weightFields(*this);
-  for (const CompiledGraph &graph : graphs) {
+  for (CompiledGraph &graph : graphs) {
+    tapeChangingInputs(graph, graphs);
     if (const auto [other, isNew] = paths.try_emplace(graph.name, graph.path); !isNew)
       throw Failure(graph.path,
                     "this graph and " + other->second + " would both define " + graph.name +

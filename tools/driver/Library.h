@@ -3,13 +3,22 @@
 
 #include "tools/driver/Arguments.h"
 
+#include <map>
+
 namespace ssmc {
+
+/// Whether a function's arguments struct has a member for this. The status of a derivative has
+/// none: the function returns it.
+bool isMember(const Argument &argument);
 
 struct CompiledGraph {
   std::string path;
   std::string name; ///< The C identifier that starts the names of its functions.
   Program program;
   std::string owner; ///< The name of the graph of which this is a form, or its own.
+  /// The inputs that backward reads and a commit may change, and where on the tape forward copies
+  /// each. `Library` fills this in, and lengthens the program's tape.
+  std::map<std::string, int64_t> tapedInputs;
 };
 
 /// A member of a generated struct.
@@ -26,7 +35,8 @@ struct Function {
   const Entry *entry;
   /// The members of its arguments struct: everything but weights.
   std::vector<Field> fields;
-  /// For each of the entry's arguments: "weights->FIELD" or "arguments->FIELD", and its label.
+  /// For each of the entry's arguments: "weights->FIELD", "arguments->FIELD" or "nullptr", and its
+  /// label.
   std::vector<Field> sources;
 
   bool isForward() const { return entry == &graph->program.forward; }

@@ -51,7 +51,7 @@ constexpr const char *tapeDeclarations = R"(
 SSMC_API size_t {0}_tape_bytes(void);
 
 /// Words the `status` that {0}_forward wrote, if it has that argument. Use no result unless this is
-/// SSMC_OK.
+/// SSMC_OK. Forward returns the same, except on a GPU if `status` is not null: it then does not wait.
 SSMC_API ssmc_status {0}_status(int64_t status);
 )";
 
@@ -106,7 +106,7 @@ std::string purposeOf(const Argument &argument) {
   case Role::Rebind:
     return "Writes, to be committed or used from now on, the new memory of";
   case Role::Patch:
-    return "Writes, to be committed to their positions along the shorter axis, new slices of";
+    return "Writes, to be committed to their positions, new slices of";
   case Role::Positions:
     return "Writes the index of each new slice of";
   case Role::Status:
@@ -147,8 +147,8 @@ std::string headerText(const Library &library) {
     functions += llvm::formatv(
         functionDeclarations, library.name, function.name, membersText(function.fields),
         function.isForward() ? "Runs the model. It changes neither weights nor inputs."
-                             : "Needs the tape, weights, inputs and seed of its forward call, "
-                               "unchanged since:\n/// commit only afterwards.");
+                             : "Needs the tape, weights, inputs and seed of its forward call. Only "
+                               "a commit may have\n/// changed them since.");
     if (function.isForward())
       functions += llvm::formatv(stateDeclarations, library.name, function.graph->name);
   }

@@ -15,15 +15,17 @@ namespace {
 // In these templates "{{" is a brace.
 
 constexpr const char *hostTemplate = R"(#include "ssmc/{1}.h"
+#include "ssmc/function.h"
+#include "ssmc/processor.h"
 #include "ssmc/state.h"
 
 #include <array>
 
+using namespace ssmc::runtime;
+
 // Each is in the file of its name. Its symbol is a hash of its code.
 namespace ssmc::kernels {{
 {3}} // namespace ssmc::kernels
-
-using namespace ssmc::runtime;
 
 namespace {{
 namespace shared {{
@@ -31,6 +33,9 @@ namespace shared {{
 {4}
 constexpr const Device &device = {2};
 
+/// The level of the kernels that run. Asking for a scratch size sets it.
+constinit std::atomic<int> level = 0;
+{5}
 } // namespace shared
 
 constexpr ssmc_status nullStruct = {{SSMC_INVALID_ARGUMENT,
@@ -55,6 +60,28 @@ const ssmc_tensor *{0}_weights_describe(size_t index) {{
 }
 )";
 
+constexpr const char *kernelTemplate = R"(extern "C" KernelFunction SSMC_EACH_LEVEL({1});
+constexpr Kernel {0}[] = {{SSMC_EACH_LEVEL({1})};
+)";
+
+constexpr const char *extensionsTemplate = R"(extern "C" Extensions SSMC_EACH_LEVEL({0}_extensions);
+constexpr const bool *extensions[] = {{SSMC_EACH_LEVEL({0}_extensions)};
+)";
+
+constexpr const char *choiceOfLevel = R"(
+ssmc_status prepare(Entry &entry, int threads, size_t *bytes) {
+  if (int chosen = 0; entry.measuredThreads == 0) {
+    using ssmc::kernels::extensions;
+    if (ssmc_status status = chooseLevel(extensions, std::size(extensions), &chosen); status.code)
+      return status;
+    level = chosen;
+  }
+  return scratchBytes(entry, threads, bytes);
+}
+)";
+
+constexpr const char *onlyLevel = "constexpr auto prepare = scratchBytes;\n";
+
 constexpr const char *graphTemplate = R"(
 size_t {0}_tape_bytes(void) {{ return {1}; }
 
@@ -73,10 +100,12 @@ namespace {1}_code {{
 {2}
 // launch(kernel, buffers, extents and strides, constants)
 void launches(Launcher &launch, const Entry &) {{
+  [[maybe_unused]] const int level = shared::level;
 {3}}
 
 constinit Entry entry{{tensors, /*tapeBytes=*/{4}, /*arenaBytes=*/{5}, /*alignment=*/{6}, launches};
 
+{11}
 constexpr std::array<int, {7}> members = {{{8}};
 
 std::array<const void *, {9}> pointers([[maybe_unused]] const {0}_weights *weights,
@@ -94,14 +123,20 @@ const ssmc_tensor *{1}_describe(size_t index) {{
 }
 
 ssmc_status {1}_scratch_bytes(int threads, size_t *bytes) {{
-  return scratchBytes({1}_code::entry, threads, bytes);
+  return shared::prepare({1}_code::entry, threads, bytes);
 }
 
 ssmc_status {1}(const {0}_weights *weights,
     const {1}_arguments *arguments, const ssmc_call *call) {{
   using namespace {1}_code;
-  return weights && arguments ? run(entry, pointers(weights, arguments).data(), call) : nullStruct;
+  return weights && arguments ? function(pointers(weights, arguments).data(), call) : nullStruct;
 }
+)";
+
+constexpr const char *callTemplate = R"(// Each is an input, and the place of its copy on the tape.
+constexpr std::array<Function::Taped, {0}> taped = {{{{{1}}};
+constexpr Function function{{shared::device, entry, /*isForward=*/{2}, taped,
+                            /*status=*/{3}, /*statusOffset=*/{4}, {5}_status};
 )";
 
 constexpr const char *stateTemplate = R"(
@@ -200,28 +235,41 @@ std::string launchesText(const Entry &entry, const std::vector<std::string> &ker
                           plainText(llvm::join(launch.fused, ", ")));
     if (!launch.sources.empty())
       text += "  // " + plainText(llvm::join(launch.sources, ", ")) + "\n";
-    text +=
-        llvm::formatv("  launch(ssmc::kernels::{0},\n         {{{1}},\n         {{{2}}, {{{3}});\n",
-                      kernelNames[launch.kernel], joined(launch.buffers, addressText),
-                      joined(launch.ints, intText), joined(launch.reals, realText));
+    text += llvm::formatv(
+        "  launch(ssmc::kernels::{0}[level],\n         {{{1}},\n         {{{2}}, {{{3}});\n",
+        kernelNames[launch.kernel], joined(launch.buffers, addressText),
+        joined(launch.ints, intText), joined(launch.reals, realText));
   }
   return text;
 }
 
 std::string functionText(const Library &library, const Function &function,
                          const std::vector<std::string> &kernelNames) {
+  const CompiledGraph &graph = *function.graph;
   std::vector<int64_t> members;
+  std::vector<std::string> taped;
   std::string pointers;
+  int64_t status = -1;
   for (auto [index, source] : llvm::enumerate(function.sources)) {
     pointers += "      " + source.name + ",\n";
-    if (!isWeight(*source.argument))
+    const Argument &argument = *source.argument;
+    if (isMember(argument))
       members.push_back(index);
+    if (argument.role == Role::Status)
+      status = int64_t(index);
+    if (argument.role == Role::Input && graph.tapedInputs.contains(argument.name))
+      taped.push_back(llvm::formatv("{{{0}, {1}}", index, graph.tapedInputs.at(argument.name)));
   }
+  // The status has a place after the arena, for a caller that gives it none.
+  const int64_t statusOffset = int64_t(llvm::alignTo(function.entry->scratchBytes, SSMC_ALIGNMENT));
+  const int64_t arenaBytes =
+      status < 0 ? function.entry->scratchBytes : statusOffset + int64_t(sizeof(int64_t));
   return llvm::formatv(functionTemplate, library.name, function.name, tensorsText(function.sources),
-                       launchesText(*function.entry, kernelNames),
-                       function.graph->program.tapeBytes, function.entry->scratchBytes,
-                       alignmentOf(library.target()), members.size(), joined(members, intText),
-                       function.sources.size(), pointers);
+                       launchesText(*function.entry, kernelNames), graph.program.tapeBytes,
+                       arenaBytes, alignmentOf(library.target()), members.size(),
+                       joined(members, intText), function.sources.size(), pointers,
+                       llvm::formatv(callTemplate, taped.size(), llvm::join(taped, ", "),
+                                     function.isForward(), status, statusOffset, graph.name));
 }
 
 std::string stateText(const Library &library, const CompiledGraph &graph) {
@@ -233,7 +281,7 @@ std::string stateText(const Library &library, const CompiledGraph &graph) {
   };
   std::vector<std::string> writes;
   for (auto [index, value] : llvm::enumerate(arguments))
-    if (llvm::is_contained({Role::Update, Role::Patch, Role::Rebind}, value.role))
+    if (isNewValue(value))
       writes.push_back(
           llvm::formatv("{{{0}, {1}, {2}}", place(Role::Input, value.name), index,
                         value.role == Role::Patch ? place(Role::Positions, value.name) : -1));
@@ -249,13 +297,17 @@ std::string stateText(const Library &library, const CompiledGraph &graph) {
 std::string hostText(const Library &library, const LibraryKernels &kernels) {
   std::string declarations;
   for (const auto &[name, symbol] : kernels.symbols)
-    declarations +=
-        llvm::formatv("ssmc::Status {0}(const ssmc::Launch *) __asm__(\"{1}\");\n", name, symbol);
+    declarations += llvm::formatv(kernelTemplate, name, symbol);
 
   const bool cuda = library.target() == Target::Cuda;
+  // All kernels of a level have the same options, so any one tells what they need.
+  const bool choosesLevel = !cuda && !kernels.symbols.empty();
+  if (choosesLevel)
+    declarations += llvm::formatv(extensionsTemplate, kernels.symbols.begin()->second);
   std::string text =
       llvm::formatv(hostTemplate, library.name, cuda ? "cuda_device" : "device",
-                    cuda ? "cudaDevice" : "hostDevice", declarations, tensorsText(library.weights));
+                    cuda ? "cudaDevice" : "hostDevice", declarations, tensorsText(library.weights),
+                    choosesLevel ? choiceOfLevel : onlyLevel);
   for (const Function &function : library.functions) {
     const CompiledGraph &graph = *function.graph;
     if (function.isForward())

@@ -34,6 +34,7 @@ Platform::Platform(Target target, const std::string &arch)
     configureCuda();
   else
     configureCpu();
+  configureLevels();
 }
 
 void Platform::configureCpu() {
@@ -54,6 +55,32 @@ void Platform::configureCpu() {
 #ifdef __x86_64__
   flags.emplace_back("-mprefer-vector-width=512");
 #endif
+}
+
+void Platform::configureLevels() {
+  flagsOfHost = flags;
+  levelFlags = {flags};
+  if (kind == Target::Cuda)
+    return;
+  const auto flagsFor = [&](const std::string &march, std::initializer_list<std::string> more) {
+    std::vector<std::string> all = flags;
+    std::ranges::replace(all, "-march=" + architecture, "-march=" + march);
+    all.insert(all.end(), more);
+    return all;
+  };
+#ifdef __x86_64__
+  flagsOfHost = flagsFor("x86-64", {});
+  if (architecture != portableArchitecture)
+    return;
+  // The search's integer products need VNNI, which only the first chips with AVX-512 lack.
+  levelFlags = {flagsFor("x86-64", {}), flagsFor("x86-64-v3", {"-DSSMC_LEVEL=1"}),
+                flagsFor("x86-64-v4", {"-mavx512vnni", "-DSSMC_LEVEL=2"})};
+  flagsOfHost.emplace_back("-DSSMC_LEVELS=3");
+#else
+  if (architecture == portableArchitecture)
+    levelFlags = {flagsOfHost = flagsFor("native", {})};
+#endif
+  flags = levelFlags.front();
 }
 
 void Platform::configureCuda() {
@@ -91,7 +118,9 @@ std::set<std::string> Platform::includedBy(llvm::StringRef source) const {
 }
 
 std::string Platform::identity() const {
-  std::string text = llvm::join(flags, " ");
+  std::string text;
+  for (const std::vector<std::string> &level : levelFlags)
+    text += llvm::join(level, " ") + "\n";
   for (const auto &[name, content] : headerFiles)
     text += llvm::join_items('\0', "", name, content);
   return text;

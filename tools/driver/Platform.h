@@ -14,6 +14,9 @@ std::string cudaArchitecture(const std::string &arch);
 /// Whether a GPU is older than sm_80. See CompileOptions::plainKernels.
 inline bool needsPlainKernels(const std::string &arch) { return arch.starts_with("sm_7"); }
 
+/// The CPU architecture of a library that chooses among levels of its kernels when it runs.
+constexpr const char *portableArchitecture = "portable";
+
 class Platform {
 public:
   /// An empty `arch` is the target's default.
@@ -22,6 +25,11 @@ public:
   Target target() const { return kind; }
   const std::string &arch() const { return architecture; }
   const std::vector<std::string> &compileFlags() const { return flags; }
+  /// The flags for each level of a library's kernels, from the oldest processors to the newest. The
+  /// first are `compileFlags`.
+  const std::vector<std::vector<std::string>> &levels() const { return levelFlags; }
+  /// The flags for a library's host code, which runs on any processor.
+  const std::vector<std::string> &hostFlags() const { return flagsOfHost; }
   std::string sourceExtension() const { return kind == Target::Cuda ? ".cu" : ".cpp"; }
 
   /// The headers that generated code for this target may include.
@@ -35,11 +43,13 @@ public:
 
 private:
   void configureCpu();
+  void configureLevels();
   void configureCuda();
 
   Target kind;
   std::string architecture;
-  std::vector<std::string> flags;
+  std::vector<std::string> flags, flagsOfHost;
+  std::vector<std::vector<std::string>> levelFlags;
   FileSet headerFiles;
 };
 

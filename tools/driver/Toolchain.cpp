@@ -23,13 +23,12 @@ std::string hostProcessor() {
 
 } // namespace
 
-Toolchain::Toolchain(Target target, const std::string &arch)
-    : compiledFor(target, arch), compileFlags(compiledFor.compileFlags()) {
+Toolchain::Toolchain(Target target, const std::string &arch) : compiledFor(target, arch) {
   if (target == Target::Cuda) {
     const CudaToolkit &toolkit = cuda.emplace();
     program = toolkit.nvcc;
     version = toolkit.version;
-    llvm::append_range(compileFlags, toolkit.includeFlags);
+    includeFlags = toolkit.includeFlags;
     linkFlags = toolkit.linkFlags;
   } else {
     program = findTools("SSMC_CXX", {"c++"}, "a C++ compiler", installCompiler)[0];
@@ -44,9 +43,11 @@ std::string Toolchain::identity() const {
                           compiledFor.identity());
 }
 
-void Toolchain::compile(const std::string &source, const std::string &object) const {
+void Toolchain::compile(const std::string &source, const std::string &object,
+                        const std::vector<std::string> &flags) const {
   const std::string include = installedPath("include");
-  std::vector<std::string> arguments = compileFlags;
+  std::vector<std::string> arguments = flags;
+  llvm::append_range(arguments, includeFlags);
   arguments.insert(arguments.end(), {"-I", include, "-c", source, "-o", object});
   if (!cuda) {
     runTool(program, arguments);
@@ -77,7 +78,8 @@ void Toolchain::linkShared(const std::vector<std::string> &inputs, llvm::StringR
 
 std::vector<std::string> Toolchain::programCommand() const {
   std::vector<std::string> command = {program, "-I", installedPath("include")};
-  llvm::append_range(command, compileFlags);
+  llvm::append_range(command, compiledFor.compileFlags());
+  llvm::append_range(command, includeFlags);
   llvm::append_range(command, linkFlags);
   if (cuda)
     llvm::append_range(command, cuda->libraryFlags({"cublasLt.h", "cufft.h"}));

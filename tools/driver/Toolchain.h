@@ -16,7 +16,9 @@ public:
   /// Everything other than the source on which the machine code depends.
   std::string identity() const;
 
-  void compile(const std::string &source, const std::string &object) const;
+  /// `flags` are one of the platform's lists.
+  void compile(const std::string &source, const std::string &object,
+               const std::vector<std::string> &flags) const;
 
   /// `inputs` are objects, archives and further options. `sources` is the code of them all.
   void linkShared(const std::vector<std::string> &inputs, llvm::StringRef sources,
@@ -31,7 +33,7 @@ public:
 private:
   Platform compiledFor;
   std::string program, version;
-  std::vector<std::string> compileFlags, linkFlags;
+  std::vector<std::string> includeFlags, linkFlags;
   std::optional<CudaToolkit> cuda;
 };
 

@@ -12,8 +12,8 @@
 namespace ssmc {
 namespace {
 
-KernelCache openCache(const Options &options) {
-  return {Toolchain(options.compile.target, options.arch),
+KernelCache openCache(const Options &options, const std::string &arch) {
+  return {Toolchain(options.compile.target, arch),
           options.progress ? ProgressStyle::Counts : ProgressStyle::Terminal};
 }
 
@@ -22,8 +22,9 @@ void writePlan(const Options &options) {
     throw Failure("ssmc", "--plan takes one graph");
   const Program program = orThrow(compileGraph(options.graphs.front(), options.compile));
   writeOutput(options.plan,
-              planText(program, options.sourceOnly ? std::vector<CachedUnit>()
-                                                   : openCache(options).get(program.kernels)));
+              planText(program, options.sourceOnly
+                                    ? std::vector<CachedUnit>()
+                                    : openCache(options, options.arch).get(program.kernels)));
 }
 
 /// The block sizes that --add-stream asks of one graph.
@@ -81,10 +82,11 @@ void writeLibrary(const Options &options) {
                   "export the model with gradients enabled, or leave out --add-double-backward");
 
   const Library library(name, std::move(graphs));
-  replaceFolder(options.output,
-                options.sourceOnly
-                    ? sourcePackage(library, Platform(library.target(), options.arch))
-                    : buildPackage(library, openCache(options)));
+  // Unlike a plan, a library is made to be taken to other machines.
+  const std::string arch = options.arch.empty() ? portableArchitecture : options.arch;
+  replaceFolder(options.output, options.sourceOnly
+                                    ? sourcePackage(library, Platform(library.target(), arch))
+                                    : buildPackage(library, openCache(options, arch)));
   if (options.progress)
     return;
   std::cout << "Wrote " << (options.sourceOnly ? "the source of lib" : "lib") << name << " to "

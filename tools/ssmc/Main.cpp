@@ -119,7 +119,7 @@ private:
     if (action == compileCommand || action == explainCommand)
       sub.add_option("--arch", options.arch,
                      "CUDA: sm_75 or later (default: this machine's GPU, else sm_80). CPU: a "
-                     "-march value (default: native)")
+                     "-march value (default: portable, which suits any x86-64 processor)")
           ->type_name("ARCH");
     if (action == compileCommand || action == explainCommand || action == runCommand)
       sub.add_option("--stream", stream,

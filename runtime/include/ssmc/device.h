@@ -14,6 +14,9 @@ struct Copy {
   struct Axis {
     Index size, toStep, fromStep; ///< The steps count bytes.
     const Index *positions;       ///< If set, where along `to` each slice goes.
+    /// If set, only `to` has this axis: the positions of the next one run over both, row-major.
+    bool joinsNext = false;
+    Index toSize = 0; ///< Needed if it is joined with another.
   };
   struct Ends {
     char *to;
@@ -27,11 +30,17 @@ struct Copy {
 
   constexpr Ends operator[](Index number) const {
     Ends ends = start;
-    for (int axis = rank; axis-- > 0; number /= axes[axis].size) {
+    for (int axis = rank; axis-- > 0;) {
       const Axis &along = axes[axis];
       const Index i = number % along.size;
-      ends.to += (along.positions ? along.positions[i] : i) * along.toStep;
+      number /= along.size;
       ends.from += i * along.fromStep;
+      Index position = along.positions ? along.positions[i] : i;
+      for (; axis > 0 && axes[axis - 1].joinsNext; --axis) {
+        ends.to += position % axes[axis].toSize * axes[axis].toStep;
+        position /= axes[axis].toSize;
+      }
+      ends.to += position * axes[axis].toStep;
     }
     return ends;
   }

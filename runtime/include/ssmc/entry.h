@@ -53,6 +53,9 @@ private:
 /// The arena and the kernels' workspace. Also has the kernels build their tables and library plans.
 ssmc_status scratchBytes(Entry &entry, int threads, size_t *out);
 
+/// Checks the tape, the scratch and the number of threads.
+ssmc_status checkCall(const Entry &entry, const ssmc_call *call);
+
 /// Checks the call and makes the launches. Neither allocates nor locks.
 ssmc_status run(const Entry &entry, const void *const *arguments, const ssmc_call *call,
                 Exchange exchange = nullptr);

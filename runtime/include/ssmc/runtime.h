@@ -18,7 +18,7 @@ typedef enum ssmc_code {
   SSMC_INVALID_FILE = 2,
   SSMC_OUT_OF_MEMORY = 3,
   SSMC_LAUNCH_FAILED = 4,
-  SSMC_CHECK_FAILED = 5, ///< An index was out of range, or an assertion of the model failed.
+  SSMC_CHECK_FAILED = 5, ///< A bad index or integer divisor, or a failed assertion of the model.
   SSMC_GUARD_FAILED = 6, ///< The model would have taken another path than the graph records.
 } ssmc_code;
 

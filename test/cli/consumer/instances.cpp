@@ -60,10 +60,15 @@ struct Instance {
     std::array<float, count> spectrum{};
     backward.gradient_spectrum = spectrum.data();
     const int before = hindrances;
-    require(model_forward(&weights, &forward, &call));
+    const ssmc_code early = model_forward(&weights, &forward, &call).code;
     require(model_backward(&weights, &backward, &call));
     const ssmc_status status = model_commit(&weights, &forward, &call);
     EXPECT(hindrances == before);
+#ifdef IN_TURN // A GPU's forward does not wait for its status.
+    EXPECT(early == SSMC_OK);
+#else
+    EXPECT(early == status.code);
+#endif
     return status;
   }
 

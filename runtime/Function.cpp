@@ -1,0 +1,35 @@
+#include "ssmc/function.h"
+
+namespace ssmc::runtime {
+
+ssmc_status Function::operator()(const void **tensors, const ssmc_call *call) const {
+  if (const ssmc_status checked = checkCall(entry, call); checked.code)
+    return checked;
+  char *tape = static_cast<char *>(call->tape);
+  const bool statusIsHidden = status >= 0 && !tensors[status];
+  if (statusIsHidden)
+    tensors[status] = static_cast<char *>(call->scratch) + statusOffset;
+  if (!isForward)
+    for (const auto &[input, offset] : taped)
+      tensors[input] = tape + offset;
+
+  if (const ssmc_status result = run(entry, tensors, call); result.code)
+    return result;
+
+  if (isForward)
+    for (const auto &[input, offset] : taped)
+      if (Status problem =
+              device.copy({.start = {tape + offset, static_cast<const char *>(tensors[input])},
+                           .stretch = Index(entry.arguments[input].bytes)},
+                          call->stream))
+        return {SSMC_LAUNCH_FAILED, problem};
+  if (status < 0 || (!statusIsHidden && &device != &hostDevice))
+    return {};
+  int64_t written = 0;
+  if (Status problem =
+          device.await(static_cast<const int64_t *>(tensors[status]), &written, call->stream))
+    return {SSMC_LAUNCH_FAILED, problem};
+  return word(written);
+}
+
+} // namespace ssmc::runtime
