@@ -22,6 +22,8 @@ struct CompileOptions {
   /// Whether half-precision products on a GPU take our own kernel, with their whole epilogue, where
   /// they would otherwise take cuBLASLt.
   bool fusedProducts = false;
+  /// Whether a derivative also makes the checks of the function that it is taken of.
+  bool repeatChecks = true;
 };
 
 } // namespace ssmc

@@ -15,7 +15,7 @@ namespace mlir::ssm {
 
 /// From imported IR to forward and backward as functions on values, as the interpreter runs them.
 /// With a `derivative` above zero, they are those of that derivative of the model (Derive.cpp).
-void addReferencePasses(OpPassManager &manager, unsigned derivative);
+void addReferencePasses(OpPassManager &manager, const ssmc::CompileOptions &options);
 
 /// From imported IR to planned launches, ready to emit.
 void addAllPasses(OpPassManager &manager, const ssmc::CompileOptions &options);

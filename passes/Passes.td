@@ -35,7 +35,10 @@ def Choose : Ssm_Pass<"ssm-choose"> {
 
 def Derive : Ssm_Pass<"ssm-derive"> {
   let summary = "Make each function give its gradients, so that they can be differentiated again";
-  let options = [Option<"times", "times", "unsigned", "1", "How often to do so">];
+  let options = [
+    Option<"times", "times", "unsigned", "1", "How often to do so">,
+    Option<"repeatChecks", "repeat-checks", "bool", "true", "Keep the function's own checks">
+  ];
 }
 
 def Differentiate : Ssm_Pass<"ssm-differentiate"> {

@@ -5,17 +5,17 @@
 namespace mlir::ssm {
 namespace {
 
-void addDerivatives(OpPassManager &manager, unsigned derivative) {
-  if (derivative > 0)
-    manager.addPass(createDerive({derivative}));
+void addDerivatives(OpPassManager &manager, const ssmc::CompileOptions &options) {
+  if (options.derivative > 0)
+    manager.addPass(createDerive({options.derivative, options.repeatChecks}));
   manager.addPass(createDifferentiate());
 }
 
 } // namespace
 
-void addReferencePasses(OpPassManager &manager, unsigned derivative) {
+void addReferencePasses(OpPassManager &manager, const ssmc::CompileOptions &options) {
   manager.addPass(createFunctionalize());
-  addDerivatives(manager, derivative);
+  addDerivatives(manager, options);
 }
 
 void addAllPasses(OpPassManager &manager, const ssmc::CompileOptions &options) {
@@ -26,7 +26,7 @@ void addAllPasses(OpPassManager &manager, const ssmc::CompileOptions &options) {
     manager.addPass(createStream({options.stream}));
   manager.addPass(createChoose({options.target, options.convolution,
                                 options.fuse && options.derivative == 0, options.plainKernels}));
-  addDerivatives(manager, options.derivative);
+  addDerivatives(manager, options);
   manager.addPass(createLowerComplex());
   manager.addPass(
       createFuse({options.target, options.fuse, options.plainKernels, options.fusedProducts}));

@@ -17,7 +17,7 @@ namespace mlir::ssm {
 
 namespace {
 
-LogicalResult derive(func::FuncOp function, unsigned order) {
+LogicalResult derive(func::FuncOp function, unsigned order, bool repeatChecks) {
   unsigned inputs = function.getNumArguments(), outputs = function.getNumResults();
   if (failed(appendGradients(function)))
     return failure();
@@ -35,16 +35,14 @@ LogicalResult derive(func::FuncOp function, unsigned order) {
     port.name = llvm::formatv("gradient{0}.{1}", order, port.name);
     setResultPort(function, index, port);
   }
-  llvm::BitVector replaced(function.getNumResults());
-  for (unsigned index : llvm::seq(outputs))
-    replaced[index] = resultPort(function, index).role != Role::Status;
-  eraseResults(function, replaced);
-  simplify(function);
-
   Status status(function->getParentOfType<ModuleOp>());
-  status.takeResult(function);
+  for (unsigned index : llvm::seq(outputs))
+    if (repeatChecks && resultPort(function, index).role == Role::Status)
+      status.takeResult(function, index);
+  eraseResults(function, llvm::BitVector(function.getNumResults()).set(0, outputs));
   status.takeChecks(function.front());
   status.addResult(function, "status.gradient" + Twine(order));
+
   simplify(function);
   llvm::BitVector unread(function.getNumArguments());
   for (BlockArgument argument : function.getArguments())
@@ -61,7 +59,7 @@ struct Derive : impl::DeriveBase<Derive> {
       return signalPassFailure();
     for (auto function : module.getOps<func::FuncOp>())
       for (unsigned order : llvm::seq_inclusive<unsigned>(1, std::max<unsigned>(times, 1)))
-        if (failed(derive(function, order)))
+        if (failed(derive(function, order, repeatChecks)))
           return signalPassFailure();
   }
 };

@@ -109,11 +109,16 @@ private:
 
   LogicalResult replay(AssignOp op) {
     Term value = read(op.getValue(), op);
-    if (PutOp put = putInPlace(op))
-      log.add({put.getBase(), read(put.getPositions(), op), int64_t(put.getAxis())},
+    if (PutOp put = putInPlace(op)) {
+      // An index is not checked while its gate is closed, and must still stay within the target.
+      Term positions = read(put.getPositions(), op);
+      auto axis = int64_t(put.getAxis());
+      Term last = positions.likeRuntime(double(shapeOf(put)[axis] - 1));
+      log.add({put.getBase(), minimum(maximum(positions, 0), last), axis},
               read(put.getValues(), op));
-    else
+    } else {
       log.add({op.getTarget()}, value);
+    }
     return roots.write(op.getTarget(), value);
   }
 

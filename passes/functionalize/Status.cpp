@@ -7,24 +7,6 @@ namespace {
 
 constexpr double noFailure = 0x1p40;
 
-/// The values that depend on an argument which no result and no check of `function` reads.
-DenseSet<Value> valuesOfUnreadArguments(func::FuncOp function) {
-  DenseSet<Value> read, others;
-  for (Operation &op : llvm::reverse(function.front()))
-    if (op.getNumResults() == 0 ||
-        llvm::any_of(op.getResults(), [&](Value result) { return read.contains(result); }))
-      op.walk([&](Operation *user) { read.insert_range(user->getOperands()); });
-  for (Value argument : function.getArguments())
-    if (!read.contains(argument))
-      others.insert(argument);
-  for (Operation &op : function.front())
-    op.walk([&](Operation *user) {
-      if (llvm::any_of(user->getOperands(), [&](Value x) { return others.contains(x); }))
-        others.insert_range(op.getResults());
-    });
-  return others;
-}
-
 } // namespace
 
 Status::Status(ModuleOp module) {
@@ -63,30 +45,11 @@ void Status::takeChecks(llvm::iterator_range<Block::iterator> ops) {
   }
 }
 
-void Status::takeResult(func::FuncOp function) {
-  llvm::BitVector isStatus(function.getNumResults());
-  for (unsigned index : llvm::seq(function.getNumResults()))
-    isStatus[index] = resultPort(function, index).role == Role::Status;
-  if (isStatus.none())
-    return;
+void Status::takeResult(func::FuncOp function, unsigned index) {
   Operation *exit = function.front().getTerminator();
   OpBuilder builder(exit);
-  Value old = exit->getOperand(isStatus.find_first());
-  Site site(builder, old.getLoc());
-  eraseResults(function, isStatus);
-
-  DenseSet<Value> unavailable = valuesOfUnreadArguments(function);
-  if (!unavailable.contains(old))
-    return join(select(equal(site(old), 0), noFailure, site(old)));
-  // The status selects the minimum of one number for each check.
-  SmallVector<Value> numbers;
-  if (auto result = old.getDefiningOp<SelectOp>())
-    numbers.push_back(result.getB());
-  while (!numbers.empty())
-    if (Value number = numbers.pop_back_val(); !unavailable.contains(number))
-      join(site(number));
-    else if (auto pair = number.getDefiningOp<MinimumOp>())
-      llvm::append_range(numbers, pair.getOperands());
+  Term earlier(exit->getOperand(index), {builder, exit->getOperand(index).getLoc()});
+  join(select(equal(earlier, 0), noFailure, earlier));
 }
 
 Term Status::andNoFailure(Term holds) const {

@@ -15,9 +15,8 @@ public:
   void add(CheckOp op, Term holds);
   /// Adds and erases the checks among `ops`, which a custom backward has left there.
   void takeChecks(llvm::iterator_range<Block::iterator> ops);
-  /// Erases the status among the function's results, and takes over those of its checks that need
-  /// no argument beyond what the rest of the function reads.
-  void takeResult(func::FuncOp function);
+  /// Adds the checks of the status that the function has as this result.
+  void takeResult(func::FuncOp function, unsigned index);
 
   /// Whether `holds`, and every check so far.
   Term andNoFailure(Term holds) const;

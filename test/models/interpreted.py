@@ -35,7 +35,7 @@ def _stored(tensor: Tensor) -> Tensor:
 
 class InterpretedPlan(Plan):
     def __init__(self, graph: Json, _: object, backward: bool, derivative: int = 0) -> None:
-        self._flags = ["--derivative", str(derivative)]
+        self._flags = ["--derivative", str(derivative), "--no-repeat-checks"]
         with compiler.graph_file(json.dumps(graph)) as path:
             plan = path.with_name("plan.json")
             flags = [*self._flags, *([] if backward else ["--no-backward"])]

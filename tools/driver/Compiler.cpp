@@ -130,8 +130,8 @@ llvm::Expected<std::vector<NamedValues>> interpretGraph(const std::string &path,
     values[{Role(named.role), named.name}].assign(named.elements.begin(), named.elements.end());
   if (!options.backward && options.derivative == 0)
     requireNoGradients(compilation.function("forward"));
-  if (failed(compilation.run(
-          [&](OpPassManager &manager) { addReferencePasses(manager, options.derivative); })))
+  if (failed(
+          compilation.run([&](OpPassManager &manager) { addReferencePasses(manager, options); })))
     return compilation.error();
   for (StringRef name : {"forward", "backward"})
     if (auto function = compilation.function(name); function &&

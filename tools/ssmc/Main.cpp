@@ -75,7 +75,8 @@ public:
                        stream,
                        convolution,
                        needsPlainKernels(options.arch),
-                       products == "fused"};
+                       products == "fused",
+                       !noRepeatedChecks};
     return command(options);
   }
 
@@ -106,6 +107,9 @@ private:
                    "Take the Nth derivative as the model: 1 makes backward a double backward")
         ->type_name("N")
         ->check(CLI::Range(0, 8).description(""));
+    sub.add_flag(
+        "--no-repeat-checks", noRepeatedChecks,
+        "Leave the model's own checks out of a derivative, if they have been made already");
     sub.add_option("--convolution", convolution,
                    "Use this algorithm wherever it applies (default: the cheapest)")
         ->type_name("fft|tensor-fft|chunked")
@@ -233,6 +237,7 @@ private:
   std::string target = "cpu";
   std::string convolution, products, nvccArch;
   unsigned derivative = 0;
+  bool noRepeatedChecks = false;
   int64_t stream = 0;
   bool listOps = false, cmakeDir = false, noFuse = false, backward = false, noBackward = false;
 };

@@ -95,7 +95,8 @@ def listed_ops() -> frozenset[str]:
 def compile_graph(graph: Json, options: Options, backward: bool, derivative: int = 0) -> Plan:
     """Variants that differ only outside their graphs, as in a counter's value, share a plan."""
     flags = options.flags()
-    flags += ["--derivative", str(derivative)] if derivative else []
+    # Forward has made its checks, and the inputs that only they read are not kept.
+    flags += ["--derivative", str(derivative), "--no-repeat-checks"] if derivative else []
     flags += [] if backward else ["--no-backward"]
     text = json.dumps(graph)
     toolchain = sorted((name, value) for name, value in os.environ.items() if "SSMC_" in name)

@@ -192,9 +192,7 @@ class Program:
             }
         run = derived.run(inputs, occasion)
         status = run.results.pop(("status", f"status.gradient{order}"), None)
-        # Forward's own checks have held, so only those of a custom backward are worth a wait.
-        if any(argument.role == "status" for argument in self.plan.backward):
-            checks.require_zero(status, derived.plan.checks)
+        checks.require_zero(status, derived.plan.checks)
         results = derived.attach(run, {**edges, **given})
         return {name.removeprefix(f"gradient{order}."): t for (_, name), t in results.items()}
 
