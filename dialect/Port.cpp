@@ -9,10 +9,11 @@ constexpr std::array<StringLiteral, 12> roleNames{
     "positions", "status", "output_cotangent", "update_cotangent", "gradient", "saved"};
 constexpr std::array<std::pair<StringLiteral, int64_t Port::*>, 3> numberFields{
     {{"storage", &Port::storage}, {"offset", &Port::offset}, {"family", &Port::family}}};
-constexpr std::array<std::pair<StringLiteral, bool Port::*>, 3> flagFields{
+constexpr std::array<std::pair<StringLiteral, bool Port::*>, 4> flagFields{
     {{"requires_grad", &Port::requiresGrad},
      {"complex", &Port::complex},
-     {"feeds_gradient", &Port::feedsGradient}}};
+     {"feeds_gradient", &Port::feedsGradient},
+     {"transient", &Port::transient}}};
 
 Port parse(DictionaryAttr fields, Type type, Role role, std::string name) {
   Port port{role, std::move(name)};

@@ -37,6 +37,8 @@ struct Port {
   bool complex = false;
   /// Some gradient depends on this input's value, be it through a saved one.
   bool feedsGradient = false;
+  /// Eager does not save this input, so the caller may change it before backward.
+  bool transient = false;
   /// Inputs with the same storage may overlap. Negative if the memory is the input's own.
   int64_t storage = -1;
   int64_t offset = 0; ///< Of the first element, in the storage.

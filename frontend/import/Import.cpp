@@ -101,6 +101,7 @@ private:
     port.requiresGrad = input["requires_grad"].flag();
     if (port.requiresGrad && !isInexact(value.element))
       input["requires_grad"].fail("an integer tensor cannot require a gradient");
+    port.transient = input.has("saved") && !input["saved"].flag();
     port.storage = value.storage;
     port.family = input.has("family") ? input["family"].integer() : -1;
     Type type = RankedTensorType::get(port.shape, partType(value.element));

@@ -27,7 +27,7 @@ LogicalResult derive(func::FuncOp function, unsigned order, bool repeatChecks) {
                               port.role == Role::UpdateCotangent ? "update." : "", port.name);
     port.role = Role::Input;
     port.kind = "input";
-    port.requiresGrad = true;
+    port.requiresGrad = port.transient = true;
     setArgumentPort(function, index, port);
   }
   for (unsigned index : llvm::seq(outputs, function.getNumResults())) {

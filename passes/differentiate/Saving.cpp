@@ -65,7 +65,9 @@ SmallVector<Value> chooseSaved(func::FuncOp joint, const DenseSet<Value> &forwar
   auto addValue = [&](Value value, bool recomputable) {
     unsigned in = network.addVertex(), out = network.addVertex();
     edges[value] = {in, out};
-    int64_t traffic = bytesOf(value) * (written.contains(value) ? 1 : 2);
+    // An argument has to be read once more, to be copied.
+    int64_t passes = written.contains(value) ? 1 : isa<BlockArgument>(value) ? 3 : 2;
+    int64_t traffic = bytesOf(value) * passes;
     // The slices of such a result are stored apart.
     auto read = value.getDefiningOp<MlstmReadOp>();
     bool never = isFormOnly(value.getDefiningOp()) || (read && read.sums() > 0);
@@ -81,7 +83,10 @@ SmallVector<Value> chooseSaved(func::FuncOp joint, const DenseSet<Value> &forwar
       network.addEdge(found->second.second, Network::sink, Network::unlimited);
   };
 
-  // Arguments are free: the caller passes them again, and keeps what it overwrites meanwhile.
+  // Other arguments are free: the caller passes them again, and keeps what it overwrites meanwhile.
+  for (BlockArgument argument : joint.getArguments())
+    if (argumentPort(joint, argument.getArgNumber()).transient)
+      addValue(argument, /*recomputable=*/false);
   for (Operation &op : joint.front().without_terminator()) {
     if (Value value = op.getResult(0); forward.contains(value))
       addValue(value, isCheap(&op) && !written.contains(value));

@@ -49,6 +49,20 @@ class InterpretedPlan(Plan):
     def load(self, path: Path) -> None:
         """There are no kernels."""
 
+    def allocate(self, size: int, device: torch.device) -> Tensor:
+        return super().allocate(size, device).fill_(255)
+
+    def _is_taped(self, tape: Tensor, given: dict[str, Tensor], seed: int) -> bool:
+        """Whether a real forward would leave this tape as it is."""
+        if (position := int(tape.view(torch.int64))) < 0:
+            return False
+        earlier, earlier_seed = self._calls[position]
+        arguments = self.description["forward"]["arguments"]
+        labels = (a["label"] for a in arguments if a["role"] == "input" and a["feeds_gradient"])
+        return seed == earlier_seed and all(
+            torch.allclose(given[label], earlier[label], 0, 0, equal_nan=True) for label in labels
+        )
+
     def run(self, backward: bool, arguments: Sequence[Any], tape: Tensor, _: object) -> None:
         entry = self.description["backward" if backward else "forward"]
         formals: list[Argument] = self.backward if backward else self.forward
@@ -60,8 +74,9 @@ class InterpretedPlan(Plan):
             given = earlier | given
         else:
             seed = next((int(tensor) for a, _, tensor in triples if a.role == "seed"), 0)
-            tape.view(torch.int64).fill_(len(self._calls))
-            self._calls.append((given, seed))
+            if not self._is_taped(tape, given, seed):
+                tape.view(torch.int64).fill_(len(self._calls))
+                self._calls.append((given, seed))
 
         flags = ["--seed", str(seed), *(["--backward"] if backward else [])]
         try:

@@ -52,6 +52,7 @@ def test_by_default_cublaslt_does_a_blocks_product_and_a_map_the_rest(emulated, 
     fast = emulated.compile(S4Stack(s4_block, WIDTH, 784, depth=1))
     with emulated.autocast(torch.bfloat16):
         fast(torch.randn(5, 784, WIDTH, requires_grad=True))
-    algorithms = [launch["algorithm"] for launch in last_launches(fast)]
+    # The copies of biases for backward belong to no module.
+    algorithms = [launch["algorithm"] for launch in last_launches(fast) if launch["module"]]
     assert algorithms[-3:] == ["matmul", "matmul", "map"]
     assert not {"gemm", "mma_gemm"} & set(algorithms)

@@ -16,6 +16,7 @@ from ssmc.keeper import Keeper
 from ssmc.observers import hooks_of
 from ssmc.plan import Argument, Plan, is_capturing
 from ssmc.recording.recording import Slot
+from ssmc.replay import require_same_tape
 from ssmc.transforms.cotangents import one_at_a_time
 
 _READ = ("input", "seed")
@@ -278,6 +279,8 @@ class Backward:
             node.program.stateful or node.keeper.has_set_aside()
         )
         self._tapes: dict[Program, Tensor] = {} if is_stale else {node.program: tape}
+        #: The call's tape, until its inputs are known to give it still.
+        self._unchecked: Tensor | None = None if is_stale else tape
 
     def gradients(
         self, program: Program, cotangents: Cotangents, edges: Mapping[str, Tensor]
@@ -306,6 +309,10 @@ class Backward:
                     )
                 return known[name]
 
+            if self._unchecked is not None and (create_graph or program is not node.program):
+                seed, exchanges = node.occasion.seed, node.occasion.exchanges
+                require_same_tape(node.program.plan, self._unchecked, value, seed, exchanges)
+                self._unchecked = None
             if create_graph:
                 gradients = program.differentiable_gradients(
                     value, node.occasion, cotangents, {**node.edges, **edges}

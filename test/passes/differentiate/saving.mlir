@@ -16,6 +16,21 @@ func.func @forward(%x: !v {ssm.port = {requires_grad}}) -> !v {
 
 // -----
 
+// An input that may change is not read again. The cheapest value after it is saved.
+// CHECK-LABEL: @forward
+// CHECK:       %[[Y:.*]] = ssm.exp
+// CHECK:       return %[[Y]], %[[Y]] :
+// CHECK-LABEL: @backward
+// CHECK-NOT:   role = "input"
+// CHECK-NOT:   ssm.exp
+!v = tensor<4xf32>
+func.func @forward(%x: !v {ssm.port = {requires_grad, transient}}) -> !v {
+  %0 = ssm.exp %x : !v
+  return %0 : !v
+}
+
+// -----
+
 // A product is saved, once, and what follows it is done again.
 // CHECK-LABEL: @forward
 // CHECK:       %[[PRODUCT:.*]] = ssm.contract

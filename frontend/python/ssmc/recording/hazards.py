@@ -1,10 +1,10 @@
-"""Finds the writes that would break eager PyTorch's backward, by watching what autograd saves.
+"""Watches what eager PyTorch's autograd saves, and finds the writes that would break its backward.
 
-Compiled code needs none of this: once writes make new values, backward reads the old ones.
+Those are only reported: once writes make new values, compiled backward reads the old ones.
 """
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 import torch
@@ -15,6 +15,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from ssmc import layout
 from ssmc.errors import Source, current_source
 from ssmc.recording.graph import Json, source_json, storage_of
+from ssmc.recording.reliance import covers, unread_saves
 from ssmc.recording.trace import Trace
 
 
@@ -25,6 +26,8 @@ class _Use:
     source: Source | None
     #: For a save, the sequence number of the autograd node that holds it.
     node: int = -1
+    #: For a save, what autograd holds in place of the tensor.
+    token: object = None
 
 
 @dataclass(frozen=True)
@@ -45,13 +48,17 @@ class Hazards:
         #: Set around the recorder's own writes, which eager does not make.
         self.muted = False
 
-    def saved(self, tensor: Tensor, node: int | None = None, source: Source | None = None) -> None:
-        """As a pack hook, this keeps nothing for autograd, which never runs on the fakes."""
+    def saved(
+        self, tensor: Tensor, node: int | None = None, source: Source | None = None
+    ) -> object:
+        """As a pack hook, this gives autograd, which never runs on the fakes, only a token."""
+        token = object()
         if isinstance(tensor, FakeTensor) and not self._trace.graph.depth:
             with self._trace.unrecorded():
                 node = torch._C._autograd._get_sequence_nr() - 1 if node is None else node
-                use = _Use(tensor, layout.region(tensor), source or current_source(), node)
+                use = _Use(tensor, layout.region(tensor), source or current_source(), node, token)
                 self._saves[storage_of(tensor)].append(use)
+        return token
 
     def written(self, tensor: Tensor) -> None:
         if not (self._trace.graph.depth or self.muted):
@@ -85,6 +92,21 @@ class Hazards:
             for save, raises in zip(saves, noticed, strict=True)
             if raises or save.region.meets(write.region)
         ]
+
+    def mark_unsaved(self, live_nodes: Collection[int], ancestors: Iterable[object]) -> None:
+        """Tells the graph of each input that eager's backward would not read, or not all of."""
+        if not live_nodes:
+            return
+        unread = {id(token) for token in unread_saves(ancestors)}
+        unsaved = set()
+        for entry in self._trace.inputs.used:
+            saves = self._saves.get(entry.storage, ())
+            read = [s.region for s in saves if s.node in live_nodes and id(s.token) not in unread]
+            if not covers(read, entry.region):
+                unsaved.add(entry.name)
+        for described in self._trace.graph.inputs:
+            if described["value"] in unsaved:
+                described["saved"] = False
 
     def report(self, live_nodes: Collection[int]) -> list[Json]:
         """One entry for each pair of lines, leaving out saves that no result's backward reads."""

@@ -98,7 +98,10 @@ class Outcome:
         needed += _listed((guard.seen, guard.seen) for guard in guards)
         needed += _listed((name, name) for name in self._trace.awaited)
         shown = _listed((n, name_of(t)) for n, t in fakes.items() if n.startswith("output"))
-        hazards = self._tracer.hazards.report(history.node_numbers(paths.values()))
+        live_nodes = history.node_numbers(paths.values())
+        if not exporting:  # A caller in C gives backward the inputs that it gave forward.
+            self._tracer.hazards.mark_unsaved(live_nodes, history.ancestors(paths.values()))
+        hazards = self._tracer.hazards.report(live_nodes)
         device = graph.device
         tf32 = device.type == "cuda" and uses_tf32()
         writes = self._tracer.ops.writes
