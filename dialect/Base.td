@@ -58,8 +58,8 @@ def Pointwise : Ssm_Interface<"Pointwise"> {
   let description = "Each element of the result depends on the same element of the operands.";
   let methods = [
     InterfaceMethod<[{
-        The C++ expression for one real element: {0} to {2} are the operands, {3} the result's
-        arithmetic type and {4} its storage type.
+        The C++ expression for one real element: {0} to {2} are the operands, and {3} is the
+        result's arithmetic type. The printer rounds a result of a half type.
       }], "::llvm::StringRef", "code">,
     InterfaceMethod<"The rough cost of one element, in additions.", "unsigned", "cost">,
   ];

@@ -185,6 +185,12 @@ Value argmaxBeforeMerge(ArgmaxOp op, Site site) {
 
 //===-- Pointwise ops -------------------------------------------------------------------------===//
 
+/// Whether IEEE 754 leaves the last bit of the result open. Those are the costly ops.
+bool isApproximated(Pointwise op) {
+  constexpr unsigned costOfFunction = 12;
+  return op.cost() >= costOfFunction && !isa<SqrtOp, FmodOp, RandomOp>(op);
+}
+
 Value foldConstants(Pointwise op, Site site) {
   Value result = op->getResult(0);
   if (!llvm::all_of(op->getOperands(), [](Value x) { return x.getDefiningOp<ConstantOp>(); }))
@@ -211,6 +217,9 @@ Value foldConstants(Pointwise op, Site site) {
     return isInexact(elementOf(of)) || std::abs(x) < 0x1p53;
   };
   if (!isExact(number, result) || !llvm::equal(numbers, op->getOperands(), isExact))
+    return {};
+  // A kernel may round a function such as exp otherwise, and then equal arguments would differ.
+  if (isApproximated(op) && number != 0.0 && number != 1.0 && std::isfinite(std::abs(number)))
     return {};
   return site.constant(shapeOf(result), elementOf(result), number, runtime);
 }

@@ -28,8 +28,13 @@ def ScatterOp : Ssm_ValueOp<"scatter", [Implements<Splittable>]> {
 }
 
 def ScanOp : Ssm_ValueOp<"scan", [SameOperandsAndResultType, RealLinear]> {
-  let summary = "Running sums along one axis, or if `largest`, running maxima";
-  let arguments = (ins Summable:$source, I64Attr:$axis, UnitAttr:$largest);
+  let summary = "result[.., j, ..] combines each source[.., i, ..] with i <= j";
+  let description = [{
+    `combine` is "Sum" or, for real numbers, "Max" or "Product". The running total of float32
+    numbers is kept in float64.
+  }];
+  let arguments = (ins Summable:$source, I64Attr:$axis,
+                       DefaultValuedStrAttr<StrAttr, "Sum">:$combine);
   let results = (outs Summable:$result);
   let assemblyFormat = "$source attr-dict `:` type($result)";
   let hasVerifier = 1;

@@ -1,6 +1,7 @@
 // The rules of the ops in IndexOps.td.
 
 #include "dialect/Ops.h"
+#include "dialect/PairwiseScan.h"
 
 #include "common/ranking.h"
 
@@ -117,30 +118,46 @@ Parts ScatterOp::split(ArrayRef<Parts> x) { return splitSource(*this, x); }
 //===-- scan ----------------------------------------------------------------------------------===//
 
 LogicalResult ScanOp::verify() {
-  if (getLargest() && isComplex(*this))
-    return emitOpError("has no maximum of complex numbers");
+  if (getCombine() != "Sum" &&
+      (isComplex(*this) || (getCombine() != "Max" && getCombine() != "Product")))
+    return emitOpError("combines by Sum or, for real numbers, by Max or Product");
   return verifyAlongAxis(*this, *this, *this, getAxis());
 }
 
 Elements ScanOp::evaluate(Operands operands) {
   Elements result(operands[0], operands[0] + countOf(*this));
   Lines lines(*this, getAxis());
+  bool sums = getCombine() == "Sum", multiplies = getCombine() == "Product";
   for (int64_t line : llvm::seq(lines.count()))
     for (int64_t i : llvm::seq<int64_t>(1, lines.length)) {
       Scalar &own = result[lines.at(line, i)], before = result[lines.at(line, i - 1)];
-      if (!getLargest())
+      if (sums)
         own += before;
+      else if (multiplies)
+        own = own.real() * before.real();
       else if (std::isnan(before.real()) || before.real() > own.real())
         own = before;
     }
   return result;
 }
 
-/// An element that sets or equals the record takes the cotangents up to the next such element.
+/// For y[i] = y[i - 1] x[i], the whole cotangent of y[i] is t[i] = g[i] + x[i + 1] t[i + 1], and
+/// that of x[i] is y[i - 1] t[i]. Nothing is divided, so this holds at zeros, to any order.
+static Term pullBackProduct(Term x, Term g, int64_t axis) {
+  Type wide = g.site.builder->getF64Type();
+  Term factors = x.to(wide).pad(axis, -1, 1);
+  Term totals = linearRecurrence(factors.flip(axis), g.to(wide).flip(axis), axis).flip(axis);
+  Term before = cumulativeProduct(x.to(wide), axis).pad(axis, 1, -1, 1);
+  return timesUnlessZero(totals, before).to(g.element());
+}
+
 Value ScanOp::pullBack(unsigned, Term g) {
   auto axis = int64_t(getAxis());
-  if (!getLargest())
+  if (getCombine() == "Sum")
     return cumulativeSum(g.flip(axis), axis).flip(axis);
+  if (getCombine() == "Product")
+    return pullBackProduct(g.site(getSource()), g, axis);
+  // An element that sets or equals the record takes the cotangents up to the next such element.
   // All of these count from the end, and `records` from one.
   Term leads = equal(g.site(getSource()), g.site(*this)).flip(axis);
   Term sums = cumulativeSum(g.flip(axis).to(g.site.builder->getF64Type()), axis);

@@ -25,16 +25,17 @@ Term scatter(Term source, Term index, int64_t axis, int64_t size, StringRef comb
       .to(source.element());
 }
 
-static Term scan(Term source, int64_t axis, bool largest) {
+static Term scan(Term source, int64_t axis, StringRef combine) {
   if (source.size(axis) == 1)
     return source;
   Term wide = source.to(accumulatorType(source.element()));
-  return source.site.make<ScanOp>(wide.shape(), wide.element(), wide, uint64_t(axis), largest)
+  return source.site.make<ScanOp>(wide.shape(), wide.element(), wide, uint64_t(axis), combine)
       .to(source.element());
 }
 
-Term cumulativeSum(Term source, int64_t axis) { return scan(source, axis, false); }
-Term runningMaximum(Term source, int64_t axis) { return scan(source, axis, true); }
+Term cumulativeSum(Term source, int64_t axis) { return scan(source, axis, "Sum"); }
+Term cumulativeProduct(Term source, int64_t axis) { return scan(source, axis, "Product"); }
+Term runningMaximum(Term source, int64_t axis) { return scan(source, axis, "Max"); }
 
 Term argsort(Term source, int64_t axis, bool descending, int64_t count) {
   return source.site.make<ArgsortOp>(

@@ -50,9 +50,11 @@ defvar Splits = [Implements<Splittable>];
 
 //===-- Arithmetic ------------------------------------------------------------------------------===
 
-def AddOp : BinaryOp<"add", AnyValues, "a + b", "{0} + {1}", ["g", "g"], Splits>;
-def SubOp : BinaryOp<"sub", AnyValues, "a - b", "{0} - {1}", ["g", "-g"], Splits>;
-def MulOp : BinaryOp<"mul", AnyValues, "a * b", "{0} * {1}", ["chain(g, b)", "chain(g, a)"], Splits>;
+// These are calls, since nvcc would fuse `*` and `+` in one kernel and not in another.
+def AddOp : BinaryOp<"add", AnyValues, "a + b", "ssmc::add({0}, {1})", ["g", "g"], Splits>;
+def SubOp : BinaryOp<"sub", AnyValues, "a - b", "ssmc::sub({0}, {1})", ["g", "-g"], Splits>;
+def MulOp : BinaryOp<"mul", AnyValues, "a * b", "ssmc::mul({0}, {1})",
+                     ["chain(g, b)", "chain(g, a)"], Splits>;
 def NegOp : UnaryOp<"neg", AnyValues, "-a", "-{0}", ["-g"], [RealLinear, Implements<Aliasing>]>;
 def DivOp : BinaryOp<"div", InexactValues, "a / b", "{0} / {1}",
                      ["chain(g, 1 / b)", "chain(g, -y / b)"], Splits> {
@@ -62,7 +64,8 @@ def DivOp : BinaryOp<"div", InexactValues, "a / b", "{0} / {1}",
 // A cotangent times a factor. A zero cotangent stays zero whatever the factor, so a branch that was
 // not taken makes no NaN. Its derivatives are those of multiplication, also at zero, which a
 // `select` could not give.
-def ChainOp : BinaryOp<"chain", InexactValues, "a == 0.0 ? a : a * b", "{0} == 0 ? {0} : {0} * {1}",
+def ChainOp : BinaryOp<"chain", InexactValues, "a == 0.0 ? a : a * b",
+                       "{0} == 0 ? {0} : ssmc::mul({0}, {1})",
                        ["chain(g, b)", "chain(g, a)"], Splits>;
 
 def AbsOp : UnaryOp<"abs", RealValues, "std::abs(a)", "ssmc::abs({0})", ["chain(g, sign(a))"]>;
@@ -178,15 +181,10 @@ def SelectOp : PointwiseOp<"select", "a != 0.0 ? b : c", "{0} ? {1} : {2}",
 // gate is skipped while the gate is closed (passes/fuse/Conditions.h).
 def GateOp : BinaryOp<"gate", BoolValues, "a != 0.0 && b != 0.0", "{0} && {1}", []>;
 
-// Generated code computes half types in float, so a conversion is the one place that rounds to them.
 def ConvertOp : PointwiseOp<"convert", "a", "", ["g.to(a.element())"], [RealLinear]> {
   let takesComplex = 1;
   // GCC leaves a loop scalar if it turns a bool straight into a float.
-  let codeExpression = [{
-    elementOf(getA()).isInteger(1) ? "{3}(int32_t({0}))"
-    : isHalf(elementOf(*this))     ? "ssmc::widen(ssmc::narrow<{4}>({3}({0})))"
-                                   : "{3}({0})"
-  }];
+  let codeExpression = [{ elementOf(getA()).isInteger(1) ? "{3}(int32_t({0}))" : "{3}({0})" }];
   let arguments = (ins AnyValues:$a);
   let results = (outs AnyValues:$result);
   let hasVerifier = 1;

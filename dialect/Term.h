@@ -170,6 +170,7 @@ Term stack(ArrayRef<Term> pieces, int64_t axis);
 Term gather(Term source, Term index, int64_t axis);
 Term scatter(Term source, Term index, int64_t axis, int64_t size, StringRef combine = "Sum");
 Term cumulativeSum(Term source, int64_t axis);
+Term cumulativeProduct(Term source, int64_t axis);
 Term runningMaximum(Term source, int64_t axis);
 /// The first `count` of the indices that sort each line.
 Term argsort(Term source, int64_t axis, bool descending, int64_t count);

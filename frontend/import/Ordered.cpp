@@ -1,5 +1,6 @@
 // ATen ops whose results depend on the order of elements along an axis: scans, products and sorts.
 
+#include "dialect/PairwiseScan.h"
 #include "frontend/import/Node.h"
 
 namespace mlir::ssm {
@@ -12,34 +13,55 @@ std::pair<Term, int64_t> along(const Node &n, Type element) {
   return {x, n.axis("dim", x.rank())};
 }
 
-/// Hillis and Steele's scan: each round joins an element with the one twice as far back as before.
-/// Its derivative is that of `join`, so a running product needs no special case at zero.
-Term scanByDoubling(Term x, int64_t axis, function_ref<Term(Term, Term)> join) {
-  Term steps = x.site.iota(x.size(axis), 0);
-  for (int64_t distance = 1; distance < x.size(axis); distance *= 2) {
-    Term earlier = steps - steps.likeRuntime(double(distance));
-    x = select((earlier < 0).arrange(axis, x.shape()), x, join(gather(x, earlier, axis), x));
-  }
-  return x;
+/// The type in which products are formed, so that those of float32 numbers cannot overflow early.
+Type productType(Type element) {
+  Type wide = Float64Type::get(element.getContext());
+  if (!isInexact(element))
+    return element;
+  return isa<ComplexType>(element) ? ComplexType::get(wide) : wide;
 }
 
-Term logAddExp(Term a, Term b) {
-  Term larger = detach(maximum(a, b));
+Results runningProduct(const Node &n) {
+  auto [x, axis] = along(n, n.arithmetic());
+  if (!isComplex(x))
+    return cumulativeProduct(x, axis);
+  auto multiply = [](const Tuple &a, const Tuple &b) { return Tuple{a[0] * b[0]}; };
+  return pairwiseScan({x.to(productType(x.element()))}, axis, multiply)[0];
+}
+
+Tuple logAddExp(const Tuple &a, const Tuple &b) {
+  Term larger = detach(maximum(a[0], b[0]));
   Term shift = select(equal(abs(larger), INFINITY), 0, larger);
-  return log(exp(a - shift) + exp(b - shift)) + shift;
+  return {log(exp(a[0] - shift) + exp(b[0] - shift)) + shift};
 }
 
 /// Among equal extremes the last wins, and only it gets a gradient.
 template <bool Largest>
 Results runningExtreme(const Node &n) {
   auto [x, axis] = along(n, n.arithmetic());
-  Term best = scanByDoubling(detach(x), axis, Largest ? maximum : minimum);
-  Term places = select(equal(x, best) | ~equal(x, x), x.site.iota(x.shape(), axis), 0);
-  Term index = runningMaximum(places, axis);
+  Term key = detach(x).to(accumulatorType(x.element()));
+  if (!Largest) // The most negative integer has no negation.
+    key = isInexact(key.element()) ? -key : ~key;
+  Term leads = equal(key, runningMaximum(key, axis)) | ~equal(key, key);
+  Term index = runningMaximum(select(leads, x.site.iota(x.shape(), axis), 0), axis);
   return {gather(x, index, axis), index};
 }
 
-/// Multiplies the two halves until one element is left.
+/// The largest exponent for which a power of two and its reciprocal are both normal doubles.
+constexpr double widestExponent = 1022;
+
+Term withinDoubles(Term exponent) {
+  return minimum(maximum(exponent, -widestExponent), widestExponent);
+}
+
+/// The power of two nearest to each magnitude, as an exponent; zero if there is none.
+Term exponentOf(Term x) {
+  Term exponent = apply<RoundOp>(apply<Log2Op>(abs(detach(x))));
+  return select(abs(exponent) < INFINITY, withinDoubles(exponent), 0);
+}
+
+/// Multiplies the two halves until one element is left. That is not eager's order, so powers of
+/// two are set aside whenever the next round could overflow.
 Results product(const Node &n) {
   Term x = n.tensor().to(n.arithmetic());
   int64_t axis = 0;
@@ -47,11 +69,25 @@ Results product(const Node &n) {
     axis = n.axis("dim", x.rank());
   else
     x = x.reshape(countOf(x));
-  while (x.size(axis) > 1) {
+  // A bound on the size of the factors' exponents, which each round doubles.
+  double reach = partType(x.element()).isF64() ? widestExponent : 150;
+  x = x.to(productType(x.element()));
+  Term setAside;
+  for (; x.size(axis) > 1; reach *= 2) {
+    if (isInexact(x.element()) && 2 * reach > widestExponent) {
+      Term exponents = exponentOf(x), sum = exponents.sum(axis);
+      x = x * apply<Exp2Op>(-exponents).to(x.element());
+      setAside = setAside ? setAside + sum : sum;
+      reach = 2;
+    }
     int64_t half = x.size(axis) / 2, rest = x.size(axis) - half;
     x = x.slice(axis, 0, rest) * x.slice(axis, rest, half).pad(axis, 0, rest - half, 1);
   }
-  return x;
+  if (!setAside)
+    return x;
+  Term first = withinDoubles(setAside), second = withinDoubles(setAside - first);
+  return x.pick(axis, 0) * apply<Exp2Op>(first).to(x.element()) *
+         apply<Exp2Op>(second).to(x.element());
 }
 
 Results sorted(const Node &n) {
@@ -75,13 +111,10 @@ void addOrdered(Lowerings &table) {
     auto [x, axis] = along(n, n.arithmetic());
     return cumulativeSum(x, axis);
   }};
-  table["aten.cumprod"] = {[](const Node &n) -> Results {
-    auto [x, axis] = along(n, n.arithmetic());
-    return scanByDoubling(x, axis, std::multiplies());
-  }};
+  table["aten.cumprod"] = {runningProduct};
   table["aten.logcumsumexp"] = {[](const Node &n) -> Results {
     auto [x, axis] = along(n, n.arithmetic());
-    return scanByDoubling(x, axis, logAddExp);
+    return pairwiseScan({x}, axis, logAddExp)[0];
   }};
   table["aten.cummax"] = {runningExtreme<true>};
   table["aten.cummin"] = {runningExtreme<false>};

@@ -174,6 +174,16 @@ Term softplus(Term x) {
   return select(positive, x, 0) + log1p(exp(select(positive, -x, x)));
 }
 
+/// The quotient is accurate near one half, and the difference has the right slope at the ends.
+Term logit(const Node &n, Term x) {
+  if (n.has("eps") && n.real("eps") >= 0) {
+    Term low = x.like(n.real("eps")), high = 1 - low;
+    x = select(x < low, low, select(x > high, high, x));
+  }
+  Term defined = select((x < 0) | (x > 1), x.like(NAN), 1);
+  return apply<GraftOp>(log(x / (1 - x)), defined * (log(x) - log1p(-x)));
+}
+
 Results glu(const Node &n) {
   Term x = n.tensor();
   int64_t axis = n.axis("dim", x.rank()), half = n.bounded(x.size(axis) / 2);
@@ -323,6 +333,7 @@ void addPointwise(Lowerings &table) {
           select(n.operand("mask", n.site.builder->getI1Type()), n.operand("value"), x));
 
   FORMULA("sigmoid", isComplex(x) ? complexSigmoid(x) : sigmoid(x));
+  FORMULA("logit", logit(n, x));
   add("glu", glu);
   FORMULA("gelu", gelu(n, x));
   FORMULA("silu", x * sigmoid(x));

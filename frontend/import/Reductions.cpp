@@ -46,16 +46,44 @@ Term safeRoot(Term x, double degree) {
   return select(equal(x, 0), 0, degree == 2 ? sqrt(positive) : pow(positive, 1 / degree));
 }
 
+/// A power of two that brings float32 numbers of about this size to where their squares, and
+/// those of their differences, neither overflow nor vanish. It is one for ordinary sizes.
+Term scaleFor(Term size) {
+  Term down = select(size > 0x1p75, size.like(0x1p-96), 0x1p-45);
+  Term up = select(size < 0x1p-75, size.like(0x1p96), 0x1p45);
+  return select(size > 0x1p30, down, select(size < 0x1p-30, up, 1));
+}
+
+/// Eager finds these in float64. Exact scaling gives the same range in float32, in which they share
+/// a launch with the rest of a norm.
 template <bool Root, bool WithMean>
 Results variance(const Node &n) {
   Term x = widened(n.tensor());
   Shape axes = reducedAxes(n, x);
-  Moments moments = momentsOf(x, axes);
-  Term spread = corrected(moments.variance, countAlong(x, axes),
-                          n.has("correction") ? n.real("correction") : 1);
-  Results results{Root ? safeRoot(spread, 2) : spread};
+  auto spread = [&](Term each) { return each.to(x.element()).spread(axes, x.shape()); };
+  auto unbiased = [&](Term biased) {
+    return corrected(biased, countAlong(x, axes), n.has("correction") ? n.real("correction") : 1);
+  };
+  bool single = partType(x.element()).isF32();
+  Term centre = mean(x, axes);
+  if (single) // The sum may overflow where the mean does not.
+    centre = apply<GraftOp>(
+        select(abs(centre) < INFINITY, centre, mean(x * 0x1p-40, axes) * 0x1p40), centre);
+  Term scale =
+      single
+          ? scaleFor(abs(detach(x)).sum(axes) * real(centre).likeRuntime(1 / countAlong(x, axes)))
+          : real(centre).like(1);
+  Term centred = x - spread(centre), scaled = centred * spread(scale);
+  // What is left of the mean is its rounding error, which counts where the values lie close.
+  Term excess = squaredMagnitude(mean(scaled, axes));
+  Term square = mean(squaredMagnitude(scaled), axes);
+  square = unbiased(select(square < INFINITY, square - detach(minimum(excess, square)), square));
+  // The scale's square could take a variance's cotangent out of range.
+  Results results{Root ? safeRoot(square, 2) / scale
+                       : apply<GraftOp>(square / scale / scale,
+                                        unbiased(mean(squaredMagnitude(centred), axes)))};
   if (WithMean)
-    results.push_back(moments.mean);
+    results.push_back(centre);
   return results;
 }
 

@@ -1,4 +1,5 @@
-// One term of a Cauchy sum, for both targets. V is T, or a vector of them.
+// One term of a Cauchy sum, for both targets. V is T, or a vector of them. The target's stage.h
+// comes first, for `fma`.
 #pragma once
 
 #include "common/random.h"
@@ -18,14 +19,14 @@ template <class T, int Power, int Planes, class V>
 SSMC_ANYWHERE void add_cauchy_powers(V (&sums)[Planes], V a, V b, const T *v, Index stride) {
   V c = a, d = b;
   for (int p = 1; p < Power; ++p) {
-    const V next = c * a - d * b;
-    d = c * b + d * a;
+    const V next = fma(-d, b, c * a);
+    d = fma(d, a, c * b);
     c = next;
   }
   SSMC_UNROLL
   for (int k = 0; k < Planes; k += 2) {
-    sums[k] = sums[k] + c * v[k * stride] + d * v[(k + 1) * stride];
-    sums[k + 1] = sums[k + 1] + c * v[(k + 1) * stride] - d * v[k * stride];
+    sums[k] = fma(d, v[(k + 1) * stride], fma(c, v[k * stride], sums[k]));
+    sums[k + 1] = fma(-d, v[k * stride], fma(c, v[(k + 1) * stride], sums[k + 1]));
   }
 }
 

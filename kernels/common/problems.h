@@ -10,7 +10,7 @@ struct Extents {
   Index c0, c1, c2;
 };
 
-enum class Combine { Sum, Max, Min };
+enum class Combine { Sum, Max, Min, Product };
 
 struct GemmShape {
   Index batch, m, n, k;

@@ -27,7 +27,7 @@ template <class T, int Power, int Planes>
       Vector<T> sums[Planes] = {}, extremes = {};
       for (int n = first; n < last; ++n) {
         const Vector<T> x = re - sources[n], y = im - sources[block + n];
-        const Vector<T> square = x * x + y * y, inverse = 1 / square;
+        const Vector<T> square = fma(x, x, y * y), inverse = 1 / square;
         extremes += square + inverse;
         add_cauchy_powers<T, Power>(sums, x * inverse, y * inverse, sources + 2 * block + n, block);
       }

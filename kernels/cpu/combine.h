@@ -18,10 +18,19 @@ struct TotalType<float> {
 template <class T>
 using Total = typename TotalType<T>::Type;
 
+/// The `in` of a stage that takes one total for each element.
+template <class T>
+struct TakeTotal {
+  const Total<T> *data;
+  SSMC_INLINE T operator()(int, int v) const { return T(data[v]); }
+};
+
 template <Combine How, class T>
 constexpr T identity() {
   if constexpr (How == Combine::Sum)
     return 0;
+  else if constexpr (How == Combine::Product)
+    return 1;
   else if constexpr (same<T, int64_t>)
     return How == Combine::Max ? INT64_MIN : INT64_MAX;
   else
@@ -33,6 +42,10 @@ template <Combine How, class V>
 SSMC_INLINE V combine(V a, V b) {
   if constexpr (How == Combine::Sum)
     return a + b;
+  else if constexpr (How == Combine::Product && same<V, int64_t>)
+    return V(uint64_t(a) * uint64_t(b)); // Integers wrap.
+  else if constexpr (How == Combine::Product)
+    return a * b;
   else if constexpr (How == Combine::Max)
     return maximum(a, b);
   else

@@ -22,17 +22,29 @@ SSMC_INLINE Complex<V> operator-(Complex<V> a, Complex<V> b) {
 
 template <class V, class W>
 SSMC_INLINE Complex<V> operator*(Complex<V> a, Complex<W> b) {
-  return {a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re};
+  return {fma(-a.im, b.im, a.re * b.re), fma(a.im, b.re, a.re * b.im)};
+}
+
+/// sum + a * b
+template <class V, class W>
+SSMC_INLINE Complex<V> plus_product(Complex<V> sum, Complex<V> a, Complex<W> b) {
+  return {fma(-a.im, b.im, fma(a.re, b.re, sum.re)), fma(a.im, b.re, fma(a.re, b.im, sum.im))};
 }
 
 template <class V, class W>
 SSMC_INLINE Complex<V> times_conjugate(Complex<V> a, Complex<W> b) {
-  return {a.re * b.re + a.im * b.im, a.im * b.re - a.re * b.im};
+  return {fma(a.im, b.im, a.re * b.re), fma(-a.re, b.im, a.im * b.re)};
 }
 
 template <class V, class W>
 SSMC_INLINE Complex<V> scaled(Complex<V> a, W factor) {
   return {a.re * factor, a.im * factor};
+}
+
+/// sum + a * factor
+template <class V, class W>
+SSMC_INLINE Complex<V> plus_scaled(Complex<V> sum, Complex<V> a, W factor) {
+  return {fma(a.re, factor, sum.re), fma(a.im, factor, sum.im)};
 }
 
 template <class V>

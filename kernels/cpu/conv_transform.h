@@ -125,16 +125,16 @@ private:
       const Point low = x[j], high = x[j + Count / 2];
       Point first;
       if constexpr (Real)
-        first = {low.re + high.re * w.re, high.re * w.im};
+        first = {fma(high.re, w.re, low.re), high.re * w.im};
       else if constexpr (Node > 1 && Node % 2 == 1)
-        first = {low.re - high.re * w.im - high.im * w.re,
-                 low.im + high.re * w.re - high.im * w.im};
+        first = {fma(-high.im, w.re, fma(-high.re, w.im, low.re)),
+                 fma(-high.im, w.im, fma(high.re, w.re, low.im))};
       else
-        first = {low.re + high.re * w.re - high.im * w.im,
-                 low.im + high.re * w.im + high.im * w.re};
+        first = plus_product(low, high, w);
       x[j] = first;
       // 2 low - first is one multiply-add, where low - w high would be two.
-      x[j + Count / 2] = {T(2) * low.re - first.re, Real ? -first.im : T(2) * low.im - first.im};
+      x[j + Count / 2] = {fma(T(2), low.re, -first.re),
+                          Real ? -first.im : fma(T(2), low.im, -first.im)};
     }
     if constexpr (Count > 2) {
       split<Count / 2, 2 * Node, false>(x, twiddles);
@@ -228,7 +228,7 @@ private:
         else if constexpr (Kind == Walk::Correlate)
           x[j] = times_conjugate(x[j], get(b.other + bin));
         else if constexpr (Kind == Walk::Accumulate)
-          x[j] = get(b.sum + bin) + times_conjugate(x[j], get(b.other + bin));
+          x[j] = plus_product(get(b.sum + bin), x[j], conjugate(get(b.other + bin)));
       }
       if constexpr (returns(Kind))
         join<radix<Level>, 1>(x, twiddles);

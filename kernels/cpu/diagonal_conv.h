@@ -83,12 +83,12 @@ private:
       SSMC_EACH (i, Run{int(p.state)})
         weights[i] = flushed<T>(now[i]);
       SSMC_EACH (i, Run{int(n)}) {
-        states[step * p.state + i] = flushed<T>(v[i] * next[i] - v[n + i] * next[n + i]);
-        states[step * p.state + n + i] = flushed<T>(-v[i] * next[n + i] - v[n + i] * next[i]);
+        states[step * p.state + i] = flushed<T>(fma(v[i], next[i], -v[n + i] * next[n + i]));
+        states[step * p.state + n + i] = flushed<T>(fma(-v[i], next[n + i], -v[n + i] * next[i]));
       }
       Vector<double> tap{};
       for (Index i = 0; i < n; i += lanes<double>)
-        tap += load(v + i) * load(now + i) - load(v + n + i) * load(now + n + i);
+        tap += fma(load(v + i), load(now + i), -load(v + n + i) * load(now + n + i));
       double total = j == 0 ? given[4 * n] : 0;
       for (int lane = 0; lane < lanes<double>; ++lane)
         total += tap[lane];

@@ -108,10 +108,11 @@ private:
       SSMC_EACH (m, Run{int(n)}) {
         const Number s = get(state, n, m), s1 = get(lagged, n, m), leap = get(leaps, n, m);
         const Number g = get(later, n, m), g1 = get(later + 2 * n, n, m);
-        put(plain, n, m, get(plain, n, m) + g * s);
-        put(weighted, n, m, get(weighted, n, m) + g1 * s + g * s1);
-        put(state, n, m, leap * s + get(earlier, n, m));
-        put(lagged, n, m, leap * (s1 + scaled(s, double(chunk))) + get(earlier + 2 * n, n, m));
+        put(plain, n, m, plus_product(get(plain, n, m), g, s));
+        put(weighted, n, m, plus_product(plus_product(get(weighted, n, m), g1, s), g, s1));
+        put(state, n, m, plus_product(get(earlier, n, m), leap, s));
+        put(lagged, n, m,
+            plus_product(get(earlier + 2 * n, n, m), leap, plus_scaled(s1, s, double(chunk))));
       }
     }
   }
@@ -126,7 +127,7 @@ private:
       for (int l = 0; l < chunk; ++l) {
         const Number term = scaled(get(power(c, l), n, m), lags[chunk - 1 - l]);
         plain = plain + term;
-        weighted = weighted + scaled(term, double(l));
+        weighted = plus_scaled(weighted, term, double(l));
       }
       put(sums, n, m, plain);
       put(sums + 2 * n, n, m, weighted);

@@ -74,8 +74,8 @@ SSMC_INLINE void butterfly(Complex<T> (&x)[Radix], const Complex<T> (&unit)[Radi
       Complex<T> even = first, odd{};
       SSMC_UNROLL
       for (int j = 1; j <= Radix / 2; ++j) {
-        even = even + scaled(sums[j], unit[j * k % Radix].re);
-        odd = odd + scaled(differences[j], unit[j * k % Radix].im);
+        even = plus_scaled(even, sums[j], unit[j * k % Radix].re);
+        odd = plus_scaled(odd, differences[j], unit[j * k % Radix].im);
       }
       x[k] = even + odd;
       x[Radix - k] = even - odd;
@@ -129,7 +129,7 @@ struct Pass {
           const Planes<T> x = s.from + (j * s.count + p) * s.run.count;
           const Complex<T> w = s.roots[power * s.root_step];
           SSMC_EACH (q, s.run)
-            y.set(q, y[q] + x[q] * w);
+            y.set(q, plus_product(y[q], x[q], w));
         }
       }
   }

@@ -1,54 +1,18 @@
 // The scalar functions that stages call. Every one can be vectorised inside a loop: the hot float
-// functions are inline and have no branches, and the others have vector forms in glibc's libmvec.
-// The polynomials are minimax fits in relative error. <cmath> is avoided for its compile time.
+// functions are inline and have no branches, and the others have vector forms (libm.h).
+// The polynomials are minimax fits in relative error.
 #pragma once
 
+#include "cpu/arithmetic.h"
+#include "cpu/libm.h"
 #include "cpu/numbers.h"
 
-#define SSMC_INLINE inline __attribute__((always_inline))
-
-#if defined(__x86_64__) && !defined(__clang__) && __GLIBC__ * 100 + __GLIBC_MINOR__ >= 235
-#define SSMC_LIBM_ATTRIBUTES __attribute__((const, nothrow, simd("notinbranch")))
-#else
-#define SSMC_LIBM_ATTRIBUTES __attribute__((const, nothrow))
-#endif
-
-// libm's functions are bound by symbol. Under their own names the compiler would merge sin and cos
-// into a sincos call, which it cannot vectorise.
-#define SSMC_LIBM_DOUBLE(name, ...) double name(__VA_ARGS__) __asm__(#name) SSMC_LIBM_ATTRIBUTES;
-#define SSMC_LIBM_FLOAT(name, ...) float name(__VA_ARGS__) __asm__(#name "f") SSMC_LIBM_ATTRIBUTES;
-#define SSMC_LIBM_UNARY(name) SSMC_LIBM_DOUBLE(name, double) SSMC_LIBM_FLOAT(name, float)
-#define SSMC_LIBM_BINARY(name)                                                                     \
-  SSMC_LIBM_DOUBLE(name, double, double) SSMC_LIBM_FLOAT(name, float, float)
 #define SSMC_BUILTIN(name, builtin)                                                                \
   SSMC_INLINE double name(double x) { return __builtin_##builtin(x); }                             \
   SSMC_INLINE float name(float x) { return __builtin_##builtin##f(x); }
 
 namespace ssmc {
 
-SSMC_LIBM_DOUBLE(exp, double)
-SSMC_LIBM_DOUBLE(log, double)
-SSMC_LIBM_DOUBLE(tanh, double)
-SSMC_LIBM_DOUBLE(erf, double)
-SSMC_LIBM_UNARY(expm1)
-SSMC_LIBM_UNARY(log1p)
-SSMC_LIBM_UNARY(exp2)
-SSMC_LIBM_UNARY(log2)
-SSMC_LIBM_UNARY(sin)
-SSMC_LIBM_UNARY(cos)
-SSMC_LIBM_UNARY(tan)
-SSMC_LIBM_UNARY(asin)
-SSMC_LIBM_UNARY(acos)
-SSMC_LIBM_UNARY(atan)
-SSMC_LIBM_UNARY(sinh)
-SSMC_LIBM_UNARY(cosh)
-SSMC_LIBM_UNARY(asinh)
-SSMC_LIBM_UNARY(acosh)
-SSMC_LIBM_UNARY(atanh)
-SSMC_LIBM_UNARY(erfc)
-SSMC_LIBM_BINARY(atan2)
-SSMC_LIBM_BINARY(hypot)
-SSMC_LIBM_BINARY(pow)
 // The vector form of log10 is not exact at powers of ten.
 SSMC_BUILTIN(log10, log10)
 SSMC_BUILTIN(sqrt, sqrt)
@@ -96,20 +60,20 @@ SSMC_INLINE float horner(float x, float first, Rest... rest) {
   if constexpr (sizeof...(rest) == 0)
     return first;
   else
-    return horner(x, rest...) * x + first;
+    return fma(horner(x, rest...), x, first);
 }
 
 /// 2^n, for n in [-126, 127]. Only the low nine bits of n are read.
 SSMC_INLINE float power_of_two(uint32_t n) { return from_bits((n << 23) + to_bits(1.0F)); }
 
-/// 2^y - 1, for y in [-126, 0], accurate near zero too.
-SSMC_INLINE float exp2m1(float y) {
-  const float shifted = y + rounder;
-  const float r = y - (shifted - rounder);
+/// 2^(a b) - 1, for a product in [-126, 0], accurate near zero too.
+SSMC_INLINE float exp2m1(float a, float b) {
+  const float shifted = fma(a, b, rounder);
+  const float r = fma(a, b, rounder - shifted);
   const float scale = power_of_two(to_bits(shifted));
   const float fraction = r * horner(r, 0.6931472F, 0.24022649F, 0.055503674F, 0.009618307F,
                                     0.001338739F, 0.00015383655F);
-  return scale * fraction + (scale - 1.0F);
+  return fma(scale, fraction, scale - 1.0F);
 }
 
 /// e^x = value * 2^exponent, for |x| < 200.
@@ -119,9 +83,9 @@ struct Exponential {
 };
 
 SSMC_INLINE Exponential split_exp(float x) {
-  const float shifted = x * log2_e + rounder;
+  const float shifted = fma(x, log2_e, rounder);
   const float n = shifted - rounder;
-  const float r = (x - n * ln2_high) - n * ln2_low;
+  const float r = fma(n, -ln2_low, fma(n, -ln2_high, x));
   return {horner(r, 1.0F, 1.0F, 0.49999997F, 0.16666546F, 0.04166744F, 0.008366251F, 0.0013870276F),
           int32_t(to_bits(shifted) - to_bits(rounder))};
 }
@@ -155,14 +119,14 @@ SSMC_INLINE float log(float x) {
   const float f = cpu::from_bits((bits & 0x7fffffU) + lowest) - 1.0F;
   const float curve = cpu::horner(f, -0.49999988F, 0.33333325F, -0.250016F, 0.20002F, -0.16608763F,
                                   0.14181219F, -0.13244689F, 0.12908499F, -0.07622862F);
-  float result = (f * f * curve + n * cpu::ln2_low + f) + n * cpu::ln2_high;
+  float result = fma(n, cpu::ln2_high, fma(f * f, curve, n * cpu::ln2_low) + f);
   result = x < __builtin_inff() ? result : x;
   result = x < 0.0F ? __builtin_nanf("") : result;
   return x == 0.0F ? -__builtin_inff() : result;
 }
 
 SSMC_INLINE float tanh(float x) {
-  const float t = cpu::exp2m1((abs(x) > 10.0F ? 10.0F : abs(x)) * (-2.0F * cpu::log2_e));
+  const float t = cpu::exp2m1(abs(x) > 10.0F ? 10.0F : abs(x), -2.0F * cpu::log2_e);
   return __builtin_copysignf(t / (t + 2.0F), x);
 }
 
@@ -171,7 +135,7 @@ SSMC_INLINE float erf(float x) {
   const float a = abs(x) > 4.0F ? 4.0F : abs(x);
   const float q = cpu::horner(a, -1.627907F, -0.9184447F, -0.14832157F, 0.02785221F, -0.0002651112F,
                               -0.0018281672F, 0.00055735384F, -5.9753846e-05F);
-  return __builtin_copysignf(cpu::exp2m1(a * q), x);
+  return __builtin_copysignf(cpu::exp2m1(a, q), x);
 }
 
 SSMC_INLINE float sigmoid(float x) {

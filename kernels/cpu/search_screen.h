@@ -65,7 +65,7 @@ struct Screen {
       float squares[columns] = {}, scales[columns];
       for (Index k = 0; k < depth; ++k)
         SSMC_EACH (v, FixedRun<columns>{})
-          squares[v] += from[k * columns + v] * from[k * columns + v];
+          squares[v] = fma(from[k * columns + v], from[k * columns + v], squares[v]);
       SSMC_EACH (v, FixedRun<columns>{}) {
         units[i + v] = unit_of(squares[v]);
         scales[v] = 1 / units[i + v];
@@ -86,7 +86,7 @@ struct Screen {
     exact.codes(Run{int(depth)}, batch, code, 0, Nothing{}, Give<float>{line});
     Vector<float> squares = {};
     for (Index k = 0; k < depth; k += lanes<float>)
-      squares += load(line + k) * load(line + k);
+      squares = fma(load(line + k), load(line + k), squares);
     const float unit = unit_of(fold_lanes<Combine::Sum, float>(squares)), scale = 1 / unit;
     for (Index k = 0; k < pairs; k += depth_step, row += tile_rows * pitch) {
       const float *const low = line + k, *const high = low + pairs;

@@ -11,6 +11,8 @@
 #pragma GCC optimize("no-ipa-pure-const", "no-ipa-modref")
 #endif
 
+#include "cpu/arithmetic.h" // First, since its pragmas hold for what follows.
+
 #include "common/launch.h"
 #include "common/problems.h"
 #include "common/random.h"

@@ -23,7 +23,7 @@ constexpr bool multiplies_pairs = false;
 template <class T>
 SSMC_INLINE void multiply_add(Vector<T> &sum, T x, Vector<T> y) {
   if constexpr (!same<T, int32_t>) {
-    sum += x * y;
+    sum = fma(x, y, sum);
   } else if constexpr (vector_bytes == 64) {
     __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(broadcast(x)), "v"(y));
   } else {

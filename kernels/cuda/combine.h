@@ -10,6 +10,8 @@ template <Combine How, class T>
 SSMC_INLINE T identity() {
   if constexpr (How == Combine::Sum)
     return 0;
+  else if constexpr (How == Combine::Product)
+    return 1;
   else if constexpr (std::is_integral_v<T>)
     return How == Combine::Max ? INT64_MIN : INT64_MAX;
   else
@@ -20,6 +22,10 @@ template <Combine How, class T>
 SSMC_INLINE T combine(T a, T b) {
   if constexpr (How == Combine::Sum)
     return a + b;
+  else if constexpr (How == Combine::Product && std::is_integral_v<T>)
+    return T(uint64_t(a) * uint64_t(b)); // Integers wrap.
+  else if constexpr (How == Combine::Product)
+    return a * b;
   else
     return How == Combine::Max ? maximum(a, b) : minimum(a, b);
 }

@@ -38,6 +38,14 @@ std::string literal(Type element, double number) {
                  single ? "F" : "");
 }
 
+/// Whether the result, which is computed in float, may lie between two values of its half type.
+bool needsRounding(Pointwise op) {
+  if (isa<ConvertOp>(op) && elementOf(op->getOperand(0)).isInteger(1))
+    return false;
+  return isHalf(elementOf(op->getResult(0))) &&
+         !isa<SelectOp, NegOp, AbsOp, MaximumOp, MinimumOp>(op);
+}
+
 class StagePrinter {
 public:
   StagePrinter(StageOp stage, Bindings &bindings) : stage(stage), bindings(bindings) {
@@ -272,7 +280,10 @@ private:
     if (wraps)
       x[0] = formatv("u{0}({1})", cppName(element), x[0]);
     std::string code = formatv(/*Validate=*/false, op.code().str().c_str(), x[0], x[1], x[2],
-                               arithmeticName(element), cppName(element));
+                               arithmeticName(element));
+    // A value must be the same whether its user computes it or loads it.
+    if (needsRounding(op))
+      code = formatv("ssmc::widen(ssmc::narrow<{0}>({1}))", cppName(element), code);
     define(result, llvm::any_of(op->getOperands(), [&](Value v) { return varying.contains(v); }),
            wraps ? formatv("{0}({1})", cppName(element), code).str() : code);
   }

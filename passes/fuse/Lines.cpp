@@ -32,7 +32,7 @@ void lowerLines(Lowering &lowering, const Group &group, ArrayRef<int64_t>) {
   if (auto scatter = dyn_cast<ScatterOp>(op))
     stages.back().setCombine(scatter.getCombine());
   if (auto scan = dyn_cast<ScanOp>(op))
-    stages.back().setCombine(scan.getLargest() ? "Max" : "Sum");
+    stages.back().setCombine(scan.getCombine());
   stages.push_back(lowering.epilogue(group));
 
   // Runs go across the lines where those lie side by side, and otherwise along each.

@@ -143,6 +143,19 @@ func.func @constants_fold() -> !v {
   return %2 : !v
 }
 
+// A kernel's exp of the same number could differ from a folded one, but not at zero.
+// CHECK-LABEL: @functions_fold_only_where_exact
+// CHECK-COUNT-1: ssm.exp
+// CHECK-NOT:   ssm.exp
+// CHECK:       return
+func.func @functions_fold_only_where_exact() -> (!v, !v) {
+  %0 = ssm.constant 2.0 : !v
+  %1 = ssm.constant 0.0 : !v
+  %2 = ssm.exp %0 : !v
+  %3 = ssm.exp %1 : !v
+  return %2, %3 : !v, !v
+}
+
 // CHECK-LABEL: @repeats_are_computed_once
 // CHECK-NEXT:  ssm.exp %arg0 : tensor<3xf32>
 // CHECK-NEXT:  ssm.arrange

@@ -40,7 +40,13 @@ func.func @scan(%a: !m {ssm.example = dense<[[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]]> 
 
 // CHECK: @running_maximum result0: 1 5 5 4 4 6{{$}}
 func.func @running_maximum(%a: !m {ssm.example = dense<[[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]]> : !m}) -> !m {
-  %y = ssm.scan %a {axis = 1, largest} : !m
+  %y = ssm.scan %a {axis = 1, combine = "Max"} : !m
+  return %y : !m
+}
+
+// CHECK: @running_product result0: 2 0 0 4 8 48{{$}}
+func.func @running_product(%a: !m {ssm.example = dense<[[2.0, 0.0, 3.0], [4.0, 2.0, 6.0]]> : !m}) -> !m {
+  %y = ssm.scan %a {axis = 1, combine = "Product"} : !m
   return %y : !m
 }
 

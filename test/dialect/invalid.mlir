@@ -502,8 +502,8 @@ func.func @cauchy_power(%a: tensor<2x4xf64>, %b: tensor<2x5xf64>, %c: tensor<2x4
 // -----
 
 func.func @scan_of_complex(%a: tensor<2xcomplex<f32>>) {
-  // expected-error @+1 {{has no maximum of complex numbers}}
-  %0 = ssm.scan %a {axis = 0, largest} : tensor<2xcomplex<f32>>
+  // expected-error @+1 {{combines by Sum or, for real numbers, by Max or Product}}
+  %0 = ssm.scan %a {axis = 0, combine = "Max"} : tensor<2xcomplex<f32>>
   return
 }
 

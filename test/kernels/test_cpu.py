@@ -8,7 +8,7 @@ from programs import KERNELS, SHARED, run
 COMPILER = os.environ.get("SSMC_CXX", "c++")
 FLAGS = [
     *("-std=c++20", "-O3", "-march=native", "-fopenmp"),
-    *("-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast"),
+    *("-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off"),
     *(["-mprefer-vector-width=512"] if os.uname().machine == "x86_64" else []),
     *("-Wall", "-Wextra", "-Werror", f"-I{KERNELS}"),
 ]

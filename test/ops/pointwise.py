@@ -81,6 +81,7 @@ FUNCTIONS = [
 
 ACTIVATIONS = [
     lambda wide: wide.sigmoid(),
+    lambda unit: (unit.abs().logit(), unit.logit(0.2)),
     lambda x: F.gelu(x),
     lambda x: F.gelu(x, approximate="tanh"),
     lambda wide: F.silu(wide),

@@ -49,10 +49,14 @@ class RandomModel(nn.Module):
         self.results = [-1, *self.rng.choices(range(len(self.values)), k=self.rng.randint(0, 2))]
         del self.values, self.rng
 
-    def forward(self, x):
+    def values_of(self, x):
         values = [x]
         for source, step in self.steps:
             values.append(step(values[source], values))
+        return values
+
+    def forward(self, x):
+        values = self.values_of(x)
         return [
             values[index] * 1 if values[index] is x else values[index] for index in self.results
         ]
@@ -185,3 +189,34 @@ class RandomModel(nn.Module):
             return (z * z.conj().sin()).imag.tanh()
 
         return step
+
+
+class RandomComparisons(nn.Module):
+    """Compares values of a float32 model with their own maxima, and uses their parts again.
+
+    Each value is made from a probe of zeros, whose gradient shows where backward finds the maximum.
+    """
+
+    def __init__(self, seed):
+        super().__init__()
+        self.model, rng = RandomModel(seed, torch.float32), random.Random(seed)
+        values = self.model.values_of(self.model.example)
+        functions = [torch.positive, torch.sin, torch.tanh, torch.expm1, F.softplus, F.gelu]
+        self.probes, self.picks = nn.ParameterList(), []
+        for index in rng.choices([i for i, y in enumerate(values) if y.dim()], k=3):
+            self.probes.append(torch.zeros(values[index].shape))
+            axis = rng.randrange(values[index].dim())
+            self.picks.append((index, axis, rng.choice(functions), rng.random() < 0.5))
+
+    def forward(self, x):
+        values, found, others = self.model.values_of(x), [], []
+        for (index, axis, function, shows_product), probe in zip(
+            self.picks, self.probes, strict=True
+        ):
+            product = values[index].tanh() * values[index].cos()
+            y = function(product + values[index].sigmoid()) + probe
+            largest = y.amax(axis, keepdim=True)
+            at_index = y.max(axis, keepdim=True).values
+            found.append((largest, at_index, torch.where(y == largest, y, -torch.inf)))
+            others.append(product if shows_product else product.square().mean())
+        return found, others

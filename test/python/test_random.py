@@ -5,7 +5,8 @@ import subprocess
 
 import pytest
 import torch
-from random_models import RandomModel
+from models.interpreted import interpreted
+from random_models import RandomComparisons, RandomModel
 
 import ssmc
 from ssmc.commands import installed
@@ -24,10 +25,11 @@ def test_launches_agree_with_the_interpreter(seed, tmp_path):
     assert done.returncode == 0, done.stderr[-3000:]
 
 
-def results_of(call, model, x):
+def results_of(call, model, x, meanwhile=lambda: None):
     outputs = call(x)
     loss = sum((y * torch.arange(y.numel()).to(y).view(y.shape).cos()).sum() for y in outputs)
     inputs = [x, *model.parameters()]
+    meanwhile()
     return outputs, torch.autograd.grad(loss, inputs, materialize_grads=True)
 
 
@@ -37,3 +39,39 @@ def test_compiled_code_agrees_with_eager(backend, seed):
     x = model.example.to(backend.device)
     fast = backend.compile(model)
     torch.testing.assert_close(results_of(fast, model, x), results_of(model, model, x))
+
+
+@pytest.mark.parametrize("seed", SEEDS[::-100])
+def test_a_maximum_is_one_of_its_elements(backend, seed):
+    model = RandomComparisons(seed).to(backend.device)
+    found, _ = backend.compile(model)(model.model.example.to(backend.device))
+    shares = torch.autograd.grad(sum(each[0].sum() for each in found), list(model.probes))
+    for (largest, at_index, kept), share, (_, axis, *_) in zip(
+        found, shares, model.picks, strict=True
+    ):
+        assert torch.equal(at_index, largest)
+        assert torch.equal(kept.amax(axis, keepdim=True), largest)
+        chosen = kept == largest
+        torch.testing.assert_close(share, chosen / chosen.sum(axis, keepdim=True))
+
+
+@pytest.mark.parametrize("seed", SEEDS[::4])
+def test_outside_writes_that_eager_survives(seed):
+    model = RandomModel(seed)
+    x = model.example
+
+    def gradients(call, written):
+        before = [tensor.detach().clone() for tensor in written]
+        _, found = results_of(call, model, x, lambda: [t.data.normal_() for t in written])
+        for tensor, values in zip(written, before, strict=True):
+            tensor.data.copy_(values)
+        return found
+
+    expected = gradients(model, [])
+    harmless = [
+        tensor
+        for tensor in (x, *model.parameters())
+        if all(map(torch.equal, gradients(model, [tensor]), expected))
+    ]
+    with interpreted():
+        torch.testing.assert_close(gradients(ssmc.compile(model), harmless), expected)

@@ -47,10 +47,11 @@ void Platform::configureCpu() {
            "-O3",
            "-march=" + architecture,
            "-fopenmp",
+           "-fno-fast-math",
            "-fno-math-errno",
            "-fno-trapping-math",
            "-fPIC",
-           "-ffp-contract=fast",
+           "-ffp-contract=off",
            "-fvisibility=hidden"};
 #ifdef __x86_64__
   flags.emplace_back("-mprefer-vector-width=512");

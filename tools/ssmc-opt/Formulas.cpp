@@ -24,6 +24,8 @@ void combine(StageOp stage, Numbers &totals, ArrayRef<double> values) {
   for (auto [total, x] : llvm::zip_equal(totals, values)) {
     if (stage.getCombine() == "Sum")
       total += x;
+    else if (stage.getCombine() == "Product")
+      total *= x;
     else if (std::isnan(x) || (stage.getCombine() == "Max" ? x > total : x < total))
       total = x;
   }

@@ -9,9 +9,9 @@
 // CHECK:      const auto x0 = ssmc::read(run, from0 + at0);
 // CHECK:      const float t1 = ssmc::widen(from1[at1]);
 // CHECK:      SSMC_EACH (v, run) {
-// CHECK:      = t0 * t1;
-// CHECK-NEXT: = t2 - (-0.5F);
-// CHECK-NEXT: = t3 * k0;
+// CHECK:      = ssmc::mul(t0, t1);
+// CHECK-NEXT: = ssmc::sub(t2, (-0.5F));
+// CHECK-NEXT: = ssmc::mul(t3, k0);
 // CHECK-NEXT: y0.set(v, t4);
 // CHECK:      return ssmc::[[TARGET]]::map(
 // CHECK:      map_0 ints [1, 5, 37, 37] reals [0.25]
@@ -51,4 +51,15 @@ func.func @forward(%x: tensor<6xf32>) -> tensor<6xf32> {
   %0 = ssm.exp %x : tensor<6xf32> loc(fused<[
       "y = x.exp()\n#error ends in a backslash \\ ", "0.größe", "aten.exp.default"]>["model.py":7:0])
   return %0 : tensor<6xf32>
+}
+
+// -----
+
+// A sum of halves is rounded whether it is stored or only used.
+// CHECK:      t2 = ssmc::widen(ssmc::narrow<ssmc::BFloat>(ssmc::add(t0, t1)));
+// CHECK-NEXT: t3 = t2 < t1;
+func.func @forward(%a: tensor<6xbf16>, %b: tensor<6xbf16>) -> tensor<6xi1> {
+  %0 = ssm.add %a, %b : tensor<6xbf16>
+  %1 = ssm.less %0, %b : (tensor<6xbf16>, tensor<6xbf16>) -> tensor<6xi1>
+  return %1 : tensor<6xi1>
 }

@@ -71,10 +71,14 @@ def _masked_select(x: Tensor, mask: Tensor) -> Tensor:
 
 
 def _sinc(x: Tensor) -> Tensor:
-    """At zero, the start of its series, which has the right derivatives."""
+    """Near zero, its series, since the quotient's derivatives cancel or overflow there."""
     angle = x.to(torch.promote_types(x.dtype, torch.float32)) * math.pi
-    safe = torch.where(x == 0, 1, angle)
-    return torch.where(x == 0, 1 - angle * angle / 6, safe.sin() / safe)
+    near = angle.abs() < 0.25
+    small, safe = torch.where(near, angle, 0), torch.where(near, 1, angle)
+    series = torch.ones_like(angle)
+    for n in range(12, 0, -2):
+        series = 1 - series * (small * small) * (1 / (n * (n + 1)))
+    return torch.where(near, series, safe.sin() / safe)
 
 
 def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
