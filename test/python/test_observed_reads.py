@@ -1,9 +1,11 @@
 """Whatever the model's Python reads, wherever that is kept, a later call sees its new value."""
 
+import array
 import collections
 import contextvars
 import copy
 import dataclasses
+import enum
 import functools
 import gc
 import operator
@@ -108,6 +110,9 @@ def world(library):
     settings.reference, settings.proxy = weakref.ref(settings.child), weakref.proxy(settings.child)
     settings.array, settings.tensor = np.ones(1), torch.ones(3)
     settings.view = types.MappingProxyType(library.TABLE)
+    settings.buffer, settings.member = array.array("f", [1]), enum.Enum("Mode", "ONE").ONE
+    settings.number = type("Number", (float,), {})(1)
+    settings.member.rate = settings.number.rate = 1.0
     return settings
 
 
@@ -171,6 +176,11 @@ READS = {
     "weak reference": (lambda w: w.reference().own, _set_child),
     "weak proxy": (lambda w: w.proxy.own, _set_child),
     "array": (lambda w: float(w.array.sum()), lambda w: w.array.fill(3.0)),
+    "buffer": (lambda w: sum(w.buffer), lambda w: w.buffer.append(2)),
+    "member": (lambda w: w.member.rate, lambda w: setattr(w.member, "rate", 3.0)),
+    "on a number": (lambda w: w.number.rate, lambda w: setattr(w.number, "rate", 3.0)),
+    "format": (lambda w: float("{0.child.own}".format(w)), _set_child),  # noqa: UP030, UP032
+    "mapped": (lambda w: sum(map(operator.attrgetter("own"), [w])), _set_own),
     "tensor": (lambda w: w.tensor, lambda w: setattr(w, "tensor", torch.randn(3))),
     "on a tensor": (lambda w: getattr(w.tensor, "step", 1), lambda w: setattr(w.tensor, "step", 3)),
     "environment": (
@@ -250,6 +260,19 @@ def test_a_compiled_function_inside_another():
     for value in (1.0, 2.0):
         rate = value
         assert outer(torch.ones(1)).item() == value
+
+
+def test_pytorchs_own_switches(monkeypatch):
+    def model(x):
+        torch.set_grad_enabled(False)
+        return x * (1 + torch.backends.cudnn.deterministic)
+
+    fast = ssmc.compile(model)
+    for deterministic in (False, False, True):
+        monkeypatch.setattr(torch.backends.cudnn, "deterministic", deterministic)
+        with torch.enable_grad():
+            assert fast(torch.ones(1)).item() == 1 + deterministic
+            assert not torch.is_grad_enabled()
 
 
 def test_a_schedulers_rate():

@@ -288,18 +288,22 @@ class Answer(Single):
 
 
 class Contents(Single):
-    """The elements of a NumPy array, which a recording would copy into a constant."""
+    """The elements of an array, which a recording would copy into a constant."""
 
-    def __init__(self, array: np.ndarray[Any, Any], path: str) -> None:
-        self._copy, before = array.copy(), array.tobytes()
-        super().__init__(array, None, lambda: array.tobytes() == before, path)
+    def __init__(self, array: Any, path: str) -> None:
+        elements = array.tobytes if isinstance(array, np.ndarray) else partial(bytes, array)
+        self._copy = copy.copy(array)
+        self.bytes = before = elements()
+        super().__init__(array, None, lambda: elements() == before, path)
 
     def restore(self) -> None:
         self.assign(self._copy)
 
     def content(self) -> object:
-        return self.holder.copy()
+        return copy.copy(self.holder)
 
     def assign(self, content: Any) -> None:
-        if self.holder.flags.writeable:
+        if not isinstance(self.holder, np.ndarray):
+            self.holder[:] = content
+        elif self.holder.flags.writeable:
             self.holder[...] = content

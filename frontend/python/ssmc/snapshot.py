@@ -6,6 +6,7 @@ What that Python reads beyond these objects is found by watching it run (outside
 """
 
 import argparse
+import array
 import dataclasses
 import dis
 import enum
@@ -46,6 +47,9 @@ _BY_VALUE = (
 _BY_TEXT = (float, complex, np.generic)
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 _MODULE_INTERNALS = frozenset(vars(nn.Module())) - {"training"}
+ARRAYS = (np.ndarray, array.array, bytearray)
+#: The instances of their subclasses may have attributes too.
+_BASES = (int, float, str, tuple, list, dict)
 FUNCTION_PARTS = ("__code__", "__defaults__", "__kwdefaults__")
 _IMMUTABLE_TYPE = 1 << 8
 
@@ -228,6 +232,10 @@ class Snapshot:
         elif self._is_new(value, path):
             self._tokens.append(type(value))
             self._visit_object(value, path)
+        is_derived = isinstance(value, _BASES) and is_mutable_class(type(value))
+        is_derived = is_derived and hasattr(value, "__dict__")
+        if is_derived and not isinstance(value, enum.Enum) and vars(value) is not value:
+            self._visit(vars(value), path)
 
     def _visit_each(self, items: Iterable[tuple[object, object]], path: str) -> None:
         for step, item in items:
@@ -245,14 +253,12 @@ class Snapshot:
             self._visit_module(value, path)
         elif isinstance(value, dict):
             self._visit_dict(value, path)
-            if hasattr(value, "__dict__") and vars(value) is not value:
-                self._visit_dict(vars(value), path)
         elif isinstance(value, list | set | deque):
             self._hold(items := Items(value, path))
             self._visit_each(enumerate(items.saved), path)
-        elif isinstance(value, np.ndarray):
-            self.places.append(Contents(value, path))
-            self._tokens.append((value.dtype.str, value.shape, value.tobytes()))
+        elif isinstance(value, ARRAYS):
+            self.places.append(contents := Contents(value, path))
+            self._tokens += (np.asarray(value).dtype.str, np.shape(value), contents.bytes)
         elif isinstance(value, MethodType):
             self._visit(value.__self__, path)
             self._visit(value.__func__, path)

@@ -1,5 +1,6 @@
 """What has been seen of one run of a model, and how a read becomes a place to guard."""
 
+import enum
 import inspect
 import operator
 import threading
@@ -108,14 +109,19 @@ class Findings:
             self.member(owner.__mro__, name)
             self._note_late(inspect.getattr_static, owner, name)
         else:
+            if kind.__module__.startswith("torch.backends"):  # Its attributes are switches.
+                self.answer(owner, name, partial(getattr, owner, name, MISSING), name)
             member = self.member((Tensor if kind is FakeTensor else kind).__mro__, name)
             if issubclass(kind, ModuleType):
                 self.entry(vars(owner), name, path=owner.__name__)
-            elif self.outside.knows(owner):
+            elif self._was_there(owner):
                 self._get_own(owner, name, member)
             else:
                 return
             self._note_late(inspect.getattr_static, owner, name)
+
+    def _was_there(self, value: object) -> bool:
+        return issubclass(type(value), enum.Enum) or self.outside.knows(value)
 
     def _referent(self, proxy: Any) -> object:
         referent = proxy.__repr__.__self__
@@ -153,7 +159,7 @@ class Findings:
         self.get_attribute(owner, name)
         if type(owner) is FakeTensor:
             self.labelled.setdefault(id(owner), (owner, set()))[1].add(name)
-        elif issubclass(type(owner), type | ModuleType) or self.outside.knows(owner):
+        elif issubclass(type(owner), type | ModuleType) or self._was_there(owner):
             self.wrote(owner, name)
             if (table := _table_of(owner)) is not None:
                 self.wrote(table, name)

@@ -4,6 +4,7 @@ import functools
 import gc
 import operator
 import os
+import re
 import sys
 import threading
 import weakref
@@ -31,7 +32,7 @@ from ssmc.observing.memoised import MEMOISED, Memoised
 from ssmc.observing.system_calls import unrepeatable, what_it_reads
 from ssmc.outside import is_namespace
 from ssmc.places import Variable
-from ssmc.snapshot import is_value, is_written_in_python, slots_of
+from ssmc.snapshot import ARRAYS, is_value, is_written_in_python, slots_of
 
 _CONTAINERS = (dict, list, set, deque)
 #: These use only an object's class or identity.
@@ -129,12 +130,25 @@ class NativeCalls:
         else:
             for value in (*args, *kwargs.values()):
                 self._given(value, name)
+            self._fields(name, args, kwargs)
             if what := what_it_reads(callee, args, kwargs):
                 self._findings.cannot_guard(what, repeats=False)
             elif any(callee is function for function in _OF_NUMPYS_GENERATOR):
                 self._draw(np.random.mtrand._rand)
             elif receiver is not None:
                 self._method(receiver, name, args[1:])
+
+    def _fields(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        """The attributes that `str.format`, or an `attrgetter` that is passed along, will read."""
+        given = (*args, *kwargs.values())
+        paths = [
+            path for x in given if type(x) is operator.attrgetter for path in x.__reduce__()[1]
+        ]
+        owners = [item for x in given if paths and type(x) in (list, tuple) for item in x]
+        if name == "format" and args and type(args[0]) is str:
+            paths, owners = re.findall(r"{\w*\.([\w.]+)", args[0]), list(given[1:])
+        for owner in owners:
+            self._get_paths(owner, paths)
 
     def _given(self, value: Any, name: str) -> None:
         """An argument of a native function."""
@@ -183,10 +197,9 @@ class NativeCalls:
     def _require_settled(self, value: object, use: str) -> None:
         kind = type(value)
         native = next(base for base in kind.__mro__ if not is_written_in_python(base))
-        is_buffer = kind in (bytearray, memoryview)
         if (
-            (is_buffer or native.__module__.partition(".")[0] not in _SETTLED)
-            and not isinstance(value, (*_CONTAINERS, tuple, torch.Tensor, np.ndarray, ModuleType))
+            (kind is memoryview or native.__module__.partition(".")[0] not in _SETTLED)
+            and not isinstance(value, (*_CONTAINERS, *ARRAYS, tuple, torch.Tensor, ModuleType))
             and self._outside.knows(value)
             and not _is_console(value)
         ):

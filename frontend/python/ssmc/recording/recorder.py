@@ -7,7 +7,7 @@ from dataclasses import replace
 import torch
 
 from ssmc import cursors, layout
-from ssmc.call import Call, in_forward_mode
+from ssmc.call import Call, in_forward_mode, switches
 from ssmc.errors import refusal
 from ssmc.observing.findings import Findings, Unguarded
 from ssmc.observing.generators import Generators
@@ -105,7 +105,7 @@ class Recorder:
             findings.unguarded = None
         tracer, effects = Tracer(trace, self._listed, self._told), Effects(*self._inner, findings)
         try:
-            result = self._run(tracer, observer, effects)
+            result = self._run(tracer, observer, effects, exporting)
             effects.settle()
             self.outside = effects.outside
             self._open_arguments(findings)
@@ -126,13 +126,19 @@ class Recorder:
             outside.finished()
             trace.inputs.release()
 
-    def _run(self, tracer: Tracer, observer: Observer, effects: Effects) -> object:
+    def _run(self, tracer: Tracer, observer: Observer, effects: Effects, exporting: bool) -> object:
         for candidate in self._given:
             tracer.trace.inputs.to_fake(candidate.tensor)
         own = [cursor for snapshot in self._inner for cursor in snapshot.cursors]
         findings = observer.findings
         with tracer.watching(), cursors.as_tensors(own):
+            grad_mode, before = torch.is_grad_enabled(), switches()
             result = observer.run(self._call.run)
+            if torch.is_grad_enabled() != grad_mode and not exporting:
+                tracer.trace.deferred.append((torch.set_grad_enabled, (not grad_mode,), {}, None))
+            torch.set_grad_enabled(grad_mode)
+            if switches() != before:
+                findings.cannot_guard("leaves one of PyTorch's switches changed", repeats=False)
             foreign = effects.foreign_change()
         if observer.was_displaced:
             findings.unguarded = Unguarded("runs under a debugger", None, repeats=False)
