@@ -139,6 +139,15 @@ def test_a_batch_is_one_call_of_one_recording(interpreter):
     assert variant.recording.graph["values"][variant.recording.outputs[0]["value"]]["shape"][0] == 5
 
 
+def test_a_parameters_hook_runs_once(interpreter):
+    def scenario(call, model):
+        model[0].bias.register_hook(lambda gradient: gradient * 3)
+        vmap(call)(torch.randn(4, 3)).square().sum().backward()
+        return [parameter.grad for parameter in model.parameters()]
+
+    assert_alike(network(), scenario)
+
+
 def test_randomness(interpreter):
     fast, x = ssmc.compile(nn.Dropout()), torch.ones(2, 64)
     with pytest.raises(RuntimeError, match="randomness"):

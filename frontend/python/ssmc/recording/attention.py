@@ -11,7 +11,7 @@ from torch.nn import functional
 from ssmc.call import autocast_dtype
 from ssmc.transforms import levels
 
-SDPA = torch._C._nn.scaled_dot_product_attention
+aten = torch.ops.aten
 
 
 def scaled_dot_product(
@@ -40,7 +40,7 @@ def scaled_dot_product(
     with torch._C._DisableAutocast():
         if mask is not None and mask.dtype == torch.bool:
             mask = torch.where(mask, query.new_zeros(()), -torch.inf)
-        result: Tensor = torch.ops.aten._scaled_dot_product_attention_math(
+        result: Tensor = aten._scaled_dot_product_attention_math(
             query, key, value, mask, dropout_p, is_causal, None, **options
         )[0]
     return result
@@ -48,6 +48,29 @@ def scaled_dot_product(
 
 def _autocast(x: Tensor, dtype: torch.dtype) -> Tensor:
     return x.to(dtype) if x.is_floating_point() and x.dtype != torch.float64 else x
+
+
+def flash_on_the_cpu(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    attn_mask: Tensor | None = None,
+    scale: float | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The kernel itself, which TorchScript reaches. It also gives the scores' `logsumexp`."""
+    wide = torch.promote_types(query.dtype, torch.float32)
+    key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], 1) for x in (key, value))
+    scores = (
+        query.to(wide) @ key.to(wide).mT * (query.shape[-1] ** -0.5 if scale is None else scale)
+    )
+    if is_causal:
+        scores = scores.masked_fill(torch.ones_like(scores, dtype=torch.bool).triu(1), -torch.inf)
+    scores = scores if attn_mask is None else scores + attn_mask
+    weights = torch.dropout(aten._safe_softmax(scores, -1), dropout_p, True)
+    return weights @ value.to(wide), scores.detach().logsumexp(-1)
 
 
 def within_torch(original: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
@@ -95,3 +118,12 @@ def _would_nest(encoder: nn.TransformerEncoder, src: Tensor) -> bool:
             torch.is_grad_enabled() and any(x.requires_grad for x in (src, *first.parameters()))
         )
     )
+
+
+FORMS: dict[object, Callable[..., Any]] = {
+    torch._C._nn.scaled_dot_product_attention: scaled_dot_product,
+    aten.scaled_dot_product_attention: scaled_dot_product,
+    aten.scaled_dot_product_attention.default: scaled_dot_product,
+    # No batch is made a nested tensor. `encoder` gives its padded steps their values.
+    torch._nested_tensor_from_mask_left_aligned: lambda *_: False,
+}

@@ -129,11 +129,21 @@ def _pad(
     return padded.transpose(0, 1) if batch_first else padded, _literal(lengths)
 
 
-FORMS: dict[object, Callable[..., Any]] = {
-    torch.lstm: partial(_layers, lstm),
-    torch.gru: partial(_layers, gru),
-    torch.rnn_tanh: partial(_layers, lambda x, h, _: [(x + h).tanh()]),
-    torch.rnn_relu: partial(_layers, lambda x, h, _: [(x + h).relu()]),
-    torch._pack_padded_sequence: _pack,
-    torch._pad_packed_sequence: _pad,
+_BY_NAME: dict[str, Callable[..., Any]] = {
+    "lstm": partial(_layers, lstm),
+    "gru": partial(_layers, gru),
+    "rnn_tanh": partial(_layers, lambda x, h, _: [(x + h).tanh()]),
+    "rnn_relu": partial(_layers, lambda x, h, _: [(x + h).relu()]),
+    "_pack_padded_sequence": _pack,
+    "_pad_packed_sequence": _pad,
 }
+
+
+def _spellings(name: str) -> list[object]:
+    """The modules that `torch.export` makes call ATen's ops directly."""
+    packet = getattr(torch.ops.aten, name)
+    overloads = {"input", "data", "default"}.intersection(packet.overloads())
+    return [getattr(torch, name), packet, *(getattr(packet, overload) for overload in overloads)]
+
+
+FORMS = {function: form for name, form in _BY_NAME.items() for function in _spellings(name)}

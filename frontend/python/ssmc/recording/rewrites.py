@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
-from ssmc.recording import linear_algebra, losses, recurrent, special
+from ssmc.recording import attention, linear_algebra, losses, recurrent, special
 from ssmc.recording.history import History
 
 aten = torch.ops.aten
@@ -323,6 +323,7 @@ _OTHERS: dict[OpOverload, _Rewrite] = {
     aten._is_all_true.default: torch.all,
     aten._is_any_true.default: torch.any,
     aten.unbind.int: lambda x, dim=0: NotImplemented if x.shape[dim] else [],
+    aten._scaled_dot_product_flash_attention_for_cpu.default: attention.flash_on_the_cpu,
     aten.sinc.default: _sinc,
     aten.masked_scatter.default: _masked_scatter,
     aten.searchsorted.Tensor: _searchsorted,

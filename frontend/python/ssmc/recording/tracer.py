@@ -52,9 +52,7 @@ _LITERALS = (torch.tensor, torch.as_tensor, Tensor.new_tensor)
 _SPLITS = (torch.tensor_split, Tensor.tensor_split)
 #: Functions that are written in plain ops instead, and so can be transformed.
 _PLAIN_FORMS: dict[object, Callable[..., Any]] = {
-    attention.SDPA: attention.scaled_dot_product,
-    # No batch is made a nested tensor. attention.py gives its padded steps their values.
-    torch._nested_tensor_from_mask_left_aligned: lambda *_: False,
+    **attention.FORMS,
     **recurrent.FORMS,
 }
 #: What takes the place of a handler for the wrappers of `torch.func`. Others need none.

@@ -103,7 +103,7 @@ class _StandIn:
         self.original, self.batched = original, unwrapped.batched
         self.leaf = tensor = unwrapped.tensor
         self.is_copy = unwrapped.tracked and unwrapped.computed
-        if unwrapped.tracked:
+        if unwrapped.tracked and tensor is not original:
             is_parameter = isinstance(original, nn.Parameter)
             self.leaf = nn.Parameter(tensor) if is_parameter else tensor.detach().requires_grad_()
             # Autograd lets a model write to a computed tensor, but not to a leaf.

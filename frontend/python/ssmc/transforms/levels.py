@@ -108,7 +108,9 @@ class Levels:
         tracking = [layer for layer in found if self._tracks(layer)]
         highest = max([AUTOGRAD, *map(functorch.maybe_get_level, tracking)])
         has_axis: list[bool] = []
-        plain = plain.detach() if axes or tracking else plain
+        # An ordinary parameter stays as it is, for other threads. Its hooks, though, must run once.
+        if wrappers or (tracking and (not plain.is_leaf or plain._backward_hooks)):
+            plain = plain.detach()
         for vmap in self.vmaps:
             front = sum(has_axis)
             if vmap.level in axes:
