@@ -50,18 +50,14 @@ def test_the_fast_paths_of_a_layer_and_of_attention():
         assert_same(Both().eval(), lambda call, _: call(torch.randn(2, 4, 4), AT_THE_ENDS))
 
 
-def attend(x):
-    return functional.scaled_dot_product_attention(x, x.cos(), x, is_causal=True)
-
-
-@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
-def test_attention_and_layers_by_other_routes():
-    scripted, weights = torch.jit.script(attend), [leaf(8, 2), leaf(8, 2)]
+def test_attention_and_layers_as_atens_own_ops():
+    aten, weights = torch.ops.aten, [leaf(8, 2), leaf(8, 2)]
 
     def model(x):
-        y = torch.ops.aten.scaled_dot_product_attention.default(x, x, scripted(x))[0]
+        y, total = aten._scaled_dot_product_flash_attention_for_cpu(x, x.cos(), x, is_causal=True)
+        y = aten.scaled_dot_product_attention.default(x, x, y * total[..., None])[0]
         first = [y.new_zeros(1, 3, 2)] * 2
-        return torch.ops.aten.lstm.input(y, first, weights, False, 1, 0.0, True, False, False)[0]
+        return aten.lstm.input(y, first, weights, False, 1, 0.0, True, False, False)[0]
 
     assert_same(model, lambda call, _: (y := call(x := leaf(1, 2, 3, 2)), gradients(y, x)))
 

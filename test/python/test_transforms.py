@@ -1,7 +1,9 @@
 """The transforms of `torch.func`, over a compiled module and inside one."""
 
 import copy
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -133,9 +135,13 @@ def test_each_transform_over_and_inside(interpreter, name):
 
 def test_a_batch_is_one_call_of_one_recording(interpreter):
     fast = ssmc.compile(network())
-    for _ in range(2):
-        per_sample_gradients(fast, fast)
+    with ThreadPoolExecutor(1) as other:
+        other.submit(int)  # With it, a change that the model did not make would count as its.
+        for _ in range(2):
+            per_sample_gradients(fast, fast)
     (variant,) = fast._ssmc_transformed.variants
+    assert not variant.recording.unguarded
+    assert not variant.recording.edits
     assert variant.recording.graph["values"][variant.recording.outputs[0]["value"]]["shape"][0] == 5
 
 
@@ -146,6 +152,32 @@ def test_a_parameters_hook_runs_once(interpreter):
         return [parameter.grad for parameter in model.parameters()]
 
     assert_alike(network(), scenario)
+
+
+GLOBALS = SimpleNamespace(gain=None, kept=None)
+
+
+class Globalist(nn.Module):
+    def forward(self, x):
+        y = x * GLOBALS.gain
+        if GLOBALS.kept is not None:
+            GLOBALS.kept.append(y)
+        return y
+
+
+def test_tensors_beyond_the_model(interpreter, monkeypatch):
+    fast, x, gain = ssmc.compile(Globalist()), torch.randn(2, 3), leaf(3)
+    monkeypatch.setattr(GLOBALS, "gain", gain)
+    torch.testing.assert_close(torch.autograd.grad(vmap(fast)(x).sum(), gain)[0], x.sum(0))
+    GLOBALS.gain = gain * 2
+    with pytest.raises(ssmc.Error, match="with a history"):
+        vmap(fast)(x)
+    with pytest.raises(ssmc.Error, match="left behind or hidden"):
+        grad(lambda gain: setattr(GLOBALS, "gain", gain) or fast(x).sum())(gain)
+    GLOBALS.gain = gain
+    monkeypatch.setattr(GLOBALS, "kept", [])
+    with pytest.raises(ssmc.Error, match=r"hands on a tensor.*\n.*append\(y\)"):
+        grad(total(fast))(x)
 
 
 def test_randomness(interpreter):

@@ -13,15 +13,16 @@ from torch import Tensor, nn
 from torch._C import _functorch as functorch
 from torch._functorch.predispatch import lazy_load_decompositions
 from torch._functorch.vmap import vmap_increment_nesting
+from torch._subclasses.fake_tensor import FakeTensor
 
 from ssmc import layout
 from ssmc.call import Model
-from ssmc.errors import refusal
+from ssmc.errors import Source, refusal
 from ssmc.recording.flag import current_tracer
 from ssmc.recording.graph import operands_of, source_in
 from ssmc.transforms import steps
-from ssmc.transforms.levels import Levels, Unwrapped, batched, switched_off
-from ssmc.transforms.reach import Reach
+from ssmc.transforms.levels import Levels, Unwrapped, batched, layers, switched_off
+from ssmc.transforms.reach import Reach, held_now
 
 #: Plain tensors, each with which of the vmaps batch it.
 _Batches = Sequence[tuple[Tensor, tuple[bool, ...]]]
@@ -49,6 +50,7 @@ def under_vmaps(model: Model) -> Model:
                 args, kwargs = box
                 result.append(model(*args, **kwargs))
             finally:
+                before.put_back()
                 after = Reach(model, box, result, earlier=before)
                 made = {
                     key: _without_vmaps(tensor, levels)
@@ -56,6 +58,7 @@ def under_vmaps(model: Model) -> Model:
                     if functorch.is_batchedtensor(tensor) and key not in back
                 }
                 after.exchange(back | {key: tensor for key, (tensor, _) in made.items()})
+        _require_nothing_outside(after)
         if forward_mode:
             _require_transposable()
         return result[0], list(made.values())
@@ -74,6 +77,27 @@ def _without_vmaps(tensor: Tensor, levels: Sequence[int]) -> tuple[Tensor, tuple
         tensor = tensor.movedim(axis, 0) if axis else tensor
         flags.append(axis is not None)
     return tensor, tuple(reversed(flags))
+
+
+def _require_nothing_outside(reach: Reach) -> None:
+    """A tensor that the call leaves out of reach could not be given its wrappers."""
+    trace = current_tracer().trace
+    findings = trace.observer.findings
+    left: list[tuple[object, Source | None]] = [(call[1:3], call[3]) for call in trace.deferred]
+    for place in findings.outside.places:
+        if place.changes():
+            writes = findings.writes.get(id(place.holder), {}).values()
+            left.append((held_now(place), next((write.source for write in writes), None)))
+    for values, source in left:
+        for tensor in Reach(values, earlier=reach).tensors.values():
+            *wrappers, plain = layers(tensor)
+            if isinstance(plain, FakeTensor) and (wrappers or plain.requires_grad):
+                raise refusal(
+                    "under torch.func, the model hands on a tensor that is batched or has a "
+                    "gradient path, other than as a result or an attribute",
+                    "return it, or keep it in an attribute of the model",
+                    source,
+                )
 
 
 def _require_transposable() -> None:
@@ -139,7 +163,7 @@ def call(
     before = after = Reach(model, box)
     with ExitStack() as ending:
         with switched_off(), torch.set_grad_enabled(levels.grad_mode):
-            marker = levels.marker()
+            marker, start = levels.marker(), torch._C._autograd._get_sequence_nr()
             given = [_StandIn(tensor, levels.unwrap(tensor)) for tensor in before.tensors.values()]
             new = {id(s.tensor): s.original for s in given if s.tensor is not s.original}
             ending.callback(lambda: after.exchange(new))
@@ -150,10 +174,11 @@ def call(
                 returned, made = compiled((vmaps, bool(levels.forward_mode), batches, box), {})
                 result.append(returned)
             finally:
+                before.put_back()
                 after = Reach(model, box, result, earlier=before)
 
             flags, plain = {id(tensor): each for tensor, each in made}, (False,) * len(vmaps)
-            known = {id(s.tensor) for s in given}
+            known = before.tensors.keys() | new.keys()
             fresh = [
                 tensor
                 for key, tensor in after.tensors.items()
@@ -162,7 +187,7 @@ def call(
             written = [s for s in given if s.holds_a_write()]
             _require_writes_to_show(given, written, levels)
             results = [*fresh, *(s.tensor.clone() for s in written)]
-            used = _used_by(results, given)
+            used = _used_by(results, given, start, plain)
             step = steps.Call(
                 [s.leaf for s in used],
                 results,
@@ -193,8 +218,13 @@ def _require_writes_to_show(
         )
 
 
-def _used_by(results: Iterable[Tensor], given: Sequence[_StandIn]) -> list[_StandIn]:
-    """Autograd must not learn of the others, or it would walk histories that eager does not."""
+def _used_by(
+    results: Iterable[Tensor], given: Sequence[_StandIn], start: int, unbatched: tuple[bool, ...]
+) -> list[_StandIn]:
+    """Autograd must not learn of the others, or it would walk histories that eager does not.
+
+    The call's own nodes have sequence numbers from `start` on.
+    """
     by_leaf = {id(s.leaf): s for s in given if s.tracked}
     edges = [torch.autograd.graph.get_gradient_edge(y) for y in results if y.requires_grad]
     waiting: list[Any] = [edge.node for edge in edges]
@@ -204,13 +234,17 @@ def _used_by(results: Iterable[Tensor], given: Sequence[_StandIn]) -> list[_Stan
         if node is None or node in seen:
             continue
         seen.add(node)
-        waiting += [earlier for earlier, _ in node.next_functions]
-        if type(node).__name__ == "AccumulateGrad":
-            if id(node.variable) not in by_leaf:
-                raise refusal(
-                    "under torch.func, the model's result depends on a tensor that requires a "
-                    "gradient, and that is neither an argument nor among the model's attributes",
-                    "pass that tensor as an argument, or detach it",
-                )
-            used.append(by_leaf[id(node.variable)])
+        leaf = node.variable if type(node).__name__ == "AccumulateGrad" else None
+        if id(leaf) in by_leaf:
+            used.append(by_leaf[id(leaf)])
+        elif leaf is not None and not leaf._backward_hooks:  # Such as a global parameter.
+            used.append(_StandIn(leaf, Unwrapped(leaf, unbatched, tracked=True, computed=False)))
+        elif leaf is None and node._sequence_nr() >= start:
+            waiting += [earlier for earlier, _ in node.next_functions]
+        else:
+            raise refusal(
+                "under torch.func, the model uses a tensor with a history or a hook, and that is "
+                "neither an argument nor among the model's attributes",
+                "pass that tensor as an argument, or detach it",
+            )
     return used

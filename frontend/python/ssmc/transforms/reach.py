@@ -1,15 +1,23 @@
 """Finds and exchanges the tensors that some objects hold, wrapped ones and fakes included."""
 
+import operator
 from collections.abc import Mapping
 from types import FunctionType, ModuleType
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from ssmc.places import Place
+from ssmc.places import Items, Place, Table
 from ssmc.snapshot import Snapshot
 
 _CLOSED = (Tensor, type, ModuleType, FunctionType)
+
+
+def held_now(place: Place) -> list[object]:
+    """At least all that has changed since the place was found."""
+    now: Any = place.before_and_after()[1]
+    return [*now] if isinstance(place, Items | Table) else [now]
 
 
 class Reach:
@@ -19,6 +27,7 @@ class Reach:
         #: By their ids.
         self.tensors: dict[int, Tensor] = {}
         self._holders: list[tuple[Place, list[int]]] = []
+        self._exchanged: list[tuple[Place, list[object]]] = []
         self._objects: dict[int, object] = dict(earlier._objects) if earlier else {}
         with torch._C.DisableTorchFunction():
             while roots:
@@ -50,3 +59,11 @@ class Reach:
         for place, held in self._holders:
             if not new.keys().isdisjoint(held):
                 place.replace_tensors(lambda tensor: new.get(id(tensor), tensor))
+                self._exchanged.append((place, held_now(place)))
+
+    def put_back(self) -> None:
+        """Gives each exchanged place its very objects again, unless it has changed since."""
+        for place, values in self._exchanged:
+            now = held_now(place)
+            if len(now) == len(values) and all(map(operator.is_, now, values)):
+                place.restore()
