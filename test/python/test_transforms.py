@@ -180,6 +180,34 @@ def test_tensors_beyond_the_model(interpreter, monkeypatch):
         grad(total(fast))(x)
 
 
+def test_a_model_sees_that_its_batch_is_differentiated(interpreter):
+    def scaled(x):
+        return (x * (2 if x.requires_grad else 3)).sum()
+
+    def hooked(x):
+        x.register_hook(torch.neg)
+        return x.sum()
+
+    x = torch.ones(2, 1)
+    assert vmap(grad(ssmc.compile(scaled)))(x).tolist() == [[2], [2]]
+    with pytest.raises(ssmc.Error, match=r"batched tensor\n.*register_hook"):
+        vmap(grad(ssmc.compile(hooked)))(x)
+
+
+def test_the_gradient_of_one_result_through_another_is_refused(interpreter):
+    def model(x):
+        return (hidden := x.sin()), hidden.square()
+
+    def saliency(x):
+        hidden, y = fast(x)
+        return torch.autograd.grad((y + hidden).sum(), hidden, create_graph=True)[0].sum()
+
+    fast, x = ssmc.compile(model), torch.randn(2, 3)
+    torch.testing.assert_close(vmap(jacrev(fast))(x), vmap(jacrev(model))(x))
+    with pytest.raises(ssmc.Error, match=r"no gradient paths.*\n.*fast\(x\)"):
+        grad(saliency)(x)
+
+
 def test_randomness(interpreter):
     fast, x = ssmc.compile(nn.Dropout()), torch.ones(2, 64)
     with pytest.raises(RuntimeError, match="randomness"):

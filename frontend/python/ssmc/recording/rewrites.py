@@ -285,6 +285,15 @@ def _max_pool_backward(axes: int, g: Tensor, x: Tensor, *args: Any) -> Tensor:
     return zeros.scatter_add(-1, indices.flatten(-axes), g.flatten(-axes)).view(x.shape)
 
 
+def _cdist_backward(
+    history: History, g: Tensor, a: Tensor, b: Tensor, p: float, _: Tensor
+) -> Tensor:
+    with torch.enable_grad():
+        a = a.expand(*g.shape[:-2], -1, -1).clone()
+        distances = linear_algebra.cdist(a, b.clone(), p, None)
+    return history.gradients([distances], [g], [a])[0]
+
+
 def _convolution_backward(
     history: History, g: Tensor, x: Tensor, weight: Tensor, bias_sizes: object, *args: Any
 ) -> tuple[Tensor | None, ...]:
@@ -361,6 +370,7 @@ _OTHERS: dict[OpOverload, _Rewrite] = {
 
 #: These are written as gradients, so they take the recording's history first.
 _ADJOINTS: dict[OpOverload, _Rewrite] = {
+    aten._cdist_backward.default: _cdist_backward,
     aten.convolution_backward.default: _convolution_backward,
     aten.avg_pool2d_backward.default: partial(_pool_backward, aten.avg_pool2d),
     aten.avg_pool3d_backward.default: partial(_pool_backward, aten.avg_pool3d),

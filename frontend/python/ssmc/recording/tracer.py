@@ -92,6 +92,8 @@ class Tracer(TorchFunctionMode):
         self.addressed: dict[str, Source | None] = {}
         #: The inputs whose `.data` was assigned.
         self.rebound: list[Input] = []
+        #: The levels of a caller's vmaps, if a `grad` inside them is not being recorded.
+        self.differentiated_vmaps: Collection[int] = ()
         self.functions = CustomFunctions(trace, self.history, self.hazards, self.ops)
         self._handlers: dict[object, Callable[..., Any]] = {
             _DATA.__get__: self.read_data,
@@ -183,6 +185,12 @@ class Tracer(TorchFunctionMode):
             return self.operand(tensor)
 
     def _call(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if (
+            self.differentiated_vmaps
+            and (seen := transforms.AS_IF_DIFFERENTIATED.get(func))
+            and torch._C._functorch.maybe_get_level(args[0]) in self.differentiated_vmaps
+        ):
+            return seen(args[0])
         if handler := self._handlers.get(func):
             operands = schema.operands(args, kwargs)
             if any(map(transforms.is_wrapped, operands)):

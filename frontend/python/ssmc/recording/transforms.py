@@ -109,3 +109,22 @@ def custom_function(op: Any, *args: Any, **kwargs: Any) -> Any:
     keys = torch._ops._compute_keyset(args, kwargs, op.non_fallthrough_keys)
     with current_tracer():
         return op.dispatch(keys.highestPriorityTypeId(), *args, **kwargs)
+
+
+def _requires_grad(batch: Tensor) -> bool:
+    return fake_within(batch).requires_grad
+
+
+def _hook(_: Tensor) -> NoReturn:
+    raise refusal(
+        "under vmap, a compiled model cannot look at the gradient of a batched tensor",
+        "use an autograd.Function, or call the transform inside the compiled model",
+    )
+
+
+#: A batch hides its gradient path. Under `vmap(grad(...))`, eager's tensors would not.
+AS_IF_DIFFERENTIATED: dict[object, Callable[[Tensor], Any]] = {
+    vars(torch._C.TensorBase)["requires_grad"].__get__: _requires_grad,
+    Tensor.register_hook: _hook,
+    Tensor.retain_grad: _hook,
+}

@@ -20,7 +20,7 @@ from ssmc.call import Model
 from ssmc.errors import Source, refusal
 from ssmc.recording.flag import current_tracer
 from ssmc.recording.graph import operands_of, source_in
-from ssmc.transforms import steps
+from ssmc.transforms import siblings, steps
 from ssmc.transforms.levels import Levels, Unwrapped, batched, layers, switched_off
 from ssmc.transforms.reach import Reach, held_now
 
@@ -33,10 +33,15 @@ def under_vmaps(model: Model) -> Model:
     in that or have been left in the model."""
 
     def run(
-        vmaps: Sequence[tuple[int, str]], forward_mode: bool, batches: _Batches, box: list[Any]
+        vmaps: Sequence[tuple[int, str]],
+        forward_mode: bool,
+        within_grad: bool,
+        batches: _Batches,
+        box: list[Any],
     ) -> tuple[Any, _Batches]:
         with ExitStack() as nesting:
             levels = [nesting.enter_context(vmap_increment_nesting(*vmap)) for vmap in vmaps]
+            current_tracer().differentiated_vmaps = levels if within_grad else ()
             to_fake = current_tracer().trace.inputs.to_fake
             wrappers = {
                 id(tensor): batched(to_fake(tensor), _chosen(levels, flags))
@@ -171,7 +176,8 @@ def call(
             try:
                 vmaps = [(vmap.size, vmap.randomness) for vmap in levels.vmaps]
                 batches = [(s.tensor, s.batched) for s in given if any(s.batched)]
-                returned, made = compiled((vmaps, bool(levels.forward_mode), batches, box), {})
+                modes = bool(levels.forward_mode), levels.within_grad
+                returned, made = compiled((vmaps, *modes, batches, box), {})
                 result.append(returned)
             finally:
                 before.put_back()
@@ -199,7 +205,7 @@ def call(
             )
         operands = [s.original.clone() if s in written else s.original for s in used]
         joined: Any = steps.apply(step, marker, operands)[1:]
-        new.update(zip(map(id, fresh), joined, strict=False))
+        new.update(zip(map(id, fresh), siblings.guarded(fresh, joined[: len(fresh)]), strict=True))
         for stand_in, value in zip(written, joined[len(fresh) :], strict=True):
             stand_in.original.copy_(value)
     return result[0]

@@ -70,7 +70,10 @@ class Levels:
     def __init__(self) -> None:
         self.vmaps: list[Vmap] = []
         self.forward_mode: set[int] = set()
-        for transform in retrieve_all_functorch_interpreters():
+        transforms = retrieve_all_functorch_interpreters()
+        #: Whether the model would see that its tensors require a gradient.
+        self.within_grad = transforms[-1].key() == functorch.TransformType.Grad
+        for transform in transforms:
             if isinstance(transform, torch._functorch.pyfunctorch.VmapInterpreter):
                 self.vmaps.append(
                     Vmap(transform.level(), transform.batch_size(), transform.randomness())
