@@ -15,6 +15,7 @@ from ssmc.observing.bytecode import Action, Step, steps_of
 from ssmc.observing.findings import Findings
 from ssmc.observing.frames import function_of, operands
 from ssmc.observing.generators import Generators
+from ssmc.observing.instructions import Instructions
 from ssmc.observing.native_calls import NativeCalls
 from ssmc.observing.scope import Scope, is_called_by_ssmc, scope_of
 from ssmc.recording.reads import beside_the_recording
@@ -36,21 +37,19 @@ class Observer:
         self._ignored: object = None
         self._until_return = ExitStack()
         self._thread = threading.get_ident()
+        self._instructions = Instructions(self._on_instruction)
 
     def run(self, function: Callable[[], object]) -> object:
         # A debugger's prompt runs with tracing off, which this switches on again.
         return sys.call_tracing(self._run, (function,))
 
     def _run(self, function: Callable[[], object]) -> object:
-        with self._installed():
+        with self._instructions, self._installed():
             return function()
 
     @contextmanager
     def _installed(self) -> Iterator[None]:
         previous, own = sys.gettrace(), self._on_call
-        # Python 3.12 reports instructions only if some frame has asked for them beforehand.
-        sys._getframe().f_trace_opcodes = True
-        sys._getframe().f_trace_opcodes = False
         gc.callbacks.append(self._on_collection)
         sys.settrace(own)
         try:
@@ -80,14 +79,14 @@ class Observer:
         scope = known[0]
         if scope is Scope.MACHINERY:
             return None
-        is_watched = bool(frame.f_back and frame.f_back.f_trace_opcodes)
+        is_watched = self._instructions.is_chosen(frame.f_back)
         if scope is Scope.MODEL or (scope is Scope.HELPER and is_watched):
             return self._watch(frame)
         if scope is Scope.HELPER:
             return None
         if scope is Scope.IMPORT and is_watched:
             self._until_return.enter_context(beside_the_recording())
-        elif scope is Scope.SEEDING and not is_called_by_ssmc(frame):
+        elif scope is Scope.SEEDING and not is_called_by_ssmc(frame, self._instructions.is_chosen):
             with torch._C.DisableTorchFunction():
                 self.calls.steer_torch()
         self._ignored, frame.f_trace_lines = frame, False
@@ -107,9 +106,7 @@ class Observer:
             if code.co_argcount or code.co_varnames[:1] == ("args",):
                 self._note_operator(function, frame)
             self.findings.enter(function)
-        frame.f_trace, frame.f_trace_lines = self._on_instruction, False
-        frame.f_trace_opcodes = True
-        return frame.f_trace
+        return self._instructions.choose(frame)
 
     def _note_operator(self, function: FunctionType, frame: FrameType) -> None:
         """Python itself looks up a method such as `__getitem__`, with no instruction for it."""
@@ -129,18 +126,16 @@ class Observer:
             if name := self._special[kind].get(function):
                 self.findings.member(kind.__mro__, name)
 
-    def _on_instruction(self, frame: FrameType, event: str, _: object) -> Any:
+    def _on_instruction(self, frame: FrameType, offset: int) -> None:
         if self.calls.in_use:
             self._settle_generators()
-        step = self._steps[id(frame.f_code)].get(frame.f_lasti) if event == "opcode" else None
-        if step:
+        if step := self._steps[id(frame.f_code)].get(offset):
             try:
                 with torch._C.DisableTorchFunction():
                     self._follow(step, frame, operands(frame, step.slots))
             except Error as error:
                 self._refusal = self._refusal or error
                 raise
-        return frame.f_trace
 
     def _settle_generators(self) -> None:
         with torch._C.DisableTorchFunction():

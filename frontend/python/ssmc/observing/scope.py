@@ -1,5 +1,6 @@
 """Which running code is the model's own, and which only serves it."""
 
+from collections.abc import Callable
 from enum import Enum, auto
 from types import FrameType
 
@@ -59,10 +60,10 @@ def scope_of(frame: FrameType) -> Scope:
     return _SCOPES.get(name, Scope.HELPER if is_standard(frame.f_code.co_filename) else Scope.MODEL)
 
 
-def is_called_by_ssmc(frame: FrameType) -> bool:
+def is_called_by_ssmc(frame: FrameType, is_watched: Callable[[FrameType], bool]) -> bool:
     """Whether the nearest caller that is neither PyTorch nor Python's library is the recorder."""
     caller = frame.f_back
-    while caller and not caller.f_trace_opcodes:
+    while caller and not is_watched(caller):
         if str(caller.f_globals.get("__name__")).startswith("ssmc.recording."):
             return True
         caller = caller.f_back

@@ -72,8 +72,8 @@ class Recorder:
     def record(self, exporting: bool = False) -> Recording:
         if in_forward_mode():
             raise refusal(
-                "a compiled model has no forward-mode derivative",
-                "use torch.autograd.functional.jvp, which differentiates backward",
+                "a compiled model has no forward-mode derivative under torch.autograd.forward_ad",
+                "use torch.func.jvp",
             )
         try:
             for _ in range(_MOST_RUNS):
