@@ -254,6 +254,14 @@ class TestRefusals:
         with pytest.raises(ssmc.Error, match="passes a gradient hook"):
             ssmc.compile(model)(leaf(3))
 
+    def test_a_hook_on_several_tensors(self):
+        def model(x):
+            torch.autograd.graph.register_multi_grad_hook([a := x.sin(), b := x.cos()], print)
+            return a * b
+
+        with pytest.raises(ssmc.Error, match="register_multi_grad_hook"):
+            ssmc.compile(model)(leaf(3))
+
     def test_export(self, graph_of):
         with pytest.raises(ssmc.Error, match="cannot hold a gradient hook"):
             graph_of(Hooking("by_a_method"), leaf(2, 3))

@@ -155,7 +155,6 @@ class TestCost:
             first.register_hook(lambda _: 1 / 0)
             with pytest.raises(ZeroDivisionError):
                 logits.sum().backward()
-            logits.detach().requires_grad_().sum().backward()
             alive = weakref.ref(x)
             del first, second, logits, x
             assert alive() is None
@@ -300,6 +299,42 @@ class TestKindsOfResult:
             return gradients(y, [h, x])
 
         assert_same(Counting(), scenario)
+
+    @pytest.mark.parametrize("name", ["tanh", "sigmoid", "exp", "softmax", "log_softmax"])
+    def test_a_second_derivative_passes_through_a_result_that_is_saved(self, name):
+        def model(x):
+            h = getattr(x * 0.5, name)(*([-1] if "softmax" in name else []))
+            return h, h.sin()
+
+        def scenario(call, _):
+            h, y = call(x := leaf(2, 3))
+            (slope,) = gradients(y, x, create_graph=True)
+            return slope, gradients(slope, [h, x])
+
+        assert_same(model, scenario)
+
+    def test_a_force_has_no_path_to_its_energy(self):
+        def model(x):
+            energy = x.sin().square().sum()
+            return energy, *torch.autograd.grad(energy, x, create_graph=True)
+
+        def scenario(call, _):
+            energy, force = call(x := leaf(3))
+            return gradients(force, [x, energy], allow_unused=True)
+
+        assert_same(model, scenario)
+
+    def test_results_that_share_nothing_have_a_backward_each(self):
+        def scenario(call, _):
+            x, w = leaf(3), leaf(3)
+            h, y, probe = call(x, w)
+            probe.sum().backward()
+            y.sum().backward()
+            with pytest.raises(RuntimeError, match="second time"):
+                h.sum().backward()
+            return x.grad, w.grad
+
+        assert_same(lambda x, w: (h := x.sin(), h.cos(), (h.detach() * w).sin()), scenario)
 
     def test_dropout_keeps_its_mask(self):
         fast = ssmc.compile(lambda x: (h := x.exp(), nn.functional.dropout(h)))

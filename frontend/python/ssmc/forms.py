@@ -55,4 +55,6 @@ class Forms:
                 graph = cuts.cut_at(graph, self.inner)
                 fixed |= cuts.cut_inputs(self.inner, device)
         plan_for = partial(self._compile, graph, cut or any(recording.sources.values()))
-        return Program(plan_for, device, recording.sources, self._stateful, fixed=fixed)
+        return Program(
+            plan_for, device, recording.sources, self._stateful, fixed=fixed, parts=recording.parts
+        )

@@ -21,6 +21,7 @@ from ssmc.transforms.cotangents import one_at_a_time
 
 _READ = ("input", "seed")
 _SEED_LIMIT = 2**53
+_keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph
 
 Cotangents = Mapping[Slot, Tensor | None]
 #: Takes the place of a call's plain backward. It is given the call's node.
@@ -67,17 +68,19 @@ class Program:
         stateful: bool = False,
         order: int = 0,
         fixed: Mapping[str, Tensor] | None = None,
+        parts: Sequence[frozenset[Slot]] = (),
     ) -> None:
         """`plan_for` compiles a derivative of the model; this program is that of `order`.
 
         `sources` gives the results that have a gradient path, and the inputs that it reaches; by
         default, as the plan has them. A `stateful` program would not repeat itself if called again.
-        `fixed` holds the inputs that are the same for every call.
+        `fixed` holds the inputs that are the same for every call. The results in each of `parts`
+        can have a backward of their own, without `retain_graph`.
         """
         self.plan = plan = plan_for(order)
         self.device = device
         self.stateful = stateful
-        self.fixed = fixed or {}
+        self.fixed, self.parts = fixed or {}, parts
         self._plan_for = plan_for
         self._order = order
         self.with_gradient = frozenset(a.name for a in plan.backward if a.role == "gradient")
@@ -243,7 +246,7 @@ class _Node(torch.autograd.Function):
         ctx.program, ctx.keeper, ctx.saved_names = program, Keeper(held, saved), list(saved)
         ctx.occasion, ctx.edges = run.occasion, dict(zip(program.tracked, edges, strict=True))
         ctx.pending, ctx.earlier = run.pending, checks.of_this_thread()
-        ctx.before_backward = run.before_backward
+        ctx.before_backward, ctx.parts, ctx.spared = run.before_backward, program.parts, None
         ctx.tape_storage = StorageWeakRef(run.tape.untyped_storage())
         if ctx.route:  # Another form of the graph may need more than this one.
             ctx.keeper.watch(run.inputs)
@@ -254,7 +257,7 @@ class _Node(torch.autograd.Function):
     def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
         cotangents = dict(zip(ctx.slots, given, strict=True))
         gradients = (ctx.route or _plain_backward)(ctx, cotangents)
-        if not torch._C._autograd._get_current_graph_task_keep_graph():
+        if not (ctx.spared or _keeps_graph()):
             ctx.keeper.release()
         return (None, None, None, *(gradients or [None]))
 
@@ -272,7 +275,7 @@ class Backward:
         self._node = node
         if node.before_backward:
             node.before_backward()
-        tape, *rest = node.saved_tensors
+        self._saved = tape, *rest = node.spared or node.saved_tensors
         self._unpacked = dict(zip(node.saved_names, rest, strict=True))
         # A checkpoint's second call has made this tape, from state that has moved on.
         is_stale = StorageWeakRef(tape.untyped_storage()) != node.tape_storage and (
@@ -335,6 +338,9 @@ class Backward:
         """What the node returns, if the results that are `used` had cotangents."""
         program: Program = self._node.program
         reached = frozenset().union(*(program.sources[slot] for slot in used))
+        if program.parts and not _keeps_graph():
+            self._node.parts = [part for part in self._node.parts if part.isdisjoint(used)]
+            self._node.spared = self._saved if self._node.parts else None
 
         def gradient(name: str) -> Tensor | None:
             edge: Tensor | None = self._node.edges[name]

@@ -13,17 +13,20 @@ from typing import Any
 
 from torch import Tensor, nn
 from torch._subclasses.fake_tensor import FakeTensor
+from torch.autograd.graph import Node
 from torch.utils.hooks import RemovableHandle
 
+from ssmc.errors import Source, refusal
 from ssmc.templates import Built, Constant, Template
 
 _DEEPEST = 32
 
 
 class Closures:
-    def __init__(self, earlier: object, present: object) -> None:
+    def __init__(self, earlier: object, present: object, source: Source | None) -> None:
         """The two hold the hooks of two runs. There is no `earlier` for a recording that serves
         only one call, which can therefore keep all but the stand-ins for tensors."""
+        self._source = source
         self._lasting: dict[int, object] = {}
         self._fresh: dict[int, object] = {}
         if earlier is None:
@@ -38,7 +41,7 @@ class Closures:
             self._lasting[id(value)] = value
             is_closed = not depth or isinstance(value, type | ModuleType | nn.Module)
             parts = [] if is_closed else [self._holds_fakes(p, depth - 1) for p in _parts(value)]
-            if any(parts) or isinstance(value, RemovableHandle):
+            if any(parts) or isinstance(value, (RemovableHandle, Node)):
                 self._fresh[id(value)] = self._lasting.pop(id(value))
         return id(value) in self._fresh
 
@@ -58,6 +61,13 @@ class Closures:
         """None for a value that is none of its business."""
         if id(value) in self._lasting:
             return Constant(value)
+        if isinstance(value, Node) and id(value) in self._fresh:
+            raise refusal(
+                "a gradient hook holds a node of autograd's graph, as register_multi_grad_hook's "
+                "do, but compiled code has no such node",
+                "use register_hook on each tensor, or register it outside the compiled model",
+                self._source,
+            )
         if isinstance(value, RemovableHandle) and id(value) in self._fresh:
             return Built(lambda _: RemovableHandle(OrderedDict()), ())  # Registering fills it in.
         if recipe := id(value) in self._fresh and _recipe(value):

@@ -7,8 +7,9 @@ In a higher derivative every switch is off, and the gradient at a point leaves b
 """
 
 import functools
+import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -21,6 +22,9 @@ _ONE = "point.one"
 _FUNCTION = "ssmc.function"
 #: Their results share memory with their operands, but not a gradient path.
 _DETACHING = ("aten.detach.default", "ssmc.leaf")
+_SAVING = [
+    f"aten.{name}.default" for name in ("tanh", "sigmoid", "exp", "_softmax", "_log_softmax")
+]
 _NEW_PATHS = (*_DETACHING, "ssmc.data")
 
 
@@ -76,6 +80,56 @@ def _writes(node: Json) -> dict[str, str]:
         return {result: output["tensor"] for result, output, dirty in triples if dirty}
     pairs = zip(node["results"], _written_arguments(node["op"]), strict=False)
     return {result: args[name]["tensor"] for result, name in pairs if result and args[name]}
+
+
+class _Body:
+    """Writes the nodes of a backward. Values are references, by default of the point's type."""
+
+    def __init__(
+        self, define: Callable[..., str], prefix: str, dtype: str, shape: Sequence[int]
+    ) -> None:
+        self.nodes: list[Json] = []
+        self._define, self._dtype, self._shape = define, dtype, shape
+        self._names = (f"{prefix}.step{number}" for number in itertools.count())
+
+    def value(self, dtype: str | None = None, shape: Sequence[int] | None = None) -> Json:
+        shape = self._shape if shape is None else shape
+        return _reference(self._define(next(self._names), dtype or self._dtype, shape))
+
+    def op(self, name: str, result: Json = None, /, **args: Json) -> Json:
+        result = result or self.value()
+        self.nodes.append(_node(f"aten.{name}", [result["tensor"]], **args))
+        return result
+
+    def pull_back(self, maker: Json, g: Json, y: Json) -> Json:
+        """The gradient of the operand, from the result `y` and its gradient `g`."""
+
+        def times(a: Json, b: Json) -> Json:
+            return self.op("mul.Tensor", self=a, other=b)
+
+        def minus(a: Json, b: Json) -> Json:
+            return self.op("sub.Tensor", self=a, other=b, alpha=1)
+
+        def total(a: Json) -> Json:
+            axis = maker["args"]["dim"] % max(len(self._shape), 1)
+            shape = [1 if i == axis else size for i, size in enumerate(self._shape)]
+            row = self.value(shape=shape)
+            return self.op("sum.dim_IntList", row, self=a, dim=[axis], keepdim=True, dtype=None)
+
+        match maker["op"].split(".")[1]:
+            case "_softmax":
+                return times(y, minus(g, total(times(g, y))))
+            case "_log_softmax":
+                return minus(g, times(self.op("exp.default", self=y), total(g)))
+            case "tanh":
+                return times(g, self.op("rsub.Scalar", self=times(y, y), other=1, alpha=1))
+            case "sigmoid":
+                return times(times(g, y), self.op("rsub.Scalar", self=y, other=1, alpha=1))
+        # An unused result has a gradient of zeros, and may have overflowed.
+        is_zero = self.op("eq.Scalar", self.value("bool"), self=g, other=0)
+        overflowed = self.op("isinf.default", self.value("bool"), self=y)
+        both = self.op("logical_and.default", self.value("bool"), self=is_zero, other=overflowed)
+        return times(g, self.op("masked_fill.Scalar", self=y, mask=both, value=0))
 
 
 class _Cutter:
@@ -194,45 +248,39 @@ class _Cutter:
         dirty = not point.is_view and bool(self._advanced[self._counter[first]])
         self._add_input(probe, dtype, shape, True)
         passed = self._define_like(first)
-        own, given, on, off, kept, total = (
-            self._define(f"{probe}.{name}", *kind)
-            for name, kind in {
-                "own": (dtype, shape),
-                "given": (dtype, shape),
-                "on": ("float32", ()),
-                "off": ("bool", ()),
-                "kept": (dtype, shape),
-                "total": (dtype, shape),
-            }.items()
-        )
-        steps = [
-            _node("aten.eq.Scalar", [off], self=_reference(on), other=0),
-            _node(
-                "aten.masked_fill.Scalar",
-                [kept],
-                self=_reference(own),
-                mask=_reference(off),
-                value=0,
-            ),
-            _node(
-                "aten.add.Tensor", [total], self=_reference(kept), other=_reference(given), alpha=1
-            ),
-        ]
+        body = _Body(self._define, probe, dtype, shape)
+        own, given = body.value(), body.value()
+        on = body.value("float32", ())
+        off = body.op("eq.Scalar", body.value("bool", ()), self=on, other=0)
+        kept = body.op("masked_fill.Scalar", self=own, mask=off, value=0)
+        gradient, operand = body.op("add.Tensor", self=kept, other=given, alpha=1), source
+        if maker := self._made_by_saving(source):
+            gradient = body.pull_back(maker, gradient, _reference(passed))
+            operand = maker["args"]["self"]["tensor"]
         function = _node(
             _FUNCTION,
             [passed, self._define(port, dtype, shape), self._define(switch, "float32", ())],
             outputs=list(map(_reference, (source, probe, _ONE))),
             dirty=[dirty, False, False],
-            inputs=list(map(_reference, (source, probe))),
+            inputs=list(map(_reference, (operand, probe))),
         )
-        gradients = list(map(_reference, (total, own)))
-        backward = {"cotangents": [own, given, on], "nodes": steps, "gradients": gradients}
+        cotangents = [cotangent["tensor"] for cotangent in (own, given, on)]
+        backward = {"cotangents": cotangents, "nodes": body.nodes, "gradients": [gradient, own]}
         self._nodes.append(function | {"backward": backward})
         self._outputs += [{"name": name, "value": name} for name in (port, switch)]
         if not dirty:
             self._aliases[first] = passed
         for name in point.crossed_by:
             self._switches[name].append(switch)
+
+    def _made_by_saving(self, name: str) -> Json | None:
+        """The node just before, if eager writes its derivative in terms of its result. A second
+        derivative then passes through that result, and so must pass through the cut."""
+        node = self._nodes[-1] if self._nodes else None
+        if not node or node["op"] not in _SAVING or node["results"] != [name]:
+            return None
+        dtypes = {self._values[value]["dtype"] for value in (name, node["args"]["self"]["tensor"])}
+        return node if len(dtypes) == 1 and "float" in dtypes.pop() else None
 
     def _add_input(self, name: str, dtype: str, shape: Sequence[int], requires_grad: bool) -> None:
         self._values[self._define(name, dtype, shape)]["strides"] = [0] * len(shape)

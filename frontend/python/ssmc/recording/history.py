@@ -1,8 +1,10 @@
 """The fakes' place in autograd's graph: what each depends on, and the model's changes to that."""
 
-from collections.abc import Container, Hashable, Iterable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import lru_cache
+from itertools import chain
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -20,6 +22,7 @@ _DETACH = "aten.detach.default"
 #: Where a gradient goes: a node and the position of its result, the id of a leaf, or the name of a
 #: sparse lookup's probe. The last two have position zero.
 Edge = tuple[Any, int]
+_Key = TypeVar("_Key")
 
 
 def origin_of(tensor: Tensor) -> Hashable:
@@ -35,7 +38,7 @@ def has_hooks(node: Node) -> bool:
     """Only the handle of another hook leads to those that a node has."""
     count = 0
     for register in (node.register_prehook, node.register_hook):
-        with register(print) as handle:
+        with register(lambda *_: None) as handle:
             count += len(handle.hooks_dict_ref() or ()) - 1
     return count > 0
 
@@ -57,6 +60,8 @@ class History:
         #: The inputs whose gradient path is cut for now, each with the name that has it.
         self.cut: dict[Input, str] = {}
         self.detached: list[Input] = []
+        #: For the node that joins an inner gradient to its outputs, the edges that eager has.
+        self._exact: dict[Hashable, list[Edge]] = {}
         #: What the model has hooked so far.
         self.hooked: set[Edge] = set()
         self.inner_gradients: list[InnerGradient] = []
@@ -73,16 +78,17 @@ class History:
             edges[0] = (lookup.probe, 0)
         return [edge for edge in edges if edge[0] is not None]
 
-    def walk(self, start: Iterable[Edge], ends: Container[Edge] = ()) -> set[Edge]:
-        """All that a gradient reaches from `start`, which is included, without passing `ends`."""
-        found: set[Edge] = set()
-        waiting = list(start)
-        while waiting:
-            if (edge := waiting.pop()) not in found:
-                found.add(edge)
-                if edge not in ends:
-                    waiting += self.before(edge[0])
-        return found
+    def walk(self, start: Iterable[Edge]) -> set[Edge]:
+        """All that a gradient reaches from `start`, which is included."""
+        return _walk(start, lambda edge: self.before(edge[0]))
+
+    def nearest(self, start: Edge, among: Container[Edge]) -> list[Edge]:
+        """Those that a gradient reaches from `start` without passing another."""
+
+        def following(edge: Edge) -> list[Edge]:
+            return [] if edge in among else self._exact.get(edge[0]) or self.before(edge[0])
+
+        return [edge for edge in _walk(self.before(start[0]), following) if edge in among]
 
     def ancestors(self, tensors: Iterable[Tensor]) -> set[Hashable]:
         return {node for node, _ in self.walk(edge_of(t) for t in tensors if t.requires_grad)}
@@ -93,6 +99,19 @@ class History:
         used = self._trace.inputs.used
         names = (e.name for e in used if not found.isdisjoint([id(e.fake), *e.origins]))
         return frozenset([*names, *(probe for probe in found if isinstance(probe, str))])
+
+    def separate_parts(self, results: Mapping[_Key, Edge]) -> list[frozenset[_Key]]:
+        """Groups the results so that a backward from one group frees nothing of another's."""
+        if len(results) < 2:
+            return []
+        parts: list[tuple[frozenset[_Key], set[Hashable]]] = []
+        for key, edge in results.items():
+            keys, nodes = frozenset([key]), {n for n, _ in self.walk([edge]) if _saves(n.__class__)}
+            for part in [part for part in parts if not nodes.isdisjoint(part[1])]:
+                parts.remove(part)
+                keys, nodes = keys | part[0], nodes | part[1]
+            parts.append((keys, nodes))
+        return [keys for keys, _ in parts] if len(parts) > 1 else []
 
     def note_lookup(self, node: Json, table: Tensor, result: Tensor) -> None:
         """Call while the op is dispatched, when autograd has just made its node."""
@@ -190,6 +209,13 @@ class History:
         absent = torch.zeros_like if materialize_grads else lambda _: None
         return tuple(found[id(t)] if id(t) in found else absent(t) for t in inputs)
 
+    def _read_for(self, output: Tensor) -> list[Edge]:
+        """A gradient depends on the output that it is of only if the last op saves its result."""
+        node = origin_of(output)
+        if node in self.edges or hasattr(type(node), "_raw_saved_result"):
+            return [edge_of(output)]
+        return self.before(node)
+
     def _require_plain_path(self, outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> None:
         if not (self.hooked or self.lookups):
             return
@@ -215,6 +241,9 @@ class History:
         with self._trace.unrecorded():
             link = sum(t.sum().real for t in (*outputs, *cotangents))
             results = [(t.new_empty(t.shape) + link).to(t.dtype) for t in inputs]
+            if isinstance(link, Tensor) and link.requires_grad:
+                given = [edge_of(g) for g in cotangents if g.requires_grad]
+                self._exact[link.grad_fn] = [*chain(*map(self._read_for, outputs)), *given]
         pairs = [(y, g) for y, g in zip(outputs, cotangents, strict=True) if y.numel()]
         args = {
             "outputs": [y for y, _ in pairs],
@@ -225,6 +254,22 @@ class History:
         edges = [edge_of(y) for y in outputs if y.requires_grad]
         self.inner_gradients += [InnerGradient(name_of(first), edges) for first in results[:1]]
         return results
+
+
+def _walk(start: Iterable[Edge], following: Callable[[Edge], list[Edge]]) -> set[Edge]:
+    found: set[Edge] = set()
+    waiting = list(start)
+    while waiting:
+        if (edge := waiting.pop()) not in found:
+            found.add(edge)
+            waiting += following(edge)
+    return found
+
+
+@lru_cache(maxsize=256)
+def _saves(kind: Any) -> bool:
+    """Whether a node of this type holds tensors for its backward."""
+    return any(name.startswith("_raw_saved_") for name in dir(kind))
 
 
 def _plain_edge(node: Any, position: int) -> Edge:

@@ -148,7 +148,7 @@ class Hooks:
         return [*tensors, *modules]
 
     def closures(self) -> Closures:
-        return Closures(self.earlier, self.objects())
+        return Closures(self.earlier, self.objects(), self.source)
 
     def stages(self) -> list[list[Stage]]:
         """In groups that share their hooks."""

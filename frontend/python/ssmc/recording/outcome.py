@@ -119,6 +119,7 @@ class Outcome:
             tensor_hooks=hooks.of_tensors(points, template),
             module_hooks=hooks.of_modules(points, template),
             retained=retained,
+            parts=history.separate_parts({s: e for s, e in edges.items() if history.before(e[0])}),
             lookups=list(history.lookups.values()),
             sensitive=unused.sensitive(self._tracer.functions.applied, history, edges),
             guards=guards,

@@ -166,6 +166,5 @@ class Points:
                 point.parents = [between]
 
     def _nearest(self, stage: Stage) -> list[Stage]:
-        edges = self._history.walk(self._history.before(stage.edge[0]), self._stages)
-        found = (self._stages[edge] for edge in edges if edge in self._stages)
+        found = (self._stages[edge] for edge in self._history.nearest(stage.edge, self._stages))
         return sorted(found, key=lambda parent: parent.point.name)

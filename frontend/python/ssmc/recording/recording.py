@@ -74,6 +74,8 @@ class Recording:
     #: The tensors on which the model calls `retain_grad`.
     retained: list[Template]
     lookups: list[Lookup]
+    #: Groups of `sources` that can each have a backward of its own, if there are several.
+    parts: list[frozenset[Slot]]
     sensitive: list[Sensitive]
     guards: list[Guard]
     collectives: list[Collective]

@@ -23,7 +23,7 @@ _ZERO_WITH_ANY = ("mul",)
 _ZERO_WITH_ALL = ("add", "sub")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Backward:
     """A function's backward, as recorded for one set of used results."""
 
@@ -106,6 +106,8 @@ def sensitive(
         function.users = [frozenset(s for s in results if e in reached[s]) for e in each.edges]
         function.usual = frozenset(i for i, users in enumerate(function.users) if users)
         function.keeps_zero = _keeps_zero(each.node["backward"])
+        for backward in (*function.backwards.values(), function.otherwise):
+            backward.edges = []  # They lead to the tensors of the call that was recorded.
     functions = (each.function for each in applied)
     return [f for f in functions if any(f.used_by([slot]) is not None for slot in results)]
 
