@@ -6,8 +6,10 @@ from functools import partial
 import pytest
 import torch
 from backends import plans
-from comparing import assert_same, gradients, leaf, to_second_order
+from comparing import assert_same, gradients, leaf, reference, to_second_order
+from random_programs import RandomProgram
 from torch import nn
+from torch.utils import _pytree as pytree
 
 import ssmc
 
@@ -236,6 +238,51 @@ def test_in_a_model_that_is_recorded_for_each_call():
         return [gradients(call(x := leaf(3)), x) for _ in range(2)], seen
 
     torch.testing.assert_close(run(ssmc.compile), run(lambda model: model))
+
+
+class HookedProgram(RandomProgram):
+    """Hooks some values as they are made, so that later writes and views meet the hooks."""
+
+    def values_of(self, x, h):
+        steps = self.steps
+
+        def hooking(number, step):
+            def run(source, values):
+                made = step(source, values)
+                chosen = values[number * 7 % len(values)] if made is None else made
+                if chosen.grad_fn and number % 3:
+                    chosen.register_hook(tripled)
+                return made
+
+            return run
+
+        self.steps = [(source, hooking(n, step)) for n, (source, step) in enumerate(steps)]
+        try:
+            return super().values_of(x, h)
+        finally:
+            self.steps = steps
+
+
+def tripled(gradient):
+    return None if gradient is None else gradient * 3
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_programs_with_hooks_inside_and_on_their_results(seed):
+    program = HookedProgram(seed)
+
+    def observe(call):
+        x, h = program.reset()
+        results = [y for y in pytree.tree_leaves(call(x, h)) if y.requires_grad]
+        for result in results:
+            result.register_hook(tripled)
+            result.retain_grad()
+        sum((y * y.conj().sin()).real.sum() for y in results).backward()
+        return [tensor.grad for tensor in (x, program.weight, program.other, *results)]
+
+    with reference():
+        expected = observe(program)
+    torch.testing.assert_close(observe(ssmc.compile(program)), expected, rtol=1e-9, atol=1e-9)
 
 
 class TestRefusals:

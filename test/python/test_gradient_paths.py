@@ -6,7 +6,7 @@ import weakref
 
 import pytest
 import torch
-from comparing import assert_same, gradients, leaf
+from comparing import assert_same, gradients, leaf, to_second_order
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -138,6 +138,11 @@ class TestCost:
         (logits.sum() + first.sum()).backward(retain_graph=True)
         gradients(logits, list(model.parameters()))
         assert runs == [False, True, True]
+
+    def test_inputs_that_only_some_results_use_cost_no_second_backward(self, runs):
+        results = ssmc.compile(lambda x, y: (x.sin(), y.cos()))(leaf(3).exp(), leaf(3).exp())
+        sum(results).sum().backward()
+        assert runs == [False, True]
 
     def test_observers_that_change_nothing_share_one_backward(self, runs):
         first, second, logits = ssmc.compile(Classifier())(leaf(2, 5, 3))
@@ -335,6 +340,32 @@ class TestKindsOfResult:
             return x.grad, w.grad
 
         assert_same(lambda x, w: (h := x.sin(), h.cos(), (h.detach() * w).sin()), scenario)
+
+    def test_an_input_of_an_unused_result_is_not_visited(self):
+        def scenario(call, _):
+            x, w, seen = leaf(3), leaf(3), []
+            w.register_hook(lambda gradient: gradient * 2)
+            w.register_post_accumulate_grad_hook(lambda w: seen.append(w.grad.clone()))
+            call(x, w)[0].sum().backward()
+            sum(call(x, w)).sum().backward()
+            return x.grad, seen
+
+        assert_same(lambda x, w: (x.sin(), w.cos()), scenario)
+
+    def test_the_two_losses_of_an_adversarial_step(self):
+        def losses(fake, critic):
+            return (fake.detach() * critic).sin().sum(), (h := fake * critic), h.cos().sum()
+
+        def scenario(call, _):
+            noise, critic = leaf(3), leaf(3)
+            for_critic, h, for_generator = call(noise.exp(), critic)
+            h.register_hook(torch.neg)
+            for_critic.backward()
+            for_generator.backward()
+            again = call(noise.exp(), critic)[-1]
+            return noise.grad, critic.grad, to_second_order(again, [noise, critic])
+
+        assert_same(losses, scenario)
 
     def test_dropout_keeps_its_mask(self):
         fast = ssmc.compile(lambda x: (h := x.exp(), nn.functional.dropout(h)))

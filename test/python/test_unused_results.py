@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from comparing import assert_same, gradients, leaf
+from comparing import assert_same, gradients, leaf, to_second_order
 
 import ssmc
 
@@ -26,6 +26,22 @@ class Unprepared(Telling):
     @staticmethod
     def backward(ctx, first, second):
         return first * 2, second * 3
+
+
+class Reusing(torch.autograd.Function):
+    """Its backward reads the second result, which a second derivative then uses."""
+
+    @staticmethod
+    def forward(ctx, x):
+        ctx.set_materialize_grads(False)
+        results = x.sin(), x.cos()
+        ctx.save_for_backward(*results)
+        return results
+
+    @staticmethod
+    def backward(ctx, first, second):
+        sine, cosine = ctx.saved_tensors
+        return (0 if first is None else first * cosine) - (0 if second is None else second * sine)
 
 
 class Normalised(torch.autograd.Function):
@@ -52,6 +68,14 @@ def test_none_for_a_result_that_the_model_drops(used):
 
 def test_none_for_a_result_that_the_loss_drops():
     assert_same(lambda x, y: [t.sin() for t in Telling.apply(x, y)], of_each_choice)
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_second_derivative_through_an_unused_result(count):
+    def scenario(call, _):
+        return to_second_order(call(x := leaf(3))[0], [x])
+
+    assert_same(lambda x: Reusing.apply(x)[:count], scenario)
 
 
 def test_a_backward_does_not_run_if_no_result_is_used():

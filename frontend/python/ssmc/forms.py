@@ -3,11 +3,15 @@
 Each of the others is compiled when it is first asked for, and computes forward again.
 """
 
-from collections.abc import Callable, Collection
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
+from typing import Any
 
 import torch
+from torch import Tensor
 
+from ssmc.layout import is_leaf
 from ssmc.plan import Plan
 from ssmc.program import Program
 from ssmc.recording import cuts, unused
@@ -16,6 +20,12 @@ from ssmc.recording.recording import Recording, Slot
 
 #: Compiles a graph, with or without its backward, to some order of derivative.
 Compile = Callable[[Json, bool, int], Plan]
+#: Some results, and the inputs that exactly those depend on.
+Group = tuple[frozenset[Slot], list[str]]
+
+
+def _notices(tensor: Any) -> bool:
+    return bool(not is_leaf(tensor) or tensor._backward_hooks or tensor._post_accumulate_grad_hooks)
 
 
 class Forms:
@@ -27,14 +37,25 @@ class Forms:
         self._programs: dict[object, Program] = {}
         self.inner = [point for point in recording.points if point.inner]
         self.point_in = {point.slot: point for point in recording.points if point.slot}
-        own = {slot for slot, point in self.point_in.items() if point.parents or point.is_leaf}
-        #: The results that the call's own node makes.
-        self.unlinked = [slot for slot in recording.sources if slot not in own]
-        #: Whether that node is all that a call needs.
+        #: Whether the results of a call can all come from one node of autograd's graph.
         self.is_plain = not (recording.points or recording.sensitive or recording.tensor_hooks)
         #: Whether a call runs the graph that is cut, because its backward is sure to need that.
         self.starts_cut = any(point.hooked or point.is_leaf for point in self.inner)
         self.first = self.program(self.starts_cut, recording.sources)
+        users: dict[frozenset[Slot], list[str]] = defaultdict(list)
+        sources = {slot: names for slot, names in recording.sources.items() if names}
+        for name in self.first.tracked:
+            users[frozenset(slot for slot in sources if name in sources[slot])].append(name)
+        self._partial = [pair for pair in users.items() if len(pair[0]) < len(recording.sources)]
+
+    def exposed(self, edges: Mapping[str, Tensor]) -> list[Group]:
+        """The inputs that would notice a visit from the backward of a result that does not depend
+        on them: it would run their hooks, and free their history."""
+        return [
+            (slots, names)
+            for slots, names in self._partial
+            if any(_notices(edges[name]) for name in names)
+        ]
 
     def program(self, cut: bool, used: Collection[Slot]) -> Program:
         """For a backward in which the results that are `used` have cotangents."""

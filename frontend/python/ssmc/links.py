@@ -3,14 +3,15 @@
 A result that depends on others is made by a link, which holds on to its cotangent. The link's edges
 lead to a tap on each of those others. A tap runs once all that depend on its tensor have their
 cotangents, and does nothing unless someone observes that tensor. So the call's own node, which
-runs last, usually has all the work, and does it in one fused backward.
+runs last, usually has all the work, and does it in one fused backward. An outlet takes over its
+edges to inputs that only some results depend on, where those inputs would notice the difference.
 
 An observed tap runs the backward of the graph that is cut (recording/cuts.py). That gives every
 gradient at once, and they stay valid until a new cotangent arrives or a hook changes one.
 """
 
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -18,7 +19,7 @@ from torch import Tensor
 from torch.utils.hooks import BackwardHook
 
 from ssmc.errors import refusal
-from ssmc.forms import Forms
+from ssmc.forms import Forms, Group
 from ssmc.observers import Observers
 from ssmc.plan import is_capturing
 from ssmc.program import Backward, Cotangents, Run, placeholder
@@ -108,12 +109,23 @@ class _Pass:
             self._gradients = None
         return gradient
 
-    def finish(self, node: Any) -> list[Tensor | None]:
+    def let_out(self, node: Any, names: Sequence[str]) -> list[Tensor | None]:
+        """The gradients of some inputs. Autograd would copy one that is still held here."""
         if not self._used:
-            return [None] * len(self._forms.first.tracked)
+            return [None] * len(names)
         gradients = self._run(node)
         assert self._backward
-        return self._backward.of_inputs(gradients, self._used)
+        own = {name: gradients.pop(name) for name in names if name in gradients}
+        return self._backward.of_inputs(names, own, self._used)
+
+    def finish(self, node: Any, withheld: Collection[str]) -> list[Tensor | None]:
+        tracked = self._forms.first.tracked
+        names = [name for name in tracked if name not in withheld]
+        gradients = dict(zip(names, self.let_out(node, names), strict=True))
+        if self._backward:
+            self._backward.finish(self._used)
+        self()
+        return list(map(gradients.get, tracked))
 
     def _run(self, node: Any) -> dict[str, Tensor]:
         if self._gradients is not None:
@@ -137,8 +149,8 @@ class _Pass:
 class _Passes:
     """Those that are running through one call. Its nodes share this, and it holds none of them."""
 
-    def __init__(self, forms: Forms) -> None:
-        self._forms = forms
+    def __init__(self, forms: Forms, withheld: Collection[str]) -> None:
+        self._forms, self.withheld = forms, withheld
         self._running: dict[int, weakref.ref[_Pass]] = {}
 
     def current(self) -> _Pass:
@@ -156,13 +168,13 @@ class _Passes:
         running, points = self.current(), self._forms.point_in
         for slot, cotangent in cotangents.items():
             running.arrive(slot, points.get(slot), cotangent)
-        return running.finish(node)
+        return running.finish(node, self.withheld)
 
 
 class _Link(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, state: tuple[_Passes, Point, _Taps], value: list[Tensor], *_: Tensor
+        ctx: Any, state: tuple[_Passes, Slot, Point | None, _Taps], value: list[Tensor], *_: Tensor
     ) -> Tensor:
         ctx.state = state
         ctx.set_materialize_grads(False)
@@ -170,9 +182,9 @@ class _Link(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, cotangent: Tensor | None) -> tuple[None, ...]:
-        passes, point, taps = ctx.state
+        passes, slot, point, taps = ctx.state
         running = passes.current()
-        running.arrive(point.slot, point, cotangent)
+        running.arrive(slot, point, cotangent)
         if torch.is_grad_enabled() and cotangent is not None:
             running.note_taps(taps)
         return (None,) * len(ctx.needs_input_grad)
@@ -201,17 +213,36 @@ class _Tap(torch.autograd.Function):
         return (None, total, *[None] * (len(ctx.needs_input_grad) - 2))
 
 
+class _Outlet(torch.autograd.Function):
+    """Leads to some of the inputs, for just the results that depend on them."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, state: tuple[_Passes, Any, list[str]], joint: Tensor, *_: Tensor
+    ) -> Tensor:
+        ctx.state = state
+        ctx.set_materialize_grads(False)
+        return torch.empty_like(joint)
+
+    @staticmethod
+    def backward(ctx: Any, _: None) -> tuple[Tensor | None, ...]:
+        passes, node, names = ctx.state
+        return (None, None, *passes.current().let_out(node, names))
+
+
 class Linker:
     """Puts the results of one call on their gradient paths, with their hooks."""
 
-    def __init__(self, forms: Forms, run: Run, fill: Filler) -> None:
+    def __init__(self, forms: Forms, run: Run, fill: Filler, exposed: Sequence[Group]) -> None:
         """`fill` takes its outputs from the results of `run`, which this replaces."""
         self._forms, self._run, self._fill = forms, run, fill
         self._recording = forms.recording
         self._tensors: dict[Point, Tensor] = {}
         self._taps: dict[Point, Tensor] = {}
         self._last: _Taps = None
-        self._passes = _Passes(forms)
+        self._exposed = exposed
+        self._outlets: dict[Slot, list[Tensor]] = {}
+        self._passes = _Passes(forms, {name for _, names in exposed for name in names})
         #: Each holds a hook, once that exists. A hook may hold any result.
         self._boxes: list[list[Any]] = [[] for _ in self._recording.tensor_hooks]
         self._joint = placeholder((), torch.float32, forms.device)
@@ -224,10 +255,35 @@ class Linker:
                 like = point.geometry
                 results[slot] = placeholder(like.shape, like.dtype, forms.device)
         results[_JOINT] = self._joint
-        results |= forms.first.attach(self._run, edges, [*forms.unlinked, _JOINT], self._passes)
-        self._joint = results.pop(_JOINT)
+        direct = [slot for slot in self._recording.sources if self._is_direct(slot)]
+        passes = self._passes
+        results |= forms.first.attach(self._run, edges, [*direct, _JOINT], passes, passes.withheld)
+        self._joint = joint = results.pop(_JOINT)
+        with torch.enable_grad():
+            for slots, names in self._exposed:
+                ends = (edges[name] for name in names)
+                outlet = _Outlet.apply((passes, joint.grad_fn, names), joint, *ends)
+                for slot in slots:
+                    self._outlets.setdefault(slot, []).append(outlet)
+            for slot in self._recording.sources if self._exposed else ():
+                if slot not in forms.point_in:
+                    results[slot] = self._linked(slot, None)
         self._register(on_inputs=True)
         return {slot: tensor for slot, tensor in results.items() if slot not in forms.point_in}
+
+    def _is_direct(self, slot: Slot) -> bool:
+        """Whether the call's own node makes it. An outlet runs before that, but needs every
+        cotangent if there is to be only one backward."""
+        point = self._forms.point_in.get(slot)
+        return not (self._exposed or (point and (point.parents or point.is_leaf)))
+
+    def _linked(self, slot: Slot, point: Point | None) -> Tensor:
+        taps = [self._taps[parent] for parent in point.parents] if point else []
+        state, value = (self._passes, slot, point, self._last), self._run.results[slot]
+        linked: Tensor = _Link.apply(
+            state, [value], self._joint, *taps, *self._outlets.get(slot, ())
+        )
+        return linked
 
     def link(self, commit: Callable[[Slot, Tensor], Tensor]) -> None:
         """`commit` writes an update, and returns the tensor that it has written to."""
@@ -251,10 +307,8 @@ class Linker:
     def _make(self, point: Point, commit: Callable[[Slot, Tensor], Tensor]) -> Tensor:
         if point.slot:
             tensor = self._run.results[point.slot]
-            if point.parents:
-                taps = [self._taps[parent] for parent in point.parents]
-                state = (self._passes, point, self._last)
-                tensor = _Link.apply(state, [tensor], self._joint, *taps)
+            if not (point.is_leaf or self._is_direct(point.slot)):
+                tensor = self._linked(point.slot, point)
             if point.slot[0] == "update":
                 return commit(point.slot, tensor)
             tensor = tensor.cpu() if point.on_host else tensor
@@ -280,7 +334,7 @@ class Linker:
             # Whether a view is observed decides what the tap on its base has to give.
             later = [self._taps[parent] for parent in point.parents if point.view]
             state = (self._passes, point, self._joint.grad_fn, observers)
-            self._taps[point] = tap = _Tap.apply(state, tensor, *later)
+            self._taps[point] = tap = _Tap.apply(state, tensor, self._joint, *later)
             self._last = (point, tap, self._last)
 
     def _module_sides(self) -> dict[Point, tuple[Any, Any]]:

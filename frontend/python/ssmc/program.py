@@ -116,10 +116,11 @@ class Program:
         edges: Mapping[str, Tensor | None],
         slots: Collection[Slot] | None = None,
         route: Route | None = None,
+        withheld: Collection[str] = (),
     ) -> dict[Slot, Tensor]:
         """The results, with those in `slots` on their gradient paths: by default, all that can be.
 
-        `edges` gives where each input's path ends.
+        `edges` gives where each input's path ends. Other nodes lead to the inputs in `withheld`.
         """
         slots = self.sources if slots is None else slots
         if not slots:
@@ -127,8 +128,10 @@ class Program:
         with torch.enable_grad():
             ends = [edges.get(name) for name in self.tracked]
             lasting = [e if e is None or e.is_leaf else _Handle.apply(e) for e in ends]
-            # A result may require a gradient for the sake of a leaf that the model has made.
-            ends = ends or [torch.empty(0, requires_grad=True)]
+            if withheld or not ends:
+                ends = [None if name in withheld else edges.get(name) for name in self.tracked]
+                # The results require a gradient even if no input's path ends here.
+                ends.append(torch.empty(0, requires_grad=True))
             tracked = _Node.apply(self, run, (slots, route, lasting), *ends)
         if len(tracked) > 1 and not self._order:
             for tensor in tracked:
@@ -259,13 +262,15 @@ class _Node(torch.autograd.Function):
         gradients = (ctx.route or _plain_backward)(ctx, cotangents)
         if not (ctx.spared or _keeps_graph()):
             ctx.keeper.release()
-        return (None, None, None, *(gradients or [None]))
+        return (None, None, None, *gradients, None)
 
 
 def _plain_backward(node: Any, cotangents: Cotangents) -> list[Tensor | None]:
     backward = Backward(node)
     used = [slot for slot, cotangent in cotangents.items() if cotangent is not None]
-    return backward.of_inputs(backward.gradients(node.program, cotangents, {}), used)
+    gradients = backward.gradients(node.program, cotangents, {})
+    backward.finish(used)
+    return backward.of_inputs(node.program.tracked, gradients, used)
 
 
 class Backward:
@@ -332,15 +337,19 @@ class Backward:
                 node.pending.require_passed()
         return gradients
 
+    def finish(self, used: Collection[Slot]) -> None:
+        """Autograd is about to free what the node has saved, which other parts may still need."""
+        node = self._node
+        if node.parts and not _keeps_graph():
+            node.parts = [part for part in node.parts if part.isdisjoint(used)]
+            node.spared = self._saved if node.parts else None
+
     def of_inputs(
-        self, gradients: Mapping[str, Tensor], used: Collection[Slot]
+        self, names: Sequence[str], gradients: Mapping[str, Tensor], used: Collection[Slot]
     ) -> list[Tensor | None]:
-        """What the node returns, if the results that are `used` had cotangents."""
+        """What autograd gets for these, if the results that are `used` had cotangents."""
         program: Program = self._node.program
         reached = frozenset().union(*(program.sources[slot] for slot in used))
-        if program.parts and not _keeps_graph():
-            self._node.parts = [part for part in self._node.parts if part.isdisjoint(used)]
-            self._node.spared = self._saved if self._node.parts else None
 
         def gradient(name: str) -> Tensor | None:
             edge: Tensor | None = self._node.edges[name]
@@ -350,4 +359,4 @@ class Backward:
                 return gradients[name].to(edge.device)
             return None if name in program.with_gradient else edge.new_zeros(edge.shape)
 
-        return list(map(gradient, program.tracked))
+        return list(map(gradient, names))

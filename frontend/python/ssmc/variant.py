@@ -145,7 +145,8 @@ class Variant:
         if reads := recording.late_reads:
             holders = [fill(read.holder) for read in reads]
             run.before_backward = partial(require_unchanged, reads, holders)
-        linker = None if self._forms.is_plain else Linker(self._forms, run, fill)
+        forms, exposed = self._forms, self._forms.exposed(edges)
+        linker = Linker(forms, run, fill, exposed) if exposed or not forms.is_plain else None
         results = linker.attach(edges) if linker else self._program.attach(run, edges)
         results |= {slot: results[slot].cpu() for slot in recording.on_host if slot in results}
         run.results |= results

@@ -23,7 +23,15 @@ from ssmc.recording.hazards import Hazards
 from ssmc.recording.history import History, edge_of
 from ssmc.recording.ops import OpRecorder
 from ssmc.recording.trace import Trace
-from ssmc.recording.unused import Applied, Backward, Sensitive, Used, refused, used_sets
+from ssmc.recording.unused import (
+    Applied,
+    Backward,
+    Sensitive,
+    Used,
+    refused,
+    used_sets,
+    with_unused_paths,
+)
 from ssmc.snapshot import Snapshot
 
 _ONCE = once_differentiable(lambda _: None).__code__
@@ -204,7 +212,9 @@ class CustomFunctions:
             backwards[every] = whole
             for used in used_sets(len(tracked)):
                 try:
-                    backwards[used] = record(used)
+                    backwards[used] = with_unused_paths(
+                        record(used), used, whole, entry["results"], graph.values
+                    )
                 except (
                     Exception
                 ) as error:  # Eager would raise it only if these results were unused.

@@ -81,6 +81,34 @@ def used_sets(count: int) -> list[Used]:
     return [frozenset(used) for size in sizes for used in combinations(range(count), size)]
 
 
+def with_unused_paths(
+    backward: Backward, used: Used, whole: Backward, results: Sequence[str], values: Json
+) -> Backward:
+    """A backward may read a result that is unused, and so give it a cotangent in a second
+    derivative. Such a result gets a path of its own, through the backward for all results."""
+    twins = {name: f"{name}.{'.'.join(map(str, sorted(used)))}.twin" for name in results}
+    unused = {name: twins[name] for i, name in enumerate(results) if i not in used}
+    body = _renamed(backward.description, unused)
+    if body == backward.description:
+        return backward
+    outputs = [{"tensor": name} for name in results]
+    args = {"outputs": outputs, "dirty": [False] * len(results), "inputs": whole.inputs}
+    node = {"op": "ssmc.function", "args": args, "results": list(twins.values())}
+    body["nodes"].insert(0, node | {"backward": _renamed(whole.description, twins)})
+    values |= (own := {twin: values[name] for name, twin in twins.items()})
+    return Backward(body, backward.inputs, backward.edges, backward.values | whole.values | own)
+
+
+def _renamed(part: Json, names: Mapping[str, str]) -> Json:
+    if isinstance(part, list):
+        return [_renamed(item, names) for item in part]
+    if not isinstance(part, dict):
+        return part
+    if isinstance(name := part.get("tensor"), str):
+        return {"tensor": names.get(name, name)}
+    return {key: _renamed(value, names) for key, value in part.items()}
+
+
 def choose(applied: Sequence[Applied], history: History, results: Collection[Edge]) -> None:
     """Gives each node the backward for a loss that uses all of `results`."""
     for each in reversed(applied):
