@@ -71,6 +71,23 @@ class TestModules:
 
         assert_same(Net(), scenario)
 
+    def test_parallel_branches_run_their_hooks_in_eagers_order(self):
+        class Branching(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.layers = nn.ModuleList(nn.Linear(3, 3) for _ in range(3))
+
+            def forward(self, x):
+                return self.layers[1](self.layers[0](x)) * self.layers[2](x)
+
+        def scenario(call, model):
+            order = []
+            for number, layer in enumerate(model.layers):
+                layer.register_full_backward_hook(lambda *_, n=number: order.append(n))
+            return step(call, model), order
+
+        assert_same(Branching(), scenario)
+
     def test_what_a_hook_collects_costs_no_recording(self):
         def scenario(call, model):
             norms = []

@@ -1,5 +1,6 @@
 """Finds the gradient paths among a call's results and the tensors that the model has hooked."""
 
+import heapq
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from graphlib import TopologicalSorter
@@ -110,10 +111,7 @@ class Points:
     def in_order(self) -> list[Point]:
         """Those that have to do with another or with a hook. Each comes after its parents, and
         beside the others of its group."""
-        order: TopologicalSorter[tuple[Point, ...]] = TopologicalSorter()
-        for stage in self._stages.values():
-            order.add(self._group(stage.point), *map(self._group, stage.point.parents))
-        points = [point for group in order.static_order() for point in group]
+        points = self._sorted()
         needed: set[Point] = set()
         for point in reversed(points):
             point.inner |= bool(point.slot and point.slot[0] == HIDDEN)
@@ -123,6 +121,26 @@ class Points:
             if point in needed or point.hooked or point.is_leaf or is_joined:
                 needed.update([point, *point.parents])
         return [point for point in points if point in needed]
+
+    def _sorted(self) -> list[Point]:
+        """Hooks run in the reverse of the order in which nodes are made, so this is eager's order.
+        A view's node may be younger than its user's, though, since it is made only on demand."""
+        sorter: TopologicalSorter[tuple[Point, ...]] = TopologicalSorter()
+        ages = {}
+        for number, stage in enumerate(self._stages.values()):
+            point = stage.point
+            sorter.add(self._group(point), *map(self._group, point.parents))
+            ages[point] = (-1 if point.is_leaf else stage.edge[0]._sequence_nr(), number)
+        sorter.prepare()
+        ready: list[tuple[tuple[int, int], tuple[Point, ...]]] = []
+        points: list[Point] = []
+        while sorter.is_active():
+            for group in sorter.get_ready():
+                heapq.heappush(ready, (ages[group[0]], group))
+            _, group = heapq.heappop(ready)
+            sorter.done(group)
+            points += group
+        return points
 
     def _group(self, point: Point) -> tuple[Point, ...]:
         return self._groups.get(point, (point,))
