@@ -318,6 +318,18 @@ class TestKindsOfResult:
 
         assert_same(model, scenario)
 
+    @pytest.mark.parametrize("keeps_all", [False, True])
+    def test_a_second_derivative_of_an_intermediate_result_alone(self, keeps_all):
+        def model(x):
+            (hooked := x * 0.5).register_hook(torch.neg)
+            return (h := hooked.tanh()), h.sin()
+
+        def scenario(call, _):
+            results = call(x := leaf(3))[: 2 if keeps_all else 1]
+            return to_second_order(results[0], [x])
+
+        assert_same(model, scenario)
+
     def test_a_force_has_no_path_to_its_energy(self):
         def model(x):
             energy = x.sin().square().sum()

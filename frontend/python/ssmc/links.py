@@ -11,7 +11,7 @@ gradient at once, and they stay valid until a new cotangent arrives or a hook ch
 """
 
 import weakref
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import torch
@@ -23,13 +23,13 @@ from ssmc.forms import Forms, Group
 from ssmc.observers import Observers
 from ssmc.plan import is_capturing
 from ssmc.program import Backward, Cotangents, Run, placeholder
-from ssmc.recording.cuts import port_of, probe_of, switch_of
+from ssmc.recording.cuts import port_of, probe_of, switch_of, tapped_of
 from ssmc.recording.points import HIDDEN, Point, Slot
 from ssmc.recording.transforms import is_wrapped
 from ssmc.templates import Filler
 
-#: The taps made so far, as the last with its point, and those before it.
-_Taps = tuple[Point, Tensor, "_Taps"] | None
+#: The result of each tap. The nodes with an edge to it keep it alive.
+_Taps = MutableMapping[Point, Tensor]
 #: The result of the call's node that each link has an edge to.
 _JOINT = (HIDDEN, "joint")
 
@@ -37,8 +37,8 @@ _JOINT = (HIDDEN, "joint")
 class _Pass:
     """One run of autograd's engine through one call."""
 
-    def __init__(self, forms: Forms) -> None:
-        self._forms = forms
+    def __init__(self, forms: Forms, taps: _Taps) -> None:
+        self._forms, self._taps = forms, taps
         self._backward: Backward | None = None
         self._cotangents: dict[Slot, Tensor] = {}
         self._given: dict[Point, Tensor] = {}
@@ -49,7 +49,6 @@ class _Pass:
         self._cut: set[Point] = set()
         self._is_observed = False
         self._gradients: dict[str, Tensor] | None = None
-        self._edges: dict[str, Tensor] = {}
 
     def __call__(self) -> None:
         """As the engine's last callback, it lives as long as that run, even if the run fails."""
@@ -82,11 +81,6 @@ class _Pass:
             and not (is_capturing(self._forms.device) or is_wrapped(handed))
             and torch.equal(handed, original)
         )
-
-    def note_taps(self, taps: _Taps) -> None:
-        """A higher derivative has a path to each point that it depends on."""
-        while taps and probe_of(taps[0]) not in self._edges:
-            point, self._edges[probe_of(point)], taps = taps
 
     def gradient_at(self, point: Point, node: Any, like: Tensor) -> Tensor | None:
         """The share that comes from within the call."""
@@ -132,7 +126,9 @@ class _Pass:
             return self._gradients
         forms = self._forms
         # A later backward through these gradients may be observed, whether or not this one is.
-        cut = forms.starts_cut or self._is_observed or bool(self._edges)
+        later = (*self._reached, *self._given) if torch.is_grad_enabled() else ()
+        taps = {point: tap for point in later if (tap := self._taps.get(point)) is not None}
+        cut = forms.starts_cut or self._is_observed or bool(taps)
         cotangents = dict(self._cotangents)
         for point, given in self._given.items():
             assert point.slot
@@ -140,9 +136,11 @@ class _Pass:
         if cut:
             on = torch.ones((), dtype=torch.float32, device=forms.device)
             cotangents |= {("output", switch_of(p)): on for p in forms.inner if p not in self._cut}
+            cotangents |= {("output", tapped_of(point)): on for point in taps}
         self._backward = self._backward or Backward(node)
         program = forms.program(cut, self._used)
-        self._gradients = self._backward.gradients(program, cotangents, self._edges)
+        edges = {probe_of(point): tap for point, tap in taps.items()}
+        self._gradients = self._backward.gradients(program, cotangents, edges)
         return self._gradients
 
 
@@ -151,13 +149,14 @@ class _Passes:
 
     def __init__(self, forms: Forms, withheld: Collection[str]) -> None:
         self._forms, self.withheld = forms, withheld
+        self.taps: _Taps = weakref.WeakValueDictionary()
         self._running: dict[int, weakref.ref[_Pass]] = {}
 
     def current(self) -> _Pass:
         task = torch._C._current_graph_task_id()
         if task in self._running and (found := self._running[task]()):
             return found
-        found = _Pass(self._forms)
+        found = _Pass(self._forms, self.taps)
         self._running = {key: ref for key, ref in self._running.items() if ref()}
         self._running[task] = weakref.ref(found)
         torch.autograd.Variable._execution_engine.queue_callback(found)
@@ -174,19 +173,16 @@ class _Passes:
 class _Link(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, state: tuple[_Passes, Slot, Point | None, _Taps], value: list[Tensor], *_: Tensor
+        ctx: Any, state: tuple[_Passes, Slot, Point | None], value: list[Tensor], *earlier: Tensor
     ) -> Tensor:
-        ctx.state = state
+        ctx.state, ctx.earlier = state, earlier
         ctx.set_materialize_grads(False)
         return value[0]
 
     @staticmethod
     def backward(ctx: Any, cotangent: Tensor | None) -> tuple[None, ...]:
-        passes, slot, point, taps = ctx.state
-        running = passes.current()
-        running.arrive(slot, point, cotangent)
-        if torch.is_grad_enabled() and cotangent is not None:
-            running.note_taps(taps)
+        passes, slot, point = ctx.state
+        passes.current().arrive(slot, point, cotangent)
         return (None,) * len(ctx.needs_input_grad)
 
 
@@ -195,9 +191,12 @@ class _Tap(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, state: tuple[_Passes, Point, Any, list[Observers]], tensor: Tensor, *_: Tensor
+        ctx: Any,
+        state: tuple[_Passes, Point, Any, list[Observers]],
+        tensor: Tensor,
+        *earlier: Tensor,
     ) -> Tensor:
-        ctx.state, ctx.device = state, tensor.device
+        ctx.state, ctx.device, ctx.earlier = state, tensor.device, earlier
         ctx.set_materialize_grads(False)
         return placeholder(tensor.shape, tensor.dtype, tensor.device)
 
@@ -239,7 +238,6 @@ class Linker:
         self._recording = forms.recording
         self._tensors: dict[Point, Tensor] = {}
         self._taps: dict[Point, Tensor] = {}
-        self._last: _Taps = None
         self._exposed = exposed
         self._outlets: dict[Slot, list[Tensor]] = {}
         self._passes = _Passes(forms, {name for _, names in exposed for name in names})
@@ -279,7 +277,7 @@ class Linker:
 
     def _linked(self, slot: Slot, point: Point | None) -> Tensor:
         taps = [self._taps[parent] for parent in point.parents] if point else []
-        state, value = (self._passes, slot, point, self._last), self._run.results[slot]
+        state, value = (self._passes, slot, point), self._run.results[slot]
         linked: Tensor = _Link.apply(
             state, [value], self._joint, *taps, *self._outlets.get(slot, ())
         )
@@ -335,7 +333,7 @@ class Linker:
             later = [self._taps[parent] for parent in point.parents if point.view]
             state = (self._passes, point, self._joint.grad_fn, observers)
             self._taps[point] = tap = _Tap.apply(state, tensor, self._joint, *later)
-            self._last = (point, tap, self._last)
+            self._passes.taps[point] = tap
 
     def _module_sides(self) -> dict[Point, tuple[Any, Any]]:
         """For each point of a module's hooks, its fellows and what sets the hooks up on them."""

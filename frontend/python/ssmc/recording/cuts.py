@@ -1,9 +1,10 @@
 """Rewrites a graph so that its backward shows, and can replace, the gradient at each inner point.
 
-Each point passes through a custom function with two more results. The cotangent of its `port` is
+Each point passes through a custom function with three more results. The cotangent of its `port` is
 added to the gradient, and that of its `switch` says whether the graph's own share goes on too.
 That share is also the gradient of an input, the `probe`. So one plan serves any set of observers.
 In a higher derivative every switch is off, and the gradient at a point leaves by the probe.
+The cotangent of `tapped` says whether a path leads on from there.
 """
 
 import functools
@@ -38,6 +39,10 @@ def port_of(point: Point) -> str:
 
 def switch_of(point: Point) -> str:
     return f"{probe_of(point)}.switch"
+
+
+def tapped_of(point: Point) -> str:
+    return f"{probe_of(point)}.tapped"
 
 
 def cut_inputs(points: Sequence[Point], device: torch.device) -> dict[str, Tensor]:
@@ -240,7 +245,7 @@ class _Cutter:
 
     def _cut(self, point: Point) -> None:
         dtype, shape = torch_name(point.geometry.dtype), point.geometry.shape
-        probe, port, switch = probe_of(point), port_of(point), switch_of(point)
+        probe, port, flags = probe_of(point), port_of(point), (switch_of(point), tapped_of(point))
         first = self._first[point.name]
         source = self._alias(first)
         # A view has a history of its own, which an alias can take over. A base that is written
@@ -250,28 +255,35 @@ class _Cutter:
         passed = self._define_like(first)
         body = _Body(self._define, probe, dtype, shape)
         own, given = body.value(), body.value()
-        on = body.value("float32", ())
+        on, tapped = body.value("float32", ()), body.value("float32", ())
         off = body.op("eq.Scalar", body.value("bool", ()), self=on, other=0)
         kept = body.op("masked_fill.Scalar", self=own, mask=off, value=0)
         gradient, operand = body.op("add.Tensor", self=kept, other=given, alpha=1), source
         if maker := self._made_by_saving(source):
-            gradient = body.pull_back(maker, gradient, _reference(passed))
+            is_tapped = body.op("ne.Scalar", body.value("bool", ()), self=tapped, other=0)
+            beyond, before = _reference(passed), _reference(source)
+            saved = body.op("where.self", condition=is_tapped, self=beyond, other=before)
+            gradient = body.pull_back(maker, gradient, saved)
             operand = maker["args"]["self"]["tensor"]
         function = _node(
             _FUNCTION,
-            [passed, self._define(port, dtype, shape), self._define(switch, "float32", ())],
-            outputs=list(map(_reference, (source, probe, _ONE))),
-            dirty=[dirty, False, False],
+            [
+                passed,
+                self._define(port, dtype, shape),
+                *(self._define(flag, "float32", ()) for flag in flags),
+            ],
+            outputs=list(map(_reference, (source, probe, _ONE, _ONE))),
+            dirty=[dirty, False, False, False],
             inputs=list(map(_reference, (operand, probe))),
         )
-        cotangents = [cotangent["tensor"] for cotangent in (own, given, on)]
+        cotangents = [cotangent["tensor"] for cotangent in (own, given, on, tapped)]
         backward = {"cotangents": cotangents, "nodes": body.nodes, "gradients": [gradient, own]}
         self._nodes.append(function | {"backward": backward})
-        self._outputs += [{"name": name, "value": name} for name in (port, switch)]
+        self._outputs += [{"name": name, "value": name} for name in (port, *flags)]
         if not dirty:
             self._aliases[first] = passed
         for name in point.crossed_by:
-            self._switches[name].append(switch)
+            self._switches[name] += flags
 
     def _made_by_saving(self, name: str) -> Json | None:
         """The node just before, if eager writes its derivative in terms of its result. A second
