@@ -282,6 +282,19 @@ class TestKindsOfResult:
 
         assert_same(Keeping(), scenario)
 
+    def test_a_gradient_that_needs_more_than_the_inputs_gradients_do(self):
+        def model(x, gain):
+            h = x.round()
+            y = h * gain.clone()
+            gain.add_(1)
+            return h, y
+
+        def scenario(call, _):
+            h, y = call(leaf(3), torch.randn(3))
+            return gradients(y, h)
+
+        assert_same(model, scenario)
+
     def test_under_a_checkpoint(self):
         def scenario(call, model):
             return observe(lambda x: checkpoint(call, x, use_reentrant=False), model, retained)

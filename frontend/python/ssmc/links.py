@@ -253,6 +253,8 @@ class Linker:
                 like = point.geometry
                 results[slot] = placeholder(like.shape, like.dtype, forms.device)
         results[_JOINT] = self._joint
+        if forms.inner or self._recording.sensitive:
+            self._run.also_kept = self._recording.written
         direct = [slot for slot in self._recording.sources if self._is_direct(slot)]
         passes = self._passes
         results |= forms.first.attach(self._run, edges, [*direct, _JOINT], passes, passes.withheld)

@@ -57,6 +57,8 @@ class Run:
     pending: checks.PendingStatus | None = None
     #: Raises if its backward no longer holds.
     before_backward: Callable[[], None] | None = None
+    #: Inputs that are about to be overwritten, and that another form of the graph may need.
+    also_kept: Collection[str] = ()
 
 
 class Program:
@@ -244,6 +246,9 @@ class _Node(torch.autograd.Function):
             tensor = run.inputs[argument.name]
             group = saved if argument.kind == "input" else held
             group[argument.name] = tensor.clone() if tensor.is_inference() else tensor
+        for name in run.also_kept:
+            if name not in held and name not in saved and not run.inputs[name].is_inference():
+                held[name] = run.inputs[name]
         # The keeper checks versions, since it knows which writes were harmless.
         ctx.save_for_backward(run.tape, *(tensor.data for tensor in saved.values()))
         ctx.program, ctx.keeper, ctx.saved_names = program, Keeper(held, saved), list(saved)
