@@ -246,10 +246,11 @@ def test_only_the_attributes_that_a_module_reads_matter(read):
             return x * read(self.inner)
 
     model = Scale()
-    model.inner, model.steps = Scale(), 0
+    model.inner, model.steps, model.losses = Scale(), 0, []
     fast = ssmc.compile(model)
     for model.steps, model.inner.rate in enumerate([1.0, 1.0, 2.0, 2.0, 1.0]):
-        assert fast(torch.ones(1)).item() == model.inner.rate
+        model.losses.append(fast(torch.ones(1)).item())
+        assert model.losses[-1] == model.inner.rate
     assert len(plans(fast)) == 2
 
 

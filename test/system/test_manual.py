@@ -88,6 +88,17 @@ def test_compile_explain_and_export(page, capsys):
 
 
 @pytest.mark.usefixtures("interpreter")
+def test_per_sample_gradients():
+    model = torch.nn.Linear(3, 2)
+    given = {"weights": dict(model.named_parameters()), "batch": torch.randn(4, 3)}
+    found = [
+        python("docs/transforms.md", "per_sample", fast=fast, **given)["per_sample"]
+        for fast in (ssmc.compile(model), model)
+    ]
+    close(*found)
+
+
+@pytest.mark.usefixtures("interpreter")
 def test_an_adapter(tmp_path, monkeypatch):
     (tmp_path / "metrics").mkdir()
     (tmp_path / "metrics/losses.py").write_text(

@@ -13,7 +13,7 @@ import enum
 import functools
 import operator
 import sys
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from itertools import chain
 from types import (
@@ -391,15 +391,22 @@ class Snapshot:
 
 
 class ModelSnapshot(Snapshot):
-    """Its key leaves out plain attributes, such as a step count, which matter only where they
-    are read. Those of PyTorch's layers stay, since code that is not watched may read them."""
+    """Its key leaves out plain attributes, such as a step count or a log, which matter only where
+    they are read. Those of PyTorch's layers stay, since code that is not watched may read them."""
 
     def _visit_own(self, owner: object, attributes: Mapping[str, object], path: str) -> None:
-        names = {name for name, value in attributes.items() if is_value(value)} - {"training"}
+        names = {name for name, value in attributes.items() if _is_plain_data(value)} - {"training"}
         if not any(map(_is_a_layer_of_torch, type(owner).__mro__)):
             self.left_out[id(vars(owner))] = (owner, names)
             attributes = {**attributes, **dict.fromkeys(names)}
         super()._visit_own(owner, attributes, path)
+
+
+def _is_plain_data(value: Any, depth: int = 3) -> bool:
+    if not depth or type(value) not in (list, deque, dict, defaultdict):
+        return is_value(value)
+    items = list(value.values() if isinstance(value, dict) else value)
+    return all(_is_plain_data(item, depth - 1) for item in items)
 
 
 def _is_a_layer_of_torch(kind: type) -> bool:

@@ -113,10 +113,8 @@ def _searchsorted(
 ) -> Tensor:
     """A binary search for the number of elements that come before each value."""
     sequence = sequence.detach() if sorter is None else sequence.detach().gather(-1, sorter)
-    x, length = (
-        values.detach().reshape(-1) if sequence.dim() == 1 else values.detach(),
-        sequence.shape[-1],
-    )
+    x = values.detach().reshape(-1) if sequence.dim() == 1 else values.detach()
+    length = sequence.shape[-1]
     count = torch.zeros_like(x, dtype=torch.int64)
     for bit in reversed(range(length.bit_length())):
         trial = (count + (1 << bit)).clamp(max=length)
