@@ -125,6 +125,9 @@ Results power(const Node &n) {
   bool exact = !isInexact(x.element());
   if (std::optional<Scalar> number = constantOf(y); number && number->imag() == 0) {
     double e = number->real();
+    if (exact && e < 0 && !n.arg("exponent").has("tensor"))
+      n.refuse("with an integer base and a negative exponent, which PyTorch does not allow",
+               "convert the base to a float");
     if (e == std::trunc(e) && e != 0 && (exact ? e > 0 : std::abs(e) <= 4))
       return e > 0 ? integerPower(x, int64_t(std::min(e, 0x1p62)))
                    : integerPower(1 / x, int64_t(-e));

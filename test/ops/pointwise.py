@@ -137,6 +137,7 @@ INTEGERS = [
         i.clone().bitwise_left_shift_(2),
         torch.bitwise_right_shift(-99, j),
     ),
+    lambda b, i: (b << 2, b << i, i >> b, i.clone().__ilshift__(b)),
     lambda u8, i8: (u8 + 200, u8 * u8, -u8, u8 // 7, i8 * i8, i8.abs(), (u8 + 200) > 100),
     lambda b, c: (b + c, b * c, b.maximum(c), (b + c).float()),
     lambda huge: (huge + 1, huge // 3, huge % 1000, huge > huge - 1, huge.clamp(max=2**63 - 1)),

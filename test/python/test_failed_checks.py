@@ -45,6 +45,12 @@ def test_the_lowest_integer_divided_by_minus_one_wraps(backend):
     assert [r.tolist() for r in results] == [[-(2**31), 0], [2**31, -(2**63)], [0, 0], [0, 0]]
 
 
+@pytest.mark.usefixtures("interpreter")
+def test_an_integer_to_a_negative_power():
+    with pytest.raises(ssmc.Error, match="a negative exponent"):
+        ssmc.compile(lambda x: x**-1)(torch.tensor([2]))
+
+
 class Lookup(torch.autograd.Function):
     """Counts its tokens from one in forward, but from zero in backward."""
 

@@ -377,16 +377,33 @@ _ADJOINTS: dict[OpOverload, _Rewrite] = {
 }
 
 
+def _shift_with_bool(shift: _Rewrite, x: Tensor, count: Tensor | int) -> Any:
+    """Eager promotes a bool operand of << and >>, which their fake forms refuse."""
+    dtypes = [operand.dtype for operand in (x, count) if isinstance(operand, Tensor)]
+    return shift(x, count) if torch.bool in dtypes else NotImplemented
+
+
+_SHIFTS: dict[Any, _Rewrite] = {
+    aten.__lshift__: torch.bitwise_left_shift,
+    aten.__rshift__: torch.bitwise_right_shift,
+    aten.__ilshift__: Tensor.bitwise_left_shift_,
+    aten.__irshift__: Tensor.bitwise_right_shift_,
+}
+
+
 def own(op: OpOverload, history: History) -> list[_Rewrite]:
     """A rewrite that returns NotImplemented leaves the op as it is."""
     if op in _ADJOINTS:
         return [partial(_ADJOINTS[op], history)]
+    if op.overloadpacket in _SHIFTS:
+        return [partial(_shift_with_bool, _SHIFTS[op.overloadpacket])]
     return [table[op] for table in (_FROM_VALUES, _OTHERS) if op in table]
 
 
 def gives_its_own_layout(op: OpOverload) -> bool:
     """PyTorch 2.11 cannot tell the shapes of every fused recurrent cell without running it."""
-    return op in _FROM_VALUES or op.__name__.startswith("_thnn_fused_")
+    is_fused = op.__name__.startswith("_thnn_fused_")
+    return op in _FROM_VALUES or op.overloadpacket in _SHIFTS or is_fused
 
 
 def rewritten_ops() -> set[OpOverload]:
