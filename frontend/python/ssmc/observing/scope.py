@@ -1,10 +1,21 @@
 """Which running code is the model's own, and which only serves it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, auto
-from types import FrameType
+from types import (
+    BuiltinFunctionType,
+    EllipsisType,
+    FrameType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodWrapperType,
+    WrapperDescriptorType,
+)
+
+from torch import Tensor
 
 from ssmc.errors import is_standard
+from ssmc.snapshot import is_value
 
 
 class Scope(Enum):
@@ -22,6 +33,8 @@ class Scope(Enum):
     SEEDING = auto()
 
 
+_NATIVE = (BuiltinFunctionType, MethodDescriptorType, MethodWrapperType, WrapperDescriptorType)
+_INERT = (Tensor, tuple, list, slice, EllipsisType)
 #: By package or module. The longest match counts.
 _SCOPES = {
     **dict.fromkeys(
@@ -68,3 +81,13 @@ def is_called_by_ssmc(frame: FrameType, is_watched: Callable[[FrameType], bool])
             return True
         caller = caller.f_back
     return False
+
+
+def stays_in_torch(function: object, args: Sequence[object], kwargs: Mapping[str, object]) -> bool:
+    """Whether a call that a function mode sees can run none of the model's own code."""
+    if isinstance(function, FunctionType):
+        is_torchs = str(function.__globals__.get("__name__")).startswith("torch.")
+    else:
+        is_torchs = isinstance(function, _NATIVE)
+    given = (*args, *kwargs.values())
+    return is_torchs and all(isinstance(each, _INERT) or is_value(each) for each in given)

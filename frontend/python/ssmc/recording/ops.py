@@ -14,7 +14,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from ssmc import layout
 from ssmc.errors import Error, Source, current_source, refusal
-from ssmc.observing.frames import untraced
 from ssmc.recording import eager_errors, expand, linear_algebra, rewrites, schema, unsupported
 from ssmc.recording.branches import Branches
 from ssmc.recording.draws import drawn_on_host
@@ -188,8 +187,7 @@ class OpRecorder(TorchDispatchMode):
     def _run(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         name = op.overloadpacket.__name__
         try:
-            with untraced():
-                result = op(*args, **kwargs)
+            result = op(*args, **kwargs)
         except fake_tensor.DynamicOutputShapeException:
             raise unsupported.value_dependent_shape(name) from None
         except fake_tensor.DataDependentOutputException:

@@ -12,7 +12,6 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 from ssmc.errors import Error, Source, current_source
 from ssmc.exchanges import Collective
-from ssmc.observing.frames import untraced
 from ssmc.recording.graph import Graph, Json, reference
 from ssmc.recording.inputs import Candidate, Inputs
 
@@ -68,7 +67,7 @@ class Trace:
         self, op: str, args: Mapping[str, object], result: object, source: Source | None = None
     ) -> Json:
         """Adds a node, by default for the line that is running. Its results get new names."""
-        with untraced(), torch._C.DisableTorchFunction():
+        with torch._C.DisableTorchFunction():
             node = self.graph.add_node(op, args, result, self._module(), source or current_source())
         if self.gate is not None:
             node["when"] = reference(self.gate)

@@ -7,7 +7,7 @@ reaches the dispatcher, such as `.data` and `tolist()`.
 
 import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -20,6 +20,8 @@ from torch.utils import _pytree as pytree
 
 from ssmc.adapters import adapted
 from ssmc.errors import Source, current_source
+from ssmc.observing.frames import untraced
+from ssmc.observing.scope import stays_in_torch
 from ssmc.recording import (
     attention,
     control_flow,
@@ -142,6 +144,10 @@ class Tracer(TorchFunctionMode):
                     raise self.trace.refusal from None
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        with untraced() if stays_in_torch(func, args, kwargs or {}) else nullcontext():
+            return self._function(func, args, kwargs)
+
+    def _function(self, func: Any, args: Any, kwargs: Any) -> Any:
         inputs = self.trace.inputs
         with self.trace.remembering_refusal():
             if not kwargs and (total := self.selections.reduced(func, args)) is not None:
