@@ -71,9 +71,10 @@ SSMC_INLINE Narrow through(Wide (&function)(Wides...), Narrows... x) {
 #define SSMC_LIBM_PREFIX(letter, floats, doubles, T, arity)                                        \
   "_ZGV" #letter "N" SSMC_LIBM_LANES_##T(floats, doubles) #arity "_"
 
+// With `noplt`, our form's jump takes the place of the linker's.
 #define SSMC_LIBM_DECLARE(letter, bytes, floats, doubles, symbol, T, arity)                        \
   using Wide = Lanes<T, bytes>::Type;                                                              \
-  Wide widest(SSMC_LIBM_PARAMETERS_##arity(Wide)) __asm__(                                         \
+  [[gnu::noplt]] Wide widest(SSMC_LIBM_PARAMETERS_##arity(Wide)) __asm__(                          \
       SSMC_LIBM_PREFIX(letter, floats, doubles, T, arity) #symbol);
 #define SSMC_LIBM_DEFINE(function, Type, label, arity)                                             \
   inline Type function(SSMC_LIBM_PARAMETERS_##arity(Type)) __asm__(label);                         \
