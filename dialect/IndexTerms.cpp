@@ -37,6 +37,13 @@ Term cumulativeSum(Term source, int64_t axis) { return scan(source, axis, "Sum")
 Term cumulativeProduct(Term source, int64_t axis) { return scan(source, axis, "Product"); }
 Term runningMaximum(Term source, int64_t axis) { return scan(source, axis, "Max"); }
 
+Term nanAfterFailure(Term holds, int64_t axis, Type element) {
+  Term place = holds.site.iota(holds.shape(), axis);
+  Term first = select(holds, place.likeRuntime(double(place.size(axis))), place).min(axis);
+  return select(place < first.spread(axis, place.shape()),
+                holds.site.constant(holds.shape(), element, 0), NAN);
+}
+
 Term argsort(Term source, int64_t axis, bool descending, int64_t count) {
   return source.site.make<ArgsortOp>(
       resized(source.shape(), axis, count), source.site.builder->getI64Type(),

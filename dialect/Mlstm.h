@@ -5,9 +5,10 @@
 
 namespace mlir::ssm {
 
-/// With F the running sum of the forget gates' logarithms, m = F + level and the weight of step s
-/// at step t is exp(source[s] - level[t]). The rest is attention with those weights, whose results
-/// are a sum of values for each step, the same for values of one, and the last state.
+/// With a and b as in MlstmOps.td, `level` is minus the running sum of log a, and `source` is
+/// log b + level. So the weight of step s at step t is exp(source[s] - level[t]). The rest is
+/// attention with those weights, whose results are a sum of values for each step, the same for
+/// values of one, and the last state.
 class MlstmForm {
 public:
   MlstmForm(MlstmOp op, Site site);

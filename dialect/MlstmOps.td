@@ -1,4 +1,4 @@
-// The mLSTM, and the two ops that its chunkwise form is made of. Rules: MlstmRules.cpp and
+// The mLSTM, and the three ops that its chunkwise form is made of. Rules: MlstmRules.cpp and
 // MlstmChunkRules.cpp. Sequences are [B, H, S, features], and gates [B, H, S].
 
 include "dialect/Base.td"
@@ -15,12 +15,24 @@ def MlstmOp : Ssm_ValueOp<"mlstm", [Implements<Composite>, AllElementTypesMatch<
       c' = a c + b k v^T,   n' = a n + b k,
       h = q^T c' / (max(|q . n'|, exp(-m') sqrt(dk)) + eps sqrt(dk)).
     `part` is "h", or the last "c", "n" or "m". With `bounded`, the input gate is at most one and
-    m' is zero. With `unnormalised`, the divisor is sqrt(dk).
+    m' is zero. With `unnormalised`, the divisor is sqrt(dk). With `detached`, the gradient is that
+    of the hand-written kernels of mlstm_kernels: it takes n, m and the divisor for constants, and
+    takes the last c to decay by a constant from the start to the end.
   }];
   let arguments = (ins FloatValues:$q, FloatValues:$k, FloatValues:$v, LogGates:$input,
                        LogGates:$forget, WideFloatValues:$c, WideFloatValues:$n, LogGates:$m,
-                       StrAttr:$part, F64Attr:$eps, UnitAttr:$bounded, UnitAttr:$unnormalised);
+                       StrAttr:$part, F64Attr:$eps, UnitAttr:$bounded, UnitAttr:$unnormalised,
+                       UnitAttr:$detached);
   let results = (outs FloatValues:$result);
+  let hasVerifier = 1;
+}
+
+// A running maximum less a running sum gives the same, but one huge gate would cost all later
+// steps their precision.
+def MlstmStabiliserOp : Ssm_ValueOp<"mlstm_stabiliser", [SameOperandsAndResultType]> {
+  let summary = "m[t] = max(forget[t] + m[t - 1], input[t]), from m[0] = input[0]";
+  let arguments = (ins LogGates:$input, LogGates:$forget);
+  let results = (outs LogGates:$result);
   let hasVerifier = 1;
 }
 
@@ -48,9 +60,10 @@ def MlstmReadOp : ChunkOp<"mlstm_read", (ins FloatValues:$a, FloatValues:$b, Flo
   let summary = "For each step, the weighted sum of (a . b) c over all steps that reach it";
   let description = [{
     Steps of other chunks are taken from `states`. If `keys`, c holds keys and the product a . b has
-    one more term: the `extra` of the later step. The result then has two more features: the
-    products of `own`, which is like c, with what came from `states` and with the rest. Otherwise c
-    holds values, and unless `reverse` the result has one more feature, for a value of one.
+    one more term: the `extra` of the later step. The result then has three more features: the
+    products of `own`, which is like c, with what came from `states` and with the rest, and what a
+    kernel has lost in rounding the second. Otherwise c holds values, and unless `reverse` the
+    result has one more feature, for a value of one.
   }];
   let extraClassDeclaration = [{
     ChunkSizes sizes();

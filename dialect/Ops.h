@@ -33,7 +33,7 @@ struct ChunkSizes {
 };
 
 /// The features that ssm.mlstm_read gives beyond those of its values.
-inline int64_t countSums(bool keys, bool reverse) { return keys ? 2 : !reverse; }
+inline int64_t countSums(bool keys, bool reverse) { return keys ? 3 : !reverse; }
 
 /// Whether `filters`, the leading dimensions of a filter, are those of `signal` or else one.
 LogicalResult verifySharing(Operation *op, Value signal, ArrayRef<int64_t> filters);

@@ -172,6 +172,8 @@ Term scatter(Term source, Term index, int64_t axis, int64_t size, StringRef comb
 Term cumulativeSum(Term source, int64_t axis);
 Term cumulativeProduct(Term source, int64_t axis);
 Term runningMaximum(Term source, int64_t axis);
+/// Zero for as long as `holds` does along `axis`, and NaN from where it first does not.
+Term nanAfterFailure(Term holds, int64_t axis, Type element);
 /// The first `count` of the indices that sort each line.
 Term argsort(Term source, int64_t axis, bool descending, int64_t count);
 Term argmax(Term source, int64_t axis, bool smallest, bool unique = false);

@@ -14,7 +14,8 @@ Results mlstm(const Node &n) {
     parts.push_back(n.site.make<MlstmOp>(
         operands[like].shape(), operands[like].element(), operands[0], operands[1], operands[2],
         operands[3], operands[4], operands[5], operands[6], operands[7], StringRef(part),
-        APFloat(n.real("eps")), n.arg("bounded").flag(), !n.arg("normalized").flag()));
+        APFloat(n.real("eps")), n.arg("bounded").flag(), !n.arg("normalized").flag(),
+        n.has("detached") && n.arg("detached").flag()));
   return parts;
 }
 

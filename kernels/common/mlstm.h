@@ -20,7 +20,7 @@ SSMC_ANYWHERE double to(double source, double level) {
 
 /// What mlstm_read knows of each row before its phases.
 template <bool Keys, bool Reverse>
-constexpr int count_sums = Keys ? 2 : !Reverse;
+constexpr int count_sums = Keys ? 3 : !Reverse;
 
 SSMC_ANYWHERE Index count_chunks(MlstmShape shape) {
   return (shape.length + shape.chunk - 1) / shape.chunk;

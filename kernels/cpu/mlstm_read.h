@@ -47,7 +47,8 @@ public:
         given(memory.take<T>(Known * max(wide, deep))), known(memory.take<T>(shape.chunk * Known)),
         own(memory.take<T>(Keys * shape.chunk * wide)),
         turned_c(memory.take<T>(Keys * wide * shape.chunk)),
-        other_scores(memory.take<T>(Keys * block * shape.chunk)) {}
+        other_scores(memory.take<T>(Keys * block * shape.chunk)),
+        terms(memory.take<double>(Keys * shape.chunk)) {}
 
   template <class Stage>
   int load_gates(const Stage &stage, Index row, Index chunk) {
@@ -110,6 +111,30 @@ private:
   /// Steps from `top` on, with those of the chunk that can reach them.
   void multiply_block(int top, int count, int steps) {
     const int first = Reverse ? top : 0, sources = Reverse ? steps - top : top + count;
+    weigh(top, count, first, sources);
+    multiply_small(scores, shape.chunk, 1, c + first * wide, wide, y + top * wide, wide,
+                   {count, shape.width, sources}, true);
+    // A score of zero makes a NaN of a row of c that is not finite. If that has happened to any
+    // step, it has happened to the one that the fewest reach.
+    const T *result = y + (Reverse ? top + count - 1 : top) * wide;
+    SSMC_EACH (e, Run{int(shape.width)})
+      given[e] = result[e];
+    if (const T sum = fold<Combine::Sum>(given, shape.width); sum != sum)
+      multiply_by_steps(top, count, first, sources);
+  }
+
+  [[gnu::noinline, gnu::cold]] void multiply_by_steps(int top, int count, int first, int sources) {
+    weigh(top, count, first, sources);
+    for (int t = top; t < top + count; ++t)
+      for (int s = Reverse ? t : 0; s < (Reverse ? first + sources : t + 1); ++s) {
+        const T score = scores[(t - top) * shape.chunk + s - first];
+        SSMC_EACH (e, Run{int(shape.width)})
+          y[t * wide + e] += score * c[s * wide + e];
+      }
+  }
+
+  /// Leaves the weighted scores, the state's share of y, and the sums.
+  [[gnu::noinline]] void weigh(int top, int count, int first, int sources) {
     const T *left = a + top * deep;
     multiply_small(left, deep, 1, state, wide, y + top * wide, wide, {count, shape.width, depth},
                    false);
@@ -135,11 +160,13 @@ private:
         SSMC_EACH (e, Run{int(shape.width)})
           given[e] = y[t * wide + e] * own[t * wide + e];
         known[t * Known] = fold<Combine::Sum>(given, shape.width);
-        // Both directions add up the very same terms, so their sums cancel where they should.
-        T *terms = other_scores + i * shape.chunk;
+        // Both directions add up the very same terms in double, so their sums cancel where they
+        // should: what is left at a forget gate that is nearly shut is tiny.
         SSMC_EACH (s, Run{sources})
-          terms[s] *= score[s];
-        known[t * Known + 1] = fold<Combine::Sum>(terms, sources);
+          terms[s] = other_scores[i * shape.chunk + s] * score[s];
+        const double sum = fold<Combine::Sum>(terms, sources);
+        known[t * Known + 1] = T(sum);
+        known[t * Known + 2] = T(sum - T(sum));
       } else if constexpr (!Reverse) {
         SSMC_EACH (d, Run{int(shape.depth)})
           given[d] = a[t * deep + d] * unturned[shape.width * deep + d];
@@ -147,8 +174,6 @@ private:
                            fold<Combine::Sum>(score, sources);
       }
     }
-    multiply_small(scores, shape.chunk, 1, c + first * wide, wide, y + top * wide, wide,
-                   {count, shape.width, sources}, true);
   }
 
   MlstmShape shape;
@@ -156,6 +181,7 @@ private:
   Index deep = round_up(depth, lanes<T>), wide = round_up(shape.width, tile_columns<T>);
   Gates<Reverse> gates;
   T *a, *turned, *unturned, *c, *state, *y, *scores, *given, *known, *own, *turned_c, *other_scores;
+  double *terms;
 };
 
 } // namespace mlstm
@@ -165,7 +191,7 @@ template <bool Keys, bool Reverse, class T, class Gates, class Finish, class... 
 Status mlstm_read(const Launch &launch, MlstmShape shape, Sequence<const T> a, Sequence<const T> b,
                   Sequence<const T> c, Sequence<const T> own, Sequence<const T> states,
                   const Gates &gates, const Finish &finish, const Phases &...phases) {
-  using Reader = mlstm::Reader<T, Keys, Reverse, (2 + ... + Phases::outputs)>;
+  using Reader = mlstm::Reader<T, Keys, Reverse, ((2 + Keys) + ... + Phases::outputs)>;
   const Index chunks = mlstm::count_chunks(shape);
   return mlstm::each_item<Reader>(
       launch, shape, shape.batch * shape.heads * chunks, [&](Reader &reader, Index item) {

@@ -247,7 +247,44 @@ struct Read {
     shared().b.put(scores, scores_top(), scores_left());
     wait_copies<0>();
     sync_block();
-    add_product<false>(sums, shared().b, shared().wide, steps);
+    if (ahead == 0 && !values_are_finite())
+      add_by_steps(sums, steps);
+    else
+      add_product<false>(sums, shared().b, shared().wide, steps);
+  }
+
+  /// Of this warp's columns of the tile of c.
+  static SSMC_INLINE bool values_are_finite() {
+    // Adding one to an exponent of all ones carries into the sign's place.
+    constexpr uint32_t exponents = is_brain<In> ? 0x7f807f80U : 0x7c007c00U;
+    constexpr uint32_t ones = is_brain<In> ? 0x00800080U : 0x04000400U, signs = 0x80008000U;
+    uint32_t carries = 0;
+#pragma unroll 1
+    for (int i = 0; i < side / 16 * tiles / 2; ++i) {
+      uint32_t pairs[4];
+      shared().wide.right(pairs, i % (side / 16) * 16, y_left() + i / (side / 16) * 16);
+#pragma unroll
+      for (const uint32_t pair : pairs)
+        carries |= (pair & exponents) + ones;
+    }
+    for (int mask = 1; mask < warp_size; mask *= 2)
+      carries |= shuffle_xor(carries, mask);
+    return (carries & signs) == 0;
+  }
+
+  /// The product of a tile with itself, without the scores of zero, which would make a NaN of a
+  /// value that is not finite.
+  SSMC_INLINE void add_by_steps(Sums &sums, int steps) const {
+#pragma unroll 1
+    for (int s = 0; s < steps; ++s)
+#pragma unroll
+      for (int row = 0; row < 4; ++row)
+        if (const int t = y_top(row / 2) + down(2 * row); Reverse ? s >= t : s <= t) {
+          const float score = widen(load_as<In>(&shared().b.at[t][s]));
+          for_row(sums, row, [&](float &y, int column) {
+            y += score * widen(load_as<In>(&shared().wide.at[s][column]));
+          });
+        }
   }
 
   SSMC_INLINE void finish_rows(const Place &at, Sums &sums) const {
@@ -267,9 +304,9 @@ struct Read {
 #pragma unroll 1
       for (int line = thread_index() / team; line < side / 2; line += threads / team) {
         const int t = half * 32 + line;
-        float known[(2 + ... + Phases::outputs)] = {};
+        float known[((2 + Keys) + ... + Phases::outputs)] = {};
 #pragma unroll
-        for (int i = 0; i < sums_count * (Keys ? 4 : 2); ++i)
+        for (int i = 0; i < (Keys ? 8 : 2 * sums_count); ++i)
           known[i / 4] += load_as<float>(&shared().sums[i / 4][i % 4][t]);
         if constexpr (Keys)
           known[1] -= known[0];

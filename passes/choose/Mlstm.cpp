@@ -120,7 +120,8 @@ private:
     Term dv = readOf(k, q, g, adjoints, extra.like(0), /*reverse=*/true);
     int64_t width = k.size(3);
     auto sum = [&](Term read, int64_t which) { return read.pick(3, width + which).to(exact); };
-    Term taken = sum(dq, 0) + sum(dq, 1), givenOn = sum(dk, 0), given = givenOn + sum(dk, 1);
+    Term taken = sum(dq, 0) + (sum(dq, 1) + sum(dq, 2));
+    Term givenOn = sum(dk, 0), given = givenOn + (sum(dk, 1) + sum(dk, 2));
 
     // A forget gate's gradient is the sum of taken - given over all later steps, whose rounding
     // errors would pile up along the sequence. It is also all that flows across the gate, which at

@@ -1,4 +1,5 @@
-// mlstm_states, and mlstm_read with the work on its rows: the normaliser, a head norm, a gate.
+// mlstm_stabiliser, mlstm_states, and mlstm_read with the work on its rows: the normaliser, a head
+// norm, a gate.
 
 #include "passes/fuse/Rows.h"
 #include "passes/fuse/Transposes.h"
@@ -45,6 +46,21 @@ std::string flag(bool set) { return set ? "true" : "false"; }
 /// Heads lie side by side, as the linears before and after have them.
 SmallVector<Shape> stepsThenHeads(const Group &, ssmc::Target) { return {{0, 2, 1, 3}}; }
 
+void lowerStabiliser(Lowering &lowering, const Group &group, ArrayRef<int64_t>) {
+  Operation *op = group.anchor;
+  StageOp gates = lowering.stage(op->getLoc(), "Gates", group.space);
+  ElementBuilder elements(lowering, gates);
+  for (Value gate : op->getOperands())
+    giveValue(gates, elements.at(gate, ownIndex(gate)));
+  StageOp store = lowering.epilogue(group);
+  Coordinates coordinates{movingAxes(group.space, {0, 1}), {2}, {}};
+  for (StageOp stage : {gates, store})
+    settle(stage, coordinates, 1);
+  lowering.launch(
+      op->getLoc(), "mlstm_stabiliser", {"double"},
+      {lowering.aggregate("ssmc::Extents", extentsOf(group.space, coordinates)), gates, store});
+}
+
 void lowerStates(Lowering &lowering, const Group &group, ArrayRef<int64_t>) {
   auto op = cast<MlstmStatesOp>(group.anchor);
   lowering.launch(op.getLoc(), "mlstm_states", flag(op.getReverse()),
@@ -67,6 +83,7 @@ void lowerRead(Lowering &lowering, const Group &group, ArrayRef<int64_t>) {
 
 } // namespace
 
+const Template mlstmStabiliserTemplate{rowMajorOnly, lowerStabiliser};
 const Template mlstmStatesTemplate{rowMajorOnly, lowerStates, /*takesEpilogue=*/false};
 const Template mlstmReadTemplate{.orders = stepsThenHeads, .lower = lowerRead, .holdsRows = true};
 

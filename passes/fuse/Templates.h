@@ -25,7 +25,8 @@ struct Template {
 
 extern const Template loopTemplate, productTemplate, convolutionTemplate, vandermondeTemplate,
     vandermondeAdjointTemplate, diagonalCorrTemplate, cauchyTemplate, fourierTemplate,
-    linesTemplate, searchTemplate, mlstmStatesTemplate, mlstmReadTemplate, exchangeTemplate;
+    linesTemplate, searchTemplate, mlstmStabiliserTemplate, mlstmStatesTemplate, mlstmReadTemplate,
+    exchangeTemplate;
 
 inline const Template &templateFor(const Group &group) {
   if (!group.anchor)
@@ -38,6 +39,7 @@ inline const Template &templateFor(const Group &group) {
               .Case<VandermondeAdjointOp>([](auto) { return &vandermondeAdjointTemplate; })
               .Case<DiagonalCorrOp>([](auto) { return &diagonalCorrTemplate; })
               .Case<CauchyOp>([](auto) { return &cauchyTemplate; })
+              .Case<MlstmStabiliserOp>([](auto) { return &mlstmStabiliserTemplate; })
               .Case<MlstmStatesOp>([](auto) { return &mlstmStatesTemplate; })
               .Case<MlstmReadOp>([](auto) { return &mlstmReadTemplate; })
               .Case<ScatterOp, ScanOp, ArgsortOp>([](auto) { return &linesTemplate; })

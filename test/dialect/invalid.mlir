@@ -549,6 +549,15 @@ func.func @mlstm_part(%c: !c, %g: !g, %m: !m, %n: !n, %x: !x) {
 
 // -----
 
+!g = tensor<3xf64>
+func.func @mlstm_stabiliser(%g: !g) {
+  // expected-error @+1 {{needs gates [B, H, S]}}
+  %0 = ssm.mlstm_stabiliser %g, %g : (!g, !g) -> !g
+  return
+}
+
+// -----
+
 !x = tensor<1x1x3x2xf64>
 !g = tensor<1x1x3xf64>
 !s = tensor<1x1x2x3x2xf64>

@@ -47,6 +47,7 @@ public:
                        .Case("cauchy", &Formula::cauchy)
                        .Case("vandermonde", &Formula::vandermonde)
                        .Case("vandermonde_adjoint", &Formula::vandermondeAdjoint)
+                       .Case("mlstm_stabiliser", &Formula::mlstmStabiliser)
                        .Case("mlstm_states", &Formula::mlstmStates)
                        .Case("mlstm_read", &Formula::mlstmRead)
                        .Cases({"scatter", "short_scatter", "segment_sum"}, &Formula::scatter)
@@ -329,6 +330,17 @@ private:
          auto [i, x] : llvm::enumerate(gates))
       operands[sizes.size() + i % 3].emplace_back(x);
     return formula(llvm::map_to_vector(operands, [](const Elements &x) { return x.data(); }));
+  }
+
+  void mlstmStabiliser() {
+    forEachLine([&](ArrayRef<Numbers> given) {
+      Numbers made;
+      for (size_t at = 0; at < given[0].size(); at += 2) {
+        double input = given[0][at], kept = made.empty() ? input : given[0][at + 1] + made.back();
+        made.push_back(std::isnan(kept) || kept > input ? kept : input);
+      }
+      return made;
+    });
   }
 
   void mlstmStates() {

@@ -17,7 +17,7 @@
 // CHECK:     ssm.mlstm_read
 
 // GPU:     runs as plain ops, because tensor cores need autocast
-// GPU-NOT: ssm.mlstm_
+// GPU-NOT: ssm.mlstm_{{states|read}}
 func.func @forward(%q: !qk, %k: !qk, %v: !qk, %i: !gates, %f: !gates, %c: !c, %n: !n, %m: !m) -> (!qk, !c) {
   %h = ssm.mlstm %q, %k, %v, %i, %f, %c, %n, %m {part = "h", eps = 0.25}
       : (!qk, !qk, !qk, !gates, !gates, !c, !n, !m) -> !qk
