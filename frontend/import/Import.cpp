@@ -218,6 +218,9 @@ void importModule(const Json &graph, ModuleOp module) {
     module->setAttr(autocastAttribute, builder.getStringAttr(graph["autocast"].text()));
   if (graph.has("tf32") && graph["tf32"].flag())
     module->setAttr(tf32Attribute, builder.getUnitAttr());
+  if (graph.has("stream_limit"))
+    module->setAttr(streamLimitAttribute,
+                    builder.getI64IntegerAttr(graph["stream_limit"].integer()));
   if (graph.has("hazards"))
     hazardsOf(graph["hazards"]); // Only to find what is malformed.
   Importer(graph, createFunction(builder, module.getLoc(), "forward")).run();

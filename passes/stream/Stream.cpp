@@ -1,6 +1,8 @@
 // Rebuilds @forward for one block of time, from its outputs back to its inputs. Each diagonal SSM
-// gets a state, which the caller starts at zero. Whatever else looks across time is an error.
+// and each running sum gets a state, which the caller starts at zero. Whatever else looks across
+// time is an error.
 
+#include "dialect/Origin.h"
 #include "dialect/Port.h"
 #include "passes/Contracts.h"
 #include "passes/Passes.h"
@@ -38,6 +40,12 @@ LogicalResult refuse(Value obstacle) {
   return failure();
 }
 
+bool isRunningSum(Operation *op, int64_t time) {
+  auto scan = dyn_cast<ScanOp>(op);
+  return scan && !scan.getLargest() && int64_t(scan.getAxis()) == time &&
+         isa<FloatType>(elementOf(scan));
+}
+
 Port inBlocks(Port port, int64_t time, int64_t block) {
   Shape order = layoutOrder(port.shape, port.strides);
   port.shape[time] = block;
@@ -65,24 +73,32 @@ LogicalResult keepAxesOfLookup(ReshapeOp op, PatternRewriter &rewriter) {
 
 class Streamer {
 public:
-  Streamer(func::FuncOp function, int64_t length, int64_t block)
-      : function(function), length(length), block(block),
+  /// `place` is that of the first convolution.
+  Streamer(func::FuncOp function, Location place, int64_t length, int64_t block)
+      : function(function), place(place), length(length), block(block),
         builder(function.front().getTerminator()) {}
 
   LogicalResult run() {
     Operation *exit = function.front().getTerminator();
     unsigned results = exit->getNumOperands();
+    Value status;
     for (unsigned index : llvm::seq(results)) {
       Port port = resultPort(function, index);
       Value value = exit->getOperand(index);
       if (port.role == Role::Status) {
-        value = checksOnBlock(value);
-      } else if (int64_t time = timeAxisOf(value); time >= 0 && port.role == Role::Output) {
+        status = checksOnBlock(value);
+        continue;
+      }
+      if (int64_t time = timeAxisOf(value); time >= 0 && port.role == Role::Output) {
         port = inBlocks(port, time, block);
         value = rebuild({value, time});
       }
       addResult(function, value, port);
     }
+    if (auto limit = function->getParentOp()->getAttrOfType<IntegerAttr>(streamLimitAttribute))
+      status = checkLimit(status, limit.getInt());
+    if (status)
+      addResult(function, status, {Role::Status, "status"});
     for (auto [before, after] : states)
       addResult(function, after, argumentPort(function, before.getArgNumber()).as(Role::Update));
     eraseResults(function, llvm::BitVector(function.getNumResults()).set(0, results));
@@ -139,6 +155,8 @@ private:
     Operation *op = value.getDefiningOp();
     if (auto conv = dyn_cast<LongConvOp>(op); conv && time == rankOf(value) - 1)
       return DiagonalSystem::of(conv) ? obstacleBehind({conv.getU(), time}) : value;
+    if (isRunningSum(op, time))
+      return obstacleBehind({op->getOperand(0), time});
     FailureOr<Shape> axes = operandTimeAxes(op, time);
     if (failed(axes) || isa<RandomOp>(op))
       return value;
@@ -169,6 +187,8 @@ private:
     Site site(builder, op->getLoc());
     if (auto conv = dyn_cast<LongConvOp>(op))
       return advance(*DiagonalSystem::of(conv), site(rebuild({conv.getU(), time})));
+    if (isRunningSum(op, time))
+      return accumulate(site(rebuild({op->getOperand(0), time})), time);
     Shape axes = *operandTimeAxes(op, time);
     SmallVector<Value> operands;
     for (auto [operand, axis] : llvm::zip_equal(op->getOperands(), axes))
@@ -177,6 +197,49 @@ private:
       return contract(site(operands[0]), product.getLhsLabels(), site(operands[1]),
                       product.getRhsLabels(), shape);
     return site.remake(op, operands, shape, elementOf(value));
+  }
+
+  /// A new argument. Its next value must be put into `states` before another is added.
+  Term addState(Site site, ArrayRef<int64_t> shape) {
+    Port port{Role::Input, "stream_state." + std::to_string(states.size()), "input"};
+    port.complex = true;
+    port.shape = replaced(shape, int64_t(shape.size()), 0, {2});
+    port.strides = denseStrides(port.shape);
+    return site(
+        addArgument(function, RankedTensorType::get(port.shape, builder.getF64Type()), port));
+  }
+
+  /// The running sum of a block, after that of all earlier ones.
+  Term accumulate(Term x, int64_t time) {
+    Term stored = addState(x.site, resized(x.shape(), time, 1));
+    Term sums =
+        cumulativeSum(x.to(stored.element()), time) + real(asComplex(stored)).broadcast(x.shape());
+    Term last = sums.slice(time, x.size(time) - 1, 1);
+    states.emplace_back(cast<BlockArgument>(stored), asReal(complex(last, last.like(0))));
+    return sums.to(x.element());
+  }
+
+  /// Counts the steps, and adds a check on them to `status`, which may be null.
+  Term checkLimit(Value status, int64_t limit) {
+    Site site(builder, place);
+    Term one = site.constant({1}, builder.getF64Type(), 1);
+    Term steps = accumulate(one.likeRuntime(double(block)), 0).reshape({});
+
+    Operation *module = function->getParentOp();
+    SmallVector<Attribute> checks;
+    if (auto earlier = module->getAttrOfType<ArrayAttr>(checksAttribute))
+      checks.append(earlier.begin(), earlier.end());
+    std::string message =
+        Origin::of(place).place() + ": error: this stream cannot go past " + std::to_string(limit) +
+        " steps, because the model computes something else on a longer input, as it does if it "
+        "cuts its filter at l_max\nnote: raise or remove the model's limit, or start a new stream";
+    checks.push_back(
+        builder.getDictionaryAttr(builder.getNamedAttr("message", builder.getStringAttr(message))));
+    module->setAttr(checksAttribute, builder.getArrayAttr(checks));
+
+    Term number = site.constant({}, builder.getI64Type(), double(checks.size()), /*runtime=*/true);
+    Term own = select(steps <= steps.likeRuntime(double(limit)), 0, number);
+    return status ? select(equal(site(status), 0), own, site(status)) : own;
   }
 
   /// With z = exp(x), the state is s = sum over earlier steps of u z^(steps since). Over T steps,
@@ -188,12 +251,7 @@ private:
     int64_t time = u.rank() - 1;
     auto [v, x, skip] = system.build(site);
     Shape shape = resized(u.shape(), time, system.modes());
-    Port port{Role::Input, "stream_state." + std::to_string(states.size()), "input"};
-    port.complex = true;
-    port.shape = replaced(shape, time + 1, 0, {2});
-    port.strides = denseStrides(port.shape);
-    Value stored = addArgument(function, RankedTensorType::get(port.shape, skip.element()), port);
-    Term state = asComplex(site(stored)), weights = v.broadcast(shape);
+    Term stored = addState(site, shape), state = asComplex(stored), weights = v.broadcast(shape);
     Term decayed = state * exp(x).broadcast(shape), next, y;
     if (block == 1) {
       next = decayed + u.to(state.element()).broadcast(shape);
@@ -224,6 +282,7 @@ private:
   }
 
   func::FuncOp function;
+  Location place;
   int64_t length, block;
   OpBuilder builder;
   DenseMap<Timed, Value> obstacles, rebuilt;
@@ -256,7 +315,7 @@ struct Stream : impl::StreamBase<Stream> {
       return failure();
     }
     LongConvOp first = *convolutions.begin();
-    Streamer streamer(function, shapeOf(first.getU()).back(), block);
+    Streamer streamer(function, first.getLoc(), shapeOf(first.getU()).back(), block);
     if (Value obstacle = streamer.whatPreventsAll(first))
       return refuse(obstacle);
     return streamer.run();

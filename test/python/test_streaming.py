@@ -115,6 +115,43 @@ def test_a_stream_of_tokens_checks_them_and_follows_the_weights():
         stream(tokens[:, :6], state={})
 
 
+@pytest.mark.parametrize("example", [12, 16])
+def test_a_stream_ends_where_the_filter_is_cut(example):
+    model, x = Around(nn.Embedding(11, WIDTH), l_max=16), torch.randint(11, (2, 20))
+    stream, state = ssmc.stream(model, (x[:, :example],)), None
+    for start in range(0, 16, 4):
+        y, state = stream(x[:, start : start + 4], state=state)
+    torch.testing.assert_close(y, model(x)[:, 12:16])
+    with pytest.raises(ssmc.Error, match=r"s4d.py:\d+: error: this stream cannot go past 16 steps"):
+        stream(x[:, 16:], state=state)
+    with pytest.raises(IndexError):
+        stream(x[:, :4] + 11)
+
+
+def checked(x):
+    assert x.shape[1] <= 12
+    return x
+
+
+@pytest.mark.parametrize(
+    ("model", "limit"),
+    [
+        (Around(), None),
+        (Around(l_max=5000), 5000),
+        (Around(l_max=10**6), 10**6),
+        (Around(after=lambda y: y / y.shape[1]), 12),
+        (Around(checked), 12),
+    ],
+)
+def test_a_graph_holds_the_limit_of_its_stream(model, limit, graph_of):
+    assert graph_of(model, torch.randn(2, 12, WIDTH)).get("stream_limit") == limit
+
+
+def test_a_stream_carries_a_running_sum():
+    model, x = Around(after=lambda y: y.cumsum(1)), torch.randn(2, 12, WIDTH)
+    torch.testing.assert_close(streamed(ssmc.stream(model, (x,)), x, 4), model(x))
+
+
 POSITIONS = torch.randn(12, WIDTH)
 
 

@@ -6,6 +6,7 @@
 
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/JSON.h"
+#include "llvm/Support/xxhash.h"
 
 namespace ssmc {
 namespace {
@@ -51,6 +52,11 @@ Value launchJson(const LaunchRecord &launch) {
                 {"reals", arrayOf(launch.reals, exactText)}};
 }
 
+/// Tells two kernels apart without compiling them.
+Value digestJson(const KernelSource &kernel) {
+  return std::to_string(llvm::xxh3_64bits(kernel.code));
+}
+
 Value checkJson(const Check &check) {
   return Object{{"message", check.message}, {"guard", check.guard}};
 }
@@ -78,6 +84,7 @@ std::string planText(const Program &program, const std::vector<CachedUnit> &unit
   const Value plan = Object{{"target", program.target == Target::Cuda ? "cuda" : "cpu"},
                             {"alignment", alignmentOf(program.target)},
                             {"kernels", std::move(kernels)},
+                            {"kernel_digests", arrayOf(program.kernels, digestJson)},
                             {"forward", entryJson(program.forward)},
                             {"backward", program.backward ? entryJson(*program.backward) : nullptr},
                             {"tape_bytes", program.tapeBytes},

@@ -15,6 +15,7 @@ from ssmc.recording.flag import RECORDING
 from ssmc.recording.recorder import Recorder
 from ssmc.runner import architecture
 from ssmc.steady import steady_recording
+from ssmc.stream_limit import with_stream_limit
 from ssmc.streaming import Stream
 
 
@@ -43,7 +44,9 @@ def export(
     calls set something up, they are made on a copy, and the files hold the state after them.
     """
     with RECORDING, _call(model, args, kwargs, method) as call:
-        files.write_model(Path(path), *steady_recording(call))
+        recording, tensors = steady_recording(call)
+        recording.graph = with_stream_limit(recording.graph, call, recording)
+        files.write_model(Path(path), recording, tensors)
 
 
 def explain(

@@ -114,6 +114,15 @@ def compiler_for(options: Options) -> Callable[[Json, bool, int], Plan]:
     return lambda graph, backward, derivative: compile_graph(graph, options, backward, derivative)
 
 
+def describe_plan(graph: Json, options: Options) -> Json:
+    """The plan of forward, as its file has it. No kernel is compiled."""
+    with graph_file(json.dumps(graph)) as path:
+        output, flags = path.with_name("plan.json"), ["--source-only", "--no-backward"]
+        with running(["compile", path, "--plan", output, *flags, *options.flags()]):
+            pass
+        return json.loads(output.read_bytes())
+
+
 def explain_graph(graph: Json, options: Options, draw: str | os.PathLike[str] | None = None) -> str:
     """If the graph cannot be compiled, the error still lists its hazards."""
     report = ""

@@ -15,6 +15,7 @@ from ssmc.program import Occasion, Program
 from ssmc.recording.flag import RECORDING
 from ssmc.recording.recorder import Recorder
 from ssmc.runner import architecture
+from ssmc.stream_limit import with_stream_limit
 from ssmc.templates import Built, Computed, Constant, Filler, Template
 from ssmc.transfers import on_device
 
@@ -40,6 +41,8 @@ class Stream:
                 "call eval() first, and the model once if it sets itself up",
                 next(iter(recording.written.values()), None),
             )
+        with RECORDING, torch.no_grad():
+            self._graph = with_stream_limit(recording.graph_for_calls(), call, recording)
         self._arch = emulated_arch or architecture(recording.device)
         self._device = torch.device("cpu") if emulated_arch else recording.device
         self._constants = {name: t.to(self._device) for name, t in recording.constants.items()}
@@ -58,7 +61,7 @@ class Stream:
     def _program(self, block: int) -> Program:
         def plan(_: int) -> Plan:
             options = compiler.Options(True, self._arch, block)
-            return compiler.compile_graph(self._recording.graph_for_calls(), options, False)
+            return compiler.compile_graph(self._graph, options, False)
 
         if block not in self._programs:
             self._programs[block] = Program(plan, self._device, {})

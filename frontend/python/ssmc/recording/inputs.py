@@ -175,7 +175,7 @@ class Inputs:
                 "would skip",
                 "pass its as_subclass(torch.Tensor), or write its behaviour as a TorchFunctionMode",
             )
-        if real.device.type not in ("cpu", "cuda"):
+        if (self._pretence or real.device).type not in ("cpu", "cuda"):
             raise refusal(f"'{name}' is on {real.device}", "move it to the CPU or a CUDA device")
 
     def _make_fake(self, index: int, real: torch.Tensor) -> torch.Tensor:
