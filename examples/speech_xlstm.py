@@ -64,9 +64,8 @@ def ctc(logits: Tensor, segment: Segment) -> Tensor:
 class Recogniser(nn.Module):
     def __init__(self, width: int = 80, depth: int = 2, **kernels: Any) -> None:
         super().__init__()
-        config = xLSTMLargeConfig(
-            width, 2, depth, len(ALPHABET), return_last_states=True, **kernels
-        )
+        options = {"return_last_states": True, "autocast_kernel_dtype": "float16", **kernels}
+        config = xLSTMLargeConfig(width, 2, depth, len(ALPHABET), **options)
         self.listen = nn.Linear(BANDS, width)
         self.blocks = xLSTMLargeBlockStack(config)
         self.spell = nn.Linear(width, len(ALPHABET))

@@ -30,6 +30,19 @@ std::string reasonFor(StringRef chosen, ArrayRef<Estimate> estimates, ssmc::Targ
   return text;
 }
 
+/// cumsum(select(holds, 0, NaN))  ->  NaN from the first place where `holds` does not
+///
+/// A minimum runs on vectors, where a running sum goes one element at a time.
+void replaceSumOfNans(ScanOp scan) {
+  auto terms = scan.getSource().getDefiningOp<SelectOp>();
+  if (!terms || scan.getLargest() || isComplex(scan) || constantOf(terms.getB()) != Scalar(0) ||
+      !std::isnan(constantOf(terms.getC()).value_or(0).real()))
+    return;
+  OpBuilder builder(scan);
+  Term holds = Site(builder, scan.getLoc())(terms.getA());
+  scan.replaceAllUsesWith(Value(nanAfterFailure(holds, int64_t(scan.getAxis()), elementOf(scan))));
+}
+
 struct Choose : impl::ChooseBase<Choose> {
   using ChooseBase::ChooseBase;
 
@@ -37,6 +50,7 @@ struct Choose : impl::ChooseBase<Choose> {
     if (failed(verifyContract(getOperation(), Contract::Functional)))
       return signalPassFailure();
     getOperation().walk([&](LongConvOp conv) { choose(conv); });
+    getOperation().walk(replaceSumOfNans);
     expandMlstms(getOperation(), target, chunkwise, plainKernels);
     simplify(getOperation());
   }

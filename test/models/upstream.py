@@ -31,9 +31,9 @@ def _stub(name: str, **members: object) -> Iterator[None]:
             sys.modules[name] = saved
 
 
-def _load(stem: str, folder: str = "s4") -> ModuleType:
+def _load(stem: str, folder: str = "s4", name: str = "") -> ModuleType:
     path = Path(CHECKOUT or "", "models", folder, f"{stem}.py")
-    spec = importlib.util.spec_from_file_location(f"upstream_{stem}", path)
+    spec = importlib.util.spec_from_file_location(name or f"upstream_{stem}", path)
     if not (spec and spec.loader and path.is_file()):
         raise FileNotFoundError(f"SSMC_S4 must name a checkout of state-spaces/s4: no {path}")
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
@@ -50,6 +50,23 @@ def _s4() -> ModuleType:
         mock.patch.object(sys, "path", [*sys.path, CHECKOUT]),  # For its CUDA extension.
     ):
         return _load("s4")
+
+
+def with_absent_kernels() -> ModuleType:
+    """s4.py as it is with its CUDA extension and KeOps, neither of which can be called."""
+    sums = [f"{kind}_mult_sym_{way}" for kind in ("cauchy", "vand_log") for way in ("fwd", "bwd")]
+    extension = {name: type(name, (), {"__module__": "structured_kernels"}) for name in sums}
+    with (
+        _stub("pytorch_lightning.utilities", rank_zero_only=lambda function: function),
+        _stub("structured_kernels", **extension),
+        _stub("pykeops"),
+        _stub("pykeops.torch", Genred=type("Genred", (), {"__module__": "pykeops"})),
+        mock.patch.object(sys, "path", [*sys.path, CHECKOUT]),
+    ):
+        module = _load("s4", name="upstream_s4_with_kernels")
+    for name in ("extensions.kernels.cauchy", "extensions.kernels.vandermonde"):
+        del sys.modules[name]
+    return module
 
 
 def has_extension() -> bool:

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from backends import CPU, plans
 from mlstm_kernels.torch.backend_module import mLSTMBackend, mLSTMBackendConfig
 from models.interpreted import interpreted
+from models.precision import relative_error
 from torch import nn
 
 import ssmc
@@ -100,6 +101,55 @@ def test_extreme_gates(length):
     inputs[4].masked_fill_(inputs[3].isinf(), 5)
     inputs[7][0] = -math.inf
     assert_exact(inputs, tolerance=1e-6)
+
+
+@pytest.mark.parametrize("size", [1e7, 1e30])
+@pytest.mark.parametrize("shut", [-math.inf, -3e38])
+def test_a_shut_forget_gate_resets_any_state(size, shut):
+    inputs = operands(100, 20, 70)
+    inputs[3][..., 5], inputs[4][..., 40] = size, shut
+    results = [call(*inputs) for call in (ssmc.compile(flat(mlstm)), flat(recurrence))]
+    torch.testing.assert_close(*results)
+
+
+def test_a_gate_that_is_nearly_shut_keeps_a_state_that_is_larger_still(backend):
+    inputs = [x.to(backend.device) for x in operands(600, batch=1)]
+    inputs[3][..., 5], inputs[4][..., 40], inputs[4][..., 300] = 1e7, -2e6, -math.inf
+    results = [call(*inputs) for call in (backend.compile(flat(mlstm)), flat(recurrence))]
+    torch.testing.assert_close(*results)
+
+
+@pytest.mark.parametrize("size", [30, 1e3])
+def test_the_gradient_of_large_forget_gates(size):
+    inputs = operands(200, 20, 40, dtype=torch.float32)
+    inputs[:2] = (x * 0.5 + 0.5 for x in inputs[:2])
+    inputs[4] = (inputs[4] - 3) * size
+    exact = observed(flat(recurrence), [x.double() for x in inputs])[8]
+    assert relative_error(observed(flat(mlstm), inputs)[8], exact) < 1e-5
+
+
+@pytest.mark.parametrize("dtype", [None, torch.bfloat16], ids=str)
+def test_what_is_not_finite_reaches_no_earlier_step(backend, dtype):
+    clean = operands(150, 20, 40, batch=10, heads=2, dtype=torch.float32)
+    clean = [x.to(backend.device) for x in clean]
+    spoilt = [x.clone() for x in clean]
+    for row in range(10):
+        spoilt[row % 5][row, :, 103] = math.nan if row < 5 else math.inf
+    fast = backend.compile(flat(mlstm))
+    with backend.autocast(dtype), torch.no_grad():
+        actual, expected = fast(*spoilt)[0], fast(*clean)[0]
+    tolerance = 2e-2 if dtype else 1e-4
+    torch.testing.assert_close(
+        actual[:, :, :103], expected[:, :, :103], rtol=tolerance, atol=tolerance
+    )
+    assert actual[1:5, :, 103:].isnan().all()
+
+
+@pytest.mark.parametrize(("batch", "length"), [(0, 5), (2, 0)])
+def test_nothing_to_do(batch, length, interpreter):
+    inputs = operands(length, batch=batch)
+    results = ssmc.compile(flat(mlstm))(*inputs)
+    torch.testing.assert_close(results, (inputs[2], *inputs[5:]))
 
 
 def test_a_gradient_penalty_inside_the_model(interpreter):

@@ -2,13 +2,12 @@
 
 import copy
 import io
-import sys
-import types
 from functools import partial
 
 import pytest
 import torch
 from backends import CPU, plans
+from models import upstream
 from models.interpreted import interpreted
 from models.precision import relative_error
 from models.stacks import GatedConv, S4Stack
@@ -194,28 +193,24 @@ def test_explain_gives_the_algorithm_and_the_reason(block):
     assert "diagonal SSM of length 30000 runs as chunked (fitted cost in ps an element" in report
 
 
-def test_the_extension_and_keops_are_replaced(monkeypatch):
-    module = types.ModuleType("copied_s4")
+@pytest.mark.skipif(not upstream.CHECKOUT, reason="SSMC_S4 names no checkout")
+def test_the_extension_and_keops_are_replaced(interpreter):
+    module = upstream.with_absent_kernels()
     names = ["cauchy_cuda", "cauchy_keops", "log_vandermonde_cuda", "log_vandermonde_keops"]
-    for name in [*names, "log_vandermonde_transpose_keops"]:
-        setattr(module, name, lambda *_: pytest.fail("the original was called"))
-    monkeypatch.setitem(sys.modules, module.__name__, module)
 
     def model(u, v, z, w):
         sums = [getattr(module, name)(v, z, w) for name in names[:2]]
-        kernels = [getattr(module, name)(v, w, 9) for name in names[2:]]
+        kernels = [getattr(module, name)(v, w, L=9) for name in names[2:]]
         return *sums, *kernels, module.log_vandermonde_transpose_keops(u, v, w, 9)
 
     u, (v, w) = torch.randn(3, 9), torch.randn(2, 3, 4, dtype=torch.cfloat) * 0.2
-    z, powers = torch.randn(7, dtype=torch.cfloat), w[..., None].exp() ** torch.arange(9)
-    pairs = ((v, w), (v.conj(), w.conj()))
-    sums = sum((a[..., None] / (z - b[..., None])).sum(1) for a, b in pairs)
-    kernel = 2 * (v[..., None] * powers).sum(1).real
-    with interpreted(simulated=True):
-        actual = ssmc.compile(model)(u, v, z, w)
+    z = torch.randn(7, dtype=torch.cfloat, requires_grad=True)
+    sums, kernel = module.cauchy_naive(v, z, w), module.log_vandermonde_naive(v, w, 9)
+    actual = ssmc.compile(model)(u, v, z, w)
     torch.testing.assert_close(
-        actual, (sums, sums, kernel, kernel, v * (u[:, None] * powers).sum(2))
+        actual, (sums, sums, kernel, kernel, module.log_vandermonde_transpose_naive(u, v, w, 9))
     )
+    assert not actual[0].requires_grad, "the extension gives z no gradient"
 
 
 @pytest.mark.parametrize("mode", ["zoh", "dplr"])

@@ -1,9 +1,10 @@
 """The models of the xlstm package, unmodified."""
 
 import copy
+import sys
 import typing
 from contextlib import nullcontext
-from functools import partial
+from functools import partial, wraps
 
 import pytest
 import speech_xlstm as speech
@@ -13,7 +14,9 @@ from comparing import reference
 from mlstm_kernels.torch.backend_module import ChunkwiseKernelType, mLSTMBackend, mLSTMBackendConfig
 from models.precision import Yardstick, observe, relative_error
 from models.xlstms import NATIVE
+from torch.utils import _pytree as pytree
 from xlstm import mLSTMBlockConfig, mLSTMLayerConfig, xLSTMBlockStack, xLSTMBlockStackConfig
+from xlstm.blocks.mlstm.cell import mLSTMCell, mLSTMCellConfig
 from xlstm.xlstm_large.model import xLSTMLarge, xLSTMLargeConfig
 
 import ssmc
@@ -25,7 +28,9 @@ def large(**options):
 
 @pytest.mark.parametrize("dtype", [None, torch.bfloat16], ids=str)
 def test_a_model_configured_for_triton(backend, dtype):
-    native, model = large(**NATIVE).to(backend.device), large().to(backend.device)
+    # The Triton kernels have the gradient of this one.
+    native = large(**NATIVE | {"chunkwise_kernel": "chunkwise--native_custbw"}).to(backend.device)
+    model = large().to(backend.device)
     model.load_state_dict(native.state_dict())
     tokens = [torch.randint(29, (3, 128), device=backend.device)]
     eager = partial(torch.autocast, backend.device, dtype, enabled=dtype is not None)
@@ -55,17 +60,99 @@ def test_a_model_configured_for_triton(backend, dtype):
         assert {"silu", "mul"} <= {*epilogues["proj_up"], *epilogues.get("proj_up_gate", ())}
 
 
-@pytest.mark.parametrize("kernel", typing.get_args(ChunkwiseKernelType))
-def test_every_kernel_is_replaced(kernel, interpreter):
-    def backend(name):
-        return mLSTMBackend(
-            mLSTMBackendConfig(name, chunk_size=4, return_last_states=False, eps=0.1)
-        )
+def backend_of(kernel, **options):
+    options = {"chunk_size": 4, "return_last_states": False, "eps": 0.1} | options
+    return mLSTMBackend(mLSTMBackendConfig(kernel, **options))
 
+
+def sequences(length=8, batch=2, state=False):
+    sizes = [(length, 4)] * 3 + [(length,)] * 2 + [(4, 4), (4,), (1,)] * state
+    return [torch.randn(batch, 2, *size, dtype=torch.float64) for size in sizes]
+
+
+def with_gradients(call, inputs):
+    inputs = [x.detach().requires_grad_() for x in inputs]
+    results = pytree.tree_leaves(call(*inputs))
+    loss = sum((y * torch.arange(y.numel()).view(y.shape).cos()).sum() for y in results)
+    return results, torch.autograd.grad(loss, inputs, materialize_grads=True)
+
+
+def has_mlstm(model, inputs):
+    return "mLSTM of length" in ssmc.explain(model, inputs)
+
+
+@pytest.mark.parametrize("kernel", typing.get_args(ChunkwiseKernelType))
+def test_every_kernel_is_replaced_and_keeps_its_gradient(kernel, interpreter):
     form, _, name = kernel.partition("--")
-    twin = "parallel--native_siging_autograd" if "siging" in name else f"{form}--native_autograd"
-    inputs = *torch.randn(3, 2, 2, 8, 4, dtype=torch.float64), *torch.randn(2, 2, 2, 8).double()
-    torch.testing.assert_close(ssmc.compile(backend(kernel))(*inputs), backend(twin)(*inputs))
+    twin = "parallel--native_siging_custbw" if "siging" in name else f"{form}--native_custbw"
+    eps = 1e-6 if "headdim" in name else 0.1
+    model, inputs = backend_of(kernel, eps=eps), sequences()
+    expected = with_gradients(backend_of(twin if "triton" in name else kernel, eps=eps), inputs)
+    torch.testing.assert_close(with_gradients(ssmc.compile(model), inputs), expected)
+    assert has_mlstm(model, inputs)
+
+
+@pytest.mark.parametrize("kernel", ["chunkwise--native_autograd", "chunkwise--native_custbw"])
+@pytest.mark.parametrize(
+    ("mode", "length"), [("train", 72), ("train", 1), ("inference", 7), ("inference", 1)]
+)
+def test_gradients_through_both_states(kernel, mode, length, interpreter):
+    chunk = 1 if mode == "train" and length == 1 else 4
+    model = backend_of(kernel, mode=mode, chunk_size=chunk, return_last_states=True)
+    inputs = sequences(length, state=True)
+    inputs[4] += 3
+    expected = with_gradients(model, inputs)
+    for fuse in (True, False):
+        actual = with_gradients(ssmc.compile(model, fuse=fuse), inputs)
+        torch.testing.assert_close(actual, expected, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("gates", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("kernel", ["chunkwise--native_autograd", "parallel--native_custbw"])
+def test_results_have_the_kernels_dtypes(kernel, gates, interpreter):
+    model, inputs = backend_of(kernel, return_last_states="chunk" in kernel), sequences()
+    inputs = [x.bfloat16() for x in inputs[:3]] + [x.to(gates) for x in inputs[3:]]
+    with torch.autocast("cpu", torch.bfloat16):
+        ours, theirs = (pytree.tree_leaves(call(*inputs)) for call in (ssmc.compile(model), model))
+    assert [x.dtype for x in ours] == [x.dtype for x in theirs]
+
+
+def test_an_empty_batch(interpreter):
+    model = backend_of("chunkwise--native_autograd", return_last_states=True)
+    inputs = sequences(batch=0)
+    torch.testing.assert_close(
+        with_gradients(ssmc.compile(model), inputs), with_gradients(model, inputs)
+    )
+
+
+def test_a_patched_kernel_runs_as_written(monkeypatch, interpreter):
+    model, inputs = backend_of("chunkwise--native_autograd"), sequences()
+    forward = sys.modules["mlstm_kernels.torch.chunkwise.native.fw"]
+    stock = forward.mlstm_chunkwise__parallel_fw_H
+
+    @wraps(stock)
+    def doubled(**operands):
+        return stock(**operands | {"matV": 2 * operands["matV"]})
+
+    monkeypatch.setattr(forward, stock.__name__, doubled)
+    torch.testing.assert_close(ssmc.compile(model)(*inputs), model(*inputs))
+
+
+def test_the_backend_uses_the_functions_that_it_holds(interpreter):
+    model, inputs = backend_of("chunkwise--native_autograd"), sequences()
+    model.config.eps = 5.0  # Too late: the backend has bound the old one.
+    torch.testing.assert_close(ssmc.compile(model)(*inputs), model(*inputs))
+    model._train_fn = lambda q, **_: q + 1
+    torch.testing.assert_close(ssmc.compile(model)(*inputs), inputs[0] + 1)
+
+
+def test_a_cell_keeps_an_edited_mask(interpreter):
+    cell, inputs = mLSTMCell(mLSTMCellConfig(6, 8, 2)), [*torch.randn(3, 2, 6, 8)]
+    fast = ssmc.compile(cell)
+    assert has_mlstm(cell, inputs)
+    for _ in range(2):
+        torch.testing.assert_close(fast(*inputs), cell(*inputs), rtol=1e-4, atol=1e-4)
+        cell.causal_mask.triu_(-2)
 
 
 @torch.no_grad()
@@ -112,7 +199,8 @@ def test_speech_with_carried_state(backend, ctc):
     data = speech.segments(speech.TRANSCRIPTS[:1] * 2, backend.device)
     assert len({segment.features.shape[1] for segment in data}) >= 4
     data = data[:2] if ctc == "inside" else data  # There each length has a graph of its own size.
-    eager = speech.Recogniser(depth=1, chunk_size=1, **NATIVE).to(backend.device)
+    kernels = NATIVE | {"chunkwise_kernel": "chunkwise--native_custbw"}
+    eager = speech.Recogniser(depth=1, chunk_size=1, **kernels).to(backend.device)
     model, wide = speech.Recogniser(depth=1).to(backend.device), copy.deepcopy(eager).double()
     model.load_state_dict(eager.state_dict())
     with reference():

@@ -3,14 +3,20 @@
 import functools
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
-from torch.utils.checkpoint import _CachingTorchDispatchMode, noop_context_fn
-
-from ssmc.libraries import distributed, metric_learning, quantisers, quaterion, s4, xlstm
+from ssmc.libraries import (
+    checkpoint,
+    distributed,
+    metric_learning,
+    quantisers,
+    quaterion,
+    s4,
+    xlstm,
+)
 from ssmc.observing import deferred
 from ssmc.places import replaced
 from ssmc.recording.flag import is_recording
@@ -25,6 +31,7 @@ class Adapter:
     module: str
     name: str
     replacement: _Function
+    registered_by_user: bool = False
 
     def remove(self) -> None:
         if self in _REGISTERED:
@@ -37,29 +44,12 @@ class Adapter:
         self.remove()
 
 
-def _without_checkpoint(_: _Function, function: _Function, *args: Any, **kwargs: Any) -> Any:
-    """The compiler itself chooses what to save and what to recompute."""
-    own = (
-        "use_reentrant",
-        "preserve_rng_state",
-        "context_fn",
-        "determinism_check",
-        "debug",
-        "early_stop",
-    )
-    forward_context, _ = kwargs.get("context_fn", noop_context_fn)()
-    # A selective checkpoint's context only decides what is saved.
-    is_selective = isinstance(forward_context, _CachingTorchDispatchMode)
-    with nullcontext() if is_selective else forward_context:
-        return function(*args, **{key: value for key, value in kwargs.items() if key not in own})
-
-
+_LIBRARIES = (checkpoint, deferred, distributed, metric_learning, quantisers, quaterion, xlstm)
 _REGISTERED = [
-    Adapter("torch.utils.checkpoint", "checkpoint", _without_checkpoint),
     *(Adapter("*", name, replacement) for name, replacement in s4.REPLACEMENTS.items()),
     *(
         Adapter(module, name, replacement)
-        for library in (deferred, distributed, metric_learning, quantisers, quaterion, xlstm)
+        for library in _LIBRARIES
         for (module, name), replacement in library.REPLACEMENTS.items()
     ),
 ]
@@ -79,7 +69,7 @@ def register_adapter(target: str | _Function, replacement: _Function) -> Adapter
         raise ValueError(
             f"'{target}' is not of the form 'module:function' or 'module:Class.method'"
         )
-    _REGISTERED.append(Adapter(module, name, replacement))
+    _REGISTERED.append(Adapter(module, name, replacement, registered_by_user=True))
     return _REGISTERED[-1]
 
 
@@ -87,16 +77,18 @@ def registered() -> tuple[Adapter, ...]:
     return tuple(_REGISTERED)
 
 
-def _stand_in(original: Any, replacement: _Function) -> Any:
+def _stand_in(original: Any, adapter: Adapter) -> Any:
     if isinstance(original, staticmethod | classmethod):
-        return type(original)(_stand_in(original.__func__, replacement))
+        return type(original)(_stand_in(original.__func__, adapter))
 
     @functools.wraps(original)
     def call(*args: Any, **kwargs: Any) -> Any:
         if is_recording():  # Other threads go on calling the original.
-            return replacement(original, *args, **kwargs)
+            return adapter.replacement(original, *args, **kwargs)
         return original(*args, **kwargs)
 
+    # A built-in adapter leaves the code that it is known by, but a user's is a patch (sources.py).
+    vars(call)["registered_by_user"] = adapter.registered_by_user
     return call
 
 
@@ -126,5 +118,5 @@ def adapted() -> Iterator[None]:
         for adapter in registered():
             name = adapter.name.rpartition(".")[2]
             for owner, original in _holders(adapter):
-                undo.enter_context(replaced(owner, name, _stand_in(original, adapter.replacement)))
+                undo.enter_context(replaced(owner, name, _stand_in(original, adapter)))
         yield

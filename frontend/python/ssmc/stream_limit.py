@@ -94,7 +94,7 @@ class _Trials:
 
         model, example = self._call.model, self._example
         args, kwargs = pytree.tree_map_only(Tensor, stretched, (self._call.args, self._call.kwargs))
-        call = Call(model, args, kwargs)
+        call = Call(model, args, kwargs, self._call.modes)
         if any(id(x) in self._axes for x in call.arguments().tensors):
             return None  # It lies in an object of the user's, which cannot be rebuilt.
         ops, told = compiler.listed_ops(), example.expected_values()

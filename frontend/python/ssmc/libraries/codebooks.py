@@ -8,6 +8,7 @@ import sys
 import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
+from types import MethodType
 from typing import Any
 
 import torch
@@ -18,10 +19,20 @@ from ssmc.libraries.sources import digest
 from ssmc.recording.flag import current_tracer
 from ssmc.recording.reads import on_real_tensors
 
-#: The minor version, by digest. Before 1.34, k-means sets the running averages too, and the
-#: threshold of expiry is absolute.
-_INITIALISE = {"4d49484f336d": 32, "0977ae4d43a0": 34, "a8957f70246e": 34}
-_EXPIRE = {"546bbf42f63d": 32, "ddf9943f8ef1": 34, "ed0b7e293278": 34}
+#: The minor version, by the digest of a method with its sampler: the plain or the distributed one.
+#: Before 1.34, k-means sets the running averages too, and the threshold of expiry is absolute.
+_INITIALISE = {
+    "d3b0bdbdaf8e": 32, "187f3e7e2a1d": 32,
+    "23041d4c7d34": 34, "4b541989fdb3": 34,
+    "f39decc9fbb6": 34, "6759fe7db0ad": 34,
+}  # fmt: skip
+_EXPIRE = {
+    "85ebe1d985c8": 32, "03ca3fa46779": 32,
+    "5c61ff11bd14": 34, "35a37557e30e": 34,
+    "f01840075631": 34, "09a11e120a9b": 34,
+}  # fmt: skip
+#: What a codebook may hold as its `kmeans_all_reduce_fn`: the library's noop, or PyTorch's own.
+_ALL_REDUCE = {"e14942ca7158", "b12bba736420"}
 #: These keep their k-means when they are recorded again, so that the same kernels serve.
 _WITH_BRANCH: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
@@ -67,23 +78,24 @@ def _from_all_ranks(rows: Tensor, valid: Tensor | None, wanted: Tensor) -> tuple
     return samples, counts.any()
 
 
-def _sampler(library: Any, function: Any) -> tuple[Any, bool]:
-    """The function for one process, and whether the ranks draw together instead."""
-    shared = function is library.sample_vectors_distributed
-    return library.batched_sample_vectors if shared else function, shared
+def _version(known: dict[str, int], original: Callable[..., None], book: Any, sampler: Any) -> int:
+    """Zero for code that is not known."""
+    return known.get(digest(MethodType(original, book), sampler), 0)
 
 
 def initialise(
     original: Callable[..., None], book: Any, data: Tensor, mask: Tensor | None = None
 ) -> None:
-    library = sys.modules[original.__module__]
+    version = _version(_INITIALISE, original, book, book.sample_fn)
+    if not version or digest(book.kmeans_all_reduce_fn) not in _ALL_REDUCE:
+        return original(book, data, mask)
     with on_real_tensors():
         done = bool(book.initted) and not (book.training and book in _WITH_BRANCH)
-    sample, shared = _sampler(library, book.sample_fn)
-    version = _INITIALISE.get(digest(original, library.kmeans, library.sample_vectors, sample))
-    if done or not data.numel() or not version or not book.kmeans_iters:
+    if done or not data.numel() or not book.kmeans_iters:
         return original(book, data, mask)
 
+    library = sys.modules[original.__module__]
+    shared = book.sample_fn is library.sample_vectors_distributed
     _WITH_BRANCH.add(book)
     size, data = book.codebook_size, data.detach()
     only_if = current_tracer().branches.only_if
@@ -94,7 +106,7 @@ def initialise(
             means = means[None]
             inner.enter_context(only_if(has_rows))
         elif mask is None:
-            means = sample(data, size)
+            means = book.sample_fn(data, size)
         else:
             inner.enter_context(only_if(mask.any()))
             means = torch.stack(
@@ -164,12 +176,12 @@ def _replacements(
 def expire(
     original: Callable[..., None], book: Any, batch_samples: Tensor, seq_mask: Tensor | None = None
 ) -> None:
-    library = sys.modules[original.__module__]
-    sample, shared = _sampler(library, book.replace_sample_fn)
-    version = _EXPIRE.get(digest(original, book.replace, library.sample_vectors, sample))
+    version = _version(_EXPIRE, original, book, book.replace_sample_fn)
     if not (version and book.has_dead_code_replacement and book.training and batch_samples.numel()):
         return original(book, batch_samples, seq_mask)
 
+    library = sys.modules[original.__module__]
+    shared = book.replace_sample_fn is library.sample_vectors_distributed
     sizes, distortion = book.cluster_size.detach(), _distortion(book)
     mean = sizes.mean(-1, keepdim=True)
     if version < 34:

@@ -9,6 +9,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from ssmc.exchanges import EXCHANGE, Collective
+from ssmc.libraries.sources import is_pytorchs
 from ssmc.recording.flag import current_tracer
 from ssmc.recording.graph import name_of
 
@@ -64,6 +65,8 @@ def _in_place(original: _Function, *args: Any, **kwargs: Any) -> Any:
 
 
 def _gather(original: _Function, *args: Any, **kwargs: Any) -> Any:
+    if not is_pytorchs(original, getattr(original, "__name__", "")):
+        return original(*args, **kwargs)
     (targets, tensor), options, work = _split(original, args, kwargs)
     group = options.get("group")
     # Until the other ranks' parts are known, a host read takes them to be like this one's.

@@ -4,7 +4,6 @@ Upstream lists the pairs or triplets, whose number changes with every batch. Her
 a mask. The batch is compared with the old memory and with itself, so the memory is never copied.
 """
 
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -13,11 +12,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ssmc.libraries.sources import digest
+from ssmc.libraries.sources import digest, method_digest
 
 _PACKAGE = "pytorch_metric_learning"
-#: The major version, by the digest of `_classes`.
-_VERSIONS = {"89c5d1ed1fa6": 2, "826d10b3ca06": 3}
+#: The digests of the objects of version 2.9.0.
+_MEMORY, _MULTIPLE_REDUCERS = "d141af657fd8", "94068d5068e7"
+_REDUCERS = {"ca664550e151", "97e00e0e3e2c"}
+#: Those that measure each pair without regard to the others: cosine, dot product and Lp.
+_DISTANCES = {"8160823e504c", "dc082de945ee"}
 
 #: By name, the terms of a loss, and which of them exist.
 _Terms = dict[str, tuple[Tensor, Tensor]]
@@ -26,7 +28,6 @@ _Terms = dict[str, tuple[Tensor, Tensor]]
 @dataclass(frozen=True)
 class _Pairs:
     loss: Any
-    version: int
     distances: Tensor
     positive: Tensor
     negative: Tensor
@@ -36,9 +37,9 @@ class _Pairs:
         farther: Tensor = self.loss.distance.margin(a, b)
         return farther
 
-    def suffice(self) -> Tensor | bool:
-        """Version 2 gives zero unless there are two pairs of some kind."""
-        return self.version > 2 or (self.positive.sum() > 1) | (self.negative.sum() > 1)
+    def suffice(self) -> Tensor:
+        """Upstream gives zero unless there are two pairs of some kind."""
+        return (self.positive.sum() > 1) | (self.negative.sum() > 1)
 
 
 def _contrastive(pairs: _Pairs) -> _Terms:
@@ -63,8 +64,8 @@ def _log_sum(x: Tensor, mask: Tensor) -> Tensor:
 def _cross_entropy(pairs: _Pairs) -> _Terms:
     logits = pairs.margin(0, pairs.distances) / pairs.loss.temperature
     terms = F.softplus(_log_sum(logits, pairs.negative) - logits)
-    if pairs.version == 2:  # It adds the least normal number to each probability.
-        terms = -torch.logaddexp(-terms, terms.new_tensor(torch.finfo(terms.dtype).tiny).log())
+    # Upstream adds the least normal number to each probability.
+    terms = -torch.logaddexp(-terms, terms.new_tensor(torch.finfo(terms.dtype).tiny).log())
     return {"loss": (terms, pairs.positive & pairs.suffice())}
 
 
@@ -72,64 +73,55 @@ def _multi_similarity(pairs: _Pairs) -> _Terms:
     d, loss = pairs.distances, pairs.loss
     pull = F.softplus(_log_sum(loss.alpha * pairs.margin(d, loss.base), pairs.positive))
     push = F.softplus(_log_sum(loss.beta * pairs.margin(loss.base, d), pairs.negative))
-    rows = (pairs.positive | pairs.negative).any(1, keepdim=True) | (pairs.version == 2)
-    return {"loss": (pull / loss.alpha + push / loss.beta, rows & pairs.suffice())}
+    return {"loss": (pull / loss.alpha + push / loss.beta, pairs.suffice().expand_as(pull))}
 
 
+#: By the digest of the loss.
 _LOSSES: dict[str, Callable[[_Pairs], _Terms]] = {
-    "ContrastiveLoss": _contrastive,
-    "MultiSimilarityLoss": _multi_similarity,
-    "NTXentLoss": _cross_entropy,
-    "TripletMarginLoss": _triplet,
+    "f1c515b96ca4": _contrastive,
+    "08b5c65a27d7": _multi_similarity,
+    "03ff3c15e4c3": _cross_entropy,
+    "bf97d799c071": _triplet,
 }
-_REDUCERS = ("AvgNonZeroReducer", "MeanReducer", "ThresholdReducer")
-#: Those that measure each pair without regard to the others.
-_DISTANCES = ("CosineSimilarity", "DotProductSimilarity", "LpDistance")
-
-
-def _own(package: str, *names: str) -> list[type]:
-    return [getattr(sys.modules[f"{_PACKAGE}.{package}"], name) for name in names]
-
-
-def _classes() -> list[type]:
-    losses = _own("losses", "CrossBatchMemory", "GenericPairLoss", *_LOSSES)
-    return [*losses, *_own("reducers", "MultipleReducers", *_REDUCERS)]
 
 
 def _reducer_of(loss: Any, name: str) -> Any:
     reducer = loss.reducer
-    if type(reducer) not in _own("reducers", "MultipleReducers"):
+    if digest(reducer) != _MULTIPLE_REDUCERS:
         return reducer
     return dict(reducer.reducers).get(name, reducer.default_reducer)
 
 
-def _reduced(reducer: Any, terms: Tensor, exists: Tensor) -> Tensor:
+def _reduced(reducer: Any, terms: Tensor, exists: Tensor, embeddings: Tensor) -> Tensor:
     if getattr(reducer, "low", None) is not None:
         exists = exists & (terms > reducer.low)
     if getattr(reducer, "high", None) is not None:
         exists = exists & (terms < reducer.high)
-    return torch.where(exists, terms, 0).sum() / exists.sum().clamp(min=1)
+    mean = torch.where(exists, terms, 0).sum() / exists.sum().clamp(min=1)
+    # Upstream's zero is NaN if an embedding is not finite.
+    return torch.where(exists.any() | embeddings.isfinite().all(), mean, torch.nan)
+
+
+def _is_known(original: Callable[..., Tensor], memory: Any) -> bool:
+    loss = memory.loss
+    return (
+        method_digest(original, memory) == _MEMORY
+        and digest(loss) in _LOSSES
+        and digest(loss.distance) in _DISTANCES
+        and all(
+            digest(_reducer_of(loss, name)) in _REDUCERS
+            for name in ("loss", "pos_loss", "neg_loss")
+        )
+    )
 
 
 def _is_plain(memory: Any, embeddings: Tensor, labels: Tensor) -> bool:
     loss, stored = memory.loss, memory.embedding_memory
-    pairing = getattr(memory, "pair_function", None)
     return (
         isinstance(memory.queue_idx, Tensor)
-        and type(memory) in _own("losses", "CrossBatchMemory")
-        and type(loss) in _own("losses", *_LOSSES)
-        and type(loss.distance) in _own("distances", *_DISTANCES)
-        and all(
-            type(_reducer_of(loss, name)) in _own("reducers", *_REDUCERS)
-            for name in ("loss", "pos_loss", "neg_loss")
-        )
         and not (memory.miner or loss.embedding_regularizer or getattr(loss, "swap", False))
         and not any(getattr(module, "collect_stats", False) for module in memory.modules())
-        and not (loss._forward_hooks or loss._forward_pre_hooks)
-        and (
-            not pairing
-            or pairing is sys.modules[f"{_PACKAGE}.utils.indexing"].get_all_pairs_indices
-        )
+        and memory.memory_size == len(stored)
         and (embeddings.dtype, labels.dtype) == (stored.dtype, memory.label_memory.dtype)
         and embeddings.device == labels.device == stored.device
         and embeddings.shape == (*labels.shape, stored.shape[1])
@@ -146,9 +138,8 @@ def _forward(
     indices_tuple: object = None,
     enqueue_mask: Tensor | None = None,
 ) -> Tensor:
-    version = _VERSIONS.get(digest(*_classes()))
     listed = indices_tuple is not None or enqueue_mask is not None
-    if not version or listed or not _is_plain(memory, embeddings, labels):
+    if listed or not _is_known(original, memory) or not _is_plain(memory, embeddings, labels):
         return original(memory, embeddings, labels, indices_tuple, enqueue_mask)
 
     loss, size, count, start = memory.loss, memory.memory_size, len(labels), memory.queue_idx
@@ -159,15 +150,15 @@ def _forward(
     same = labels[:, None] == torch.cat([memory.label_memory, labels])
     held = F.pad(stays, (0, count), value=True)
     itself = torch.arange(-size, count, device=labels.device) == rows[:, None]
-    pairs = _Pairs(loss, version, distances, same & held & ~itself, ~same & held)
-    terms = _LOSSES[type(loss).__name__](pairs)
+    pairs = _Pairs(loss, distances, same & held & ~itself, ~same & held)
+    terms = _LOSSES[digest(loss)](pairs)
 
     memory.embedding_memory.index_copy_(0, (start + rows) % size, embeddings.detach())
     memory.label_memory.index_copy_(0, (start + rows) % size, labels)
     memory.has_been_filled = memory.has_been_filled | (start + count >= size)
     memory.queue_idx = (start + count) % size
     return torch.stack(
-        [_reduced(_reducer_of(loss, name), *each) for name, each in terms.items()]
+        [_reduced(_reducer_of(loss, name), *each, embeddings) for name, each in terms.items()]
     ).sum()
 
 

@@ -17,9 +17,9 @@ import torch
 from torch import Tensor, nn
 
 from ssmc.libraries import codebooks
-from ssmc.libraries.sources import digest
+from ssmc.libraries.sources import digest, has_hooks, method_digest
 from ssmc.places import replaced
-from ssmc.recording.flag import current_tracer
+from ssmc.recording.flag import current_tracer, is_recording
 
 _PACKAGE = "vector_quantize_pytorch"
 _SEEDS = 10_000
@@ -29,12 +29,17 @@ _CLASSES = {
     "residual_fsq": "ResidualFSQ",
     "residual_lfq": "ResidualLFQ",
 }
-#: The digests of the `forward` of those and of their grouped forms: up to 1.34.1, then 1.34.5.
-_KNOWN = {
-    "dab24618086e", "e2269c8f6c9d", "96174882c1c0", "bdf1c4c2f977", "849f3cd793d1", "0158d718d9fd",
-    "3d4f900ab110", "7621caff3184", "fea7fb7723b4", "29219602d94b", "12603217f627", "4d00305911b9",
+#: The digests of the `forward` of those, and of their grouped forms.
+_RESIDUAL = {
+    "3d7de60d11d9", "386d9ad14261", "e7a335d1fb08", "ae6533ac30d3",
+    "e036b6a5218e", "82a38aa60657", "0b71abb96a6e",
 }  # fmt: skip
-_SEED_DIGEST = "a5a54e5be8ca"
+_GROUPED = {
+    "d3cc0eb57ab2", "e45526fcb857", "41311a08dfb7", "1527d78df41d",
+    "7005430e3eb8", "a97e10dce8fc",
+}  # fmt: skip
+#: The digests of a stage's `forward` together with its codebook's.
+_STAGES = {"6d1ea4f6856b", "abf418995f7a", "fd68c0c625b0"}
 #: Whether the seed that is asked for goes only to adapted code, and so may stay a tensor.
 _STAYS_TENSOR = ContextVar("stays_tensor", default=False)
 
@@ -46,10 +51,6 @@ def _last_stages(lowest: int, stages: int, multiple: int) -> list[int]:
     """For each seed."""
     picks = (random.Random(seed).randrange(lowest, stages) for seed in range(_SEEDS))
     return [min((pick // multiple + 1) * multiple, stages) - 1 for pick in picks]
-
-
-def _knows_seed(module: Any) -> bool:
-    return digest(module.get_maybe_sync_seed) == _SEED_DIGEST
 
 
 def _draw_seed(module: Any, device: torch.device) -> Tensor:
@@ -66,9 +67,10 @@ def _seed(original: _Function, device: torch.device, *args: Any, **kwargs: Any) 
 
 
 def _grouped(original: _Function, grouped: Any, *args: Any, **kwargs: Any) -> Any:
-    module = sys.modules[original.__module__]
-    known = {digest(original), *(digest(rvq.forward) for rvq in grouped.rvqs)} <= _KNOWN
-    token = _STAYS_TENSOR.set(known and _knows_seed(module))
+    known = method_digest(original, grouped) in _GROUPED and all(
+        digest(rvq.forward) in _RESIDUAL and not has_hooks(rvq) for rvq in grouped.rvqs
+    )
+    token = _STAYS_TENSOR.set(known)
     try:
         return original(grouped, *args, **kwargs)
     finally:
@@ -76,16 +78,13 @@ def _grouped(original: _Function, grouped: Any, *args: Any, **kwargs: Any) -> An
 
 
 def _residual(original: _Function, rvq: Any, *args: Any, **kwargs: Any) -> Any:
+    if method_digest(original, rvq) not in _RESIDUAL:
+        return original(rvq, *args, **kwargs)
     module, name = sys.modules[original.__module__], original.__module__.rpartition(".")[2]
     call = inspect.signature(original).bind(rvq, *args, **kwargs)
     given, seed = call.arguments, call.arguments.get(_SEED_ARGUMENT)
     wanted = given.get("indices") is None if name == "residual_vq" else torch.is_grad_enabled()
-    if (
-        not (rvq.training and rvq.quantize_dropout and wanted)
-        or isinstance(seed, int)
-        or digest(original) not in _KNOWN
-        or not _knows_seed(module)
-    ):
+    if not (rvq.training and rvq.quantize_dropout and wanted) or isinstance(seed, int):
         return original(rvq, *args, **kwargs)
 
     device = given["x"].device
@@ -99,12 +98,12 @@ def _residual(original: _Function, rvq: Any, *args: Any, **kwargs: Any) -> Any:
         return original(*call.args, **call.kwargs)
 
     gates: list[Tensor] = []
+    given[_SEED_ARGUMENT] = table.index(len(rvq.layers) - 1)  # So upstream calls every stage.
     with ExitStack() as undo:
-        undo.enter_context(replaced(rvq, "quantize_dropout", False))
         for number, layer in enumerate(rvq.layers):
             stage = functools.partial(_stage, layer.forward, number <= last, gates)
             undo.enter_context(replaced(layer, "forward", stage))
-        return original(rvq, *args, **kwargs)
+        return original(*call.args, **call.kwargs)
 
 
 def _stages_are_separable(rvq: Any, beam_size: int | None) -> bool:
@@ -115,14 +114,17 @@ def _stages_are_separable(rvq: Any, beam_size: int | None) -> bool:
         rvq.shared_codebook
         or max(beam_size or rvq.beam_size or 1, 1) > 1
         or any(True for _ in layers.parameters())
-        or any(m._forward_hooks or m._forward_pre_hooks for m in layers.modules())
+        or any(map(has_hooks, layers.modules()))
+        or any(
+            digest(stage.forward, stage._codebook.forward) not in _STAGES for stage in rvq.layers
+        )
         or any(stage._codebook.affine_param for stage in rvq.layers)
     )
 
 
-def _stage(
-    forward: _Function, runs: Tensor, gates: list[Tensor], x: Tensor, **options: Any
-) -> tuple[Tensor, Tensor, Tensor]:
+def _stage(forward: _Function, runs: Tensor, gates: list[Tensor], x: Tensor, **options: Any) -> Any:
+    if not is_recording():  # Another thread is using the same model.
+        return forward(x, **options)
     with current_tracer().branches.only_if(runs, gates[-1] if gates else None) as gate:
         quantised, indices, loss = forward(torch.where(gate, x, 0), **options)
     gates.append(gate)

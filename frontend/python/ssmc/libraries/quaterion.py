@@ -1,7 +1,6 @@
 """Quaterion's XbmBuffer and TripletLoss, in fixed shapes. The buffer's cursors are tensors here
 (cursors.py), and the rows that it holds so far are a pending selection of all its rows."""
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -9,17 +8,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ssmc.libraries.sources import digest
+from ssmc.libraries.sources import digest, method_digest
 from ssmc.recording.selections import pending
 
-_GET_DIGEST, _QUEUE_DIGEST = "6179d6e8909c", "6f64b79d1481"
-_MEMORY_LOSS_DIGEST, _SEMI_HARD_DIGEST = "ce6d410cffd3", "f8c91474dab7"
+_GET_DIGEST, _QUEUE_DIGEST = "b96a510114cc", "236b8661bf5e"
+_MEMORY_LOSS_DIGEST, _SEMI_HARD_DIGEST = "c5b38391ab97", "f057b9ace6f2"
+#: Those that measure each pair without regard to the others: cosine, dot product, L2 and L1.
+_DISTANCES = {"783fa9b231be", "21ba148c3525", "40e80ec26b28", "5d874651359a"}
 
 _Function = Callable[..., Any]
 
 
 def _get(original: _Function, buffer: Any) -> Any:
-    if digest(original) != _GET_DIGEST or not isinstance(buffer._pointer, Tensor):
+    if method_digest(original, buffer) != _GET_DIGEST or not isinstance(buffer._pointer, Tensor):
         return original(buffer)
     rows = torch.arange(len(buffer._targets), device=buffer._targets.device)
     held = buffer._is_full | (rows < buffer._pointer)
@@ -28,7 +29,8 @@ def _get(original: _Function, buffer: Any) -> Any:
 
 def _queue(original: _Function, buffer: Any, embeddings: Tensor, targets: Tensor) -> Any:
     size, count, start = buffer._cfg.buffer_size, len(targets), buffer._pointer
-    if digest(original) != _QUEUE_DIGEST or not isinstance(start, Tensor) or count > size:
+    known = method_digest(original, buffer) == _QUEUE_DIGEST
+    if not known or not isinstance(start, Tensor) or count > size:
         return original(buffer, embeddings, targets)
     # When a batch wraps, it is its first rows that go to the front.
     rows, end = torch.arange(count, device=start.device), start + count
@@ -78,7 +80,7 @@ def _semi_hard(margin: float, distances: Tensor, positive: Tensor, negative: Ten
     gaps = keys * counted.cumsum(0) - torch.where(counted, keys, 0).cumsum(0)
     pairs = p.sum() * n.sum()
     total = torch.where(signs == 0, 0, signs * gaps).sum() / pairs.clamp(min=1)
-    return torch.where(pairs > 0, total, torch.nan).to(distances.dtype)
+    return torch.where((pairs > 0) & ~(n & d.isnan()).any(), total, torch.nan).to(distances.dtype)
 
 
 def _semi_hard_loss(
@@ -89,7 +91,8 @@ def _semi_hard_loss(
     embeddings_b: Tensor,
     groups_b: Tensor,
 ) -> Any:
-    if digest(original) != _SEMI_HARD_DIGEST or loss._margin <= 0 or not len(groups_b):
+    known = method_digest(original, loss) == _SEMI_HARD_DIGEST
+    if not known or loss._margin <= 0 or not len(groups_b):
         return original(loss, embeddings_a, groups_a, embeddings_b, groups_b)
     same = groups_a[:, None] == groups_b
     distances = loss.distance_metric.distance_matrix(embeddings_a, embeddings_b)
@@ -104,15 +107,11 @@ def _memory_loss(
     memory_embeddings: Tensor,
     memory_groups: Tensor,
 ) -> Any:
-    library = sys.modules[original.__module__]
-    code = (
-        *(original, loss._hard_triplet_loss, loss._semi_hard_triplet_loss),
-        *(library.get_anchor_positive_mask, library.get_anchor_negative_mask),
-    )
     memory, labels = pending(memory_embeddings), pending(memory_groups)
     if (
         not (memory and labels and memory.has_mask_of(labels))
-        or digest(*code) != _MEMORY_LOSS_DIGEST
+        or method_digest(original, loss) != _MEMORY_LOSS_DIGEST
+        or digest(loss.distance_metric.distance_matrix) not in _DISTANCES
         or (loss._mining == "semi_hard" and loss._margin <= 0)
     ):
         return original(loss, embeddings, groups, memory_embeddings, memory_groups)

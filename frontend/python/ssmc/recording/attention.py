@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ssmc.call import autocast_dtype
+from ssmc.recording import causal
 from ssmc.transforms import levels
 
 aten = torch.ops.aten
@@ -38,6 +39,8 @@ def scaled_dot_product(
             f"Expected attn_mask dtype to be bool or float or to match query, but got {mask.dtype}"
         )
     with torch._C._DisableAutocast():
+        if is_causal and mask is None and causal.can_attend(query, key, value, **options):
+            return causal.attend(query, key, value, dropout_p, **options)
         if mask is not None and mask.dtype == torch.bool:
             mask = torch.where(mask, query.new_zeros(()), -torch.inf)
         result: Tensor = aten._scaled_dot_product_attention_math(

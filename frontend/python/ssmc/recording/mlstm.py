@@ -32,17 +32,23 @@ def record(trace: Trace, reads: Reads, *operands: Tensor, **options: Any) -> tup
     return results
 
 
-def recurrence(*operands: Tensor, eps: float, bounded: bool, normalized: bool) -> list[Tensor]:
+def recurrence(
+    *operands: Tensor, eps: float, bounded: bool, normalized: bool, detached: bool
+) -> list[Tensor]:
     """The node in plain ops: for a transform, and to guess a host read that depends on it."""
     *sequences, c, n, m = (x.double() for x in operands)
-    outputs = []
+    held = Tensor.detach if detached else torch.positive
+    outputs, n, m = [], held(n), held(m)
     for q, k, v, log_input, log_forget in zip(*(x.unbind(2) for x in sequences), strict=True):
         kept = log_forget + m
-        m = torch.zeros_like(m) if bounded else torch.maximum(kept, log_input)
+        m = torch.zeros_like(m) if bounded else held(torch.maximum(kept, log_input))
         decay, k = (kept - m).exp()[..., None], k * (log_input - m).exp()[..., None]
-        c, n = decay[..., None] * c + k[..., None] * v[..., None, :], decay * n + k
+        c, n = decay[..., None] * c + k[..., None] * v[..., None, :], held(decay * n + k)
         q = q / q.shape[-1] ** 0.5
         divisor = torch.maximum((q * n).sum(-1).abs(), (-m).exp())[..., None] + eps
-        outputs.append((q[..., None] * c).sum(-2) / (divisor if normalized else 1))
+        outputs.append((q[..., None] * c).sum(-2) / (held(divisor) if normalized else 1))
+    if detached:  # The last c is taken to decay by a constant.
+        total = sequences[4].nan_to_num(neginf=0).sum(2)
+        c = c * (total.detach() - total).exp()[..., None, None]
     made = zip((torch.stack(outputs, 2), c, n, m), (operands[2], *operands[5:]), strict=True)
     return [x.to(like.dtype) for x, like in made]

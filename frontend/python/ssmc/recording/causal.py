@@ -1,0 +1,59 @@
+"""Keeps a NaN or an infinity from reaching earlier steps.
+
+A transform mixes all steps, and a product with a triangular matrix multiplies the later ones by
+zero. So such values go round the operation, and are put back into the steps that they do reach.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+
+def finite_part(x: Tensor) -> tuple[Tensor, Tensor]:
+    """`x` with zeros for what is not finite, and where it is finite."""
+    finite = x.detach().abs() < torch.inf
+    return torch.where(finite, x, 0), finite
+
+
+def nan_after_failure(holds: Tensor, axis: int) -> Tensor:
+    """Zero for as long as `holds` does along `axis`, and then NaN.
+
+    It is a running sum, which a stream can carry. The compiler makes a minimum of it elsewhere.
+    """
+    return torch.where(holds, 0, torch.nan).cumsum(axis)
+
+
+def can_attend(*operands: Tensor, scale: float | None = None, enable_gqa: bool = False) -> bool:
+    """PyTorch's own expansion takes the empty cases, and names what is wrong with the others."""
+    query = operands[0]
+    return all(
+        x.is_floating_point() and x.dim() >= 2 + enable_gqa and x.numel() for x in operands
+    ) and not (enable_gqa and any(query.shape[-3] % x.shape[-3] for x in operands))
+
+
+def attend(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    dropout_p: float,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """Causal attention that never looks at later steps, as PyTorch's fused kernels do not.
+
+    Its own expansion adds minus infinity to their scores, which a NaN survives.
+    """
+    q, k, v = (x.to(torch.promote_types(x.dtype, torch.float32)) for x in (query, key, value))
+    if enable_gqa:
+        k, v = (x.repeat_interleave(q.shape[-3] // x.shape[-3], -3) for x in (k, v))
+    scale = 1 / math.sqrt(q.shape[-1]) if scale is None else scale
+    queries, keys = (torch.arange(x.shape[-2], device=q.device) for x in (q, k))
+    scores = torch.where(keys <= queries[:, None], (q * scale) @ k.mT, -torch.inf)
+    weights = torch.dropout(torch.ops.aten._safe_softmax(scores, -1), dropout_p, train=True)
+    clean, finite = finite_part(v)
+    spoilt = nan_after_failure(finite, -2)
+    if len(queries) != len(keys):
+        spoilt = spoilt.index_select(-2, queries.clamp(max=len(keys) - 1))
+    return (weights @ clean + spoilt).to(query.dtype)
