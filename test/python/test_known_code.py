@@ -148,7 +148,7 @@ MEMORY_PATCHES = {
     "instance": lambda loss: mock.patch.object(loss, "pos_calc", squared),
     "wrapper": lambda _: doubling(losses.CrossBatchMemory, "forward"),
     "base": lambda _: doubling(losses.BaseMetricLossFunction, "forward"),
-    "held": lambda loss: mock.patch.object(loss, "loss_method", return_value=loss.zero_losses()),
+    "held": lambda loss: assigned(loss, "loss_method", lambda *_: loss.zero_losses()),
     "reducer": lambda _: doubling(reducers.ThresholdReducer, "element_reduction_helper"),
     "distance": lambda _: mock.patch.object(
         distances.LpDistance, "compute_mat", lambda _, x, y: (x @ y.T).softmax(1)
@@ -171,6 +171,17 @@ def test_a_patched_metric_loss_is_kept(name):
     with MEMORY_PATCHES[name](loss):
         # A global hook would run for the compiled module too.
         torch.testing.assert_close(ssmc.compile(ours).forward(x, labels), theirs(x, labels))
+
+
+@pytest.mark.parametrize("name", ["class", "instance", "helper", "hook"])
+def test_a_patch_after_the_first_calls_is_kept(name):
+    loss, x, labels = losses.ContrastiveLoss(), torch.randn(8, 6), torch.arange(8) % 3
+    ours, theirs = (losses.CrossBatchMemory(loss, 6, 32) for _ in range(2))
+    fast = ssmc.compile(ours)
+    for _ in range(2):
+        torch.testing.assert_close(fast(x, labels), theirs(x, labels))
+    with MEMORY_PATCHES[name](loss):
+        torch.testing.assert_close(fast(x, labels), theirs(x, labels))
 
 
 @pytest.mark.parametrize(

@@ -134,8 +134,22 @@ def test_a_patched_kernel_runs_as_written(monkeypatch, interpreter):
     def doubled(**operands):
         return stock(**operands | {"matV": 2 * operands["matV"]})
 
+    fast = ssmc.compile(model)
+    fast(*inputs)
     monkeypatch.setattr(forward, stock.__name__, doubled)
-    torch.testing.assert_close(ssmc.compile(model)(*inputs), model(*inputs))
+    torch.testing.assert_close(fast(*inputs), model(*inputs))
+
+
+def test_a_transform_inside_the_model_keeps_the_kernels_gradient(interpreter):
+    model = backend_of("chunkwise--native_custbw", return_last_states=True)
+    inputs = sequences(4, state=True)
+
+    def loss(*x):
+        return sum(y.sin().sum() for y in pytree.tree_leaves(model(*x)))
+
+    leaves = [x.clone().requires_grad_() for x in inputs]
+    actual = ssmc.compile(lambda *x: torch.func.grad(loss, tuple(range(8)))(*x))(*inputs)
+    torch.testing.assert_close(actual, torch.autograd.grad(loss(*leaves), leaves))
 
 
 def test_the_backend_uses_the_functions_that_it_holds(interpreter):
