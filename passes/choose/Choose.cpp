@@ -35,7 +35,8 @@ std::string reasonFor(StringRef chosen, ArrayRef<Estimate> estimates, ssmc::Targ
 /// A minimum runs on vectors, where a running sum goes one element at a time.
 void replaceSumOfNans(ScanOp scan) {
   auto terms = scan.getSource().getDefiningOp<SelectOp>();
-  if (!terms || scan.getLargest() || isComplex(scan) || constantOf(terms.getB()) != Scalar(0) ||
+  if (!terms || scan.getCombine() != "Sum" || isComplex(scan) ||
+      constantOf(terms.getB()) != Scalar(0) ||
       !std::isnan(constantOf(terms.getC()).value_or(0).real()))
     return;
   OpBuilder builder(scan);

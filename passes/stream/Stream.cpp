@@ -42,7 +42,7 @@ LogicalResult refuse(Value obstacle) {
 
 bool isRunningSum(Operation *op, int64_t time) {
   auto scan = dyn_cast<ScanOp>(op);
-  return scan && !scan.getLargest() && int64_t(scan.getAxis()) == time &&
+  return scan && scan.getCombine() == "Sum" && int64_t(scan.getAxis()) == time &&
          isa<FloatType>(elementOf(scan));
 }
 
