@@ -352,7 +352,8 @@ void addPointwise(Lowerings &table) {
           n.real("scale") * select(x > 0, x, n.real("alpha") * expm1(x * n.real("input_scale"))));
   FORMULA("softplus", select(x * n.real("beta") > n.real("threshold"), x,
                              softplus(x * n.real("beta")) / n.real("beta")));
-  FORMULA("log_sigmoid_forward", (Results{-softplus(-x), Term()}));
+  // PyTorch's own backward, which a transform records, reads the second result.
+  FORMULA("log_sigmoid_forward", (Results{-softplus(-x), exp(-abs(x))}));
 #undef FORMULA
 }
 

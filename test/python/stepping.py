@@ -32,13 +32,16 @@ class Draws:
         draws = self._rand(torch.Size(shape).numel()).double().reshape(shape)
         return (draws * (high - low)).long() + low
 
+    def _randperm(self, count, device=None):
+        return self._rand(count).argsort()
+
     @contextmanager
     def injected(self):
         with mock.patch.multiple(
             torch,
             rand=self._rand,
             randint=self._randint,
-            randperm=lambda count, device=None: self._rand(count).argsort(),
+            randperm=self._randperm,
         ):
             yield
 
