@@ -12,7 +12,8 @@ from torch.overrides import TorchFunctionMode
 
 from ssmc.adapters import registered
 from ssmc.modes import entered
-from ssmc.snapshot import ModelSnapshot, Snapshot, is_plain_tensor
+from ssmc.objects import is_plain_tensor
+from ssmc.snapshot import ModelSnapshot, Snapshot
 
 Model = Callable[..., Any]
 

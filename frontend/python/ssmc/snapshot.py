@@ -5,14 +5,10 @@ recording stays valid, and it can undo whatever the model's Python did while it 
 What that Python reads beyond these objects is found by watching it run (outside.py).
 """
 
-import argparse
-import array
-import dataclasses
 import dis
 import enum
 import functools
 import operator
-import sys
 from collections import defaultdict, deque
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from itertools import chain
@@ -20,10 +16,8 @@ from types import (
     BuiltinFunctionType,
     CodeType,
     FunctionType,
-    MemberDescriptorType,
     MethodType,
     ModuleType,
-    SimpleNamespace,
 )
 from typing import Any
 
@@ -33,25 +27,28 @@ from torch import nn
 from torch.utils import _pytree as pytree
 
 from ssmc.cursors import Cursor, ring_of
-from ssmc.errors import is_installed, is_standard
+from ssmc.objects import (
+    ARRAYS,
+    BY_TEXT,
+    BY_VALUE,
+    has_open_attributes,
+    is_mutable_class,
+    is_plain_tensor,
+    is_users,
+    is_value,
+    is_written_in_python,
+    slots_of,
+)
 from ssmc.places import Attribute, Cell, Contents, Entry, Items, Place, Single, Table, join, same
 
 #: For each class, the attributes of its instances that a model has been seen to read.
 Opened = Mapping[type, Collection[str]]
 
-_BY_VALUE = (
-    *(type(None), bool, int, str, bytes, range, enum.Enum),
-    *(torch.dtype, torch.device, torch.layout, torch.memory_format),
-)
-# Their text tells -0.0 from 0.0, and finds NaN equal to itself.
-_BY_TEXT = (float, complex, np.generic)
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 _MODULE_INTERNALS = frozenset(vars(nn.Module())) - {"training"}
-ARRAYS = (np.ndarray, array.array, bytearray)
 #: The instances of their subclasses may have attributes too.
 _BASES = (int, float, str, tuple, list, dict)
 FUNCTION_PARTS = ("__code__", "__defaults__", "__kwdefaults__")
-_IMMUTABLE_TYPE = 1 << 8
 
 
 class Key:
@@ -86,52 +83,6 @@ class _Identity:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Identity) and self._target is other._target
-
-
-def is_plain_tensor(value: object) -> bool:
-    """Whether this is a dense tensor whose memory holds its values."""
-    return (
-        isinstance(value, torch.Tensor)
-        and type(value).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
-        and not nn.parameter.is_lazy(value)
-        and value.layout == torch.strided
-        and not (value.is_nested or value.is_quantized)
-        and not torch._C._functorch.is_functorch_wrapped_tensor(value)
-    )
-
-
-def _is_users(module_name: str) -> bool:
-    file = getattr(sys.modules.get(module_name), "__file__", None)
-    if file is None:
-        return module_name.partition(".")[0] not in sys.stdlib_module_names | {"torch", "numpy"}
-    return not (is_installed(file) or is_standard(file) or module_name.startswith("ssmc."))
-
-
-def has_open_attributes(value: object) -> bool:
-    return isinstance(value, SimpleNamespace | argparse.Namespace) or (
-        is_written_in_python(type(value))
-        and (dataclasses.is_dataclass(value) or _is_users(type(value).__module__))
-    )
-
-
-def is_written_in_python(kind: type) -> bool:
-    """Whether its instances have no state besides their attributes."""
-    constructors = (vars(base).get("__new__") for base in kind.__mro__[:-1])
-    return is_mutable_class(kind) and BuiltinFunctionType not in map(type, constructors)
-
-
-def is_mutable_class(kind: type) -> bool:
-    return not kind.__flags__ & _IMMUTABLE_TYPE
-
-
-def slots_of(kind: type) -> list[str]:
-    members = (item for base in kind.__mro__ for item in vars(base).items())
-    return [name for name, member in members if isinstance(member, MemberDescriptorType)]
-
-
-def is_value(value: object) -> bool:
-    """Whether it is known by what it is, rather than by which object it is."""
-    return isinstance(value, (*_BY_VALUE, *_BY_TEXT))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -218,15 +169,14 @@ class Snapshot:
         self.objects.append(value)
 
     def _visit(self, value: Any, path: str) -> None:
-        if isinstance(value, _BY_VALUE):
+        if isinstance(value, BY_VALUE):
             self._tokens.append((type(value), value))
-        elif isinstance(value, _BY_TEXT):
+        elif isinstance(value, BY_TEXT):
             self._tokens.append((type(value), repr(value)))
         elif isinstance(value, tuple | frozenset):
             self._tokens.append(type(value))
-            self._visit_each(
-                zip(getattr(value, "_fields", range(len(value))), value, strict=True), path
-            )
+            fields = getattr(type(value), "_fields", None) or range(len(value))
+            self._visit_each(zip(fields, value, strict=True), path)
         elif isinstance(value, slice):
             self._visit((slice, value.start, value.stop, value.step), path)
         elif self._is_new(value, path):
@@ -377,7 +327,7 @@ class Snapshot:
             self._visit_place(Cell(cell, name))
         for name in FUNCTION_PARTS:
             self._visit_place(Attribute(function, name, join(code.co_name, name.strip("_"))))
-        if _is_users(str(table.get("__name__"))):
+        if is_users(str(table.get("__name__"))):
             for name in filter(table.__contains__, _globals_in(code)):
                 self._visit_place(Entry(table, name, name))
                 self._visit_members(table[name], name, _names_in(code))

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from ssmc import layout
-from ssmc.snapshot import Snapshot, is_written_in_python, slots_of
+from ssmc.objects import is_written_in_python, slots_of
+from ssmc.snapshot import Snapshot
 
 
 @dataclass(frozen=True)

@@ -18,9 +18,10 @@ from torch._subclasses.fake_tensor import FakeTensor
 
 from ssmc.errors import Source, current_source
 from ssmc.late_reads import LateRead, fetched
+from ssmc.objects import is_mutable_class, is_value, is_written_in_python
 from ssmc.outside import Outside
 from ssmc.places import MISSING, Answer, Attribute, Cell, Entry, join
-from ssmc.snapshot import FUNCTION_PARTS, is_mutable_class, is_value, is_written_in_python
+from ssmc.snapshot import FUNCTION_PARTS
 
 #: What these say of an object is fixed, or is guarded by its class.
 _LABELS = frozenset(("__class__", "__name__", "__qualname__", "__module__", "__doc__"))

@@ -8,9 +8,10 @@ from typing import Any
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
 
+from ssmc.objects import is_value
 from ssmc.observing.findings import Findings
 from ssmc.recording.reads import beside_the_recording
-from ssmc.snapshot import Snapshot, is_value
+from ssmc.snapshot import Snapshot
 
 MEMOISED = type(functools.cache(print))
 

@@ -26,13 +26,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from ssmc.objects import ARRAYS, is_value, is_written_in_python, slots_of
 from ssmc.observing.findings import Findings
 from ssmc.observing.generators import GENERATORS, Generators, defaults_of_torch
 from ssmc.observing.memoised import MEMOISED, Memoised
 from ssmc.observing.system_calls import unrepeatable, what_it_reads
 from ssmc.outside import is_namespace
 from ssmc.places import Variable
-from ssmc.snapshot import ARRAYS, is_value, is_written_in_python, slots_of
 
 _CONTAINERS = (dict, list, set, deque)
 #: These use only an object's class or identity.

@@ -15,7 +15,7 @@ from types import (
 from torch import Tensor
 
 from ssmc.errors import is_standard
-from ssmc.snapshot import is_value
+from ssmc.objects import is_value
 
 
 class Scope(Enum):

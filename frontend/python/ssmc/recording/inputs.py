@@ -11,9 +11,10 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from ssmc import layout
 from ssmc.errors import refusal
+from ssmc.objects import is_plain_tensor
 from ssmc.recording import transforms
 from ssmc.recording.graph import Graph, storage_of
-from ssmc.snapshot import Snapshot, is_plain_tensor
+from ssmc.snapshot import Snapshot
 
 #: The attribute by which a placeholder holds what it stands for (selections.py).
 SELECTION = "_ssmc_selection"

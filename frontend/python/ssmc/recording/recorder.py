@@ -9,6 +9,7 @@ import torch
 from ssmc import cursors, layout
 from ssmc.call import Call, in_forward_mode, switches
 from ssmc.errors import refusal
+from ssmc.objects import has_open_attributes
 from ssmc.observing.findings import Findings, Unguarded
 from ssmc.observing.generators import Generators
 from ssmc.observing.observer import Observer
@@ -19,7 +20,7 @@ from ssmc.recording.outcome import Outcome
 from ssmc.recording.recording import Recording
 from ssmc.recording.trace import Trace
 from ssmc.recording.tracer import Tracer
-from ssmc.snapshot import Snapshot, has_open_attributes
+from ssmc.snapshot import Snapshot
 
 _MOST_RUNS = 4
 

@@ -13,9 +13,10 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from ssmc.errors import refusal
+from ssmc.objects import has_open_attributes, is_written_in_python, slots_of
 from ssmc.recording.closures import Closures
 from ssmc.recording.effects import Effects
-from ssmc.snapshot import Snapshot, has_open_attributes, is_written_in_python, slots_of
+from ssmc.snapshot import Snapshot
 from ssmc.templates import Built, Constant, Existing, Template, like
 
 #: Objects whose attributes are not theirs to be copied with.
