@@ -8,6 +8,7 @@ import queue
 import random
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -126,6 +127,7 @@ def test_a_queue_gets_an_item_for_each_call():
 
 
 CYCLE, NUMBERS, SIMPLE = itertools.cycle([1, 2]), (n for n in range(9)), queue.SimpleQueue()
+BOUNDED, TOTALS = queue.Queue(2), np.zeros(2, np.float32)
 
 
 @pytest.mark.parametrize(
@@ -134,6 +136,12 @@ CYCLE, NUMBERS, SIMPLE = itertools.cycle([1, 2]), (n for n in range(9)), queue.S
         ("advances 'CYCLE', a cycle", lambda x: x * next(CYCLE)),
         ("advances 'NUMBERS', a generator", lambda x: [x * n for n in NUMBERS]),
         ("calls put.. of 'SIMPLE'", lambda x: SIMPLE.put(x)),
+        ("queue that may be full", lambda x: BOUNDED.put_nowait(x)),
+        ("looks at what that holds", lambda x: (BOUNDED.put(x), BOUNDED.qsize())),
+        ("share memory", lambda x: torch.from_numpy(TOTALS).add_(x)),
+        ("share memory", lambda x: (t := torch.from_numpy(a := np.ones(2)), a.fill(2), x * t)),
+        ("share memory", lambda x: (a := (y := x * 2).numpy(), y.add_(1), a + 1)),
+        ("share memory", lambda x: x.numpy().fill(3)),
         ("writes to a file", lambda x: np.save(os.devnull, np.ones(1))),
         ("starts a thread", lambda x: threading.Thread(target=int).start()),
     ],
@@ -143,6 +151,67 @@ def test_what_cannot_be_repeated_is_refused(says, model):
         ssmc.compile(model)(torch.ones(2))
     assert inspect.getsource(model).strip() in str(caught.value)
     assert SIMPLE.empty()
+
+
+@pytest.mark.parametrize(
+    ("says", "model"),
+    [
+        ("is a generator", lambda x: (part * 2 for part in x.chunk(2))),
+        ("is a map", lambda x: map(torch.tanh, x.chunk(2))),
+        ("is a dict_values", lambda x: {"y": x * 2}.values()),
+        ("text of a tensor", lambda x: str(x * 2)),
+    ],
+)
+def test_no_fake_tensor_is_returned(says, model):
+    with pytest.raises(ssmc.Error, match=says):
+        ssmc.compile(model)(torch.ones(2))
+
+
+def test_numbers_are_formatted_and_a_temporary_array_is_edited():
+    def model(x):
+        array = (x * 2).numpy()
+        np.fill_diagonal(array, 0)
+        return (x * torch.from_numpy(array)).tolist(), f"{x.sum():.1f}"
+
+    assert ssmc.compile(model)(torch.ones(2, 2)) == ([[0, 2], [2, 0]], "4.0")
+
+
+def counter():
+    count = 0
+
+    def step():
+        nonlocal count
+        count += 1
+        return count
+
+    return step
+
+
+@pytest.mark.parametrize("make", [counter, lambda: random.Random(0).random])
+def test_each_call_makes_its_own_object_with_state(make):
+    def run(wrap):
+        held, seen = {}, []
+
+        def model(x):
+            if not held:
+                held["next"] = make()
+            return x * torch.tensor(held["next"]())
+
+        call = wrap(model)
+        for _ in range(2):
+            held.clear()
+            seen += [call(torch.ones(1)) for _ in range(2)]
+        return seen
+
+    assert_close(run(ssmc.compile), run(lambda model: model))
+
+
+def test_threads_lose_no_update():
+    count = torch.zeros(())
+    fast = ssmc.compile(lambda x: count.add_(x))
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(fast, torch.ones(12)))
+    assert count == 12
 
 
 class Loader:

@@ -133,6 +133,12 @@ def test_explain(x, tmp_path):
     assert report != ssmc.explain(Scale(), (x,), method="step", fuse=False)
 
 
+def test_a_buffer_can_be_registered_through_it():
+    model = nn.Linear(2, 2)
+    ssmc.compile(model).register_buffer("mean", torch.ones(2))
+    assert "mean" in model.state_dict()
+
+
 def test_misuse(x, tmp_path):
     with pytest.raises(TypeError, match="expected a module"):
         ssmc.compile("model.pt")

@@ -8,6 +8,7 @@ import dataclasses
 import enum
 import functools
 import gc
+import logging
 import operator
 import os
 import sys
@@ -25,6 +26,8 @@ from torch.nn.utils import parametrizations, parametrize
 from torch.overrides import TorchFunctionMode
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
+from torch.utils.weak import WeakTensorKeyDictionary
 
 import ssmc
 
@@ -113,6 +116,7 @@ def world(library):
     settings.buffer, settings.member = array.array("f", [1]), enum.Enum("Mode", "ONE").ONE
     settings.number = type("Number", (float,), {})(1)
     settings.member.rate = settings.number.rate = 1.0
+    settings.options, settings.logger = types.SimpleNamespace(rate=1), logging.Logger("model")
     return settings
 
 
@@ -181,6 +185,15 @@ READS = {
     "on a number": (lambda w: w.number.rate, lambda w: setattr(w.number, "rate", 3.0)),
     "format": (lambda w: float("{0.child.own}".format(w)), _set_child),  # noqa: UP030, UP032
     "mapped": (lambda w: sum(map(operator.attrgetter("own"), [w])), _set_own),
+    "reduced": (lambda w: functools.reduce(getattr, ["child", "own"], w), _set_child),
+    "compared": (
+        lambda w: 1 + (w.options == types.SimpleNamespace(rate=1)),
+        lambda w: setattr(w.options, "rate", 3),
+    ),
+    "log level": (
+        lambda w: 1 + w.logger.isEnabledFor(logging.INFO),
+        lambda w: setattr(w.logger, "disabled", True),
+    ),
     "tensor": (lambda w: w.tensor, lambda w: setattr(w, "tensor", torch.randn(3))),
     "on a tensor": (lambda w: getattr(w.tensor, "step", 1), lambda w: setattr(w.tensor, "step", 3)),
     "environment": (
@@ -274,6 +287,37 @@ def test_pytorchs_own_switches(monkeypatch):
         with torch.enable_grad():
             assert fast(torch.ones(1)).item() == 1 + deterministic
             assert not torch.is_grad_enabled()
+
+
+def test_caches_keyed_on_a_version_or_an_identity():
+    weight, folded, seen = torch.ones(1), {}, WeakTensorKeyDictionary()
+
+    def model(x):
+        if weight._version not in folded:
+            folded[weight._version] = weight * 2
+        if x not in seen:
+            seen[x] = x * 3
+        return folded[weight._version] + seen[x]
+
+    fast, inputs = ssmc.compile(model), [torch.tensor([1.0]), torch.tensor([2.0])]
+    assert [fast(x).item() for x in inputs] == [5, 8]
+    for tensor in (weight, *inputs):
+        tensor.add_(10)
+    assert [fast(x).item() for x in inputs] == [25, 28]
+
+
+def test_an_adapted_global_is_no_change():
+    fast = ssmc.compile(lambda x: checkpoint(torch.tanh, x, use_reentrant=False))
+    for x in torch.randn(3, 2):
+        assert_close(fast(x), x.tanh())
+    assert len(plans(fast)) == 1
+
+
+def test_a_global_hook_runs_once_for_each_module():
+    fast, x = ssmc.compile(nn.Tanh()), torch.ones(2)
+    fast(x)
+    with nn.modules.module.register_module_forward_hook(lambda module, args, y: y * 2):
+        assert_close(fast(x), 2 * x.tanh())
 
 
 def test_a_schedulers_rate():

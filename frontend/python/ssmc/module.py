@@ -86,6 +86,17 @@ class CompiledModule(nn.Module):
         own = self._ssmc_runner
         return Runner(calls.under_vmaps(own.model), own.fuse, own.emulated_arch)
 
+    def _call_impl(self, *args: Any, **kwargs: Any) -> Any:
+        """The global hooks run for the model's own call, and must not run for this one too."""
+        hooks = (
+            self._forward_hooks,
+            self._forward_pre_hooks,
+            self._backward_hooks,
+            self._backward_pre_hooks,
+        )
+        call: Callable[..., Any] = super()._call_impl if any(hooks) else self.forward
+        return call(*args, **kwargs)
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
@@ -113,6 +124,12 @@ class CompiledModule(nn.Module):
         return type(self), (runner.model, runner.fuse, runner.emulated_arch)
 
     # The model may override any of these, or have hooks that expect to be given the model.
+
+    def register_buffer(self, *args: Any, **kwargs: Any) -> None:
+        self._ssmc_owner.register_buffer(*args, **kwargs)
+
+    def register_parameter(self, *args: Any, **kwargs: Any) -> None:
+        self._ssmc_owner.register_parameter(*args, **kwargs)
 
     def train(self, mode: bool = True) -> Self:
         self._ssmc_owner.train(mode)

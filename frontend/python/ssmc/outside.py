@@ -53,6 +53,9 @@ class Outside(Snapshot):
         """Whether an object was there before the call, as far as that has been reached."""
         return id(value) in self.found or any(id(value) in each.found for _, each in self._inner)
 
+    def is_argument(self, value: object) -> bool:
+        return any(which == 0 and id(value) in each.found for which, each in self._inner)
+
     def path_of(self, value: object) -> str:
         snapshots = (self, *(each for _, each in self._inner))
         paths = (each.found[id(value)][1] for each in snapshots if id(value) in each.found)

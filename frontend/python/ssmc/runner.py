@@ -3,7 +3,7 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -36,6 +36,10 @@ def architecture(device: torch.device) -> str | None:
     return f"sm_{major}{minor}{'a' if major >= 9 else ''}"
 
 
+class _NeedsTurn(Exception):
+    """The call changes the model, and has to start again while no other runs."""
+
+
 class Runner:
     def __init__(self, model: Model, fuse: bool, emulated_arch: str | None = None) -> None:
         """With `emulated_arch`, CPU tensors are recorded as a GPU's, and given to CUDA code."""
@@ -49,6 +53,8 @@ class Runner:
         self._state = model_state(model)
         self._opened: dict[type, frozenset[str]] = {}
         self._footprints: WeakValueDictionary[Hashable, Footprint] = WeakValueDictionary()
+        #: Once a call changes the model, calls take turns, so that none undoes another's changes.
+        self._turn: threading.RLock | None = None
         self._churn = Churn()
 
     def __call__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -64,13 +70,14 @@ class Runner:
         generators = Generators()
         try:
             while True:
-                with suppress(ArgumentsOpened):
-                    return self._attempt(call, generators)
+                turn = self._turn
+                with suppress(ArgumentsOpened, _NeedsTurn), turn or nullcontext():
+                    return self._attempt(call, generators, has_turn=turn is not None)
         except BaseException:
             generators.rewind()
             raise
 
-    def _attempt(self, call: Call, generators: Generators) -> Any:
+    def _attempt(self, call: Call, generators: Generators, has_turn: bool) -> Any:
         state = self._state
         if not state.is_current():
             with RECORDING:
@@ -88,6 +95,10 @@ class Runner:
             variant = next((v for v in paths if v.suits(attempt)), None)
             variant = variant or self._compile(call, attempt, generators)
             self._remember(key, variant)
+            if not has_turn and variant.recording.changes_more_than(len(tensors)):
+                with _REMEMBERING:
+                    self._turn = self._turn or fork_safe(threading.RLock())
+                raise _NeedsTurn
             if variant.recording.edits and not attempt.arguments:
                 attempt.arguments = call.arguments()  # The model may give a tensor an attribute.
             try:

@@ -23,6 +23,7 @@ class Action(Enum):
     HAS_ITEM = auto()  # key, container
     SET_ITEM = auto()  # container, key
     UPDATE = auto()  # target, then the rest
+    COMBINE = auto()  # those of an operator or of a format
     ITERATE = auto()  # iterable
     CALL = auto()  # callee, arguments
     CALL_WITH_NAMES = auto()  # callee, arguments, their names
@@ -56,6 +57,9 @@ _PLAIN = {
     "MATCH_CLASS": (Action.MATCH, 3),
     "BINARY_SUBSCR": (Action.GET_ITEM, 2),
     "CONTAINS_OP": (Action.HAS_ITEM, 2),
+    **dict.fromkeys(("COMPARE_OP", "FORMAT_WITH_SPEC"), (Action.COMBINE, 2)),
+    **dict.fromkeys(("FORMAT_VALUE", "FORMAT_SIMPLE", "CONVERT_VALUE"), (Action.COMBINE, 1)),
+    "BINARY_SLICE": (Action.COMBINE, 3),
     "STORE_SLICE": (Action.UPDATE, 3),
 }
 _CELLS = {
@@ -113,6 +117,8 @@ def _step(
         count = arg + 2 if action is Action.CALL else 1 - dis.stack_effect(instruction.opcode, arg)
     elif opname == "BINARY_OP" and instruction.argrepr[-1] in "]=":
         action, count = Action.GET_ITEM if instruction.argrepr == "[]" else Action.UPDATE, 2
+    elif opname == "BINARY_OP":
+        action, count = Action.COMBINE, 2
     else:
         return None
     return Step(action, name, range(top - count, top), keywords)

@@ -21,6 +21,7 @@ from ssmc.late_reads import LateRead, fetched
 from ssmc.objects import is_mutable_class, is_value, is_written_in_python
 from ssmc.outside import Outside
 from ssmc.places import MISSING, Answer, Attribute, Cell, Entry, join
+from ssmc.recording.shared_arrays import SharedArrays
 from ssmc.snapshot import FUNCTION_PARTS
 
 #: What these say of an object is fixed, or is guarded by its class.
@@ -42,6 +43,8 @@ class Unguarded:
     source: Source | None
     #: Whether a second run of the same call would get the same.
     repeats: bool
+    #: False if only the Python objects that it leaves are the reason.
+    is_in_graph: bool = True
 
 
 class Findings:
@@ -51,6 +54,7 @@ class Findings:
         self.writes: dict[int, dict[Hashable, Write]] = defaultdict(dict)
         #: The attributes that were read from objects which no snapshot enters, by class.
         self.opened: dict[type, set[str]] = defaultdict(set)
+        self.arrays = SharedArrays()
         self.late_reads: dict[Hashable, LateRead] = {}
         self.unguarded: Unguarded | None = None
         #: By id, each tensor of the call's own that was given attributes, and their names.
@@ -63,6 +67,11 @@ class Findings:
     def cannot_guard(self, what: str, repeats: bool) -> None:
         if self.unguarded is None or (self.unguarded.repeats and not repeats):
             self.unguarded = Unguarded(what, current_source(), repeats)
+
+    def use_identity(self, value: object) -> None:
+        """As a key, or through `id`. A later call's argument is another object."""
+        if isinstance(value, Tensor) and self.outside.is_argument(value):
+            self.cannot_guard("tells one argument from another by its identity", repeats=True)
 
     def wrote(self, holder: object, key: Hashable = None) -> None:
         if key not in (writes := self.writes[id(holder)]):
@@ -133,6 +142,8 @@ class Findings:
     def _get_own(self, owner: Any, name: str, member: object) -> None:
         kind, path = type(owner), self.outside.path_of(owner)
         table = _table_of(owner)
+        if name == "_version" and issubclass(kind, Tensor):
+            self.cannot_guard("reads a tensor's version", repeats=True)
         if isinstance(member, property) or issubclass(kind, Tensor | np.ndarray):
             return
         if name == "__dict__":

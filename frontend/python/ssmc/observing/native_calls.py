@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import logging
 import operator
 import os
 import re
@@ -19,6 +20,7 @@ from types import (
     MethodType,
     MethodWrapperType,
     ModuleType,
+    SimpleNamespace,
     WrapperDescriptorType,
 )
 from typing import Any
@@ -36,13 +38,13 @@ from ssmc.places import Variable
 
 _CONTAINERS = (dict, list, set, deque)
 #: These use only an object's class or identity.
-_INSPECTING = frozenset(("isinstance", "issubclass", "type", "id", "callable", "repr", "print"))
+_INSPECTING = frozenset(("isinstance", "issubclass", "type", "id", "callable", "print"))
 #: These leave a container as it is.
 _READING = frozenset(
     (
         *("len", "get", "keys", "values", "items", "copy", "index", "count", "iter", "reversed"),
         *("list", "tuple", "dict", "set", "sorted", "enumerate", "zip", "sum", "min", "max"),
-        *("any", "all", "bool", "str", "cat", "stack", "__getitem__", "__contains__"),
+        *("any", "all", "bool", "str", "repr", "cat", "stack", "__getitem__", "__contains__"),
     )
 )
 #: These take an object's whole state, for `copy` and `pickle`.
@@ -95,6 +97,10 @@ class NativeCalls:
         elif issubclass(kind, weakref.ref):
             if self._outside.knows(callee):
                 self._findings.answer(callee, None, callee, self._outside.path_of(callee))
+        elif callee is logging.Logger.isEnabledFor and self._outside.knows(args[0]):
+            self._findings.answer(
+                args[0], (callee, *args[1:]), functools.partial(callee, *args), ""
+            )
         elif any(callee is switch for switch in _SWITCHES):
             self._findings.answer(callee, None, callee, callee.__name__)
         else:
@@ -113,6 +119,9 @@ class NativeCalls:
     def _native(self, callee: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         name, receiver = getattr(callee, "__name__", ""), None
         if name in _INSPECTING:
+            if name == "id" and args:
+                self._findings.use_identity(args[0])
+            self.iterate(kwargs.get("file"))
             return
         if isinstance(callee, MethodDescriptorType | WrapperDescriptorType):
             receiver = args[0] if args else None
@@ -125,7 +134,7 @@ class NativeCalls:
                 self._findings.set_attribute(*args[:2])
         elif callee is vars and args:
             self.get_attribute(args[0], "__dict__")
-        elif name == "get" and len(args) > 1 and self._is_namespace(receiver):
+        elif name == "get" and len(args) > 1 and isinstance(receiver, dict | MappingProxyType):
             self.get_item(*args[:2])
         else:
             for value in (*args, *kwargs.values()):
@@ -139,7 +148,7 @@ class NativeCalls:
                 self._method(receiver, name, args[1:])
 
     def _fields(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        """The attributes that `str.format`, or an `attrgetter` that is passed along, will read."""
+        """The attributes that `str.format` will read, or a getter that is passed along."""
         given = (*args, *kwargs.values())
         paths = [
             path for x in given if type(x) is operator.attrgetter for path in x.__reduce__()[1]
@@ -147,6 +156,8 @@ class NativeCalls:
         owners = [item for x in given if paths and type(x) in (list, tuple) for item in x]
         if name == "format" and args and type(args[0]) is str:
             paths, owners = re.findall(r"{\w*\.([\w.]+)", args[0]), list(given[1:])
+        if name == "reduce" and len(args) == 3 and args[0] is getattr:
+            paths, owners = [".".join(args[1])] if type(args[1]) in (list, tuple) else [], [args[2]]
         for owner in owners:
             self._get_paths(owner, paths)
 
@@ -162,6 +173,13 @@ class NativeCalls:
             self._native(value, (), {})
         else:
             self.iterate(value)
+            self.look_into(value)
+
+    def look_into(self, value: object) -> None:
+        """A namespace compares and prints all its attributes, in native code."""
+        if type(value) is SimpleNamespace:
+            self._findings.get_attribute(value, "__dict__")
+            self.iterate(vars(value))
 
     def _draw(self, generator: Any) -> None:
         self._findings.cannot_guard("draws from a random generator on the host", repeats=True)
@@ -239,6 +257,8 @@ class NativeCalls:
 
     def get_item(self, container: Any, key: Any) -> None:
         kind = type(container)
+        if issubclass(kind, dict):
+            self._findings.use_identity(key)
         if self._is_namespace(container):
             if kind is not MappingProxyType:
                 owner = self._outside.owner_of(container)
@@ -258,7 +278,7 @@ class NativeCalls:
         self._findings.wrote(container, key if is_by_key else None)
 
     def has_item(self, container: Any, key: Any) -> None:
-        if self._is_namespace(container):
+        if self._is_namespace(container) or isinstance(container, dict):
             self.get_item(container, key)
         else:
             self.iterate(container)

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
+import numpy as np
 import torch
 
 from ssmc.errors import Error
@@ -144,6 +145,9 @@ class Observer:
 
     def _follow(self, step: Step, frame: FrameType, values: list[Any]) -> None:
         findings, calls, name = self.findings, self.calls, step.name
+        if findings.arrays.pairs:
+            for array in (value for value in values if type(value) is np.ndarray):
+                findings.arrays.before_use(array)
         match step.action:
             case Action.GET_ATTRIBUTE:
                 calls.get_attribute(values[0], name)
@@ -161,6 +165,9 @@ class Observer:
                 calls.get_item(*values)
             case Action.HAS_ITEM:
                 calls.has_item(values[1], values[0])
+            case Action.COMBINE:
+                for value in values:
+                    calls.look_into(value)
             case Action.ITERATE:
                 calls.iterate(values[0])
             case Action.GET_CELL:

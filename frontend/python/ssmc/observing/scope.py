@@ -42,7 +42,9 @@ _SCOPES = {
         Scope.MODEL,
     ),
     **dict.fromkeys(("ssmc.libraries", "ssmc.module"), Scope.MODEL),
-    **dict.fromkeys(("numpy", "torch.nn.functional", "torch.nn.init"), Scope.HELPER),
+    **dict.fromkeys(
+        ("numpy", "torch.nn.functional", "torch.nn.init", "torch.utils.weak"), Scope.HELPER
+    ),
     # Their results follow from their arguments and PyTorch's switches; the rest is caches.
     **dict.fromkeys(
         (

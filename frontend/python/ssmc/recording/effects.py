@@ -45,9 +45,9 @@ class Effects:
                 if place.changes() and self._is_models(place):
                     yield which, index, place
 
-    def foreign_change(self) -> str | None:
+    def foreign_change(self, *snapshots: Snapshot) -> str | None:
         """The path of a place that has changed, though the model did not write to it."""
-        places = (place for snapshot in self.snapshots for place in snapshot.places)
+        places = (place for snapshot in snapshots for place in snapshot.places)
         return next((p.path for p in places if p.changes() and not self._is_models(p)), None)
 
     def settle(self) -> None:

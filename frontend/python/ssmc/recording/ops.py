@@ -67,7 +67,7 @@ class OpRecorder(TorchDispatchMode):
             if "c10d" in func.namespace:
                 raise unsupported.collective(str(func))
             if func in (aten.lift_fresh.default, aten.lift_fresh_copy.default):
-                return self._copy_of_literal(args[0])
+                return self._lifted(args[0])
             if any(map(trace.inputs.is_pending, schema.operands(args, kwargs))):
                 raise refusal(
                     "the result of indexing by a mask goes straight to TorchScript or an extension",
@@ -76,6 +76,10 @@ class OpRecorder(TorchDispatchMode):
             for tensor in schema.written_by(func, args, kwargs):
                 self._note_write(func, tensor)
             args, kwargs = schema.map_operands(trace.inputs.to_fake, args, kwargs)
+            if (arrays := trace.observer.findings.arrays).pairs:
+                arrays.before_op(
+                    schema.operands(args, kwargs), schema.written_by(func, args, kwargs)
+                )
             if eager_errors.looks_wrong(func, args, kwargs):
                 eager_errors.raise_if_any(func, args, kwargs)
             try:
@@ -145,6 +149,14 @@ class OpRecorder(TorchDispatchMode):
     def literal(self, value: Tensor) -> Tensor:
         """A real tensor, as one that the model has just made."""
         return self._trace.inputs.add_constant(value).clone()
+
+    def _lifted(self, literal: Tensor) -> Tensor:
+        copy = self._copy_of_literal(literal)
+        is_real = not isinstance(literal, fake_tensor.FakeTensor)
+        if is_real and not literal.untyped_storage().resizable():  # Its memory is an array's.
+            with on_real_tensors():
+                self._trace.observer.findings.arrays.add(literal.numpy(), copy)
+        return copy
 
     def _copy_of_literal(self, value: Tensor, device: torch.device | None = None) -> Tensor:
         """The copy lets the model write to its literal."""

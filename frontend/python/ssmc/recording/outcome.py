@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
@@ -12,7 +13,7 @@ from ssmc.call import autocast_dtype, uses_tf32
 from ssmc.errors import Source, refusal
 from ssmc.exchanges import EXCHANGE
 from ssmc.places import Place
-from ssmc.recording import unused
+from ssmc.recording import shared_arrays, unused
 from ssmc.recording.effects import Effects
 from ssmc.recording.graph import Json, name_of, source_in, storage_of
 from ssmc.recording.history import edge_of
@@ -67,6 +68,7 @@ class Outcome:
         hooks = self._tracer.hooks
         hooks.require_repeatable(exporting)
         fakes = self._fakes_in(left, exporting)
+        self._require_arrays_in_step(fakes.values(), [place for *_, place in places])
         rebound = (entry.fake for entry in self._tracer.rebound)
         outputs = Outputs(self._trace, [*fakes.values(), *rebound])
         values = Values(
@@ -162,6 +164,14 @@ class Outcome:
                 write.source,
             )
         return write.source if write else None
+
+    def _require_arrays_in_step(self, fakes: Iterable[Tensor], changed: Iterable[Place]) -> None:
+        used, effects = self._inputs.used, self._effects
+        held = [x for each in effects.snapshots for x in each.objects if isinstance(x, np.ndarray)]
+        effects.findings.arrays.at_end(held, [*fakes, *(entry.fake for entry in used)])
+        written = (place.holder for place in changed if isinstance(place.holder, np.ndarray))
+        if any(shared_arrays.overlaps(array, entry.real) for array in written for entry in used):
+            raise shared_arrays.split()
 
     def _require_no_collective(self) -> None:
         if self._trace.collectives:

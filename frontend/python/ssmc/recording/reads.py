@@ -80,12 +80,13 @@ class Reads:
         """`function` of the values of its tensors."""
         if function is Tensor.__bool__ and args[0].dtype != torch.bool:
             args = (args[0] != 0,)  # A guard on the number itself would fail far more often.
+        first = args[0] if args else None
         args, kwargs = pytree.tree_map_only(Tensor, self._read, (args, kwargs))
         with on_real_tensors():
             result = function(*args, **kwargs)
-        if isinstance(result, np.ndarray):
+        if isinstance(result, np.ndarray) and isinstance(first, Tensor):
             result = result.copy()
-            result.flags.writeable = False  # A write to it would not reach the tensor.
+            self._trace.observer.findings.arrays.add(result, first)
         return result
 
     def _read(self, fake: Tensor) -> Tensor:

@@ -5,11 +5,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import torch
+from torch._subclasses.fake_tensor import FakeTensor
 
 from ssmc import cursors, layout
 from ssmc.call import Call, in_forward_mode, switches
 from ssmc.errors import refusal
 from ssmc.objects import has_open_attributes
+from ssmc.observing import deferred
 from ssmc.observing.findings import Findings, Unguarded
 from ssmc.observing.generators import Generators
 from ssmc.observing.observer import Observer
@@ -109,6 +111,7 @@ class Recorder:
             result = self._run(tracer, observer, effects, exporting)
             effects.settle()
             self.outside = effects.outside
+            deferred.require_unread(trace, self.outside)
             self._open_arguments(findings)
             if observer.calls.steers_torch and trace.has_drawn:
                 self._steers_generator = True
@@ -122,6 +125,9 @@ class Recorder:
             outcome.find_tensors(result)
             strays = self._renumber(trace.inputs, bool(findings.unguarded))
             return None if strays is None else outcome.describe(result, strays, exporting)
+        except Exception as error:
+            error.args = tuple(str(x) if isinstance(x, FakeTensor) else x for x in error.args)
+            raise
         finally:
             effects.undo()
             outside.finished()
@@ -140,7 +146,9 @@ class Recorder:
             torch.set_grad_enabled(grad_mode)
             if switches() != before:
                 findings.cannot_guard("leaves one of PyTorch's switches changed", repeats=False)
-            foreign = effects.foreign_change()
+            # That was read with the adapters in place, and the other two were taken without.
+            foreign = effects.foreign_change(effects.outside)
+        foreign = foreign or effects.foreign_change(*self._inner)
         if observer.was_displaced:
             findings.unguarded = Unguarded("runs under a debugger", None, repeats=False)
         elif foreign is not None:

@@ -106,12 +106,17 @@ class Recording:
     def require_no_python(self, purpose: str) -> None:
         """For a graph that is to run again and again with none of the model's Python beside it."""
         advice = "do this outside the model, and pass in or return the value"
-        if self.unguarded:
+        if self.unguarded and self.unguarded.is_in_graph:
             problem = f"cannot {purpose} a model that {self.unguarded.what}"
             raise refusal(problem, advice, self.unguarded.source)
         for call in self.deferred:
             problem = f"cannot {purpose} a model that calls {call.function.__qualname__}"
             raise refusal(problem, advice, call.source)
+
+    def changes_more_than(self, arguments: int) -> bool:
+        """Whether it changes anything but the call's arguments, which have this many tensors."""
+        tensors = (self.inputs[name] for name in (*self.written, *self.rebinds))
+        return any(index >= arguments for index in tensors) or any(e.snapshot for e in self.edits)
 
     def expected_values(self) -> list[Tensor]:
         return [self.constants[guard.expected] for guard in self.guards]

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import FrameType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -40,7 +40,7 @@ class Trace:
         #: Whether compiled code is to draw random numbers.
         self.has_drawn = False
         #: What the model hands on to the rest of the program (observing/deferred.py).
-        self.deferred: list[tuple[Callable[..., object], object, object, Source | None]] = []
+        self.deferred: list[tuple[Callable[..., object], Sequence[Any], object, Source | None]] = []
         #: The first refusal, in case the model catches it.
         self.refusal: Error | None = None
         self._module_paths = module_paths

@@ -50,6 +50,7 @@ from ssmc.transforms import levels
 _DATA = vars(torch._C.TensorBase)["data"]
 _REQUIRES_GRAD = vars(torch._C.TensorBase)["requires_grad"]
 _GRAD = vars(torch._C.TensorBase)["grad"]
+_VERSION = vars(torch._C.TensorBase)["_version"]
 _LITERALS = (torch.tensor, torch.as_tensor, Tensor.new_tensor)
 _SPLITS = (torch.tensor_split, Tensor.tensor_split)
 #: Functions that are written in plain ops instead, and so can be transformed.
@@ -102,6 +103,8 @@ class Tracer(TorchFunctionMode):
             _DATA.__set__: self._assign_data,
             _REQUIRES_GRAD.__set__: self.history.require_grad,
             _GRAD.__get__: self._read_grad,
+            _VERSION.__get__: self._read_version,
+            Tensor.__format__: self._format,
             Tensor.__getitem__: self.selections.index,
             torch.masked_select: self.selections.masked_select,
             Tensor.masked_select: self.selections.masked_select,
@@ -223,6 +226,16 @@ class Tracer(TorchFunctionMode):
         if not entry or tensor.requires_grad or entry.real.grad is not None:
             raise unsupported.inner_autograd(".grad")
         self.without_grad.add(entry)
+
+    def _read_version(self, tensor: Tensor) -> int:
+        entry = self.trace.inputs.find(tensor)
+        return (
+            entry.real._version + (entry.storage in self.ops.writes) if entry else tensor._version
+        )
+
+    def _format(self, tensor: Tensor, spec: str) -> str:
+        """A number is read on the host. A whole tensor shows as its stand-in."""
+        return str(self.reads.call(format, tensor, spec)) if spec else str(tensor)
 
     def read_data(self, tensor: Tensor, source: Source | None = None) -> Tensor:
         with self.trace.unrecorded():

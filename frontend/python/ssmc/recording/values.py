@@ -1,19 +1,25 @@
 """Turns the Python values that a traced call leaves into templates."""
 
+import copy
 import enum
+import gc
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, MappingView, Sequence
 from dataclasses import fields
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils import _pytree as pytree
 
 from ssmc.errors import refusal
-from ssmc.objects import has_open_attributes, is_written_in_python, slots_of
+from ssmc.objects import ARRAYS, has_open_attributes, is_written_in_python, slots_of
+from ssmc.observing.bytecode import Action, steps_of
+from ssmc.observing.findings import Unguarded
+from ssmc.observing.generators import GENERATORS
+from ssmc.outside import is_namespace
 from ssmc.recording.closures import Closures
 from ssmc.recording.effects import Effects
 from ssmc.snapshot import Snapshot
@@ -21,6 +27,8 @@ from ssmc.templates import Built, Constant, Existing, Template, like
 
 #: Objects whose attributes are not theirs to be copied with.
 _OPAQUE = (type, types.ModuleType, types.FunctionType, enum.Enum, torch.nn.Module)
+_LAZY = (Iterator, MappingView)
+_STATEFUL = (Iterator, *GENERATORS)
 
 
 class Values:
@@ -28,7 +36,7 @@ class Values:
         self, effects: Effects, for_tensor: Callable[[Tensor, str], Template], closures: Closures
     ) -> None:
         self._for_tensor, self._closures = for_tensor, closures
-        self._labelled = effects.findings.labelled
+        self._findings = effects.findings
         self._known: dict[int, tuple[Template, object]] = {
             id(value): (Existing(which, number), value)
             for which, snapshot in enumerate(effects.snapshots)
@@ -53,15 +61,20 @@ class Values:
 
     def _describe(self, value: Any, name: str) -> Template:
         if isinstance(value, Tensor):
-            _, given = self._labelled.get(id(value), (None, ()))
+            _, given = self._findings.labelled.get(id(value), (None, ()))
             labels = sorted(vars(value).keys() & given)
             parts = [self.template(vars(value)[label], f"{name}.{label}") for label in labels]
             tensor = self._for_tensor(value, name)
             return Built(partial(_with_attributes, labels), [tensor, *parts]) if labels else tensor
         if found := self._closures.describe(value, partial(self.template, name=name)):
             return found
-        if isinstance(value, np.ndarray):
-            return Built(lambda _: value.copy(), ())
+        if isinstance(value, ARRAYS):
+            return Built(lambda _: copy.copy(value), ())
+        if isinstance(value, str) and "FakeTensor(" in value:
+            raise refusal(
+                f"'{name}' is the text of a tensor, whose values a recording does not have",
+                "format its item() or tolist(), or do that outside the compiled model",
+            )
         if isinstance(value, set):
             return Built(set, [self.template(item, name) for item in value])
         children: Any
@@ -76,12 +89,37 @@ class Values:
             is_plain = has_open_attributes(value) or is_written_in_python(type(value))
             if is_plain or any(map(_has_tensors, parts)):
                 return Built(like(value, list(attributes)), parts)
-        if Snapshot({name: (value, getattr(value, "__self__", None))}).reaches_tensors:
+        reached = Snapshot({name: (value, getattr(value, "__self__", None))})
+        if reached.reaches_tensors or (isinstance(value, _LAZY) and self._holds_fakes(value)):
             raise refusal(
                 f"'{name}' is a {type(value).__name__}, whose tensors ssmc cannot fill in",
                 "make it before compiling, or keep its tensors in a tuple, list, dict or dataclass",
             )
+        if not self._findings.unguarded and self._has_new_state(reached):
+            what = f"leaves a new {type(value).__name__} behind, which no other call may share"
+            self._findings.unguarded = Unguarded(what, None, repeats=True, is_in_graph=False)
         return Constant(value)
+
+    def _is_new(self, value: object) -> bool:
+        return not isinstance(self.reference(value), Existing)
+
+    def _holds_fakes(self, value: object, depth: int = 6) -> bool:
+        if isinstance(value, (Tensor, type, types.ModuleType)) or is_namespace(value):
+            return isinstance(value, FakeTensor)
+        parts = gc.get_referents(value) if depth and self._is_new(value) else ()
+        return any(self._holds_fakes(part, depth - 1) for part in parts)
+
+    def _has_new_state(self, reached: Snapshot) -> bool:
+        """Whether it is, or has in its closure, something that changes as it is used."""
+        return any(
+            isinstance(each, _STATEFUL) or _assigns_its_closure(each)
+            for each in filter(self._is_new, reached.objects)
+        )
+
+
+def _assigns_its_closure(value: object) -> bool:
+    steps = steps_of(value.__code__).values() if isinstance(value, types.FunctionType) else ()
+    return any(step.action is Action.SET_CELL for step in steps)
 
 
 def _attributes_of(value: object) -> dict[str, Any]:
