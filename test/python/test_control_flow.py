@@ -159,3 +159,28 @@ def test_any_other_is_refused_at_its_line():
 
     with pytest.raises(ssmc.Error, match=r"op out_dtype cannot.*\n.*return out_dtype"):
         ssmc.compile(model)(torch.ones(2, 2, dtype=torch.int8))
+
+
+@pytest.mark.parametrize("taken", [lambda x: x[:1] * 2, lambda x: x * x[0].item()])
+def test_a_condition_that_is_read_gives_the_other_branch_zeros(taken):
+    layer, x = nn.Linear(3, 3), torch.ones(3).requires_grad_()
+    y = ssmc.compile(lambda x: torch.cond(x.sum() > 0, taken, lambda x: layer(-x).log(), (x,)))(x)
+    own, other = gradients(y, [x, layer.weight])
+    torch.testing.assert_close((y, own), (taken(x), *gradients(taken(x), x)))
+    assert torch.equal(other, torch.zeros(3, 3))
+
+
+def test_a_model_can_catch_a_failed_factorisation():
+    def model(a):
+        for jitter in (0, 3):
+            try:
+                with torch.enable_grad():
+                    return torch.linalg.cholesky(a + jitter * torch.eye(2))
+            except torch.linalg.LinAlgError:
+                continue
+        return a * 0
+
+    fast = ssmc.compile(model)
+    for scale in (1.0, -1.0, -5.0, 2.0):
+        a = (scale * torch.eye(2)).requires_grad_()
+        torch.testing.assert_close(*((y, gradients(y, a)) for y in (fast(a), model(a))))

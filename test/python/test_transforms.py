@@ -357,3 +357,52 @@ def test_a_functions_own_parameter_cannot_be_exchanged(interpreter):
     gain = nn.Parameter(torch.ones(3))
     with pytest.raises(ssmc.Error, match="'gain' has been replaced"):
         functional_call(ssmc.compile(lambda x: x * gain), {"gain": leaf(3)}, (torch.ones(3),))
+
+
+@pytest.mark.parametrize("transform", [vmap, jacfwd, hessian, lambda f: vmap(grad(f))])
+def test_numbers_meet_a_batch_of_numbers(interpreter, transform):
+    def model(x):
+        y = x.sin().sum()
+        return (y * 3 + 0.1) / 2 + (1 - y) ** 2 + 2 / (y + 9) + 2**y + (y > 0) * 1.5 + y % 7
+
+    x = torch.randn(2, 3)
+    # In forward mode, eager makes a double of the tangent of one number times a Python number.
+    found, expected = (transform(each)(x).float() for each in (ssmc.compile(model), model))
+    torch.testing.assert_close(found, expected)
+
+
+@pytest.mark.parametrize("transform", [jacfwd, lambda f: vmap(grad(f))])
+def test_data_of_a_differentiated_tensor(interpreter, transform):
+    def model(x):
+        return (x.sin() * x.data).sum()
+
+    x = torch.randn(2, 3)
+    torch.testing.assert_close(transform(ssmc.compile(model))(x), transform(model)(x))
+    with pytest.raises(ssmc.Error, match=r"innermost one's path.*\n.*x.data"):
+        hessian(ssmc.compile(model))(x)
+
+
+def test_forward_mode_shows_a_model_no_gradient_path(interpreter):
+    gain, x = leaf(2), torch.randn(2)
+
+    def model(x):
+        hidden = x * gain
+        if hidden.requires_grad:
+            hidden.register_hook(torch.neg)
+        return hidden.square() * (1 + x.requires_grad + 2 * gain.requires_grad)
+
+    fast = ssmc.compile(model)
+    torch.testing.assert_close(jvp(fast, (x,), (x,)), jvp(model, (x,), (x,)))
+    torch.testing.assert_close(jacfwd(fast)(x), jacfwd(model)(x))
+    with pytest.raises(ssmc.Error, match=r"forward-mode.*\n.*register_hook"):
+        jvp(grad(total(fast)), (x,), (x,))
+
+
+def test_forward_mode_under_no_grad(interpreter):
+    model, x = network(), leaf(3)
+    with torch.no_grad():
+        found = jvp(ssmc.compile(model), (x,), (x,))
+        torch.testing.assert_close(found, jvp(model, (x,), (x,)))
+        with pytest.raises(ssmc.Error, match="reads the grad mode"):
+            jvp(ssmc.compile(lambda x: x * torch.is_grad_enabled()), (x,), (x,))
+    assert not any(tensor.requires_grad for tensor in found)

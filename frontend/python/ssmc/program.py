@@ -11,16 +11,19 @@ from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from ssmc import checks
+from ssmc.errors import refusal
 from ssmc.exchanges import Exchanges
 from ssmc.keeper import Keeper
 from ssmc.observers import hooks_of
 from ssmc.plan import Argument, Plan, is_capturing
 from ssmc.recording.recording import Slot
+from ssmc.recording.saving import keep_values
 from ssmc.replay import require_same_tape
 from ssmc.transforms.cotangents import one_at_a_time
 
 _READ = ("input", "seed")
 _SEED_LIMIT = 2**53
+_saving_hooks = torch._C._autograd._top_saved_tensors_default_hooks
 _keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph
 
 Cotangents = Mapping[Slot, Tensor | None]
@@ -256,6 +259,8 @@ class _Node(torch.autograd.Function):
         ctx.pending, ctx.earlier = run.pending, checks.of_this_thread()
         ctx.before_backward, ctx.parts, ctx.spared = run.before_backward, program.parts, None
         ctx.tape_storage = StorageWeakRef(run.tape.untyped_storage())
+        hooks = _saving_hooks(False)
+        ctx.digest = _digest(run.tape) if hooks and not keep_values(*hooks) else None
         if ctx.route:  # Another form of the graph may need more than this one.
             ctx.keeper.watch(run.inputs)
         ctx.set_materialize_grads(False)
@@ -278,6 +283,24 @@ def _plain_backward(node: Any, cotangents: Cotangents) -> list[Tensor | None]:
     return backward.of_inputs(node.program.tracked, gradients, used)
 
 
+def _digest(tape: Tensor) -> tuple[object, Tensor]:
+    words = tape[: len(tape) // 8 * 8]
+    total = words.view(torch.int64).sum() if len(words) else words.sum()
+    return (tape.dtype, tape.shape, tape.device), total
+
+
+def _require_intact(tape: Tensor, node: Any) -> None:
+    """The tape holds numbers of every dtype as bytes, so a hook that rounds it ruins them."""
+    kind, total = node.digest
+    if kind != (tape.dtype, tape.shape, tape.device) or not (
+        is_capturing(tape.device) or torch.equal(total, _digest(tape.clone())[1])
+    ):
+        raise refusal(
+            "a hook for saved tensors has changed the tape of a compiled call",
+            "give back tensors of dtype uint8 as they were",
+        )
+
+
 class Backward:
     """What a call's node has saved, for one run of autograd's engine."""
 
@@ -286,6 +309,8 @@ class Backward:
         if node.before_backward:
             node.before_backward()
         self._saved = tape, *rest = node.spared or node.saved_tensors
+        if node.digest is not None:
+            _require_intact(tape, node)
         self._unpacked = dict(zip(node.saved_names, rest, strict=True))
         # A checkpoint's second call has made this tape, from state that has moved on.
         is_stale = StorageWeakRef(tape.untyped_storage()) != node.tape_storage and (

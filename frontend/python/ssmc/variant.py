@@ -16,7 +16,7 @@ from ssmc.exchanges import Exchanges
 from ssmc.forms import Compile, Forms
 from ssmc.interrupts import uninterrupted
 from ssmc.keeper import overwriting
-from ssmc.late_reads import require_unchanged
+from ssmc.late_reads import LateCheck
 from ssmc.links import Linker
 from ssmc.outside import Footprint
 from ssmc.patches import patch_for, write_patch
@@ -142,9 +142,8 @@ class Variant:
         edges = stored | self._sparse_edges(run, stored) if recording.lookups else stored
         # Views are of the memory that an input had before any rebinding.
         fill = Filler(tensors, run.results, (attempt.arguments, attempt.state, attempt.outside))
-        if reads := recording.late_reads:
-            holders = [fill(read.holder) for read in reads]
-            run.before_backward = partial(require_unchanged, reads, holders)
+        late = LateCheck() if recording.late_reads or recording.late_tensors else None
+        run.before_backward = late
         forms, exposed = self._forms, self._forms.exposed(edges)
         linker = Linker(forms, run, fill, exposed) if exposed or not forms.is_plain else None
         results = linker.attach(edges) if linker else self._program.attach(run, edges)
@@ -177,6 +176,8 @@ class Variant:
             originals[name].requires_grad_(False)
         for cursor in attempt.cursors:
             cursor.store()
+        if late:
+            late.note(recording.late_reads, recording.late_tensors, fill)
         return result, passed
 
     def _run(self, inputs: dict[str, Tensor], attempt: Attempt, capturing: bool) -> Run:

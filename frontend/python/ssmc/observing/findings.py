@@ -9,15 +9,23 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import partial
-from types import CellType, FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
+from types import (
+    BuiltinFunctionType,
+    CellType,
+    FunctionType,
+    GetSetDescriptorType,
+    MemberDescriptorType,
+    ModuleType,
+)
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
 
-from ssmc.errors import Source, current_source
-from ssmc.late_reads import LateRead, fetched
+from ssmc.errors import Error, Source, current_source, refusal
+from ssmc.late_reads import LateRead, changed, fetched, is_same
 from ssmc.objects import is_mutable_class, is_value, is_written_in_python
 from ssmc.outside import Outside
 from ssmc.places import MISSING, Answer, Attribute, Cell, Entry, join
@@ -55,7 +63,15 @@ class Findings:
         #: The attributes that were read from objects which no snapshot enters, by class.
         self.opened: dict[type, set[str]] = defaultdict(set)
         self.arrays = SharedArrays()
-        self.late_reads: dict[Hashable, LateRead] = {}
+        #: What custom backwards have read, each with what it held when that backward ended.
+        self._late: dict[Hashable, tuple[LateRead, object]] = {}
+        self._reading: dict[Hashable, LateRead] = {}
+        #: Of those, the places that outlast the call.
+        self._lasting: set[Hashable] = set()
+        #: Whether gradients are on only because forward mode is done by differentiating backward.
+        self.forces_grad_mode = False
+        #: For `settle_late_reads` to raise, since the model could catch it before.
+        self._refusal: Error | None = None
         self.unguarded: Unguarded | None = None
         #: By id, each tensor of the call's own that was given attributes, and their names.
         self.labelled: dict[int, tuple[Tensor, set[str]]] = {}
@@ -65,6 +81,8 @@ class Findings:
         self._functions: set[FunctionType] = set()
 
     def cannot_guard(self, what: str, repeats: bool) -> None:
+        if self._in_backward():  # It would happen during forward, and once for any backwards.
+            self._refuse(f"the backward of an autograd.Function {what}", "do that in forward")
         if self.unguarded is None or (self.unguarded.repeats and not repeats):
             self.unguarded = Unguarded(what, current_source(), repeats)
 
@@ -72,6 +90,22 @@ class Findings:
         """As a key, or through `id`. A later call's argument is another object."""
         if isinstance(value, Tensor) and self.outside.is_argument(value):
             self.cannot_guard("tells one argument from another by its identity", repeats=True)
+
+    def read_grad_mode(self) -> None:
+        if torch.is_grad_enabled() and self._in_backward():
+            self._refuse(
+                "the backward of an autograd.Function reads the grad mode, but is compiled once "
+                "for both",
+                "keep only the differentiable form, or mark it once_differentiable",
+            )
+        elif torch.is_grad_enabled() and self.forces_grad_mode:
+            self._refuse(
+                "the model reads the grad mode, which a compiled model needs on in forward mode",
+                "call jvp outside torch.no_grad()",
+            )
+
+    def _refuse(self, problem: str, advice: str) -> None:
+        self._refusal = self._refusal or refusal(problem, advice)
 
     def wrote(self, holder: object, key: Hashable = None) -> None:
         if key not in (writes := self.writes[id(holder)]):
@@ -127,6 +161,7 @@ class Findings:
             elif self._was_there(owner):
                 self._get_own(owner, name, member)
             else:
+                self._note_late(inspect.getattr_static, owner, name, lasts=False)
                 return
             self._note_late(inspect.getattr_static, owner, name)
 
@@ -184,8 +219,8 @@ class Findings:
                 return
 
     def get_item(self, container: object, key: object) -> None:
-        if type(container) in (dict, list) and is_value(key) and self.outside.knows(container):
-            self._note_late(operator.getitem, container, key)
+        if type(container) in (dict, list) and is_value(key):
+            self._note_late(operator.getitem, container, key, self.outside.knows(container))
 
     def enter(self, function: FunctionType) -> None:
         """Guards a function's code and defaults, unless this call has made it."""
@@ -200,16 +235,42 @@ class Findings:
     def get_cell(self, cell: CellType, name: str) -> None:
         if id(cell) in self._cells:
             self._cell(cell, name)
-            self._note_late(getattr, cell, "cell_contents")
+        self._note_late(getattr, cell, "cell_contents", id(cell) in self._cells)
 
     def _cell(self, cell: CellType, path: str) -> None:
         if not self.outside.covers(cell, "cell_contents"):
             self.outside.add(Cell(cell, path), self._cells.get(id(cell), cell))
 
-    def _note_late(self, fetch: Callable[[Any, Any], object], holder: Any, key: Any) -> None:
-        if self._in_backward() and is_value(value := fetched(fetch, holder, key)):
-            read = LateRead(fetch, holder, key, value, current_source())
-            self.late_reads.setdefault((id(holder), key), read)
+    def _note_late(
+        self, fetch: Callable[[Any, Any], object], holder: Any, key: Any, lasts: bool = True
+    ) -> None:
+        if self._in_backward() and not _is_code(fetched(fetch, holder, key)):
+            read = LateRead(fetch, holder, key, current_source())
+            self._reading.setdefault((id(holder), key), read)
+            if lasts:
+                self._lasting.add((id(holder), key))
+
+    def end_backward(self) -> None:
+        """Until now, it may have changed objects of its own."""
+        for place, read in self._reading.items():
+            self._late.setdefault(place, (read, fetched(read.fetch, read.holder, read.key)))
+        self._reading.clear()
+
+    def settle_late_reads(self) -> list[LateRead]:
+        """Call when forward has ended. Gives those that each backward must check."""
+        if self._refusal:
+            raise self._refusal
+        for read, value in self._late.values():
+            if not is_same(value, fetched(read.fetch, read.holder, read.key)):
+                raise changed(value, read.source)
+        return [read for place, (read, _) in self._late.items() if place in self._lasting]
+
+
+def _is_code(value: object) -> bool:
+    """Modules, classes, functions and descriptors, which no program swaps in mid-step."""
+    kind = type(value)
+    is_definition = issubclass(kind, ModuleType | type | BuiltinFunctionType)
+    return value is MISSING or is_definition or hasattr(kind, "__get__")
 
 
 def _table_of(owner: object) -> dict[str, Any] | None:

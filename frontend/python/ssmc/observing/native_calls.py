@@ -101,6 +101,8 @@ class NativeCalls:
             self._findings.answer(
                 args[0], (callee, *args[1:]), functools.partial(callee, *args), ""
             )
+        elif callee is torch.is_grad_enabled:
+            self._findings.read_grad_mode()
         elif any(callee is switch for switch in _SWITCHES):
             self._findings.answer(callee, None, callee, callee.__name__)
         else:

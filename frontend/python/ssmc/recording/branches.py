@@ -65,15 +65,17 @@ class Branches:
         self._hazards.muted = False
 
     @contextmanager
-    def isolated(self, gate: Tensor) -> Iterator[None]:
+    def isolated(self, gate: Tensor, taken: list[Tensor]) -> Iterator[None]:
         """For a branch that the model wrote. No gradient leaves it while `gate` is closed, since
-        that might be a NaN, and it may write only to tensors of its own."""
+        that might be a NaN, and it may write only to tensors of its own. The tensors from
+        outside that it has used, and that have a gradient path, are added to `taken`."""
         self._isolations.append(_Isolation(gate, self._trace.graph.storages()))
         self._reads.in_branch = True
         try:
             yield
         finally:
-            self._isolations.pop()
+            admitted = self._isolations.pop().admitted.values()
+            taken += [tensor for tensor, gated in admitted if tensor is not gated]
             self._reads.in_branch = bool(self._isolations)
 
     def _is_from_outside(self, tensor: Tensor) -> bool:

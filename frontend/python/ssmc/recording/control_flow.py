@@ -44,8 +44,7 @@ def _cond(pred: Any, if_true: _Function, if_false: _Function, operands: Sequence
             both = if_true(*operands), if_false(*operands)
             return pytree.tree_map(partial(torch.where, pred), *both)
         if not levels.are_active():
-            with suppress(ReadInBranch):
-                return _gated(pred, partial(if_true, *operands), partial(if_false, *operands))
+            return _gated(pred, partial(if_true, *operands), partial(if_false, *operands))
     return (if_true if pred else if_false)(*operands)
 
 
@@ -54,15 +53,22 @@ def _gated(holds: Tensor, if_true: _Function, if_false: _Function) -> Any:
     tracer = current_tracer()
     nodes = tracer.trace.graph.nodes
     start, gates, results = len(nodes), [], []
+    used: list[Tensor] = []
     for condition, branch in ((holds, if_true), (~holds, if_false)):
-        with tracer.branches.only_if(condition) as gate, tracer.branches.isolated(gate):
+        with (
+            suppress(ReadInBranch),
+            tracer.branches.only_if(condition) as gate,
+            tracer.branches.isolated(gate, used),
+        ):
             results.append(pytree.tree_map_only(Tensor, tracer.operand, branch()))
-        gates.append(gate)
+            gates.append(gate)
+    if len(results) < 2:
+        return _with_paths_to(used, (if_true if holds else if_false)())
     (a, structure), (b, other_structure) = map(pytree.tree_flatten, results)
     # A custom backward could make a NaN of the zeros that it gets when its branch is not taken.
     is_custom = any(node["op"] == "ssmc.function" for node in nodes[start:])
     if is_custom or structure != other_structure or not all(map(_are_alike, a, b)):
-        return results[0] if holds else results[1]
+        return _with_paths_to(used, results[0] if holds else results[1])
     merged = [
         torch.where(gates[0], x, torch.where(gates[1], y, torch.zeros_like(y)))
         if isinstance(x, Tensor)
@@ -70,6 +76,20 @@ def _gated(holds: Tensor, if_true: _Function, if_false: _Function) -> Any:
         for x, y in zip(a, b, strict=True)
     ]
     return pytree.tree_unflatten(merged, structure)
+
+
+def _with_paths_to(used: Sequence[Tensor], result: Any) -> Any:
+    """As in eager, what only the other branch uses gets a gradient of zeros, rather than none."""
+    if not (used and torch.is_grad_enabled()):
+        return result
+    totals = [tensor.sum().real for tensor in used]
+    zeros = [torch.where(torch.zeros_like(t, dtype=torch.bool), t, 0) for t in totals]
+
+    def linked(y: Tensor) -> Tensor:
+        is_inexact = y.is_floating_point() or y.is_complex()
+        return y - sum(zero.to(y) for zero in zeros) if is_inexact else y
+
+    return pytree.tree_map_only(Tensor, linked, result)
 
 
 def _are_alike(a: object, b: object) -> bool:

@@ -17,7 +17,7 @@ from torch.utils import _pytree as pytree
 
 from ssmc.errors import Source, current_source, refusal
 from ssmc.places import replaced
-from ssmc.recording.flag import is_recording
+from ssmc.recording.flag import current_tracer, is_recording
 from ssmc.recording.graph import Json, name_of, reference
 from ssmc.recording.hazards import Hazards
 from ssmc.recording.history import History, edge_of
@@ -124,7 +124,9 @@ class CustomFunctions:
             bound.apply_defaults()
             args = bound.args
         # A tensor's stand-in knows better than it does whether it requires a gradient by now.
-        context = _Context([grad_mode and isinstance(x, Tensor) and x.requires_grad for x in args])
+        with current_tracer().showing_paths():
+            needed = [grad_mode and isinstance(x, Tensor) and x.requires_grad for x in args]
+        context = _Context(needed)
         with torch._C.DisableTorchFunction():
             seen = grad_mode and any(node.needs_input_grad)
         if any(context.needs_input_grad) != seen:
@@ -259,6 +261,8 @@ class CustomFunctions:
         def call(body: Any, differentiable: bool) -> Any:
             # Copies cost nothing once compiled, and let backward reuse their memory, as in eager.
             context.saved_tensors, own = pytree.tree_map_only(Tensor, Tensor.clone, (saved, given))
+            if graph.depth == 1:
+                self._hazards.start_backward()
             boxed = getattr(function, "boxed_grads_call", False)
             with torch.set_grad_enabled(differentiable):
                 return body(context, *([own] if boxed else own))
@@ -294,6 +298,9 @@ class CustomFunctions:
             )
             if needed and gradient is not None and gradient.numel()
         }
+        if graph.depth == 1:
+            self._hazards.end_backward(old_storages)
+            trace.observer.findings.end_backward()
         if once:
             sources = [
                 *(given[tracked[position]] for position in used),

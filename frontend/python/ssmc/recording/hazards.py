@@ -1,22 +1,27 @@
 """Watches what eager PyTorch's autograd saves, and finds the writes that would break its backward.
 
-Those are only reported: once writes make new values, compiled backward reads the old ones.
+Those are only reported: once writes make new values, compiled backward reads the old ones. But a
+write is refused if a custom backward reads the tensor without having saved it, since that may well
+be meant to see the new values.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from ssmc import layout
 from ssmc.errors import Source, current_source
+from ssmc.late_reads import LateTensor, changed
 from ssmc.recording.graph import Json, source_json, storage_of
 from ssmc.recording.reliance import covers, unread_saves
 from ssmc.recording.trace import Trace
+from ssmc.templates import Computed, Given
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,9 @@ class Hazards:
         self._saves: dict[StorageWeakRef, list[_Use]] = defaultdict(list)
         self._writes: dict[StorageWeakRef, list[_Use]] = defaultdict(list)
         self._found: list[_Hazard] = []
+        #: What custom backwards read without having saved it, and what the running one has read.
+        self._late: dict[StorageWeakRef, list[_Use]] = defaultdict(list)
+        self._reading: list[_Use] = []
         #: Set around the recorder's own writes, which eager does not make.
         self.muted = False
 
@@ -60,18 +68,46 @@ class Hazards:
                 self._saves[storage_of(tensor)].append(use)
         return token
 
+    def start_backward(self) -> None:
+        self._reading.clear()
+
+    def read_in_backward(self, op: OpOverload, operands: Iterable[Tensor]) -> None:
+        name = op.overloadpacket.__name__
+        if not (op.is_view or name.endswith("_like") or name.startswith("new_")):
+            source = current_source()
+            self._reading += [_Use(t, layout.region(t), source) for t in operands]
+
+    def end_backward(self, earlier: Collection[StorageWeakRef]) -> None:
+        """`earlier` is the memory that it has not made itself."""
+        for read in self._reading:
+            if (storage := storage_of(read.tensor)) in earlier:
+                self._late[storage].append(read)
+
+    def late_tensors(self, results: Mapping[str, Tensor]) -> list[LateTensor]:
+        """The tensors through which the caller could change what a custom backward reads."""
+        held: list[tuple[Given | Computed, StorageWeakRef]] = [
+            *((Given(entry.index), storage_of(entry.fake)) for entry in self._trace.inputs.used),
+            *((Computed(name), storage_of(fake)) for name, fake in results.items()),
+        ]
+        return [LateTensor(t, self._late[s][0].source) for t, s in held if s in self._late]
+
     def written(self, tensor: Tensor) -> None:
         if not (self._trace.graph.depth or self.muted):
             storage, write = (
                 storage_of(tensor),
                 _Use(tensor, layout.region(tensor), current_source()),
             )
+            for read in self._late.get(storage, ()):
+                if read.region.meets(write.region):
+                    raise changed(tensor, read.source)
             self._writes[storage].append(write)
             self._compare(write, storage, next_call=False)
 
     def rebound(self, tensor: Tensor) -> None:
         """Autograd holds an operand itself, and so follows it to its new `.data`."""
         storage = storage_of(tensor)
+        if storage in self._late:
+            raise changed(tensor, self._late[storage][0].source)
         self._found += [
             _Hazard(current_source(), save, storage, raises=False)
             for save in self._saves[storage]

@@ -15,7 +15,7 @@ from torch._functorch import eager_transforms
 
 from ssmc.errors import refusal
 from ssmc.places import replaced
-from ssmc.recording import attention, control_flow, special, transforms
+from ssmc.recording import attention, control_flow, saving, special, transforms
 from ssmc.recording.flag import current_tracer, is_recording
 
 _Function = Callable[..., Any]
@@ -44,6 +44,7 @@ _TABLE: list[tuple[object, str, _Function]] = [
     (eager_transforms, "_wrap_for_grad", transforms.wrapping_fake),
     (eager_transforms, "_wrap_functional_tensor", transforms.functionalize),
     (torch.autograd.graph, "disable_saved_tensors_hooks", transforms.without_our_hooks),
+    (torch.autograd.graph.saved_tensors_hooks, "__enter__", saving.enter),
     (nn.functional, "scaled_dot_product_attention", attention.within_torch),
     (nn.TransformerEncoder, "forward", attention.encoder),
     (torch.distributions.dirichlet._Dirichlet, "apply", special.dirichlet),

@@ -7,6 +7,9 @@ import torch
 from torch import Tensor
 
 from ssmc.errors import refusal
+from ssmc.observing.handlers import model_may_catch
+from ssmc.recording.flag import current_tracer
+from ssmc.transforms import levels
 
 
 def _eliminate(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
@@ -32,6 +35,12 @@ def _eliminate(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def check_errors(info: Tensor, api_name: str, *, is_matrix: bool) -> None:
+    tracer = current_tracer()
+    is_plain = not (tracer.trace.graph.depth or levels.are_active()) and tracer.trace.gate is None
+    if is_plain and model_may_catch():  # Then a host read gives it eager's exception.
+        check = torch.ops.aten._linalg_check_errors.default
+        tracer.reads.call(check, info, api_name, is_matrix=is_matrix)
+        return
     fault = "matrix that is not positive-definite" if "cholesky" in api_name else "singular matrix"
     torch._assert_async((info == 0).all(), f"{api_name} is given a {fault}")
 

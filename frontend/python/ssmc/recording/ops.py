@@ -80,6 +80,8 @@ class OpRecorder(TorchDispatchMode):
                 arrays.before_op(
                     schema.operands(args, kwargs), schema.written_by(func, args, kwargs)
                 )
+            if trace.graph.depth == 1:
+                self._hazards.read_in_backward(func, schema.operands(args, kwargs))
             if eager_errors.looks_wrong(func, args, kwargs):
                 eager_errors.raise_if_any(func, args, kwargs)
             try:
@@ -90,7 +92,8 @@ class OpRecorder(TorchDispatchMode):
                 raise
 
     def _dispatch(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        if op.is_view and not isinstance(args[0], Tensor):  # A backward conjugates a Python number.
+        # A backward conjugates a Python number, and vmap converts one.
+        if (op.is_view or op is aten._to_copy.default) and not isinstance(args[0], Tensor):
             with on_real_tensors():
                 value = op(*args, **kwargs).resolve_conj()
             return self._copy_of_literal(value)

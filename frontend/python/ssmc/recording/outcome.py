@@ -138,8 +138,9 @@ class Outcome:
             ],
             late_reads=[
                 replace(read, holder=values.reference(read.holder))
-                for read in findings.late_reads.values()
+                for read in findings.settle_late_reads()
             ],
+            late_tensors=self._tracer.hazards.late_tensors(outputs.computed),
             outside=self._effects.outside.key,
             unguarded=findings.unguarded,
             rebinds=self._rebinds(outputs),

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ssmc.errors import Source, refusal
 from ssmc.exchanges import Collective
-from ssmc.late_reads import LateRead
+from ssmc.late_reads import LateRead, LateTensor
 from ssmc.observing.findings import Unguarded
 from ssmc.recording.graph import Json
 from ssmc.recording.hooks import ModuleHooks, TensorHook
@@ -83,6 +83,7 @@ class Recording:
     deferred: list[Deferred]
     #: Their holders are templates.
     late_reads: list[LateRead]
+    late_tensors: list[LateTensor]
     #: The key of the snapshot of what it read outside the model and the arguments.
     outside: Key
     unguarded: Unguarded | None

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ssmc.recording.flag import current_tracer
+
 #: The Bernoulli numbers B2, B4 and so on, by index. From `_LARGE` on they give 15 digits.
 _BERNOULLI = {
     2: 1 / 6,
@@ -103,7 +105,9 @@ def standard_gamma(concentration: Tensor, generator: object = None) -> Any:
         x = torch.where(accepted, d * v, x)
     x = torch.where(alpha < 1, x * (1 - torch.rand_like(d)) ** (1 / alpha), x)
     x = x.clamp(min=torch.finfo(concentration.dtype).tiny)
-    if concentration.requires_grad and torch.is_grad_enabled():
+    with current_tracer().showing_paths():
+        has_path = concentration.requires_grad and torch.is_grad_enabled()
+    if has_path:
         # A step of length zero along the slope. By the midpoint, it has a second derivative too.
         step = concentration.double() - alpha
         x = x + step * gamma_slope(alpha + step / 2, x + step / 2 * gamma_slope(alpha, x))

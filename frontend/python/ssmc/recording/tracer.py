@@ -95,8 +95,8 @@ class Tracer(TorchFunctionMode):
         self.addressed: dict[str, Source | None] = {}
         #: The inputs whose `.data` was assigned.
         self.rebound: list[Input] = []
-        #: The levels of a caller's vmaps, if a `grad` inside them is not being recorded.
-        self.differentiated_vmaps: Collection[int] = ()
+        #: The transforms around the call, which are not being recorded.
+        self.around: transforms.Around | None = None
         self.functions = CustomFunctions(trace, self.history, self.hazards, self.ops)
         self._handlers: dict[object, Callable[..., Any]] = {
             _DATA.__get__: self.read_data,
@@ -146,6 +146,15 @@ class Tracer(TorchFunctionMode):
                 if self.trace.refusal:
                     raise self.trace.refusal from None
 
+    @contextmanager
+    def showing_paths(self) -> Iterator[None]:
+        """`requires_grad` tells the truth, whatever eager would show under the caller's jvp."""
+        around, self.around = self.around, None
+        try:
+            yield
+        finally:
+            self.around = around
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         with untraced() if stays_in_torch(func, args, kwargs or {}) else nullcontext():
             return self._function(func, args, kwargs)
@@ -194,12 +203,8 @@ class Tracer(TorchFunctionMode):
             return self.operand(tensor)
 
     def _call(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        if (
-            self.differentiated_vmaps
-            and (seen := transforms.AS_IF_DIFFERENTIATED.get(func))
-            and torch._C._functorch.maybe_get_level(args[0]) in self.differentiated_vmaps
-        ):
-            return seen(args[0])
+        if self.around and (seen := self.around.as_in_eager(func, args)) is not NotImplemented:
+            return seen
         if handler := self._handlers.get(func):
             operands = schema.operands(args, kwargs)
             if any(map(transforms.is_wrapped, operands)):

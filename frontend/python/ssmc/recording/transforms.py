@@ -4,8 +4,9 @@ They sit between the tracer's two modes. So the function mode sees their wrapper
 mode sees the plain ops that they make of a batch or a derivative, which it records like any other.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import torch
@@ -15,7 +16,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 
 from ssmc.errors import refusal
 from ssmc.recording.flag import current_tracer
-from ssmc.transforms.levels import layers
+from ssmc.transforms.levels import Modes, layers
 
 
 def is_wrapped(tensor: Tensor) -> bool:
@@ -111,20 +112,47 @@ def custom_function(op: Any, *args: Any, **kwargs: Any) -> Any:
         return op.dispatch(keys.highestPriorityTypeId(), *args, **kwargs)
 
 
-def _requires_grad(batch: Tensor) -> bool:
-    return fake_within(batch).requires_grad
+_READ_REQUIRES_GRAD = vars(torch._C.TensorBase)["requires_grad"].__get__
+_READ_DATA = vars(torch._C.TensorBase)["data"].__get__
 
 
-def _hook(_: Tensor) -> NoReturn:
-    raise refusal(
-        "under vmap, a compiled model cannot look at the gradient of a batched tensor",
-        "use an autograd.Function, or call the transform inside the compiled model",
-    )
+@dataclass(frozen=True)
+class Around:
+    """Makes the model's tensors look as eager's would under the caller's transforms.
 
+    They differ in two ways: a tensor with a tangent has a gradient path instead, and one that is
+    differentiated inside a vmap is a bare batch, which hides its path and its `.data`.
+    """
 
-#: A batch hides its gradient path. Under `vmap(grad(...))`, eager's tensors would not.
-AS_IF_DIFFERENTIATED: dict[object, Callable[[Tensor], Any]] = {
-    vars(torch._C.TensorBase)["requires_grad"].__get__: _requires_grad,
-    Tensor.register_hook: _hook,
-    Tensor.retain_grad: _hook,
-}
+    #: The levels of the caller's vmaps.
+    vmaps: Collection[int]
+    modes: Modes
+    #: The ids of the inputs that require a gradient only in place of a tangent or a wrapper's path.
+    concealed: Collection[int]
+
+    def as_in_eager(self, func: object, args: Sequence[Any]) -> Any:
+        """NotImplemented for a call that needs no help."""
+        if func not in (_READ_REQUIRES_GRAD, _READ_DATA, Tensor.register_hook, Tensor.retain_grad):
+            return NotImplemented
+        tensor, modes = args[0], self.modes
+        if func == _READ_REQUIRES_GRAD and modes.within_jvp and not is_wrapped(tensor):
+            is_input = current_tracer().trace.inputs.find(tensor)
+            return bool(is_input and tensor.requires_grad and id(tensor) not in self.concealed)
+        if func == _READ_DATA and modes.nested and fake_within(tensor).requires_grad:
+            raise refusal(
+                "under nested derivatives of torch.func, .data cuts only the innermost one's path, "
+                "which a compiled model cannot do",
+                "use detach()",
+            )
+        if functorch.maybe_get_level(tensor) not in self.vmaps:
+            return NotImplemented
+        if func == _READ_DATA:
+            return tensor.detach() if modes.within_grad or modes.forward else NotImplemented
+        if not modes.within_grad:
+            return NotImplemented
+        if func == _READ_REQUIRES_GRAD:
+            return fake_within(tensor).requires_grad
+        raise refusal(
+            "under vmap, a compiled model cannot look at the gradient of a batched tensor",
+            "use an autograd.Function, or call the transform inside the compiled model",
+        )

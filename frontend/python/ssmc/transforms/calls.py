@@ -20,8 +20,9 @@ from ssmc.call import Model
 from ssmc.errors import Source, refusal
 from ssmc.recording.flag import current_tracer
 from ssmc.recording.graph import operands_of, source_in
+from ssmc.recording.transforms import Around
 from ssmc.transforms import siblings, steps
-from ssmc.transforms.levels import Levels, Unwrapped, batched, layers, switched_off
+from ssmc.transforms.levels import Levels, Modes, Unwrapped, batched, layers, switched_off
 from ssmc.transforms.reach import Reach, held_now
 
 #: Plain tensors, each with which of the vmaps batch it.
@@ -34,15 +35,17 @@ def under_vmaps(model: Model) -> Model:
 
     def run(
         vmaps: Sequence[tuple[int, str]],
-        forward_mode: bool,
-        within_grad: bool,
+        modes: Modes,
+        concealed: Sequence[Tensor],
         batches: _Batches,
         box: list[Any],
     ) -> tuple[Any, _Batches]:
         with ExitStack() as nesting:
             levels = [nesting.enter_context(vmap_increment_nesting(*vmap)) for vmap in vmaps]
-            current_tracer().differentiated_vmaps = levels if within_grad else ()
-            to_fake = current_tracer().trace.inputs.to_fake
+            tracer = current_tracer()
+            to_fake = tracer.trace.inputs.to_fake
+            tracer.around = Around(levels, modes, {id(to_fake(tensor)) for tensor in concealed})
+            tracer.trace.observer.findings.forces_grad_mode = modes.forces_grad_mode
             wrappers = {
                 id(tensor): batched(to_fake(tensor), _chosen(levels, flags))
                 for tensor, flags in batches
@@ -55,6 +58,7 @@ def under_vmaps(model: Model) -> Model:
                 args, kwargs = box
                 result.append(model(*args, **kwargs))
             finally:
+                tracer.around = None
                 before.put_back()
                 after = Reach(model, box, result, earlier=before)
                 made = {
@@ -64,7 +68,7 @@ def under_vmaps(model: Model) -> Model:
                 }
                 after.exchange(back | {key: tensor for key, (tensor, _) in made.items()})
         _require_nothing_outside(after)
-        if forward_mode:
+        if modes.forward:
             _require_transposable()
         return result[0], list(made.values())
 
@@ -107,7 +111,13 @@ def _require_nothing_outside(reach: Reach) -> None:
 
 def _require_transposable() -> None:
     """Forward mode is done by differentiating backward, so the two must have one meaning."""
-    graph = current_tracer().trace.graph
+    graph, hooks = current_tracer().trace.graph, current_tracer().hooks
+    if hooks.objects():
+        raise refusal(
+            "a compiled model that registers a gradient hook has no forward-mode derivative",
+            "use torch.func.vjp and jacrev, or leave the hook out",
+            hooks.source,
+        )
     varying = {entry["value"] for entry in graph.inputs if entry["requires_grad"]}
     for node in graph.nodes:
         if node["op"] in ("aten.detach.default", "ssmc.data"):
@@ -176,8 +186,9 @@ def call(
             try:
                 vmaps = [(vmap.size, vmap.randomness) for vmap in levels.vmaps]
                 batches = [(s.tensor, s.batched) for s in given if any(s.batched)]
-                modes = bool(levels.forward_mode), levels.within_grad
-                returned, made = compiled((vmaps, *modes, batches, box), {})
+                concealed = [s.tensor for s in given if s.tracked and not s.original.requires_grad]
+                seen = levels.modes, concealed if levels.modes.within_jvp else []
+                returned, made = compiled((vmaps, *seen, batches, box), {})
                 result.append(returned)
             finally:
                 before.put_back()
@@ -205,6 +216,8 @@ def call(
             )
         operands = [s.original.clone() if s in written else s.original for s in used]
         joined: Any = steps.apply(step, marker, operands)[1:]
+        if levels.modes.forces_grad_mode:  # Under no_grad, a copy keeps only the tangent.
+            joined = [tensor.clone() for tensor in joined]
         new.update(zip(map(id, fresh), siblings.guarded(fresh, joined[: len(fresh)]), strict=True))
         for stand_in, value in zip(written, joined[len(fresh) :], strict=True):
             stand_in.original.copy_(value)

@@ -7,6 +7,7 @@ wrapper for each, with the highest outermost.
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -66,13 +67,25 @@ class Unwrapped:
     computed: bool
 
 
+class Modes(NamedTuple):
+    """What a recording must know of the derivatives around its call."""
+
+    #: Whether any is in forward mode, and whether gradients are on only for that.
+    forward: bool
+    forces_grad_mode: bool
+    #: Whether the innermost transform is a `grad`, so that the model's tensors require a gradient.
+    within_grad: bool
+    #: Whether the innermost derivative is a `jvp`, so that no computed tensor does.
+    within_jvp: bool
+    #: Whether one derivative is taken of another.
+    nested: bool
+
+
 class Levels:
     def __init__(self) -> None:
         self.vmaps: list[Vmap] = []
         self.forward_mode: set[int] = set()
         transforms = retrieve_all_functorch_interpreters()
-        #: Whether the model would see that its tensors require a gradient.
-        self.within_grad = transforms[-1].key() == functorch.TransformType.Grad
         for transform in transforms:
             if isinstance(transform, torch._functorch.pyfunctorch.VmapInterpreter):
                 self.vmaps.append(
@@ -87,6 +100,15 @@ class Levels:
                 )
         #: Forward mode is done by differentiating backward, even under `no_grad`.
         self.grad_mode = torch.is_grad_enabled() or bool(self.forward_mode)
+        kinds = [transform.key() for transform in transforms]
+        derivatives = [kind for kind in kinds if kind != functorch.TransformType.Vmap]
+        self.modes = Modes(
+            forward=bool(self.forward_mode),
+            forces_grad_mode=self.grad_mode != torch.is_grad_enabled(),
+            within_grad=kinds[-1] == functorch.TransformType.Grad,
+            within_jvp=derivatives[-1:] == [functorch.TransformType.Jvp],
+            nested=len(derivatives) > 1,
+        )
 
     def marker(self) -> Tensor:
         """A number that every vmap batches. Call this with the transforms switched off."""
