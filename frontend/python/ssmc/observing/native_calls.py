@@ -1,15 +1,12 @@
 """What a call of code that is written in C reads and changes, which no instruction shows."""
 
 import functools
-import gc
 import logging
 import operator
 import os
 import re
-import sys
 import threading
 import weakref
-from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from types import (
@@ -20,7 +17,6 @@ from types import (
     MethodType,
     MethodWrapperType,
     ModuleType,
-    SimpleNamespace,
     WrapperDescriptorType,
 )
 from typing import Any
@@ -28,15 +24,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from ssmc.objects import ARRAYS, is_value, is_written_in_python, slots_of
+from ssmc.objects import slots_of
 from ssmc.observing.findings import Findings
 from ssmc.observing.generators import GENERATORS, Generators, defaults_of_torch
 from ssmc.observing.memoised import MEMOISED, Memoised
-from ssmc.observing.system_calls import unrepeatable, what_it_reads
-from ssmc.outside import is_namespace
+from ssmc.observing.operands import CONTAINERS, Operands
+from ssmc.observing.system_calls import what_it_reads
 from ssmc.places import Variable
 
-_CONTAINERS = (dict, list, set, deque)
 #: These use only an object's class or identity.
 _INSPECTING = frozenset(("isinstance", "issubclass", "type", "id", "callable", "print"))
 #: These leave a container as it is.
@@ -51,13 +46,6 @@ _READING = frozenset(
 _COPYING = frozenset(("__reduce__", "__reduce_ex__", "__getstate__"))
 _ATTRIBUTE_READS = frozenset(("getattr", "hasattr", "__getattribute__"))
 _ATTRIBUTE_WRITES = frozenset(("setattr", "delattr", "__setattr__", "__delattr__"))
-#: The objects of these packages hold nothing that changes unseen and bears on a result.
-_SETTLED = frozenset(
-    (
-        *("builtins", "collections", "torch", "numpy", "re", "_thread", "_contextvars"),
-        *("decimal", "datetime", "_struct", "functools", "operator", "weakref", "types", "typing"),
-    )
-)
 _OF_NUMPYS_GENERATOR = (np.random.seed, np.random.get_state, np.random.set_state)
 _SWITCHES = (
     *(torch.are_deterministic_algorithms_enabled, torch.get_float32_matmul_precision),
@@ -74,15 +62,14 @@ def _bound_to(callee: object) -> object:
 
 
 class NativeCalls:
-    def __init__(self, findings: Findings, generators: Generators) -> None:
+    def __init__(self, findings: Findings, operands: Operands, generators: Generators) -> None:
         #: The generators that the last call was given.
         self.in_use: list[Any] = []
         #: Whether the model seeds, saves or restores one of PyTorch's generators, or has its own.
         self.steers_torch = False
         self.memoised = Memoised(findings)
+        self._operands = operands
         self._findings, self._outside, self._generators = findings, findings.outside, generators
-        #: By the id of its dict, each class whose `__dict__` the model has taken.
-        self._classes: dict[int, type] = {}
 
     def call(self, callee: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         kind = type(callee)
@@ -123,7 +110,7 @@ class NativeCalls:
         if name in _INSPECTING:
             if name == "id" and args:
                 self._findings.use_identity(args[0])
-            self.iterate(kwargs.get("file"))
+            self._operands.iterate(kwargs.get("file"))
             return
         if isinstance(callee, MethodDescriptorType | WrapperDescriptorType):
             receiver = args[0] if args else None
@@ -131,13 +118,13 @@ class NativeCalls:
             args = (receiver, *args)
         if name in _ATTRIBUTE_READS | _ATTRIBUTE_WRITES and len(args) > 1:
             if isinstance(args[1], str) and name in _ATTRIBUTE_READS:
-                self.get_attribute(*args[:2])
+                self._operands.get_attribute(*args[:2])
             elif isinstance(args[1], str):
                 self._findings.set_attribute(*args[:2])
         elif callee is vars and args:
-            self.get_attribute(args[0], "__dict__")
+            self._operands.get_attribute(args[0], "__dict__")
         elif name == "get" and len(args) > 1 and isinstance(receiver, dict | MappingProxyType):
-            self.get_item(*args[:2])
+            self._operands.get_item(*args[:2])
         else:
             for value in (*args, *kwargs.values()):
                 self._given(value, name)
@@ -166,7 +153,7 @@ class NativeCalls:
     def _given(self, value: Any, name: str) -> None:
         """An argument of a native function."""
         kind = type(value)
-        if issubclass(kind, _CONTAINERS) and name not in _READING:
+        if issubclass(kind, CONTAINERS) and name not in _READING:
             self._findings.wrote(value)
         if issubclass(kind, GENERATORS):
             if self._outside.knows(value) and kind is not torch.Generator:
@@ -174,14 +161,8 @@ class NativeCalls:
         elif kind is BuiltinFunctionType and name in ("map", "iter", "filter", "sorted", "starmap"):
             self._native(value, (), {})
         else:
-            self.iterate(value)
-            self.look_into(value)
-
-    def look_into(self, value: object) -> None:
-        """A namespace compares and prints all its attributes, in native code."""
-        if type(value) is SimpleNamespace:
-            self._findings.get_attribute(value, "__dict__")
-            self.iterate(vars(value))
+            self._operands.iterate(value)
+            self._operands.look_into(value)
 
     def _draw(self, generator: Any) -> None:
         self._findings.cannot_guard("draws from a random generator on the host", repeats=True)
@@ -210,86 +191,16 @@ class NativeCalls:
         elif not issubclass(kind, type):
             if name in _COPYING and is_known:
                 for each in ("__dict__", *slots_of(kind)):
-                    self.get_attribute(receiver, each)
-                self.iterate(getattr(receiver, "__dict__", None))
-            self._require_settled(receiver, f"calls {name}() of")
-
-    def _require_settled(self, value: object, use: str) -> None:
-        kind = type(value)
-        native = next(base for base in kind.__mro__ if not is_written_in_python(base))
-        if (
-            (kind is memoryview or native.__module__.partition(".")[0] not in _SETTLED)
-            and not isinstance(value, (*_CONTAINERS, *ARRAYS, tuple, torch.Tensor, ModuleType))
-            and self._outside.knows(value)
-            and not _is_console(value)
-        ):
-            raise unrepeatable(f"{use} '{self._outside.path_of(value)}', a {kind.__name__}")
-
-    def iterate(self, value: Any) -> None:
-        """Native code may go through `value`."""
-        kind = type(value)
-        if self._is_namespace(value):
-            for key in list(value) if value is not sys.modules else ():
-                self.get_item(value, key)
-        elif (
-            hasattr(kind, "__next__")
-            and type(kind.__next__) is not FunctionType
-            and self._outside.knows(value)
-            and not _is_console(value)
-        ):
-            raise unrepeatable(f"advances '{self._outside.path_of(value)}', a {kind.__name__}")
-
-    def _is_namespace(self, value: object) -> bool:
-        if type(value) is MappingProxyType:
-            return id(gc.get_referents(value)[0]) in self._classes
-        return is_namespace(value) or self._outside.owner_of(value) is not None
-
-    def get_attribute(self, owner: Any, name: str) -> None:
-        if name != "__dict__" or not issubclass(type(owner), type | ModuleType):
-            self._findings.get_attribute(owner, name)
-        elif isinstance(owner, type):
-            self._classes[id(gc.get_referents(vars(owner))[0])] = owner
+                    self._operands.get_attribute(receiver, each)
+                self._operands.iterate(getattr(receiver, "__dict__", None))
+            self._operands.require_settled(receiver, f"calls {name}() of")
 
     def _get_paths(self, owner: object, paths: Iterable[str]) -> None:
         for path in paths:
             value = owner
             for name in path.split("."):
-                self.get_attribute(value, name)
+                self._operands.get_attribute(value, name)
                 value = getattr(value, name, None)
-
-    def get_item(self, container: Any, key: Any) -> None:
-        kind = type(container)
-        if issubclass(kind, dict):
-            self._findings.use_identity(key)
-        if self._is_namespace(container):
-            if kind is not MappingProxyType:
-                owner = self._outside.owner_of(container)
-                self._findings.entry(container, key, owner, self._outside.path_of(owner))
-            elif isinstance(key, str):
-                self._findings.member((self._classes[id(gc.get_referents(container)[0])],), key)
-        elif kind in (dict, list):
-            self._findings.get_item(container, key)
-        elif hasattr(kind, "__missing__"):
-            self._findings.wrote(container)
-        elif type(getattr(kind, "__getitem__", None)) is WrapperDescriptorType:
-            self._require_settled(container, "indexes")
-
-    def set_item(self, container: Any, key: Any) -> None:
-        self.get_item(container, key)
-        is_by_key = isinstance(container, dict) and is_value(key)
-        self._findings.wrote(container, key if is_by_key else None)
-
-    def has_item(self, container: Any, key: Any) -> None:
-        if self._is_namespace(container) or isinstance(container, dict):
-            self.get_item(container, key)
-        else:
-            self.iterate(container)
-
-    def update(self, target: Any, other: Any) -> None:
-        """An operator such as `+=`."""
-        if isinstance(target, _CONTAINERS):
-            self._findings.wrote(target)
-            self.iterate(other)
 
     def draw(self, op: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Runs a random op of PyTorch on real tensors."""
@@ -303,9 +214,3 @@ class NativeCalls:
         for generator in used:
             self._generators.after_use(generator)
         return result
-
-
-def _is_console(value: object) -> bool:
-    return any(
-        value is stream for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)
-    )

@@ -18,6 +18,7 @@ from ssmc.observing.frames import function_of, operands
 from ssmc.observing.generators import Generators
 from ssmc.observing.instructions import Instructions
 from ssmc.observing.native_calls import NativeCalls
+from ssmc.observing.operands import Operands
 from ssmc.observing.scope import Scope, is_called_by_ssmc, scope_of
 from ssmc.recording.reads import beside_the_recording
 
@@ -25,7 +26,8 @@ from ssmc.recording.reads import beside_the_recording
 class Observer:
     def __init__(self, findings: Findings, generators: Generators) -> None:
         self.findings = findings
-        self.calls = NativeCalls(findings, generators)
+        self._operands = Operands(findings)
+        self.calls = NativeCalls(findings, self._operands, generators)
         #: Whether something else, such as a debugger, took over before the end.
         self.was_displaced = False
         self._generators = generators
@@ -144,13 +146,13 @@ class Observer:
                 self._generators.after_use(self.calls.in_use.pop())
 
     def _follow(self, step: Step, frame: FrameType, values: list[Any]) -> None:
-        findings, calls, name = self.findings, self.calls, step.name
+        findings, used, name = self.findings, self._operands, step.name
         if findings.arrays.pairs:
             for array in (value for value in values if type(value) is np.ndarray):
                 findings.arrays.before_use(array)
         match step.action:
             case Action.GET_ATTRIBUTE:
-                calls.get_attribute(values[0], name)
+                used.get_attribute(values[0], name)
             case Action.GET_GLOBAL:
                 findings.get_global((frame.f_globals, frame.f_builtins), name)
             case Action.CALL:
@@ -158,18 +160,18 @@ class Observer:
             case Action.CALL_WITH_NAMES:
                 self._call(values[:-1], values[-1])
             case Action.CALL_UNPACKED:
-                calls.iterate(values[1])
+                used.iterate(values[1])
                 args = values[1] if isinstance(values[1], tuple | list) else ()
-                calls.call(values[0], args, values[2] if len(values) > 2 else {})
+                self.calls.call(values[0], args, values[2] if len(values) > 2 else {})
             case Action.GET_ITEM:
-                calls.get_item(*values)
+                used.get_item(*values)
             case Action.HAS_ITEM:
-                calls.has_item(values[1], values[0])
+                used.has_item(values[1], values[0])
             case Action.COMBINE:
                 for value in values:
-                    calls.look_into(value)
+                    used.look_into(value)
             case Action.ITERATE:
-                calls.iterate(values[0])
+                used.iterate(values[0])
             case Action.GET_CELL:
                 findings.get_cell(values[0], name)
             case Action.GET_FROM_SUPER:
@@ -179,7 +181,7 @@ class Observer:
                 )
             case Action.MATCH:
                 for each in (*values[2], *getattr(values[1], "__match_args__", ())):
-                    calls.get_attribute(values[0], each)
+                    used.get_attribute(values[0], each)
             case Action.SET_ATTRIBUTE:
                 findings.set_attribute(values[0], name)
             case Action.SET_GLOBAL:
@@ -189,9 +191,9 @@ class Observer:
                 findings.get_cell(values[0], name)
                 findings.wrote(values[0])
             case Action.SET_ITEM:
-                calls.set_item(*values)
+                used.set_item(*values)
             case Action.UPDATE:
-                calls.update(*values[:2])
+                used.update(*values[:2])
 
     def _call(self, values: list[Any], keywords: tuple[str, ...]) -> None:
         end = len(values) - len(keywords)
