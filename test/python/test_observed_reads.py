@@ -226,13 +226,16 @@ def test_a_change_is_seen_and_nothing_else_is(name, world, monkeypatch):
 @pytest.mark.parametrize(
     ("owner", "name", "patch"),
     [
-        (nn.Tanh, "forward", lambda self, x: x.sin()),
+        (nn.Tanh, "forward", lambda self, x: x.cos()),
         (F, "linear", lambda x, weight, bias: x @ weight),
-        (torch, "tanh", torch.sin),
+        (torch, "tanh", torch.cos),
+        (torch, "tanh", lambda x, stock=torch.tanh: stock(x) + 1),
+        (F, "relu", lambda x, inplace, stock=F.relu: stock(x - 1)),
+        (F, "linear", functools.partial(lambda stock, *args: 2 * stock(*args), F.linear)),
     ],
 )
 def test_a_patch_of_pytorch_is_seen_while_it_lasts(owner, name, patch, monkeypatch):
-    model, x = nn.Sequential(nn.Linear(3, 3), nn.Tanh()), torch.randn(2, 3)
+    model, x = nn.Sequential(nn.Linear(3, 3), nn.Tanh(), nn.ReLU()), torch.randn(2, 3)
     fast = ssmc.compile(model)
     before = fast(x)
     with monkeypatch.context() as patches:

@@ -67,6 +67,8 @@ class NativeCalls:
         self.in_use: list[Any] = []
         #: Whether the model seeds, saves or restores one of PyTorch's generators, or has its own.
         self.steers_torch = False
+        #: What the model has called last.
+        self.latest: object = None
         self.memoised = Memoised(findings)
         self._operands = operands
         self._findings, self._outside, self._generators = findings, findings.outside, generators
@@ -93,6 +95,7 @@ class NativeCalls:
         elif any(callee is switch for switch in _SWITCHES):
             self._findings.answer(callee, None, callee, callee.__name__)
         else:
+            self.latest = callee
             for value in (*args, *kwargs.values()):
                 if type(value) is torch.Generator and self._outside.knows(value):
                     self.steer_torch(value)

@@ -3,6 +3,7 @@
 import gc
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from types import CodeType, FrameType, FunctionType
@@ -19,7 +20,7 @@ from ssmc.observing.generators import Generators
 from ssmc.observing.instructions import Instructions
 from ssmc.observing.native_calls import NativeCalls
 from ssmc.observing.operands import Operands
-from ssmc.observing.scope import Scope, is_called_by_ssmc, scope_of
+from ssmc.observing.scope import Scope, is_called_by_ssmc, is_torchs, scope_of
 from ssmc.recording.reads import beside_the_recording
 
 
@@ -194,6 +195,18 @@ class Observer:
                 used.set_item(*values)
             case Action.UPDATE:
                 used.update(*values[:2])
+
+    def really_called(self, function: object) -> object:
+        """PyTorch tells a mode of a function by looking up its name, where it may find a wrapper of
+        the model's that has run already."""
+        latest = self.calls.latest
+        if is_torchs(function) or not is_torchs(latest):
+            return function
+        frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+        running = [function_of(frame) for frame in frames if self._instructions.is_chosen(frame)]
+        if not running or (isinstance(function, FunctionType) and function not in running):
+            return function
+        return running[0] if latest is torch.overrides.handle_torch_function else latest
 
     def _call(self, values: list[Any], keywords: tuple[str, ...]) -> None:
         end = len(values) - len(keywords)

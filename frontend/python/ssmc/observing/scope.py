@@ -85,11 +85,21 @@ def is_called_by_ssmc(frame: FrameType, is_watched: Callable[[FrameType], bool])
     return False
 
 
+def is_torchs(function: object) -> bool:
+    """Whether a callable is native, or belongs to PyTorch or ssmc."""
+    module = (
+        function.__globals__.get("__name__")
+        if isinstance(function, FunctionType)
+        else type(function).__module__
+    )
+    return isinstance(function, (type, *_NATIVE)) or str(module).startswith(("torch.", "ssmc."))
+
+
 def stays_in_torch(function: object, args: Sequence[object], kwargs: Mapping[str, object]) -> bool:
     """Whether a call that a function mode sees can run none of the model's own code."""
-    if isinstance(function, FunctionType):
-        is_torchs = str(function.__globals__.get("__name__")).startswith("torch.")
-    else:
-        is_torchs = isinstance(function, _NATIVE)
     given = (*args, *kwargs.values())
-    return is_torchs and all(isinstance(each, _INERT) or is_value(each) for each in given)
+    return (
+        isinstance(function, (FunctionType, *_NATIVE))
+        and is_torchs(function)
+        and all(isinstance(each, _INERT) or is_value(each) for each in given)
+    )

@@ -5,6 +5,7 @@ them, or looks wrong, is tried on real tensors, whose kernels check their argume
 """
 
 import logging
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -20,6 +21,16 @@ from ssmc.recording.reads import on_real_tensors
 
 aten = torch.ops.aten
 _Named = Mapping[str, Any]
+_RANGES = {
+    **{
+        t: (torch.iinfo(t).min, torch.iinfo(t).max)
+        for t in (torch.uint8, torch.int8, torch.int16, torch.int32)
+    },
+    **{
+        t: (torch.finfo(t).min, torch.finfo(t).max)
+        for t in (torch.float16, torch.bfloat16, torch.float32)
+    },
+}
 
 # A fake tensor would log each such error, though the model may be about to handle it.
 logging.getLogger("torch._subclasses.fake_tensor").addFilter(lambda _: not is_recording())
@@ -55,6 +66,8 @@ def _stand_in(fake: Tensor) -> Tensor:
 
 def looks_wrong(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
     """Seldom true of a valid call, which it only makes slower to record."""
+    if _number_does_not_fit(args, kwargs):
+        return True
     doubt = _DOUBTS.get(op.overloadpacket)
     if not (doubt or _axis_names(op)):
         return False
@@ -69,6 +82,16 @@ def looks_wrong(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) 
         ):
             return True
     return bool(doubt and doubt(named))
+
+
+def _number_does_not_fit(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    """Eager refuses to fill a narrow tensor with such a number, though it will add one."""
+    dtype = kwargs.get("dtype") or (args[0].dtype if args and isinstance(args[0], Tensor) else None)
+    if dtype not in _RANGES:
+        return False
+    lowest, highest = _RANGES[dtype]
+    numbers = (x for x in (*args, *kwargs.values()) if type(x) in (int, float) and math.isfinite(x))
+    return not all(lowest <= number <= highest for number in numbers)
 
 
 @cache
@@ -123,6 +146,7 @@ _DOUBTS: dict[object, Callable[[_Named], bool]] = {
     **dict.fromkeys((aten.index_add_, aten.index_copy_, aten.index_reduce_), _slices_differ),
     **dict.fromkeys((aten.index_put, aten.index_put_), _values_do_not_fit),
     **dict.fromkeys((aten.mm, aten.mv, aten.addmv, aten.complex), _dtypes_differ),
+    aten.uniform_: lambda named: named["from"] > named["to"],
     aten.addmm: _addend_does_not_fit,
     aten.convolution: _filter_does_not_fit,
     aten.index_select: lambda named: named["index"].dim() > 1,

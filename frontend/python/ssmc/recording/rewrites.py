@@ -115,12 +115,41 @@ def _searchsorted(
     sequence = sequence.detach() if sorter is None else sequence.detach().gather(-1, sorter)
     x = values.detach().reshape(-1) if sequence.dim() == 1 else values.detach()
     length = sequence.shape[-1]
-    count = torch.zeros_like(x, dtype=torch.int64)
-    for bit in reversed(range(length.bit_length())):
-        trial = (count + (1 << bit)).clamp(max=length)
-        last = sequence.gather(-1, trial - 1)
-        count = torch.where(last > x if right or side == "right" else last >= x, count, trial)
-    return count.view(values.shape).to(torch.int32 if out_int32 else torch.int64)
+    low = torch.zeros_like(x, dtype=torch.int64)
+    high = low + length
+    # These are eager's own steps, so that the two agree where NaNs leave the sequence unordered.
+    for _ in range(length.bit_length()):
+        middle = (low + high) >> 1
+        probe = sequence.gather(-1, middle.clamp(max=length - 1))
+        is_before = (probe > x if right or side == "right" else probe >= x) | (low == high)
+        low, high = torch.where(is_before, low, middle + 1), torch.where(is_before, middle, high)
+    return low.view(values.shape).to(torch.int32 if out_int32 else torch.int64)
+
+
+def _clamp(x: Tensor, min: Any = None, max: Any = None) -> Any:
+    """A bound beyond an integer dtype's range holds nothing back."""
+    if x.is_floating_point() or x.dtype == torch.bool or float in (type(min), type(max)):
+        return NotImplemented
+    info = torch.iinfo(x.dtype)
+    low, high = info.min if min is None else min, info.max if max is None else max
+    if low >= info.min and high <= info.max:
+        return NotImplemented
+    return x.clamp(low if low > info.min else info.min, high if high < info.max else info.max)
+
+
+def _in_place(rewrite: _Rewrite, x: Tensor, *args: Any, **kwargs: Any) -> Any:
+    result = rewrite(x, *args, **kwargs)
+    return result if result is NotImplemented else x.copy_(result)
+
+
+def _clamp_max(x: Tensor, max: Any) -> Any:
+    return _clamp(x, None, max)
+
+
+def _normal(mean: Any, std: Tensor, *, generator: Any = None) -> Any:
+    torch._assert_async((std >= 0).all(), "normal is given a negative deviation")
+    like = std + mean if isinstance(mean, Tensor) else std
+    return (torch.randn_like(like) * std + mean).detach()
 
 
 def _equal(a: Tensor, b: Tensor) -> bool:
@@ -155,6 +184,8 @@ def _embedding_bag(
     if scale_grad_by_freq:
         return NotImplemented
     bags, count, spare = len(offsets) - include_last_offset, len(indices), indices.new_zeros(0)
+    is_ordered = (offsets[:1] == 0).all() & (offsets[1:] >= offsets[:-1]).all()
+    torch._assert_async(is_ordered, "embedding_bag's offsets must start at zero and never fall")
     starts = indices.new_zeros(count + 1).index_add(0, offsets, torch.ones_like(offsets))
     # One more bag takes the padding, and whatever follows the last offset.
     bag = torch.where(indices == padding_idx, bags, starts[:count].cumsum(0) - 1).long()
@@ -331,6 +362,11 @@ _OTHERS: dict[OpOverload, _Rewrite] = {
     aten._is_any_true.default: torch.any,
     aten.unbind.int: lambda x, dim=0: NotImplemented if x.shape[dim] else [],
     aten._scaled_dot_product_flash_attention_for_cpu.default: attention.flash_on_the_cpu,
+    **dict.fromkeys((aten.clamp.default, aten.clamp_min.default), _clamp),
+    **dict.fromkeys((aten.clamp_.default, aten.clamp_min_.default), partial(_in_place, _clamp)),
+    aten.clamp_max.default: _clamp_max,
+    aten.clamp_max_.default: partial(_in_place, _clamp_max),
+    **dict.fromkeys((aten.normal.Tensor_Tensor, aten.normal.float_Tensor), _normal),
     aten.sinc.default: _sinc,
     aten.masked_scatter.default: _masked_scatter,
     aten.searchsorted.Tensor: _searchsorted,

@@ -156,6 +156,7 @@ class Tracer(TorchFunctionMode):
             self.around = around
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        func = self.trace.observer.really_called(func)
         with untraced() if stays_in_torch(func, args, kwargs or {}) else nullcontext():
             return self._function(func, args, kwargs)
 
