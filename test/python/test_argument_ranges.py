@@ -25,6 +25,7 @@ def outcome(call):
         lambda u, x: (u.clamp(0, 256), u.clamp(min=-1), u.int().clamp_max_(2**40)),
         lambda u, x: torch.searchsorted(ENDS_IN_NANS, x / (x > 1), right=True),
         lambda u, x: torch.searchsorted(ENDS_IN_NANS, x.round()),
+        lambda u, x: (F.hardtanh(u, 0, 256), torch.fmin(x, x.log()), torch.fmax(x.log(), x)),
         lambda u, x: (u + 300, x.half() * 1e5),
     ],
 )

@@ -146,6 +146,10 @@ def _clamp_max(x: Tensor, max: Any) -> Any:
     return _clamp(x, None, max)
 
 
+def _without_nans(extreme: _Rewrite, a: Tensor, b: Tensor) -> Tensor:
+    return torch.where(b.isnan(), a, torch.where(a.isnan(), b, extreme(a, b)))
+
+
 def _normal(mean: Any, std: Tensor, *, generator: Any = None) -> Any:
     torch._assert_async((std >= 0).all(), "normal is given a negative deviation")
     like = std + mean if isinstance(mean, Tensor) else std
@@ -362,7 +366,7 @@ _OTHERS: dict[OpOverload, _Rewrite] = {
     aten._is_any_true.default: torch.any,
     aten.unbind.int: lambda x, dim=0: NotImplemented if x.shape[dim] else [],
     aten._scaled_dot_product_flash_attention_for_cpu.default: attention.flash_on_the_cpu,
-    **dict.fromkeys((aten.clamp.default, aten.clamp_min.default), _clamp),
+    **dict.fromkeys((aten.clamp.default, aten.clamp_min.default, aten.hardtanh.default), _clamp),
     **dict.fromkeys((aten.clamp_.default, aten.clamp_min_.default), partial(_in_place, _clamp)),
     aten.clamp_max.default: _clamp_max,
     aten.clamp_max_.default: partial(_in_place, _clamp_max),
@@ -386,8 +390,8 @@ _OTHERS: dict[OpOverload, _Rewrite] = {
     aten.median.default: _median_of_all,
     aten.median.dim: _median,
     aten.addbmm.default: _addbmm,
-    aten.fmax.default: lambda a, b: torch.where((a >= b) | b.isnan(), a, b),
-    aten.fmin.default: lambda a, b: torch.where((a <= b) | b.isnan(), a, b),
+    aten.fmax.default: partial(_without_nans, torch.maximum),
+    aten.fmin.default: partial(_without_nans, torch.minimum),
     aten.max_unpool2d.default: _max_unpool,
     aten.max_unpool3d.default: _max_unpool,
     aten.kthvalue.default: _kthvalue,
