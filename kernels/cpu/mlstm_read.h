@@ -119,7 +119,7 @@ private:
     const T *result = y + (Reverse ? top + count - 1 : top) * wide;
     SSMC_EACH (e, Run{int(shape.width)})
       given[e] = result[e];
-    if (const T sum = fold<Combine::Sum>(given, shape.width); sum != sum)
+    if (__builtin_isnan(fold<Combine::Sum>(given, shape.width)))
       multiply_by_steps(top, count, first, sources);
   }
 

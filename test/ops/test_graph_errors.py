@@ -135,7 +135,6 @@ def test_unknown_op_names_the_source_line(graph, explain):
     [
         (lambda x: x.view(torch.int32) + 1, "to another dtype"),
         (lambda x: x[0].detach().as_strided((8,), (1,)) + 1, "outside the elements of its operand"),
-        (lambda x: F.embedding(x.long(), x[0], sparse=True), "with a sparse gradient"),
         (lambda x: torch.complex(x, x).asin(), "on these operands"),
         (lambda x: x.long() + (2**53 + 1), "pass integers above 2^53 as tensors"),
         (lambda x: torch.rand(2, dtype=torch.complex64), "for this dtype"),

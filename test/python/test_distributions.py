@@ -35,7 +35,9 @@ def test_densities_and_divergences(interpreter, name):
     torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-5)
 
 
-def test_bad_arguments_raise_as_in_eager(interpreter):
+def test_bad_arguments_raise_as_in_eager(interpreter, monkeypatch):
+    # A call of torch.compile, in any test, switches this off for the whole process.
+    monkeypatch.setattr(distributions.Distribution, "_validate_args", True)
     fast = ssmc.compile(lambda scale, x: distributions.HalfNormal(scale).log_prob(x))
     good = torch.ones(2)
     fast(good.clone(), good)

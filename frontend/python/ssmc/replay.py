@@ -37,7 +37,8 @@ def require_same_tape(
         return argument.zeros(tape.device)
 
     with torch.no_grad():
-        again = tape.clone()  # Forward leaves some bytes unwritten.
+        # Forward leaves some bytes unwritten, and needs the memory aligned.
+        again = plan.allocate(tape.numel(), tape.device).copy_(tape)
         plan.run(False, [given(argument) for argument in plan.forward], again, exchanges)
     if not torch.equal(again, tape):
         names = ", ".join(map(repr, unread[:4])) + (" and others" if unread[4:] else "")

@@ -19,4 +19,5 @@ class Encoder(nn.Module):
 
 
 def build():
-    return Encoder(), (torch.randn(3, 6, 4, requires_grad=True), torch.tensor([4, 6, 1]))
+    lengths = torch.tensor([4, 6, 1], device="cpu")  # PyTorch wants them there on any device.
+    return Encoder(), (torch.randn(3, 6, 4, requires_grad=True), lengths)
