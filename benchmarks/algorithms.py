@@ -1,4 +1,4 @@
-"""Times each algorithm for a diagonal SSM, which is what passes/choose/Costs.cpp is fitted to."""
+"""Times each algorithm for a diagonal SSM, to fit the costs in dialect/ops/conv/Costs.cpp."""
 
 import re
 import tempfile

@@ -27,7 +27,7 @@ target_link_options(ssmc-base INTERFACE -fuse-ld=lld -Wl,--gc-sections -static-l
 
 # ssmc_tablegen(TARGET FILE.td OUTPUT:FLAG...) writes generated/OUTPUT for each pair.
 function(ssmc_tablegen target source)
-  file(GLOB definitions ${CMAKE_CURRENT_SOURCE_DIR}/*.td)
+  file(GLOB_RECURSE definitions CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/*.td)
   file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/generated)
   foreach(pair IN LISTS ARGN)
     string(REPLACE ":" ";" pair ${pair})

@@ -1,4 +1,4 @@
-// Instantiates what ODS generates, including the rules written in PointwiseOps.td.
+// Instantiates what ODS generates, including the rules written in ops/pointwise/Ops.td.
 
 #include "dialect/Ops.h"
 

@@ -1,8 +1,8 @@
 // The ssm dialect. Its ops are defined and described in the .td files beside this one.
 #pragma once
 
-#include "dialect/Indexing.h"
-#include "dialect/Term.h"
+#include "dialect/core/Indexing.h"
+#include "dialect/core/Term.h"
 
 #include "mlir/Bytecode/BytecodeOpInterface.h"
 #include "mlir/IR/Dialect.h"

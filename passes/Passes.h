@@ -2,6 +2,7 @@
 #pragma once
 
 #include "dialect/Ops.h"
+#include "dialect/core/Origin.h"
 #include "passes/CompileOptions.h"
 
 #include "mlir/IR/BuiltinOps.h"
@@ -19,8 +20,5 @@ void addReferencePasses(OpPassManager &manager, const ssmc::CompileOptions &opti
 
 /// From imported IR to planned launches, ready to emit.
 void addAllPasses(OpPassManager &manager, const ssmc::CompileOptions &options);
-
-/// Remarks that `ssmc explain` reports start with this.
-constexpr StringLiteral raisedRemark = "raised: ";
 
 } // namespace mlir::ssm

@@ -2,7 +2,7 @@
 
 #include "frontend/import/Node.h"
 
-namespace mlir::ssm {
+namespace mlir::ssm::importer {
 namespace {
 
 Term filled(const Node &n, Scalar number) {
@@ -134,4 +134,4 @@ void addCreation(Lowerings &table) {
   add({"native_dropout"}, dropout);
 }
 
-} // namespace mlir::ssm
+} // namespace mlir::ssm::importer

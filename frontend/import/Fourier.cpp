@@ -2,7 +2,7 @@
 
 #include "frontend/import/Node.h"
 
-namespace mlir::ssm {
+namespace mlir::ssm::importer {
 namespace {
 
 /// `normalization` is 0 for none, 1 for the root of the size and 2 for the size.
@@ -66,4 +66,4 @@ void addFourier(Lowerings &table) {
   }};
 }
 
-} // namespace mlir::ssm
+} // namespace mlir::ssm::importer

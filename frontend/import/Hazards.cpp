@@ -4,7 +4,7 @@
 
 #include "llvm/Support/FormatVariadic.h"
 
-namespace mlir::ssm {
+namespace mlir::ssm::importer {
 namespace {
 
 std::string placeOf(const Json &source) {
@@ -38,4 +38,4 @@ std::vector<ssmc::Hazard> hazardsOf(const Json &list) {
   return hazards;
 }
 
-} // namespace mlir::ssm
+} // namespace mlir::ssm::importer

@@ -5,11 +5,11 @@
 #include "frontend/import/Hazard.h"
 #include "frontend/import/Json.h"
 
-namespace mlir::ssm {
+namespace mlir::ssm::importer {
 
 std::vector<ssmc::Hazard> hazardsOf(const Json &list);
 
 /// None if the file is not a graph.
 std::vector<ssmc::Hazard> readHazards(StringRef path);
 
-} // namespace mlir::ssm
+} // namespace mlir::ssm::importer

@@ -1,14 +1,14 @@
 #include "frontend/import/Import.h"
 
-#include "dialect/Origin.h"
-#include "dialect/Port.h"
+#include "dialect/core/Origin.h"
+#include "dialect/core/Port.h"
 #include "frontend/import/Hazards.h"
 #include "frontend/import/Node.h"
 
 #include "mlir/IR/Verifier.h"
 #include "llvm/ADT/StringSet.h"
 
-namespace mlir::ssm {
+namespace mlir::ssm::importer {
 namespace {
 
 constexpr int64_t formatVersion = 1, deepestBackward = 32;
@@ -250,4 +250,4 @@ std::vector<std::string> importableOps() {
   return names;
 }
 
-} // namespace mlir::ssm
+} // namespace mlir::ssm::importer

@@ -1,9 +1,9 @@
 // ATen ops that read or write at indices held in tensors. Each checks its indices at run time.
 
-#include "dialect/Repeats.h"
+#include "dialect/ops/index/Repeats.h"
 #include "frontend/import/Node.h"
 
-namespace mlir::ssm {
+namespace mlir::ssm::importer {
 namespace {
 
 /// PyTorch lets a scalar stand for a vector of one element here.
@@ -277,4 +277,4 @@ void addIndexed(Lowerings &table) {
     table[("aten." + name).str()] = {writeSlices};
 }
 
-} // namespace mlir::ssm
+} // namespace mlir::ssm::importer

@@ -8,7 +8,7 @@
 
 #include <cmath>
 
-namespace mlir::ssm {
+namespace mlir::ssm::importer {
 
 void Json::fail(const Twine &problem) const { throw Malformed{path, problem.str()}; }
 
@@ -103,4 +103,4 @@ void withJson(StringRef path, function_ref<void(const Json &)> use) {
   use(Json(document, "$"));
 }
 
-} // namespace mlir::ssm
+} // namespace mlir::ssm::importer

@@ -1,11 +1,11 @@
 // Checked access to a JSON document. Every failure names the path at which it happened.
 #pragma once
 
-#include "dialect/Types.h"
+#include "dialect/core/Types.h"
 
 #include <nlohmann/json_fwd.hpp>
 
-namespace mlir::ssm {
+namespace mlir::ssm::importer {
 
 /// The file is not a valid graph.
 struct Malformed {
@@ -44,4 +44,4 @@ private:
 /// Parses a file, and calls `use` with the whole document.
 void withJson(StringRef path, function_ref<void(const Json &)> use);
 
-} // namespace mlir::ssm
+} // namespace mlir::ssm::importer

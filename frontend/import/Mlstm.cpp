@@ -2,7 +2,7 @@
 
 #include "frontend/import/Node.h"
 
-namespace mlir::ssm {
+namespace mlir::ssm::importer {
 namespace {
 
 Results mlstm(const Node &n) {
@@ -23,4 +23,4 @@ Results mlstm(const Node &n) {
 
 void addMlstm(Lowerings &table) { table["ssmc.mlstm"] = {mlstm}; }
 
-} // namespace mlir::ssm
+} // namespace mlir::ssm::importer

@@ -1,8 +1,8 @@
 #include "frontend/import/Node.h"
 
-#include "dialect/Port.h"
+#include "dialect/core/Port.h"
 
-namespace mlir::ssm {
+namespace mlir::ssm::importer {
 namespace {
 
 constexpr int64_t maxElements = int64_t(1) << 40, maxRank = 32;
@@ -57,7 +57,7 @@ void Scope::define(const Json &name, Value value) {
     names.try_emplace(value, name.text());
 }
 
-Node::Node(Json json, Scope &scope, Site site)
+Node::Node(Json json, Scope &scope, OpSite site)
     : json(std::move(json)), scope(scope), site(site),
       noGrad(this->json.has("no_grad") && this->json["no_grad"].flag()) {
   auto [space, rest] = this->json["op"].text().split('.');
@@ -231,4 +231,4 @@ void Node::assign(StringRef key, Term value, bool tracked) const {
   AssignOp::create(*site.builder, site.location, tracked ? target : detach(target), value);
 }
 
-} // namespace mlir::ssm
+} // namespace mlir::ssm::importer

@@ -8,7 +8,7 @@
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/StringSet.h"
 
-namespace mlir::ssm {
+namespace mlir::ssm::importer {
 
 /// A valid graph that ssmc cannot compile.
 struct Unsupported {
@@ -43,7 +43,7 @@ struct Scope {
 
 class Node {
 public:
-  Node(Json json, Scope &scope, Site site);
+  Node(Json json, Scope &scope, OpSite site);
 
   [[noreturn]] void refuse(const Twine &what, const Twine &advice) const;
   /// For facts that hold in any graph that PyTorch could have run.
@@ -95,7 +95,7 @@ public:
 
   Json json;
   Scope &scope;
-  Site site;
+  OpSite site;
   std::string name; ///< As in `Lowerings`.
   bool inPlace = false;
   bool noGrad;
@@ -130,4 +130,4 @@ void addStrided(Lowerings &table);
 void addViews(Lowerings &table);
 void addWindows(Lowerings &table);
 
-} // namespace mlir::ssm
+} // namespace mlir::ssm::importer

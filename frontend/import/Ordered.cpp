@@ -1,9 +1,9 @@
 // ATen ops whose results depend on the order of elements along an axis: scans, products and sorts.
 
-#include "dialect/PairwiseScan.h"
+#include "dialect/ops/index/PairwiseScan.h"
 #include "frontend/import/Node.h"
 
-namespace mlir::ssm {
+namespace mlir::ssm::importer {
 namespace {
 
 /// `self` with at least one axis, and the axis that `dim` names.
@@ -123,4 +123,4 @@ void addOrdered(Lowerings &table) {
   table["aten.randperm"] = {permutation};
 }
 
-} // namespace mlir::ssm
+} // namespace mlir::ssm::importer

@@ -2,7 +2,7 @@
 
 #include "frontend/import/Node.h"
 
-namespace mlir::ssm {
+namespace mlir::ssm::importer {
 namespace {
 
 using llvm::numbers::inv_sqrt2;
@@ -357,4 +357,4 @@ void addPointwise(Lowerings &table) {
 #undef FORMULA
 }
 
-} // namespace mlir::ssm
+} // namespace mlir::ssm::importer

@@ -2,7 +2,7 @@
 
 #include "frontend/import/Node.h"
 
-namespace mlir::ssm {
+namespace mlir::ssm::importer {
 namespace {
 
 /// Checks that two arguments fit their labels and the result, then contracts them.
@@ -52,4 +52,4 @@ void addProducts(Lowerings &table) {
   }};
 }
 
-} // namespace mlir::ssm
+} // namespace mlir::ssm::importer

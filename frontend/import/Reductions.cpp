@@ -3,7 +3,7 @@
 
 #include "frontend/import/Node.h"
 
-namespace mlir::ssm {
+namespace mlir::ssm::importer {
 namespace {
 
 /// The axes that `dim` names, in ascending order; all of them if it is absent or empty.
@@ -275,4 +275,4 @@ void addReductions(Lowerings &table) {
   table["aten.mse_loss"] = {meanSquaredError};
 }
 
-} // namespace mlir::ssm
+} // namespace mlir::ssm::importer

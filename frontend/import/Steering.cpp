@@ -2,7 +2,7 @@
 
 #include "frontend/import/Node.h"
 
-namespace mlir::ssm {
+namespace mlir::ssm::importer {
 namespace {
 
 SmallVector<Value> heldList(const Node &n, const Json &references) {
@@ -27,7 +27,7 @@ Results assertion(const Node &n) {
 
 Results openIf(const Node &n) {
   auto truth = [&](StringRef key) { return n.operand(key, n.site.builder->getI1Type(), {}); };
-  return gate(truth("self"), n.has("outer") ? truth("outer") : Term());
+  return branch(truth("self"), n.has("outer") ? truth("outer") : Term());
 }
 
 Results exchange(const Node &n) {
@@ -105,4 +105,4 @@ void addSteering(Lowerings &table) {
   table["ssmc.leaf"] = {[](const Node &n) -> Results { return n.held(n.arg("self")); }, true};
 }
 
-} // namespace mlir::ssm
+} // namespace mlir::ssm::importer

@@ -2,7 +2,7 @@
 
 #include "frontend/import/Node.h"
 
-namespace mlir::ssm {
+namespace mlir::ssm::importer {
 namespace {
 
 /// `x`, which lies in memory as `from`, read as `onto`. Null unless every element of `onto` is
@@ -98,4 +98,4 @@ void addStrided(Lowerings &table) {
   table["aten.diagonal"] = {diagonal, true};
 }
 
-} // namespace mlir::ssm
+} // namespace mlir::ssm::importer

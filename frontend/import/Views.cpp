@@ -2,7 +2,7 @@
 
 #include "frontend/import/Node.h"
 
-namespace mlir::ssm {
+namespace mlir::ssm::importer {
 namespace {
 
 Results same(const Node &n) { return n.tensor(); }
@@ -210,4 +210,4 @@ void addViews(Lowerings &table) {
   }};
 }
 
-} // namespace mlir::ssm
+} // namespace mlir::ssm::importer

@@ -2,7 +2,7 @@
 
 #include "frontend/import/Node.h"
 
-namespace mlir::ssm {
+namespace mlir::ssm::importer {
 namespace {
 
 /// How windows slide along one axis.
@@ -230,4 +230,4 @@ void addWindows(Lowerings &table) {
   table["aten.max_pool3d_with_indices"] = table["aten.adaptive_max_pool3d"] = {maxPool<3>};
 }
 
-} // namespace mlir::ssm
+} // namespace mlir::ssm::importer

@@ -69,8 +69,8 @@ struct CauchyShape {
   Index rows, sources, targets;
 };
 
-/// The sizes of the ops in dialect/MlstmOps.td. `depth` is the features of the first sequence, and
-/// `width` those of the last. A row is one head of one element of the batch.
+/// The sizes of the ops in dialect/ops/recurrence/Ops.td. `depth` is the features of the first
+/// sequence, and `width` those of the last. A row is one head of one element of the batch.
 struct MlstmShape {
   Index batch, heads, length, depth, width, chunk;
 };

@@ -1,13 +1,13 @@
 // Gives each long convolution the algorithm with the least estimated cost. It runs before
 // differentiate, because the chunked form has other derivatives and saves no filter.
 
-#include "dialect/Port.h"
+#include "dialect/core/Port.h"
+#include "dialect/ops/conv/Costs.h"
+#include "dialect/ops/modal/DiagonalSystem.h"
+#include "dialect/ops/recurrence/Chunkwise.h"
 #include "passes/Contracts.h"
 #include "passes/Passes.h"
 #include "passes/Simplify.h"
-#include "passes/choose/Costs.h"
-#include "passes/choose/Mlstm.h"
-#include "passes/raise/DiagonalSystem.h"
 
 #include "llvm/Support/FormatVariadic.h"
 
@@ -33,14 +33,14 @@ std::string reasonFor(StringRef chosen, ArrayRef<Estimate> estimates, ssmc::Targ
 /// cumsum(select(holds, 0, NaN))  ->  NaN from the first place where `holds` does not
 ///
 /// A minimum runs on vectors, where a running sum goes one element at a time.
-void replaceSumOfNans(ScanOp scan) {
+void replaceSumOfNans(CumulativeOp scan) {
   auto terms = scan.getSource().getDefiningOp<SelectOp>();
   if (!terms || scan.getCombine() != "Sum" || isComplex(scan) ||
       constantOf(terms.getB()) != Scalar(0) ||
       !std::isnan(constantOf(terms.getC()).value_or(0).real()))
     return;
   OpBuilder builder(scan);
-  Term holds = Site(builder, scan.getLoc())(terms.getA());
+  Term holds = OpSite(builder, scan.getLoc())(terms.getA());
   scan.replaceAllUsesWith(Value(nanAfterFailure(holds, int64_t(scan.getAxis()), elementOf(scan))));
 }
 
@@ -73,7 +73,7 @@ struct Choose : impl::ChooseBase<Choose> {
     if (chosen != chunkedName)
       return;
     OpBuilder builder(conv);
-    Site site(builder, raisedLocation(conv, DiagonalConvOp::getOperationName()));
+    OpSite site(builder, raisedLocation(conv, DiagonalConvOp::getOperationName()));
     auto [v, x, skip] = system->build(site);
     Term weights = asReal(v);
     conv.replaceAllUsesWith(Value(site.make<DiagonalConvOp>(

@@ -1,7 +1,7 @@
 // Replaces @forward by the function from its inputs and its results' cotangents to its gradients.
 // That is a model like any other, whose backward is the double backward of the first.
 
-#include "dialect/Port.h"
+#include "dialect/core/Port.h"
 #include "passes/Contracts.h"
 #include "passes/Passes.h"
 #include "passes/Simplify.h"

@@ -1,6 +1,6 @@
 // Builds forward and backward as one function, simplifies them together, then parts them.
 
-#include "dialect/Port.h"
+#include "dialect/core/Port.h"
 #include "passes/Contracts.h"
 #include "passes/Passes.h"
 #include "passes/Simplify.h"

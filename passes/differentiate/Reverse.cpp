@@ -1,7 +1,7 @@
 #include "passes/differentiate/Reverse.h"
 
 #include "dialect/Ops.h"
-#include "passes/Activity.h"
+#include "dialect/ops/control/Activity.h"
 
 #include "mlir/IR/IRMapping.h"
 
@@ -90,7 +90,7 @@ private:
           << "write that backward with differentiable ops";
       return failure();
     }
-    Site site(builder, op.getLoc());
+    OpSite site(builder, op.getLoc());
     Block &body = op.getBackward().front();
     IRMapping mapping;
     for (OpResult result : op.getResults()) {
@@ -113,7 +113,7 @@ private:
   /// An output that the loss does not use has a cotangent of zeros. Eager would not run the
   /// backward of a function that only such outputs lead to, so its checks do not count.
   void checkIfReached(CheckOp check, Value holds, CustomOp op) {
-    Site site(builder, check.getLoc());
+    OpSite site(builder, check.getLoc());
     auto all = [](Term flags) { return flags.min(allAxes(flags.rank())); };
     Term unreached = site.constant({}, builder.getI1Type(), 1);
     for (Value result : op.getResults())

@@ -5,7 +5,7 @@
 #include "passes/differentiate/Saving.h"
 
 #include "dialect/Ops.h"
-#include "dialect/Port.h"
+#include "dialect/core/Port.h"
 #include "passes/differentiate/MinCut.h"
 
 #include "llvm/ADT/MapVector.h"
@@ -17,7 +17,7 @@ bool isCheap(Operation *op) {
   // A gate is saved, so that forward knows which of its results backward will want.
   return isa<Pointwise, GatherOp, Reindexing, ConstantOp, IotaOp, ConcatOp, AsRealOp, AsComplexOp>(
              op) &&
-         !isa<GateOp>(op);
+         !isa<BranchOp>(op);
 }
 
 /// Whether `op` only presents its operand in another form, so that saving it would gain nothing.

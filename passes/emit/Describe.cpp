@@ -1,6 +1,6 @@
 #include "passes/emit/Describe.h"
 
-#include "dialect/Origin.h"
+#include "dialect/core/Origin.h"
 
 #include "llvm/ADT/StringExtras.h"
 

@@ -2,7 +2,7 @@
 
 #include "passes/emit/Emit.h"
 
-#include "dialect/Port.h"
+#include "dialect/core/Port.h"
 #include "passes/Contracts.h"
 #include "passes/Passes.h"
 #include "passes/emit/Describe.h"

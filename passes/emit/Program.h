@@ -2,14 +2,14 @@
 // Free of MLIR's headers, so that the code which builds and runs programs compiles quickly.
 #pragma once
 
+#include "dialect/core/Target.h"
+
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
 namespace ssmc {
-
-enum class Target : uint8_t { Cpu, Cuda };
 
 struct KernelSource {
   /// A C identifier made from the user's module names; unique within a program.

@@ -78,7 +78,7 @@ private:
       return success();
     Value result = op->getResult(0);
     SmallVector<Value> operands = read(op->getOperands());
-    Site site(builder, op.getLoc());
+    OpSite site(builder, op.getLoc());
     for (auto [operand, tensor] : llvm::zip_equal(operands, op->getOperands()))
       if (Term few = activity.has(operand) ? Term() : log.read({tensor}, site))
         operand = few.reshape(shapeOf(tensor));

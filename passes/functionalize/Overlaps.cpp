@@ -12,7 +12,7 @@ int64_t spanOf(const Port &port) {
 }
 
 /// Where each element of a port lies, in row-major order, counted from `origin` of the storage.
-Term placesOf(const Port &port, int64_t origin, Site site) {
+Term placesOf(const Port &port, int64_t origin, OpSite site) {
   Term places = site.iota(spanOf(port), 0);
   places = places + places.likeRuntime(double(port.offset - origin));
   if (!port.shape.empty())

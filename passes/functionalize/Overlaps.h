@@ -1,8 +1,8 @@
 // Inputs that share memory, so that a write to one shows in another.
 #pragma once
 
-#include "dialect/Port.h"
-#include "dialect/Term.h"
+#include "dialect/core/Port.h"
+#include "dialect/core/Term.h"
 
 namespace mlir::ssm {
 

@@ -1,7 +1,7 @@
 #include "passes/functionalize/Patches.h"
 
 #include "dialect/Ops.h"
-#include "dialect/Repeats.h"
+#include "dialect/ops/index/Repeats.h"
 
 namespace mlir::ssm {
 namespace {

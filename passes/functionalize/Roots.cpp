@@ -76,7 +76,7 @@ Value Roots::read(Value tensor) {
   Operation *op = tensor.getDefiningOp();
   if (!isAlias(op))
     return held.at(tensor);
-  Site site(builder, op->getLoc());
+  OpSite site(builder, op->getLoc());
   if (auto watch = dyn_cast<WatchOp>(op)) {
     Value mark = markOf(watch);
     bool current = marks[op].memory == held.at(rootOf(tensor));
@@ -93,7 +93,7 @@ Value Roots::markOf(WatchOp op) {
   unsigned history = histories.lookup(pathOwnerOf(op));
   if (auto known = marks.find(op); known != marks.end() && known->second.history == history)
     return known->second.value;
-  Value mark = apply<CopyOp>(Site(builder, op.getLoc())(read(op.getSource())));
+  Value mark = apply<CopyOp>(OpSite(builder, op.getLoc())(read(op.getSource())));
   activity.add(mark);
   allMarks.push_back(mark);
   marks[op] = {mark, held.at(rootOf(op)), history};
@@ -115,7 +115,7 @@ LogicalResult Roots::write(Value tensor, Write change) {
   Operation *op = tensor.getDefiningOp();
   if (!isAlias(op))
     return writeRoot(tensor, change);
-  Site site = change.value.site;
+  OpSite site = change.value.site;
   Term base = site(read(op->getOperand(0))), updated = change.value;
   if (cutsPath(op)) {
     paths[tensor] = change.value;
@@ -143,7 +143,7 @@ LogicalResult Roots::writeRoot(Value root, const Write &change) {
   if (!argument || argument.getOwner() != &function.front())
     return success();
 
-  Site site = change.value.site;
+  OpSite site = change.value.site;
   Port port = argumentPort(function, argument.getArgNumber());
   if (mayOverlapItself(port))
     return refuse(site.location, "cannot write to " + port.name + ", whose elements share memory",

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "dialect/Ops.h"
-#include "passes/Activity.h"
+#include "dialect/ops/control/Activity.h"
 #include "passes/functionalize/Patches.h"
 
 namespace mlir::ssm {

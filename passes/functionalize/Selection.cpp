@@ -84,7 +84,7 @@ std::optional<int64_t> Selection::runLength() const {
   return run;
 }
 
-Term Selection::rows(int64_t length, Site site) const {
+Term Selection::rows(int64_t length, OpSite site) const {
   Term numbers = site.iota(count() / length, 0);
   auto number = [&](int64_t value) { return numbers.likeRuntime(double(value)); };
   if (positions) {

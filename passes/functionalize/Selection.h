@@ -2,7 +2,7 @@
 // value that is built here is larger than the elements themselves.
 #pragma once
 
-#include "dialect/Term.h"
+#include "dialect/core/Term.h"
 
 namespace mlir::ssm {
 
@@ -22,7 +22,7 @@ struct Selection {
 
   /// With the root cut into rows of `length`, which divides `runLength`, the number of each
   /// selected row.
-  Term rows(int64_t length, Site site) const;
+  Term rows(int64_t length, OpSite site) const;
 };
 
 } // namespace mlir::ssm

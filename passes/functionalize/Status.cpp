@@ -1,6 +1,6 @@
 #include "passes/functionalize/Status.h"
 
-#include "dialect/Origin.h"
+#include "dialect/core/Origin.h"
 
 namespace mlir::ssm {
 namespace {

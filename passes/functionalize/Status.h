@@ -2,7 +2,7 @@
 #pragma once
 
 #include "dialect/Ops.h"
-#include "dialect/Port.h"
+#include "dialect/core/Port.h"
 
 namespace mlir::ssm {
 

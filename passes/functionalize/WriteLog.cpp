@@ -1,6 +1,6 @@
 #include "passes/functionalize/WriteLog.h"
 
-#include "dialect/Repeats.h"
+#include "dialect/ops/index/Repeats.h"
 #include "passes/functionalize/Roots.h"
 
 #include <numeric>
@@ -96,7 +96,7 @@ std::optional<WriteLog::Rows> WriteLog::written(BlockArgument argument, int64_t 
   return rowsOf(log->second, tally.rowShape());
 }
 
-Term WriteLog::read(const Selection &source, Site site) const {
+Term WriteLog::read(const Selection &source, OpSite site) const {
   auto log = logs.find(rootOf(source.view));
   if (log == logs.end() || log->second.size() > mostWritesBeforeRead)
     return {};

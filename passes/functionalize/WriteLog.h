@@ -2,7 +2,7 @@
 // a small read of it can be made from them, so that its whole new value is never formed.
 #pragma once
 
-#include "dialect/Port.h"
+#include "dialect/core/Port.h"
 #include "passes/functionalize/Selection.h"
 
 namespace mlir::ssm {
@@ -26,7 +26,7 @@ public:
 
   /// What the selected elements hold now, in row-major order and without a gradient path. Null
   /// unless that is far cheaper than reading them from the whole.
-  Term read(const Selection &source, Site site) const;
+  Term read(const Selection &source, OpSite site) const;
 
 private:
   struct Write {

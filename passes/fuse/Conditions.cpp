@@ -1,13 +1,13 @@
 #include "passes/fuse/Conditions.h"
 
-#include "dialect/Port.h"
+#include "dialect/core/Port.h"
 #include "passes/Simplify.h"
 
 namespace mlir::ssm {
 
 Gates::Gates(ModuleOp module) {
   auto forward = module.lookupSymbol<func::FuncOp>("forward");
-  if (!forward || forward.getOps<GateOp>().empty())
+  if (!forward || forward.getOps<BranchOp>().empty())
     return;
   if (auto backward = module.lookupSymbol<func::FuncOp>("backward")) {
     llvm::StringMap<Value> arguments;
@@ -16,7 +16,7 @@ Gates::Gates(ModuleOp module) {
         arguments[port.name] = argument;
     for (auto [index, result] : llvm::enumerate(forward.front().getTerminator()->getOperands()))
       if (Port port = resultPort(forward, index);
-          port.role == Role::Saved && result.getDefiningOp<GateOp>()) {
+          port.role == Role::Saved && result.getDefiningOp<BranchOp>()) {
         savedAs[result] = arguments[port.name];
         savedFrom[arguments[port.name]] = result;
       }
@@ -32,7 +32,7 @@ Gates::Gates(ModuleOp module) {
 Value Gates::gateOf(Value value) const {
   while (auto view = value.getDefiningOp<Reindexing>())
     value = view->getOperand(0);
-  return value.getDefiningOp<GateOp>() && countOf(value) == 1 ? value : savedFrom.lookup(value);
+  return value.getDefiningOp<BranchOp>() && countOf(value) == 1 ? value : savedFrom.lookup(value);
 }
 
 Value Gates::common(Value a, Value b) const {
@@ -60,11 +60,11 @@ DenseMap<Value, Value> Gates::demands(func::FuncOp function, bool dropsSelects) 
     want(result, port.role == Role::Saved ? ofSaved.lookup(port.name) : Value());
   }
   for (Operation &op : llvm::reverse(function.front().without_terminator())) {
-    Value result = op.getResult(0), gate = isa<GateOp>(op) ? Value() : wanted.lookup(result);
+    Value result = op.getResult(0), gate = isa<BranchOp>(op) ? Value() : wanted.lookup(result);
     while (gate && !heldAt(gate, &op))
       gate = parentOf(gate);
     wanted[result] = gate;
-    Value chooser = isa<SelectOp, GateOp>(op) ? gateOf(op.getOperand(0)) : Value();
+    Value chooser = isa<SelectOp, BranchOp>(op) ? gateOf(op.getOperand(0)) : Value();
     if (chooser && common(chooser, gate) == chooser) {
       chooser = {};
       if (dropsSelects) {

@@ -1,6 +1,6 @@
 // The convolution ops, general and diagonal, with the work before and after them.
 
-#include "passes/choose/Costs.h"
+#include "dialect/ops/conv/Costs.h"
 #include "passes/fuse/Modes.h"
 #include "passes/fuse/Transposes.h"
 

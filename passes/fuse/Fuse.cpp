@@ -1,7 +1,7 @@
 // Replaces each function on values by one that launches kernels over buffers. The steps, in order:
 // Searches, Pins, Conditions, Nodes, Groups, Layout, and then each group's template (Templates.h).
 
-#include "dialect/Port.h"
+#include "dialect/core/Port.h"
 #include "passes/Contracts.h"
 #include "passes/Passes.h"
 #include "passes/fuse/Lowering.h"

@@ -4,7 +4,7 @@
 
 #include "passes/fuse/Groups.h"
 
-#include "dialect/Origin.h"
+#include "dialect/core/Origin.h"
 #include "passes/fuse/Templates.h"
 
 namespace mlir::ssm {

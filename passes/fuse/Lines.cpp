@@ -31,7 +31,7 @@ void lowerLines(Lowering &lowering, const Group &group, ArrayRef<int64_t>) {
   stages.push_back(lowering.operandStage("Load", source));
   if (auto scatter = dyn_cast<ScatterOp>(op))
     stages.back().setCombine(scatter.getCombine());
-  if (auto scan = dyn_cast<ScanOp>(op))
+  if (auto scan = dyn_cast<CumulativeOp>(op))
     stages.back().setCombine(scan.getCombine());
   stages.push_back(lowering.epilogue(group));
 
@@ -53,7 +53,9 @@ void lowerLines(Lowering &lowering, const Group &group, ArrayRef<int64_t>) {
     settle(stage, coordinates, (segments ? stage == stages[0] : run.empty()) ? 1 : 2);
     arguments.push_back(stage);
   }
-  std::string algorithm = segments ? "segment_sum" : op->getName().stripDialect().str();
+  std::string algorithm = segments                ? "segment_sum"
+                          : isa<CumulativeOp>(op) ? "scan"
+                                                  : op->getName().stripDialect().str();
   lowering.launch(op->getLoc(), isShort ? "short_" + algorithm : algorithm, parameters, arguments);
 }
 

@@ -107,7 +107,7 @@ Value ElementBuilder::build(Value value, AffineMap index) {
     return lookUp(gather, index);
   auto operands = llvm::map_to_vector(op->getOperands(), [&](Value x) { return at(x, index); });
   OpBuilder builder = OpBuilder::atBlockTerminator(stage.getBody());
-  Site site(builder, op->getLoc());
+  OpSite site(builder, op->getLoc());
   if (isa<IotaOp>(op)) {
     Strided position = rowMajor(value, index);
     return site.make<PositionOp>({}, elementOf(value), position.strides, uint64_t(position.offset));

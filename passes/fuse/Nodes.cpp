@@ -38,7 +38,7 @@ Nodes::Nodes(func::FuncOp function, const Pins &pins, bool inlines) {
     if (pins.searches.holds(&op))
       continue;
     if (isElementwise(&op))
-      node = !inlines || isa<GateOp>(op) || pins.find(value) || paysToKeep(&op, pins);
+      node = !inlines || isa<BranchOp>(op) || pins.find(value) || paysToKeep(&op, pins);
     else
       node = pins.isSliceOfProduct(value) || !(isLinearView(&op) || isa<ConstantOp, IotaOp>(op));
     if (node)

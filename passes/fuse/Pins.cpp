@@ -1,6 +1,6 @@
 #include "passes/fuse/Pins.h"
 
-#include "dialect/Port.h"
+#include "dialect/core/Port.h"
 
 namespace mlir::ssm {
 namespace {
@@ -146,7 +146,7 @@ void Pins::claim(OpOperand &use, Pin wanted) {
     OpBuilder builder(use.getOwner());
     if (value.getDefiningOp())
       builder.setInsertionPointAfterValue(value);
-    value = apply<CopyOp>(Site(builder, value.getLoc())(value));
+    value = apply<CopyOp>(OpSite(builder, value.getLoc())(value));
     use.set(value);
   }
   Pin &pin = pins[value];

@@ -2,7 +2,7 @@
 // they lie, and its epilogue stores in any layout, so the transposes around a linear layer cost
 // nothing.
 
-#include "dialect/Port.h"
+#include "dialect/core/Port.h"
 #include "passes/fuse/LibraryEpilogue.h"
 #include "passes/fuse/Transposes.h"
 

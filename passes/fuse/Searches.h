@@ -1,7 +1,7 @@
 // A search is some argmax ops over scores of one product, in a launch that stores neither.
 #pragma once
 
-#include "passes/raise/Score.h"
+#include "dialect/ops/search/Score.h"
 
 namespace mlir::ssm {
 

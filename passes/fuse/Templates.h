@@ -42,7 +42,7 @@ inline const Template &templateFor(const Group &group) {
               .Case<MlstmStabiliserOp>([](auto) { return &mlstmStabiliserTemplate; })
               .Case<MlstmStatesOp>([](auto) { return &mlstmStatesTemplate; })
               .Case<MlstmReadOp>([](auto) { return &mlstmReadTemplate; })
-              .Case<ScatterOp, ScanOp, ArgsortOp>([](auto) { return &linesTemplate; })
+              .Case<ScatterOp, CumulativeOp, ArgsortOp>([](auto) { return &linesTemplate; })
               .Case<ExchangeOp>([](auto) { return &exchangeTemplate; })
               .Case<ArgmaxOp>([](auto) { return &searchTemplate; })
               .Case<RfftOp, IrfftOp, FftOp>([](auto) { return &fourierTemplate; });

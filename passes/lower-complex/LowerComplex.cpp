@@ -15,7 +15,7 @@ namespace mlir::ssm {
 
 namespace {
 
-Parts splitOp(Operation *op, ArrayRef<Parts> operands, Site site) {
+Parts splitOp(Operation *op, ArrayRef<Parts> operands, OpSite site) {
   if (auto splittable = dyn_cast<Splittable>(op))
     return splittable.split(operands);
   Value result = op->getResult(0);
@@ -63,7 +63,7 @@ LogicalResult lower(func::FuncOp function) {
     if (!isComplex(result) && llvm::none_of(op.getOperands(), isComplex))
       continue;
     builder.setInsertionPoint(&op);
-    Site site(builder, op.getLoc());
+    OpSite site(builder, op.getLoc());
     auto operands = llvm::map_to_vector<3>(op.getOperands(), [&](Value x) -> Parts {
       return isComplex(x) ? Parts{site(parts.at(x).re), site(parts.at(x).im)} : Parts{site(x), {}};
     });
@@ -86,7 +86,7 @@ void sumUnlessReused(ContractOp op) {
   if (op.getLhsLabels().size() < space.size() && op.getRhsLabels().size() < space.size())
     return;
   OpBuilder builder(op);
-  Site site(builder, op.getLoc());
+  OpSite site(builder, op.getLoc());
   Term left = site(op.getOperand(0)).to(elementOf(op));
   op.replaceAllUsesWith(
       Value(sumOfProducts(left, op.getLhsLabels(), site(op.getOperand(1)).to(elementOf(op)),

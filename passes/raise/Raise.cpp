@@ -1,7 +1,7 @@
+#include "dialect/ops/Match.h"
 #include "passes/Contracts.h"
 #include "passes/Passes.h"
 #include "passes/Simplify.h"
-#include "passes/raise/Match.h"
 
 namespace mlir::ssm {
 

@@ -2,12 +2,12 @@
 // and each running sum gets a state, which the caller starts at zero. Whatever else looks across
 // time is an error.
 
-#include "dialect/Origin.h"
-#include "dialect/Port.h"
+#include "dialect/core/Origin.h"
+#include "dialect/core/Port.h"
+#include "dialect/ops/modal/DiagonalSystem.h"
 #include "passes/Contracts.h"
 #include "passes/Passes.h"
 #include "passes/Simplify.h"
-#include "passes/raise/DiagonalSystem.h"
 #include "passes/stream/TimeAxis.h"
 
 namespace mlir::ssm {
@@ -41,7 +41,7 @@ LogicalResult refuse(Value obstacle) {
 }
 
 bool isRunningSum(Operation *op, int64_t time) {
-  auto scan = dyn_cast<ScanOp>(op);
+  auto scan = dyn_cast<CumulativeOp>(op);
   return scan && scan.getCombine() == "Sum" && int64_t(scan.getAxis()) == time &&
          isa<FloatType>(elementOf(scan));
 }
@@ -62,7 +62,7 @@ LogicalResult keepAxesOfLookup(ReshapeOp op, PatternRewriter &rewriter) {
       tokens.getAxes() != ArrayRef<int64_t>{0} || rankOf(op) < 3 ||
       shapeOf(op).back() != shapeOf(rows).back())
     return rewriter.notifyMatchFailure(op, "does not split a list of a table's rows");
-  Site site(rewriter, rows.getLoc());
+  OpSite site(rewriter, rows.getLoc());
   int64_t last = rankOf(op) - 1;
   Term index = site(tokens.getSource()).reshape(shapeOf(op).drop_back()),
        table = site(rows.getSource());
@@ -179,12 +179,12 @@ private:
     if (auto argument = dyn_cast<BlockArgument>(value)) {
       // A second time axis leaves a use of the whole, which is then refused.
       if (!streamed.insert(argument))
-        return Site(builder, value.getLoc())(value).slice(time, 0, 1).broadcast(shape);
+        return OpSite(builder, value.getLoc())(value).slice(time, 0, 1).broadcast(shape);
       return addArgument(function, RankedTensorType::get(shape, elementOf(value)),
                          inBlocks(argumentPort(function, argument.getArgNumber()), time, block));
     }
     Operation *op = value.getDefiningOp();
-    Site site(builder, op->getLoc());
+    OpSite site(builder, op->getLoc());
     if (auto conv = dyn_cast<LongConvOp>(op))
       return advance(*DiagonalSystem::of(conv), site(rebuild({conv.getU(), time})));
     if (isRunningSum(op, time))
@@ -200,7 +200,7 @@ private:
   }
 
   /// A new argument. Its next value must be put into `states` before another is added.
-  Term addState(Site site, ArrayRef<int64_t> shape) {
+  Term addState(OpSite site, ArrayRef<int64_t> shape) {
     Port port{Role::Input, "stream_state." + std::to_string(states.size()), "input"};
     port.complex = true;
     port.shape = replaced(shape, int64_t(shape.size()), 0, {2});
@@ -221,7 +221,7 @@ private:
 
   /// Counts the steps, and adds a check on them to `status`, which may be null.
   Term checkLimit(Value status, int64_t limit) {
-    Site site(builder, place);
+    OpSite site(builder, place);
     Term one = site.constant({1}, builder.getF64Type(), 1);
     Term steps = accumulate(one.likeRuntime(double(block)), 0).reshape({});
 
@@ -247,7 +247,7 @@ private:
   ///   s' = z^T s + sum_t u[t] z^(T - 1 - t).
   /// The state is f64, like the modes, so that no error builds up however long the stream runs.
   Term advance(const DiagonalSystem &system, Term u) {
-    Site site = u.site;
+    OpSite site = u.site;
     int64_t time = u.rank() - 1;
     auto [v, x, skip] = system.build(site);
     Shape shape = resized(u.shape(), time, system.modes());
@@ -278,7 +278,7 @@ private:
     auto operands = llvm::map_to_vector(op->getOperands(), [&](Value x) {
       return isa<MinOp>(op) ? rebuild({x, timeAxisOf(x)}) : checksOnBlock(x);
     });
-    return Site(builder, op->getLoc()).remake(op, operands, shapeOf(value), elementOf(value));
+    return OpSite(builder, op->getLoc()).remake(op, operands, shapeOf(value), elementOf(value));
   }
 
   func::FuncOp function;

@@ -24,7 +24,7 @@ FailureOr<Shape> operandTimeAxes(Operation *op, int64_t time) {
                                                                               : 2);
         return unless(time >= untouched);
       })
-      .Case<SliceOp, ConcatOp, ScanOp, ArgsortOp, ScatterOp>(
+      .Case<SliceOp, ConcatOp, CumulativeOp, ArgsortOp, ScatterOp>(
           [&](auto along) { return unless(int64_t(along.getAxis()) == time); })
       .Case([&](GatherOp gather) {
         return Shape{time, int64_t(gather.getAxis()) == time ? -1 : time};

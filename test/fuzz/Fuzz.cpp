@@ -33,7 +33,7 @@ bool isGraph(std::string_view text) { return text.starts_with("{"); }
 void compile(const std::string &path) {
   mlir::MLIRContext context(mlir::MLIRContext::Threading::DISABLED);
   const mlir::ScopedDiagnosticHandler quiet(&context, [](mlir::Diagnostic &) {});
-  auto module = mlir::ssm::importGraph(context, path);
+  auto module = mlir::ssm::importer::importGraph(context, path);
   mlir::PassManager manager(&context);
   mlir::ssm::addAllPasses(manager, {});
   if (module && succeeded(manager.run(*module)))
@@ -52,7 +52,7 @@ public:
       [-1], [1, 1], [0, 1], {}, {"float": "nan"}, {"complex": [1, 2]}])");
     static const json dtypes = {"bool",    "uint8",   "int32",   "int64",
                                 "float16", "float32", "float64", "complex64"};
-    static const json ops = mlir::ssm::importableOps();
+    static const json ops = mlir::ssm::importer::importableOps();
     const auto [key, value] = pick(places);
     std::vector<const json *> alike;
     for (const auto &[otherKey, other] : places)

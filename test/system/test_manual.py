@@ -208,7 +208,7 @@ def test_the_example_graph_and_the_commands_for_developers(tmp_path):
     assert "Forward: 1 launch" in tool("ssmc", "explain", "model.json")
 
     graphs.gate().write(tmp_path / "model.json")
-    shutil.copy(ROOT / "test/dialect/pointwise.mlir", "op.mlir")
+    shutil.copy(ROOT / "test/dialect/ops/pointwise/real.mlir", "op.mlir")
     (tmp_path / "test").symlink_to(ROOT / "test")
     shell("docs/cli.md", "--draw")
     assert "After fusion" in (tmp_path / "fusion.svg").read_text()

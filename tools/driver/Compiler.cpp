@@ -1,8 +1,8 @@
 #include "tools/driver/Compiler.h"
 
-#include "dialect/Interpreter.h"
-#include "dialect/Origin.h"
-#include "dialect/Port.h"
+#include "dialect/core/Interpreter.h"
+#include "dialect/core/Origin.h"
+#include "dialect/core/Port.h"
 #include "frontend/import/Hazards.h"
 #include "frontend/import/Import.h"
 #include "passes/Passes.h"
@@ -28,7 +28,7 @@ public:
       : context(MLIRContext::Threading::DISABLED),
         handler(&context, [this](Diagnostic &diagnostic) { record(diagnostic); }) {
     context.printOpOnDiagnostic(false);
-    module = importGraph(context, path);
+    module = importer::importGraph(context, path);
   }
 
   LogicalResult run(function_ref<void(OpPassManager &)> addPasses) {
@@ -150,8 +150,8 @@ llvm::Expected<std::vector<NamedValues>> interpretGraph(const std::string &path,
   return results;
 }
 
-std::vector<Hazard> graphHazards(const std::string &path) { return readHazards(path); }
+std::vector<Hazard> graphHazards(const std::string &path) { return importer::readHazards(path); }
 
-std::vector<std::string> supportedOps() { return importableOps(); }
+std::vector<std::string> supportedOps() { return importer::importableOps(); }
 
 } // namespace ssmc

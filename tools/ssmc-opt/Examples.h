@@ -1,7 +1,7 @@
 // The values on which the test passes run a function.
 #pragma once
 
-#include "dialect/Port.h"
+#include "dialect/core/Port.h"
 
 namespace mlir::ssm {
 

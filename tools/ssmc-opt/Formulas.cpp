@@ -1,6 +1,6 @@
 #include "tools/ssmc-opt/Formulas.h"
 
-#include "dialect/Mlstm.h"
+#include "dialect/ops/recurrence/Mlstm.h"
 #include "tools/ssmc-opt/Launch.h"
 
 #include "common/ranking.h"

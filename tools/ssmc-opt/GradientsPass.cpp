@@ -1,6 +1,6 @@
 // Checks each function's first and second derivatives against central differences in float64.
 
-#include "dialect/Interpreter.h"
+#include "dialect/core/Interpreter.h"
 #include "passes/Contracts.h"
 #include "passes/Passes.h"
 #include "passes/differentiate/Reverse.h"

@@ -22,7 +22,7 @@ struct ImportPass : PassWrapper<ImportPass, OperationPass<ModuleOp>> {
   }
 
   void runOnOperation() override {
-    OwningOpRef<ModuleOp> imported = importGraph(getContext(), graph);
+    OwningOpRef<ModuleOp> imported = importer::importGraph(getContext(), graph);
     if (!imported)
       return signalPassFailure();
     getOperation().getBodyRegion().takeBody(imported->getBodyRegion());

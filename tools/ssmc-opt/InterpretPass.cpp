@@ -1,6 +1,6 @@
 // Prints each function's results on its examples, as `@name result0: 1 2.5 (0,-1)`.
 
-#include "dialect/Interpreter.h"
+#include "dialect/core/Interpreter.h"
 #include "passes/Contracts.h"
 #include "passes/Passes.h"
 #include "tools/ssmc-opt/Examples.h"

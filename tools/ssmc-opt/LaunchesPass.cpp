@@ -1,6 +1,6 @@
 // Fuses and plans a module, and checks that the launches give what the interpreter gave before.
 
-#include "dialect/Interpreter.h"
+#include "dialect/core/Interpreter.h"
 #include "passes/Contracts.h"
 #include "passes/Passes.h"
 #include "tools/ssmc-opt/Examples.h"

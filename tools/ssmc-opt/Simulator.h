@@ -1,7 +1,7 @@
 // Runs planned launches by the formulas of docs/kernels.md, in float64 and with no C++ compiler.
 #pragma once
 
-#include "dialect/Port.h"
+#include "dialect/core/Port.h"
 
 namespace mlir::ssm {
 

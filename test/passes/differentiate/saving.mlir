@@ -7,7 +7,7 @@
 // CHECK-SAME:  role = "output_cotangent"
 // CHECK-SAME:  role = "gradient"
 // CHECK-NEXT:  %[[Y:.*]] = ssm.exp %arg0
-// CHECK-NEXT:  ssm.chain %arg1, %[[Y]]
+// CHECK-NEXT:  ssm.grad_mul %arg1, %[[Y]]
 !v = tensor<4xf32>
 func.func @forward(%x: !v {ssm.port = {requires_grad}}) -> !v {
   %0 = ssm.exp %x : !v

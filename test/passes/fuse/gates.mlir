@@ -16,9 +16,9 @@
 !m = tensor<4x8xf32>
 func.func @forward(%due: tensor<i1>, %x: !m) -> !m {
   %true = ssm.constant 1.0 : tensor<i1>
-  %gate = ssm.gate %true, %due : tensor<i1>
+  %gate = ssm.branch %true, %due : tensor<i1>
   %all = ssm.arrange %gate [] : (tensor<i1>) -> tensor<4x8xi1>
-  %0 = ssm.scan %x {axis = 1} : !m
+  %0 = ssm.cumulative %x {axis = 1} : !m
   %1 = ssm.select %all, %0, %x : (tensor<4x8xi1>, !m, !m) -> !m
   return %1 : !m
 }

@@ -47,7 +47,7 @@ func.func @work_on_both_sides(%i: !i, %x: !m) -> tensor<3x8xi64> {
   %0 = ssm.exp %x : !m
   %1 = ssm.scatter %i, %0 {axis = 0} : (!i, !m) -> !t
   %2 = ssm.sin %1 : !t
-  %3 = ssm.scan %2 {axis = 1} : !t
+  %3 = ssm.cumulative %2 {axis = 1} : !t
   %4 = ssm.argsort %3 {axis = 0, descending} : (!t) -> tensor<3x8xi64>
   return %4 : tensor<3x8xi64>
 }

@@ -17,7 +17,7 @@ func.func @functions(
   %1 = ssm.sub %a, %b : !z
   %2 = ssm.mul %a, %b : !z
   %3 = ssm.div %b, %a : !z
-  %4 = ssm.chain %a, %b : !z
+  %4 = ssm.grad_mul %a, %b : !z
   %5 = ssm.conj %a : !z
   %6 = ssm.exp %a : !z
   %7 = ssm.expm1 %a : !z

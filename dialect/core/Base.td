@@ -1,0 +1,124 @@
+// The dialect, its types and the interfaces through which passes reach each op's rules.
+
+#ifndef SSM_BASE_TD
+#define SSM_BASE_TD
+
+include "mlir/IR/OpBase.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def Ssm_Dialect : Dialect {
+  let name = "ssm";
+  let cppNamespace = "::mlir::ssm";
+  let summary = "Statically shaped tensor programs of sequence models";
+  let hasCanonicalizer = 1;
+}
+
+def Ssm_Float : AnyTypeOf<[F16, BF16, F32, F64]>;
+def Ssm_Complex : AnyTypeOf<[Complex<F32>, Complex<F64>]>;
+def Ssm_Integer : AnyTypeOf<[I1, UI8, I8, I16, I32, I64]>;
+
+class Ssm_TensorOf<list<Type> elements, string text> : StaticShapeTensorOf<elements> {
+  let summary = "statically shaped tensor of " # text;
+}
+def AnyValues : Ssm_TensorOf<[Ssm_Float, Ssm_Complex, Ssm_Integer], "numbers">;
+def RealValues : Ssm_TensorOf<[Ssm_Float, Ssm_Integer], "real numbers">;
+def FloatValues : Ssm_TensorOf<[Ssm_Float], "floats">;
+def WideFloatValues : Ssm_TensorOf<[F32, F64], "f32 or f64">;
+def InexactValues : Ssm_TensorOf<[Ssm_Float, Ssm_Complex], "floats or complex numbers">;
+def ComplexValues : Ssm_TensorOf<[Ssm_Complex], "complex numbers">;
+def IntegerValues : Ssm_TensorOf<[Ssm_Integer], "integers">;
+def BoolValues : Ssm_TensorOf<[I1], "i1">;
+def Ordered : Ssm_TensorOf<[F32, F64, I64], "f32, f64 or i64">;
+def Summable : Ssm_TensorOf<[F32, F64, I64, Ssm_Complex], "f32, f64, i64 or complex numbers">;
+
+class Ssm_Interface<string name> : OpInterface<name> {
+  let cppNamespace = "::mlir::ssm";
+}
+
+def Computation : Ssm_Interface<"Computation"> {
+  let description = "An op that makes one tensor from others.";
+  let methods = [
+    InterfaceMethod<"The float64 meaning, on row-major elements.",
+      "::mlir::ssm::Elements", "evaluate",
+      (ins "::llvm::ArrayRef<Elements::const_pointer>":$operands)>,
+    InterfaceMethod<[{
+        An operand's share of the result's cotangent `g`, built from ops of this dialect, or null
+        if it has none. Complex cotangents follow PyTorch's conjugate convention.
+      }], "::mlir::Value", "pullBack", (ins "unsigned":$operand, "Term":$g)>,
+  ];
+}
+
+def Composite : Ssm_Interface<"Composite"> {
+  let description = "An op whose derivatives are those of its form in plainer ops.";
+  let methods = [InterfaceMethod<"", "::mlir::Value", "decompose", (ins "OpSite":$site)>];
+}
+
+def Pointwise : Ssm_Interface<"Pointwise"> {
+  let description = "Each element of the result depends on the same element of the operands.";
+  let methods = [
+    InterfaceMethod<[{
+        The C++ expression for one real element: {0} to {2} are the operands, and {3} is the
+        result's arithmetic type. The printer rounds a result of a half type.
+      }], "::llvm::StringRef", "code">,
+    InterfaceMethod<"The rough cost of one element, in additions.", "unsigned", "cost">,
+  ];
+}
+
+def Splittable : Ssm_Interface<"Splittable"> {
+  let description = "An op that mixes real and imaginary parts, written in real arithmetic.";
+  let methods = [
+    InterfaceMethod<"", "::mlir::ssm::Parts", "split", (ins "::llvm::ArrayRef<Parts>":$x)>,
+  ];
+}
+
+def Reindexing : Ssm_Interface<"Reindexing"> {
+  let description = "Each element of the result is an element of the operand.";
+  let methods = [
+    InterfaceMethod<"From a result index to the operand's; null if that map is not linear.",
+      "::mlir::AffineMap", "sourceIndex">,
+  ];
+}
+
+def Aliasing : Ssm_Interface<"Aliasing"> {
+  let description = "Until functionalize has run, the result shares its operand's memory.";
+  let methods = [
+    InterfaceMethod<[{
+        What the operand holds once `updated` has been written through the result, given that it
+        held `base`. Null for a view whose elements may share memory, or lie in no simple
+        pattern: functionalize then writes by position.
+      }], "::mlir::Value", "writeBack", (ins "Term":$base, "Term":$updated)>,
+  ];
+}
+
+def Reduction : Ssm_Interface<"Reduction"> {
+  let methods = [
+    InterfaceMethod<"", "::llvm::ArrayRef<int64_t>", "getAxes">,
+    InterfaceMethod<"The member of ssmc::Combine.", "::llvm::StringRef", "combine">,
+  ];
+}
+
+def Access : Ssm_Interface<"Access"> {
+  let description = "Uses the position offset + sum_i strides[i] * index[i] over its stage's axes.";
+  let methods = [
+    InterfaceMethod<"", "::llvm::ArrayRef<int64_t>", "getStrides">,
+    InterfaceMethod<"", "void", "setStrides", (ins "::llvm::ArrayRef<int64_t>":$strides)>,
+    InterfaceMethod<"", "uint64_t", "getOffset">,
+  ];
+}
+
+// Marks an op that acts on real and imaginary parts separately, and on both alike.
+def RealLinear : NativeOpTrait<"RealLinear"> {
+  let cppNamespace = "::mlir::ssm";
+}
+
+class Implements<OpInterface interface> : DeclareOpInterfaceMethods<interface>;
+
+class Ssm_Op<string mnemonic, list<Trait> traits = []> : Op<Ssm_Dialect, mnemonic, traits>;
+
+class Ssm_ValueOp<string mnemonic, list<Trait> traits = []>
+    : Ssm_Op<mnemonic, !listconcat([Pure, Implements<Computation>], traits)> {
+  let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
+}
+
+#endif

@@ -1,0 +1,27 @@
+#include "dialect/core/Origin.h"
+
+#include "mlir/IR/Builders.h"
+
+namespace mlir::ssm {
+
+Origin Origin::of(Location location) {
+  Origin origin;
+  if (auto place = location->findInstanceOf<FileLineColLoc>())
+    origin = {place.getFilename(), place.getLine()};
+  if (auto fused = location->findInstanceOf<FusedLocWith<ArrayAttr>>();
+      fused && fused.getMetadata().size() == 3 &&
+      llvm::all_of(fused.getMetadata(), llvm::IsaPred<StringAttr>)) {
+    auto field = [&](unsigned i) { return cast<StringAttr>(fused.getMetadata()[i]).getValue(); };
+    origin = {origin.file, origin.line, field(0), field(1), field(2)};
+  }
+  return origin;
+}
+
+Location Origin::location(MLIRContext *context) const {
+  return FusedLoc::get(context, {FileLineColLoc::get(context, file, line, 0)},
+                       Builder(context).getStrArrayAttr({text, module, op}));
+}
+
+std::string Origin::place() const { return line ? (file + ":" + Twine(line)).str() : file.str(); }
+
+} // namespace mlir::ssm

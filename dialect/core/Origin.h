@@ -1,0 +1,25 @@
+// Where in the user's program an op came from, kept in its location.
+#pragma once
+
+#include "mlir/IR/Location.h"
+
+namespace mlir::ssm {
+
+/// Remarks that `ssmc explain` reports start with this.
+constexpr StringLiteral raisedRemark = "raised: ";
+
+struct Origin {
+  StringRef file;
+  unsigned line = 0;
+  StringRef text;   ///< That line of source.
+  StringRef module; ///< Such as "blocks.0.layer".
+  StringRef op;     ///< Such as "aten.gelu.default".
+
+  static Origin of(Location location);
+  Location location(MLIRContext *context) const;
+
+  /// "file:line", or the file alone if the line is unknown.
+  std::string place() const;
+};
+
+} // namespace mlir::ssm

@@ -1,0 +1,116 @@
+#include "dialect/core/Port.h"
+
+namespace mlir::ssm {
+namespace {
+
+constexpr StringLiteral portAttribute = "ssm.port";
+constexpr std::array<StringLiteral, 12> roleNames{
+    "input",     "seed",   "output",           "update",           "rebind",   "patch",
+    "positions", "status", "output_cotangent", "update_cotangent", "gradient", "saved"};
+constexpr std::array<std::pair<StringLiteral, int64_t Port::*>, 3> numberFields{
+    {{"storage", &Port::storage}, {"offset", &Port::offset}, {"family", &Port::family}}};
+constexpr std::array<std::pair<StringLiteral, bool Port::*>, 4> flagFields{
+    {{"requires_grad", &Port::requiresGrad},
+     {"complex", &Port::complex},
+     {"feeds_gradient", &Port::feedsGradient},
+     {"transient", &Port::transient}}};
+
+Port parse(DictionaryAttr fields, Type type, Role role, std::string name) {
+  Port port{role, std::move(name)};
+  port.shape = Shape(cast<ShapedType>(type).getShape());
+  if (!fields)
+    fields = DictionaryAttr::get(type.getContext());
+  if (auto text = fields.getAs<StringAttr>("role"))
+    port.role = Role(llvm::find(roleNames, text.getValue()) - roleNames.begin());
+  if (auto text = fields.getAs<StringAttr>("name"))
+    port.name = text.str();
+  if (auto text = fields.getAs<StringAttr>("kind"))
+    port.kind = text.str();
+  for (auto [key, member] : numberFields)
+    if (auto number = fields.getAs<IntegerAttr>(key))
+      port.*member = number.getInt();
+  if (auto numbers = fields.getAs<DenseI64ArrayAttr>("shape"))
+    port.shape = Shape(numbers.asArrayRef());
+  auto strides = fields.getAs<DenseI64ArrayAttr>("strides");
+  port.strides = strides ? Shape(strides.asArrayRef()) : denseStrides(port.shape);
+  for (auto [key, member] : flagFields)
+    port.*member = fields.contains(key);
+  return port;
+}
+
+DictionaryAttr wrap(const Port &port, MLIRContext *context) {
+  return DictionaryAttr::get(context, NamedAttribute(portAttribute, port.attribute(context)));
+}
+
+} // namespace
+
+Port Port::as(Role other) const {
+  Port port{other, name};
+  port.complex = complex;
+  port.shape = shape;
+  port.strides = denseStrides(shape, layoutOrder(shape, strides));
+  return port;
+}
+
+DictionaryAttr Port::attribute(MLIRContext *context) const {
+  Builder b(context);
+  NamedAttrList fields;
+  fields.set("role", b.getStringAttr(roleNames[size_t(role)]));
+  fields.set("name", b.getStringAttr(name));
+  fields.set("shape", b.getDenseI64ArrayAttr(shape));
+  if (strides != denseStrides(shape))
+    fields.set("strides", b.getDenseI64ArrayAttr(strides));
+  if (!kind.empty())
+    fields.set("kind", b.getStringAttr(kind));
+  for (auto [key, member] : numberFields)
+    if (this->*member != Port().*member)
+      fields.set(key, b.getI64IntegerAttr(this->*member));
+  for (auto [key, member] : flagFields)
+    if (this->*member)
+      fields.set(key, b.getUnitAttr());
+  return fields.getDictionary(context);
+}
+
+Port argumentPort(func::FuncOp function, unsigned index) {
+  return parse(function.getArgAttrOfType<DictionaryAttr>(index, portAttribute),
+               function.getArgumentTypes()[index], Role::Input, "arg" + std::to_string(index));
+}
+
+Port resultPort(func::FuncOp function, unsigned index) {
+  return parse(function.getResultAttrOfType<DictionaryAttr>(index, portAttribute),
+               function.getResultTypes()[index], Role::Output, "result" + std::to_string(index));
+}
+
+void setArgumentPort(func::FuncOp function, unsigned index, const Port &port) {
+  function.setArgAttr(index, portAttribute, port.attribute(function.getContext()));
+}
+
+void setResultPort(func::FuncOp function, unsigned index, const Port &port) {
+  function.setResultAttr(index, portAttribute, port.attribute(function.getContext()));
+}
+
+Value addArgument(func::FuncOp function, Type type, const Port &port) {
+  unsigned index = function.getNumArguments();
+  (void)function.insertArgument(index, type, wrap(port, type.getContext()), function.getLoc());
+  return function.getArgument(index);
+}
+
+void addResult(func::FuncOp function, Value value, const Port &port) {
+  unsigned index = function.getNumResults();
+  (void)function.insertResult(index, value.getType(), wrap(port, value.getContext()));
+  function.front().getTerminator()->insertOperands(index, value);
+}
+
+void eraseResults(func::FuncOp function, const llvm::BitVector &indices) {
+  function.front().getTerminator()->eraseOperands(indices);
+  (void)function.eraseResults(indices);
+}
+
+func::FuncOp createFunction(OpBuilder &builder, Location location, StringRef name) {
+  auto function = func::FuncOp::create(builder, location, name, builder.getFunctionType({}, {}));
+  OpBuilder body = OpBuilder::atBlockEnd(function.addEntryBlock());
+  func::ReturnOp::create(body, location);
+  return function;
+}
+
+} // namespace mlir::ssm

@@ -1,0 +1,84 @@
+// What a function's arguments and results mean to its caller, kept in the attribute `ssm.port`.
+#pragma once
+
+#include "dialect/core/Types.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+namespace mlir::ssm {
+
+/// The roles of ssmc::Argument, and values that forward saves for backward.
+enum class Role {
+  Input,
+  Seed,
+  Output,
+  Update,
+  Rebind,
+  Patch,
+  Positions,
+  Status,
+  OutputCotangent,
+  UpdateCotangent,
+  Gradient,
+  Saved
+};
+
+/// Whether a function writes a port of this role for its caller.
+inline bool isResult(Role role) {
+  return (role >= Role::Output && role <= Role::Status) || role == Role::Gradient;
+}
+
+struct Port {
+  Role role = Role::Input;
+  std::string name;
+  std::string kind;
+  bool requiresGrad = false;
+  /// The caller sees complex numbers where the function has a last axis of two.
+  bool complex = false;
+  /// Some gradient depends on this input's value, be it through a saved one.
+  bool feedsGradient = false;
+  /// Eager does not save this input, so the caller may change it before backward.
+  bool transient = false;
+  /// Inputs with the same storage may overlap. Negative if the memory is the input's own.
+  int64_t storage = -1;
+  int64_t offset = 0; ///< Of the first element, in the storage.
+  /// Inputs of one family are views of one tensor to autograd. Negative for none.
+  int64_t family = -1;
+  Shape shape, strides;
+
+  /// A parameter stays a leaf of autograd's graph, whatever is written to it.
+  bool isLeaf() const { return kind == "parameter" && requiresGrad; }
+
+  /// The port of a dense tensor that goes with this one, laid out in the same order.
+  Port as(Role other) const;
+
+  DictionaryAttr attribute(MLIRContext *context) const;
+};
+
+/// Without the attribute, a port is row-major and is named after its position.
+Port argumentPort(func::FuncOp function, unsigned index);
+Port resultPort(func::FuncOp function, unsigned index);
+
+void setArgumentPort(func::FuncOp function, unsigned index, const Port &port);
+void setResultPort(func::FuncOp function, unsigned index, const Port &port);
+
+Value addArgument(func::FuncOp function, Type type, const Port &port);
+void addResult(func::FuncOp function, Value value, const Port &port);
+
+void eraseResults(func::FuncOp function, const llvm::BitVector &indices);
+
+/// A function with no arguments that returns nothing, at the builder's insertion point.
+func::FuncOp createFunction(OpBuilder &builder, Location location, StringRef name);
+
+/// Module attributes: the dtype of autocast, if the call ran under it; float32 products may use
+/// TF32.
+constexpr StringLiteral autocastAttribute = "ssm.autocast", tf32Attribute = "ssm.tf32";
+
+/// A module attribute: the steps after which a stream would no longer be the model.
+constexpr StringLiteral streamLimitAttribute = "ssm.stream_limit";
+
+/// A module attribute: for each check in turn, a dictionary of its `message` and, for a guard,
+/// `guard`. The status is the number of the first to fail, counting from one; or zero.
+constexpr StringLiteral checksAttribute = "ssm.checks";
+
+} // namespace mlir::ssm

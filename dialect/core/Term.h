@@ -1,0 +1,207 @@
+// Builds IR from arithmetic notation, so that a derivative or a decomposition reads as its formula.
+#pragma once
+
+#include "dialect/core/Types.h"
+
+#include "mlir/IR/Builders.h"
+
+namespace mlir::ssm {
+
+class Term;
+
+/// Where new ops go, and the source line that they answer to.
+class OpSite {
+public:
+  OpSite() = default;
+  OpSite(OpBuilder &builder, Location location) : builder(&builder), location(location) {}
+
+  Term operator()(Value value) const;
+  Term constant(ArrayRef<int64_t> shape, Type element, Scalar number, bool runtime = false) const;
+  /// An i64 tensor that holds each element's index along `axis`.
+  Term iota(ArrayRef<int64_t> shape, int64_t axis) const;
+
+  template <class Op, class... Arguments>
+  Term make(ArrayRef<int64_t> shape, Type element, Arguments &&...arguments) const;
+  /// `op` again, on other operands and with another result type.
+  Term remake(Operation *op, ValueRange operands, ArrayRef<int64_t> shape, Type element) const;
+
+  OpBuilder *builder = nullptr;
+  LocationAttr location;
+};
+
+/// A value, with the site at which ops on it are built. Methods that would change nothing build
+/// nothing.
+class Term : public Value {
+public:
+  Term() = default;
+  Term(Value value, OpSite site) : Value(value), site(site) {}
+
+  ArrayRef<int64_t> shape() const { return shapeOf(*this); }
+  int64_t rank() const { return rankOf(*this); }
+  /// A negative axis counts from the end.
+  int64_t size(int64_t axis) const { return shape()[axis < 0 ? axis + rank() : axis]; }
+  Type element() const { return elementOf(*this); }
+
+  /// A constant of this term's type.
+  Term like(Scalar number) const { return site.constant(shape(), element(), number); }
+  /// The same, for a number that follows from the shapes.
+  Term likeRuntime(double number) const { return site.constant(shape(), element(), number, true); }
+
+  /// Converts between any two element types. Complex to real keeps the real part.
+  Term to(Type target) const;
+
+  Term arrange(ArrayRef<int64_t> axes, ArrayRef<int64_t> shape) const;
+  /// Broadcasts as NumPy does, aligning the last dimensions.
+  Term broadcast(ArrayRef<int64_t> shape) const;
+  /// Undoes a reduction's dropping of `axes` from `shape`, by repeating along them.
+  Term spread(ArrayRef<int64_t> axes, ArrayRef<int64_t> shape) const;
+  /// Dimension `i` of the result is dimension `order[i]` of this term.
+  Term permute(ArrayRef<int64_t> order) const;
+  Term moveAxis(int64_t from, int64_t to) const;
+  Term reshape(ArrayRef<int64_t> shape) const;
+  Term slice(int64_t axis, int64_t start, int64_t count, int64_t step = 1) const;
+  /// One index along an axis, which is dropped.
+  Term pick(int64_t axis, int64_t index) const;
+  Term flip(int64_t axis) const { return slice(axis, size(axis) - 1, size(axis), -1); }
+  /// As `ssm.strided`.
+  Term strided(int64_t axis, ArrayRef<int64_t> sizes, ArrayRef<int64_t> strides,
+               int64_t offset = 0) const;
+  /// Joins `count` dimensions, from `axis` on, into one.
+  Term merge(int64_t axis, int64_t count) const;
+  /// Splits a dimension into several.
+  Term split(int64_t axis, ArrayRef<int64_t> sizes) const;
+  /// A negative amount crops.
+  Term pad(int64_t axis, int64_t before, int64_t after, Scalar fill = 0) const;
+
+  /// These accumulate in `accumulatorType`, and convert back.
+  Term sum(ArrayRef<int64_t> axes) const;
+  Term max(ArrayRef<int64_t> axes) const;
+  Term min(ArrayRef<int64_t> axes) const;
+
+  OpSite site;
+};
+
+template <class Op, class... Arguments>
+Term OpSite::make(ArrayRef<int64_t> shape, Type element, Arguments &&...arguments) const {
+  return {Op::create(*builder, location, RankedTensorType::get(shape, element),
+                     std::forward<Arguments>(arguments)...),
+          *this};
+}
+
+/// A term, or a number that takes its type from the term beside it.
+class Operand {
+public:
+  Operand(Term term) : term(term) {}
+  Operand(double number) : number(number) {}
+  Term beside(const Operand &other) const { return term ? term : other.term.like(number); }
+
+private:
+  Term term;
+  double number = 0;
+};
+
+Term operator+(Operand a, Operand b);
+Term operator-(Operand a, Operand b);
+Term operator*(Operand a, Operand b);
+Term operator/(Operand a, Operand b);
+Term operator<(Operand a, Operand b);
+Term operator<=(Operand a, Operand b);
+inline Term operator>(Operand a, Operand b) { return b < a; }
+inline Term operator>=(Operand a, Operand b) { return b <= a; }
+Term operator&(Term a, Term b);
+Term operator|(Term a, Term b);
+Term operator-(Term a);
+Term operator~(Term a);
+
+Term equal(Operand a, Operand b);
+Term select(Term condition, Operand a, Operand b);
+Term maximum(Operand a, Operand b);
+Term minimum(Operand a, Operand b);
+Term pow(Operand a, Operand b);
+Term hypot(Term a, Term b);
+Term atan2(Term a, Term b);
+
+/// Any pointwise op whose operands and result have one type.
+template <class Op, class... Rest>
+Term apply(Term a, Rest... rest) {
+  return a.site.make<Op>(a.shape(), a.element(), Value(a), Value(rest)...);
+}
+
+Term exp(Term a);
+Term expm1(Term a);
+Term log(Term a);
+Term log1p(Term a);
+Term sqrt(Term a);
+Term rsqrt(Term a);
+Term sin(Term a);
+Term cos(Term a);
+Term sinh(Term a);
+Term cosh(Term a);
+Term tanh(Term a);
+Term sigmoid(Term a);
+Term trunc(Term a);
+Term abs(Term a);
+Term sign(Term a);
+/// One in place of zero: a divisor that is safe wherever the dividend is zero too.
+Term nonzero(Term a);
+Term detach(Term a);
+
+/// As `ssm.branch`, on one truth value. `outer` may be null.
+Term branch(Term holds, Term outer = {});
+/// `x` where the scalar `open` holds, and otherwise `fill`.
+Term onlyIf(Term open, Term x, Operand fill = 0);
+
+/// The cotangent `g` carried back through a holomorphic function with derivative `slope`.
+Term gradMul(Term g, Term slope);
+
+/// These three accept real terms too.
+Term real(Term a);
+Term imag(Term a);
+Term conj(Term a);
+Term complex(Term re, Term im);
+Term asReal(Term a);
+Term asComplex(Term a);
+
+Term concat(ArrayRef<Term> pieces, int64_t axis);
+Term stack(ArrayRef<Term> pieces, int64_t axis);
+
+/// As the ops of ops/index/Ops.td, on any element type. An index of rank one lies along the axis,
+/// and serves every line.
+Term gather(Term source, Term index, int64_t axis);
+Term scatter(Term source, Term index, int64_t axis, int64_t size, StringRef combine = "Sum");
+Term cumulativeSum(Term source, int64_t axis);
+Term cumulativeProduct(Term source, int64_t axis);
+Term runningMaximum(Term source, int64_t axis);
+/// Zero for as long as `holds` does along `axis`, and NaN from where it first does not.
+Term nanAfterFailure(Term holds, int64_t axis, Type element);
+/// The first `count` of the indices that sort each line.
+Term argsort(Term source, int64_t axis, bool descending, int64_t count);
+Term argmax(Term source, int64_t axis, bool smallest, bool unique = false);
+/// For each of `size` places along `axis`, the last position of `index` that names it; negative if
+/// none does.
+Term lastNaming(Term index, int64_t axis, int64_t size);
+/// `base` with `values` written at `index`. The last write wins, and only it gets a gradient.
+Term overwrite(Term base, Term values, Term index, int64_t axis);
+/// The adjoint of `strided`: adds the elements into the `size` places that they came from.
+Term overlapAdd(Term x, int64_t axis, ArrayRef<int64_t> strides, int64_t offset, int64_t size);
+
+/// The labels are as for `ssm.contract`, but any may be missing from either operand, and
+/// dimensions of size one broadcast. The result has the operands' `accumulatorType`.
+Term contract(Term a, ArrayRef<int64_t> aLabels, Term b, ArrayRef<int64_t> bLabels,
+              ArrayRef<int64_t> shape);
+/// A contraction as pointwise ops. `space` has each label's size, and the first `rank` are kept.
+Term sumOfProducts(Term a, ArrayRef<int64_t> aLabels, Term b, ArrayRef<int64_t> bLabels,
+                   ArrayRef<int64_t> space, int64_t rank);
+
+/// A complex value as two real ones. A null part is zero, so that `1j * x` costs nothing.
+struct Parts {
+  Term re, im;
+
+  Term realOrZero() const { return re ? re : im.like(0); }
+  Term imagOrZero() const { return im ? im : re.like(0); }
+};
+
+/// The constant that `value` is, seen through broadcasts and the like.
+std::optional<Scalar> constantOf(Value value);
+
+} // namespace mlir::ssm

@@ -1,0 +1,146 @@
+#include "dialect/core/Types.h"
+
+#include "mlir/IR/Builders.h"
+
+namespace mlir::ssm {
+namespace {
+
+struct Dtype {
+  Type type;
+  StringRef name, cpp;
+};
+
+std::array<Dtype, 12> dtypes(MLIRContext *context) {
+  Builder b(context);
+  return {{{b.getF32Type(), "float32", "float"},
+           {b.getF64Type(), "float64", "double"},
+           {b.getF16Type(), "float16", "ssmc::Half"},
+           {b.getBF16Type(), "bfloat16", "ssmc::BFloat"},
+           {ComplexType::get(b.getF32Type()), "complex64", ""},
+           {ComplexType::get(b.getF64Type()), "complex128", ""},
+           {b.getI1Type(), "bool", "bool"},
+           {b.getIntegerType(8, /*isSigned=*/false), "uint8", "uint8_t"},
+           {b.getI8Type(), "int8", "int8_t"},
+           {b.getI16Type(), "int16", "int16_t"},
+           {b.getI32Type(), "int32", "int32_t"},
+           {b.getI64Type(), "int64", "int64_t"}}};
+}
+
+Dtype describe(Type element) {
+  auto all = dtypes(element.getContext());
+  return *llvm::find_if(all, [&](const Dtype &dtype) { return dtype.type == element; });
+}
+
+double roundFloat(FloatType type, double number) {
+  if (type.isF64())
+    return number;
+  if (type.isF32())
+    return float(number);
+  APFloat narrow(number);
+  bool inexact = false;
+  narrow.convert(type.getFloatSemantics(), APFloat::rmNearestTiesToEven, &inexact);
+  return narrow.convertToDouble();
+}
+
+} // namespace
+
+Type partType(Type element) {
+  auto complex = dyn_cast<ComplexType>(element);
+  return complex ? complex.getElementType() : element;
+}
+
+Type accumulatorType(Type element) {
+  Builder b(element.getContext());
+  if (isHalf(element))
+    return b.getF32Type();
+  return isInexact(element) ? element : b.getI64Type();
+}
+
+int64_t bytesOf(Type element) {
+  int64_t part = llvm::divideCeil(partType(element).getIntOrFloatBitWidth(), 8);
+  return isa<ComplexType>(element) ? 2 * part : part;
+}
+
+Type dtypeNamed(MLIRContext *context, StringRef name) {
+  for (const Dtype &dtype : dtypes(context))
+    if (dtype.name == name)
+      return dtype.type;
+  return {};
+}
+
+StringRef dtypeName(Type element) { return describe(element).name; }
+StringRef cppName(Type element) { return describe(element).cpp; }
+
+Scalar roundTo(Type element, Scalar number) {
+  if (auto type = dyn_cast<FloatType>(partType(element)))
+    return {roundFloat(type, number.real()), roundFloat(type, number.imag())};
+  if (element.isInteger(1))
+    return number != 0.0;
+  double whole = std::trunc(number.real());
+  if (element.isInteger(64))
+    return whole;
+  double period = std::ldexp(1, int(element.getIntOrFloatBitWidth()));
+  double lowest = element.isUnsignedInteger() ? 0 : -period / 2;
+  return whole - period * std::floor((whole - lowest) / period);
+}
+
+Elements joinPairs(const Scalar *parts, int64_t count) {
+  Elements numbers(count);
+  for (int64_t i = 0; i < count; ++i)
+    numbers[i] = {parts[2 * i].real(), parts[2 * i + 1].real()};
+  return numbers;
+}
+
+Elements splitPairs(ArrayRef<Scalar> numbers) {
+  Elements parts;
+  parts.reserve(2 * numbers.size());
+  for (Scalar number : numbers)
+    parts.insert(parts.end(), {number.real(), number.imag()});
+  return parts;
+}
+
+Shape without(ArrayRef<int64_t> items, ArrayRef<int64_t> axes) {
+  Shape kept;
+  for (auto [axis, item] : llvm::enumerate(items))
+    if (!llvm::is_contained(axes, int64_t(axis)))
+      kept.push_back(item);
+  return kept;
+}
+
+Shape resized(ArrayRef<int64_t> shape, int64_t axis, int64_t size) {
+  Shape result(shape);
+  result[axis] = size;
+  return result;
+}
+
+Shape replaced(ArrayRef<int64_t> shape, int64_t axis, int64_t count, ArrayRef<int64_t> sizes) {
+  Shape result(shape.take_front(axis));
+  llvm::append_range(result, sizes);
+  llvm::append_range(result, shape.drop_front(axis + count));
+  return result;
+}
+
+Shape denseStrides(ArrayRef<int64_t> shape, ArrayRef<int64_t> order) {
+  Shape strides(shape.size());
+  int64_t stride = 1;
+  for (int64_t axis : llvm::reverse(order)) {
+    strides[axis] = stride;
+    stride *= shape[axis];
+  }
+  return strides;
+}
+
+Shape layoutOrder(ArrayRef<int64_t> shape, ArrayRef<int64_t> strides) {
+  Shape order = allAxes(int64_t(shape.size()));
+  Shape places = llvm::filter_to_vector(
+      order, [&](int64_t axis) { return shape[axis] > 1 && strides[axis] != 0; });
+  Shape sorted = places;
+  llvm::sort(sorted, [&](int64_t a, int64_t b) {
+    return std::pair(std::abs(strides[b]), a) < std::pair(std::abs(strides[a]), b);
+  });
+  for (auto [place, axis] : llvm::zip_equal(places, sorted))
+    order[place] = axis;
+  return order;
+}
+
+} // namespace mlir::ssm

@@ -1,0 +1,313 @@
+#include "dialect/core/Term.h"
+
+#include "dialect/Ops.h"
+
+namespace mlir::ssm {
+namespace {
+
+template <class Op>
+Term binary(const Operand &a, const Operand &b) {
+  return apply<Op>(a.beside(b), b.beside(a));
+}
+
+template <class Op>
+Term compare(const Operand &a, const Operand &b) {
+  Term left = a.beside(b);
+  return left.site.make<Op>(left.shape(), left.site.builder->getI1Type(), left, b.beside(a));
+}
+
+template <class Op>
+Term reduce(Term x, ArrayRef<int64_t> axes) {
+  Shape moving = llvm::filter_to_vector(allAxes(x.rank()), [&](int64_t axis) {
+    return llvm::is_contained(axes, axis) && x.size(axis) > 1;
+  });
+  Term result = x;
+  if (!moving.empty()) {
+    Term wide = x.to(accumulatorType(x.element()));
+    result = x.site.make<Op>(without(x.shape(), moving), wide.element(), wide, moving);
+  }
+  return result.to(x.element()).reshape(without(x.shape(), axes));
+}
+
+} // namespace
+
+Term OpSite::operator()(Value value) const { return {value, *this}; }
+
+Term OpSite::constant(ArrayRef<int64_t> shape, Type element, Scalar number, bool runtime) const {
+  if (!isInexact(element) || isHalf(element))
+    number = roundTo(element, number);
+  bool imaginary = isa<ComplexType>(element) && number.imag() != 0;
+  return make<ConstantOp>(shape, element, builder->getF64FloatAttr(number.real()),
+                          imaginary ? builder->getF64FloatAttr(number.imag()) : FloatAttr(),
+                          runtime ? builder->getUnitAttr() : UnitAttr());
+}
+
+Term OpSite::iota(ArrayRef<int64_t> shape, int64_t axis) const {
+  return make<IotaOp>(shape[axis], builder->getI64Type()).arrange(axis, shape);
+}
+
+Term OpSite::remake(Operation *op, ValueRange operands, ArrayRef<int64_t> shape,
+                    Type element) const {
+  Type type = RankedTensorType::get(shape, element);
+  Operation *made =
+      builder->create(location, op->getName().getIdentifier(), operands, type, op->getAttrs());
+  return (*this)(made->getResult(0));
+}
+
+Term Term::to(Type target) const {
+  if (target == element())
+    return *this;
+  bool toComplex = isa<ComplexType>(target);
+  if (toComplex == isComplex(*this))
+    return site.make<ConvertOp>(shape(), target, *this);
+  if (toComplex) {
+    Term part = to(partType(target));
+    return complex(part, part.like(0));
+  }
+  return target.isInteger(1) ? ~equal(*this, 0) : real(*this).to(target);
+}
+
+Term Term::arrange(ArrayRef<int64_t> axes, ArrayRef<int64_t> target) const {
+  Shape normal(axes);
+  bool same = target == shape();
+  for (int64_t axis : allAxes(rank())) {
+    if (size(axis) == 1)
+      normal[axis] = -1;
+    else
+      same &= axes[axis] == axis;
+  }
+  return same ? *this : site.make<ArrangeOp>(target, element(), *this, normal);
+}
+
+Term Term::broadcast(ArrayRef<int64_t> target) const {
+  return arrange(ArrayRef(allAxes(int64_t(target.size()))).take_back(rank()), target);
+}
+
+Term Term::spread(ArrayRef<int64_t> axes, ArrayRef<int64_t> target) const {
+  return arrange(without(allAxes(int64_t(target.size())), axes), target);
+}
+
+Term Term::permute(ArrayRef<int64_t> order) const {
+  Shape axes(rank()), target;
+  for (auto [place, axis] : llvm::enumerate(order)) {
+    axes[axis] = int64_t(place);
+    target.push_back(size(axis));
+  }
+  return arrange(axes, target);
+}
+
+Term Term::moveAxis(int64_t from, int64_t to) const {
+  Shape order = without(allAxes(rank()), from);
+  order.insert(order.begin() + to, from);
+  return permute(order);
+}
+
+Term Term::reshape(ArrayRef<int64_t> target) const {
+  auto moving = [](ArrayRef<int64_t> sizes) {
+    return llvm::filter_to_vector(allAxes(int64_t(sizes.size())),
+                                  [&](int64_t axis) { return sizes[axis] != 1; });
+  };
+  Shape from = moving(shape()), onto = moving(target);
+  if (!llvm::equal(from, onto, [&](int64_t a, int64_t b) { return size(a) == target[b]; }))
+    return site.make<ReshapeOp>(target, element(), *this);
+  Shape axes(rank(), -1);
+  for (auto [a, b] : llvm::zip_equal(from, onto))
+    axes[a] = b;
+  return arrange(axes, target);
+}
+
+Term Term::slice(int64_t axis, int64_t start, int64_t count, int64_t step) const {
+  if (count == 1)
+    step = 1;
+  if (count == size(axis) && step == 1)
+    return *this;
+  return site.make<SliceOp>(resized(shape(), axis, count), element(), *this, uint64_t(axis),
+                            uint64_t(start), uint64_t(step));
+}
+
+Term Term::pick(int64_t axis, int64_t index) const {
+  return slice(axis, index, 1).reshape(without(shape(), axis));
+}
+
+Term Term::strided(int64_t axis, ArrayRef<int64_t> sizes, ArrayRef<int64_t> strides,
+                   int64_t offset) const {
+  return site.make<StridedOp>(replaced(shape(), axis, 1, sizes), element(), *this, uint64_t(axis),
+                              strides, uint64_t(offset));
+}
+
+Term Term::merge(int64_t axis, int64_t count) const {
+  return reshape(replaced(shape(), axis, count, countOf(shape().slice(axis, count))));
+}
+
+Term Term::split(int64_t axis, ArrayRef<int64_t> sizes) const {
+  return reshape(replaced(shape(), axis, 1, sizes));
+}
+
+Term Term::pad(int64_t axis, int64_t before, int64_t after, Scalar fill) const {
+  int64_t total = size(axis) + before + after;
+  int64_t start = std::clamp<int64_t>(before, 0, total);
+  int64_t stop = std::clamp<int64_t>(before + size(axis), 0, total);
+  auto filler = [&](int64_t count) {
+    return site.constant(resized(shape(), axis, count), element(), fill);
+  };
+  SmallVector<Term> pieces;
+  if (start > 0)
+    pieces.push_back(filler(start));
+  if (stop > start)
+    pieces.push_back(slice(axis, start - before, stop - start));
+  if (stop < total)
+    pieces.push_back(filler(total - stop));
+  return concat(pieces, axis);
+}
+
+Term Term::sum(ArrayRef<int64_t> axes) const { return reduce<SumOp>(*this, axes); }
+Term Term::max(ArrayRef<int64_t> axes) const { return reduce<MaxOp>(*this, axes); }
+Term Term::min(ArrayRef<int64_t> axes) const { return reduce<MinOp>(*this, axes); }
+
+Term operator+(Operand a, Operand b) { return binary<AddOp>(a, b); }
+Term operator-(Operand a, Operand b) { return binary<SubOp>(a, b); }
+Term operator*(Operand a, Operand b) { return binary<MulOp>(a, b); }
+Term operator/(Operand a, Operand b) { return binary<DivOp>(a, b); }
+Term operator<(Operand a, Operand b) { return compare<LessOp>(a, b); }
+Term operator<=(Operand a, Operand b) { return compare<LessEqualOp>(a, b); }
+Term operator&(Term a, Term b) { return apply<AndOp>(a, b); }
+Term operator|(Term a, Term b) { return apply<OrOp>(a, b); }
+Term operator-(Term a) { return apply<NegOp>(a); }
+Term operator~(Term a) { return apply<XorOp>(a, a.like(-1)); }
+
+Term equal(Operand a, Operand b) { return compare<EqualOp>(a, b); }
+Term maximum(Operand a, Operand b) { return binary<MaximumOp>(a, b); }
+Term minimum(Operand a, Operand b) { return binary<MinimumOp>(a, b); }
+Term pow(Operand a, Operand b) { return binary<PowOp>(a, b); }
+Term hypot(Term a, Term b) { return apply<HypotOp>(a, b); }
+Term atan2(Term a, Term b) { return apply<Atan2Op>(a, b); }
+
+Term select(Term condition, Operand a, Operand b) {
+  Term first = a.beside(b);
+  return first.site.make<SelectOp>(first.shape(), first.element(), condition, first, b.beside(a));
+}
+
+Term exp(Term a) { return apply<ExpOp>(a); }
+Term expm1(Term a) { return apply<Expm1Op>(a); }
+Term log(Term a) { return apply<LogOp>(a); }
+Term log1p(Term a) { return apply<Log1pOp>(a); }
+Term sqrt(Term a) { return apply<SqrtOp>(a); }
+Term rsqrt(Term a) { return apply<RsqrtOp>(a); }
+Term sin(Term a) { return apply<SinOp>(a); }
+Term cos(Term a) { return apply<CosOp>(a); }
+Term sinh(Term a) { return apply<SinhOp>(a); }
+Term cosh(Term a) { return apply<CoshOp>(a); }
+Term tanh(Term a) { return apply<TanhOp>(a); }
+Term sigmoid(Term a) { return apply<SigmoidOp>(a); }
+Term trunc(Term a) { return apply<TruncOp>(a); }
+Term abs(Term a) { return isComplex(a) ? hypot(real(a), imag(a)) : apply<AbsOp>(a); }
+Term sign(Term a) { return (a > 0).to(a.element()) - (a < 0).to(a.element()); }
+Term nonzero(Term a) { return select(equal(a, 0), 1, a); }
+Term detach(Term a) { return apply<DetachOp>(a); }
+Term gradMul(Term g, Term slope) { return apply<GradMulOp>(g, conj(slope)); }
+
+Term real(Term a) {
+  return isComplex(a) ? a.site.make<RealOp>(a.shape(), partType(a.element()), a) : a;
+}
+Term imag(Term a) {
+  return isComplex(a) ? a.site.make<ImagOp>(a.shape(), partType(a.element()), a) : a.like(0);
+}
+Term conj(Term a) { return isComplex(a) ? apply<ConjOp>(a) : a; }
+
+Term complex(Term re, Term im) {
+  return re.site.make<ComplexOp>(re.shape(), ComplexType::get(re.element()), re, im);
+}
+
+Term asReal(Term a) {
+  Shape shape(a.shape());
+  shape.push_back(2);
+  return a.site.make<AsRealOp>(shape, partType(a.element()), a);
+}
+
+Term asComplex(Term a) {
+  return a.site.make<AsComplexOp>(a.shape().drop_back(), ComplexType::get(a.element()), a);
+}
+
+Term concat(ArrayRef<Term> pieces, int64_t axis) {
+  const Term &first = pieces.front();
+  if (pieces.size() == 1)
+    return first;
+  int64_t total = 0;
+  for (const Term &piece : pieces)
+    total += piece.size(axis);
+  return first.site.make<ConcatOp>(resized(first.shape(), axis, total), first.element(),
+                                   llvm::to_vector_of<Value>(pieces), uint64_t(axis));
+}
+
+Term stack(ArrayRef<Term> pieces, int64_t axis) {
+  Shape shape(pieces.front().shape());
+  shape.insert(shape.begin() + axis, 1);
+  return concat(llvm::map_to_vector<4>(pieces, [&](Term piece) { return piece.reshape(shape); }),
+                axis);
+}
+
+Term sumOfProducts(Term a, ArrayRef<int64_t> aLabels, Term b, ArrayRef<int64_t> bLabels,
+                   ArrayRef<int64_t> space, int64_t rank) {
+  Term left = a.arrange(aLabels, space), terms = left * b.arrange(bLabels, space);
+  return terms.sum(ArrayRef(allAxes(terms.rank())).drop_front(rank));
+}
+
+Term contract(Term a, ArrayRef<int64_t> aLabels, Term b, ArrayRef<int64_t> bLabels,
+              ArrayRef<int64_t> shape) {
+  auto rank = int64_t(shape.size());
+  Type element = accumulatorType(a.element());
+  std::array<Term, 2> terms{a, b};
+  std::array<Shape, 2> labels;
+  for (auto [term, kept, given] : llvm::zip_equal(terms, labels, std::array{aLabels, bLabels})) {
+    Shape units =
+        llvm::filter_to_vector(allAxes(term.rank()), [&](int64_t i) { return term.size(i) == 1; });
+    kept = without(given, units);
+    term = term.reshape(without(term.shape(), units));
+  }
+  for (int side : {0, 1}) {
+    Shape lonely = llvm::filter_to_vector(allAxes(terms[side].rank()), [&](int64_t i) {
+      return labels[side][i] >= rank && !llvm::is_contained(labels[1 - side], labels[side][i]);
+    });
+    terms[side] = terms[side].sum(lonely);
+    labels[side] = without(labels[side], lonely);
+  }
+
+  // Renumber the labels that are left from zero, keeping their order.
+  std::map<int64_t, int64_t> sizes;
+  for (int side : {0, 1})
+    for (auto [label, size] : llvm::zip_equal(labels[side], terms[side].shape()))
+      sizes[label] = size;
+  Shape used = llvm::to_vector(llvm::make_first_range(sizes));
+  Shape space = llvm::to_vector(llvm::make_second_range(sizes));
+  for (int64_t &label : llvm::concat<int64_t>(labels[0], labels[1]))
+    label = llvm::find(used, label) - used.begin();
+  size_t free = llvm::count_if(used, [&](int64_t label) { return label < rank; });
+
+  Term product;
+  bool dots = labels[0].size() == used.size() && labels[1].size() == used.size();
+  if (free == used.size() || dots ||
+      !isInexact(element)) { // No element is used twice, or none summed.
+    for (Term &term : terms)
+      term = term.to(element);
+    product = sumOfProducts(terms[0], labels[0], terms[1], labels[1], space, int64_t(free));
+  } else {
+    product = a.site.make<ContractOp>(ArrayRef(space).take_front(free), element, terms[0],
+                                      labels[0], terms[1], labels[1]);
+  }
+  return product.arrange(ArrayRef(used).take_front(free), shape);
+}
+
+Term branch(Term holds, Term outer) {
+  return apply<BranchOp>(outer ? outer : holds.like(1), holds);
+}
+Term onlyIf(Term open, Term x, Operand fill) { return select(open.broadcast(x.shape()), x, fill); }
+
+std::optional<Scalar> constantOf(Value value) {
+  while (auto view = value.getDefiningOp<Reindexing>())
+    value = view->getOperand(0);
+  if (auto constant = value.getDefiningOp<ConstantOp>())
+    return constant.number();
+  return std::nullopt;
+}
+
+} // namespace mlir::ssm

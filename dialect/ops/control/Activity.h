@@ -1,0 +1,24 @@
+// Which values have a gradient path to an input that requires a gradient.
+#pragma once
+
+#include "dialect/core/Port.h"
+
+namespace mlir::ssm {
+
+class Activity {
+public:
+  /// Knows the arguments; ops follow through `visit`, in program order.
+  explicit Activity(func::FuncOp function);
+  explicit Activity(ArrayRef<Value> sources) : active(llvm::from_range, sources) {}
+  void visit(Operation *op);
+  void add(Value source) { active.insert(source); }
+
+  bool has(Value value) const { return active.contains(value); }
+  /// Whether the cotangent of its owner's result flows into this operand.
+  bool flowsInto(OpOperand &operand) const;
+
+private:
+  DenseSet<Value> active;
+};
+
+} // namespace mlir::ssm

@@ -1,0 +1,92 @@
+// Ops that move elements along one axis, to places that depend on values.
+
+include "dialect/core/Base.td"
+
+def Positions : Ssm_TensorOf<[I64], "i64">;
+
+def GatherOp : Ssm_ValueOp<"gather", [Implements<Splittable>]> {
+  let summary = "result[.., i, ..] = source[.., index[.., i, ..], ..]";
+  let description = [{
+    An index out of range gives zero, so no index can stray. The ops of a model check theirs with
+    `ssm.check`.
+  }];
+  let arguments = (ins Positions:$index, AnyValues:$source, I64Attr:$axis);
+  let results = (outs AnyValues:$result);
+  let hasVerifier = 1;
+}
+
+def ScatterOp : Ssm_ValueOp<"scatter", [Implements<Splittable>]> {
+  let summary = "result[.., j, ..] combines each source[.., i, ..] whose index[.., i, ..] is j";
+  let description = [{
+    `combine` is "Sum", "Max" or "Min". An element that no index names holds its identity, and an
+    index out of range names none. With "Sum" it is the adjoint of `ssm.gather`.
+  }];
+  let arguments = (ins Positions:$index, Summable:$source, I64Attr:$axis,
+                       DefaultValuedStrAttr<StrAttr, "Sum">:$combine);
+  let results = (outs Summable:$result);
+  let hasVerifier = 1;
+}
+
+def CumulativeOp : Ssm_ValueOp<"cumulative", [SameOperandsAndResultType, RealLinear]> {
+  let summary = "result[.., j, ..] combines each source[.., i, ..] with i <= j";
+  let description = [{
+    `combine` is "Sum" or, for real numbers, "Max" or "Product". The running total of float32
+    numbers is kept in float64.
+  }];
+  let arguments = (ins Summable:$source, I64Attr:$axis,
+                       DefaultValuedStrAttr<StrAttr, "Sum">:$combine);
+  let results = (outs Summable:$result);
+  let assemblyFormat = "$source attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+def ArgsortOp : Ssm_ValueOp<"argsort"> {
+  let summary = "The indices that sort each line along one axis. Stable; NaN is the largest.";
+  let description = "A result that is shorter along the axis holds the first of them, as for topk.";
+  let arguments = (ins Ordered:$source, I64Attr:$axis, UnitAttr:$descending);
+  let results = (outs Positions:$result);
+  let hasVerifier = 1;
+}
+
+def OverlapAddOp : Ssm_ValueOp<"overlap_add"> {
+  let summary = "The adjoint of `ssm.strided`: adds each element into the place that it came from";
+  let description = [{
+    It stays an op until the last derivative is built, since its own is only a view.
+  }];
+  let arguments = (ins AnyValues:$source, I64Attr:$axis, DenseI64ArrayAttr:$strides,
+                       DefaultValuedAttr<I64Attr, "0">:$offset);
+  let results = (outs AnyValues:$result);
+  let extraClassDeclaration = [{
+    ArrayRef<int64_t> sizes() { return shapeOf(getSource()).slice(getAxis(), getStrides().size()); }
+    /// Replaces the op by gathers or a scatter.
+    void expand();
+  }];
+  let hasVerifier = 1;
+}
+
+def ArgmaxOp : Ssm_ValueOp<"argmax"> {
+  let summary = "The first place of the largest element along one axis, which is dropped";
+  let description = [{
+    With `smallest`, that of the smallest. A NaN wins either way. With `unique`, the result is -1
+    where the winner is NaN or has an equal. Fuse makes it part of a search, or else expands it.
+  }];
+  let arguments = (ins Ordered:$source, I64Attr:$axis, UnitAttr:$smallest, UnitAttr:$unique);
+  let results = (outs Positions:$result);
+  let extraClassDeclaration = [{
+    /// Replaces the op by reductions.
+    void expand();
+  }];
+  let hasVerifier = 1;
+}
+
+def PutOp : Ssm_Op<"put", [AllTypesMatch<["base", "result"]>]> {
+  let summary = "`base`, with slice positions[i] of an axis replaced by slice i of `values`";
+  let description = [{
+    The last write to a position wins. Functionalize replaces it, having noted that it leaves the
+    rest of `base` alone.
+  }];
+  let arguments = (ins AnyValues:$base, Positions:$positions, AnyValues:$values, I64Attr:$axis);
+  let results = (outs AnyValues:$result);
+  let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}

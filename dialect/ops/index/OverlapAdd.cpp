@@ -1,0 +1,141 @@
+// The rules of ssm.overlap_add.
+
+#include "dialect/Ops.h"
+#include "dialect/core/Indexing.h"
+
+namespace mlir::ssm {
+namespace {
+
+constexpr int64_t mostUnrolled = 4;
+
+/// Whether windows along another axis are added next.
+bool isFollowed(Operation *op) {
+  return llvm::any_of(op->getUsers(), [](Operation *user) {
+    return isa<OverlapAddOp>(user) || (isa<SliceOp>(user) && isFollowed(user));
+  });
+}
+
+/// Few taps are added one by one. That leaves the layout of `source` free, which a product over two
+/// axes of windows needs in order to store them as a matrix. Null if there are many.
+Term sumOverTaps(Term source, int64_t axis, ArrayRef<int64_t> strides, int64_t offset,
+                 int64_t size) {
+  constexpr int64_t mostTaps = 7;
+  if (strides.size() != 2 || llvm::is_contained(strides, 0))
+    return {};
+  int taps = source.size(axis + 1) < source.size(axis);
+  if (source.size(axis + taps) > mostTaps)
+    return {};
+  Term total, t = source.site.iota(size, 0), hop = t.likeRuntime(double(strides[1 - taps]));
+  for (int64_t tap : llvm::seq(source.size(axis + taps))) {
+    Term start = t - t.likeRuntime(double(offset + tap * strides[taps]));
+    Term window = apply<QuotientOp>(start, hop);
+    Term term =
+        gather(source.pick(axis + taps, tap), select(equal(window * hop, start), window, -1), axis);
+    total = total ? total + term : term;
+  }
+  return total;
+}
+
+/// Element hop * w + phase is the sum over j of tap hop * j + phase of window w - j. With zeros
+/// after each tap's windows those terms are a strided view, so nothing is gathered. Null if the
+/// windows are dilated or overlap little, or if the zeros would outweigh them.
+Term sumOverPhases(Term source, int64_t axis, ArrayRef<int64_t> strides, int64_t offset,
+                   int64_t size) {
+  if (strides.size() != 2 || llvm::is_contained(strides, 0))
+    return {};
+  int taps =
+      std::pair(strides[1], source.size(axis + 1)) < std::pair(strides[0], source.size(axis));
+  int64_t hop = strides[1 - taps], count = source.size(axis + taps);
+  int64_t terms = llvm::divideCeilSigned(count, hop),
+          row = source.size(axis + 1 - taps) + terms - 1;
+  if (strides[taps] != 1 || terms <= mostUnrolled || row < 2 * terms)
+    return {};
+  Term padded = source.moveAxis(axis + taps, axis)
+                    .pad(axis, 0, terms * hop - count)
+                    .pad(axis + 1, 0, terms - 1);
+  Term phases =
+      padded.merge(axis, 2).strided(axis, {terms, hop, row}, {hop * row - 1, row, 1}).sum(axis);
+  return phases.moveAxis(axis, axis + 1)
+      .merge(axis, 2)
+      .pad(axis, offset, size - offset - hop * row);
+}
+
+/// Element t of windows with strides (hop, dilation) lies in few of them, so it can fetch its terms
+/// itself, and no two threads meet. Null if that would waste more than it saves.
+Term sumOverWindows(Term flat, int64_t axis, ArrayRef<int64_t> sizes, ArrayRef<int64_t> strides,
+                    int64_t offset, int64_t size) {
+  constexpr int64_t mostWaste = 8;
+  if (sizes.size() != 2 || llvm::is_contained(strides, 0))
+    return {};
+  auto termsWithTapsAlong = [&](int side) {
+    return strides[side] == 1 ? llvm::divideCeilSigned(sizes[side], strides[1 - side])
+                              : sizes[side];
+  };
+  int taps = termsWithTapsAlong(1) < termsWithTapsAlong(0), windows = 1 - taps;
+  int64_t terms = termsWithTapsAlong(taps);
+  if (terms * size > mostWaste * flat.size(axis))
+    return {};
+
+  Shape space{terms, size}, steps = denseStrides(sizes);
+  Term term = flat.site.iota(space, 0), t = flat.site.iota(space, 1);
+  auto number = [&](int64_t value) { return t.likeRuntime(double(value)); };
+  Term hop = number(strides[windows]);
+  t = t - number(offset);
+  Term tap = strides[taps] == 1 ? t - (apply<QuotientOp>(t, hop) - term) * hop : term;
+  Term start = t - tap * number(strides[taps]), window = apply<QuotientOp>(start, hop);
+  Term exists = (t >= 0) & (start >= 0) & equal(window * hop, start) &
+                (window < number(sizes[windows])) & (tap < number(sizes[taps]));
+  Term index = select(exists, window * number(steps[windows]) + tap * number(steps[taps]), -1);
+
+  if (terms <= mostUnrolled) {
+    Term total = gather(flat, index.pick(0, 0), axis);
+    for (int64_t i : llvm::seq<int64_t>(1, terms))
+      total = total + gather(flat, index.pick(0, i), axis);
+    return total;
+  }
+  Shape repeated = replaced(flat.shape(), axis, 0, terms);
+  index = index.arrange({axis, axis + 1}, resized(repeated, axis + 1, size));
+  return gather(flat.spread(axis, repeated), index, axis + 1).sum(axis);
+}
+
+} // namespace
+
+LogicalResult OverlapAddOp::verify() {
+  return verifyWindows(*this, *this, getSource(), getAxis(), getStrides(), int64_t(getOffset()));
+}
+
+Elements OverlapAddOp::evaluate(ArrayRef<Elements::const_pointer> operands) {
+  auto axis = int64_t(getAxis());
+  Shape dense = denseStrides(shapeOf(*this));
+  Shape steps = llvm::map_to_vector(getStrides(), [&](int64_t s) { return s * dense[axis]; });
+  ArrayRef<int64_t> space = shapeOf(getSource());
+  Elements result(countOf(*this));
+  forEachElement<2>(space,
+                    {Strided{0, denseStrides(space)},
+                     Strided{int64_t(getOffset()) * dense[axis], replaced(dense, axis, 1, steps)}},
+                    [&](int64_t from, int64_t onto) { result[onto] += operands[0][from]; });
+  return result;
+}
+
+Value OverlapAddOp::pullBack(unsigned, Term g) {
+  return g.strided(int64_t(getAxis()), sizes(), getStrides(), int64_t(getOffset()));
+}
+
+void OverlapAddOp::expand() {
+  OpBuilder builder(*this);
+  OpSite site(builder, getLoc());
+  auto axis = int64_t(getAxis()), offset = int64_t(getOffset()), size = shapeOf(*this)[axis];
+  Term total =
+      isFollowed(*this) ? sumOverTaps(site(getSource()), axis, getStrides(), offset, size) : Term();
+  total = total ? total : sumOverPhases(site(getSource()), axis, getStrides(), offset, size);
+  Term flat = total ? Term() : site(getSource()).merge(axis, int64_t(getStrides().size()));
+  total = total ? total : sumOverWindows(flat, axis, sizes(), getStrides(), offset, size);
+  if (!total) {
+    Term index = site.iota(size, 0).strided(0, sizes(), getStrides(), offset);
+    total = scatter(flat, index.reshape(countOf(index)), axis, size);
+  }
+  replaceAllUsesWith(Value(total));
+  erase();
+}
+
+} // namespace mlir::ssm

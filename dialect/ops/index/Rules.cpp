@@ -1,0 +1,246 @@
+#include "dialect/Ops.h"
+#include "dialect/ops/index/PairwiseScan.h"
+
+#include "common/ranking.h"
+
+namespace mlir::ssm {
+namespace {
+
+using Operands = ArrayRef<Elements::const_pointer>;
+
+/// Whether two tensors have one element type, and differ at most in their size along `axis`.
+LogicalResult verifyAlongAxis(Operation *op, Value a, Value b, uint64_t axis) {
+  if (axis >= uint64_t(rankOf(a)))
+    return op->emitOpError("has no axis ") << int64_t(axis);
+  if (rankOf(a) != rankOf(b) || elementOf(a) != elementOf(b) ||
+      without(shapeOf(a), int64_t(axis)) != without(shapeOf(b), int64_t(axis)))
+    return op->emitOpError("needs tensors that differ only in their size along its axis");
+  return success();
+}
+
+/// Row-major elements as [outer][length][inner], where `length` is that of one axis.
+struct Lines {
+  Lines(Value value, uint64_t axis)
+      : outer(countOf(shapeOf(value).take_front(axis))), length(shapeOf(value)[axis]),
+        inner(countOf(shapeOf(value).drop_front(axis + 1))) {}
+
+  int64_t count() const { return outer * inner; }
+  int64_t at(int64_t line, int64_t i) const {
+    return (line / inner * length + i) * inner + line % inner;
+  }
+
+  int64_t outer, length, inner;
+};
+
+/// Calls `visit` with the place of each index that is in range, and the place that it names.
+void forEachIndex(Lines indexed, Lines named, const Scalar *index,
+                  function_ref<void(int64_t, int64_t)> visit) {
+  for (int64_t line : llvm::seq(indexed.count()))
+    for (int64_t i : llvm::seq(indexed.length))
+      if (double j = index[indexed.at(line, i)].real(); j >= 0 && j < double(named.length))
+        visit(indexed.at(line, i), named.at(line, int64_t(j)));
+}
+
+/// For an op on an index and a source, which is linear in the source.
+Parts splitSource(Operation *op, ArrayRef<Parts> x) {
+  auto onPart = [&](Term part) {
+    return part ? part.site.remake(op, {x[0].re, part}, shapeOf(op->getResult(0)), part.element())
+                : Term();
+  };
+  return {onPart(x[1].re), onPart(x[1].im)};
+}
+
+} // namespace
+
+//===-- gather --------------------------------------------------------------------------------===//
+
+LogicalResult GatherOp::verify() {
+  if (shapeOf(getIndex()) != shapeOf(*this))
+    return emitOpError("needs one index for each element of its result");
+  return verifyAlongAxis(*this, getSource(), *this, getAxis());
+}
+
+Elements GatherOp::evaluate(Operands operands) {
+  Elements result(countOf(*this));
+  forEachIndex({*this, getAxis()}, {getSource(), getAxis()}, operands[0],
+               [&](int64_t to, int64_t from) { result[to] = operands[1][from]; });
+  return result;
+}
+
+Value GatherOp::pullBack(unsigned, Term g) {
+  return scatter(g, g.site(getIndex()), int64_t(getAxis()), shapeOf(getSource())[getAxis()]);
+}
+
+Parts GatherOp::split(ArrayRef<Parts> x) { return splitSource(*this, x); }
+
+//===-- scatter -------------------------------------------------------------------------------===//
+
+LogicalResult ScatterOp::verify() {
+  if (shapeOf(getIndex()) != shapeOf(getSource()))
+    return emitOpError("needs one index for each element of its source");
+  if (getCombine() != "Sum" &&
+      (isComplex(*this) || (getCombine() != "Max" && getCombine() != "Min")))
+    return emitOpError("combines by Sum or, for real numbers, by Max or Min");
+  return verifyAlongAxis(*this, getSource(), *this, getAxis());
+}
+
+Elements ScatterOp::evaluate(Operands operands) {
+  double direction = getCombine() == "Sum" ? 0 : getCombine() == "Max" ? 1 : -1;
+  // The largest double that is an int64 stands for the extreme integers.
+  double extreme = isInexact(elementOf(*this)) ? INFINITY : std::nextafter(0x1p63, 0);
+  Elements result(countOf(*this), direction == 0 ? 0 : -direction * extreme);
+  forEachIndex({getSource(), getAxis()}, {*this, getAxis()}, operands[0],
+               [&](int64_t from, int64_t to) {
+                 Scalar x = operands[1][from];
+                 if (direction == 0)
+                   result[to] += x;
+                 else if (std::isnan(x.real()) || direction * (x - result[to]).real() > 0)
+                   result[to] = x;
+               });
+  return result;
+}
+
+/// Ties for an extreme share the cotangent evenly.
+Value ScatterOp::pullBack(unsigned, Term g) {
+  Term index = g.site(getIndex());
+  auto axis = int64_t(getAxis());
+  if (getCombine() == "Sum")
+    return gather(g, index, axis);
+  Term chosen = equal(g.site(getSource()), gather(g.site(*this), index, axis));
+  Term ties = scatter(chosen.to(g.element()), index, axis, g.size(axis));
+  return select(chosen, gather(g / nonzero(ties), index, axis), 0);
+}
+
+Parts ScatterOp::split(ArrayRef<Parts> x) { return splitSource(*this, x); }
+
+//===-- scan ----------------------------------------------------------------------------------===//
+
+LogicalResult CumulativeOp::verify() {
+  if (getCombine() != "Sum" &&
+      (isComplex(*this) || (getCombine() != "Max" && getCombine() != "Product")))
+    return emitOpError("combines by Sum or, for real numbers, by Max or Product");
+  return verifyAlongAxis(*this, *this, *this, getAxis());
+}
+
+Elements CumulativeOp::evaluate(Operands operands) {
+  Elements result(operands[0], operands[0] + countOf(*this));
+  Lines lines(*this, getAxis());
+  bool sums = getCombine() == "Sum", multiplies = getCombine() == "Product";
+  for (int64_t line : llvm::seq(lines.count()))
+    for (int64_t i : llvm::seq<int64_t>(1, lines.length)) {
+      Scalar &own = result[lines.at(line, i)], before = result[lines.at(line, i - 1)];
+      if (sums)
+        own += before;
+      else if (multiplies)
+        own = own.real() * before.real();
+      else if (std::isnan(before.real()) || before.real() > own.real())
+        own = before;
+    }
+  return result;
+}
+
+/// For y[i] = y[i - 1] x[i], the whole cotangent of y[i] is t[i] = g[i] + x[i + 1] t[i + 1], and
+/// that of x[i] is y[i - 1] t[i]. Nothing is divided, so this holds at zeros, to any order.
+static Term pullBackProduct(Term x, Term g, int64_t axis) {
+  Type wide = g.site.builder->getF64Type();
+  Term factors = x.to(wide).pad(axis, -1, 1);
+  Term totals = linearRecurrence(factors.flip(axis), g.to(wide).flip(axis), axis).flip(axis);
+  Term before = cumulativeProduct(x.to(wide), axis).pad(axis, 1, -1, 1);
+  return timesUnlessZero(totals, before).to(g.element());
+}
+
+Value CumulativeOp::pullBack(unsigned, Term g) {
+  auto axis = int64_t(getAxis());
+  if (getCombine() == "Sum")
+    return cumulativeSum(g.flip(axis), axis).flip(axis);
+  if (getCombine() == "Product")
+    return pullBackProduct(g.site(getSource()), g, axis);
+  // An element that sets or equals the record takes the cotangents up to the next such element.
+  // All of these count from the end, and `records` from one.
+  Term leads = equal(g.site(getSource()), g.site(*this)).flip(axis);
+  Term sums = cumulativeSum(g.flip(axis).to(g.site.builder->getF64Type()), axis);
+  Term place = g.site.iota(g.shape(), axis),
+       records = runningMaximum(select(leads, place + 1, 0), axis);
+  Term own = sums - gather(sums, gather(records, place - 1, axis) - 1, axis);
+  return select(leads, own, 0).to(g.element()).flip(axis);
+}
+
+//===-- argsort -------------------------------------------------------------------------------===//
+
+LogicalResult ArgsortOp::verify() {
+  if (failed(verifyAlongAxis(*this, *this, *this, getAxis())))
+    return failure();
+  ArrayRef<int64_t> source = shapeOf(getSource()), result = shapeOf(*this);
+  auto axis = int64_t(getAxis());
+  if (source.size() != result.size() || without(source, axis) != without(result, axis) ||
+      result[axis] > source[axis])
+    return emitOpError("needs a result with its source's shape, or a shorter one along its axis");
+  return success();
+}
+
+Elements ArgsortOp::evaluate(Operands operands) {
+  Elements result(countOf(*this));
+  Lines lines(getSource(), getAxis()), kept(*this, getAxis());
+  bool descending = getDescending();
+  for (int64_t line : llvm::seq(lines.count())) {
+    Shape order = allAxes(lines.length);
+    llvm::stable_sort(order, [&](int64_t i, int64_t j) {
+      double a = operands[0][lines.at(line, descending ? j : i)].real();
+      double b = operands[0][lines.at(line, descending ? i : j)].real();
+      return a < b || (std::isnan(b) && !std::isnan(a));
+    });
+    for (int64_t place : llvm::seq(kept.length))
+      result[kept.at(line, place)] = double(order[place]);
+  }
+  return result;
+}
+
+Value ArgsortOp::pullBack(unsigned, Term) { return {}; }
+
+//===-- argmax --------------------------------------------------------------------------------===//
+
+LogicalResult ArgmaxOp::verify() {
+  if (getAxis() >= uint64_t(rankOf(getSource())) ||
+      ArrayRef(without(shapeOf(getSource()), int64_t(getAxis()))) != shapeOf(*this))
+    return emitOpError("needs a result that is its source without its axis");
+  return success();
+}
+
+Elements ArgmaxOp::evaluate(Operands operands) {
+  Elements result(countOf(*this));
+  Lines lines(getSource(), getAxis());
+  for (int64_t line : llvm::seq(lines.count())) {
+    ssmc::Leader<double> leader;
+    for (int64_t i : llvm::seq(lines.length))
+      leader.offer({(getSmallest() ? -1 : 1) * operands[0][lines.at(line, i)].real(), i});
+    result[line] = double(leader.result(getUnique()));
+  }
+  return result;
+}
+
+Value ArgmaxOp::pullBack(unsigned, Term) { return {}; }
+
+void ArgmaxOp::expand() {
+  OpBuilder builder(*this);
+  Term x(getSource(), {builder, getLoc()});
+  auto axis = int64_t(getAxis());
+  Term found = equal(x, (getSmallest() ? x.min(axis) : x.max(axis)).spread(axis, x.shape()));
+  Term places = x.site.iota(x.shape(), axis), end = places.likeRuntime(double(x.size(axis)));
+  Term first = select(found | ~equal(x, x), places, end).min(axis);
+  if (getUnique())
+    first = select(equal(found.to(first.element()).sum(axis), 1), first, -1);
+  replaceAllUsesWith(Value(first));
+  erase();
+}
+
+//===-- put -----------------------------------------------------------------------------------===//
+
+LogicalResult PutOp::verify() {
+  if (failed(verifyAlongAxis(*this, getBase(), getValues(), getAxis())))
+    return failure();
+  if (shapeOf(getPositions()) != ArrayRef(shapeOf(getValues())[getAxis()]))
+    return emitOpError("needs one position for each slice of its values");
+  return success();
+}
+
+} // namespace mlir::ssm

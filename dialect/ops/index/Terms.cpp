@@ -1,0 +1,77 @@
+// The functions of Term.h that build the ops of ops/index/Ops.td.
+
+#include "dialect/Ops.h"
+
+namespace mlir::ssm {
+namespace {
+
+/// One index for each element of a tensor that is like `x`, but for its size along `axis`.
+Term onEveryLine(Term index, Term x, int64_t axis) {
+  return index.rank() == 1 ? index.arrange(axis, resized(x.shape(), axis, index.size(0))) : index;
+}
+
+} // namespace
+
+Term gather(Term source, Term index, int64_t axis) {
+  index = onEveryLine(index, source, axis);
+  return source.site.make<GatherOp>(index.shape(), source.element(), index, source, uint64_t(axis));
+}
+
+Term scatter(Term source, Term index, int64_t axis, int64_t size, StringRef combine) {
+  Term wide = source.to(accumulatorType(source.element()));
+  return source.site
+      .make<ScatterOp>(resized(source.shape(), axis, size), wide.element(),
+                       onEveryLine(index, source, axis), wide, uint64_t(axis), combine)
+      .to(source.element());
+}
+
+static Term scan(Term source, int64_t axis, StringRef combine) {
+  if (source.size(axis) == 1)
+    return source;
+  Term wide = source.to(accumulatorType(source.element()));
+  return source.site.make<CumulativeOp>(wide.shape(), wide.element(), wide, uint64_t(axis), combine)
+      .to(source.element());
+}
+
+Term cumulativeSum(Term source, int64_t axis) { return scan(source, axis, "Sum"); }
+Term cumulativeProduct(Term source, int64_t axis) { return scan(source, axis, "Product"); }
+Term runningMaximum(Term source, int64_t axis) { return scan(source, axis, "Max"); }
+
+Term nanAfterFailure(Term holds, int64_t axis, Type element) {
+  Term place = holds.site.iota(holds.shape(), axis);
+  Term first = select(holds, place.likeRuntime(double(place.size(axis))), place).min(axis);
+  return select(place < first.spread(axis, place.shape()),
+                holds.site.constant(holds.shape(), element, 0), NAN);
+}
+
+Term argsort(Term source, int64_t axis, bool descending, int64_t count) {
+  return source.site.make<ArgsortOp>(
+      resized(source.shape(), axis, count), source.site.builder->getI64Type(),
+      source.to(accumulatorType(source.element())), uint64_t(axis), descending);
+}
+
+Term argmax(Term source, int64_t axis, bool smallest, bool unique) {
+  Shape shape = without(source.shape(), axis);
+  Type index = source.site.builder->getI64Type();
+  if (source.size(axis) == 1 && !unique)
+    return source.site.constant(shape, index, 0);
+  return source.site.make<ArgmaxOp>(shape, index, source.to(accumulatorType(source.element())),
+                                    uint64_t(axis), smallest, unique);
+}
+
+Term lastNaming(Term index, int64_t axis, int64_t size) {
+  int64_t own = index.rank() == 1 ? 0 : axis;
+  return scatter(index.site.iota(index.shape(), own), index, own, size, "Max");
+}
+
+Term overwrite(Term base, Term values, Term index, int64_t axis) {
+  Term last = lastNaming(index, axis, base.size(axis));
+  return select(onEveryLine(last >= 0, base, axis), gather(values, last, axis), base);
+}
+
+Term overlapAdd(Term x, int64_t axis, ArrayRef<int64_t> strides, int64_t offset, int64_t size) {
+  return x.site.make<OverlapAddOp>(replaced(x.shape(), axis, int64_t(strides.size()), size),
+                                   x.element(), x, uint64_t(axis), strides, uint64_t(offset));
+}
+
+} // namespace mlir::ssm

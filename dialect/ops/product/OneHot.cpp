@@ -1,0 +1,157 @@
+// Products with a one-hot tensor become lookups and segmented sums, so that it is never formed.
+
+#include "dialect/ops/product/OneHot.h"
+
+namespace mlir::ssm {
+namespace {
+
+Shape sizesOf(ArrayRef<int64_t> space, ArrayRef<int64_t> axes) {
+  return llvm::map_to_vector(axes, [&](int64_t axis) { return space[axis]; });
+}
+
+Shape joined(ArrayRef<int64_t> a, ArrayRef<int64_t> b, ArrayRef<int64_t> c = {}) {
+  return llvm::to_vector_of<int64_t>(llvm::concat<const int64_t>(a, b, c));
+}
+
+/// The axes of `space` that pass `test`.
+Shape axesWhere(ArrayRef<int64_t> space, function_ref<bool(int64_t)> test) {
+  return llvm::filter_to_vector(allAxes(int64_t(space.size())), test);
+}
+
+/// The sums of `terms` over the axes `summed` that fall to each class, in `space` without those.
+Term sumByClass(OpSite site, const OneHot &hot, const Embedded &terms, ArrayRef<int64_t> space,
+                ArrayRef<int64_t> summed, Type element) {
+  Shape rows = hot.rows(), kept = without(allAxes(int64_t(space.size())), summed);
+  Shape batch =
+      llvm::filter_to_vector(rows, [&](int64_t a) { return llvm::is_contained(kept, a); });
+  Shape rest = llvm::filter_to_vector(
+      kept, [&](int64_t a) { return a != hot.axis && !llvm::is_contained(batch, a); });
+  auto axis = int64_t(batch.size()), count = int64_t(summed.size());
+  Shape from = joined(batch, summed, rest);
+  Term values = terms.arranged(site, from, sizesOf(space, from)).to(element).merge(axis, count);
+  Term places = hot.places(site, joined(batch, summed), space).merge(axis, count);
+  Term sums =
+      scatter(values, places.arrange(allAxes(axis + 1), values.shape()), axis, space[hot.axis]);
+  Shape onto = llvm::map_to_vector(joined(batch, hot.axis, rest), [&](int64_t a) -> int64_t {
+    return llvm::find(kept, a) - kept.begin();
+  });
+  return sums.arrange(onto, sizesOf(space, kept));
+}
+
+} // namespace
+
+std::optional<OneHot> OneHot::of(const Embedded &value, int64_t axis) {
+  if (value.as<ConvertOp>() || value.as<DetachOp>())
+    return of(value.operand(0), axis);
+  if (value.as<SelectOp>() && !value.operand(0).variesAlong(axis))
+    for (unsigned side : {1U, 2U})
+      if (constantOf(value.operand(3 - side).value) == Scalar(0))
+        if (std::optional<OneHot> inner = of(value.operand(side), axis)) {
+          inner->masks.emplace_back(value.operand(0), side == 1);
+          return inner;
+        }
+  if (value.as<EqualOp>())
+    for (unsigned side : {0U, 1U})
+      if (value.operand(side).as<IotaOp>() && value.operand(side).variesAlong(axis) &&
+          !value.operand(1 - side).variesAlong(axis))
+        return OneHot{axis, value.operand(1 - side)};
+  return std::nullopt;
+}
+
+Shape OneHot::rows() const {
+  Shape axes(index.axes);
+  for (const Embedded &mask : llvm::make_first_range(masks))
+    axes.append(mask.axes);
+  llvm::erase(axes, -1);
+  llvm::sort(axes);
+  axes.erase(llvm::unique(axes), axes.end());
+  return axes;
+}
+
+Term OneHot::places(OpSite site, ArrayRef<int64_t> along, ArrayRef<int64_t> space) const {
+  Shape shape = sizesOf(space, along);
+  Term places = index.arranged(site, along, shape);
+  for (const auto &[mask, keeps] : masks) {
+    Term test = mask.arranged(site, along, shape);
+    places = keeps ? select(test, places, -1) : select(test, -1, places);
+  }
+  return places;
+}
+
+Term OneHot::pick(OpSite site, const Embedded &source, ArrayRef<int64_t> space) const {
+  Shape indexed = rows();
+  auto group = [&](bool ofSource, bool ofIndex) {
+    return axesWhere(space, [&](int64_t a) {
+      return a != axis && source.variesAlong(a) == ofSource &&
+             llvm::is_contained(indexed, a) == ofIndex;
+    });
+  };
+  Shape batch = group(true, true), own = group(false, true), rest = group(true, false);
+  Shape from = joined(batch, axis, rest), onto = joined(batch, own, rest);
+  auto along = int64_t(batch.size());
+  Shape flat = resized(sizesOf(space, from), along, countOf(sizesOf(space, own)));
+  Term where =
+      places(site, joined(batch, own), space).reshape(ArrayRef(flat).take_front(along + 1));
+  Term picked = gather(source.arranged(site, from, sizesOf(space, from)),
+                       where.arrange(allAxes(along + 1), flat), along);
+  return picked.reshape(sizesOf(space, onto))
+      .arrange(llvm::map_to_vector(onto, [&](int64_t a) { return a - (a > axis); }),
+               without(space, axis));
+}
+
+LogicalResult raiseOneHotProduct(ContractOp op, PatternRewriter &rewriter) {
+  Shape space = op.labelSizes();
+  Shape summed = llvm::to_vector(llvm::seq<int64_t>(rankOf(op), int64_t(space.size())));
+  for (unsigned side : {0U, 1U})
+    for (int64_t label : op.labelsOf(side)) {
+      std::optional<OneHot> hot = OneHot::of({op.getOperand(side), op.labelsOf(side)}, label);
+      if (!hot)
+        continue;
+      Embedded other(op.getOperand(1 - side), op.labelsOf(1 - side));
+      OpSite site(rewriter, op.getLoc());
+      auto isShared = [&](int64_t a) { return llvm::is_contained(op.labelsOf(1 - side), a); };
+      if (summed == Shape{label}) {
+        rewriter.replaceOp(op, hot->pick(site, other, space).to(elementOf(op)));
+        return success();
+      }
+      if (!isShared(label) && llvm::all_of(hot->rows(), isShared)) {
+        emitRemark(op.getLoc()) << raisedRemark << "segmented sum into " << space[label] << " rows";
+        rewriter.replaceOp(op, sumByClass(site, *hot, other, space, summed, elementOf(op)));
+        return success();
+      }
+    }
+  return rewriter.notifyMatchFailure(op, "no operand is one-hot");
+}
+
+LogicalResult reshapeIndexInstead(ReshapeOp op, PatternRewriter &rewriter) {
+  ArrayRef<int64_t> from = shapeOf(op.getSource()), onto = shapeOf(op);
+  for (const ReshapeOp::Span &span : op.spans()) {
+    if (span.source.size() > 1 || span.result.size() > 1)
+      continue;
+    std::optional<OneHot> hot = OneHot::of(Embedded(op.getSource()), span.source[0]);
+    // Canonical form has a merge after the pointwise ops, and would put it back.
+    if (!hot || op.merges())
+      continue;
+    OpSite site(rewriter, op.getLoc());
+    int64_t axis = span.result[0];
+    Term places = hot->places(site, without(allAxes(int64_t(from.size())), hot->axis), from);
+    places = places.to(rewriter.getI64Type()).reshape(without(onto, axis)).spread(axis, onto);
+    rewriter.replaceOp(op, equal(places, site.iota(onto, axis)).to(elementOf(op)));
+    return success();
+  }
+  return rewriter.notifyMatchFailure(op, "does not keep the rows of a one-hot tensor");
+}
+
+LogicalResult raiseOneHotCount(SumOp op, PatternRewriter &rewriter) {
+  ArrayRef<int64_t> space = shapeOf(op.getSource());
+  for (int64_t axis : without(allAxes(int64_t(space.size())), op.getAxes()))
+    if (std::optional<OneHot> hot = OneHot::of(Embedded(op.getSource()), axis)) {
+      OpSite site(rewriter, op.getLoc());
+      Embedded one(site.constant({}, elementOf(op), 1));
+      rewriter.replaceOp(op, sumByClass(site, *hot, one, space, op.getAxes(), elementOf(op)));
+      return success();
+    }
+  return rewriter.notifyMatchFailure(op, "not a sum of one-hot rows");
+}
+
+} // namespace mlir::ssm

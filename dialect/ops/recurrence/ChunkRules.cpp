@@ -1,0 +1,153 @@
+// The rules of mlstm_states and mlstm_read.
+
+#include "dialect/ops/recurrence/Mlstm.h"
+
+namespace mlir::ssm {
+namespace {
+
+using Operands = ArrayRef<const Scalar *>;
+
+/// One row's gates. A step or a cut gives with its `from`, and takes with its `to`.
+struct Gates {
+  Gates(ChunkSizes sizes, bool reverse, Operands operands, int64_t row)
+      : sizes(sizes), reverse(reverse), gates(operands.take_back(3)), first(row * sizes.length) {}
+
+  double at(unsigned which, int64_t step) const { return gates[which][first + step].real(); }
+  double from(int64_t step) const { return reverse ? -at(1, step) : at(0, step); }
+  double to(int64_t step) const { return reverse ? at(0, step) : -at(1, step); }
+  double fromCut(int64_t cut) const {
+    return (reverse ? -1 : 1) * at(1, std::min(cut * sizes.chunk, sizes.length - 1));
+  }
+  double extra(int64_t step) const { return at(2, step); }
+  auto stepsOf(int64_t chunk) const {
+    return llvm::seq(chunk * sizes.chunk, std::min((chunk + 1) * sizes.chunk, sizes.length));
+  }
+
+  ChunkSizes sizes;
+  bool reverse;
+  Operands gates;
+  int64_t first;
+};
+
+template <class Op>
+LogicalResult verifySequences(Op op, ValueRange sequences) {
+  if (int64_t(op.getChunk()) < 1 || rankOf(op.getLevel()) != 3 ||
+      llvm::any_of(sequences, [&](Value x) {
+        return rankOf(x) != 4 || shapeOf(x).drop_back() != shapeOf(op.getLevel()) ||
+               elementOf(x) != elementOf(sequences[0]);
+      }))
+    return op.emitOpError("needs a chunk, gates [B, H, S], and [B, H, S, features] of one type");
+  return success();
+}
+
+Shape statesShape(Value level, ChunkSizes sizes, int64_t dv, int64_t dk) {
+  return replaced(shapeOf(level), 2, 1, {sizes.chunks() + 1, dv + 1, dk});
+}
+
+ChunkSizes sizesOf(Value first, Value last, uint64_t chunk) {
+  ArrayRef<int64_t> shape = shapeOf(first);
+  return {shape[0], shape[1], shape[2], shape[3], shapeOf(last)[3], int64_t(chunk)};
+}
+
+} // namespace
+
+Elements chunkStates(ChunkSizes sizes, bool reverse, Operands operands) {
+  auto [batch, heads, length, dk, dv, _] = sizes;
+  int64_t each = (dv + 1) * dk, chunks = sizes.chunks();
+  Elements states(batch * heads * (chunks + 1) * each);
+  for (int64_t row : llvm::seq(batch * heads)) {
+    Gates gates(sizes, reverse, operands, row);
+    auto state = [&](int64_t cut) { return &states[(row * (chunks + 1) + cut) * each]; };
+    std::copy_n(operands[2] + row * each, each, state(reverse ? chunks : 0));
+    for (int64_t done : llvm::seq(chunks)) {
+      int64_t chunk = reverse ? chunks - 1 - done : done;
+      int64_t before = chunk + reverse, after = chunk + !reverse;
+      for (int64_t i : llvm::seq(each)) {
+        Scalar sum = std::exp(gates.fromCut(before) - gates.fromCut(after)) * state(before)[i];
+        for (int64_t s : gates.stepsOf(chunk))
+          sum += std::exp(gates.from(s) - gates.fromCut(after)) *
+                 operands[0][(row * length + s) * dk + i % dk] *
+                 (i / dk < dv ? operands[1][(row * length + s) * dv + i / dk] : gates.extra(s));
+        state(after)[i] = sum;
+      }
+    }
+  }
+  return states;
+}
+
+Elements chunkRead(ChunkSizes sizes, bool keys, bool reverse, Operands operands) {
+  auto [batch, heads, length, depth, width, steps] = sizes;
+  int64_t features = width + countSums(keys, reverse), each = (depth + keys) * (width + !keys);
+  Elements result(batch * heads * length * features);
+  for (int64_t at : llvm::seq(batch * heads * length)) {
+    int64_t row = at / length, t = at % length, cut = t / steps + reverse;
+    Gates gates(sizes, reverse, operands, row);
+    const Scalar *a = operands[0] + at * depth;
+    const Scalar *state = operands[4] + (row * (sizes.chunks() + 1) + cut) * each;
+    Scalar *y = &result[at * features];
+    double carried = std::exp(gates.fromCut(cut) + gates.to(t));
+    for (int64_t e : llvm::seq(keys ? width : features))
+      for (int64_t d : llvm::seq(depth + keys))
+        y[e] += carried * state[keys ? d * width + e : e * depth + d] *
+                (d < depth ? a[d]
+                 : reverse ? 1
+                           : gates.extra(t));
+    auto withOwn = [&] {
+      return std::inner_product(y, y + width, operands[3] + at * width, Scalar());
+    };
+    if (keys)
+      y[width] = withOwn();
+    for (int64_t s : gates.stepsOf(t / steps)) {
+      if (reverse ? s < t : s > t)
+        continue;
+      Scalar score = std::inner_product(a, a + depth, operands[1] + (row * length + s) * depth,
+                                        Scalar(keys ? gates.extra(std::max(s, t)) : 0));
+      for (int64_t e : llvm::seq(keys ? width : features))
+        y[e] += std::exp(gates.from(s) + gates.to(t)) * score *
+                (e < width ? operands[2][(row * length + s) * width + e] : 1);
+    }
+    if (keys)
+      y[width + 1] = withOwn() - y[width];
+  }
+  return result;
+}
+
+ChunkSizes MlstmStatesOp::sizes() { return sizesOf(getKeys(), getValues(), getChunk()); }
+
+LogicalResult MlstmStatesOp::verify() {
+  if (failed(verifySequences(*this, {getKeys(), getValues()})))
+    return failure();
+  Shape shape = statesShape(getLevel(), sizes(), sizes().width, sizes().depth);
+  if (shapeOf(*this) != ArrayRef(shape) || shapeOf(getInitial()) != ArrayRef(without(shape, 2)))
+    return emitOpError("takes one state [B, H, dv + 1, dk], and gives one for each cut");
+  return success();
+}
+
+Elements MlstmStatesOp::evaluate(Operands operands) {
+  return chunkStates(sizes(), getReverse(), operands);
+}
+
+Value MlstmStatesOp::pullBack(unsigned, Term) { return {}; }
+
+ChunkSizes MlstmReadOp::sizes() { return sizesOf(getA(), getC(), getChunk()); }
+
+LogicalResult MlstmReadOp::verify() {
+  if (failed(verifySequences(*this, {getA(), getB(), getC()})))
+    return failure();
+  int64_t depth = sizes().depth, width = sizes().width;
+  Shape states =
+      statesShape(getLevel(), sizes(), getKeys() ? depth : width, getKeys() ? width : depth);
+  if (getA().getType() != getB().getType() || getOwn().getType() != getC().getType() ||
+      shapeOf(getStates()) != ArrayRef(states) || elementOf(getStates()) != elementOf(getA()) ||
+      shapeOf(*this) != ArrayRef(resized(shapeOf(getC()), 3, width + sums())))
+    return emitOpError("needs a like b, a state for each cut, and own and a result like c");
+  return success();
+}
+
+Elements MlstmReadOp::evaluate(Operands operands) {
+  return chunkRead(sizes(), getKeys(), getReverse(), operands);
+}
+
+Value MlstmReadOp::pullBack(unsigned, Term) { return {}; }
+
+} // namespace mlir::ssm

@@ -1,0 +1,190 @@
+// The chunkwise mLSTM. Forward leaves a state at each cut and then reads all chunks at once.
+// Backward is the same two steps, with the roles of the sequences exchanged.
+
+#include "dialect/ops/recurrence/Chunkwise.h"
+
+#include "dialect/ops/Match.h"
+#include "dialect/ops/recurrence/Mlstm.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+namespace mlir::ssm {
+namespace {
+
+constexpr int64_t timeAxis = 2, widestOnChip = 512;
+
+using Terms = SmallVector<Term>;
+
+/// `values`, whose gradients by `inputs` are backward(results, cotangents).
+Terms withBackward(const Terms &values, const Terms &inputs,
+                   function_ref<Terms(const Terms &, const Terms &)> backward) {
+  OpSite site = values[0].site;
+  auto plain = [](const Terms &terms) { return llvm::to_vector_of<Value>(terms); };
+  SmallVector<Value> given = plain(values);
+  auto op = CustomOp::create(*site.builder, site.location, ValueRange(given).getTypes(), given,
+                             plain(inputs), uint64_t(-1), StringAttr());
+  OpBuilder::InsertionGuard guard(*site.builder);
+  Block *body = site.builder->createBlock(&op.getBackward());
+  std::array<Terms, 2> arguments;
+  for (Terms &some : arguments)
+    for (Value value : given)
+      some.push_back(site(body->addArgument(value.getType(), site.location)));
+  GradientsOp::create(*site.builder, site.location, plain(backward(arguments[0], arguments[1])));
+  return llvm::map_to_vector(op.getResults(), [&](Value result) { return site(result); });
+}
+
+/// Why the target's kernels cannot take `op`; empty if they can.
+StringRef obstacleTo(MlstmOp op, ssmc::Target target) {
+  auto [narrow, wide] = std::minmax({shapeOf(op.getK())[3], shapeOf(op.getV())[3]});
+  if (shapeOf(op.getQ())[timeAxis] == 1)
+    return "it is a single step";
+  if (narrow == 1)
+    return "a head has one feature";
+  if (target == ssmc::Target::Cuda && !isHalf(elementOf(op.getQ())))
+    return "tensor cores need autocast";
+  if (target == ssmc::Target::Cuda && wide > widestOnChip)
+    return "a head has over 512 features";
+  return "";
+}
+
+class Chunkwise {
+public:
+  Chunkwise(MlstmOp op, OpSite site, ssmc::Target target)
+      : form(op, site), wide(form.initial.element()), length(form.level.size(timeAxis)),
+        operand(target == ssmc::Target::Cuda ? elementOf(op.getQ()) : wide),
+        q(site(op.getQ()).to(operand)), k(site(op.getK()).to(operand)),
+        v(site(op.getV()).to(operand)), chunk(chunkFor(k.size(3), v.size(3), target)) {
+    Term ones = form.level.like(1), states = statesOf(k, v, ones, form.initial, false);
+    Term read = readOf(q, k, v, states, ones, /*reverse=*/false);
+    // The state that the caller carries is not rounded.
+    Term last = operand == wide ? states
+                                : statesOf(k, v, ones, form.initial, false, wide,
+                                           int64_t(llvm::alignTo(length, chunk)));
+    Terms made = withBackward({read.slice(3, 0, v.size(3)), read.pick(3, v.size(3)),
+                               last.pick(timeAxis, last.size(timeAxis) - 1)},
+                              {q, k, v, form.source, form.level, form.initial},
+                              [&](const Terms &, const Terms &g) { return gradients(states, g); });
+    h = divide(made[0], form.divisor(made[1]), elementOf(op.getV()));
+    state = made[2];
+  }
+
+  Term h, state;
+  MlstmForm form;
+  Type wide;
+  int64_t length;
+  Type operand;
+  Term q, k, v;
+  int64_t chunk;
+
+private:
+  /// The states of a chunk this long take about as many bytes as half of its keys and values.
+  static int64_t chunkFor(int64_t dk, int64_t dv, ssmc::Target target) {
+    auto balanced = int64_t(llvm::PowerOf2Ceil(2 * dk * dv / (dk + dv)));
+    return target == ssmc::Target::Cuda ? std::clamp<int64_t>(balanced, 64, 256)
+                                        : std::clamp<int64_t>(balanced / 2, 32, 128);
+  }
+
+  /// Backward reads the rounded quotient, so the sums need not be saved.
+  static Term divide(Term y, Term divisor, Type element) {
+    Term inverse = (1 / divisor).spread(3, y.shape());
+    return withBackward(
+        {(y * inverse).to(element)}, {y, divisor}, [&](const Terms &h, const Terms &g) {
+          Term share = g[0].to(y.element());
+          return Terms{share * inverse, -(share * h[0].to(y.element())).sum(3) / divisor};
+        })[0];
+  }
+
+  Term statesOf(Term keys, Term values, Term extra, Term initial, bool reverse, Type element = {},
+                int64_t steps = 0) const {
+    steps = steps ? steps : chunk;
+    Shape shape = replaced(initial.shape(), timeAxis, 0, llvm::divideCeilSigned(length, steps) + 1);
+    return q.site.make<MlstmStatesOp>(shape, element ? element : operand, keys, values, initial,
+                                      form.source, form.level, extra, uint64_t(steps), reverse);
+  }
+
+  /// Given `own`, c holds keys.
+  Term readOf(Term a, Term b, Term c, Term states, Term extra, bool reverse, Term own = {}) const {
+    bool keys = bool(own);
+    return q.site.make<MlstmReadOp>(resized(c.shape(), 3, c.size(3) + countSums(keys, reverse)),
+                                    wide, a, b, c, keys ? own : c, states, form.source, form.level,
+                                    extra, uint64_t(chunk), reverse, keys);
+  }
+
+  Terms gradients(Term states, const Terms &cotangents) const {
+    Type exact = form.level.element();
+    Term g = cotangents[0].to(operand), extra = cotangents[1].to(exact);
+    Term adjoints = statesOf(q, g, extra, cotangents[2], true);
+    Term dq = readOf(g, v, k, states, extra, /*reverse=*/false, q);
+    Term dk = readOf(v, g, q, adjoints, extra, /*reverse=*/true, k);
+    Term dv = readOf(k, q, g, adjoints, extra.like(0), /*reverse=*/true);
+    int64_t width = k.size(3);
+    auto sum = [&](Term read, int64_t which) { return read.pick(3, width + which).to(exact); };
+    Term taken = sum(dq, 0) + (sum(dq, 1) + sum(dq, 2));
+    Term givenOn = sum(dk, 0), given = givenOn + (sum(dk, 1) + sum(dk, 2));
+
+    // A forget gate's gradient is the sum of taken - given over all later steps, whose rounding
+    // errors would pile up along the sequence. It is also all that flows across the gate, which at
+    // the end of a chunk is known afresh. So each chunk's first step takes the difference, which
+    // without rounding is zero between two inner cuts.
+    int64_t chunks = states.size(timeAxis) - 1;
+    Term through =
+        states.slice(timeAxis, 0, chunks).to(wide) * adjoints.slice(timeAxis, 1, chunks).to(wide);
+    Term first = q.site.iota(chunks, 0) * double(chunk), next = first + double(chunk);
+    Term decay = exp(at(form.level, first) - at(form.level, minimum(next, lastStep(next))));
+    Term crossing = through.sum({3, 4}).to(exact) * decay + perChunk(givenOn, first);
+    Term difference =
+        perChunk(taken - given, first) + crossing - at(crossing, q.site.iota(chunks, 0) - 1);
+
+    Term step = q.site.iota(length, 0);
+    Term cut = (step.to(exact) * (1.0 / double(chunk))).to(step.element());
+    Term levels = at(difference, select(equal(step, cut * double(chunk)), cut, -1)) -
+                  at(crossing, select(equal(step, lastStep(step)), cut, -1)) - taken;
+    return {dq.slice(3, 0, width).to(operand),
+            dk.slice(3, 0, width).to(operand),
+            dv.to(operand),
+            given,
+            levels,
+            adjoints.pick(timeAxis, 0).to(wide)};
+  }
+
+  Term lastStep(Term like) const { return like.likeRuntime(double(length - 1)); }
+
+  /// Zero for an index out of range.
+  static Term at(Term x, Term index) { return gather(x, index, timeAxis); }
+
+  /// The sums over the chunks that have these first steps.
+  Term perChunk(Term x, Term first) const {
+    Term total = cumulativeSum(x, timeAxis);
+    return at(total, minimum(first + double(chunk - 1), lastStep(first))) - at(total, first - 1);
+  }
+};
+
+} // namespace
+
+void expandMlstms(ModuleOp module, ssmc::Target target, bool chunkwise, bool plainKernels) {
+  // The parts of one recurrence share their kernels, backward too.
+  DenseMap<std::pair<SmallVector<Value, 8>, DictionaryAttr>, Chunkwise> made;
+  OpBuilder builder(module.getContext());
+  module.walk([&](MlstmOp op) {
+    builder.setInsertionPoint(op);
+    OpSite site(builder, raisedLocation(op, MlstmOp::getOperationName()));
+    StringRef obstacle = plainKernels ? "its kernels need sm_80" : obstacleTo(op, target);
+    if (obstacle.empty() && !(chunkwise && isa<func::FuncOp>(op->getParentOp())))
+      obstacle = "fusion is off, or this is part of a derivative";
+    if (op.getPart() == "h")
+      emitRemark(op.getLoc()) << raisedRemark << "mLSTM of length " << shapeOf(op)[timeAxis]
+                              << (obstacle.empty() ? " runs as chunkwise kernels"
+                                                   : " runs as plain ops, because ")
+                              << obstacle;
+    if (!obstacle.empty())
+      return op.replaceAllUsesWith(op.decompose(site));
+    NamedAttrList options(op->getAttrDictionary());
+    options.erase(op.getPartAttrName());
+    std::pair key(SmallVector<Value, 8>(op->getOperands()), options.getDictionary(op.getContext()));
+    const Chunkwise &all = made.try_emplace(key, op, site, target).first->second;
+    op.replaceAllUsesWith(
+        Value(op.getPart() == "h" ? all.h : all.form.partOf(op.getPart(), all.state)));
+  });
+}
+
+} // namespace mlir::ssm

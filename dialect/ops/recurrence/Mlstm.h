@@ -1,0 +1,33 @@
+// What the plain and the chunkwise form of an mLSTM share.
+#pragma once
+
+#include "dialect/Ops.h"
+
+namespace mlir::ssm {
+
+/// With a and b as in recurrence/Ops.td, `level` is minus the running sum of log a, and `source` is
+/// log b + level. So the weight of step s at step t is exp(source[s] - level[t]). The rest is
+/// attention with those weights, whose results are a sum of values for each step, the same for
+/// values of one, and the last state.
+class MlstmForm {
+public:
+  MlstmForm(MlstmOp op, OpSite site);
+
+  /// What divides the sums of values, given the sums of ones.
+  Term divisor(Term sums) const;
+  /// The last "c", "n" or "m", given the last state.
+  Term partOf(StringRef part, Term state) const;
+
+  Term source, level;
+  Term initial; ///< Laid out as in recurrence/Ops.td, at the level of the first step.
+
+private:
+  MlstmOp op;
+  Term m;
+};
+
+/// The meanings of the two chunk ops, on the row-major elements of their operands.
+Elements chunkStates(ChunkSizes sizes, bool reverse, ArrayRef<const Scalar *> operands);
+Elements chunkRead(ChunkSizes sizes, bool keys, bool reverse, ArrayRef<const Scalar *> operands);
+
+} // namespace mlir::ssm

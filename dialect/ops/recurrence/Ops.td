@@ -1,0 +1,72 @@
+// The mLSTM, and the three ops that its chunkwise form is made of.
+// Sequences are [B, H, S, features], and gates [B, H, S].
+
+include "dialect/core/Base.td"
+
+// Logarithms of gates are float64: they are few, and their running sums grow with the length.
+def LogGates : Ssm_TensorOf<[F64], "f64">;
+
+def MlstmOp : Ssm_ValueOp<"mlstm", [Implements<Composite>, AllElementTypesMatch<["q", "k", "v"]>,
+                                    AllTypesMatch<["q", "k"]>, AllTypesMatch<["input", "forget"]>]> {
+  let summary = "One result of the stabilised mLSTM recurrence";
+  let description = [{
+    From the initial c [B, H, dk, dv], n [B, H, dk] and m [B, H], each step does
+      m' = max(forget + m, input),   a = exp(forget + m - m'),   b = exp(input - m'),
+      c' = a c + b k v^T,   n' = a n + b k,
+      h = q^T c' / (max(|q . n'|, exp(-m') sqrt(dk)) + eps sqrt(dk)).
+    `part` is "h", or the last "c", "n" or "m". With `bounded`, the input gate is at most one and
+    m' is zero. With `unnormalised`, the divisor is sqrt(dk). With `detached`, the gradient is that
+    of the hand-written kernels of mlstm_kernels: it takes n, m and the divisor for constants, and
+    takes the last c to decay by a constant from the start to the end.
+  }];
+  let arguments = (ins FloatValues:$q, FloatValues:$k, FloatValues:$v, LogGates:$input,
+                       LogGates:$forget, WideFloatValues:$c, WideFloatValues:$n, LogGates:$m,
+                       StrAttr:$part, F64Attr:$eps, UnitAttr:$bounded, UnitAttr:$unnormalised,
+                       UnitAttr:$detached);
+  let results = (outs FloatValues:$result);
+  let hasVerifier = 1;
+}
+
+// A running maximum less a running sum gives the same, but one huge gate would cost all later
+// steps their precision.
+def MlstmStabiliserOp : Ssm_ValueOp<"mlstm_stabiliser", [SameOperandsAndResultType]> {
+  let summary = "m[t] = max(forget[t] + m[t - 1], input[t]), from m[0] = input[0]";
+  let arguments = (ins LogGates:$input, LogGates:$forget);
+  let results = (outs LogGates:$result);
+  let hasVerifier = 1;
+}
+
+// Step s reaches step t >= s with the weight exp(source[s] - level[t]), where no source exceeds its
+// level and levels never fall. Time is cut every `chunk` steps, and cut j has the level of step
+// min(j chunk, S - 1). A state is [B, H, dv + 1, dk]: c transposed, and then n. With `reverse`,
+// values flow from t back to s. Neither op has a derivative: they come inside an `ssm.custom`.
+class ChunkOp<string mnemonic, dag sequences, dag flags = (ins)>
+    : Ssm_ValueOp<mnemonic, [AllTypesMatch<["source", "level", "extra"]>]> {
+  let arguments = !con(sequences, (ins LogGates:$source, LogGates:$level, LogGates:$extra,
+                                       I64Attr:$chunk, UnitAttr:$reverse), flags);
+  let results = (outs FloatValues:$result);
+  let hasVerifier = 1;
+}
+
+def MlstmStatesOp : ChunkOp<"mlstm_states",
+                            (ins FloatValues:$keys, FloatValues:$values, WideFloatValues:$initial)> {
+  let summary = "The state at each cut: `initial` plus the weighted [values, extra] keys^T before it";
+  let extraClassDeclaration = "ChunkSizes sizes();";
+}
+
+def MlstmReadOp : ChunkOp<"mlstm_read", (ins FloatValues:$a, FloatValues:$b, FloatValues:$c,
+                                             FloatValues:$own, FloatValues:$states),
+                          (ins UnitAttr:$keys)> {
+  let summary = "For each step, the weighted sum of (a . b) c over all steps that reach it";
+  let description = [{
+    Steps of other chunks are taken from `states`. If `keys`, c holds keys and the product a . b has
+    one more term: the `extra` of the later step. The result then has three more features: the
+    products of `own`, which is like c, with what came from `states` and with the rest, and what a
+    kernel has lost in rounding the second. Otherwise c holds values, and unless `reverse` the
+    result has one more feature, for a value of one.
+  }];
+  let extraClassDeclaration = [{
+    ChunkSizes sizes();
+    int64_t sums() { return countSums(getKeys(), getReverse()); }
+  }];
+}

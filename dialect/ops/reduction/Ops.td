@@ -1,0 +1,17 @@
+// Ops that combine elements along axes.
+
+include "dialect/core/Base.td"
+
+class ReduceOp<string mnemonic, Type type, string combine, list<Trait> traits = []>
+    : Ssm_ValueOp<mnemonic, !listconcat([SameOperandsAndResultElementType, Reduction], traits)> {
+  let description = "The axes are in ascending order, and are dropped from the result.";
+  let arguments = (ins type:$source, DenseI64ArrayAttr:$axes);
+  let results = (outs type:$result);
+  let assemblyFormat = "$source $axes attr-dict `:` functional-type(operands, results)";
+  let extraClassDeclaration = "StringRef combine() { return \"" # combine # "\"; }";
+  let hasVerifier = 1;
+}
+
+def SumOp : ReduceOp<"sum", Summable, "Sum", [RealLinear]>;
+def MaxOp : ReduceOp<"max", Ordered, "Max">;
+def MinOp : ReduceOp<"min", Ordered, "Min">;

@@ -1,0 +1,57 @@
+#include "dialect/Ops.h"
+
+namespace mlir::ssm {
+namespace {
+
+using Operands = ArrayRef<Elements::const_pointer>;
+
+LogicalResult verifyReduction(Reduction op) {
+  ArrayRef<int64_t> axes = op.getAxes(), source = shapeOf(op->getOperand(0));
+  if (axes.empty() || axes.front() < 0 || axes.back() >= int64_t(source.size()) ||
+      llvm::adjacent_find(axes, std::greater_equal()) != axes.end())
+    return op.emitOpError("needs axes of its source, in ascending order");
+  if (ArrayRef(without(source, axes)) != shapeOf(op->getResult(0)))
+    return op.emitOpError("needs a result that is its source without those axes");
+  return success();
+}
+
+template <class Combine>
+Elements fold(Reduction op, const Scalar *next, Scalar start, Combine combine) {
+  ArrayRef<int64_t> source = shapeOf(op->getOperand(0));
+  Shape kept = without(allAxes(int64_t(source.size())), op.getAxes());
+  Elements totals(countOf(op->getResult(0)), start);
+  forEachElement<1>(source, {rowMajor(op->getResult(0), followAxes(op.getContext(), source, kept))},
+                    [&](int64_t at) { totals[at] = combine(totals[at], *next++); });
+  return totals;
+}
+
+/// The maximum for a direction of 1, and the minimum for -1. NaN spreads.
+Elements extreme(Reduction op, const Scalar *source, double direction) {
+  return fold(op, source, -direction * INFINITY, [&](Scalar best, Scalar x) {
+    return std::isnan(x.real()) || direction * x.real() > direction * best.real() ? x : best;
+  });
+}
+
+/// Ties share the cotangent evenly.
+Value pullBackExtreme(Reduction op, Term g) {
+  Term x = g.site(op->getOperand(0));
+  Term chosen = equal(x, g.site(op->getResult(0)).spread(op.getAxes(), x.shape()));
+  Term share = g / chosen.to(g.element()).sum(op.getAxes());
+  return select(chosen, share.spread(op.getAxes(), x.shape()), 0);
+}
+
+} // namespace
+
+LogicalResult SumOp::verify() { return verifyReduction(*this); }
+Elements SumOp::evaluate(Operands operands) { return fold(*this, operands[0], 0, std::plus()); }
+Value SumOp::pullBack(unsigned, Term g) { return g.spread(getAxes(), shapeOf(getSource())); }
+
+LogicalResult MaxOp::verify() { return verifyReduction(*this); }
+Elements MaxOp::evaluate(Operands operands) { return extreme(*this, operands[0], 1); }
+Value MaxOp::pullBack(unsigned, Term g) { return pullBackExtreme(*this, g); }
+
+LogicalResult MinOp::verify() { return verifyReduction(*this); }
+Elements MinOp::evaluate(Operands operands) { return extreme(*this, operands[0], -1); }
+Value MinOp::pullBack(unsigned, Term g) { return pullBackExtreme(*this, g); }
+
+} // namespace mlir::ssm

@@ -1,0 +1,106 @@
+// Ops that make, move or overwrite elements without arithmetic.
+
+include "dialect/core/Base.td"
+
+def ConstantOp : Ssm_ValueOp<"constant"> {
+  let summary = "One number, in every element";
+  let description = [{
+    A `runtime` constant follows from the shapes, as 1 / length does. Kernels take it as an
+    argument, so that a new shape needs no new kernel.
+  }];
+  let arguments = (ins F64Attr:$value, OptionalAttr<F64Attr>:$imaginary, UnitAttr:$runtime);
+  let results = (outs AnyValues:$result);
+  let assemblyFormat = "$value attr-dict `:` type($result)";
+  let extraClassDeclaration = "Scalar number();";
+  let hasVerifier = 1;
+}
+
+def IotaOp : Ssm_ValueOp<"iota"> {
+  let summary = "The vector 0, 1, 2, ...";
+  let results = (outs StaticShapeTensorOf<[I64]>:$result);
+  let assemblyFormat = "attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+class ViewOp<string mnemonic>
+    : Ssm_ValueOp<mnemonic, [SameOperandsAndResultElementType, RealLinear, Implements<Reindexing>,
+                             Implements<Aliasing>]> {
+  let results = (outs AnyValues:$result);
+  let hasVerifier = 1;
+}
+
+def ArrangeOp : ViewOp<"arrange"> {
+  let summary = "Permute, squeeze, unsqueeze and broadcast";
+  let description = [{
+    Dimension `i` of the source becomes dimension `axes[i]` of the result, or is dropped if it has
+    size one and `axes[i]` is -1. The result repeats along its other dimensions. One op serves all
+    four because any chain of them is then one op too, which keeps patterns short.
+  }];
+  let arguments = (ins AnyValues:$source, DenseI64ArrayAttr:$axes);
+  let assemblyFormat = "$source $axes attr-dict `:` functional-type(operands, results)";
+  let extraClassDeclaration = [{
+    /// Whether the result has more elements than the source.
+    bool broadcasts();
+    /// Whether it only adds and drops dimensions of size one.
+    bool keepsOrder();
+  }];
+}
+
+def SliceOp : ViewOp<"slice"> {
+  let summary = "Elements start, start + step, ... along one axis; the step may be negative";
+  let arguments = (ins AnyValues:$source, I64Attr:$axis, DefaultValuedAttr<I64Attr, "0">:$start,
+                       DefaultValuedAttr<I64Attr, "1">:$step);
+  let extraClassDeclaration = [{
+    int64_t first() { return getStart(); }
+    int64_t stride() { return getStep(); }
+    int64_t count() { return getType().getDimSize(getAxis()); }
+  }];
+}
+
+def StridedOp : ViewOp<"strided"> {
+  let summary = "Windows, diagonals and the like: several axes that step through one of the source";
+  let description = [{
+    Axis `axis` of the source is replaced by one axis for each stride, and is read at
+    offset + sum_i strides[i] * index[i].
+  }];
+  let arguments = (ins AnyValues:$source, I64Attr:$axis, DenseI64ArrayAttr:$strides,
+                       DefaultValuedAttr<I64Attr, "0">:$offset);
+  let extraClassDeclaration = [{
+    ArrayRef<int64_t> sizes() { return getType().getShape().slice(getAxis(), getStrides().size()); }
+  }];
+}
+
+def ReshapeOp : ViewOp<"reshape"> {
+  let summary = "The same elements, in row-major order, in another shape";
+  let arguments = (ins AnyValues:$source);
+  let extraClassDeclaration = [{
+    /// Source and result dimensions that hold the same elements. Sizes of one belong to no span.
+    struct Span {
+      Shape source, result;
+    };
+    SmallVector<Span> spans();
+    /// Whether it joins some dimensions and splits none.
+    bool merges();
+  }];
+}
+
+def ConcatOp : Ssm_ValueOp<"concat", [SameOperandsAndResultElementType, RealLinear]> {
+  let summary = "The operands, end to end along one axis";
+  let arguments = (ins Variadic<AnyValues>:$pieces, I64Attr:$axis);
+  let results = (outs AnyValues:$result);
+  let extraClassDeclaration = "int64_t startOf(unsigned piece);";
+  let hasVerifier = 1;
+}
+
+class PairingOp<string mnemonic, Type from, Type to>
+    : Ssm_ValueOp<mnemonic, [Implements<Aliasing>, Implements<Splittable>]> {
+  let arguments = (ins from:$source);
+  let results = (outs to:$result);
+  let hasVerifier = 1;
+}
+def AsRealOp : PairingOp<"as_real", ComplexValues, WideFloatValues> {
+  let summary = "Real and imaginary parts along a new last axis";
+}
+def AsComplexOp : PairingOp<"as_complex", WideFloatValues, ComplexValues> {
+  let summary = "The inverse of as_real";
+}

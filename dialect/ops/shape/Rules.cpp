@@ -1,0 +1,299 @@
+#include "dialect/Ops.h"
+
+namespace mlir::ssm {
+namespace {
+
+using Operands = ArrayRef<Elements::const_pointer>;
+
+Elements viewed(Reindexing op, const Scalar *source) {
+  Elements result;
+  result.reserve(countOf(op->getResult(0)));
+  forEachElement<1>(shapeOf(op->getResult(0)), {rowMajor(op->getOperand(0), op.sourceIndex())},
+                    [&](int64_t at) { result.push_back(source[at]); });
+  return result;
+}
+
+/// Puts the elements of a slice back where they came from, with zeros between and around them.
+Term unslice(SliceOp op, Term values) {
+  int64_t axis = int64_t(op.getAxis()), start = op.first(), step = op.stride(), count = op.count();
+  if (step < 0) {
+    values = values.flip(axis);
+    start += (count - 1) * step;
+    step = -step;
+  }
+  if (step > 1) {
+    Shape spaced = resized(values.shape(), axis, count * step);
+    values = stack(values, axis + 1).pad(axis + 1, 0, step - 1).reshape(spaced);
+  }
+  return values.pad(axis, start, shapeOf(op.getSource())[axis] - start - count * step);
+}
+
+/// Adds elements [start, stop) of `x` along `axis` to `pieces`. Taking a concat's own pieces keeps
+/// a loop that fills a tensor slice by slice from copying all of it on every turn.
+void appendRange(SmallVector<Term> &pieces, Term x, int64_t axis, int64_t start, int64_t stop) {
+  auto whole = x.getDefiningOp<ConcatOp>();
+  bool joined = whole && int64_t(whole.getAxis()) == axis;
+  int64_t first = 0;
+  for (Value piece : joined ? SmallVector<Value>(whole.getPieces()) : SmallVector<Value>{x}) {
+    int64_t size = shapeOf(piece)[axis];
+    int64_t from = std::max<int64_t>(start - first, 0), to = std::min(stop - first, size);
+    if (from < to)
+      pieces.push_back(x.site(piece).slice(axis, from, to - from));
+    first += size;
+  }
+}
+
+LogicalResult verifyPairs(Operation *op, Value pairs, Value numbers) {
+  if (rankOf(pairs) == 0 || shapeOf(pairs).back() != 2 ||
+      shapeOf(pairs).drop_back() != shapeOf(numbers) ||
+      elementOf(pairs) != partType(elementOf(numbers)))
+    return op->emitOpError("needs the real tensor to be the complex one with a last axis of two");
+  return success();
+}
+
+} // namespace
+
+//===-- constant and iota ---------------------------------------------------------------------===//
+
+Scalar ConstantOp::number() {
+  return {getValueAttr().getValueAsDouble(),
+          getImaginaryAttr() ? getImaginaryAttr().getValueAsDouble() : 0};
+}
+
+LogicalResult ConstantOp::verify() {
+  if (getImaginaryAttr() && !isComplex(*this))
+    return emitOpError("has an imaginary part but a real type");
+  return success();
+}
+
+Elements ConstantOp::evaluate(Operands) { return Elements(countOf(*this), number()); }
+Value ConstantOp::pullBack(unsigned, Term) { return {}; }
+
+LogicalResult IotaOp::verify() {
+  return rankOf(*this) == 1 ? success() : emitOpError("must be a vector");
+}
+
+Elements IotaOp::evaluate(Operands) {
+  Elements result(countOf(*this));
+  std::iota(result.begin(), result.end(), 0.0);
+  return result;
+}
+
+Value IotaOp::pullBack(unsigned, Term) { return {}; }
+
+//===-- arrange -------------------------------------------------------------------------------===//
+
+LogicalResult ArrangeOp::verify() {
+  if (int64_t(getAxes().size()) != rankOf(getSource()))
+    return emitOpError("needs one axis for each dimension of the source");
+  for (auto [axis, size] : llvm::zip_equal(getAxes(), shapeOf(getSource()))) {
+    if (axis < -1 || axis >= rankOf(*this) || (axis >= 0 && llvm::count(getAxes(), axis) > 1))
+      return emitOpError("has an axis that is repeated or out of range: ") << axis;
+    if (size != (axis < 0 ? 1 : shapeOf(*this)[axis]))
+      return emitOpError("changes the size of a dimension of size ") << size;
+  }
+  return success();
+}
+
+bool ArrangeOp::broadcasts() { return countOf(*this) != countOf(getSource()); }
+
+bool ArrangeOp::keepsOrder() {
+  return !broadcasts() && llvm::is_sorted(llvm::make_filter_range(
+                              getAxes(), [](int64_t axis) { return axis >= 0; }));
+}
+
+AffineMap ArrangeOp::sourceIndex() { return followAxes(getContext(), shapeOf(*this), getAxes()); }
+Elements ArrangeOp::evaluate(Operands operands) { return viewed(*this, operands[0]); }
+
+Value ArrangeOp::pullBack(unsigned, Term g) {
+  Shape repeated = without(allAxes(g.rank()), getAxes()), back;
+  for (int64_t axis : without(allAxes(g.rank()), repeated))
+    back.push_back(llvm::find(getAxes(), axis) - getAxes().begin());
+  return g.sum(repeated).arrange(back, shapeOf(getSource()));
+}
+
+Value ArrangeOp::writeBack(Term base, Term updated) {
+  return broadcasts() ? Value() : pullBack(0, updated);
+}
+
+//===-- slice ---------------------------------------------------------------------------------===//
+
+LogicalResult SliceOp::verify() {
+  ArrayRef<int64_t> source = shapeOf(getSource());
+  if (getAxis() >= source.size() || rankOf(*this) != rankOf(getSource()) ||
+      ArrayRef(resized(source, int64_t(getAxis()), count())) != shapeOf(*this))
+    return emitOpError("may change only the size of its axis");
+  int64_t last = first() + (count() - 1) * stride();
+  if (stride() == 0 || std::min(first(), last) < 0 || std::max(first(), last) >= source[getAxis()])
+    return emitOpError("reaches outside its source, or has a step of zero");
+  return success();
+}
+
+AffineMap SliceOp::sourceIndex() {
+  auto index = llvm::to_vector(ownIndex(*this).getResults());
+  index[getAxis()] = index[getAxis()] * stride() + first();
+  return AffineMap::get(rankOf(*this), 0, index, getContext());
+}
+
+Elements SliceOp::evaluate(Operands operands) { return viewed(*this, operands[0]); }
+Value SliceOp::pullBack(unsigned, Term g) { return unslice(*this, g); }
+
+Value SliceOp::writeBack(Term base, Term updated) {
+  auto axis = int64_t(getAxis());
+  if (stride() != 1) {
+    Term covered = updated.site.constant(updated.shape(), IntegerType::get(getContext(), 1), 1);
+    return select(unslice(*this, covered), unslice(*this, updated), base);
+  }
+  SmallVector<Term> pieces;
+  appendRange(pieces, base, axis, 0, first());
+  pieces.push_back(updated);
+  appendRange(pieces, base, axis, first() + count(), base.size(axis));
+  return concat(pieces, axis);
+}
+
+//===-- strided -------------------------------------------------------------------------------===//
+
+LogicalResult verifyWindows(Operation *op, Value whole, Value windows, size_t axis,
+                            ArrayRef<int64_t> strides, int64_t offset) {
+  ArrayRef<int64_t> source = shapeOf(whole), result = shapeOf(windows);
+  size_t count = strides.size();
+  if (axis >= source.size() || count == 0 || result.size() != source.size() + count - 1 ||
+      source.take_front(axis) != result.take_front(axis) ||
+      source.drop_front(axis + 1) != result.drop_front(axis + count) ||
+      elementOf(whole) != elementOf(windows))
+    return op->emitOpError("may only replace its axis by one for each stride");
+  auto last = double(offset);
+  for (auto [size, stride] : llvm::zip_equal(result.slice(axis, count), strides))
+    last += double(size - 1) * double(stride);
+  if (offset < 0 || *llvm::min_element(strides) < 0 || last >= double(source[axis]))
+    return op->emitOpError("reaches outside its source, or has a negative stride");
+  return success();
+}
+
+LogicalResult StridedOp::verify() {
+  return verifyWindows(*this, getSource(), *this, getAxis(), getStrides(), int64_t(getOffset()));
+}
+
+AffineMap StridedOp::sourceIndex() {
+  auto index = llvm::to_vector(ownIndex(*this).getResults());
+  auto *first = index.begin() + getAxis();
+  AffineExpr position = getAffineConstantExpr(int64_t(getOffset()), getContext());
+  for (auto [i, stride] : llvm::enumerate(getStrides()))
+    position = position + first[i] * stride;
+  *first = position;
+  index.erase(first + 1, first + getStrides().size());
+  return AffineMap::get(rankOf(*this), 0, index, getContext());
+}
+
+Elements StridedOp::evaluate(Operands operands) { return viewed(*this, operands[0]); }
+
+Value StridedOp::pullBack(unsigned, Term g) {
+  return overlapAdd(g, int64_t(getAxis()), getStrides(), int64_t(getOffset()),
+                    shapeOf(getSource())[getAxis()]);
+}
+
+Value StridedOp::writeBack(Term base, Term updated) { return {}; }
+
+//===-- reshape -------------------------------------------------------------------------------===//
+
+LogicalResult ReshapeOp::verify() {
+  if (countOf(*this) != countOf(getSource()))
+    return emitOpError("changes the number of elements");
+  return success();
+}
+
+SmallVector<ReshapeOp::Span> ReshapeOp::spans() {
+  ArrayRef<int64_t> from = shapeOf(getSource()), onto = shapeOf(*this);
+  SmallVector<Span> all;
+  int64_t taken = 1, given = 1;
+  for (size_t i = 0, j = 0; i < from.size() || j < onto.size();) {
+    bool takes = i < from.size() && taken <= given;
+    int64_t size = takes ? from[i++] : onto[j++];
+    if (size == 1)
+      continue;
+    if (taken == given)
+      all.emplace_back();
+    (takes ? all.back().source : all.back().result).push_back(int64_t(takes ? i : j) - 1);
+    (takes ? taken : given) *= size;
+  }
+  return all;
+}
+
+bool ReshapeOp::merges() {
+  SmallVector<Span> all = spans();
+  return llvm::all_of(all, [](const Span &span) { return span.result.size() == 1; }) &&
+         llvm::any_of(all, [](const Span &span) { return span.source.size() > 1; });
+}
+
+/// Splitting a dimension is linear in the result's indices; joining two needs a division.
+AffineMap ReshapeOp::sourceIndex() {
+  SmallVector<AffineExpr> index(rankOf(getSource()), getAffineConstantExpr(0, getContext()));
+  for (const Span &span : spans()) {
+    if (span.source.size() > 1)
+      return {};
+    AffineExpr &joined = index[span.source[0]];
+    for (int64_t axis : span.result)
+      joined = joined * shapeOf(*this)[axis] + getAffineDimExpr(axis, getContext());
+  }
+  return AffineMap::get(rankOf(*this), 0, index, getContext());
+}
+
+Elements ReshapeOp::evaluate(Operands operands) {
+  return {operands[0], operands[0] + countOf(*this)};
+}
+Value ReshapeOp::pullBack(unsigned, Term g) { return g.reshape(shapeOf(getSource())); }
+Value ReshapeOp::writeBack(Term base, Term updated) { return pullBack(0, updated); }
+
+//===-- concat --------------------------------------------------------------------------------===//
+
+LogicalResult ConcatOp::verify() {
+  auto axis = int64_t(getAxis());
+  if (axis < 0 || axis >= rankOf(*this))
+    return emitOpError("has no axis ") << axis;
+  for (Value piece : getPieces())
+    if (rankOf(piece) != rankOf(*this) ||
+        without(shapeOf(piece), axis) != without(shapeOf(*this), axis))
+      return emitOpError("needs pieces that differ only along its axis");
+  if (startOf(getNumOperands()) != shapeOf(*this)[axis])
+    return emitOpError("needs a result as long as its pieces together");
+  return success();
+}
+
+int64_t ConcatOp::startOf(unsigned piece) {
+  int64_t start = 0;
+  for (Value earlier : getPieces().take_front(piece))
+    start += shapeOf(earlier)[getAxis()];
+  return start;
+}
+
+Elements ConcatOp::evaluate(Operands operands) {
+  Elements result(countOf(*this));
+  Strided place{0, denseStrides(shapeOf(*this))};
+  for (auto [piece, elements] : llvm::zip_equal(getPieces(), operands)) {
+    const Scalar *next = elements;
+    forEachElement<1>(shapeOf(piece), {place}, [&](int64_t at) { result[at] = *next++; });
+    place.offset += place.strides[getAxis()] * shapeOf(piece)[getAxis()];
+  }
+  return result;
+}
+
+Value ConcatOp::pullBack(unsigned operand, Term g) {
+  return g.slice(int64_t(getAxis()), startOf(operand), shapeOf(getOperand(operand))[getAxis()]);
+}
+
+//===-- as_real and as_complex ----------------------------------------------------------------===//
+
+LogicalResult AsRealOp::verify() { return verifyPairs(*this, *this, getSource()); }
+Value AsRealOp::pullBack(unsigned, Term g) { return asComplex(g); }
+Value AsRealOp::writeBack(Term base, Term updated) { return asComplex(updated); }
+
+Elements AsRealOp::evaluate(Operands operands) {
+  return splitPairs(ArrayRef(operands[0], countOf(getSource())));
+}
+
+LogicalResult AsComplexOp::verify() { return verifyPairs(*this, getSource(), *this); }
+Value AsComplexOp::pullBack(unsigned, Term g) { return asReal(g); }
+Value AsComplexOp::writeBack(Term base, Term updated) { return asReal(updated); }
+Elements AsComplexOp::evaluate(Operands operands) { return joinPairs(operands[0], countOf(*this)); }
+
+} // namespace mlir::ssm
