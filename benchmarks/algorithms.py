@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 import ssmc
 from benchmarks import report
-from ssmc.compiler import running
+from ssmc.execution.native.compiler import running
 
 BATCH = 8
 LENGTHS = (256, 1024, 4096, 16384, 65536)

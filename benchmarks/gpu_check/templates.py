@@ -11,7 +11,7 @@ import torch
 
 from benchmarks.gpu_check.item import ROOT, Context, Item, Outcome, Verdict, judged
 from ssmc.commands import environment, installed
-from ssmc.runner import architecture
+from ssmc.execution.runner import architecture
 
 _TESTS = ROOT / "test/kernels"
 SOURCES = sorted([*_TESTS.glob("*.cpp"), *_TESTS.glob("cuda/*.cpp")], key=lambda path: path.stem)

@@ -13,9 +13,10 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from ssmc import Error, compiler
+from ssmc import Error
 from ssmc.commands import installed
-from ssmc.plan import Argument, Plan
+from ssmc.execution.native import compiler
+from ssmc.execution.native.plan import Argument, Plan
 from ssmc.recording.graph import Json
 
 _READ = ("input", "output_cotangent", "update_cotangent")

@@ -11,8 +11,8 @@ import torch
 from models.interpreted import interpreted
 from tqdm import tqdm
 
-from ssmc.compiler import listed_ops
-from ssmc.recording import rewrites
+from ssmc.execution.native.compiler import listed_ops
+from ssmc.recording.decompositions import rewrites
 
 from . import opinfo
 

@@ -12,8 +12,8 @@ import pytest
 import torch
 from models.interpreted import interpreted
 
-from ssmc.compiler import listed_ops
-from ssmc.recording import expand, rewrites
+from ssmc.execution.native.compiler import listed_ops
+from ssmc.recording.decompositions import expand, rewrites
 
 from . import opinfo
 

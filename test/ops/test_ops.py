@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 
 import ssmc
-from ssmc.compiler import listed_ops
-from ssmc.recording.expand import base_name
+from ssmc.execution.native.compiler import listed_ops
+from ssmc.recording.decompositions.expand import base_name
 
 from . import indexed, pointwise, products, reductions, views
 from .harness import differences, operands, together

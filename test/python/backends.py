@@ -8,9 +8,9 @@ from pathlib import Path
 import torch
 from models.precision import Yardstick, observe
 
-from ssmc.call import Call
+from ssmc.execution.streaming import Stream
 from ssmc.module import CompiledModule
-from ssmc.streaming import Stream
+from ssmc.recording.call import Call
 
 EMULATOR = Path(__file__).parents[1] / "emulator" / "nvcc"
 

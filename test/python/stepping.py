@@ -10,7 +10,7 @@ from models.quantisers import choosing
 from torch.utils import _pytree as pytree
 
 import ssmc
-from ssmc.call import model_state
+from ssmc.recording.call import model_state
 
 STEPS = 50
 

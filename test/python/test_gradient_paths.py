@@ -11,7 +11,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import ssmc
-from ssmc import compiler
+from ssmc.execution.native import compiler
 
 
 class Classifier(nn.Module):

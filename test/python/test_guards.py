@@ -10,7 +10,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import ssmc
-from ssmc import runner
+from ssmc.execution import runner
 
 FACTOR = 2.0
 

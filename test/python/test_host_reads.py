@@ -13,7 +13,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import ssmc
-from ssmc.recording.reads import Reads, on_real_tensors
+from ssmc.recording.core.host_reads import Reads, on_real_tensors
 
 
 def filled(x, mask, values):

@@ -17,7 +17,7 @@ from torch import nn
 from vector_quantize_pytorch import ResidualVQ, VectorQuantize
 
 import ssmc
-from ssmc.libraries.sources import digest
+from ssmc.adapters.libraries.sources import digest
 
 pytestmark = pytest.mark.usefixtures("interpreter")
 
@@ -114,7 +114,7 @@ def assigned(owner, name, value):
 def ssmc_adapter(function):
     with (
         ssmc.register_adapter(f"torch:{function.__name__}", lambda _, x: x),
-        ssmc.adapters.adapted(),
+        ssmc.adapters.registry.adapted(),
     ):
         yield
 

@@ -18,7 +18,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import ssmc
-from ssmc import blocks
+from ssmc.execution.native import host_memory
 
 
 class Scale(nn.Module):
@@ -187,7 +187,7 @@ def test_progress_is_drawn_on_a_terminal_alone(tmp_path, monkeypatch, capfd):
 
 def test_large_tapes_are_reused_but_never_shared():
     gc.collect()
-    blocks.release()
+    host_memory.release()
     weight = torch.randn(8, 8, requires_grad=True)
 
     def model(x):
@@ -199,10 +199,10 @@ def test_large_tapes_are_reused_but_never_shared():
         for y, x in zip(both, inputs, strict=True):
             ours, theirs = (torch.autograd.grad(z.mean(), weight) for z in (y, model(x)))
             torch.testing.assert_close(ours, theirs)
-        assert 2 <= len(blocks._FREE) <= 3
+        assert 2 <= len(host_memory._FREE) <= 3
     del fast, both, y
     gc.collect()
-    assert not blocks._FREE
+    assert not host_memory._FREE
 
 
 def test_torch_compile_calls_it_as_it_is():

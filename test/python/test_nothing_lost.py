@@ -11,8 +11,8 @@ from torch import nn
 from torch.multiprocessing.reductions import StorageWeakRef
 
 import ssmc
-from ssmc import variant
-from ssmc.compiler import running
+from ssmc.execution import variant
+from ssmc.execution.native.compiler import running
 
 
 def export(path, model=None):
@@ -100,7 +100,7 @@ def test_a_batch_is_freed_at_once_and_a_model_with_its_module():
     del model, fast
     gc.collect()
     assert all(weight.expired() for weight in weights)
-    assert not [o for o in gc.get_objects() if type(o).__module__ == "ssmc.recording.trace"]
+    assert not [o for o in gc.get_objects() if type(o).__module__ == "ssmc.recording.core.trace"]
 
 
 @pytest.mark.usefixtures("interpreter")

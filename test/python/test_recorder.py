@@ -14,7 +14,7 @@ from models.s4d import S4D
 from torch import nn
 
 import ssmc
-from ssmc.call import Call, model_state
+from ssmc.recording.call import Call, model_state
 from ssmc.recording.recorder import Recorder
 
 

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from ssmc.errors import Error, RecordingWarning
+from ssmc.support.errors import Error, RecordingWarning
 
 __all__ = [
     "Adapter",
@@ -19,7 +19,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from ssmc import nn
-    from ssmc.adapters import Adapter, register_adapter
+    from ssmc.adapters.registry import Adapter, register_adapter
     from ssmc.api import compile, explain, export, stream
 else:
 
@@ -28,7 +28,7 @@ else:
         if name == "nn":
             return importlib.import_module("ssmc.nn")
         if name in __all__:
-            module = "ssmc.adapters" if "adapter" in name.lower() else "ssmc.api"
+            module = "ssmc.adapters.registry" if "adapter" in name.lower() else "ssmc.api"
             return getattr(importlib.import_module(module), name)
         raise AttributeError(f"module 'ssmc' has no attribute {name!r}")
 

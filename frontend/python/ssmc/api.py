@@ -8,15 +8,17 @@ from typing import Any
 
 import torch
 
-from ssmc import compiler, files, modes
-from ssmc.call import Call, Model, model_state
+from ssmc.execution.export import files
+from ssmc.execution.export.steady_state import steady_recording
+from ssmc.execution.native import compiler
+from ssmc.execution.runner import architecture
+from ssmc.execution.stream_limit import with_stream_limit
+from ssmc.execution.streaming import Stream
 from ssmc.module import CompiledModule, uncompiled
-from ssmc.recording.flag import RECORDING
+from ssmc.recording.call import Call, Model, model_state
 from ssmc.recording.recorder import Recorder
-from ssmc.runner import architecture
-from ssmc.steady import steady_recording
-from ssmc.stream_limit import with_stream_limit
-from ssmc.streaming import Stream
+from ssmc.support import modes
+from ssmc.support.recording_flag import RECORDING
 
 
 def compile(model: Model, *, fuse: bool = True) -> torch.nn.Module:

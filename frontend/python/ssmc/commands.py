@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from ssmc.errors import Error
+from ssmc.support.errors import Error
 
 
 def installed(name: str) -> Path:

@@ -7,11 +7,11 @@ from typing import Any, Self
 import torch
 from torch import nn
 
-from ssmc.call import Model, model_state
-from ssmc.errors import refusal
-from ssmc.recording.flag import is_recording
-from ssmc.runner import Runner
-from ssmc.transforms import calls
+from ssmc.execution.runner import Runner
+from ssmc.execution.transforms import calls
+from ssmc.recording.call import Model, model_state
+from ssmc.support.errors import refusal
+from ssmc.support.recording_flag import is_recording
 
 # The compiled module has none of these itself, so each look-up finds the model's.
 _SHARED = (

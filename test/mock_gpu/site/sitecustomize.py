@@ -4,7 +4,7 @@ import importlib
 import sys
 from importlib.machinery import PathFinder
 
-FITTINGS = {"torch": "mock_torch", "ssmc.plan": "mock_launches"}
+FITTINGS = {"torch": "mock_torch", "ssmc.execution.native.plan": "mock_launches"}
 
 
 class Finder:

@@ -4,9 +4,9 @@ import functools
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
-from ssmc import formulas
 from ssmc.api import compile
-from ssmc.recording.flag import is_recording
+from ssmc.recording.decompositions import formulas
+from ssmc.support.recording_flag import is_recording
 
 __all__ = ["diagonal_ssm", "long_conv", "mlstm"]
 

@@ -9,7 +9,7 @@ import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils import _pytree as pytree
 
-from ssmc.errors import Source, refusal
+from ssmc.support.errors import Source, refusal
 
 Json = Any
 

@@ -7,22 +7,23 @@ from dataclasses import replace
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
 
-from ssmc import cursors, layout
-from ssmc.call import Call, in_forward_mode, switches
-from ssmc.errors import refusal
-from ssmc.objects import has_open_attributes
-from ssmc.observing import deferred
-from ssmc.observing.findings import Findings, Unguarded
-from ssmc.observing.generators import Generators
-from ssmc.observing.observer import Observer
-from ssmc.outside import Outside
-from ssmc.recording.effects import Effects
-from ssmc.recording.inputs import Candidate, Inputs, kind_of
-from ssmc.recording.outcome import Outcome
-from ssmc.recording.recording import Recording
-from ssmc.recording.trace import Trace
-from ssmc.recording.tracer import Tracer
-from ssmc.snapshot import Snapshot
+from ssmc.adapters import deferred
+from ssmc.recording.call import Call, in_forward_mode, switches
+from ssmc.recording.core.inputs import Candidate, Inputs, kind_of
+from ssmc.recording.core.trace import Trace
+from ssmc.recording.observing.findings import Findings, Unguarded
+from ssmc.recording.observing.generators import Generators
+from ssmc.recording.observing.observer import Observer
+from ssmc.recording.results.effects import Effects
+from ssmc.recording.results.outcome import Outcome
+from ssmc.recording.results.recording import Recording
+from ssmc.recording.tracing.tracer import Tracer
+from ssmc.state import cursors
+from ssmc.state.objects import has_open_attributes
+from ssmc.state.outside import Outside
+from ssmc.state.snapshot import Snapshot
+from ssmc.support import layout
+from ssmc.support.errors import refusal
 
 _MOST_RUNS = 4
 

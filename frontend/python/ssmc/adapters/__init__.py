@@ -1,0 +1,1 @@
+"""Functions that replace those of other libraries while a model is recorded."""

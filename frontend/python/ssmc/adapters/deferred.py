@@ -1,0 +1,51 @@
+"""Calls that hand a value to the rest of the program. Each compiled call makes them at its end."""
+
+from collections.abc import Callable
+from queue import Queue
+from typing import Any
+
+from ssmc.recording.core.trace import Trace
+from ssmc.recording.observing.system_calls import unrepeatable
+from ssmc.state.snapshot import Snapshot
+from ssmc.support.errors import current_source, refusal
+from ssmc.support.recording_flag import current_tracer
+
+
+def _later(original: Callable[..., None], receiver: object, *args: Any, **kwargs: Any) -> None:
+    trace = current_tracer().trace
+    if trace.observer.findings.outside.knows(receiver) and not trace.graph.depth:
+        trace.deferred.append((original, (receiver, *args), kwargs, current_source()))
+    else:
+        original(receiver, *args, **kwargs)
+
+
+def _put(
+    original: Callable[..., None],
+    queue: Queue[Any],
+    item: object,
+    block: bool = True,
+    timeout: float | None = None,
+) -> None:
+    if queue.maxsize > 0 and (not block or timeout is not None):
+        with current_tracer().trace.remembering_refusal():
+            raise unrepeatable("puts an item in a queue that may be full")
+    _later(original, queue, item)
+
+
+def require_unread(trace: Trace, outside: Snapshot) -> None:
+    """A queue does not show the item until the call has ended."""
+    for _, args, _, source in trace.deferred:
+        if isinstance(args[0], Queue) and id(args[0].queue) in outside.found:
+            raise refusal(
+                "the model both puts an item in a queue and looks at what that holds",
+                "look at the queue outside the compiled model",
+                source,
+            )
+
+
+#: By module and name.
+REPLACEMENTS: dict[tuple[str, str], Callable[..., None]] = {
+    ("queue", "Queue.put"): _put,
+    ("*lightning*.core.module", "LightningModule.log"): _later,
+    ("*lightning*.core.module", "LightningModule.log_dict"): _later,
+}

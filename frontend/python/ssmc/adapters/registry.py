@@ -1,0 +1,122 @@
+"""Adapters: functions that stand in for others while a model is recorded."""
+
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any
+
+from ssmc.adapters import deferred
+from ssmc.adapters.libraries import (
+    checkpoint,
+    distributed,
+    metric_learning,
+    quantisers,
+    quaterion,
+    s4,
+    xlstm,
+)
+from ssmc.state.places import replaced
+from ssmc.support.recording_flag import is_recording
+
+_Function = Callable[..., Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Adapter:
+    """What `register_adapter` returns. As a context manager, it is removed on exit."""
+
+    module: str
+    name: str
+    replacement: _Function
+    registered_by_user: bool = False
+
+    def remove(self) -> None:
+        if self in _REGISTERED:
+            _REGISTERED.remove(self)
+
+    def __enter__(self) -> "Adapter":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.remove()
+
+
+_LIBRARIES = (checkpoint, deferred, distributed, metric_learning, quantisers, quaterion, xlstm)
+_REGISTERED = [
+    *(Adapter("*", name, replacement) for name, replacement in s4.REPLACEMENTS.items()),
+    *(
+        Adapter(module, name, replacement)
+        for library in _LIBRARIES
+        for (module, name), replacement in library.REPLACEMENTS.items()
+    ),
+]
+
+
+def register_adapter(target: str | _Function, replacement: _Function) -> Adapter:
+    """While a model is recorded, calls of `target` go to `replacement(original, *args, **kwargs)`.
+
+    `target` is a function, a method taken from its class, or a name such as
+    "package.module:Class.method". A name need not be imported yet, and its module may be a pattern
+    such as "*". Eager calls are not affected.
+    """
+    if not isinstance(target, str):
+        target = f"{target.__module__}:{target.__qualname__}"
+    module, _, name = target.partition(":")
+    if not module or not all(part.isidentifier() for part in name.split(".")):
+        raise ValueError(
+            f"'{target}' is not of the form 'module:function' or 'module:Class.method'"
+        )
+    _REGISTERED.append(Adapter(module, name, replacement, registered_by_user=True))
+    return _REGISTERED[-1]
+
+
+def registered() -> tuple[Adapter, ...]:
+    return tuple(_REGISTERED)
+
+
+def _stand_in(original: Any, adapter: Adapter) -> Any:
+    if isinstance(original, staticmethod | classmethod):
+        return type(original)(_stand_in(original.__func__, adapter))
+
+    @functools.wraps(original)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if is_recording():  # Other threads go on calling the original.
+            return adapter.replacement(original, *args, **kwargs)
+        return original(*args, **kwargs)
+
+    # A built-in adapter leaves the code that it is known by, but a user's is a patch (sources.py).
+    vars(call)["registered_by_user"] = adapter.registered_by_user
+    return call
+
+
+def _holders(adapter: Adapter) -> list[tuple[Any, Any]]:
+    """Each class or module that holds the target, and the target as it holds it."""
+    first, *rest = adapter.name.split(".")
+    modules = {n: m for n, m in list(sys.modules.items()) if first in getattr(m, "__dict__", ())}
+    named = [module for name, module in modules.items() if fnmatchcase(name, adapter.module)]
+    if not rest:  # A function is also in every module that has imported it by name.
+        targets = [vars(module)[first] for module in named]
+        found = ((module, vars(module)[first]) for module in modules.values())
+        return list({id(m): (m, f) for m, f in found if any(f is t for t in targets)}.values())
+    owners: list[Any] = named
+    for step in (first, *rest[:-1]):
+        owners = [getattr(owner, step, None) for owner in owners]
+    classes = dict.fromkeys(owner for owner in owners if isinstance(owner, type))
+    return [
+        (owner, next(vars(base)[rest[-1]] for base in owner.__mro__ if rest[-1] in vars(base)))
+        for owner in classes
+        if hasattr(owner, rest[-1])
+    ]
+
+
+@contextmanager
+def adapted() -> Iterator[None]:
+    with ExitStack() as undo:
+        for adapter in registered():
+            name = adapter.name.rpartition(".")[2]
+            for owner, original in _holders(adapter):
+                undo.enter_context(replaced(owner, name, _stand_in(original, adapter)))
+        yield

@@ -1,0 +1,1 @@
+"""Compiles recordings, finds the one that fits a call, runs it and commits its writes."""

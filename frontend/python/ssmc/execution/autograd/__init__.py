@@ -1,0 +1,1 @@
+"""Joins compiled plans to PyTorch's autograd."""

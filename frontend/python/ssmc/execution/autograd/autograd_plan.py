@@ -1,0 +1,392 @@
+"""Joins a plan's forward and backward to autograd."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.multiprocessing.reductions import StorageWeakRef
+
+from ssmc.execution.autograd.cotangents import one_at_a_time
+from ssmc.execution.autograd.gradient_observers import hooks_of
+from ssmc.execution.autograd.replay import require_same_tape
+from ssmc.execution.native import checks
+from ssmc.execution.native.exchanges import Exchanges
+from ssmc.execution.native.plan import Argument, Plan, is_capturing
+from ssmc.recording.autograd.saved_tensor_hooks import keep_values
+from ssmc.recording.results.recording import Slot
+from ssmc.state.saved_inputs import Keeper
+from ssmc.support.errors import refusal
+
+_READ = ("input", "seed")
+_SEED_LIMIT = 2**53
+_saving_hooks = torch._C._autograd._top_saved_tensors_default_hooks
+_keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph
+
+Cotangents = Mapping[Slot, Tensor | None]
+#: Takes the place of a call's plain backward. It is given the call's node.
+Route = Callable[[Any, Cotangents], list[Tensor | None]]
+
+
+def placeholder(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """A tensor that is wanted only for its place in autograd's graph."""
+    return torch.empty_strided(shape, (0,) * len(shape), dtype=dtype, device=device)
+
+
+def draw_seed(device: torch.device) -> Tensor:
+    return torch.randint(_SEED_LIMIT, (), device=device)
+
+
+@dataclass(frozen=True)
+class Occasion:
+    """What a call takes from outside the model. A second run of its forward gets the same."""
+
+    seed: Tensor | None = None
+    exchanges: Exchanges | None = None
+
+
+@dataclass
+class Run:
+    """One forward pass, of which autograd knows nothing yet."""
+
+    inputs: Mapping[str, Tensor]
+    occasion: Occasion
+    results: dict[Slot, Tensor]
+    tape: Tensor
+    #: Its status, if nothing has waited for that.
+    pending: checks.PendingStatus | None = None
+    #: Raises if its backward no longer holds.
+    before_backward: Callable[[], None] | None = None
+    #: Inputs that are about to be overwritten, and that another form of the graph may need.
+    also_kept: Collection[str] = ()
+
+
+class Program:
+    def __init__(
+        self,
+        plan_for: Callable[[int], Plan],
+        device: torch.device,
+        sources: Mapping[Slot, frozenset[str]] | None,
+        stateful: bool = False,
+        order: int = 0,
+        fixed: Mapping[str, Tensor] | None = None,
+        parts: Sequence[frozenset[Slot]] = (),
+    ) -> None:
+        """`plan_for` compiles a derivative of the model; this program is that of `order`.
+
+        `sources` gives the results that have a gradient path, and the inputs that it reaches; by
+        default, as the plan has them. A `stateful` program would not repeat itself if called again.
+        `fixed` holds the inputs that are the same for every call. The results in each of `parts`
+        can have a backward of their own, without `retain_graph`.
+        """
+        self.plan = plan = plan_for(order)
+        self.device = device
+        self.stateful = stateful
+        self.fixed, self.parts = fixed or {}, parts
+        self._plan_for = plan_for
+        self._order = order
+        self.with_gradient = frozenset(a.name for a in plan.backward if a.role == "gradient")
+        if sources is None:
+            cotangents = (a for a in plan.backward if a.role.endswith("_cotangent"))
+            sources = {_slot_of(cotangent): self.with_gradient for cotangent in cotangents}
+        self.sources = sources
+        # Autograd must not learn of other inputs, or it would walk histories that eager cuts off.
+        self.tracked = sorted(frozenset().union(*sources.values()))
+        self.draws = any(argument.role == "seed" for argument in plan.forward)
+        self.kept = [a for a in plan.forward if a.role == "input" and a.feeds_gradient]
+
+    def run(self, inputs: Mapping[str, Tensor], occasion: Occasion) -> Run:
+        """Changes none of the inputs."""
+        arguments = []
+        results: dict[Slot, Tensor] = {}
+        for argument in self.plan.forward:
+            if argument.role in _READ:
+                arguments.append(
+                    inputs[argument.name] if argument.role == "input" else occasion.seed
+                )
+            else:
+                arguments.append(
+                    results.setdefault(_slot_of(argument), argument.empty(self.device))
+                )
+        tape = self.plan.allocate(self.plan.tape_bytes, self.device)
+        self.plan.run(False, arguments, tape, occasion.exchanges)
+        return Run(inputs, occasion, results, tape)
+
+    def attach(
+        self,
+        run: Run,
+        edges: Mapping[str, Tensor | None],
+        slots: Collection[Slot] | None = None,
+        route: Route | None = None,
+        withheld: Collection[str] = (),
+    ) -> dict[Slot, Tensor]:
+        """The results, with those in `slots` on their gradient paths: by default, all that can be.
+
+        `edges` gives where each input's path ends. Other nodes lead to the inputs in `withheld`.
+        """
+        slots = self.sources if slots is None else slots
+        if not slots:
+            return run.results
+        with torch.enable_grad():
+            ends = [edges.get(name) for name in self.tracked]
+            lasting = [e if e is None or e.is_leaf else _Handle.apply(e) for e in ends]
+            if withheld or not ends:
+                ends = [None if name in withheld else edges.get(name) for name in self.tracked]
+                # The results require a gradient even if no input's path ends here.
+                ends.append(torch.empty(0, requires_grad=True))
+            tracked = _Node.apply(self, run, (slots, route, lasting), *ends)
+        if len(tracked) > 1 and not self._order:
+            for tensor in tracked:
+                hooks_of(tensor)
+        return run.results | dict(zip(slots, tracked, strict=True))
+
+    def gradients(
+        self,
+        values: Callable[[str], Tensor],
+        occasion: Occasion,
+        cotangents: Mapping[Slot, Tensor | None],
+        tape: Tensor,
+    ) -> dict[str, Tensor]:
+        arguments: list[Tensor | None] = []
+        gradients: dict[str, Tensor] = {}
+        status = None
+        for argument in self.plan.backward:
+            if argument.role == "gradient":
+                arguments.append(gradients.setdefault(argument.name, argument.empty(self.device)))
+            elif argument.role == "status":
+                arguments.append(status := argument.empty(self.device))
+            elif argument.role in _READ:
+                arguments.append(
+                    occasion.seed
+                    if argument.role == "seed"
+                    else argument.conform(values(argument.name))
+                )
+            else:
+                arguments.append(self._laid_out(argument, cotangents.get(_slot_of(argument))))
+        if gradients:
+            self.plan.run(True, arguments, tape, occasion.exchanges)
+            checks.require_zero(status, self.plan.checks)
+        return gradients
+
+    def tape_from(self, values: Callable[[str], Tensor], occasion: Occasion) -> Tensor:
+        """Runs forward again. What no gradient depends on may hold anything."""
+        inputs = {
+            a.name: self._laid_out(a, values(a.name) if a.feeds_gradient else None)
+            for a in self.plan.forward
+            if a.role == "input"
+        }
+        return self.run(inputs, occasion).tape
+
+    def differentiable_gradients(
+        self,
+        values: Callable[[str], Tensor],
+        occasion: Occasion,
+        cotangents: Mapping[Slot, Tensor | None],
+        edges: Mapping[str, Tensor | None],
+    ) -> dict[str, Tensor]:
+        """The same gradients, as the results of the next derivative's forward."""
+        if not self.with_gradient:
+            return {}
+        derived, order = self._derivative, self._order + 1
+        given = {
+            f"cotangent{order}.{'update.' if role == 'update' else ''}{name}": cotangent
+            for (role, name), cotangent in cotangents.items()
+        }
+        own = {argument.name for argument in self.kept}
+        with torch.no_grad():
+            inputs = {
+                a.name: self._laid_out(a, values(a.name) if a.name in own else given.get(a.name))
+                for a in derived.plan.forward
+                if a.role == "input"
+            }
+        run = derived.run(inputs, occasion)
+        status = run.results.pop(("status", f"status.gradient{order}"), None)
+        checks.require_zero(status, derived.plan.checks)
+        results = derived.attach(run, {**edges, **given})
+        return {name.removeprefix(f"gradient{order}."): t for (_, name), t in results.items()}
+
+    @cached_property
+    def _derivative(self) -> "Program":
+        return Program(self._plan_for, self.device, None, order=self._order + 1)
+
+    def _laid_out(self, argument: Argument, tensor: Tensor | None) -> Tensor:
+        return argument.zeros(self.device) if tensor is None else argument.conform(tensor)
+
+
+def _slot_of(argument: Argument) -> Slot:
+    return argument.role.removesuffix("_cotangent"), argument.name
+
+
+class _Handle(torch.autograd.Function):
+    """Stands for a tensor's present history, without its memory, whatever is written later."""
+
+    @staticmethod
+    def forward(ctx: Any, tensor: Tensor) -> Tensor:
+        ctx.set_materialize_grads(False)
+        return placeholder(tensor.shape, tensor.dtype, tensor.device)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        return gradient
+
+
+class _Node(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        program: Program,
+        run: Run,
+        paths: tuple[Collection[Slot], Route | None, Sequence[Tensor | None]],
+        *_: Tensor | None,
+    ) -> tuple[Tensor, ...]:
+        ctx.slots, ctx.route, edges = paths
+        held: dict[str, Tensor] = {}
+        saved: dict[str, Tensor] = {}
+        for argument in program.kept:
+            tensor = run.inputs[argument.name]
+            group = saved if argument.kind == "input" else held
+            group[argument.name] = tensor.clone() if tensor.is_inference() else tensor
+        for name in run.also_kept:
+            if name not in held and name not in saved and not run.inputs[name].is_inference():
+                held[name] = run.inputs[name]
+        # The keeper checks versions, since it knows which writes were harmless.
+        ctx.save_for_backward(run.tape, *(tensor.data for tensor in saved.values()))
+        ctx.program, ctx.keeper, ctx.saved_names = program, Keeper(held, saved), list(saved)
+        ctx.occasion, ctx.edges = run.occasion, dict(zip(program.tracked, edges, strict=True))
+        ctx.pending, ctx.earlier = run.pending, checks.of_this_thread()
+        ctx.before_backward, ctx.parts, ctx.spared = run.before_backward, program.parts, None
+        ctx.tape_storage = StorageWeakRef(run.tape.untyped_storage())
+        hooks = _saving_hooks(False)
+        ctx.digest = _digest(run.tape) if hooks and not keep_values(*hooks) else None
+        if ctx.route:  # Another form of the graph may need more than this one.
+            ctx.keeper.watch(run.inputs)
+        ctx.set_materialize_grads(False)
+        return tuple(run.results[slot] for slot in ctx.slots)
+
+    @staticmethod
+    def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
+        cotangents = dict(zip(ctx.slots, given, strict=True))
+        gradients = (ctx.route or _plain_backward)(ctx, cotangents)
+        if not (ctx.spared or _keeps_graph()):
+            ctx.keeper.release()
+        return (None, None, None, *gradients, None)
+
+
+def _plain_backward(node: Any, cotangents: Cotangents) -> list[Tensor | None]:
+    backward = Backward(node)
+    used = [slot for slot, cotangent in cotangents.items() if cotangent is not None]
+    gradients = backward.gradients(node.program, cotangents, {})
+    backward.finish(used)
+    return backward.of_inputs(node.program.tracked, gradients, used)
+
+
+def _digest(tape: Tensor) -> tuple[object, Tensor]:
+    words = tape[: len(tape) // 8 * 8]
+    total = words.view(torch.int64).sum() if len(words) else words.sum()
+    return (tape.dtype, tape.shape, tape.device), total
+
+
+def _require_intact(tape: Tensor, node: Any) -> None:
+    """The tape holds numbers of every dtype as bytes, so a hook that rounds it ruins them."""
+    kind, total = node.digest
+    if kind != (tape.dtype, tape.shape, tape.device) or not (
+        is_capturing(tape.device) or torch.equal(total, _digest(tape.clone())[1])
+    ):
+        raise refusal(
+            "a hook for saved tensors has changed the tape of a compiled call",
+            "give back tensors of dtype uint8 as they were",
+        )
+
+
+class Backward:
+    """What a call's node has saved, for one run of autograd's engine."""
+
+    def __init__(self, node: Any) -> None:
+        self._node = node
+        if node.before_backward:
+            node.before_backward()
+        self._saved = tape, *rest = node.spared or node.saved_tensors
+        if node.digest is not None:
+            _require_intact(tape, node)
+        self._unpacked = dict(zip(node.saved_names, rest, strict=True))
+        # A checkpoint's second call has made this tape, from state that has moved on.
+        is_stale = StorageWeakRef(tape.untyped_storage()) != node.tape_storage and (
+            node.program.stateful or node.keeper.has_set_aside()
+        )
+        self._tapes: dict[Program, Tensor] = {} if is_stale else {node.program: tape}
+        #: The call's tape, until its inputs are known to give it still.
+        self._unchecked: Tensor | None = None if is_stale else tape
+
+    def gradients(
+        self, program: Program, cotangents: Cotangents, edges: Mapping[str, Tensor]
+    ) -> dict[str, Tensor]:
+        """`program` is the call's own or another form of it, whose further inputs have `edges`."""
+        names = sorted(program.with_gradient)
+
+        def of_one(given: Sequence[Tensor | None]) -> list[Tensor | None]:
+            found = self._gradients(program, dict(zip(cotangents, given, strict=True)), edges)
+            return list(map(found.get, names))
+
+        pairs = zip(names, one_at_a_time(of_one, list(cotangents.values())), strict=True)
+        return {name: gradient for name, gradient in pairs if gradient is not None}
+
+    def _gradients(
+        self, program: Program, cotangents: Cotangents, edges: Mapping[str, Tensor]
+    ) -> dict[str, Tensor]:
+        node, create_graph = self._node, torch.is_grad_enabled()
+        known = dict(program.fixed)
+        with ExitStack() as loan:
+
+            def value(name: str) -> Tensor:
+                if name not in known:
+                    known[name] = node.keeper.value(
+                        name, self._unpacked.get(name), None if create_graph else loan
+                    )
+                return known[name]
+
+            if self._unchecked is not None and (create_graph or program is not node.program):
+                seed, exchanges = node.occasion.seed, node.occasion.exchanges
+                require_same_tape(node.program.plan, self._unchecked, value, seed, exchanges)
+                self._unchecked = None
+            if create_graph:
+                gradients = program.differentiable_gradients(
+                    value, node.occasion, cotangents, {**node.edges, **edges}
+                )
+            else:
+                if program not in self._tapes:
+                    self._tapes[program] = program.tape_from(value, node.occasion)
+                gradients = program.gradients(
+                    value, node.occasion, cotangents, self._tapes[program]
+                )
+        if not is_capturing(program.device):
+            checks.settle(node.earlier)  # Their results may be this call's inputs.
+            if node.pending:
+                node.pending.require_passed()
+        return gradients
+
+    def finish(self, used: Collection[Slot]) -> None:
+        """Autograd is about to free what the node has saved, which other parts may still need."""
+        node = self._node
+        if node.parts and not _keeps_graph():
+            node.parts = [part for part in node.parts if part.isdisjoint(used)]
+            node.spared = self._saved if node.parts else None
+
+    def of_inputs(
+        self, names: Sequence[str], gradients: Mapping[str, Tensor], used: Collection[Slot]
+    ) -> list[Tensor | None]:
+        """What autograd gets for these, if the results that are `used` had cotangents."""
+        program: Program = self._node.program
+        reached = frozenset().union(*(program.sources[slot] for slot in used))
+
+        def gradient(name: str) -> Tensor | None:
+            edge: Tensor | None = self._node.edges[name]
+            if name not in reached or edge is None:
+                return None
+            if name in gradients:
+                return gradients[name].to(edge.device)
+            return None if name in program.with_gradient else edge.new_zeros(edge.shape)
+
+        return list(map(gradient, names))

@@ -1,0 +1,62 @@
+"""The backward of an ordinary call, on a batch of cotangents.
+
+They come from a vmap around `autograd.grad`, or from `is_grads_batched=True`, which uses PyTorch's
+older vmap. Compiled code takes them one at a time.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import _functorch as functorch
+from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
+
+from ssmc.support.errors import refusal
+
+_Tensors = Sequence[Tensor | None]
+_Backward = Callable[[_Tensors], _Tensors]
+_DEEPEST_OLD_VMAP = 64
+
+
+def one_at_a_time(backward: _Backward, cotangents: _Tensors) -> _Tensors:
+    """`backward(cotangents)`, where `backward` takes only plain tensors."""
+    if torch._C._are_functorch_transforms_active():
+        return _under_transform(backward, cotangents)
+    for cotangent in cotangents:
+        if cotangent is not None and functorch.is_legacy_batchedtensor(cotangent):
+            return _under_old_vmap(backward, cotangents, cotangent)
+    return backward(cotangents)
+
+
+def _under_transform(backward: _Backward, cotangents: _Tensors) -> _Tensors:
+    transform: Any = retrieve_current_functorch_interpreter()
+    if transform.key() != functorch.TransformType.Vmap:
+        raise refusal(
+            "only vmap can transform the backward of a compiled call that was made outside it",
+            "make the call inside the transformed function",
+        )
+    level = transform.level()
+    pairs = [(t, None) if t is None else functorch._unwrap_batched(t, level) for t in cotangents]
+    with transform.lower():
+        samples = (
+            [t if t is None or axis is None else t.select(axis, index) for t, axis in pairs]
+            for index in range(transform.batch_size())
+        )
+        stacked = _stacked([one_at_a_time(backward, sample) for sample in samples])
+    return [t if t is None else functorch._add_batch_dim(t, 0, level) for t in stacked]
+
+
+def _under_old_vmap(backward: _Backward, cotangents: _Tensors, batched: Tensor) -> _Tensors:
+    # Only removing an axis tells its level. One that is absent comes out with the size asked for.
+    sizes = ((n, len(torch._remove_batch_dim(batched, n, 0, 0))) for n in range(_DEEPEST_OLD_VMAP))
+    level, size = next((level, size) for level, size in sizes if size)
+    whole = [t if t is None else torch._remove_batch_dim(t, level, size, 0) for t in cotangents]
+    samples = ([t if t is None else t[index] for t in whole] for index in range(size))
+    stacked = _stacked([one_at_a_time(backward, sample) for sample in samples])
+    return [t if t is None else torch._add_batch_dim(t, 0, level) for t in stacked]
+
+
+def _stacked(samples: Sequence[_Tensors]) -> _Tensors:
+    columns: Any = zip(*samples, strict=True)
+    return [None if column[0] is None else torch.stack(column) for column in columns]

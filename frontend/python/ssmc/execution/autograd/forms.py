@@ -1,0 +1,81 @@
+"""The programs of one recording: the one that a call runs, and those that only some backwards need.
+
+Each of the others is compiled when it is first asked for, and computes forward again.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ssmc.execution.autograd.autograd_plan import Program
+from ssmc.execution.native.plan import Plan
+from ssmc.recording.autograd import cuts, unused_results
+from ssmc.recording.graph import Json
+from ssmc.recording.results.recording import Recording, Slot
+from ssmc.support.layout import is_leaf
+
+#: Compiles a graph, with or without its backward, to some order of derivative.
+Compile = Callable[[Json, bool, int], Plan]
+#: Some results, and the inputs that exactly those depend on.
+Group = tuple[frozenset[Slot], list[str]]
+
+
+def _notices(tensor: Any) -> bool:
+    return bool(not is_leaf(tensor) or tensor._backward_hooks or tensor._post_accumulate_grad_hooks)
+
+
+class Forms:
+    def __init__(
+        self, recording: Recording, compile_graph: Compile, device: torch.device, stateful: bool
+    ) -> None:
+        self.recording, self.device = recording, device
+        self._compile, self._stateful = compile_graph, stateful
+        self._programs: dict[object, Program] = {}
+        self.inner = [point for point in recording.points if point.inner]
+        self.point_in = {point.slot: point for point in recording.points if point.slot}
+        #: Whether the results of a call can all come from one node of autograd's graph.
+        self.is_plain = not (recording.points or recording.sensitive or recording.tensor_hooks)
+        #: Whether a call runs the graph that is cut, because its backward is sure to need that.
+        self.starts_cut = any(point.hooked or point.is_leaf for point in self.inner)
+        self.first = self.program(self.starts_cut, recording.sources)
+        users: dict[frozenset[Slot], list[str]] = defaultdict(list)
+        sources = {slot: names for slot, names in recording.sources.items() if names}
+        for name in self.first.tracked:
+            users[frozenset(slot for slot in sources if name in sources[slot])].append(name)
+        self._partial = [pair for pair in users.items() if len(pair[0]) < len(recording.sources)]
+
+    def exposed(self, edges: Mapping[str, Tensor]) -> list[Group]:
+        """The inputs that would notice a visit from the backward of a result that does not depend
+        on them: it would run their hooks, and free their history."""
+        return [
+            (slots, names)
+            for slots, names in self._partial
+            if any(_notices(edges[name]) for name in names)
+        ]
+
+    def program(self, cut: bool, used: Collection[Slot]) -> Program:
+        """For a backward in which the results that are `used` have cotangents."""
+        choices = tuple(function.used_by(used) for function in self.recording.sensitive)
+        if (cut, choices) not in self._programs:
+            self._programs[cut, choices] = self._make(cut, choices)
+        return self._programs[cut, choices]
+
+    def _make(self, cut: bool, choices: tuple[unused_results.Used | None, ...]) -> Program:
+        recording, device = self.recording, self.device
+        graph = recording.graph_for_calls()
+        pairs = zip(recording.sensitive, choices, strict=True)
+        if others := {f.name: f.backward(used) for f, used in pairs if used is not None}:
+            graph = unused_results.with_backwards(graph, others)
+        with torch.inference_mode(False):
+            fixed = {lookup.probe: lookup.zeros(device) for lookup in recording.lookups}
+            if cut:
+                graph = cuts.cut_at(graph, self.inner)
+                fixed |= cuts.cut_inputs(self.inner, device)
+        plan_for = partial(self._compile, graph, cut or any(recording.sources.values()))
+        return Program(
+            plan_for, device, recording.sources, self._stateful, fixed=fixed, parts=recording.parts
+        )

@@ -1,0 +1,1 @@
+"""Writes a model's graph and weights to files, for the `ssmc` command."""

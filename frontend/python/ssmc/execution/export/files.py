@@ -1,0 +1,67 @@
+"""Writes a recording as model.json and model.safetensors."""
+
+import json
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import safetensors.torch
+import torch
+
+from ssmc.execution.export import ownership
+from ssmc.recording.graph import Json
+from ssmc.recording.results.recording import Recording
+from ssmc.support import layout
+from ssmc.support.errors import Error
+from ssmc.support.interrupts import uninterrupted
+
+
+def graph_text(graph: Json) -> str:
+    """JSON with one value, input or node a line, so that it can be read and compared."""
+
+    def member(value: Json) -> str:
+        if isinstance(value, dict) and value:
+            lines = [f"{json.dumps(key)}: {json.dumps(item)}" for key, item in value.items()]
+            return "{\n    " + ",\n    ".join(lines) + "\n  }"
+        if isinstance(value, list) and value:
+            return "[\n    " + ",\n    ".join(map(json.dumps, value)) + "\n  ]"
+        return json.dumps(value)
+
+    return (
+        "{\n" + ",\n".join(f'  "{key}": {member(value)}' for key, value in graph.items()) + "\n}\n"
+    )
+
+
+def _weights(tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    copies = {
+        name: layout.as_stored(tensor.detach()).to(
+            "cpu", copy=True, memory_format=torch.contiguous_format
+        )
+        for name, tensor in tensors.items()
+    }
+    return {name: torch.view_as_real(t) if t.is_complex() else t for name, t in copies.items()}
+
+
+def write_model(path: Path, recording: Recording, tensors: Sequence[torch.Tensor]) -> None:
+    """Both files are complete before either takes its name."""
+    weights_path = path.with_suffix(".safetensors")
+    if weights_path == path:
+        raise Error(f"error: {path} would be both the graph and its weights\nnote: end it in .json")
+    inputs = {name: tensors[index] for name, index in recording.inputs.items()}
+    try:
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".ssmc-") as folder:
+            graph, weights = Path(folder, "graph"), Path(folder, "weights")
+            graph.write_text(graph_text(recording.graph), encoding="utf-8")
+            safetensors.torch.save_file(
+                _weights(inputs | recording.constants),
+                weights,
+                ownership.metadata(path.name, graph),
+            )
+            ownership.seal(weights)
+            weights.chmod(graph.stat().st_mode)
+            ownership.require_replaceable(path, weights_path)
+            with uninterrupted():
+                graph.replace(path)
+                weights.replace(weights_path)
+    except (OSError, safetensors.SafetensorError) as error:
+        raise Error(f"error: cannot write {path}: {getattr(error, 'strerror', error)}") from error

@@ -1,0 +1,126 @@
+"""Finds the state from which every call of a model takes one path, which is what a graph can hold.
+
+A lazy first call, which fills a cache or sets a flag, is run on a copy of the model's tensors.
+"""
+
+import copy
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+from ssmc.execution.native import compiler
+from ssmc.execution.runner import Runner
+from ssmc.execution.variant import fingerprint
+from ssmc.recording.call import Call, model_state
+from ssmc.recording.recorder import Recorder
+from ssmc.recording.results.recording import Recording
+from ssmc.state.snapshot import Snapshot
+from ssmc.support import layout, modes
+from ssmc.support.errors import refusal
+
+_MOST_LAZY_CALLS = 4
+
+
+def _record(call: Call, told: Sequence[Tensor] = ()) -> tuple[Recording, list[Tensor], Snapshot]:
+    """A recording, the tensors that its indices count, and what it read outside."""
+    recorder = Recorder(call, model_state(call.model), compiler.listed_ops(), told=told)
+    recording = recorder.record(exporting=True)
+    recording.require_no_python("export")
+    return recording, recorder.tensors(recording), recorder.outside
+
+
+class _Rehearsal:
+    """Calls of a model whose objects hold copies of its tensors, for a while."""
+
+    def __init__(self, original: Call) -> None:
+        self._original = original
+        self._memo: dict[int, Any] = {}
+        self._foreign: set[int] = set()
+        self._snapshots: list[Snapshot] = []
+        self.call = original
+
+    def _copy(self, tensor: Tensor) -> Tensor:
+        if id(tensor) not in self._memo:
+            if not layout.is_leaf(tensor):
+                self._memo[id(tensor)] = tensor.detach().requires_grad_().clone()
+            elif tensor.requires_grad and tensor._base is not None:  # It may have lost its history.
+                self._memo[id(tensor)] = copy.deepcopy(tensor.detach(), self._memo).requires_grad_()
+        return copy.deepcopy(tensor, self._memo)
+
+    @contextmanager
+    def staged(self) -> Iterator["_Rehearsal"]:
+        call = self._original
+        snapshots = (call.arguments(), model_state(call.model))
+        devices = {t.device for snapshot in snapshots for t in snapshot.tensors if t.is_cuda}
+        try:
+            for snapshot in snapshots:
+                self._stage(snapshot)
+            args, kwargs = pytree.tree_map_only(Tensor, self._fresh, (call.args, call.kwargs))
+            self.call = replace(call, args=args, kwargs=kwargs)
+            with torch.random.fork_rng(list(devices)):
+                yield self
+        finally:
+            while self._snapshots:
+                self._snapshots.pop().restore()
+
+    def _stage(self, snapshot: Snapshot) -> None:
+        self._snapshots.append(snapshot)
+        copies = set(map(id, self._memo.values()))
+        self._foreign.update(id(t) for t in snapshot.tensors if id(t) not in copies)
+        for place in snapshot.places:
+            place.replace_tensors(self._fresh)
+
+    def _fresh(self, tensor: Tensor) -> Tensor:
+        return self._copy(tensor) if id(tensor) in self._foreign else tensor
+
+    def advance(self, runner: Runner) -> tuple[Recording, list[Tensor]]:
+        """Makes one call. Gives its recording for export, and the values that it read."""
+        recording, tensors, outside = _record(self.call)
+        self._stage(outside)
+        if outside.tensors:
+            recording, tensors, _ = _record(self.call)
+        for name in {*recording.written, *recording.rebinds}:
+            tensor = tensors[recording.inputs[name]]
+            if id(tensor) in self._foreign or any(tensor is stray for stray in recording.strays):
+                raise refusal(
+                    f"export cannot try the model on a copy of '{name}', which it writes to",
+                    "make it a buffer, an attribute or an argument",
+                    recording.written.get(name),
+                )
+        with modes.entered(self.call.modes):
+            runner(self.call.args, dict(self.call.kwargs))
+        return recording, next(reversed(runner.variants)).recording.expected_values()
+
+
+def steady_recording(call: Call) -> tuple[Recording, list[Tensor]]:
+    """If the path never settles, as with a cursor that is read on the host, this is the first."""
+    first, tensors, _ = _record(call)
+    if not first.guards and not first.edits:
+        return first, tensors
+    runner = Runner(call.model, fuse=True)
+    paths: list[object] = []
+    reads, lazy = [], None
+    with _Rehearsal(call).staged() as rehearsal:
+        while lazy is None and len(paths) < _MOST_LAZY_CALLS + 2:
+            recording, values = rehearsal.advance(runner)
+            paths.append((recording.graph["nodes"], list(map(fingerprint, values))))
+            reads.append(values)
+            if paths[-2:-1] == paths[-1:] and not recording.edits:
+                lazy = len(paths) - 2
+    with _Rehearsal(call).staged() as rehearsal:
+        for _ in range(lazy or 0):
+            rehearsal.advance(runner)
+        recording, tensors, _ = _record(rehearsal.call, reads[lazy or 0])
+        if recording.edits:
+            edit = recording.edits[0]
+            raise refusal(
+                f"every call changes '{edit.path}', a Python value that a graph cannot hold",
+                "keep changing state in a registered buffer",
+                edit.source,
+            )
+        return recording, tensors

@@ -1,0 +1,115 @@
+"""Reads the status of a compiled call, which says whether its checks held, without stalling a GPU.
+
+A call that commits nothing on its status does not wait for it. The status is copied to the host
+behind the call's kernels, and looked at once more work is queued: in backward, in a later call or
+before an optimiser steps.
+"""
+
+import atexit
+import ctypes
+import functools
+import sys
+import threading
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from ssmc.execution.native.plan import Check, is_capturing
+from ssmc.support.errors import Error, OutOfRange
+from ssmc.support.forks import fork_safe
+
+_LATE = (
+    "\nnote: a GPU reports this late: in backward, a later call or an optimiser step. The results "
+    "of the call that failed are not valid."
+)
+
+
+def failure(check: Check, note: str = "") -> Error:
+    return (OutOfRange if "out of range" in check.message else Error)(check.message + note)
+
+
+def require_zero(status: Tensor | None, checks: Sequence[Check]) -> None:
+    """For the status of a backward, which has one only if a custom function's backward has checks.
+
+    It waits even on a GPU, since the gradients are accumulated as soon as they are returned.
+    """
+    if status is None:
+        return
+    if is_capturing(status.device):
+        torch._assert_async(status == 0, "ssmc: a check of the model's backward has failed")
+    elif number := int(status):
+        raise failure(checks[number - 1])
+
+
+class PendingStatus:
+    def __init__(self, status: Tensor, checks: Sequence[Check], owner: int) -> None:
+        """`owner` identifies the compiled module."""
+        self.owner, self.thread = owner, threading.current_thread()
+        self._checks = checks
+        self._value = torch.empty((), dtype=status.dtype, device="cpu", pin_memory=True)
+        self._value.copy_(status, non_blocking=True)
+        self._arrival = torch.cuda.current_stream(status.device).record_event()
+        with _LOCK:
+            _PENDING.append(self)
+        _watch_optimisers_and_exit()
+
+    def has_arrived(self) -> bool:
+        return bool(self._arrival.query())
+
+    def require_passed(self) -> None:
+        """Waits for the call's own kernels, but for none that were queued after them."""
+        if not self.has_arrived():
+            self._arrival.synchronize()
+        with _LOCK:
+            if self in _PENDING:
+                _PENDING.remove(self)
+        if number := int(self._value):
+            raise failure(self._checks[number - 1], _LATE)
+
+
+_PENDING: list[PendingStatus] = []
+_LOCK = fork_safe(threading.Lock())
+
+
+def of_this_thread() -> list[PendingStatus]:
+    """A thread also takes over what threads that have ended have left."""
+    with _LOCK:
+        earlier = list(_PENDING)
+    return [p for p in earlier if p.thread is threading.current_thread() or not p.thread.is_alive()]
+
+
+def settle(statuses: Sequence[PendingStatus]) -> None:
+    """Raises what these have found, unless that has been raised before."""
+    for pending in statuses:
+        if pending in _PENDING:
+            pending.require_passed()
+
+
+def settle_earlier_calls(owner: int, everything: bool) -> None:
+    """Raises what this thread's earlier calls have found. It waits for those of `owner`, or for
+    `everything`, which a call needs before it commits state that their results may have reached."""
+    settle([p for p in of_this_thread() if everything or p.owner == owner or p.has_arrived()])
+
+
+@functools.cache
+def _watch_optimisers_and_exit() -> None:
+    register_optimizer_step_pre_hook(_before_step)
+    atexit.register(_at_exit)
+
+
+def _before_step(*_: object) -> None:
+    """A frozen module has no backward, and its results may have reached another's gradients."""
+    if not torch.compiler.is_compiling() and not torch.cuda.is_current_stream_capturing():
+        settle(of_this_thread())
+
+
+def _at_exit() -> None:
+    try:
+        settle(list(_PENDING))
+    except Error as error:
+        print(error, file=sys.stderr)
+        # Python ignores what happens here. This makes the status 1, once it has cleaned up.
+        libc = ctypes.CDLL(None)
+        libc.__cxa_atexit(libc._exit, ctypes.c_void_p(1), None)

@@ -1,0 +1,138 @@
+"""Runs the `ssmc` binary on a recorded graph."""
+
+import functools
+import hashlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from tqdm import tqdm
+
+from ssmc.commands import environment, installed
+from ssmc.execution.native.plan import Plan
+from ssmc.recording.graph import Json
+from ssmc.support.errors import Error
+
+_PLANS: "weakref.WeakValueDictionary[bytes, Plan]" = weakref.WeakValueDictionary()
+
+
+@dataclass(frozen=True)
+class Options:
+    fuse: bool
+    #: The GPU's architecture, such as "sm_90", or None for the CPU.
+    arch: str | None
+    #: The steps in a block of the streaming form, or zero for the graph as it is.
+    stream: int = 0
+
+    def flags(self) -> list[str]:
+        flags = ["--target", "cuda" if self.arch else "cpu", *([] if self.fuse else ["--no-fuse"])]
+        flags += ["--arch", self.arch] if self.arch else []
+        return flags + (["--stream", str(self.stream)] if self.stream else [])
+
+
+@contextmanager
+def running(arguments: Sequence[str | Path]) -> Iterator[Iterable[str]]:
+    """Gives the lines of the binary's output. A failure raises its message."""
+    command = [installed("bin/ssmc"), *arguments]
+    with (
+        tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as errors,
+        subprocess.Popen(
+            command,
+            env=environment(),
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            encoding="utf-8",
+            errors="replace",
+        ) as process,
+    ):
+        try:
+            yield process.stdout or ()
+        except BaseException:
+            process.terminate()
+            raise
+        if process.wait():
+            errors.seek(0)
+            raise Error(
+                errors.read().strip() or f"error: ssmc ended with status {process.returncode}"
+            )
+
+
+@contextmanager
+def graph_file(text: str) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="ssmc-") as folder:
+        path = Path(folder, "graph.json")
+        path.write_text(text, encoding="utf-8")
+        yield path
+
+
+def _draw_progress(lines: Iterable[str]) -> None:
+    """Each line is `DONE TOTAL`. Nothing is drawn if every kernel is in the cache already."""
+    watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+    bar = None
+    for line in lines:
+        done, total = map(int, line.split())
+        if bar is None and watched and done < total:
+            bar = tqdm(total=total, desc="ssmc: compiling", unit="kernel", leave=False)
+        if bar is not None:
+            bar.update(done - bar.n)
+    if bar is not None:
+        bar.close()
+
+
+@functools.cache
+def listed_ops() -> frozenset[str]:
+    with running(["--list-ops"]) as lines:
+        return frozenset(map(str.strip, lines))
+
+
+def compile_graph(graph: Json, options: Options, backward: bool, derivative: int = 0) -> Plan:
+    """Variants that differ only outside their graphs, as in a counter's value, share a plan."""
+    flags = options.flags()
+    # Forward has made its checks, and the inputs that only they read are not kept.
+    flags += ["--derivative", str(derivative), "--no-repeat-checks"] if derivative else []
+    flags += [] if backward else ["--no-backward"]
+    text = json.dumps(graph)
+    toolchain = sorted((name, value) for name, value in os.environ.items() if "SSMC_" in name)
+    key = hashlib.sha256(repr((text, flags, toolchain)).encode()).digest()
+    if (known := _PLANS.get(key)) is not None:
+        return known
+    with graph_file(text) as path:
+        output = path.with_name("plan.json")
+        with running(["compile", path, "--plan", output, "--progress", *flags]) as lines:
+            _draw_progress(lines)
+        return _PLANS.setdefault(key, Plan(output))
+
+
+def compiler_for(options: Options) -> Callable[[Json, bool, int], Plan]:
+    return lambda graph, backward, derivative: compile_graph(graph, options, backward, derivative)
+
+
+def describe_plan(graph: Json, options: Options) -> Json:
+    """The plan of forward, as its file has it. No kernel is compiled."""
+    with graph_file(json.dumps(graph)) as path:
+        output, flags = path.with_name("plan.json"), ["--source-only", "--no-backward"]
+        with running(["compile", path, "--plan", output, *flags, *options.flags()]):
+            pass
+        return json.loads(output.read_bytes())
+
+
+def explain_graph(graph: Json, options: Options, draw: str | os.PathLike[str] | None = None) -> str:
+    """If the graph cannot be compiled, the error still lists its hazards."""
+    report = ""
+    flags = options.flags() + ([f"--draw={os.fspath(draw)}"] if draw else [])
+    try:
+        with (
+            graph_file(json.dumps(graph)) as path,
+            running(["explain", path, *flags]) as lines,
+        ):
+            report = "".join(lines)
+    except Error as error:
+        raise Error(f"{error}\n\n{report}".strip()) from None
+    return report

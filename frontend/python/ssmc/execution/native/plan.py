@@ -1,0 +1,167 @@
+"""Loads a compiled plan into libssmc_runtime, and runs its entry points on PyTorch's tensors."""
+
+import ctypes
+import functools
+import json
+import os
+import weakref
+from collections.abc import Sequence
+from contextlib import nullcontext
+from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ssmc.commands import installed
+from ssmc.execution.native import host_memory
+from ssmc.execution.native.exchanges import Exchanges
+from ssmc.support.errors import Error
+from ssmc.support.forks import note_openmp_use
+
+
+@functools.cache
+def _runtime() -> ctypes.CDLL:
+    library = ctypes.CDLL(str(installed("lib/libssmc_runtime.so")))
+    for name, result, arguments in (
+        ("open", c_char_p, [c_char_p, POINTER(c_void_p)]),
+        ("close", None, [c_void_p]),
+        ("scratch_bytes", c_char_p, [c_void_p, c_int, c_int, POINTER(c_size_t)]),
+        ("run_exchanging", c_char_p, [c_void_p, c_int, *[c_void_p] * 3, c_int, *[c_void_p] * 2]),
+    ):
+        function = getattr(library, f"ssmc_plan_{name}")
+        function.restype, function.argtypes = result, arguments
+    return library
+
+
+def is_capturing(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+
+
+#: What CUDA graphs may use. Nothing tells when a graph is gone, so these are never freed.
+CAPTURED: set[object] = set()
+
+
+def _check(message: bytes | None) -> None:
+    if message is not None:
+        raise Error(message.decode(errors="replace"))
+
+
+@dataclass(frozen=True)
+class Argument:
+    """As in the plan, except that a complex tensor has a complex dtype and no axis of two."""
+
+    role: str
+    name: str
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    kind: str
+    feeds_gradient: bool
+
+    @classmethod
+    def parse(cls, fields: dict[str, Any]) -> "Argument":
+        dtype, shape, strides = getattr(torch, fields["dtype"]), fields["shape"], fields["strides"]
+        if fields["complex"]:
+            if strides[-1] != 1:
+                raise Error(f"error: the plan separates the two parts of '{fields['name']}'")
+            dtype, shape, strides = dtype.to_complex(), shape[:-1], [s // 2 for s in strides[:-1]]
+        role, name, kind = fields["role"], fields["name"], fields["kind"]
+        return cls(role, name, dtype, tuple(shape), tuple(strides), kind, fields["feeds_gradient"])
+
+    def empty(self, device: torch.device) -> Tensor:
+        return torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device=device)
+
+    def zeros(self, device: torch.device) -> Tensor:
+        return self.empty(device).zero_()
+
+    def conform(self, tensor: Tensor) -> Tensor:
+        """`tensor` with this argument's strides, copied only if it has others."""
+        tensor = tensor.resolve_conj().resolve_neg()
+        steps = zip(self.shape, self.strides, tensor.stride(), strict=True)
+        if all(size == 1 or wanted == stride for size, wanted, stride in steps):
+            return tensor
+        # A broadcast axis cannot be written to, and one slice of it holds every value anyway.
+        once = tuple(slice(None if stride else 1) for stride in self.strides)
+        copy = self.empty(tensor.device)
+        copy[once] = tensor[once]
+        return copy
+
+
+@dataclass(frozen=True)
+class Check:
+    message: str
+    guard: bool
+
+
+class Plan:
+    def __init__(self, path: Path) -> None:
+        self.description = json.loads(path.read_bytes())
+        self.load(path)
+        self.checks = [Check(**fields) for fields in self.description["checks"]]
+        self.tape_bytes: int = self.description["tape_bytes"]
+        self._alignment: int = self.description["alignment"]
+        self._scratch_bytes: dict[tuple[int, int, torch.device], int] = {}
+        self.forward, self.backward = (
+            [
+                Argument.parse(fields)
+                for fields in (self.description[entry] or {}).get("arguments", ())
+            ]
+            for entry in ("forward", "backward")
+        )
+
+    def load(self, path: Path) -> None:
+        self.handle = c_void_p()
+        _check(_runtime().ssmc_plan_open(os.fsencode(path), self.handle))
+        weakref.finalize(self, _runtime().ssmc_plan_close, self.handle).atexit = False
+        weakref.finalize(self, host_memory.release).atexit = False
+
+    def allocate(self, size: int, device: torch.device) -> Tensor:
+        """Memory for a tape or for scratch."""
+        if device.type == "cpu" and size >= host_memory.SMALLEST:
+            return host_memory.take(size)
+        memory = torch.empty(size, dtype=torch.uint8, device=device)
+        if memory.data_ptr() % self._alignment:
+            memory = torch.empty(size + self._alignment, dtype=torch.uint8, device=device)
+            memory = memory.narrow(0, -memory.data_ptr() % self._alignment, size)
+        return memory
+
+    def run(
+        self, backward: bool, arguments: Sequence[Any], tape: Tensor, exchanges: Exchanges | None
+    ) -> None:
+        if tape.data_ptr() % self._alignment:  # A saved-tensor hook has moved it.
+            tape = self.allocate(self.tape_bytes, tape.device).copy_(tape)
+        if tape.is_cuda:
+            with torch.cuda.device(tape.device):
+                if is_capturing(tape.device):
+                    CAPTURED.add(self)
+                stream = torch.cuda.current_stream().cuda_stream
+                self._launch(int(backward), arguments, tape, stream, exchanges)
+        else:
+            self._launch(int(backward), arguments, tape, None, exchanges)
+
+    def _launch(
+        self,
+        entry: int,
+        arguments: Sequence[Tensor],
+        tape: Tensor,
+        stream: int | None,
+        exchanges: Exchanges | None,
+    ) -> None:
+        threads = torch.get_num_threads()
+        key = (entry, threads, tape.device)
+        if key not in self._scratch_bytes:
+            if threads > 1:
+                note_openmp_use()
+            size = c_size_t()
+            _check(_runtime().ssmc_plan_scratch_bytes(self.handle, entry, threads, size))
+            self._scratch_bytes[key] = size.value
+        scratch = self.allocate(self._scratch_bytes[key], tape.device)
+        pointers = (c_void_p * len(arguments))(*[tensor.data_ptr() for tensor in arguments])
+        call = (self.handle, entry, pointers, tape.data_ptr(), scratch.data_ptr(), threads, stream)
+        memory = (scratch, tape, *arguments)
+        with exchanges.callback(memory) if exchanges else nullcontext() as callback:
+            message = _runtime().ssmc_plan_run_exchanging(*call, callback)
+        _check(message)

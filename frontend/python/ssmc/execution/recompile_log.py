@@ -1,0 +1,77 @@
+"""Warns, once, about a model that keeps being recorded anew."""
+
+import warnings
+from collections import Counter
+from collections.abc import Hashable
+
+from ssmc.recording.graph import source_in
+from ssmc.recording.results.recording import Recording
+from ssmc.support.errors import RecordingWarning, Source, current_source
+
+#: The recordings that one cause may ask for before it is named.
+PATIENCE = 8
+
+
+def _signature(recording: Recording) -> list[object]:
+    graph = recording.graph
+    return [
+        graph["values"][entry["value"]] for entry in graph["inputs"] if entry["kind"] == "input"
+    ]
+
+
+class Churn:
+    def __init__(self) -> None:
+        self._counts: Counter[Hashable] = Counter()
+        self._warned = False
+
+    def note(self, new: Recording, old: Recording | None, told: int) -> None:
+        """`old` ran last. If `told` is not zero, that many of its host reads have been made."""
+        if self._warned or old is None:
+            return
+        source, cause, advice = self._cause(new, old, told)
+        self._counts[source, cause] += 1
+        if self._counts[source, cause] < PATIENCE:
+            return
+        self._warned = True
+        source = source or current_source() or Source("<unknown>", 0)
+        message = f"ssmc keeps recording this model anew, because {cause}; {advice}"
+        warnings.warn_explicit(message, RecordingWarning, source.file, source.line)
+
+    @staticmethod
+    def _cause(new: Recording, old: Recording, told: int) -> tuple[Source | None, str, str]:
+        if new.unguarded:
+            return (
+                new.unguarded.source,
+                f"it {new.unguarded.what}",
+                "do that outside the model, and pass the value as a tensor",
+            )
+        if told:
+            return (
+                old.guards[told - 1].source,
+                "this line reads a changing value on the host",
+                "keep it in a tensor, as torch.where and tensor indices do",
+            )
+        if _signature(new) != _signature(old):
+            return (
+                current_source(),
+                "this call's shapes keep changing",
+                "padding them to a few sizes would save the recordings",
+            )
+        if old.edits and new.edits:
+            return (
+                new.edits[0].source,
+                f"this line changes '{new.edits[0].path}' on every call",
+                "keep changing state in a tensor",
+            )
+        pairs = zip(new.graph["nodes"], old.graph["nodes"], strict=False)
+        if differing := next((a for a, b in pairs if a != b), None):
+            return (
+                source_in(differing) or current_source(),
+                "this line uses a Python value that keeps changing",
+                "pass it as a tensor",
+            )
+        return (
+            current_source(),
+            "an argument or attribute of this call keeps changing",
+            "keep counters and logs outside the model",
+        )

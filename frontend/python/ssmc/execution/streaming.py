@@ -1,0 +1,128 @@
+"""Runs the streaming form that the compiler derives from a model's graph."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ssmc.execution.autograd.autograd_plan import Occasion, Program
+from ssmc.execution.native import checks, compiler
+from ssmc.execution.native.plan import Argument, Plan
+from ssmc.execution.native.transfers import on_device
+from ssmc.execution.runner import architecture
+from ssmc.execution.stream_limit import with_stream_limit
+from ssmc.recording.call import Call, model_state
+from ssmc.recording.recorder import Recorder
+from ssmc.state.outside import Footprint
+from ssmc.state.recipes import Built, Computed, Constant, Filler, Template
+from ssmc.support import layout, modes
+from ssmc.support.errors import Error, refusal
+from ssmc.support.recording_flag import RECORDING
+
+State = Mapping[str, Tensor]
+_STATE = "stream_state."
+
+
+class Stream:
+    """Call it with the model's arguments for a block of time, and `state=`; it gives the model's
+    result for that block, and the next state. It computes no gradients."""
+
+    def __init__(self, call: Call, emulated_arch: str | None = None) -> None:
+        pretence = torch.device("cuda", 0) if emulated_arch else None
+        with RECORDING, torch.no_grad():
+            self._model = model_state(call.model)
+            recorder = Recorder(call, self._model, compiler.listed_ops(), pretence)
+            recording = self._recording = recorder.record()
+        recording.require_no_python("stream")
+        self._footprint = Footprint(recorder.outside, self._model)
+        if recording.edits or recording.written or recording.rebinds:
+            raise refusal(
+                "cannot stream this model: a call changes its state",
+                "call eval() first, and the model once if it sets itself up",
+                next(iter(recording.written.values()), None),
+            )
+        with RECORDING, torch.no_grad():
+            self._graph = with_stream_limit(recording.graph_for_calls(), call, recording)
+        self._arch = emulated_arch or architecture(recording.device)
+        self._device = torch.device("cpu") if emulated_arch else recording.device
+        self._constants = {name: t.to(self._device) for name, t in recording.constants.items()}
+        self._call, self._programs = call, dict[int, Program]()
+        _require_plain(recording.result)
+        # An argument's time axis is the one that a block of a single step shortens.
+        values = recording.graph["values"]
+        self._time = next(
+            (recording.inputs[argument.name], axis)
+            for argument in self._program(1).plan.forward
+            if argument.role == "input" and argument.name in recording.inputs
+            for axis, size in enumerate(argument.shape)
+            if size != values[argument.name]["shape"][axis]
+        )
+
+    def _program(self, block: int) -> Program:
+        def plan(_: int) -> Plan:
+            options = compiler.Options(True, self._arch, block)
+            return compiler.compile_graph(self._graph, options, False)
+
+        if block not in self._programs:
+            self._programs[block] = Program(plan, self._device, {})
+        return self._programs[block]
+
+    def __call__(self, *args: Any, state: State | None = None, **kwargs: Any) -> tuple[Any, State]:
+        with modes.of_caller() as active:
+            return self._step(Call(self._call.model, args, kwargs, active), state)
+
+    def _step(self, call: Call, state: State | None) -> tuple[Any, State]:
+        recording = self._recording
+        key, given, arguments = call.argument_tensors()
+        if key != self._call.argument_tensors()[0]:
+            raise Error("error: a block must be passed as the example was, with equal options")
+        now = self._model if self._model.is_current() else model_state(call.model)
+        outside = self._footprint.snapshot(arguments, now)
+        if now.key != self._model.key or outside.key != recording.outside:
+            raise Error("error: the model has changed\nnote: call ssmc.stream again")
+        self._model = now
+        tensors = [*given, *now.tensors, *outside.tensors, *recording.strays]
+        index, axis = self._time
+        if tensors[index].dim() <= axis or tensors[index].shape[axis] == 0:
+            raise Error(f"error: a block needs at least one step along axis {axis}")
+        program = self._program(tensors[index].shape[axis])
+
+        inputs = {
+            name: on_device(layout.as_stored(tensors[i]), self._device)
+            for name, i in recording.inputs.items()
+        }
+        inputs |= {**self._constants, **(state or {})}
+        with torch.no_grad():
+            laid_out = {
+                a.name: self._checked(a, inputs.get(a.name))
+                if state is not None or not a.name.startswith(_STATE)
+                else a.zeros(self._device)
+                for a in program.plan.forward
+                if a.role == "input"
+            }
+        results = program.run(laid_out, Occasion()).results
+        if status := int(results.get(("status", "status"), 0)):
+            raise checks.failure(program.plan.checks[status - 1])
+        results |= {slot: results[slot].cpu() for slot in recording.on_host}
+        after = {name: value for (role, name), value in results.items() if role == "update"}
+        return Filler(tensors, results, (None, self._model))(recording.result), after
+
+    def _checked(self, argument: Argument, tensor: Tensor | None) -> Tensor:
+        wanted = (argument.dtype, [*argument.shape], self._device)
+        found = None if tensor is None else (tensor.dtype, [*tensor.shape], tensor.device)
+        if tensor is None or found != wanted:
+            raise Error(f"error: this block needs '{argument.name}' to be {wanted}, not {found}")
+        return argument.conform(tensor)
+
+
+def _require_plain(template: Template) -> None:
+    """A view's shape is that of the whole sequence, so it cannot serve a block."""
+    if isinstance(template, Built):
+        for part in template.parts:
+            _require_plain(part)
+    elif not isinstance(template, Computed | Constant):
+        raise refusal(
+            "cannot stream this model: it returns an input, or results that share memory",
+            "return a clone",
+        )

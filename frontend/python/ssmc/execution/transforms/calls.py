@@ -1,0 +1,269 @@
+"""A call of a compiled module under the transforms of `torch.func`.
+
+The vmaps are compiled with the model, so a batch is one call on the tensors that they wrap. Every
+derivative is then one of that call (steps.py).
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch._C import _functorch as functorch
+from torch._functorch.predispatch import lazy_load_decompositions
+from torch._functorch.vmap import vmap_increment_nesting
+from torch._subclasses.fake_tensor import FakeTensor
+
+from ssmc.execution.transforms import siblings, steps
+from ssmc.execution.transforms.reach import Reach, held_now
+from ssmc.recording.call import Model
+from ssmc.recording.graph import operands_of, source_in
+from ssmc.recording.tracing.transforms import Around
+from ssmc.support import layout
+from ssmc.support.errors import Source, refusal
+from ssmc.support.levels import Levels, Modes, Unwrapped, batched, layers, switched_off
+from ssmc.support.recording_flag import current_tracer
+
+#: Plain tensors, each with which of the vmaps batch it.
+_Batches = Sequence[tuple[Tensor, tuple[bool, ...]]]
+
+
+def under_vmaps(model: Model) -> Model:
+    """What is compiled for `call`. It gives the model's result, and the batched tensors that are
+    in that or have been left in the model."""
+
+    def run(
+        vmaps: Sequence[tuple[int, str]],
+        modes: Modes,
+        concealed: Sequence[Tensor],
+        batches: _Batches,
+        box: list[Any],
+    ) -> tuple[Any, _Batches]:
+        with ExitStack() as nesting:
+            levels = [nesting.enter_context(vmap_increment_nesting(*vmap)) for vmap in vmaps]
+            tracer = current_tracer()
+            to_fake = tracer.trace.inputs.to_fake
+            tracer.around = Around(levels, modes, {id(to_fake(tensor)) for tensor in concealed})
+            tracer.trace.observer.findings.forces_grad_mode = modes.forces_grad_mode
+            wrappers = {
+                id(tensor): batched(to_fake(tensor), _chosen(levels, flags))
+                for tensor, flags in batches
+            }
+            before = Reach(model, box)
+            before.exchange(wrappers)
+            result: list[Any] = []
+            back = {id(wrappers[id(tensor)]): tensor for tensor, _ in batches}
+            try:
+                args, kwargs = box
+                result.append(model(*args, **kwargs))
+            finally:
+                tracer.around = None
+                before.put_back()
+                after = Reach(model, box, result, earlier=before)
+                made = {
+                    key: _without_vmaps(tensor, levels)
+                    for key, tensor in after.tensors.items()
+                    if functorch.is_batchedtensor(tensor) and key not in back
+                }
+                after.exchange(back | {key: tensor for key, (tensor, _) in made.items()})
+        _require_nothing_outside(after)
+        if modes.forward:
+            _require_transposable()
+        return result[0], list(made.values())
+
+    return run
+
+
+def _chosen(levels: Sequence[int], flags: Sequence[bool]) -> list[int]:
+    return [level for level, flag in zip(levels, flags, strict=True) if flag]
+
+
+def _without_vmaps(tensor: Tensor, levels: Sequence[int]) -> tuple[Tensor, tuple[bool, ...]]:
+    flags = []
+    for level in reversed(levels):
+        tensor, axis = functorch._unwrap_batched(tensor, level)
+        tensor = tensor.movedim(axis, 0) if axis else tensor
+        flags.append(axis is not None)
+    return tensor, tuple(reversed(flags))
+
+
+def _require_nothing_outside(reach: Reach) -> None:
+    """A tensor that the call leaves out of reach could not be given its wrappers."""
+    trace = current_tracer().trace
+    findings = trace.observer.findings
+    left: list[tuple[object, Source | None]] = [(call[1:3], call[3]) for call in trace.deferred]
+    for place in findings.outside.places:
+        if place.changes():
+            writes = findings.writes.get(id(place.holder), {}).values()
+            left.append((held_now(place), next((write.source for write in writes), None)))
+    for values, source in left:
+        for tensor in Reach(values, earlier=reach).tensors.values():
+            *wrappers, plain = layers(tensor)
+            if isinstance(plain, FakeTensor) and (wrappers or plain.requires_grad):
+                raise refusal(
+                    "under torch.func, the model hands on a tensor that is batched or has a "
+                    "gradient path, other than as a result or an attribute",
+                    "return it, or keep it in an attribute of the model",
+                    source,
+                )
+
+
+def _require_transposable() -> None:
+    """Forward mode is done by differentiating backward, so the two must have one meaning."""
+    graph, hooks = current_tracer().trace.graph, current_tracer().hooks
+    if hooks.objects():
+        raise refusal(
+            "a compiled model that registers a gradient hook has no forward-mode derivative",
+            "use torch.func.vjp and jacrev, or leave the hook out",
+            hooks.source,
+        )
+    varying = {entry["value"] for entry in graph.inputs if entry["requires_grad"]}
+    for node in graph.nodes:
+        if node["op"] in ("aten.detach.default", "ssmc.data"):
+            continue
+        if not varying.isdisjoint(operands_of(node)):
+            if node["no_grad"] or node["op"] == "ssmc.function":
+                raise refusal(
+                    "a compiled model has no forward-mode derivative through no_grad or an "
+                    "autograd.Function",
+                    "use detach() for no_grad, or torch.func.vjp and jacrev, or call the transform "
+                    "inside the compiled model",
+                    source_in(node),
+                )
+            results = (name for name in node["results"] if name)
+            varying.update(n for n in results if "int" not in graph.values[n]["dtype"])
+
+
+class _StandIn:
+    """The plain tensor that the model holds in place of one of its own, during the call."""
+
+    def __init__(self, original: Tensor, unwrapped: Unwrapped) -> None:
+        self.original, self.batched = original, unwrapped.batched
+        self.leaf = tensor = unwrapped.tensor
+        self.is_copy = unwrapped.tracked and unwrapped.computed
+        if unwrapped.tracked and tensor is not original:
+            is_parameter = isinstance(original, nn.Parameter)
+            self.leaf = nn.Parameter(tensor) if is_parameter else tensor.detach().requires_grad_()
+            # Autograd lets a model write to a computed tensor, but not to a leaf.
+            tensor = self.leaf.clone() if self.is_copy else self.leaf
+        if tensor is not original:
+            vars(tensor).update(vars(original))
+        self.tensor, self.tracked = tensor, unwrapped.tracked
+        self._history, self._memory = tensor.grad_fn, self._placement()
+        self._version = tensor._version if self.is_copy else None
+
+    def _placement(self) -> object:
+        return self.tensor.data_ptr(), self.tensor.shape, self.tensor.stride()
+
+    def has_moved(self) -> bool:
+        return self.tensor is not self.original and self._placement() != self._memory
+
+    def holds_a_write(self) -> bool:
+        """Whether the original lacks the values or the history that a write has given this."""
+        return self.tensor.grad_fn is not self._history or (
+            self.is_copy and self.tensor._version != self._version
+        )
+
+
+def call(
+    compiled: Callable[[Sequence[Any], dict[str, Any]], Any],
+    model: Model,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+) -> Any:
+    """`compiled` runs `under_vmaps(model)`."""
+    levels, box, result = Levels(), [tuple(args), dict(kwargs)], []
+    lazy_load_decompositions()
+    before = after = Reach(model, box)
+    with ExitStack() as ending:
+        with switched_off(), torch.set_grad_enabled(levels.grad_mode):
+            marker, start = levels.marker(), torch._C._autograd._get_sequence_nr()
+            given = [_StandIn(tensor, levels.unwrap(tensor)) for tensor in before.tensors.values()]
+            new = {id(s.tensor): s.original for s in given if s.tensor is not s.original}
+            ending.callback(lambda: after.exchange(new))
+            before.exchange({id(s.original): s.tensor for s in given if id(s.tensor) in new})
+            try:
+                vmaps = [(vmap.size, vmap.randomness) for vmap in levels.vmaps]
+                batches = [(s.tensor, s.batched) for s in given if any(s.batched)]
+                concealed = [s.tensor for s in given if s.tracked and not s.original.requires_grad]
+                seen = levels.modes, concealed if levels.modes.within_jvp else []
+                returned, made = compiled((vmaps, *seen, batches, box), {})
+                result.append(returned)
+            finally:
+                before.put_back()
+                after = Reach(model, box, result, earlier=before)
+
+            flags, plain = {id(tensor): each for tensor, each in made}, (False,) * len(vmaps)
+            known = before.tensors.keys() | new.keys()
+            fresh = [
+                tensor
+                for key, tensor in after.tensors.items()
+                if key not in known and (key in flags or tensor.requires_grad)
+            ]
+            written = [s for s in given if s.holds_a_write()]
+            _require_writes_to_show(given, written, levels)
+            results = [*fresh, *(s.tensor.clone() for s in written)]
+            used = _used_by(results, given, start, plain)
+            step = steps.Call(
+                [s.leaf for s in used],
+                results,
+                [s.batched for s in used],
+                [
+                    *(flags.get(id(tensor), plain) for tensor in fresh),
+                    *(s.batched for s in written),
+                ],
+            )
+        operands = [s.original.clone() if s in written else s.original for s in used]
+        joined: Any = steps.apply(step, marker, operands)[1:]
+        if levels.modes.forces_grad_mode:  # Under no_grad, a copy keeps only the tangent.
+            joined = [tensor.clone() for tensor in joined]
+        new.update(zip(map(id, fresh), siblings.guarded(fresh, joined[: len(fresh)]), strict=True))
+        for stand_in, value in zip(written, joined[len(fresh) :], strict=True):
+            stand_in.original.copy_(value)
+    return result[0]
+
+
+def _require_writes_to_show(
+    given: Sequence[_StandIn], written: Sequence[_StandIn], levels: Levels
+) -> None:
+    memory = [levels.unwrap(s.original).tensor for s in given] if written else []
+    shared = [given[index] for index in layout.overlaps(memory)]
+    if any(s.has_moved() for s in given) or any(s in shared for s in written):
+        raise refusal(
+            "under torch.func, a compiled model cannot assign .data, change a shape in place, or "
+            "write to one of two tensors that overlap and have a gradient path",
+            "use the ops that make new tensors, or pass clones",
+        )
+
+
+def _used_by(
+    results: Iterable[Tensor], given: Sequence[_StandIn], start: int, unbatched: tuple[bool, ...]
+) -> list[_StandIn]:
+    """Autograd must not learn of the others, or it would walk histories that eager does not.
+
+    The call's own nodes have sequence numbers from `start` on.
+    """
+    by_leaf = {id(s.leaf): s for s in given if s.tracked}
+    edges = [torch.autograd.graph.get_gradient_edge(y) for y in results if y.requires_grad]
+    waiting: list[Any] = [edge.node for edge in edges]
+    seen, used = set(), []
+    while waiting:
+        node = waiting.pop()
+        if node is None or node in seen:
+            continue
+        seen.add(node)
+        leaf = node.variable if type(node).__name__ == "AccumulateGrad" else None
+        if id(leaf) in by_leaf:
+            used.append(by_leaf[id(leaf)])
+        elif leaf is not None and not leaf._backward_hooks:  # Such as a global parameter.
+            used.append(_StandIn(leaf, Unwrapped(leaf, unbatched, tracked=True, computed=False)))
+        elif leaf is None and node._sequence_nr() >= start:
+            waiting += [earlier for earlier, _ in node.next_functions]
+        else:
+            raise refusal(
+                "under torch.func, the model uses a tensor with a history or a hook, and that is "
+                "neither an argument nor among the model's attributes",
+                "pass that tensor as an argument, or detach it",
+            )
+    return used

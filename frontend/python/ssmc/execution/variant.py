@@ -1,0 +1,307 @@
+"""One compiled recording: runs it on a call's tensors, commits its writes, builds its result."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ssmc.execution.autograd.autograd_plan import Occasion, Run, draw_seed
+from ssmc.execution.autograd.forms import Compile, Forms
+from ssmc.execution.autograd.links import Linker
+from ssmc.execution.native import checks
+from ssmc.execution.native.exchanges import Exchanges
+from ssmc.execution.native.plan import CAPTURED, is_capturing
+from ssmc.execution.native.transfers import on_device
+from ssmc.recording.results.recording import Recording, Slot
+from ssmc.state.cursors import Cursor
+from ssmc.state.late_reads import LateCheck
+from ssmc.state.outside import Footprint
+from ssmc.state.patches import patch_for, write_patch
+from ssmc.state.recipes import Filler
+from ssmc.state.saved_inputs import overwriting
+from ssmc.state.snapshot import Snapshot
+from ssmc.support import layout
+from ssmc.support.errors import refusal
+from ssmc.support.interrupts import uninterrupted
+
+
+@dataclass
+class Attempt:
+    """One call, which may try several variants."""
+
+    #: Those of the arguments and of the model.
+    tensors: Sequence[Tensor]
+    arguments: Snapshot | None
+    state: Snapshot
+    #: Identifies the compiled module.
+    owner: int
+    cursors: Sequence[Cursor]
+    #: What the first host reads give, as far as compiled code has found out.
+    known: Sequence[Tensor] = ()
+    #: Every variant gets the same one, so that a value which follows from a draw stays as found.
+    seed: Tensor | None = None
+    #: What its collectives have given so far.
+    received: dict[int, Tensor] = field(default_factory=dict)
+    #: The snapshot of what the variant that is being tried reads besides.
+    outside: Snapshot = field(init=False)
+
+    def tensors_of(self, recording: Recording) -> list[Tensor]:
+        return [*self.tensors, *self.outside.tensors, *recording.strays]
+
+
+class OtherPath(Exception):
+    """A guard has failed, and nothing has been committed. The attempt knows more now."""
+
+
+def fingerprint(value: Tensor) -> object:
+    memory = value.detach().cpu().contiguous().reshape(-1).view(torch.uint8)
+    return value.dtype, value.shape, memory.numpy().tobytes()
+
+
+class Variant:
+    def __init__(
+        self,
+        recording: Recording,
+        compile_graph: Compile,
+        attempt: Attempt,
+        footprint: Footprint,
+        device: torch.device,
+    ) -> None:
+        self.recording, self._footprint = recording, footprint
+        stateful = bool(recording.written or recording.rebinds or recording.edits)
+        self._forms = Forms(recording, compile_graph, device, stateful)
+        self._program = self._forms.first
+        self.plan = self._program.plan
+        self._commits = bool(
+            stateful
+            or recording.deferred
+            or recording.flags
+            or recording.detached
+            or recording.reshaped
+        )
+        reaches_host = recording.guards or recording.collectives or recording.on_host
+        #: Whether a call must know its status before it returns.
+        self._waits = bool(device.type == "cpu" or self._commits or reaches_host)
+        self._constants = {name: value.to(device) for name, value in recording.constants.items()}
+        self._constants |= self._program.fixed
+        self._stray_signature = self._strays_among(attempt)
+        values = recording.graph["values"]
+        outputs = ((output["name"], values[output["value"]]) for output in recording.outputs)
+        self._empty = {name: value for name, value in outputs if 0 in value["shape"]}
+
+    @cached_property
+    def path(self) -> list[object]:
+        return list(map(fingerprint, self.recording.expected_values()))
+
+    def _strays_among(self, attempt: Attempt) -> object:
+        has_more = attempt.outside.tensors or self.recording.strays
+        return layout.signature(attempt.tensors_of(self.recording)) if has_more else None
+
+    def suits(self, attempt: Attempt) -> bool:
+        """The guards beyond its key: on what it read outside, on host reads and on `.grad`."""
+        attempt.outside = self._footprint.snapshot(attempt.arguments, attempt.state)
+        if attempt.outside.key != self.recording.outside:
+            return False
+        known = list(map(fingerprint, attempt.known))
+        tensors = attempt.tensors_of(self.recording)
+        return (
+            (not known or self.path[: len(known)] == known)
+            and self._strays_among(attempt) == self._stray_signature
+            and all(tensors[index].grad is None for index in self.recording.without_grad)
+        )
+
+    def __call__(self, attempt: Attempt) -> Any:
+        recording = self.recording
+        tensors = attempt.tensors_of(recording)
+        originals = {name: tensors[index] for name, index in recording.inputs.items()}
+        self._check_inputs(originals)
+        device = self._program.device
+        if capturing := is_capturing(device):
+            self._prepare_for_capture(originals)
+        inputs = {name: on_device(layout.as_stored(t), device) for name, t in originals.items()}
+        run = self._run(inputs, attempt, capturing)
+
+        with uninterrupted() if self._commits else nullcontext():
+            result, passed = self._finish(run, attempt, tensors, originals)
+        for call, (args, kwargs) in zip(recording.deferred, passed, strict=True):
+            call.function(*args, **kwargs)
+        return result
+
+    def _finish(
+        self, run: Run, attempt: Attempt, tensors: Sequence[Tensor], originals: Mapping[str, Tensor]
+    ) -> Any:
+        """Nothing here can fail, so a call changes all that it should or nothing."""
+        recording = self.recording
+        for name in (name for name, wanted in recording.flags.items() if wanted):
+            originals[name].requires_grad_()
+        with torch.enable_grad():
+            stored = {name: layout.as_stored(tensor) for name, tensor in originals.items()}
+        edges = stored | self._sparse_edges(run, stored) if recording.lookups else stored
+        # Views are of the memory that an input had before any rebinding.
+        fill = Filler(tensors, run.results, (attempt.arguments, attempt.state, attempt.outside))
+        late = LateCheck() if recording.late_reads or recording.late_tensors else None
+        run.before_backward = late
+        forms, exposed = self._forms, self._forms.exposed(edges)
+        linker = Linker(forms, run, fill, exposed) if exposed or not forms.is_plain else None
+        results = linker.attach(edges) if linker else self._program.attach(run, edges)
+        results |= {slot: results[slot].cpu() for slot in recording.on_host if slot in results}
+        run.results |= results
+        for name in recording.detached:
+            originals[name].detach_()
+        self._commit(stored, results)
+        if linker:
+            linker.link(partial(self._commit_one, stored))
+        for template in recording.retained:
+            fill(template).retain_grad()
+        result = fill(recording.result)
+        passed = [fill(call.arguments) for call in recording.deferred]
+        contents = [fill(edit.content) for edit in recording.edits]
+        memories = {
+            name: fill(shared).detach() if shared else results["rebind", name]
+            for name, shared in recording.rebinds.items()
+        }
+        for name, memory in memories.items():
+            originals[name].data = memory
+        for name, view in recording.reshaped.items():
+            tensor = originals[name]
+            start = int(tensor.storage_offset()) + view.offset // tensor.element_size()
+            with overwriting(tensor), torch.inference_mode(tensor.is_inference()):
+                tensor.as_strided_(view.shape, view.strides, start)
+        for edit, content in zip(recording.edits, contents, strict=True):
+            fill.snapshot(edit.snapshot).places[edit.place].assign(content)
+        for name in (name for name, wanted in recording.flags.items() if not wanted):
+            originals[name].requires_grad_(False)
+        for cursor in attempt.cursors:
+            cursor.store()
+        if late:
+            late.note(recording.late_reads, recording.late_tensors, fill)
+        return result, passed
+
+    def _run(self, inputs: dict[str, Tensor], attempt: Attempt, capturing: bool) -> Run:
+        """Runs forward, and raises unless every check has held or can be left for later."""
+        program, guards = self._program, self.recording.guards
+        if program.draws and attempt.seed is None:
+            attempt.seed = draw_seed(program.device)
+        collectives = self.recording.collectives
+        exchanges = Exchanges(collectives, attempt.received) if collectives else None
+        inputs |= self._constants
+        for _ in range(len(attempt.known) + 1):
+            # A cache that is filled in inference mode must still serve training later.
+            with torch.inference_mode(
+                torch.is_inference_mode_enabled() and not self.recording.edits
+            ):
+                run = program.run(inputs, Occasion(attempt.seed, exchanges))
+            status = self._status_of(run, attempt, capturing)
+            if not status:
+                break
+            *before, failed = self.plan.checks[:status]
+            if not failed.guard:
+                raise checks.failure(failed)
+            number = sum(check.guard for check in before)
+            seen = run.results["output", guards[number].seen]
+            if number >= len(attempt.known):
+                attempt.known = [*self.recording.expected_values()[:number], seen]
+                raise OtherPath
+            # Other kernels found this value for the same call, so the two differ only by rounding.
+            inputs[guards[number].expected] = seen.contiguous()
+        for name, value in self._empty.items():
+            dtype = getattr(torch, value["dtype"])
+            run.results["output", name] = torch.empty(
+                value["shape"], dtype=dtype, device=program.device
+            )
+        for role, name in self.recording.sources:
+            if role == "update" and (role, name) not in run.results:
+                run.results[role, name] = inputs[name].detach().clone()  # It has no elements.
+        return run
+
+    def _prepare_for_capture(self, inputs: Mapping[str, Tensor]) -> None:
+        recording = self.recording
+        if recording.guards:
+            raise refusal(
+                "a CUDA graph cannot capture this model, which reads a tensor's value on the host",
+                "keep the value in a tensor, as torch.where and tensor indices do",
+                recording.guards[0].source,
+            )
+        for name, tensor in inputs.items():
+            if tensor.is_cpu and (tensor.dim() or name in recording.written):
+                raise refusal(
+                    f"a CUDA graph cannot capture this model, which uses '{name}' on the CPU",
+                    "move it to the GPU",
+                    recording.written.get(name),
+                )
+        CAPTURED.update(self._constants.values())
+
+    def _status_of(self, run: Run, attempt: Attempt, capturing: bool) -> int:
+        """The number of the first check that has failed. Zero if none is known to have."""
+        status = run.results.get(("status", "status"))
+        if capturing:
+            if status is not None:  # No Python runs in a replay, so this is as eager's checks are.
+                torch._assert_async(status == 0, "ssmc: a check of the model has failed")
+            return 0
+        if self._program.device.type == "cuda":
+            checks.settle_earlier_calls(attempt.owner, everything=self._waits)
+        if status is None or self._waits:
+            return 0 if status is None else int(status)
+        run.pending = checks.PendingStatus(status, self.plan.checks, attempt.owner)
+        return 0
+
+    def _commit(self, inputs: Mapping[str, Tensor], results: Mapping[Slot, Tensor]) -> None:
+        for (role, name), value in results.items():
+            if role not in ("update", "patch"):
+                continue
+            target, patch = inputs[name], None
+            if 0 in target.stride():  # It shows a write to another input, in every repeat alike.
+                once = tuple(slice(None if stride else 1) for stride in target.stride())
+                with torch.enable_grad():
+                    target, value = target[once], value[once]
+            if role == "patch":
+                patch = patch_for(target, results["positions", name], value)
+            with (
+                overwriting(target, patch),
+                torch.inference_mode(target.is_inference()),
+                torch.set_grad_enabled((role, name) in self.recording.sources),
+            ):
+                write_patch(target, patch) if patch else target.copy_(value)
+
+    def _commit_one(self, inputs: Mapping[str, Tensor], slot: Slot, value: Tensor) -> Tensor:
+        self._commit(inputs, {slot: value})
+        return inputs[slot[1]]
+
+    def _sparse_edges(self, run: Run, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return {
+            lookup.probe: lookup.edge(
+                inputs[lookup.table], run.results.get(("output", lookup.indices))
+            )
+            for lookup in self.recording.lookups
+        }
+
+    def _check_inputs(self, inputs: Mapping[str, Tensor]) -> None:
+        """What the stand-ins could not show."""
+        recording = self.recording
+        for name, source in recording.addressed.items():
+            if inputs[name].storage_offset() != recording.graph["values"][name]["offset"]:
+                raise refusal(
+                    f"as_strided is given a storage offset, but '{name}' is itself a slice",
+                    f"leave the offset out and slice instead, or pass a clone of '{name}'",
+                    source,
+                )
+        for role, name in recording.sources:
+            if role == "update" and not _can_gain_history(inputs[name]):
+                raise refusal(
+                    f"autograd lets no write change the history of '{name}', which is a view of a "
+                    "leaf, one of several views from one op, or made without gradients",
+                    "pass a clone of it",
+                    recording.written.get(name),
+                )
+
+
+def _can_gain_history(tensor: Tensor) -> bool:
+    base, autograd = tensor._base, torch._C._autograd
+    if base is None or tensor.is_inference():
+        return not tensor.is_inference()
+    ordinary = autograd._get_creation_meta(tensor) == autograd.CreationMeta.DEFAULT
+    return ordinary and not (base.is_leaf and base.requires_grad)

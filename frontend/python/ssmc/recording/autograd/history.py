@@ -1,0 +1,276 @@
+"""The fakes' place in autograd's graph: what each depends on, and the model's changes to that."""
+
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch.autograd.graph import Node
+
+from ssmc.recording.autograd.sparse import Lookup
+from ssmc.recording.core.inputs import Input
+from ssmc.recording.core.trace import Trace
+from ssmc.recording.graph import Json, first_name, name_of, rename, restart_name
+from ssmc.support.errors import refusal
+
+_DETACH = "aten.detach.default"
+
+
+#: Where a gradient goes: a node and the position of its result, the id of a leaf, or the name of a
+#: sparse lookup's probe. The last two have position zero.
+Edge = tuple[Any, int]
+_Key = TypeVar("_Key")
+
+
+def origin_of(tensor: Tensor) -> Hashable:
+    """What stands for a tensor in a set of ancestors."""
+    return tensor.grad_fn or id(tensor)
+
+
+def edge_of(tensor: Tensor) -> Edge:
+    return origin_of(tensor), tensor.output_nr
+
+
+def has_hooks(node: Node) -> bool:
+    """Only the handle of another hook leads to those that a node has."""
+    count = 0
+    for register in (node.register_prehook, node.register_hook):
+        with register(lambda *_: None) as handle:
+            count += len(handle.hooks_dict_ref() or ()) - 1
+    return count > 0
+
+
+@dataclass(frozen=True)
+class InnerGradient:
+    """A call of `autograd.grad` by the model."""
+
+    #: Its node's first result.
+    name: str
+    outputs: list[Edge]
+
+
+class History:
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+        #: The edges of a custom function's inputs. Its own may lead to real tensors.
+        self.edges: dict[Hashable, list[Edge]] = {}
+        #: The inputs whose gradient path is cut for now, each with the name that has it.
+        self.cut: dict[Input, str] = {}
+        self.detached: list[Input] = []
+        #: For the node that joins an inner gradient to its outputs, the edges that eager has.
+        self._exact: dict[Hashable, list[Edge]] = {}
+        #: What the model has hooked so far.
+        self.hooked: set[Edge] = set()
+        self.inner_gradients: list[InnerGradient] = []
+        #: By the sequence number of their nodes in autograd's graph.
+        self.lookups: dict[int, Lookup] = {}
+
+    def before(self, node: Any) -> list[Edge]:
+        if node in self.edges:
+            return self.edges[node]
+        if not isinstance(node, Node):
+            return []
+        edges = [_plain_edge(*edge) for edge in node.next_functions]
+        if self.lookups and (lookup := self.lookups.get(node._sequence_nr())):
+            edges[0] = (lookup.probe, 0)
+        return [edge for edge in edges if edge[0] is not None]
+
+    def walk(self, start: Iterable[Edge]) -> set[Edge]:
+        """All that a gradient reaches from `start`, which is included."""
+        return _walk(start, lambda edge: self.before(edge[0]))
+
+    def nearest(self, start: Edge, among: Container[Edge]) -> list[Edge]:
+        """Those that a gradient reaches from `start` without passing another."""
+
+        def following(edge: Edge) -> list[Edge]:
+            return [] if edge in among else self._exact.get(edge[0]) or self.before(edge[0])
+
+        return [edge for edge in _walk(self.before(start[0]), following) if edge in among]
+
+    def ancestors(self, tensors: Iterable[Tensor]) -> set[Hashable]:
+        return {node for node, _ in self.walk(edge_of(t) for t in tensors if t.requires_grad)}
+
+    def sources_of(self, edge: Edge) -> frozenset[str]:
+        """The inputs to which eager would give a gradient through `edge`."""
+        found = {node for node, _ in self.walk([edge])}
+        used = self._trace.inputs.used
+        names = (e.name for e in used if not found.isdisjoint([id(e.fake), *e.origins]))
+        return frozenset([*names, *(probe for probe in found if isinstance(probe, str))])
+
+    def separate_parts(self, results: Mapping[_Key, Edge]) -> list[frozenset[_Key]]:
+        """Groups the results so that a backward from one group frees nothing of another's."""
+        if len(results) < 2:
+            return []
+        parts: list[tuple[frozenset[_Key], set[Hashable]]] = []
+        for key, edge in results.items():
+            keys, nodes = frozenset([key]), {n for n, _ in self.walk([edge]) if _saves(n.__class__)}
+            for part in [part for part in parts if not nodes.isdisjoint(part[1])]:
+                parts.remove(part)
+                keys, nodes = keys | part[0], nodes | part[1]
+            parts.append((keys, nodes))
+        return [keys for keys, _ in parts] if len(parts) > 1 else []
+
+    def note_lookup(self, node: Json, table: Tensor, result: Tensor) -> None:
+        """Call while the op is dispatched, when autograd has just made its node."""
+        entry = self._trace.inputs.find(table)
+        is_tracked = table.requires_grad and not (node["no_grad"] or self._trace.graph.depth)
+        if entry and is_tracked and entry.history is table.grad_fn:
+            lookup = Lookup(node, entry.name, tuple(result.shape), result.dtype)
+            self.lookups[torch._C._autograd._get_sequence_nr() - 1] = lookup
+
+    def node_numbers(self, tensors: Iterable[Tensor]) -> set[int]:
+        """The sequence numbers of the nodes that a backward from `tensors` would run."""
+        nodes = [node for node in self.ancestors(tensors) if isinstance(node, Node)]
+        # A write through a view is wrapped in a node that is made right after its own.
+        wrapped = (n._sequence_nr() - 1 for n in nodes if type(n).__name__ == "CopySlices")
+        return {*(node._sequence_nr() for node in nodes), *wrapped}
+
+    def require_grad(self, tensor: Tensor, requires_grad: bool = True) -> Tensor:
+        trace = self._trace
+        if tensor.requires_grad == requires_grad:
+            return tensor
+        with trace.unrecorded():
+            tensor.requires_grad_(requires_grad)
+        entry = trace.inputs.find(tensor)
+        if not requires_grad:
+            self._cut(tensor)
+        elif entry is None or entry in self.detached:
+            restart_name(tensor)
+            trace.note("ssmc.leaf", {"self": tensor}, tensor)
+        elif entry in self.cut:
+            rename(tensor, self.cut.pop(entry))
+        else:
+            self._require_from_now(entry)
+        return tensor
+
+    def _require_from_now(self, entry: Input) -> None:
+        graph = self._trace.graph
+        if graph.is_read(entry.name):
+            raise refusal(
+                f"'{entry.name}' is made to require a gradient after it has been used",
+                "call requires_grad_() before its first use, or on its detach()",
+            )
+        graph.set_requires_grad(entry.name, True)
+
+    def detach(self, tensor: Tensor) -> Tensor:
+        trace = self._trace
+        if not tensor.requires_grad:
+            return tensor
+        with trace.unrecorded():
+            tensor.detach_()
+        if entry := trace.inputs.find(tensor):
+            self.detached.append(entry)
+            entry.history = None
+            if not trace.graph.is_read(entry.name):
+                trace.graph.set_requires_grad(entry.name, False)
+                return tensor
+        self._cut(tensor)
+        return tensor
+
+    def _cut(self, tensor: Tensor) -> None:
+        if entry := self._trace.inputs.find(tensor):
+            self.cut[entry] = name_of(tensor)
+        self._trace.note(_DETACH, {"self": tensor}, tensor)
+
+    def grad(
+        self,
+        outputs: Sequence[Tensor],
+        inputs: Sequence[Tensor],
+        grad_outputs: Any = None,
+        create_graph: bool = False,
+        allow_unused: bool | None = None,
+        is_grads_batched: bool = False,
+        materialize_grads: bool = False,
+        **_: object,
+    ) -> tuple[Tensor | None, ...]:
+        """`torch.autograd.grad`, as one node. A backward run on the fakes would hide its paths."""
+        if is_grads_batched or not all(isinstance(t, Tensor) for t in (*outputs, *inputs)):
+            raise refusal(
+                "autograd.grad cannot take batched gradients or graph edges in a compiled model",
+                "call it once for each gradient, on tensors",
+            )
+        if not all(tensor.requires_grad for tensor in (*outputs, *inputs)):
+            raise RuntimeError("autograd.grad was given a tensor that does not require grad")
+        given = torch.autograd._tensor_or_tensors_to_tuple(grad_outputs, len(outputs))
+        cotangents: Any = torch.autograd._make_grads(outputs, given, is_grads_batched=False)
+        reached = self.ancestors(outputs)
+        self._require_plain_path(outputs, inputs)
+        used = [tensor for tensor in inputs if origin_of(tensor) in reached]
+        if len(used) < len(inputs) and not (allow_unused or materialize_grads):
+            raise RuntimeError(
+                "a differentiated tensor was not used in the graph; set allow_unused"
+            )
+        with torch.set_grad_enabled(create_graph):
+            cotangents = [g.to(y.dtype) for g, y in zip(cotangents, outputs, strict=True)]
+            found = dict(zip(map(id, used), self.gradients(outputs, cotangents, used), strict=True))
+        absent = torch.zeros_like if materialize_grads else lambda _: None
+        return tuple(found[id(t)] if id(t) in found else absent(t) for t in inputs)
+
+    def _read_for(self, output: Tensor) -> list[Edge]:
+        """A gradient depends on the output that it is of only if the last op saves its result."""
+        node = origin_of(output)
+        if node in self.edges or hasattr(type(node), "_raw_saved_result"):
+            return [edge_of(output)]
+        return self.before(node)
+
+    def _require_plain_path(self, outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> None:
+        if not (self.hooked or self.lookups):
+            return
+        reached, ends = self.walk(map(edge_of, outputs)), set(map(edge_of, inputs))
+        for edge in reached & self.hooked:
+            if not ends.isdisjoint(self.walk([edge])):
+                raise refusal(
+                    "autograd.grad passes a gradient hook, which cannot run in a compiled forward",
+                    "use an autograd.Function in the hook's place, or take the gradient outside",
+                )
+        tables = {lookup.table for lookup in self.lookups.values() if (lookup.probe, 0) in reached}
+        for entry in filter(None, map(self._trace.inputs.find, inputs)):
+            if entry.name in tables:
+                raise refusal(
+                    f"the gradient of '{entry.name}' is sparse, which compiled code cannot hold",
+                    "look it up with sparse=False, or take the gradient outside",
+                )
+
+    def gradients(
+        self, outputs: Sequence[Tensor], cotangents: Sequence[Tensor], inputs: Sequence[Tensor]
+    ) -> list[Tensor]:
+        """Adds the node, whose results autograd takes to depend on every output and cotangent."""
+        with self._trace.unrecorded():
+            link = sum(t.sum().real for t in (*outputs, *cotangents))
+            results = [(t.new_empty(t.shape) + link).to(t.dtype) for t in inputs]
+            if isinstance(link, Tensor) and link.requires_grad:
+                given = [edge_of(g) for g in cotangents if g.requires_grad]
+                self._exact[link.grad_fn] = [*chain(*map(self._read_for, outputs)), *given]
+        pairs = [(y, g) for y, g in zip(outputs, cotangents, strict=True) if y.numel()]
+        args = {
+            "outputs": [y for y, _ in pairs],
+            "grad_outputs": [g for _, g in pairs],
+            "inputs": [first_name(tensor) for tensor in inputs],
+        }
+        self._trace.note("ssmc.grad", args, results)
+        edges = [edge_of(y) for y in outputs if y.requires_grad]
+        self.inner_gradients += [InnerGradient(name_of(first), edges) for first in results[:1]]
+        return results
+
+
+def _walk(start: Iterable[Edge], following: Callable[[Edge], list[Edge]]) -> set[Edge]:
+    found: set[Edge] = set()
+    waiting = list(start)
+    while waiting:
+        if (edge := waiting.pop()) not in found:
+            found.add(edge)
+            waiting += following(edge)
+    return found
+
+
+@lru_cache(maxsize=256)
+def _saves(kind: Any) -> bool:
+    """Whether a node of this type holds tensors for its backward."""
+    return any(name.startswith("_raw_saved_") for name in dir(kind))
+
+
+def _plain_edge(node: Any, position: int) -> Edge:
+    return (id(node.variable), 0) if type(node).__name__ == "AccumulateGrad" else (node, position)

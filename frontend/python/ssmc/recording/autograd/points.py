@@ -1,0 +1,188 @@
+"""Finds the gradient paths among a call's results and the tensors that the model has hooked."""
+
+import heapq
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from graphlib import TopologicalSorter
+
+from torch import Tensor
+
+from ssmc.recording.autograd.history import Edge, History, edge_of
+from ssmc.recording.core.outputs import Outputs, view_in
+from ssmc.recording.core.trace import Trace
+from ssmc.recording.graph import name_of, storage_of
+from ssmc.state.recipes import Computed, Given, View
+
+#: An argument of a plan: its role and its name.
+Slot = tuple[str, str]
+#: The role of a point that is no result. It has a gradient, but needs no values.
+HIDDEN = "hidden"
+
+
+@dataclass(eq=False)
+class Point:
+    """A tensor, at one stage of its history, whose gradient the caller may want to see."""
+
+    #: Its name in the graph, and that of the last value made before this stage was noted.
+    name: str
+    noted_after: str | None
+    #: Its shape, strides and dtype.
+    geometry: View
+    is_view: bool
+    is_leaf: bool
+    on_host: bool
+    #: It is either a result of the plan, or a view that the caller makes.
+    slot: Slot | None = None
+    view: View | None = None
+    #: The template that stands for it, if it is a view that the model returns or keeps.
+    template: View | None = None
+    #: The nearest points that its gradient flows to. A view has at most the one that it is made of.
+    parents: list["Point"] = field(default_factory=list)
+    hooked: bool = False
+    #: Whether compiled code computes a part of its gradient.
+    inner: bool = False
+    #: The first result of each `autograd.grad` of the model that passes through it.
+    crossed_by: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A tensor as it is now, whatever is written to it later."""
+
+    point: Point
+    edge: Edge
+    storage: object
+
+    @classmethod
+    def of(cls, fake: Tensor, noted_after: str | None = None) -> "Stage":
+        geometry = view_in(fake, Given(0), 0, True)
+        kinds = (fake._is_view() and not fake.is_leaf, fake.is_leaf, fake.device.type == "cpu")
+        point = Point(name_of(fake), noted_after, geometry, *kinds)
+        return cls(point, edge_of(fake), storage_of(fake))
+
+
+def is_new_leaf(trace: Trace, fake: Tensor) -> bool:
+    """A view that was made without gradients only seems to be a leaf."""
+    is_own = fake._base is None or not fake._base.requires_grad
+    return fake.requires_grad and fake.is_leaf and is_own and not trace.inputs.find(fake)
+
+
+class Points:
+    def __init__(
+        self,
+        trace: Trace,
+        history: History,
+        outputs: Outputs,
+        paths: Mapping[Slot, Tensor],
+        hooked: Sequence[Sequence[Stage]],
+    ) -> None:
+        """`paths` holds the results of the plan that require a gradient. Each group in `hooked`
+        shares its hooks."""
+        self._trace, self._history, self._outputs = trace, history, outputs
+        self._stages: dict[Edge, Stage] = {}
+        self._groups: dict[Point, tuple[Point, ...]] = {}
+        for slot, fake in paths.items():
+            if not fake.is_leaf or is_new_leaf(trace, fake):
+                self._add(Stage.of(fake)).slot = slot
+        views = [fake for fake, template in outputs.views if self._add_view(fake, template)]
+        for group in hooked:
+            members = tuple(map(self._add, group))
+            self._groups |= dict.fromkeys(members, members) if len(members) > 1 else {}
+            for point in members:
+                point.hooked = True
+        for fake in views:
+            self._join_view(self._stages[edge_of(fake)])
+        for number, stage in enumerate(self._stages.values()):
+            point = stage.point
+            if not point.view:
+                point.slot = point.slot or (HIDDEN, str(number))
+                point.parents = [parent.point for parent in self._nearest(stage)]
+        for gradient in history.inner_gradients:
+            for edge in history.walk(gradient.outputs) & self._stages.keys():
+                self.at(edge).crossed_by.append(gradient.name)
+
+    def at(self, edge: Edge) -> Point:
+        return self._stages[edge].point
+
+    def hidden(self) -> dict[Slot, Edge]:
+        stages = self._stages.values()
+        return {s.point.slot: s.edge for s in stages if s.point.slot and s.point.slot[0] == HIDDEN}
+
+    def in_order(self) -> list[Point]:
+        """Those that have to do with another or with a hook. Each comes after its parents, and
+        beside the others of its group."""
+        points = self._sorted()
+        needed: set[Point] = set()
+        for point in reversed(points):
+            point.inner |= bool(point.slot and point.slot[0] == HIDDEN)
+            for parent in point.parents:
+                parent.inner |= bool(point.slot or point.inner)
+            is_joined = any(point.slot or parent.view for parent in point.parents)
+            if point in needed or point.hooked or point.is_leaf or is_joined:
+                needed.update([point, *point.parents])
+        return [point for point in points if point in needed]
+
+    def _sorted(self) -> list[Point]:
+        """Hooks run in the reverse of the order in which nodes are made, so this is eager's order.
+        A view's node may be younger than its user's, though, since it is made only on demand."""
+        sorter: TopologicalSorter[tuple[Point, ...]] = TopologicalSorter()
+        ages = {}
+        for number, stage in enumerate(self._stages.values()):
+            point = stage.point
+            sorter.add(self._group(point), *map(self._group, point.parents))
+            ages[point] = (-1 if point.is_leaf else stage.edge[0]._sequence_nr(), number)
+        sorter.prepare()
+        ready: list[tuple[tuple[int, int], tuple[Point, ...]]] = []
+        points: list[Point] = []
+        while sorter.is_active():
+            for group in sorter.get_ready():
+                heapq.heappush(ready, (ages[group[0]], group))
+            _, group = heapq.heappop(ready)
+            sorter.done(group)
+            points += group
+        return points
+
+    def _group(self, point: Point) -> tuple[Point, ...]:
+        return self._groups.get(point, (point,))
+
+    def _add(self, stage: Stage) -> Point:
+        return self._stages.setdefault(stage.edge, stage).point
+
+    def _base_of(self, view: View) -> Edge:
+        if isinstance(view.base, Computed):
+            return edge_of(self._outputs.computed[view.base.name])
+        return edge_of(next(e.fake for e in self._trace.inputs.used if e.index == view.base.index))
+
+    def _add_view(self, fake: Tensor, template: View) -> bool:
+        """Returns whether its gradient goes on to another tensor."""
+        if template.differentiable:
+            # It may have to be made of a later view of itself, if their base has gaps.
+            is_point = edge_of(fake) not in self._history.walk([self._base_of(template)])
+        else:
+            is_point = is_new_leaf(self._trace, fake)
+        if is_point:
+            point = self._add(Stage.of(fake))
+            point.view = point.template = template
+        return is_point and template.differentiable
+
+    def _join_view(self, stage: Stage) -> None:
+        """A view is made of the nearest point, so that its gradient passes through that."""
+        point = stage.point
+        assert point.view
+        base = self._base_of(point.view)
+        point.parents = [self.at(base)] if base in self._stages else []
+        for parent in self._nearest(stage):
+            between = parent.point
+            if between.slot or parent.storage != stage.storage:
+                continue
+            if not between.view and parent.edge not in self._history.walk([base]):
+                # It is a hooked view that is no result, but now needs real memory.
+                offset = between.geometry.offset + point.view.offset - point.geometry.offset
+                between.view = replace(between.geometry, base=point.view.base, offset=offset)
+                self._join_view(parent)
+            if between.view and between.view.base == point.view.base:
+                point.parents = [between]
+
+    def _nearest(self, stage: Stage) -> list[Stage]:
+        found = (self._stages[edge] for edge in self._history.nearest(stage.edge, self._stages))
+        return sorted(found, key=lambda parent: parent.point.name)

@@ -1,0 +1,33 @@
+"""A model's own hooks for saved tensors. The compiler chooses what is saved, so none could run."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+
+from ssmc.support.errors import current_source, refusal
+from ssmc.support.recording_flag import current_tracer
+
+#: The hooks of these modules give back the values that they were given.
+_KEEPING = ("torch.autograd.graph", "torch.utils.checkpoint")
+
+
+def keep_values(pack: object, unpack: object) -> bool:
+    modules = [getattr(hook, "__module__", None) for hook in (pack, unpack)]
+    return all(module in _KEEPING for module in modules) or str(modules[1]).startswith("ssmc.")
+
+
+def enter(original: Callable[[Any], None], hooks: Any) -> None:
+    if keep_values(hooks.pack_hook, hooks.unpack_hook):
+        return original(hooks)
+    source = current_source()
+
+    def refuse(_: object) -> NoReturn:
+        with current_tracer().trace.remembering_refusal():
+            raise refusal(
+                "a compiled model cannot run its own saved_tensors_hooks, which may change values",
+                "leave them out, or use save_on_cpu or a checkpoint",
+                source,
+            )
+
+    return original(torch.autograd.graph.saved_tensors_hooks(refuse, refuse))

@@ -1,0 +1,174 @@
+"""Custom functions whose backward can tell that a result is unused.
+
+Compiled code gives an unused result a cotangent of zeros. Eager gives None if the function has
+asked for that, and does not run a backward at all if none of its results is used.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import combinations
+
+from ssmc.recording.autograd.history import Edge, History
+from ssmc.recording.autograd.points import Slot
+from ssmc.recording.graph import Json, operands_of
+
+#: The positions, among the results of a function's node, of those that get a cotangent.
+Used = frozenset[int]
+
+_FEW_RESULTS = 4
+_VIEWS = ("view", "_unsafe_view", "expand", "permute", "transpose", "t", "squeeze", "unsqueeze")
+#: Their results are zero if these operands are.
+_ZERO_WITH_SELF = (*_VIEWS, "slice", "select", "clone", "_to_copy", "detach", "neg", "sum", "mean")
+_ZERO_WITH_ANY = ("mul",)
+_ZERO_WITH_ALL = ("add", "sub")
+
+
+@dataclass
+class Backward:
+    """A function's backward, as recorded for one set of used results."""
+
+    description: Json
+    #: The arguments that get a gradient: in the graph, and in autograd's.
+    inputs: list[Json]
+    edges: list[Edge]
+    values: Json = field(default_factory=dict)
+
+
+def refused(reason: str, inputs: list[Json], edges: list[Edge]) -> Backward:
+    """The compiler raises if it needs a gradient for one of `inputs`."""
+    return Backward({"refusal": reason}, inputs, edges)
+
+
+@dataclass
+class Sensitive:
+    #: Its node's first result.
+    name: str
+    #: By the results that are used. It is empty if the function takes zeros for the others.
+    backwards: dict[Used, Backward]
+    #: For any other set.
+    otherwise: Backward
+    #: For each of its results, those of the call that depend on it.
+    users: list[frozenset[Slot]] = field(default_factory=list)
+    #: What the graph's own backward is for.
+    usual: Used = frozenset()
+    keeps_zero: bool = False
+
+    def used_by(self, slots: Collection[Slot]) -> Used | None:
+        """None where the graph's own backward serves."""
+        used = frozenset(i for i, users in enumerate(self.users) if not users.isdisjoint(slots))
+        is_served = self.keeps_zero if not used else not self.backwards
+        return None if used == self.usual or is_served else used
+
+    def backward(self, used: Used) -> Backward:
+        return (
+            self.backwards.get(used, self.otherwise) if used else refused("it is not used", [], [])
+        )
+
+
+@dataclass(frozen=True)
+class Applied:
+    """One application of a custom function in forward."""
+
+    function: Sensitive
+    node: Json
+    #: Those of the node's results.
+    edges: Sequence[Edge]
+
+
+def used_sets(count: int) -> list[Used]:
+    """Those that a backward is recorded for, besides that of all its results."""
+    sizes = range(1, count) if count <= _FEW_RESULTS else (1, count - 1)
+    return [frozenset(used) for size in sizes for used in combinations(range(count), size)]
+
+
+def with_unused_paths(
+    backward: Backward, used: Used, whole: Backward, results: Sequence[str], values: Json
+) -> Backward:
+    """A backward may read a result that is unused, and so give it a cotangent in a second
+    derivative. Such a result gets a path of its own, through the backward for all results."""
+    twins = {name: f"{name}.{'.'.join(map(str, sorted(used)))}.twin" for name in results}
+    unused = {name: twins[name] for i, name in enumerate(results) if i not in used}
+    body = _renamed(backward.description, unused)
+    if body == backward.description:
+        return backward
+    outputs = [{"tensor": name} for name in results]
+    args = {"outputs": outputs, "dirty": [False] * len(results), "inputs": whole.inputs}
+    node = {"op": "ssmc.function", "args": args, "results": list(twins.values())}
+    body["nodes"].insert(0, node | {"backward": _renamed(whole.description, twins)})
+    values |= (own := {twin: values[name] for name, twin in twins.items()})
+    return Backward(body, backward.inputs, backward.edges, backward.values | whole.values | own)
+
+
+def _renamed(part: Json, names: Mapping[str, str]) -> Json:
+    if isinstance(part, list):
+        return [_renamed(item, names) for item in part]
+    if not isinstance(part, dict):
+        return part
+    if isinstance(name := part.get("tensor"), str):
+        return {"tensor": names.get(name, name)}
+    return {key: _renamed(value, names) for key, value in part.items()}
+
+
+def choose(applied: Sequence[Applied], history: History, results: Collection[Edge]) -> None:
+    """Gives each node the backward for a loss that uses all of `results`."""
+    for each in reversed(applied):
+        function, node = each.function, each.node
+        if not function.backwards:
+            continue
+        sweeps = [results, *(inner.outputs for inner in history.inner_gradients)]
+        if found := {_among(each.edges, history.walk(edges)) for edges in sweeps} - {frozenset()}:
+            chosen = function.backward(found.pop()) if len(found) == 1 else function.otherwise
+            node["backward"], node["args"]["inputs"] = chosen.description, chosen.inputs
+            history.edges[each.edges[0][0]] = chosen.edges
+
+
+def sensitive(
+    applied: Sequence[Applied], history: History, results: Mapping[Slot, Edge]
+) -> list[Sensitive]:
+    """The functions that need another backward when a loss uses only some of `results`."""
+    if len(results) < 2 or not applied:
+        return []
+    reached = {slot: history.walk([edge]) for slot, edge in results.items()}
+    for each in applied:
+        function = each.function
+        function.users = [frozenset(s for s in results if e in reached[s]) for e in each.edges]
+        function.usual = frozenset(i for i, users in enumerate(function.users) if users)
+        function.keeps_zero = _keeps_zero(each.node["backward"])
+        for backward in (*function.backwards.values(), function.otherwise):
+            backward.edges = []  # They lead to the tensors of the call that was recorded.
+    functions = (each.function for each in applied)
+    return [f for f in functions if any(f.used_by([slot]) is not None for slot in results)]
+
+
+def with_backwards(graph: Json, backwards: Mapping[str, Backward]) -> Json:
+    """`backwards` is by the first result of each function's node."""
+    values, nodes = dict(graph["values"]), []
+    for node in graph["nodes"]:
+        if backward := node["results"] and backwards.get(node["results"][0]):
+            args = node["args"] | {"inputs": backward.inputs}
+            nodes.append(node | {"args": args, "backward": backward.description})
+            values |= backward.values
+        else:
+            nodes.append(node)
+    return graph | {"values": values, "nodes": nodes}
+
+
+def _among(edges: Sequence[Edge], reached: Collection[Edge]) -> Used:
+    return frozenset(position for position, edge in enumerate(edges) if edge in reached)
+
+
+def _keeps_zero(backward: Json) -> bool:
+    """Whether cotangents of zero plainly give gradients of zero."""
+    zero = set(backward.get("cotangents", ()))
+    for node in backward.get("nodes", ()):
+        name, operands = node["op"].split(".")[1], operands_of(node)
+        flags = [operand in zero for operand in operands]
+        if name.endswith("_") or "out" in node["args"]:
+            return False
+        if (
+            (name in _ZERO_WITH_SELF and flags[0])
+            or (name in _ZERO_WITH_ANY and any(flags))
+            or (name in _ZERO_WITH_ALL and flags == [True, True])
+        ):
+            zero.update(node["results"])
+    return all(gradient["tensor"] in zero for gradient in backward.get("gradients", ()))

@@ -1,0 +1,96 @@
+"""One call of a model: what is called, with what, and under which of PyTorch's switches."""
+
+import inspect
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch._functorch import eager_transforms
+from torch.overrides import TorchFunctionMode
+
+from ssmc.adapters.registry import registered
+from ssmc.state.objects import is_plain_tensor
+from ssmc.state.snapshot import ModelSnapshot, Snapshot
+from ssmc.support.modes import entered
+
+Model = Callable[..., Any]
+
+
+@dataclass
+class Call:
+    model: Model
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+    #: The function modes that the caller has entered.
+    modes: Sequence[TorchFunctionMode] = ()
+    #: What the arguments' snapshot enters besides the usual. Recordings add to it.
+    opened: dict[type, frozenset[str]] | None = None
+
+    def run(self) -> Any:
+        with entered(self.modes):
+            return self.model(*self.args, **self.kwargs)
+
+    def argument_names(self) -> list[str]:
+        """What the model's signature calls the positional arguments."""
+        function = self.model.forward if isinstance(self.model, torch.nn.Module) else self.model
+        try:
+            parameters = list(inspect.signature(function).parameters.values())
+        except ValueError:  # Built-in functions have no signature.
+            parameters = []
+        names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        return [names[i] if i < len(names) else f"args.{i}" for i in range(len(self.args))]
+
+    def arguments(self, names: Sequence[str] | None = None) -> Snapshot:
+        """The arguments' snapshot. Its tensors come in one order, whatever they are called."""
+        keys = names or map(str, range(len(self.args)))
+        roots = {**dict(zip(keys, self.args, strict=True)), **self.kwargs}
+        return Snapshot({**roots, "<modes>": tuple(self.modes)}, self.opened)
+
+    def argument_tensors(self) -> tuple[Hashable, list[torch.Tensor], Snapshot | None]:
+        """The key and tensors of `arguments()`, and that snapshot unless the call is simple."""
+        args = self.args
+        if (
+            not (self.kwargs or self.modes)
+            and all(type(x) is torch.Tensor and not x.__dict__ for x in args)
+            and all(map(is_plain_tensor, args))
+            and len({*map(id, args)}) == len(args)
+        ):
+            return len(args), list(args), None
+        snapshot = self.arguments()
+        return snapshot.key, snapshot.tensors, snapshot
+
+
+def model_state(model: Model) -> Snapshot:
+    return ModelSnapshot({"": model})
+
+
+def autocast_dtype(device_type: str) -> torch.dtype | None:
+    return torch.get_autocast_dtype(device_type) if torch.is_autocast_enabled(device_type) else None
+
+
+def uses_tf32() -> bool:
+    return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")
+
+
+def in_forward_mode() -> bool:
+    """Of `torch.autograd.forward_ad`. That of `torch.func` never reaches a compiled call."""
+    return torch.autograd.forward_ad._current_level >= 0 and not eager_transforms.JVP_NESTING
+
+
+def switches() -> Hashable:
+    """The global and thread-local settings that can change what a model's Python does."""
+    return (
+        torch.is_grad_enabled(),
+        torch.is_inference_mode_enabled(),
+        autocast_dtype("cpu"),
+        autocast_dtype("cuda"),
+        uses_tf32(),
+        torch.get_default_dtype(),
+        torch.get_default_device(),
+        torch.cuda.current_device() if torch.cuda.is_initialized() else 0,
+        registered(),
+        in_forward_mode(),
+        dist.is_available() and dist.is_initialized() and (dist.get_rank(), dist.get_world_size()),
+    )

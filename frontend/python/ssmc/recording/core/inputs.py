@@ -1,0 +1,226 @@
+"""Fake tensors that stand in for the real ones, and so become the graph's inputs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils._python_dispatch import _disable_current_modes
+
+from ssmc.recording.graph import Graph, storage_of
+from ssmc.recording.tracing import transforms
+from ssmc.state.objects import is_plain_tensor
+from ssmc.state.snapshot import Snapshot
+from ssmc.support import layout
+from ssmc.support.errors import refusal
+
+#: The attribute by which a placeholder holds what it stands for (selections.py).
+SELECTION = "_ssmc_selection"
+#: The `__torch_function__` of a subclass that computes as a plain tensor does, as a parameter.
+_UNCHANGED = torch._C._disabled_torch_function_impl
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A real tensor that the call might use."""
+
+    tensor: torch.Tensor
+    name: str
+    kind: str
+
+
+@dataclass(eq=False)
+class Input:
+    """A candidate that the call did use. The last four fields say how its fake started out."""
+
+    index: int
+    name: str
+    real: torch.Tensor
+    fake: torch.Tensor
+    storage: StorageWeakRef
+    region: layout.Region
+    history: object
+    #: The nodes of autograd's graph at which a path to this input ends, unless it is a leaf.
+    origins: list[object]
+
+
+class Inputs:
+    """Stand-ins are made on first use, so the model's own objects are never touched."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        fake_mode: FakeTensorMode,
+        known: Sequence[Candidate],
+        pretence: torch.device | None,
+        outside: Snapshot,
+    ) -> None:
+        """With a `pretence`, every stand-in is on that device, wherever its tensor is."""
+        self._pretence, self._outside = pretence, outside
+        self.candidates = list(known)
+        self.used: list[Input] = []
+        self.constants: dict[str, torch.Tensor] = {}
+        self._graph = graph
+        self._fake_mode = fake_mode
+        self._indices = {id(c.tensor): i for i, c in reversed(list(enumerate(known)))}
+        self._overlaps = layout.overlaps([candidate.tensor for candidate in known])
+        self._families = layout.families([c.tensor for c in known], self._overlaps)
+        self._storages: dict[int, torch.UntypedStorage] = {}
+        self._bases: dict[int, tuple[torch.Tensor, object]] = {}
+        self._by_id: dict[int, Input] = {}
+
+    def real_device(self, fake: torch.device) -> torch.device:
+        """Where a tensor is whose stand-in is on this device."""
+        return torch.device("cpu") if self._pretence else fake
+
+    def release(self) -> None:
+        """Lets go of the real tensors. The recorder's parts refer to each other, so they would
+        otherwise keep a batch until the next collection of garbage."""
+        for entry in self.used:
+            del entry.real
+        self.candidates, self.used = [], []
+
+    def renumber(self, candidates: list[Candidate]) -> None:
+        """Takes another list that has all the tensors which were used."""
+        self._indices = {id(c.tensor): i for i, c in reversed(list(enumerate(candidates)))}
+        self.candidates = candidates
+        for entry in self.used:
+            entry.index = self._indices[id(entry.real)]
+
+    def values(self) -> dict[str, torch.Tensor]:
+        """What each input of the graph holds before the call."""
+        return {e.name: layout.as_stored(e.real.detach()) for e in self.used} | self.constants
+
+    def find(self, tensor: object) -> Input | None:
+        """The input that `tensor` is, whether real or fake."""
+        return self._by_id.get(id(tensor))
+
+    def entry(self, real: torch.Tensor) -> Input:
+        return self.find(real) or self._add(real)
+
+    def sharing_memory_with(self, fake: torch.Tensor) -> list[Input]:
+        storage = storage_of(fake)
+        return [entry for entry in self.used if entry.storage == storage]
+
+    @staticmethod
+    def is_pending(tensor: torch.Tensor) -> bool:
+        return hasattr(tensor, SELECTION)
+
+    def to_fake(self, tensor: torch.Tensor) -> torch.Tensor:
+        if isinstance(tensor, FakeTensor) and tensor.fake_mode is self._fake_mode:
+            return getattr(tensor, SELECTION).form() if self.is_pending(tensor) else tensor
+        if transforms.is_wrapped(tensor):  # It has outlived its transform.
+            return transforms.fake_within(tensor)
+        return self.entry(tensor).fake
+
+    def to_real(self, tensor: torch.Tensor) -> torch.Tensor:
+        entry = self.find(tensor)
+        return entry.real if entry else tensor
+
+    def add_constant(
+        self, literal: torch.Tensor, device: torch.device | None = None
+    ) -> torch.Tensor:
+        with torch._C.DisableTorchFunction(), _disable_current_modes():
+            value = literal.detach().clone(memory_format=torch.contiguous_format)
+            with self._fake_mode:
+                fake = torch.empty(value.shape, dtype=value.dtype, device=device or value.device)
+            name = self._graph.add_input(fake, f"constant.{len(self.constants)}", "constant")
+            self.constants[name] = value.to(self.real_device(fake.device))
+        return fake
+
+    def _add(self, real: torch.Tensor) -> Input:
+        with (
+            torch._C.DisableTorchFunction(),
+            _disable_current_modes(),
+            temporarily_clear_interpreter_stack(),
+        ):
+            index = self._indices.setdefault(id(real), len(self.candidates))
+            if index == len(self.candidates):
+                _, path = self._outside.found.get(id(real), (0, ""))
+                self.candidates.append(Candidate(real, path or f"tensor.{index}", kind_of(real)))
+            candidate = self.candidates[index]
+            self._check(candidate)
+            fake = self._make_fake(index, real)
+            family = self._families.get(index)
+            name = self._graph.add_input(fake, candidate.name, candidate.kind, family)
+            self._add_lazy_views(fake, real)
+            origins = [fake.grad_fn, *([self._bases[family][1]] if family is not None else [])]
+            region = layout.region(fake)
+            entry = Input(index, name, real, fake, storage_of(fake), region, fake.grad_fn, origins)
+        self.used.append(entry)
+        self._by_id[id(real)] = self._by_id[id(fake)] = entry
+        return entry
+
+    def _add_lazy_views(self, fake: torch.Tensor, real: torch.Tensor) -> None:
+        """The graph's input is the memory as it is stored, which such a tensor is a view of."""
+        for op, flag, mark in (
+            ("aten._conj.default", real.is_conj(), torch._C._set_conj),
+            ("aten._neg_view.default", real.is_neg(), torch._C._set_neg),
+        ):
+            if flag:
+                mark(fake, True)
+                self._graph.add_opening_view(op, fake)
+
+    def _check(self, candidate: Candidate) -> None:
+        real, name = candidate.tensor, candidate.name
+        if not is_plain_tensor(real):
+            raise refusal(
+                f"this {type(real).__name__} is not a dense, initialised tensor",
+                "run a lazy module once before compiling it, and make other tensors dense",
+            )
+        if type(real) is not torch.Tensor and type(real).__torch_function__ is not _UNCHANGED:
+            raise refusal(
+                f"'{name}' is a {type(real).__name__}, whose __torch_function__ a compiled model "
+                "would skip",
+                "pass its as_subclass(torch.Tensor), or write its behaviour as a TorchFunctionMode",
+            )
+        if (self._pretence or real.device).type not in ("cpu", "cuda"):
+            raise refusal(f"'{name}' is on {real.device}", "move it to the CPU or a CUDA device")
+
+    def _make_fake(self, index: int, real: torch.Tensor) -> torch.Tensor:
+        # Offsets count from the start of what overlaps, so every slice of a data set looks alike.
+        group, offset = self._overlaps.get(index, (index, 0))
+        device = self._pretence or real.device
+        with self._fake_mode, torch.inference_mode(False):
+            if group not in self._storages:
+                ends = [
+                    start + layout.extent(self.candidates[member].tensor)
+                    for member, (leader, start) in self._overlaps.items()
+                    if leader == group
+                ]
+                size = max(ends, default=layout.extent(real))
+                memory = torch.empty(size, dtype=torch.uint8, device=device)
+                self._storages[group] = memory.untyped_storage()
+            start = offset // real.element_size()
+            family = self._families.get(index)
+            if family is None:
+                return self._in_storage(group, real, start, real.shape, real.stride())
+            # Views of one base, so that a write to one gives the others its history.
+            if family not in self._bases:
+                size = self._storages[group].nbytes() // real.element_size()
+                base = self._in_storage(group, real, 0, (size,), (1,))
+                self._bases[family] = (base, base.grad_fn)
+            return self._bases[family][0].as_strided(real.shape, real.stride(), start)
+
+    def _in_storage(
+        self,
+        group: int,
+        real: torch.Tensor,
+        offset: int,
+        shape: Sequence[int],
+        strides: Sequence[int],
+    ) -> torch.Tensor:
+        fake = torch.empty(0, dtype=real.dtype, device=self._pretence or real.device)
+        fake.set_(self._storages[group], offset, shape, strides)
+        if layout.is_leaf(real):
+            return fake.requires_grad_(real.requires_grad)
+        # Autograd lets a model write to a computed tensor, but not to a leaf.
+        computed = torch.empty_like(fake, requires_grad=True).clone()
+        computed.data = fake
+        return computed
+
+
+def kind_of(state: torch.Tensor) -> str:
+    return "parameter" if isinstance(state, torch.nn.Parameter) else "buffer"

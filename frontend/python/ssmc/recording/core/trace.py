@@ -1,0 +1,85 @@
+"""What every part of the recorder shares while a model runs."""
+
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensorMode
+
+from ssmc.execution.native.exchanges import Collective
+from ssmc.recording.core.inputs import Candidate, Inputs
+from ssmc.recording.graph import Graph, Json, reference
+from ssmc.support.errors import Error, Source, current_source
+
+if TYPE_CHECKING:
+    from ssmc.recording.observing.observer import Observer
+
+
+class Trace:
+    def __init__(
+        self,
+        known: Sequence[Candidate],
+        module_paths: Mapping[int, str],
+        pretence: torch.device | None,
+        observer: "Observer",
+    ) -> None:
+        self.observer = observer
+        self.graph = Graph()
+        self.fake_mode = FakeTensorMode(allow_fallback_kernels=False)
+        self.inputs = Inputs(self.graph, self.fake_mode, known, pretence, observer.findings.outside)
+        self.paused = False
+        #: The gate of the branch that is running (branches.py).
+        self.gate: Tensor | None = None
+        self.collectives: list[Collective] = []
+        #: The results of those that must happen even if nothing reads them.
+        self.awaited: list[str] = []
+        #: Whether compiled code is to draw random numbers.
+        self.has_drawn = False
+        #: What the model hands on to the rest of the program (observing/deferred.py).
+        self.deferred: list[tuple[Callable[..., object], Sequence[Any], object, Source | None]] = []
+        #: The first refusal, in case the model catches it.
+        self.refusal: Error | None = None
+        self._module_paths = module_paths
+
+    @contextmanager
+    def unrecorded(self) -> Iterator[None]:
+        """Ops on fakes run, but add no nodes."""
+        before, self.paused = self.paused, True
+        try:
+            with torch._C.DisableTorchFunction():
+                yield
+        finally:
+            self.paused = before
+
+    @contextmanager
+    def remembering_refusal(self) -> Iterator[None]:
+        try:
+            yield
+        except Error as error:
+            self.refusal = self.refusal or error
+            raise
+
+    def note(
+        self, op: str, args: Mapping[str, object], result: object, source: Source | None = None
+    ) -> Json:
+        """Adds a node, by default for the line that is running. Its results get new names."""
+        with torch._C.DisableTorchFunction():
+            node = self.graph.add_node(op, args, result, self._module(), source or current_source())
+        if self.gate is not None:
+            node["when"] = reference(self.gate)
+        return node
+
+    def _module(self) -> str:
+        # This frame's own locals would hold the frame, and so the whole stack with its batch.
+        frame: FrameType | None = sys._getframe(1)
+        while frame:
+            if frame.f_code.co_varnames[:1] == ("self",):
+                path = self._module_paths.get(id(frame.f_locals.get("self")))
+                if path is not None:
+                    return path
+            frame = frame.f_back
+        return ""

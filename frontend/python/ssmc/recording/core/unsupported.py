@@ -1,0 +1,68 @@
+"""What a model's Python may do that a graph cannot hold, each with its refusal."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from ssmc.support.errors import Error, refusal
+
+
+def memory_access(what: str) -> Error:
+    return refusal(
+        f"{what} reaches a tensor's memory directly, which a compiled model cannot follow",
+        "use tensor ops, or read the value with .item() or .tolist()",
+    )
+
+
+def value_dependent_shape(what: str) -> Error:
+    return refusal(
+        f"the shape of {what}'s result depends on tensor values",
+        "keep the shape and zero the rest, as in torch.where(valid, values, 0)",
+    )
+
+
+def shapeless_op(op: str) -> Error:
+    return refusal(
+        f"{op} cannot be recorded, because only running it tells its result's shape",
+        "run this op outside the compiled model, or register an adapter for its caller",
+    )
+
+
+def require_one_device(op: str, operands: Sequence[Tensor]) -> None:
+    if len(devices := dict.fromkeys(str(operand.device) for operand in operands)) > 1:
+        raise refusal(
+            f"{op} is given tensors on {' and '.join(devices)}",
+            "move the model and its inputs to one device",
+        ) from None
+
+
+def collective(op: str) -> Error:
+    return refusal(
+        f"the collective {op} cannot be compiled",
+        "use all_reduce, broadcast or all_gather of torch.distributed, or do it outside",
+    )
+
+
+def inner_autograd(what: str) -> Error:
+    return refusal(
+        f"{what} cannot be used inside a compiled model",
+        "use torch.autograd.grad or an autograd.Function, or do this outside the compiled model",
+    )
+
+
+_MEMORY = ("data_ptr", "apply_", "map_", "__dlpack__")
+_GRAD = vars(torch._C.TensorBase)["grad"]
+
+_FUNCTIONS: dict[object, tuple[Callable[[str], Error], str]] = {
+    **{getattr(Tensor, name): (memory_access, f"{name.strip('_')}()") for name in _MEMORY},
+    Tensor.backward: (inner_autograd, "backward()"),
+    torch.autograd.backward: (inner_autograd, "autograd.backward"),
+    _GRAD.__set__: (inner_autograd, ".grad"),
+}
+
+
+def check_function(function: object) -> None:
+    if function in _FUNCTIONS:
+        error, what = _FUNCTIONS[function]
+        raise error(what)

@@ -1,0 +1,132 @@
+"""Attention in plain ops, where eager would choose a fused kernel or nested tensors."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ssmc.recording.call import autocast_dtype
+from ssmc.recording.decompositions import causal
+from ssmc.support import levels
+
+aten = torch.ops.aten
+
+
+def scaled_dot_product(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    **options: Any,
+) -> Tensor:
+    """PyTorch's math backend. The switches that would select it hold for every thread."""
+    mask, device = attn_mask, query.device.type
+    if dtype := autocast_dtype(device):
+        query, key, value = (_autocast(x, dtype) for x in (query, key, value))
+        mask = None if mask is None else _autocast(mask, dtype)
+    if not query.dtype == key.dtype == value.dtype:
+        raise RuntimeError(
+            "Expected query, key, and value to have the same dtype, but got "
+            f"{query.dtype}, {key.dtype} and {value.dtype}"
+        )
+    if mask is not None and mask.dtype not in (torch.bool, torch.float32, query.dtype):
+        raise RuntimeError(
+            f"Expected attn_mask dtype to be bool or float or to match query, but got {mask.dtype}"
+        )
+    with torch._C._DisableAutocast():
+        if is_causal and mask is None and causal.can_attend(query, key, value, **options):
+            return causal.attend(query, key, value, dropout_p, **options)
+        if mask is not None and mask.dtype == torch.bool:
+            mask = torch.where(mask, query.new_zeros(()), -torch.inf)
+        result: Tensor = aten._scaled_dot_product_attention_math(
+            query, key, value, mask, dropout_p, is_causal, None, **options
+        )[0]
+    return result
+
+
+def _autocast(x: Tensor, dtype: torch.dtype) -> Tensor:
+    return x.to(dtype) if x.is_floating_point() and x.dtype != torch.float64 else x
+
+
+def flash_on_the_cpu(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    attn_mask: Tensor | None = None,
+    scale: float | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The kernel itself, which TorchScript reaches. It also gives the scores' `logsumexp`."""
+    wide = torch.promote_types(query.dtype, torch.float32)
+    key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], 1) for x in (key, value))
+    scores = (
+        query.to(wide) @ key.to(wide).mT * (query.shape[-1] ** -0.5 if scale is None else scale)
+    )
+    if is_causal:
+        scores = scores.masked_fill(torch.ones_like(scores, dtype=torch.bool).triu(1), -torch.inf)
+    scores = scores if attn_mask is None else scores + attn_mask
+    weights = torch.dropout(aten._safe_softmax(scores, -1), dropout_p, True)
+    return weights @ value.to(wide), scores.detach().logsumexp(-1)
+
+
+def within_torch(original: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
+    """The function mode is off inside PyTorch's own functions, such as multi-head attention."""
+    is_watched = torch.overrides.has_torch_function((*args, *kwargs.values()))
+    return (original if is_watched else scaled_dot_product)(*args, **kwargs)
+
+
+def encoder(
+    forward: Callable[..., Tensor],
+    self: nn.TransformerEncoder,
+    src: Tensor,
+    mask: Tensor | None = None,
+    src_key_padding_mask: Tensor | None = None,
+    *args: Any,
+    **kwargs: Any,
+) -> Tensor:
+    """Where eager drops the padding by nesting the batch, the padded steps come back as zeros."""
+    if src_key_padding_mask is None or mask is not None or not _would_nest(self, src):
+        return forward(self, src, mask, src_key_padding_mask, *args, **kwargs)
+    given = src_key_padding_mask
+    lengths = (given == 0).sum(1, keepdim=True)
+    dropped = torch.arange(src.shape[1], device=src.device) >= lengths
+    if getattr(self, "mask_check", True):  # Eager nests only if all the padding is at the ends.
+        dropped = dropped & (dropped == (given != 0)).all()
+        offsets = functional._canonical_mask(given, "src_key_padding_mask", None, "", src.dtype)
+    else:
+        offsets = src.new_zeros(given.shape)
+    assert offsets is not None
+    layers = copy.copy(self)
+    vars(layers).update(_modules=self._modules | {"norm": None}, norm=None)
+    x, offsets = src.masked_fill(dropped[..., None], 0), offsets.masked_fill(dropped, -torch.inf)
+    y = forward(layers, x, None, offsets, *args, **kwargs).masked_fill(dropped[..., None], 0)
+    return y if self.norm is None else self.norm(y)
+
+
+def _would_nest(encoder: nn.TransformerEncoder, src: Tensor) -> bool:
+    first = encoder.layers[0]
+    return (
+        torch.backends.mha.get_fastpath_enabled()
+        and getattr(encoder, "use_nested_tensor", False)
+        and not (first.training or torch.is_autocast_enabled() or levels.are_active())
+        and src.dim() == 3
+        and not (
+            torch.is_grad_enabled() and any(x.requires_grad for x in (src, *first.parameters()))
+        )
+    )
+
+
+FORMS: dict[object, Callable[..., Any]] = {
+    torch._C._nn.scaled_dot_product_attention: scaled_dot_product,
+    aten.scaled_dot_product_attention: scaled_dot_product,
+    aten.scaled_dot_product_attention.default: scaled_dot_product,
+    # No batch is made a nested tensor. `encoder` gives its padded steps their values.
+    torch._nested_tensor_from_mask_left_aligned: lambda *_: False,
+}

@@ -1,0 +1,144 @@
+"""The functions of ssmc.nn.functional, as they are recorded."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid, pad
+
+from ssmc.recording.decompositions.causal import finite_part, nan_after_failure
+from ssmc.recording.decompositions.mlstm import mlstm_node
+
+State = tuple[Tensor, Tensor, Tensor]
+
+
+def _summing(x: Tensor) -> torch.dtype:
+    return torch.promote_types(x.dtype, torch.float32)
+
+
+def _by_transforms(u: Tensor, k: Tensor, offset: int = 0) -> Tensor:
+    length, size = u.shape[-1], u.shape[-1] + k.shape[-1]
+    first, second = (torch.fft.rfft(x.to(u.dtype), size) for x in (u, k))
+    y: Tensor = torch.fft.irfft(first * second, size)
+    return y[..., offset : offset + length]
+
+
+def long_conv(u: Tensor, k: Tensor, offset: int = 0) -> Tensor:
+    """y[..., t] = sum over s of u[..., s] k[..., t + offset - s], as long as `u` and of its dtype.
+
+    The other axes broadcast. With an `offset` of zero it is causal. A sample that is not finite
+    makes a NaN of just the outputs whose sums it is in. The taps must be finite.
+    """
+    length, taps = u.shape[-1], k.shape[-1]
+    if not 0 <= offset < taps:
+        raise ValueError(f"offset must name one of the {taps} taps, but is {offset}")
+    clean, finite = finite_part(u.to(_summing(u)))
+    y = _by_transforms(clean, k, offset)
+    if offset == 0 and taps >= length:
+        return (y + nan_after_failure(finite, -1)).to(u.dtype)
+    faults = pad(~finite, (taps - offset, offset)).cumsum(-1)
+    return (y + torch.where(faults[..., taps:] == faults[..., :length], 0, torch.nan)).to(u.dtype)
+
+
+def diagonal_ssm(u: Tensor, weights: Tensor, rates: Tensor, skip: Tensor | None = None) -> Tensor:
+    """y[t] = Re sum_n weights[n] s[t, n] + skip u[t], where s[t] = exp(rates) s[t - 1] + u[t].
+
+    `u` is [..., H, L], `weights` and `rates` are [H, N] and may be complex, and `skip` is [H]. From
+    a sample that is not finite on, y is NaN.
+    """
+    rates = rates.to(torch.promote_types(rates.dtype, torch.complex64))
+    powers = torch.exp(rates.unsqueeze(-1) * torch.arange(u.shape[-1], device=u.device))
+    clean, finite = finite_part(u.to(_summing(u)))
+    y = _by_transforms(clean, (weights.unsqueeze(-1) * powers).sum(-2).real)
+    y = y if skip is None else y + skip.unsqueeze(-1) * clean
+    return (y + nan_after_failure(finite, -1)).to(u.dtype)
+
+
+def mlstm(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    i: Tensor,
+    f: Tensor,
+    state: tuple[Tensor | None, Tensor | None, Tensor | None] | None = None,
+    *,
+    input_gate: Literal["exp", "sigmoid"] = "exp",
+    normalize: bool = True,
+    eps: float = 1e-6,
+) -> tuple[Tensor, State]:
+    """The mLSTM of Beck et al., "xLSTM: Extended Long Short-Term Memory" (2024).
+
+    `q` and `k` are [B, H, S, dk] and `v` is [B, H, S, dv]. `i` and `f`, [B, H, S], are the gates
+    before their activations. A state is C [B, H, dk, dv], n [B, H, dk] and m [B, H, 1]; what is
+    missing is zero. Returns h, which is like `v`, and the last state, in at least float32.
+    """
+    if input_gate not in ("exp", "sigmoid"):
+        raise ValueError(f"input_gate must be 'exp' or 'sigmoid', not {input_gate!r}")
+    if q.dim() != 4 or v.dim() != 4 or not q.shape[3] or not v.shape[3]:
+        raise ValueError(f"q and v need four axes and some features, not {q.shape} and {v.shape}")
+    options = MlstmOptions(product_dtype(q, k, v), eps, input_gate == "sigmoid", normalize)
+    return mlstm_with(options, q, k, v, i, f, state or (None, None, None))
+
+
+def product_dtype(*operands: Tensor) -> torch.dtype:
+    """What a matrix product of these is in, under autocast too."""
+    dtype = functools.reduce(torch.promote_types, (x.dtype for x in operands))
+    device = operands[0].device.type
+    is_cast = torch.is_autocast_enabled(device) and dtype != torch.float64
+    return torch.get_autocast_dtype(device) if is_cast else dtype
+
+
+@dataclass(frozen=True)
+class MlstmOptions:
+    #: Of q, k, v and h. The others are as docs/graph-format.md has them.
+    dtype: torch.dtype
+    eps: float
+    bounded: bool = False
+    normalized: bool = True
+    detached: bool = False
+
+
+def mlstm_with(
+    options: MlstmOptions,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    i: Tensor,
+    f: Tensor,
+    state: Sequence[Tensor | None],
+) -> tuple[Tensor, State]:
+    (batch, heads, length, dk), dv, dtype = q.shape, v.shape[-1], options.dtype
+    wide = torch.promote_types(dtype, torch.float32)
+
+    def checked(name: str, x: Tensor | None, dtype: torch.dtype, *sizes: int) -> Tensor:
+        shape = (batch, heads, *sizes)
+        if x is not None and x.shape != shape:
+            raise ValueError(f"{name} must be {list(shape)}, not {list(x.shape)}")
+        return q.new_zeros(shape, dtype=dtype) if x is None else x.to(dtype)
+
+    i = checked("i", i, torch.float64, length)
+    sequences = (
+        q.to(dtype),
+        checked("k", k, dtype, length, dk),
+        checked("v", v, dtype, length, dv),
+        logsigmoid(i) if options.bounded else i,
+        logsigmoid(checked("f", f, torch.float64, length)),
+    )
+    c, n, m = state
+    first = checked("C", c, wide, dk, dv), checked("n", n, wide, dk)
+    m = checked("m", m, torch.float64, 1).squeeze(-1)
+    if q.numel():
+        h, c, n, m = mlstm_node(
+            *(*sequences, *first, m),
+            eps=options.eps,
+            bounded=options.bounded,
+            normalized=options.normalized,
+            detached=options.detached,
+        )
+    else:  # Each operand still gets a gradient.
+        zero = torch.stack([x.sum().to(wide) for x in sequences]).sum()
+        h, c, n, m = (x + zero.to(x.dtype) for x in (sequences[2], *first, m))
+    return h, (c, n, m.to(wide).unsqueeze(-1))

@@ -1,0 +1,450 @@
+"""Our own rewrites of ATen ops: those whose shapes depend on values, which become a guard on a
+count, and those that PyTorch's table of decompositions lacks."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+
+from ssmc.recording.autograd.history import History
+from ssmc.recording.decompositions import attention, linear_algebra, losses, recurrent, special
+
+aten = torch.ops.aten
+_Rewrite = Callable[..., Any]
+_Indices = Sequence[Tensor | None]
+
+
+def _nonzero(x: Tensor) -> Tensor:
+    count = int((x != 0).sum())
+    if count == 0 or x.dim() == 0:
+        return x.new_zeros((count, x.dim()), dtype=torch.int64)
+    return torch.nonzero_static(x, size=count)
+
+
+def _is_mask(index: Tensor | None) -> bool:
+    return index is not None and index.dtype in (torch.bool, torch.uint8)
+
+
+def _without_masks(x: Tensor, indices: _Indices) -> list[Tensor | None]:
+    plain: list[Tensor | None] = []
+    for index in indices:
+        if index is None or not _is_mask(index):
+            plain.append(index)
+        elif index.shape != x.shape[len(plain) :][: index.dim()]:
+            raise IndexError(f"a mask of shape {[*index.shape]} does not fit {[*x.shape]}")
+        else:
+            plain += index.nonzero().unbind(1)
+    return plain
+
+
+def _index(x: Tensor, indices: _Indices) -> Any:
+    if not any(map(_is_mask, indices)):
+        return NotImplemented
+    return aten.index(x, _without_masks(x, indices))
+
+
+def _index_put(x: Tensor, indices: _Indices, values: Tensor, accumulate: bool = False) -> Any:
+    if not any(map(_is_mask, indices)):
+        return NotImplemented
+    (axis, mask), *others = ((i, index) for i, index in enumerate(indices) if index is not None)
+    rest = x.dim() - axis - mask.dim()
+    fits = mask.shape == x.shape[axis:][: mask.dim()]
+    if others or not fits or math.prod(values.shape[: max(values.dim() - rest, 0)]) != 1:
+        return aten.index_put_(x, _without_masks(x, indices), values, accumulate)
+    # Every chosen place gets the same values, so their number does not matter.
+    values = values.reshape(values.shape[max(values.dim() - rest, 0) :]).to(x.device, x.dtype)
+    chosen = mask.to(x.device, torch.bool).reshape(*mask.shape, *[1] * rest)
+    return x.copy_(torch.where(chosen, x + values if accumulate else values, x))
+
+
+def _index_put_copy(x: Tensor, indices: _Indices, values: Tensor, accumulate: bool = False) -> Any:
+    return _index_put(x.clone(), indices, values, accumulate)
+
+
+def _masked_select(x: Tensor, mask: Tensor) -> Tensor:
+    x, mask = torch.broadcast_tensors(x, mask)
+    return x.reshape(-1).index_select(0, mask.reshape(-1).nonzero()[:, 0])
+
+
+def _sinc(x: Tensor) -> Tensor:
+    """Near zero, its series, since the quotient's derivatives cancel or overflow there."""
+    angle = x.to(torch.promote_types(x.dtype, torch.float32)) * math.pi
+    near = angle.abs() < 0.25
+    small, safe = torch.where(near, angle, 0), torch.where(near, 1, angle)
+    series = torch.ones_like(angle)
+    for n in range(12, 0, -2):
+        series = 1 - series * (small * small) * (1 / (n * (n + 1)))
+    return torch.where(near, series, safe.sin() / safe)
+
+
+def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    x, mask = torch.broadcast_tensors(x, mask)
+    ranks = (mask.reshape(-1).cumsum(0) - 1).clamp(min=0)
+    return torch.where(mask, source.reshape(-1).index_select(0, ranks).view(x.shape), x)
+
+
+def _repeat_indices(repeats: Tensor, output_size: int | None = None) -> Tensor:
+    torch._assert_async((repeats >= 0).all(), "repeat_interleave is given a negative count")
+    size = int(repeats.sum()) if output_size is None else output_size
+    ends = repeats.new_zeros(size + 1).index_add(0, repeats.cumsum(0), torch.ones_like(repeats))
+    return ends[:size].cumsum(0).to(repeats.dtype)
+
+
+def _bincount(x: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
+    terms = torch.ones_like(x, dtype=torch.int64) if weights is None else weights.detach()
+    if weights is not None and weights.dtype != torch.float32:
+        terms = terms.double()
+    size = int((x.max().long() + 1).clamp(min=minlength))
+    return terms.new_zeros(size).index_add(0, x.long(), terms)
+
+
+def _searchsorted(
+    sequence: Tensor,
+    values: Tensor,
+    *,
+    out_int32: bool = False,
+    right: bool = False,
+    side: str | None = None,
+    sorter: Tensor | None = None,
+) -> Tensor:
+    """A binary search for the number of elements that come before each value."""
+    sequence = sequence.detach() if sorter is None else sequence.detach().gather(-1, sorter)
+    x = values.detach().reshape(-1) if sequence.dim() == 1 else values.detach()
+    length = sequence.shape[-1]
+    low = torch.zeros_like(x, dtype=torch.int64)
+    high = low + length
+    # These are eager's own steps, so that the two agree where NaNs leave the sequence unordered.
+    for _ in range(length.bit_length()):
+        middle = (low + high) >> 1
+        probe = sequence.gather(-1, middle.clamp(max=length - 1))
+        is_before = (probe > x if right or side == "right" else probe >= x) | (low == high)
+        low, high = torch.where(is_before, low, middle + 1), torch.where(is_before, middle, high)
+    return low.view(values.shape).to(torch.int32 if out_int32 else torch.int64)
+
+
+def _clamp(x: Tensor, min: Any = None, max: Any = None) -> Any:
+    """A bound beyond an integer dtype's range holds nothing back."""
+    if x.is_floating_point() or x.dtype == torch.bool or float in (type(min), type(max)):
+        return NotImplemented
+    info = torch.iinfo(x.dtype)
+    low, high = info.min if min is None else min, info.max if max is None else max
+    if low >= info.min and high <= info.max:
+        return NotImplemented
+    return x.clamp(low if low > info.min else info.min, high if high < info.max else info.max)
+
+
+def _in_place(rewrite: _Rewrite, x: Tensor, *args: Any, **kwargs: Any) -> Any:
+    result = rewrite(x, *args, **kwargs)
+    return result if result is NotImplemented else x.copy_(result)
+
+
+def _clamp_max(x: Tensor, max: Any) -> Any:
+    return _clamp(x, None, max)
+
+
+def _without_nans(extreme: _Rewrite, a: Tensor, b: Tensor) -> Tensor:
+    return torch.where(b.isnan(), a, torch.where(a.isnan(), b, extreme(a, b)))
+
+
+def _normal(mean: Any, std: Tensor, *, generator: Any = None) -> Any:
+    torch._assert_async((std >= 0).all(), "normal is given a negative deviation")
+    like = std + mean if isinstance(mean, Tensor) else std
+    return (torch.randn_like(like) * std + mean).detach()
+
+
+def _equal(a: Tensor, b: Tensor) -> bool:
+    return a.shape == b.shape and bool((a == b).all())
+
+
+def _allclose(a: Tensor, b: Tensor, *args: Any, **kwargs: Any) -> bool:
+    return bool(torch.isclose(a, b, *args, **kwargs).all())
+
+
+def _embedding_renorm(weight: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> Tensor:
+    indices = indices.reshape(-1).long()
+    rows = weight.index_select(0, indices)
+    norms = torch.linalg.vector_norm(rows, norm_type, 1, keepdim=True)
+    scaled = torch.where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows)
+    return weight.index_copy_(0, indices, scaled)
+
+
+def _embedding_bag(
+    weight: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    scale_grad_by_freq: bool = False,
+    mode: int = 0,
+    sparse: bool = False,
+    per_sample_weights: Tensor | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int = -1,
+) -> Any:
+    """`mode` is 0 for a sum, 1 for a mean and 2 for a maximum. The other results serve only
+    PyTorch's own backward."""
+    if scale_grad_by_freq:
+        return NotImplemented
+    bags, count, spare = len(offsets) - include_last_offset, len(indices), indices.new_zeros(0)
+    is_ordered = (offsets[:1] == 0).all() & (offsets[1:] >= offsets[:-1]).all()
+    torch._assert_async(is_ordered, "embedding_bag's offsets must start at zero and never fall")
+    starts = indices.new_zeros(count + 1).index_add(0, offsets, torch.ones_like(offsets))
+    # One more bag takes the padding, and whatever follows the last offset.
+    bag = torch.where(indices == padding_idx, bags, starts[:count].cumsum(0) - 1).long()
+    rows = aten.embedding(weight, indices, padding_idx if sparse else -1, False, sparse)
+    if per_sample_weights is not None:
+        rows = rows * per_sample_weights[:, None]
+    totals = weight.new_zeros(bags + 1, weight.shape[1])
+    if mode == 2 and count:
+        largest = totals.index_reduce(0, bag, rows.detach(), "amax", include_self=False)
+        places = torch.arange(count, device=bag.device)[:, None]
+        places = torch.where((rows == largest[bag]) | rows.isnan(), places, count)
+        first = torch.full_like(totals, count, dtype=torch.int64).index_reduce(
+            0, bag, places, "amin"
+        )
+        totals = torch.cat([rows, totals[:1]]).gather(0, first)
+    else:
+        totals = totals.index_add(0, bag, rows)
+    if mode == 1:
+        sizes = bag.new_zeros(bags + 1).index_add(0, bag, torch.ones_like(bag))
+        totals = totals / sizes.clamp(min=1)[:, None]
+    return totals[:bags].clone(), spare, spare.clone(), spare.clone()
+
+
+def _kthvalue(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> tuple[Tensor, ...]:
+    ordered = x.sort(dim=dim, stable=True)
+    if x.dim() == 0:
+        return tuple(ordered)
+    return tuple(t.narrow(dim, k - 1, 1) if keepdim else t.select(dim, k - 1) for t in ordered)
+
+
+def _median(x: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor, ...]:
+    """The lower of two middles. A NaN, which sorts last, wins."""
+    if x.dim() == 0:
+        return _kthvalue(x, 1)
+    middle, last = (_kthvalue(x, k, dim, keepdim) for k in ((x.shape[dim] + 1) // 2, x.shape[dim]))
+    return tuple(torch.where(last[0].isnan(), a, b) for a, b in zip(last, middle, strict=True))
+
+
+def _median_of_all(x: Tensor) -> Tensor:
+    """Here ties share the gradient."""
+    value = _median(x.detach().reshape(-1), 0)[0]
+    ties = x == value
+    shared = torch.where(ties, x - x.detach(), 0).sum() / ties.sum()
+    return value + shared.nan_to_num() if x.is_floating_point() else value
+
+
+def _multinomial(
+    weights: Tensor, count: int, replacement: bool = False, *, generator: Any = None
+) -> Any:
+    """A race of exponential clocks, or with replacement the inverse of the distribution."""
+    if generator is not None:
+        return NotImplemented
+    weights = weights.detach().float()
+    valid = (weights >= 0).all() & weights.isfinite().all() & (weights.sum(-1) > 0).all()
+    torch._assert_async(valid, "multinomial is given weights that make no distribution")
+    if not replacement:
+        clocks = -(-torch.rand_like(weights)).log1p()
+        return torch.where(weights > 0, weights / clocks, -1).topk(count).indices
+    totals = weights.cumsum(-1)
+    draws = torch.rand(*weights.shape[:-1], count, device=weights.device) * totals[..., -1:]
+    return _searchsorted(totals, draws, right=True).clamp(max=weights.shape[-1] - 1)
+
+
+def _addbmm(x: Tensor, a: Tensor, b: Tensor, **scales: Any) -> Tensor:
+    return torch.addmm(x, a.transpose(0, 1).flatten(1), b.flatten(0, 1), **scales)
+
+
+def _max_unpool(x: Tensor, indices: Tensor, size: Sequence[int], *_: object) -> Tensor:
+    """Windows that overlap can name one place, and then each of them gets its gradient."""
+    flat, places = x.flatten(-len(size)), indices.flatten(-len(size))
+    zeros = x.new_zeros(*flat.shape[:-1], math.prod(size))
+    path = zeros.scatter_add(-1, places, flat - flat.detach()).nan_to_num()
+    return (zeros.scatter(-1, places, flat.detach()) + path).view(*flat.shape[:-1], *size)
+
+
+def _resize(
+    x: Tensor, size: Sequence[int], memory_format: torch.memory_format | None = None
+) -> Any:
+    if memory_format not in (None, torch.contiguous_format):
+        return NotImplemented
+    if math.prod(size) > x.numel():
+        return NotImplemented
+    return x.as_strided_(size, [math.prod(size[axis + 1 :]) for axis in range(len(size))])
+
+
+def _view_as_dtype(x: Tensor, dtype: torch.dtype) -> Any:
+    if x.is_complex() and dtype == x.dtype.to_real():
+        return torch.view_as_real(x).flatten(-2).detach()
+    if dtype.is_complex and x.dtype == dtype.to_real():
+        return torch.view_as_complex(x.unflatten(-1, (-1, 2))).detach()
+    return NotImplemented
+
+
+def _lstm_cell(x: Tensor, h: Tensor, cell: Tensor, *biases: Tensor | None) -> tuple[Tensor, ...]:
+    """As a GPU records it, from the products of the input and of the state."""
+    x = sum((bias for bias in biases if bias is not None), x)
+    return *recurrent.lstm(x, h, (h, cell)), torch.empty_like(x)
+
+
+def _gru_cell(
+    x: Tensor, h: Tensor, state: Tensor, x_bias: Tensor | None = None, h_bias: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    x, h = (t if bias is None else t + bias for t, bias in ((x, x_bias), (h, h_bias)))
+    return recurrent.gru(x, h, [state])[0], x.new_empty(len(x), 5 * state.shape[1])
+
+
+def _written_copy(view: _Rewrite, x: Tensor, values: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    result = x.clone()
+    part = view(result, *args, **kwargs)
+    if part.shape != values.shape:
+        raise RuntimeError(f"expected src to have the size of the slice, {[*part.shape]}")
+    part.copy_(values)
+    return result
+
+
+def _pool_backward(pool: _Rewrite, history: History, g: Tensor, x: Tensor, *args: Any) -> Tensor:
+    """An average is linear, so its backward is its gradient anywhere."""
+    zeros = torch.zeros_like(x)
+    with torch.enable_grad():
+        y = pool(zeros, *(args or [g.shape[-int(str(pool)[-2]) :]]))
+    return history.gradients([y], [g], [zeros])[0]
+
+
+def _max_pool_backward(axes: int, g: Tensor, x: Tensor, *args: Any) -> Tensor:
+    zeros, indices = x.new_zeros(x.shape).flatten(-axes), args[-1]
+    return zeros.scatter_add(-1, indices.flatten(-axes), g.flatten(-axes)).view(x.shape)
+
+
+def _cdist_backward(
+    history: History, g: Tensor, a: Tensor, b: Tensor, p: float, _: Tensor
+) -> Tensor:
+    with torch.enable_grad():
+        a = a.expand(*g.shape[:-2], -1, -1).clone()
+        distances = linear_algebra.cdist(a, b.clone(), p, None)
+    return history.gradients([distances], [g], [a])[0]
+
+
+def _convolution_backward(
+    history: History, g: Tensor, x: Tensor, weight: Tensor, bias_sizes: object, *args: Any
+) -> tuple[Tensor | None, ...]:
+    *settings, wanted = args
+    with torch.enable_grad():
+        inputs = [x.clone(), weight.clone(), g.new_zeros(g.shape[1])]
+        y = aten.convolution(*inputs, *settings)
+    gradients = history.gradients([y], [g], inputs)
+    return tuple(t if keep else None for t, keep in zip(gradients, wanted, strict=True))
+
+
+#: No fake tensor can say what layout these give, or they give no tensor.
+_FROM_VALUES: dict[OpOverload, _Rewrite] = {
+    aten.nonzero.default: _nonzero,
+    aten.index.Tensor: _index,
+    aten.index_put_.default: _index_put,
+    aten.index_put.default: _index_put_copy,
+    aten.masked_select.default: _masked_select,
+    aten.repeat_interleave.Tensor: _repeat_indices,
+    aten.bincount.default: _bincount,
+    aten.equal.default: _equal,
+    aten.allclose.default: _allclose,
+    aten._linalg_check_errors.default: linear_algebra.check_errors,
+    aten._standard_gamma.default: special.standard_gamma,
+    aten._standard_gamma_grad.default: lambda alpha, x: special.gamma_slope(alpha, x).to(x.dtype),
+    aten.cudnn_grid_sampler.default: lambda x, grid: aten.grid_sampler_2d(x, grid, 0, 0, True),
+    aten._ctc_loss.default: losses.ctc_loss,
+    aten._ctc_loss.Tensor: losses.ctc_loss,
+    aten._embedding_bag.default: _embedding_bag,
+    aten._embedding_bag_forward_only.default: _embedding_bag,
+}
+
+_OTHERS: dict[OpOverload, _Rewrite] = {
+    aten.huber_loss.default: losses.huber,
+    aten.smooth_l1_loss.default: losses.smooth_l1,
+    aten._is_all_true.default: torch.all,
+    aten._is_any_true.default: torch.any,
+    aten.unbind.int: lambda x, dim=0: NotImplemented if x.shape[dim] else [],
+    aten._scaled_dot_product_flash_attention_for_cpu.default: attention.flash_on_the_cpu,
+    **dict.fromkeys((aten.clamp.default, aten.clamp_min.default, aten.hardtanh.default), _clamp),
+    **dict.fromkeys((aten.clamp_.default, aten.clamp_min_.default), partial(_in_place, _clamp)),
+    aten.clamp_max.default: _clamp_max,
+    aten.clamp_max_.default: partial(_in_place, _clamp_max),
+    **dict.fromkeys((aten.normal.Tensor_Tensor, aten.normal.float_Tensor), _normal),
+    aten.sinc.default: _sinc,
+    aten.masked_scatter.default: _masked_scatter,
+    aten.searchsorted.Tensor: _searchsorted,
+    aten.embedding_renorm_.default: _embedding_renorm,
+    aten._cdist_forward.default: linear_algebra.cdist,
+    aten._euclidean_dist.default: linear_algebra.euclidean_dist,
+    aten._pdist_forward.default: linear_algebra.pdist,
+    aten._linalg_solve_ex.default: linear_algebra.solve,
+    aten.linalg_inv_ex.default: linear_algebra.inverse,
+    aten.linalg_solve_triangular.default: linear_algebra.solve_triangular,
+    aten.linalg_cholesky_ex.default: linear_algebra.cholesky,
+    aten.lgamma.default: special.lgamma,
+    aten.digamma.default: special.digamma,
+    aten.polygamma.default: special.polygamma,
+    aten.erfinv.default: special.erfinv,
+    aten.multinomial.default: _multinomial,
+    aten.median.default: _median_of_all,
+    aten.median.dim: _median,
+    aten.addbmm.default: _addbmm,
+    aten.fmax.default: partial(_without_nans, torch.maximum),
+    aten.fmin.default: partial(_without_nans, torch.minimum),
+    aten.max_unpool2d.default: _max_unpool,
+    aten.max_unpool3d.default: _max_unpool,
+    aten.kthvalue.default: _kthvalue,
+    aten.resize_.default: _resize,
+    aten.view.dtype: _view_as_dtype,
+    aten._thnn_fused_lstm_cell.default: _lstm_cell,
+    aten._thnn_fused_gru_cell.default: _gru_cell,
+    aten.select_scatter.default: partial(_written_copy, aten.select),
+    aten.slice_scatter.default: partial(_written_copy, aten.slice),
+    aten.diagonal_scatter.default: partial(_written_copy, aten.diagonal),
+    aten.max_pool2d_with_indices_backward.default: partial(_max_pool_backward, 2),
+    aten.max_pool3d_with_indices_backward.default: partial(_max_pool_backward, 3),
+}
+
+#: These are written as gradients, so they take the recording's history first.
+_ADJOINTS: dict[OpOverload, _Rewrite] = {
+    aten._cdist_backward.default: _cdist_backward,
+    aten.convolution_backward.default: _convolution_backward,
+    aten.avg_pool2d_backward.default: partial(_pool_backward, aten.avg_pool2d),
+    aten.avg_pool3d_backward.default: partial(_pool_backward, aten.avg_pool3d),
+    aten._adaptive_avg_pool2d_backward.default: partial(_pool_backward, aten._adaptive_avg_pool2d),
+    aten._adaptive_avg_pool3d_backward.default: partial(_pool_backward, aten._adaptive_avg_pool3d),
+}
+
+
+def _shift_with_bool(shift: _Rewrite, x: Tensor, count: Tensor | int) -> Any:
+    """Eager promotes a bool operand of << and >>, which their fake forms refuse."""
+    dtypes = [operand.dtype for operand in (x, count) if isinstance(operand, Tensor)]
+    return shift(x, count) if torch.bool in dtypes else NotImplemented
+
+
+_SHIFTS: dict[Any, _Rewrite] = {
+    aten.__lshift__: torch.bitwise_left_shift,
+    aten.__rshift__: torch.bitwise_right_shift,
+    aten.__ilshift__: Tensor.bitwise_left_shift_,
+    aten.__irshift__: Tensor.bitwise_right_shift_,
+}
+
+
+def own(op: OpOverload, history: History) -> list[_Rewrite]:
+    """A rewrite that returns NotImplemented leaves the op as it is."""
+    if op in _ADJOINTS:
+        return [partial(_ADJOINTS[op], history)]
+    if op.overloadpacket in _SHIFTS:
+        return [partial(_shift_with_bool, _SHIFTS[op.overloadpacket])]
+    return [table[op] for table in (_FROM_VALUES, _OTHERS) if op in table]
+
+
+def gives_its_own_layout(op: OpOverload) -> bool:
+    """PyTorch 2.11 cannot tell the shapes of every fused recurrent cell without running it."""
+    is_fused = op.__name__.startswith("_thnn_fused_")
+    return op in _FROM_VALUES or op.overloadpacket in _SHIFTS or is_fused
+
+
+def rewritten_ops() -> set[OpOverload]:
+    return {*_FROM_VALUES, *_OTHERS, *_ADJOINTS}

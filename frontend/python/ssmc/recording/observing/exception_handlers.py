@@ -1,0 +1,37 @@
+"""Whether the model's running code is inside a `try` that has an `except`."""
+
+import dis
+import sys
+from types import FrameType
+from typing import Any
+
+from ssmc.support.errors import is_user_frame
+
+
+def model_may_catch() -> bool:
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_globals.get("__name__") != "ssmc.recording.observing.observer":
+        if is_user_frame(frame) and _has_except(frame):
+            return True
+        frame = frame.f_back
+    return False
+
+
+def _has_except(frame: FrameType) -> bool:
+    """The handlers of `with` and `finally` are in the same table, but start otherwise."""
+    code: Any = dis.Bytecode(frame.f_code)
+    offset = frame.f_lasti
+    for _ in code.exception_entries:
+        entry = next((e for e in code.exception_entries if e.start <= offset < e.end), None)
+        if entry is None:
+            break
+        offset = entry.target
+        names = (each.opname for each in code if each.offset >= offset)
+        if next(names) == "PUSH_EXC_INFO":
+            loading = ("LOAD_", "BUILD_TUPLE", "EXTENDED_ARG")
+            if next(n for n in names if not n.startswith(loading)) in (
+                "CHECK_EXC_MATCH",
+                "POP_TOP",
+            ):
+                return True
+    return False

@@ -1,0 +1,281 @@
+"""What has been seen of one run of a model, and how a read becomes a place to guard."""
+
+import enum
+import inspect
+import operator
+import threading
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from types import (
+    BuiltinFunctionType,
+    CellType,
+    FunctionType,
+    GetSetDescriptorType,
+    MemberDescriptorType,
+    ModuleType,
+)
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensor
+
+from ssmc.recording.observing.shared_arrays import SharedArrays
+from ssmc.state.late_reads import LateRead, changed, fetched, is_same
+from ssmc.state.objects import is_mutable_class, is_value, is_written_in_python
+from ssmc.state.outside import Outside
+from ssmc.state.places import MISSING, Answer, Attribute, Cell, Entry, join
+from ssmc.state.snapshot import FUNCTION_PARTS
+from ssmc.support.errors import Error, Source, current_source, refusal
+
+#: What these say of an object is fixed, or is guarded by its class.
+_LABELS = frozenset(("__class__", "__name__", "__qualname__", "__module__", "__doc__"))
+
+
+@dataclass(frozen=True)
+class Write:
+    source: Source | None
+    in_backward: bool
+
+
+@dataclass(frozen=True)
+class Unguarded:
+    """Why a recording serves one call only."""
+
+    #: What the line does, such as "reads the clock".
+    what: str
+    source: Source | None
+    #: Whether a second run of the same call would get the same.
+    repeats: bool
+    #: False if only the Python objects that it leaves are the reason.
+    is_in_graph: bool = True
+
+
+class Findings:
+    def __init__(self, outside: Outside, in_backward: Callable[[], bool]) -> None:
+        self.outside = outside
+        #: By the id of what was written to and then by key, or None for the whole: the first write.
+        self.writes: dict[int, dict[Hashable, Write]] = defaultdict(dict)
+        #: The attributes that were read from objects which no snapshot enters, by class.
+        self.opened: dict[type, set[str]] = defaultdict(set)
+        self.arrays = SharedArrays()
+        #: What custom backwards have read, each with what it held when that backward ended.
+        self._late: dict[Hashable, tuple[LateRead, object]] = {}
+        self._reading: dict[Hashable, LateRead] = {}
+        #: Of those, the places that outlast the call.
+        self._lasting: set[Hashable] = set()
+        #: Whether gradients are on only because forward mode is done by differentiating backward.
+        self.forces_grad_mode = False
+        #: For `settle_late_reads` to raise, since the model could catch it before.
+        self._refusal: Error | None = None
+        self.unguarded: Unguarded | None = None
+        #: By id, each tensor of the call's own that was given attributes, and their names.
+        self.labelled: dict[int, tuple[Tensor, set[str]]] = {}
+        self._in_backward = in_backward
+        self._members: dict[tuple[Hashable, str], object] = {}
+        self._cells: dict[int, FunctionType] = {}
+        self._functions: set[FunctionType] = set()
+
+    def cannot_guard(self, what: str, repeats: bool) -> None:
+        if self._in_backward():  # It would happen during forward, and once for any backwards.
+            self._refuse(f"the backward of an autograd.Function {what}", "do that in forward")
+        if self.unguarded is None or (self.unguarded.repeats and not repeats):
+            self.unguarded = Unguarded(what, current_source(), repeats)
+
+    def use_identity(self, value: object) -> None:
+        """As a key, or through `id`. A later call's argument is another object."""
+        if isinstance(value, Tensor) and self.outside.is_argument(value):
+            self.cannot_guard("tells one argument from another by its identity", repeats=True)
+
+    def read_grad_mode(self) -> None:
+        if torch.is_grad_enabled() and self._in_backward():
+            self._refuse(
+                "the backward of an autograd.Function reads the grad mode, but is compiled once "
+                "for both",
+                "keep only the differentiable form, or mark it once_differentiable",
+            )
+        elif torch.is_grad_enabled() and self.forces_grad_mode:
+            self._refuse(
+                "the model reads the grad mode, which a compiled model needs on in forward mode",
+                "call jvp outside torch.no_grad()",
+            )
+
+    def _refuse(self, problem: str, advice: str) -> None:
+        self._refusal = self._refusal or refusal(problem, advice)
+
+    def wrote(self, holder: object, key: Hashable = None) -> None:
+        if key not in (writes := self.writes[id(holder)]):
+            writes[key] = Write(current_source(), self._in_backward())
+
+    def entry(self, table: dict[Any, Any], key: Any, owner: object = None, path: str = "") -> None:
+        if not self.outside.covers(table, key):
+            self.outside.add(Entry(table, key, join(path, key)), owner)
+
+    def attribute(self, owner: object, name: str, path: str) -> None:
+        if not self.outside.covers(owner, name):
+            self.outside.add(Attribute(owner, name, join(path, name)), owner)
+
+    def answer(self, holder: object, key: Hashable, read: Callable[[], object], path: str) -> None:
+        if not self.outside.covers(holder, key):
+            self.outside.add(Answer(holder, key, read, path), holder)
+
+    def member(self, classes: tuple[type, ...], name: str) -> object:
+        """Guards a look-up in these classes, and gives what it finds."""
+        if (classes, name) not in self._members:
+            found = MISSING
+            for base in classes:
+                if is_mutable_class(base):
+                    self.attribute(base, name, base.__name__)
+                if (found := vars(base).get(name, MISSING)) is not MISSING:
+                    break
+            self._members[classes, name] = found
+        return self._members[classes, name]
+
+    def get_inherited(self, after: type, kind: type, name: str) -> None:
+        self.member(kind.__mro__[kind.__mro__.index(after) + 1 :], name)
+
+    def get_attribute(self, owner: Any, name: str) -> None:
+        kind = type(owner)
+        if name in _LABELS:
+            return
+        if kind is super:
+            self.get_inherited(
+                owner.__thisclass__, owner.__self_class__ or owner.__thisclass__, name
+            )
+        elif kind in weakref.ProxyTypes:
+            self.get_attribute(self._referent(owner), name)
+        elif issubclass(kind, type):
+            self.member(kind.__mro__, name)
+            self.member(owner.__mro__, name)
+            self._note_late(inspect.getattr_static, owner, name)
+        else:
+            if kind.__module__.startswith("torch.backends"):  # Its attributes are switches.
+                self.answer(owner, name, partial(getattr, owner, name, MISSING), name)
+            member = self.member((Tensor if kind is FakeTensor else kind).__mro__, name)
+            if issubclass(kind, ModuleType):
+                self.entry(vars(owner), name, path=owner.__name__)
+            elif self._was_there(owner):
+                self._get_own(owner, name, member)
+            else:
+                self._note_late(inspect.getattr_static, owner, name, lasts=False)
+                return
+            self._note_late(inspect.getattr_static, owner, name)
+
+    def _was_there(self, value: object) -> bool:
+        return issubclass(type(value), enum.Enum) or self.outside.knows(value)
+
+    def _referent(self, proxy: Any) -> object:
+        referent = proxy.__repr__.__self__
+        if self.outside.knows(proxy):
+            self.answer(proxy, None, weakref.ref(referent), self.outside.path_of(proxy))
+        return referent
+
+    def _get_own(self, owner: Any, name: str, member: object) -> None:
+        kind, path = type(owner), self.outside.path_of(owner)
+        table = _table_of(owner)
+        if name == "_version" and issubclass(kind, Tensor):
+            self.cannot_guard("reads a tensor's version", repeats=True)
+        if isinstance(member, property) or issubclass(kind, Tensor | np.ndarray):
+            return
+        if name == "__dict__":
+            if table is None or not self.outside.covers(table, ...):
+                self.answer(owner, name, partial(getattr, owner, name, MISSING), path)
+        elif kind is CellType:
+            self._cell(owner, path)
+        elif type(member) is MemberDescriptorType or name in FUNCTION_PARTS:
+            self.attribute(owner, name, path)
+        elif type(member) is GetSetDescriptorType:
+            self.answer(owner, name, partial(getattr, owner, name, MISSING), join(path, name))
+        elif issubclass(kind, threading.local):
+            if type(member) is not FunctionType:
+                self.attribute(owner, name, path)
+        elif table is not None:
+            self.entry(table, name, owner, path)
+        if is_written_in_python(kind) and (
+            table is not None or type(member) is MemberDescriptorType
+        ):
+            self.opened[kind].add(name)
+
+    def set_attribute(self, owner: Any, name: str) -> None:
+        if type(owner) in weakref.ProxyTypes:
+            owner = self._referent(owner)
+        self.get_attribute(owner, name)
+        if type(owner) is FakeTensor:
+            self.labelled.setdefault(id(owner), (owner, set()))[1].add(name)
+        elif issubclass(type(owner), type | ModuleType) or self._was_there(owner):
+            self.wrote(owner, name)
+            if (table := _table_of(owner)) is not None:
+                self.wrote(table, name)
+
+    def get_global(self, tables: Iterable[dict[str, Any]], name: str) -> None:
+        for table in tables:
+            self.entry(table, name)
+            if name in table:
+                self._note_late(operator.getitem, table, name)
+                return
+
+    def get_item(self, container: object, key: object) -> None:
+        if type(container) in (dict, list) and is_value(key):
+            self._note_late(operator.getitem, container, key, self.outside.knows(container))
+
+    def enter(self, function: FunctionType) -> None:
+        """Guards a function's code and defaults, unless this call has made it."""
+        if function in self._functions:
+            return
+        if self.outside.knows(function) or "<locals>" not in function.__code__.co_qualname:
+            self._functions.add(function)
+            for name in FUNCTION_PARTS:
+                self.attribute(function, name, function.__name__)
+            self._cells.update(dict.fromkeys(map(id, function.__closure__ or ()), function))
+
+    def get_cell(self, cell: CellType, name: str) -> None:
+        if id(cell) in self._cells:
+            self._cell(cell, name)
+        self._note_late(getattr, cell, "cell_contents", id(cell) in self._cells)
+
+    def _cell(self, cell: CellType, path: str) -> None:
+        if not self.outside.covers(cell, "cell_contents"):
+            self.outside.add(Cell(cell, path), self._cells.get(id(cell), cell))
+
+    def _note_late(
+        self, fetch: Callable[[Any, Any], object], holder: Any, key: Any, lasts: bool = True
+    ) -> None:
+        if self._in_backward() and not _is_code(fetched(fetch, holder, key)):
+            read = LateRead(fetch, holder, key, current_source())
+            self._reading.setdefault((id(holder), key), read)
+            if lasts:
+                self._lasting.add((id(holder), key))
+
+    def end_backward(self) -> None:
+        """Until now, it may have changed objects of its own."""
+        for place, read in self._reading.items():
+            self._late.setdefault(place, (read, fetched(read.fetch, read.holder, read.key)))
+        self._reading.clear()
+
+    def settle_late_reads(self) -> list[LateRead]:
+        """Call when forward has ended. Gives those that each backward must check."""
+        if self._refusal:
+            raise self._refusal
+        for read, value in self._late.values():
+            if not is_same(value, fetched(read.fetch, read.holder, read.key)):
+                raise changed(value, read.source)
+        return [read for place, (read, _) in self._late.items() if place in self._lasting]
+
+
+def _is_code(value: object) -> bool:
+    """Modules, classes, functions and descriptors, which no program swaps in mid-step."""
+    kind = type(value)
+    is_definition = issubclass(kind, ModuleType | type | BuiltinFunctionType)
+    return value is MISSING or is_definition or hasattr(kind, "__get__")
+
+
+def _table_of(owner: object) -> dict[str, Any] | None:
+    """Its `__dict__`, without running any code of its class."""
+    if isinstance(owner, type | threading.local):
+        return None
+    table = fetched(object.__getattribute__, owner, "__dict__")
+    return table if isinstance(table, dict) else None

@@ -1,0 +1,219 @@
+"""What a call of code that is written in C reads and changes, which no instruction shows."""
+
+import functools
+import logging
+import operator
+import os
+import re
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    MappingProxyType,
+    MethodDescriptorType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+    WrapperDescriptorType,
+)
+from typing import Any
+
+import numpy as np
+import torch
+
+from ssmc.recording.observing.findings import Findings
+from ssmc.recording.observing.generators import GENERATORS, Generators, defaults_of_torch
+from ssmc.recording.observing.memoised import MEMOISED, Memoised
+from ssmc.recording.observing.operands import CONTAINERS, Operands
+from ssmc.recording.observing.system_calls import what_it_reads
+from ssmc.state.objects import slots_of
+from ssmc.state.places import Variable
+
+#: These use only an object's class or identity.
+_INSPECTING = frozenset(("isinstance", "issubclass", "type", "id", "callable", "print"))
+#: These leave a container as it is.
+_READING = frozenset(
+    (
+        *("len", "get", "keys", "values", "items", "copy", "index", "count", "iter", "reversed"),
+        *("list", "tuple", "dict", "set", "sorted", "enumerate", "zip", "sum", "min", "max"),
+        *("any", "all", "bool", "str", "repr", "cat", "stack", "__getitem__", "__contains__"),
+    )
+)
+#: These take an object's whole state, for `copy` and `pickle`.
+_COPYING = frozenset(("__reduce__", "__reduce_ex__", "__getstate__"))
+_ATTRIBUTE_READS = frozenset(("getattr", "hasattr", "__getattribute__"))
+_ATTRIBUTE_WRITES = frozenset(("setattr", "delattr", "__setattr__", "__delattr__"))
+_OF_NUMPYS_GENERATOR = (np.random.seed, np.random.get_state, np.random.set_state)
+_SWITCHES = (
+    *(torch.are_deterministic_algorithms_enabled, torch.get_float32_matmul_precision),
+    *(torch.is_anomaly_enabled, torch.get_num_threads, threading.get_ident, os.getpid),
+)
+
+
+def _bound_to(callee: object) -> object:
+    """The object whose native method this is. A plain function is bound to its module or record."""
+    is_bound = isinstance(callee, BuiltinFunctionType | MethodWrapperType)
+    owner = getattr(callee, "__self__", None) if is_bound else None
+    is_record = type(owner).__name__.startswith(("pybind11_", "PyCapsule"))
+    return None if is_record or isinstance(owner, ModuleType) else owner
+
+
+class NativeCalls:
+    def __init__(self, findings: Findings, operands: Operands, generators: Generators) -> None:
+        #: The generators that the last call was given.
+        self.in_use: list[Any] = []
+        #: Whether the model seeds, saves or restores one of PyTorch's generators, or has its own.
+        self.steers_torch = False
+        #: What the model has called last.
+        self.latest: object = None
+        self.memoised = Memoised(findings)
+        self._operands = operands
+        self._findings, self._outside, self._generators = findings, findings.outside, generators
+
+    def call(self, callee: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        kind = type(callee)
+        if kind is MethodType:
+            self.call(callee.__func__, (callee.__self__, *args), kwargs)
+        elif kind is functools.partial:
+            self.call(callee.func, (*callee.args, *args), {**callee.keywords, **kwargs})
+        elif kind is MEMOISED:
+            self.memoised.call(callee, args, kwargs)
+        elif kind is operator.attrgetter and args:
+            self._get_paths(args[0], callee.__reduce__()[1])
+        elif issubclass(kind, weakref.ref):
+            if self._outside.knows(callee):
+                self._findings.answer(callee, None, callee, self._outside.path_of(callee))
+        elif callee is logging.Logger.isEnabledFor and self._outside.knows(args[0]):
+            self._findings.answer(
+                args[0], (callee, *args[1:]), functools.partial(callee, *args), ""
+            )
+        elif callee is torch.is_grad_enabled:
+            self._findings.read_grad_mode()
+        elif any(callee is switch for switch in _SWITCHES):
+            self._findings.answer(callee, None, callee, callee.__name__)
+        else:
+            self.latest = callee
+            for value in (*args, *kwargs.values()):
+                if type(value) is torch.Generator and self._outside.knows(value):
+                    self.steer_torch(value)
+            if not self._runs_python(callee):
+                self._native(callee, args, kwargs)
+
+    def _runs_python(self, callee: Any) -> bool:
+        kind = type(callee)
+        if issubclass(kind, type):
+            return type(self._findings.member(callee.__mro__, "__init__")) is FunctionType
+        return FunctionType in (kind, type(self._findings.member(kind.__mro__, "__call__")))
+
+    def _native(self, callee: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        name, receiver = getattr(callee, "__name__", ""), None
+        if name in _INSPECTING:
+            if name == "id" and args:
+                self._findings.use_identity(args[0])
+            self._operands.iterate(kwargs.get("file"))
+            return
+        if isinstance(callee, MethodDescriptorType | WrapperDescriptorType):
+            receiver = args[0] if args else None
+        elif (receiver := _bound_to(callee)) is not None:
+            args = (receiver, *args)
+        if name in _ATTRIBUTE_READS | _ATTRIBUTE_WRITES and len(args) > 1:
+            if isinstance(args[1], str) and name in _ATTRIBUTE_READS:
+                self._operands.get_attribute(*args[:2])
+            elif isinstance(args[1], str):
+                self._findings.set_attribute(*args[:2])
+        elif callee is vars and args:
+            self._operands.get_attribute(args[0], "__dict__")
+        elif name == "get" and len(args) > 1 and isinstance(receiver, dict | MappingProxyType):
+            self._operands.get_item(*args[:2])
+        else:
+            for value in (*args, *kwargs.values()):
+                self._given(value, name)
+            self._fields(name, args, kwargs)
+            if what := what_it_reads(callee, args, kwargs):
+                self._findings.cannot_guard(what, repeats=False)
+            elif any(callee is function for function in _OF_NUMPYS_GENERATOR):
+                self._draw(np.random.mtrand._rand)
+            elif receiver is not None:
+                self._method(receiver, name, args[1:])
+
+    def _fields(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        """The attributes that `str.format` will read, or a getter that is passed along."""
+        given = (*args, *kwargs.values())
+        paths = [
+            path for x in given if type(x) is operator.attrgetter for path in x.__reduce__()[1]
+        ]
+        owners = [item for x in given if paths and type(x) in (list, tuple) for item in x]
+        if name == "format" and args and type(args[0]) is str:
+            paths, owners = re.findall(r"{\w*\.([\w.]+)", args[0]), list(given[1:])
+        if name == "reduce" and len(args) == 3 and args[0] is getattr:
+            paths, owners = [".".join(args[1])] if type(args[1]) in (list, tuple) else [], [args[2]]
+        for owner in owners:
+            self._get_paths(owner, paths)
+
+    def _given(self, value: Any, name: str) -> None:
+        """An argument of a native function."""
+        kind = type(value)
+        if issubclass(kind, CONTAINERS) and name not in _READING:
+            self._findings.wrote(value)
+        if issubclass(kind, GENERATORS):
+            if self._outside.knows(value) and kind is not torch.Generator:
+                self._draw(value)
+        elif kind is BuiltinFunctionType and name in ("map", "iter", "filter", "sorted", "starmap"):
+            self._native(value, (), {})
+        else:
+            self._operands.iterate(value)
+            self._operands.look_into(value)
+
+    def _draw(self, generator: Any) -> None:
+        self._findings.cannot_guard("draws from a random generator on the host", repeats=True)
+        self._generators.before_use(generator)
+        self.in_use.append(generator)
+
+    def steer_torch(self, generator: torch.Generator | None = None) -> None:
+        self._findings.cannot_guard("uses a random generator of PyTorch itself", repeats=True)
+        self.steers_torch = True
+        for each in filter(None, (generator, *defaults_of_torch())):
+            self._generators.before_use(each)
+            self.in_use.append(each)
+
+    def _method(self, receiver: Any, name: str, args: Sequence[Any]) -> None:
+        kind, is_known = type(receiver), self._outside.knows(receiver)
+        if kind is ContextVar:
+            if is_known and not self._outside.covers(receiver, None):
+                self._outside.add(Variable(receiver), receiver)
+            if name != "get":
+                self._findings.wrote(receiver)
+        elif issubclass(kind, GENERATORS):
+            if kind is torch.Generator and is_known:
+                self.steer_torch(receiver)
+            elif name == "seed" and all(value is None for value in args):
+                self._findings.cannot_guard("seeds from the system's random source", repeats=False)
+        elif not issubclass(kind, type):
+            if name in _COPYING and is_known:
+                for each in ("__dict__", *slots_of(kind)):
+                    self._operands.get_attribute(receiver, each)
+                self._operands.iterate(getattr(receiver, "__dict__", None))
+            self._operands.require_settled(receiver, f"calls {name}() of")
+
+    def _get_paths(self, owner: object, paths: Iterable[str]) -> None:
+        for path in paths:
+            value = owner
+            for name in path.split("."):
+                self._operands.get_attribute(value, name)
+                value = getattr(value, name, None)
+
+    def draw(self, op: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Runs a random op of PyTorch on real tensors."""
+        own = kwargs.get("generator")
+        used = [
+            each for each in ([own] if own else defaults_of_torch()) if self._generators.has(each)
+        ]
+        for generator in used:
+            self._generators.before_use(generator)
+        result = op(*args, **kwargs)
+        for generator in used:
+            self._generators.after_use(generator)
+        return result

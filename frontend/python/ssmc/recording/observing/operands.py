@@ -1,0 +1,112 @@
+"""What Python itself reads of an operand, or changes in it: items, iteration and namespaces."""
+
+import gc
+import sys
+from collections import deque
+from types import FunctionType, MappingProxyType, ModuleType, SimpleNamespace, WrapperDescriptorType
+from typing import Any
+
+import torch
+
+from ssmc.recording.observing.findings import Findings
+from ssmc.recording.observing.system_calls import unrepeatable
+from ssmc.state.objects import ARRAYS, is_value, is_written_in_python
+from ssmc.state.outside import is_namespace
+
+CONTAINERS = (dict, list, set, deque)
+#: The objects of these packages hold nothing that changes unseen and bears on a result.
+_SETTLED = frozenset(
+    (
+        *("builtins", "collections", "torch", "numpy", "re", "_thread", "_contextvars"),
+        *("decimal", "datetime", "_struct", "functools", "operator", "weakref", "types", "typing"),
+    )
+)
+
+
+class Operands:
+    def __init__(self, findings: Findings) -> None:
+        self._findings, self._outside = findings, findings.outside
+        #: By the id of its dict, each class whose `__dict__` the model has taken.
+        self._classes: dict[int, type] = {}
+
+    def require_settled(self, value: object, use: str) -> None:
+        kind = type(value)
+        native = next(base for base in kind.__mro__ if not is_written_in_python(base))
+        if (
+            (kind is memoryview or native.__module__.partition(".")[0] not in _SETTLED)
+            and not isinstance(value, (*CONTAINERS, *ARRAYS, tuple, torch.Tensor, ModuleType))
+            and self._outside.knows(value)
+            and not _is_console(value)
+        ):
+            raise unrepeatable(f"{use} '{self._outside.path_of(value)}', a {kind.__name__}")
+
+    def iterate(self, value: Any) -> None:
+        """Native code may go through `value`."""
+        kind = type(value)
+        if self._is_namespace(value):
+            for key in list(value) if value is not sys.modules else ():
+                self.get_item(value, key)
+        elif (
+            hasattr(kind, "__next__")
+            and type(kind.__next__) is not FunctionType
+            and self._outside.knows(value)
+            and not _is_console(value)
+        ):
+            raise unrepeatable(f"advances '{self._outside.path_of(value)}', a {kind.__name__}")
+
+    def _is_namespace(self, value: object) -> bool:
+        if type(value) is MappingProxyType:
+            return id(gc.get_referents(value)[0]) in self._classes
+        return is_namespace(value) or self._outside.owner_of(value) is not None
+
+    def get_attribute(self, owner: Any, name: str) -> None:
+        if name != "__dict__" or not issubclass(type(owner), type | ModuleType):
+            self._findings.get_attribute(owner, name)
+        elif isinstance(owner, type):
+            self._classes[id(gc.get_referents(vars(owner))[0])] = owner
+
+    def look_into(self, value: object) -> None:
+        """A namespace compares and prints all its attributes, in native code."""
+        if type(value) is SimpleNamespace:
+            self._findings.get_attribute(value, "__dict__")
+            self.iterate(vars(value))
+
+    def get_item(self, container: Any, key: Any) -> None:
+        kind = type(container)
+        if issubclass(kind, dict):
+            self._findings.use_identity(key)
+        if self._is_namespace(container):
+            if kind is not MappingProxyType:
+                owner = self._outside.owner_of(container)
+                self._findings.entry(container, key, owner, self._outside.path_of(owner))
+            elif isinstance(key, str):
+                self._findings.member((self._classes[id(gc.get_referents(container)[0])],), key)
+        elif kind in (dict, list):
+            self._findings.get_item(container, key)
+        elif hasattr(kind, "__missing__"):
+            self._findings.wrote(container)
+        elif type(getattr(kind, "__getitem__", None)) is WrapperDescriptorType:
+            self.require_settled(container, "indexes")
+
+    def set_item(self, container: Any, key: Any) -> None:
+        self.get_item(container, key)
+        is_by_key = isinstance(container, dict) and is_value(key)
+        self._findings.wrote(container, key if is_by_key else None)
+
+    def has_item(self, container: Any, key: Any) -> None:
+        if self._is_namespace(container) or isinstance(container, dict):
+            self.get_item(container, key)
+        else:
+            self.iterate(container)
+
+    def update(self, target: Any, other: Any) -> None:
+        """An operator such as `+=`."""
+        if isinstance(target, CONTAINERS):
+            self._findings.wrote(target)
+            self.iterate(other)
+
+
+def _is_console(value: object) -> bool:
+    return any(
+        value is stream for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)
+    )

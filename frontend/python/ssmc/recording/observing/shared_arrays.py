@@ -1,0 +1,77 @@
+"""NumPy arrays that share a tensor's memory in eager, through `from_numpy` or `numpy()`.
+
+In a recording the two are copies of each other. That is right until one is written and the other is
+then read, which is refused.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+from torch.multiprocessing.reductions import StorageWeakRef
+
+from ssmc.recording.graph import storage_of
+from ssmc.support.errors import Error, Source, current_source, refusal
+
+Array = np.ndarray[Any, Any]
+
+
+@dataclass
+class _Pair:
+    array: Array
+    elements: bytes
+    source: Source | None
+    #: Whether the tensor has been written since.
+    is_stale: bool = False
+
+    def array_has_changed(self) -> bool:
+        return self.array.tobytes() != self.elements
+
+
+def split(source: Source | None = None) -> Error:
+    return refusal(
+        "a NumPy array and a tensor share memory, and one is written while the other is in use",
+        "copy the array, or clone the tensor, where they are converted",
+        source,
+    )
+
+
+class SharedArrays:
+    def __init__(self) -> None:
+        self.pairs: dict[StorageWeakRef, list[_Pair]] = {}
+
+    def add(self, array: Array, fake: Tensor) -> None:
+        pair = _Pair(array, array.tobytes(), current_source())
+        self.pairs.setdefault(storage_of(fake), []).append(pair)
+
+    def before_op(self, read: Iterable[Tensor], written: Iterable[Tensor]) -> None:
+        for fake in read:
+            if any(pair.array_has_changed() for pair in self.pairs.get(storage_of(fake), ())):
+                raise split()
+        for fake in written:
+            for pair in self.pairs.get(storage_of(fake), ()):
+                pair.is_stale = True
+
+    def before_use(self, array: Array) -> None:
+        for pairs in self.pairs.values():
+            for pair in pairs:
+                if pair.is_stale and np.may_share_memory(pair.array, array):
+                    raise split()
+
+    def at_end(self, arrays: Sequence[Array], fakes: Iterable[Tensor]) -> None:
+        """Takes those that outlast the call."""
+        for pairs in self.pairs.values():
+            for pair in pairs:
+                if pair.is_stale and any(np.may_share_memory(pair.array, a) for a in arrays):
+                    raise split(pair.source)
+        for fake in fakes:
+            for pair in self.pairs.get(storage_of(fake), ()):
+                if pair.array_has_changed():
+                    raise split(pair.source)
+
+
+def overlaps(array: Array, real: Tensor) -> bool:
+    storage = real.untyped_storage()
+    return bool(real.is_cpu and 0 <= array.ctypes.data - storage.data_ptr() < storage.nbytes())

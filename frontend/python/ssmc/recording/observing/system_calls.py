@@ -1,0 +1,44 @@
+"""Native functions that reach beyond the process's objects: clocks, files, sockets and threads."""
+
+import datetime
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ssmc.support.errors import Error, refusal
+
+_CLOCK = "uses the clock"
+#: By name, what the functions of `os` do that only read.
+_READS = {
+    **dict.fromkeys(("urandom", "getrandom"), "draws from the system's random source"),
+    **dict.fromkeys(("stat", "lstat", "listdir", "scandir", "access", "readlink"), "reads a file"),
+}
+#: How the names start of those whose answer is fixed, or follows from their arguments.
+_HARMLESS = ("fspath", "get", "cpu_count", "sched_get", "_path", "isatty", "uname")
+_MODULES = frozenset(("posix", "_socket", "_posixsubprocess", "_sqlite3"))
+
+
+def unrepeatable(what: str) -> Error:
+    return refusal(
+        f"the model {what}, which a compiled call can neither guard nor repeat",
+        "do this outside the compiled model, and pass in or return the value",
+    )
+
+
+def what_it_reads(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
+    """In words, if it reads what no guard can watch. One that changes such a thing is refused."""
+    name, module = getattr(function, "__name__", ""), getattr(function, "__module__", None)
+    if function is open:
+        if not set(args[1] if len(args) > 1 else kwargs.get("mode", "r")) <= set("rbt"):
+            raise unrepeatable("writes to a file")
+        return "reads a file"
+    if function is input:
+        raise unrepeatable("asks for input")
+    if module == "_thread" and name.startswith("start_"):
+        raise unrepeatable("starts a thread")
+    if module == "posix" and name in _READS:
+        return _READS[name]
+    if module in _MODULES and not name.startswith(_HARMLESS):
+        raise unrepeatable(f"calls {name}() of the operating system")
+    owner = getattr(function, "__self__", None)
+    is_date = isinstance(owner, type) and issubclass(owner, datetime.date)
+    return _CLOCK if module == "time" or (is_date and name in ("now", "today", "utcnow")) else None

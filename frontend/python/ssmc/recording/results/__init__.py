@@ -1,0 +1,1 @@
+"""Turns what a traced call returned and changed into a `Recording`."""

@@ -1,0 +1,64 @@
+"""The changes that a run of the model has made to Python objects, and how to take them back."""
+
+import threading
+from collections.abc import Iterator
+
+from ssmc.recording.observing.findings import Findings, Write
+from ssmc.state.cursors import Cursor
+from ssmc.state.outside import Outside
+from ssmc.state.places import Contents, Items, Place, Table
+from ssmc.state.snapshot import Snapshot
+
+
+class Effects:
+    def __init__(self, arguments: Snapshot, state: Snapshot, findings: Findings) -> None:
+        self.findings = findings
+        self.outside = findings.outside
+        self._inner = (arguments, state)
+        #: Whether a change that no instruction of the model's shows must be its own all the same.
+        self._is_alone = threading.active_count() == 1
+
+    @property
+    def snapshots(self) -> tuple[Snapshot, Snapshot, Outside]:
+        return *self._inner, self.outside
+
+    def write_to(self, place: Place) -> Write | None:
+        """The first write that the model was seen to make to a part of it that has changed."""
+        writes = self.findings.writes.get(id(place.holder), {})
+        keys = [*place.changes(), None]
+        if keys[0] is None:
+            return next(iter(writes.values()), None)
+        return next((writes[key] for key in keys if key in writes), None)
+
+    def _is_models(self, place: Place) -> bool:
+        """Otherwise another thread has changed it, or the recorder has for a while."""
+        return (
+            isinstance(place, Contents | Cursor)
+            or (self._is_alone and isinstance(place, Items | Table))
+            or self.write_to(place) is not None
+        )
+
+    def changed_places(self) -> Iterator[tuple[int, int, Place]]:
+        """Each with the number of its snapshot, and its own number there."""
+        for which, snapshot in enumerate(self.snapshots):
+            for index, place in enumerate(snapshot.places):
+                if place.changes() and self._is_models(place):
+                    yield which, index, place
+
+    def foreign_change(self, *snapshots: Snapshot) -> str | None:
+        """The path of a place that has changed, though the model did not write to it."""
+        places = (place for snapshot in snapshots for place in snapshot.places)
+        return next((p.path for p in places if p.changes() and not self._is_models(p)), None)
+
+    def settle(self) -> None:
+        """Takes the snapshot of the outside again, as it is without adapters and the like."""
+        changed = [(p, p.content()) for which, _, p in self.changed_places() if which == 2]
+        for place, _ in reversed(changed):
+            place.restore()
+        self.outside = Outside(self._inner, self.outside.reads).finished()
+        for place, content in changed:
+            place.assign(content)
+
+    def undo(self) -> None:
+        for _, _, place in reversed(list(self.changed_places())):
+            place.restore()

@@ -1,0 +1,294 @@
+"""Reads what a traced call left behind: its results, its writes and its changes to state."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+from ssmc.execution.native.exchanges import EXCHANGE
+from ssmc.recording.autograd import unused_results
+from ssmc.recording.autograd.history import edge_of
+from ssmc.recording.autograd.points import Points
+from ssmc.recording.call import autocast_dtype, uses_tf32
+from ssmc.recording.core.host_reads import GUARD
+from ssmc.recording.core.inputs import Input
+from ssmc.recording.core.outputs import Outputs, view_in
+from ssmc.recording.graph import Json, name_of, source_in, storage_of
+from ssmc.recording.observing import shared_arrays
+from ssmc.recording.results.effects import Effects
+from ssmc.recording.results.recording import Deferred, Edit, Guard, Recording, Slot
+from ssmc.recording.results.values import Values
+from ssmc.recording.tracing.tracer import Tracer
+from ssmc.state.places import Place
+from ssmc.state.recipes import Constant, Given, Template, View
+from ssmc.support.errors import Source, refusal
+
+
+def _listed(outputs: Iterable[tuple[str, str]]) -> list[Json]:
+    return [{"name": name, "value": value} for name, value in outputs]
+
+
+def _path_of(place: Place) -> str:
+    return next(iter(place.changes().values()), place.path)
+
+
+class Outcome:
+    def __init__(self, tracer: Tracer, effects: Effects) -> None:
+        self._tracer = tracer
+        self._trace = tracer.trace
+        self._inputs = tracer.trace.inputs
+        self._effects = effects
+        self._closures = tracer.hooks.closures()
+
+    def _left(self, result: object, places: Iterable[Place]) -> dict[str, object]:
+        """Every value that outlasts the call, by the name that its tensors' names start with."""
+        return {
+            "output": result,
+            **{f"state{i}": place.content() for i, place in enumerate(places)},
+            **{f"passed{i}": call[1:3] for i, call in enumerate(self._trace.deferred)},
+            "hooks": self._tracer.hooks.objects(),
+        }
+
+    def find_tensors(self, result: object) -> None:
+        """Makes inputs of the real tensors that the model returns or stores without using them."""
+        self._fakes_in(self._left(result, (p for *_, p in self._effects.changed_places())))
+
+    def describe(self, result: object, strays: list[Tensor], exporting: bool) -> Recording:
+        """When `exporting`, a tensor that is replaced by another becomes state of the graph."""
+        places = list(self._effects.changed_places())
+        findings = self._effects.findings
+        if exporting:
+            self._require_no_collective()
+            assigned = self._assign_in_graph([place for _, _, place in places])
+            places = [changed for changed in places if changed[2] not in assigned]
+        left = self._left(result, (place for *_, place in places))
+        hooks = self._tracer.hooks
+        hooks.require_repeatable(exporting)
+        fakes = self._fakes_in(left, exporting)
+        self._require_arrays_in_step(fakes.values(), [place for *_, place in places])
+        rebound = (entry.fake for entry in self._tracer.rebound)
+        outputs = Outputs(self._trace, [*fakes.values(), *rebound])
+        values = Values(
+            self._effects,
+            lambda t, name: outputs.template(self._inputs.to_fake(t), name),
+            self._closures,
+        )
+        returned, *contents, _ = (values.template(value, name) for name, value in left.items())
+        template = partial(values.template, name="hooks")
+
+        graph, history = self._trace.graph, self._tracer.history
+        updated = {e.name: e.fake for e in self._inputs.used if self._gains_history(e)}
+        paths: dict[Slot, Tensor] = {
+            **{("output", name): t for name, t in outputs.computed.items() if t.requires_grad},
+            **{("update", name): fake for name, fake in updated.items()},
+        }
+        edges = {slot: edge_of(fake) for slot, fake in paths.items()}
+        unused_results.choose(self._tracer.functions.applied, history, edges.values())
+        points = Points(self._trace, history, outputs, paths, hooks.stages())
+        edges |= points.hidden()
+        reachable = (*fakes.values(), *(entry.fake for entry in self._inputs.used))
+        retained = [template(self._inputs.to_real(f)) for f in reachable if f.retains_grad]
+        guards = [
+            Guard(node["results"][0], node["args"]["expected"]["tensor"], source_in(node))
+            for node in graph.nodes
+            if node["op"] == GUARD
+        ]
+        needed = _listed((name, name_of(fake)) for name, fake in outputs.computed.items())
+        needed += _listed((guard.seen, guard.seen) for guard in guards)
+        needed += _listed((name, name) for name in self._trace.awaited)
+        shown = _listed((n, name_of(t)) for n, t in fakes.items() if n.startswith("output"))
+        live_nodes = history.node_numbers(paths.values())
+        if not exporting:  # A caller in C gives backward the inputs that it gave forward.
+            self._tracer.hazards.mark_unsaved(live_nodes, history.ancestors(paths.values()))
+        hazards = self._tracer.hazards.report(live_nodes)
+        device = graph.device
+        tf32 = device.type == "cuda" and uses_tf32()
+        writes = self._tracer.ops.writes
+        return Recording(
+            graph=graph.to_json(shown, needed, autocast_dtype(device.type), tf32, hazards),
+            device=device,
+            on_host=self._on_host(outputs),
+            inputs={entry.name: entry.index for entry in self._inputs.used},
+            constants=self._inputs.constants,
+            strays=strays,
+            result=returned,
+            outputs=needed,
+            sources={slot: history.sources_of(edge) for slot, edge in edges.items()},
+            points=points.in_order(),
+            tensor_hooks=hooks.of_tensors(points, template),
+            module_hooks=hooks.of_modules(points, template),
+            retained=retained,
+            parts=history.separate_parts({s: e for s, e in edges.items() if history.before(e[0])}),
+            lookups=list(history.lookups.values()),
+            sensitive=unused_results.sensitive(self._tracer.functions.applied, history, edges),
+            guards=guards,
+            collectives=self._trace.collectives,
+            edits=[
+                Edit(which, index, content, _path_of(place), self._line_of(place))
+                for (which, index, place), content in zip(places, contents, strict=False)
+            ],
+            deferred=[
+                Deferred(function, arguments, source)
+                for (function, *_, source), arguments in zip(
+                    self._trace.deferred, contents[len(places) :], strict=True
+                )
+            ],
+            late_reads=[
+                replace(read, holder=values.reference(read.holder))
+                for read in findings.settle_late_reads()
+            ],
+            late_tensors=self._tracer.hazards.late_tensors(outputs.computed),
+            outside=self._effects.outside.key,
+            unguarded=findings.unguarded,
+            rebinds=self._rebinds(outputs),
+            written={e.name: writes[e.storage] for e in self._inputs.used if e.storage in writes},
+            flags={
+                e.name: e.fake.requires_grad
+                for e in self._inputs.used
+                if e.fake.is_leaf and e.fake.requires_grad != e.real.requires_grad
+            },
+            detached=[entry.name for entry in history.detached],
+            reshaped=self._reshaped(exporting),
+            addressed=self._tracer.addressed,
+            without_grad=[entry.index for entry in self._tracer.without_grad],
+        )
+
+    def _line_of(self, place: Place) -> Source | None:
+        write = self._effects.write_to(place)
+        if write and write.in_backward:
+            raise refusal(
+                f"the backward of an autograd.Function changes '{_path_of(place)}'",
+                "keep backward free of side effects, or apply it outside the compiled model",
+                write.source,
+            )
+        return write.source if write else None
+
+    def _require_arrays_in_step(self, fakes: Iterable[Tensor], changed: Iterable[Place]) -> None:
+        used, effects = self._inputs.used, self._effects
+        held = [x for each in effects.snapshots for x in each.objects if isinstance(x, np.ndarray)]
+        effects.findings.arrays.at_end(held, [*fakes, *(entry.fake for entry in used)])
+        written = (place.holder for place in changed if isinstance(place.holder, np.ndarray))
+        if any(shared_arrays.overlaps(array, entry.real) for array in written for entry in used):
+            raise shared_arrays.split()
+
+    def _require_no_collective(self) -> None:
+        if self._trace.collectives:
+            nodes = (node for node in self._trace.graph.nodes if node["op"] == EXCHANGE)
+            raise refusal(
+                "a graph cannot hold a collective of torch.distributed",
+                "export the model in eval mode, or one that was made outside the process group",
+                next(map(source_in, nodes), None),
+            )
+
+    def _fakes_in(self, left: dict[str, object], exporting: bool = False) -> dict[str, Tensor]:
+        fakes: dict[str, Tensor] = {}
+
+        def collect(tensor: Tensor, name: str) -> Template:
+            fake = self._inputs.to_fake(tensor)
+            is_new_leaf = fake.is_leaf and not self._inputs.find(fake) and fake._base is None
+            if (
+                name.startswith("state")
+                and is_new_leaf
+                and ((exporting and fake.requires_grad) or isinstance(fake, torch.nn.Parameter))
+            ):
+                raise refusal(
+                    "the model makes and keeps a new parameter",
+                    "call the model once before compiling it",
+                    self._trace.graph.source_of(fake),
+                )
+            while name in fakes:
+                name += "_"
+            fakes[name] = fake
+            return Constant(None)
+
+        values = Values(self._effects, collect, self._closures)
+        for name, value in left.items():
+            values.template(value, name)
+        return fakes
+
+    def _on_host(self, outputs: Outputs) -> list[Slot]:
+        device = self._trace.graph.device
+        results = {("output", name): fake for name, fake in outputs.computed.items()}
+        results |= {("rebind", entry.name): entry.fake for entry in self._tracer.rebound}
+        for (_, name), fake in results.items():
+            if fake.device.type not in ("cpu", "cuda"):
+                raise refusal(
+                    f"'{name}' is on {fake.device}, but the model runs on {device}",
+                    "move the result outside the compiled model",
+                    self._trace.graph.source_of(fake),
+                )
+        return [slot for slot, fake in results.items() if fake.device != device]
+
+    def _gains_history(self, entry: Input) -> bool:
+        """Whether autograd saw a write to this input."""
+        if entry.fake.grad_fn is entry.history or entry.storage not in self._tracer.ops.writes:
+            return False
+        if entry in self._tracer.history.cut:
+            raise refusal(
+                f"'{entry.name}' is used, then detached in place, then given a new history",
+                "detach it before its first use, or assign a new tensor to it",
+                self._tracer.ops.writes.get(entry.storage),
+            )
+        return True
+
+    def _reshaped(self, exporting: bool) -> dict[str, View]:
+        views = {}
+        for entry, source in self._tracer.ops.reshaped.items():
+            is_state = self._inputs.candidates[entry.index].kind != "input"
+            if entry in self._tracer.rebound or (exporting and is_state):
+                raise refusal(
+                    f"this changes the shape or strides of '{entry.name}' itself",
+                    "use the op without its trailing underscore",
+                    source,
+                )
+            views[entry.name] = view_in(entry.fake, Given(entry.index), entry.region.start, False)
+        return views
+
+    def _rebinds(self, outputs: Outputs) -> dict[str, Template | None]:
+        rebinds: dict[str, Template | None] = {}
+        storages = set()
+        for entry in self._tracer.rebound:
+            memory = entry.fake.detach()
+            if (
+                storage_of(memory) in storages
+                or entry.fake.requires_grad != entry.real.requires_grad
+            ):
+                raise refusal(
+                    f"'{entry.name}' is assigned memory that other state is assigned too, or after "
+                    "its requires_grad has changed",
+                    "assign a clone, and leave requires_grad as it is",
+                    self._trace.graph.source_of(entry.fake),
+                )
+            storages.add(storage_of(memory))
+            view = outputs.memory_of_input(memory, entry.name)
+            rebinds[entry.name] = view or outputs.memory_of_output(memory)
+        return rebinds
+
+    def _assign_in_graph(self, places: list[Place]) -> list[Place]:
+        """Ends the graph with a `ssmc.set_data` for each `self.state = tensor`, and returns the
+        places that have no other change."""
+        done, pending = [], []
+        for place in places:
+            (old, before), (new, after) = (pytree.tree_flatten(v) for v in place.before_and_after())
+            pairs = [(a, b) for a, b in zip(old, new, strict=False) if a is not b]
+            if before != after or not all(isinstance(t, Tensor) for pair in pairs for t in pair):
+                continue
+            done.append(place)
+            # Every new value is read before any is assigned, because two may trade places.
+            for target, tensor in pairs:
+                value = self._inputs.to_fake(tensor)
+                if value.requires_grad:
+                    raise refusal(
+                        f"'{_path_of(place)}' is assigned a tensor that requires a gradient",
+                        "assign tensor.detach(), or return the tensor and pass it to the next call",
+                        self._line_of(place),
+                    )
+                source = self._trace.graph.source_of(value)
+                pending.append((target, self._tracer.read_data(value, source), source))
+        for target, value, source in pending:
+            self._tracer.set_data(self._inputs.to_fake(target), value, source)
+        return done

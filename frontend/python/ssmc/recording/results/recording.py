@@ -1,0 +1,123 @@
+"""A graph, and how it relates to the Python objects of the call that it came from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ssmc.execution.native.exchanges import Collective
+from ssmc.recording.autograd.hooks import ModuleHooks, TensorHook
+from ssmc.recording.autograd.points import Point
+from ssmc.recording.autograd.points import Slot as Slot
+from ssmc.recording.autograd.sparse import Lookup, with_probes
+from ssmc.recording.autograd.unused_results import Sensitive
+from ssmc.recording.graph import Json
+from ssmc.recording.observing.findings import Unguarded
+from ssmc.state.late_reads import LateRead, LateTensor
+from ssmc.state.recipes import Template, View
+from ssmc.state.snapshot import Key
+from ssmc.support.errors import Source, refusal
+
+
+@dataclass(frozen=True)
+class Guard:
+    #: The graph's value that holds what was read, and the constant that it is compared with.
+    seen: str
+    expected: str
+    source: Source | None
+
+
+@dataclass(frozen=True)
+class Edit:
+    """New content for a place in the snapshot of the arguments (0), model (1) or outside (2)."""
+
+    snapshot: int
+    place: int
+    content: Template
+    path: str
+    source: Source | None
+
+
+@dataclass(frozen=True)
+class Deferred:
+    """A call that follows each commit."""
+
+    function: Callable[..., object]
+    #: The positional arguments and the keywords.
+    arguments: Template
+    source: Source | None
+
+
+@dataclass
+class Recording:
+    """An index here counts the arguments' tensors, the model's, those outside, then `strays`."""
+
+    graph: Json
+    device: torch.device
+    #: The results that the model leaves on the CPU, though it runs on a GPU.
+    on_host: list[Slot]
+    #: The index of each input of the graph, but for the constants.
+    inputs: dict[str, int]
+    constants: dict[str, Tensor]
+    #: Tensors that the model used, though no snapshot reaches them.
+    strays: list[Tensor]
+    result: Template
+    #: The outputs that a compiled call needs. It returns others as views, where a graph has copies.
+    outputs: list[Json]
+    #: Each output and update that has a gradient path, and the inputs that the path reaches.
+    sources: dict[Slot, frozenset[str]]
+    #: The tensors that have gradient paths to each other or hooks, each after its parents.
+    points: list[Point]
+    tensor_hooks: list[TensorHook]
+    module_hooks: list[ModuleHooks]
+    #: The tensors on which the model calls `retain_grad`.
+    retained: list[Template]
+    lookups: list[Lookup]
+    #: Groups of `sources` that can each have a backward of its own, if there are several.
+    parts: list[frozenset[Slot]]
+    sensitive: list[Sensitive]
+    guards: list[Guard]
+    collectives: list[Collective]
+    edits: list[Edit]
+    deferred: list[Deferred]
+    #: Their holders are templates.
+    late_reads: list[LateRead]
+    late_tensors: list[LateTensor]
+    #: The key of the snapshot of what it read outside the model and the arguments.
+    outside: Key
+    unguarded: Unguarded | None
+    #: The inputs whose `.data` is assigned, each with the result that has its memory too, if any.
+    rebinds: dict[str, Template | None]
+    #: The inputs that the model writes to, and where it first does.
+    written: dict[str, Source | None]
+    #: The inputs whose `requires_grad` it changes, and those that it detaches in place.
+    flags: dict[str, bool]
+    detached: list[str]
+    #: The inputs whose shape or strides it changes in place, as views of what they were.
+    reshaped: dict[str, View]
+    #: The inputs that the model addressed by their position in their storage, and where.
+    addressed: dict[str, Source | None]
+    #: The indices of the tensors whose `.grad` must be None.
+    without_grad: list[int]
+
+    def graph_for_calls(self) -> Json:
+        return with_probes(self.graph | {"outputs": self.outputs}, self.lookups)
+
+    def require_no_python(self, purpose: str) -> None:
+        """For a graph that is to run again and again with none of the model's Python beside it."""
+        advice = "do this outside the model, and pass in or return the value"
+        if self.unguarded and self.unguarded.is_in_graph:
+            problem = f"cannot {purpose} a model that {self.unguarded.what}"
+            raise refusal(problem, advice, self.unguarded.source)
+        for call in self.deferred:
+            problem = f"cannot {purpose} a model that calls {call.function.__qualname__}"
+            raise refusal(problem, advice, call.source)
+
+    def changes_more_than(self, arguments: int) -> bool:
+        """Whether it changes anything but the call's arguments, which have this many tensors."""
+        tensors = (self.inputs[name] for name in (*self.written, *self.rebinds))
+        return any(index >= arguments for index in tensors) or any(e.snapshot for e in self.edits)
+
+    def expected_values(self) -> list[Tensor]:
+        return [self.constants[guard.expected] for guard in self.guards]

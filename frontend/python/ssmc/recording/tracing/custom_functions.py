@@ -1,0 +1,326 @@
+"""Custom `autograd.Function`s, which keep their own backward.
+
+No mode sees `apply`, and it may have been bound to a name long ago. But its first step is to make
+the call's context, so a hook there can stand in for that one call of `forward`.
+"""
+
+import inspect
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import BackwardCFunction, Function, FunctionCtx, once_differentiable
+from torch.utils import _pytree as pytree
+
+from ssmc.recording.autograd.hazards import Hazards
+from ssmc.recording.autograd.history import History, edge_of
+from ssmc.recording.autograd.unused_results import (
+    Applied,
+    Backward,
+    Sensitive,
+    Used,
+    refused,
+    used_sets,
+    with_unused_paths,
+)
+from ssmc.recording.core.trace import Trace
+from ssmc.recording.graph import Json, name_of, reference
+from ssmc.recording.tracing.ops import OpRecorder
+from ssmc.state.places import replaced
+from ssmc.state.snapshot import Snapshot
+from ssmc.support.errors import Source, current_source, refusal
+from ssmc.support.recording_flag import current_tracer, is_recording
+
+_ONCE = once_differentiable(lambda _: None).__code__
+#: A backward may apply its own function again, without end. This many give a third derivative.
+_DEEPEST = 3
+
+
+class _Context(FunctionCtx):
+    """What the model's own code gets as `ctx`."""
+
+    def __init__(self, needs_input_grad: Sequence[bool]) -> None:
+        self.needs_input_grad = tuple(needs_input_grad)
+        self.to_save = self.dirty_tensors = self.non_differentiable = ()
+        self.saved_tensors: tuple[Any, ...] = ()
+        self.materialize_grads = True
+
+
+def _is_inexact(value: object) -> bool:
+    return isinstance(value, Tensor) and (value.is_floating_point() or value.is_complex())
+
+
+class CustomFunctions:
+    def __init__(self, trace: Trace, history: History, hazards: Hazards, ops: OpRecorder) -> None:
+        self._trace = trace
+        self._history = history
+        self._hazards = hazards
+        self._ops = ops
+        self._nesting: Counter[type] = Counter()
+        self.applied: list[Applied] = []
+
+    @contextmanager
+    def intercepted(self) -> Iterator[None]:
+        with ExitStack() as pending:
+
+            def on_apply(node: Any) -> None:
+                # A transform passes a function on, and its last `apply` is below them all.
+                if not is_recording() or torch._C._are_functorch_transforms_active():
+                    return
+                function, grad_mode = node._forward_cls, torch.is_grad_enabled()
+
+                def forward(*args: Any, **kwargs: Any) -> Any:
+                    pending.close()
+                    args = args[1:] if args and args[0] is node else args
+                    with self._trace.remembering_refusal():
+                        return self._apply(function, node, grad_mode, args, kwargs)
+
+                pending.enter_context(replaced(function, "forward", staticmethod(forward)))
+
+            with replaced(BackwardCFunction, "__init__", on_apply):
+                yield
+
+    def _apply(self, function: Any, node: Any, grad_mode: bool, args: Any, kwargs: Any) -> Any:
+        """Runs inside the real `apply`, which gives what this returns its place in autograd."""
+        source = current_source()
+        args = (
+            (*args, *kwargs.values()) if function.setup_context is Function.setup_context else args
+        )
+        context, args, returned = self._forward(function, node, grad_mode, args, kwargs)
+        to_fake = self._trace.inputs.to_fake
+        outputs = [
+            to_fake(y) if isinstance(y, Tensor) else y
+            for y in (returned if isinstance(returned, tuple) else (returned,))
+        ]
+        dirty = {id(to_fake(tensor)) for tensor in context.dirty_tensors}
+        fixed = {id(to_fake(tensor)) for tensor in context.non_differentiable}
+        if not any(context.needs_input_grad):
+            fixed = set(map(id, outputs))
+        results = [self._result(y, id(y) in dirty) for y in outputs]
+        tracked = [
+            i for i, y in enumerate(outputs) if _is_inexact(y) and y.numel() and id(y) not in fixed
+        ]
+        if tracked:
+            self._record(function, node, context, args, outputs, results, tracked, source)
+            node.mark_dirty(*(y for y in results if id(y) in dirty))
+        node.mark_non_differentiable(
+            *(
+                y
+                for i, y in enumerate(results)
+                if isinstance(y, Tensor) and i not in tracked and tracked
+            )
+        )
+        return tuple(results) if isinstance(returned, tuple) else results[0]
+
+    def _forward(
+        self, function: Any, node: Any, grad_mode: bool, args: Any, kwargs: Any
+    ) -> tuple[_Context, Sequence[Any], Any]:
+        separate = function.setup_context is not Function.setup_context
+        if separate:
+            bound = inspect.signature(function.forward).bind(*args, **kwargs)
+            bound.apply_defaults()
+            args = bound.args
+        # A tensor's stand-in knows better than it does whether it requires a gradient by now.
+        with current_tracer().showing_paths():
+            needed = [grad_mode and isinstance(x, Tensor) and x.requires_grad for x in args]
+        context = _Context(needed)
+        with torch._C.DisableTorchFunction():
+            seen = grad_mode and any(node.needs_input_grad)
+        if any(context.needs_input_grad) != seen:
+            raise refusal(
+                "an autograd.Function is given an input whose gradient path this call has changed",
+                "pass it a view of that tensor, such as x.view_as(x)",
+            )
+        if not separate:
+            return context, args, function.forward(context, *args)
+        returned = function.forward(*args)
+        function.setup_context(context, args, returned)
+        return context, args, returned
+
+    def _result(self, output: Any, dirty: bool) -> Any:
+        """An alias, so that autograd rewrites the history of nothing that the model holds."""
+        if not isinstance(output, Tensor):
+            return output
+        if not dirty:
+            return output.detach()
+        if entry := self._trace.inputs.find(output):
+            raise refusal(
+                f"an autograd.Function marks '{entry.name}' itself as dirty",
+                "pass it a view of that tensor, such as x.view_as(x)",
+            )
+        return output
+
+    def _record(
+        self,
+        function: Any,
+        node: Any,
+        context: _Context,
+        args: Sequence[Any],
+        outputs: Sequence[Any],
+        results: Sequence[Any],
+        tracked: Sequence[int],
+        source: Source | None,
+    ) -> None:
+        trace, graph = self._trace, self._trace.graph
+        operands = {
+            "outputs": [outputs[i] for i in tracked],
+            "dirty": [outputs[i] is results[i] for i in tracked],
+        }
+        before = {
+            i: reference(trace.inputs.to_fake(args[i]))
+            for i, needed in enumerate(context.needs_input_grad)
+            if needed
+        }
+        entry = trace.note("ssmc.function", operands, [results[i] for i in tracked], source)
+        saved = [None if t is None else trace.inputs.to_fake(t) for t in context.to_save]
+        for tensor in filter(lambda t: t is not None, saved):
+            self._hazards.saved(tensor, node._sequence_nr(), source)
+        # A saved output is on the function's own gradient path, which a second derivative follows.
+        own = {id(outputs[i]): results[i] for i in tracked}
+        context.saved_tensors = tuple(own.get(id(tensor), tensor) for tensor in saved)
+
+        with torch._C.DisableTorchFunction():
+            edges = {i: edge_of(trace.inputs.to_fake(args[i])) for i in before}
+
+        def refuse(reason: str) -> Backward:
+            return refused(f"{function.__name__}{reason}", [*before.values()], [*edges.values()])
+
+        def record(used: Used) -> Backward:
+            if self._nesting[function] >= _DEEPEST:
+                return refuse(" is differentiated too many times")
+            self._nesting[function] += 1
+            try:
+                with graph.nested() as nodes, torch.enable_grad(), torch._C._DisableAutocast():
+                    cotangents, gradients = self._backward(
+                        function, context, args, results, tracked, used, source
+                    )
+            finally:
+                self._nesting[function] -= 1
+            body = {"cotangents": cotangents, "nodes": nodes, "gradients": [*gradients.values()]}
+            inputs = [before[i] for i in gradients]
+            return Backward(body, inputs, [edges[i] for i in gradients], graph.values_of(body))
+
+        every = frozenset(range(len(tracked)))
+        whole = record(every)
+        entry["backward"], entry["args"]["inputs"] = whole.description, whole.inputs
+        self._history.edges[node] = whole.edges
+        if graph.depth:
+            return
+        backwards = {}
+        if not context.materialize_grads and len(tracked) > 1:
+            backwards[every] = whole
+            for used in used_sets(len(tracked)):
+                try:
+                    backwards[used] = with_unused_paths(
+                        record(used), used, whole, entry["results"], graph.values
+                    )
+                except (
+                    Exception
+                ) as error:  # Eager would raise it only if these results were unused.
+                    backwards[used] = refuse(f".backward fails on a cotangent of None: {error}")
+        otherwise = refuse(" takes None for unused results, which ssmc cannot give it here")
+        sensitive = Sensitive(entry["results"][0], backwards, otherwise)
+        self.applied.append(Applied(sensitive, entry, [(node, index) for index in tracked]))
+
+    def _backward(
+        self,
+        function: Any,
+        context: _Context,
+        args: Sequence[Any],
+        results: Sequence[Any],
+        tracked: Sequence[int],
+        used: Used,
+        source: Source | None,
+    ) -> tuple[list[str], dict[int, Json]]:
+        """Records it now, on what forward has just left. Gives the cotangents' names, and a
+        gradient for each argument that gets one."""
+        trace, graph = self._trace, self._trace.graph
+        old_storages, old_writes = graph.storages(), self._ops.writes
+        self._ops.writes = {}
+        given: list[Any] = [None] * len(results)
+        for index in tracked:
+            with trace.unrecorded():
+                like = results[index]
+                given[index] = like.new_empty(like.shape, requires_grad=True).clone()
+            graph.define(given[index])
+        names = [name_of(given[index]) for index in tracked]
+        for position, index in enumerate(tracked):
+            given[index] = given[index] if position in used else None
+        if context.materialize_grads:
+            given = [
+                torch.zeros_like(y) if g is None and isinstance(y, Tensor) else g
+                for g, y in zip(given, results, strict=True)
+            ]
+        backward = function.backward if function.vjp is Function.vjp else function.vjp
+        reached = Snapshot({"backward": backward, "ctx": list(vars(context).values())})
+        saved, start = context.saved_tensors, len(graph.nodes)
+
+        def call(body: Any, differentiable: bool) -> Any:
+            # Copies cost nothing once compiled, and let backward reuse their memory, as in eager.
+            context.saved_tensors, own = pytree.tree_map_only(Tensor, Tensor.clone, (saved, given))
+            if graph.depth == 1:
+                self._hazards.start_backward()
+            boxed = getattr(function, "boxed_grads_call", False)
+            with torch.set_grad_enabled(differentiable):
+                return body(context, *([own] if boxed else own))
+
+        once = getattr(backward, "__code__", None) is _ONCE
+        try:
+            returned = call(backward.__wrapped__ if once else backward, not once)
+        except RuntimeError:  # It may use what autograd cannot follow, such as `out=`.
+            if once or trace.refusal:
+                raise
+            del graph.nodes[start:]
+            once, returned = True, call(backward, False)
+        finally:
+            context.saved_tensors = saved
+            writes, self._ops.writes = self._ops.writes, old_writes
+        old_storages |= {entry.storage for entry in trace.inputs.used}
+        escaped = [line for storage, line in writes.items() if storage in old_storages]
+        if escaped or any(place.changes() for place in reached.places):
+            reached.restore()
+            raise refusal(
+                f"the backward of {function.__name__} changes something besides its gradients",
+                "keep backward free of side effects, or apply it outside the compiled model",
+                escaped[0] if escaped else source,
+            )
+
+        returned = returned if isinstance(returned, tuple) else (returned,)
+        if len(returned) < len(args) and any(context.needs_input_grad[len(returned) :]):
+            raise RuntimeError(f"{function.__name__}.backward returned too few gradients")
+        gradients = {
+            index: self._shaped_like(gradient, args[index])
+            for index, (gradient, needed) in enumerate(
+                zip(returned, context.needs_input_grad, strict=False)
+            )
+            if needed and gradient is not None and gradient.numel()
+        }
+        if graph.depth == 1:
+            self._hazards.end_backward(old_storages)
+            trace.observer.findings.end_backward()
+        if once:
+            sources = [
+                *(given[tracked[position]] for position in used),
+                *(args[i] for i in gradients),
+            ]
+            self._forbid_derivative(list(gradients.values()), sources, function, source)
+        return names, {index: reference(gradient) for index, gradient in gradients.items()}
+
+    @staticmethod
+    def _shaped_like(gradient: Tensor, argument: Tensor) -> Tensor:
+        if gradient.is_complex() and not argument.is_complex():
+            gradient = gradient.real
+        return gradient.sum_to_size(argument.shape).to(argument.dtype).clone()
+
+    def _forbid_derivative(
+        self, values: list[Tensor], inputs: list[Tensor], function: type, source: Source | None
+    ) -> None:
+        inputs = list(map(self._trace.inputs.to_fake, inputs))
+        operands = {"outputs": values, "dirty": [False] * len(values), "inputs": inputs}
+        entry = self._trace.note("ssmc.function", operands, values, source)
+        entry["backward"] = {
+            "refusal": f"{function.__name__} has a backward that is not differentiable"
+        }

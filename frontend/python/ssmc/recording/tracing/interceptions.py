@@ -1,0 +1,75 @@
+"""Functions of PyTorch that no mode sees, replaced while a model is recorded.
+
+As with adapters, other threads go on calling the originals.
+"""
+
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch._functorch import eager_transforms
+
+from ssmc.recording.autograd import saved_tensor_hooks
+from ssmc.recording.decompositions import attention, special
+from ssmc.recording.tracing import control_flow, transforms
+from ssmc.state.places import replaced
+from ssmc.support.errors import refusal
+from ssmc.support.recording_flag import current_tracer, is_recording
+
+_Function = Callable[..., Any]
+
+
+def _convert(
+    apply: _Function, module: nn.Module, convert: Callable[[Tensor], Tensor], recurse: bool = True
+) -> Any:
+    """`module.to(...)` assigns every parameter anew, even where it has nothing to convert."""
+    state = (*module.parameters(recurse), *module.buffers(recurse))
+    changing = [tensor for tensor in state if convert(tensor) is not tensor]
+    trace = current_tracer().trace
+    if any(isinstance(tensor, nn.Parameter) and trace.inputs.find(tensor) for tensor in changing):
+        with trace.remembering_refusal():
+            raise refusal(
+                f"the model converts or moves the parameters of its {type(module).__name__}",
+                "do that before compiling, or call the model once first",
+            )
+    return apply(module, convert, recurse) if changing else module
+
+
+#: Each replacement gets the original function, then the call's arguments.
+_TABLE: list[tuple[object, str, _Function]] = [
+    (torch, "compile", control_flow.uncompiled),
+    (sys.modules["torch._functorch.vmap"], "_add_batch_dim", transforms.wrapping_fake),
+    (eager_transforms, "_wrap_for_grad", transforms.wrapping_fake),
+    (eager_transforms, "_wrap_functional_tensor", transforms.functionalize),
+    (torch.autograd.graph, "disable_saved_tensors_hooks", transforms.without_our_hooks),
+    (torch.autograd.graph.saved_tensors_hooks, "__enter__", saved_tensor_hooks.enter),
+    (nn.functional, "scaled_dot_product_attention", attention.within_torch),
+    (nn.TransformerEncoder, "forward", attention.encoder),
+    (torch.distributions.dirichlet._Dirichlet, "apply", special.dirichlet),
+    (nn.Module, "_apply", _convert),
+    (nn.RNNBase, "_apply", _convert),
+    # It moves the weights into one block of memory, for cuDNN.
+    (nn.RNNBase, "flatten_parameters", lambda *_: None),
+]
+
+
+def _stand_in(original: _Function, replacement: _Function) -> _Function:
+    @functools.wraps(original)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if is_recording():
+            return replacement(original, *args, **kwargs)
+        return original(*args, **kwargs)
+
+    return call
+
+
+@contextmanager
+def intercepted() -> Iterator[None]:
+    with ExitStack() as undo:
+        for owner, name, replacement in _TABLE:
+            undo.enter_context(replaced(owner, name, _stand_in(getattr(owner, name), replacement)))
+        yield

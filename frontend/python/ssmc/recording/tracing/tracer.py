@@ -1,0 +1,267 @@
+"""The two modes that watch a model run.
+
+The dispatch mode (ops.py) sees every ATen op, below autograd and autocast. The function mode sits
+above them: it swaps real tensors for fakes before autograd can touch them, and sees what never
+reaches the dispatcher, such as `.data` and `tolist()`.
+"""
+
+import weakref
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
+from torch._ops import HigherOrderOperator
+from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
+
+from ssmc.adapters.registry import adapted
+from ssmc.recording.autograd.hazards import Hazards
+from ssmc.recording.autograd.history import History
+from ssmc.recording.autograd.hooks import Hooks
+from ssmc.recording.core import schema, unsupported
+from ssmc.recording.core.host_reads import HOST_READS, Reads
+from ssmc.recording.core.inputs import Input
+from ssmc.recording.core.trace import Trace
+from ssmc.recording.decompositions import attention, losses, mlstm, recurrent
+from ssmc.recording.observing.frames import untraced
+from ssmc.recording.observing.scope import stays_in_torch
+from ssmc.recording.tracing import control_flow, custom_ops, interceptions, transforms
+from ssmc.recording.tracing.branches import Branches
+from ssmc.recording.tracing.custom_functions import CustomFunctions
+from ssmc.recording.tracing.ops import OpRecorder
+from ssmc.recording.tracing.selections import Selections
+from ssmc.support import levels
+from ssmc.support.errors import Source, current_source
+from ssmc.support.recording_flag import recording
+
+_DATA = vars(torch._C.TensorBase)["data"]
+_REQUIRES_GRAD = vars(torch._C.TensorBase)["requires_grad"]
+_GRAD = vars(torch._C.TensorBase)["grad"]
+_VERSION = vars(torch._C.TensorBase)["_version"]
+_LITERALS = (torch.tensor, torch.as_tensor, Tensor.new_tensor)
+_SPLITS = (torch.tensor_split, Tensor.tensor_split)
+#: Functions that are written in plain ops instead, and so can be transformed.
+_PLAIN_FORMS: dict[object, Callable[..., Any]] = {
+    **attention.FORMS,
+    **recurrent.FORMS,
+}
+#: What takes the place of a handler for the wrappers of `torch.func`. Others need none.
+_FOR_WRAPPERS: dict[object, Callable[..., Any]] = {
+    torch.autograd.grad: transforms.grad,
+    mlstm.mlstm_node: mlstm.recurrence,
+}
+
+
+@contextmanager
+def _recording_switches() -> Iterator[None]:
+    """Inference mode would hide autograd's expansions, and the weight cache autocast's casts."""
+    grad, cache = torch.is_grad_enabled(), torch.is_autocast_cache_enabled()
+    torch.set_autocast_cache_enabled(False)
+    try:
+        with torch.inference_mode(False), torch.set_grad_enabled(grad):
+            yield
+    finally:
+        torch.set_autocast_cache_enabled(cache)
+
+
+class Tracer(TorchFunctionMode):
+    def __init__(self, trace: Trace, listed: Collection[str], told: Sequence[Tensor]) -> None:
+        """`told` holds the values of the first host reads, as compiled code has found them."""
+        super().__init__()
+        self.trace = trace
+        self.reads = Reads(trace, told)
+        self.hazards = Hazards(trace)
+        self.history = History(trace)
+        self.hooks = Hooks(trace, self.history)
+        self.branches = Branches(trace, self.reads, self.hazards)
+        self.selections = Selections(trace, self.watching)
+        self.ops = OpRecorder(trace, self.reads, self.hazards, self.history, self.branches, listed)
+        #: The inputs that the model has seen to have no `.grad`.
+        self.without_grad: set[Input] = set()
+        #: The inputs that the model addressed by their position in their storage, and where.
+        self.addressed: dict[str, Source | None] = {}
+        #: The inputs whose `.data` was assigned.
+        self.rebound: list[Input] = []
+        #: The transforms around the call, which are not being recorded.
+        self.around: transforms.Around | None = None
+        self.functions = CustomFunctions(trace, self.history, self.hazards, self.ops)
+        self._handlers: dict[object, Callable[..., Any]] = {
+            _DATA.__get__: self.read_data,
+            _DATA.__set__: self._assign_data,
+            _REQUIRES_GRAD.__set__: self.history.require_grad,
+            _GRAD.__get__: self._read_grad,
+            _VERSION.__get__: self._read_version,
+            Tensor.__format__: self._format,
+            Tensor.__getitem__: self.selections.index,
+            torch.masked_select: self.selections.masked_select,
+            Tensor.masked_select: self.selections.masked_select,
+            # The compiled model has memory of its own, and one stream.
+            Tensor.pin_memory: lambda tensor, *_, **__: tensor.clone(),
+            Tensor.record_stream: lambda *_, **__: None,
+            Tensor.requires_grad_: self.history.require_grad,
+            Tensor.detach_: self.history.detach,
+            torch.detach_: self.history.detach,
+            torch.autograd.grad: self.history.grad,
+            **self.hooks.handlers(),
+            torch.nn.functional.one_hot: _checked_one_hot,
+            torch.nn.functional.ctc_loss: losses.ctc_with_tensor_lengths,
+            mlstm.mlstm_node: partial(mlstm.record, trace, self.reads),
+        }
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        # The caller's hooks, such as those of a checkpoint, are for real tensors.
+        # Autograd's nodes keep these hooks where the garbage collector cannot see them.
+        hazards = weakref.proxy(self.hazards)
+        hooks = torch.autograd.graph.saved_tensors_hooks(
+            lambda tensor: hazards.saved(tensor), lambda _: torch.empty(0)
+        )
+        with (
+            _recording_switches(),
+            adapted(),
+            interceptions.intercepted(),
+            self.functions.intercepted(),
+            self.hooks.intercepted(),
+            hooks,
+            recording(self),
+        ):
+            try:
+                with self.trace.fake_mode, self.ops, self:
+                    yield
+            finally:
+                # A model that caught the refusal has taken a path that it never takes in eager.
+                if self.trace.refusal:
+                    raise self.trace.refusal from None
+
+    @contextmanager
+    def showing_paths(self) -> Iterator[None]:
+        """`requires_grad` tells the truth, whatever eager would show under the caller's jvp."""
+        around, self.around = self.around, None
+        try:
+            yield
+        finally:
+            self.around = around
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        func = self.trace.observer.really_called(func)
+        with untraced() if stays_in_torch(func, args, kwargs or {}) else nullcontext():
+            return self._function(func, args, kwargs)
+
+    def _function(self, func: Any, args: Any, kwargs: Any) -> Any:
+        inputs = self.trace.inputs
+        with self.trace.remembering_refusal():
+            if not kwargs and (total := self.selections.reduced(func, args)) is not None:
+                return total
+            args, kwargs = pytree.tree_map_only(
+                Tensor, self.operand, (args, kwargs or {}), _is_size
+            )
+            unsupported.check_function(func)
+            # A batch has no one value, and vmap says so itself.
+            if func in HOST_READS and not transforms.is_wrapped(x := transforms.readable(args[0])):
+                with temporarily_clear_interpreter_stack():
+                    return self.reads.call(func, x, *args[1:], **kwargs)
+            if getattr(func, "__name__", "").startswith("as_strided"):
+                self._note_addressing(*args, **kwargs)
+            self.ops.start_function()
+            try:
+                result = self._call(func, args, kwargs)
+            except RuntimeError as error:
+                # Some functions, such as torch.tensor on a list of tensors, read memory directly.
+                if "data is not allocated" not in str(error):
+                    raise
+                if func in _LITERALS:
+                    result = self.ops.literal(self.reads.call(func, *args, **kwargs))
+                elif func in _SPLITS and len(args) > 1:
+                    result = func(
+                        args[0], self.reads.call(Tensor.tolist, args[1]), *args[2:], **kwargs
+                    )
+                else:
+                    raise unsupported.memory_access(f"{func.__name__}()") from None
+            # An op that returns its operand returns the model's own object, as it does in eager.
+            return inputs.to_real(result) if isinstance(result, Tensor) else result
+
+    def operand(self, tensor: Tensor) -> Tensor:
+        """What an op gets in place of a tensor that the model gives it."""
+        if transforms.is_wrapped(tensor):
+            transforms.fake_within(tensor)
+            return tensor
+        if not levels.are_active():
+            return self.branches.admit(self.trace.inputs.to_fake(tensor))
+        with temporarily_clear_interpreter_stack():
+            return self.operand(tensor)
+
+    def _call(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if self.around and (seen := self.around.as_in_eager(func, args)) is not NotImplemented:
+            return seen
+        if handler := self._handlers.get(func):
+            operands = schema.operands(args, kwargs)
+            if any(map(transforms.is_wrapped, operands)):
+                return _FOR_WRAPPERS.get(func, func)(*args, **kwargs)
+            if not (operands and levels.are_active()):
+                return handler(*args, **kwargs)
+            with temporarily_clear_interpreter_stack():
+                return handler(*args, **kwargs)
+        if isinstance(func, HigherOrderOperator):
+            return control_flow.record(func, *args, **kwargs)
+        if definition := custom_ops.definition_of(func):
+            return custom_ops.record(definition, *args, **kwargs)
+        return _PLAIN_FORMS.get(func, func)(*args, **kwargs)
+
+    def _note_addressing(self, *args: Any, **kwargs: Any) -> None:
+        if isinstance(args[-1] if args else None, int) or kwargs.get("storage_offset") is not None:
+            *_, tensor = levels.layers(schema.operands(args, kwargs)[0])
+            for entry in self.trace.inputs.sharing_memory_with(tensor):
+                self.addressed.setdefault(entry.name, current_source())
+
+    def _read_grad(self, tensor: Tensor) -> None:
+        """Some models keep pending updates of a buffer there. There must be none."""
+        entry = self.trace.inputs.find(tensor)
+        if not entry or tensor.requires_grad or entry.real.grad is not None:
+            raise unsupported.inner_autograd(".grad")
+        self.without_grad.add(entry)
+
+    def _read_version(self, tensor: Tensor) -> int:
+        entry = self.trace.inputs.find(tensor)
+        return (
+            entry.real._version + (entry.storage in self.ops.writes) if entry else tensor._version
+        )
+
+    def _format(self, tensor: Tensor, spec: str) -> str:
+        """A number is read on the host. A whole tensor shows as its stand-in."""
+        return str(self.reads.call(format, tensor, spec)) if spec else str(tensor)
+
+    def read_data(self, tensor: Tensor, source: Source | None = None) -> Tensor:
+        with self.trace.unrecorded():
+            alias = tensor.data
+        self.trace.note("ssmc.data", {"self": tensor}, alias, source)
+        return alias
+
+    def set_data(self, tensor: Tensor, value: Tensor, source: Source | None = None) -> None:
+        with self.trace.unrecorded():
+            tensor.data = value
+        tensor.fake_device = value.fake_device  # type: ignore[attr-defined]
+        self.trace.note("ssmc.set_data", {"self": tensor, "value": value}, tensor, source)
+
+    def _assign_data(self, tensor: Tensor, value: Tensor) -> None:
+        self.hazards.rebound(tensor)
+        if (entry := self.trace.inputs.find(tensor)) and entry not in self.rebound:
+            self.rebound.append(entry)
+        self.set_data(tensor, value)
+
+
+def _is_size(value: object) -> bool:
+    """A pytree would rebuild it as a tuple, which `x.new()` takes for values and not a shape."""
+    return isinstance(value, torch.Size)
+
+
+def _checked_one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
+    """Eager checks the classes on the host, but not those of a fake tensor."""
+    result = torch.nn.functional.one_hot(tensor, num_classes)
+    if tensor.numel():
+        inside = (tensor >= 0) & (tensor < result.shape[-1])
+        torch._assert_async(inside.all(), "a class of one_hot is out of range")
+    return result

@@ -1,0 +1,158 @@
+"""The transforms of `torch.func` inside a model.
+
+They sit between the tracer's two modes. So the function mode sees their wrappers, and the dispatch
+mode sees the plain ops that they make of a batch or a derivative, which it records like any other.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+from torch._C import _functorch as functorch
+from torch._subclasses.fake_tensor import FakeTensor
+
+from ssmc.support.errors import refusal
+from ssmc.support.levels import Modes, layers
+from ssmc.support.recording_flag import current_tracer
+
+
+def is_wrapped(tensor: Tensor) -> bool:
+    return functorch.is_functorch_wrapped_tensor(tensor) or functorch.is_legacy_batchedtensor(
+        tensor
+    )
+
+
+def fake_within(wrapper: Tensor) -> Tensor:
+    *_, plain = layers(wrapper)
+    if not (isinstance(plain, FakeTensor) or functorch.is_legacy_batchedtensor(plain)):
+        raise refusal(
+            "the model uses a tensor that a transform of torch.func has left behind or hidden",
+            "pass it to the model as an argument, inside the transformed function",
+        )
+    return plain
+
+
+def wrapping_fake(wrap: Callable[..., Tensor], tensor: Tensor, *args: Any) -> Tensor:
+    """No mode sees a transform wrap its operands, which may be real."""
+    return wrap(current_tracer().operand(tensor), *args)
+
+
+def functionalize(*_: object) -> NoReturn:
+    with current_tracer().trace.remembering_refusal():
+        raise refusal(
+            "torch.func.functionalize cannot be used inside a compiled model",
+            "leave it out: the compiler removes writes itself",
+        )
+
+
+@contextmanager
+def without_our_hooks(disable: Callable[[str], Any], message: str) -> Iterator[None]:
+    """A transform runs autograd on the fakes, so that must keep what it saves."""
+    autograd = torch._C._autograd
+    hooks = autograd._top_saved_tensors_default_hooks(True)
+    if hooks:
+        autograd._pop_saved_tensors_default_hooks()
+    try:
+        with disable(message):
+            yield
+    finally:
+        if hooks:
+            autograd._push_saved_tensors_default_hooks(*hooks)
+
+
+def readable(tensor: Tensor) -> Tensor:
+    """What a host read sees through the wrappers of derivatives. A batch stays wrapped."""
+    return next(t for t in layers(tensor) if not functorch.is_gradtrackingtensor(t))
+
+
+def grad(
+    outputs: Sequence[Tensor],
+    inputs: Sequence[Tensor],
+    grad_outputs: Any = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    allow_unused: bool | None = None,
+    is_grads_batched: bool = False,
+    materialize_grads: bool = False,
+    **_: object,
+) -> tuple[Tensor | None, ...]:
+    """`torch.autograd.grad` at a transform's level. The ops of backward are recorded."""
+    if is_grads_batched or not all(map(functorch.is_gradtrackingtensor, (*outputs, *inputs))):
+        raise refusal(
+            "a compiled model cannot call autograd.grad under vmap",
+            "use torch.func.grad, vjp or jacrev in its place",
+        )
+    given = torch.autograd._tensor_or_tensors_to_tuple(grad_outputs, len(outputs))
+    cotangents = torch.autograd._make_grads(outputs, given, is_grads_batched=False)
+    keep = create_graph if retain_graph is None else retain_graph
+    # The engine is called directly so that a custom backward runs under the function mode.
+    with current_tracer(), torch.autograd.set_multithreading_enabled(False):
+        found = torch.autograd.graph._engine_run_backward(
+            tuple(outputs),
+            cotangents,
+            keep,
+            create_graph,
+            tuple(inputs),
+            bool(allow_unused or materialize_grads),
+            accumulate_grad=False,
+        )
+    return tuple(
+        torch.zeros_like(tensor) if gradient is None and materialize_grads else gradient
+        for gradient, tensor in zip(found, inputs, strict=True)
+    )
+
+
+def custom_function(op: Any, *args: Any, **kwargs: Any) -> Any:
+    """An `autograd.Function` on its way down through the transforms, under the function mode."""
+    keys = torch._ops._compute_keyset(args, kwargs, op.non_fallthrough_keys)
+    with current_tracer():
+        return op.dispatch(keys.highestPriorityTypeId(), *args, **kwargs)
+
+
+_READ_REQUIRES_GRAD = vars(torch._C.TensorBase)["requires_grad"].__get__
+_READ_DATA = vars(torch._C.TensorBase)["data"].__get__
+
+
+@dataclass(frozen=True)
+class Around:
+    """Makes the model's tensors look as eager's would under the caller's transforms.
+
+    They differ in two ways: a tensor with a tangent has a gradient path instead, and one that is
+    differentiated inside a vmap is a bare batch, which hides its path and its `.data`.
+    """
+
+    #: The levels of the caller's vmaps.
+    vmaps: Collection[int]
+    modes: Modes
+    #: The ids of the inputs that require a gradient only in place of a tangent or a wrapper's path.
+    concealed: Collection[int]
+
+    def as_in_eager(self, func: object, args: Sequence[Any]) -> Any:
+        """NotImplemented for a call that needs no help."""
+        if func not in (_READ_REQUIRES_GRAD, _READ_DATA, Tensor.register_hook, Tensor.retain_grad):
+            return NotImplemented
+        tensor, modes = args[0], self.modes
+        if func == _READ_REQUIRES_GRAD and modes.within_jvp and not is_wrapped(tensor):
+            is_input = current_tracer().trace.inputs.find(tensor)
+            return bool(is_input and tensor.requires_grad and id(tensor) not in self.concealed)
+        if func == _READ_DATA and modes.nested and fake_within(tensor).requires_grad:
+            raise refusal(
+                "under nested derivatives of torch.func, .data cuts only the innermost one's path, "
+                "which a compiled model cannot do",
+                "use detach()",
+            )
+        if functorch.maybe_get_level(tensor) not in self.vmaps:
+            return NotImplemented
+        if func == _READ_DATA:
+            return tensor.detach() if modes.within_grad or modes.forward else NotImplemented
+        if not modes.within_grad:
+            return NotImplemented
+        if func == _READ_REQUIRES_GRAD:
+            return fake_within(tensor).requires_grad
+        raise refusal(
+            "under vmap, a compiled model cannot look at the gradient of a batched tensor",
+            "use an autograd.Function, or call the transform inside the compiled model",
+        )

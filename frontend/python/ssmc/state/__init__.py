@@ -1,0 +1,1 @@
+"""The Python objects and tensors that outlive a call: how to compare, change and restore them."""

@@ -1,0 +1,69 @@
+"""The kinds of Python object that a snapshot tells apart."""
+
+import argparse
+import array
+import dataclasses
+import enum
+import sys
+from types import BuiltinFunctionType, MemberDescriptorType, SimpleNamespace
+
+import numpy as np
+import torch
+from torch import nn
+
+from ssmc.support.errors import is_installed, is_standard
+
+BY_VALUE = (
+    *(type(None), bool, int, str, bytes, range, enum.Enum),
+    *(torch.dtype, torch.device, torch.layout, torch.memory_format),
+)
+# Their text tells -0.0 from 0.0, and finds NaN equal to itself.
+BY_TEXT = (float, complex, np.generic)
+ARRAYS = (np.ndarray, array.array, bytearray)
+_IMMUTABLE_TYPE = 1 << 8
+
+
+def is_plain_tensor(value: object) -> bool:
+    """Whether this is a dense tensor whose memory holds its values."""
+    return (
+        isinstance(value, torch.Tensor)
+        and type(value).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+        and not nn.parameter.is_lazy(value)
+        and value.layout == torch.strided
+        and not (value.is_nested or value.is_quantized)
+        and not torch._C._functorch.is_functorch_wrapped_tensor(value)
+    )
+
+
+def is_users(module_name: str) -> bool:
+    file = getattr(sys.modules.get(module_name), "__file__", None)
+    if file is None:
+        return module_name.partition(".")[0] not in sys.stdlib_module_names | {"torch", "numpy"}
+    return not (is_installed(file) or is_standard(file) or module_name.startswith("ssmc."))
+
+
+def has_open_attributes(value: object) -> bool:
+    return isinstance(value, SimpleNamespace | argparse.Namespace) or (
+        is_written_in_python(type(value))
+        and (dataclasses.is_dataclass(value) or is_users(type(value).__module__))
+    )
+
+
+def is_written_in_python(kind: type) -> bool:
+    """Whether its instances have no state besides their attributes."""
+    constructors = (vars(base).get("__new__") for base in kind.__mro__[:-1])
+    return is_mutable_class(kind) and BuiltinFunctionType not in map(type, constructors)
+
+
+def is_mutable_class(kind: type) -> bool:
+    return not kind.__flags__ & _IMMUTABLE_TYPE
+
+
+def slots_of(kind: type) -> list[str]:
+    members = (item for base in kind.__mro__ for item in vars(base).items())
+    return [name for name, member in members if isinstance(member, MemberDescriptorType)]
+
+
+def is_value(value: object) -> bool:
+    """Whether it is known by what it is, rather than by which object it is."""
+    return isinstance(value, (*BY_VALUE, *BY_TEXT))

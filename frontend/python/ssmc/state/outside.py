@@ -1,0 +1,153 @@
+"""What a recording read beyond the objects that its model and arguments hold."""
+
+import gc
+import sys
+import weakref
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from types import FunctionType, MappingProxyType
+from typing import Any
+
+from torch import Tensor, nn
+
+from ssmc.state.places import Entry, Single
+from ssmc.state.snapshot import Snapshot
+from ssmc.support.recording_flag import RECORDING
+
+#: A place that was read, and the object whose part it is.
+Read = tuple[Single, object]
+
+
+def is_namespace(value: object) -> bool:
+    """Whether this is a dict of modules or of global variables, of which a model reads only few."""
+    return value is sys.modules or (
+        type(value) is dict and ("__builtins__" in value or "__spec__" in value)
+    )
+
+
+class Outside(Snapshot):
+    """A snapshot whose roots are places, in the order in which they were first read.
+
+    It enters modules and containers, which code written in C reads unseen. Any other object is
+    known by its identity, and each attribute that was read from it is a root of its own.
+    """
+
+    def __init__(self, inner: Sequence[Snapshot | None], reads: Iterable[Read] = ()) -> None:
+        """`inner` holds the snapshots of the arguments and of the model, which it leaves out."""
+        self._inner = [(which, each) for which, each in enumerate(inner) if each]
+        self.reads: list[Read] = []
+        #: Whether it has met one of the arguments' objects.
+        self.meets_arguments = False
+        self._entries: dict[int, set[Any]] = defaultdict(set)
+        super().__init__({})
+        for place, owner in reads:
+            self.add(place.as_it_is_now(), owner)
+        self._seal()
+
+    def finished(self) -> "Outside":
+        """Lets go of the arguments."""
+        self._inner = []
+        return self
+
+    def knows(self, value: object) -> bool:
+        """Whether an object was there before the call, as far as that has been reached."""
+        return id(value) in self.found or any(id(value) in each.found for _, each in self._inner)
+
+    def is_argument(self, value: object) -> bool:
+        return any(which == 0 and id(value) in each.found for which, each in self._inner)
+
+    def path_of(self, value: object) -> str:
+        snapshots = (self, *(each for _, each in self._inner))
+        paths = (each.found[id(value)][1] for each in snapshots if id(value) in each.found)
+        return next(paths, "")
+
+    def covers(self, holder: object, key: Hashable) -> bool:
+        sites = ((id(holder), key), (id(holder), ...))
+        return not self.sites.isdisjoint(sites) or any(
+            not each.sites.isdisjoint(sites)
+            and key not in each.left_out.get(id(holder), (0, ()))[1]
+            for _, each in self._inner
+        )
+
+    def owner_of(self, table: object) -> object:
+        """The part of the model whose `__dict__` this is, if its key leaves out some of that."""
+        return next(
+            (s.left_out[id(table)][0] for _, s in self._inner if id(table) in s.left_out), None
+        )
+
+    def add(self, place: Single, owner: object) -> None:
+        self.reads.append((place, owner))
+        # An owner that is known by its structure may give way to a like one, with other places.
+        self._tokens.append(self._position_of(owner))
+        if not self.covers(place.holder, place.key):
+            if isinstance(place, Entry):
+                self._entries[id(place.holder)].add(place.key)
+            self._visit_place(place)
+
+    def _position_of(self, value: object) -> Hashable:
+        for which, snapshot in self._inner:
+            if id(value) in snapshot.found:
+                self.meets_arguments |= which == 0
+                return which, snapshot.found[id(value)][0]
+        return self.found[id(value)][0] if id(value) in self.found else None
+
+    def _is_new(self, value: object, path: str) -> bool:
+        # Which tensors are one and the same is part of a call's signature.
+        if isinstance(value, Tensor) or not self.knows(value):
+            return super()._is_new(value, path)
+        self._tokens.append(("again", self._position_of(value)))
+        return False
+
+    def _is_unvisited(self, module: nn.Module) -> bool:
+        return super()._is_unvisited(module) and not any(
+            id(module) in each.modules for _, each in self._inner
+        )
+
+    def _visit_object(self, value: Any, path: str) -> None:
+        if is_namespace(value):
+            self._visit_opaque(value, path)
+        else:
+            super()._visit_object(value, path)
+
+    def _visit_dict(self, table: dict[Any, Any], path: str, apart: Collection[str] = ()) -> None:
+        super()._visit_dict(table, path, frozenset(self._entries.get(id(table), ())))
+
+    def _visit_cursors(self, owner: object, path: str) -> Collection[str]:
+        """A cursor must be known before the model runs."""
+        return ()
+
+    def _visit_other(self, value: Any, path: str) -> None:
+        self._visit_opaque(value, path)
+        if isinstance(value, property):
+            self._visit((value.fget, value.fset, value.fdel), path)
+        elif isinstance(value, staticmethod | classmethod):
+            self._visit(value.__func__, path)
+        elif isinstance(value, MappingProxyType):
+            self._visit(gc.get_referents(value)[0], path)
+        elif isinstance(value, FunctionType):
+            self._visit(vars(value).get("__wrapped__"), path)
+
+
+class Footprint:
+    """The places outside that some recordings have read. It gives their snapshot for each call."""
+
+    def __init__(self, outside: Outside, state: Snapshot) -> None:
+        self._latest = outside, weakref.ref(state)
+
+    @staticmethod
+    def identity(outside: Outside) -> Hashable:
+        """Equal for the same places. It is valid only while they live."""
+        return tuple((id(place.holder), place.key) for place, _ in outside.reads)
+
+    def snapshot(self, arguments: Snapshot | None, state: Snapshot) -> Outside:
+        outside, its_state = self._latest
+        if (
+            its_state() is not state
+            or outside.meets_arguments
+            or (arguments and not outside.found.keys().isdisjoint(arguments.found))
+            or not outside.is_current()
+        ):
+            with RECORDING:
+                outside = Outside((arguments, state), outside.reads).finished()
+            self._latest = outside, weakref.ref(state)
+        return outside

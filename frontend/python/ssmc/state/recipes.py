@@ -1,0 +1,137 @@
+"""Recipes for the Python values that a call returns or stores, to be filled in on each call."""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ssmc.state.objects import is_written_in_python, slots_of
+from ssmc.state.snapshot import Snapshot
+from ssmc.support import layout
+
+
+@dataclass(frozen=True)
+class Constant:
+    value: object
+
+
+@dataclass(frozen=True)
+class Existing:
+    """An object that the call could reach: from the arguments (0), the model (1) or outside (2)."""
+
+    snapshot: int
+    number: int
+
+
+@dataclass(frozen=True)
+class Given:
+    """One of the call's tensors."""
+
+    index: int
+
+
+@dataclass(frozen=True)
+class Computed:
+    """The graph's output of this name."""
+
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """Part of the memory of another tensor."""
+
+    base: Given | Computed
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int  #: In bytes, from the base's first element.
+    dtype: torch.dtype
+    conj: bool
+    neg: bool
+    differentiable: bool
+
+    def relative_to(self, other: "View") -> "View":
+        """For `of` the tensor that another view of the same base gives."""
+        return replace(self, offset=self.offset - other.offset)
+
+    def of(self, base: Tensor) -> Tensor:
+        with torch.enable_grad():
+            base = layout.as_stored(base if self.differentiable else base.detach())
+            start = base.storage_offset() * base.element_size() + self.offset
+            if base.is_complex() and not self.dtype.is_complex:
+                base = torch.view_as_real(base)
+            start //= base.element_size()
+            if base.dtype == self.dtype:
+                view = base.as_strided(self.shape, self.strides, start)
+            else:
+                strides = (*(2 * stride for stride in self.strides), 1)
+                view = torch.view_as_complex(base.as_strided((*self.shape, 2), strides, start))
+            view = view.conj() if self.conj else view
+            return torch._neg_view(view) if self.neg else view
+
+
+@dataclass(frozen=True, eq=False)
+class Built:
+    """A new container or object, made from its parts."""
+
+    make: Callable[[list[Any]], object]
+    parts: Sequence["Template"]
+
+
+Template = Constant | Existing | Given | Computed | View | Built
+
+
+def like(original: object, names: Sequence[str]) -> Callable[[list[Any]], object]:
+    """Makes copies of an object, with other values for these attributes."""
+    slots = slots_of(type(original))
+
+    def make(values: list[Any]) -> object:
+        kind = type(original)
+        made = object.__new__(kind) if is_written_in_python(kind) else copy.copy(original)
+        for name, value in zip(names, values, strict=True):
+            if name in slots:
+                object.__setattr__(made, name, value)
+            else:
+                vars(made)[name] = value
+        return made
+
+    return make
+
+
+@dataclass
+class Filler:
+    """Fills in templates for one call. A template that appears twice gives one object."""
+
+    tensors: Sequence[Tensor]
+    outputs: Mapping[tuple[str, str], Tensor]
+    snapshots: Sequence[Snapshot | None]
+    _made: dict[int, Any] = field(default_factory=dict)
+
+    def __call__(self, template: Template) -> Any:
+        match template:
+            case Computed(name):
+                return self.outputs["output", name]
+            case Given(index):
+                return self.tensors[index]
+            case Constant(value):
+                return value
+            case Existing(which, number):
+                return self.snapshot(which).objects[number]
+        if id(template) not in self._made:
+            self._made[id(template)] = (
+                template.of(self(template.base))
+                if isinstance(template, View)
+                else template.make(list(map(self, template.parts)))
+            )
+        return self._made[id(template)]
+
+    def preset(self, template: View, tensor: Tensor) -> None:
+        self._made[id(template)] = tensor
+
+    def snapshot(self, which: int) -> Snapshot:
+        snapshot = self.snapshots[which]
+        assert snapshot, "arguments that are all plain tensors hold nothing else"
+        return snapshot

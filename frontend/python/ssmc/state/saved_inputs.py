@@ -1,0 +1,237 @@
+"""Keeps the inputs that a call's gradients depend on as they were, until its backward has run.
+
+A compiled call that is about to overwrite one of them sets the old values aside first. Any other
+write makes backward raise, as in eager, where PyTorch's version counter shows it.
+
+A write looks only at what is kept of its own storage, and each entry leaves that list once it is
+set aside. So a call costs the same however many backwards are pending.
+"""
+
+import copy
+import threading
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+
+import torch
+from torch import Tensor
+from torch.multiprocessing.reductions import StorageWeakRef
+
+from ssmc.state.patches import Patch, replaced_by, write_patch
+from ssmc.support import layout
+from ssmc.support.errors import Error
+from ssmc.support.forks import fork_safe
+
+#: Listing a keeper by storage costs more than looking at it, as long as there are only a few.
+_FEW = 16
+_RECENT: "weakref.WeakSet[Keeper]" = weakref.WeakSet()
+_LISTED: "weakref.WeakValueDictionary[StorageWeakRef, weakref.WeakSet[_Kept]]"
+_LISTED = weakref.WeakValueDictionary()
+_LOCK = fork_safe(threading.Lock())
+
+
+def _geometry(tensor: Tensor) -> tuple[int, torch.Size, tuple[int, ...], torch.dtype]:
+    return int(tensor.storage_offset()), tensor.shape, tensor.stride(), tensor.dtype
+
+
+class _Kept:
+    def __init__(self, tensor: Tensor, held: bool) -> None:
+        """A tensor that is not `held` goes through autograd's hooks, which may free its memory."""
+        self.storage = StorageWeakRef(tensor.untyped_storage())
+        self.geometry = _geometry(tensor)
+        #: Shares the version counter, and keeps its memory when `tensor.data` is assigned.
+        self.alias = tensor.detach()
+        if not held:
+            self.alias.data = tensor.new_empty(0)
+        self.version: int | None = tensor._version
+        self.copy: Tensor | None = None
+        #: What a write has replaced, and the entry that stands for the tensor since then.
+        self.undo: tuple[Patch, _Kept] | None = None
+        #: How many elements are in the patches that lead to this entry.
+        self.logged = 0
+        #: How many writes to other parts of its storage it has seen.
+        self.passed = 0
+        #: Its values, in a copy that an older entry may take over and change.
+        self.rolled: Tensor | None = None
+        self._list: weakref.WeakSet[_Kept] | None = None
+
+    def is_intact(self) -> bool:
+        return self.alias._version == self.version
+
+    def is_in_place(self) -> bool:
+        return self.copy is None and self.undo is None and self.version is not None
+
+    def enlist(self) -> None:
+        """The list lasts as long as any of its entries."""
+        self._list = _LISTED.setdefault(self.storage, weakref.WeakSet())
+        self._list.add(self)
+
+    def delist(self) -> None:
+        if self._list is not None:
+            self._list.discard(self)
+
+    def has_room_for(self, patch: Patch) -> bool:
+        return self.logged + patch[2].numel() < self.geometry[1].numel()
+
+    def within(self, tensor: Tensor) -> Tensor:
+        """Its place in the storage of another tensor."""
+        offset, shape, strides, dtype = self.geometry
+        own = tensor.new_empty(0, dtype=dtype)
+        return own.set_(tensor.untyped_storage(), offset, shape, strides)
+
+    def later_patches(self) -> tuple[list[Patch], "_Kept"]:
+        """In the order in which to undo them, and the entry to start from."""
+        patches, kept = [], self
+        while kept.undo and kept.rolled is None:
+            patch, kept = kept.undo
+            patches.append(patch)
+        return patches[::-1], kept
+
+
+class Keeper:
+    def __init__(self, held: Mapping[str, Tensor], saved: Mapping[str, Tensor]) -> None:
+        self._kept = {name: _Kept(tensor, True) for name, tensor in held.items()}
+        self._kept |= {name: _Kept(tensor, False) for name, tensor in saved.items()}
+        self._watched: dict[str, tuple[Tensor, int]] = {}
+        self._by_storage: dict[StorageWeakRef, list[_Kept]] | None = None
+        with _LOCK:
+            _RECENT.add(self)
+
+    def watch(self, inputs: Mapping[str, Tensor]) -> None:
+        """Holds inputs that are unlikely to be asked for, and sets nothing aside for them."""
+        self._watched = {
+            name: (tensor.detach(), tensor._version)
+            for name, tensor in inputs.items()
+            if name not in self._kept and not tensor.is_inference()
+        }
+
+    def release(self) -> None:
+        self._kept, self._watched, self._by_storage = {}, {}, {}
+        with _LOCK:
+            _RECENT.discard(self)
+
+    def enlist(self) -> None:
+        for kept in filter(_Kept.is_in_place, self._kept.values()):
+            kept.enlist()
+
+    def in_storage(self, storage: StorageWeakRef) -> list[_Kept]:
+        if self._by_storage is None:
+            self._by_storage = {}
+            for kept in self._kept.values():
+                self._by_storage.setdefault(kept.storage, []).append(kept)
+        return [kept for kept in self._by_storage.get(storage, ()) if kept.is_in_place()]
+
+    def has_set_aside(self) -> bool:
+        return any(kept.copy is not None or kept.undo for kept in self._kept.values())
+
+    def value(self, name: str, unpacked: Tensor | None, loan: ExitStack | None) -> Tensor:
+        """The tensor as forward saw it. With a `loan`, which ends with backward, replaced slices
+        are put back where they were for that long, so that the whole need not be copied."""
+        if name not in self._kept:
+            tensor, version = self._watched.get(name, (None, 0))
+            if tensor is None or tensor._version != version:
+                raise _modified(name)
+            return tensor
+        kept = self._kept[name]
+        if kept.copy is not None:
+            return kept.copy
+        patches, latest = kept.later_patches()
+        tensor = latest.copy if latest.rolled is None else latest.rolled
+        if tensor is None:
+            tensor = kept.alias
+            if unpacked is not None:
+                if StorageWeakRef(unpacked.untyped_storage()) != kept.storage:
+                    return unpacked  # A hook has kept it elsewhere.
+                tensor = kept.alias.detach()
+                tensor.data = unpacked
+            if not latest.is_intact():
+                raise _modified(name)
+        if kept.undo is None:
+            return tensor
+        if loan is None:
+            return _patched(tensor.detach().clone(), patches)
+        if len(patches) > _FEW or latest.rolled is not None or latest.copy is not None:
+            # Backward goes from the last call to the first, so each undoes only its own patches.
+            tensor = tensor.detach().clone() if latest.rolled is None else tensor
+            latest.rolled = None
+            kept.undo[1].rolled = _patched(tensor, patches[:-1])
+            patches = patches[-1:]
+        for patch in patches:
+            loan.callback(_patched, tensor.data, [replaced_by(tensor, patch)])
+            _patched(tensor.data, [patch])
+        return tensor
+
+
+def _patched(tensor: Tensor, patches: Iterable[Patch]) -> Tensor:
+    for patch in patches:
+        write_patch(tensor, patch)
+    return tensor
+
+
+def _modified(name: str) -> Error:
+    return Error(
+        f"error: '{name}', which the gradient of a compiled model depends on, has been "
+        "modified by an inplace operation\nnote: write to it after backward, or to a clone"
+    )
+
+
+def _in_storage(storage: StorageWeakRef) -> list[_Kept]:
+    with _LOCK:
+        if len(_RECENT) > _FEW:
+            while _RECENT:
+                _RECENT.pop().enlist()
+        recent = (kept for keeper in _RECENT for kept in keeper.in_storage(storage))
+        return [*recent, *_LISTED.get(storage, ())]
+
+
+def _set_aside(affected: list[_Kept], target: Tensor, replaced: Patch | None) -> list[_Kept]:
+    """Copies what the write would destroy. Returns the entries for which `replaced` will do."""
+    copies: dict[object, Tensor] = {}
+    patched = []
+    for kept in affected:
+        if not kept.is_intact():
+            kept.version = None
+        elif replaced and _geometry(target) == kept.geometry and kept.has_room_for(replaced):
+            patched.append(kept)
+        elif kept.geometry in copies:
+            kept.copy = copies[kept.geometry]
+        else:
+            own, kept.passed = kept.within(target), kept.passed + 1
+            is_a_burden = min(kept.passed, len(affected)) > _FEW
+            if is_a_burden or layout.region(own).meets(layout.region(target)):
+                kept.copy = copies[kept.geometry] = own.clone()
+    return patched
+
+
+def _hand_on(patched: list[_Kept], replaced: Patch) -> None:
+    """Call after the write. The entries whose version it has advanced share one successor."""
+    successors: dict[object, _Kept] = {}
+    for kept in patched:
+        counter = id(kept) if kept.is_intact() else None
+        if counter not in successors:
+            successors[counter] = successor = copy.copy(kept)
+            successor.version = kept.alias._version
+            successor.enlist()
+        successor = successors[counter]
+        successor.logged = max(successor.logged, kept.logged + replaced[2].numel())
+        kept.undo = (replaced, successor)
+
+
+@contextmanager
+def overwriting(target: Tensor, patch: Patch | None = None) -> Iterator[None]:
+    """Surrounds a compiled call's write to the whole of `target`, or to the slices of `patch`."""
+    if not (affected := _in_storage(StorageWeakRef(target.untyped_storage()))):
+        yield
+        return
+    with torch.inference_mode(False), torch.no_grad():
+        replaced = replaced_by(target, patch) if patch else None
+        patched = _set_aside(affected, target, replaced)
+    yield
+    with _LOCK:
+        if replaced:
+            _hand_on(patched, replaced)
+        for kept in affected:
+            if kept.is_in_place():
+                kept.version = kept.alias._version
+            else:
+                kept.delist()

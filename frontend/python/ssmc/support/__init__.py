@@ -1,0 +1,1 @@
+"""Errors, locks, and small questions to PyTorch that every other layer asks."""

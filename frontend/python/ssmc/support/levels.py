@@ -1,0 +1,162 @@
+"""The transforms that are running, and the wrappers that they put around tensors.
+
+Each transform has a level, which is higher the further inside it is. A tensor has at most one
+wrapper for each, with the highest outermost.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch._C import _functorch as functorch
+from torch._functorch.pyfunctorch import (
+    retrieve_all_functorch_interpreters,
+    temporarily_clear_interpreter_stack,
+)
+
+from ssmc.support.errors import refusal
+
+#: Ordinary autograd is below every transform.
+AUTOGRAD = 0
+
+
+def are_active() -> bool:
+    return torch._C._are_functorch_transforms_active()
+
+
+@contextmanager
+def switched_off() -> Iterator[None]:
+    """Also lifts their ban on hooks for saved tensors, which a recording needs."""
+    autograd = torch._C._autograd
+    ban = autograd._saved_tensors_hooks_get_disabled_error_message()
+    autograd._saved_tensors_hooks_enable()
+    try:
+        with temporarily_clear_interpreter_stack():
+            yield
+    finally:
+        if ban is not None:
+            autograd._saved_tensors_hooks_disable(ban)
+
+
+def layers(tensor: Tensor) -> Iterator[Tensor]:
+    """The tensor and all that it wraps, ending with the plain one."""
+    yield tensor
+    while functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = functorch.get_unwrapped(tensor)
+        yield tensor
+
+
+@dataclass(frozen=True)
+class Vmap:
+    level: int
+    size: int
+    randomness: str
+
+
+@dataclass(frozen=True)
+class Unwrapped:
+    """A plain tensor whose first axes are those of the vmaps that batch it, outermost first."""
+
+    tensor: Tensor
+    batched: tuple[bool, ...]
+    #: Whether any level differentiates by it, and whether it has a history there.
+    tracked: bool
+    computed: bool
+
+
+class Modes(NamedTuple):
+    """What a recording must know of the derivatives around its call."""
+
+    #: Whether any is in forward mode, and whether gradients are on only for that.
+    forward: bool
+    forces_grad_mode: bool
+    #: Whether the innermost transform is a `grad`, so that the model's tensors require a gradient.
+    within_grad: bool
+    #: Whether the innermost derivative is a `jvp`, so that no computed tensor does.
+    within_jvp: bool
+    #: Whether one derivative is taken of another.
+    nested: bool
+
+
+class Levels:
+    def __init__(self) -> None:
+        self.vmaps: list[Vmap] = []
+        self.forward_mode: set[int] = set()
+        transforms = retrieve_all_functorch_interpreters()
+        for transform in transforms:
+            if isinstance(transform, torch._functorch.pyfunctorch.VmapInterpreter):
+                self.vmaps.append(
+                    Vmap(transform.level(), transform.batch_size(), transform.randomness())
+                )
+            elif transform.key() == functorch.TransformType.Jvp:
+                self.forward_mode.add(transform.level())
+            elif transform.key() != functorch.TransformType.Grad:
+                raise refusal(
+                    "torch.func.functionalize cannot be used over a compiled model",
+                    "give it the model itself",
+                )
+        #: Forward mode is done by differentiating backward, even under `no_grad`.
+        self.grad_mode = torch.is_grad_enabled() or bool(self.forward_mode)
+        kinds = [transform.key() for transform in transforms]
+        derivatives = [kind for kind in kinds if kind != functorch.TransformType.Vmap]
+        self.modes = Modes(
+            forward=bool(self.forward_mode),
+            forces_grad_mode=self.grad_mode != torch.is_grad_enabled(),
+            within_grad=kinds[-1] == functorch.TransformType.Grad,
+            within_jvp=derivatives[-1:] == [functorch.TransformType.Jvp],
+            nested=len(derivatives) > 1,
+        )
+
+    def marker(self) -> Tensor:
+        """A number that every vmap batches. Call this with the transforms switched off."""
+        marker = torch.zeros((), device="cpu").expand([vmap.size for vmap in self.vmaps])
+        return batched(marker, [vmap.level for vmap in self.vmaps])
+
+    def unwrap(self, tensor: Tensor) -> Unwrapped:
+        """Call this with the transforms switched off.
+
+        A tensor that is differentiated inside a vmap gets that vmap's axis, by expansion if need
+        be, so that an ordinary gradient by it is one for each sample.
+        """
+        *wrappers, plain = found = list(layers(tensor))
+        axes = {
+            functorch.maybe_get_level(wrapper): functorch.maybe_get_bdim(wrapper)
+            for wrapper in wrappers
+            if functorch.is_batchedtensor(wrapper)
+        }
+        if not axes.keys() <= {vmap.level for vmap in self.vmaps}:
+            # An earlier call has left it in the model, and eager could only overwrite it.
+            return Unwrapped(plain.detach(), (False,) * len(self.vmaps), False, False)
+        tracking = [layer for layer in found if self._tracks(layer)]
+        highest = max([AUTOGRAD, *map(functorch.maybe_get_level, tracking)])
+        has_axis: list[bool] = []
+        # An ordinary parameter stays as it is, for other threads. Its hooks, though, must run once.
+        if wrappers or (tracking and (not plain.is_leaf or plain._backward_hooks)):
+            plain = plain.detach()
+        for vmap in self.vmaps:
+            front = sum(has_axis)
+            if vmap.level in axes:
+                plain = plain.movedim(front + axes[vmap.level], front)
+            elif vmap.level < highest:
+                shape = plain.shape
+                plain = plain.unsqueeze(front).expand(*shape[:front], vmap.size, *shape[front:])
+            has_axis.append(vmap.level in axes or vmap.level < highest)
+        computed = bool(tracking) and not (tracking[0].requires_grad and tracking[0].is_leaf)
+        return Unwrapped(plain, tuple(has_axis), bool(tracking), computed)
+
+    def _tracks(self, layer: Tensor) -> bool:
+        if functorch.is_batchedtensor(layer) or functorch.unwrap_if_dead(layer) is not layer:
+            return False
+        if functorch.maybe_get_level(layer) in self.forward_mode:
+            return layer.is_floating_point() or layer.is_complex()
+        return self.grad_mode and layer.requires_grad
+
+
+def batched(tensor: Tensor, levels: Sequence[int]) -> Tensor:
+    """Gives the tensor's first axes to the vmaps of these levels."""
+    for level in levels:
+        tensor = functorch._add_batch_dim(tensor, 0, level)
+    return tensor

@@ -1,0 +1,57 @@
+"""The modes of PyTorch that a caller has entered around a call."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+from torch.overrides import TorchFunctionMode, _pop_mode, _push_mode
+from torch.utils._device import DeviceContext
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
+from torch.utils.checkpoint import _CachedTorchDispatchMode, _CachingTorchDispatchMode
+
+from ssmc.support.errors import refusal
+
+#: A selective checkpoint only decides what is saved.
+_HARMLESS = (_CachingTorchDispatchMode, _CachedTorchDispatchMode)
+
+
+def any_active() -> bool:
+    return bool(torch._C._len_torch_function_stack() or torch._C._len_torch_dispatch_stack())
+
+
+@contextmanager
+def entered(modes: Sequence[TorchFunctionMode]) -> Iterator[None]:
+    """Puts modes back that were `lifted`, without running their `__enter__` again."""
+    for mode in modes:
+        _push_mode(mode)
+    try:
+        yield
+    finally:
+        for _ in modes:
+            _pop_mode()
+
+
+@contextmanager
+def lifted() -> Iterator[list[TorchFunctionMode]]:
+    """Takes the function modes off, but for the default device, and gives them outermost first."""
+    modes = [_pop_mode() for _ in range(torch._C._len_torch_function_stack())][::-1]
+    try:
+        with entered([mode for mode in modes if isinstance(mode, DeviceContext)]):
+            yield [mode for mode in modes if not isinstance(mode, DeviceContext)]
+    finally:
+        for mode in modes:
+            _push_mode(mode)
+
+
+@contextmanager
+def of_caller() -> Iterator[list[TorchFunctionMode]]:
+    """The function modes are for the model, and are recorded with it. A dispatch mode would have to
+    see each op of backward too."""
+    for mode in _get_current_dispatch_mode_stack():
+        if not isinstance(mode, _HARMLESS):
+            raise refusal(
+                f"{type(mode).__name__} is a TorchDispatchMode, and would see no compiled op",
+                "call the model itself under it, or write it as a TorchFunctionMode",
+            )
+    with lifted() as modes:
+        yield modes
