@@ -11,7 +11,7 @@ import torch
 from models.interpreted import interpreted
 from tqdm import tqdm
 
-from ssmc.execution.native.compiler import listed_ops
+from ssmc.execution.native.compiler import importable_ops
 from ssmc.recording.decompositions import rewrites
 
 from . import opinfo
@@ -108,7 +108,7 @@ def main():
         version=torch.__version__.partition("+")[0],
         core=cells(*share(total, True)),
         other=cells(*share(total, False)),
-        listed=len(listed_ops()),
+        listed=len(importable_ops()),
         rewritten=paragraph({op.overloadpacket.__name__ for op in rewrites.rewritten_ops()}),
         core_rows=rows(core),
         whole=paragraph(whole),

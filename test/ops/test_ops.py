@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 
 import ssmc
-from ssmc.execution.native.compiler import listed_ops
+from ssmc.execution.native.compiler import importable_ops
 from ssmc.recording.decompositions.expand import base_name
 
 from . import indexed, pointwise, products, reductions, views
@@ -62,11 +62,13 @@ def test_every_op_has_a_sample(tmp_path):
         nodes += json.loads((tmp_path / "all.json").read_text(encoding="utf-8"))["nodes"]
     # Only adapters record these, which test/python covers.
     adapted = {"ssmc.exchange", "ssmc.gate", "ssmc.mlstm"}
-    assert {base_name(node["op"]) for node in nodes} == listed_ops() - adapted
+    assert {base_name(node["op"]) for node in nodes} == importable_ops() - adapted
 
 
 def test_every_op_is_documented():
     page = (Path(__file__).parents[2] / "docs" / "graph-format.md").read_text(encoding="utf-8")
     cells = re.findall(r"^\| (`.*?) \|", page.partition("\n## Ops\n")[2], re.MULTILINE)
     names = re.findall(r"`([\w.]+)`", " ".join(cells))
-    assert sorted(name if "." in name else f"aten.{name}" for name in names) == sorted(listed_ops())
+    assert sorted(name if "." in name else f"aten.{name}" for name in names) == sorted(
+        importable_ops()
+    )

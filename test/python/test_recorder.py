@@ -201,7 +201,7 @@ def test_method_and_keywords(graph_of):
     ("listed", "expanded"),
     [({"aten.sigmoid", "aten.mul", "aten._to_copy"}, True), ({"aten.silu"}, False), (set(), False)],
 )
-def test_an_op_is_expanded_only_into_listed_ops(listed, expanded):
+def test_an_op_is_expanded_only_into_importable_ops(listed, expanded):
     call = Call(lambda x: F.silu(x), (torch.zeros(3),), {})
     graph = Recorder(call, model_state(call.model), listed).record().graph
     assert ops(graph) == (["sigmoid", "mul.Tensor"] if expanded else ["silu"])

@@ -65,7 +65,7 @@ def explain(
     `draw` names a .svg, .png, .pdf or .dot file, for the graph before and after fusion.
     """
     with RECORDING, _call(model, args, kwargs, method) as call:
-        recording = Recorder(call, model_state(call.model), compiler.listed_ops()).record()
+        recording = Recorder(call, model_state(call.model), compiler.importable_ops()).record()
     options = compiler.Options(fuse, architecture(recording.device))
     return compiler.explain_graph(recording.graph_for_calls(), options, draw)
 

@@ -19,16 +19,16 @@ def _signature(recording: Recording) -> list[object]:
     ]
 
 
-class Churn:
+class RecompileLog:
     def __init__(self) -> None:
         self._counts: Counter[Hashable] = Counter()
         self._warned = False
 
-    def note(self, new: Recording, old: Recording | None, told: int) -> None:
-        """`old` ran last. If `told` is not zero, that many of its host reads have been made."""
+    def note(self, new: Recording, old: Recording | None, known_reads: int) -> None:
+        """`old` ran last, and got as far as `known_reads` host reads before a guard failed."""
         if self._warned or old is None:
             return
-        source, cause, advice = self._cause(new, old, told)
+        source, cause, advice = self._cause(new, old, known_reads)
         self._counts[source, cause] += 1
         if self._counts[source, cause] < PATIENCE:
             return
@@ -38,16 +38,16 @@ class Churn:
         warnings.warn_explicit(message, RecordingWarning, source.file, source.line)
 
     @staticmethod
-    def _cause(new: Recording, old: Recording, told: int) -> tuple[Source | None, str, str]:
+    def _cause(new: Recording, old: Recording, known_reads: int) -> tuple[Source | None, str, str]:
         if new.unguarded:
             return (
                 new.unguarded.source,
                 f"it {new.unguarded.what}",
                 "do that outside the model, and pass the value as a tensor",
             )
-        if told:
+        if known_reads:
             return (
-                old.guards[told - 1].source,
+                old.guards[known_reads - 1].source,
                 "this line reads a changing value on the host",
                 "keep it in a tensor, as torch.where and tensor indices do",
             )

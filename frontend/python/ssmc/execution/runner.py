@@ -11,7 +11,7 @@ import torch
 
 from ssmc.execution.native import compiler
 from ssmc.execution.native.plan import is_capturing
-from ssmc.execution.recompile_log import Churn
+from ssmc.execution.recompile_log import RecompileLog
 from ssmc.execution.variant import Attempt, OtherPath, Variant
 from ssmc.recording.call import Call, Model, model_state, switches
 from ssmc.recording.observing.generators import Generators
@@ -56,7 +56,7 @@ class Runner:
         self._footprints: WeakValueDictionary[Hashable, Footprint] = WeakValueDictionary()
         #: Once a call changes the model, calls take turns, so that none undoes another's changes.
         self._turn: threading.RLock | None = None
-        self._churn = Churn()
+        self._recompiles = RecompileLog()
 
     def __call__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if is_recording():  # An enclosing model is being compiled, and takes this one in.
@@ -142,17 +142,19 @@ class Runner:
             )
         pretence = torch.device("cuda", 0) if self.emulated_arch else None
         with RECORDING:
-            state, listed = attempt.state, compiler.listed_ops()
-            recorder = Recorder(call, state, listed, pretence, attempt.known, generators)
+            state, importable = attempt.state, compiler.importable_ops()
+            recorder = Recorder(call, state, importable, pretence, attempt.known_reads, generators)
             recording = recorder.record()
             latest = next(reversed(self.variants), None)
-            self._churn.note(recording, latest.recording if latest else None, len(attempt.known))
+            self._recompiles.note(
+                recording, latest.recording if latest else None, len(attempt.known_reads)
+            )
             attempt.outside = recorder.outside
             footprint = self._footprints.setdefault(
                 Footprint.identity(recorder.outside), Footprint(recorder.outside, state)
             )
         if recording.unguarded and not recording.unguarded.repeats:
-            attempt.known = ()  # They were only guesses for this run, which may differ.
+            attempt.known_reads = ()  # They were only guesses for this run, which may differ.
         options = compiler.Options(self.fuse, self.emulated_arch or architecture(recording.device))
         device = torch.device("cpu") if self.emulated_arch else recording.device
         return Variant(recording, compiler.compiler_for(options), attempt, footprint, device)

@@ -97,9 +97,11 @@ class _Trials:
         call = Call(model, args, kwargs, self._call.modes)
         if any(id(x) in self._axes for x in call.arguments().tensors):
             return None  # It lies in an object of the user's, which cannot be rebuilt.
-        ops, told = compiler.listed_ops(), example.expected_values()
+        ops, known_reads = compiler.importable_ops(), example.expected_values()
         try:
-            recording = Recorder(call, model_state(model), ops, example.device, told).record()
+            recording = Recorder(
+                call, model_state(model), ops, example.device, known_reads
+            ).record()
         except Exception:  # The model's own check of the length, of whatever kind.
             return None
         self._sizes |= {size for shape in _shapes(recording) for size in shape}

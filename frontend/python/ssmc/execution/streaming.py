@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ssmc.execution.autograd.autograd_plan import Occasion, Program
+from ssmc.execution.autograd.autograd_plan import AutogradPlan, CallContext
 from ssmc.execution.native import checks, compiler
 from ssmc.execution.native.plan import Argument, Plan
 from ssmc.execution.native.transfers import on_device
@@ -15,7 +15,7 @@ from ssmc.execution.stream_limit import with_stream_limit
 from ssmc.recording.call import Call, model_state
 from ssmc.recording.recorder import Recorder
 from ssmc.state.outside import Footprint
-from ssmc.state.recipes import Built, Computed, Constant, Filler, Template
+from ssmc.state.recipes import Built, Computed, Constant, Filler, Recipe
 from ssmc.support import layout, modes
 from ssmc.support.errors import Error, refusal
 from ssmc.support.recording_flag import RECORDING
@@ -32,7 +32,7 @@ class Stream:
         pretence = torch.device("cuda", 0) if emulated_arch else None
         with RECORDING, torch.no_grad():
             self._model = model_state(call.model)
-            recorder = Recorder(call, self._model, compiler.listed_ops(), pretence)
+            recorder = Recorder(call, self._model, compiler.importable_ops(), pretence)
             recording = self._recording = recorder.record()
         recording.require_no_python("stream")
         self._footprint = Footprint(recorder.outside, self._model)
@@ -47,7 +47,7 @@ class Stream:
         self._arch = emulated_arch or architecture(recording.device)
         self._device = torch.device("cpu") if emulated_arch else recording.device
         self._constants = {name: t.to(self._device) for name, t in recording.constants.items()}
-        self._call, self._programs = call, dict[int, Program]()
+        self._call, self._programs = call, dict[int, AutogradPlan]()
         _require_plain(recording.result)
         # An argument's time axis is the one that a block of a single step shortens.
         values = recording.graph["values"]
@@ -59,13 +59,13 @@ class Stream:
             if size != values[argument.name]["shape"][axis]
         )
 
-    def _program(self, block: int) -> Program:
+    def _program(self, block: int) -> AutogradPlan:
         def plan(_: int) -> Plan:
             options = compiler.Options(True, self._arch, block)
             return compiler.compile_graph(self._graph, options, False)
 
         if block not in self._programs:
-            self._programs[block] = Program(plan, self._device, {})
+            self._programs[block] = AutogradPlan(plan, self._device, {})
         return self._programs[block]
 
     def __call__(self, *args: Any, state: State | None = None, **kwargs: Any) -> tuple[Any, State]:
@@ -82,7 +82,7 @@ class Stream:
         if now.key != self._model.key or outside.key != recording.outside:
             raise Error("error: the model has changed\nnote: call ssmc.stream again")
         self._model = now
-        tensors = [*given, *now.tensors, *outside.tensors, *recording.strays]
+        tensors = [*given, *now.tensors, *outside.tensors, *recording.discovered]
         index, axis = self._time
         if tensors[index].dim() <= axis or tensors[index].shape[axis] == 0:
             raise Error(f"error: a block needs at least one step along axis {axis}")
@@ -101,7 +101,7 @@ class Stream:
                 for a in program.plan.forward
                 if a.role == "input"
             }
-        results = program.run(laid_out, Occasion()).results
+        results = program.run(laid_out, CallContext()).results
         if status := int(results.get(("status", "status"), 0)):
             raise checks.failure(program.plan.checks[status - 1])
         results |= {slot: results[slot].cpu() for slot in recording.on_host}
@@ -116,12 +116,12 @@ class Stream:
         return argument.conform(tensor)
 
 
-def _require_plain(template: Template) -> None:
+def _require_plain(recipe: Recipe) -> None:
     """A view's shape is that of the whole sequence, so it cannot serve a block."""
-    if isinstance(template, Built):
-        for part in template.parts:
+    if isinstance(recipe, Built):
+        for part in recipe.parts:
             _require_plain(part)
-    elif not isinstance(template, Computed | Constant):
+    elif not isinstance(recipe, Computed | Constant):
         raise refusal(
             "cannot stream this model: it returns an input, or results that share memory",
             "return a clone",

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ssmc.execution.autograd.autograd_plan import Occasion, Run, draw_seed
+from ssmc.execution.autograd.autograd_plan import CallContext, Run, draw_seed
 from ssmc.execution.autograd.forms import Compile, Forms
 from ssmc.execution.autograd.links import Linker
 from ssmc.execution.native import checks
@@ -41,7 +41,7 @@ class Attempt:
     owner: int
     cursors: Sequence[Cursor]
     #: What the first host reads give, as far as compiled code has found out.
-    known: Sequence[Tensor] = ()
+    known_reads: Sequence[Tensor] = ()
     #: Every variant gets the same one, so that a value which follows from a draw stays as found.
     seed: Tensor | None = None
     #: What its collectives have given so far.
@@ -50,7 +50,7 @@ class Attempt:
     outside: Snapshot = field(init=False)
 
     def tensors_of(self, recording: Recording) -> list[Tensor]:
-        return [*self.tensors, *self.outside.tensors, *recording.strays]
+        return [*self.tensors, *self.outside.tensors, *recording.discovered]
 
 
 class OtherPath(Exception):
@@ -98,7 +98,7 @@ class Variant:
         return list(map(fingerprint, self.recording.expected_values()))
 
     def _strays_among(self, attempt: Attempt) -> object:
-        has_more = attempt.outside.tensors or self.recording.strays
+        has_more = attempt.outside.tensors or self.recording.discovered
         return layout.signature(attempt.tensors_of(self.recording)) if has_more else None
 
     def suits(self, attempt: Attempt) -> bool:
@@ -106,7 +106,7 @@ class Variant:
         attempt.outside = self._footprint.snapshot(attempt.arguments, attempt.state)
         if attempt.outside.key != self.recording.outside:
             return False
-        known = list(map(fingerprint, attempt.known))
+        known = list(map(fingerprint, attempt.known_reads))
         tensors = attempt.tensors_of(self.recording)
         return (
             (not known or self.path[: len(known)] == known)
@@ -155,8 +155,8 @@ class Variant:
         self._commit(stored, results)
         if linker:
             linker.link(partial(self._commit_one, stored))
-        for template in recording.retained:
-            fill(template).retain_grad()
+        for recipe in recording.retained:
+            fill(recipe).retain_grad()
         result = fill(recording.result)
         passed = [fill(call.arguments) for call in recording.deferred]
         contents = [fill(edit.content) for edit in recording.edits]
@@ -189,12 +189,12 @@ class Variant:
         collectives = self.recording.collectives
         exchanges = Exchanges(collectives, attempt.received) if collectives else None
         inputs |= self._constants
-        for _ in range(len(attempt.known) + 1):
+        for _ in range(len(attempt.known_reads) + 1):
             # A cache that is filled in inference mode must still serve training later.
             with torch.inference_mode(
                 torch.is_inference_mode_enabled() and not self.recording.edits
             ):
-                run = program.run(inputs, Occasion(attempt.seed, exchanges))
+                run = program.run(inputs, CallContext(attempt.seed, exchanges))
             status = self._status_of(run, attempt, capturing)
             if not status:
                 break
@@ -203,8 +203,8 @@ class Variant:
                 raise checks.failure(failed)
             number = sum(check.guard for check in before)
             seen = run.results["output", guards[number].seen]
-            if number >= len(attempt.known):
-                attempt.known = [*self.recording.expected_values()[:number], seen]
+            if number >= len(attempt.known_reads):
+                attempt.known_reads = [*self.recording.expected_values()[:number], seen]
                 raise OtherPath
             # Other kernels found this value for the same call, so the two differ only by rounding.
             inputs[guards[number].expected] = seen.contiguous()

@@ -41,9 +41,9 @@ def _candidates(snapshot: Snapshot) -> list[Candidate]:
 class Recorder:
     """Leaves no trace of its runs, but for draws from `generators`, which it leaves to its caller.
 
-    Ops that are not `listed` are expanded where possible. With a `pretence`, the graph is the one
-    that the call would give on that device. `told` holds the values of the first host reads, where
-    compiled code has found them.
+    Ops that are not `importable` are expanded where possible. With a `pretence`, the graph is the
+    one that the call would give on that device. `known_reads` holds the values of the first host
+    reads, where compiled code has found them.
     """
 
     #: What the last run read beyond the model and the arguments.
@@ -53,12 +53,17 @@ class Recorder:
         self,
         call: Call,
         state: Snapshot,
-        listed: Collection[str],
+        importable: Collection[str],
         pretence: torch.device | None = None,
-        told: Sequence[torch.Tensor] = (),
+        known_reads: Sequence[torch.Tensor] = (),
         generators: Generators | None = None,
     ) -> None:
-        self._call, self._listed, self._pretence, self._told = call, listed, pretence, told
+        self._call, self._importable, self._pretence, self._known_reads = (
+            call,
+            importable,
+            pretence,
+            known_reads,
+        )
         self._generators, self._keeps_draws = generators or Generators(), generators is not None
         arguments = call.arguments(call.argument_names())
         reserved = set(state.tensor_names)
@@ -96,7 +101,7 @@ class Recorder:
     def tensors(self, recording: Recording) -> list[torch.Tensor]:
         """Those that the indices of its recording count."""
         held = (candidate.tensor for candidate in self._held)
-        return [*held, *self.outside.tensors, *recording.strays]
+        return [*held, *self.outside.tensors, *recording.discovered]
 
     def _try(self, exporting: bool) -> Recording | None:
         """None if the run has found out something that it needed to know from its start."""
@@ -107,7 +112,10 @@ class Recorder:
         if self._steers_generator:
             observer.calls.steer_torch()
             findings.unguarded = None
-        tracer, effects = Tracer(trace, self._listed, self._told), Effects(*self._inner, findings)
+        tracer, effects = (
+            Tracer(trace, self._importable, self._known_reads),
+            Effects(*self._inner, findings),
+        )
         try:
             result = self._run(tracer, observer, effects, exporting)
             effects.settle()
@@ -124,8 +132,8 @@ class Recorder:
                     return None
             outcome = Outcome(tracer, effects)
             outcome.find_tensors(result)
-            strays = self._renumber(trace.inputs, bool(findings.unguarded))
-            return None if strays is None else outcome.describe(result, strays, exporting)
+            discovered = self._renumber(trace.inputs, bool(findings.unguarded))
+            return None if discovered is None else outcome.describe(result, discovered, exporting)
         except Exception as error:
             error.args = tuple(str(x) if isinstance(x, FakeTensor) else x for x in error.args)
             raise

@@ -33,7 +33,7 @@ class LateRead:
 class LateTensor:
     """An input or a result of the call whose elements are read."""
 
-    template: Given | Computed
+    recipe: Given | Computed
     source: Source | None
 
 
@@ -81,8 +81,8 @@ class LateCheck:
             value = fetched(read.fetch, holder, read.key)
             self._reads.append((read, holder, _Weak(value) if isinstance(value, Tensor) else value))
         for late in tensors:
-            tensor = fill(late.template)
-            tensor = tensor.detach() if isinstance(late.template, Computed) else tensor
+            tensor = fill(late.recipe)
+            tensor = tensor.detach() if isinstance(late.recipe, Computed) else tensor
             # The version misses a write through `.data`, but a capture cannot compare elements.
             state = tensor._version if is_capturing(tensor.device) else _bytes_of(tensor)
             self._tensors.append((tensor, state, late.source))

@@ -78,10 +78,10 @@ class Built:
     """A new container or object, made from its parts."""
 
     make: Callable[[list[Any]], object]
-    parts: Sequence["Template"]
+    parts: Sequence["Recipe"]
 
 
-Template = Constant | Existing | Given | Computed | View | Built
+Recipe = Constant | Existing | Given | Computed | View | Built
 
 
 def like(original: object, names: Sequence[str]) -> Callable[[list[Any]], object]:
@@ -103,15 +103,15 @@ def like(original: object, names: Sequence[str]) -> Callable[[list[Any]], object
 
 @dataclass
 class Filler:
-    """Fills in templates for one call. A template that appears twice gives one object."""
+    """Fills in recipes for one call. A recipe that appears twice gives one object."""
 
     tensors: Sequence[Tensor]
     outputs: Mapping[tuple[str, str], Tensor]
     snapshots: Sequence[Snapshot | None]
     _made: dict[int, Any] = field(default_factory=dict)
 
-    def __call__(self, template: Template) -> Any:
-        match template:
+    def __call__(self, recipe: Recipe) -> Any:
+        match recipe:
             case Computed(name):
                 return self.outputs["output", name]
             case Given(index):
@@ -120,16 +120,16 @@ class Filler:
                 return value
             case Existing(which, number):
                 return self.snapshot(which).objects[number]
-        if id(template) not in self._made:
-            self._made[id(template)] = (
-                template.of(self(template.base))
-                if isinstance(template, View)
-                else template.make(list(map(self, template.parts)))
+        if id(recipe) not in self._made:
+            self._made[id(recipe)] = (
+                recipe.of(self(recipe.base))
+                if isinstance(recipe, View)
+                else recipe.make(list(map(self, recipe.parts)))
             )
-        return self._made[id(template)]
+        return self._made[id(recipe)]
 
-    def preset(self, template: View, tensor: Tensor) -> None:
-        self._made[id(template)] = tensor
+    def preset(self, recipe: View, tensor: Tensor) -> None:
+        self._made[id(recipe)] = tensor
 
     def snapshot(self, which: int) -> Snapshot:
         snapshot = self.snapshots[which]

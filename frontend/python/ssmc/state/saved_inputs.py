@@ -24,7 +24,7 @@ from ssmc.support.forks import fork_safe
 
 #: Listing a keeper by storage costs more than looking at it, as long as there are only a few.
 _FEW = 16
-_RECENT: "weakref.WeakSet[Keeper]" = weakref.WeakSet()
+_RECENT: "weakref.WeakSet[SavedInputs]" = weakref.WeakSet()
 _LISTED: "weakref.WeakValueDictionary[StorageWeakRef, weakref.WeakSet[_Kept]]"
 _LISTED = weakref.WeakValueDictionary()
 _LOCK = fork_safe(threading.Lock())
@@ -88,7 +88,7 @@ class _Kept:
         return patches[::-1], kept
 
 
-class Keeper:
+class SavedInputs:
     def __init__(self, held: Mapping[str, Tensor], saved: Mapping[str, Tensor]) -> None:
         self._kept = {name: _Kept(tensor, True) for name, tensor in held.items()}
         self._kept |= {name: _Kept(tensor, False) for name, tensor in saved.items()}

@@ -18,7 +18,7 @@ from ssmc.execution.native.exchanges import Exchanges
 from ssmc.execution.native.plan import Argument, Plan, is_capturing
 from ssmc.recording.autograd.saved_tensor_hooks import keep_values
 from ssmc.recording.results.recording import Slot
-from ssmc.state.saved_inputs import Keeper
+from ssmc.state.saved_inputs import SavedInputs
 from ssmc.support.errors import refusal
 
 _READ = ("input", "seed")
@@ -41,7 +41,7 @@ def draw_seed(device: torch.device) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Occasion:
+class CallContext:
     """What a call takes from outside the model. A second run of its forward gets the same."""
 
     seed: Tensor | None = None
@@ -53,7 +53,7 @@ class Run:
     """One forward pass, of which autograd knows nothing yet."""
 
     inputs: Mapping[str, Tensor]
-    occasion: Occasion
+    context: CallContext
     results: dict[Slot, Tensor]
     tape: Tensor
     #: Its status, if nothing has waited for that.
@@ -64,7 +64,7 @@ class Run:
     also_kept: Collection[str] = ()
 
 
-class Program:
+class AutogradPlan:
     def __init__(
         self,
         plan_for: Callable[[int], Plan],
@@ -98,22 +98,22 @@ class Program:
         self.draws = any(argument.role == "seed" for argument in plan.forward)
         self.kept = [a for a in plan.forward if a.role == "input" and a.feeds_gradient]
 
-    def run(self, inputs: Mapping[str, Tensor], occasion: Occasion) -> Run:
+    def run(self, inputs: Mapping[str, Tensor], context: CallContext) -> Run:
         """Changes none of the inputs."""
         arguments = []
         results: dict[Slot, Tensor] = {}
         for argument in self.plan.forward:
             if argument.role in _READ:
                 arguments.append(
-                    inputs[argument.name] if argument.role == "input" else occasion.seed
+                    inputs[argument.name] if argument.role == "input" else context.seed
                 )
             else:
                 arguments.append(
                     results.setdefault(_slot_of(argument), argument.empty(self.device))
                 )
         tape = self.plan.allocate(self.plan.tape_bytes, self.device)
-        self.plan.run(False, arguments, tape, occasion.exchanges)
-        return Run(inputs, occasion, results, tape)
+        self.plan.run(False, arguments, tape, context.exchanges)
+        return Run(inputs, context, results, tape)
 
     def attach(
         self,
@@ -146,7 +146,7 @@ class Program:
     def gradients(
         self,
         values: Callable[[str], Tensor],
-        occasion: Occasion,
+        context: CallContext,
         cotangents: Mapping[Slot, Tensor | None],
         tape: Tensor,
     ) -> dict[str, Tensor]:
@@ -160,30 +160,30 @@ class Program:
                 arguments.append(status := argument.empty(self.device))
             elif argument.role in _READ:
                 arguments.append(
-                    occasion.seed
+                    context.seed
                     if argument.role == "seed"
                     else argument.conform(values(argument.name))
                 )
             else:
                 arguments.append(self._laid_out(argument, cotangents.get(_slot_of(argument))))
         if gradients:
-            self.plan.run(True, arguments, tape, occasion.exchanges)
+            self.plan.run(True, arguments, tape, context.exchanges)
             checks.require_zero(status, self.plan.checks)
         return gradients
 
-    def tape_from(self, values: Callable[[str], Tensor], occasion: Occasion) -> Tensor:
+    def tape_from(self, values: Callable[[str], Tensor], context: CallContext) -> Tensor:
         """Runs forward again. What no gradient depends on may hold anything."""
         inputs = {
             a.name: self._laid_out(a, values(a.name) if a.feeds_gradient else None)
             for a in self.plan.forward
             if a.role == "input"
         }
-        return self.run(inputs, occasion).tape
+        return self.run(inputs, context).tape
 
     def differentiable_gradients(
         self,
         values: Callable[[str], Tensor],
-        occasion: Occasion,
+        context: CallContext,
         cotangents: Mapping[Slot, Tensor | None],
         edges: Mapping[str, Tensor | None],
     ) -> dict[str, Tensor]:
@@ -202,15 +202,15 @@ class Program:
                 for a in derived.plan.forward
                 if a.role == "input"
             }
-        run = derived.run(inputs, occasion)
+        run = derived.run(inputs, context)
         status = run.results.pop(("status", f"status.gradient{order}"), None)
         checks.require_zero(status, derived.plan.checks)
         results = derived.attach(run, {**edges, **given})
         return {name.removeprefix(f"gradient{order}."): t for (_, name), t in results.items()}
 
     @cached_property
-    def _derivative(self) -> "Program":
-        return Program(self._plan_for, self.device, None, order=self._order + 1)
+    def _derivative(self) -> "AutogradPlan":
+        return AutogradPlan(self._plan_for, self.device, None, order=self._order + 1)
 
     def _laid_out(self, argument: Argument, tensor: Tensor | None) -> Tensor:
         return argument.zeros(self.device) if tensor is None else argument.conform(tensor)
@@ -237,7 +237,7 @@ class _Node(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,
-        program: Program,
+        program: AutogradPlan,
         run: Run,
         paths: tuple[Collection[Slot], Route | None, Sequence[Tensor | None]],
         *_: Tensor | None,
@@ -254,15 +254,19 @@ class _Node(torch.autograd.Function):
                 held[name] = run.inputs[name]
         # The keeper checks versions, since it knows which writes were harmless.
         ctx.save_for_backward(run.tape, *(tensor.data for tensor in saved.values()))
-        ctx.program, ctx.keeper, ctx.saved_names = program, Keeper(held, saved), list(saved)
-        ctx.occasion, ctx.edges = run.occasion, dict(zip(program.tracked, edges, strict=True))
+        ctx.program, ctx.saved_inputs, ctx.saved_names = (
+            program,
+            SavedInputs(held, saved),
+            list(saved),
+        )
+        ctx.context, ctx.edges = run.context, dict(zip(program.tracked, edges, strict=True))
         ctx.pending, ctx.earlier = run.pending, checks.of_this_thread()
         ctx.before_backward, ctx.parts, ctx.spared = run.before_backward, program.parts, None
         ctx.tape_storage = StorageWeakRef(run.tape.untyped_storage())
         hooks = _saving_hooks(False)
         ctx.digest = _digest(run.tape) if hooks and not keep_values(*hooks) else None
         if ctx.route:  # Another form of the graph may need more than this one.
-            ctx.keeper.watch(run.inputs)
+            ctx.saved_inputs.watch(run.inputs)
         ctx.set_materialize_grads(False)
         return tuple(run.results[slot] for slot in ctx.slots)
 
@@ -271,7 +275,7 @@ class _Node(torch.autograd.Function):
         cotangents = dict(zip(ctx.slots, given, strict=True))
         gradients = (ctx.route or _plain_backward)(ctx, cotangents)
         if not (ctx.spared or _keeps_graph()):
-            ctx.keeper.release()
+            ctx.saved_inputs.release()
         return (None, None, None, *gradients, None)
 
 
@@ -314,14 +318,14 @@ class Backward:
         self._unpacked = dict(zip(node.saved_names, rest, strict=True))
         # A checkpoint's second call has made this tape, from state that has moved on.
         is_stale = StorageWeakRef(tape.untyped_storage()) != node.tape_storage and (
-            node.program.stateful or node.keeper.has_set_aside()
+            node.program.stateful or node.saved_inputs.has_set_aside()
         )
-        self._tapes: dict[Program, Tensor] = {} if is_stale else {node.program: tape}
+        self._tapes: dict[AutogradPlan, Tensor] = {} if is_stale else {node.program: tape}
         #: The call's tape, until its inputs are known to give it still.
         self._unchecked: Tensor | None = None if is_stale else tape
 
     def gradients(
-        self, program: Program, cotangents: Cotangents, edges: Mapping[str, Tensor]
+        self, program: AutogradPlan, cotangents: Cotangents, edges: Mapping[str, Tensor]
     ) -> dict[str, Tensor]:
         """`program` is the call's own or another form of it, whose further inputs have `edges`."""
         names = sorted(program.with_gradient)
@@ -334,7 +338,7 @@ class Backward:
         return {name: gradient for name, gradient in pairs if gradient is not None}
 
     def _gradients(
-        self, program: Program, cotangents: Cotangents, edges: Mapping[str, Tensor]
+        self, program: AutogradPlan, cotangents: Cotangents, edges: Mapping[str, Tensor]
     ) -> dict[str, Tensor]:
         node, create_graph = self._node, torch.is_grad_enabled()
         known = dict(program.fixed)
@@ -342,25 +346,23 @@ class Backward:
 
             def value(name: str) -> Tensor:
                 if name not in known:
-                    known[name] = node.keeper.value(
+                    known[name] = node.saved_inputs.value(
                         name, self._unpacked.get(name), None if create_graph else loan
                     )
                 return known[name]
 
             if self._unchecked is not None and (create_graph or program is not node.program):
-                seed, exchanges = node.occasion.seed, node.occasion.exchanges
+                seed, exchanges = node.context.seed, node.context.exchanges
                 require_same_tape(node.program.plan, self._unchecked, value, seed, exchanges)
                 self._unchecked = None
             if create_graph:
                 gradients = program.differentiable_gradients(
-                    value, node.occasion, cotangents, {**node.edges, **edges}
+                    value, node.context, cotangents, {**node.edges, **edges}
                 )
             else:
                 if program not in self._tapes:
-                    self._tapes[program] = program.tape_from(value, node.occasion)
-                gradients = program.gradients(
-                    value, node.occasion, cotangents, self._tapes[program]
-                )
+                    self._tapes[program] = program.tape_from(value, node.context)
+                gradients = program.gradients(value, node.context, cotangents, self._tapes[program])
         if not is_capturing(program.device):
             checks.settle(node.earlier)  # Their results may be this call's inputs.
             if node.pending:
@@ -378,7 +380,7 @@ class Backward:
         self, names: Sequence[str], gradients: Mapping[str, Tensor], used: Collection[Slot]
     ) -> list[Tensor | None]:
         """What autograd gets for these, if the results that are `used` had cotangents."""
-        program: Program = self._node.program
+        program: AutogradPlan = self._node.program
         reached = frozenset().union(*(program.sources[slot] for slot in used))
 
         def gradient(name: str) -> Tensor | None:

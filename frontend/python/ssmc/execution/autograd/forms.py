@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ssmc.execution.autograd.autograd_plan import Program
+from ssmc.execution.autograd.autograd_plan import AutogradPlan
 from ssmc.execution.native.plan import Plan
 from ssmc.recording.autograd import cuts, unused_results
 from ssmc.recording.graph import Json
@@ -34,7 +34,7 @@ class Forms:
     ) -> None:
         self.recording, self.device = recording, device
         self._compile, self._stateful = compile_graph, stateful
-        self._programs: dict[object, Program] = {}
+        self._programs: dict[object, AutogradPlan] = {}
         self.inner = [point for point in recording.points if point.inner]
         self.point_in = {point.slot: point for point in recording.points if point.slot}
         #: Whether the results of a call can all come from one node of autograd's graph.
@@ -57,14 +57,14 @@ class Forms:
             if any(_notices(edges[name]) for name in names)
         ]
 
-    def program(self, cut: bool, used: Collection[Slot]) -> Program:
+    def program(self, cut: bool, used: Collection[Slot]) -> AutogradPlan:
         """For a backward in which the results that are `used` have cotangents."""
         choices = tuple(function.used_by(used) for function in self.recording.sensitive)
         if (cut, choices) not in self._programs:
             self._programs[cut, choices] = self._make(cut, choices)
         return self._programs[cut, choices]
 
-    def _make(self, cut: bool, choices: tuple[unused_results.Used | None, ...]) -> Program:
+    def _make(self, cut: bool, choices: tuple[unused_results.Used | None, ...]) -> AutogradPlan:
         recording, device = self.recording, self.device
         graph = recording.graph_for_calls()
         pairs = zip(recording.sensitive, choices, strict=True)
@@ -76,6 +76,6 @@ class Forms:
                 graph = cuts.cut_at(graph, self.inner)
                 fixed |= cuts.cut_inputs(self.inner, device)
         plan_for = partial(self._compile, graph, cut or any(recording.sources.values()))
-        return Program(
+        return AutogradPlan(
             plan_for, device, recording.sources, self._stateful, fixed=fixed, parts=recording.parts
         )

@@ -323,8 +323,8 @@ class Linker:
 
     def _publish(self, point: Point) -> None:
         tensor = self._tensors[point]
-        if point.template:
-            self._fill.preset(point.template, tensor)
+        if point.recipe:
+            self._fill.preset(point.recipe, tensor)
         elif point.slot and point.slot[0] == "output":
             self._run.results[point.slot] = tensor
         if point.inner:

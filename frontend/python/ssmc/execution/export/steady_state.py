@@ -26,9 +26,13 @@ from ssmc.support.errors import refusal
 _MOST_LAZY_CALLS = 4
 
 
-def _record(call: Call, told: Sequence[Tensor] = ()) -> tuple[Recording, list[Tensor], Snapshot]:
+def _record(
+    call: Call, known_reads: Sequence[Tensor] = ()
+) -> tuple[Recording, list[Tensor], Snapshot]:
     """A recording, the tensors that its indices count, and what it read outside."""
-    recorder = Recorder(call, model_state(call.model), compiler.listed_ops(), told=told)
+    recorder = Recorder(
+        call, model_state(call.model), compiler.importable_ops(), known_reads=known_reads
+    )
     recording = recorder.record(exporting=True)
     recording.require_no_python("export")
     return recording, recorder.tensors(recording), recorder.outside
@@ -86,7 +90,9 @@ class _Rehearsal:
             recording, tensors, _ = _record(self.call)
         for name in {*recording.written, *recording.rebinds}:
             tensor = tensors[recording.inputs[name]]
-            if id(tensor) in self._foreign or any(tensor is stray for stray in recording.strays):
+            if id(tensor) in self._foreign or any(
+                tensor is found for found in recording.discovered
+            ):
                 raise refusal(
                     f"export cannot try the model on a copy of '{name}', which it writes to",
                     "make it a buffer, an attribute or an argument",

@@ -87,7 +87,7 @@ def _draw_progress(lines: Iterable[str]) -> None:
 
 
 @functools.cache
-def listed_ops() -> frozenset[str]:
+def importable_ops() -> frozenset[str]:
     with running(["--list-ops"]) as lines:
         return frozenset(map(str.strip, lines))
 

@@ -1,4 +1,4 @@
-"""Templates for the hooks that a model makes as it runs, such as a lambda over its own variables.
+"""Recipes for the hooks that a model makes as it runs, such as a lambda over its own variables.
 
 Part of what a hook reaches is made anew by each call, and part outlives the calls, as a list of
 gradients does. Two runs of the model tell them apart: the lasting objects are in both.
@@ -16,7 +16,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.autograd.graph import Node
 from torch.utils.hooks import RemovableHandle
 
-from ssmc.state.recipes import Built, Constant, Template
+from ssmc.state.recipes import Built, Constant, Recipe
 from ssmc.support.errors import Source, refusal
 
 _DEEPEST = 32
@@ -57,7 +57,7 @@ class Closures:
                 self._fresh[id(new)] = new
                 waiting += zip(_parts(old), _parts(new), strict=False)
 
-    def describe(self, value: Any, template: Callable[[Any], Template]) -> Template | None:
+    def describe(self, value: Any, recipe: Callable[[Any], Recipe]) -> Recipe | None:
         """None for a value that is none of its business."""
         if id(value) in self._lasting:
             return Constant(value)
@@ -70,9 +70,9 @@ class Closures:
             )
         if isinstance(value, RemovableHandle) and id(value) in self._fresh:
             return Built(lambda _: RemovableHandle(OrderedDict()), ())  # Registering fills it in.
-        if recipe := id(value) in self._fresh and _recipe(value):
-            make, parts = recipe
-            return Built(lambda values: make(*values), list(map(template, parts)))
+        if taken_apart := id(value) in self._fresh and _recipe(value):
+            make, parts = taken_apart
+            return Built(lambda values: make(*values), list(map(recipe, parts)))
         return None
 
 

@@ -17,7 +17,7 @@ from ssmc.recording.autograd.history import History, has_hooks
 from ssmc.recording.autograd.points import Point, Points, Stage
 from ssmc.recording.core.trace import Trace
 from ssmc.state.places import replaced
-from ssmc.state.recipes import Template
+from ssmc.state.recipes import Recipe
 from ssmc.support.errors import Source, current_source, refusal
 from ssmc.support.recording_flag import is_recording
 
@@ -28,8 +28,8 @@ class TensorHook:
     target: Point | int
     #: The method of a tensor that registers it.
     method: str
-    hook: Template
-    handle: Template
+    hook: Recipe
+    handle: Recipe
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class ModuleHooks:
     """One call of a module that has backward hooks."""
 
     #: The module, its hooks and its pre-hooks.
-    parts: Sequence[Template]
+    parts: Sequence[Recipe]
     #: For each positional argument and each result, its point if it requires a gradient.
     inputs: Sequence[Point | None]
     outputs: Sequence[Point | None]
@@ -156,25 +156,21 @@ class Hooks:
         sides = (side for call in self._hooked_calls() for side in self._modules[call])
         return [*own, *(list(filter(None, side)) for side in sides)]
 
-    def of_tensors(
-        self, points: Points, template: Callable[[object], Template]
-    ) -> list[TensorHook]:
+    def of_tensors(self, points: Points, recipe: Callable[[object], Recipe]) -> list[TensorHook]:
         return [
             TensorHook(
                 points.at(each.stage.edge) if each.index is None else each.index,
                 each.method,
-                template(each.hook),
-                template(each.handle),
+                recipe(each.hook),
+                recipe(each.handle),
             )
             for each in self._standing()
         ]
 
-    def of_modules(
-        self, points: Points, template: Callable[[object], Template]
-    ) -> list[ModuleHooks]:
+    def of_modules(self, points: Points, recipe: Callable[[object], Recipe]) -> list[ModuleHooks]:
         return [
             ModuleHooks(
-                list(map(template, (call.module, call.user_hooks, call.user_pre_hooks))),
+                list(map(recipe, (call.module, call.user_hooks, call.user_pre_hooks))),
                 *([points.at(s.edge) if s else None for s in side] for side in self._modules[call]),
             )
             for call in self._hooked_calls()

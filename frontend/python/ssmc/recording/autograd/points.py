@@ -34,8 +34,8 @@ class Point:
     #: It is either a result of the plan, or a view that the caller makes.
     slot: Slot | None = None
     view: View | None = None
-    #: The template that stands for it, if it is a view that the model returns or keeps.
-    template: View | None = None
+    #: The recipe that stands for it, if it is a view that the model returns or keeps.
+    recipe: View | None = None
     #: The nearest points that its gradient flows to. A view has at most the one that it is made of.
     parents: list["Point"] = field(default_factory=list)
     hooked: bool = False
@@ -84,7 +84,7 @@ class Points:
         for slot, fake in paths.items():
             if not fake.is_leaf or is_new_leaf(trace, fake):
                 self._add(Stage.of(fake)).slot = slot
-        views = [fake for fake, template in outputs.views if self._add_view(fake, template)]
+        views = [fake for fake, recipe in outputs.views if self._add_view(fake, recipe)]
         for group in hooked:
             members = tuple(map(self._add, group))
             self._groups |= dict.fromkeys(members, members) if len(members) > 1 else {}
@@ -153,17 +153,17 @@ class Points:
             return edge_of(self._outputs.computed[view.base.name])
         return edge_of(next(e.fake for e in self._trace.inputs.used if e.index == view.base.index))
 
-    def _add_view(self, fake: Tensor, template: View) -> bool:
+    def _add_view(self, fake: Tensor, recipe: View) -> bool:
         """Returns whether its gradient goes on to another tensor."""
-        if template.differentiable:
+        if recipe.differentiable:
             # It may have to be made of a later view of itself, if their base has gaps.
-            is_point = edge_of(fake) not in self._history.walk([self._base_of(template)])
+            is_point = edge_of(fake) not in self._history.walk([self._base_of(recipe)])
         else:
             is_point = is_new_leaf(self._trace, fake)
         if is_point:
             point = self._add(Stage.of(fake))
-            point.view = point.template = template
-        return is_point and template.differentiable
+            point.view = point.recipe = recipe
+        return is_point and recipe.differentiable
 
     def _join_view(self, stage: Stage) -> None:
         """A view is made of the nearest point, so that its gradient passes through that."""

@@ -60,9 +60,9 @@ class _Named:
 
 
 class Reads:
-    def __init__(self, trace: Trace, told: Sequence[Tensor]) -> None:
+    def __init__(self, trace: Trace, known_reads: Sequence[Tensor]) -> None:
         self._trace = trace
-        self._told = told
+        self._known_reads = known_reads
         #: Whether the model's own code is being recorded on a branch that may not be taken.
         self.in_branch = False
         #: How to run each node of the graph that computes, by its position.
@@ -102,9 +102,9 @@ class Reads:
             return self._replay(needed, name_of(fake))
         if self.in_branch:
             raise ReadInBranch
-        told = self._told[number] if number < len(self._told) else None
-        fits = told is not None and (told.shape, told.dtype) == (fake.shape, fake.dtype)
-        value = told if told is not None and fits else self._replay(needed, name_of(fake))
+        known = self._known_reads[number] if number < len(self._known_reads) else None
+        fits = known is not None and (known.shape, known.dtype) == (fake.shape, fake.dtype)
+        value = known if known is not None and fits else self._replay(needed, name_of(fake))
         with on_real_tensors():
             value = value.to(trace.inputs.real_device(fake.device))
         with trace.unrecorded():

@@ -7,7 +7,7 @@ from torch import Tensor
 from ssmc.recording.core.inputs import Input
 from ssmc.recording.core.trace import Trace
 from ssmc.recording.graph import storage_of
-from ssmc.state.recipes import Built, Computed, Given, Template, View
+from ssmc.state.recipes import Built, Computed, Given, Recipe, View
 from ssmc.support import layout
 from ssmc.support.errors import refusal
 
@@ -61,7 +61,7 @@ def _in_memory(parts: list[Tensor]) -> Tensor:
 
 class Outputs:
     def __init__(self, trace: Trace, everything: Sequence[Tensor]) -> None:
-        """`everything` holds the fakes that `template` will be asked for, and rebound inputs."""
+        """`everything` holds the fakes that `recipe` will be asked for, and rebound inputs."""
         self._trace = trace
         self._by_storage: dict[object, list[Tensor]] = {}
         for fake in everything:
@@ -69,7 +69,7 @@ class Outputs:
         self.computed: dict[str, Tensor] = {}
         self.views: list[tuple[Tensor, View]] = []
 
-    def template(self, fake: Tensor, name: str) -> Template:
+    def recipe(self, fake: Tensor, name: str) -> Recipe:
         if entry := self._trace.inputs.find(fake):
             return Given(entry.index)
         if entry := self._input_under(fake, name):
@@ -83,7 +83,7 @@ class Outputs:
         entry = self._input_under(fake, name)
         return view_in(fake, Given(entry.index), entry.region.start, False) if entry else None
 
-    def memory_of_output(self, fake: Tensor) -> Template | None:
+    def memory_of_output(self, fake: Tensor) -> Recipe | None:
         for name, base in self.computed.items():
             if storage_of(base) == storage_of(fake) and _placement(base) == _placement(fake):
                 return Computed(name)
@@ -93,13 +93,13 @@ class Outputs:
         return None
 
     def _view_of(
-        self, template: Given | Computed, base: Tensor, start: int, fake: Tensor, name: str
-    ) -> Template:
+        self, recipe: Given | Computed, base: Tensor, start: int, fake: Tensor, name: str
+    ) -> Recipe:
         if _follows(base, fake):
-            self.views.append((fake, view_in(fake, template, start, fake.grad_fn is not None)))
+            self.views.append((fake, view_in(fake, recipe, start, fake.grad_fn is not None)))
             return self.views[-1][1]
         # Its history is its own, as after a write to a detached alias.
-        return Built(_in_memory, [self._output(fake, name), view_in(fake, template, start, False)])
+        return Built(_in_memory, [self._output(fake, name), view_in(fake, recipe, start, False)])
 
     def _input_under(self, fake: Tensor, name: str) -> Input | None:
         sharing = self._trace.inputs.sharing_memory_with(fake) if fake.numel() else []

@@ -24,11 +24,11 @@ from ssmc.recording.results.recording import Deferred, Edit, Guard, Recording, S
 from ssmc.recording.results.values import Values
 from ssmc.recording.tracing.tracer import Tracer
 from ssmc.state.places import Place
-from ssmc.state.recipes import Constant, Given, Template, View
+from ssmc.state.recipes import Constant, Given, Recipe, View
 from ssmc.support.errors import Source, refusal
 
 
-def _listed(outputs: Iterable[tuple[str, str]]) -> list[Json]:
+def _as_outputs(outputs: Iterable[tuple[str, str]]) -> list[Json]:
     return [{"name": name, "value": value} for name, value in outputs]
 
 
@@ -57,7 +57,7 @@ class Outcome:
         """Makes inputs of the real tensors that the model returns or stores without using them."""
         self._fakes_in(self._left(result, (p for *_, p in self._effects.changed_places())))
 
-    def describe(self, result: object, strays: list[Tensor], exporting: bool) -> Recording:
+    def describe(self, result: object, discovered: list[Tensor], exporting: bool) -> Recording:
         """When `exporting`, a tensor that is replaced by another becomes state of the graph."""
         places = list(self._effects.changed_places())
         findings = self._effects.findings
@@ -74,11 +74,11 @@ class Outcome:
         outputs = Outputs(self._trace, [*fakes.values(), *rebound])
         values = Values(
             self._effects,
-            lambda t, name: outputs.template(self._inputs.to_fake(t), name),
+            lambda t, name: outputs.recipe(self._inputs.to_fake(t), name),
             self._closures,
         )
-        returned, *contents, _ = (values.template(value, name) for name, value in left.items())
-        template = partial(values.template, name="hooks")
+        returned, *contents, _ = (values.recipe(value, name) for name, value in left.items())
+        recipe = partial(values.recipe, name="hooks")
 
         graph, history = self._trace.graph, self._tracer.history
         updated = {e.name: e.fake for e in self._inputs.used if self._gains_history(e)}
@@ -91,16 +91,16 @@ class Outcome:
         points = Points(self._trace, history, outputs, paths, hooks.stages())
         edges |= points.hidden()
         reachable = (*fakes.values(), *(entry.fake for entry in self._inputs.used))
-        retained = [template(self._inputs.to_real(f)) for f in reachable if f.retains_grad]
+        retained = [recipe(self._inputs.to_real(f)) for f in reachable if f.retains_grad]
         guards = [
             Guard(node["results"][0], node["args"]["expected"]["tensor"], source_in(node))
             for node in graph.nodes
             if node["op"] == GUARD
         ]
-        needed = _listed((name, name_of(fake)) for name, fake in outputs.computed.items())
-        needed += _listed((guard.seen, guard.seen) for guard in guards)
-        needed += _listed((name, name) for name in self._trace.awaited)
-        shown = _listed((n, name_of(t)) for n, t in fakes.items() if n.startswith("output"))
+        needed = _as_outputs((name, name_of(fake)) for name, fake in outputs.computed.items())
+        needed += _as_outputs((guard.seen, guard.seen) for guard in guards)
+        needed += _as_outputs((name, name) for name in self._trace.awaited)
+        shown = _as_outputs((n, name_of(t)) for n, t in fakes.items() if n.startswith("output"))
         live_nodes = history.node_numbers(paths.values())
         if not exporting:  # A caller in C gives backward the inputs that it gave forward.
             self._tracer.hazards.mark_unsaved(live_nodes, history.ancestors(paths.values()))
@@ -114,13 +114,13 @@ class Outcome:
             on_host=self._on_host(outputs),
             inputs={entry.name: entry.index for entry in self._inputs.used},
             constants=self._inputs.constants,
-            strays=strays,
+            discovered=discovered,
             result=returned,
             outputs=needed,
             sources={slot: history.sources_of(edge) for slot, edge in edges.items()},
             points=points.in_order(),
-            tensor_hooks=hooks.of_tensors(points, template),
-            module_hooks=hooks.of_modules(points, template),
+            tensor_hooks=hooks.of_tensors(points, recipe),
+            module_hooks=hooks.of_modules(points, recipe),
             retained=retained,
             parts=history.separate_parts({s: e for s, e in edges.items() if history.before(e[0])}),
             lookups=list(history.lookups.values()),
@@ -187,7 +187,7 @@ class Outcome:
     def _fakes_in(self, left: dict[str, object], exporting: bool = False) -> dict[str, Tensor]:
         fakes: dict[str, Tensor] = {}
 
-        def collect(tensor: Tensor, name: str) -> Template:
+        def collect(tensor: Tensor, name: str) -> Recipe:
             fake = self._inputs.to_fake(tensor)
             is_new_leaf = fake.is_leaf and not self._inputs.find(fake) and fake._base is None
             if (
@@ -207,7 +207,7 @@ class Outcome:
 
         values = Values(self._effects, collect, self._closures)
         for name, value in left.items():
-            values.template(value, name)
+            values.recipe(value, name)
         return fakes
 
     def _on_host(self, outputs: Outputs) -> list[Slot]:
@@ -248,8 +248,8 @@ class Outcome:
             views[entry.name] = view_in(entry.fake, Given(entry.index), entry.region.start, False)
         return views
 
-    def _rebinds(self, outputs: Outputs) -> dict[str, Template | None]:
-        rebinds: dict[str, Template | None] = {}
+    def _rebinds(self, outputs: Outputs) -> dict[str, Recipe | None]:
+        rebinds: dict[str, Recipe | None] = {}
         storages = set()
         for entry in self._tracer.rebound:
             memory = entry.fake.detach()

@@ -15,7 +15,7 @@ from ssmc.recording.autograd.unused_results import Sensitive
 from ssmc.recording.graph import Json
 from ssmc.recording.observing.findings import Unguarded
 from ssmc.state.late_reads import LateRead, LateTensor
-from ssmc.state.recipes import Template, View
+from ssmc.state.recipes import Recipe, View
 from ssmc.state.snapshot import Key
 from ssmc.support.errors import Source, refusal
 
@@ -34,7 +34,7 @@ class Edit:
 
     snapshot: int
     place: int
-    content: Template
+    content: Recipe
     path: str
     source: Source | None
 
@@ -45,13 +45,13 @@ class Deferred:
 
     function: Callable[..., object]
     #: The positional arguments and the keywords.
-    arguments: Template
+    arguments: Recipe
     source: Source | None
 
 
 @dataclass
 class Recording:
-    """An index here counts the arguments' tensors, the model's, those outside, then `strays`."""
+    """Tensors are numbered in this order: the arguments, the model, outside, `discovered`."""
 
     graph: Json
     device: torch.device
@@ -61,8 +61,8 @@ class Recording:
     inputs: dict[str, int]
     constants: dict[str, Tensor]
     #: Tensors that the model used, though no snapshot reaches them.
-    strays: list[Tensor]
-    result: Template
+    discovered: list[Tensor]
+    result: Recipe
     #: The outputs that a compiled call needs. It returns others as views, where a graph has copies.
     outputs: list[Json]
     #: Each output and update that has a gradient path, and the inputs that the path reaches.
@@ -72,7 +72,7 @@ class Recording:
     tensor_hooks: list[TensorHook]
     module_hooks: list[ModuleHooks]
     #: The tensors on which the model calls `retain_grad`.
-    retained: list[Template]
+    retained: list[Recipe]
     lookups: list[Lookup]
     #: Groups of `sources` that can each have a backward of its own, if there are several.
     parts: list[frozenset[Slot]]
@@ -81,14 +81,14 @@ class Recording:
     collectives: list[Collective]
     edits: list[Edit]
     deferred: list[Deferred]
-    #: Their holders are templates.
+    #: Their holders are recipes.
     late_reads: list[LateRead]
     late_tensors: list[LateTensor]
     #: The key of the snapshot of what it read outside the model and the arguments.
     outside: Key
     unguarded: Unguarded | None
     #: The inputs whose `.data` is assigned, each with the result that has its memory too, if any.
-    rebinds: dict[str, Template | None]
+    rebinds: dict[str, Recipe | None]
     #: The inputs that the model writes to, and where it first does.
     written: dict[str, Source | None]
     #: The inputs whose `requires_grad` it changes, and those that it detaches in place.

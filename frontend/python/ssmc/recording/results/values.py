@@ -1,4 +1,4 @@
-"""Turns the Python values that a traced call leaves into templates."""
+"""Turns the Python values that a traced call leaves into recipes."""
 
 import copy
 import enum
@@ -21,7 +21,7 @@ from ssmc.recording.observing.generators import GENERATORS
 from ssmc.recording.results.effects import Effects
 from ssmc.state.objects import ARRAYS, has_open_attributes, is_written_in_python, slots_of
 from ssmc.state.outside import is_namespace
-from ssmc.state.recipes import Built, Constant, Existing, Template, like
+from ssmc.state.recipes import Built, Constant, Existing, Recipe, like
 from ssmc.state.snapshot import Snapshot
 from ssmc.support.errors import refusal
 
@@ -33,11 +33,11 @@ _STATEFUL = (Iterator, *GENERATORS)
 
 class Values:
     def __init__(
-        self, effects: Effects, for_tensor: Callable[[Tensor, str], Template], closures: Closures
+        self, effects: Effects, for_tensor: Callable[[Tensor, str], Recipe], closures: Closures
     ) -> None:
         self._for_tensor, self._closures = for_tensor, closures
         self._findings = effects.findings
-        self._known: dict[int, tuple[Template, object]] = {
+        self._known: dict[int, tuple[Recipe, object]] = {
             id(value): (Existing(which, number), value)
             for which, snapshot in enumerate(effects.snapshots)
             for number, value in enumerate(snapshot.objects)
@@ -45,11 +45,11 @@ class Values:
         }
         self._open: set[int] = set()
 
-    def reference(self, value: object) -> Template:
+    def reference(self, value: object) -> Recipe:
         """For an object that was there before the call."""
         return self._known.get(id(value), (Constant(value),))[0]
 
-    def template(self, value: Any, name: str) -> Template:
+    def recipe(self, value: Any, name: str) -> Recipe:
         """`name` starts the names of the outputs that its tensors become."""
         if id(value) in self._open:
             return Constant(value)
@@ -59,14 +59,14 @@ class Values:
             self._open.remove(id(value))
         return self._known[id(value)][0]
 
-    def _describe(self, value: Any, name: str) -> Template:
+    def _describe(self, value: Any, name: str) -> Recipe:
         if isinstance(value, Tensor):
             _, given = self._findings.labelled.get(id(value), (None, ()))
             labels = sorted(vars(value).keys() & given)
-            parts = [self.template(vars(value)[label], f"{name}.{label}") for label in labels]
+            parts = [self.recipe(vars(value)[label], f"{name}.{label}") for label in labels]
             tensor = self._for_tensor(value, name)
             return Built(partial(_with_attributes, labels), [tensor, *parts]) if labels else tensor
-        if found := self._closures.describe(value, partial(self.template, name=name)):
+        if found := self._closures.describe(value, partial(self.recipe, name=name)):
             return found
         if isinstance(value, ARRAYS):
             return Built(lambda _: copy.copy(value), ())
@@ -76,16 +76,16 @@ class Values:
                 "format its item() or tolist(), or do that outside the compiled model",
             )
         if isinstance(value, set):
-            return Built(set, [self.template(item, name) for item in value])
+            return Built(set, [self.recipe(item, name) for item in value])
         children: Any
         children, structure = pytree.tree_flatten_with_path(value, lambda x: x is not value)
         if not structure.is_leaf():
             steps = [(getattr(path[0], fields(path[0])[0].name), child) for path, child in children]
-            parts = [self.template(child, f"{name}.{step}") for step, child in steps]
+            parts = [self.recipe(child, f"{name}.{step}") for step, child in steps]
             return Built(partial(pytree.tree_unflatten, treespec=structure), parts)
         if not isinstance(value, _OPAQUE):
             attributes = _attributes_of(value)
-            parts = [self.template(item, f"{name}.{key}") for key, item in attributes.items()]
+            parts = [self.recipe(item, f"{name}.{key}") for key, item in attributes.items()]
             is_plain = has_open_attributes(value) or is_written_in_python(type(value))
             if is_plain or any(map(_has_tensors, parts)):
                 return Built(like(value, list(attributes)), parts)
@@ -134,7 +134,7 @@ def _with_attributes(names: Sequence[str], parts: list[Any]) -> object:
     return tensor
 
 
-def _has_tensors(template: Template) -> bool:
-    if isinstance(template, Built):
-        return any(map(_has_tensors, template.parts))
-    return not isinstance(template, Constant | Existing)
+def _has_tensors(recipe: Recipe) -> bool:
+    if isinstance(recipe, Built):
+        return any(map(_has_tensors, recipe.parts))
+    return not isinstance(recipe, Constant | Existing)

@@ -42,7 +42,7 @@ class OpRecorder(TorchDispatchMode):
         hazards: Hazards,
         history: History,
         branches: Branches,
-        listed: Collection[str],
+        importable: Collection[str],
     ) -> None:
         TorchDispatchMode.__init__(self)
         #: The first line that wrote to each storage.
@@ -54,7 +54,7 @@ class OpRecorder(TorchDispatchMode):
         self._hazards = hazards
         self._history = history
         self._branches = branches
-        self._listed = listed
+        self._importable = importable
         self._expanding: list[OpOverload] = []
         self._function_start = 0
 
@@ -128,7 +128,7 @@ class OpRecorder(TorchDispatchMode):
             if drawn is not NotImplemented:
                 return drawn
         if op not in self._expanding:
-            others = () if self._is_listed(str(op)) else expand.rewrites_of(op)
+            others = () if self._is_importable(str(op)) else expand.rewrites_of(op)
             for rewrite in (*rewrites.own(op, self._history), *others):
                 if (result := self._expand(op, rewrite, args, kwargs)) is not NotImplemented:
                     return result
@@ -170,8 +170,8 @@ class OpRecorder(TorchDispatchMode):
         copy: Tensor = self._record(aten.clone.default, (value,), {})
         return copy
 
-    def _is_listed(self, op: str) -> bool:
-        return expand.base_name(op) in self._listed
+    def _is_importable(self, op: str) -> bool:
+        return expand.base_name(op) in self._importable
 
     def _note_write(self, op: OpOverload, tensor: Tensor) -> None:
         if op.overloadpacket is aten.set_:
@@ -264,7 +264,7 @@ class OpRecorder(TorchDispatchMode):
         finally:
             self._expanding.pop()
         if result is not NotImplemented and all(
-            self._is_listed(node["op"]) for node in graph.nodes[start:]
+            self._is_importable(node["op"]) for node in graph.nodes[start:]
         ):
             return result
         # The importer's error should name the op that the user wrote, not a part of it.

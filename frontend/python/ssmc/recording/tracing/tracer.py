@@ -69,17 +69,21 @@ def _recording_switches() -> Iterator[None]:
 
 
 class Tracer(TorchFunctionMode):
-    def __init__(self, trace: Trace, listed: Collection[str], told: Sequence[Tensor]) -> None:
-        """`told` holds the values of the first host reads, as compiled code has found them."""
+    def __init__(
+        self, trace: Trace, importable: Collection[str], known_reads: Sequence[Tensor]
+    ) -> None:
+        """`known_reads` holds the values of the first host reads, from a compiled run."""
         super().__init__()
         self.trace = trace
-        self.reads = Reads(trace, told)
+        self.reads = Reads(trace, known_reads)
         self.hazards = Hazards(trace)
         self.history = History(trace)
         self.hooks = Hooks(trace, self.history)
         self.branches = Branches(trace, self.reads, self.hazards)
         self.selections = Selections(trace, self.watching)
-        self.ops = OpRecorder(trace, self.reads, self.hazards, self.history, self.branches, listed)
+        self.ops = OpRecorder(
+            trace, self.reads, self.hazards, self.history, self.branches, importable
+        )
         #: The inputs that the model has seen to have no `.grad`.
         self.without_grad: set[Input] = set()
         #: The inputs that the model addressed by their position in their storage, and where.
