@@ -15,6 +15,7 @@ from ssmc.execution.runner import architecture
 from ssmc.execution.stream_limit import with_stream_limit
 from ssmc.execution.streaming import Stream
 from ssmc.module import CompiledModule, uncompiled
+from ssmc.recording.autograd.checkpoints import cannot_repeat
 from ssmc.recording.call import Call, Model, model_state
 from ssmc.recording.recorder import Recorder
 from ssmc.support import modes
@@ -47,6 +48,8 @@ def export(
     """
     with RECORDING, _call(model, args, kwargs, method) as call:
         recording, tensors = steady_recording(call)
+        if recording.checkpoints:
+            raise cannot_repeat("in an exported graph", recording.checkpoints[0])
         recording.graph = with_stream_limit(recording.graph, call, recording)
         files.write_model(Path(path), recording, tensors)
 

@@ -4,6 +4,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from contextlib import nullcontext, suppress
+from functools import cache, partial
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -13,6 +14,7 @@ from ssmc.execution.native import compiler
 from ssmc.execution.native.plan import is_capturing
 from ssmc.execution.recompile_log import RecompileLog
 from ssmc.execution.variant import Attempt, OtherPath, Variant
+from ssmc.recording.autograd.checkpoints import run_again
 from ssmc.recording.call import Call, Model, model_state, switches
 from ssmc.recording.observing.generators import Generators
 from ssmc.recording.recorder import ArgumentsOpened, Recorder
@@ -57,15 +59,16 @@ class Runner:
         #: Once a call changes the model, calls take turns, so that none undoes another's changes.
         self._turn: threading.RLock | None = None
         self._recompiles = RecompileLog()
+        self._recompiler = cache(partial(Runner, run_again, fuse, emulated_arch))
 
     def __call__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if is_recording():  # An enclosing model is being compiled, and takes this one in.
             current_tracer().trace.observer.findings.get_attribute(self, "model")
             return self.model(*args, **kwargs)
         if not modes.any_active():
-            return self._run(Call(self.model, args, kwargs, (), self._opened))
+            return self._run(Call(self.model, args, kwargs, (), self._opened, self._recompiler))
         with modes.of_caller() as active:
-            return self._run(Call(self.model, args, kwargs, active, self._opened))
+            return self._run(Call(self.model, args, kwargs, active, self._opened, self._recompiler))
 
     def _run(self, call: Call) -> Any:
         generators = Generators()

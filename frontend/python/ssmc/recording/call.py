@@ -11,6 +11,7 @@ from torch._functorch import eager_transforms
 from torch.overrides import TorchFunctionMode
 
 from ssmc.adapters.registry import registered
+from ssmc.recording.autograd.checkpoints import Recompiler
 from ssmc.state.objects import is_plain_tensor
 from ssmc.state.snapshot import ModelSnapshot, Snapshot
 from ssmc.support.modes import entered
@@ -27,6 +28,8 @@ class Call:
     modes: Sequence[TorchFunctionMode] = ()
     #: What the arguments' snapshot enters besides the usual. Recordings add to it.
     opened: dict[type, frozenset[str]] | None = None
+    #: Compiles what backward has to repeat of a checkpoint. Only a call that will run has one.
+    recompiler: Recompiler | None = None
 
     def run(self) -> Any:
         with entered(self.modes):

@@ -113,7 +113,7 @@ class Recorder:
             observer.calls.steer_torch()
             findings.unguarded = None
         tracer, effects = (
-            Tracer(trace, self._importable, self._known_reads),
+            Tracer(trace, self._importable, self._known_reads, self._call.recompiler),
             Effects(*self._inner, findings),
         )
         try:

@@ -10,7 +10,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ssmc.state.places import Entry, Single
+from ssmc.state.places import Entry, Place, Single
 from ssmc.state.snapshot import Snapshot
 from ssmc.support.recording_flag import RECORDING
 
@@ -60,6 +60,11 @@ class Outside(Snapshot):
         snapshots = (self, *(each for _, each in self._inner))
         paths = (each.found[id(value)][1] for each in snapshots if id(value) in each.found)
         return next(paths, "")
+
+    def places_in(self, holders: Collection[int]) -> list[Place]:
+        """The places, in any of the call's snapshots, of the objects that have these ids."""
+        snapshots = (self, *(each for _, each in self._inner)) if holders else ()
+        return [place for each in snapshots for place in each.places if id(place.holder) in holders]
 
     def covers(self, holder: object, key: Hashable) -> bool:
         sites = ((id(holder), key), (id(holder), ...))

@@ -1,41 +1,77 @@
 """torch.utils.checkpoint as a plain call. The compiler chooses what to save and to recompute."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
 import torch
+import torch.utils.checkpoint
 from torch.utils.checkpoint import _CachingTorchDispatchMode, noop_context_fn
 
 from ssmc.adapters.libraries.sources import is_pytorchs
+from ssmc.support.recording_flag import current_tracer
 
 _Function = Callable[..., Any]
 _OWN_OPTIONS = (
     *("use_reentrant", "preserve_rng_state", "context_fn"),
-    *("determinism_check", "debug", "early_stop"),
+    *("determinism_check", "debug", "early_stop", "respect_saved_tensors_hooks"),
 )
 
 
-def _plain_call(function: _Function, *args: Any, **kwargs: Any) -> Any:
-    forward_context, _ = kwargs.get("context_fn", noop_context_fn)()
+def _plain_call(
+    function: _Function, args: Sequence[Any], kwargs: Mapping[str, Any], **options: Any
+) -> Any:
+    contexts = options.get("context_fn", noop_context_fn)
+    forward_context, _ = contexts()
     # A selective checkpoint's context only decides what is saved.
-    is_selective = isinstance(forward_context, _CachingTorchDispatchMode)
+    if isinstance(forward_context, _CachingTorchDispatchMode):
+        contexts, forward_context = None, nullcontext()
     # The reentrant form is an autograd.Function, whose only paths are to its arguments.
-    has_path = kwargs.get("use_reentrant") is False or any(
+    is_reentrant = options.get("use_reentrant") is not False
+    has_path = not is_reentrant or any(
         isinstance(x, torch.Tensor) and x.requires_grad for x in args
     )
+    early_stop = torch.utils.checkpoint._enable_checkpoint_early_stop
+    early_stop = options.get("early_stop", True) if early_stop is None else early_stop
+    checkpoints = current_tracer().checkpoints
     with (
-        nullcontext() if is_selective else forward_context,
+        forward_context,
         nullcontext() if has_path else torch.no_grad(),
+        checkpoints.region(args, bool(early_stop) and not is_reentrant) as region,
     ):
-        return function(*args, **{k: v for k, v in kwargs.items() if k not in _OWN_OPTIONS})
+        result = function(*args, **kwargs)
+    if checkpoints.changes_state(region):
+        checkpoints.repeat_in_backward(region, result, function, args, kwargs, contexts)
+    return result
 
 
 def _checkpoint(original: _Function, *args: Any, **kwargs: Any) -> Any:
-    return (_plain_call if is_pytorchs(original, "checkpoint") else original)(*args, **kwargs)
+    """Without a function, it makes a decorator."""
+    if not (args and is_pytorchs(original, "checkpoint")):
+        return original(*args, **kwargs)
+    options = {name: kwargs.pop(name) for name in _OWN_OPTIONS if name in kwargs}
+    return _plain_call(args[0], args[1:], kwargs, **options)
+
+
+def _implementation(original: _Function, *args: Any, **options: Any) -> Any:
+    """Recent versions of PyTorch get here from a decorator, or a `partial` of `checkpoint`."""
+    return (_plain_call if is_pytorchs(original, "_checkpoint_impl") else original)(
+        *args, **options
+    )
+
+
+def _generator(original: _Function, *args: Any, **kwargs: Any) -> Iterator[None]:
+    """Older versions get here instead. It never sees the results, so it cannot hook them."""
+    checkpoints = current_tracer().checkpoints
+    with checkpoints.region((), stops_early=False) as region:
+        yield from original(*args, **kwargs)
+    if checkpoints.changes_state(region):
+        raise checkpoints.refuse("unless it is called as torch.utils.checkpoint.checkpoint")
 
 
 #: By module and name.
 REPLACEMENTS: dict[tuple[str, str], _Function] = {
-    ("torch.utils.checkpoint", "checkpoint"): _checkpoint
+    ("torch.utils.checkpoint", "checkpoint"): _checkpoint,
+    ("torch.utils.checkpoint", "_checkpoint_impl"): _implementation,
+    ("torch.utils.checkpoint", "_checkpoint_without_reentrant_generator"): _generator,
 }

@@ -6,7 +6,7 @@ be meant to see the new values.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 import torch
@@ -45,8 +45,8 @@ class _Hazard:
 
 
 class Hazards:
-    def __init__(self, trace: Trace) -> None:
-        self._trace = trace
+    def __init__(self, trace: Trace, on_save: Callable[[], None]) -> None:
+        self._trace, self._on_save = trace, on_save
         self._saves: dict[StorageWeakRef, list[_Use]] = defaultdict(list)
         self._writes: dict[StorageWeakRef, list[_Use]] = defaultdict(list)
         self._found: list[_Hazard] = []
@@ -66,6 +66,7 @@ class Hazards:
                 node = torch._C._autograd._get_sequence_nr() - 1 if node is None else node
                 use = _Use(tensor, layout.region(tensor), source or current_source(), node, token)
                 self._saves[storage_of(tensor)].append(use)
+            self._on_save()
         return token
 
     def start_backward(self) -> None:

@@ -37,6 +37,8 @@ class Trace:
         self.collectives: list[Collective] = []
         #: The results of those that must happen even if nothing reads them.
         self.awaited: list[str] = []
+        #: The storage of an input, for each write to one and each assignment of its `.data`.
+        self.written_inputs: list[object] = []
         #: Whether compiled code is to draw random numbers.
         self.has_drawn = False
         #: What the model hands on to the rest of the program (observing/deferred.py).

@@ -62,6 +62,8 @@ class Findings:
         self.writes: dict[int, dict[Hashable, Write]] = defaultdict(dict)
         #: The attributes that were read from objects which no snapshot enters, by class.
         self.opened: dict[type, set[str]] = defaultdict(set)
+        #: The id of what was written to, for every write in turn.
+        self.written_holders: list[int] = []
         self.arrays = SharedArrays()
         #: What custom backwards have read, each with what it held when that backward ended.
         self._late: dict[Hashable, tuple[LateRead, object]] = {}
@@ -108,6 +110,7 @@ class Findings:
         self._refusal = self._refusal or refusal(problem, advice)
 
     def wrote(self, holder: object, key: Hashable = None) -> None:
+        self.written_holders.append(id(holder))
         if key not in (writes := self.writes[id(holder)]):
             writes[key] = Write(current_source(), self._in_backward())
 

@@ -127,6 +127,7 @@ class Outcome:
             sensitive=unused_results.sensitive(self._tracer.functions.applied, history, edges),
             guards=guards,
             collectives=self._trace.collectives,
+            checkpoints=self._tracer.checkpoints.with_effects,
             edits=[
                 Edit(which, index, content, _path_of(place), self._line_of(place))
                 for (which, index, place), content in zip(places, contents, strict=False)

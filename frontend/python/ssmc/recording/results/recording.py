@@ -79,6 +79,8 @@ class Recording:
     sensitive: list[Sensitive]
     guards: list[Guard]
     collectives: list[Collective]
+    #: The line of each checkpoint whose changes to state backward has to repeat.
+    checkpoints: list[Source | None]
     edits: list[Edit]
     deferred: list[Deferred]
     #: Their holders are recipes.

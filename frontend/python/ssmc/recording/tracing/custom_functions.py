@@ -176,8 +176,6 @@ class CustomFunctions:
         }
         entry = trace.note("ssmc.function", operands, [results[i] for i in tracked], source)
         saved = [None if t is None else trace.inputs.to_fake(t) for t in context.to_save]
-        for tensor in filter(lambda t: t is not None, saved):
-            self._hazards.saved(tensor, node._sequence_nr(), source)
         # A saved output is on the function's own gradient path, which a second derivative follows.
         own = {id(outputs[i]): results[i] for i in tracked}
         context.saved_tensors = tuple(own.get(id(tensor), tensor) for tensor in saved)
@@ -207,6 +205,9 @@ class CustomFunctions:
         whole = record(every)
         entry["backward"], entry["args"]["inputs"] = whole.description, whole.inputs
         self._history.edges[node] = whole.edges
+        # The node must be complete by now, since a checkpoint's second run may stop at a save.
+        for tensor in filter(lambda t: t is not None, saved):
+            self._hazards.saved(tensor, node._sequence_nr(), source)
         if graph.depth:
             return
         backwards = {}

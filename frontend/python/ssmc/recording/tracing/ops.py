@@ -197,6 +197,8 @@ class OpRecorder(TorchDispatchMode):
                     "clone() the view first, or write to one window at a time",
                 )
             self.writes.setdefault(storage_of(tensor), current_source())
+            if self._trace.inputs.sharing_memory_with(tensor):
+                self._trace.written_inputs.append(storage_of(tensor))
             self._hazards.written(tensor)
             with self:
                 self._branches.before_write(tensor)

@@ -19,6 +19,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from ssmc.adapters.registry import adapted
+from ssmc.recording.autograd.checkpoints import Checkpoints, Recompiler
 from ssmc.recording.autograd.hazards import Hazards
 from ssmc.recording.autograd.history import History
 from ssmc.recording.autograd.hooks import Hooks
@@ -70,13 +71,18 @@ def _recording_switches() -> Iterator[None]:
 
 class Tracer(TorchFunctionMode):
     def __init__(
-        self, trace: Trace, importable: Collection[str], known_reads: Sequence[Tensor]
+        self,
+        trace: Trace,
+        importable: Collection[str],
+        known_reads: Sequence[Tensor],
+        recompiler: Recompiler | None,
     ) -> None:
         """`known_reads` holds the values of the first host reads, from a compiled run."""
         super().__init__()
         self.trace = trace
         self.reads = Reads(trace, known_reads)
-        self.hazards = Hazards(trace)
+        self.checkpoints = Checkpoints(trace, recompiler)
+        self.hazards = Hazards(trace, self.checkpoints.note_save)
         self.history = History(trace)
         self.hooks = Hooks(trace, self.history)
         self.branches = Branches(trace, self.reads, self.hazards)
@@ -252,8 +258,10 @@ class Tracer(TorchFunctionMode):
 
     def _assign_data(self, tensor: Tensor, value: Tensor) -> None:
         self.hazards.rebound(tensor)
-        if (entry := self.trace.inputs.find(tensor)) and entry not in self.rebound:
-            self.rebound.append(entry)
+        if entry := self.trace.inputs.find(tensor):
+            self.trace.written_inputs.append(entry.storage)
+            if entry not in self.rebound:
+                self.rebound.append(entry)
         self.set_data(tensor, value)
 
 

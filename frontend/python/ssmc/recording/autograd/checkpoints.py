@@ -1,0 +1,204 @@
+"""Repeats the side effects of a checkpointed function in backward.
+
+Eager's backward runs such a function a second time, so a batch norm in it takes each batch twice.
+Compiled backward needs no second run for its gradients. If the function changes state, its results
+get a gradient hook that makes the second run as a compiled call, of which only the writes remain.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensor
+
+from ssmc.recording.core.trace import Trace
+from ssmc.state.snapshot import Snapshot
+from ssmc.support import levels
+from ssmc.support.errors import Error, Source, current_source, refusal
+from ssmc.support.recording_flag import current_tracer
+
+#: Gives the compiled form of `run_again`, which takes positional arguments and keywords.
+Recompiler = Callable[[], Callable[[Sequence[Any], dict[str, Any]], object]]
+_DEVICES = ("cpu", "cuda")
+
+
+class _Progress(NamedTuple):
+    """How many side effects of each kind the model has had."""
+
+    tensor_writes: int
+    python_writes: int
+    deferred_calls: int
+
+
+@dataclass
+class Region:
+    """One run of a checkpointed function."""
+
+    start: _Progress
+    #: Where eager's second run would stop.
+    stop: _Progress
+    #: The sequence number of the first node that it adds to autograd's graph.
+    first_node: int
+    #: How many tensors autograd has saved in it.
+    saves: int = 0
+    #: The number of saves after which the second run stops, if it stops early.
+    limit: int | None = None
+
+
+class _AllSaved(Exception):
+    """Ends a second run, as eager does once it has every tensor that backward needs."""
+
+
+class Checkpoints:
+    def __init__(self, trace: Trace, recompiler: Recompiler | None) -> None:
+        """Without a `recompiler`, the recording is not for calls, and gets no hooks."""
+        self._trace, self._recompiler = trace, recompiler
+        self._regions: list[Region] = []
+        self._is_second_run = False
+        #: The line of each checkpoint that changes state.
+        self.with_effects: list[Source | None] = []
+
+    def _progress(self) -> _Progress:
+        trace = self._trace
+        written = trace.observer.findings.written_holders
+        return _Progress(len(trace.written_inputs), len(written), len(trace.deferred))
+
+    def note_save(self) -> None:
+        """Autograd has saved a tensor. Only the innermost checkpoint sees that."""
+        if self._regions:
+            region = self._regions[-1]
+            region.saves += 1
+            region.stop = self._progress()
+            if region.saves == region.limit:
+                raise _AllSaved
+
+    @contextmanager
+    def region(self, args: Sequence[object], stops_early: bool) -> Iterator[Region]:
+        """Surrounds a checkpointed function. An enclosing checkpoint saves its arguments."""
+        if torch.is_grad_enabled() and any(isinstance(each, Tensor) for each in args):
+            self.note_save()
+        now = self._progress()
+        region = Region(now, now, torch._C._autograd._get_sequence_nr())
+        self._regions.append(region)
+        try:
+            yield region
+        finally:
+            self._regions.pop()
+        if not stops_early and torch.is_grad_enabled():
+            region.stop = self._progress()
+        region.limit = region.saves if stops_early else None
+
+    def changes_state(self, region: Region) -> bool:
+        """Whether the second run would get as far as a side effect."""
+        start, stop, findings = region.start, region.stop, self._trace.observer.findings
+        holders = set(findings.written_holders[start.python_writes : stop.python_writes])
+        return not self._is_second_run and (
+            stop.tensor_writes > start.tensor_writes
+            or stop.deferred_calls > start.deferred_calls
+            or any(place.changes() for place in findings.outside.places_in(holders))
+        )
+
+    def repeat_in_backward(
+        self,
+        region: Region,
+        result: object,
+        function: Callable[..., object],
+        args: Sequence[object],
+        kwargs: Mapping[str, object],
+        contexts: Callable[[], Sequence[AbstractContextManager[object]]] | None,
+    ) -> None:
+        """`result` is what `function` has returned, and `contexts` its `context_fn`."""
+        trace, hooked = self._trace, self._made_in(region, result)
+        if not (hooked or region.saves):
+            return
+        self.with_effects.append(current_source())
+        if not hooked or trace.graph.depth or trace.gate is not None or levels.are_active():
+            raise self.refuse("here")
+        if self._recompiler:
+            tracked = [isinstance(x, Tensor) and x.requires_grad for x in args]
+            kept = list(map(self._as_it_is_now, args))
+            tracked = [flag and x is not y for flag, x, y in zip(tracked, args, kept, strict=True)]
+            casts = {
+                d: torch.get_autocast_dtype(d) for d in _DEVICES if torch.is_autocast_enabled(d)
+            }
+            call = (function, tuple(kept), dict(kwargs), tracked, contexts, casts, region.limit)
+            hook = partial(_on_gradient, self._recompiler, set(), call)
+            for tensor in hooked:
+                tensor.register_hook(hook)
+
+    def refuse(self, where: str) -> Error:
+        self._trace.refusal = self._trace.refusal or cannot_repeat(where)
+        return self._trace.refusal
+
+    def _made_in(self, region: Region, result: object) -> list[Tensor]:
+        """The results whose gradients pass through the function's own nodes."""
+        tensors = (x for x in Snapshot({"": result}).objects if isinstance(x, FakeTensor))
+        with self._trace.unrecorded():
+            return [
+                x for x in tensors if x.grad_fn and x.grad_fn._sequence_nr() >= region.first_node
+            ]
+
+    def _as_it_is_now(self, argument: object) -> object:
+        """State is passed on itself. Any other tensor is copied, since its owner may refill it."""
+        if not isinstance(argument, Tensor):
+            return argument
+        trace = self._trace
+        with torch._C.DisableTorchFunction():
+            entries = trace.inputs.sharing_memory_with(trace.inputs.to_fake(argument))
+        is_state = any(
+            entry.storage in trace.written_inputs
+            or trace.inputs.candidates[entry.index].kind != "input"
+            for entry in entries
+        )
+        return argument if is_state else argument.detach().clone()
+
+    @contextmanager
+    def second_run(self, limit: int | None) -> Iterator[None]:
+        self._is_second_run = True
+        with suppress(_AllSaved), self.region((), stops_early=True) as region:
+            region.limit = limit
+            yield
+
+
+def cannot_repeat(where: str, source: Source | None = None) -> Error:
+    return refusal(
+        "this checkpointed function changes state, which eager's backward does a second time, and "
+        f"ssmc cannot repeat that {where}",
+        "call the function without the checkpoint, since the compiler chooses what to save",
+        source,
+    )
+
+
+def _on_gradient(recompiler: Recompiler, done: set[int], call: Sequence[Any], _: Tensor) -> None:
+    """Runs once in each backward, however many of the function's results get a gradient."""
+    if (task := torch._C._current_graph_task_id()) not in done:
+        done.add(task)
+        devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+        with torch.enable_grad(), torch.random.fork_rng(devices):
+            recompiler()(call, {})
+
+
+def run_again(
+    function: Callable[..., object],
+    args: Sequence[Any],
+    kwargs: Mapping[str, object],
+    tracked: Sequence[bool],
+    contexts: Callable[[], Sequence[AbstractContextManager[object]]] | None,
+    casts: Mapping[str, torch.dtype],
+    limit: int | None,
+) -> None:
+    """The second run. The arguments that are `tracked` had a gradient path in the first."""
+    pairs = zip(args, tracked, strict=True)
+    args = [x.detach().requires_grad_().clone() if flag else x for x, flag in pairs]
+    with ExitStack() as stack:
+        for device in _DEVICES:
+            if device in casts or torch.is_autocast_enabled(device):
+                stack.enter_context(torch.autocast(device, casts.get(device), device in casts))
+        if contexts:
+            stack.enter_context(contexts()[1])
+        with current_tracer().checkpoints.second_run(limit):
+            function(*args, **kwargs)
