@@ -17,7 +17,7 @@ LARGEST_BYTES = 50_000_000
 SOURCES = (
     *("LICENSE", "pyproject.toml", "docs/cuda.md", "tools/gpu-check", "benchmarks", "examples"),
     *("test/conftest.py", "test/quick-c++", "test/emulator", "test/kernels", "test/mock_gpu"),
-    *("test/models", "test/python", "kernels/cpu/numbers.h"),
+    *("test/models", "test/python", "kernels/support/cpu/numbers.h"),
 )
 #: What the check imports that PyTorch does not bring. Each works with any version of Python.
 PACKAGES = (

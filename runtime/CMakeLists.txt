@@ -1,8 +1,7 @@
 # The archive goes into every generated library. Python loads the shared object, which adds plans.
-add_library(ssmc-runtime STATIC BoundedJson.cpp Entry.cpp Failure.cpp Function.cpp HostDevice.cpp
-            Processor.cpp ReadFile.cpp State.cpp Tensor.cpp TensorFile.cpp TensorWriter.cpp
-            Weights.cpp)
-add_library(ssmc-plan OBJECT Plan.cpp)
+file(GLOB sources CONFIGURE_DEPENDS core/*.cpp files/*.cpp)
+add_library(ssmc-runtime STATIC ${sources} platform/HostDevice.cpp platform/Processor.cpp)
+add_library(ssmc-plan OBJECT platform/Plan.cpp)
 add_library(ssmc-runtime-shared SHARED)
 
 target_include_directories(ssmc-runtime PUBLIC include ${PROJECT_SOURCE_DIR}
@@ -22,10 +21,11 @@ install(TARGETS ssmc-runtime ssmc-runtime-shared DESTINATION ssmc/lib COMPONENT 
 
 # Kernels are compiled on the user's machine, so their headers ship too. Links keep the build
 # tree's copy current.
+file(REMOVE_RECURSE ${PROJECT_BINARY_DIR}/include)
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include)
-foreach(folder kernels/common kernels/cpu kernels/cuda runtime/include/ssmc)
+file(GLOB folders CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/* include/ssmc)
+foreach(folder IN LISTS folders)
   cmake_path(GET folder FILENAME name)
-  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${PROJECT_BINARY_DIR}/include/${name} SYMBOLIC)
-  install(DIRECTORY ${PROJECT_SOURCE_DIR}/${folder} DESTINATION ssmc/include COMPONENT wheel
-          FILES_MATCHING PATTERN "*.h")
+  file(CREATE_LINK ${folder} ${PROJECT_BINARY_DIR}/include/${name} SYMBOLIC)
+  install(DIRECTORY ${folder} DESTINATION ssmc/include COMPONENT wheel FILES_MATCHING PATTERN "*.h")
 endforeach()

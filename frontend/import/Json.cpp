@@ -1,8 +1,8 @@
 #include "frontend/import/Json.h"
 
-#include "runtime/BoundedJson.h"
-#include "runtime/Failure.h"
-#include "runtime/ReadFile.h"
+#include "runtime/core/Failure.h"
+#include "runtime/files/BoundedJson.h"
+#include "runtime/files/ReadFile.h"
 
 #include <nlohmann/json.hpp>
 

@@ -9,6 +9,7 @@
 #include "passes/emit/StagePrinter.h"
 
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringSwitch.h"
 #include "llvm/Support/FormatVariadic.h"
 
 namespace mlir::ssm {
@@ -63,11 +64,31 @@ std::string printCall(KernelOp kernel, const Twine &scope, SmallVector<std::stri
       .str();
 }
 
+/// The folder of kernels/ that holds a template.
+StringRef familyOf(StringRef algorithm) {
+  return llvm::StringSwitch<StringRef>(algorithm)
+      .Case("map", "pointwise")
+      .Case("transpose", "shape")
+      .StartsWith("reduce_", "reduction")
+      .Cases({"scatter", "short_scatter", "segment_sum", "argsort", "short_argsort"}, "index")
+      .Cases({"gemm", "mma_gemm", "matmul"}, "product")
+      .Case("exchange", "control")
+      .Case("fft", "fourier")
+      .Cases({"scan", "mlstm_stabiliser", "mlstm_states", "mlstm_read"}, "recurrence")
+      .Cases({"long_conv", "library_conv", "tensor_conv"}, "conv")
+      .Cases({"vandermonde", "vandermonde_adjoint", "cauchy", "diagonal_conv", "diagonal_corr"},
+             "modal")
+      .Case("search", "search")
+      .Case("in_tiles", "tiled")
+      .Default("unknown");
+}
+
 std::string printKernel(KernelOp kernel, ssmc::Target target, Bindings &bindings) {
   StringRef folder = target == ssmc::Target::Cuda ? "cuda" : "cpu";
   std::string code;
   llvm::raw_string_ostream out(code);
-  out << llvm::formatv("#include \"{0}/{1}.h\"\n\n", folder, kernel.getAlgorithm())
+  out << llvm::formatv("#include \"{0}/{1}/{2}.h\"\n\n", familyOf(kernel.getAlgorithm()), folder,
+                       kernel.getAlgorithm())
       << "namespace SSMC_NAMESPACE {\nnamespace {\n\nusing ssmc::Index;\n\n";
   std::string launch = "*launch", test;
   if (ParamOp condition = kernel.condition()) {

@@ -2,7 +2,7 @@
 // reason with one mistake.
 #include "../kernels/harness.h"
 
-#include "cuda/grid.h"
+#include "support/cuda/grid.h"
 
 #include <string_view>
 

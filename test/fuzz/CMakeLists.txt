@@ -1,6 +1,6 @@
 # The code that reads users' files is compiled again, instrumented. The rest is linked as it is.
 file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/frontend/import/*.cpp)
-foreach(name BoundedJson ReadFile Tensor TensorFile)
+foreach(name core/Tensor files/BoundedJson files/ReadFile files/TensorFile)
   list(APPEND sources ${PROJECT_SOURCE_DIR}/runtime/${name}.cpp)
 endforeach()
 add_executable(ssmc-fuzz EXCLUDE_FROM_ALL Fuzz.cpp ${sources})

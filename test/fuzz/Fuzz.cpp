@@ -3,9 +3,9 @@
 #include "frontend/import/Import.h"
 #include "passes/Passes.h"
 #include "passes/emit/Emit.h"
-#include "runtime/BoundedJson.h"
-#include "runtime/Failure.h"
-#include "runtime/TensorFile.h"
+#include "runtime/core/Failure.h"
+#include "runtime/files/BoundedJson.h"
+#include "runtime/files/TensorFile.h"
 
 #include "mlir/Pass/PassManager.h"
 

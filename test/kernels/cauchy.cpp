@@ -1,6 +1,6 @@
 #include "harness.h"
 
-#include SSMC_HEADER(cauchy)
+#include SSMC_HEADER(modal, cauchy)
 
 #include <complex>
 

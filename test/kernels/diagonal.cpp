@@ -1,7 +1,7 @@
 #include "harness.h"
 
-#include SSMC_HEADER(diagonal_conv)
-#include SSMC_HEADER(diagonal_corr)
+#include SSMC_HEADER(modal, diagonal_conv)
+#include SSMC_HEADER(modal, diagonal_corr)
 
 #include <complex>
 

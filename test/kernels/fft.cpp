@@ -1,6 +1,6 @@
 #include "harness.h"
 
-#include SSMC_HEADER(fft)
+#include SSMC_HEADER(fourier, fft)
 
 namespace ssmc::test {
 namespace {

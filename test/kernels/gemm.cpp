@@ -1,6 +1,6 @@
 #include "product.h"
 
-#include SSMC_HEADER(gemm)
+#include SSMC_HEADER(product, gemm)
 
 namespace ssmc::test {
 namespace {

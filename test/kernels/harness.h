@@ -9,11 +9,11 @@
 #define SSMC_EXPAND_QUOTE(text) SSMC_QUOTE(text)
 // clang-format off
 // NOLINTNEXTLINE(bugprone-macro-parentheses): a path
-#define SSMC_HEADER(name) SSMC_EXPAND_QUOTE(SSMC_TARGET/name.h)
+#define SSMC_HEADER(family, name) SSMC_EXPAND_QUOTE(family/SSMC_TARGET/name.h)
 // clang-format on
 
-#include SSMC_HEADER(stage)
-#include "cpu/numbers.h"
+#include SSMC_HEADER(support, stage)
+#include "support/cpu/numbers.h"
 
 #include <cmath>
 #include <cstdio>

@@ -1,14 +1,14 @@
 // scatter, segment_sum, scan and argsort, against plain loops.
 #include "reduction.h"
 
-#include SSMC_HEADER(argsort)
-#include SSMC_HEADER(scan)
-#include SSMC_HEADER(scatter)
-#include SSMC_HEADER(segment_sum)
+#include SSMC_HEADER(index, argsort)
+#include SSMC_HEADER(recurrence, scan)
+#include SSMC_HEADER(index, scatter)
+#include SSMC_HEADER(index, segment_sum)
 
 #ifdef __CUDACC__
-#include "cuda/short_argsort.h"
-#include "cuda/short_scatter.h"
+#include "index/cuda/short_argsort.h"
+#include "index/cuda/short_scatter.h"
 #endif
 
 #include <algorithm>

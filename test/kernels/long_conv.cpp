@@ -1,6 +1,6 @@
 #include "convolution.h"
 
-#include SSMC_HEADER(long_conv)
+#include SSMC_HEADER(conv, long_conv)
 
 namespace ssmc::test {
 namespace {

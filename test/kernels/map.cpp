@@ -1,6 +1,6 @@
 #include "harness.h"
 
-#include SSMC_HEADER(map)
+#include SSMC_HEADER(pointwise, map)
 
 namespace ssmc::test {
 namespace {

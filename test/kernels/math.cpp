@@ -1,7 +1,7 @@
 // The functions and conversions of stage.h, called from a stage so that they are vectorised.
 #include "harness.h"
 
-#include SSMC_HEADER(map)
+#include SSMC_HEADER(pointwise, map)
 
 #include <algorithm>
 #include <limits>

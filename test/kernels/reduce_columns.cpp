@@ -1,6 +1,6 @@
 #include "reduction.h"
 
-#include SSMC_HEADER(reduce_columns)
+#include SSMC_HEADER(reduction, reduce_columns)
 
 namespace ssmc::test {
 namespace {

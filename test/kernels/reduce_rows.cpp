@@ -1,6 +1,6 @@
 #include "reduction.h"
 
-#include SSMC_HEADER(reduce_rows)
+#include SSMC_HEADER(reduction, reduce_rows)
 
 namespace ssmc::test {
 namespace {

@@ -1,7 +1,7 @@
 // search, against a plain loop in float64.
 #include "harness.h"
 
-#include SSMC_HEADER(search)
+#include SSMC_HEADER(search, search)
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "harness.h"
 
-#include SSMC_HEADER(transpose)
+#include SSMC_HEADER(shape, transpose)
 
 namespace ssmc::test {
 namespace {

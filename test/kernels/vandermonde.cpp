@@ -1,7 +1,7 @@
 #include "harness.h"
 
-#include SSMC_HEADER(vandermonde)
-#include SSMC_HEADER(vandermonde_adjoint)
+#include SSMC_HEADER(modal, vandermonde)
+#include SSMC_HEADER(modal, vandermonde_adjoint)
 
 namespace ssmc::test {
 namespace {

@@ -63,7 +63,7 @@ def test_a_function_of_a_constant_is_that_of_an_equal_tensor(backend):
 
 
 _CPU_SOURCE = """
-#include "cpu/tile.h"
+#include "product/cpu/tile.h"
 using V = ssmc::cpu::Vector<float>;
 #ifdef PRODUCT
 void product(V &sum, float x, V y) { ssmc::cpu::multiply_add(sum, x, y); }
@@ -97,7 +97,7 @@ def test_only_templates_fuse_under_a_compilers_own_defaults(compiler):
 
 
 _CUDA_SOURCE = """
-#include "cuda/stage.h"
+#include "support/cuda/stage.h"
 __global__ void stage(float *y, double *z) {
   y[0] = ssmc::sub(ssmc::add(ssmc::mul(y[1], y[2]), y[3] * y[4]), y[5] * y[6]);
   z[0] = ssmc::add(ssmc::mul(z[1], z[2]), z[3] * z[4]);

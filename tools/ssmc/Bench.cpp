@@ -1,6 +1,6 @@
-#include "tools/driver/Execution.h"
-#include "tools/driver/Report.h"
-#include "tools/driver/Text.h"
+#include "tools/driver/execution/Execution.h"
+#include "tools/driver/report/Report.h"
+#include "tools/driver/support/Text.h"
 #include "tools/ssmc/Commands.h"
 
 #include "llvm/ADT/MapVector.h"

@@ -1,7 +1,7 @@
-#include "tools/driver/Comparison.h"
-#include "tools/driver/Execution.h"
-#include "tools/driver/Interpretation.h"
-#include "tools/driver/Text.h"
+#include "tools/driver/execution/Comparison.h"
+#include "tools/driver/execution/Execution.h"
+#include "tools/driver/execution/Interpretation.h"
+#include "tools/driver/support/Text.h"
 #include "tools/ssmc/Commands.h"
 
 #include "llvm/Support/FormatVariadic.h"

@@ -1,8 +1,8 @@
-#include "tools/driver/OutputFile.h"
-#include "tools/driver/OutputFolder.h"
-#include "tools/driver/Package.h"
-#include "tools/driver/PlanWriter.h"
-#include "tools/driver/Text.h"
+#include "tools/driver/package/Package.h"
+#include "tools/driver/package/PlanWriter.h"
+#include "tools/driver/support/OutputFile.h"
+#include "tools/driver/support/OutputFolder.h"
+#include "tools/driver/support/Text.h"
 #include "tools/ssmc/Commands.h"
 
 #include "llvm/Support/Path.h"

@@ -1,6 +1,6 @@
-#include "tools/driver/Drawing.h"
-#include "tools/driver/Files.h"
-#include "tools/driver/Report.h"
+#include "tools/driver/report/Drawing.h"
+#include "tools/driver/report/Report.h"
+#include "tools/driver/support/Files.h"
 #include "tools/ssmc/Commands.h"
 
 #include <iostream>

@@ -1,5 +1,5 @@
 // The command line. CLI11 is slow to compile, so only this file includes it.
-#include "tools/driver/Toolchain.h"
+#include "tools/driver/toolchain/Toolchain.h"
 #include "tools/ssmc/Commands.h"
 
 #include "llvm/Support/ErrorHandling.h"

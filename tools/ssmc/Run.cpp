@@ -1,8 +1,8 @@
-#include "runtime/TensorWriter.h"
-#include "tools/driver/Execution.h"
-#include "tools/driver/Interpretation.h"
-#include "tools/driver/OutputFile.h"
-#include "tools/driver/Text.h"
+#include "runtime/files/TensorWriter.h"
+#include "tools/driver/execution/Execution.h"
+#include "tools/driver/execution/Interpretation.h"
+#include "tools/driver/support/OutputFile.h"
+#include "tools/driver/support/Text.h"
 #include "tools/ssmc/Commands.h"
 
 #include "llvm/Support/FileSystem.h"

@@ -1,8 +1,8 @@
 // The current GPU as a `Device`. Compiled by nvcc on the user's machine. Not a stable interface.
 #pragma once
 
-#include "cuda/grid.h"
 #include "ssmc/device.h"
+#include "support/cuda/grid.h"
 
 namespace ssmc::runtime {
 

@@ -1,8 +1,8 @@
 // cuBLASLt on the host. It holds callers to NVIDIA's documented rules, and uses all the freedom
 // that they give it: its "algorithm" needs the full alignment that the preference allowed, and
 // scribbles on its workspace.
-#include "cpu/numbers.h"
 #include "report.h"
+#include "support/cpu/numbers.h"
 
 #include <algorithm>
 #include <cstring>

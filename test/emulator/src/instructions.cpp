@@ -1,7 +1,7 @@
-// The instructions behind cuda/hardware.h, with the fragment layouts of the PTX ISA.
+// The instructions behind support/cuda/hardware.h, with the fragment layouts of the PTX ISA.
 #include "block.h"
-#include "cpu/numbers.h"
 #include "report.h"
+#include "support/cpu/numbers.h"
 
 #include <cstring>
 #include <emulator.h>

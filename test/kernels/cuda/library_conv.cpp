@@ -1,6 +1,6 @@
 #include "../convolution.h"
 
-#include "cuda/library_conv.h"
+#include "conv/cuda/library_conv.h"
 
 namespace ssmc::test {
 namespace {

@@ -2,7 +2,7 @@
 // leaves out, or covers only in part.
 #include "../convolution.h"
 
-#include "cuda/long_conv.h"
+#include "conv/cuda/long_conv.h"
 
 namespace ssmc::test {
 namespace {

@@ -1,6 +1,6 @@
 #include "../product.h"
 
-#include "cuda/matmul.h"
+#include "product/cuda/matmul.h"
 
 #include <algorithm>
 

@@ -1,7 +1,7 @@
 // Our own half-precision product.
 #include "../product.h"
 
-#include "cuda/mma_gemm.h"
+#include "product/cuda/mma_gemm.h"
 
 namespace ssmc::test {
 namespace {

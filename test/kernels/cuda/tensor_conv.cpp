@@ -1,6 +1,6 @@
 #include "../convolution.h"
 
-#include "cuda/tensor_conv.h"
+#include "conv/cuda/tensor_conv.h"
 
 namespace ssmc::test {
 namespace {

@@ -4,7 +4,7 @@
 // RUN:   -o /dev/null | FileCheck %s -DTARGET=cuda
 
 // What is constant along a run is read before it. Shapes appear only in the launch.
-// CHECK:      #include "[[TARGET]]/map.h"
+// CHECK:      #include "pointwise/[[TARGET]]/map.h"
 // CHECK:      const Index at0 = c1 * stride0 + c2;
 // CHECK:      const auto x0 = ssmc::read(run, from0 + at0);
 // CHECK:      const float t1 = ssmc::widen(from1[at1]);

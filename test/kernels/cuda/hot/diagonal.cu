@@ -1,6 +1,6 @@
-#include "cuda/cauchy.h"
-#include "cuda/diagonal_conv.h"
-#include "cuda/diagonal_corr.h"
+#include "modal/cuda/cauchy.h"
+#include "modal/cuda/diagonal_conv.h"
+#include "modal/cuda/diagonal_corr.h"
 #include "stages.h"
 
 SSMC_INSTANTIATE(output, cuda::diagonal_conv<float, false, Modes<5>, Load<BFloat>, Activate>)

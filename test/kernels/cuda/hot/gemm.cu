@@ -1,5 +1,5 @@
-#include "cuda/gemm.h"
-#include "cuda/mma_gemm.h"
+#include "product/cuda/gemm.h"
+#include "product/cuda/mma_gemm.h"
 #include "stages.h"
 
 SSMC_INSTANTIATE(gated, cuda::mma_gemm<2, BFloat, Gate>)

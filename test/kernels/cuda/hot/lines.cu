@@ -1,8 +1,8 @@
-#include "cuda/argsort.h"
-#include "cuda/scan.h"
-#include "cuda/segment_sum.h"
-#include "cuda/short_argsort.h"
-#include "cuda/short_scatter.h"
+#include "index/cuda/argsort.h"
+#include "index/cuda/segment_sum.h"
+#include "index/cuda/short_argsort.h"
+#include "index/cuda/short_scatter.h"
+#include "recurrence/cuda/scan.h"
 #include "stages.h"
 
 SSMC_INSTANTIATE(sums, cuda::segment_sum<float, Load<int64_t>, Load<float>, Store<float>>)

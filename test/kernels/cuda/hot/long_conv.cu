@@ -1,4 +1,4 @@
-#include "cuda/long_conv.h"
+#include "conv/cuda/long_conv.h"
 #include "stages.h"
 
 SSMC_INSTANTIATE(

@@ -1,5 +1,5 @@
-#include "cuda/mlstm_read.h"
-#include "cuda/mlstm_states.h"
+#include "recurrence/cuda/mlstm_read.h"
+#include "recurrence/cuda/mlstm_states.h"
 #include "stages.h"
 
 namespace ssmc::hot {

@@ -1,10 +1,10 @@
-#include "cuda/fft.h"
-#include "cuda/library_conv.h"
-#include "cuda/reduce_columns.h"
-#include "cuda/reduce_rows.h"
-#include "cuda/transpose.h"
-#include "cuda/vandermonde.h"
-#include "cuda/vandermonde_adjoint.h"
+#include "conv/cuda/library_conv.h"
+#include "fourier/cuda/fft.h"
+#include "modal/cuda/vandermonde.h"
+#include "modal/cuda/vandermonde_adjoint.h"
+#include "reduction/cuda/reduce_columns.h"
+#include "reduction/cuda/reduce_rows.h"
+#include "shape/cuda/transpose.h"
 #include "stages.h"
 
 SSMC_INSTANTIATE(transposed, cuda::transpose<float, Load<float>, Store<BFloat, 1>>)

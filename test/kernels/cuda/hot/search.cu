@@ -1,4 +1,4 @@
-#include "cuda/search.h"
+#include "search/cuda/search.h"
 #include "stages.h"
 
 namespace ssmc::hot {

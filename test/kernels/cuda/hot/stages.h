@@ -2,7 +2,7 @@
 // are compiled by the real nvcc to check their registers, and are never run.
 #pragma once
 
-#include "cuda/stage.h"
+#include "support/cuda/stage.h"
 
 namespace ssmc::hot {
 

@@ -1,4 +1,4 @@
-#include "cuda/tensor_conv.h"
+#include "conv/cuda/tensor_conv.h"
 #include "stages.h"
 
 SSMC_INSTANTIATE(

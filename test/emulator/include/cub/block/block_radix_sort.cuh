@@ -2,7 +2,7 @@
 // of shared memory or after its last.
 #pragma once
 
-#include "cuda/hardware.h"
+#include "support/cuda/hardware.h"
 
 namespace cub {
 

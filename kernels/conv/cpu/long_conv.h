@@ -1,0 +1,290 @@
+// Output: y[b, h, t] = sum over s of u[b, h, s] k[h, t + offset - s].
+// Input and Filter are its derivatives for u and k: y, placed at `offset`, correlated with k or u.
+//
+// Layout:    a buffer holds a tile of channels in its SIMD lanes (conv_transform.h), so a transform
+//            needs no shuffle and no row ever mixes with another. A stage that runs along time goes
+//            through a transpose. One that runs along channels reads or writes the buffers
+//            directly, a band of neighbouring tiles at once, since memory is slow to give lone
+//            lines.
+// Ownership: a thread has a contiguous range of (band, batch), and transforms k once for each band.
+//            For Filter it has whole bands and sums their spectra over the batch; when bands are
+//            few it has a share of one band's batch, and the shares are added in order afterwards.
+// Cost:      only the stages' bytes reach memory. A transform of size N takes about 1.5 log2 N
+//            multiply-adds for each of its N samples, and the inverse 2 log2 N.
+#pragma once
+
+#include "conv/cpu/conv_transform.h"
+#include "support/cpu/parallel.h"
+#include "support/cpu/prefetch.h"
+
+namespace ssmc::cpu {
+namespace conv {
+
+/// Threads are left idle rather than take more workspace than this.
+constexpr Index most_workspace_bytes = Index(512) << 20;
+
+/// Long transforms take narrower tiles, to bound the buffers.
+template <class T, int Log2Size>
+constexpr int tile_channels = (Log2Size <= 16   ? 64
+                               : Log2Size == 17 ? 32
+                                                : 16) /
+                              sizeof(T);
+
+/// The rows of a band, and the samples of its buffers that a stage's time coordinate covers.
+struct Window {
+  Index batch, channel;
+  int channels;
+  Index first, length;
+};
+
+/// Moves samples between stages and buffers.
+template <class T, int Log2Size>
+struct Tile {
+  static constexpr int channels = tile_channels<T, Log2Size>;
+  using Fft = Transform<T, Log2Size, channels>;
+  static constexpr int width = Fft::width;
+  /// Rows are far apart, which defeats the hardware's prefetchers.
+  static constexpr int rows_ahead = 16;
+  static constexpr int chunk = 128, pitch = chunk + lanes<T>;
+
+  /// From one tile's buffer to the next. The slack lets a transpose work in whole squares, and
+  /// staggers the buffers' cache sets.
+  static constexpr Index buffer_pitch = Fft::buffer_values + (width + 1) * Fft::point_values;
+
+  /// Calls visit(window of one tile, offset of its buffer) for each tile of a band.
+  template <class Visit>
+  static SSMC_INLINE void each_tile(const Window &w, Visit visit) {
+#pragma GCC unroll 1
+    for (Index c = 0, at = 0; c < w.channels; c += channels, at += buffer_pitch)
+      visit(Window{w.batch, w.channel + c, int(min(channels, w.channels - c)), w.first, w.length},
+            at);
+  }
+
+  static bool in_half(const Window &w) { return w.first + w.length <= Fft::points; }
+
+  /// The end of the chunk that starts at `sample`. A chunk does not straddle the two halves.
+  static Index chunk_end(Index sample, Index end) {
+    return min(min(sample + chunk, end), sample < Fft::points ? Fft::points : end);
+  }
+
+  [[gnu::noinline]] static void clear_samples(T *buffer, Index begin, Index end) {
+    for (Index sample = begin; sample < end; ++sample)
+      clear(buffer + Fft::place(sample), channels);
+  }
+
+  /// For a stage that runs along channels. `Port` is Give or Take.
+  template <class Port, class Stage, class Pointer>
+  static SSMC_INLINE void along_channels(const Stage &stage, const Window &band, Pointer buffers) {
+    const auto call = [&](auto run, const Window &w, Index t, Pointer at)
+                          __attribute__((always_inline)) {
+                            if constexpr (same<Port, Give<T>>)
+                              stage(run, w.batch, w.channel, t, Nothing{}, Port{at});
+                            else
+                              stage(run, w.batch, w.channel, t, Port{at}, Nothing{});
+                          };
+    for (Index t = 0; t < band.length; ++t)
+      each_tile(band, [&](const Window &w, Index at) __attribute__((always_inline)) {
+        if (t + rows_ahead < w.length)
+          call(PrefetchRun<channels>{}, w, t + rows_ahead, buffers);
+        call(Run{w.channels}, w, t, buffers + at + Fft::place(w.first + t));
+      });
+  }
+
+  template <class Stage>
+  static SSMC_INLINE void fill_along_time(const Stage &stage, const Window &w, T *buffer) {
+    const Index end = w.first + w.length;
+    alignas(64) T rows[channels * pitch];
+    clear(rows + w.channels * pitch, (channels - w.channels) * pitch);
+    for (Index sample = w.first; sample < end; sample = chunk_end(sample, end)) {
+      const int count = int(chunk_end(sample, end) - sample);
+      for (int c = 0; c < w.channels; ++c) {
+        if (sample + count < end)
+          stage(PrefetchRun<chunk>{}, w.batch, w.channel + c, sample + count - w.first, Nothing{},
+                Give<T>{rows});
+        stage(Run{count}, w.batch, w.channel + c, sample - w.first, Nothing{},
+              Give<T>{rows + c * pitch});
+      }
+      // What this writes past the chunk is overwritten, cleared by fill, or in the buffer's slack.
+      transpose_padded<T, width>(rows, pitch, buffer + Fft::place(sample), Fft::point_values,
+                                 channels, count);
+    }
+  }
+
+  template <class Stage>
+  static SSMC_INLINE void drain_along_time(const Stage &stage, const Window &w, const T *buffer) {
+    alignas(64) T rows[channels * pitch];
+    const Index end = w.first + w.length;
+    for (Index sample = w.first; sample < end; sample = chunk_end(sample, end)) {
+      const int count = int(chunk_end(sample, end) - sample);
+      transpose_padded<T, width>(buffer + Fft::place(sample), Fft::point_values, rows, pitch, count,
+                                 w.channels);
+      for (int c = 0; c < w.channels; ++c) {
+        if (sample + count < end)
+          stage(PrefetchRun<chunk>{}, w.batch, w.channel + c, sample + count - w.first,
+                Take<T>{rows}, Nothing{});
+        stage(Run{count}, w.batch, w.channel + c, sample - w.first, Take<T>{rows + c * pitch},
+              Nothing{});
+      }
+    }
+  }
+
+  template <class Stage>
+  [[gnu::noinline]] static void fill(const Stage &source, Window band, T *buffers) {
+    const Stage stage = source;
+    const Index end = band.first + band.length;
+    if constexpr (Stage::inner == 1) {
+      if (band.channels % channels != 0)
+        clear_samples(buffers + band.channels / channels * buffer_pitch, band.first, end);
+      along_channels<Give<T>>(stage, band, buffers);
+    }
+    each_tile(band, [&](const Window &w, Index at) __attribute__((always_inline)) {
+      if constexpr (Stage::inner == 2)
+        fill_along_time(stage, w, buffers + at);
+      clear_samples(buffers + at, 0, w.first);
+      clear_samples(buffers + at, end, in_half(w) ? Fft::points : 2 * Fft::points);
+    });
+  }
+
+  template <class Stage>
+  [[gnu::noinline]] static void drain(const Stage &sink, Window band, const T *buffers) {
+    const Stage stage = sink;
+    if constexpr (Stage::inner == 1)
+      along_channels<Take<T>>(stage, band, buffers);
+    else
+      each_tile(band, [&](const Window &w, Index at) __attribute__((always_inline)) {
+        drain_along_time(stage, w, buffers + at);
+      });
+  }
+};
+
+/// One launch. Each thread needs `Buffers` for each tile of a band.
+template <class T, int Log2Size, int Buffers>
+struct Problem {
+  using Io = Tile<T, Log2Size>;
+  using Fft = typename Io::Fft;
+  static constexpr Index tile_bytes = whole_lines<T>(Buffers * Io::buffer_pitch) * sizeof(T);
+  /// Two lines come as a pair. Wider bands gain no more, and long ones would not stay in L2.
+  static constexpr Index most_band_tiles = Fft::buffer_values * sizeof(T) <= 128 << 10 ? 2 : 1;
+
+  const Launch &launch;
+  ConvShape shape;
+  /// Whether a stage of u or y runs along channels.
+  bool banded;
+  Fft fft{};
+  Index tiles = ceil_div(shape.channels, Io::channels);
+  Index widest_band = banded ? min(tiles, most_band_tiles) : 1;
+  Index band_tiles = max(1, min(tiles / launch.threads, widest_band));
+  Index bands = ceil_div(tiles, band_tiles);
+  /// Fewer threads than were measured may take wider bands.
+  Index part_bytes = max(1, widest_band) * tile_bytes;
+  int parts = count_parts(launch, tiles *shape.batch *Fft::buffer_values,
+                          min(bands *shape.batch, most_workspace_bytes / part_bytes));
+
+  T *buffer(Index part, int number) const {
+    return static_cast<T *>(launch.workspace) + part * (part_bytes / sizeof(T)) +
+           number * band_tiles * Io::buffer_pitch;
+  }
+
+  Window window(Index batch, Index band, Index first, Index length) const {
+    const Index most = band_tiles * Io::channels;
+    return {batch, band * most, int(min(most, shape.channels - band * most)), first, length};
+  }
+  Window u(Index batch, Index band) const { return window(batch, band, 0, shape.inputs); }
+  Window k(Index band) const { return window(0, band, 0, shape.taps); }
+  Window y(Index batch, Index band) const {
+    return window(batch, band, shape.offset, shape.outputs);
+  }
+
+  /// Walks each tile of a band whose samples cover `from`, and are to cover `to`.
+  template <Walk Kind>
+  void walk(T *data, const T *other, T *sum, const Window &from, const Window &to) const {
+    Io::each_tile(from, [&](const Window &, Index at) {
+      fft.template walk<Kind>(data + at, other + at, sum + at, Io::in_half(from), Io::in_half(to));
+    });
+  }
+
+  template <class Stage>
+  void spectrum(const Stage &stage, Window w, T *data) const {
+    Io::fill(stage, w, data);
+    walk<Walk::Spectrum>(data, data, data, w, w);
+  }
+
+  template <Walk Kind, class Signal, class Filter, class Store>
+  void apply_filter(const Signal &signal, const Filter &filter, const Store &store) const {
+    parallel(launch, parts, [&](int part) {
+      T *data = buffer(part, 0), *response = buffer(part, 1);
+      const Range items = share(bands * shape.batch, part, parts);
+      for (Index item = items.begin; item < items.end; ++item) {
+        const Index band = item / shape.batch, batch = item % shape.batch;
+        if (item == items.begin || batch == 0)
+          spectrum(filter, k(band), response);
+        const Window from = Kind == Walk::Convolve ? u(batch, band) : y(batch, band);
+        const Window to = Kind == Walk::Convolve ? y(batch, band) : u(batch, band);
+        Io::fill(signal, from, data);
+        walk<Kind>(data, response, data, from, to);
+        Io::drain(store, to, data);
+      }
+    });
+  }
+
+  template <class Store>
+  [[gnu::noinline]] void finish_filter(const Store &store, Index band, T *sum) const {
+    walk<Walk::Invert>(sum, sum, sum, k(band), k(band));
+    Io::drain(store, k(band), sum);
+  }
+
+  template <class Y, class U, class Store>
+  void find_filter(const Y &output, const U &input, const Store &store) const {
+    const Index slices = max(1, parts / bands);
+    const int workers = int(min(parts, bands * slices));
+    parallel(launch, workers, [&](int part) {
+      T *data = buffer(part, 0), *other = buffer(part, 1), *sum = buffer(part, 2);
+      const Range items = share(bands * slices, part, workers);
+      for (Index item = items.begin; item < items.end; ++item) {
+        const Index band = item / slices;
+        const Range batches = share(shape.batch, item % slices, slices);
+        clear(sum, band_tiles * Io::buffer_pitch);
+        for (Index batch = batches.begin; batch < batches.end; ++batch) {
+          spectrum(input, u(batch, band), other);
+          Io::fill(output, y(batch, band), data);
+          walk<Walk::Accumulate>(data, other, sum, y(batch, band), k(band));
+        }
+        if (slices == 1)
+          finish_filter(store, band, sum);
+      }
+    });
+    if (slices > 1)
+      parallel(launch, int(bands), [&](int band) {
+        T *sum = buffer(band * slices, 2);
+        for (Index slice = 1; slice < slices; ++slice) {
+          const T *more = buffer(band * slices + slice, 2);
+          SSMC_EACH (v, Run{int(band_tiles * Io::buffer_pitch)})
+            sum[v] += more[v];
+        }
+        finish_filter(store, band, sum);
+      });
+  }
+};
+
+} // namespace conv
+
+template <class T, ConvResult Result, int Log2Size, class First, class Second, class Store>
+Status long_conv(const Launch &launch, ConvShape shape, const First &first, const Second &second,
+                 const Store &store) {
+  constexpr bool filter = Result == ConvResult::Filter;
+  constexpr bool banded = First::inner == 1 || (filter ? Second::inner : Store::inner) == 1;
+  const conv::Problem<T, Log2Size, filter ? 3 : 2> problem{launch, shape, banded};
+  if (launch.measuring(problem.parts * problem.part_bytes)) {
+    typename decltype(problem)::Fft{}; // Builds the twiddles, which takes a lock.
+    return nullptr;
+  }
+  if constexpr (Result == ConvResult::Output)
+    problem.template apply_filter<conv::Walk::Convolve>(first, second, store);
+  else if constexpr (Result == ConvResult::Input)
+    problem.template apply_filter<conv::Walk::Correlate>(first, second, store);
+  else
+    problem.find_filter(first, second, store);
+  return nullptr;
+}
+
+} // namespace ssmc::cpu

@@ -1,0 +1,113 @@
+// What the two kernels of a diagonal SSM share. They cut time into chunks of 32 steps. Within a
+// chunk the work is small matrix products with tables of powers, which stay in L1; between chunks
+// a state is carried, in double. A thread takes a tile of channels, one segment of time after
+// another, so its memory does not grow with the length.
+#pragma once
+
+#include "modal/cpu/powers.h"
+
+namespace ssmc::cpu::chunks {
+
+constexpr int chunk = powers::span, segment_chunks = 32, segment = segment_chunks * chunk;
+
+/// Subnormal numbers would slow every product that reads them.
+template <class T>
+SSMC_INLINE T flushed(double x) {
+  return T(abs(x) < (same<T, float> ? 0x1p-126 : 0x1p-500) ? 0.0 : x);
+}
+
+/// A segment of a tile of channels, each contiguous in time, and how it meets the stages.
+template <class T>
+struct Rows {
+  static constexpr int channels = 64 / sizeof(T), pitch = segment + channels;
+  static constexpr int piece = 64, rows_ahead = 16;
+  static constexpr Index values = Index(channels) * pitch;
+
+  Index batch, channel, time;
+  int width, length;
+
+  /// Pads the rows with zeros, to whole register tiles.
+  template <class Stage>
+  [[gnu::noinline]] void fill(const Stage &source, T *rows) const {
+    const Stage stage = source;
+    if constexpr (Stage::inner == 1) {
+      alignas(64) T steps[piece * channels] = {};
+      for (int first = 0; first < length; first += piece) {
+        const int count = int(min(piece, length - first));
+        for (int t = 0; t < count; ++t) {
+          if (first + t + rows_ahead < length)
+            stage(PrefetchRun<channels>{}, batch, channel, time + first + t + rows_ahead, Nothing{},
+                  Give<T>{steps});
+          stage(Run{width}, batch, channel, time + first + t, Nothing{},
+                Give<T>{steps + t * channels});
+        }
+        transpose_padded<T>(steps, channels, rows + first, pitch, count, width);
+      }
+    } else {
+      for (int c = 0; c < width; ++c)
+        stage(Run{length}, batch, channel + c, time, Nothing{}, Give<T>{rows + c * pitch});
+    }
+    for (int c = 0; c < width; ++c)
+      clear(rows + c * pitch + length, round_up(length, small_rows * chunk) - length);
+  }
+
+  template <class Stage>
+  [[gnu::noinline]] void drain(const Stage &sink, const T *rows) const {
+    const Stage stage = sink;
+    if constexpr (Stage::inner == 1) {
+      alignas(64) T steps[piece * channels];
+      for (int first = 0; first < length; first += piece) {
+        const int count = int(min(piece, length - first));
+        transpose_padded<T>(rows + first, pitch, steps, channels, width, count);
+        for (int t = 0; t < count; ++t) {
+          if (first + t + rows_ahead < length)
+            stage(PrefetchRun<channels>{}, batch, channel, time + first + t + rows_ahead,
+                  Take<T>{steps}, Nothing{});
+          stage(Run{width}, batch, channel, time + first + t, Take<T>{steps + t * channels},
+                Nothing{});
+        }
+      }
+    } else {
+      for (int c = 0; c < width; ++c)
+        stage(Run{length}, batch, channel + c, time, Take<T>{rows + c * pitch}, Nothing{});
+    }
+  }
+};
+
+/// The sizes of one launch.
+template <class T>
+struct Problem {
+  DiagonalShape shape;
+  Index whole_length = shape.length; ///< Of the sequences that these steps belong to.
+  /// The modes, padded to whole vectors. A state is as many real parts, then imaginary parts.
+  Index modes = round_up(shape.modes, lanes<T>), state = 2 * modes;
+  Index tiles = ceil_div(shape.channels, Rows<T>::channels);
+  Index segments = ceil_div(shape.length, segment);
+
+  int count_parts(const Launch &launch, Index items) const {
+    return cpu::count_parts(launch, shape.batch * shape.channels * shape.length * 4, items);
+  }
+
+  Rows<T> rows(Index batch, Index tile, Index number) const {
+    const Index channel = tile * Rows<T>::channels, time = number * segment;
+    return {batch, channel, time, int(min(Rows<T>::channels, shape.channels - channel)),
+            int(min(segment, shape.length - time))};
+  }
+
+  /// Takes x as a state, and writes z^j for j up to `chunk` as one state each.
+  [[gnu::noinline]] void tabulate(const double *x, double *table) const {
+    using namespace powers;
+    for (Index n = 0; n < modes; n += width) {
+      alignas(64) double own[table_values];
+      Group group;
+      group.start(x + n, x + modes + n, whole_length, own);
+      for (int j = 0; j <= chunk; ++j) {
+        const double *power = own + j * panel_columns;
+        store(table + j * state + n, j < chunk ? load(power) : group.leap.re);
+        store(table + j * state + modes + n, j < chunk ? load(power + width) : group.leap.im);
+      }
+    }
+  }
+};
+
+} // namespace ssmc::cpu::chunks

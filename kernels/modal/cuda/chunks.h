@@ -1,0 +1,105 @@
+// What the two kernels of a diagonal SSM share. They cut time into chunks of 64 steps. Within a
+// chunk the work is products with tables of powers, in 16 bits on tensor cores; between chunks a
+// state is carried in float, by one warp with a mode in each lane. A block has one channel and
+// some rows of the batch, whose chunks it takes end to end, so that short rows fill its tiles too.
+#pragma once
+
+#include "modal/cuda/powers.h"
+#include "product/cuda/fragments.h"
+#include "reduction/cuda/combine.h"
+
+namespace ssmc::cuda {
+
+/// The type of a channel's operands. Rounding to bfloat16 would outweigh the errors of the layers
+/// around it, so it is float16, unless a mode grows too fast for its powers to fit in that.
+struct Format {
+  bool steep;
+
+  /// `x` is this lane's mode. Below the limit, 64 z^64 is at most 3,500.
+  static SSMC_INLINE Format of(Complex<double> x) {
+    float growth[] = {float(x.re)};
+    combine_across<Combine::Max, warp_size>(growth, 1, warp_size);
+    return {growth[0] > 1.0F / 16};
+  }
+
+  template <class Work>
+  SSMC_INLINE void visit(Work work) const {
+    if (steep)
+      work(BFloat{});
+    else
+      work(Half{});
+  }
+};
+
+/// A power of two that takes the largest of some values to the top of float16's range, and its
+/// inverse. Being exact, it keeps later steps from changing how earlier ones are rounded.
+struct Scale {
+  float into, back;
+
+  template <class T>
+  static SSMC_INLINE Scale of(float largest) {
+    constexpr uint32_t one = 127, top = 14, shift = 23;
+    const uint32_t exponent =
+        is_brain<T> ? one : most(__float_as_uint(largest) >> shift & 0xffU, top + 1) - top;
+    return {__uint_as_float((2 * one - exponent) << shift), __uint_as_float(exponent << shift)};
+  }
+};
+
+SSMC_INLINE float largest_of(const float (&x)[8]) {
+  float largest = 0;
+#pragma unroll
+  for (const float value : x)
+    largest = fmaxf(largest, abs(value));
+  return largest;
+}
+
+struct Chunks {
+  static constexpr int steps = 64, modes = warp_size, threads = 256, warps = threads / warp_size;
+
+  Index batch, length, count_modes;
+  Divisor channels, per_row;
+  Index rounds; ///< The rows that a block takes.
+
+  /// Blocks run in waves of `capacity`, and each spends as long on its tables as on 32 chunks.
+  Chunks(const DiagonalShape &shape, Index capacity)
+      : batch(shape.batch), length(shape.length), count_modes(shape.modes),
+        channels(shape.channels), per_row(ceil_div(shape.length, steps)),
+        rounds(best_rounds(shape.batch, shape.channels, capacity,
+                           [&](Index rows) { return ceil_div(rows * per_row.value, 32) + 1; })) {}
+
+  Index splits() const { return ceil_div(batch, rounds); }
+
+  /// The chunks of a block.
+  struct Share {
+    Index split, channel, begin, end;
+  };
+  SSMC_INLINE Share share(Index block) const {
+    const auto [split, channel] = channels.divide(block);
+    return {split, channel, split * rounds * per_row.value,
+            least(split * rounds + rounds, batch) * per_row.value};
+  }
+
+  /// Where a run of eight is, and how many steps its row has `left`; none if the chunk is not ours.
+  struct Place {
+    Index row, time, left;
+  };
+  SSMC_INLINE Place place(const Share &own, Index chunk, int column) const {
+    if (chunk < own.begin || chunk >= own.end)
+      return {0, 0, 0};
+    const auto [row, number] = per_row.divide(chunk);
+    return {row, number * steps + column, length - number * steps - column};
+  }
+
+  /// The values of this lane's mode; zeros past the last.
+  template <int Count, class Modes>
+  SSMC_INLINE Values<double, Count, 1> mode(const Modes &stage, Index channel) const {
+    return read_mode<Count>(stage, {0, count_modes, length}, channel, lane_index());
+  }
+
+  /// A power past the length may overflow, and would make a NaN of the zero that it multiplies.
+  SSMC_INLINE Complex<float> power_of(Complex<double> x, int j) const {
+    return j < length ? power<float>(x, j) : Complex<float>{};
+  }
+};
+
+} // namespace ssmc::cuda

@@ -1,0 +1,308 @@
+// store(batch, m, n) takes, for each group g, the sum over (outer, k) of
+//   a[batch, outer, m, k] * b[batch, outer, g, k, n].
+//
+// Layout:    the result's columns are the coordinate along which `store` runs, and its rows are the
+//            other one. The operand y that has the columns is packed a block at a time and stays in
+//            L2. The other, x, is packed a strip of tile_rows at a time and stays in L1. A strip of
+//            the result goes to `store` as soon as its last chunk of the sum is in.
+// Ownership: a thread has a contiguous range of (batch, block of columns, strip). When the result
+//            is small and the sum long it has a share of the sum instead, and the shares are added
+//            in order afterwards.
+// Cost:      2 * outer * k operations for each value. x is read once for each block of columns,
+//            and y once for each block of rows. Both, and the memory that `store` touches, are
+//            prefetched from inside the register tile's loop.
+#pragma once
+
+#include "product/cpu/gemm_pack.h"
+
+namespace ssmc::cpu {
+namespace product {
+
+/// What a packed block of y, and a block of unfinished results, may each take of L2.
+constexpr Index block_bytes = 384 << 10;
+constexpr Index most_columns = 256;
+/// Multiply-adds that take as long as one element of pointwise work.
+constexpr Index products_per_element = 32;
+
+/// A strip or block of the result. Its values are [row][group][pitch].
+struct Block {
+  Index batch;
+  Range rows, columns;
+};
+
+/// The store stage behind function pointers, which keeps it from being compiled twice.
+template <class T>
+struct Epilogue {
+  const void *stage;
+  void (*store)(const void *, const Block &, const T *values, Index pitch);
+  void (*foresee)(const void *, const Block &, PrefetchQueue &);
+};
+
+template <class T, int Groups, class Store>
+struct EpilogueOf {
+  template <class R>
+  static SSMC_INLINE void call(const Store &stage, R run, const Block &block, Index row,
+                               Take<T> in) {
+    if constexpr (Store::inner == 2)
+      stage(run, block.batch, row, block.columns.begin, in, Nothing{});
+    else
+      stage(run, block.batch, block.columns.begin, row, in, Nothing{});
+  }
+
+  static void store(const void *erased, const Block &strip, const T *values, Index pitch) {
+    const Store stage = *static_cast<const Store *>(erased);
+    const Block block = strip;
+    for (Index row = block.rows.begin; row < block.rows.end; ++row, values += Groups * pitch)
+      call(stage, Run{int(block.columns.size())}, block, row, {values, pitch});
+  }
+
+  static void foresee(const void *erased, const Block &block, PrefetchQueue &queue) {
+    for (Index row = block.rows.begin; row < block.rows.end; ++row)
+      call(*static_cast<const Store *>(erased), QueueRun{&queue, block.columns.size()}, block, row,
+           {nullptr});
+  }
+};
+
+template <class T, int RowStride, int DepthStride>
+[[gnu::noinline]] void full_tile(const T *x, const T *y, Index depth, T *c, Index c_row, bool add,
+                                 PrefetchQueue &queue) {
+  multiply_tile<tile_rows>(x, RowStride, DepthStride, y, depth, c, c_row, add, &queue);
+}
+
+/// One packed strip of x by one packed panel of y.
+template <class T>
+[[gnu::noinline]] void multiply_strip(const T *x, bool along_depth, Index rows, const T *y,
+                                      Index depth, T *c, Index c_row, bool add,
+                                      PrefetchQueue &queue) {
+  constexpr int few = tile_rows / 3;
+  if (rows > 2 * few)
+    return along_depth ? full_tile<T, strip_pitch<T>, 1>(x, y, depth, c, c_row, add, queue)
+                       : full_tile<T, 1, tile_rows>(x, y, depth, c, c_row, add, queue);
+  const Index x_row = along_depth ? strip_pitch<T> : 1, x_depth = along_depth ? 1 : tile_rows;
+  for (Index r = 0; r < rows; r += few)
+    multiply_tile<few>(x + r * x_row, x_row, x_depth, y, depth, c + r * c_row, c_row, add, nullptr);
+}
+
+/// A whole strip by a panel whose second half is empty.
+template <class T>
+[[gnu::noinline]] void multiply_narrow(const T *x, bool along_depth, const T *y, Index depth, T *c,
+                                       Index c_row, bool add, PrefetchQueue &queue) {
+  if (along_depth)
+    multiply_tile<tile_rows, false>(x, strip_pitch<T>, 1, y, depth, c, c_row, add, &queue);
+  else
+    multiply_tile<tile_rows, false>(x, 1, tile_rows, y, depth, c, c_row, add, &queue);
+}
+
+/// The sizes of the blocks, which depend on the shape alone.
+template <class T, class In>
+struct Problem {
+  Operand<In> x, y;
+  Index batch, rows, columns, sum;
+  Epilogue<T> epilogue;
+
+  Index groups = x.groups * y.groups;
+  Index depth = min(sum, most_depth<T>);
+  Index pitch = block_columns();
+  Index row_values = groups * pitch;
+  Index strips = ceil_div(rows, tile_rows);
+  Index column_blocks = ceil_div(columns, pitch);
+  /// Rows whose unfinished results are kept while the chunks of the sum go by.
+  Index kept_rows =
+      tile_rows *
+      (sum == depth ? 1 : even(strips, block_bytes / sizeof(T) / row_values / tile_rows));
+
+  /// The size of the fewest equal pieces of `count` that are each at most `limit`.
+  static Index even(Index count, Index limit) {
+    return ceil_div(count, ceil_div(count, max(limit, 1)));
+  }
+
+  Index block_columns() const {
+    // A lone strip reads each panel once, so the panel had better still be in L1.
+    const Index limit =
+        rows <= tile_rows && y.along_depth()
+            ? 0
+            : min(most_columns, block_bytes / Index(sizeof(T)) / (depth * y.groups));
+    return tile_columns<T> * even(ceil_div(columns, tile_columns<T>), limit / tile_columns<T>);
+  }
+
+  Index items() const { return batch * column_blocks * strips; }
+  Index packed_values() const { return tile_rows * strip_pitch<T> + y.groups * pitch * depth; }
+
+  /// The block that starts at an item and has at most `count` strips.
+  Block block_at(Index item, Index count) const {
+    const Index row = item % strips * tile_rows, column = item / strips % column_blocks * pitch;
+    return {item / strips / column_blocks,
+            {row, min(rows, row + count * tile_rows)},
+            {column, min(columns, column + pitch)}};
+  }
+};
+
+/// One thread's walk over its blocks.
+template <class T, class In>
+class Worker {
+public:
+  Worker(const Problem<T, In> &problem, T *packed)
+      : p(problem), strip(packed), panels(packed + tile_rows * strip_pitch<T>) {}
+
+  /// Multiplies `items` over `sum`. With `finish`, results go to the epilogue and `values` is
+  /// scratch. Without it they are left in `values`, one item after another.
+  [[gnu::noinline]] void run(Range items, Range sum, T *values, bool finish) {
+    const Index chunks = ceil_div(sum.size(), p.depth);
+    const Index step = min(p.depth, round_up(ceil_div(sum.size(), chunks), lanes<T>));
+    const Index most_strips = finish && chunks > 1 ? p.kept_rows / tile_rows : p.strips;
+    const Range first_chunk{sum.begin, min(sum.begin + step, sum.end)};
+    for (Index item = items.begin; item < items.end;) {
+      const Block block = p.block_at(item, min(most_strips, items.end - item));
+      const Index strips = ceil_div(block.rows.size(), tile_rows);
+      item += strips;
+      for (Range chunk = first_chunk; chunk.size() > 0;) {
+        const Step now{block, chunk};
+        chunk = {chunk.end, min(chunk.end + step, sum.end)};
+        const bool last = chunk.size() == 0;
+        const Step next =
+            last && item < items.end ? Step{p.block_at(item, 1), first_chunk} : Step{block, chunk};
+        multiply(now, next, values, finish && chunks == 1 ? 0 : p.row_values,
+                 now.chunk.begin > sum.begin, finish && last);
+      }
+      if (!finish)
+        values += strips * tile_rows * p.row_values;
+    }
+  }
+
+private:
+  struct Step {
+    Block block;
+    Range chunk;
+  };
+
+  bool has_panels_of(const Step &step) const {
+    return step.block.batch * p.y.batch == packed.block.batch * p.y.batch &&
+           step.block.columns.begin == packed.block.columns.begin &&
+           step.chunk.begin == packed.chunk.begin && step.chunk.end == packed.chunk.end;
+  }
+
+  /// Queues one of `pieces` pieces of the panels of a step.
+  void foresee_panels(const Step &step, Index piece, Index pieces) {
+    Range columns = step.block.columns, chunk = step.chunk;
+    Range &cut = p.y.along_depth() ? columns : chunk;
+    const Range own = share(cut.size(), piece, pieces);
+    cut = {cut.begin + own.begin, cut.begin + own.end};
+    for (int g = 0; g < p.y.groups; ++g)
+      foresee(p.y, step.block.batch, g, columns, chunk, queue);
+  }
+
+  /// Queues what the work after strip `number` of `now` will read, and what its epilogue touches.
+  void look_ahead(const Step &now, const Step &next, const Block &here, Index number, bool finish) {
+    queue.reset();
+    if (here.rows.size() < tile_rows)
+      return;
+    if (finish)
+      p.epilogue.foresee(p.epilogue.stage, here, queue);
+    const bool more = here.rows.end < now.block.rows.end;
+    const Step &step = more ? now : next;
+    const Index row = more ? here.rows.end : next.block.rows.begin;
+    for (int g = 0; g < p.x.groups; ++g)
+      foresee(p.x, step.block.batch, g, {row, min(row + tile_rows, p.rows)}, step.chunk, queue);
+    if (next.chunk.size() > 0 && !has_panels_of(next))
+      foresee_panels(next, number, now.block.rows.size() / tile_rows);
+  }
+
+  [[gnu::noinline]] void multiply(const Step &now, const Step &next, T *values, Index row_advance,
+                                  bool add, bool finish) {
+    const Block &block = now.block;
+    const Index depth = now.chunk.size();
+    if (!has_panels_of(now))
+      for (int g = 0; g < p.y.groups; ++g)
+        pack_panels(p.y, block.batch, g, block.columns, now.chunk, panels + g * p.pitch * depth);
+    packed = now;
+
+    Index number = 0;
+    for (Index row = block.rows.begin; row < block.rows.end; row += tile_rows) {
+      const Block here{block.batch, {row, min(row + tile_rows, block.rows.end)}, block.columns};
+      look_ahead(now, next, here, number++, finish);
+      for (Index g = 0; g < p.groups; ++g) {
+        if (g < p.x.groups)
+          pack_strip(p.x, block.batch, g, here.rows, now.chunk, strip);
+        const T *group = panels + (p.y.groups > 1 ? g : 0) * p.pitch * depth;
+        for (Index j = 0; j < block.columns.size(); j += tile_columns<T>) {
+          const T *panel = group + j * depth;
+          T *c = values + g * p.pitch + j;
+          if (block.columns.size() - j <= lanes<T> && here.rows.size() == tile_rows)
+            multiply_narrow(strip, p.x.along_depth(), panel, depth, c, p.row_values, add, queue);
+          else
+            multiply_strip(strip, p.x.along_depth(), here.rows.size(), panel, depth, c,
+                           p.row_values, add, queue);
+        }
+      }
+      if (finish)
+        p.epilogue.store(p.epilogue.stage, here, values, p.pitch);
+      values += tile_rows * row_advance;
+    }
+  }
+
+  const Problem<T, In> &p;
+  T *strip, *panels;
+  Step packed{};
+  PrefetchQueue queue;
+};
+
+template <class T, class In>
+Status run(const Launch &launch, const Problem<T, In> &p) {
+  const Index items = p.items(), item_values = tile_rows * p.row_values;
+  const Index work = items * item_values * (p.sum / products_per_element + 1);
+  // Sharing out the sum spares each thread the packing of all of y, for one more pass over results.
+  const bool small = items * item_values * Index(sizeof(T)) <= 2 * block_bytes;
+  const int slices = small ? count_parts(launch, work, p.sum / most_depth<T>) : 1;
+  const int parts = count_parts(launch, work, items);
+  const bool split = slices > 1 && 2 * slices > parts;
+  const Index whole_each = whole_lines<T>(p.packed_values() + p.kept_rows * p.row_values);
+  const Index split_each = whole_lines<T>(p.packed_values() + items * item_values);
+  // Fewer threads than were measured may choose the other way.
+  if (launch.measuring(max(parts * whole_each, slices > 1 ? slices * split_each : 0) * sizeof(T)))
+    return nullptr;
+
+  T *workspace = static_cast<T *>(launch.workspace);
+  parallel(launch, split ? slices : parts, [&](int part) {
+    T *own = workspace + part * (split ? split_each : whole_each);
+    Worker<T, In>(p, own).run(split ? Range{0, items} : share(items, part, parts),
+                              split ? share(p.sum, part, slices, lanes<T>) : Range{0, p.sum},
+                              own + p.packed_values(), !split);
+  });
+  if (!split)
+    return nullptr;
+
+  const int finishers = count_parts(launch, slices * items * item_values, items);
+  parallel(launch, finishers, [&](int part) {
+    const Range range = share(items, part, finishers);
+    for (Index item = range.begin; item < range.end; ++item) {
+      const Block strip = p.block_at(item, 1);
+      T *values = workspace + p.packed_values() + item * item_values;
+      for (int slice = 1; slice < slices; ++slice)
+        for (Index i = 0; i < strip.rows.size() * p.row_values; i += lanes<T>)
+          store(values + i, load(values + i) + load(values + slice * split_each + i));
+      p.epilogue.store(p.epilogue.stage, strip, values, p.pitch);
+    }
+  });
+  return nullptr;
+}
+
+} // namespace product
+
+template <class T, int Groups, bool Tf32, class In, class Store>
+Status gemm(const Launch &launch, GemmShape shape, Matrix<const In> a, Matrix<const In> b,
+            const Store &store) {
+  using Stage = product::EpilogueOf<T, Groups, Store>;
+  const product::Operand<In> left{a.data, a.batch, a.outer, 0, a.row, a.column, shape.k, 1};
+  const product::Operand<In> right{b.data,   b.batch, b.outer, b.group,
+                                   b.column, b.row,   shape.k, Groups};
+  constexpr bool along_n = Store::inner == 2;
+  return product::run<T, In>(launch, {.x = along_n ? left : right,
+                                      .y = along_n ? right : left,
+                                      .batch = shape.batch,
+                                      .rows = along_n ? shape.m : shape.n,
+                                      .columns = along_n ? shape.n : shape.m,
+                                      .sum = shape.outer * shape.k,
+                                      .epilogue = {&store, Stage::store, Stage::foresee}});
+}
+
+} // namespace ssmc::cpu

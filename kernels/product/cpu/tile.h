@@ -1,0 +1,79 @@
+// The register tile of every matrix product: c[r][j] (+)= sum over k of x[r][k] * y[k][j].
+// A step loads two vectors of y, broadcasts one x for each row, and issues 2 * Rows multiply-adds.
+#pragma once
+
+#include "support/cpu/prefetch.h"
+#include "support/cpu/vector.h"
+
+namespace ssmc::cpu {
+
+template <class T>
+constexpr int tile_columns = 2 * lanes<T>;
+
+/// Leaves registers for y and for the broadcasts.
+constexpr int tile_rows = vector_registers == 32 ? 12 : 6;
+
+#if defined(__AVX512VNNI__) || (defined(__AVX2__) && !defined(__AVX512F__))
+constexpr bool multiplies_pairs = true;
+#else
+constexpr bool multiplies_pairs = false;
+#endif
+
+/// An int32 operand is a pair of int16, and its product the sum of theirs.
+template <class T>
+SSMC_INLINE void multiply_add(Vector<T> &sum, T x, Vector<T> y) {
+  if constexpr (!same<T, int32_t>) {
+    sum = fma(x, y, sum);
+  } else if constexpr (vector_bytes == 64) {
+    __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(broadcast(x)), "v"(y));
+  } else {
+    Vector<T> products;
+    __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0"
+            : "+x"(sum), "=&x"(products)
+            : "x"(broadcast(x)), "x"(y));
+  }
+}
+
+/// `y` is [depth][y_depth]. Lines are taken from `queue`, if there is one, along the way.
+/// Without `Wide`, only the first half of the columns is computed.
+template <int Rows, bool Wide = true, class T>
+SSMC_INLINE void multiply_tile(const T *x, Index x_row, Index x_depth, const T *y, Index depth,
+                               T *c, Index c_row, bool add, PrefetchQueue *queue,
+                               Index y_depth = tile_columns<T>) {
+  Vector<T> left[Rows] = {}, right[Rows] = {};
+  const Index *line = queue ? queue->lines + queue->next : nullptr;
+  const Index *last = queue ? queue->lines + queue->end : nullptr;
+  for (Index k = 0; k < depth; ++k, x += x_depth, y += y_depth) {
+    if (line != last && k % 2 == 0)
+      prefetch_to_l2(__builtin_bit_cast(const void *, *line++));
+    const Vector<T> y_left = load(y), y_right = load(y + lanes<T>);
+    SSMC_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      multiply_add(left[r], x[r * x_row], y_left);
+      if constexpr (Wide)
+        multiply_add(right[r], x[r * x_row], y_right);
+    }
+  }
+  if (queue)
+    queue->next = int(line - queue->lines);
+  SSMC_UNROLL
+  for (int r = 0; r < Rows; ++r, c += c_row) {
+    store(c, add ? left[r] + load(c) : left[r]);
+    if constexpr (Wide)
+      store(c + lanes<T>, add ? right[r] + load(c + lanes<T>) : right[r]);
+  }
+}
+
+constexpr int small_rows = vector_registers / 4;
+
+/// c (+)= x y in L1, in whole tiles of small_rows. `y` and `c` are row-major.
+template <class T>
+[[gnu::noinline]] void multiply_small(const T *x, Index x_row, Index x_depth, const T *y,
+                                      Index y_row, T *c, Index c_row, Extents sizes, bool add) {
+  for (Index j = 0; j < sizes.c1; j += tile_columns<T>)
+    for (Index i = 0; i < sizes.c0; i += small_rows)
+      multiply_tile<small_rows>(x + i * x_row, x_row, x_depth, y + j, sizes.c2, c + i * c_row + j,
+                                c_row, add, nullptr, y_row);
+}
+
+} // namespace ssmc::cpu

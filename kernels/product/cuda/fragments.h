@@ -1,0 +1,103 @@
+// A warp's matrix products on 16-bit matrices in shared memory, in the layouts of mma.m16n8k16.
+// In a 16 x 8 tile of sums, a lane has columns 2 (lane % 4) and the next, of row lane / 4 in its
+// first two values and of the row eight below in the others.
+#pragma once
+
+#include "support/cuda/grid.h"
+#include "support/cuda/stage.h"
+
+namespace ssmc::cuda {
+
+SSMC_INLINE int lane_index() { return thread_index() % warp_size; }
+SSMC_INLINE int warp_index() { return thread_index() / warp_size; }
+
+/// The padding keeps the eight rows of an ldmatrix in different banks.
+template <class T, int Rows, int Columns>
+struct alignas(16) SharedMatrix {
+  T at[Rows][Columns + 8];
+
+  /// The left operand: 16 x 16 values from this corner, or their transpose.
+  template <bool Transposed = false>
+  SSMC_INLINE void left(uint32_t (&x)[4], int row, int column) const {
+    load<Transposed, !Transposed>(x, row, column);
+  }
+
+  /// Two right operands, side by side. The matrix is [depth][column], unless `Transposed`.
+  template <bool Transposed = false>
+  SSMC_INLINE void right(uint32_t (&x)[4], int row, int column) const {
+    load<!Transposed, !Transposed>(x, row, column);
+  }
+
+  /// Stores a warp's tiles of sums, side by side from this corner.
+  template <int Tiles>
+  SSMC_INLINE void put(const float (&sums)[Tiles][4], int row, int column) {
+#pragma unroll
+    for (int i = 0; i < 2 * Tiles; ++i)
+      put_pair(row + lane_index() / 4 + i % 2 * 8, column + i / 2 * 8 + lane_index() % 4 * 2,
+               sums[i / 2][i % 2 * 2], sums[i / 2][i % 2 * 2 + 1]);
+  }
+
+  SSMC_INLINE void put_pair(int row, int column, float first, float second) {
+    if constexpr (is_half<T>)
+      store_as(&at[row][column], round_pair<is_brain<T>>(first, second));
+    else
+      store_as(&at[row][column], Complex<float>{first, second});
+  }
+
+  /// Stores eight values in a row, times `factor` and rounded to 16 bits.
+  SSMC_INLINE void put_run(int row, int column, const float (&x)[8], float factor) {
+    uint32_t words[4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+      words[i] = round_pair<is_brain<T>>(x[2 * i] * factor, x[2 * i + 1] * factor);
+    store_vector(reinterpret_cast<uint32_t *>(&at[row][column]), words);
+  }
+
+private:
+  /// The four 8 x 8 quarters come down first, or else across first.
+  template <bool Transposed, bool DownFirst>
+  SSMC_INLINE void load(uint32_t (&x)[4], int row, int column) const {
+    const int first = lane_index() / 8 % 2 * 8, second = lane_index() / 16 * 8;
+    load_matrices<Transposed>(x, &at[row + lane_index() % 8 + (DownFirst ? first : second)]
+                                    [column + (DownFirst ? second : first)]);
+  }
+};
+
+/// sums += a b, for a 16 x 16 left operand and the 16 rows of `b` from this corner.
+template <int Tiles, class T, int Rows, int Columns>
+SSMC_INLINE void multiply(float (&sums)[Tiles][4], const uint32_t (&a)[4],
+                          const SharedMatrix<T, Rows, Columns> &b, int row, int column) {
+#pragma unroll
+  for (int j = 0; j < Tiles; j += 2) {
+    uint32_t x[4];
+    b.right(x, row, column + 8 * j);
+    mma<is_brain<T>>(sums[j], a, x[0], x[1]);
+    mma<is_brain<T>>(sums[j + 1], a, x[2], x[3]);
+  }
+}
+
+/// sums += a b, for the 16 rows of `a` from `row` and the columns of `b` from `column`.
+template <int Tiles, class T, int Rows, int Depth, int Columns>
+SSMC_INLINE void multiply(float (&sums)[Tiles][4], const SharedMatrix<T, Rows, Depth> &a, int row,
+                          const SharedMatrix<T, Depth, Columns> &b, int column) {
+#pragma unroll
+  for (int k = 0; k < Depth; k += 16) {
+    uint32_t x[4];
+    a.left(x, row, k);
+    multiply(sums, x, b, k, column);
+  }
+}
+
+/// The eight floats that a stage gives from `time` on, with zeros after the `left` that remain.
+template <class Stage>
+SSMC_INLINE void read_run(float (&x)[8], const Stage &stage, Index left, Index row, Index channel,
+                          Index time) {
+  Values<float, 1, 8> values{};
+  if (left > 0)
+    call<8>(stage, left, row, channel, time, Nothing{}, values.out());
+#pragma unroll
+  for (int v = 0; v < 8; ++v)
+    x[v] = values.at[0][v];
+}
+
+} // namespace ssmc::cuda

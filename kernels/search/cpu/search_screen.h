@@ -1,0 +1,204 @@
+// One thread's part of a float32 search, with products in int16, which run twice as fast.
+//
+// Each line is scaled to the length K and rounded, so that it moves by about sqrt(depth) / 2 at
+// most, and a product by K sqrt(depth). A score is monotone in its product, so the two ends of that
+// interval bound it. A code takes the lead if its bounds clear the leader's, and drops out if they
+// fall short. Where they overlap, both scores are computed in float32. The result is that of
+// `Exact`.
+#pragma once
+
+#include "reduction/cpu/combine.h"
+#include "search/cpu/search_exact.h"
+
+namespace ssmc::cpu::searching {
+
+template <unsigned Unique, class Exact>
+struct Screen {
+  static constexpr int outputs = decltype(Exact::score)::outputs, columns = tile_columns<float>;
+  static constexpr int depth_step = Exact::depth_step, pitch = Exact::pitch;
+  /// K. The square of this, and of any line, fits in int32.
+  static constexpr float length = 32000;
+  const Exact &exact;
+  Index depth = exact.shape.depth, width = exact.width;
+  /// An int32 holds elements k and k + pairs of a line.
+  Index pairs = ceil_div(depth, 2);
+  /// The second term is the rounding of the float32 product, and of the bounds themselves.
+  float error =
+      1.01F * length * ssmc::sqrt(float(depth)) + length * length * 0x1p-23F * float(depth + 8);
+  int32_t *panels = nullptr, *strips = nullptr, *sums = nullptr;
+  float *line = nullptr, *units = nullptr, *ends = nullptr, *others = nullptr;
+  /// [score][query]: a score below this can change nothing. `Leaders::values` has the upper bounds.
+  float *bars = nullptr;
+
+  static bool pays(SearchShape shape) {
+    // The products must save more than the second score costs. AVX2 has no fused form of them.
+    constexpr int least = vector_bytes == 64 ? 48 : 112;
+    return shape.codes >= 256 && shape.queries >= 16 && shape.depth >= least && shape.depth <= 8192;
+  }
+
+  void take(Pieces &memory) {
+    panels = memory.take<int32_t>(width * pairs);
+    strips = memory.take<int32_t>(ceil_div(pairs, depth_step) * tile_rows * pitch);
+    sums = memory.take<int32_t>(tile_rows * width);
+    line = memory.take<float>(depth + lanes<float>);
+    units = memory.take<float>(width);
+    ends = memory.take<float>(2 * width);
+    others = memory.take<float>(outputs * width);
+    bars = memory.take<float>(outputs * width);
+  }
+
+  /// What one of a rounded line stands for: NaN, which bounds nothing, unless the line is finite.
+  /// The squares of a line that is shorter than the least length here may have underflowed.
+  static SSMC_INLINE float unit_of(float squares) {
+    return maximum(ssmc::sqrt(squares), 0x1p-40F) / length + 0 * squares;
+  }
+
+  static SSMC_INLINE int32_t pair_of(float low, float high) {
+    // Adding this leaves the nearest integer in the lowest bits.
+    const auto bits = [](float x) { return __builtin_bit_cast(uint32_t, x + 0x1.8p23F); };
+    return int32_t((bits(low) & 0xffffU) | bits(high) << 16U);
+  }
+
+  [[gnu::noinline]] void round_queries(Index count) const {
+    for (Index i = 0; i < count; i += columns) {
+      const float *const from = exact.panels + i * depth;
+      float squares[columns] = {}, scales[columns];
+      for (Index k = 0; k < depth; ++k)
+        SSMC_EACH (v, FixedRun<columns>{})
+          squares[v] = fma(from[k * columns + v], from[k * columns + v], squares[v]);
+      SSMC_EACH (v, FixedRun<columns>{}) {
+        units[i + v] = unit_of(squares[v]);
+        scales[v] = 1 / units[i + v];
+      }
+      for (Index k = 0; k < pairs; ++k) {
+        const float present = k + pairs < depth ? 1 : 0;
+        const float *const low = from + k * columns, *const high =
+                                                         from + min(k + pairs, depth - 1) * columns;
+        int32_t *const to = panels + i * pairs + k * columns;
+        SSMC_EACH (v, FixedRun<columns>{})
+          to[v] = pair_of(low[v] * scales[v], high[v] * present * scales[v]);
+      }
+    }
+  }
+
+  /// Returns the code's unit.
+  SSMC_INLINE float round_code(Index batch, Index code, int32_t *row) const {
+    exact.codes(Run{int(depth)}, batch, code, 0, Nothing{}, Give<float>{line});
+    Vector<float> squares = {};
+    for (Index k = 0; k < depth; k += lanes<float>)
+      squares = fma(load(line + k), load(line + k), squares);
+    const float unit = unit_of(fold_lanes<Combine::Sum, float>(squares)), scale = 1 / unit;
+    for (Index k = 0; k < pairs; k += depth_step, row += tile_rows * pitch) {
+      const float *const low = line + k, *const high = low + pairs;
+      SSMC_EACH (v, Run{int(min(depth_step, pairs - k))})
+        row[v] = pair_of(low[v] * scale, high[v] * scale);
+    }
+    return unit;
+  }
+
+  [[gnu::noinline]] void multiply(Index batch, Range own, Index count, float *code_units) const {
+    PrefetchQueue queue;
+    for (Index code = own.begin; code < own.end; ++code) {
+      code_units[code - own.begin] = round_code(batch, code, strips + (code - own.begin) * pitch);
+      if (code + tile_rows < exact.shape.codes)
+        exact.codes(QueueRun{&queue, depth}, batch, code + tile_rows, 0, Nothing{}, Give<float>{});
+    }
+    for (Index k = 0; k < pairs; k += depth_step)
+      for (Index i = 0; i < count; i += columns)
+        product::multiply_strip(strips + k / depth_step * tile_rows * pitch, true, own.size(),
+                                panels + i * pairs + k * columns, min(depth_step, pairs - k),
+                                sums + i, width, k > 0, queue);
+  }
+
+  /// Leaves the scores at the two ends in `exact.scores` and `others`.
+  SSMC_INLINE void bound(Index batch, Range rows, Index code, const int32_t *sum,
+                         float unit) const {
+    const Run run{int(rows.size())};
+    const float margin = error, *const own = units;
+    float *const low = ends, *const high = ends + width;
+    SSMC_EACH (v, run) {
+      const float scale = own[v] * unit;
+      low[v] = (float(sum[v]) - margin) * scale;
+      high[v] = (float(sum[v]) + margin) * scale;
+    }
+    exact.rank(batch, rows.begin, run.count, code, low, exact.scores);
+    exact.rank(batch, rows.begin, run.count, code, high, others);
+  }
+
+  /// Makes the leader's bounds meet, having first offered it `code` unless that is itself.
+  [[gnu::noinline]] void settle(Index batch, Range rows, Index query, int score, int32_t code,
+                                Leaders<float> leaders) const {
+    const Index at = score * width + query;
+    Leader<float> leader = leaders[at];
+    if (bars[at] < leader.value)
+      leader.value = exact.one(batch, rows, query, leader.index, score);
+    if (code != leader.index)
+      leader.offer({exact.one(batch, rows, query, code, score), code});
+    leaders.values[at] = leader.value;
+    leaders.places[at] = int32_t(leader.index) | (leader.tied ? INT32_MIN : 0);
+    const bool ties_matter = (Unique >> unsigned(score) & 1U) && !leader.tied;
+    bars[at] = ties_matter ? leader.value : __builtin_nextafterf(leader.value, __builtin_inff());
+  }
+
+  /// Returns how many queries had to be settled.
+  SSMC_INLINE int offer(Index batch, Range rows, int score, int32_t code, bool first,
+                        Leaders<float> leaders) const {
+    const Index at = score * width;
+    const float *const ones = exact.scores + at, *const twos = others + at;
+    int settled = 0;
+    for (int i = 0, count = int(rows.size()); i < count; i += lanes<float>) {
+      const Vector<float> a = load(ones + i), b = load(twos + i), bar = load(bars + at + i);
+      const auto open = ~((a < bar) & (b < bar));
+      if (!signs(open))
+        continue;
+      const Vector<float> low = a < b ? a : b, high = a < b ? b : a;
+      const Vector<float> ceiling = load(leaders.values + at + i);
+      // An infinite end may hide a NaN.
+      const auto leads = open & (first ? low == low : low > ceiling) & (high < __builtin_inff());
+      store(bars + at + i, leads ? low : bar);
+      store(leaders.values + at + i, leads ? high : ceiling);
+      store(leaders.places + at + i, leads ? broadcast(code) : load(leaders.places + at + i));
+      for (unsigned left = signs(open & ~leads); left; left &= left - 1, ++settled)
+        if (const int query = i + __builtin_ctz(left); query < count)
+          settle(batch, rows, query, score, code, leaders);
+    }
+    return settled;
+  }
+
+  /// Offers the codes of `range` for as long as that pays, and returns where it stopped. The
+  /// leaders' values are exact if it stopped early, or if they are to meet `others`.
+  [[gnu::noinline]] Index run(Index batch, Range rows, Range range, Leaders<float> leaders,
+                              bool shared) const {
+    const Index count = rows.size();
+    round_queries(count);
+    clear(line + depth, lanes<float>);
+    clear(strips, ceil_div(pairs, depth_step) * tile_rows * pitch);
+    clear(exact.scores, outputs * width);
+    clear(others, outputs * width);
+    for (Index at = 0; at < outputs * width; ++at) {
+      // A leader that is not yet known, or for padding one that nothing passes.
+      bars[at] = at % width < count ? -__builtin_inff() : __builtin_inff();
+      leaders.values[at] = __builtin_inff();
+      leaders.places[at] = int32_t(range.begin);
+    }
+    // To settle a query takes as long as screening saves on about 500 pairs.
+    Index next = range.begin, credit = 2 * outputs * count;
+    while (next < range.end && credit > 0) {
+      const Range own{next, min(next + tile_rows, range.end)};
+      float code_units[tile_rows];
+      multiply(batch, own, count, code_units);
+      for (; next < own.end; ++next) {
+        bound(batch, rows, next, sums + (next - own.begin) * width, code_units[next - own.begin]);
+        for (int s = 0; s < outputs; ++s)
+          credit -= offer(batch, rows, s, int32_t(next), next == range.begin, leaders);
+      }
+      credit += ceil_div(count * tile_rows, 512);
+    }
+    for (int s = 0; s < outputs && (shared || next < range.end); ++s)
+      for (Index query = 0; query < count; ++query)
+        settle(batch, rows, query, s, int32_t(leaders[s * width + query].index), leaders);
+    return next;
+  }
+};
+
+} // namespace ssmc::cpu::searching

@@ -1,0 +1,226 @@
+// search: store(batch, query, 0) takes, for each value that `score` makes of the product
+//   sum over k of queries(batch, query, k) * codes(batch, code, k),
+// the code at which it is largest, as ssm.argmax does. Bit s of `Unique` is that op's for value s.
+//
+// Tensor cores give each product within a known error. A score is monotone in its product, so the
+// two ends of that interval bound it. Every code whose bounds leave it a chance is then computed
+// again in T, and only those values decide.
+//
+// Layout     The operands are packed as in search_pack.h. Each 64 codes of a query leave one
+//            Heat in the workspace.
+// Ownership  A block has a tile of products as in mma_gemm.h, of which a thread then bounds one
+//            query's. In the last launch a warp has a query.
+// Cost       2 * depth operations and two calls of `score` for each pair; a read of both lines for
+//            each code that is computed again, which is all of them if they are all alike.
+#pragma once
+
+#include "common/ranking.h"
+#include "product/cuda/mma_gemm.h"
+#include "search/cuda/search_pack.h"
+
+namespace ssmc::cuda {
+
+/// What is known of one score over a few neighbouring codes.
+template <class T>
+struct alignas(8) Heat {
+  static constexpr int codes = 64;
+  uint64_t open = 0;        ///< The codes that may win, and whose scores are not known.
+  T floor = -T(INFINITY);   ///< Some code scores at least this.
+  T ceiling = -T(INFINITY); ///< No open code scores more.
+  Leader<T, int8_t> known;  ///< Among the codes whose bounds meet, as those that are masked do.
+
+  SSMC_INLINE void offer(int code, T a, T b) {
+    const bool unbounded = a != a || b != b; // NOLINT(misc-redundant-expression)
+    const T low = unbounded ? -T(INFINITY) : least(a, b),
+            high = unbounded ? T(INFINITY) : most(a, b);
+    if (high < floor)
+      return;
+    if (low > ceiling)
+      open = 0;
+    floor = most(floor, low);
+    if (low == high) {
+      known.offer({low, int8_t(code)});
+    } else {
+      open |= uint64_t(1) << unsigned(code);
+      ceiling = most(ceiling, high);
+    }
+  }
+};
+
+template <class T, class Score>
+struct Heats {
+  struct Unused {
+    static constexpr int inner = 2, width = 4;
+  };
+  using Product = MmaGemm<Half, 1, Unused>;
+  static constexpr int threads = Product::threads, resident = Product::resident;
+  static constexpr int shared_bytes = Product::shared_bytes, count = Score::outputs;
+  Product product;
+  const LineSize<T> *query_sizes, *code_sizes;
+  T error; ///< Of a product, as a share of the product of the two lengths.
+  Index per_query;
+  Heat<T> *heats; ///< [batch][query][score][per_query]
+  Score score;
+
+  SSMC_INLINE void operator()(Index block) const {
+    const auto origin = product.locate(block);
+    {
+      typename Product::Sums sums = {};
+      product.template accumulate<true>(origin, sums);
+      wait_copies<0>();
+      sync_block();
+      Product::stage_sums(sums);
+      sync_block();
+    }
+    if (origin.row + thread_index() >= product.rows.extent)
+      return;
+#pragma unroll 1
+    for (int first = 0; first < MmaTile::lines && origin.column + first < product.columns.extent;
+         first += Heat<T>::codes)
+      bound(origin, first);
+  }
+
+  SSMC_INLINE void bound(const typename Product::Origin &origin, int first) const {
+    const Index query = origin.row + thread_index(),
+                line = origin.batch * product.rows.extent + query;
+    const Index code = origin.column + first;
+    const int codes = int(least<Index>(Heat<T>::codes, product.columns.extent - code));
+    const LineSize<T> own = query_sizes[line];
+    const LineSize<T> *const theirs = code_sizes + origin.batch * product.columns.extent + code;
+    Heat<T> found[count];
+#pragma unroll 1
+    for (int j = 0; j < codes; j += 4) {
+      const auto sums = load_as<Vector<float, 4>>(Product::staged(thread_index(), first + j));
+      Values<T, 1, 4> below, above;
+#pragma unroll
+      for (int v = 0; v < 4; ++v) {
+        const LineSize<T> other = theirs[least(j + v, codes - 1)];
+        const T centre = T(sums.at[v]) * own.scale * other.scale;
+        const T margin = error * own.length * other.length;
+        below.at[0][v] = centre - margin;
+        above.at[0][v] = centre + margin;
+      }
+      Values<T, count, 4> a{}, b{};
+      call<4>(score, codes - j, origin.batch, query, code + j, below.in(), a.out());
+      call<4>(score, codes - j, origin.batch, query, code + j, above.in(), b.out());
+#pragma unroll
+      for (int i = 0; i < 4 * count; ++i)
+        if (j + i % 4 < codes)
+          found[i / 4].offer(j + i % 4, a.at[i / 4][i % 4], b.at[i / 4][i % 4]);
+    }
+#pragma unroll
+    for (int s = 0; s < count; ++s)
+      heats[(line * count + s) * per_query + code / Heat<T>::codes] = found[s];
+  }
+};
+
+template <class T, unsigned Unique, class Queries, class Codes, class Score, class Store>
+struct Finals {
+  static constexpr int threads = 128, resident = 0, shared_bytes = 0, warps = threads / warp_size;
+  static constexpr int count = Score::outputs;
+  SearchShape shape;
+  Divisor lines;
+  Index per_query;
+  const Heat<T> *heats;
+  Queries queries;
+  Codes codes;
+  Score score;
+  Store store;
+
+  SSMC_INLINE void operator()(Index block) const {
+    const Index line = block * warps + warp_index();
+    const auto [batch, query] = lines.divide(line);
+    if (batch >= shape.batch)
+      return;
+    Values<Index, count, 1> places;
+#pragma unroll
+    for (int s = 0; s < count; ++s)
+      places.at[s][0] =
+          winner(batch, query, s, heats + (line * count + s) * per_query).result(Unique >> s & 1U);
+    if (lane_index() == 0)
+      store(Run<1>{1}, batch, query, 0, places.in(), Nothing{});
+  }
+
+  SSMC_INLINE Leader<T> winner(Index batch, Index query, int s, const Heat<T> *own) const {
+    T floor = -T(INFINITY);
+    Leader<T> leader;
+    for (Index i = lane_index(); i < per_query; i += warp_size) {
+      const Heat<T> heat = own[i];
+      floor = most(floor, heat.floor);
+      if (heat.known.index >= 0)
+        leader.offer({heat.known.value, i * Heat<T>::codes + heat.known.index, heat.known.tied});
+    }
+    floor = across_warp<Combine::Max>(floor);
+    for (int mask = 1; mask < warp_size; mask *= 2)
+      leader.offer({shuffle_xor(leader.value, mask), shuffle_xor(leader.index, mask),
+                    shuffle_xor(int(leader.tied), mask) != 0});
+
+    for (Index first = 0; first < per_query; first += warp_size) {
+      const Index i = first + lane_index();
+      const bool stands = i < per_query && own[i].open != 0 && own[i].ceiling >= floor;
+      auto standing = across_warp<Combine::Sum>(unsigned(stands) << unsigned(lane_index()));
+      for (; standing != 0; standing &= standing - 1) {
+        const Index heat = first + lowest_bit(standing);
+        for (uint64_t open = own[heat].open; open != 0; open &= open - 1) {
+          const Index code = heat * Heat<T>::codes + lowest_bit(open);
+          leader.offer({exact(batch, query, code).at[s][0], code});
+        }
+      }
+    }
+    return leader;
+  }
+
+  SSMC_INLINE Values<T, count, 1> exact(Index batch, Index query, Index code) const {
+    T sum = 0;
+    for (Index k = 4 * lane_index(); k < shape.depth; k += 4 * warp_size) {
+      const auto x = read_line<T>(queries, batch, query, k, shape.depth);
+      const auto y = read_line<T>(codes, batch, code, k, shape.depth);
+#pragma unroll
+      for (int v = 0; v < 4; ++v)
+        sum += x.at[0][v] * y.at[0][v];
+    }
+    const Values<T, 1, 1> product{{{across_warp<Combine::Sum>(sum)}}};
+    Values<T, count, 1> scores;
+    score(Run<1>{1}, batch, query, code, product.in(), scores.out());
+    return scores;
+  }
+};
+
+template <class T, unsigned Unique, class Queries, class Codes, class Score, class Store>
+Status search(const Launch &launch, SearchShape shape, const Queries &queries, const Codes &codes,
+              const Score &score, const Store &store) {
+  using First = Heats<T, Score>;
+  using Last = Finals<T, Unique, Queries, Codes, Score, Store>;
+  Workspace workspace(launch);
+  const PackedLines<T> left(workspace, shape.batch, shape.queries, shape.depth);
+  const PackedLines<T> right(workspace, shape.batch, shape.codes, shape.depth);
+  const Index lines = shape.batch * shape.queries,
+              per_query = ceil_div(shape.codes, Heat<T>::codes);
+  auto *const heats = workspace.take<Heat<T>>(lines * Score::outputs * per_query);
+  SSMC_TRY(pack_lines(launch, shape.batch, shape.depth, left, queries));
+  SSMC_TRY(pack_lines(launch, shape.batch, shape.depth, right, codes));
+
+  const GemmShape product{shape.batch, shape.queries, shape.codes, left.pitch, 1};
+  const Index steps = ceil_div(product.k, MmaTile::depth);
+  const Index down = ceil_div(product.m, MmaTile::lines),
+              across = ceil_div(product.n, MmaTile::lines);
+  const typename First::Product tiles{{left.matrix(), product, product.m, left.pitch, 1},
+                                      {right.matrix(), product, product.n, right.pitch, 1},
+                                      steps,
+                                      steps,
+                                      steps,
+                                      down < across,
+                                      least(down, across),
+                                      most(down, across),
+                                      shape.batch,
+                                      {},
+                                      {}};
+  // Both factors are rounded to 11 bits, and each addition may truncate, here and in the recheck.
+  const T error = T(0x1.04p-10) + T(shape.depth) * T(0x1p-22);
+  SSMC_TRY(start(launch, shape.batch * down * across,
+                 First{tiles, left.sizes, right.sizes, error, per_query, heats, score}));
+  return start(launch, ceil_div(lines, Last::warps),
+               Last{shape, shape.queries, per_query, heats, queries, codes, score, store});
+}
+
+} // namespace ssmc::cuda

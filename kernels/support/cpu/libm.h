@@ -1,0 +1,157 @@
+// The functions that come from the C library. <cmath> is avoided for its compile time.
+//
+// GCC calls glibc's libmvec for the body of a vectorised loop. Its forms for each width, and the
+// scalar function, differ in the last bits, so a result would depend on an element's place in its
+// loop. Each function therefore goes by a name of our own, all of whose forms call the widest one.
+#pragma once
+
+#include "support/cpu/arithmetic.h"
+
+#include <stdint.h> // For the version of glibc.
+
+#if defined(__x86_64__) && !defined(__clang__) && __GLIBC__ * 100 + __GLIBC_MINOR__ >= 235
+
+namespace ssmc::libm {
+
+template <class T, int Bytes>
+struct Lanes {
+  typedef T Type __attribute__((vector_size(Bytes)));
+};
+
+/// Repeats a scalar or a short vector to fill a `Wide` one, since zeros could take a slow path.
+template <class Wide, class Narrow>
+SSMC_INLINE Wide repeated(Narrow x) {
+  if constexpr (sizeof(Narrow) == sizeof(Wide)) {
+    return x;
+  } else if constexpr (requires { x[0]; }) {
+    Wide wide{};
+    _Pragma("GCC unroll 16") for (unsigned lane = 0; lane < sizeof(Wide) / sizeof(x[0]); ++lane)
+        wide[lane] = x[lane % (sizeof(Narrow) / sizeof(x[0]))];
+    return wide;
+  } else {
+    return x - Wide{};
+  }
+}
+
+template <class Narrow, class Wide, class... Wides, class... Narrows>
+SSMC_INLINE Narrow through(Wide (&function)(Wides...), Narrows... x) {
+  const Wide wide = function(repeated<Wide>(x)...);
+  Narrow result;
+  __builtin_memcpy(&result, &wide, sizeof(Narrow));
+  return result;
+}
+
+} // namespace ssmc::libm
+
+// The vector ABI names a form by its instruction set's letter and its lanes. SSMC_LIBM_FORMS calls
+// `form` for those that this target can use, with their bytes and their lanes of float and double.
+#if defined(__AVX512F__)
+#define SSMC_LIBM_WIDEST(form, ...) form(e, 64, 16, 8, __VA_ARGS__)
+#define SSMC_LIBM_OWN "ssmc_avx512_"
+#define SSMC_LIBM_FORMS(form, ...)                                                                 \
+  form(b, 16, 4, 2, __VA_ARGS__) form(c, 32, 8, 4, __VA_ARGS__) form(d, 32, 8, 4, __VA_ARGS__)     \
+      form(e, 64, 16, 8, __VA_ARGS__)
+#elif defined(__AVX2__)
+#define SSMC_LIBM_WIDEST(form, ...) form(d, 32, 8, 4, __VA_ARGS__)
+#define SSMC_LIBM_OWN "ssmc_avx2_"
+#define SSMC_LIBM_FORMS(form, ...)                                                                 \
+  form(b, 16, 4, 2, __VA_ARGS__) form(c, 32, 8, 4, __VA_ARGS__) form(d, 32, 8, 4, __VA_ARGS__)
+#elif defined(__AVX__)
+#define SSMC_LIBM_WIDEST(form, ...) form(c, 32, 8, 4, __VA_ARGS__)
+#define SSMC_LIBM_OWN "ssmc_avx_"
+#define SSMC_LIBM_FORMS(form, ...) form(b, 16, 4, 2, __VA_ARGS__) form(c, 32, 8, 4, __VA_ARGS__)
+#else
+#define SSMC_LIBM_WIDEST(form, ...) form(b, 16, 4, 2, __VA_ARGS__)
+#define SSMC_LIBM_OWN "ssmc_sse_"
+#define SSMC_LIBM_FORMS(form, ...) form(b, 16, 4, 2, __VA_ARGS__)
+#endif
+
+#define SSMC_LIBM_LANES_float(floats, doubles) #floats
+#define SSMC_LIBM_LANES_double(floats, doubles) #doubles
+#define SSMC_LIBM_PREFIX(letter, floats, doubles, T, arity)                                        \
+  "_ZGV" #letter "N" SSMC_LIBM_LANES_##T(floats, doubles) #arity "_"
+
+// With `noplt`, our form's jump takes the place of the linker's.
+#define SSMC_LIBM_DECLARE(letter, bytes, floats, doubles, symbol, T, arity)                        \
+  using Wide = Lanes<T, bytes>::Type;                                                              \
+  [[gnu::noplt]] Wide widest(SSMC_LIBM_PARAMETERS_##arity(Wide)) __asm__(                          \
+      SSMC_LIBM_PREFIX(letter, floats, doubles, T, arity) #symbol);
+#define SSMC_LIBM_DEFINE(function, Type, label, arity)                                             \
+  inline Type function(SSMC_LIBM_PARAMETERS_##arity(Type)) __asm__(label);                         \
+  inline Type function(SSMC_LIBM_PARAMETERS_##arity(Type)) {                                       \
+    return through<Type>(widest, SSMC_LIBM_ARGUMENTS_##arity);                                     \
+  }
+#define SSMC_LIBM_FORM(letter, bytes, floats, doubles, symbol, T, arity)                           \
+  using Type_##letter = Lanes<T, bytes>::Type;                                                     \
+  SSMC_LIBM_DEFINE(form_##letter, Type_##letter,                                                   \
+                   SSMC_LIBM_PREFIX(letter, floats, doubles, T, arity) SSMC_LIBM_OWN #symbol,      \
+                   arity)
+#define SSMC_LIBM_KEEP(letter, ...)                                                                \
+  [[gnu::used]] static constexpr auto keep_##letter = form_##letter;
+
+// Calls to the forms appear only as loops are vectorised, when unused functions are already gone.
+// `call` keeps them, and as a template it does so only for the functions that a kernel uses.
+#define SSMC_LIBM(name, symbol, T, arity)                                                          \
+  namespace libm::symbol##_forms {                                                                 \
+    SSMC_LIBM_WIDEST(SSMC_LIBM_DECLARE, symbol, T, arity)                                          \
+    SSMC_LIBM_FORMS(SSMC_LIBM_FORM, symbol, T, arity)                                              \
+    SSMC_LIBM_DEFINE(scalar, T, SSMC_LIBM_OWN #symbol, arity)                                      \
+    T any(SSMC_LIBM_PARAMETERS_##arity(T)) __asm__(SSMC_LIBM_OWN #symbol)                          \
+        __attribute__((const, nothrow, simd("notinbranch")));                                      \
+    template <class Unused>                                                                        \
+    SSMC_INLINE T call(SSMC_LIBM_PARAMETERS_##arity(T)) {                                          \
+      SSMC_LIBM_FORMS(SSMC_LIBM_KEEP, symbol)                                                      \
+      [[gnu::used]] static constexpr auto keep = scalar;                                           \
+      return any(SSMC_LIBM_ARGUMENTS_##arity);                                                     \
+    }                                                                                              \
+  }                                                                                                \
+  template <class Unused = void>                                                                   \
+  SSMC_INLINE T name(SSMC_LIBM_PARAMETERS_##arity(T)) {                                            \
+    return libm::symbol##_forms::call<Unused>(SSMC_LIBM_ARGUMENTS_##arity);                        \
+  }
+
+#else
+
+// Bound by symbol, so that the compiler neither evaluates a call itself nor merges sin and cos.
+#define SSMC_LIBM(name, symbol, T, arity)                                                          \
+  T name(SSMC_LIBM_PARAMETERS_##arity(T)) __asm__(#symbol) __attribute__((const, nothrow));
+
+#endif
+
+// An arity has one v for each argument, as in the vector ABI.
+#define SSMC_LIBM_PARAMETERS_v(T) T x
+#define SSMC_LIBM_PARAMETERS_vv(T) T x, T y
+#define SSMC_LIBM_ARGUMENTS_v x
+#define SSMC_LIBM_ARGUMENTS_vv x, y
+#define SSMC_LIBM_BOTH(name, arity)                                                                \
+  SSMC_LIBM(name, name, double, arity) SSMC_LIBM(name, name##f, float, arity)
+
+namespace ssmc {
+
+// math.h has its own of these for float.
+SSMC_LIBM(exp, exp, double, v)
+SSMC_LIBM(log, log, double, v)
+SSMC_LIBM(tanh, tanh, double, v)
+SSMC_LIBM(erf, erf, double, v)
+
+SSMC_LIBM_BOTH(expm1, v)
+SSMC_LIBM_BOTH(log1p, v)
+SSMC_LIBM_BOTH(exp2, v)
+SSMC_LIBM_BOTH(log2, v)
+SSMC_LIBM_BOTH(sin, v)
+SSMC_LIBM_BOTH(cos, v)
+SSMC_LIBM_BOTH(tan, v)
+SSMC_LIBM_BOTH(asin, v)
+SSMC_LIBM_BOTH(acos, v)
+SSMC_LIBM_BOTH(atan, v)
+SSMC_LIBM_BOTH(sinh, v)
+SSMC_LIBM_BOTH(cosh, v)
+SSMC_LIBM_BOTH(asinh, v)
+SSMC_LIBM_BOTH(acosh, v)
+SSMC_LIBM_BOTH(atanh, v)
+SSMC_LIBM_BOTH(erfc, v)
+SSMC_LIBM_BOTH(atan2, vv)
+SSMC_LIBM_BOTH(hypot, vv)
+SSMC_LIBM_BOTH(pow, vv)
+
+} // namespace ssmc

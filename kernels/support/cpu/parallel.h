@@ -1,0 +1,82 @@
+// Cuts work into parts and runs them on OpenMP threads. What a part computes, and which workspace
+// it uses, depends on its number alone, so results do not depend on how many threads are granted.
+#pragma once
+
+#include "support/cpu/stage.h"
+
+namespace ssmc::cpu {
+
+constexpr Index min(Index a, Index b) { return a < b ? a : b; }
+constexpr Index max(Index a, Index b) { return a > b ? a : b; }
+constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
+constexpr Index round_up(Index a, Index b) { return ceil_div(a, b) * b; }
+
+/// A count of T rounded up to whole cache lines, so that no two parts write to one line.
+template <class T>
+constexpr Index whole_lines(Index count) {
+  return round_up(count, 64 / sizeof(T));
+}
+
+/// Hands out the pieces of a thread's workspace, or with a null start only adds up their bytes.
+struct Pieces {
+  char *start;
+  Index used = 0;
+
+  template <class T>
+  T *take(Index count) {
+    const Index at = used;
+    used += whole_lines<T>(count) * sizeof(T);
+    return start ? reinterpret_cast<T *>(start + at) : nullptr;
+  }
+};
+
+struct Range {
+  Index begin, end;
+  constexpr Index size() const { return end - begin; }
+};
+
+/// One of `parts` nearly equal shares of [0, count), cut at multiples of `step`.
+constexpr Range share(Index count, Index part, Index parts, Index step = 1) {
+  const Index steps = ceil_div(count, step);
+  return {min(steps * part / parts * step, count), min(steps * (part + 1) / parts * step, count)};
+}
+
+/// At most `Width` neighbouring values of c2, at one c0.
+template <int Width>
+struct Columns {
+  Index c0, c2;
+  Run run;
+
+  static Index count(Extents extents) { return extents.c0 * ceil_div(extents.c2, Width); }
+
+  Columns(Extents extents, Index number)
+      : c0(number / ceil_div(extents.c2, Width)), c2(number % ceil_div(extents.c2, Width) * Width),
+        run{int(min(Width, extents.c2 - c2))} {}
+};
+
+/// The pointwise work that repays waking a thread. Other work is counted in the same unit.
+constexpr Index elements_per_part = 8192;
+
+inline int count_parts(const Launch &launch, Index elements, Index items) {
+  return int(max(1, min(min(launch.threads, items), elements / elements_per_part)));
+}
+
+/// The team always has the launch's size, since libgomp ends the threads that a smaller one spares.
+[[gnu::noinline]] inline void run_parts(int threads, int parts, void (*work)(const void *, int),
+                                        const void *context) {
+  if (parts == 1)
+    return work(context, 0);
+#pragma omp parallel for num_threads(threads) schedule(static, 1)
+  for (int part = 0; part < parts; ++part)
+    work(context, part);
+}
+
+/// Calls work(part) for each part. `work` is compiled once, for both the serial and parallel case.
+template <class Work>
+SSMC_INLINE void parallel(const Launch &launch, int parts, const Work &work) {
+  const auto call = [](const void *context, int part)
+                        __attribute__((noinline)) { (*static_cast<const Work *>(context))(part); };
+  run_parts(launch.threads, parts, call, &work);
+}
+
+} // namespace ssmc::cpu

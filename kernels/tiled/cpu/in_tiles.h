@@ -1,0 +1,200 @@
+// Runs the launches of a block, such as norm, diagonal SSM and linear, on one tile of a sequence's
+// steps after another, so that each finds in cache what the one before it wrote.
+//
+// Layout:    a local buffer, which only these launches use, holds one tile. The SSM's tables and
+//            state last from one tile to the next.
+// Ownership: a thread has whole sequences where they share out evenly. Otherwise all threads work
+//            on each tile, and if a tile has too little work for them, or everything fits in cache,
+//            there is one tile of all sequences.
+// Cost:      that of the launches, without the local buffers' traffic. Each tile reads the tables
+//            and packs a product's weights again.
+#pragma once
+
+#include "modal/cpu/diagonal_conv.h"
+#include "pointwise/cpu/map.h"
+#include "product/cpu/gemm.h"
+#include "reduction/cpu/reduce_rows.h"
+#include "shape/cpu/transpose.h"
+
+namespace ssmc::cpu {
+namespace tiled {
+
+template <class Stage>
+struct Shifted : Stage {
+  Extents origin;
+
+  template <class Run, class In, class Out>
+  SSMC_INLINE void operator()(Run run, Index c0, Index c1, Index c2, In in, Out out) const {
+    Stage::operator()(run, origin.c0 + c0, origin.c1 + c1, origin.c2 + c2, in, out);
+  }
+};
+
+/// The part of one launch that lies in a tile.
+struct Window {
+  Extents origin, extents;
+
+  template <class Stage>
+  Shifted<Stage> operator()(const Stage &stage) const {
+    return {stage, origin};
+  }
+};
+
+struct Tile {
+  Launch launch;
+  Range batches, steps;
+  Index length; ///< Of a whole sequence.
+  char *locals;
+  Index capacity; ///< The steps that each local buffer has room for.
+  Carry carry;
+
+  /// Where a local buffer would start if it held all steps. It has `bytes` for each step, and
+  /// those ahead of it have `before`.
+  void *local(Index before, Index bytes, Index offset) const {
+    const Index shift = before * capacity - (batches.begin * length + steps.begin) * bytes + offset;
+    // The address may lie outside any object, so it cannot be reached by adding to a pointer.
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    return reinterpret_cast<void *>(reinterpret_cast<uintptr_t>(locals) + shift);
+  }
+
+  Window window(Cut cut, Extents whole) const {
+    Index origin[3] = {}, extents[3] = {whole.c0, whole.c1, whole.c2};
+    origin[cut.time] = steps.begin * cut.per_step;
+    extents[cut.time] = steps.size() * cut.per_step;
+    if (cut.batch == cut.time) {
+      origin[cut.time] += batches.begin * length * cut.per_step;
+      extents[cut.time] *= batches.size();
+    } else {
+      origin[cut.batch] = batches.begin;
+      extents[cut.batch] = batches.size();
+    }
+    return {{origin[0], origin[1], origin[2]}, {extents[0], extents[1], extents[2]}};
+  }
+};
+
+/// How a number of threads goes through the sequences.
+struct Schedule {
+  Index batches, steps; ///< Of a tile.
+  int owners, threads_each;
+
+  Schedule(TileShape shape, int threads) {
+    constexpr Index tile_elements = 1 << 18, cached_tiles = 4, channels_each = 16;
+    const Index most = round_up(ceil_div(tile_elements, shape.channels), chunks::segment);
+    const bool owned = 4 * round_up(shape.batch, threads) <= 5 * shape.batch;
+    const bool whole = shape.batch * shape.length <= cached_tiles * most ||
+                       (!owned && shape.channels < channels_each * threads);
+    batches = whole ? shape.batch : 1;
+    steps = whole ? shape.length : min(most, shape.length);
+    owners = owned && !whole ? threads : 1;
+    threads_each = threads / owners;
+  }
+
+  Index capacity() const { return round_up(batches * steps, 256); }
+};
+
+/// One owner's workspace: the local buffers, the carry, and what the launches need.
+struct Room {
+  Index locals, carry, launches;
+  Index bytes() const { return locals + carry + launches; }
+};
+
+using Body = void (*)(const void *, const Tile &);
+
+inline Room measure(const Launch &launch, TileShape shape, Schedule plan, Body body,
+                    const void *context) {
+  size_t carry = 0, launches = 0;
+  Tile tile{launch, {0, plan.batches}, {}, shape.length, nullptr, 0, {}};
+  tile.launch.measure = &launches;
+  tile.launch.threads = plan.threads_each;
+  if (plan.batches * plan.steps < shape.batch * shape.length)
+    tile.carry = {.measure = &carry, .length = shape.length};
+  const Index sizes[] = {plan.steps, (shape.length - 1) % plan.steps + 1};
+  for (const Index steps : sizes) {
+    tile.steps = {0, steps};
+    body(context, tile);
+  }
+  return {plan.capacity() * shape.local_bytes, round_up(Index(carry), 256),
+          round_up(Index(launches), 256)};
+}
+
+inline Status run(const Launch &launch, TileShape shape, Body body, const void *context) {
+  for (int threads = 1; launch.measure && threads <= launch.threads; ++threads) {
+    const Schedule plan(shape, threads);
+    launch.measuring(plan.owners * measure(launch, shape, plan, body, context).bytes());
+  }
+  if (launch.measure)
+    return nullptr;
+  const Schedule plan(shape, launch.threads);
+  const Room room = measure(launch, shape, plan, body, context);
+  parallel(launch, plan.owners, [&](int owner) {
+    char *own = static_cast<char *>(launch.workspace) + owner * room.bytes();
+    Tile tile{launch, {}, {}, shape.length, own, plan.capacity(), {}};
+    tile.launch.workspace = own + room.locals + room.carry;
+    tile.launch.threads = plan.threads_each;
+    if (room.carry > 0)
+      tile.carry = {.memory = own + room.locals, .length = shape.length};
+    const Range batches = share(shape.batch, owner, plan.owners);
+    for (Index batch = batches.begin; batch < batches.end; batch += plan.batches)
+      for (Index first = 0; first < shape.length; first += plan.steps) {
+        tile.batches = {batch, batch + plan.batches};
+        tile.steps = {first, min(first + plan.steps, shape.length)};
+        tile.carry.has_state = first > 0;
+        body(context, tile);
+        tile.carry.has_tables = true;
+      }
+  });
+  return nullptr;
+}
+
+// Each template on one tile. None of them can fail.
+
+template <class T, bool Reverse, class Modes, class Signal, class Store>
+void diagonal_conv(const Tile &tile, Cut cut, DiagonalShape shape, const Modes &modes,
+                   const Signal &signal, const Store &store) {
+  static_assert(!Reverse);
+  const Window part = tile.window(cut, {shape.batch, shape.channels, shape.length});
+  cpu::diagonal_conv<T, Reverse>(tile.launch,
+                                 {part.extents.c0, shape.channels, part.extents.c2, shape.modes},
+                                 modes, part(signal), part(store), tile.carry);
+}
+
+template <class T, int Groups, bool Tf32, class In, class Store>
+void gemm(const Tile &tile, Cut cut, GemmShape shape, Matrix<const In> a, Matrix<const In> b,
+          const Store &store) {
+  const Window part = tile.window(cut, {shape.batch, shape.m, shape.n});
+  a.data += part.origin.c0 * a.batch + part.origin.c1 * a.row;
+  b.data += part.origin.c0 * b.batch + part.origin.c2 * b.column;
+  cpu::gemm<T, Groups, Tf32>(
+      tile.launch, {part.extents.c0, part.extents.c1, part.extents.c2, shape.k, shape.outer}, a, b,
+      part(store));
+}
+
+template <class T, class... Stages>
+void reduce_rows(const Tile &tile, Cut cut, Extents extents, const Stages &...stages) {
+  const Window part = tile.window(cut, extents);
+  cpu::reduce_rows<T>(tile.launch, part.extents, part(stages)...);
+}
+
+template <class T, class Load, class Store>
+void transpose(const Tile &tile, Cut cut, Extents extents, const Load &load, const Store &store) {
+  const Window part = tile.window(cut, extents);
+  cpu::transpose<T>(tile.launch, part.extents, part(load), part(store));
+}
+
+template <class Stage>
+void map(const Tile &tile, Cut cut, Extents extents, const Stage &stage) {
+  const Window part = tile.window(cut, extents);
+  cpu::map(tile.launch, part.extents, part(stage));
+}
+
+} // namespace tiled
+
+/// Calls body(tile) for each tile of each sequence, in order.
+template <class Body>
+Status in_tiles(const Launch &launch, TileShape shape, const Body &body) {
+  const auto call = [](const void *context, const tiled::Tile &tile) {
+    (*static_cast<const Body *>(context))(tile);
+  };
+  return tiled::run(launch, shape, call, &body);
+}
+
+} // namespace ssmc::cpu

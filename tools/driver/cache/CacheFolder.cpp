@@ -1,0 +1,147 @@
+#include "tools/driver/cache/CacheFolder.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/BLAKE3.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/Path.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+namespace ssmc {
+namespace {
+
+namespace fs = llvm::sys::fs;
+using llvm::sys::path::filename;
+using namespace std::chrono_literals;
+
+constexpr size_t keyLength = 24;
+constexpr const char *locksName = "/.locks", *stampName = "/.trimmed";
+/// Another process may be about to load what it has used this recently.
+constexpr auto inUse = 30min;
+
+std::string chooseFolder() {
+  if (const char *chosen = std::getenv("SSMC_CACHE"); chosen && *chosen)
+    return chosen;
+  if (const char *caches = std::getenv("XDG_CACHE_HOME"); caches && *caches)
+    return std::string(caches) + "/ssmc";
+  llvm::SmallString<128> home;
+  if (!llvm::sys::path::home_directory(home))
+    throw Failure("ssmc", "there is no home folder for the kernel cache", "set SSMC_CACHE");
+  return std::string(home) + "/.cache/ssmc";
+}
+
+/// What is in the cache gets executed, so nobody else may be able to put it there.
+std::string openFolder() {
+  std::string folder = absolutePath(chooseFolder());
+  const std::string advice = "set SSMC_CACHE to a folder that only you can write to (chmod go-w)";
+  fs::file_status status;
+  std::error_code error = fs::create_directories(folder, /*IgnoreExisting=*/true, fs::owner_all);
+  if (!error)
+    error = fs::status(folder + "/", status);
+  if (error)
+    throw Failure(folder, "cannot create the kernel cache: " + error.message(), advice);
+  if (status.getUser() != geteuid() ||
+      (status.permissions() & (fs::group_write | fs::others_write)))
+    throw Failure(folder, "other users can write to the kernel cache", advice);
+  return folder;
+}
+
+uint64_t chooseBytes() {
+  uint32_t megabytes = 2048;
+  if (const char *chosen = std::getenv("SSMC_CACHE_MB");
+      chosen && *chosen && llvm::StringRef(chosen).getAsInteger(10, megabytes))
+    throw Failure("ssmc", "SSMC_CACHE_MB is not a whole number");
+  return uint64_t(megabytes) << 20;
+}
+
+/// The name counts too, so that no file passes for another.
+std::string checksum(const std::string &path, llvm::StringRef content) {
+  return hashText(filename(path).str() + hashText(content));
+}
+
+struct CacheEntry {
+  llvm::sys::TimePoint<> used;
+  uint64_t bytes = 0;
+  std::vector<std::string> files;
+};
+
+/// The folder may hold its user's own files too.
+bool isOfAnEntry(llvm::StringRef name) {
+  const auto [key, extension] = name.split('.');
+  return key.size() == keyLength && llvm::all_of(key, llvm::isHexDigit) &&
+         llvm::is_contained({"cpp", "cu", "in", "o", "so"}, extension);
+}
+
+} // namespace
+
+std::string hashText(llvm::StringRef text) {
+  return llvm::toHex(llvm::BLAKE3::hash<keyLength / 2>(llvm::arrayRefFromStringRef(text)),
+                     /*LowerCase=*/true);
+}
+
+CacheFolder::CacheFolder() : root(openFolder()), mostBytes(chooseBytes()) {}
+
+void CacheFolder::publish(const std::string &content, const std::string &destination) {
+  writeFile(destination, content + checksum(destination, content), /*isPrivate=*/true);
+}
+
+std::optional<std::string> CacheFolder::use(const std::string &path) {
+  const auto file = llvm::MemoryBuffer::getFile(path, false, false, /*IsVolatile=*/true);
+  const llvm::StringRef whole = file ? (*file)->getBuffer() : "";
+  if (whole.size() < keyLength || !whole.ends_with(checksum(path, whole.drop_back(keyLength))))
+    return std::nullopt;
+  utimensat(AT_FDCWD, path.c_str(), nullptr, 0);
+  return whole.drop_back(keyLength).str();
+}
+
+void CacheFolder::trim() const {
+  const auto now = std::chrono::system_clock::now();
+  if (fs::file_status stamp;
+      !fs::status(root + stampName, stamp) && now - stamp.getLastModificationTime() < 1min)
+    return;
+  writeFile(root + stampName, "", /*isPrivate=*/true);
+
+  std::map<std::string, CacheEntry> byKey;
+  uint64_t total = 0;
+  std::error_code error;
+  for (fs::directory_iterator file(root, error), end; !error && file != end;
+       file.increment(error)) {
+    const llvm::StringRef name = filename(file->path());
+    const auto status = file->status();
+    if (status && isOfAnEntry(name)) {
+      CacheEntry &entry = byKey[name.take_front(keyLength).str()];
+      entry.used = std::max(entry.used, status->getLastModificationTime());
+      entry.bytes += status->getSize();
+      entry.files.push_back(file->path());
+      total += status->getSize();
+    } else if (status && name.starts_with(temporaryPrefix) &&
+               now - status->getLastModificationTime() > inUse) {
+      unlink(file->path().c_str());
+    }
+  }
+  auto entries = llvm::to_vector_of<CacheEntry, 0>(llvm::make_second_range(byKey));
+  std::ranges::sort(entries, {}, &CacheEntry::used);
+  for (const CacheEntry &entry : entries) {
+    if (total <= mostBytes || now - entry.used < inUse)
+      break;
+    for (const std::string &path : entry.files)
+      unlink(path.c_str());
+    total -= entry.bytes;
+  }
+}
+
+CacheFolder::Claim::Claim(const CacheFolder &folder, llvm::StringRef key, bool wait)
+    : descriptor(open((folder.root + locksName).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600)) {
+  // Each key has a byte of one empty file. The system frees it when a process dies.
+  struct flock range{.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_len = 1};
+  key.take_front(12).getAsInteger(16, range.l_start);
+  granted =
+      !fcntl(descriptor, wait ? F_OFD_SETLKW : F_OFD_SETLK, &range) || wait || errno != EAGAIN;
+}
+
+CacheFolder::Claim::~Claim() { close(descriptor); }
+
+} // namespace ssmc

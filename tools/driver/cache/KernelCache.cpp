@@ -1,0 +1,174 @@
+#include "tools/driver/cache/KernelCache.h"
+
+#include "runtime/files/ReadFile.h"
+#include "tools/driver/cache/Batches.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/ThreadPool.h"
+
+#include <list>
+#include <mutex>
+#include <set>
+
+namespace ssmc {
+namespace {
+
+namespace fs = llvm::sys::fs;
+
+constexpr llvm::StringLiteral symbolPrefix = "ssmc_";
+
+constexpr const char *levelsTemplate = R"({0}
+
+#define SSMC_KERNEL SSMC_AT_LEVEL({1})
+#define SSMC_NAMESPACE {1}_stages
+#define SSMC_BUILD ssmc_{2}
+#include "ssmc/level.h"
+
+extern "C" const bool SSMC_AT_LEVEL({1}_extensions)[] = SSMC_ALLOWED_EXTENSIONS;
+
+{3})";
+
+} // namespace
+
+CachedUnit translationUnit(const KernelSource &kernel, const std::string &context) {
+  const std::string symbol = symbolPrefix.str() + hashText(context + kernel.code);
+  return {symbol,
+          llvm::formatv("{0}\n\n#define SSMC_KERNEL {1}\n#define SSMC_NAMESPACE {1}_stages\n\n{2}",
+                        llvm::StringRef(kernel.comment).rtrim(), symbol, kernel.code)};
+}
+
+CachedUnit unitForLevels(const KernelSource &kernel, const std::string &context) {
+  const std::string symbol = symbolPrefix.str() + hashText(context + levelsTemplate + kernel.code);
+  return {symbol, llvm::formatv(levelsTemplate, llvm::StringRef(kernel.comment).rtrim(), symbol,
+                                hashText(context).substr(0, 8), kernel.code)};
+}
+
+KernelCache::KernelCache(Toolchain toolchain, ProgressStyle progress)
+    : tools(std::move(toolchain)), progressStyle(progress),
+      toolchainKey(hashText(tools.identity())) {}
+
+CachedUnit KernelCache::locate(CachedUnit unit, const std::vector<std::string> &flags) const {
+  unit.flags = flags;
+  unit.key = flags == tools.platform().compileFlags()
+                 ? unit.symbol.substr(symbolPrefix.size())
+                 : hashText(unit.symbol + llvm::join(flags, " "));
+  unit.source = folder() + "/" + unit.key + tools.platform().sourceExtension();
+  unit.object = folder() + "/" + unit.key + ".o";
+  return unit;
+}
+
+void KernelCache::buildUnit(const CachedUnit &unit) const {
+  writeFile(unit.source, unit.text, /*isPrivate=*/true);
+  const TemporaryFile object(folder(), ".o");
+  tools.compile(unit.source, object.path(), unit.flags);
+  CacheFolder::publish(readFile(object.path()), unit.object);
+  if (unit.library.empty())
+    return;
+  const TemporaryFile library(folder(), ".so");
+  tools.linkShared({object.path()}, unit.text, library.path());
+  CacheFolder::publish(readFile(library.path()), unit.library);
+}
+
+void KernelCache::buildBatch(const Batch &batch) const {
+  const std::string text = batchText(batch), key = hashText(text);
+  const TemporaryFile source(folder(), tools.platform().sourceExtension());
+  const TemporaryFile object(folder(), ".o"), library(folder(), ".so");
+  writeFile(source.path(), text, /*isPrivate=*/true);
+  tools.compile(source.path(), object.path(), batch.front()->flags);
+  tools.linkShared({object.path()}, text, library.path());
+  CacheFolder::publish(readFile(library.path()), folder() + "/" + key + ".so");
+  for (const CachedUnit *unit : batch) {
+    writeFile(unit->source, unit->text, /*isPrivate=*/true);
+    CacheFolder::publish(key, unit->library);
+  }
+}
+
+std::string KernelCache::libraryOf(const CachedUnit &unit) const {
+  const std::optional<std::string> key = CacheFolder::use(unit.library);
+  return key ? folder() + "/" + *key + ".so" : "";
+}
+
+bool KernelCache::isBuilt(const CachedUnit &unit, std::set<std::string> &soundLibraries) const {
+  if (!fs::exists(unit.source))
+    return false;
+  if (!unit.batched)
+    return CacheFolder::use(unit.object).has_value() &&
+           (unit.library.empty() || CacheFolder::use(unit.library));
+  const std::string library = libraryOf(unit);
+  return soundLibraries.contains(library) ||
+         (CacheFolder::use(library) && soundLibraries.insert(library).second);
+}
+
+void KernelCache::build(const std::vector<CachedUnit> &units) const {
+  Batch missing;
+  std::set<std::string> seen, sound;
+  for (const CachedUnit &unit : units)
+    if (seen.insert(unit.key).second && !isBuilt(unit, sound))
+      missing.push_back(&unit);
+  if (!missing.empty())
+    root.trim();
+
+  Progress progress(progressStyle, missing.size());
+  std::mutex mutex;
+  const auto buildSome = [&](const Batch &batch, bool wait) {
+    std::list<CacheFolder::Claim> claims;
+    std::set<std::string> libraries;
+    Batch own, theirs;
+    for (const CachedUnit *unit : batch)
+      if (!claims.emplace_back(root, unit->key, wait))
+        theirs.push_back(unit);
+      else if (!isBuilt(*unit, libraries))
+        own.push_back(unit);
+    if (!own.empty())
+      own[0]->batched ? buildBatch(own) : buildUnit(*own[0]);
+    const std::lock_guard lock(mutex);
+    llvm::append_range(missing, theirs);
+    for (size_t i = theirs.size(); i < batch.size(); ++i)
+      progress.advance();
+  };
+
+  std::exception_ptr failure;
+  std::atomic<bool> stop = false;
+  llvm::DefaultThreadPool pool(llvm::hardware_concurrency(compilerJobs()));
+  const auto submit = [&](const Batch &batch, bool wait) {
+    pool.async([&, batch, wait] {
+      try {
+        if (!stop)
+          buildSome(batch, wait);
+      } catch (...) {
+        if (!stop.exchange(true))
+          failure = std::current_exception();
+      }
+    });
+  };
+  for (const Batch &batch : formBatches(std::exchange(missing, {}), tools.platform()))
+    submit(batch, /*wait=*/false);
+  pool.wait();
+  // What another process is building was left until now, so that they share the work. A thread that
+  // waits holds no other claim, so two processes cannot wait for each other.
+  for (const CachedUnit *unit : std::exchange(missing, {}))
+    submit({unit}, /*wait=*/true);
+  pool.wait();
+  if (failure)
+    std::rethrow_exception(failure);
+}
+
+std::vector<CachedUnit> KernelCache::get(const std::vector<KernelSource> &kernels) const {
+  std::vector<CachedUnit> units;
+  units.reserve(kernels.size());
+  for (const KernelSource &kernel : kernels) {
+    CachedUnit &unit = units.emplace_back(
+        locate(translationUnit(kernel, toolchainKey), tools.platform().compileFlags()));
+    unit.batched = tools.platform().target() == Target::Cuda;
+    unit.library = folder() + "/" + unit.key + (unit.batched ? ".in" : ".so");
+  }
+  build(units);
+  for (CachedUnit &unit : units)
+    if (std::exchange(unit.batched, false))
+      unit.library = libraryOf(unit);
+  return units;
+}
+
+} // namespace ssmc

@@ -1,0 +1,91 @@
+#include "tools/driver/execution/Inputs.h"
+
+#include "runtime/files/TensorFile.h"
+#include "tools/driver/support/Files.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+#include <random>
+#include <set>
+
+namespace ssmc {
+namespace {
+
+using runtime::TensorFile;
+
+void refuseUnknownNames(const Entry &forward, const TensorFile &file) {
+  std::set<std::string> known;
+  std::vector<std::string> examples;
+  for (const Argument &argument : forward.arguments) {
+    if (argument.role == Role::Input)
+      known.insert(argument.name);
+    if (argument.role == Role::Input && !isWeight(argument))
+      examples.push_back("'" + argument.name + "'");
+    if (argument.role == Role::Output)
+      known.insert(labelOf(Role::OutputCotangent, argument.name));
+    if (argument.role == Role::Update)
+      known.insert(labelOf(Role::UpdateCotangent, argument.name));
+  }
+  examples.emplace_back("its weights by their state_dict keys, and 'cotangent.OUTPUT'");
+  for (const auto &[name, tensor] : file.tensors())
+    if (!known.contains(name))
+      throw Failure(file.path(), "tensor '" + name + "' is not an input of the graph",
+                    "the graph takes " + llvm::join(examples, ", "));
+}
+
+const Tensor *findIn(const std::optional<TensorFile> &file, const Argument &argument) {
+  const std::string label = labelOf(argument);
+  if (!file || !file->tensors().contains(label))
+    return nullptr;
+  ssmc_tensor layout = layoutOf(argument);
+  layout.name = label.c_str();
+  return &file->get(layout);
+}
+
+Tensor defaultCotangent(const Argument &argument, bool random, std::mt19937_64 &generator) {
+  std::normal_distribution<double> normal;
+  std::vector<double> elements(elementCount(argument));
+  for (auto [index, element] : llvm::enumerate(elements)) {
+    const bool imaginary = argument.complex && index % 2 == 1;
+    element = random ? normal(generator) : imaginary ? 0 : 1;
+  }
+  return tensorOf(argument, elements);
+}
+
+} // namespace
+
+ArgumentValues gatherInputs(const Program &program, const InputSources &sources) {
+  std::optional<TensorFile> overrides, defaults;
+  if (!sources.overrides.empty())
+    refuseUnknownNames(program.forward, overrides.emplace(sources.overrides));
+
+  ArgumentValues values;
+  std::mt19937_64 generator(sources.seed);
+  const auto valueOf = [&](const Argument &argument) {
+    if (argument.role == Role::Seed)
+      return tensorOf(argument, {static_cast<double>(sources.seed)});
+    if (const Tensor *given = findIn(overrides, argument))
+      return *given;
+    if (isCotangent(argument))
+      return defaultCotangent(argument, sources.randomCotangents, generator);
+    try {
+      if (!defaults)
+        defaults.emplace(weightsBeside(sources.graph));
+    } catch (const Failure &failure) {
+      throw Failure(std::string(failure.what()) + "\nnote: tensor '" + argument.name +
+                    "' must come from this file or from --inputs");
+    }
+    return defaults->get(layoutOf(argument));
+  };
+  const auto gather = [&](const Entry &entry) {
+    for (const Argument &argument : entry.arguments)
+      if (!isWritten(argument) && !values.contains(keyOf(argument)))
+        values[keyOf(argument)] = valueOf(argument);
+  };
+  gather(program.forward);
+  if (program.backward)
+    gather(*program.backward);
+  return values;
+}
+
+} // namespace ssmc

@@ -1,0 +1,26 @@
+// The tensors on which `run`, `check` and `bench` call a program.
+#pragma once
+
+#include "tools/driver/execution/Elements.h"
+
+#include <map>
+
+namespace ssmc {
+
+using ArgumentKey = std::pair<Role, std::string>;
+
+inline ArgumentKey keyOf(const Argument &argument) { return {argument.role, argument.name}; }
+
+using ArgumentValues = std::map<ArgumentKey, Tensor>;
+
+struct InputSources {
+  std::string graph;     ///< Its safetensors file gives the defaults.
+  std::string overrides; ///< A safetensors file that comes first, or empty.
+  int64_t seed = 0;
+  bool randomCotangents = false; ///< Otherwise a cotangent that is not given is all ones.
+};
+
+/// A tensor for every argument that forward or backward reads.
+ArgumentValues gatherInputs(const Program &program, const InputSources &sources);
+
+} // namespace ssmc

@@ -1,0 +1,62 @@
+// The shape of a generated C library: its entry points, their structs, and the shared weights.
+#pragma once
+
+#include "tools/driver/support/Arguments.h"
+
+#include <map>
+
+namespace ssmc {
+
+/// Whether a function's arguments struct has a member for this. The status of a derivative has
+/// none: the function returns it.
+bool isMember(const Argument &argument);
+
+struct CompiledGraph {
+  std::string path;
+  std::string name; ///< The C identifier that starts the names of its functions.
+  Program program;
+  std::string owner; ///< The name of the graph of which this is a form, or its own.
+  /// The inputs that backward reads and a commit may change, and where on the tape forward copies
+  /// each. `Library` fills this in, and lengthens the program's tape.
+  std::map<std::string, int64_t> tapedInputs;
+};
+
+/// A member of a generated struct.
+struct Field {
+  std::string name;
+  std::string label; ///< Its name in a safetensors file.
+  const Argument *argument;
+};
+
+/// A graph's forward or backward.
+struct Function {
+  std::string name;
+  const CompiledGraph *graph;
+  const Entry *entry;
+  /// The members of its arguments struct: everything but weights.
+  std::vector<Field> fields;
+  /// For each of the entry's arguments: "weights->FIELD", "arguments->FIELD" or "nullptr", and its
+  /// label.
+  std::vector<Field> sources;
+
+  bool isForward() const { return entry == &graph->program.forward; }
+};
+
+struct Library {
+  /// Refuses graphs whose names collide, or whose weights cannot be shared.
+  Library(std::string name, std::vector<CompiledGraph> graphs);
+  Library(const Library &) = delete;
+
+  Target target() const { return graphs.front().program.target; }
+  std::string headerPath() const { return name + "/" + name + ".h"; }
+
+  /// Parameters and buffers are shared by name. Constants belong to their graph.
+  std::string weightLabel(const CompiledGraph &graph, const Argument &argument) const;
+
+  std::string name;
+  std::vector<CompiledGraph> graphs;
+  std::vector<Field> weights;
+  std::vector<Function> functions;
+};
+
+} // namespace ssmc
