@@ -14,7 +14,7 @@ from ssmc.commands import environment, installed
 from ssmc.execution.runner import architecture
 
 _TESTS = ROOT / "test/kernels"
-SOURCES = sorted([*_TESTS.glob("*.cpp"), *_TESTS.glob("cuda/*.cpp")], key=lambda path: path.stem)
+SOURCES = sorted(_TESTS.rglob("*.cpp"), key=lambda path: path.stem)
 #: The programs with kernels that ssmc does not use before sm_80.
 NEED_SM_80 = {"diagonal", "long_conv_sizes", "mma_gemm", "search", "tensor_conv"}
 

@@ -7,7 +7,7 @@ from pathlib import Path
 HERE = Path(__file__).parent
 KERNELS = HERE.parents[1] / "kernels"
 #: The programs that both targets share.
-SHARED = sorted(HERE.glob("*.cpp"))
+SHARED = sorted(HERE.glob("*/*.cpp"))
 
 
 def run(command, **variables):

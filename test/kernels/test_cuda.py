@@ -18,7 +18,7 @@ CONFLICT_FREE = {"mma_gemm"}
 
 needs_nvcc = pytest.mark.skipif(not NVCC, reason="needs the CUDA toolkit's nvcc")
 each_program = pytest.mark.parametrize(
-    "source", [*SHARED, *sorted(HERE.glob("cuda/*.cpp"))], ids=lambda path: path.stem
+    "source", [*SHARED, *sorted(HERE.glob("*/cuda/*.cpp"))], ids=lambda path: path.stem
 )
 
 
@@ -48,12 +48,12 @@ def test_the_emulator_catches_mistakes(tmp_path):
 
 @needs_nvcc
 def test_the_harness_builds_for_a_gpu(tmp_path):
-    assert build(NVCC, HERE / "transpose.cpp", tmp_path, "-arch=sm_75").exists()
+    assert build(NVCC, HERE / "shape/transpose.cpp", tmp_path, "-arch=sm_75").exists()
 
 
 @needs_nvcc
 @pytest.mark.parametrize("arch", ["80", "90a"])
-@pytest.mark.parametrize("source", sorted(HERE.glob("cuda/hot/*.cu")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("source", sorted(HERE.glob("hot/*.cu")), ids=lambda path: path.stem)
 def test_hot_kernels_do_not_spill(source, arch, tmp_path):
     options = ["-gencode", f"arch=compute_{arch},code=sm_{arch}", "-Werror", "all-warnings"]
     command = [NVCC, *FLAGS, *options, "-Xptxas", "-v", "-cubin", source, "-o", tmp_path / "cubin"]

@@ -1,5 +1,5 @@
 // scatter, segment_sum, scan and argsort, against plain loops.
-#include "reduction.h"
+#include "../reduction/reduction.h"
 
 #include SSMC_HEADER(index, argsort)
 #include SSMC_HEADER(recurrence, scan)

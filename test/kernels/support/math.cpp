@@ -1,5 +1,5 @@
 // The functions and conversions of stage.h, called from a stage so that they are vectorised.
-#include "harness.h"
+#include "../harness.h"
 
 #include SSMC_HEADER(pointwise, map)
 

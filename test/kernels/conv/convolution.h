@@ -1,7 +1,7 @@
 // A convolution problem with its direct sums, for any template that takes a ConvShape.
 #pragma once
 
-#include "harness.h"
+#include "../harness.h"
 
 namespace ssmc::test {
 

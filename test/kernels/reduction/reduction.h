@@ -1,7 +1,7 @@
 // The data and the reference that the two reductions' tests share.
 #pragma once
 
-#include "harness.h"
+#include "../harness.h"
 
 namespace ssmc::test {
 

@@ -1,7 +1,7 @@
 // The operands and the direct sums of a matrix product, for any template that takes a GemmShape.
 #pragma once
 
-#include "harness.h"
+#include "../harness.h"
 
 namespace ssmc::test {
 

@@ -1,5 +1,5 @@
 // search, against a plain loop in float64.
-#include "harness.h"
+#include "../harness.h"
 
 #include SSMC_HEADER(search, search)
 

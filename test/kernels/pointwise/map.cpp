@@ -1,4 +1,4 @@
-#include "harness.h"
+#include "../harness.h"
 
 #include SSMC_HEADER(pointwise, map)
 

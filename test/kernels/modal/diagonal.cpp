@@ -1,4 +1,4 @@
-#include "harness.h"
+#include "../harness.h"
 
 #include SSMC_HEADER(modal, diagonal_conv)
 #include SSMC_HEADER(modal, diagonal_corr)
