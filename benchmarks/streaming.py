@@ -14,7 +14,7 @@ from torch import Tensor
 import ssmc
 from benchmarks.timing import seconds
 from benchmarks.workloads import Workload
-from ssmc.commands import installed
+from ssmc.support.installation import installed
 
 #: As in step.c.
 _CHECKED_STEP = 50

@@ -12,7 +12,7 @@ import ssmc
 from benchmarks import fresh
 from benchmarks.timing import seconds
 from benchmarks.workloads import DEPTH, Workload
-from ssmc.commands import installed
+from ssmc.support.installation import installed
 
 _WAITS = (
     "  first call, empty cache",

@@ -10,8 +10,8 @@ from pathlib import Path
 import torch
 
 from benchmarks.gpu_check.item import ROOT, Context, Item, Outcome, Verdict, judged
-from ssmc.commands import environment, installed
-from ssmc.execution.runner import architecture
+from ssmc.execution.native.compiler import architecture
+from ssmc.support.installation import environment, installed
 
 _TESTS = ROOT / "test/kernels"
 SOURCES = sorted(_TESTS.rglob("*.cpp"), key=lambda path: path.stem)

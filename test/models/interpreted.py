@@ -14,10 +14,10 @@ import torch
 from torch import Tensor
 
 from ssmc import Error
-from ssmc.commands import installed
 from ssmc.execution.native import compiler
 from ssmc.execution.native.plan import Argument, Plan
 from ssmc.recording.graph import Json
+from ssmc.support.installation import installed
 
 _READ = ("input", "output_cotangent", "update_cotangent")
 

@@ -117,11 +117,11 @@ def _observe(function, samples):
     ]
 
 
-def differences(samples, references=None, fuse=True, emulated_arch=None):
+def differences(samples, references=None, fuse=True, module=CompiledModule):
     """One message for each tensor that differs from eager's. By default a sample is its own
     reference."""
     expected = _observe(together(references or samples), samples)
-    actual = _observe(CompiledModule(together(samples), fuse, emulated_arch), samples)
+    actual = _observe(module(together(samples), fuse), samples)
     found = []
     for sample, ours, eager in zip(samples, actual, expected, strict=True):
         for kind in eager:

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 
 import ssmc
-from ssmc.commands import installed
+from ssmc.support.installation import installed
 
 
 def model(x, weight):

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
+from models.emulated import EmulatedModule
 
 import ssmc
 from ssmc.execution.native.compiler import importable_ops
@@ -42,7 +43,7 @@ def test_values_and_gradients(family):
 @pytest.mark.parametrize("family", ["gathers", "scatters", "orders"])
 def test_in_emulated_cuda(family, monkeypatch):
     monkeypatch.setenv("SSMC_NVCC", str(Path(__file__).parents[1] / "emulator" / "nvcc"))
-    found = differences(FAMILIES[family], emulated_arch="sm_80")
+    found = differences(FAMILIES[family], module=EmulatedModule)
     assert not found, "\n".join(found)
 
 

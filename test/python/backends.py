@@ -1,11 +1,12 @@
 """The three places where compiled code runs in the tests."""
 
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import torch
+from models.emulated import EmulatedModule, compiling_for_emulator
 from models.precision import Yardstick, observe
 
 from ssmc.execution.streaming import Stream
@@ -18,15 +19,15 @@ EMULATOR = Path(__file__).parents[1] / "emulator" / "nvcc"
 @dataclass(frozen=True)
 class Backend:
     device: str
-    emulated_arch: str | None = None
+    emulated: bool = False
 
     def compile(self, model, fuse=True):
-        return CompiledModule(model, fuse, self.emulated_arch)
+        return (EmulatedModule if self.emulated else CompiledModule)(model, fuse)
 
     @contextmanager
     def autocast(self, dtype):
         """Autocast as the compiled model sees it, or none if `dtype` is None."""
-        if not self.emulated_arch:
+        if not self.emulated:
             with torch.autocast(self.device, dtype, enabled=dtype is not None):
                 yield
             return
@@ -52,11 +53,12 @@ class Backend:
         return fast
 
     def stream(self, model, *args):
-        return Stream(Call(model, args, {}), self.emulated_arch)
+        with compiling_for_emulator() if self.emulated else nullcontext():
+            return Stream(Call(model, args, {}))
 
 
 CPU = Backend("cpu")
-EMULATED = Backend("cpu", "sm_80")
+EMULATED = Backend("cpu", emulated=True)
 GPU = Backend("cuda")
 
 

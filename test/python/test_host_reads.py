@@ -13,7 +13,8 @@ from torch import nn
 from torch.testing import assert_close
 
 import ssmc
-from ssmc.recording.core.host_reads import Reads, on_real_tensors
+from ssmc.recording.core.host_reads import Reads
+from ssmc.support.modes import on_real_tensors
 
 
 def filled(x, mask, values):

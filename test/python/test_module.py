@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import gc
 import os
+import pickle
 import pty
 import subprocess
 import sys
@@ -183,6 +184,17 @@ def test_progress_is_drawn_on_a_terminal_alone(tmp_path, monkeypatch, capfd):
     monkeypatch.setenv("SSMC_CACHE", str(tmp_path / "second"))
     ssmc.compile(torch.sin)(torch.zeros(3))
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_pickle_with_three_arguments_loads(interpreter):
+    """Earlier releases wrote `CompiledModule(model, fuse, None)`."""
+    model, x = nn.Linear(3, 2), torch.randn(4, 3)
+
+    class Earlier:
+        def __reduce__(self):
+            return ssmc.module.CompiledModule, (model, True, None)
+
+    assert_close(pickle.loads(pickle.dumps(Earlier()))(x), model(x))
 
 
 def test_large_tapes_are_reused_but_never_shared():

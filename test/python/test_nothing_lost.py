@@ -43,6 +43,12 @@ def test_export_keeps_a_file_beside_the_graph(tmp_path, content):
     assert_refused(tmp_path / "model.json", r"replace \S*model.safetensors")
 
 
+def test_export_refuses_before_it_writes_the_weights(tmp_path, monkeypatch):
+    (tmp_path / "model.json").write_text("notes")
+    monkeypatch.setattr("safetensors.torch.save_file", lambda *_: pytest.fail("it wrote them"))
+    assert_refused(tmp_path / "model.json", r"replace \S*model.json")
+
+
 def test_export_keeps_its_files_once_they_are_changed(tmp_path):
     graph, weights = tmp_path / "model.json", tmp_path / "model.safetensors"
     export(graph)

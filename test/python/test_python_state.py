@@ -19,7 +19,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import ssmc
-from ssmc.commands import installed
+from ssmc.support.installation import installed
 
 
 class Stateful(nn.Module):

@@ -105,7 +105,7 @@ def test_everything_at_once_is_compiled_once(backend):
     grouped = GroupedResidualVQ(
         dim=WIDTH, groups=2, codebook_size=CODES, num_quantizers=3, **options
     )
-    steps = 50 if backend.emulated_arch else 200
+    steps = 50 if backend.emulated else 200
     fast = assert_follows(
         Given(grouped, "mask"),
         masked,

@@ -9,7 +9,7 @@ from models.interpreted import interpreted
 from random_models import RandomComparisons, RandomModel
 
 import ssmc
-from ssmc.commands import installed
+from ssmc.support.installation import installed
 
 SEEDS = range(*map(int, os.environ.get("SSMC_RANDOM_SEEDS", "0:100").split(":")))
 PASSES = ["functionalize", "raise", "differentiate", "lower-complex", "test-launches"]

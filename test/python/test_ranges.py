@@ -34,7 +34,7 @@ def test_long_segments(backend):
         weighted = torch.bincount(labels, features[:, 0], 2)
         return sums, torch.zeros_like(table).index_add(0, labels, features), gradient, weighted
 
-    count = 8192 if backend.emulated_arch else 1 << 18
+    count = 8192 if backend.emulated else 1 << 18
     labels, features = torch.zeros(count, dtype=torch.int64), torch.full((count, 2), 1.1)
     inputs = labels, features, torch.zeros(2, 2, requires_grad=True)
     actual = backend.compile(model)(*(x.to(backend.device) for x in inputs))

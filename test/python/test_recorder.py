@@ -4,6 +4,7 @@ import functools
 import inspect
 import json
 import random
+from contextlib import nullcontext
 
 import psutil
 import pytest
@@ -203,7 +204,7 @@ def test_method_and_keywords(graph_of):
 )
 def test_an_op_is_expanded_only_into_importable_ops(listed, expanded):
     call = Call(lambda x: F.silu(x), (torch.zeros(3),), {})
-    graph = Recorder(call, model_state(call.model), listed).record().graph
+    graph = Recorder(call, model_state(call.model), listed, nullcontext).record().graph
     assert ops(graph) == (["sigmoid", "mul.Tensor"] if expanded else ["silu"])
 
 

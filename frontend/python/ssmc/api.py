@@ -11,13 +11,12 @@ import torch
 from ssmc.execution.export import files
 from ssmc.execution.export.steady_state import steady_recording
 from ssmc.execution.native import compiler
-from ssmc.execution.runner import architecture
+from ssmc.execution.recorders import recorder_for
 from ssmc.execution.stream_limit import with_stream_limit
 from ssmc.execution.streaming import Stream
 from ssmc.module import CompiledModule, uncompiled
 from ssmc.recording.autograd.checkpoints import cannot_repeat
-from ssmc.recording.call import Call, Model, model_state
-from ssmc.recording.recorder import Recorder
+from ssmc.recording.call import Call, Model
 from ssmc.support import modes
 from ssmc.support.recording_flag import RECORDING
 
@@ -68,8 +67,8 @@ def explain(
     `draw` names a .svg, .png, .pdf or .dot file, for the graph before and after fusion.
     """
     with RECORDING, _call(model, args, kwargs, method) as call:
-        recording = Recorder(call, model_state(call.model), compiler.importable_ops()).record()
-    options = compiler.Options(fuse, architecture(recording.device))
+        recording = recorder_for(call).record()
+    options = compiler.Options(fuse, compiler.architecture(recording.device))
     return compiler.explain_graph(recording.graph_for_calls(), options, draw)
 
 

@@ -62,14 +62,15 @@ class CompiledModule(nn.Module):
     #: The parameters that a function reaches in no module.
     _ssmc_loose: dict[str, nn.Parameter]
 
-    def __init__(self, model: Model, fuse: bool, emulated_arch: str | None = None) -> None:
+    def __init__(self, model: Model, fuse: bool, _: None = None) -> None:
+        """Pickles of earlier releases pass a third argument."""
         super().__init__()
         own = vars(self)
         for name in _SHARED:
             del own[name]
         owner = _owner_of(model)
         is_models = owner is model or owner is getattr(model, "__self__", None)
-        own.update(_ssmc_runner=Runner(model, fuse, emulated_arch), _ssmc_owner=owner)
+        own.update(_ssmc_runner=Runner(model, fuse), _ssmc_owner=owner)
         own.update(_ssmc_loose={} if is_models else dict(owner._parameters))
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -84,7 +85,7 @@ class CompiledModule(nn.Module):
     @cached_property
     def _ssmc_transformed(self) -> Runner:
         own = self._ssmc_runner
-        return Runner(calls.under_vmaps(own.model), own.fuse, own.emulated_arch)
+        return type(own)(calls.under_vmaps(own.model), own.fuse)
 
     def _call_impl(self, *args: Any, **kwargs: Any) -> Any:
         """The global hooks run for the model's own call, and must not run for this one too."""
@@ -121,7 +122,7 @@ class CompiledModule(nn.Module):
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy compiles again, from the kernel cache."""
         runner = self._ssmc_runner
-        return type(self), (runner.model, runner.fuse, runner.emulated_arch)
+        return type(self), (runner.model, runner.fuse)
 
     # The model may override any of these, or have hooks that expect to be given the model.
 

@@ -4,15 +4,13 @@ from collections.abc import Callable
 from queue import Queue
 from typing import Any
 
-from ssmc.recording.core.trace import Trace
 from ssmc.recording.observing.system_calls import unrepeatable
-from ssmc.state.snapshot import Snapshot
-from ssmc.support.errors import current_source, refusal
-from ssmc.support.recording_flag import current_tracer
+from ssmc.recording.tracing.tracer import Tracer
+from ssmc.support.errors import current_source
 
 
 def _later(original: Callable[..., None], receiver: object, *args: Any, **kwargs: Any) -> None:
-    trace = current_tracer().trace
+    trace = Tracer.current().trace
     if trace.observer.findings.outside.knows(receiver) and not trace.graph.depth:
         trace.deferred.append((original, (receiver, *args), kwargs, current_source()))
     else:
@@ -27,20 +25,9 @@ def _put(
     timeout: float | None = None,
 ) -> None:
     if queue.maxsize > 0 and (not block or timeout is not None):
-        with current_tracer().trace.remembering_refusal():
+        with Tracer.current().trace.remembering_refusal():
             raise unrepeatable("puts an item in a queue that may be full")
     _later(original, queue, item)
-
-
-def require_unread(trace: Trace, outside: Snapshot) -> None:
-    """A queue does not show the item until the call has ended."""
-    for _, args, _, source in trace.deferred:
-        if isinstance(args[0], Queue) and id(args[0].queue) in outside.found:
-            raise refusal(
-                "the model both puts an item in a queue and looks at what that holds",
-                "look at the queue outside the compiled model",
-                source,
-            )
 
 
 #: By module and name.

@@ -1,6 +1,5 @@
 """Adapters: functions that stand in for others while a model is recorded."""
 
-import functools
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -19,7 +18,7 @@ from ssmc.adapters.libraries import (
     xlstm,
 )
 from ssmc.state.places import replaced
-from ssmc.support.recording_flag import is_recording
+from ssmc.support.recording_flag import while_recording
 
 _Function = Callable[..., Any]
 
@@ -80,13 +79,7 @@ def registered() -> tuple[Adapter, ...]:
 def _stand_in(original: Any, adapter: Adapter) -> Any:
     if isinstance(original, staticmethod | classmethod):
         return type(original)(_stand_in(original.__func__, adapter))
-
-    @functools.wraps(original)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        if is_recording():  # Other threads go on calling the original.
-            return adapter.replacement(original, *args, **kwargs)
-        return original(*args, **kwargs)
-
+    call = while_recording(original, adapter.replacement)
     # A built-in adapter leaves the code that it is known by, but a user's is a patch (sources.py).
     vars(call)["registered_by_user"] = adapter.registered_by_user
     return call

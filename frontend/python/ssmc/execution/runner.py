@@ -8,21 +8,22 @@ from functools import cache, partial
 from typing import Any
 from weakref import WeakValueDictionary
 
-import torch
-
+from ssmc.adapters.registry import registered
 from ssmc.execution.native import compiler
-from ssmc.execution.native.plan import is_capturing
 from ssmc.execution.recompile_log import RecompileLog
+from ssmc.execution.recorders import recorder_for
+from ssmc.execution.second_run import run_again
 from ssmc.execution.variant import Attempt, OtherPath, Variant
-from ssmc.recording.autograd.checkpoints import run_again
 from ssmc.recording.call import Call, Model, model_state, switches
 from ssmc.recording.observing.generators import Generators
-from ssmc.recording.recorder import ArgumentsOpened, Recorder
+from ssmc.recording.recorder import ArgumentsOpened
+from ssmc.recording.tracing.tracer import Tracer
 from ssmc.state.outside import Footprint
 from ssmc.support import layout, modes
 from ssmc.support.errors import refusal
 from ssmc.support.forks import fork_safe
-from ssmc.support.recording_flag import RECORDING, current_tracer, is_recording
+from ssmc.support.modes import is_capturing
+from ssmc.support.recording_flag import RECORDING, is_recording
 
 MAX_VARIANTS = 64
 #: How often a call that differs in each recording may guess its host reads wrongly.
@@ -31,24 +32,14 @@ _MOST_MISSES = 8
 _REMEMBERING = fork_safe(threading.Lock())
 
 
-def architecture(device: torch.device) -> str | None:
-    if device.type != "cuda":
-        return None
-    major, minor = torch.cuda.get_device_capability(device)
-    # From Hopper on, a chip's newest instructions need the suffix.
-    return f"sm_{major}{minor}{'a' if major >= 9 else ''}"
-
-
 class _NeedsTurn(Exception):
     """The call changes the model, and has to start again while no other runs."""
 
 
 class Runner:
-    def __init__(self, model: Model, fuse: bool, emulated_arch: str | None = None) -> None:
-        """With `emulated_arch`, CPU tensors are recorded as a GPU's, and given to CUDA code."""
+    def __init__(self, model: Model, fuse: bool) -> None:
         self.model = model
         self.fuse = fuse
-        self.emulated_arch = emulated_arch
         #: Each with its key, ending with the one that ran last.
         self.variants: OrderedDict[Variant, Hashable] = OrderedDict()
         #: The variants of one key differ in the values that they read on the host.
@@ -59,11 +50,11 @@ class Runner:
         #: Once a call changes the model, calls take turns, so that none undoes another's changes.
         self._turn: threading.RLock | None = None
         self._recompiles = RecompileLog()
-        self._recompiler = cache(partial(Runner, run_again, fuse, emulated_arch))
+        self._recompiler = cache(partial(type(self), run_again, fuse))
 
     def __call__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if is_recording():  # An enclosing model is being compiled, and takes this one in.
-            current_tracer().trace.observer.findings.get_attribute(self, "model")
+            Tracer.current().trace.observer.findings.get_attribute(self, "model")
             return self.model(*args, **kwargs)
         if not modes.any_active():
             return self._run(Call(self.model, args, kwargs, (), self._opened, self._recompiler))
@@ -91,7 +82,7 @@ class Runner:
         for cursor in cursors:
             cursor.load()
         attempt = Attempt([*tensors, *state.tensors], arguments, state, id(self), cursors)
-        key = (state.key, argument_key, switches(), layout.signature(attempt.tensors))
+        key = (state.key, argument_key, switches(), registered(), layout.signature(attempt.tensors))
         misses = 0
         # Each turn learns the value of at least one more host read.
         while True:
@@ -143,21 +134,17 @@ class Runner:
                 "a call of a new kind cannot be compiled while a CUDA graph is being captured",
                 "make the same call once before the capture",
             )
-        pretence = torch.device("cuda", 0) if self.emulated_arch else None
         with RECORDING:
-            state, importable = attempt.state, compiler.importable_ops()
-            recorder = Recorder(call, state, importable, pretence, attempt.known_reads, generators)
+            state, reads = attempt.state, attempt.known_reads
+            recorder = recorder_for(call, state, known_reads=reads, generators=generators)
             recording = recorder.record()
             latest = next(reversed(self.variants), None)
-            self._recompiles.note(
-                recording, latest.recording if latest else None, len(attempt.known_reads)
-            )
+            self._recompiles.note(recording, latest.recording if latest else None, len(reads))
             attempt.outside = recorder.outside
             footprint = self._footprints.setdefault(
                 Footprint.identity(recorder.outside), Footprint(recorder.outside, state)
             )
         if recording.unguarded and not recording.unguarded.repeats:
             attempt.known_reads = ()  # They were only guesses for this run, which may differ.
-        options = compiler.Options(self.fuse, self.emulated_arch or architecture(recording.device))
-        device = torch.device("cpu") if self.emulated_arch else recording.device
-        return Variant(recording, compiler.compiler_for(options), attempt, footprint, device)
+        options = compiler.Options(self.fuse, compiler.architecture(recording.device))
+        return Variant(recording, options, attempt, footprint)

@@ -14,10 +14,10 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from ssmc.execution.native import compiler
+from ssmc.execution.recorders import recorder_for
 from ssmc.execution.variant import fingerprint
-from ssmc.recording.call import Call, model_state
+from ssmc.recording.call import Call
 from ssmc.recording.graph import Json
-from ssmc.recording.recorder import Recorder
 from ssmc.recording.results.recording import Recording
 from ssmc.support.errors import Error
 
@@ -97,11 +97,9 @@ class _Trials:
         call = Call(model, args, kwargs, self._call.modes)
         if any(id(x) in self._axes for x in call.arguments().tensors):
             return None  # It lies in an object of the user's, which cannot be rebuilt.
-        ops, known_reads = compiler.importable_ops(), example.expected_values()
+        reads = example.expected_values()
         try:
-            recording = Recorder(
-                call, model_state(model), ops, example.device, known_reads
-            ).record()
+            recording = recorder_for(call, fake_device=example.device, known_reads=reads).record()
         except Exception:  # The model's own check of the length, of whatever kind.
             return None
         self._sizes |= {size for shape in _shapes(recording) for size in shape}

@@ -10,10 +10,9 @@ from ssmc.execution.autograd.autograd_plan import AutogradPlan, CallContext
 from ssmc.execution.native import checks, compiler
 from ssmc.execution.native.plan import Argument, Plan
 from ssmc.execution.native.transfers import on_device
-from ssmc.execution.runner import architecture
+from ssmc.execution.recorders import recorder_for
 from ssmc.execution.stream_limit import with_stream_limit
 from ssmc.recording.call import Call, model_state
-from ssmc.recording.recorder import Recorder
 from ssmc.state.outside import Footprint
 from ssmc.state.recipes import Built, Computed, Constant, Filler, Recipe
 from ssmc.support import layout, modes
@@ -28,11 +27,10 @@ class Stream:
     """Call it with the model's arguments for a block of time, and `state=`; it gives the model's
     result for that block, and the next state. It computes no gradients."""
 
-    def __init__(self, call: Call, emulated_arch: str | None = None) -> None:
-        pretence = torch.device("cuda", 0) if emulated_arch else None
+    def __init__(self, call: Call) -> None:
         with RECORDING, torch.no_grad():
             self._model = model_state(call.model)
-            recorder = Recorder(call, self._model, compiler.importable_ops(), pretence)
+            recorder = recorder_for(call, self._model)
             recording = self._recording = recorder.record()
         recording.require_no_python("stream")
         self._footprint = Footprint(recorder.outside, self._model)
@@ -44,8 +42,7 @@ class Stream:
             )
         with RECORDING, torch.no_grad():
             self._graph = with_stream_limit(recording.graph_for_calls(), call, recording)
-        self._arch = emulated_arch or architecture(recording.device)
-        self._device = torch.device("cpu") if emulated_arch else recording.device
+        self._device, self._arch = recording.device, compiler.architecture(recording.device)
         self._constants = {name: t.to(self._device) for name, t in recording.constants.items()}
         self._call, self._programs = call, dict[int, AutogradPlan]()
         _require_plain(recording.result)

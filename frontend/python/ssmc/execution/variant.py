@@ -10,11 +10,12 @@ import torch
 from torch import Tensor
 
 from ssmc.execution.autograd.autograd_plan import CallContext, Run, draw_seed
-from ssmc.execution.autograd.forms import Compile, Forms
+from ssmc.execution.autograd.forms import Forms
 from ssmc.execution.autograd.links import Linker
 from ssmc.execution.native import checks
+from ssmc.execution.native.compiler import Options
 from ssmc.execution.native.exchanges import Exchanges
-from ssmc.execution.native.plan import CAPTURED, is_capturing
+from ssmc.execution.native.plan import CAPTURED
 from ssmc.execution.native.transfers import on_device
 from ssmc.recording.results.recording import Recording, Slot
 from ssmc.state.cursors import Cursor
@@ -27,6 +28,7 @@ from ssmc.state.snapshot import Snapshot
 from ssmc.support import layout
 from ssmc.support.errors import refusal
 from ssmc.support.interrupts import uninterrupted
+from ssmc.support.modes import is_capturing
 
 
 @dataclass
@@ -64,16 +66,11 @@ def fingerprint(value: Tensor) -> object:
 
 class Variant:
     def __init__(
-        self,
-        recording: Recording,
-        compile_graph: Compile,
-        attempt: Attempt,
-        footprint: Footprint,
-        device: torch.device,
+        self, recording: Recording, options: Options, attempt: Attempt, footprint: Footprint
     ) -> None:
-        self.recording, self._footprint = recording, footprint
+        self.recording, self._footprint, device = recording, footprint, recording.device
         stateful = bool(recording.written or recording.rebinds or recording.edits)
-        self._forms = Forms(recording, compile_graph, device, stateful)
+        self._forms = Forms(recording, options, stateful)
         self._program = self._forms.first
         self.plan = self._program.plan
         self._commits = bool(
@@ -88,7 +85,7 @@ class Variant:
         self._waits = bool(device.type == "cpu" or self._commits or reaches_host)
         self._constants = {name: value.to(device) for name, value in recording.constants.items()}
         self._constants |= self._program.fixed
-        self._stray_signature = self._strays_among(attempt)
+        self._outside_signature = self._signature_with_outside(attempt)
         values = recording.graph["values"]
         outputs = ((output["name"], values[output["value"]]) for output in recording.outputs)
         self._empty = {name: value for name, value in outputs if 0 in value["shape"]}
@@ -97,7 +94,7 @@ class Variant:
     def path(self) -> list[object]:
         return list(map(fingerprint, self.recording.expected_values()))
 
-    def _strays_among(self, attempt: Attempt) -> object:
+    def _signature_with_outside(self, attempt: Attempt) -> object:
         has_more = attempt.outside.tensors or self.recording.discovered
         return layout.signature(attempt.tensors_of(self.recording)) if has_more else None
 
@@ -110,7 +107,7 @@ class Variant:
         tensors = attempt.tensors_of(self.recording)
         return (
             (not known or self.path[: len(known)] == known)
-            and self._strays_among(attempt) == self._stray_signature
+            and self._signature_with_outside(attempt) == self._outside_signature
             and all(tensors[index].grad is None for index in self.recording.without_grad)
         )
 
@@ -244,8 +241,10 @@ class Variant:
             return 0
         if self._program.device.type == "cuda":
             checks.settle_earlier_calls(attempt.owner, everything=self._waits)
-        if status is None or self._waits:
-            return 0 if status is None else int(status)
+        if status is None:
+            return 0
+        if self._waits:
+            return int(status)
         run.pending = checks.PendingStatus(status, self.plan.checks, attempt.owner)
         return 0
 

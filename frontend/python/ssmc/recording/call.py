@@ -10,11 +10,10 @@ import torch.distributed as dist
 from torch._functorch import eager_transforms
 from torch.overrides import TorchFunctionMode
 
-from ssmc.adapters.registry import registered
 from ssmc.recording.autograd.checkpoints import Recompiler
 from ssmc.state.objects import is_plain_tensor
 from ssmc.state.snapshot import ModelSnapshot, Snapshot
-from ssmc.support.modes import entered
+from ssmc.support.modes import autocast_dtype, entered, uses_tf32
 
 Model = Callable[..., Any]
 
@@ -69,14 +68,6 @@ def model_state(model: Model) -> Snapshot:
     return ModelSnapshot({"": model})
 
 
-def autocast_dtype(device_type: str) -> torch.dtype | None:
-    return torch.get_autocast_dtype(device_type) if torch.is_autocast_enabled(device_type) else None
-
-
-def uses_tf32() -> bool:
-    return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")
-
-
 def in_forward_mode() -> bool:
     """Of `torch.autograd.forward_ad`. That of `torch.func` never reaches a compiled call."""
     return torch.autograd.forward_ad._current_level >= 0 and not eager_transforms.JVP_NESTING
@@ -93,7 +84,6 @@ def switches() -> Hashable:
         torch.get_default_dtype(),
         torch.get_default_device(),
         torch.cuda.current_device() if torch.cuda.is_initialized() else 0,
-        registered(),
         in_forward_mode(),
         dist.is_available() and dist.is_initialized() and (dist.get_rank(), dist.get_world_size()),
     )

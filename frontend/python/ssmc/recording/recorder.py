@@ -7,7 +7,6 @@ from dataclasses import replace
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
 
-from ssmc.adapters import deferred
 from ssmc.recording.call import Call, in_forward_mode, switches
 from ssmc.recording.core.inputs import Candidate, Inputs, kind_of
 from ssmc.recording.core.trace import Trace
@@ -17,7 +16,7 @@ from ssmc.recording.observing.observer import Observer
 from ssmc.recording.results.effects import Effects
 from ssmc.recording.results.outcome import Outcome
 from ssmc.recording.results.recording import Recording
-from ssmc.recording.tracing.tracer import Tracer
+from ssmc.recording.tracing.tracer import Adapted, Tracer
 from ssmc.state import cursors
 from ssmc.state.objects import has_open_attributes
 from ssmc.state.outside import Outside
@@ -39,11 +38,12 @@ def _candidates(snapshot: Snapshot) -> list[Candidate]:
 
 
 class Recorder:
-    """Leaves no trace of its runs, but for draws from `generators`, which it leaves to its caller.
+    """Runs the model as often as it takes to get a `Recording`, and undoes each run's changes.
 
-    Ops that are not `importable` are expanded where possible. With a `pretence`, the graph is the
-    one that the call would give on that device. `known_reads` holds the values of the first host
-    reads, where compiled code has found them.
+    Ops that are not `importable` are expanded where possible. With a `fake_device`, the graph is
+    the one that the call would give on that device, so its tensors need no memory. `known_reads`
+    holds the values that compiled code has found for the first host reads. A caller that passes
+    `generators` takes over the job of undoing the model's random draws.
     """
 
     #: What the last run read beyond the model and the arguments.
@@ -54,16 +54,13 @@ class Recorder:
         call: Call,
         state: Snapshot,
         importable: Collection[str],
-        pretence: torch.device | None = None,
+        adapted: Adapted,
+        fake_device: torch.device | None = None,
         known_reads: Sequence[torch.Tensor] = (),
         generators: Generators | None = None,
     ) -> None:
-        self._call, self._importable, self._pretence, self._known_reads = (
-            call,
-            importable,
-            pretence,
-            known_reads,
-        )
+        self._call, self._importable, self._adapted = call, importable, adapted
+        self._fake_device, self._known_reads = fake_device, known_reads
         self._generators, self._keeps_draws = generators or Generators(), generators is not None
         arguments = call.arguments(call.argument_names())
         reserved = set(state.tensor_names)
@@ -108,19 +105,21 @@ class Recorder:
         outside = Outside(self._inner)
         findings = Findings(outside, lambda: trace.graph.depth > 0)
         observer = Observer(findings, self._generators)
-        trace = Trace(self._known, self._paths, self._pretence, observer)
+        trace = Trace(self._known, self._paths, self._fake_device, observer)
         if self._steers_generator:
             observer.calls.steer_torch()
             findings.unguarded = None
         tracer, effects = (
-            Tracer(trace, self._importable, self._known_reads, self._call.recompiler),
+            Tracer(
+                trace, self._importable, self._adapted, self._known_reads, self._call.recompiler
+            ),
             Effects(*self._inner, findings),
         )
         try:
             result = self._run(tracer, observer, effects, exporting)
             effects.settle()
             self.outside = effects.outside
-            deferred.require_unread(trace, self.outside)
+            trace.require_queues_unread(self.outside)
             self._open_arguments(findings)
             if observer.calls.steers_torch and trace.has_drawn:
                 self._steers_generator = True

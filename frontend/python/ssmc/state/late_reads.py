@@ -12,11 +12,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ssmc.execution.native.plan import is_capturing
 from ssmc.state.objects import is_value
 from ssmc.state.places import MISSING, same
 from ssmc.state.recipes import Computed, Filler, Given
 from ssmc.support.errors import Error, Source, refusal
+from ssmc.support.modes import is_capturing
 
 
 @dataclass(frozen=True)

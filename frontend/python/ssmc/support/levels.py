@@ -16,6 +16,7 @@ from torch._functorch.pyfunctorch import (
     retrieve_all_functorch_interpreters,
     temporarily_clear_interpreter_stack,
 )
+from torch._subclasses.fake_tensor import FakeTensor
 
 from ssmc.support.errors import refusal
 
@@ -160,3 +161,24 @@ def batched(tensor: Tensor, levels: Sequence[int]) -> Tensor:
     for level in levels:
         tensor = functorch._add_batch_dim(tensor, 0, level)
     return tensor
+
+
+def is_wrapped(tensor: Tensor) -> bool:
+    return functorch.is_functorch_wrapped_tensor(tensor) or functorch.is_legacy_batchedtensor(
+        tensor
+    )
+
+
+def fake_within(wrapper: Tensor) -> Tensor:
+    *_, plain = layers(wrapper)
+    if not (isinstance(plain, FakeTensor) or functorch.is_legacy_batchedtensor(plain)):
+        raise refusal(
+            "the model uses a tensor that a transform of torch.func has left behind or hidden",
+            "pass it to the model as an argument, inside the transformed function",
+        )
+    return plain
+
+
+def readable(tensor: Tensor) -> Tensor:
+    """What a host read sees through the wrappers of derivatives. A batch stays wrapped."""
+    return next(t for t in layers(tensor) if not functorch.is_gradtrackingtensor(t))

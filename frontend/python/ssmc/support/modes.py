@@ -1,12 +1,13 @@
-"""The modes of PyTorch that a caller has entered around a call."""
+"""Reads, suspends and restores PyTorch's thread-local modes and settings."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
+from torch import Tensor
 from torch.overrides import TorchFunctionMode, _pop_mode, _push_mode
 from torch.utils._device import DeviceContext
-from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
+from torch.utils._python_dispatch import _disable_current_modes, _get_current_dispatch_mode_stack
 from torch.utils.checkpoint import _CachedTorchDispatchMode, _CachingTorchDispatchMode
 
 from ssmc.support.errors import refusal
@@ -55,3 +56,34 @@ def of_caller() -> Iterator[list[TorchFunctionMode]]:
             )
     with lifted() as modes:
         yield modes
+
+
+@contextmanager
+def on_real_tensors() -> Iterator[None]:
+    with (
+        torch._C.DisableTorchFunction(),
+        _disable_current_modes(),
+        torch._C._DisableAutocast(),
+        torch.no_grad(),
+    ):
+        yield
+
+
+@contextmanager
+def beside_the_recording() -> Iterator[None]:
+    """For code of the model's whose results last: it runs as it would in eager."""
+    keeping = torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda tensor: tensor)
+    with _disable_current_modes(), lifted(), torch._C._EnableTorchFunction(), keeping:
+        yield
+
+
+def autocast_dtype(device_type: str) -> torch.dtype | None:
+    return torch.get_autocast_dtype(device_type) if torch.is_autocast_enabled(device_type) else None
+
+
+def uses_tf32() -> bool:
+    return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")
+
+
+def is_capturing(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()

@@ -1,34 +1,30 @@
-"""Whether this thread is recording a model, and with which tracer."""
+"""Tells whether this thread is recording a model."""
 
+import functools
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
+from typing import Any
 
 from ssmc.support.forks import fork_safe
 
-if TYPE_CHECKING:
-    from ssmc.recording.tracing.tracer import Tracer
-
-#: A recording changes the model's objects for a while, and models can share objects.
+#: Recordings take turns, since each changes the model's objects for a while and models share them.
 RECORDING = fork_safe(threading.RLock())
-_TRACER: "ContextVar[Tracer]" = ContextVar("tracer")
+#: The tracer of this thread's recording. `Tracer.current()` gives it with its type.
+TRACER: ContextVar[Any] = ContextVar("tracer")
 
 
 def is_recording() -> bool:
-    return _TRACER.get(None) is not None
+    return TRACER.get(None) is not None
 
 
-def current_tracer() -> "Tracer":
-    """For adapters, which run only while a model is recorded."""
-    return _TRACER.get()
+def while_recording(original: Any, replacement: Callable[..., Any]) -> Callable[..., Any]:
+    """Wraps `original` so that a thread which is recording calls `replacement(original, ...)`."""
 
+    @functools.wraps(original)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if is_recording():
+            return replacement(original, *args, **kwargs)
+        return original(*args, **kwargs)
 
-@contextmanager
-def recording(tracer: "Tracer") -> Iterator[None]:
-    token = _TRACER.set(tracer)
-    try:
-        yield
-    finally:
-        _TRACER.reset(token)
+    return call

@@ -9,7 +9,7 @@ import torch.utils.checkpoint
 from torch.utils.checkpoint import _CachingTorchDispatchMode, noop_context_fn
 
 from ssmc.adapters.libraries.sources import is_pytorchs
-from ssmc.support.recording_flag import current_tracer
+from ssmc.recording.tracing.tracer import Tracer
 
 _Function = Callable[..., Any]
 _OWN_OPTIONS = (
@@ -33,7 +33,7 @@ def _plain_call(
     )
     early_stop = torch.utils.checkpoint._enable_checkpoint_early_stop
     early_stop = options.get("early_stop", True) if early_stop is None else early_stop
-    checkpoints = current_tracer().checkpoints
+    checkpoints = Tracer.current().checkpoints
     with (
         forward_context,
         nullcontext() if has_path else torch.no_grad(),
@@ -62,7 +62,7 @@ def _implementation(original: _Function, *args: Any, **options: Any) -> Any:
 
 def _generator(original: _Function, *args: Any, **kwargs: Any) -> Iterator[None]:
     """Older versions get here instead. It never sees the results, so it cannot hook them."""
-    checkpoints = current_tracer().checkpoints
+    checkpoints = Tracer.current().checkpoints
     with checkpoints.region((), stops_early=False) as region:
         yield from original(*args, **kwargs)
     if checkpoints.changes_state(region):

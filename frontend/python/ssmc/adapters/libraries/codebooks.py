@@ -16,8 +16,8 @@ import torch.distributed as dist
 from torch import Tensor
 
 from ssmc.adapters.libraries.sources import digest
-from ssmc.recording.core.host_reads import on_real_tensors
-from ssmc.support.recording_flag import current_tracer
+from ssmc.recording.tracing.tracer import Tracer
+from ssmc.support.modes import on_real_tensors
 
 #: The minor version, by the digest of a method with its sampler: the plain or the distributed one.
 #: Before 1.34, k-means sets the running averages too, and the threshold of expiry is absolute.
@@ -98,7 +98,7 @@ def initialise(
     shared = book.sample_fn is library.sample_vectors_distributed
     _WITH_BRANCH.add(book)
     size, data = book.codebook_size, data.detach()
-    only_if = current_tracer().branches.only_if
+    only_if = Tracer.current().branches.only_if
     with only_if(~book.initted), ExitStack() as inner, torch.no_grad():
         if shared:
             every = torch.ones(size, dtype=torch.bool, device=data.device)
@@ -193,7 +193,7 @@ def expire(
     else:
         dead = sizes < mean * book.dead_code_threshold_ratio
         reset = mean.clamp(min=book.eps) * book.reset_cluster_size_ratio
-    with current_tracer().branches.only_if(dead.any()), torch.no_grad():
+    with Tracer.current().branches.only_if(dead.any()), torch.no_grad():
         dead = dead if distortion is None else dead & _crowded(book, distortion)
         samples = batch_samples.reshape(len(batch_samples), -1, batch_samples.shape[-1])
         heads = zip(

@@ -9,9 +9,9 @@ import torch.distributed as dist
 from torch import Tensor
 
 from ssmc.adapters.libraries.sources import is_pytorchs
-from ssmc.execution.native.exchanges import EXCHANGE, Collective
+from ssmc.recording.core.trace import EXCHANGE, Collective
 from ssmc.recording.graph import name_of
-from ssmc.support.recording_flag import current_tracer
+from ssmc.recording.tracing.tracer import Tracer
 
 _Function = Callable[..., Any]
 
@@ -31,7 +31,7 @@ def _exchanged(x: Tensor, run: Callable[[Tensor], object]) -> Tensor:
         return torch.view_as_complex(_exchanged(torch.view_as_real(x.resolve_conj()), run))
     if not x.numel():
         return x
-    tracer = current_tracer()
+    tracer = Tracer.current()
     trace = tracer.trace
     x = trace.inputs.to_fake(x)
     with trace.unrecorded():

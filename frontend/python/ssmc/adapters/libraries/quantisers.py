@@ -18,8 +18,9 @@ from torch import Tensor, nn
 
 from ssmc.adapters.libraries import codebooks
 from ssmc.adapters.libraries.sources import digest, has_hooks, method_digest
+from ssmc.recording.tracing.tracer import Tracer
 from ssmc.state.places import replaced
-from ssmc.support.recording_flag import current_tracer, is_recording
+from ssmc.support.recording_flag import is_recording
 
 _PACKAGE = "vector_quantize_pytorch"
 _SEEDS = 10_000
@@ -125,7 +126,7 @@ def _stages_are_separable(rvq: Any, beam_size: int | None) -> bool:
 def _stage(forward: _Function, runs: Tensor, gates: list[Tensor], x: Tensor, **options: Any) -> Any:
     if not is_recording():  # Another thread is using the same model.
         return forward(x, **options)
-    with current_tracer().branches.only_if(runs, gates[-1] if gates else None) as gate:
+    with Tracer.current().branches.only_if(runs, gates[-1] if gates else None) as gate:
         quantised, indices, loss = forward(torch.where(gate, x, 0), **options)
     gates.append(gate)
     return (

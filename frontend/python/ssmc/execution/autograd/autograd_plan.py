@@ -15,11 +15,12 @@ from ssmc.execution.autograd.gradient_observers import hooks_of
 from ssmc.execution.autograd.replay import require_same_tape
 from ssmc.execution.native import checks
 from ssmc.execution.native.exchanges import Exchanges
-from ssmc.execution.native.plan import Argument, Plan, is_capturing
+from ssmc.execution.native.plan import Argument, Plan
 from ssmc.recording.autograd.saved_tensor_hooks import keep_values
 from ssmc.recording.results.recording import Slot
 from ssmc.state.saved_inputs import SavedInputs
 from ssmc.support.errors import refusal
+from ssmc.support.modes import is_capturing
 
 _READ = ("input", "seed")
 _SEED_LIMIT = 2**53

@@ -4,7 +4,7 @@ Each of the others is compiled when it is first asked for, and computes forward 
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
 from typing import Any
 
@@ -12,14 +12,11 @@ import torch
 from torch import Tensor
 
 from ssmc.execution.autograd.autograd_plan import AutogradPlan
-from ssmc.execution.native.plan import Plan
+from ssmc.execution.native import compiler
 from ssmc.recording.autograd import cuts, unused_results
-from ssmc.recording.graph import Json
 from ssmc.recording.results.recording import Recording, Slot
 from ssmc.support.layout import is_leaf
 
-#: Compiles a graph, with or without its backward, to some order of derivative.
-Compile = Callable[[Json, bool, int], Plan]
 #: Some results, and the inputs that exactly those depend on.
 Group = tuple[frozenset[Slot], list[str]]
 
@@ -29,11 +26,9 @@ def _notices(tensor: Any) -> bool:
 
 
 class Forms:
-    def __init__(
-        self, recording: Recording, compile_graph: Compile, device: torch.device, stateful: bool
-    ) -> None:
-        self.recording, self.device = recording, device
-        self._compile, self._stateful = compile_graph, stateful
+    def __init__(self, recording: Recording, options: compiler.Options, stateful: bool) -> None:
+        self.recording, self.device = recording, recording.device
+        self._options, self._stateful = options, stateful
         self._programs: dict[object, AutogradPlan] = {}
         self.inner = [point for point in recording.points if point.inner]
         self.point_in = {point.slot: point for point in recording.points if point.slot}
@@ -75,7 +70,8 @@ class Forms:
             if cut:
                 graph = cuts.cut_at(graph, self.inner)
                 fixed |= cuts.cut_inputs(self.inner, device)
-        plan_for = partial(self._compile, graph, cut or any(recording.sources.values()))
+        has_backward = cut or any(recording.sources.values())
+        plan_for = partial(compiler.compile_graph, graph, self._options, has_backward)
         return AutogradPlan(
             plan_for, device, recording.sources, self._stateful, fixed=fixed, parts=recording.parts
         )

@@ -21,12 +21,12 @@ from torch.utils.hooks import BackwardHook
 from ssmc.execution.autograd.autograd_plan import Backward, Cotangents, Run, placeholder
 from ssmc.execution.autograd.forms import Forms, Group
 from ssmc.execution.autograd.gradient_observers import Observers
-from ssmc.execution.native.plan import is_capturing
 from ssmc.recording.autograd.cuts import port_of, probe_of, switch_of, tapped_of
 from ssmc.recording.autograd.points import HIDDEN, Point, Slot
-from ssmc.recording.tracing.transforms import is_wrapped
 from ssmc.state.recipes import Filler
 from ssmc.support.errors import refusal
+from ssmc.support.levels import is_wrapped
+from ssmc.support.modes import is_capturing
 
 #: The result of each tap. The nodes with an edge to it keep it alive.
 _Taps = MutableMapping[Point, Tensor]

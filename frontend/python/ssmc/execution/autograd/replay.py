@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 
 from ssmc.execution.native.exchanges import Exchanges
-from ssmc.execution.native.plan import Argument, Plan, is_capturing
+from ssmc.execution.native.plan import Argument, Plan
 from ssmc.support.errors import Error
+from ssmc.support.modes import is_capturing
 
 
 def require_same_tape(

@@ -49,6 +49,7 @@ def write_model(path: Path, recording: Recording, tensors: Sequence[torch.Tensor
         raise Error(f"error: {path} would be both the graph and its weights\nnote: end it in .json")
     inputs = {name: tensors[index] for name, index in recording.inputs.items()}
     try:
+        ownership.require_replaceable(path, weights_path)
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".ssmc-") as folder:
             graph, weights = Path(folder, "graph"), Path(folder, "weights")
             graph.write_text(graph_text(recording.graph), encoding="utf-8")
@@ -59,7 +60,6 @@ def write_model(path: Path, recording: Recording, tensors: Sequence[torch.Tensor
             )
             ownership.seal(weights)
             weights.chmod(graph.stat().st_mode)
-            ownership.require_replaceable(path, weights_path)
             with uninterrupted():
                 graph.replace(path)
                 weights.replace(weights_path)

@@ -13,11 +13,10 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from ssmc.execution.native import compiler
+from ssmc.execution.recorders import recorder_for
 from ssmc.execution.runner import Runner
 from ssmc.execution.variant import fingerprint
 from ssmc.recording.call import Call, model_state
-from ssmc.recording.recorder import Recorder
 from ssmc.recording.results.recording import Recording
 from ssmc.state.snapshot import Snapshot
 from ssmc.support import layout, modes
@@ -30,9 +29,7 @@ def _record(
     call: Call, known_reads: Sequence[Tensor] = ()
 ) -> tuple[Recording, list[Tensor], Snapshot]:
     """A recording, the tensors that its indices count, and what it read outside."""
-    recorder = Recorder(
-        call, model_state(call.model), compiler.importable_ops(), known_reads=known_reads
-    )
+    recorder = recorder_for(call, known_reads=known_reads)
     recording = recorder.record(exporting=True)
     recording.require_no_python("export")
     return recording, recorder.tensors(recording), recorder.outside

@@ -16,9 +16,10 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from ssmc.execution.native.plan import Check, is_capturing
+from ssmc.execution.native.plan import Check
 from ssmc.support.errors import Error, OutOfRange
 from ssmc.support.forks import fork_safe
+from ssmc.support.modes import is_capturing
 
 _LATE = (
     "\nnote: a GPU reports this late: in backward, a later call or an optimiser step. The results "

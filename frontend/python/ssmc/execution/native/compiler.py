@@ -8,17 +8,18 @@ import subprocess
 import sys
 import tempfile
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
 from tqdm import tqdm
 
-from ssmc.commands import environment, installed
 from ssmc.execution.native.plan import Plan
 from ssmc.recording.graph import Json
 from ssmc.support.errors import Error
+from ssmc.support.installation import environment, installed
 
 _PLANS: "weakref.WeakValueDictionary[bytes, Plan]" = weakref.WeakValueDictionary()
 
@@ -110,10 +111,6 @@ def compile_graph(graph: Json, options: Options, backward: bool, derivative: int
         return _PLANS.setdefault(key, Plan(output))
 
 
-def compiler_for(options: Options) -> Callable[[Json, bool, int], Plan]:
-    return lambda graph, backward, derivative: compile_graph(graph, options, backward, derivative)
-
-
 def describe_plan(graph: Json, options: Options) -> Json:
     """The plan of forward, as its file has it. No kernel is compiled."""
     with graph_file(json.dumps(graph)) as path:
@@ -136,3 +133,11 @@ def explain_graph(graph: Json, options: Options, draw: str | os.PathLike[str] | 
     except Error as error:
         raise Error(f"{error}\n\n{report}".strip()) from None
     return report
+
+
+def architecture(device: torch.device) -> str | None:
+    if device.type != "cuda":
+        return None
+    major, minor = torch.cuda.get_device_capability(device)
+    # From Hopper on, a chip's newest instructions need the suffix.
+    return f"sm_{major}{minor}{'a' if major >= 9 else ''}"

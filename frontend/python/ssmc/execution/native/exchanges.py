@@ -5,7 +5,7 @@ computed again for a higher derivative or a checkpoint. So a call remembers what
 """
 
 import ctypes
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -13,18 +13,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-#: The op of a collective's node.
-EXCHANGE = "ssmc.exchange"
+from ssmc.recording.core.trace import Collective
+
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int64, *[ctypes.c_void_p] * 4)
-
-
-@dataclass(frozen=True)
-class Collective:
-    #: Works in place, on a contiguous tensor.
-    run: Callable[[Tensor], object]
-    shape: torch.Size
-    dtype: torch.dtype
-    in_backward: bool
 
 
 @dataclass(frozen=True)

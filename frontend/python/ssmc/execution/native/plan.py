@@ -15,11 +15,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ssmc.commands import installed
 from ssmc.execution.native import host_memory
 from ssmc.execution.native.exchanges import Exchanges
 from ssmc.support.errors import Error
 from ssmc.support.forks import note_openmp_use
+from ssmc.support.installation import installed
+from ssmc.support.modes import is_capturing
 
 
 @functools.cache
@@ -34,10 +35,6 @@ def _runtime() -> ctypes.CDLL:
         function = getattr(library, f"ssmc_plan_{name}")
         function.restype, function.argtypes = result, arguments
     return library
-
-
-def is_capturing(device: torch.device) -> bool:
-    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
 
 
 #: What CUDA graphs may use. Nothing tells when a graph is gone, so these are never freed.

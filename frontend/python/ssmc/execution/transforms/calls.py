@@ -19,11 +19,11 @@ from ssmc.execution.transforms import siblings, steps
 from ssmc.execution.transforms.reach import Reach, held_now
 from ssmc.recording.call import Model
 from ssmc.recording.graph import operands_of, source_in
+from ssmc.recording.tracing.tracer import Tracer
 from ssmc.recording.tracing.transforms import Around
 from ssmc.support import layout
 from ssmc.support.errors import Source, refusal
 from ssmc.support.levels import Levels, Modes, Unwrapped, batched, layers, switched_off
-from ssmc.support.recording_flag import current_tracer
 
 #: Plain tensors, each with which of the vmaps batch it.
 _Batches = Sequence[tuple[Tensor, tuple[bool, ...]]]
@@ -42,7 +42,7 @@ def under_vmaps(model: Model) -> Model:
     ) -> tuple[Any, _Batches]:
         with ExitStack() as nesting:
             levels = [nesting.enter_context(vmap_increment_nesting(*vmap)) for vmap in vmaps]
-            tracer = current_tracer()
+            tracer = Tracer.current()
             to_fake = tracer.trace.inputs.to_fake
             tracer.around = Around(levels, modes, {id(to_fake(tensor)) for tensor in concealed})
             tracer.trace.observer.findings.forces_grad_mode = modes.forces_grad_mode
@@ -90,7 +90,7 @@ def _without_vmaps(tensor: Tensor, levels: Sequence[int]) -> tuple[Tensor, tuple
 
 def _require_nothing_outside(reach: Reach) -> None:
     """A tensor that the call leaves out of reach could not be given its wrappers."""
-    trace = current_tracer().trace
+    trace = Tracer.current().trace
     findings = trace.observer.findings
     left: list[tuple[object, Source | None]] = [(call[1:3], call[3]) for call in trace.deferred]
     for place in findings.outside.places:
@@ -111,7 +111,7 @@ def _require_nothing_outside(reach: Reach) -> None:
 
 def _require_transposable() -> None:
     """Forward mode is done by differentiating backward, so the two must have one meaning."""
-    graph, hooks = current_tracer().trace.graph, current_tracer().hooks
+    graph, hooks = Tracer.current().trace.graph, Tracer.current().hooks
     if hooks.objects():
         raise refusal(
             "a compiled model that registers a gradient hook has no forward-mode derivative",

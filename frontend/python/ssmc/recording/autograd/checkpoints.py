@@ -6,7 +6,7 @@ get a gradient hook that makes the second run as a compiled call, of which only 
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -19,11 +19,10 @@ from ssmc.recording.core.trace import Trace
 from ssmc.state.snapshot import Snapshot
 from ssmc.support import levels
 from ssmc.support.errors import Error, Source, current_source, refusal
-from ssmc.support.recording_flag import current_tracer
 
 #: Gives the compiled form of `run_again`, which takes positional arguments and keywords.
 Recompiler = Callable[[], Callable[[Sequence[Any], dict[str, Any]], object]]
-_DEVICES = ("cpu", "cuda")
+DEVICES = ("cpu", "cuda")
 
 
 class _Progress(NamedTuple):
@@ -123,7 +122,7 @@ class Checkpoints:
             kept = list(map(self._as_it_is_now, args))
             tracked = [flag and x is not y for flag, x, y in zip(tracked, args, kept, strict=True)]
             casts = {
-                d: torch.get_autocast_dtype(d) for d in _DEVICES if torch.is_autocast_enabled(d)
+                d: torch.get_autocast_dtype(d) for d in DEVICES if torch.is_autocast_enabled(d)
             }
             call = (function, tuple(kept), dict(kwargs), tracked, contexts, casts, region.limit)
             hook = partial(_on_gradient, self._recompiler, set(), call)
@@ -180,25 +179,3 @@ def _on_gradient(recompiler: Recompiler, done: set[int], call: Sequence[Any], _:
         devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
         with torch.enable_grad(), torch.random.fork_rng(devices):
             recompiler()(call, {})
-
-
-def run_again(
-    function: Callable[..., object],
-    args: Sequence[Any],
-    kwargs: Mapping[str, object],
-    tracked: Sequence[bool],
-    contexts: Callable[[], Sequence[AbstractContextManager[object]]] | None,
-    casts: Mapping[str, torch.dtype],
-    limit: int | None,
-) -> None:
-    """The second run. The arguments that are `tracked` had a gradient path in the first."""
-    pairs = zip(args, tracked, strict=True)
-    args = [x.detach().requires_grad_().clone() if flag else x for x, flag in pairs]
-    with ExitStack() as stack:
-        for device in _DEVICES:
-            if device in casts or torch.is_autocast_enabled(device):
-                stack.enter_context(torch.autocast(device, casts.get(device), device in casts))
-        if contexts:
-            stack.enter_context(contexts()[1])
-        with current_tracer().checkpoints.second_run(limit):
-            function(*args, **kwargs)

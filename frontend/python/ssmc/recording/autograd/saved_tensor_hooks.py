@@ -5,8 +5,8 @@ from typing import Any, NoReturn
 
 import torch
 
+from ssmc.recording.core.current import current_tracer
 from ssmc.support.errors import current_source, refusal
-from ssmc.support.recording_flag import current_tracer
 
 #: The hooks of these modules give back the values that they were given.
 _KEEPING = ("torch.autograd.graph", "torch.utils.checkpoint")

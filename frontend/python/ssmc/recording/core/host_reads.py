@@ -4,8 +4,7 @@ The value is a guess, from running in eager PyTorch just the nodes that lead to 
 costs a second recording, never a wrong result.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,13 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import _disable_current_modes
 
 from ssmc.recording.core.schema import map_operands
 from ssmc.recording.core.trace import Trace
 from ssmc.recording.graph import Json, name_of, operands_of
-from ssmc.support import modes
 from ssmc.support.errors import refusal
+from ssmc.support.modes import on_real_tensors
 
 HOST_READS = frozenset(
     getattr(Tensor, name)
@@ -31,27 +29,8 @@ HOST_READS = frozenset(
 GUARD = "ssmc.guard"
 
 
-@contextmanager
-def on_real_tensors() -> Iterator[None]:
-    with (
-        torch._C.DisableTorchFunction(),
-        _disable_current_modes(),
-        torch._C._DisableAutocast(),
-        torch.no_grad(),
-    ):
-        yield
-
-
 class ReadInBranch(BaseException):
     """A value is wanted where it may have no meaning. The model is not to catch this."""
-
-
-@contextmanager
-def beside_the_recording() -> Iterator[None]:
-    """For code of the model's whose results last: it runs as it would in eager."""
-    keeping = torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda tensor: tensor)
-    with _disable_current_modes(), modes.lifted(), torch._C._EnableTorchFunction(), keeping:
-        yield
 
 
 @dataclass(frozen=True)

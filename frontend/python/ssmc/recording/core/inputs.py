@@ -10,10 +10,9 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import _disable_current_modes
 
 from ssmc.recording.graph import Graph, storage_of
-from ssmc.recording.tracing import transforms
 from ssmc.state.objects import is_plain_tensor
 from ssmc.state.snapshot import Snapshot
-from ssmc.support import layout
+from ssmc.support import layout, levels
 from ssmc.support.errors import refusal
 
 #: The attribute by which a placeholder holds what it stands for (selections.py).
@@ -54,11 +53,11 @@ class Inputs:
         graph: Graph,
         fake_mode: FakeTensorMode,
         known: Sequence[Candidate],
-        pretence: torch.device | None,
+        fake_device: torch.device | None,
         outside: Snapshot,
     ) -> None:
-        """With a `pretence`, every stand-in is on that device, wherever its tensor is."""
-        self._pretence, self._outside = pretence, outside
+        """With a `fake_device`, every stand-in is on that device, wherever its tensor is."""
+        self._fake_device, self._outside = fake_device, outside
         self.candidates = list(known)
         self.used: list[Input] = []
         self.constants: dict[str, torch.Tensor] = {}
@@ -73,7 +72,7 @@ class Inputs:
 
     def real_device(self, fake: torch.device) -> torch.device:
         """Where a tensor is whose stand-in is on this device."""
-        return torch.device("cpu") if self._pretence else fake
+        return torch.device("cpu") if self._fake_device else fake
 
     def release(self) -> None:
         """Lets go of the real tensors. The recorder's parts refer to each other, so they would
@@ -111,8 +110,8 @@ class Inputs:
     def to_fake(self, tensor: torch.Tensor) -> torch.Tensor:
         if isinstance(tensor, FakeTensor) and tensor.fake_mode is self._fake_mode:
             return getattr(tensor, SELECTION).form() if self.is_pending(tensor) else tensor
-        if transforms.is_wrapped(tensor):  # It has outlived its transform.
-            return transforms.fake_within(tensor)
+        if levels.is_wrapped(tensor):  # It has outlived its transform.
+            return levels.fake_within(tensor)
         return self.entry(tensor).fake
 
     def to_real(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -176,13 +175,13 @@ class Inputs:
                 "would skip",
                 "pass its as_subclass(torch.Tensor), or write its behaviour as a TorchFunctionMode",
             )
-        if (self._pretence or real.device).type not in ("cpu", "cuda"):
+        if (self._fake_device or real.device).type not in ("cpu", "cuda"):
             raise refusal(f"'{name}' is on {real.device}", "move it to the CPU or a CUDA device")
 
     def _make_fake(self, index: int, real: torch.Tensor) -> torch.Tensor:
         # Offsets count from the start of what overlaps, so every slice of a data set looks alike.
         group, offset = self._overlaps.get(index, (index, 0))
-        device = self._pretence or real.device
+        device = self._fake_device or real.device
         with self._fake_mode, torch.inference_mode(False):
             if group not in self._storages:
                 ends = [
@@ -212,7 +211,7 @@ class Inputs:
         shape: Sequence[int],
         strides: Sequence[int],
     ) -> torch.Tensor:
-        fake = torch.empty(0, dtype=real.dtype, device=self._pretence or real.device)
+        fake = torch.empty(0, dtype=real.dtype, device=self._fake_device or real.device)
         fake.set_(self._storages[group], offset, shape, strides)
         if layout.is_leaf(real):
             return fake.requires_grad_(real.requires_grad)

@@ -12,8 +12,9 @@ from torch import Tensor
 from torch._ops import OpOverload
 
 from ssmc.recording.core import schema
-from ssmc.recording.core.host_reads import Reads, on_real_tensors
+from ssmc.recording.core.host_reads import Reads
 from ssmc.recording.core.trace import Trace
+from ssmc.support.modes import on_real_tensors
 
 aten = torch.ops.aten
 #: Their first tensor, if they take any, gives only a shape and a dtype.

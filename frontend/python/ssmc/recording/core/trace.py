@@ -3,20 +3,32 @@
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from queue import Queue
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensorMode
 
-from ssmc.execution.native.exchanges import Collective
 from ssmc.recording.core.inputs import Candidate, Inputs
 from ssmc.recording.graph import Graph, Json, reference
-from ssmc.support.errors import Error, Source, current_source
+from ssmc.recording.observing.observer import Observer
+from ssmc.state.snapshot import Snapshot
+from ssmc.support.errors import Error, Source, current_source, refusal
 
-if TYPE_CHECKING:
-    from ssmc.recording.observing.observer import Observer
+#: The op of a collective's node.
+EXCHANGE = "ssmc.exchange"
+
+
+@dataclass(frozen=True)
+class Collective:
+    #: Works in place, on a contiguous tensor.
+    run: Callable[[Tensor], object]
+    shape: torch.Size
+    dtype: torch.dtype
+    in_backward: bool
 
 
 class Trace:
@@ -24,13 +36,15 @@ class Trace:
         self,
         known: Sequence[Candidate],
         module_paths: Mapping[int, str],
-        pretence: torch.device | None,
-        observer: "Observer",
+        fake_device: torch.device | None,
+        observer: Observer,
     ) -> None:
         self.observer = observer
         self.graph = Graph()
         self.fake_mode = FakeTensorMode(allow_fallback_kernels=False)
-        self.inputs = Inputs(self.graph, self.fake_mode, known, pretence, observer.findings.outside)
+        self.inputs = Inputs(
+            self.graph, self.fake_mode, known, fake_device, observer.findings.outside
+        )
         self.paused = False
         #: The gate of the branch that is running (branches.py).
         self.gate: Tensor | None = None
@@ -74,6 +88,16 @@ class Trace:
         if self.gate is not None:
             node["when"] = reference(self.gate)
         return node
+
+    def require_queues_unread(self, outside: Snapshot) -> None:
+        """A deferred `put` happens only after the call, so the model would not see its item."""
+        for _, args, _, source in self.deferred:
+            if isinstance(args[0], Queue) and id(args[0].queue) in outside.found:
+                raise refusal(
+                    "the model both puts an item in a queue and looks at what that holds",
+                    "look at the queue outside the compiled model",
+                    source,
+                )
 
     def _module(self) -> str:
         # This frame's own locals would hold the frame, and so the whole stack with its batch.

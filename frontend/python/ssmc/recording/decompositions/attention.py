@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ssmc.recording.call import autocast_dtype
 from ssmc.recording.decompositions import causal
 from ssmc.support import levels
+from ssmc.support.modes import autocast_dtype
 
 aten = torch.ops.aten
 

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ssmc.recording.core.current import current_tracer
 from ssmc.recording.observing.exception_handlers import model_may_catch
 from ssmc.support import levels
 from ssmc.support.errors import refusal
-from ssmc.support.recording_flag import current_tracer
 
 
 def _eliminate(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-from ssmc.support.recording_flag import current_tracer
+from ssmc.recording.core.current import current_tracer
 
 _State = Sequence[Tensor]
 #: From the products of the input and of the first state, and the states, to the next states.

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ssmc.support.recording_flag import current_tracer
+from ssmc.recording.core.current import current_tracer
 
 #: The Bernoulli numbers B2, B4 and so on, by index. From `_LARGE` on they give 15 digits.
 _BERNOULLI = {

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
 
-from ssmc.recording.core.host_reads import beside_the_recording
 from ssmc.recording.observing.findings import Findings
 from ssmc.state.objects import is_value
 from ssmc.state.snapshot import Snapshot
+from ssmc.support.modes import beside_the_recording
 
 MEMOISED = type(functools.cache(print))
 

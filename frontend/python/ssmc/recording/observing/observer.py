@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from ssmc.recording.core.host_reads import beside_the_recording
 from ssmc.recording.observing.bytecode import Action, Step, steps_of
 from ssmc.recording.observing.findings import Findings
 from ssmc.recording.observing.frames import function_of, operands
@@ -22,6 +21,7 @@ from ssmc.recording.observing.native_calls import NativeCalls
 from ssmc.recording.observing.operands import Operands
 from ssmc.recording.observing.scope import Scope, is_called_by_ssmc, is_torchs, scope_of
 from ssmc.support.errors import Error
+from ssmc.support.modes import beside_the_recording
 
 
 class Observer:

@@ -9,14 +9,13 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from ssmc.execution.native.exchanges import EXCHANGE
 from ssmc.recording.autograd import unused_results
 from ssmc.recording.autograd.history import edge_of
 from ssmc.recording.autograd.points import Points
-from ssmc.recording.call import autocast_dtype, uses_tf32
 from ssmc.recording.core.host_reads import GUARD
 from ssmc.recording.core.inputs import Input
 from ssmc.recording.core.outputs import Outputs, view_in
+from ssmc.recording.core.trace import EXCHANGE
 from ssmc.recording.graph import Json, name_of, source_in, storage_of
 from ssmc.recording.observing import shared_arrays
 from ssmc.recording.results.effects import Effects
@@ -26,6 +25,7 @@ from ssmc.recording.tracing.tracer import Tracer
 from ssmc.state.places import Place
 from ssmc.state.recipes import Constant, Given, Recipe, View
 from ssmc.support.errors import Source, refusal
+from ssmc.support.modes import autocast_dtype, uses_tf32
 
 
 def _as_outputs(outputs: Iterable[tuple[str, str]]) -> list[Json]:

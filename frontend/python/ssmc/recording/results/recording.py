@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ssmc.execution.native.exchanges import Collective
 from ssmc.recording.autograd.hooks import ModuleHooks, TensorHook
 from ssmc.recording.autograd.points import Point
 from ssmc.recording.autograd.points import Slot as Slot
 from ssmc.recording.autograd.sparse import Lookup, with_probes
 from ssmc.recording.autograd.unused_results import Sensitive
+from ssmc.recording.core.trace import Collective
 from ssmc.recording.graph import Json
 from ssmc.recording.observing.findings import Unguarded
 from ssmc.state.late_reads import LateRead, LateTensor

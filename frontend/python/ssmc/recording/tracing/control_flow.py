@@ -11,25 +11,27 @@ from torch import Tensor
 from torch._ops import HigherOrderOperator
 from torch.utils import _pytree as pytree
 
+from ssmc.recording.core.current import current_tracer
 from ssmc.recording.core.host_reads import ReadInBranch
 from ssmc.recording.tracing import transforms
+from ssmc.recording.tracing.branches import Branches
 from ssmc.support import levels
 from ssmc.support.errors import refusal
-from ssmc.support.recording_flag import current_tracer
 
 _Function = Callable[..., Any]
 
 
-def record(op: HigherOrderOperator, *args: Any, **kwargs: Any) -> Any:
+def record(branches: Branches, op: HigherOrderOperator, *args: Any, **kwargs: Any) -> Any:
     if op.name() == "custom_function_call":
         return transforms.custom_function(op, *args, **kwargs)
-    if op.name() not in _FORMS:
+    form = partial(_cond, branches) if op.name() == "cond" else _FORMS.get(op.name())
+    if form is None:
         raise refusal(
             f"the higher-order op {op.name()} cannot be compiled",
             "write it with Python's loops, torch.cond and torch.where, or run it outside",
         )
     with current_tracer():  # The bodies are the model's own code.
-        return _FORMS[op.name()](*args, **kwargs)
+        return form(*args, **kwargs)
 
 
 def uncompiled(compile: _Function, model: Any = None, **options: Any) -> Any:
@@ -37,18 +39,20 @@ def uncompiled(compile: _Function, model: Any = None, **options: Any) -> Any:
     return model if callable(model) and options.get("fullgraph") else compile(model, **options)
 
 
-def _cond(pred: Any, if_true: _Function, if_false: _Function, operands: Sequence[Any]) -> Any:
+def _cond(
+    branches: Branches, pred: Any, if_true: _Function, if_false: _Function, operands: Sequence[Any]
+) -> Any:
     if isinstance(pred, Tensor):
         pred = pred.reshape(()) != 0
-        if transforms.is_wrapped(transforms.readable(pred)):  # Each sample takes its own branch.
+        if levels.is_wrapped(levels.readable(pred)):  # Each sample takes its own branch.
             both = if_true(*operands), if_false(*operands)
             return pytree.tree_map(partial(torch.where, pred), *both)
         if not levels.are_active():
-            return _gated(pred, partial(if_true, *operands), partial(if_false, *operands))
+            return _gated(branches, pred, partial(if_true, *operands), partial(if_false, *operands))
     return (if_true if pred else if_false)(*operands)
 
 
-def _gated(holds: Tensor, if_true: _Function, if_false: _Function) -> Any:
+def _gated(branches: Branches, holds: Tensor, if_true: _Function, if_false: _Function) -> Any:
     """Records each branch behind a gate, so that the condition need not be read on the host."""
     tracer = current_tracer()
     nodes = tracer.trace.graph.nodes
@@ -57,8 +61,8 @@ def _gated(holds: Tensor, if_true: _Function, if_false: _Function) -> Any:
     for condition, branch in ((holds, if_true), (~holds, if_false)):
         with (
             suppress(ReadInBranch),
-            tracer.branches.only_if(condition) as gate,
-            tracer.branches.isolated(gate, used),
+            branches.only_if(condition) as gate,
+            branches.isolated(gate, used),
         ):
             results.append(pytree.tree_map_only(Tensor, tracer.operand, branch()))
             gates.append(gate)
@@ -147,7 +151,6 @@ def _flex_attention(*args: Any) -> Any:
 
 
 _FORMS: dict[str, _Function] = {
-    "cond": _cond,
     "while_loop": _while_loop,
     "scan": _scan,
     "map_impl": _map,

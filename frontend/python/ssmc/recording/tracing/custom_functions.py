@@ -26,13 +26,14 @@ from ssmc.recording.autograd.unused_results import (
     used_sets,
     with_unused_paths,
 )
+from ssmc.recording.core.current import current_tracer
 from ssmc.recording.core.trace import Trace
 from ssmc.recording.graph import Json, name_of, reference
 from ssmc.recording.tracing.ops import OpRecorder
 from ssmc.state.places import replaced
 from ssmc.state.snapshot import Snapshot
 from ssmc.support.errors import Source, current_source, refusal
-from ssmc.support.recording_flag import current_tracer, is_recording
+from ssmc.support.recording_flag import is_recording
 
 _ONCE = once_differentiable(lambda _: None).__code__
 #: A backward may apply its own function again, without end. This many give a third derivative.

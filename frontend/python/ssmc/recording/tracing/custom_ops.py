@@ -12,9 +12,9 @@ from torch._ops import OpOverload, OpOverloadPacket
 from torch.amp.autocast_mode import _cast
 
 from ssmc.recording.core import schema
+from ssmc.recording.core.current import current_tracer
 from ssmc.recording.core.host_reads import GUARD
 from ssmc.support.errors import refusal
-from ssmc.support.recording_flag import current_tracer
 
 
 def definition_of(function: object) -> CustomOpDef | None:

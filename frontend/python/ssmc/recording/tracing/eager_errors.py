@@ -15,8 +15,8 @@ from torch import Tensor
 from torch._ops import OpOverload
 
 from ssmc.recording.core import schema
-from ssmc.recording.core.host_reads import on_real_tensors
 from ssmc.support import layout
+from ssmc.support.modes import on_real_tensors
 from ssmc.support.recording_flag import is_recording
 
 aten = torch.ops.aten

@@ -3,7 +3,6 @@
 As with adapters, other threads go on calling the originals.
 """
 
-import functools
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -14,11 +13,12 @@ from torch import Tensor, nn
 from torch._functorch import eager_transforms
 
 from ssmc.recording.autograd import saved_tensor_hooks
+from ssmc.recording.core.current import current_tracer
 from ssmc.recording.decompositions import attention, special
 from ssmc.recording.tracing import control_flow, transforms
 from ssmc.state.places import replaced
 from ssmc.support.errors import refusal
-from ssmc.support.recording_flag import current_tracer, is_recording
+from ssmc.support.recording_flag import while_recording
 
 _Function = Callable[..., Any]
 
@@ -57,19 +57,10 @@ _TABLE: list[tuple[object, str, _Function]] = [
 ]
 
 
-def _stand_in(original: _Function, replacement: _Function) -> _Function:
-    @functools.wraps(original)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        if is_recording():
-            return replacement(original, *args, **kwargs)
-        return original(*args, **kwargs)
-
-    return call
-
-
 @contextmanager
 def intercepted() -> Iterator[None]:
     with ExitStack() as undo:
         for owner, name, replacement in _TABLE:
-            undo.enter_context(replaced(owner, name, _stand_in(getattr(owner, name), replacement)))
+            wrapper = while_recording(getattr(owner, name), replacement)
+            undo.enter_context(replaced(owner, name, wrapper))
         yield

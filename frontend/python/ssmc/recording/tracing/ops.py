@@ -16,7 +16,7 @@ from ssmc.recording.autograd.hazards import Hazards
 from ssmc.recording.autograd.history import History
 from ssmc.recording.autograd.sparse import is_sparse
 from ssmc.recording.core import schema, unsupported
-from ssmc.recording.core.host_reads import Reads, on_real_tensors
+from ssmc.recording.core.host_reads import Reads
 from ssmc.recording.core.inputs import Input
 from ssmc.recording.core.random_draws import drawn_on_host
 from ssmc.recording.core.trace import Trace
@@ -26,6 +26,7 @@ from ssmc.recording.tracing import eager_errors
 from ssmc.recording.tracing.branches import Branches
 from ssmc.support import layout
 from ssmc.support.errors import Error, Source, current_source, refusal
+from ssmc.support.modes import on_real_tensors
 
 aten = torch.ops.aten
 #: What these write does not depend on what their target held, so its elements may share memory.

@@ -7,9 +7,9 @@ reaches the dispatcher, such as `.data` and `tolist()`.
 
 import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -18,7 +18,6 @@ from torch._ops import HigherOrderOperator
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
-from ssmc.adapters.registry import adapted
 from ssmc.recording.autograd.checkpoints import Checkpoints, Recompiler
 from ssmc.recording.autograd.hazards import Hazards
 from ssmc.recording.autograd.history import History
@@ -37,7 +36,10 @@ from ssmc.recording.tracing.ops import OpRecorder
 from ssmc.recording.tracing.selections import Selections
 from ssmc.support import levels
 from ssmc.support.errors import Source, current_source
-from ssmc.support.recording_flag import recording
+from ssmc.support.recording_flag import TRACER
+
+#: Puts the adapters in place while its context lasts.
+Adapted = Callable[[], AbstractContextManager[None]]
 
 _DATA = vars(torch._C.TensorBase)["data"]
 _REQUIRES_GRAD = vars(torch._C.TensorBase)["requires_grad"]
@@ -74,12 +76,13 @@ class Tracer(TorchFunctionMode):
         self,
         trace: Trace,
         importable: Collection[str],
+        adapted: Adapted,
         known_reads: Sequence[Tensor],
         recompiler: Recompiler | None,
     ) -> None:
         """`known_reads` holds the values of the first host reads, from a compiled run."""
         super().__init__()
-        self.trace = trace
+        self.trace, self._adapted = trace, adapted
         self.reads = Reads(trace, known_reads)
         self.checkpoints = Checkpoints(trace, recompiler)
         self.hazards = Hazards(trace, self.checkpoints.note_save)
@@ -122,6 +125,11 @@ class Tracer(TorchFunctionMode):
             mlstm.mlstm_node: partial(mlstm.record, trace, self.reads),
         }
 
+    @staticmethod
+    def current() -> "Tracer":
+        """For code that runs only while a model is recorded, as adapters do."""
+        return cast(Tracer, TRACER.get())
+
     @contextmanager
     def watching(self) -> Iterator[None]:
         # The caller's hooks, such as those of a checkpoint, are for real tensors.
@@ -132,17 +140,18 @@ class Tracer(TorchFunctionMode):
         )
         with (
             _recording_switches(),
-            adapted(),
+            self._adapted(),
             interceptions.intercepted(),
             self.functions.intercepted(),
             self.hooks.intercepted(),
             hooks,
-            recording(self),
         ):
+            token = TRACER.set(self)
             try:
                 with self.trace.fake_mode, self.ops, self:
                     yield
             finally:
+                TRACER.reset(token)
                 # A model that caught the refusal has taken a path that it never takes in eager.
                 if self.trace.refusal:
                     raise self.trace.refusal from None
@@ -171,7 +180,7 @@ class Tracer(TorchFunctionMode):
             )
             unsupported.check_function(func)
             # A batch has no one value, and vmap says so itself.
-            if func in HOST_READS and not transforms.is_wrapped(x := transforms.readable(args[0])):
+            if func in HOST_READS and not levels.is_wrapped(x := levels.readable(args[0])):
                 with temporarily_clear_interpreter_stack():
                     return self.reads.call(func, x, *args[1:], **kwargs)
             if getattr(func, "__name__", "").startswith("as_strided"):
@@ -196,8 +205,8 @@ class Tracer(TorchFunctionMode):
 
     def operand(self, tensor: Tensor) -> Tensor:
         """What an op gets in place of a tensor that the model gives it."""
-        if transforms.is_wrapped(tensor):
-            transforms.fake_within(tensor)
+        if levels.is_wrapped(tensor):
+            levels.fake_within(tensor)
             return tensor
         if not levels.are_active():
             return self.branches.admit(self.trace.inputs.to_fake(tensor))
@@ -209,14 +218,14 @@ class Tracer(TorchFunctionMode):
             return seen
         if handler := self._handlers.get(func):
             operands = schema.operands(args, kwargs)
-            if any(map(transforms.is_wrapped, operands)):
+            if any(map(levels.is_wrapped, operands)):
                 return _FOR_WRAPPERS.get(func, func)(*args, **kwargs)
             if not (operands and levels.are_active()):
                 return handler(*args, **kwargs)
             with temporarily_clear_interpreter_stack():
                 return handler(*args, **kwargs)
         if isinstance(func, HigherOrderOperator):
-            return control_flow.record(func, *args, **kwargs)
+            return control_flow.record(self.branches, func, *args, **kwargs)
         if definition := custom_ops.definition_of(func):
             return custom_ops.record(definition, *args, **kwargs)
         return _PLAIN_FORMS.get(func, func)(*args, **kwargs)

@@ -12,27 +12,10 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 from torch._C import _functorch as functorch
-from torch._subclasses.fake_tensor import FakeTensor
 
+from ssmc.recording.core.current import current_tracer
 from ssmc.support.errors import refusal
-from ssmc.support.levels import Modes, layers
-from ssmc.support.recording_flag import current_tracer
-
-
-def is_wrapped(tensor: Tensor) -> bool:
-    return functorch.is_functorch_wrapped_tensor(tensor) or functorch.is_legacy_batchedtensor(
-        tensor
-    )
-
-
-def fake_within(wrapper: Tensor) -> Tensor:
-    *_, plain = layers(wrapper)
-    if not (isinstance(plain, FakeTensor) or functorch.is_legacy_batchedtensor(plain)):
-        raise refusal(
-            "the model uses a tensor that a transform of torch.func has left behind or hidden",
-            "pass it to the model as an argument, inside the transformed function",
-        )
-    return plain
+from ssmc.support.levels import Modes, fake_within, is_wrapped
 
 
 def wrapping_fake(wrap: Callable[..., Tensor], tensor: Tensor, *args: Any) -> Tensor:
@@ -61,11 +44,6 @@ def without_our_hooks(disable: Callable[[str], Any], message: str) -> Iterator[N
     finally:
         if hooks:
             autograd._push_saved_tensors_default_hooks(*hooks)
-
-
-def readable(tensor: Tensor) -> Tensor:
-    """What a host read sees through the wrappers of derivatives. A batch stays wrapped."""
-    return next(t for t in layers(tensor) if not functorch.is_gradtrackingtensor(t))
 
 
 def grad(

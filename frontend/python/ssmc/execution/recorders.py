@@ -1,0 +1,14 @@
+"""Makes recorders that know the compiler's ops and apply the registered adapters."""
+
+from typing import Any
+
+from ssmc.adapters.registry import adapted
+from ssmc.execution.native.compiler import importable_ops
+from ssmc.recording.call import Call, model_state
+from ssmc.recording.recorder import Recorder
+from ssmc.state.snapshot import Snapshot
+
+
+def recorder_for(call: Call, state: Snapshot | None = None, **options: Any) -> Recorder:
+    """`state` is a current snapshot of the model, if the caller has one."""
+    return Recorder(call, state or model_state(call.model), importable_ops(), adapted, **options)

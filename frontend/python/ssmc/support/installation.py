@@ -1,0 +1,25 @@
+"""Finds the binaries and libraries that the build puts in this package."""
+
+import importlib.util
+import os
+from pathlib import Path
+
+from ssmc.support.errors import Error
+
+
+def installed(name: str) -> Path:
+    """A file that the build puts in the package, such as "bin/ssmc"."""
+    path = Path(__file__).parents[1] / name
+    if not path.exists():
+        raise Error(
+            f"error: {path} is missing\n"
+            "note: reinstall ssm-compiler or, in a checkout, run tools/setup"
+        )
+    return path
+
+
+def environment() -> dict[str, str]:
+    """For the binaries, which cannot ask Python where NVIDIA's packages are installed."""
+    packages = importlib.util.find_spec("nvidia")
+    folders = packages.submodule_search_locations if packages else None
+    return {"SSMC_NVIDIA": os.pathsep.join(folders or ()), **os.environ}

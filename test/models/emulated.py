@@ -1,0 +1,51 @@
+"""Runs a model's CUDA code on CPU tensors. SSMC_NVCC must name test/emulator/nvcc."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+from unittest import mock
+
+import torch
+
+from ssmc.execution import recorders
+from ssmc.execution.native import compiler
+from ssmc.execution.runner import Runner
+from ssmc.execution.variant import Variant
+from ssmc.module import CompiledModule
+from ssmc.recording.call import Model
+from ssmc.recording.recorder import Recorder
+from ssmc.recording.results.recording import Recording
+from ssmc.support.recording_flag import RECORDING
+
+
+class _GpuRecorder(Recorder):
+    def __init__(self, *args: Any, **options: Any) -> None:
+        options["fake_device"] = torch.device("cuda", 0)
+        super().__init__(*args, **options)
+
+    def record(self, exporting: bool = False) -> Recording:
+        return replace(super().record(exporting), device=torch.device("cpu"))
+
+
+@contextmanager
+def compiling_for_emulator() -> Iterator[None]:
+    """Calls are recorded as if on a GPU and compiled for sm_80, but their plans take CPU memory."""
+    with (
+        RECORDING,
+        mock.patch.object(recorders, "Recorder", _GpuRecorder),
+        mock.patch.object(compiler, "architecture", return_value="sm_80"),
+    ):
+        yield
+
+
+class _EmulatedRunner(Runner):
+    def _compile(self, *args: Any, **kwargs: Any) -> Variant:
+        with compiling_for_emulator():
+            return super()._compile(*args, **kwargs)
+
+
+class EmulatedModule(CompiledModule):
+    def __init__(self, model: Model, fuse: bool) -> None:
+        super().__init__(model, fuse)
+        self._ssmc_runner = _EmulatedRunner(model, fuse)
