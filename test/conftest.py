@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import re
 import tempfile
 from pathlib import Path
 
@@ -20,27 +19,6 @@ def pytest_configure(config):
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 
-#: Slow cases, left out to keep the suite short. SSMC_THOROUGH=1 runs these too.
-_SLOW = {
-    "test_xlstm": "speech.*(inside|emulated)|triton.(emulated-None|cpu-torch)|generation.*emulated",
-    "test_s4d": "nvcc.*sm_80",
-    "test_manual": "codec",
-    "test_library": "nvcc_builds",
-    "test_s4": "unfused.emulated|(options|minimal).emulated",
-    "test_s4_family": "carried_state.emulated|sashimi.emulated|second_derivative",
-    "test_mlstm": "emulated.*264-512",
-    "test_streaming": "sashimis_step.emulated",
-    "test_higher_order": "raised_ops.emulated",
-    "test_memories": "float32.emulated",
-    "test_cuda": "spill.*-80",
-    "test_opinfo": "(interpreted|differences).[123]",
-    "test_programs": "interpreted.[3-9][0-9]|compiled.0",
-    "test_random": "launches.*[6-9][0-9]",
-    "test_cases": "emulated_cuda.([c-o]|sel)|cpu.(mlstm_ragged|delta|gru|lstm|sel)",
-    "test_quantisers": "heads|grouped_lfq|learnable",
-}
-
-
 def _has_gpu():
     """A real one, or that of test/mock_gpu/run."""
     try:
@@ -49,10 +27,18 @@ def _has_gpu():
         return False
 
 
+def _is_slow(item):
+    """`slow(arch=["80"])` marks only the cases in which each named parameter has a listed value."""
+    return any(
+        all(item.callspec.params[name] in values for name, values in mark.kwargs.items())
+        for mark in item.iter_markers("slow")
+    )
+
+
 def pytest_collection_modifyitems(items):
-    slow, has_gpu = {} if os.environ.get("SSMC_THOROUGH") else _SLOW, _has_gpu()
+    thorough, has_gpu = os.environ.get("SSMC_THOROUGH"), _has_gpu()
     for item in items:
         if item.get_closest_marker("gpu"):
             item.add_marker(pytest.mark.skipif(not has_gpu, reason="there is no GPU"))
-        elif item.path.stem in slow and re.search(slow[item.path.stem], item.name):
+        elif not thorough and _is_slow(item):
             item.add_marker(pytest.mark.skip(reason="slow: SSMC_THOROUGH=1 runs it"))

@@ -59,6 +59,7 @@ def test_the_cuda_library_runs_under_the_emulator(cli, folder):
     check_consumer(build / "shared", folder)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("real_nvcc")
 @pytest.mark.parametrize("options", [[], ["--source-only"]], ids=["built", "source-only"])
 def test_nvcc_builds_libraries_that_link_without_a_gpu(cli, folder, options):

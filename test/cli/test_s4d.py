@@ -67,6 +67,7 @@ def test_a_new_batch_or_length_in_a_known_size_class_compiles_nothing(cli, folde
         assert cli.compiled("new.json") == 0
 
 
+@pytest.mark.slow(arch=["sm_80"])
 @pytest.mark.usefixtures("real_nvcc")
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
 def test_nvcc_compiles_a_block_under_autocast(cli, folder, arch):

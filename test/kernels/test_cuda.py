@@ -51,6 +51,7 @@ def test_the_harness_builds_for_a_gpu(tmp_path):
     assert build(NVCC, HERE / "shape/transpose.cpp", tmp_path, "-arch=sm_75").exists()
 
 
+@pytest.mark.slow(arch=["80"])
 @needs_nvcc
 @pytest.mark.parametrize("arch", ["80", "90a"])
 @pytest.mark.parametrize("source", sorted(HERE.glob("hot/*.cu")), ids=lambda path: path.stem)

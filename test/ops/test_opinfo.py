@@ -46,6 +46,7 @@ def assert_as_in_the_table(rows):
     assert not faults, "\n".join(faults)
 
 
+@pytest.mark.slow(shard=[1, 2, 3])
 @pytest.mark.parametrize("shard", SHARDS)
 def test_interpreted(shard):
     with interpreted():
@@ -57,6 +58,7 @@ def test_compiled(shard):
     assert_as_in_the_table(CORE[::STEP][shard :: len(SHARDS)])
 
 
+@pytest.mark.slow(shard=[1, 2, 3])
 @pytest.mark.parametrize("shard", SHARDS)
 def test_derivatives_against_finite_differences(shard):
     rows = [row for row in CORE[:: min(STEP, 4)] if row[1] == row[2]][shard :: len(SHARDS)]

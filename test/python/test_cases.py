@@ -17,6 +17,17 @@ import ssmc
 CASES = sorted(path.stem for path in Path(__file__).with_name("cases").glob("*.py"))
 #: The rest are large, and differ from the tests of S4 in no kernel that is particular to CUDA.
 EMULATED = [name for name in CASES if not name.startswith(("mlstm", "s4d", "fftconv", "irfft"))]
+RECURRENCES = [
+    *("delta_rule_triangular_solve", "gru_on_packed_sequences", "lstm_float32"),
+    "selective_associative_scan",
+]
+SLOW_ON_THE_CPU = [*RECURRENCES, "mlstm_ragged_chunks"]
+SLOW_WHEN_EMULATED = [
+    *RECURRENCES,
+    *("codes_unpacked_by_shifts", "complex_broadcast_bias", "conv_step_rolling_window"),
+    *("data_rebind_keeps_old_view", "gaussian_likelihood_head", "input_write_with_detached_alias"),
+    *("limiter_chosen_by_cond", "memory_bank_wraps_after_scoring", "overlapping_buffer_windows"),
+]
 
 
 def history(build, wrap, steps, order):
@@ -58,19 +69,19 @@ def check(name, wrap):
     torch.testing.assert_close(history(case.build, wrap, *settings), expected, rtol=1e-4, atol=2e-5)
 
 
+@pytest.mark.slow(name=SLOW_ON_THE_CPU)
 @pytest.mark.parametrize("name", CASES)
 def test_on_the_cpu(name):
     check(name, ssmc.compile)
 
 
-@pytest.mark.parametrize(
-    "name", [n for n in CASES if n.startswith(("delta", "gru", "lstm", "sel"))]
-)
+@pytest.mark.parametrize("name", RECURRENCES)
 def test_unrolled_recurrences_in_the_interpreter(interpreter, name):
     """Their many kernels are slow to compile."""
     check(name, ssmc.compile)
 
 
+@pytest.mark.slow(name=SLOW_WHEN_EMULATED)
 @pytest.mark.parametrize("name", EMULATED)
 def test_in_emulated_cuda(emulated, name):
     check(name, emulated.compile)

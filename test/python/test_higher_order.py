@@ -12,6 +12,7 @@ from torch.utils.checkpoint import checkpoint
 import ssmc
 
 
+@pytest.mark.slow(backend=["emulated"])
 def test_double_backward_through_raised_ops(backend):
     def scenario(call, model):
         x = leaf(2, 3, 20, device=backend.device)

@@ -46,6 +46,7 @@ def test_triplet_loss_follows_the_reference(mining, metric):
     assert len(plans(assert_follows(model, batch, rtol=1e-7, atol=1e-8))) == 1
 
 
+@pytest.mark.slow(backend=["emulated"])
 def test_hard_mining_in_float32(backend):
     model = WithMemory(size=4 * BATCH, device=backend.device, soft=True)
     assert len(plans(assert_follows(model, batch, backend.compile, device=backend.device))) == 1

@@ -187,6 +187,7 @@ class Upstream(nn.Module):
         return self.backend(*x)
 
 
+@pytest.mark.slow(backend=["emulated"], dk=[264])
 @pytest.mark.parametrize(
     ("dtype", "dk", "dv"),
     [

@@ -26,12 +26,14 @@ def assert_agrees(seed, wrap):
     torch.testing.assert_close(program.observe(wrap(program)), expected, rtol=1e-9, atol=1e-9)
 
 
+@pytest.mark.slow(seed=range(30, 100))
 @pytest.mark.parametrize("seed", seeds("SSMC_PROGRAMS", "0:100"))
 def test_interpreted(seed):
     with interpreted(simulated=True):
         assert_agrees(seed, ssmc.compile)
 
 
+@pytest.mark.slow(seed=[0])
 @pytest.mark.parametrize("fuse", [True, False], ids=["fused", "unfused"])
 @pytest.mark.parametrize("seed", seeds("SSMC_COMPILED_PROGRAMS", "0:3"))
 def test_compiled(seed, fuse):

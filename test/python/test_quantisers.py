@@ -93,6 +93,7 @@ CASES = {
 BY_DEPTH = {"shared": 3, "residual_fsq": 2, "grouped_lfq": 2}
 
 
+@pytest.mark.slow(name=["heads", "learnable", "grouped_lfq"])
 @pytest.mark.parametrize("name", CASES)
 def test_steps_follow_the_reference(name):
     make, batch = CASES[name]

@@ -15,6 +15,7 @@ SEEDS = range(*map(int, os.environ.get("SSMC_RANDOM_SEEDS", "0:100").split(":"))
 PASSES = ["functionalize", "raise", "differentiate", "lower-complex", "test-launches"]
 
 
+@pytest.mark.slow(seed=range(60, 100))
 @pytest.mark.parametrize("seed", SEEDS)
 def test_launches_agree_with_the_interpreter(seed, tmp_path):
     model = RandomModel(seed)

@@ -27,6 +27,7 @@ def test_block(backend, block, length):
     backend.assert_precise(block(), torch.randn(1, length, WIDTH))
 
 
+@pytest.mark.slow(backend=["emulated"])
 @pytest.mark.parametrize("length", LENGTHS)
 def test_minimal(backend, minimal, length):
     backend.assert_precise(minimal, torch.randn(1, WIDTH, length))
@@ -41,6 +42,7 @@ def test_minimal_on_a_batch_under_autocast(backend, minimal):
     backend.assert_precise(minimal, torch.randn(3, WIDTH, 784), autocast=torch.bfloat16)
 
 
+@pytest.mark.slow(backend=["emulated"])
 @pytest.mark.parametrize(
     "options",
     [{"bidirectional": True}, {"channels": 2, "disc": "bilinear"}, {"l_max": 100}],
@@ -60,6 +62,7 @@ def test_a_new_batch_or_length_in_a_known_size_class_compiles_no_kernel(backend,
     assert [later - kernels[0] for later in kernels[1:]] == [set()] * 3
 
 
+@pytest.mark.slow(backend=["emulated"])
 def test_block_unfused(backend, block):
     backend.assert_precise(block(), torch.randn(3, 127, WIDTH), fuse=False)
 

@@ -83,6 +83,7 @@ def test_options(block, origin, mode, call):
     assert "long_conv" in algorithms(fast) or "diagonal_conv" in algorithms(fast)
 
 
+@pytest.mark.slow(backend=["emulated"])
 @pytest.mark.parametrize("mode", ["zoh", "dplr"])
 def test_carried_state(backend, block, mode):
     x, state = torch.randn(2, LENGTH, WIDTH), torch.randn(2, WIDTH, STATE // 2, dtype=torch.cfloat)
@@ -102,6 +103,7 @@ def test_low_rank(backend, block):
     assert {"mul", "div", "sub"} <= set(cauchy["fused"]), "the Woodbury step has joined it"
 
 
+@pytest.mark.slow
 def test_low_rank_to_the_second_derivative(block):
     x = torch.randn(2, 17, WIDTH, dtype=torch.float64)
     model = warmed(block(mode="dplr").double(), x)
@@ -142,6 +144,7 @@ def test_dropout_drops_in_training_alone(block):
         CPU.assert_precise(model.eval(), x)
 
 
+@pytest.mark.slow(backend=["emulated"])
 def test_sashimi(backend, make_sashimi):
     x = torch.randn(2, 64, 4)
     backend.assert_precise(warmed(make_sashimi(d_model=4, pool=[2], mode="dplr"), x), x)

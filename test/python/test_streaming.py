@@ -48,6 +48,7 @@ def test_a_blocks_own_step(backend, s4_block, mode):
     assert_steps_agree(backend, model, torch.randn(2, 20, WIDTH), lambda m: m.setup_step())
 
 
+@pytest.mark.slow(backend=["emulated"])
 def test_sashimis_step(backend, make_sashimi):
     model = make_sashimi(d_model=4, pool=[2, 2], mode="dplr")
     fast = assert_steps_agree(backend, model, torch.randn(2, 32, 4), lambda m: m.setup_rnn())

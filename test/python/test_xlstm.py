@@ -26,6 +26,8 @@ def large(**options):
     return xLSTMLarge(xLSTMLargeConfig(80, 2, 1, 29, return_last_states=True, **options))
 
 
+@pytest.mark.slow(backend=["cpu"], dtype=[torch.bfloat16])
+@pytest.mark.slow(backend=["emulated"], dtype=[None])
 @pytest.mark.parametrize("dtype", [None, torch.bfloat16], ids=str)
 def test_a_model_configured_for_triton(backend, dtype):
     # The Triton kernels have the gradient of this one.
@@ -169,6 +171,7 @@ def test_a_cell_keeps_an_edited_mask(interpreter):
         cell.causal_mask.triu_(-2)
 
 
+@pytest.mark.slow(backend=["emulated"])
 @torch.no_grad()
 def test_generation_agrees_with_prefill(backend):
     model = large(mode="inference", weight_mode="fused", **NATIVE).to(backend.device)
@@ -206,6 +209,8 @@ def gradients(model, loss_of, data, autocast=nullcontext, scale=1.0):
     return [parameter.grad / scale for parameter in model.parameters()]
 
 
+@pytest.mark.slow(backend=["emulated"])
+@pytest.mark.slow(backend=["cpu"], ctc=["inside"])
 @pytest.mark.skipif(not speech.TRANSCRIPTS[0].exists(), reason="needs pocketsphinx-testdata")
 @pytest.mark.parametrize("ctc", ["outside", "inside"])
 def test_speech_with_carried_state(backend, ctc):

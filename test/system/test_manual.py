@@ -164,6 +164,7 @@ def test_a_quantiser():
     assert F.mse_loss(found["quantised"], x) < F.mse_loss(0 * x, x)
 
 
+@pytest.mark.slow
 def test_a_codec():
     codec = BothLosses().codec
     python("docs/quantisers.md", "codec", codec=codec, wave=torch.randn(2, 256))
