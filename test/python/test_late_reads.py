@@ -114,16 +114,23 @@ def test_hooks_for_saved_tensors_inside_a_model(interpreter):
     torch.testing.assert_close(gradient, 1 - x.tanh().square())
 
 
-@pytest.mark.parametrize("pack", [torch.clone, torch.Tensor.half, torch.zeros_like])
-def test_a_hook_around_a_call_must_keep_the_tape(pack):
-    def model(x):
-        return (x @ x @ x).sin().sum()
+def large_ones_rounded(tensor):
+    is_large = tensor.is_floating_point() and tensor.numel() > 1000
+    return tensor.bfloat16().to(tensor.dtype) if is_large else tensor
 
-    x = leaf(32, 32)
+
+@pytest.mark.parametrize(
+    "pack", [torch.clone, torch.Tensor.half, torch.zeros_like, large_ones_rounded]
+)
+def test_a_hook_around_a_call_must_give_back_what_it_gets(pack):
+    def model(x):
+        return (x @ x.T).sin().sum()
+
+    x = leaf(32, 3)
     with saved_tensors_hooks(pack, lambda tensor: tensor):
         loss = ssmc.compile(model)(x)
     if pack is torch.clone:
         torch.testing.assert_close(torch.autograd.grad(loss, x), torch.autograd.grad(model(x), x))
     else:
-        with pytest.raises(ssmc.Error, match=r"changed the tape.*\n.*loss.backward"):
+        with pytest.raises(ssmc.Error, match=r"come back changed.*\n.*ssmc.compile"):
             loss.backward()

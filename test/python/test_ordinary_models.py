@@ -8,6 +8,7 @@ import torch
 from comparing import assert_same, gradients, leaf, to_second_order
 from torch import nn
 from torch.nn import functional
+from torch.nn.attention import bias
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import ssmc
@@ -227,3 +228,30 @@ def test_a_model_catches_what_eager_raises(mistake, capfd):
     x = torch.zeros(2, 3)
     assert ssmc.compile(model)(x)[1] == model(x)[1]
     assert not capfd.readouterr().err
+
+
+@pytest.mark.parametrize("make", ["causal_upper_left", "causal_lower_right"])
+def test_a_causal_bias(make, interpreter):
+    held, q, k = getattr(bias, make)(2, 3), torch.randn(1, 1, 2, 4), torch.randn(1, 1, 3, 4)
+
+    def model(q, k):
+        attend, made = nn.functional.scaled_dot_product_attention, getattr(bias, make)(2, 3)
+        return attend(q, k, k, made), attend(q, k, k, attn_mask=held, scale=2.0)
+
+    torch.testing.assert_close(ssmc.compile(model)(q, k), model(q, k))
+    with pytest.raises(ssmc.Error, match=r"subclass of Tensor\n.*CausalBias"):
+        ssmc.compile(lambda _: bias.CausalBias(held.variant, 2, 3))(q)
+
+
+@pytest.mark.parametrize("fullgraph", [True, False])
+def test_parts_that_torch_compile_has_wrapped(fullgraph, interpreter):
+    def backend(*_):
+        raise AssertionError("Dynamo has traced the recording")
+
+    layer, x = nn.Linear(2, 2), torch.randn(2)
+    parts = [
+        torch.compile(part, fullgraph=fullgraph, backend=backend)
+        for part in (layer, lambda x: x.sin())
+    ]
+    fast = ssmc.compile(lambda x: parts[1](parts[0](x)))
+    torch.testing.assert_close(fast(x), layer(x).sin())

@@ -9,6 +9,7 @@ from typing import Any
 
 from ssmc.adapters import deferred
 from ssmc.adapters.libraries import (
+    causal_bias,
     checkpoint,
     distributed,
     metric_learning,
@@ -43,7 +44,10 @@ class Adapter:
         self.remove()
 
 
-_LIBRARIES = (checkpoint, deferred, distributed, metric_learning, quantisers, quaterion, xlstm)
+_LIBRARIES = (
+    *(causal_bias, checkpoint, deferred, distributed),
+    *(metric_learning, quantisers, quaterion, xlstm),
+)
 _REGISTERED = [
     *(Adapter("*", name, replacement) for name, replacement in s4.REPLACEMENTS.items()),
     *(

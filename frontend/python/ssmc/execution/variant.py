@@ -99,7 +99,7 @@ class Variant:
         return layout.signature(attempt.tensors_of(self.recording)) if has_more else None
 
     def suits(self, attempt: Attempt) -> bool:
-        """The guards beyond its key: on what it read outside, on host reads and on `.grad`."""
+        """The guards beyond its key: on what it read outside, on host reads and on queries."""
         attempt.outside = self._footprint.snapshot(attempt.arguments, attempt.state)
         if attempt.outside.key != self.recording.outside:
             return False
@@ -108,7 +108,7 @@ class Variant:
         return (
             (not known or self.path[: len(known)] == known)
             and self._signature_with_outside(attempt) == self._outside_signature
-            and all(tensors[index].grad is None for index in self.recording.without_grad)
+            and all(ask(tensors[index]) == answer for index, ask, answer in self.recording.queries)
         )
 
     def __call__(self, attempt: Attempt) -> Any:

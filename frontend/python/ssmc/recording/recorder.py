@@ -1,6 +1,7 @@
 """Records one call."""
 
 import contextvars
+import gc
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensor
 
 from ssmc.recording.call import Call, in_forward_mode, switches
+from ssmc.recording.core import unsupported
 from ssmc.recording.core.inputs import Candidate, Inputs, kind_of
 from ssmc.recording.core.trace import Trace
 from ssmc.recording.observing.findings import Findings, Unguarded
@@ -85,6 +87,8 @@ class Recorder:
             for _ in range(_MOST_RUNS):
                 self._generators.rewind()
                 if recording := contextvars.copy_context().run(self._try, exporting):
+                    if self.outside.follows_weak_reference:
+                        gc.collect()  # The run's own cycles would keep those objects alive.
                     return recording
         finally:
             self._hooks = None
@@ -134,6 +138,8 @@ class Recorder:
             discovered = self._renumber(trace.inputs, bool(findings.unguarded))
             return None if discovered is None else outcome.describe(result, discovered, exporting)
         except Exception as error:
+            if str(error).startswith("Creating a new Tensor subclass"):
+                raise unsupported.new_subclass(error) from None
             error.args = tuple(str(x) if isinstance(x, FakeTensor) else x for x in error.args)
             raise
         finally:
@@ -154,6 +160,7 @@ class Recorder:
             torch.set_grad_enabled(grad_mode)
             if switches() != before:
                 findings.cannot_guard("leaves one of PyTorch's switches changed", repeats=False)
+            findings.guard_special_methods()
             # That was read with the adapters in place, and the other two were taken without.
             foreign = effects.foreign_change(effects.outside)
         foreign = foreign or effects.foreign_change(*self._inner)

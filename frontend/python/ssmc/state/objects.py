@@ -66,4 +66,4 @@ def slots_of(kind: type) -> list[str]:
 
 def is_value(value: object) -> bool:
     """Whether it is known by what it is, rather than by which object it is."""
-    return isinstance(value, (*BY_VALUE, *BY_TEXT))
+    return issubclass(type(value), (*BY_VALUE, *BY_TEXT))

@@ -1,16 +1,18 @@
 """What a recording read beyond the objects that its model and arguments hold."""
 
+import copy
 import gc
 import sys
 import weakref
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from functools import partial
 from types import FunctionType, MappingProxyType
 from typing import Any
 
 from torch import Tensor, nn
 
-from ssmc.state.places import Entry, Place, Single
+from ssmc.state.places import Attribute, Entry, Place, Single
 from ssmc.state.snapshot import Snapshot
 from ssmc.support.recording_flag import RECORDING
 
@@ -23,6 +25,20 @@ def is_namespace(value: object) -> bool:
     return value is sys.modules or (
         type(value) is dict and ("__builtins__" in value or "__spec__" in value)
     )
+
+
+class _WeakIdentity:
+    """Equal only for one object, and only while that lives."""
+
+    def __init__(self, target: object) -> None:
+        self._target, self._hash = weakref.ref(target), id(target)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        target = self._target()
+        return isinstance(other, _WeakIdentity) and target is not None and target is other._target()
 
 
 class Outside(Snapshot):
@@ -38,6 +54,8 @@ class Outside(Snapshot):
         self.reads: list[Read] = []
         #: Whether it has met one of the arguments' objects.
         self.meets_arguments = False
+        #: Whether it has reached an object by a weak reference alone.
+        self.follows_weak_reference = False
         self._entries: dict[int, set[Any]] = defaultdict(set)
         super().__init__({})
         for place, owner in reads:
@@ -60,6 +78,10 @@ class Outside(Snapshot):
         snapshots = (self, *(each for _, each in self._inner))
         paths = (each.found[id(value)][1] for each in snapshots if id(value) in each.found)
         return next(paths, "")
+
+    def all_objects(self) -> list[object]:
+        """Those of all the call's snapshots."""
+        return [*(value for _, each in self._inner for value in each.objects), *self.objects]
 
     def places_in(self, holders: Collection[int]) -> list[Place]:
         """The places, in any of the call's snapshots, of the objects that have these ids."""
@@ -87,7 +109,13 @@ class Outside(Snapshot):
         if not self.covers(place.holder, place.key):
             if isinstance(place, Entry):
                 self._entries[id(place.holder)].add(place.key)
+            if isinstance(place.read, weakref.ref) and place.saved is not None:
+                self.follows_weak_reference |= not self.knows(place.saved)
             self._visit_place(place)
+
+    def _identity(self, value: object) -> Hashable:
+        """A recording keeps its key, which must not keep a weakly held object alive."""
+        return _WeakIdentity(value) if type(value).__weakrefoffset__ else super()._identity(value)
 
     def _position_of(self, value: object) -> Hashable:
         for which, snapshot in self._inner:
@@ -133,18 +161,46 @@ class Outside(Snapshot):
             self._visit(vars(value).get("__wrapped__"), path)
 
 
+def _weakly(place: Single, owner: object) -> Callable[[], Read | None]:
+    """Gives the read for as long as its owner lives, and holds neither that nor the value."""
+    is_entry = type(place) is Entry and place.holder is getattr(owner, "__dict__", None)
+    if (is_entry or type(place) is Attribute) and type(owner).__weakrefoffset__:
+        return partial(_read_of, weakref.ref(owner), is_entry, str(place.key), place.path)
+    emptied = copy.copy(place)
+    emptied.saved = None
+    return lambda: (emptied, owner)
+
+
+def _read_of(reference: weakref.ref[object], is_entry: bool, name: str, path: str) -> Read | None:
+    if (owner := reference()) is None:
+        return None
+    return (Entry(vars(owner), name, path) if is_entry else Attribute(owner, name, path)), owner
+
+
 class Footprint:
     """The places outside that some recordings have read. It gives their snapshot for each call."""
 
     def __init__(self, outside: Outside, state: Snapshot) -> None:
-        self._latest = outside, weakref.ref(state)
+        self._latest: tuple[Outside, weakref.ref[Snapshot]] | None = None
+        #: A snapshot keeps its objects alive. So if some are weakly held, each call takes its own.
+        self._weak_reads: list[Callable[[], Read | None]] = []
+        if outside.follows_weak_reference:
+            self._weak_reads = [_weakly(*read) for read in outside.reads]
+        else:
+            self._latest = outside, weakref.ref(state)
 
     @staticmethod
     def identity(outside: Outside) -> Hashable:
         """Equal for the same places. It is valid only while they live."""
+        if outside.follows_weak_reference:
+            return object()
         return tuple((id(place.holder), place.key) for place, _ in outside.reads)
 
     def snapshot(self, arguments: Snapshot | None, state: Snapshot) -> Outside:
+        if self._latest is None:
+            with RECORDING:
+                reads = filter(None, [find() for find in self._weak_reads])
+                return Outside((arguments, state), reads).finished()
         outside, its_state = self._latest
         if (
             its_state() is not state

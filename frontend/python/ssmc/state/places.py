@@ -287,6 +287,22 @@ class Answer(Single):
         """There is nothing to write to."""
 
 
+class SpecialMethods(Answer):
+    """The names of the methods of a class that Python or PyTorch calls without a visible look-up.
+
+    A call does not read it, but only checks that the class has as many members as before.
+    """
+
+    def __init__(self, kind: type) -> None:
+        super().__init__(kind, SpecialMethods, partial(_special_methods, kind), kind.__name__)
+
+
+def _special_methods(kind: type) -> str:
+    native = vars(Tensor.__base__) if kind is Tensor else ()
+    members = list(vars(kind).items())
+    return " ".join(n for n, m in members if n in native or (n.startswith("__") and callable(m)))
+
+
 class Contents(Single):
     """The elements of an array, which a recording would copy into a constant."""
 

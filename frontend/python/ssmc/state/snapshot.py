@@ -9,6 +9,7 @@ import dis
 import enum
 import functools
 import operator
+import weakref
 from collections import defaultdict, deque
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from itertools import chain
@@ -47,6 +48,7 @@ from ssmc.state.places import (
     Items,
     Place,
     Single,
+    SpecialMethods,
     Table,
     join,
     same,
@@ -143,10 +145,15 @@ class Snapshot:
         self.key = Key(self._tokens)
         containers = [place for place in self.places if isinstance(place, Items | Table)]
         self._containers = [place.holder for place in containers]
+        self._containers += [vars(p.holder) for p in self.places if isinstance(p, SpecialMethods)]
         self._sizes = list(map(len, self._containers))
         self._views = [view for place in containers if place.saved for view in place.views]
         self._items = list(chain.from_iterable(self._views))
-        singles = [p for p in self.places if isinstance(p, Single) and not isinstance(p, Cursor)]
+        singles = [
+            p
+            for p in self.places
+            if isinstance(p, Single) and not isinstance(p, Cursor | SpecialMethods)
+        ]
         self._readers, self._values = [p.read for p in singles], [p.saved for p in singles]
         self._instances = [each for each in self.objects if is_written_in_python(type(each))]
         self._classes = list(map(type, self._instances))
@@ -180,6 +187,11 @@ class Snapshot:
         self.objects.append(value)
 
     def _visit(self, value: Any, path: str) -> None:
+        if type(value) in weakref.ProxyTypes:  # It would pass for its referent, or raise.
+            self._tokens.append(identity := _Identity(value))
+            self.found.setdefault(id(value), (len(self.objects), path))
+            self.objects.append(identity)
+            return
         if isinstance(value, BY_VALUE):
             self._tokens.append((type(value), value))
         elif isinstance(value, BY_TEXT):
@@ -244,9 +256,12 @@ class Snapshot:
             self._visit_opaque(value, path)
 
     def _visit_opaque(self, value: Any, path: str) -> None:
-        self._tokens.append(_Identity(value))
+        self._tokens.append(self._identity(value))
         if isinstance(value, BuiltinFunctionType):  # It may be a method of a list or a generator.
             self._visit(value.__self__, path)
+
+    def _identity(self, value: object) -> Hashable:
+        return _Identity(value)
 
     def _hold(self, place: Items | Table) -> None:
         self.sites.add((id(place.holder), ...))

@@ -13,13 +13,13 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from ssmc.execution.autograd.cotangents import one_at_a_time
 from ssmc.execution.autograd.gradient_observers import hooks_of
 from ssmc.execution.autograd.replay import require_same_tape
+from ssmc.execution.autograd.round_trip import RoundTrip, samples
 from ssmc.execution.native import checks
 from ssmc.execution.native.exchanges import Exchanges
 from ssmc.execution.native.plan import Argument, Plan
 from ssmc.recording.autograd.saved_tensor_hooks import keep_values
 from ssmc.recording.results.recording import Slot
 from ssmc.state.saved_inputs import SavedInputs
-from ssmc.support.errors import refusal
 from ssmc.support.modes import is_capturing
 
 _READ = ("input", "seed")
@@ -75,18 +75,21 @@ class AutogradPlan:
         order: int = 0,
         fixed: Mapping[str, Tensor] | None = None,
         parts: Sequence[frozenset[Slot]] = (),
+        activations: Mapping[torch.dtype, torch.Size] | None = None,
     ) -> None:
         """`plan_for` compiles a derivative of the model; this program is that of `order`.
 
         `sources` gives the results that have a gradient path, and the inputs that it reaches; by
         default, as the plan has them. A `stateful` program would not repeat itself if called again.
         `fixed` holds the inputs that are the same for every call. The results in each of `parts`
-        can have a backward of their own, without `retain_graph`.
+        can have a backward of their own, without `retain_graph`. `activations` gives the shape of
+        the largest tensor of each dtype that eager would save.
         """
         self.plan = plan = plan_for(order)
         self.device = device
         self.stateful = stateful
         self.fixed, self.parts = fixed or {}, parts
+        self.activations = activations or {}
         self._plan_for = plan_for
         self._order = order
         self.with_gradient = frozenset(a.name for a in plan.backward if a.role == "gradient")
@@ -254,7 +257,11 @@ class _Node(torch.autograd.Function):
             if name not in held and name not in saved and not run.inputs[name].is_inference():
                 held[name] = run.inputs[name]
         # The keeper checks versions, since it knows which writes were harmless.
-        ctx.save_for_backward(run.tape, *(tensor.data for tensor in saved.values()))
+        tensors, ctx.round_trip = [run.tape, *(tensor.data for tensor in saved.values())], None
+        if (hooks := _saving_hooks(False)) and not keep_values(*hooks):
+            tensors += samples(program.activations, program.device)
+            ctx.round_trip = RoundTrip(tensors)
+        ctx.save_for_backward(*tensors)
         ctx.program, ctx.saved_inputs, ctx.saved_names = (
             program,
             SavedInputs(held, saved),
@@ -264,8 +271,6 @@ class _Node(torch.autograd.Function):
         ctx.pending, ctx.earlier = run.pending, checks.of_this_thread()
         ctx.before_backward, ctx.parts, ctx.spared = run.before_backward, program.parts, None
         ctx.tape_storage = StorageWeakRef(run.tape.untyped_storage())
-        hooks = _saving_hooks(False)
-        ctx.digest = _digest(run.tape) if hooks and not keep_values(*hooks) else None
         if ctx.route:  # Another form of the graph may need more than this one.
             ctx.saved_inputs.watch(run.inputs)
         ctx.set_materialize_grads(False)
@@ -288,24 +293,6 @@ def _plain_backward(node: Any, cotangents: Cotangents) -> list[Tensor | None]:
     return backward.of_inputs(node.program.tracked, gradients, used)
 
 
-def _digest(tape: Tensor) -> tuple[object, Tensor]:
-    words = tape[: len(tape) // 8 * 8]
-    total = words.view(torch.int64).sum() if len(words) else words.sum()
-    return (tape.dtype, tape.shape, tape.device), total
-
-
-def _require_intact(tape: Tensor, node: Any) -> None:
-    """The tape holds numbers of every dtype as bytes, so a hook that rounds it ruins them."""
-    kind, total = node.digest
-    if kind != (tape.dtype, tape.shape, tape.device) or not (
-        is_capturing(tape.device) or torch.equal(total, _digest(tape.clone())[1])
-    ):
-        raise refusal(
-            "a hook for saved tensors has changed the tape of a compiled call",
-            "give back tensors of dtype uint8 as they were",
-        )
-
-
 class Backward:
     """What a call's node has saved, for one run of autograd's engine."""
 
@@ -314,9 +301,9 @@ class Backward:
         if node.before_backward:
             node.before_backward()
         self._saved = tape, *rest = node.spared or node.saved_tensors
-        if node.digest is not None:
-            _require_intact(tape, node)
-        self._unpacked = dict(zip(node.saved_names, rest, strict=True))
+        if node.round_trip:
+            node.round_trip.require_intact(self._saved)
+        self._unpacked = dict(zip(node.saved_names, rest, strict=False))
         # A checkpoint's second call has made this tape, from state that has moved on.
         is_stale = StorageWeakRef(tape.untyped_storage()) != node.tape_storage and (
             node.program.stateful or node.saved_inputs.has_set_aside()

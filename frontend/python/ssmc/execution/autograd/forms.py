@@ -73,5 +73,11 @@ class Forms:
         has_backward = cut or any(recording.sources.values())
         plan_for = partial(compiler.compile_graph, graph, self._options, has_backward)
         return AutogradPlan(
-            plan_for, device, recording.sources, self._stateful, fixed=fixed, parts=recording.parts
+            plan_for,
+            device,
+            recording.sources,
+            self._stateful,
+            fixed=fixed,
+            parts=recording.parts,
+            activations=recording.activations,
         )

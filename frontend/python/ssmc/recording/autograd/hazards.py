@@ -130,6 +130,12 @@ class Hazards:
             if raises or save.region.meets(write.region)
         ]
 
+    def largest_saves(self, live_nodes: Collection[int]) -> dict[torch.dtype, torch.Size]:
+        """The shape of the largest real or complex tensor of each dtype that eager would save."""
+        saved = (s.tensor for saves in self._saves.values() for s in saves if s.node in live_nodes)
+        inexact = [tensor for tensor in saved if tensor.is_floating_point() or tensor.is_complex()]
+        return {tensor.dtype: tensor.shape for tensor in sorted(inexact, key=Tensor.numel)}
+
     def mark_unsaved(self, live_nodes: Collection[int], ancestors: Iterable[object]) -> None:
         """Tells the graph of each input that eager's backward would not read, or not all of."""
         if not live_nodes:

@@ -14,6 +14,7 @@ from ssmc.recording.autograd.sparse import Lookup
 from ssmc.recording.core.inputs import Input
 from ssmc.recording.core.trace import Trace
 from ssmc.recording.graph import Json, first_name, name_of, rename, restart_name
+from ssmc.support import layout
 from ssmc.support.errors import refusal
 
 _DETACH = "aten.detach.default"
@@ -97,7 +98,7 @@ class History:
         """The inputs to which eager would give a gradient through `edge`."""
         found = {node for node, _ in self.walk([edge])}
         used = self._trace.inputs.used
-        names = (e.name for e in used if not found.isdisjoint([id(e.fake), *e.origins]))
+        names = (e.name for e in used if not found.isdisjoint(_ends_of(e)))
         return frozenset([*names, *(probe for probe in found if isinstance(probe, str))])
 
     def separate_parts(self, results: Mapping[_Key, Edge]) -> list[frozenset[_Key]]:
@@ -254,6 +255,13 @@ class History:
         edges = [edge_of(y) for y in outputs if y.requires_grad]
         self.inner_gradients += [InnerGradient(name_of(first), edges) for first in results[:1]]
         return results
+
+
+def _ends_of(entry: Input) -> list[Hashable]:
+    """Where a gradient path reaches an input. It leads to the real tensor from code that the
+    function mode cannot see, such as a patch that one of PyTorch's own functions calls."""
+    real = entry.real
+    return [id(entry.fake), *entry.origins, id(real) if layout.is_leaf(real) else real.grad_fn]
 
 
 def _walk(start: Iterable[Edge], following: Callable[[Edge], list[Edge]]) -> set[Edge]:

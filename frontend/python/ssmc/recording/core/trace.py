@@ -46,6 +46,8 @@ class Trace:
             self.graph, self.fake_mode, known, fake_device, observer.findings.outside
         )
         self.paused = False
+        #: Whether the call is made in inference mode. The model is recorded outside it.
+        self.in_inference_mode = torch.is_inference_mode_enabled()
         #: The gate of the branch that is running (branches.py).
         self.gate: Tensor | None = None
         self.collectives: list[Collective] = []

@@ -1,11 +1,12 @@
 """What a model's Python may do that a graph cannot hold, each with its refusal."""
 
+import traceback
 from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
-from ssmc.support.errors import Error, refusal
+from ssmc.support.errors import Error, Source, is_user_frame, refusal
 
 
 def memory_access(what: str) -> Error:
@@ -66,3 +67,13 @@ def check_function(function: object) -> None:
     if function in _FUNCTIONS:
         error, what = _FUNCTIONS[function]
         raise error(what)
+
+
+def new_subclass(error: Exception) -> Error:
+    """`error` is PyTorch's own, which says that it cannot give a stand-in another class."""
+    lines = [pair for pair in traceback.walk_tb(error.__traceback__) if is_user_frame(pair[0])]
+    return refusal(
+        "a compiled model cannot make an instance of a subclass of Tensor",
+        "use plain tensors, or for a CausalBias call causal_upper_left or causal_lower_right",
+        next((Source(frame.f_code.co_filename, line) for frame, line in reversed(lines)), None),
+    )

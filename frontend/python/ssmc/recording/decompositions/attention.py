@@ -1,13 +1,15 @@
 """Attention in plain ops, where eager would choose a fused kernel or nested tensors."""
 
 import copy
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ssmc.recording.core.current import current_tracer
 from ssmc.recording.decompositions import causal
 from ssmc.support import levels
 from ssmc.support.modes import autocast_dtype
@@ -47,6 +49,22 @@ def scaled_dot_product(
             query, key, value, mask, dropout_p, is_causal, None, **options
         )[0]
     return result
+
+
+def without_causal_bias(args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of attention by name, with a flag or a mask in place of a `CausalBias`."""
+    names = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
+    given = dict(zip(names[: len(args)], args, strict=True)) | dict(kwargs)
+    bias: Any = given.get("attn_mask")
+    module = sys.modules.get("torch.nn.attention.bias")
+    if module is None or type(bias) is not module.CausalBias:
+        return given
+    if given.get("is_causal"):
+        raise ValueError("CausalBias should not be used with causal=True")
+    if bias.seq_len_q == bias.seq_len_kv or bias.variant == module.CausalVariant.UPPER_LEFT:
+        return given | {"attn_mask": None, "is_causal": True}
+    device = current_tracer().operand(given["query"]).device
+    return given | {"attn_mask": bias._materialize(device)}
 
 
 def _autocast(x: Tensor, dtype: torch.dtype) -> Tensor:

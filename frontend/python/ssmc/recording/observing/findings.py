@@ -7,8 +7,10 @@ import threading
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from types import (
     BuiltinFunctionType,
     CellType,
@@ -28,7 +30,7 @@ from ssmc.recording.observing.shared_arrays import SharedArrays
 from ssmc.state.late_reads import LateRead, changed, fetched, is_same
 from ssmc.state.objects import is_mutable_class, is_value, is_written_in_python
 from ssmc.state.outside import Outside
-from ssmc.state.places import MISSING, Answer, Attribute, Cell, Entry, join
+from ssmc.state.places import MISSING, Answer, Attribute, Cell, Entry, SpecialMethods, join
 from ssmc.state.snapshot import FUNCTION_PARTS
 from ssmc.support.errors import Error, Source, current_source, refusal
 
@@ -78,7 +80,7 @@ class Findings:
         #: By id, each tensor of the call's own that was given attributes, and their names.
         self.labelled: dict[int, tuple[Tensor, set[str]]] = {}
         self._in_backward = in_backward
-        self._members: dict[tuple[Hashable, str], object] = {}
+        self._members: dict[tuple[tuple[type, ...], str], object] = {}
         self._cells: dict[int, FunctionType] = {}
         self._functions: set[FunctionType] = set()
 
@@ -138,6 +140,14 @@ class Findings:
             self._members[classes, name] = found
         return self._members[classes, name]
 
+    def guard_special_methods(self) -> None:
+        """Call when the model has run. Python looks for a method such as `__bool__` with no
+        instruction, so nothing shows that it has found none."""
+        kinds = chain(map(type, self.outside.all_objects()), *(mro for mro, _ in self._members))
+        for base in dict.fromkeys(b for kind in dict.fromkeys(kinds) for b in kind.__mro__):
+            if is_mutable_class(base) and not self.outside.covers(base, SpecialMethods):
+                self.outside.add(SpecialMethods(base), base)
+
     def get_inherited(self, after: type, kind: type, name: str) -> None:
         self.member(kind.__mro__[kind.__mro__.index(after) + 1 :], name)
 
@@ -170,6 +180,12 @@ class Findings:
 
     def _was_there(self, value: object) -> bool:
         return issubclass(type(value), enum.Enum) or self.outside.knows(value)
+
+    def behind_proxy(self, value: object) -> object:
+        """The object that a weak proxy stands for, while that lives. Any other value is itself."""
+        with suppress(ReferenceError):
+            return self._referent(value) if type(value) in weakref.ProxyTypes else value
+        return value
 
     def _referent(self, proxy: Any) -> object:
         referent = proxy.__repr__.__self__

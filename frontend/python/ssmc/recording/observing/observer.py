@@ -4,8 +4,10 @@ import gc
 import sys
 import threading
 import traceback
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from inspect import CO_VARARGS
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
@@ -20,8 +22,11 @@ from ssmc.recording.observing.instructions import Instructions
 from ssmc.recording.observing.native_calls import NativeCalls
 from ssmc.recording.observing.operands import Operands
 from ssmc.recording.observing.scope import Scope, is_called_by_ssmc, is_torchs, scope_of
+from ssmc.recording.observing.torch_calls import TorchCalls
 from ssmc.support.errors import Error
 from ssmc.support.modes import beside_the_recording
+
+_PROXIES = frozenset(weakref.ProxyTypes)
 
 
 class Observer:
@@ -32,6 +37,7 @@ class Observer:
         #: Whether something else, such as a debugger, took over before the end.
         self.was_displaced = False
         self._generators = generators
+        self._torch_calls = TorchCalls(findings)
         self._refusal: Error | None = None
         #: By the id of a code object, which the entry keeps alive.
         self._known: dict[int, tuple[Scope, CodeType]] = {}
@@ -107,8 +113,9 @@ class Observer:
         if id(code) not in self._steps:
             self._steps[id(code)] = steps_of(code)
         with torch._C.DisableTorchFunction():
-            if code.co_argcount or code.co_varnames[:1] == ("args",):
+            if code.co_argcount or (code.co_flags & CO_VARARGS and not code.co_kwonlyargcount):
                 self._note_operator(function, frame)
+            self._torch_calls.guard_patch(function)
             self.findings.enter(function)
         return self._instructions.choose(frame)
 
@@ -148,6 +155,8 @@ class Observer:
 
     def _follow(self, step: Step, frame: FrameType, values: list[Any]) -> None:
         findings, used, name = self.findings, self._operands, step.name
+        if not _PROXIES.isdisjoint(map(type, values)):
+            values = list(map(findings.behind_proxy, values))
         if findings.arrays.pairs:
             for array in (value for value in values if type(value) is np.ndarray):
                 findings.arrays.before_use(array)
@@ -207,6 +216,12 @@ class Observer:
         if not running or (isinstance(function, FunctionType) and function not in running):
             return function
         return running[0] if latest is torch.overrides.handle_torch_function else latest
+
+    def guard_torch_call(self, function: object) -> bool:
+        """Guards a function that a mode has been told of. Returns whether it may run a patch."""
+        if function is not self.calls.latest:
+            self._torch_calls.guard_name(function)
+        return self._torch_calls.guard_callees(function)
 
     def _call(self, values: list[Any], keywords: tuple[str, ...]) -> None:
         end = len(values) - len(keywords)

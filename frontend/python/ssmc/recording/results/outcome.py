@@ -125,6 +125,7 @@ class Outcome:
             parts=history.separate_parts({s: e for s, e in edges.items() if history.before(e[0])}),
             lookups=list(history.lookups.values()),
             sensitive=unused_results.sensitive(self._tracer.functions.applied, history, edges),
+            activations=self._tracer.hazards.largest_saves(live_nodes),
             guards=guards,
             collectives=self._trace.collectives,
             checkpoints=self._tracer.checkpoints.with_effects,
@@ -155,7 +156,10 @@ class Outcome:
             detached=[entry.name for entry in history.detached],
             reshaped=self._reshaped(exporting),
             addressed=self._tracer.addressed,
-            without_grad=[entry.index for entry in self._tracer.without_grad],
+            queries=[
+                (e.index, query, answer)
+                for (e, query), answer in self._tracer.queries.answers.items()
+            ],
         )
 
     def _line_of(self, place: Place) -> Source | None:

@@ -77,6 +77,8 @@ class Recording:
     #: Groups of `sources` that can each have a backward of its own, if there are several.
     parts: list[frozenset[Slot]]
     sensitive: list[Sensitive]
+    #: The shape of the largest tensor of each dtype that eager would save for backward.
+    activations: dict[torch.dtype, torch.Size]
     guards: list[Guard]
     collectives: list[Collective]
     #: The line of each checkpoint whose changes to state backward has to repeat.
@@ -100,8 +102,8 @@ class Recording:
     reshaped: dict[str, View]
     #: The inputs that the model addressed by their position in their storage, and where.
     addressed: dict[str, Source | None]
-    #: The indices of the tensors whose `.grad` must be None.
-    without_grad: list[int]
+    #: What the model has asked of its tensors besides: an index, the question and its answer.
+    queries: list[tuple[int, Callable[[Tensor], object], object]]
 
     def graph_for_calls(self) -> Json:
         return with_probes(self.graph | {"outputs": self.outputs}, self.lookups)

@@ -3,6 +3,7 @@
 As with adapters, other threads go on calling the originals.
 """
 
+import importlib
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -15,7 +16,7 @@ from torch._functorch import eager_transforms
 from ssmc.recording.autograd import saved_tensor_hooks
 from ssmc.recording.core.current import current_tracer
 from ssmc.recording.decompositions import attention, special
-from ssmc.recording.tracing import control_flow, transforms
+from ssmc.recording.tracing import control_flow, tensor_queries, transforms
 from ssmc.state.places import replaced
 from ssmc.support.errors import refusal
 from ssmc.support.recording_flag import while_recording
@@ -42,6 +43,7 @@ def _convert(
 #: Each replacement gets the original function, then the call's arguments.
 _TABLE: list[tuple[object, str, _Function]] = [
     (torch, "compile", control_flow.uncompiled),
+    (torch, "is_inference_mode_enabled", tensor_queries.is_inference_mode_enabled),
     (sys.modules["torch._functorch.vmap"], "_add_batch_dim", transforms.wrapping_fake),
     (eager_transforms, "_wrap_for_grad", transforms.wrapping_fake),
     (eager_transforms, "_wrap_functional_tensor", transforms.functionalize),
@@ -57,10 +59,20 @@ _TABLE: list[tuple[object, str, _Function]] = [
 ]
 
 
+#: With these, what `torch.compile` has wrapped runs as it is written, and Dynamo does not complain
+#: that it has compiled no frame. Older versions of PyTorch do not count frames.
+_IN_DYNAMO: dict[str, _Function] = {
+    "_callback_from_stance": lambda *_: None,
+    "set_fullgraph_compiled_frame_count": lambda *_: 0,
+}
+
+
 @contextmanager
 def intercepted() -> Iterator[None]:
+    dynamo = importlib.import_module("torch._dynamo.eval_frame")
+    present = [(dynamo, name, new) for name, new in _IN_DYNAMO.items() if hasattr(dynamo, name)]
     with ExitStack() as undo:
-        for owner, name, replacement in _TABLE:
+        for owner, name, replacement in (*_TABLE, *present):
             wrapper = while_recording(getattr(owner, name), replacement)
             undo.enter_context(replaced(owner, name, wrapper))
         yield

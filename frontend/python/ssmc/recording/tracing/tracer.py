@@ -34,6 +34,7 @@ from ssmc.recording.tracing.branches import Branches
 from ssmc.recording.tracing.custom_functions import CustomFunctions
 from ssmc.recording.tracing.ops import OpRecorder
 from ssmc.recording.tracing.selections import Selections
+from ssmc.recording.tracing.tensor_queries import TensorQueries
 from ssmc.support import levels
 from ssmc.support.errors import Source, current_source
 from ssmc.support.recording_flag import TRACER
@@ -43,7 +44,6 @@ Adapted = Callable[[], AbstractContextManager[None]]
 
 _DATA = vars(torch._C.TensorBase)["data"]
 _REQUIRES_GRAD = vars(torch._C.TensorBase)["requires_grad"]
-_GRAD = vars(torch._C.TensorBase)["grad"]
 _VERSION = vars(torch._C.TensorBase)["_version"]
 _LITERALS = (torch.tensor, torch.as_tensor, Tensor.new_tensor)
 _SPLITS = (torch.tensor_split, Tensor.tensor_split)
@@ -93,8 +93,7 @@ class Tracer(TorchFunctionMode):
         self.ops = OpRecorder(
             trace, self.reads, self.hazards, self.history, self.branches, importable
         )
-        #: The inputs that the model has seen to have no `.grad`.
-        self.without_grad: set[Input] = set()
+        self.queries = TensorQueries(trace)
         #: The inputs that the model addressed by their position in their storage, and where.
         self.addressed: dict[str, Source | None] = {}
         #: The inputs whose `.data` was assigned.
@@ -106,7 +105,7 @@ class Tracer(TorchFunctionMode):
             _DATA.__get__: self.read_data,
             _DATA.__set__: self._assign_data,
             _REQUIRES_GRAD.__set__: self.history.require_grad,
-            _GRAD.__get__: self._read_grad,
+            **self.queries.handlers(),
             _VERSION.__get__: self._read_version,
             Tensor.__format__: self._format,
             Tensor.__getitem__: self.selections.index,
@@ -166,8 +165,12 @@ class Tracer(TorchFunctionMode):
             self.around = around
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        func = self.trace.observer.really_called(func)
-        with untraced() if stays_in_torch(func, args, kwargs or {}) else nullcontext():
+        observer = self.trace.observer
+        func = observer.really_called(func)
+        with untraced():
+            is_patched = observer.guard_torch_call(func)
+        is_inert = not is_patched and stays_in_torch(func, args, kwargs or {})
+        with untraced() if is_inert else nullcontext():
             return self._function(func, args, kwargs)
 
     def _function(self, func: Any, args: Any, kwargs: Any) -> Any:
@@ -175,6 +178,8 @@ class Tracer(TorchFunctionMode):
         with self.trace.remembering_refusal():
             if not kwargs and (total := self.selections.reduced(func, args)) is not None:
                 return total
+            if func is torch._C._nn.scaled_dot_product_attention:
+                args, kwargs = (), attention.without_causal_bias(args, kwargs or {})
             args, kwargs = pytree.tree_map_only(
                 Tensor, self.operand, (args, kwargs or {}), _is_size
             )
@@ -235,13 +240,6 @@ class Tracer(TorchFunctionMode):
             *_, tensor = levels.layers(schema.operands(args, kwargs)[0])
             for entry in self.trace.inputs.sharing_memory_with(tensor):
                 self.addressed.setdefault(entry.name, current_source())
-
-    def _read_grad(self, tensor: Tensor) -> None:
-        """Some models keep pending updates of a buffer there. There must be none."""
-        entry = self.trace.inputs.find(tensor)
-        if not entry or tensor.requires_grad or entry.real.grad is not None:
-            raise unsupported.inner_autograd(".grad")
-        self.without_grad.add(entry)
 
     def _read_version(self, tensor: Tensor) -> int:
         entry = self.trace.inputs.find(tensor)
