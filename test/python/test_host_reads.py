@@ -1,6 +1,7 @@
 """Values that a model reads on the host, shapes that follow from them, and checks that can fail."""
 
 import inspect
+import random
 import warnings
 
 import numpy as np
@@ -13,7 +14,10 @@ from torch import nn
 from torch.testing import assert_close
 
 import ssmc
-from ssmc.recording.core.host_reads import Reads
+from ssmc.execution.recorders import recorder_for
+from ssmc.recording.call import Call
+from ssmc.recording.core.evaluator import Evaluator
+from ssmc.state.recipes import Filler
 from ssmc.support.modes import on_real_tensors
 
 
@@ -75,9 +79,65 @@ def test_what_needs_no_guard_has_none(model):
 
 @pytest.mark.usefixtures("interpreter")
 def test_a_wrong_guess_is_corrected(monkeypatch):
-    replay = Reads._replay
-    monkeypatch.setattr(Reads, "_replay", on_real_tensors()(lambda *args: ~replay(*args)))
+    value = Evaluator.value
+    monkeypatch.setattr(Evaluator, "value", on_real_tensors()(lambda *args: ~value(*args)))
     assert_same(READS["two branches"], over_samples)
+
+
+def record(model, *args):
+    return recorder_for(Call(model, args, {})).record()
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_read_at_every_step_runs_each_node_once(monkeypatch, in_place):
+    def model(xs):
+        inputs, h, c = xs.sin(), torch.zeros(3), torch.zeros(3)
+        for x in inputs:
+            scale = 0.5 if torch.all(h == 0) else 0.25
+            c = c.add_(x + h) if in_place else c + x + h
+            h = (c * scale).tanh() if c.sum() > 0 else c.cos()
+        return h
+
+    positions, most_held, run = [], [], Evaluator._run
+
+    def counted(self, step):
+        positions.append(step.position)
+        most_held.append(sum(map(bool, self._held.values())))
+        run(self, step)
+
+    monkeypatch.setattr(Evaluator, "_run", counted)
+    assert len(record(model, torch.randn(40, 3)).guards) == 79
+    assert len(positions) == len(set(positions)) > 40 * 8
+    assert in_place or max(most_held) < 20, "the results of earlier steps are freed"
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_reads_in_any_order_see_the_writes_before_them(seed):
+    """Values that follow from constants have no guard, so these must be exact."""
+
+    def model():
+        choose, seen = random.Random(seed).choice, []
+        tensors = [torch.arange(4) + start for start in range(3)]
+        for _ in range(120):
+            a, b = choose(tensors), choose(tensors)
+            match choose(["new", "new", "view", "write", "write part", "drop", "read"]):
+                case "new":
+                    tensors.append((a + b) % 17)
+                case "view":
+                    tensors.append(a.view(2, 2).view(4))
+                case "write":
+                    a.add_(b % 5)
+                case "write part":
+                    a[1:3] = b[:2] % 7
+                case "drop" if len(tensors) > 2:
+                    del tensors[choose(range(len(tensors)))]
+                case "read":
+                    seen.append(a.tolist())
+        return seen
+
+    recording = record(model)
+    assert not recording.guards
+    assert Filler((), {}, ())(recording.result) == model()
 
 
 def test_a_read_of_a_draw_agrees_with_the_draw():

@@ -12,6 +12,8 @@ from torch.utils import _pytree as pytree
 from ssmc.support.errors import Source, refusal
 
 Json = Any
+#: The op of the node that checks a host read.
+GUARD = "ssmc.guard"
 
 _DTYPES = frozenset(
     [
@@ -112,7 +114,7 @@ class Graph:
         self.depth = 0
         #: Where it runs: on a GPU if any value is there, and then its CPU values are too.
         self.device = torch.device("cpu")
-        self._storages: dict[StorageWeakRef, int] = {}
+        self.storage_numbers: dict[StorageWeakRef, int] = {}
 
     def define(self, tensor: torch.Tensor, name: str | None = None) -> str:
         name = f"%{len(self.values)}" if name is None else name
@@ -135,7 +137,9 @@ class Graph:
             "shape": list(tensor.shape),
             "strides": list(tensor.stride()),
             "offset": tensor.storage_offset(),
-            "storage": self._storages.setdefault(storage_of(tensor), len(self._storages)),
+            "storage": self.storage_numbers.setdefault(
+                storage_of(tensor), len(self.storage_numbers)
+            ),
         }
         rename(tensor, name)
         return name
@@ -163,7 +167,7 @@ class Graph:
         self._outermost.insert(len(self._outermost) - bool(self.depth), node)
 
     def storages(self) -> set[StorageWeakRef]:
-        return set(self._storages)
+        return set(self.storage_numbers)
 
     def last_name(self) -> str | None:
         """A result of the latest node that the finished graph is sure to have."""

@@ -146,6 +146,7 @@ class Recorder:
             effects.undo()
             outside.finished()
             trace.inputs.release()
+            tracer.reads.evaluator.forget()
 
     def _run(self, tracer: Tracer, observer: Observer, effects: Effects, exporting: bool) -> object:
         for candidate in self._given:

@@ -36,7 +36,7 @@ def _exchanged(x: Tensor, run: Callable[[Tensor], object]) -> Tensor:
     x = trace.inputs.to_fake(x)
     with trace.unrecorded():
         result = x.new_empty(x.shape)
-    tracer.reads.log(EXCHANGE, lambda own: own.contiguous().clone(), (x,), {})
+    tracer.reads.evaluator.log(EXCHANGE, lambda own: own.contiguous().clone(), (x,), {})
     trace.note(EXCHANGE, {"self": x, "number": len(trace.collectives)}, result)
     trace.collectives.append(Collective(run, x.shape, x.dtype, bool(trace.graph.depth)))
     if not trace.graph.depth and trace.gate is None:

@@ -88,9 +88,11 @@ class Inputs:
         for entry in self.used:
             entry.index = self._indices[id(entry.real)]
 
-    def values(self) -> dict[str, torch.Tensor]:
-        """What each input of the graph holds before the call."""
-        return {e.name: layout.as_stored(e.real.detach()) for e in self.used} | self.constants
+    def value_of(self, name: str) -> torch.Tensor:
+        """What an input of the graph holds before the call."""
+        if name in self.constants:
+            return self.constants[name]
+        return layout.as_stored(next(e.real for e in self.used if e.name == name).detach())
 
     def find(self, tensor: object) -> Input | None:
         """The input that `tensor` is, whether real or fake."""

@@ -27,7 +27,7 @@ def record(trace: Trace, reads: Reads, *operands: Tensor, **options: Any) -> tup
         results = tuple(
             link.expand(x.shape).to(x.dtype).clone() for x in (operands[2], *operands[5:])
         )
-    reads.log(_NODE, recurrence, operands, options)
+    reads.evaluator.log(_NODE, recurrence, operands, options)
     trace.note(_NODE, dict(zip(_OPERANDS, operands, strict=True)) | options, results)
     return results
 

@@ -12,11 +12,10 @@ from torch.utils import _pytree as pytree
 from ssmc.recording.autograd import unused_results
 from ssmc.recording.autograd.history import edge_of
 from ssmc.recording.autograd.points import Points
-from ssmc.recording.core.host_reads import GUARD
 from ssmc.recording.core.inputs import Input
 from ssmc.recording.core.outputs import Outputs, view_in
 from ssmc.recording.core.trace import EXCHANGE
-from ssmc.recording.graph import Json, name_of, source_in, storage_of
+from ssmc.recording.graph import GUARD, Json, name_of, source_in, storage_of
 from ssmc.recording.observing import shared_arrays
 from ssmc.recording.results.effects import Effects
 from ssmc.recording.results.recording import Deferred, Edit, Guard, Recording, Slot

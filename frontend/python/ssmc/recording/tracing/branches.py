@@ -50,7 +50,9 @@ class Branches:
         holds = trace.inputs.to_fake(holds.reshape(()))
         with trace.unrecorded():
             gate = holds.new_empty(())
-        self._reads.log(_NODE, torch.logical_and, (holds, holds if outer is None else outer), {})
+        self._reads.evaluator.log(
+            _NODE, torch.logical_and, (holds, holds if outer is None else outer), {}
+        )
         trace.note(_NODE, {"self": holds, "outer": outer}, gate)
         trace.gate = gate
         self._written.append({})

@@ -13,7 +13,7 @@ from torch.amp.autocast_mode import _cast
 
 from ssmc.recording.core import schema
 from ssmc.recording.core.current import current_tracer
-from ssmc.recording.core.host_reads import GUARD
+from ssmc.recording.graph import GUARD
 from ssmc.support.errors import refusal
 
 

@@ -229,7 +229,7 @@ class OpRecorder(TorchDispatchMode):
         result = self._run(op, args, kwargs)
         if op is aten._efficientzerotensor.default:  # A missing tangent, in forward mode.
             op = aten.zeros.default
-        self._reads.log(str(op), op, args, kwargs)
+        self._reads.evaluator.log(str(op), op, args, kwargs)
         node = self._trace.note(str(op), schema.by_name(op, args, kwargs), result)
         if is_sparse(node):
             self._history.note_lookup(node, args[0], result)
