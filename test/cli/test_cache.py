@@ -3,12 +3,14 @@
 import json
 import os
 import pty
+import re
+import shutil
 from pathlib import Path
 
 import pytest
 
 from cli import graphs
-from cli.command import EMULATOR, script
+from cli.command import BINARY, EMULATOR, ROOT, script, tool
 
 pytestmark = pytest.mark.usefixtures("cache")
 
@@ -38,6 +40,37 @@ def test_the_key_holds_the_compiler_and_its_flags(cli, tmp_path):
     assert cli.compiled(*forward) == 0
     assert cli.using(VERSION=2).compiled(*forward) == 1
     assert cli.compiled(*forward, "--arch", "x86-64-v2") == 1
+
+
+@pytest.mark.parametrize(("target", "other"), [("cpu", "cuda"), ("cuda", "cpu")])
+def test_the_key_holds_the_headers_of_every_folder_of_its_target(folder, tmp_path, target, other):
+    installed = tmp_path / "installed"
+    for name in ("include", "lib"):
+        shutil.copytree(ROOT / "build" / name, installed / name)
+    (installed / "bin").mkdir()
+    binary = shutil.copy(BINARY, installed / "bin")
+
+    def symbols():
+        options = ["--source-only", "--target", target, "-o", "out"]
+        tool(binary, "compile", "gate.json", *options, folder=folder)
+        (host,) = (folder / "out/src").glob("gate.*")
+        return set(re.findall(r"ssmc_[0-9a-f]{24}", host.read_text()))
+
+    one_of_each_folder = {path.parent: path for path in installed.glob("include/**/*.h")}
+    assert installed / "include/conv" / target in one_of_each_folder
+    before = symbols()
+    for header in one_of_each_folder.values():
+        header.write_text(header.read_text() + "\n")
+        after = symbols()
+        assert (after == before) == (header.parent.name == other), header
+        before = after
+
+
+def test_a_cache_whose_path_is_not_utf8_is_refused(cli, tmp_path):
+    cli = cli.using(SSMC_CACHE=tmp_path / os.fsdecode(b"\xff"))
+    error = cli.error("compile", "gate.json", "--no-backward", "--plan", "plan.json")
+    assert "\N{REPLACEMENT CHARACTER}" in error
+    assert "path is not UTF-8" in error
 
 
 def test_a_terminal_gets_a_progress_line(cli):

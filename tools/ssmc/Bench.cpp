@@ -79,7 +79,7 @@ std::string launchTable(const char *title, const Program &program, const Entry &
   return tableText("rrrllll", rows);
 }
 
-/// A launch counts for the line of its main op, and backward for the line that it differentiates.
+/// A launch's time goes to the source line of its main op, in backward as in forward.
 std::string lineTable(const Execution &execution, const std::map<Direction, Timings> &timings) {
   struct Line {
     std::string text;

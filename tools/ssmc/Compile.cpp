@@ -44,7 +44,7 @@ std::set<int64_t> addedStreams(const Options &options, const std::string &path) 
   return sizes;
 }
 
-/// Adds a graph, and the further forms of it that were asked for.
+/// Adds a graph, and the gradient and streams that the options ask for.
 void addForms(const Options &options, const std::string &path, const std::string &name,
               std::vector<CompiledGraph> &graphs) {
   const auto add = [&](const std::string &suffix, const CompileOptions &form) {

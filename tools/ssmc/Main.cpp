@@ -1,9 +1,9 @@
 // The command line. CLI11 is slow to compile, so only this file includes it.
+#include "tools/driver/support/Text.h"
 #include "tools/driver/toolchain/Toolchain.h"
 #include "tools/ssmc/Commands.h"
 
 #include "llvm/Support/ErrorHandling.h"
-#include "llvm/Support/JSON.h"
 #include "llvm/Support/Signals.h"
 #include "llvm/Support/Threading.h"
 
@@ -33,6 +33,9 @@ public:
     app.add_option("--nvcc-command", nvccArch,
                    "Print nvcc and the options that kernels get, one to a line, and exit")
         ->type_name("ARCH");
+    app.add_option("--cxx-command", cxxArch, "The same for the C++ compiler and CPU kernels")
+        ->type_name("ARCH")
+        ->excludes("--nvcc-command");
     app.require_subcommand(0, 1);
     options.threads = llvm::hardware_concurrency().compute_thread_count();
     addCompile();
@@ -57,8 +60,9 @@ public:
       std::cout << installedPath("lib/cmake/ssmc") << "\n";
       return 0;
     }
-    if (!nvccArch.empty()) {
-      for (const std::string &word : Toolchain(Target::Cuda, nvccArch).programCommand())
+    if (const std::string arch = nvccArch + cxxArch; !arch.empty()) {
+      const Toolchain toolchain(cxxArch.empty() ? Target::Cuda : Target::Cpu, arch);
+      for (const std::string &word : toolchain.programCommand())
         std::cout << word << "\n";
       return 0;
     }
@@ -235,7 +239,7 @@ private:
   Options options;
   Command command = nullptr;
   std::string target = "cpu";
-  std::string convolution, products, nvccArch;
+  std::string convolution, products, nvccArch, cxxArch;
   unsigned derivative = 0;
   bool noRepeatedChecks = false;
   int64_t stream = 0;
@@ -262,9 +266,7 @@ int main(int argc, char **argv) {
     return status;
   } catch (const ssmc::Failure &failure) {
     // A message can quote part of a file that is not text.
-    const llvm::StringRef message = llvm::StringRef(failure.what()).rtrim();
-    std::cerr << (llvm::json::isUTF8(message) ? message.str() : llvm::json::fixUTF8(message))
-              << "\n";
+    std::cerr << llvm::StringRef(ssmc::validUtf8(failure.what())).rtrim().str() << "\n";
   } catch (const std::bad_alloc &) {
     ssmc::runOutOfMemory();
   } catch (const std::exception &error) {

@@ -1,5 +1,5 @@
-// Shares out translation units among the cores. nvcc takes far longer to start than to compile a
-// simple kernel, so the kernels that one core is to compile go into one file.
+// Divides translation units among the cores. nvcc takes far longer to start than to compile a
+// simple kernel, so the CUDA kernels for one core are joined into one file.
 #pragma once
 
 #include "tools/driver/cache/KernelCache.h"
@@ -11,8 +11,8 @@ using Batch = std::vector<const CachedUnit *>;
 /// How many compilers may run at once: SSMC_JOBS, or else one for each core.
 unsigned compilerJobs();
 
-/// Batches of about equal cost, the slowest first. Units that are not `batched` are each alone.
-std::vector<Batch> formBatches(Batch units, const Platform &platform);
+/// Batches of about equal cost, the slowest first. Units that are not batched are each alone.
+std::vector<Batch> formBatches(const Batch &units, const Platform &platform);
 
 /// One source for all of the batch.
 std::string batchText(const Batch &batch);

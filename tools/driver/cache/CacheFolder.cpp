@@ -1,7 +1,9 @@
 #include "tools/driver/cache/CacheFolder.h"
 
+#include "tools/driver/support/Programs.h"
+#include "tools/driver/support/Text.h"
+
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/Support/BLAKE3.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Path.h"
@@ -17,16 +19,15 @@ namespace fs = llvm::sys::fs;
 using llvm::sys::path::filename;
 using namespace std::chrono_literals;
 
-constexpr size_t keyLength = 24;
 constexpr const char *locksName = "/.locks", *stampName = "/.trimmed";
-/// Another process may be about to load what it has used this recently.
+/// An entry used this recently is never removed, since another process may be about to load it.
 constexpr auto inUse = 30min;
 
 std::string chooseFolder() {
-  if (const char *chosen = std::getenv("SSMC_CACHE"); chosen && *chosen)
+  if (std::string chosen = environmentVariable("SSMC_CACHE"); !chosen.empty())
     return chosen;
-  if (const char *caches = std::getenv("XDG_CACHE_HOME"); caches && *caches)
-    return std::string(caches) + "/ssmc";
+  if (const std::string caches = environmentVariable("XDG_CACHE_HOME"); !caches.empty())
+    return caches + "/ssmc";
   llvm::SmallString<128> home;
   if (!llvm::sys::path::home_directory(home))
     throw Failure("ssmc", "there is no home folder for the kernel cache", "set SSMC_CACHE");
@@ -50,14 +51,13 @@ std::string openFolder() {
 }
 
 uint64_t chooseBytes() {
-  uint32_t megabytes = 2048;
-  if (const char *chosen = std::getenv("SSMC_CACHE_MB");
-      chosen && *chosen && llvm::StringRef(chosen).getAsInteger(10, megabytes))
+  uint32_t megabytes = 0;
+  if (llvm::StringRef(environmentVariable("SSMC_CACHE_MB", "2048")).getAsInteger(10, megabytes))
     throw Failure("ssmc", "SSMC_CACHE_MB is not a whole number");
   return uint64_t(megabytes) << 20;
 }
 
-/// The name counts too, so that no file passes for another.
+/// The checksum covers the name too, so that a renamed file is rejected.
 std::string checksum(const std::string &path, llvm::StringRef content) {
   return hashText(filename(path).str() + hashText(content));
 }
@@ -68,19 +68,14 @@ struct CacheEntry {
   std::vector<std::string> files;
 };
 
-/// The folder may hold its user's own files too.
-bool isOfAnEntry(llvm::StringRef name) {
+/// Only files that are named like a cache entry are removed: the user may keep others here.
+bool belongsToEntry(llvm::StringRef name) {
   const auto [key, extension] = name.split('.');
-  return key.size() == keyLength && llvm::all_of(key, llvm::isHexDigit) &&
+  return key.size() == hashLength && llvm::all_of(key, llvm::isHexDigit) &&
          llvm::is_contained({"cpp", "cu", "in", "o", "so"}, extension);
 }
 
 } // namespace
-
-std::string hashText(llvm::StringRef text) {
-  return llvm::toHex(llvm::BLAKE3::hash<keyLength / 2>(llvm::arrayRefFromStringRef(text)),
-                     /*LowerCase=*/true);
-}
 
 CacheFolder::CacheFolder() : root(openFolder()), mostBytes(chooseBytes()) {}
 
@@ -91,10 +86,10 @@ void CacheFolder::publish(const std::string &content, const std::string &destina
 std::optional<std::string> CacheFolder::use(const std::string &path) {
   const auto file = llvm::MemoryBuffer::getFile(path, false, false, /*IsVolatile=*/true);
   const llvm::StringRef whole = file ? (*file)->getBuffer() : "";
-  if (whole.size() < keyLength || !whole.ends_with(checksum(path, whole.drop_back(keyLength))))
+  if (whole.size() < hashLength || !whole.ends_with(checksum(path, whole.drop_back(hashLength))))
     return std::nullopt;
   utimensat(AT_FDCWD, path.c_str(), nullptr, 0);
-  return whole.drop_back(keyLength).str();
+  return whole.drop_back(hashLength).str();
 }
 
 void CacheFolder::trim() const {
@@ -111,8 +106,8 @@ void CacheFolder::trim() const {
        file.increment(error)) {
     const llvm::StringRef name = filename(file->path());
     const auto status = file->status();
-    if (status && isOfAnEntry(name)) {
-      CacheEntry &entry = byKey[name.take_front(keyLength).str()];
+    if (status && belongsToEntry(name)) {
+      CacheEntry &entry = byKey[name.take_front(hashLength).str()];
       entry.used = std::max(entry.used, status->getLastModificationTime());
       entry.bytes += status->getSize();
       entry.files.push_back(file->path());
@@ -135,7 +130,7 @@ void CacheFolder::trim() const {
 
 CacheFolder::Claim::Claim(const CacheFolder &folder, llvm::StringRef key, bool wait)
     : descriptor(open((folder.root + locksName).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600)) {
-  // Each key has a byte of one empty file. The system frees it when a process dies.
+  // Each key locks one byte of an empty file. The system releases the lock if the process dies.
   struct flock range{.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_len = 1};
   key.take_front(12).getAsInteger(16, range.l_start);
   granted =

@@ -5,9 +5,7 @@
 
 namespace ssmc {
 
-/// A key. It starts the name of each file of an entry.
-std::string hashText(llvm::StringRef text);
-
+/// An entry is a few files whose names start with its key, which comes from `hashText`.
 class CacheFolder {
 public:
   CacheFolder();
@@ -19,11 +17,11 @@ public:
   /// A file's content, if it is as it was published. It then counts as recently used.
   static std::optional<std::string> use(const std::string &path);
 
-  /// Removes the entries that were used longest ago, if there are too many, and what killed
-  /// processes have left. It looks at most once a minute.
+  /// Removes the least recently used entries while the cache is too large, and the temporary files
+  /// of killed processes. It runs at most once a minute.
   void trim() const;
 
-  /// The right to build one entry. It only saves work, so where locks fail everyone has it.
+  /// A lock on building one entry. It only saves work, so it is granted if locking is unsupported.
   class Claim {
   public:
     Claim(const CacheFolder &folder, llvm::StringRef key, bool wait);

@@ -2,6 +2,7 @@
 
 #include "runtime/files/ReadFile.h"
 #include "tools/driver/cache/Batches.h"
+#include "tools/driver/support/Text.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
@@ -81,31 +82,31 @@ void KernelCache::buildBatch(const Batch &batch) const {
   CacheFolder::publish(readFile(library.path()), folder() + "/" + key + ".so");
   for (const CachedUnit *unit : batch) {
     writeFile(unit->source, unit->text, /*isPrivate=*/true);
-    CacheFolder::publish(key, unit->library);
+    CacheFolder::publish(key, unit->batchKeyFile);
   }
 }
 
 std::string KernelCache::libraryOf(const CachedUnit &unit) const {
-  const std::optional<std::string> key = CacheFolder::use(unit.library);
+  const std::optional<std::string> key = CacheFolder::use(unit.batchKeyFile);
   return key ? folder() + "/" + *key + ".so" : "";
 }
 
-bool KernelCache::isBuilt(const CachedUnit &unit, std::set<std::string> &soundLibraries) const {
+bool KernelCache::isBuilt(const CachedUnit &unit, std::set<std::string> &intactLibraries) const {
   if (!fs::exists(unit.source))
     return false;
-  if (!unit.batched)
+  if (!unit.isBatched())
     return CacheFolder::use(unit.object).has_value() &&
            (unit.library.empty() || CacheFolder::use(unit.library));
   const std::string library = libraryOf(unit);
-  return soundLibraries.contains(library) ||
-         (CacheFolder::use(library) && soundLibraries.insert(library).second);
+  return intactLibraries.contains(library) ||
+         (CacheFolder::use(library) && intactLibraries.insert(library).second);
 }
 
 void KernelCache::build(const std::vector<CachedUnit> &units) const {
   Batch missing;
-  std::set<std::string> seen, sound;
+  std::set<std::string> seen, intact;
   for (const CachedUnit &unit : units)
-    if (seen.insert(unit.key).second && !isBuilt(unit, sound))
+    if (seen.insert(unit.key).second && !isBuilt(unit, intact))
       missing.push_back(&unit);
   if (!missing.empty())
     root.trim();
@@ -122,7 +123,7 @@ void KernelCache::build(const std::vector<CachedUnit> &units) const {
       else if (!isBuilt(*unit, libraries))
         own.push_back(unit);
     if (!own.empty())
-      own[0]->batched ? buildBatch(own) : buildUnit(*own[0]);
+      own[0]->isBatched() ? buildBatch(own) : buildUnit(*own[0]);
     const std::lock_guard lock(mutex);
     llvm::append_range(missing, theirs);
     for (size_t i = theirs.size(); i < batch.size(); ++i)
@@ -146,8 +147,8 @@ void KernelCache::build(const std::vector<CachedUnit> &units) const {
   for (const Batch &batch : formBatches(std::exchange(missing, {}), tools.platform()))
     submit(batch, /*wait=*/false);
   pool.wait();
-  // What another process is building was left until now, so that they share the work. A thread that
-  // waits holds no other claim, so two processes cannot wait for each other.
+  // Now wait for the units that other processes had claimed. A waiting thread holds no other claim,
+  // so two processes cannot deadlock.
   for (const CachedUnit *unit : std::exchange(missing, {}))
     submit({unit}, /*wait=*/true);
   pool.wait();
@@ -161,12 +162,14 @@ std::vector<CachedUnit> KernelCache::get(const std::vector<KernelSource> &kernel
   for (const KernelSource &kernel : kernels) {
     CachedUnit &unit = units.emplace_back(
         locate(translationUnit(kernel, toolchainKey), tools.platform().compileFlags()));
-    unit.batched = tools.platform().target() == Target::Cuda;
-    unit.library = folder() + "/" + unit.key + (unit.batched ? ".in" : ".so");
+    if (tools.platform().target() == Target::Cuda)
+      unit.batchKeyFile = folder() + "/" + unit.key + ".in";
+    else
+      unit.library = folder() + "/" + unit.key + ".so";
   }
   build(units);
   for (CachedUnit &unit : units)
-    if (std::exchange(unit.batched, false))
+    if (unit.isBatched())
       unit.library = libraryOf(unit);
   return units;
 }

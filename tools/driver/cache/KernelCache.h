@@ -9,23 +9,24 @@ namespace ssmc {
 
 /// A translation unit and its files in the cache.
 struct CachedUnit {
-  /// Its SSMC_KERNEL. Made from its code, so that one object serves every plan, or every library.
+  /// The value of SSMC_KERNEL. It is a hash of the code, so plans and libraries share objects.
   std::string symbol;
-  /// The code, after its comment and the two macros.
+  /// The whole source: a comment, the definitions of the macros, and the code.
   std::string text;
   std::string key; ///< Names its files.
   std::vector<std::string> flags;
   std::string source, object;
-  std::string library; ///< Empty if the unit is not linked on its own.
-  /// If set, the unit is built along with others and has no object. `library` is then a file that
-  /// holds the key of their common library.
-  bool batched = false;
+  std::string library; ///< The shared object that holds it, or empty if it is only an object.
+  /// Set if the unit is built in a batch. This file then holds the key of the batch's library.
+  std::string batchKeyFile;
+
+  bool isBatched() const { return !batchKeyFile.empty(); }
 };
 
-/// A unit with no files. `context` stands for all that its machine code depends on but the code.
+/// A unit with no files yet. `context` covers all that affects the machine code, except the source.
 CachedUnit translationUnit(const KernelSource &kernel, const std::string &context);
 
-/// The same for a CPU kernel of a library, whose one text serves each level (ssmc/level.h).
+/// The same for a CPU kernel of a library, which is compiled once for each level (ssmc/level.h).
 CachedUnit unitForLevels(const KernelSource &kernel, const std::string &context);
 
 class KernelCache {
@@ -35,10 +36,10 @@ public:
   const Toolchain &toolchain() const { return tools; }
   const std::string &folder() const { return root.path(); }
 
-  /// Stands for the toolchain, as the context of a translation unit.
+  /// A hash of the toolchain, to pass as the `context` of a translation unit.
   const std::string &context() const { return toolchainKey; }
 
-  /// Adds where the unit's source and its object with these flags are, or will be once built.
+  /// Fills in the paths that the unit's source and object have when compiled with `flags`.
   CachedUnit locate(CachedUnit unit, const std::vector<std::string> &flags) const;
 
   /// Compiles the units that are missing or damaged, on every core.
@@ -52,7 +53,7 @@ private:
   void buildBatch(const std::vector<const CachedUnit *> &batch) const;
   /// The shared object that a batched unit went into, or an empty string if that is not known.
   std::string libraryOf(const CachedUnit &unit) const;
-  bool isBuilt(const CachedUnit &unit, std::set<std::string> &soundLibraries) const;
+  bool isBuilt(const CachedUnit &unit, std::set<std::string> &intactLibraries) const;
 
   Toolchain tools;
   ProgressStyle progressStyle;

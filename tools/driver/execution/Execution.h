@@ -18,8 +18,7 @@ public:
     Tensor tensor;
   };
 
-  /// Compiles the missing kernels, and copies the inputs to the device. `program` must outlive
-  /// this.
+  /// Compiles missing kernels and copies the inputs to the device. `program` must outlive this.
   Execution(const Program &program, const ArgumentValues &inputs, int threads);
 
   /// Forward and, if the program has one, backward.

@@ -15,7 +15,7 @@ using ArgumentValues = std::map<ArgumentKey, Tensor>;
 
 struct InputSources {
   std::string graph;     ///< Its safetensors file gives the defaults.
-  std::string overrides; ///< A safetensors file that comes first, or empty.
+  std::string overrides; ///< A safetensors file that overrides them, or empty.
   int64_t seed = 0;
   bool randomCotangents = false; ///< Otherwise a cotangent that is not given is all ones.
 };

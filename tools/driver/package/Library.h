@@ -7,15 +7,15 @@
 
 namespace ssmc {
 
-/// Whether a function's arguments struct has a member for this. The status of a derivative has
-/// none: the function returns it.
+/// Whether the C arguments struct has a member for this. Weights have their own struct, and the
+/// status of a derivative is only returned.
 bool isMember(const Argument &argument);
 
 struct CompiledGraph {
   std::string path;
   std::string name; ///< The C identifier that starts the names of its functions.
   Program program;
-  std::string owner; ///< The name of the graph of which this is a form, or its own.
+  std::string owner; ///< The original graph's name, if this is its gradient or stream; else `name`.
   /// The inputs that backward reads and a commit may change, and where on the tape forward copies
   /// each. `Library` fills this in, and lengthens the program's tape.
   std::map<std::string, int64_t> tapedInputs;

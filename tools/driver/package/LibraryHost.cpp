@@ -4,6 +4,7 @@
 #include "tools/driver/report/Report.h"
 #include "tools/driver/support/Text.h"
 
+#include "llvm/ADT/SmallVectorExtras.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -175,11 +176,7 @@ ssmc_status {1}_state_{2}(const char *path, const {0}_weights *weights,
 
 template <class Range, class Convert>
 std::string joined(const Range &range, Convert convert) {
-  std::vector<std::string> parts;
-  parts.reserve(range.size());
-  for (const auto &element : range)
-    parts.push_back(convert(element));
-  return llvm::join(parts, ", ");
+  return llvm::join(llvm::map_to_vector(range, convert), ", ");
 }
 
 std::string intText(int64_t number) {
@@ -260,7 +257,7 @@ std::string functionText(const Library &library, const Function &function,
     if (argument.role == Role::Input && graph.tapedInputs.contains(argument.name))
       taped.push_back(llvm::formatv("{{{0}, {1}}", index, graph.tapedInputs.at(argument.name)));
   }
-  // The status has a place after the arena, for a caller that gives it none.
+  // If the caller gives no memory for the status, it is stored after the arena.
   const int64_t statusOffset = int64_t(llvm::alignTo(function.entry->scratchBytes, SSMC_ALIGNMENT));
   const int64_t arenaBytes =
       status < 0 ? function.entry->scratchBytes : statusOffset + int64_t(sizeof(int64_t));
@@ -300,7 +297,7 @@ std::string hostText(const Library &library, const LibraryKernels &kernels) {
     declarations += llvm::formatv(kernelTemplate, name, symbol);
 
   const bool cuda = library.target() == Target::Cuda;
-  // All kernels of a level have the same options, so any one tells what they need.
+  // All kernels of a level have the same options, so any one of them lists the CPU's extensions.
   const bool choosesLevel = !cuda && !kernels.symbols.empty();
   if (choosesLevel)
     declarations += llvm::formatv(extensionsTemplate, kernels.symbols.begin()->second);

@@ -12,7 +12,7 @@ struct LibraryKernels {
   std::map<const CompiledGraph *, std::vector<std::string>> names; ///< In each program's order.
 };
 
-/// The source that lists the launches and defines the header's functions. It follows the header.
+/// The source that lists the launches and defines the header's functions. Include the header first.
 std::string hostText(const Library &library, const LibraryKernels &kernels);
 
 } // namespace ssmc

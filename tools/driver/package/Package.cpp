@@ -38,7 +38,7 @@ void addWeights(const Library &library, FileSet &files) {
   runtime::NamedTensors weights;
   std::optional<runtime::TensorFile> open;
   for (const CompiledGraph &graph : library.graphs) {
-    // A graph's added forms have its file.
+    // A graph's gradient and streams share its file, so read that only once.
     const std::string path = weightsBeside(graph.path);
     const runtime::TensorFile &file = open && open->path() == path ? *open : open.emplace(path);
     for (const Argument &argument :
@@ -135,7 +135,7 @@ void addLibraries(const std::string &name, const std::vector<CachedUnit> &units,
   writeFile(archive.path(), readFile(runtime));
   std::vector<std::string> arguments = {"rsD", archive.path()};
   llvm::append_range(arguments, objects);
-  runTool(findArchiver(), arguments);
+  runTool(findTools("SSMC_AR", {"ar"}, "ar", "install it (`apt install binutils`)")[0], arguments);
   files["lib/lib" + name + ".a"] = readFile(archive.path());
 
   objects.insert(objects.end(),

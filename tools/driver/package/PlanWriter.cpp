@@ -4,67 +4,65 @@
 #include "tools/driver/support/OutputFile.h"
 #include "tools/driver/support/Text.h"
 
-#include "llvm/Support/FormatVariadic.h"
-#include "llvm/Support/JSON.h"
 #include "llvm/Support/xxhash.h"
+
+#include <nlohmann/json.hpp>
 
 namespace ssmc {
 namespace {
 
-using llvm::json::Array;
-using llvm::json::Object;
-using llvm::json::Value;
+using nlohmann::json;
 
 template <class Range, class Convert>
-Array arrayOf(const Range &range, Convert convert) {
-  return Array(llvm::map_range(range, convert));
+json arrayOf(const Range &range, Convert convert) {
+  json array = json::array();
+  std::ranges::transform(range, std::back_inserter(array), convert);
+  return array;
 }
 
-Value argumentJson(const Argument &argument) {
-  return Object{{"role", roleName(argument.role)},
-                {"name", argument.name},
-                {"label", labelOf(argument)},
-                {"kind", argument.kind},
-                {"dtype", argument.dtype},
-                {"complex", argument.complex},
-                {"shape", argument.shape},
-                {"strides", argument.strides},
-                {"feeds_gradient", argument.feedsGradient}};
+json argumentJson(const Argument &argument) {
+  return {{"role", roleName(argument.role)},
+          {"name", argument.name},
+          {"label", labelOf(argument)},
+          {"kind", argument.kind},
+          {"dtype", argument.dtype},
+          {"complex", argument.complex},
+          {"shape", argument.shape},
+          {"strides", argument.strides},
+          {"feeds_gradient", argument.feedsGradient}};
 }
 
-Value addressJson(const Address &address) {
+json addressJson(const Address &address) {
   if (address.space == Address::Space::Argument)
-    return Object{{"space", "argument"}, {"argument", address.argument}, {"bytes", address.bytes}};
-  return Object{{"space", address.space == Address::Space::Tape ? "tape" : "scratch"},
-                {"bytes", address.bytes}};
+    return {{"space", "argument"}, {"argument", address.argument}, {"bytes", address.bytes}};
+  return {{"space", address.space == Address::Space::Tape ? "tape" : "scratch"},
+          {"bytes", address.bytes}};
 }
 
-Value launchJson(const LaunchRecord &launch) {
-  return Object{{"kernel", launch.kernel},
-                {"module", launch.module},
-                {"algorithm", launch.algorithm},
-                {"fused", launch.fused},
-                {"sources", launch.sources},
-                {"bytes_moved", launch.bytesMoved},
-                {"conditional", launch.conditional},
-                {"buffers", arrayOf(launch.buffers, addressJson)},
-                {"ints", launch.ints},
-                {"reals", arrayOf(launch.reals, exactText)}};
+json launchJson(const LaunchRecord &launch) {
+  return {{"kernel", launch.kernel},
+          {"module", launch.module},
+          {"algorithm", launch.algorithm},
+          {"fused", launch.fused},
+          {"sources", launch.sources},
+          {"bytes_moved", launch.bytesMoved},
+          {"conditional", launch.conditional},
+          {"buffers", arrayOf(launch.buffers, addressJson)},
+          {"ints", launch.ints},
+          {"reals", arrayOf(launch.reals, exactText)}};
 }
 
 /// Tells two kernels apart without compiling them.
-Value digestJson(const KernelSource &kernel) {
+json digestJson(const KernelSource &kernel) {
   return std::to_string(llvm::xxh3_64bits(kernel.code));
 }
 
-Value checkJson(const Check &check) {
-  return Object{{"message", check.message}, {"guard", check.guard}};
-}
+json checkJson(const Check &check) { return {{"message", check.message}, {"guard", check.guard}}; }
 
-Value entryJson(const Entry &entry) {
-  return Object{{"arguments", arrayOf(entry.arguments, argumentJson)},
-                {"launches", arrayOf(entry.launches, launchJson)},
-                {"scratch_bytes", entry.scratchBytes}};
+json entryJson(const Entry &entry) {
+  return {{"arguments", arrayOf(entry.arguments, argumentJson)},
+          {"launches", arrayOf(entry.launches, launchJson)},
+          {"scratch_bytes", entry.scratchBytes}};
 }
 
 } // namespace
@@ -72,26 +70,26 @@ Value entryJson(const Entry &entry) {
 size_t alignmentOf(Target target) { return target == Target::Cuda ? SSMC_ALIGNMENT : 64; }
 
 std::string planText(const Program &program, const std::vector<CachedUnit> &units) {
-  Array kernels;
+  json kernels = json::array();
   for (auto [kernel, unit] : llvm::zip(program.kernels, units)) {
-    if (!llvm::json::isUTF8(unit.library))
+    if (validUtf8(unit.library) != unit.library)
       throw Failure(unit.library, "the kernel cache's path is not UTF-8", "set SSMC_CACHE");
-    kernels.push_back(Object{{"name", kernel.name},
-                             {"symbol", unit.symbol},
-                             {"source", unit.source},
-                             {"library", unit.library}});
+    kernels.push_back({{"name", kernel.name},
+                       {"symbol", unit.symbol},
+                       {"source", unit.source},
+                       {"library", unit.library}});
   }
-  const Value plan = Object{{"target", program.target == Target::Cuda ? "cuda" : "cpu"},
-                            {"alignment", alignmentOf(program.target)},
-                            {"kernels", std::move(kernels)},
-                            {"kernel_digests", arrayOf(program.kernels, digestJson)},
-                            {"forward", entryJson(program.forward)},
-                            {"backward", program.backward ? entryJson(*program.backward) : nullptr},
-                            {"tape_bytes", program.tapeBytes},
-                            {"checks", arrayOf(program.checks, checkJson)},
-                            {"raised", program.raised},
-                            {"_seal", blankSeal()}};
-  return llvm::formatv("{0}\n", plan);
+  const json plan = {{"target", program.target == Target::Cuda ? "cuda" : "cpu"},
+                     {"alignment", alignmentOf(program.target)},
+                     {"kernels", std::move(kernels)},
+                     {"kernel_digests", arrayOf(program.kernels, digestJson)},
+                     {"forward", entryJson(program.forward)},
+                     {"backward", program.backward ? entryJson(*program.backward) : nullptr},
+                     {"tape_bytes", program.tapeBytes},
+                     {"checks", arrayOf(program.checks, checkJson)},
+                     {"raised", program.raised},
+                     {"_seal", blankSeal()}};
+  return plan.dump(-1, ' ', false, json::error_handler_t::replace) + "\n";
 }
 
 } // namespace ssmc

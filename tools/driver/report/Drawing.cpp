@@ -107,7 +107,10 @@ void drawFusion(const Program &before, const Program &after, const std::string &
   if (!llvm::is_contained({"svg", "png", "pdf"}, format))
     throw Failure(path, "cannot tell the picture's format",
                   "end its name in .svg, .png, .pdf or .dot");
-  const std::string dot = findGraphviz(), folder = temporaryFolder();
+  const std::string dot =
+      findTools("SSMC_DOT", {"dot"}, "Graphviz's dot",
+                "install it (`apt install graphviz`), or draw to a file that ends in .dot")[0];
+  const std::string folder = temporaryFolder();
   const TemporaryFile source(folder, ".dot"), picture(folder, "." + format.str());
   writeFile(source.path(), text);
   runTool(dot, {"-T" + format.str(), "-o" + picture.path(), source.path()});

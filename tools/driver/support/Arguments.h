@@ -8,24 +8,24 @@ namespace ssmc {
 
 using Role = Argument::Role;
 
-/// As in a plan, such as "output_cotangent".
+/// The role's name in a plan, such as "output_cotangent".
 const char *roleName(Role role);
 
-/// Its name in safetensors files and reports, such as "gradient.norm.weight".
+/// The argument's name in safetensors files and reports, such as "gradient.norm.weight".
 std::string labelOf(Role role, const std::string &name);
 inline std::string labelOf(const Argument &argument) {
   return labelOf(argument.role, argument.name);
 }
 
 bool isWritten(const Argument &argument);
-/// What a commit writes to an input.
+/// Whether this is a new value that a commit copies into an input.
 bool isNewValue(const Argument &argument);
 bool isCotangent(const Argument &argument);
 
 /// A parameter, buffer or constant.
 bool isWeight(const Argument &argument);
 
-/// Points into the argument, and bears its plain name.
+/// The result points into the argument, and has its name rather than its label.
 ssmc_tensor layoutOf(const Argument &argument);
 
 size_t elementCount(const Argument &argument);

@@ -1,7 +1,7 @@
 #include "tools/driver/support/OutputFile.h"
 
 #include "runtime/files/ReadFile.h"
-#include "tools/driver/cache/CacheFolder.h"
+#include "tools/driver/support/Text.h"
 
 #include "llvm/Support/FileSystem.h"
 

@@ -6,7 +6,7 @@
 
 namespace ssmc {
 
-/// Goes once into an output, wherever its format has room for a comment.
+/// A placeholder for the digest. Put it into an output once, wherever the format allows a comment.
 std::string blankSeal();
 
 /// Throws unless `path` is free, empty, a device, or an output that is as it was written.

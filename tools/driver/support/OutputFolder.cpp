@@ -1,7 +1,7 @@
 #include "tools/driver/support/OutputFolder.h"
 
 #include "runtime/files/ReadFile.h"
-#include "tools/driver/cache/CacheFolder.h"
+#include "tools/driver/support/Text.h"
 
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/ADT/StringExtras.h"

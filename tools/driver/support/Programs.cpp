@@ -19,6 +19,11 @@ std::optional<std::string> findProgram(llvm::StringRef name) {
 
 } // namespace
 
+std::string environmentVariable(const char *name, const std::string &otherwise) {
+  const char *value = std::getenv(name);
+  return value && *value ? value : otherwise;
+}
+
 std::string runTool(const std::string &program, const std::vector<std::string> &arguments) {
   const TemporaryFile log(temporaryFolder(), ".log");
   writeFile(log.path(), "");
@@ -37,7 +42,7 @@ std::string runTool(const std::string &program, const std::vector<std::string> &
 
 std::vector<std::string> findTools(const char *variable, const std::vector<std::string> &defaults,
                                    const std::string &what, const std::string &advice) {
-  if (const char *chosen = std::getenv(variable); chosen && *chosen) {
+  if (const std::string chosen = environmentVariable(variable); !chosen.empty()) {
     if (auto path = findProgram(chosen))
       return {*path};
     throw Failure("ssmc", std::string(variable) + " names '" + chosen + "', which is no program",
@@ -50,15 +55,6 @@ std::vector<std::string> findTools(const char *variable, const std::vector<std::
   if (found.empty())
     throw Failure("ssmc", what + " was not found", advice);
   return found;
-}
-
-std::string findArchiver() {
-  return findTools("SSMC_AR", {"ar"}, "ar", "install it (`apt install binutils`)")[0];
-}
-
-std::string findGraphviz() {
-  return findTools("SSMC_DOT", {"dot"}, "Graphviz's dot",
-                   "install it (`apt install graphviz`), or draw to a file that ends in .dot")[0];
 }
 
 } // namespace ssmc

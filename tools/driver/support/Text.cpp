@@ -1,9 +1,12 @@
 #include "tools/driver/support/Text.h"
 
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/BLAKE3.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/MathExtras.h"
 #include "llvm/Support/Unicode.h"
+
+#include <nlohmann/json.hpp>
 
 #include <charconv>
 #include <cmath>
@@ -16,13 +19,11 @@ constexpr llvm::StringLiteral reservedWords =
     " char32_t class co_await co_return co_yield compl complex concept const const_cast consteval"
     " constexpr constinit continue decltype default delete do double dynamic_cast else enum errno"
     " explicit export extern false float for friend goto I if imaginary inline int int8_t int16_t"
-    " int32_t int64_t linux long mutable namespace new noexcept noreturn not not_eq nullptr "
-    "operator"
-    " or or_eq private protected public register reinterpret_cast requires restrict return short"
-    " signed size_t sizeof static static_assert static_cast stderr stdin stdout struct switch"
-    " template this thread_local throw true try typedef typeid typename typeof typeof_unqual "
-    "uint8_t"
-    " uint16_t union unix unsigned using virtual void volatile wchar_t while xor xor_eq ";
+    " int32_t int64_t linux long mutable namespace new noexcept noreturn not not_eq nullptr"
+    " operator or or_eq private protected public register reinterpret_cast requires restrict return"
+    " short signed size_t sizeof static static_assert static_cast stderr stdin stdout struct switch"
+    " template this thread_local throw true try typedef typeid typename typeof typeof_unqual"
+    " uint8_t uint16_t union unix unsigned using virtual void volatile wchar_t while xor xor_eq ";
 
 /// Leaves room in a file name for a number and an extension.
 constexpr size_t longestIdentifier = 160;
@@ -68,6 +69,16 @@ std::string plainText(llvm::StringRef text) {
       result += static_cast<char>(c);
   }
   return result;
+}
+
+std::string validUtf8(const std::string &text) {
+  using nlohmann::json;
+  return json::parse(json(text).dump(-1, ' ', false, json::error_handler_t::replace));
+}
+
+std::string hashText(llvm::StringRef text) {
+  return llvm::toHex(llvm::BLAKE3::hash<hashLength / 2>(llvm::arrayRefFromStringRef(text)),
+                     /*LowerCase=*/true);
 }
 
 std::string stringLiteral(llvm::StringRef text) {

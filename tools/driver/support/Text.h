@@ -9,8 +9,8 @@
 
 namespace ssmc {
 
-/// A C and C++ identifier that is neither a keyword nor a likely macro. `fallback` comes first
-/// where the name alone would not do.
+/// A C and C++ identifier that is neither a keyword nor a likely macro. `fallback` replaces an
+/// empty name, and is put before one that starts with a digit.
 std::string identifier(llvm::StringRef name, llvm::StringRef fallback);
 
 /// Hands out names that differ, by adding a number where needed.
@@ -24,6 +24,13 @@ private:
 
 /// One line, which can follow `//`: control characters and backslashes are escaped.
 std::string plainText(llvm::StringRef text);
+
+/// Replaces each sequence of bytes that is not UTF-8 by U+FFFD.
+std::string validUtf8(const std::string &text);
+
+/// A short digest, in hexadecimal.
+std::string hashText(llvm::StringRef text);
+constexpr size_t hashLength = 24;
 
 std::string stringLiteral(llvm::StringRef text);
 

@@ -8,19 +8,12 @@
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
 
-#include <cstdlib>
-
 namespace ssmc {
 namespace {
 
 constexpr const char *installCuda =
     "install NVIDIA's CUDA toolkit (`pip install ssm-compiler[cuda]`), or set SSMC_NVCC to its "
     "nvcc; `--target cpu` and `compile --source-only` work without it";
-
-std::string variable(const char *name, const std::string &otherwise) {
-  const char *value = std::getenv(name);
-  return value && *value ? value : otherwise;
-}
 
 int releaseIn(llvm::StringRef version) {
   int release = 0;
@@ -31,7 +24,7 @@ int releaseIn(llvm::StringRef version) {
 } // namespace
 
 CudaToolkit::CudaToolkit() {
-  const std::string packages = variable("SSMC_NVIDIA", installedPath("../nvidia"));
+  const std::string packages = environmentVariable("SSMC_NVIDIA", installedPath("../nvidia"));
   const auto inPackages = [&](const llvm::Twine &path) {
     std::vector<std::string> paths;
     for (const llvm::StringRef folder : llvm::split(packages, ':'))
@@ -40,7 +33,7 @@ CudaToolkit::CudaToolkit() {
   };
   std::vector<std::string> candidates = inPackages("cu13/bin/nvcc");
   candidates.insert(candidates.end(),
-                    {"nvcc", variable("CUDA_HOME", "/usr/local/cuda") + "/bin/nvcc"});
+                    {"nvcc", environmentVariable("CUDA_HOME", "/usr/local/cuda") + "/bin/nvcc"});
   const std::optional<int> supported = driverCudaRelease();
   for (const std::string &candidate : findTools("SSMC_NVCC", candidates, "nvcc", installCuda)) {
     const std::string printed = runTool(candidate, {"--version"});
