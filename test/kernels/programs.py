@@ -4,8 +4,9 @@ import os
 import subprocess
 from pathlib import Path
 
+from cli.command import BINARY
+
 HERE = Path(__file__).parent
-KERNELS = HERE.parents[1] / "kernels"
 #: The programs that both targets share.
 SHARED = sorted(HERE.glob("*/*.cpp"))
 
@@ -16,3 +17,9 @@ def run(command, **variables):
     )
     assert result.returncode == 0, result.stdout + result.stderr
     return result
+
+
+def product_command(option, arch, **variables):
+    """The compiler and the options with which ssmc itself builds kernels."""
+    compiler, *flags = run([BINARY, option, arch], **variables).stdout.splitlines()
+    return compiler, flags

@@ -4,14 +4,12 @@ import re
 import shutil
 
 import pytest
-from programs import HERE, KERNELS, SHARED, run
+from programs import HERE, SHARED, product_command, run
 
 EMULATOR = HERE.parent / "emulator"
 NVCC = shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc")
-#: As for generated kernels.
-FLAGS = ["-std=c++20", "-O1", "--expt-relaxed-constexpr", f"-I{KERNELS}"]
 #: A small budget makes the templates that can work in pieces do so on small problems.
-TEST_FLAGS = [*FLAGS, "-DSSMC_TARGET=cuda", "-DSSMC_WORKSPACE_BUDGET=200000"]
+TEST_FLAGS = ["-DSSMC_TARGET=cuda", "-DSSMC_WORKSPACE_BUDGET=200000"]
 #: The programs whose kernels must have no bank conflicts.
 CONFLICT_FREE = {"mma_gemm"}
 
@@ -22,15 +20,19 @@ each_program = pytest.mark.parametrize(
 )
 
 
-def build(nvcc, source, folder, *flags):
+def product_flags(nvcc, arch):
+    return product_command("--nvcc-command", arch, SSMC_NVCC=str(nvcc))[1]
+
+
+def build(nvcc, arch, source, folder, *flags):
     program = folder / source.stem
-    run([nvcc, *TEST_FLAGS, *flags, "-x", "cu", source, "-o", program, "-lcublasLt", "-lcufft"])
+    run([nvcc, *TEST_FLAGS, *flags, "-x", "cu", source, "-o", program, *product_flags(nvcc, arch)])
     return program
 
 
 def build_emulated(source, folder):
     warnings = "-Wall,-Wextra,-Werror,-Wno-unknown-pragmas"
-    return build(EMULATOR / "nvcc", source, folder, "-Xcompiler", warnings)
+    return build(EMULATOR / "nvcc", "sm_90a", source, folder, "-Xcompiler", warnings)
 
 
 @each_program
@@ -48,7 +50,7 @@ def test_the_emulator_catches_mistakes(tmp_path):
 
 @needs_nvcc
 def test_the_harness_builds_for_a_gpu(tmp_path):
-    assert build(NVCC, HERE / "shape/transpose.cpp", tmp_path, "-arch=sm_75").exists()
+    assert build(NVCC, "sm_75", HERE / "shape/transpose.cpp", tmp_path).exists()
 
 
 @pytest.mark.slow(arch=["80"])
@@ -56,8 +58,10 @@ def test_the_harness_builds_for_a_gpu(tmp_path):
 @pytest.mark.parametrize("arch", ["80", "90a"])
 @pytest.mark.parametrize("source", sorted(HERE.glob("hot/*.cu")), ids=lambda path: path.stem)
 def test_hot_kernels_do_not_spill(source, arch, tmp_path):
-    options = ["-gencode", f"arch=compute_{arch},code=sm_{arch}", "-Werror", "all-warnings"]
-    command = [NVCC, *FLAGS, *options, "-Xptxas", "-v", "-cubin", source, "-o", tmp_path / "cubin"]
+    flags = product_flags(NVCC, f"sm_{arch}")
+    # A cubin holds one architecture and is not linked, so the options end after the first -gencode.
+    options = [*flags[: flags.index("-gencode") + 2], "-Werror", "all-warnings"]
+    command = [NVCC, *options, "-Xptxas", "-v", "-cubin", source, "-o", tmp_path / "cubin"]
     report = run(command).stderr
     print(report)
     spills = dict(re.findall(r"properties for (\S+)\n.* (\d+) bytes spill stores", report))

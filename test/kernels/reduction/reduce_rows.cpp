@@ -1,6 +1,12 @@
 #include "reduction.h"
 
+// At -O3, GCC 12 warns of fold_together's last loop, even if the whole array is initialised.
+#pragma GCC diagnostic push
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
 #include SSMC_HEADER(reduction, reduce_rows)
+#pragma GCC diagnostic pop
 
 namespace ssmc::test {
 namespace {
