@@ -1,20 +1,20 @@
-// One term of a Cauchy sum, for both targets. V is T, or a vector of them. The target's stage.h
-// comes first, for `fma`.
+// One term of a Cauchy sum, for both targets. V is T, or a vector of T. Include the target's
+// stage.h first, since it defines `fma`.
 #pragma once
 
 #include "common/random.h"
 
 namespace ssmc {
 
-/// One running sum of more terms than this would round worse than PyTorch's pairwise sum.
+/// Terms are summed in groups of this size. One long sum would be less accurate than PyTorch's.
 constexpr int cauchy_terms_at_once = 16;
 
-/// A bilinear transform puts points very far out. A squared distance above this, or below its
-/// inverse, has to be scaled first.
+/// A distance is rescaled if its square lies outside [1 / cauchy_large, cauchy_large], to avoid
+/// overflow and underflow. S4's bilinear transform produces such distances.
 template <class T>
 constexpr T cauchy_large = T(sizeof(T) == 4 ? 0x1p100 : 0x1p900);
 
-/// Adds v[g] (a - ib)^Power to each of the sums, which lie as real and imaginary parts in turn.
+/// Adds v[g] (a - ib)^Power to sum g. Real and imaginary parts alternate in `sums` and in `v`.
 template <class T, int Power, int Planes, class V>
 SSMC_ANYWHERE void add_cauchy_powers(V (&sums)[Planes], V a, V b, const T *v, Index stride) {
   V c = a, d = b;

@@ -11,15 +11,15 @@ using Index = int64_t;
 /// Null on success; otherwise a message with static lifetime.
 using Status = const char *;
 
-/// Makes `to` what the collective of this number gives for `from`, unless `condition` is set and
-/// false or `ready` is false. All four are device pointers. Returns zero on success.
+/// Runs collective `number` on `from` and writes the result to `to`, unless `*ready` is false or a
+/// non-null `condition` points to false. All four are device pointers. Returns zero on success.
 using Exchange = int (*)(Index number, const bool *condition, const bool *ready, const void *from,
                          void *to);
 
-/// Something that a kernel keeps from call to call, such as a library's plans. They form a list,
-/// which belongs to whoever makes the launches.
+/// Something that a kernel keeps between calls, such as cuFFT's plans. Resources form a linked
+/// list, which the caller of the kernels owns.
 struct Resource {
-  const void *kind; ///< Tells the kernel which one is its own.
+  const void *kind; ///< A tag by which a kernel finds its own resource.
   void (*destroy)(Resource *);
   Resource *next = nullptr;
 };
@@ -44,14 +44,14 @@ struct Launch {
   void *stream;    ///< CUDA only.
   int threads;     ///< CPU only. A run uses no more threads than were measured.
 
-  /// CUDA only. If set, kernels return at once unless it holds when they run. cuFFT and CUB cannot
-  /// test it and run anyway. That is harmless: no address that they use depends on the data, and
-  /// they write only the workspace and the launch's results, which count only if it holds.
+  /// CUDA only. If set, kernels read this flag on the device and return at once if it is false.
+  /// cuFFT and CUB cannot test it and run anyway. That is harmless: none of their addresses depend
+  /// on the data, and they write only the workspace and results that nothing will read.
   const bool *condition = nullptr;
 
   Exchange exchange = nullptr;
 
-  /// CUDA only: the head of the caller's list.
+  /// CUDA only: the head of the caller's list of resources.
   Resource **resources = nullptr;
 
   Launch only_if(const bool *holds) const {
@@ -60,8 +60,8 @@ struct Launch {
     return copy;
   }
 
-  /// Templates start with `if (launch.measuring(bytes)) return nullptr;`. It is always inlined,
-  /// since kernels for different processors share this struct.
+  /// Templates start with `if (launch.measuring(bytes)) return nullptr;`. It is always inlined, or
+  /// the linker could pick a copy that was compiled for a newer processor.
   __attribute__((always_inline)) bool measuring(size_t bytes) const {
     if (measure && *measure < bytes)
       *measure = bytes;

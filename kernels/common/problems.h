@@ -46,14 +46,14 @@ struct DiagonalShape {
   Index batch, channels, length, modes;
 };
 
-/// The sequences that in_tiles goes through.
+/// The sequences that in_tiles divides into tiles of time.
 struct TileShape {
   Index batch, length, channels;
-  Index local_bytes; ///< What the local buffers hold of one step.
+  Index local_bytes; ///< The bytes for each step of all buffers that hold only one tile.
 };
 
-/// The coordinates of a launch that count sequences and steps, which may be one and the same, and
-/// how many indices a step has.
+/// How in_tiles slices a launch: which of its three coordinates is the batch and which is time (one
+/// may be both), and how many indices along `time` make one step.
 struct Cut {
   Index batch, time, per_step;
 };
@@ -69,13 +69,13 @@ struct CauchyShape {
   Index rows, sources, targets;
 };
 
-/// The sizes of the ops in dialect/ops/recurrence/Ops.td. `depth` is the features of the first
-/// sequence, and `width` those of the last. A row is one head of one element of the batch.
+/// The sizes of ssm.mlstm_states and ssm.mlstm_read. `depth` counts the features of the first
+/// operand, and `width` those of the last. A row is one head of one element of the batch.
 struct MlstmShape {
   Index batch, heads, length, depth, width, chunk;
 };
 
-/// [batch][head][step][feature], with contiguous features. The states at all cuts are one sequence.
+/// [batch][head][step][feature], with contiguous features. States stack their rows along `step`.
 template <class T>
 struct Sequence {
   T *data;

@@ -11,7 +11,7 @@ SSMC_ANYWHERE bool below(T a, T b) {
   return a < b || (b != b && a == a); // NOLINT(misc-redundant-expression)
 }
 
-/// A value and where it came from. No two of one line compare equal, so any sort is stable.
+/// A value with its index. The index breaks ties, which makes any sorting algorithm stable.
 template <class T, bool Descending>
 struct Ranked {
   T value;
@@ -23,7 +23,7 @@ struct Ranked {
   }
 };
 
-/// The largest value on offer and its first place, whatever the order of the offers.
+/// A running argmax: the largest value offered and its lowest index, in any order of offers.
 template <class T, class Place = int64_t>
 struct Leader {
   T value = 0;
@@ -41,7 +41,7 @@ struct Leader {
     }
   }
 
-  /// As ssm.argmax gives it.
+  /// The result of ssm.argmax. With `unique`, a tie or a NaN gives -1.
   SSMC_ANYWHERE int64_t result(bool unique) const {
     return unique && (tied || value != value) ? -1 : index; // NOLINT(misc-redundant-expression)
   }

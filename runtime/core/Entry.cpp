@@ -7,7 +7,7 @@
 namespace ssmc::runtime {
 namespace {
 
-/// Stands for every buffer while measuring, so that offsets keep their true alignment.
+/// The base address of every buffer while measuring, so that offsets keep their real alignment.
 alignas(SSMC_ALIGNMENT) char nowhere[1];
 
 size_t misalignment(const void *pointer, size_t alignment) {
@@ -94,7 +94,7 @@ ssmc_status scratchBytes(Entry &entry, int threads, size_t *out) {
   int measured = entry.measuredThreads;
   while (measured < threads && !entry.measuredThreads.compare_exchange_weak(measured, threads)) {
   }
-  // One block pays for aligning the workspace. Rounding up suits aligned_alloc.
+  // The extra block leaves room to align the workspace. aligned_alloc needs whole blocks.
   const size_t blocks = (entry.arenaBytes + workspaceBytes + SSMC_ALIGNMENT - 1) / SSMC_ALIGNMENT;
   *out = (blocks + 1) * SSMC_ALIGNMENT;
   return {};

@@ -8,7 +8,7 @@
 
 namespace ssmc {
 
-/// Its text is ready to print.
+/// An error whose text is ready to print.
 struct Failure : std::runtime_error {
   using std::runtime_error::runtime_error;
 
@@ -20,7 +20,7 @@ struct Failure : std::runtime_error {
 
 namespace runtime {
 
-/// A status whose message is copied to memory of this thread, without allocating.
+/// Formats a status. Its message lives in a thread-local buffer, so nothing is allocated.
 __attribute__((format(printf, 2, 3))) ssmc_status failed(ssmc_code code, const char *format, ...);
 
 /// Runs `body`, and reports whatever it throws under `code`.

@@ -29,7 +29,7 @@ ssmc_status Function::operator()(const void **tensors, const ssmc_call *call) co
   if (Status problem =
           device.await(static_cast<const int64_t *>(tensors[status]), &written, call->stream))
     return {SSMC_LAUNCH_FAILED, problem};
-  return word(written);
+  return describeStatus(written);
 }
 
 } // namespace ssmc::runtime

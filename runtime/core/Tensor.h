@@ -14,7 +14,7 @@ struct Dtype {
   enum class Kind : uint8_t { Bool, Unsigned, Signed, Float };
   const char *name;     ///< As in the graph format.
   const char *fileName; ///< As in safetensors.
-  const char *cType;    ///< The half types are their bits.
+  const char *cType;    ///< uint16_t for the half types.
   size_t bytes;
   Kind kind;
 };
@@ -25,7 +25,7 @@ const Dtype *findDtype(std::string_view text, const char *Dtype::*spelling);
 /// The dtype of that name in the graph format. Throws if there is none.
 const Dtype &dtypeNamed(std::string_view name);
 
-/// Row-major and dense.
+/// A dense, row-major tensor.
 struct Tensor {
   const Dtype *dtype;
   std::vector<int64_t> shape;
@@ -38,7 +38,7 @@ std::string listText(std::span<const int64_t> numbers);
 /// Such as "float32 [2, 3]".
 std::string typeText(std::string_view dtype, std::span<const int64_t> shape);
 
-/// Points into its arguments.
+/// The result points into the arguments, which must outlive it.
 ssmc_tensor describeTensor(const std::string &name, const Dtype &dtype,
                            const std::vector<int64_t> &shape, const std::vector<int64_t> &strides);
 

@@ -43,7 +43,7 @@ Copy copyFor(const State &state, State::Write write, const void *const *tensors)
     return copy;
   }
   const auto element = Index(dtypeNamed(to.dtype).bytes);
-  // A patch of lower rank has one axis for the target's leading ones.
+  // If a patch has a lower rank than its target, its first axis indexes the target's leading axes.
   const size_t joined = to.rank - from.rank;
   for (size_t axis = 0; axis < joined; ++axis)
     copy.axes[copy.rank++] = {1, to.strides[axis] * element, 0, nullptr, true, to.shape[axis]};
@@ -98,7 +98,7 @@ ssmc_status State::commit(const void *const *tensors, const ssmc_call *call) con
             device.await(static_cast<const int64_t *>(tensors[status]), &written, call->stream))
       return {SSMC_LAUNCH_FAILED, problem};
     if (written)
-      return word(written);
+      return describeStatus(written);
   }
   for (const auto &[target, value, positions] : writes)
     if (positions < 0 && !fits(forward.arguments[value], forward.arguments[target]))

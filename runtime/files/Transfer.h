@@ -19,7 +19,7 @@ inline Tensor download(const Device &device, const ssmc_tensor &layout, const vo
   return gather(layout, bytes.data());
 }
 
-/// Some members of a generated struct, which get their new memory all at once or not at all.
+/// Allocates members of a generated struct, and frees them all again unless `moveTo` is reached.
 class Allocations {
 public:
   explicit Allocations(const Device &device) : device(device) {}

@@ -7,14 +7,14 @@
 namespace ssmc::runtime {
 namespace {
 
-/// Strided accesses to a large tensor would otherwise miss the TLB on every few rows.
+/// Large tensors get huge pages, or strided accesses would miss the TLB every few rows.
 Status allocate(size_t bytes, void **out) {
   constexpr size_t hugePage = size_t(2) << 20;
   const bool huge = bytes >= hugePage;
   if (posix_memalign(out, huge ? hugePage : SSMC_ALIGNMENT, std::max<size_t>(bytes, 1)))
     return "out of memory";
   if (huge)
-    madvise(*out, bytes, MADV_HUGEPAGE); // Only a hint, which not every kernel takes.
+    madvise(*out, bytes, MADV_HUGEPAGE); // Only a hint, which Linux may ignore.
   return nullptr;
 }
 

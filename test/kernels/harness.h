@@ -27,7 +27,7 @@ namespace ssmc::test {
 
 namespace target = ssmc::SSMC_TARGET;
 
-/// Cases that only make sense on the CPU, or that are too large for the emulator, test this.
+/// Guards the cases that only apply to the CPU, or that are too large for the emulator.
 constexpr bool on_cpu = SSMC_EXPAND_QUOTE(SSMC_TARGET)[1] == 'p';
 
 /// Expected values, in the order of their Tensor's coordinates.
@@ -78,7 +78,7 @@ inline unsigned char *device_copy_of(unsigned char *, size_t bytes) {
 }
 inline void release(void *memory) { require(cudaFree(memory)); }
 
-/// What is left behind is poisoned, so that a pointer to the wrong side shows in the emulator too.
+/// The source is then poisoned, so that using host memory on the device fails in the emulator too.
 inline void upload(void *device, void *host, size_t bytes) {
   require(cudaMemcpy(device, host, bytes, cudaMemcpyHostToDevice));
   std::memset(host, 0xff, bytes);
@@ -186,7 +186,7 @@ public:
              inner == 2 ? 1 : e.c1} {}
 
   T *data() const { return view.data; }
-  /// These two are for kernels; all else is for the host.
+  /// These two give device addresses. The other members are for the host.
   T *on_device() const { return static_cast<T *>(memory.on_device()); }
   operator View<T>() const { return {on_device(), view.plane, view.s0, view.s1, view.s2}; }
   T &at(Index c0, Index c1, Index c2, int k = 0) const { return *view.at(k, c0, c1, c2); }

@@ -101,7 +101,7 @@ _CUDA_SOURCE = """
 __global__ void stage(float *y, double *z) {
   y[0] = ssmc::sub(ssmc::add(ssmc::mul(y[1], y[2]), y[3] * y[4]), y[5] * y[6]);
   z[0] = ssmc::add(ssmc::mul(z[1], z[2]), z[3] * z[4]);
-  y[7] = ssmc::cuda::settled(y[8] * y[9]) + y[10];
+  y[7] = ssmc::cuda::unfused(y[8] * y[9]) + y[10];
 }
 """
 

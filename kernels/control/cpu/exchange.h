@@ -1,3 +1,4 @@
+// exchange is the same on both targets: see common/exchange.h.
 #pragma once
 
 #include "common/exchange.h"

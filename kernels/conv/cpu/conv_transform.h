@@ -3,7 +3,7 @@
 // A real polynomial modulo x^N + 1 is fixed by its remainder modulo x^M - i, with M = N / 2, whose
 // coefficients are a[j] + i a[j + M]. So one row packs into M complex points, a product of spectra
 // is a plain complex product, and there is no pass to untangle mirrored bins. The convolution that
-// results wraps around with a minus sign, which is as good as a plus where nothing kept wraps.
+// results wraps around with a minus sign. That is harmless, since no stored output wraps at all.
 //
 // Node n of a binary tree splits a remainder modulo x^2m - w^2, with w = roots[n], into those
 // modulo x^m - w (node 2n) and x^m + w (node 2n + 1): low + w high and low - w high. A node has one
@@ -85,7 +85,7 @@ private:
     return kind != Walk::Spectrum && kind != Walk::Accumulate;
   }
 
-  /// The tree levels that one pass holds in registers, when `level` are left.
+  /// How many levels of the tree one pass does in registers, when `level` levels remain.
   static constexpr int layers(int level) {
     const int most = vector_registers == 32 && level != 4 ? 3 : 2;
     return level < most ? level : most;
@@ -116,7 +116,7 @@ private:
     }
   };
 
-  /// Takes the `Count` points of heap node `Node` down to its leaves. `Real`: they are real.
+  /// Splits the `Count` points of heap node `Node` down to its leaves. With `Real`, they are real.
   template <int Count, int Node, bool Real, class W>
   static SSMC_INLINE void split(Point *x, const W &twiddles) {
     const Complex<T> w = twiddles.values[Node / 2];

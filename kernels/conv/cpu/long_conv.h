@@ -4,8 +4,7 @@
 // Layout:    a buffer holds a tile of channels in its SIMD lanes (conv_transform.h), so a transform
 //            needs no shuffle and no row ever mixes with another. A stage that runs along time goes
 //            through a transpose. One that runs along channels reads or writes the buffers
-//            directly, a band of neighbouring tiles at once, since memory is slow to give lone
-//            lines.
+//            directly, for a band of adjacent tiles at once, since isolated cache lines are slow.
 // Ownership: a thread has a contiguous range of (band, batch), and transforms k once for each band.
 //            For Filter it has whole bands and sums their spectra over the batch; when bands are
 //            few it has a share of one band's batch, and the shares are added in order afterwards.
@@ -30,7 +29,7 @@ constexpr int tile_channels = (Log2Size <= 16   ? 64
                                                 : 16) /
                               sizeof(T);
 
-/// The rows of a band, and the samples of its buffers that a stage's time coordinate covers.
+/// The rows of a band, and the range of samples in its buffers that a stage reads or writes.
 struct Window {
   Index batch, channel;
   int channels;
@@ -47,8 +46,8 @@ struct Tile {
   static constexpr int rows_ahead = 16;
   static constexpr int chunk = 128, pitch = chunk + lanes<T>;
 
-  /// From one tile's buffer to the next. The slack lets a transpose work in whole squares, and
-  /// staggers the buffers' cache sets.
+  /// The distance between two tiles' buffers. The slack lets a transpose work in whole squares, and
+  /// puts the buffers in different cache sets.
   static constexpr Index buffer_pitch = Fft::buffer_values + (width + 1) * Fft::point_values;
 
   /// Calls visit(window of one tile, offset of its buffer) for each tile of a band.
@@ -163,7 +162,7 @@ struct Problem {
   using Io = Tile<T, Log2Size>;
   using Fft = typename Io::Fft;
   static constexpr Index tile_bytes = whole_lines<T>(Buffers * Io::buffer_pitch) * sizeof(T);
-  /// Two lines come as a pair. Wider bands gain no more, and long ones would not stay in L2.
+  /// Cache lines arrive in pairs, so two tiles suffice. With a long transform, only one fits in L2.
   static constexpr Index most_band_tiles = Fft::buffer_values * sizeof(T) <= 128 << 10 ? 2 : 1;
 
   const Launch &launch;
@@ -175,7 +174,7 @@ struct Problem {
   Index widest_band = banded ? min(tiles, most_band_tiles) : 1;
   Index band_tiles = max(1, min(tiles / launch.threads, widest_band));
   Index bands = ceil_div(tiles, band_tiles);
-  /// Fewer threads than were measured may take wider bands.
+  /// A run with fewer threads may take wider bands, so this allows for the widest.
   Index part_bytes = max(1, widest_band) * tile_bytes;
   int parts = count_parts(launch, tiles *shape.batch *Fft::buffer_values,
                           min(bands *shape.batch, most_workspace_bytes / part_bytes));
@@ -195,7 +194,7 @@ struct Problem {
     return window(batch, band, shape.offset, shape.outputs);
   }
 
-  /// Walks each tile of a band whose samples cover `from`, and are to cover `to`.
+  /// Transforms each tile of a band. `from` gives the input's samples, and `to` those to compute.
   template <Walk Kind>
   void walk(T *data, const T *other, T *sum, const Window &from, const Window &to) const {
     Io::each_tile(from, [&](const Window &, Index at) {

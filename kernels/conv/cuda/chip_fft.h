@@ -85,7 +85,7 @@ struct ChipFft {
   static SSMC_INLINE int padded(int index) { return index + (index >> 5) * 4; }
 
   float *shared;
-  int rank; ///< In the team.
+  int rank; ///< This thread's index in its team.
 
   /// A barrier for groups of `Threads` consecutive threads. A team of more than a warp is a block.
   template <int Threads = team>
@@ -96,7 +96,7 @@ struct ChipFft {
       sync_block();
   }
 
-  /// From x[r] = z[rank + r team] to the spectrum. Others may still be reading shared memory.
+  /// Turns x[r] = z[rank + r team] into the spectrum. It first waits for readers of shared memory.
   template <int Stride = team, int Before = points>
   SSMC_INLINE void forward(Points &x) const {
     const Twiddles w = twiddles<Stride, Before>();
@@ -118,7 +118,7 @@ struct ChipFft {
     }
   }
 
-  /// The reverse, times N. It must follow a forward transform's last use of shared memory.
+  /// The inverse transform, times N. It must follow a forward transform's use of shared memory.
   template <int Stride = team, int Before = points>
   SSMC_INLINE void inverse(Points &x) const {
     if constexpr (Stride > 1) {
@@ -139,8 +139,8 @@ struct ChipFft {
   }
 
 private:
-  /// Later strides are powers of 16, which have no bank conflicts. So it is the second pass that
-  /// has fewer than four levels, when one must.
+  /// The next pass's stride. It is a power of 16, which has no bank conflicts, so only the second
+  /// pass may have fewer than four levels.
   template <int Stride>
   static constexpr int next = 1 << (ceil_log2(Stride) - 1) / 4 * 4;
 

@@ -1,10 +1,10 @@
 // library_conv: the convolutions of conv_roles.h through cuFFT, for what long_conv cannot hold.
 //
 // Layout     Padded rows and their half spectra lie in the workspace, as [batch][channel][time].
-//            Rows always start at time 0 there, and the offset turns the result instead.
+//            Rows always start at time 0 there, and the result is rotated by the offset.
 // Ownership  The host loops over pieces of the channels and the batch that fit the workspace's
 //            budget. The filter's spectrum, or the sum that becomes its gradient, stays there
-//            while the batch goes by. Every step but the transforms is a `map`.
+//            for the whole batch. Every step but the transforms is a `map`.
 // Cost       About nine passes over the padded rows, besides the stages' bytes.
 #pragma once
 

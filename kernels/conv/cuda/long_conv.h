@@ -1,5 +1,5 @@
 // long_conv: the convolutions of conv_roles.h, with transforms of 2^5 to 2^14 reals held on chip.
-// The transform (chip_fft.h) wraps around with a minus sign, and only onto values that nobody uses.
+// The transform (chip_fft.h) wraps around with a minus sign, but only into values that are dropped.
 //
 // Layout     A row goes from its stage to shared memory in runs, and from there to registers in the
 //            transform's order; the result comes back the same way. Zero padding is never stored.
@@ -33,7 +33,7 @@ struct LongConv {
   ConvRoles roles;
   Index batch;
   Divisor channels;
-  Index splits, rounds; ///< Split s has the rows from s * rounds.
+  Index splits, rows_each; ///< Split s has the rows from s * rows_each.
   Parts<float, 1, Store::width> parts;
   First first;
   Second second;
@@ -45,9 +45,9 @@ struct LongConv {
     const Fft fft{shared_memory<float>() + local * Fft::shared_floats,
                   teams == 1 ? thread_index() : thread_index() % team};
     const auto [split, channel] = channels.divide(block * teams + local);
-    // The teams of a warp keep in step, so those that have run out of rows transform zeros.
-    const Index begin = split * rounds;
-    const Index end = teams == 1 ? least(begin + rounds, batch) : begin + rounds;
+    // The teams of a warp share barriers, so those that have run out of rows transform zeros.
+    const Index begin = split * rows_each;
+    const Index end = teams == 1 ? least(begin + rows_each, batch) : begin + rows_each;
     const bool active = teams == 1 || split < splits;
     if constexpr (Result == ConvResult::Filter)
       correlate(fft, active, split, channel, begin, end);
@@ -107,7 +107,7 @@ struct LongConv {
     });
   }
 
-  /// Few warps fit on a multiprocessor, too few to hide a trip to memory; a hit in L2 they can.
+  /// Prefetches a row. So few warps fit on a multiprocessor that they hide only L2's latency.
   template <class Stage>
   static SSMC_INLINE void fetch_ahead(const Fft &fft, const Stage &stage, Window window,
                                       bool wanted, Index row, Index channel) {
@@ -120,7 +120,7 @@ struct LongConv {
   template <class Visit>
   static SSMC_INLINE void for_window(const Fft &fft, int start, int length, Points &x,
                                      Visit visit) {
-    // Number r is at time origin + r team. One mask, rather than two comparisons for each.
+    // Number r is at time origin + r team. One bit mask replaces two comparisons for each number.
     const int origin = fft.rank - start;
     const auto before = [&](int time) {
       return uint32_t((uint64_t(1) << unsigned(time - origin + team - 1) / team) - 1);
@@ -182,13 +182,13 @@ Status long_conv(const Launch &launch, ConvShape shape, const First &first, cons
   static_assert(std::is_same_v<T, float> && Log2Size >= 5 && Log2Size <= 14,
                 "library_conv has the other types and sizes");
   using Kernel = LongConv<Result, Log2Size, First, Second, Store>;
-  // A team does two transforms a row, and one more of its own.
+  // A team does two transforms for each row, and one for the filter.
   const auto duration = [](Index rows) { return 2 * rows + 1; };
   return in_splits<Result>(launch, shape, store, Kernel::resident * Kernel::teams, duration,
-                           [&](Index rounds, Index splits, const auto &parts) {
+                           [&](Index rows_each, Index splits, const auto &parts) {
                              return start(launch, ceil_div(shape.channels * splits, Kernel::teams),
                                           Kernel{ConvRoles(Result, shape), shape.batch,
-                                                 shape.channels, splits, rounds, parts, first,
+                                                 shape.channels, splits, rows_each, parts, first,
                                                  second, store});
                            });
 }

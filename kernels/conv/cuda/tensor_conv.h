@@ -28,7 +28,7 @@ struct TensorConv {
       typename Fft::Matrix matrix;
       alignas(16) float row[2 * Fft::points];
     };
-    /// A spectrum in float16, for which registers have no room.
+    /// The other factor's spectrum in float16, since the registers have no room for it.
     uint32_t kept[Points::count][threads];
     float largest[Fft::warps];
   };
@@ -37,7 +37,7 @@ struct TensorConv {
   ConvRoles roles;
   Index batch;
   Divisor channels;
-  Index rounds; ///< Split s has the rows from s * rounds.
+  Index rows_each; ///< Split s has the rows from s * rows_each.
   Parts<float, 1, Store::width> parts;
   First first;
   Second second;
@@ -48,7 +48,7 @@ struct TensorConv {
   SSMC_INLINE void operator()(Index block) const {
     const Fft fft(shared().tables, shared().matrix);
     const auto [split, channel] = channels.divide(block);
-    const Index begin = split * rounds, end = least(begin + rounds, batch);
+    const Index begin = split * rows_each, end = least(begin + rows_each, batch);
     if constexpr (Result == ConvResult::Filter)
       correlate(fft, split, channel, begin, end);
     else
@@ -126,8 +126,7 @@ struct TensorConv {
       prefetch<float>(stage, row, channel, time);
   }
 
-  /// Of all the block's values, which are not negative; never so small that its inverse overflows.
-  /// It has one barrier.
+  /// The block's maximum of `own`, which is not negative, raised so that its inverse is finite.
   static SSMC_INLINE float largest(float own) {
     for (int mask = 1; mask < warp_size; mask *= 2)
       own = maximum(own, shuffle_xor(own, mask));
@@ -145,7 +144,7 @@ struct TensorConv {
   /// cell in a shared row that starts at the window.
   template <class Visit>
   static SSMC_INLINE void for_window(Window window, Points &x, Visit visit) {
-    const int origin = afresh(Fft::first_sample() - int(window.start));
+    const int origin = not_hoisted(Fft::first_sample() - int(window.start));
 #pragma unroll
     for (int i = 0; i < 2 * Points::count; ++i) {
       const int time = origin + Fft::sample(i / 2) + i % 2 * Fft::points;
@@ -154,10 +153,10 @@ struct TensorConv {
     }
   }
 
-  /// A warp's accesses by column would otherwise fall in eight banks.
+  /// A sample's place in shared memory. Without the swizzle, a warp would use only eight banks.
   static SSMC_INLINE float *cell(int time) { return shared().row + (time ^ (time / 64 % 4 * 8)); }
 
-  /// Leaves in `x` the spectrum of a stage's row over the scale that it returns.
+  /// Leaves in `x` the spectrum of a stage's row, divided by the scale that it returns.
   template <class Stage>
   static SSMC_INLINE float transform(const Fft &fft, const Stage &stage, Window window, Index row,
                                      Index channel, Points &x) {
@@ -206,13 +205,13 @@ Status tensor_conv(const Launch &launch, ConvShape shape, const First &first, co
                    const Store &store) {
   static_assert(std::is_same_v<T, float> && Log2Size >= 11 && Log2Size <= 13 && Store::width <= 8);
   using Kernel = TensorConv<Result, Log2Size, First, Second, Store>;
-  // A block does two transforms a row, and its filter's and its tables cost about as much.
+  // Transforming the filter and building the tables take about as long as one row.
   const auto duration = [](Index rows) { return rows + 1; };
   return in_splits<Result>(launch, shape, store, Kernel::resident, duration,
-                           [&](Index rounds, Index splits, const auto &parts) {
+                           [&](Index rows_each, Index splits, const auto &parts) {
                              return start(launch, shape.channels * splits,
                                           Kernel{ConvRoles(Result, shape), shape.batch,
-                                                 shape.channels, rounds, parts, first, second,
+                                                 shape.channels, rows_each, parts, first, second,
                                                  store});
                            });
 }

@@ -53,7 +53,7 @@ public:
     }
   };
 
-  /// The same in float16, as left operands.
+  /// A thread's points in float16, laid out as the left operands of `mma`.
   struct Rounded {
     uint32_t re[Points::count / 8][4], im[Points::count / 8][4];
 
@@ -190,7 +190,7 @@ private:
   /// Multiplies by w^(c (p - 1/4)), which each thread advances along its two rows.
   template <bool Inverse>
   static SSMC_INLINE void twist(Points &x) {
-    const int row = afresh(top_row());
+    const int row = not_hoisted(top_row());
     Complex<float> factors[4], steps[2];
 #pragma unroll
     for (int i = 0; i < 4; ++i) {

@@ -3,7 +3,7 @@
 //
 // Layout:    a batch of rows is transposed into two planes, [point][row], so that each row has a
 //            SIMD lane (fft_passes.h). A real row of even size is a complex row of half the size,
-//            its even samples being the real parts, with one more pass to part or join the two.
+//            its even samples being the real parts, with one more pass to separate their spectra.
 // Ownership: a thread has whole batches of rows.
 // Cost:      each value is read and written once; about 4.25 log2(size) operations for each complex
 //            point, and four to five times that where Bluestein's algorithm is needed.
@@ -69,8 +69,8 @@ struct Batch {
       data.set(to * rows + r, {data.re[from * rows + r], sign * data.im[from * rows + r]});
   }
 
-  /// Turns the spectrum of the packed row into twice the half spectrum of the real one or, with
-  /// `Back`, that half spectrum into twice the packed row's.
+  /// A real row is transformed as a complex one of half the size. This turns that spectrum into
+  /// twice the real row's half spectrum. `Back` converts the other way, also times two.
   template <bool Back>
   [[gnu::noinline]] void untangle() const {
     const Run run{rows};

@@ -1,9 +1,9 @@
-// A forward complex transform of any smooth size, by Stockham's self-sorting passes.
+// A forward complex transform of any size with small prime factors, by Stockham's algorithm.
 //
-// A pass of radix r reads x[j][p][q] and writes y[p][k][q] = w^(p k) sum over j of x[j][p][q] u^(j
-// k), with u and w the roots of order r and r * count(p). The rows of a batch are the fastest part
-// of q, so the loop over q is contiguous, has constant twiddles and vectorises: from the first pass
-// with many rows, and after the first two with one row.
+// A pass of radix r computes y[p][k][q] = w^(p k) sum over j of x[j][p][q] u^(j k), where u and w
+// are the roots of unity of order r and r * count(p). The rows of a batch are the fastest part of
+// q, so the loop over q is contiguous, has constant twiddles and vectorises. With only one row, it
+// is too short for that in the first two passes.
 #pragma once
 
 #include "support/cpu/complex.h"
@@ -86,8 +86,8 @@ SSMC_INLINE void butterfly(Complex<T> (&x)[Radix], const Complex<T> (&unit)[Radi
 template <class T>
 struct Pass {
   Planes<T> from, to;
-  Index count; ///< Of p.
-  Run run;     ///< Over q.
+  Index count; ///< The extent of p.
+  Run run;     ///< The extent of q.
   const Complex<T> *roots;
   Index root_step; ///< w is roots[root_step].
 

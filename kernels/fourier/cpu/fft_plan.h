@@ -1,6 +1,5 @@
-// The tables for a complex transform of one size, and Bluestein's algorithm for sizes with a large
-// prime factor: with c[j] = exp(-pi i j^2 / size), the transform is c * ((x c) convolved with conj
-// c).
+// The tables for a complex transform of one size. A size with a large prime factor takes
+// Bluestein's algorithm: c * convolve(x * c, conj(c)), with the chirp c[j] = exp(-pi i j^2 / size).
 #pragma once
 
 #include "fourier/cpu/fft_passes.h"
@@ -37,7 +36,7 @@ public:
   /// exp(-pi i k / size) for k up to size / 2, which joins the halves of a real transform.
   Complex<T> half_root(Index k) const { return half_roots[k]; }
 
-  /// As run_passes.
+  /// Transforms [size][rows] values. As with run_passes, `data` then names the result's buffer.
   [[gnu::noinline]] void forward(int rows, Planes<T> &data, Planes<T> &spare) const {
     if (padded == size)
       return run_passes(size, rows, roots, data, spare);

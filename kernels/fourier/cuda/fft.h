@@ -3,8 +3,8 @@
 // Layout     Contiguous rows, complex values interleaved. Rows pass through the workspace where
 //            cuFFT could not use them as they are: when they are not aligned to a complex value,
 //            and as the input of ComplexToReal, which it would destroy.
-// Ownership  The library's, on as many rows at a time as fit the workspace's budget.
-// Cost       The library's, and one more pass over the data for a copy or a scale other than 1.
+// Ownership  Up to cuFFT, on as many rows at a time as fit the workspace's budget.
+// Cost       That of cuFFT, and one more pass over the data for a copy or a scale other than 1.
 #pragma once
 
 #include "fourier/cuda/library_fft.h"

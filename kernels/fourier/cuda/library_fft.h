@@ -65,7 +65,7 @@ cufftResult execute_fft(cufftHandle plan, T *in, T *out) {
         plan, from, to, Kind == FftKind::Forward ? CUFFT_FORWARD : CUFFT_INVERSE);
 }
 
-/// An unscaled transform, whose work area is what follows in `workspace`. Both pointers must be
+/// An unscaled transform, whose work area is the unused rest of `workspace`. Both pointers must be
 /// aligned to a complex value. ComplexToReal destroys its input, which must be exactly Hermitian.
 template <FftKind Kind, class T>
 Status library_fft(const Launch &launch, Workspace workspace, FftShape shape, const T *in, T *out) {

@@ -1,5 +1,4 @@
-// store(c0, c1, 0) takes the position of the value that comes at c1 when load's line c0 is sorted,
-// for c1 below `count`.
+// store(c0, r, 0) takes the index of the value of rank r in load's line c0, for r below `count`.
 //
 // Layout:    the values and positions of a line's candidates are in the workspace. Inner is 1.
 // Ownership: a thread has whole lines.

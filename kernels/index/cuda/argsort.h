@@ -1,10 +1,9 @@
-// argsort: store(c0, c1, 0) takes the position of the value that comes at c1 when load's line c0
-// is sorted, for c1 below `count`. The sorts are CUB's radix sorts, which are stable. So many lines
-// are sorted as one, first by value and then by line.
+// argsort: store(c0, r, 0) takes the index of the value of rank r in load's line c0, for r < count.
+// CUB's radix sorts are stable, so many lines are sorted together: by value, and then by line.
 //
 // Layout     Lines that fit a tile of 4096 stay on the chip; longer ones are in the workspace. If
 //            few of a line's elements are wanted, `select` drops the others first.
-// Ownership  A block has as many whole lines as fit its tile. For longer lines, the library's.
+// Ownership  A block has as many whole lines as fit its tile. CUB divides longer lines.
 // Cost       On the chip, load's bytes once. Otherwise a trip through the workspace for each byte
 //            of a value and of a line's number.
 #pragma once
@@ -28,7 +27,7 @@ struct SortTile {
   static constexpr int shared_bytes =
       most<int>(Tile::shared_bytes, sizeof(typename Sort::TempStorage));
   Index lines, count;
-  int line_bits; ///< Of the lines in a tile, padding included. Zero if it holds only one.
+  int line_bits; ///< The bits that number a tile's lines, padding included; zero for one line.
   Source source;
   Store store;
 
@@ -90,7 +89,7 @@ struct ListKeys {
   }
 };
 
-/// Makes the line of each place its key.
+/// Replaces each key by the number of its line, for the second sort.
 struct KeyByLine {
   static constexpr int width = 1;
   Divisor length;

@@ -5,7 +5,7 @@
 
 // CUB would otherwise open a profiler's range around each call.
 #define NVTX_DISABLE
-// PyTorch's packages may hold a later minor release of CUDA's runtime than nvcc is of.
+// The CUDA runtime in PyTorch's packages may be of a later minor release than nvcc.
 #define CCCL_DISABLE_CTK_COMPATIBILITY_CHECK
 #include <cub/device/device_radix_sort.cuh>
 
@@ -21,7 +21,7 @@ cub::DoubleBuffer<T> take_sort_buffer(Workspace &workspace, Index count) {
   return {first, workspace.take<T>(count)};
 }
 
-/// Sorts by the lowest `bits` of the keys. It uses what follows in `workspace`.
+/// Sorts by the lowest `bits` of the keys. Its scratch is the unused rest of `workspace`.
 template <class Key>
 Status radix_sort(const Launch &launch, Workspace workspace, Index count, int bits,
                   cub::DoubleBuffer<Key> &keys, cub::DoubleBuffer<uint32_t> &values) {

@@ -5,8 +5,8 @@
 //            one more destination for indices out of range. The sorted keys, the c1 of each and
 //            where each segment starts are in the workspace. So is a tree over the sorted order,
 //            whose nodes hold the total of 32 children if those all lie in one segment.
-// Ownership  A thread has one run of one destination, or of one node. A segment of any length
-//            takes it at most 62 terms on each level of the tree.
+// Ownership  A thread has one run of one destination, or of one node. However long a segment is,
+//            the thread adds at most 62 terms on each level of the tree.
 // Cost       Each value is loaded once. Each index makes a trip through the workspace for each
 //            byte of a key.
 #pragma once
@@ -23,7 +23,7 @@ constexpr int fan_bits = 5, fan = 1 << fan_bits;
 /// The slabs that are sorted together, from `first` on.
 struct Piece {
   Index first, rows, targets;
-  Divisor columns; ///< Of the indices: 1 if an index holds for a whole row of values.
+  Divisor columns; ///< The indices in a row: 1 if one index applies to a whole row of values.
   Divisor keys_per_slab;
 
   __host__ __device__ Index slab_size() const { return rows * columns.value; }
@@ -154,7 +154,7 @@ struct CombineSegment {
   }
 };
 
-/// `columns` is the extent of c2, with runs of one; or 1, if the index does not depend on c2.
+/// `columns` is 1 if the index does not depend on c2. Otherwise it is c2's extent, and Width is 1.
 template <class T, int Width, class Where, class Load, class Store>
 Status reduce(const Launch &launch, Extents extents, Index targets, Index columns,
               const Where &where, const Load &load, const Store &store) {

@@ -4,7 +4,7 @@
 // Ownership  A block has a tile of a line in its registers. It finds the key of rank `count` bit by
 //            bit, and keeps what lies below. Rounds go on until one tile is left.
 // Cost       Each key is read once, and compared once for each bit that it takes to tell the last
-//            key kept from the first dropped. Later rounds have count / tile of the work.
+//            key kept from the first dropped. Later rows_each have count / tile of the work.
 #pragma once
 
 #include "index/cuda/sort_keys.h"

@@ -1,8 +1,8 @@
 // short_scatter: scatter for lines of a few indices, as in the gradient of a cross-entropy or of
 // topk. It sorts nothing and needs no workspace.
 //
-// Layout     Whatever the stages' is; runs go along their inner coordinate.
-// Ownership  A thread has one run of the result, and looks at each index that could name it.
+// Layout     That of the stages; runs go along their inner coordinate.
+// Ownership  A thread has one run of the result, and checks every index of its line.
 // Cost       Store's bytes once, and each value once. Indices are read again, from cache.
 #pragma once
 

@@ -31,7 +31,7 @@ template <class T, int Power, int Planes>
         extremes += square + inverse;
         add_cauchy_powers<T, Power>(sums, x * inverse, y * inverse, sources + 2 * block + n, block);
       }
-      // Few distances need scaling, so those are done again.
+      // Very large or small distances are rare, so only then is the group redone with scaling.
       if (!(fold_lanes<Combine::Sum, T>(extremes) < cauchy_large<T>)) [[unlikely]] {
         SSMC_UNROLL
         for (int k = 0; k < Planes; ++k)

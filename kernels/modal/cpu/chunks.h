@@ -1,6 +1,6 @@
-// What the two kernels of a diagonal SSM share. They cut time into chunks of 32 steps. Within a
-// chunk the work is small matrix products with tables of powers, which stay in L1; between chunks
-// a state is carried, in double. A thread takes a tile of channels, one segment of time after
+// What diagonal_conv and diagonal_corr share. They cut time into chunks of 32 steps. Within a chunk
+// the work is small matrix products with tables of powers, which stay in L1; between chunks a state
+// is carried, in double. A thread takes a tile of channels through one segment of 32 chunks after
 // another, so its memory does not grow with the length.
 #pragma once
 
@@ -16,7 +16,7 @@ SSMC_INLINE T flushed(double x) {
   return T(abs(x) < (same<T, float> ? 0x1p-126 : 0x1p-500) ? 0.0 : x);
 }
 
-/// A segment of a tile of channels, each contiguous in time, and how it meets the stages.
+/// Moves one segment of a tile of channels between the stages and rows that are contiguous in time.
 template <class T>
 struct Rows {
   static constexpr int channels = 64 / sizeof(T), pitch = segment + channels;
@@ -78,7 +78,7 @@ struct Rows {
 template <class T>
 struct Problem {
   DiagonalShape shape;
-  Index whole_length = shape.length; ///< Of the sequences that these steps belong to.
+  Index whole_length = shape.length; ///< Exceeds shape.length under in_tiles.
   /// The modes, padded to whole vectors. A state is as many real parts, then imaginary parts.
   Index modes = round_up(shape.modes, lanes<T>), state = 2 * modes;
   Index tiles = ceil_div(shape.channels, Rows<T>::channels);
@@ -94,7 +94,7 @@ struct Problem {
             int(min(segment, shape.length - time))};
   }
 
-  /// Takes x as a state, and writes z^j for j up to `chunk` as one state each.
+  /// Writes z^j = exp(j x) for j from 0 to `chunk`. x and each power are laid out like a state.
   [[gnu::noinline]] void tabulate(const double *x, double *table) const {
     using namespace powers;
     for (Index n = 0; n < modes; n += width) {

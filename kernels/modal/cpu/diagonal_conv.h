@@ -1,6 +1,7 @@
 // y[b, h, t] = skip[h] u[b, h, t] + sum over s <= t of u[b, h, s] Re sum_n v[h, n] z[h, n]^(t - s),
 // with z = exp(x), or the same with time reversed. For each chunk (chunks.h),
-//   y = u Near + state Out,   state <- z^32 state + u In.
+//   y = u Near + state Out,   state <- z^32 state + u In,
+// where Near is the Toeplitz matrix of the first 32 taps, In holds z^(31 - j) and Out v z^(j + 1).
 //
 // Layout:    each channel of a tile has its three tables and its state. y replaces u in the rows.
 // Ownership: a thread has a contiguous range of (tile, batch), and builds the tables once a tile.
@@ -11,8 +12,8 @@
 
 namespace ssmc::cpu {
 
-/// Lets one sequence go through several calls, each a multiple of 32 steps unless it holds the
-/// sequence's end. If `length` is zero, a call has whole sequences.
+/// The tables and state that last between calls, when in_tiles passes a sequence in pieces. All but
+/// the last piece are multiples of 32 steps. `length` is the sequence's, or zero if it comes whole.
 struct Carry {
   char *memory = nullptr;
   size_t *measure = nullptr; ///< While the launch measures, gets the bytes of `memory`.
@@ -25,8 +26,8 @@ namespace chunks {
 template <class T>
 class Filter {
 public:
-  /// What must last from one call to the next comes from `kept`.
-  Filter(const Problem<T> &p, Pieces &kept, Pieces &memory, bool reverse)
+  /// Buffers that must last between calls are taken from `kept`, and the rest from `memory`.
+  Filter(const Problem<T> &p, Allocator &kept, Allocator &memory, bool reverse)
       : p(p), reverse(reverse), tables(kept.take<T>(channels * table_values)),
         carried(kept.take<double>(channels * 2 * p.state)), given(memory.take<double>(5 * p.modes)),
         table(memory.take<double>((chunk + 1) * p.state)),
@@ -67,7 +68,7 @@ private:
   [[gnu::noinline]] void build_tables(int c) {
     const Index n = p.modes;
     const double *v = given;
-    // A mode without weight adds nothing, however fast it grows.
+    // A mode with v = 0 adds nothing. Stop it from growing, or it could give 0 * infinity.
     for (Index i = 0; i < n; ++i)
       if (v[i] == 0 && v[n + i] == 0 && given[2 * n + i] > 0)
         given[2 * n + i] = 0;
@@ -137,7 +138,7 @@ Status diagonal_conv(const Launch &launch, DiagonalShape shape, const Modes &mod
                      const Signal &signal, const Store &store, const Carry &carry = {}) {
   const chunks::Problem<T> p{shape, max(shape.length, carry.length)};
   const int parts = p.count_parts(launch, p.tiles * shape.batch);
-  Pieces each{nullptr}, each_kept{nullptr};
+  Allocator each{nullptr}, each_kept{nullptr};
   (void)chunks::Filter<T>(p, carry.length ? each_kept : each, each, Reverse);
   if (carry.measure)
     *carry.measure = p.tiles * each_kept.used;
@@ -147,8 +148,8 @@ Status diagonal_conv(const Launch &launch, DiagonalShape shape, const Modes &mod
     const Range items = share(p.tiles * shape.batch, part, parts);
     for (Index item = items.begin; item < items.end; ++item) {
       const Index tile = item / shape.batch, batch = item % shape.batch;
-      Pieces memory{static_cast<char *>(launch.workspace) + part * each.used};
-      Pieces kept{carry.memory + tile * each_kept.used};
+      Allocator memory{static_cast<char *>(launch.workspace) + part * each.used};
+      Allocator kept{carry.memory + tile * each_kept.used};
       chunks::Filter<T> filter(p, carry.length ? kept : memory, memory, Reverse);
       if (!carry.has_tables && (item == items.begin || batch == 0))
         filter.load_tile(modes, p.rows(0, tile, 0));

@@ -22,7 +22,7 @@ template <class T>
 class Correlator {
 public:
   /// `results` is [channel][5][modes].
-  Correlator(const Problem<T> &p, Pieces &memory)
+  Correlator(const Problem<T> &p, Allocator &memory)
       : results(memory.take<double>(channels * 5 * p.modes)), p(p),
         tables(memory.take<T>(channels * chunk * 2 * p.state)),
         powers(memory.take<double>(channels * (chunk + 1) * p.state)),
@@ -61,7 +61,7 @@ private:
 
   T *table(int c) const { return tables + c * chunk * 2 * p.state; }
   double *power(int c, int j) const { return powers + (c * (chunk + 1) + j) * p.state; }
-  /// S, S' and the two totals, as one state each; then the sum at each lag.
+  /// Parts 0 to 3 are S, S' and the two totals, each laid out like a state. Part 4 has the lags.
   double *own(int c, int which) const { return carried + c * carried_values + which * p.state; }
 
   template <class X>
@@ -149,13 +149,13 @@ Status diagonal_corr(const Launch &launch, DiagonalShape shape, const Modes &mod
                      const Later &later, const Earlier &earlier, const Store &store) {
   const chunks::Problem<T> p{shape};
   const int parts = p.count_parts(launch, p.tiles * shape.batch);
-  Pieces each{nullptr};
+  Allocator each{nullptr};
   (void)chunks::Correlator<T>(p, each);
   if (launch.measuring(parts * each.used))
     return nullptr;
 
   const auto correlator = [&](Index part) {
-    Pieces memory{static_cast<char *>(launch.workspace) + part * each.used};
+    Allocator memory{static_cast<char *>(launch.workspace) + part * each.used};
     return chunks::Correlator<T>(p, memory);
   };
   const Index slices = max(1, parts / p.tiles), values = 5 * p.modes;

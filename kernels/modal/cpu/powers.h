@@ -20,7 +20,7 @@ using Modes = Complex<Vector<double>>;
 /// `width` modes, one in each lane.
 struct Group {
   Modes leap;           ///< z^span
-  Modes state;          ///< What the kernel carries from one i to the next.
+  Modes state;          ///< The running value, multiplied by `leap` for each i.
   Vector<double> floor; ///< Smaller values become zero, so that no product is subnormal.
 
   SSMC_INLINE Modes flush(Modes a) const {
@@ -29,8 +29,8 @@ struct Group {
             (a.im < floor) & (a.im > -floor) ? zero : a.im};
   }
 
-  /// Takes x, and writes z^j as [j][real, imaginary][mode]. Powers from `length` on are zero, since
-  /// they might be infinite where no true term is.
+  /// Writes z^j = exp(j x) as [j][real, imaginary][mode]. Powers from `length` on are set to zero,
+  /// since they could overflow even though no term of the sum does.
   [[gnu::noinline]] void start(const double *re, const double *im, Index length, double *table) {
     alignas(64) double z_re[width], z_im[width];
     SSMC_EACH (v, FixedRun<width>{}) {
@@ -39,7 +39,7 @@ struct Group {
       z_im[v] = size * sin(im[v]);
     }
     floor = load(re) < 0.0 ? broadcast(0x1p-500) : Vector<double>{};
-    // Each power is the product of its halves, since one chain would wait on its own latency.
+    // z^j = z^(j / 2) z^(j - j / 2), since multiplying by z each time is one long dependency chain.
     Modes power[span + 1];
     power[0] = Modes{broadcast(1.0), Vector<double>{}};
     power[1] = flush({load(z_re), load(z_im)});

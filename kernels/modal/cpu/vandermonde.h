@@ -16,7 +16,7 @@ namespace powers {
 [[gnu::noinline]] inline void start_sum(Group &group, double *values, Index length, double *panels,
                                         Index panel_values) {
   const Modes v{load(values), load(values + width)};
-  // A mode without weight adds nothing, however fast it grows.
+  // A mode with v = 0 adds nothing. Stop it from growing, or it could give 0 * infinity.
   const Vector<double> re = load(values + 2 * width);
   store(values + 2 * width, (v.re == 0.0) & (v.im == 0.0) & (re > 0.0) ? Vector<double>{} : re);
   alignas(64) double table[table_values];
@@ -27,7 +27,7 @@ namespace powers {
                      panel_columns);
 }
 
-/// The next `stretch` sums.
+/// Computes the next `stretch` elements of the row, and advances the states.
 [[gnu::noinline]] inline void next_sums(Group *groups, Index count, const double *panels,
                                         double *states, double *sums) {
   const Index depth = count * panel_columns;
@@ -43,7 +43,7 @@ namespace powers {
                          nullptr);
 }
 
-/// The `in` of store. A decayed tail of subnormal floats would slow whatever reads it.
+/// The `in` of the store stage. It flushes subnormal floats, which would slow whatever reads them.
 template <class T>
 struct Sums {
   const double *data;

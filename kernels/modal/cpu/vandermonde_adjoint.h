@@ -12,7 +12,7 @@
 namespace ssmc::cpu {
 namespace powers {
 
-/// Takes in the `stretch` values of g that come before those seen so far.
+/// Adds the next `stretch` values of g to each state, going backwards in time.
 [[gnu::noinline]] inline void absorb(Group *groups, Index count, const double *tables,
                                      const double *signal) {
   for (Index g = 0; g < count; ++g) {
@@ -27,7 +27,7 @@ namespace powers {
   }
 }
 
-/// The `out` of signal.
+/// The `out` of the signal stage, which widens to double.
 template <class T>
 struct Signal {
   double *data;

@@ -20,7 +20,7 @@ struct Cauchy {
   static constexpr int threads = 256, resident = 2, shared_bytes = threads * pitch * sizeof(T);
 
   CauchyShape shape;
-  int log2_across; ///< Of the targets in a block.
+  int log2_across; ///< A block has 1 << log2_across targets.
   Divisor blocks;
   Sources sources;
   Targets targets;

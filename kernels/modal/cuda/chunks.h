@@ -1,7 +1,7 @@
-// What the two kernels of a diagonal SSM share. They cut time into chunks of 64 steps. Within a
-// chunk the work is products with tables of powers, in 16 bits on tensor cores; between chunks a
-// state is carried in float, by one warp with a mode in each lane. A block has one channel and
-// some rows of the batch, whose chunks it takes end to end, so that short rows fill its tiles too.
+// What diagonal_conv and diagonal_corr share. They cut time into chunks of 64 steps. Within a chunk
+// the work is products with tables of powers, in 16 bits on tensor cores; between chunks a state is
+// carried in float, by one warp with a mode in each lane. A block has one channel and some rows of
+// the batch, and concatenates their chunks so that short rows still fill its tiles.
 #pragma once
 
 #include "modal/cuda/powers.h"
@@ -10,8 +10,8 @@
 
 namespace ssmc::cuda {
 
-/// The type of a channel's operands. Rounding to bfloat16 would outweigh the errors of the layers
-/// around it, so it is float16, unless a mode grows too fast for its powers to fit in that.
+/// The type of a channel's operands. It is float16, since bfloat16's error would exceed that of the
+/// layers around it. But a `steep` channel, whose powers would overflow float16, takes bfloat16.
 struct Format {
   bool steep;
 
@@ -31,8 +31,8 @@ struct Format {
   }
 };
 
-/// A power of two that takes the largest of some values to the top of float16's range, and its
-/// inverse. Being exact, it keeps later steps from changing how earlier ones are rounded.
+/// A power of two that scales the largest of some values to the top of float16's range, and its
+/// inverse. Scaling by it is exact, so later steps do not change how earlier ones are rounded.
 struct Scale {
   float into, back;
 
@@ -40,7 +40,7 @@ struct Scale {
   static SSMC_INLINE Scale of(float largest) {
     constexpr uint32_t one = 127, top = 14, shift = 23;
     const uint32_t exponent =
-        is_brain<T> ? one : most(__float_as_uint(largest) >> shift & 0xffU, top + 1) - top;
+        is_bfloat<T> ? one : most(__float_as_uint(largest) >> shift & 0xffU, top + 1) - top;
     return {__uint_as_float((2 * one - exponent) << shift), __uint_as_float(exponent << shift)};
   }
 };
@@ -58,16 +58,17 @@ struct Chunks {
 
   Index batch, length, count_modes;
   Divisor channels, per_row;
-  Index rounds; ///< The rows that a block takes.
+  Index rows_each; ///< The rows that a block takes.
 
   /// Blocks run in waves of `capacity`, and each spends as long on its tables as on 32 chunks.
   Chunks(const DiagonalShape &shape, Index capacity)
       : batch(shape.batch), length(shape.length), count_modes(shape.modes),
         channels(shape.channels), per_row(ceil_div(shape.length, steps)),
-        rounds(best_rounds(shape.batch, shape.channels, capacity,
-                           [&](Index rows) { return ceil_div(rows * per_row.value, 32) + 1; })) {}
+        rows_each(best_rows_each(shape.batch, shape.channels, capacity, [&](Index rows) {
+          return ceil_div(rows * per_row.value, 32) + 1;
+        })) {}
 
-  Index splits() const { return ceil_div(batch, rounds); }
+  Index splits() const { return ceil_div(batch, rows_each); }
 
   /// The chunks of a block.
   struct Share {
@@ -75,11 +76,11 @@ struct Chunks {
   };
   SSMC_INLINE Share share(Index block) const {
     const auto [split, channel] = channels.divide(block);
-    return {split, channel, split * rounds * per_row.value,
-            least(split * rounds + rounds, batch) * per_row.value};
+    return {split, channel, split * rows_each * per_row.value,
+            least(split * rows_each + rows_each, batch) * per_row.value};
   }
 
-  /// Where a run of eight is, and how many steps its row has `left`; none if the chunk is not ours.
+  /// The position of a run of eight. `left` counts its row's remaining steps, or is 0 out of range.
   struct Place {
     Index row, time, left;
   };

@@ -1,7 +1,8 @@
 // diagonal_conv: y[b, h, t] = skip[h] u[b, h, t] + the sum over s <= t of
 //   u[b, h, s] Re sum_n v[h, n] z[h, n]^(t - s),
 // with z = exp(x), or the same with time reversed. For each chunk (chunks.h),
-//   y = u Near + (v z state) Out,   state <- z^64 state + u In.
+//   y = u Near + (v z state) Out,   state <- z^64 state + u In,
+// where Near is the Toeplitz matrix of the first 64 taps, In holds z^(63 - j) and Out holds z^j.
 //
 // Layout     Shared memory has the three tables and, for a tile of 64 chunks, an operand with a
 //            scale for each chunk, first u and then the states, and float sums: first u In, then
@@ -30,28 +31,28 @@ struct DiagonalConv {
   Signal signal;
   Store store;
 
-  /// This lane's mode.
+  /// What the recurrence over chunks keeps for this lane's mode.
   struct Carry {
     Complex<float> leap, weight; ///< z^64 and v z.
     Complex<float> state;
     Index left_in_row;
   };
 
-  /// A step's place in its chunk, from its place in the order of the recurrence; and back.
+  /// Converts between a step's position in its chunk and its order in the recurrence.
   static SSMC_INLINE int mirrored(int step) { return Reverse ? side - 1 - step : step; }
 
   SSMC_INLINE void operator()(Index block) const {
     const Chunks::Share own = chunks.share(block);
     const auto given = chunks.mode<5>(modes, own.channel);
     const Complex<float> v{float(given.at[0][0]), float(given.at[1][0])};
-    // A mode without weight adds nothing, however fast it grows.
+    // A mode with v = 0 adds nothing. Stop it from growing, or it could give 0 * infinity.
     const Complex<double> x{v.re == 0 && v.im == 0 ? least(given.at[2][0], 0.0) : given.at[2][0],
                             given.at[3][0]};
     const Format format = Format::of(x);
     float near_scale = 0;
     format.visit([&]<class T>(T) { near_scale = build_tables<T>(v, x, float(given.at[4][0])); });
     Carry carried{chunks.power_of(x, side), v * chunks.power_of(x, 1), {}, 0};
-    // Blocks that share a multiprocessor take different warps, and so different schedulers.
+    // One warp carries the state. Blocks choose different ones, to spread over the schedulers.
     const bool carries = warp_index() == block % Chunks::warps;
 #pragma unroll 1
     for (Index done = 0; done < own.end - own.begin; done += side) {
@@ -156,7 +157,7 @@ struct DiagonalConv {
     }
   }
 
-  /// Returns what an entry of Near stands for. The tables are ready after the next barrier.
+  /// Returns the factor that undoes Near's scaling. The tables are ready after the next barrier.
   template <class T>
   SSMC_INLINE float build_tables(Complex<float> v, Complex<double> x, float skip) const {
     auto &shared = *shared_memory<Shared<T>>();

@@ -11,8 +11,8 @@ struct PowerTile {
   static constexpr int side = 64, steps = side * side, modes = 32;
 };
 
-/// exp(x l). For float, only the exponent is worked out in double, which some GPUs do slowly: the
-/// phase reaches thousands of turns, and must lose them before it is rounded.
+/// exp(x l). Some GPUs are slow in double, so for float only x l is computed in double: the phase
+/// reaches thousands of turns, and whole turns must be removed before it is rounded.
 template <class T>
 SSMC_INLINE Complex<T> power(Complex<double> x, double l) {
   constexpr double inverse_pi = 0.31830988618379067154;

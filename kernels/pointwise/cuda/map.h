@@ -1,6 +1,6 @@
 // map: body(c0, c1, c2) at every point.
 //
-// Layout     Whatever the stage's is; runs go along c2.
+// Layout     That of the stage; runs go along c2.
 // Ownership  A thread has one run, and consecutive threads have consecutive runs, across rows.
 // Cost       The stage's bytes, once. Two multiplications a run recover the coordinates.
 #pragma once

@@ -18,7 +18,7 @@
 namespace ssmc::cpu {
 namespace product {
 
-/// What a packed block of y, and a block of unfinished results, may each take of L2.
+/// The share of L2 for a packed block of y, and likewise for a block of partial sums.
 constexpr Index block_bytes = 384 << 10;
 constexpr Index most_columns = 256;
 /// Multiply-adds that take as long as one element of pointwise work.
@@ -35,7 +35,7 @@ template <class T>
 struct Epilogue {
   const void *stage;
   void (*store)(const void *, const Block &, const T *values, Index pitch);
-  void (*foresee)(const void *, const Block &, PrefetchQueue &);
+  void (*queue_prefetch)(const void *, const Block &, PrefetchQueue &);
 };
 
 template <class T, int Groups, class Store>
@@ -56,7 +56,7 @@ struct EpilogueOf {
       call(stage, Run{int(block.columns.size())}, block, row, {values, pitch});
   }
 
-  static void foresee(const void *erased, const Block &block, PrefetchQueue &queue) {
+  static void queue_prefetch(const void *erased, const Block &block, PrefetchQueue &queue) {
     for (Index row = block.rows.begin; row < block.rows.end; ++row)
       call(*static_cast<const Store *>(erased), QueueRun{&queue, block.columns.size()}, block, row,
            {nullptr});
@@ -106,18 +106,18 @@ struct Problem {
   Index row_values = groups * pitch;
   Index strips = ceil_div(rows, tile_rows);
   Index column_blocks = ceil_div(columns, pitch);
-  /// Rows whose unfinished results are kept while the chunks of the sum go by.
+  /// The rows whose partial sums stay in L2 until every chunk of the summed index has been added.
   Index kept_rows =
       tile_rows *
       (sum == depth ? 1 : even(strips, block_bytes / sizeof(T) / row_values / tile_rows));
 
-  /// The size of the fewest equal pieces of `count` that are each at most `limit`.
+  /// Splits `count` evenly into the fewest pieces of at most `limit`, and returns their size.
   static Index even(Index count, Index limit) {
     return ceil_div(count, ceil_div(count, max(limit, 1)));
   }
 
   Index block_columns() const {
-    // A lone strip reads each panel once, so the panel had better still be in L1.
+    // A single strip reads each panel only once, so keep the block small enough to stay in L1.
     const Index limit =
         rows <= tile_rows && y.along_depth()
             ? 0
@@ -181,14 +181,14 @@ private:
            step.chunk.begin == packed.chunk.begin && step.chunk.end == packed.chunk.end;
   }
 
-  /// Queues one of `pieces` pieces of the panels of a step.
-  void foresee_panels(const Step &step, Index piece, Index pieces) {
+  /// Queues part `piece` of `pieces` of the memory that a step's panels will be packed from.
+  void prefetch_panels(const Step &step, Index piece, Index pieces) {
     Range columns = step.block.columns, chunk = step.chunk;
     Range &cut = p.y.along_depth() ? columns : chunk;
     const Range own = share(cut.size(), piece, pieces);
     cut = {cut.begin + own.begin, cut.begin + own.end};
     for (int g = 0; g < p.y.groups; ++g)
-      foresee(p.y, step.block.batch, g, columns, chunk, queue);
+      queue_prefetch(p.y, step.block.batch, g, columns, chunk, queue);
   }
 
   /// Queues what the work after strip `number` of `now` will read, and what its epilogue touches.
@@ -197,14 +197,15 @@ private:
     if (here.rows.size() < tile_rows)
       return;
     if (finish)
-      p.epilogue.foresee(p.epilogue.stage, here, queue);
+      p.epilogue.queue_prefetch(p.epilogue.stage, here, queue);
     const bool more = here.rows.end < now.block.rows.end;
     const Step &step = more ? now : next;
     const Index row = more ? here.rows.end : next.block.rows.begin;
     for (int g = 0; g < p.x.groups; ++g)
-      foresee(p.x, step.block.batch, g, {row, min(row + tile_rows, p.rows)}, step.chunk, queue);
+      queue_prefetch(p.x, step.block.batch, g, {row, min(row + tile_rows, p.rows)}, step.chunk,
+                     queue);
     if (next.chunk.size() > 0 && !has_panels_of(next))
-      foresee_panels(next, number, now.block.rows.size() / tile_rows);
+      prefetch_panels(next, number, now.block.rows.size() / tile_rows);
   }
 
   [[gnu::noinline]] void multiply(const Step &now, const Step &next, T *values, Index row_advance,
@@ -250,14 +251,14 @@ template <class T, class In>
 Status run(const Launch &launch, const Problem<T, In> &p) {
   const Index items = p.items(), item_values = tile_rows * p.row_values;
   const Index work = items * item_values * (p.sum / products_per_element + 1);
-  // Sharing out the sum spares each thread the packing of all of y, for one more pass over results.
+  // Splitting the sum saves each thread from packing all of y, but adds a pass over the results.
   const bool small = items * item_values * Index(sizeof(T)) <= 2 * block_bytes;
   const int slices = small ? count_parts(launch, work, p.sum / most_depth<T>) : 1;
   const int parts = count_parts(launch, work, items);
   const bool split = slices > 1 && 2 * slices > parts;
   const Index whole_each = whole_lines<T>(p.packed_values() + p.kept_rows * p.row_values);
   const Index split_each = whole_lines<T>(p.packed_values() + items * item_values);
-  // Fewer threads than were measured may choose the other way.
+  // A run with fewer threads may decide otherwise about `split`, so measure both cases.
   if (launch.measuring(max(parts * whole_each, slices > 1 ? slices * split_each : 0) * sizeof(T)))
     return nullptr;
 
@@ -302,7 +303,7 @@ Status gemm(const Launch &launch, GemmShape shape, Matrix<const In> a, Matrix<co
                                       .rows = along_n ? shape.m : shape.n,
                                       .columns = along_n ? shape.n : shape.m,
                                       .sum = shape.outer * shape.k,
-                                      .epilogue = {&store, Stage::store, Stage::foresee}});
+                                      .epilogue = {&store, Stage::store, Stage::queue_prefetch}});
 }
 
 } // namespace ssmc::cpu

@@ -15,7 +15,7 @@ constexpr int most_depth = 1536 / sizeof(T);
 template <class T>
 constexpr int strip_pitch = most_depth<T> + line_bytes / sizeof(T);
 
-/// An operand, seen the same way whichever side it is on. `side` is the stride of its free index.
+/// Either operand of a product. `side` is the stride of m or n, and `depth` the stride of k.
 template <class In>
 struct Operand {
   const In *data;
@@ -55,7 +55,7 @@ SSMC_INLINE Vector<T> load_widened(const In *p) {
   }
 }
 
-/// The ragged edges, and any strides: to[i * to_i + j * to_j] = from[i * from_i + j * from_j].
+/// For edges and unusual strides: to[i * to_i + j * to_j] = from[i * from_i + j * from_j].
 template <class T, class In>
 [[gnu::noinline]] void copy_elements(const In *from, Index from_i, Index from_j, T *to, Index to_i,
                                      Index to_j, Index count_i, Index count_j) {
@@ -141,14 +141,14 @@ template <class T, class In>
 
 /// Queues the memory that packing this piece will read.
 template <class In>
-[[gnu::noinline]] void foresee(const Operand<In> &operand, Index batch, Index group, Range sides,
-                               Range sum, PrefetchQueue &queue) {
+[[gnu::noinline]] void queue_prefetch(const Operand<In> &operand, Index batch, Index group,
+                                      Range sides, Range sum, PrefetchQueue &queue) {
   const bool along_depth = operand.along_depth();
   const Index stride = along_depth ? operand.side : operand.depth;
   operand.each_piece(batch, group, sides.begin, sum, [&](const In *from, Index, Index length) {
     const Index runs = along_depth ? sides.size() : length;
     const Index each = along_depth ? length : sides.size();
-    // A run shorter than a line starts in one that the piece before it has brought in.
+    // A short run starts in a cache line that the previous piece loaded, so fetch only its end.
     if (each * sizeof(In) <= line_bytes)
       return queue.push_lines(from + each - 1, stride * sizeof(In), runs);
     if (each == stride)

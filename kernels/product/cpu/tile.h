@@ -19,7 +19,7 @@ constexpr bool multiplies_pairs = true;
 constexpr bool multiplies_pairs = false;
 #endif
 
-/// An int32 operand is a pair of int16, and its product the sum of theirs.
+/// sum += x * y. For int32, each operand holds two int16, and both products are added.
 template <class T>
 SSMC_INLINE void multiply_add(Vector<T> &sum, T x, Vector<T> y) {
   if constexpr (!same<T, int32_t>) {
@@ -34,7 +34,7 @@ SSMC_INLINE void multiply_add(Vector<T> &sum, T x, Vector<T> y) {
   }
 }
 
-/// `y` is [depth][y_depth]. Lines are taken from `queue`, if there is one, along the way.
+/// `y` is [depth][y_depth]. If `queue` is not null, the loop also prefetches its cache lines.
 /// Without `Wide`, only the first half of the columns is computed.
 template <int Rows, bool Wide = true, class T>
 SSMC_INLINE void multiply_tile(const T *x, Index x_row, Index x_depth, const T *y, Index depth,

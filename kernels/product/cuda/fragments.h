@@ -39,7 +39,7 @@ struct alignas(16) SharedMatrix {
 
   SSMC_INLINE void put_pair(int row, int column, float first, float second) {
     if constexpr (is_half<T>)
-      store_as(&at[row][column], round_pair<is_brain<T>>(first, second));
+      store_as(&at[row][column], round_pair<is_bfloat<T>>(first, second));
     else
       store_as(&at[row][column], Complex<float>{first, second});
   }
@@ -49,12 +49,12 @@ struct alignas(16) SharedMatrix {
     uint32_t words[4];
 #pragma unroll
     for (int i = 0; i < 4; ++i)
-      words[i] = round_pair<is_brain<T>>(x[2 * i] * factor, x[2 * i + 1] * factor);
+      words[i] = round_pair<is_bfloat<T>>(x[2 * i] * factor, x[2 * i + 1] * factor);
     store_vector(reinterpret_cast<uint32_t *>(&at[row][column]), words);
   }
 
 private:
-  /// The four 8 x 8 quarters come down first, or else across first.
+  /// Loads the four 8 x 8 quarters column by column with `DownFirst`, and otherwise row by row.
   template <bool Transposed, bool DownFirst>
   SSMC_INLINE void load(uint32_t (&x)[4], int row, int column) const {
     const int first = lane_index() / 8 % 2 * 8, second = lane_index() / 16 * 8;
@@ -71,8 +71,8 @@ SSMC_INLINE void multiply(float (&sums)[Tiles][4], const uint32_t (&a)[4],
   for (int j = 0; j < Tiles; j += 2) {
     uint32_t x[4];
     b.right(x, row, column + 8 * j);
-    mma<is_brain<T>>(sums[j], a, x[0], x[1]);
-    mma<is_brain<T>>(sums[j + 1], a, x[2], x[3]);
+    mma<is_bfloat<T>>(sums[j], a, x[0], x[1]);
+    mma<is_bfloat<T>>(sums[j + 1], a, x[2], x[3]);
   }
 }
 

@@ -3,7 +3,7 @@
 // Layout     Each matrix has a unit stride along its rows or its columns. cuBLASLt writes columns,
 //            so a row-major c is computed as its transpose, b' a'. It refuses an operand whose
 //            lines repeat, overlap or go backwards, so that is first copied to the workspace.
-// Ownership  The library's. Split sums may only be reduced in the compute type, in a fixed order.
+// Ownership  Up to cuBLASLt. Split sums may only be reduced in the compute type, in a fixed order.
 // Cost       2 k operations an element of c.
 #pragma once
 
@@ -25,7 +25,7 @@ inline Status checked(cublasStatus_t status) {
 template <class T>
 constexpr cudaDataType type_of = std::is_same_v<T, double>  ? CUDA_R_64F
                                  : std::is_same_v<T, float> ? CUDA_R_32F
-                                 : is_brain<T>              ? CUDA_R_16BF
+                                 : is_bfloat<T>             ? CUDA_R_16BF
                                                             : CUDA_R_16F;
 
 /// A batch of matrices as cuBLASLt sees it: column-major, and perhaps the transpose of ours.
@@ -49,7 +49,7 @@ struct Stored {
     data = static_cast<const char *>(data) + matrices * stride * element_bytes;
   }
 
-  /// Of every column. Capped, so that where a tensor happens to lie seldom changes the algorithm.
+  /// The alignment of every column. It is capped at 16, so addresses seldom change the algorithm.
   uint32_t alignment() const {
     const uintptr_t bits =
         reinterpret_cast<uintptr_t>(data) | uintptr_t((leading | stride) * element_bytes) | 16U;
@@ -71,7 +71,7 @@ struct CopyColumns {
   }
 };
 
-/// Moves an operand to the workspace, if its leading dimension is less than the library's least.
+/// Copies an operand to the workspace if its columns overlap, repeat or go backwards.
 template <class T>
 Status separate_columns(const Launch &launch, Workspace &workspace, Index batch, Stored &x) {
   if (x.leading >= x.rows)
@@ -193,8 +193,8 @@ inline Status make_plan(const Launch &launch, Plan &plan, const Problem &problem
   return status == CUBLAS_STATUS_ALLOC_FAILED ? checked(status) : nullptr;
 }
 
-/// Measuring makes the plan. A run whose pointers are less aligned makes another, on the host
-/// alone. Unless it is to `execute`, this only tells whether there is an algorithm.
+/// Measuring makes the plan. A run with less aligned pointers makes another, without using the GPU.
+/// If `execute` is false, this only tells whether there is an algorithm.
 template <class T>
 Status run(const Launch &launch, const Problem &problem, T keep, const void *bias, bool execute) {
   std::array<Index, 25> key{problem.compute, problem.batch, problem.scratch.bytes, problem.biased};
@@ -221,7 +221,7 @@ Status run(const Launch &launch, const Problem &problem, T keep, const void *bia
       });
 }
 
-/// It ignores `outer` and the groups, and uses what follows in `workspace`. A `bias` is aligned to
+/// Ignores `outer` and the groups, and uses the unused rest of `workspace`. A `bias` is aligned to
 /// 16 bytes, and has a value for each of c's rows as `Stored` sees them.
 template <class T, bool Tf32, class In, class Out>
 Status multiply(const Launch &launch, Workspace workspace, GemmShape shape, Matrix<const In> a,

@@ -3,9 +3,9 @@
 //
 // Layout     Each matrix has a unit stride along its rows or its columns. The bias is a matrix that
 //            changes along only one of m and n.
-// Ownership  cuBLASLt's (library_matmul.h), which adds a bias along c's contiguous axis in its
-//            epilogue. Any other bias is first written to c. Behind a gate, and where the library
-//            has no algorithm, the product is plain_matmul.h's.
+// Ownership  Up to cuBLASLt (library_matmul.h), which adds a bias along c's contiguous axis in its
+//            epilogue. Any other bias is first written to c. A launch with a condition, or one for
+//            which cuBLASLt has no algorithm, uses plain_matmul.h instead.
 // Cost       2 k operations an element of c.
 #pragma once
 
@@ -14,7 +14,7 @@
 
 namespace ssmc::cuda {
 
-/// c = a b + keep c. It uses what follows in `workspace`.
+/// c = a b, or c += a b with `keep`. It uses the unused rest of `workspace`.
 template <class T, bool Tf32, class In, class Out>
 Status multiply(const Launch &launch, const Workspace &workspace, GemmShape shape,
                 Matrix<const In> a, Matrix<const In> b, Matrix<Out> c, bool keep) {
@@ -32,7 +32,7 @@ Status matmul(const Launch &launch, GemmShape shape, Matrix<const In> a, Matrix<
   return multiply<T, Tf32>(launch, Workspace(launch), shape, a, b, c, false);
 }
 
-/// Writes the bias to lines that are contiguous.
+/// Broadcasts the bias into contiguous lines.
 template <class Bias, class Out>
 struct SpreadBias {
   static constexpr int width = 4;

@@ -30,7 +30,7 @@ struct MmaGemm {
 
   Rows rows;
   Columns columns;
-  Divisor k_steps; ///< For each value of `outer`.
+  Divisor k_steps; ///< The tiles along k for each value of `outer`.
   Index steps, steps_per_split;
   /// Tiles along the shorter side are neighbours in the grid, so the longer operand is read once.
   bool rows_first;
@@ -53,7 +53,7 @@ struct MmaGemm {
     return shared_memory<char>() + step % ring * 2 * MmaTile::bytes;
   }
 
-  /// Runs of 8 start 32 bytes apart, so every other group of them has its halves swapped.
+  /// A sum's place in shared memory. The swizzle avoids bank conflicts between runs of 8.
   static SSMC_INLINE float *staged(unsigned row, unsigned column) {
     return shared_memory<float>() + row * pitch + (column ^ ((column / 32 ^ row) % 2 * 4));
   }
@@ -95,8 +95,8 @@ struct MmaGemm {
     for (int i = 0; i < Rows::fragments; ++i) {
 #pragma unroll
       for (int j = 0; j < 2 * Columns::fragments; ++j)
-        mma<is_brain<In>>(sums[i][j], x.rows[i], x.columns[j / 2][j % 2 * 2],
-                          x.columns[j / 2][j % 2 * 2 + 1]);
+        mma<is_bfloat<In>>(sums[i][j], x.rows[i], x.columns[j / 2][j % 2 * 2],
+                           x.columns[j / 2][j % 2 * 2 + 1]);
     }
   }
 
@@ -153,7 +153,7 @@ struct MmaGemm {
     }
   }
 
-  /// Shares out the runs of a tile that start inside the result.
+  /// Divides among the threads those runs of a tile that start inside the result.
   template <int Width, class Visit>
   SSMC_INLINE void for_runs(const Origin &origin, Visit visit) const {
     constexpr int across = Columns::span / Width;
@@ -207,7 +207,7 @@ Status mma_gemm(const Launch &launch, GemmShape shape, Matrix<const In> a, Matri
   const Index column_tiles = ceil_div(columns.extent, columns.span);
   const Index tiles = shape.batch * row_tiles * column_tiles;
 
-  // A split must be long enough to repay its trip through the workspace, and count in an int.
+  // A split must be long enough to justify a trip through the workspace, and its steps fit an int.
   int multiprocessors = 0;
   SSMC_TRY(count_multiprocessors(multiprocessors));
   const Index k_steps = ceil_div(shape.k, Kernel::depth), steps = shape.outer * k_steps;

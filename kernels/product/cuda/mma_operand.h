@@ -28,7 +28,7 @@ struct MmaOperand : MmaTile {
   static constexpr int fragments = span * Groups / 32;
 
   const In *data;
-  Index extent;                       ///< In lines.
+  Index extent;                       ///< The number of lines.
   Index batch, outer, group, line, k; ///< Strides.
   bool k_contiguous, aligned;
   int last_depth;              ///< How much of k the last tile along it has.
@@ -66,8 +66,7 @@ struct MmaOperand : MmaTile {
   struct Cursor {
     const In *source; ///< Its first chunk of the next tile.
     unsigned target;
-    /// A byte for each chunk: how many of its bytes are inside the operand. So edges need no
-    /// branch.
+    /// One byte for each chunk says how many of its bytes are in bounds, so edges need no branch.
     uint32_t sizes, last_sizes;
   };
 

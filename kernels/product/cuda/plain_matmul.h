@@ -1,5 +1,5 @@
-// c = a b + keep c, without tensor cores or a library. It takes any strides and honours a launch's
-// condition, so it serves where cuBLASLt has no algorithm, and behind a gate.
+// c = a b, or c += a b with `keep`, without tensor cores or a library. It takes any strides and
+// tests the launch's condition, so it serves in a branch and where cuBLASLt has no algorithm.
 //
 // Layout     Tiles of 64 lines by 16 of k pass through shared memory, as [k][line].
 // Ownership  A block has 64 x 64 sums and a thread 4 x 4. It adds each tile's part to its totals

@@ -1,4 +1,4 @@
-// What the two mLSTM templates share on the CPU.
+// What mlstm_states and mlstm_read share on the CPU. common/mlstm.h defines the weights and cuts.
 #pragma once
 
 #include "common/mlstm.h"
@@ -19,10 +19,10 @@ SSMC_INLINE T weight(double exponent) {
 /// The gates of one chunk.
 template <bool Reverse>
 struct Gates {
-  Gates(MlstmShape shape, Pieces &memory)
+  Gates(MlstmShape shape, Allocator &memory)
       : pitch(shape.chunk), given(memory.take<double>(3 * pitch)) {}
 
-  /// Returns the chunk's number of steps.
+  /// Loads a chunk's gates, and returns its number of steps.
   template <class Stage>
   int load(const Stage &stage, MlstmShape shape, Index row, Index chunk) {
     const auto at_cut = [&](Index cut) {
@@ -43,7 +43,7 @@ struct Gates {
 
   Index pitch;
   double *given;
-  double before = 0, after = 0; ///< The `from` of the cuts at which values enter and leave.
+  double before = 0, after = 0; ///< `from` at the cuts where the state enters and leaves.
 };
 
 template <class T>
@@ -55,18 +55,18 @@ template <class T>
   }
 }
 
-/// Calls work(worker, item) for each item. A thread has a range of them, and one `Worker(shape,
-/// memory)` in memory that starts as zeros, so that padding holds no subnormal numbers.
+/// Calls work(worker, item) for each item. A thread has a range of items and one `Worker`, whose
+/// memory is zeroed first so that its padding holds no slow subnormal numbers.
 template <class Worker, class Work>
 Status each_item(const Launch &launch, MlstmShape shape, Index items, const Work &work) {
   const Index elements = shape.batch * shape.heads * shape.length * (shape.depth + shape.width);
   const int parts = count_parts(launch, elements, items);
-  Pieces each{nullptr};
+  Allocator each{nullptr};
   (void)Worker(shape, each);
   if (launch.measuring(parts * each.used))
     return nullptr;
   parallel(launch, parts, [&](int part) {
-    Pieces memory{static_cast<char *>(launch.workspace) + part * each.used};
+    Allocator memory{static_cast<char *>(launch.workspace) + part * each.used};
     clear(memory.start, each.used);
     Worker worker(shape, memory);
     const Range own = share(items, part, parts);

@@ -1,8 +1,8 @@
-// Each chunk of an mLSTM from its state (ssm.mlstm_read):
-//   y = carried (a state) + (weights * a b^T) c.
-// Then phases go over each step's row of y, as those of reduce_rows do.
+// ssm.mlstm_read: y = carried * (a state) + (weights * (a b^T)) c for each chunk. In forward, a, b
+// and c are the queries, keys and values, and `carried` is the state's weight at each step. The
+// phases then run over each step's row of y, as those of reduce_rows do.
 //
-// Layout:    a chunk's operands are packed, b transposed. The extra is one more feature of a and b.
+// Layout:    a chunk's operands are packed, b transposed. `extra` is one more feature of a and b.
 // Ownership: a thread has a contiguous range of chunks.
 // Cost:      the operands' and the stages' bytes. For each step, depth * width multiply-adds, and
 //            depth + width and one exponential for each of about (chunk + 32) / 2 others.
@@ -14,8 +14,8 @@
 namespace ssmc::cpu {
 namespace mlstm {
 
-/// Combines `count` values, and overwrites those after them only up to a whole vector: unlike for
-/// rows::fold, the next row may lie right behind.
+/// Combines `count` values. Unlike rows::fold, it overwrites the memory after them only up to the
+/// next whole vector, since the next row may start there.
 template <Combine How, class T>
 SSMC_INLINE T fold(T *values, Index count) {
   for (Index i = count; i % lanes<T> != 0; ++i)
@@ -26,7 +26,7 @@ SSMC_INLINE T fold(T *values, Index count) {
   return fold_lanes<How, T>(all);
 }
 
-/// The `in` of a phase: an element of the row, and then what is known of the whole row.
+/// The `in` of a phase: an element of the row, and then the row's sums and totals so far.
 template <class T, int Count>
 struct RowValues {
   const T *row;
@@ -34,19 +34,19 @@ struct RowValues {
   SSMC_INLINE T operator()(int k, int v) const { return k == 0 ? row[v] : known[k - 1]; }
 };
 
-/// Each step has room for `Known` totals.
+/// One thread's buffers and its work on a chunk. Each step has room for `Known` totals.
 template <class T, bool Keys, bool Reverse, int Known>
 class Reader {
 public:
-  Reader(MlstmShape shape, Pieces &memory)
+  Reader(MlstmShape shape, Allocator &memory)
       : shape(shape), gates(shape, memory), a(memory.take<T>(shape.chunk * deep)),
-        turned(memory.take<T>(deep * shape.chunk)),
-        unturned(memory.take<T>(max(shape.chunk, wide + 1) * deep)),
+        b_transposed(memory.take<T>(deep * shape.chunk)),
+        staging(memory.take<T>(max(shape.chunk, wide + 1) * deep)),
         c(memory.take<T>(shape.chunk * wide)), state(memory.take<T>(deep * wide)),
         y(memory.take<T>(shape.chunk * wide)), scores(memory.take<T>(block * shape.chunk)),
         given(memory.take<T>(Known * max(wide, deep))), known(memory.take<T>(shape.chunk * Known)),
         own(memory.take<T>(Keys * shape.chunk * wide)),
-        turned_c(memory.take<T>(Keys * wide * shape.chunk)),
+        c_transposed(memory.take<T>(Keys * wide * shape.chunk)),
         other_scores(memory.take<T>(Keys * block * shape.chunk)),
         terms(memory.take<double>(Keys * shape.chunk)) {}
 
@@ -62,21 +62,21 @@ public:
     };
     const Index first = chunk * shape.chunk, height = (Keys ? shape.depth : shape.width) + 1;
     copy_rows(start(0, first), x[0].step, a, deep, steps, shape.depth);
-    copy_rows(start(1, first), x[1].step, unturned, deep, steps, shape.depth);
+    copy_rows(start(1, first), x[1].step, staging, deep, steps, shape.depth);
     copy_rows(start(2, first), x[2].step, c, wide, steps, shape.width);
     for (int s = 0; Keys && s < steps; ++s) {
       a[s * deep + shape.depth] = Reverse ? 1 : T(gates.extra(s));
-      unturned[s * deep + shape.depth] = Reverse ? T(gates.extra(s)) : 1;
+      staging[s * deep + shape.depth] = Reverse ? T(gates.extra(s)) : 1;
     }
-    transpose_padded<T>(unturned, deep, turned, shape.chunk, steps, depth);
+    transpose_padded<T>(staging, deep, b_transposed, shape.chunk, steps, depth);
     const T *held = start(4, (chunk + Reverse) * height);
     if constexpr (Keys) {
       copy_rows(held, x[4].step, state, wide, height, shape.width);
       copy_rows(start(3, first), x[3].step, own, wide, steps, shape.width);
-      transpose_padded<T>(c, wide, turned_c, shape.chunk, steps, shape.width);
+      transpose_padded<T>(c, wide, c_transposed, shape.chunk, steps, shape.width);
     } else {
-      copy_rows(held, x[4].step, unturned, deep, height, shape.depth);
-      transpose_padded<T>(unturned, deep, state, wide, shape.width, shape.depth);
+      copy_rows(held, x[4].step, staging, deep, height, shape.depth);
+      transpose_padded<T>(staging, deep, state, wide, shape.width, shape.depth);
     }
     for (int top = 0; top < steps; top += block)
       multiply_block(top, int(min(block, steps - top)), steps);
@@ -108,14 +108,14 @@ private:
     return values;
   }
 
-  /// Steps from `top` on, with those of the chunk that can reach them.
+  /// Computes y for `count` steps from `top`, from the state and the chunk's steps that reach them.
   void multiply_block(int top, int count, int steps) {
     const int first = Reverse ? top : 0, sources = Reverse ? steps - top : top + count;
     weigh(top, count, first, sources);
     multiply_small(scores, shape.chunk, 1, c + first * wide, wide, y + top * wide, wide,
                    {count, shape.width, sources}, true);
-    // A score of zero makes a NaN of a row of c that is not finite. If that has happened to any
-    // step, it has happened to the one that the fewest reach.
+    // A masked score is zero, which gives NaN if its row of c is not finite. If any step has such a
+    // NaN, then so has the step with the most masked scores. The block is then redone without them.
     const T *result = y + (Reverse ? top + count - 1 : top) * wide;
     SSMC_EACH (e, Run{int(shape.width)})
       given[e] = result[e];
@@ -133,15 +133,15 @@ private:
       }
   }
 
-  /// Leaves the weighted scores, the state's share of y, and the sums.
+  /// Computes the weighted and masked scores, the state's contribution to y, and each step's sums.
   [[gnu::noinline]] void weigh(int top, int count, int first, int sources) {
     const T *left = a + top * deep;
     multiply_small(left, deep, 1, state, wide, y + top * wide, wide, {count, shape.width, depth},
                    false);
-    multiply_small(left, deep, 1, turned + first, shape.chunk, scores, shape.chunk,
+    multiply_small(left, deep, 1, b_transposed + first, shape.chunk, scores, shape.chunk,
                    {count, sources, depth}, false);
     if constexpr (Keys)
-      multiply_small(own + top * wide, wide, 1, turned_c + first, shape.chunk, other_scores,
+      multiply_small(own + top * wide, wide, 1, c_transposed + first, shape.chunk, other_scores,
                      shape.chunk, {count, sources, shape.width}, false);
     T carried[block];
     SSMC_EACH (i, Run{count})
@@ -160,8 +160,8 @@ private:
         SSMC_EACH (e, Run{int(shape.width)})
           given[e] = y[t * wide + e] * own[t * wide + e];
         known[t * Known] = fold<Combine::Sum>(given, shape.width);
-        // Both directions add up the very same terms in double, so their sums cancel where they
-        // should: what is left at a forget gate that is nearly shut is tiny.
+        // Both directions add exactly the same terms in double, so their sums cancel exactly. That
+        // matters where a forget gate is nearly zero, and the true difference is tiny.
         SSMC_EACH (s, Run{sources})
           terms[s] = other_scores[i * shape.chunk + s] * score[s];
         const double sum = fold<Combine::Sum>(terms, sources);
@@ -169,7 +169,7 @@ private:
         known[t * Known + 2] = T(sum - T(sum));
       } else if constexpr (!Reverse) {
         SSMC_EACH (d, Run{int(shape.depth)})
-          given[d] = a[t * deep + d] * unturned[shape.width * deep + d];
+          given[d] = a[t * deep + d] * staging[shape.width * deep + d];
         known[t * Known] = carried[i] * fold<Combine::Sum>(given, shape.depth) +
                            fold<Combine::Sum>(score, sources);
       }
@@ -180,7 +180,8 @@ private:
   Index depth = shape.depth + Keys;
   Index deep = round_up(depth, lanes<T>), wide = round_up(shape.width, tile_columns<T>);
   Gates<Reverse> gates;
-  T *a, *turned, *unturned, *c, *state, *y, *scores, *given, *known, *own, *turned_c, *other_scores;
+  T *a, *b_transposed, *staging, *c, *state, *y, *scores, *given, *known, *own, *c_transposed,
+      *other_scores;
   double *terms;
 };
 
@@ -195,7 +196,7 @@ Status mlstm_read(const Launch &launch, MlstmShape shape, Sequence<const T> a, S
   const Index chunks = mlstm::count_chunks(shape);
   return mlstm::each_item<Reader>(
       launch, shape, shape.batch * shape.heads * chunks, [&](Reader &reader, Index item) {
-        // Heads go fastest, since they mostly lie side by side.
+        // The head varies fastest, since heads are usually adjacent in memory.
         const Index chunk = item / shape.heads % chunks, first = chunk * shape.chunk;
         const Index row = item / shape.heads / chunks * shape.heads + item % shape.heads;
         const int steps = reader.load_gates(gates, row, chunk);

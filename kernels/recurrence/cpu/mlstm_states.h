@@ -1,4 +1,4 @@
-// The state at each cut of an mLSTM (ssm.mlstm_states). For each chunk,
+// ssm.mlstm_states: the state of an mLSTM at each boundary between chunks. For each chunk,
 //   state <- decay state + [values, extra]^T (weights keys).
 //
 // Layout:    a band of the state's rows, and a chunk's keys and values, are packed.
@@ -11,13 +11,13 @@
 namespace ssmc::cpu {
 namespace mlstm {
 
-/// The last band has one more row, for the extra.
+/// The rows of the state that a thread takes at a time. The last band also has the row of `extra`.
 constexpr Index band = 64;
 
 template <class T, bool Reverse>
 class Carrier {
 public:
-  Carrier(MlstmShape shape, Pieces &memory)
+  Carrier(MlstmShape shape, Allocator &memory)
       : shape(shape), gates(shape, memory), keys(memory.take<T>(shape.chunk * pitch)),
         values(memory.take<T>(shape.chunk * tall)), state(memory.take<T>(tall * pitch)),
         weights(memory.take<T>(shape.chunk)) {}
@@ -27,19 +27,19 @@ public:
            Sequence<const T> initial, Sequence<T> states, const Stage &stage) {
     const Index b = row / shape.heads, h = row % shape.heads, chunks = count_chunks(shape);
     const Index own = min(band, shape.width - first), rows = own + (first + own == shape.width);
-    const auto leave = [&](Index cut) {
+    const auto store_state = [&](Index cut) {
       copy_rows<T>(state, pitch, address(states, b, h, cut * (shape.width + 1) + first),
                    states.step, rows, shape.depth);
     };
     copy_rows(address(initial, b, h, first), initial.step, state, pitch, rows, shape.depth);
-    leave(Reverse ? chunks : 0);
+    store_state(Reverse ? chunks : 0);
     for (Index done = 0; done < chunks; ++done) {
       const Index chunk = Reverse ? chunks - 1 - done : done, start = chunk * shape.chunk;
       const int steps = gates.load(stage, shape, row, chunk);
       copy_rows(address(all_values, b, h, start) + first, all_values.step, values, tall, steps,
                 own);
       advance(address(all_keys, b, h, start), all_keys.step, steps, own, rows);
-      leave(chunk + !Reverse);
+      store_state(chunk + !Reverse);
     }
   }
 

@@ -1,4 +1,4 @@
-// What the two mLSTM templates share on a GPU. Both work on tiles of 64 steps.
+// What mlstm_states and mlstm_read share on a GPU. common/mlstm.h defines the weights and cuts.
 #pragma once
 
 #include "common/mlstm.h"
@@ -27,13 +27,13 @@ SSMC_INLINE double from_cut(const Stage &stage, MlstmShape shape, Index row, Ind
   return Reverse ? -level : level;
 }
 
-/// Starts to copy the corner of a matrix that has `rows` and `columns`, with zeros beyond it, into
-/// the first `Height` rows. Rows that are not aligned to 16 bytes go through registers.
+/// Starts to copy a matrix of `rows` by `columns` into the first `Height` rows of `to`, cropped or
+/// padded with zeros to fit. Rows that are not aligned to 16 bytes go through registers.
 template <int Height, class In, int Rows, int Columns>
 SSMC_INLINE void fill(SharedMatrix<In, Rows, Columns> &to, const In *from, Index stride, Index rows,
                       Index columns) {
   constexpr int across = Columns / 8;
-  const int thread = afresh(thread_index()), column = thread % across * 8,
+  const int thread = not_hoisted(thread_index()), column = thread % across * 8,
             count = int(least<Index>(columns - column, 8));
 #pragma unroll 2
   for (int row = thread / across; row < Height; row += threads / across) {

@@ -1,6 +1,6 @@
-// mlstm_read: each chunk of an mLSTM from its state (ssm.mlstm_read),
-//   y = carried (a state) + (weights * a b^T) c.
-// Then phases go over each step's row of y, as those of reduce_rows do, without y leaving the chip.
+// mlstm_read: y = carried * (a state) + (weights * (a b^T)) c for each chunk. In forward, a, b and
+// c are the queries, keys and values, and `carried` is the state's weight at each step. The phases
+// then run over each step's row of y, as those of reduce_rows do, while y is still on the chip.
 //
 // Layout     Shared memory has 64 features of a and of b at a time. The rounded scores take b's
 //            place. One more area holds in turn the state's slabs, the tiles of c, and rows of y.
@@ -17,7 +17,7 @@
 namespace ssmc::cuda {
 namespace mlstm {
 
-/// A step's exponent is in two floats, so that large ones still cancel exactly.
+/// A step's exponent is split into `high` and `low`, so that large ones still cancel exactly.
 struct alignas(16) Step {
   float high, low, extra, carried;
 };
@@ -35,7 +35,7 @@ struct Read {
     };
     SharedMatrix<In, side, side> a, b;
     Step targets[side], sources[side];
-    float sums[2][4][side]; ///< In shares from the warps.
+    float sums[2][4][side]; ///< Each warp's share of each step's sums.
   };
   static constexpr int threads = mlstm::threads, resident = Width <= 128 ? 2 : 1;
   static constexpr int shared_bytes = sizeof(Shared);
@@ -61,7 +61,7 @@ struct Read {
   static SSMC_INLINE int y_left() { return warp_index() / 2 * (Width / 4); }
   static SSMC_INLINE int scores_top() { return warp_index() % 4 * 16; }
   static SSMC_INLINE int scores_left() { return warp_index() / 4 * 32; }
-  /// The place of a lane's value i within a row of tiles.
+  /// The row and the column of a lane's value i, within a row of 16 x 8 tiles.
   static SSMC_INLINE int down(int i) { return lane_index() / 4 + i / 2 % 2 * 8; }
   static SSMC_INLINE int along(int i) { return i / 4 * 8 + lane_index() % 4 * 2 + i % 2; }
 
@@ -116,7 +116,7 @@ struct Read {
         right.template right<Transposed>(z, Transposed ? column : k, Transposed ? k : column);
 #pragma unroll
         for (int i = 0; i < 4; ++i)
-          mma<is_brain<In>>(sums.y[i / 2][j + i % 2], x[i / 2], z[i % 2 * 2], z[i % 2 * 2 + 1]);
+          mma<is_bfloat<In>>(sums.y[i / 2][j + i % 2], x[i / 2], z[i % 2 * 2], z[i % 2 * 2 + 1]);
       }
     }
   }
@@ -131,8 +131,8 @@ struct Read {
 #pragma unroll
       for (int j = 0; j < Tiles; j += 2) {
         shared().b.template right<true>(z, first + 8 * j, k);
-        mma<is_brain<In>>(scores[j], x, z[0], z[1]);
-        mma<is_brain<In>>(scores[j + 1], x, z[2], z[3]);
+        mma<is_bfloat<In>>(scores[j], x, z[0], z[1]);
+        mma<is_bfloat<In>>(scores[j + 1], x, z[2], z[3]);
       }
     }
   }
@@ -146,7 +146,7 @@ struct Read {
         visit(sums.y[row / 2][j / 2][row % 2 * 2 + j % 2], column);
   }
 
-  /// Adds up a row's four lanes.
+  /// Adds `sum` over the four lanes of a row, and stores this warp's share of the step's sum.
   static SSMC_INLINE void share_sum(int which, int share, int t, float sum) {
     sum += shuffle_xor(sum, 1);
     sum += shuffle_xor(sum, 2);
@@ -154,11 +154,11 @@ struct Read {
       store_as(&shared().sums[which][share][t], sum);
   }
 
-  /// Of `own` with y as it is now.
+  /// Stores this warp's share of each step's dot product of `own` with the current y.
   SSMC_INLINE void share_products(const Place &at, Sums &sums, int which) const {
 #pragma unroll
     for (int row = 0; row < 4; ++row) {
-      const int t = afresh(y_top(row / 2) + down(2 * row));
+      const int t = not_hoisted(y_top(row / 2) + down(2 * row));
       const In *mine = address(own, at.batch, at.head, least(at.first + t, shape.length - 1));
       float product = 0;
       for_row(sums, row, [&](float y, int column) { product += y * widen(mine[column]); });
@@ -253,11 +253,11 @@ struct Read {
       add_product<false>(sums, shared().b, shared().wide, steps);
   }
 
-  /// Of this warp's columns of the tile of c.
+  /// Whether this warp's columns of the tile of c are all finite.
   static SSMC_INLINE bool values_are_finite() {
     // Adding one to an exponent of all ones carries into the sign's place.
-    constexpr uint32_t exponents = is_brain<In> ? 0x7f807f80U : 0x7c007c00U;
-    constexpr uint32_t ones = is_brain<In> ? 0x00800080U : 0x04000400U, signs = 0x80008000U;
+    constexpr uint32_t exponents = is_bfloat<In> ? 0x7f807f80U : 0x7c007c00U;
+    constexpr uint32_t ones = is_bfloat<In> ? 0x00800080U : 0x04000400U, signs = 0x80008000U;
     uint32_t carries = 0;
 #pragma unroll 1
     for (int i = 0; i < side / 16 * tiles / 2; ++i) {
@@ -272,8 +272,8 @@ struct Read {
     return (carries & signs) == 0;
   }
 
-  /// The product of a tile with itself, without the scores of zero, which would make a NaN of a
-  /// value that is not finite.
+  /// Adds the diagonal tile's product step by step, skipping the masked scores. They are zero, and
+  /// would give NaN when multiplied by a value that is not finite.
   SSMC_INLINE void add_by_steps(Sums &sums, int steps) const {
 #pragma unroll 1
     for (int s = 0; s < steps; ++s)
@@ -353,8 +353,7 @@ struct Read {
 
 } // namespace mlstm
 
-/// A chunk is a multiple of 64 steps. `Width` is a power of two from 64 to 512, and no less than
-/// the shape's.
+/// A chunk is a multiple of 64 steps. `Width` is a power of two from 64 to 512, and >= shape.width.
 template <bool Keys, bool Reverse, int Width, class In, class Gates, class Finish, class... Phases>
 Status mlstm_read(const Launch &launch, MlstmShape shape, Sequence<const In> a,
                   Sequence<const In> b, Sequence<const In> c, Sequence<const In> own,

@@ -1,6 +1,6 @@
 // mlstm_stabiliser: gates(row, t, 0) gives the logarithms of an mLSTM's input and forget gate, and
-// store(row, t, 0) takes m[t] = max(forget + m[t - 1], input). Several steps together are again a
-// step of that form, so this is a scan.
+// store(row, t, 0) takes m[t] = max(forget + m[t - 1], input). Two such steps compose into one of
+// the same form, so this is a parallel scan.
 //
 // Layout     Neighbouring threads have neighbouring steps. Shared memory has each warp's steps
 //            joined into one.

@@ -1,13 +1,11 @@
-// mlstm_states: the state at each cut of an mLSTM (ssm.mlstm_states). For each tile of steps,
+// mlstm_states: the state of an mLSTM at each boundary between chunks. For each tile of 64 steps,
 //   state += (weights [values, extra])^T keys,   after state *= decay at the start of a chunk.
 //
-// Layout     Two tiles of keys, values and weights are in shared memory, one of them on its way.
+// Layout     Two tiles of keys, values and weights are in shared memory, one of them still loading.
 // Ownership  A block has 128 x 64 of a row's state, in registers, and a warp 16 x 64 of that. In
-// the
-//            blocks of the first rows, four warps also have 16 values each of the extra's row.
+//            the topmost blocks, four warps also have 16 values each of the row of `extra`.
 // Cost       The states' bytes. Keys are read once for each 128 values, and values once for each 64
-//            keys, mostly from L2. One multiply-add on tensor cores for each step and state
-//            element.
+//            keys, mostly from L2. A step costs one tensor-core multiply-add per state element.
 #pragma once
 
 #include "recurrence/cuda/mlstm.h"
@@ -62,7 +60,7 @@ struct States {
       const auto [cut, past] = tiles_in_chunk.divide(edge);
       const bool at_cut = past == 0 || edge == tiles;
       if (at_cut)
-        leave(at, sums, cut + (past > 0));
+        store_state(at, sums, cut + (past > 0));
       if (done == tiles)
         return;
       wait_copies<0>();
@@ -82,7 +80,7 @@ struct States {
     fill<side>(tile.keys, address(keys, at.batch, at.head, first) + at.left, keys.step, steps,
                shape.depth - at.left);
     commit_copies();
-    // The warps that have no part of the extra's row have time for this.
+    // The last two warps compute the weights, since they have no part in the row of `extra`.
     const int s = thread_index() - (threads - side);
     if (s < 0)
       return;
@@ -116,26 +114,25 @@ struct States {
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
           const Complex<float> weights = pair_of(tile.weights, i);
-          x[i] = round_pair<is_brain<In>>(widen(In{uint16_t(x[i])}) * weights.re,
-                                          widen(In{uint16_t(x[i] >> 16)}) * weights.im);
+          x[i] = round_pair<is_bfloat<In>>(widen(In{uint16_t(x[i])}) * weights.re,
+                                           widen(In{uint16_t(x[i] >> 16)}) * weights.im);
         }
         multiply(sums.main, x, tile.keys, s, 0);
       }
       if (has_extra(at)) { // All 16 rows of this product are the same.
 #pragma unroll
         for (int i = 0; i < 4; ++i)
-          x[i] = round_pair<is_brain<In>>(pair_of(tile.extras, i).re, pair_of(tile.extras, i).im);
+          x[i] = round_pair<is_bfloat<In>>(pair_of(tile.extras, i).re, pair_of(tile.extras, i).im);
         multiply(sums.extra, x, tile.keys, s, warp_index() * 16);
       }
     }
   }
 
-  /// Calls visit(pair, line, column, whether the second exists) for this thread's part of the
-  /// state.
+  /// Calls visit(pair, line, column, pair is whole) for each of this thread's pairs of the state.
   template <class Visit>
   SSMC_INLINE void for_pairs(const Place &at, Sums &sums, Visit visit) const {
-    const int top = afresh(at.top + warp_index() * 16 + lane_index() / 4);
-    const int left = afresh(at.left + lane_index() % 4 * 2), depth = int(shape.depth);
+    const int top = not_hoisted(at.top + warp_index() * 16 + lane_index() / 4);
+    const int left = not_hoisted(at.left + lane_index() % 4 * 2), depth = int(shape.depth);
 #pragma unroll
     for (int i = 0; i < side / 4; ++i)
       if (const int line = top + i % 2 * 8, column = left + i / 2 * 8;
@@ -148,7 +145,7 @@ struct States {
         visit(sums.extra[i], int(shape.width), column, column + 1 < depth);
   }
 
-  SSMC_INLINE void leave(const Place &at, Sums &sums, Index cut) const {
+  SSMC_INLINE void store_state(const Place &at, Sums &sums, Index cut) const {
     Out *const state = address(states, at.batch, at.head, cut * (shape.width + 1));
     for_pairs(at, sums, [&](const float *pair, int line, int column, bool both) {
       auto writer = write(Run<2>{both ? 2 : 1}, state + line * states.step + column);

@@ -102,7 +102,7 @@ Status scan(const Launch &launch, Extents extents, const Load &load, const Store
   const int lane_bits = most(all - ceil_log2(ceil_div(extents.c1, Kernel::width)), across);
   const Index lines = extents.c0 * extents.c2, bundles = ceil_div(lines, Index(1) << lane_bits);
 
-  // A section must be long enough to repay the second launch.
+  // A section must be long enough to justify the second launch.
   int multiprocessors = 0;
   SSMC_TRY(count_multiprocessors(multiprocessors));
   const Index step = Index(Kernel::threads >> lane_bits) * Kernel::width;

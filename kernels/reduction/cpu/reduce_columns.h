@@ -18,7 +18,7 @@ constexpr int block_rows = 32;
 
 using Strip = Columns<strip_width>;
 
-/// The `in` of finish.
+/// The `in` of the finish stage, which rounds the totals to T.
 template <class T>
 struct Rounded {
   const Total<T> *data;

@@ -20,7 +20,7 @@ namespace rows {
 constexpr int block = 512;
 constexpr int most_together = 16;
 
-/// Combines `count` values, which have room for a vector after them, into the lanes of one.
+/// Combines `count` values into one vector. It overwrites a vector's worth of memory after them.
 template <Combine How, class T>
 SSMC_INLINE Vector<T> fold(T *values, int count) {
   constexpr int width = lanes<T>;
@@ -36,8 +36,8 @@ SSMC_INLINE Vector<T> fold(T *values, int count) {
   return combine<How>(even, odd);
 }
 
-/// totals[r * stride] = the combined lanes of vectors[r]. All the rows share each shuffle, and
-/// each gets the very bits of fold_lanes.
+/// totals[r * stride] = the combined lanes of vectors[r]. The rows share each shuffle, and each
+/// result has the same bits as fold_lanes would give.
 template <Combine How, class T>
 [[gnu::noinline]] void fold_together(const Vector<T> *vectors, int count, Total<T> *totals,
                                      int stride) {
@@ -97,7 +97,7 @@ template <class T, int Before, int Stride, class Phase>
   const Cursor start(extents, elements.begin);
   const bool one_block = elements.size() > 0 && elements.size() <= block;
   const bool together = one_block && rows.size() >= 4;
-  // This changes the order of a sum, so it must not depend on the rows: equal ones give equal bits.
+  // This changes the order of a sum, so it ignores the number of rows: equal rows give equal bits.
   const bool in_registers =
       light && one_block && extents.c1 == 1 && elements.size() % lanes<T> == 0;
   Vector<T> unfolded[outputs + 1][lanes<T>];

@@ -21,10 +21,10 @@ struct ReduceColumns {
   using Totals = Values<T, count, width>;
 
   Extents extents;
-  Divisor runs;   ///< Along c2.
-  Divisor strips; ///< Blocks side by side.
+  Divisor runs;   ///< The number of runs along c2.
+  Divisor strips; ///< The number of blocks across the columns.
   int lane_bits;
-  Index splits; ///< Blocks one above another, in this launch.
+  Index splits; ///< The number of blocks that share a column in this launch.
   bool from_parts;
   Parts<T, count, width> parts;
   Load load;
@@ -77,8 +77,8 @@ Status reduce_columns(const Launch &launch, Extents extents, const Load &load,
   const Index chip = Index(multiprocessors) * 8; // In blocks.
   const Index runs = ceil_div(extents.c2, Kernel::width), columns = extents.c0 * runs;
 
-  // Trade lanes for depth while there are rows to share, and either room on the chip or sums so
-  // long that their rounding errors would add up.
+  // Give a block fewer columns and more threads for each, while the chip has room for more blocks,
+  // or while each thread's sum is so long that its rounding errors would add up.
   int lane_bits = ceil_log2(Kernel::threads);
   const auto depth = [&] { return Kernel::threads >> lane_bits; };
   const auto strips = [&] { return ceil_div(columns, Index(1) << lane_bits); };

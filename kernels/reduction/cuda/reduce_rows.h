@@ -35,11 +35,11 @@ struct ReduceRows {
   static constexpr int all_steps = -1;
 
   Extents extents;
-  Divisor runs;  ///< Along c2.
-  Divisor teams; ///< For each row, in this launch.
+  Divisor runs;  ///< The number of runs along c2.
+  Divisor teams; ///< The number of teams that share a row in this launch.
   int team_bits;
   int step;    ///< The phase that this launch runs, where finish follows the last; or all_steps.
-  int splits;  ///< The partial totals that a phase leaves.
+  int splits;  ///< How many partial totals a phase leaves for each row.
   T *partials; ///< [row][total][split]
   Finish finish;
   PhaseList<Phases...> phases;

@@ -1,13 +1,13 @@
 // store(batch, query, 0) takes, for each value that `score` makes of the product
 //   sum over k of queries(batch, query, k) * codes(batch, code, k),
-// the code at which it is largest, as ssm.argmax does. Bit s of `Unique` is that op's for value s.
+// the code at which it is largest. If bit s of `Unique` is set, a tie in value s gives -1.
 //
 // Layout:    a block of queries is packed once and stays in L2, side by side in vectors, so each
-//            lane keeps its own leader. Codes pass through L1 a strip at a time, as they lie.
+//            lane keeps a leader (its best code so far). Codes pass through L1 a strip at a time.
 // Ownership: a thread has whole blocks. When those are few it has a share of a block's codes, and
-//            the leaders of the shares meet afterwards.
+//            the leaders of the shares are compared afterwards.
 // Cost:      2 * depth operations and one call of `score` for each pair. Where search_screen.h
-//            applies, the operations are on int16 and the calls are two.
+//            applies, the operations are on int16, and `score` is called twice.
 #pragma once
 
 #include "search/cpu/search_screen.h"
@@ -34,10 +34,10 @@ Status search(const Launch &launch, SearchShape shape, const Queries &queries, c
   using Screen = searching::Screen<Unique, Exact>;
   constexpr bool screens = same<T, float> && multiplies_pairs;
   Exact blank{shape, width, queries, codes, score};
-  Pieces sizes{nullptr};
+  Allocator sizes{nullptr};
   blank.take(sizes);
   if constexpr (screens)
-    if (Screen::pays(shape))
+    if (Screen::is_faster(shape))
       Screen{blank}.take(sizes);
   const Index each = sizes.used, leader_bytes = Leaders::bytes(count * width);
   if (launch.measuring(parts * each + blocks * shares * leader_bytes))
@@ -51,7 +51,7 @@ Status search(const Launch &launch, SearchShape shape, const Queries &queries, c
   };
 
   parallel(launch, parts, [&](int part) {
-    Pieces memory{workspace + part * each};
+    Allocator memory{workspace + part * each};
     Exact exact = blank;
     exact.take(memory);
     const Range items = share(blocks * shares, part, parts);
@@ -62,9 +62,9 @@ Status search(const Launch &launch, SearchShape shape, const Queries &queries, c
       exact.pack(batch, rows);
       Index next = own.begin;
       if constexpr (screens)
-        if (Screen::pays(shape)) {
+        if (Screen::is_faster(shape)) {
           Screen screen{exact};
-          Pieces rest = memory;
+          Allocator rest = memory;
           screen.take(rest);
           next = screen.run(batch, rows, own, leaders(item), shares > 1);
         }

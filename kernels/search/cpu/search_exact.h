@@ -6,13 +6,13 @@
 
 namespace ssmc::cpu::searching {
 
-/// The leaders of a block's queries, [score][query]. A place's sign bit marks a tie.
+/// The best code so far for each query of a block, as [score][query]. A place's sign marks a tie.
 template <class T>
 struct Leaders {
   T *values;
   int32_t *places;
 
-  Leaders(Pieces &&memory, Index count)
+  Leaders(Allocator &&memory, Index count)
       : values(memory.take<T>(count)), places(memory.take<int32_t>(count)) {}
   static Index bytes(Index count) { return 2 * whole_lines<int32_t>(count) * Index(sizeof(T)); }
 
@@ -42,7 +42,7 @@ struct Exact {
   Score score;
   T *panels = nullptr, *lines = nullptr, *strip = nullptr, *products = nullptr, *scores = nullptr;
 
-  void take(Pieces &memory) {
+  void take(Allocator &memory) {
     panels = memory.take<T>(width * shape.depth);
     lines = memory.take<T>(tile_columns<T> * depth_step);
     strip = memory.take<T>(tile_rows * pitch);
@@ -80,14 +80,14 @@ struct Exact {
     }
   }
 
-  /// Leaves in `to`, as [score][width], the scores of `count` queries from `row` on.
+  /// Turns the products of one code with `count` queries from `row` into scores, as [score][width].
   [[gnu::noinline]] void rank(Index batch, Index row, int count, Index code, const T *from,
                               T *to) const {
     const Score stage = score;
     stage(Run{count}, batch, row, code, Take<T>{from}, Give<T>{to, width});
   }
 
-  /// One score of one packed query, rounded as `run` rounds it, so that equal codes tie.
+  /// Score `which` of one query and code. It rounds exactly as `run` does, so that equal codes tie.
   [[gnu::noinline]] T one(Index batch, Range rows, Index query, Index code, int which) const {
     const Index first = query - query % tile_columns<T>;
     alignas(64) T sums[tile_rows * tile_columns<T>];

@@ -1,10 +1,9 @@
 // One thread's part of a float32 search, with products in int16, which run twice as fast.
 //
-// Each line is scaled to the length K and rounded, so that it moves by about sqrt(depth) / 2 at
-// most, and a product by K sqrt(depth). A score is monotone in its product, so the two ends of that
-// interval bound it. A code takes the lead if its bounds clear the leader's, and drops out if they
-// fall short. Where they overlap, both scores are computed in float32. The result is that of
-// `Exact`.
+// Each query and code is scaled to the Euclidean length K and rounded to int16. That moves it by at
+// most sqrt(depth) / 2, and a product by about K sqrt(depth). A score is monotone in its product,
+// so the ends of that interval bound it. A code whose bounds lie above the leader's replaces it,
+// and one below is dropped. If they overlap, both are recomputed in float32, as `Exact` would.
 #pragma once
 
 #include "reduction/cpu/combine.h"
@@ -16,27 +15,27 @@ template <unsigned Unique, class Exact>
 struct Screen {
   static constexpr int outputs = decltype(Exact::score)::outputs, columns = tile_columns<float>;
   static constexpr int depth_step = Exact::depth_step, pitch = Exact::pitch;
-  /// K. The square of this, and of any line, fits in int32.
+  /// K in the comment above. Its square, and so any product, fits in int32.
   static constexpr float length = 32000;
   const Exact &exact;
   Index depth = exact.shape.depth, width = exact.width;
   /// An int32 holds elements k and k + pairs of a line.
   Index pairs = ceil_div(depth, 2);
-  /// The second term is the rounding of the float32 product, and of the bounds themselves.
+  /// The bound on a product's error. The second term covers rounding in float32.
   float error =
       1.01F * length * ssmc::sqrt(float(depth)) + length * length * 0x1p-23F * float(depth + 8);
   int32_t *panels = nullptr, *strips = nullptr, *sums = nullptr;
   float *line = nullptr, *units = nullptr, *ends = nullptr, *others = nullptr;
-  /// [score][query]: a score below this can change nothing. `Leaders::values` has the upper bounds.
-  float *bars = nullptr;
+  /// [score][query]: a score below this cannot win or tie. `Leaders::values` has the upper bounds.
+  float *thresholds = nullptr;
 
-  static bool pays(SearchShape shape) {
-    // The products must save more than the second score costs. AVX2 has no fused form of them.
+  static bool is_faster(SearchShape shape) {
+    // The cheaper products must outweigh calling `score` twice. They save less with AVX2.
     constexpr int least = vector_bytes == 64 ? 48 : 112;
     return shape.codes >= 256 && shape.queries >= 16 && shape.depth >= least && shape.depth <= 8192;
   }
 
-  void take(Pieces &memory) {
+  void take(Allocator &memory) {
     panels = memory.take<int32_t>(width * pairs);
     strips = memory.take<int32_t>(ceil_div(pairs, depth_step) * tile_rows * pitch);
     sums = memory.take<int32_t>(tile_rows * width);
@@ -44,11 +43,11 @@ struct Screen {
     units = memory.take<float>(width);
     ends = memory.take<float>(2 * width);
     others = memory.take<float>(outputs * width);
-    bars = memory.take<float>(outputs * width);
+    thresholds = memory.take<float>(outputs * width);
   }
 
-  /// What one of a rounded line stands for: NaN, which bounds nothing, unless the line is finite.
-  /// The squares of a line that is shorter than the least length here may have underflowed.
+  /// The value of one int16 step of a line with this sum of squares, or NaN if that is not finite.
+  /// The lower limit covers lines so short that their squares may have underflowed.
   static SSMC_INLINE float unit_of(float squares) {
     return maximum(ssmc::sqrt(squares), 0x1p-40F) / length + 0 * squares;
   }
@@ -81,7 +80,7 @@ struct Screen {
     }
   }
 
-  /// Returns the code's unit.
+  /// Rounds a code to int16 in `row`, and returns the value of one int16 step.
   SSMC_INLINE float round_code(Index batch, Index code, int32_t *row) const {
     exact.codes(Run{int(depth)}, batch, code, 0, Nothing{}, Give<float>{line});
     Vector<float> squares = {};
@@ -110,7 +109,7 @@ struct Screen {
                                 sums + i, width, k > 0, queue);
   }
 
-  /// Leaves the scores at the two ends in `exact.scores` and `others`.
+  /// Scores both ends of each product's interval, into `exact.scores` and `others`.
   SSMC_INLINE void bound(Index batch, Range rows, Index code, const int32_t *sum,
                          float unit) const {
     const Run run{int(rows.size())};
@@ -125,48 +124,50 @@ struct Screen {
     exact.rank(batch, rows.begin, run.count, code, high, others);
   }
 
-  /// Makes the leader's bounds meet, having first offered it `code` unless that is itself.
-  [[gnu::noinline]] void settle(Index batch, Range rows, Index query, int score, int32_t code,
-                                Leaders<float> leaders) const {
+  /// Replaces the leader's bounds by its exact score, and compares that with `code`'s exact score.
+  [[gnu::noinline]] void resolve(Index batch, Range rows, Index query, int score, int32_t code,
+                                 Leaders<float> leaders) const {
     const Index at = score * width + query;
     Leader<float> leader = leaders[at];
-    if (bars[at] < leader.value)
+    if (thresholds[at] < leader.value)
       leader.value = exact.one(batch, rows, query, leader.index, score);
     if (code != leader.index)
       leader.offer({exact.one(batch, rows, query, code, score), code});
     leaders.values[at] = leader.value;
     leaders.places[at] = int32_t(leader.index) | (leader.tied ? INT32_MIN : 0);
     const bool ties_matter = (Unique >> unsigned(score) & 1U) && !leader.tied;
-    bars[at] = ties_matter ? leader.value : __builtin_nextafterf(leader.value, __builtin_inff());
+    thresholds[at] =
+        ties_matter ? leader.value : __builtin_nextafterf(leader.value, __builtin_inff());
   }
 
-  /// Returns how many queries had to be settled.
+  /// Offers one code to all queries, and returns how many of them needed exact scores.
   SSMC_INLINE int offer(Index batch, Range rows, int score, int32_t code, bool first,
                         Leaders<float> leaders) const {
     const Index at = score * width;
     const float *const ones = exact.scores + at, *const twos = others + at;
-    int settled = 0;
+    int resolved = 0;
     for (int i = 0, count = int(rows.size()); i < count; i += lanes<float>) {
-      const Vector<float> a = load(ones + i), b = load(twos + i), bar = load(bars + at + i);
-      const auto open = ~((a < bar) & (b < bar));
+      const Vector<float> a = load(ones + i), b = load(twos + i),
+                          threshold = load(thresholds + at + i);
+      const auto open = ~((a < threshold) & (b < threshold));
       if (!signs(open))
         continue;
       const Vector<float> low = a < b ? a : b, high = a < b ? b : a;
       const Vector<float> ceiling = load(leaders.values + at + i);
-      // An infinite end may hide a NaN.
+      // If a bound is infinite, the exact score may be NaN, so it has to be computed.
       const auto leads = open & (first ? low == low : low > ceiling) & (high < __builtin_inff());
-      store(bars + at + i, leads ? low : bar);
+      store(thresholds + at + i, leads ? low : threshold);
       store(leaders.values + at + i, leads ? high : ceiling);
       store(leaders.places + at + i, leads ? broadcast(code) : load(leaders.places + at + i));
-      for (unsigned left = signs(open & ~leads); left; left &= left - 1, ++settled)
+      for (unsigned left = signs(open & ~leads); left; left &= left - 1, ++resolved)
         if (const int query = i + __builtin_ctz(left); query < count)
-          settle(batch, rows, query, score, code, leaders);
+          resolve(batch, rows, query, score, code, leaders);
     }
-    return settled;
+    return resolved;
   }
 
-  /// Offers the codes of `range` for as long as that pays, and returns where it stopped. The
-  /// leaders' values are exact if it stopped early, or if they are to meet `others`.
+  /// Offers the codes of `range` until too many need exact scores, and returns where it stopped.
+  /// The leaders' values are exact if it stopped early, or if the codes are `shared` among threads.
   [[gnu::noinline]] Index run(Index batch, Range rows, Range range, Leaders<float> leaders,
                               bool shared) const {
     const Index count = rows.size();
@@ -176,12 +177,12 @@ struct Screen {
     clear(exact.scores, outputs * width);
     clear(others, outputs * width);
     for (Index at = 0; at < outputs * width; ++at) {
-      // A leader that is not yet known, or for padding one that nothing passes.
-      bars[at] = at % width < count ? -__builtin_inff() : __builtin_inff();
+      // Any score passes the first threshold, except in the lanes that are only padding.
+      thresholds[at] = at % width < count ? -__builtin_inff() : __builtin_inff();
       leaders.values[at] = __builtin_inff();
       leaders.places[at] = int32_t(range.begin);
     }
-    // To settle a query takes as long as screening saves on about 500 pairs.
+    // One exact score costs about as much time as int16 saves on 500 pairs.
     Index next = range.begin, credit = 2 * outputs * count;
     while (next < range.end && credit > 0) {
       const Range own{next, min(next + tile_rows, range.end)};
@@ -196,7 +197,7 @@ struct Screen {
     }
     for (int s = 0; s < outputs && (shared || next < range.end); ++s)
       for (Index query = 0; query < count; ++query)
-        settle(batch, rows, query, s, int32_t(leaders[s * width + query].index), leaders);
+        resolve(batch, rows, query, s, int32_t(leaders[s * width + query].index), leaders);
     return next;
   }
 };

@@ -1,13 +1,13 @@
 // search: store(batch, query, 0) takes, for each value that `score` makes of the product
 //   sum over k of queries(batch, query, k) * codes(batch, code, k),
-// the code at which it is largest, as ssm.argmax does. Bit s of `Unique` is that op's for value s.
+// the code at which it is largest. If bit s of `Unique` is set, a tie in value s gives -1.
 //
 // Tensor cores give each product within a known error. A score is monotone in its product, so the
-// two ends of that interval bound it. Every code whose bounds leave it a chance is then computed
+// two ends of that interval bound it. Every code that may still win is then computed
 // again in T, and only those values decide.
 //
 // Layout     The operands are packed as in search_pack.h. Each 64 codes of a query leave one
-//            Heat in the workspace.
+//            CodeBounds in the workspace.
 // Ownership  A block has a tile of products as in mma_gemm.h, of which a thread then bounds one
 //            query's. In the last launch a warp has a query.
 // Cost       2 * depth operations and two calls of `score` for each pair; a read of both lines for
@@ -20,14 +20,14 @@
 
 namespace ssmc::cuda {
 
-/// What is known of one score over a few neighbouring codes.
+/// The bounds on one score of one query, over a group of 64 adjacent codes.
 template <class T>
-struct alignas(8) Heat {
+struct alignas(8) CodeBounds {
   static constexpr int codes = 64;
   uint64_t open = 0;        ///< The codes that may win, and whose scores are not known.
   T floor = -T(INFINITY);   ///< Some code scores at least this.
   T ceiling = -T(INFINITY); ///< No open code scores more.
-  Leader<T, int8_t> known;  ///< Among the codes whose bounds meet, as those that are masked do.
+  Leader<T, int8_t> known;  ///< The best code whose two bounds are equal, as for a masked code.
 
   SSMC_INLINE void offer(int code, T a, T b) {
     const bool unbounded = a != a || b != b; // NOLINT(misc-redundant-expression)
@@ -48,7 +48,7 @@ struct alignas(8) Heat {
 };
 
 template <class T, class Score>
-struct Heats {
+struct BoundScores {
   struct Unused {
     static constexpr int inner = 2, width = 4;
   };
@@ -57,9 +57,9 @@ struct Heats {
   static constexpr int shared_bytes = Product::shared_bytes, count = Score::outputs;
   Product product;
   const LineSize<T> *query_sizes, *code_sizes;
-  T error; ///< Of a product, as a share of the product of the two lengths.
+  T error; ///< Bounds a product's error, relative to the product of the two lines' lengths.
   Index per_query;
-  Heat<T> *heats; ///< [batch][query][score][per_query]
+  CodeBounds<T> *bounds; ///< [batch][query][score][per_query]
   Score score;
 
   SSMC_INLINE void operator()(Index block) const {
@@ -76,7 +76,7 @@ struct Heats {
       return;
 #pragma unroll 1
     for (int first = 0; first < MmaTile::lines && origin.column + first < product.columns.extent;
-         first += Heat<T>::codes)
+         first += CodeBounds<T>::codes)
       bound(origin, first);
   }
 
@@ -84,10 +84,10 @@ struct Heats {
     const Index query = origin.row + thread_index(),
                 line = origin.batch * product.rows.extent + query;
     const Index code = origin.column + first;
-    const int codes = int(least<Index>(Heat<T>::codes, product.columns.extent - code));
+    const int codes = int(least<Index>(CodeBounds<T>::codes, product.columns.extent - code));
     const LineSize<T> own = query_sizes[line];
     const LineSize<T> *const theirs = code_sizes + origin.batch * product.columns.extent + code;
-    Heat<T> found[count];
+    CodeBounds<T> found[count];
 #pragma unroll 1
     for (int j = 0; j < codes; j += 4) {
       const auto sums = load_as<Vector<float, 4>>(Product::staged(thread_index(), first + j));
@@ -110,18 +110,18 @@ struct Heats {
     }
 #pragma unroll
     for (int s = 0; s < count; ++s)
-      heats[(line * count + s) * per_query + code / Heat<T>::codes] = found[s];
+      bounds[(line * count + s) * per_query + code / CodeBounds<T>::codes] = found[s];
   }
 };
 
 template <class T, unsigned Unique, class Queries, class Codes, class Score, class Store>
-struct Finals {
+struct PickWinners {
   static constexpr int threads = 128, resident = 0, shared_bytes = 0, warps = threads / warp_size;
   static constexpr int count = Score::outputs;
   SearchShape shape;
   Divisor lines;
   Index per_query;
-  const Heat<T> *heats;
+  const CodeBounds<T> *bounds;
   Queries queries;
   Codes codes;
   Score score;
@@ -136,19 +136,20 @@ struct Finals {
 #pragma unroll
     for (int s = 0; s < count; ++s)
       places.at[s][0] =
-          winner(batch, query, s, heats + (line * count + s) * per_query).result(Unique >> s & 1U);
+          winner(batch, query, s, bounds + (line * count + s) * per_query).result(Unique >> s & 1U);
     if (lane_index() == 0)
       store(Run<1>{1}, batch, query, 0, places.in(), Nothing{});
   }
 
-  SSMC_INLINE Leader<T> winner(Index batch, Index query, int s, const Heat<T> *own) const {
+  SSMC_INLINE Leader<T> winner(Index batch, Index query, int s, const CodeBounds<T> *own) const {
     T floor = -T(INFINITY);
     Leader<T> leader;
     for (Index i = lane_index(); i < per_query; i += warp_size) {
-      const Heat<T> heat = own[i];
-      floor = most(floor, heat.floor);
-      if (heat.known.index >= 0)
-        leader.offer({heat.known.value, i * Heat<T>::codes + heat.known.index, heat.known.tied});
+      const CodeBounds<T> group = own[i];
+      floor = most(floor, group.floor);
+      if (group.known.index >= 0)
+        leader.offer(
+            {group.known.value, i * CodeBounds<T>::codes + group.known.index, group.known.tied});
     }
     floor = across_warp<Combine::Max>(floor);
     for (int mask = 1; mask < warp_size; mask *= 2)
@@ -157,12 +158,12 @@ struct Finals {
 
     for (Index first = 0; first < per_query; first += warp_size) {
       const Index i = first + lane_index();
-      const bool stands = i < per_query && own[i].open != 0 && own[i].ceiling >= floor;
-      auto standing = across_warp<Combine::Sum>(unsigned(stands) << unsigned(lane_index()));
-      for (; standing != 0; standing &= standing - 1) {
-        const Index heat = first + lowest_bit(standing);
-        for (uint64_t open = own[heat].open; open != 0; open &= open - 1) {
-          const Index code = heat * Heat<T>::codes + lowest_bit(open);
+      const bool may_win = i < per_query && own[i].open != 0 && own[i].ceiling >= floor;
+      auto candidates = across_warp<Combine::Sum>(unsigned(may_win) << unsigned(lane_index()));
+      for (; candidates != 0; candidates &= candidates - 1) {
+        const Index group = first + lowest_bit(candidates);
+        for (uint64_t open = own[group].open; open != 0; open &= open - 1) {
+          const Index code = group * CodeBounds<T>::codes + lowest_bit(open);
           leader.offer({exact(batch, query, code).at[s][0], code});
         }
       }
@@ -189,14 +190,14 @@ struct Finals {
 template <class T, unsigned Unique, class Queries, class Codes, class Score, class Store>
 Status search(const Launch &launch, SearchShape shape, const Queries &queries, const Codes &codes,
               const Score &score, const Store &store) {
-  using First = Heats<T, Score>;
-  using Last = Finals<T, Unique, Queries, Codes, Score, Store>;
+  using First = BoundScores<T, Score>;
+  using Last = PickWinners<T, Unique, Queries, Codes, Score, Store>;
   Workspace workspace(launch);
   const PackedLines<T> left(workspace, shape.batch, shape.queries, shape.depth);
   const PackedLines<T> right(workspace, shape.batch, shape.codes, shape.depth);
   const Index lines = shape.batch * shape.queries,
-              per_query = ceil_div(shape.codes, Heat<T>::codes);
-  auto *const heats = workspace.take<Heat<T>>(lines * Score::outputs * per_query);
+              per_query = ceil_div(shape.codes, CodeBounds<T>::codes);
+  auto *const bounds = workspace.take<CodeBounds<T>>(lines * Score::outputs * per_query);
   SSMC_TRY(pack_lines(launch, shape.batch, shape.depth, left, queries));
   SSMC_TRY(pack_lines(launch, shape.batch, shape.depth, right, codes));
 
@@ -218,9 +219,9 @@ Status search(const Launch &launch, SearchShape shape, const Queries &queries, c
   // Both factors are rounded to 11 bits, and each addition may truncate, here and in the recheck.
   const T error = T(0x1.04p-10) + T(shape.depth) * T(0x1p-22);
   SSMC_TRY(start(launch, shape.batch * down * across,
-                 First{tiles, left.sizes, right.sizes, error, per_query, heats, score}));
+                 First{tiles, left.sizes, right.sizes, error, per_query, bounds, score}));
   return start(launch, ceil_div(lines, Last::warps),
-               Last{shape, shape.queries, per_query, heats, queries, codes, score, store});
+               Last{shape, shape.queries, per_query, bounds, queries, codes, score, store});
 }
 
 } // namespace ssmc::cuda

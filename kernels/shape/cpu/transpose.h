@@ -22,7 +22,7 @@ Status transpose(const Launch &launch, Extents extents, const Load &load, const 
   parallel(launch, parts, [=](int part) {
     const Load source = load;
     const Store sink = store;
-    alignas(64) T loaded[side * side], turned[side * side];
+    alignas(64) T loaded[side * side], transposed[side * side];
     const Range range = share(tiles, part, parts);
     for (Index tile = range.begin; tile < range.end; ++tile) {
       const Index c0 = tile / (down * across);
@@ -30,12 +30,12 @@ Status transpose(const Launch &launch, Extents extents, const Load &load, const 
       const int rows = int(min(side, extents.c1 - c1)), columns = int(min(side, extents.c2 - c2));
       for (int r = 0; r < rows; ++r) {
         if (r < columns)
-          sink(PrefetchRun<side>{}, c0, c1, c2 + r, Take<T>{turned}, Nothing{});
+          sink(PrefetchRun<side>{}, c0, c1, c2 + r, Take<T>{transposed}, Nothing{});
         source(Run{columns}, c0, c1 + r, c2, Nothing{}, Give<T>{loaded + r * side});
       }
-      transpose_padded(loaded, side, turned, side, rows, columns);
+      transpose_padded(loaded, side, transposed, side, rows, columns);
       for (int c = 0; c < columns; ++c)
-        sink(Run{rows}, c0, c1, c2 + c, Take<T>{turned + c * side}, Nothing{});
+        sink(Run{rows}, c0, c1, c2 + c, Take<T>{transposed + c * side}, Nothing{});
     }
   });
   return nullptr;

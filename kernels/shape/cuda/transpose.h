@@ -16,12 +16,12 @@ struct Transpose {
   static constexpr int tile = 64;
   static constexpr int threads = 256, resident = 0, shared_bytes = tile * tile * sizeof(T);
   Extents extents;
-  Divisor rows, columns; ///< In tiles.
+  Divisor rows, columns; ///< Counted in tiles.
   Load load;
   Store store;
 
-  /// A warp's runs start at multiples of Width, on Width / 2 neighbouring lines. That leaves one
-  /// bit of the bank free, for the half of the tile that a run is in.
+  /// The swizzle. A warp's runs start at multiples of Width, on Width / 2 adjacent lines. That
+  /// leaves one bit of the bank's number free to encode which half of the tile a run is in.
   template <int Width>
   static SSMC_INLINE int fold(int x) {
     return x % 32 ^ x / 32 * (Width / 2);

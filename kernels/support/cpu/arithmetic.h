@@ -1,6 +1,6 @@
-// Arithmetic that rounds where it is written to. A compiler that fused a product with a sum by
-// itself would do so in one kernel and not in another, and a value that both compute would have two
-// values. So that is switched off, and code that wants a fused multiply-add calls `fma`.
+// Arithmetic in which each operation is rounded separately. Left alone, a compiler may fuse a
+// product with a sum in one kernel and not in another, so that the two disagree on the same value.
+// Contraction is therefore off, and code that wants a fused multiply-add calls `fma`.
 #pragma once
 
 #if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || defined(__RECIPROCAL_MATH__) ||     \

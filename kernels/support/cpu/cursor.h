@@ -1,4 +1,4 @@
-// Walks a range of a row-major index space as runs.
+// Splits a range of a row-major index space into runs along its last coordinate.
 #pragma once
 
 #include "support/cpu/parallel.h"

@@ -1,8 +1,8 @@
 // The functions that come from the C library. <cmath> is avoided for its compile time.
 //
-// GCC calls glibc's libmvec for the body of a vectorised loop. Its forms for each width, and the
-// scalar function, differ in the last bits, so a result would depend on an element's place in its
-// loop. Each function therefore goes by a name of our own, all of whose forms call the widest one.
+// In a vectorised loop, GCC calls glibc's libmvec. Its variants for each vector width differ from
+// each other and from the scalar function in the last bits, so a result would depend on the
+// element's position. We therefore define variants of our own, which all call the widest one.
 #pragma once
 
 #include "support/cpu/arithmetic.h"
@@ -43,8 +43,8 @@ SSMC_INLINE Narrow through(Wide (&function)(Wides...), Narrows... x) {
 
 } // namespace ssmc::libm
 
-// The vector ABI names a form by its instruction set's letter and its lanes. SSMC_LIBM_FORMS calls
-// `form` for those that this target can use, with their bytes and their lanes of float and double.
+// The vector ABI names a variant by its instruction set's letter and its lanes. SSMC_LIBM_FORMS
+// calls `form` for each one of this target, with its bytes and its lanes of float and double.
 #if defined(__AVX512F__)
 #define SSMC_LIBM_WIDEST(form, ...) form(e, 64, 16, 8, __VA_ARGS__)
 #define SSMC_LIBM_OWN "ssmc_avx512_"
@@ -71,7 +71,7 @@ SSMC_INLINE Narrow through(Wide (&function)(Wides...), Narrows... x) {
 #define SSMC_LIBM_PREFIX(letter, floats, doubles, T, arity)                                        \
   "_ZGV" #letter "N" SSMC_LIBM_LANES_##T(floats, doubles) #arity "_"
 
-// With `noplt`, our form's jump takes the place of the linker's.
+// `noplt` saves the jump through the PLT, which makes up for the jump through our variant.
 #define SSMC_LIBM_DECLARE(letter, bytes, floats, doubles, symbol, T, arity)                        \
   using Wide = Lanes<T, bytes>::Type;                                                              \
   [[gnu::noplt]] Wide widest(SSMC_LIBM_PARAMETERS_##arity(Wide)) __asm__(                          \
@@ -89,8 +89,8 @@ SSMC_INLINE Narrow through(Wide (&function)(Wides...), Narrows... x) {
 #define SSMC_LIBM_KEEP(letter, ...)                                                                \
   [[gnu::used]] static constexpr auto keep_##letter = form_##letter;
 
-// Calls to the forms appear only as loops are vectorised, when unused functions are already gone.
-// `call` keeps them, and as a template it does so only for the functions that a kernel uses.
+// GCC drops unused functions before it vectorises loops, which is when it first calls our variants.
+// `call` keeps them alive and, being a template, only for the functions in use.
 #define SSMC_LIBM(name, symbol, T, arity)                                                          \
   namespace libm::symbol##_forms {                                                                 \
     SSMC_LIBM_WIDEST(SSMC_LIBM_DECLARE, symbol, T, arity)                                          \
@@ -128,7 +128,7 @@ SSMC_INLINE Narrow through(Wide (&function)(Wides...), Narrows... x) {
 
 namespace ssmc {
 
-// math.h has its own of these for float.
+// For float, math.h implements these four itself.
 SSMC_LIBM(exp, exp, double, v)
 SSMC_LIBM(log, log, double, v)
 SSMC_LIBM(tanh, tanh, double, v)

@@ -9,7 +9,7 @@ namespace ssmc::cpu::lines {
 /// The elements that a template holds on its stack at once.
 constexpr int tile_size = 256;
 
-/// Neighbouring lines. Their elements are laid out [c1][line].
+/// A bundle is a group of adjacent lines, whose elements are laid out [c1][line].
 using Bundle = Columns<tile_size>;
 
 /// The part of a bundle that one run of a stage covers.

@@ -17,8 +17,8 @@ constexpr Index whole_lines(Index count) {
   return round_up(count, 64 / sizeof(T));
 }
 
-/// Hands out the pieces of a thread's workspace, or with a null start only adds up their bytes.
-struct Pieces {
+/// A bump allocator for a thread's workspace. With a null `start`, it only counts the bytes.
+struct Allocator {
   char *start;
   Index used = 0;
 
@@ -54,14 +54,14 @@ struct Columns {
         run{int(min(Width, extents.c2 - c2))} {}
 };
 
-/// The pointwise work that repays waking a thread. Other work is counted in the same unit.
+/// The fewest pointwise elements that justify one more thread. Other work is counted in this unit.
 constexpr Index elements_per_part = 8192;
 
 inline int count_parts(const Launch &launch, Index elements, Index items) {
   return int(max(1, min(min(launch.threads, items), elements / elements_per_part)));
 }
 
-/// The team always has the launch's size, since libgomp ends the threads that a smaller one spares.
+/// Always asks for all `threads`, since libgomp destroys those that a smaller team leaves idle.
 [[gnu::noinline]] inline void run_parts(int threads, int parts, void (*work)(const void *, int),
                                         const void *context) {
   if (parts == 1)

@@ -1,5 +1,5 @@
-// Prefetching of memory whose addresses only a stage knows. The stage is called with a run of no
-// elements, which reads and writes nothing but is told where a real run would start.
+// Prefetches memory whose addresses only a stage knows. The stage is called with an empty run, so
+// it reads and writes nothing, but it passes the address of each operand to the run's `touch`.
 #pragma once
 
 #include "support/cpu/parallel.h"
@@ -11,7 +11,7 @@ constexpr int line_bytes = 64;
 
 SSMC_INLINE void prefetch_to_l2(const void *p) { __builtin_prefetch(p, 0, 2); }
 
-/// Fetches `Elements` of each operand at once.
+/// An empty run that prefetches `Elements` of each operand immediately.
 template <int Elements>
 struct PrefetchRun {
   static constexpr int count = 0;
@@ -23,8 +23,8 @@ struct PrefetchRun {
   }
 };
 
-/// Cache lines that will be needed soon. A burst of prefetches stalls the core as the loads would,
-/// so an arithmetic loop takes them from here, one now and then.
+/// Cache lines that will be needed soon. A burst of prefetches stalls the core just as loads would,
+/// so the product's inner loop issues them from this queue, one every other step.
 struct PrefetchQueue {
   static constexpr int capacity = 1024, at_once = lanes<Index>;
   Index lines[capacity + at_once];
@@ -52,7 +52,7 @@ struct PrefetchQueue {
   }
 };
 
-/// Queues `elements` of each operand.
+/// An empty run that adds `elements` of each operand to a queue.
 struct QueueRun {
   static constexpr int count = 0;
   PrefetchQueue *queue;

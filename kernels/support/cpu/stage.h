@@ -76,7 +76,7 @@ SSMC_INLINE T narrow(X x) {
 
 namespace cpu {
 
-/// A run is told of the contiguous memory that its stage will touch. Only those of prefetch.h care.
+/// `read` and `write` pass each contiguous operand to `touch`, which only prefetch.h's runs use.
 struct Run {
   int count;
   SSMC_INLINE void touch(const void *) const {}
@@ -88,7 +88,7 @@ struct FixedRun {
   SSMC_INLINE void touch(const void *) const {}
 };
 
-// The vectoriser handles neither loads of bool nor copies of structs, so both go as integers.
+// The vectoriser handles neither loads of bool nor copies of structs, so both move as integers.
 template <class T>
 struct Reader {
   const T *data;

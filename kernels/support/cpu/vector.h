@@ -69,7 +69,7 @@ SSMC_INLINE V exchange(V a, Indices<I...>) {
   return __builtin_shufflevector(a, a, (I ^ Distance)...);
 }
 
-/// The sign of each int32, as one bit. For x86 with AVX alone.
+/// Packs the sign bit of each int32 lane into an integer. It needs x86 with AVX.
 template <class V>
 SSMC_INLINE unsigned signs(V a) {
   unsigned bits;

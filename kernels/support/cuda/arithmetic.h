@@ -1,6 +1,6 @@
-// A stage's arithmetic. nvcc fuses `*` with `+` in one kernel and not in another, which would give
-// a value that both compute two values. It never fuses these intrinsics, whatever its flags. The
-// templates, whose results are computed once, keep the operators and so their fused multiply-adds.
+// A stage's arithmetic. nvcc may fuse `*` with `+` in one kernel and not in another, so that the
+// two disagree on the same value. It never fuses these intrinsics, whatever its flags. Templates
+// compute each of their results only once, so they keep the operators and fused multiply-adds.
 #pragma once
 
 #include "common/random.h"
@@ -27,10 +27,10 @@ SSMC_ANYWHERE double fma(double a, double b, double c) { return ::fma(a, b, c); 
 
 namespace cuda {
 
-/// `x`, such that a product that gave it is rounded before any later sum. The library's functions
-/// begin and end with plain operators.
+/// Returns `x`, but stops nvcc from fusing a product that computed it with a later sum. CUDA's math
+/// functions need this, since they may start by adding to their argument.
 template <class T>
-SSMC_INLINE T settled(T x) {
+SSMC_INLINE T unfused(T x) {
   return add(x, T(-0.0));
 }
 

@@ -5,7 +5,7 @@
 #include "common/launch.h"
 #include "support/cuda/hardware.h"
 
-// In bytes; see Workspace::budget.
+// A build may override Workspace::budget, in bytes.
 #ifndef SSMC_WORKSPACE_BUDGET
 #define SSMC_WORKSPACE_BUDGET (64 << 20)
 #endif
@@ -105,18 +105,18 @@ inline cudaError_t count_multiprocessors(int &count) {
   return device_attribute(cudaDevAttrMultiProcessorCount, count);
 }
 
-/// How many rows of the batch one worker should take, if each has a single channel, they run in
-/// waves of `capacity`, and one lasts `duration(rows)`.
+/// Chooses how many rows of the batch each worker takes. A worker has one channel and needs the
+/// time `duration(rows)`, and `capacity` workers run at once.
 template <class Duration>
-Index best_rounds(Index batch, Index channels, Index capacity, Duration duration) {
-  const auto cost = [&](Index rounds) {
-    return ceil_div(channels * ceil_div(batch, rounds), capacity) * duration(rounds);
+Index best_rows_each(Index batch, Index channels, Index capacity, Duration duration) {
+  const auto cost = [&](Index rows_each) {
+    return ceil_div(channels * ceil_div(batch, rows_each), capacity) * duration(rows_each);
   };
   Index best = batch;
   for (Index splits = 2; splits < 2 * batch; splits += ceil_div(splits, 4)) {
-    const Index rounds = ceil_div(batch, splits);
-    if (cost(rounds) < cost(best))
-      best = rounds;
+    const Index rows_each = ceil_div(batch, splits);
+    if (cost(rows_each) < cost(best))
+      best = rows_each;
   }
   return best;
 }

@@ -13,8 +13,8 @@ namespace ssmc::cuda {
 SSMC_INLINE int thread_index() { return int(threadIdx.x); }
 SSMC_INLINE int block_index() { return int(blockIdx.x); }
 
-/// `x`, as a value that the compiler cannot compute ahead of a loop and then have to keep.
-SSMC_INLINE int afresh(int x) {
+/// Returns `x`, but keeps the compiler from hoisting its uses out of a loop, which costs registers.
+SSMC_INLINE int not_hoisted(int x) {
   asm volatile("" : "+r"(x));
   return x;
 }
@@ -28,7 +28,7 @@ SSMC_INLINE T shuffle_xor(T x, int mask) {
   return __shfl_xor_sync(0xffffffffU, x, mask);
 }
 
-/// The number of the lowest bit that is set, of which there is one.
+/// The index of the lowest set bit. `x` must not be zero.
 SSMC_INLINE int lowest_bit(uint64_t x) { return __ffsll(static_cast<long long>(x)) - 1; }
 
 template <class T>
@@ -97,9 +97,9 @@ SSMC_INLINE void load_matrices(uint32_t (&x)[4], const void *row) {
 }
 
 /// mma.m16n8k16: c += a b, in PTX's fragment layouts, on bfloat16 or float16 operands.
-template <bool Brain>
+template <bool IsBFloat>
 SSMC_INLINE void mma(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
-  if constexpr (Brain)
+  if constexpr (IsBFloat)
     asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
                  "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
                  : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
@@ -118,11 +118,11 @@ SSMC_INLINE float half_to_float(uint16_t bits) {
 }
 
 /// Rounds two floats to bfloat16 or float16, to nearest even.
-template <bool Brain>
+template <bool IsBFloat>
 SSMC_INLINE uint32_t round_pair(float low, float high) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
   const auto round = [](float x) -> uint32_t {
-    if constexpr (Brain) {
+    if constexpr (IsBFloat) {
       const uint32_t bits = __float_as_uint(x);
       return x != x ? 0x7fffU : (bits + 0x7fffU + (bits >> 16U & 1U)) >> 16U;
     } else {
@@ -134,7 +134,7 @@ SSMC_INLINE uint32_t round_pair(float low, float high) {
   return round(low) | round(high) << 16U;
 #else
   uint32_t pair;
-  if constexpr (Brain)
+  if constexpr (IsBFloat)
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   else
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));

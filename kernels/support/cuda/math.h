@@ -7,18 +7,18 @@
 
 namespace ssmc {
 
-// A function that may start with a sum of its argument takes that `settled`.
+// SSMC_UNARY and SSMC_BINARY are for functions that may start by adding to their argument.
 #define SSMC_PLAIN(name, library)                                                                  \
   SSMC_INLINE float name(float x) { return ::library##f(x); }                                      \
   SSMC_INLINE double name(double x) { return ::library(x); }
 #define SSMC_UNARY(name)                                                                           \
-  SSMC_INLINE float name(float x) { return ::name##f(cuda::settled(x)); }                          \
-  SSMC_INLINE double name(double x) { return ::name(cuda::settled(x)); }
+  SSMC_INLINE float name(float x) { return ::name##f(cuda::unfused(x)); }                          \
+  SSMC_INLINE double name(double x) { return ::name(cuda::unfused(x)); }
 #define SSMC_BINARY(name)                                                                          \
   SSMC_INLINE float name(float x, float y) {                                                       \
-    return ::name##f(cuda::settled(x), cuda::settled(y));                                          \
+    return ::name##f(cuda::unfused(x), cuda::unfused(y));                                          \
   }                                                                                                \
-  SSMC_INLINE double name(double x, double y) { return ::name(cuda::settled(x), cuda::settled(y)); }
+  SSMC_INLINE double name(double x, double y) { return ::name(cuda::unfused(x), cuda::unfused(y)); }
 
 SSMC_PLAIN(exp, exp)
 SSMC_PLAIN(sqrt, sqrt)
@@ -57,7 +57,7 @@ SSMC_BINARY(fmod)
 #undef SSMC_UNARY
 #undef SSMC_BINARY
 
-// The fast division is good to 2 ulp, and has no branch to keep a run's elements from overlapping.
+// The fast division is accurate to 2 ulp and has no branch, so a run's elements can be pipelined.
 SSMC_INLINE float sigmoid(float x) {
   const float small = exp(-abs(x));
   return __fdividef(x < 0 ? small : 1.0F, add(1.0F, small));

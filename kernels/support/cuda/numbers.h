@@ -18,10 +18,10 @@ struct BFloat {
 namespace cuda {
 
 template <class T>
-constexpr bool is_brain = std::is_same_v<T, BFloat>;
+constexpr bool is_bfloat = std::is_same_v<T, BFloat>;
 
 template <class T>
-constexpr bool is_half = is_brain<T> || std::is_same_v<T, Half>;
+constexpr bool is_half = is_bfloat<T> || std::is_same_v<T, Half>;
 
 template <class T>
 using Widened = std::conditional_t<is_half<T>, float, T>;
@@ -38,7 +38,7 @@ SSMC_INLINE float widen(BFloat x) { return __uint_as_float(uint32_t(x.bits) << 1
 template <class T, class X>
 SSMC_INLINE T narrow(X x) {
   if constexpr (cuda::is_half<T> && !std::is_same_v<T, X>)
-    return T{uint16_t(cuda::round_pair<cuda::is_brain<T>>(float(x), 0.0F))};
+    return T{uint16_t(cuda::round_pair<cuda::is_bfloat<T>>(float(x), 0.0F))};
   else
     return static_cast<T>(x);
 }

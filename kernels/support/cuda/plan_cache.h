@@ -18,7 +18,7 @@ struct PlanCache : Resource {
 
   PlanCache() : Resource{&mutex, destroy_all} {}
 
-  /// Call it under the lock. Other kinds of resource may be added at the same time.
+  /// Finds or adds this cache. Hold `mutex`; other kinds of resource may be added concurrently.
   static PlanCache &among(Resource **list) {
     Resource *head = __atomic_load_n(list, __ATOMIC_ACQUIRE);
     for (Resource *resource = head; resource; resource = resource->next)

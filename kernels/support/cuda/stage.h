@@ -87,7 +87,7 @@ struct Writer {
     if constexpr (is_half<T> && Width > 1) {
 #pragma unroll
       for (int v = 0; v < Width; v += 2)
-        packed.words.at[v / 2] = round_pair<is_brain<T>>(values[v], values[v + 1]);
+        packed.words.at[v / 2] = round_pair<is_bfloat<T>>(values[v], values[v + 1]);
     } else {
       SSMC_EACH (v, run) {
         packed.put(v, narrow<T>(values[v]));
@@ -140,8 +140,8 @@ SSMC_INLINE Run<Width> clipped(Index left) {
   return {left < Width ? int(left) : Width};
 }
 
-/// Calls a stage on as many of `Width` elements as are `left`, which is at least one. Full runs get
-/// a copy of the stage with no test for each element.
+/// Calls a stage on min(Width, left) elements, where `left` is at least one. The stage is inlined
+/// twice, so that full runs need no bounds check for each element.
 template <int Width, class Stage, class In, class Out>
 SSMC_INLINE void call(const Stage &stage, Index left, Index c0, Index c1, Index c2, In in,
                       Out out) {

@@ -1,5 +1,5 @@
-// Runs the launches of a block, such as norm, diagonal SSM and linear, on one tile of a sequence's
-// steps after another, so that each finds in cache what the one before it wrote.
+// Runs several launches, such as a norm, a diagonal SSM and a linear layer, on one tile of time
+// steps after another, so that each finds in cache what the previous one wrote.
 //
 // Layout:    a local buffer, which only these launches use, holds one tile. The SSM's tables and
 //            state last from one tile to the next.
@@ -42,13 +42,13 @@ struct Window {
 struct Tile {
   Launch launch;
   Range batches, steps;
-  Index length; ///< Of a whole sequence.
+  Index length; ///< The steps of a whole sequence.
   char *locals;
   Index capacity; ///< The steps that each local buffer has room for.
   Carry carry;
 
-  /// Where a local buffer would start if it held all steps. It has `bytes` for each step, and
-  /// those ahead of it have `before`.
+  /// The address at which a local buffer would start if it held all steps, so that stages index it
+  /// as usual. It takes `bytes` for each step, and the buffers before it take `before` in all.
   void *local(Index before, Index bytes, Index offset) const {
     const Index shift = before * capacity - (batches.begin * length + steps.begin) * bytes + offset;
     // The address may lie outside any object, so it cannot be reached by adding to a pointer.
@@ -71,9 +71,9 @@ struct Tile {
   }
 };
 
-/// How a number of threads goes through the sequences.
+/// How threads divide the work: `owners` teams of `threads_each` take whole sequences.
 struct Schedule {
-  Index batches, steps; ///< Of a tile.
+  Index batches, steps; ///< The size of a tile.
   int owners, threads_each;
 
   Schedule(TileShape shape, int threads) {

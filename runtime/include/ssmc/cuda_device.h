@@ -6,7 +6,7 @@
 
 namespace ssmc::runtime {
 
-/// A thread moves one byte. What is large is dense, and does not come here.
+/// A strided copy, with a thread for each byte. Large copies are dense, and use cudaMemcpyAsync.
 struct CopyKernel {
   static constexpr int threads = 256, resident = 0, shared_bytes = 0;
   Copy copy;

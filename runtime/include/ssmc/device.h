@@ -9,14 +9,14 @@
 
 namespace ssmc::runtime {
 
-/// Moves `count` stretches of bytes within a device. They are numbered row-major over the axes.
+/// A strided copy within a device: `count` pieces of `stretch` bytes, row-major over the axes.
 struct Copy {
   struct Axis {
     Index size, toStep, fromStep; ///< The steps count bytes.
-    const Index *positions;       ///< If set, where along `to` each slice goes.
-    /// If set, only `to` has this axis: the positions of the next one run over both, row-major.
+    const Index *positions;       ///< If set, slice i goes to positions[i] in `to`.
+    /// If set, only `to` has this axis, and the next axis's positions index both, flattened.
     bool joinsNext = false;
-    Index toSize = 0; ///< Needed if it is joined with another.
+    Index toSize = 0; ///< The axis's size in `to`. Only joined axes need it.
   };
   struct Ends {
     char *to;
@@ -53,7 +53,7 @@ struct Device {
   Status (*download)(void *to, const void *from, size_t bytes);
   Status (*synchronize)();
   Status (*copy)(const Copy &copy, void *stream);
-  /// Waits for the stream, and reads one number.
+  /// Waits for the stream, and then copies one number to the host.
   Status (*await)(const int64_t *from, int64_t *to, void *stream);
 };
 

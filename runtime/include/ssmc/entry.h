@@ -17,11 +17,11 @@ struct Entry {
   std::span<const ssmc_tensor> arguments;
   size_t tapeBytes = 0;
   size_t arenaBytes = 0;
-  size_t alignment = SSMC_ALIGNMENT; ///< Of tape and scratch.
+  size_t alignment = SSMC_ALIGNMENT; ///< Required of the tape and the scratch.
   void (*launches)(Launcher &, const Entry &) = nullptr;
   std::atomic<int> measuredThreads = 0;
-  /// What its kernels keep. A generated library's entries are static, and keep theirs until the
-  /// process ends: CUDA may shut down before any destructor runs.
+  /// What the kernels keep between calls. A generated library never frees these, since CUDA may
+  /// shut down before the destructors of its static entries run.
   mutable Resource *resources = nullptr;
 };
 
@@ -50,7 +50,7 @@ private:
   ssmc_status result{};
 };
 
-/// The arena and the kernels' workspace. Also has the kernels build their tables and library plans.
+/// Measures the arena plus the kernels' workspace. The kernels also build their tables and plans.
 ssmc_status scratchBytes(Entry &entry, int threads, size_t *out);
 
 /// Checks the tape, the scratch and the number of threads.

@@ -1,5 +1,5 @@
-// A forward or a backward of a generated library: its launches, and what surrounds them.
-// Not a stable interface.
+// A forward or backward of a generated library: runs its launches, copies inputs to the tape, and
+// reports the status. Not a stable interface.
 #pragma once
 
 #include "ssmc/device.h"
@@ -7,7 +7,7 @@
 
 namespace ssmc::runtime {
 
-/// Its numbers are places among the arguments of `entry`, or -1 for none.
+/// `input` and `status` are indices into the arguments of `entry`, or -1 for none.
 struct Function {
   /// An input that backward reads and a commit may change. Forward copies it to the tape.
   struct Taped {
@@ -22,11 +22,10 @@ struct Function {
   int status;
   /// Where in the scratch the status goes if the caller gives it no memory.
   size_t statusOffset;
-  ssmc_status (*word)(int64_t status);
+  ssmc_status (*describeStatus)(int64_t status);
 
-  /// Takes a pointer for each argument of `entry`, and may change them. Gives a failed check if the
-  /// status is in host memory, or if the caller has no other way to see it. Neither allocates nor
-  /// locks.
+  /// Takes a pointer for each argument of `entry`, and may replace them. It returns a failed check,
+  /// except on a GPU if the caller gave memory for the status. It neither allocates nor locks.
   ssmc_status operator()(const void **tensors, const ssmc_call *call) const;
 };
 

@@ -29,7 +29,7 @@ SSMC_API const char *ssmc_plan_run(ssmc_plan *plan, int entry, void *const *argu
 typedef int (*ssmc_exchange)(int64_t number, const bool *condition, const bool *ready,
                              const void *from, void *to);
 
-/// For a plan with collectives.
+/// Like `ssmc_plan_run`, and calls `exchange` for each of the plan's collectives.
 SSMC_API const char *ssmc_plan_run_exchanging(ssmc_plan *plan, int entry, void *const *arguments,
                                               void *tape, void *scratch, int threads, void *stream,
                                               ssmc_exchange exchange);

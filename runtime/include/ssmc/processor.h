@@ -38,7 +38,7 @@
 #define SSMC_ALLOWED_EXTENSIONS {SSMC_EACH_EXTENSION(SSMC_EXTENSION_IS_ALLOWED)}
 #define SSMC_EXTENSION_IS_ALLOWED(macro, ...) SSMC_IS_SET(macro),
 
-/// A name at each level, in the host code of a library that has SSMC_LEVELS of them.
+/// Lists a symbol's name at each level, in the host code of a library with SSMC_LEVELS levels.
 #if SSMC_LEVELS == 3
 #define SSMC_EACH_LEVEL(name) name, name##_level1, name##_level2
 #else

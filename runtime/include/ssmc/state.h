@@ -1,4 +1,4 @@
-// What one call of a graph leaves for the next. Not a stable interface.
+// The tensors that a graph changes from one call to the next. Not a stable interface.
 #pragma once
 
 #include "ssmc/device.h"
@@ -6,7 +6,7 @@
 
 namespace ssmc::runtime {
 
-/// The state of a graph. Its numbers are places among the arguments of `forward`, or -1 for none.
+/// Every `int` here is an index into the arguments of `forward`, or -1 for none.
 struct State {
   struct Write {
     int target, value, positions;
@@ -14,10 +14,10 @@ struct State {
 
   const Device &device;
   const Entry &forward;
-  std::span<const int> members; ///< What each member of the arguments struct is.
+  std::span<const int> members; ///< One for each member of the C arguments struct.
   std::span<const Write> writes;
   int status;
-  ssmc_status (*word)(int64_t status);
+  ssmc_status (*describeStatus)(int64_t status);
 
   /// Gives zeroed memory to the members that a write or the status names.
   ssmc_status create(void *arguments) const;
@@ -25,7 +25,7 @@ struct State {
 
   // These take a pointer for each argument of `forward`.
 
-  /// Neither allocates nor locks.
+  /// Copies each new value over its target. It neither allocates nor locks.
   ssmc_status commit(const void *const *tensors, const ssmc_call *call) const;
   ssmc_status save(const char *path, const void *const *tensors) const;
   ssmc_status load(const char *path, const void *const *tensors) const;

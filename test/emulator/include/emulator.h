@@ -12,7 +12,7 @@ struct Device {
   int multiprocessors = 4;
   /// 75 for sm_75, which lacks `mma.m16n8k16` and `cp.async`. SSMC_EMULATOR_ARCH overrides it.
   int capability = 90;
-  /// The least that such a GPU, or any later one, gives a block.
+  /// The most shared memory that a block can count on, on this architecture or any later one.
   int shared_bytes() const { return (capability < 80 ? 64 : 99) * 1024; }
   /// What cuBLASLt finds an algorithm for. Before sm_80, it has none for bfloat16.
   bool has_products = true, has_epilogues = true;
@@ -53,7 +53,7 @@ void copy_async(void *shared, const void *global, int bytes);
 void commit_copies();
 void wait_copies(int pending);
 void load_matrices(uint32_t *x, const void *row, bool transposed);
-void mma(float *c, const uint32_t *a, uint32_t b0, uint32_t b1, bool brain);
+void mma(float *c, const uint32_t *a, uint32_t b0, uint32_t b1, bool is_bfloat);
 
 } // namespace ssmc::emulator
 #pragma GCC visibility pop

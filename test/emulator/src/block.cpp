@@ -143,7 +143,7 @@ const char *run(const Grid &grid) {
   if (!rule)
     threads.resize(grid.threads);
   fault_rule = nullptr;
-  // Even blocks go up, then odd blocks come down.
+  // The even blocks run in ascending order, and then the odd ones in descending order.
   for (unsigned n = 0; n < grid.blocks && !rule; ++n) {
     running_block = int(2 * n < grid.blocks ? 2 * n : 2 * (grid.blocks - n) - 1);
     rule = run_block(grid);

@@ -42,7 +42,8 @@ namespace {
 using Operation = cublasLtMatmulDescOpaque_t;
 using Layout = cublasLtMatrixLayoutOpaque_t;
 
-/// An algorithm's first four words are the alignments that it needs, and this one its workspace.
+/// Words 0 to 3 of an algorithm hold the alignments that it needs, and this word its workspace
+/// size.
 constexpr int workspace_word = 4;
 
 cublasStatus_t invalid(const char *rule) { return refuse(CUBLAS_STATUS_INVALID_VALUE, rule); }
@@ -204,7 +205,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,
     return status;
   if (preference->reductions & ~uint32_t(CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE))
     return unsupported("cuBLASLt: the preference allows split sums in the output's precision");
-  // The library has two ways to say that it has nothing.
+  // The real library reports "no algorithm" either as an error or as zero results.
   *found = 0;
   if (!device().has_products || (device().capability < 80 && a->type == CUDA_R_16BF))
     return CUBLAS_STATUS_NOT_SUPPORTED;

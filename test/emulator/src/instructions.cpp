@@ -57,11 +57,11 @@ struct Product {
 // With g = lane / 4 and t = 2 (lane % 4), a register holds two neighbours, the first at
 //   a[0..3]: (g, t), (g + 8, t), (g, t + 8), (g + 8, t + 8)     b[0..1]: (t, g), (t + 8, g)
 // and c[0..3] are (g, t), (g, t + 1), (g + 8, t), (g + 8, t + 1).
-template <bool Brain>
+template <bool IsBFloat>
 void run_product(const Lanes &lanes) {
   const auto value = [](uint32_t pair, int half) {
     const auto bits = uint16_t(pair >> (16 * half));
-    return Brain ? cpu::bfloat_to_float(bits) : cpu::half_to_float(bits);
+    return IsBFloat ? cpu::bfloat_to_float(bits) : cpu::half_to_float(bits);
   };
   float a[16][16], b[16][8], sums[16][8] = {};
   for (int lane = 0; lane < warp_size; ++lane) {
@@ -143,11 +143,11 @@ void load_matrices(uint32_t *x, const void *row, bool transposed) {
   converge(transposed ? run_matrix_load<true> : run_matrix_load<false>, &operands);
 }
 
-void mma(float *c, const uint32_t *a, uint32_t b0, uint32_t b1, bool brain) {
+void mma(float *c, const uint32_t *a, uint32_t b0, uint32_t b1, bool is_bfloat) {
   if (device().capability < 80)
     fault("mma.m16n8k16 needs sm_80");
   Product operands{c, a, {b0, b1}};
-  converge(brain ? run_product<true> : run_product<false>, &operands);
+  converge(is_bfloat ? run_product<true> : run_product<false>, &operands);
 }
 
 } // namespace ssmc::emulator

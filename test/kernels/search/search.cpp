@@ -13,7 +13,7 @@ template <class T>
 struct Scores {
   static constexpr int inner = on_cpu ? 1 : 2, inputs = 1, outputs = 2, width = 4;
   static constexpr Combine combine = Combine::Sum;
-  View<T> lengths; ///< The square of each code's.
+  View<T> lengths; ///< The squared length of each code.
 
   template <class U>
   static SSMC_ANYWHERE U of(int score, U product, U length, Index query, Index code) {

@@ -1,5 +1,5 @@
-// Each size of long_conv has its own passes and barriers. These are the ones that ../long_conv.cpp
-// leaves out, or covers only in part.
+// Each size of long_conv has its own passes and barriers. This tests the sizes that
+// ../long_conv.cpp leaves out, or covers only in part.
 #include "../convolution.h"
 
 #include "conv/cuda/long_conv.h"

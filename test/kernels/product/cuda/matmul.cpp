@@ -9,7 +9,7 @@ namespace {
 
 enum class Bias { None, AlongM, AlongN };
 
-/// The gate of the products that are checked, if they have one.
+/// The launch condition of the products that are checked, if they have one.
 const bool *gate = nullptr;
 
 template <class T, bool Tf32, class In, class Out>
@@ -36,7 +36,7 @@ void check(GemmShape s, int layout, int inner, double bound, Bias kind = Bias::N
   expect_close(result.values(), want, bound);
 }
 
-/// Behind a closed gate nothing is written.
+/// A launch whose condition is false writes nothing.
 void check_closed_gate() {
   describe("matmul behind a closed gate");
   const GemmShape s{1, 9, 10, 11, 1};

@@ -1,4 +1,4 @@
-// The host twin of kernels/support/cuda/hardware.h, which documents each primitive.
+// Replaces kernels/support/cuda/hardware.h, which documents each primitive, on the host.
 #pragma once
 
 #include "support/cpu/numbers.h"
@@ -16,7 +16,7 @@ using emulator::copy_async;
 using emulator::sync_warp;
 using emulator::thread_index;
 
-inline int afresh(int x) { return x; }
+inline int not_hoisted(int x) { return x; }
 
 inline void sync_block(int line = __builtin_LINE()) { emulator::sync_block(line); }
 
@@ -67,16 +67,16 @@ void load_matrices(uint32_t (&x)[4], const void *row) {
   emulator::load_matrices(x, row, Transposed);
 }
 
-template <bool Brain>
+template <bool IsBFloat>
 void mma(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
-  emulator::mma(c, a, b0, b1, Brain);
+  emulator::mma(c, a, b0, b1, IsBFloat);
 }
 
 using cpu::half_to_float;
 
-template <bool Brain>
+template <bool IsBFloat>
 uint32_t round_pair(float low, float high) {
-  if constexpr (Brain)
+  if constexpr (IsBFloat)
     return cpu::float_to_bfloat(low) | uint32_t(cpu::float_to_bfloat(high)) << 16;
   else
     return cpu::float_to_half(low) | uint32_t(cpu::float_to_half(high)) << 16;
