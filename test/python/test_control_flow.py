@@ -83,6 +83,17 @@ def test_a_branch_that_reads_on_the_host_runs_only_if_it_is_taken():
     assert_like_if(model, [-torch.ones(2), torch.ones(2)])
 
 
+def test_what_the_other_branch_uses_after_a_host_read_gets_zeros():
+    x, weight = -torch.ones(2).requires_grad_(), leaf(2)
+
+    def model(x):
+        return torch.cond(x.sum() > 0, lambda x: x.sum().item() * x * weight, torch.sin, (x,))
+
+    fast = ssmc.compile(model)
+    torch.testing.assert_close(torch.autograd.grad(fast(x).sum(), weight)[0], torch.zeros(2))
+    torch.testing.assert_close(torch.autograd.grad(fast(-x).sum(), weight)[0], torch.full([2], 2.0))
+
+
 def test_each_sample_of_a_vmap_takes_its_own_branch():
     fast = ssmc.compile(lambda x: torch.cond(x.sum() > 0, torch.log, torch.cos, (x,)))
     x = torch.tensor([[1.0, 2], [-1, -2]])

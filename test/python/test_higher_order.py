@@ -332,3 +332,41 @@ def test_a_function_that_is_written_in_pieces_curves_at_zero(function, curvature
     x = torch.zeros(1, dtype=torch.float64, requires_grad=True)
     (slope,) = torch.autograd.grad(ssmc.compile(function)(x).sum(), x, create_graph=True)
     assert torch.autograd.grad(slope, x)[0].item() == pytest.approx(curvature)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 1)),
+        nn.Sequential(nn.Linear(3, 3), nn.ReLU(), nn.Linear(3, 3), nn.Linear(3, 1)),
+        nn.Sequential(nn.Conv1d(2, 2, 2), nn.Conv1d(2, 1, 1)),
+    ],
+)
+def test_a_penalty_gives_no_gradient_where_eager_gives_none(model, interpreter):
+    def scenario(call, model):
+        x = leaf(2, 3)
+        (slope,) = torch.autograd.grad(call(x).sum(), x, create_graph=True)
+        return torch.autograd.grad(
+            slope.square().sum(), [x, *model.parameters()], allow_unused=True
+        )
+
+    assert_same(model, scenario)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [lambda x: [x.tanh()], lambda x: [y := x.exp().sqrt(), y * 3]],
+    ids=["last", "inner"],
+)
+def test_a_hook_that_a_second_derivative_would_run_again_is_refused(model, interpreter):
+    def second(call, hooked):
+        results = call(x)
+        if hooked:
+            results[0].register_hook(torch.neg)
+        (slope,) = torch.autograd.grad(results.pop().sum(), x, create_graph=True)
+        return torch.autograd.grad(slope.square().sum(), x)
+
+    fast, x = ssmc.compile(model), leaf(3)
+    torch.testing.assert_close(second(fast, False), second(model, False))
+    with pytest.raises(ssmc.Error, match=r"has a hook.*\n.*lambda x"):
+        second(fast, True)

@@ -92,3 +92,7 @@ class TestLookups:
         fast = ssmc.compile(lambda t, i: torch.autograd.grad(rows(t, i).sum(), t))
         with pytest.raises(ssmc.Error, match="is sparse"):
             fast(leaf(9, 3), torch.tensor([1]))
+
+    def test_a_sparse_gradient_through_a_computed_table_is_refused(self):
+        with pytest.raises(ssmc.Error, match=r"compute this table.*\n.*F.embedding"):
+            ssmc.compile(lambda t, i: rows(t * 2, i))(leaf(9, 3), torch.tensor([1]))

@@ -11,6 +11,7 @@ from models.stacks import GatedConv, S4Stack
 from torch import nn
 
 import ssmc
+from ssmc.nn.functional import diagonal_ssm
 
 WIDTH = 5
 
@@ -142,10 +143,25 @@ def checked(x):
         (Around(l_max=10**6), 10**6),
         (Around(after=lambda y: y / y.shape[1]), 12),
         (Around(checked), 12),
+        (Around(after=lambda y: -y if 100 < y.shape[1] < 200 else y), 100),
+        (Around(after=lambda y: -y if 2 * y.shape[1] in (7, 80) else y), 39),
+        (Around(after=lambda y: -y if y.shape[1] % 100 == 7 else y), 106),
+        (Around(after=lambda y: y * {30: 2}.get(y.shape[1], 1)), 29),
+        (Around(after=lambda y: y[:] if y.shape[1] > 50 else y), None),
     ],
 )
 def test_a_graph_holds_the_limit_of_its_stream(model, limit, graph_of):
     assert graph_of(model, torch.randn(2, 12, WIDTH)).get("stream_limit") == limit
+
+
+def test_a_stream_of_a_single_mode():
+    weights, rates, u = torch.randn(3, 1), -torch.rand(3, 1), torch.randn(2, 3, 8)
+    stream = ssmc.stream(lambda u: diagonal_ssm(u, weights, rates), (u,))
+    state, expected = 0, []
+    for step in u.unbind(2):
+        state = rates[:, 0].exp() * state + step
+        expected.append(weights[:, 0] * state)
+    torch.testing.assert_close(streamed(stream, u, 4, axis=2), torch.stack(expected, 2))
 
 
 def test_a_stream_carries_a_running_sum():

@@ -406,3 +406,18 @@ def test_forward_mode_under_no_grad(interpreter):
         with pytest.raises(ssmc.Error, match="reads the grad mode"):
             jvp(ssmc.compile(lambda x: x * torch.is_grad_enabled()), (x,), (x,))
     assert not any(tensor.requires_grad for tensor in found)
+
+
+@pytest.mark.parametrize("batch", [lambda f: f, torch.vmap])
+def test_data_under_autograd_around_a_transform(batch, interpreter):
+    def slope(call):
+        return batch(torch.func.grad(call))(x)
+
+    x, weight = torch.randn(2, 3, requires_grad=True), torch.nn.Parameter(torch.randn(3))
+    model = lambda x: (x.sin().data * x).sum()  # noqa: E731
+    found = slope(ssmc.compile(model))
+    torch.testing.assert_close(found, slope(model))
+    with pytest.raises(ssmc.Error, match=r"innermost.*\n.*sin\(\).data"):
+        found.sum().backward()
+    models = (plain := lambda x: (x.sin() * weight.data).sum(), ssmc.compile(plain))
+    torch.testing.assert_close(*(torch.autograd.grad(slope(f).sum(), x) for f in models))

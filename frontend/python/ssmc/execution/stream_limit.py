@@ -2,11 +2,13 @@
 
 A graph holds one length, so it cannot tell a filter that is as long as the input from one that is
 cut at that length. The model is therefore recorded on longer inputs too, which take no memory. A
-stream may go as far as those give the very same streaming form.
+stream may go as far as those give the very same streaming form. The lengths that are tried are two
+very long ones, and each at which a comparison in the model's Python would turn.
 """
 
 import bisect
 import math
+from collections.abc import Hashable
 from contextlib import suppress
 
 import torch
@@ -58,6 +60,8 @@ class _Trials:
         self._call, self._example = call, recording
         #: Every size that has been seen. The model's own limit, if it has one, is among them.
         self._sizes = {size for shape in _shapes(recording) for size in shape}
+        self._recordings: dict[int, Recording | None] = {}
+        self._forms: dict[int, object] = {}
         given = call.arguments().tensors
         #: The time axis of each streamed argument, which is the one that a single step shortens.
         self._axes: dict[int, int] = {}
@@ -71,24 +75,65 @@ class _Trials:
     def limit(self) -> int | None:
         if not self._axes:
             return None
-        largest = max(map(math.prod, _shapes(self._example)))
-        holds, wanted = self._length, self._form_at(self._length)
+        longest = self._length * _MOST_ELEMENTS // max(map(math.prod, _shapes(self._example)))
+        limit = self._lasting_limit(longest)
+        turn = self._first_turn(min(longest, _TRIALS[-1]) if limit is None else limit)
+        return limit if turn is None else turn
 
-        def differs(length: int) -> bool:
-            return wanted is None or self._form_at(length) != wanted
+    def _differs(self, length: int) -> bool:
+        wanted = self._form_at(self._length)
+        return wanted is None or self._form_at(length) != wanted
 
+    def _lasting_limit(self, longest: int) -> int | None:
+        """The length beyond which the model goes on computing something else."""
+        holds = self._length
         for trial in _TRIALS:
-            length = min(trial, self._length * _MOST_ELEMENTS // largest)
-            if length > holds and differs(length):
+            length = min(trial, longest)
+            if length > holds and self._differs(length):
                 sizes = sorted(size for size in self._sizes if holds < size < length)
-                count = bisect.bisect_left(sizes, True, key=differs)
+                count = bisect.bisect_left(sizes, True, key=self._differs)
                 return sizes[count - 1] if count else holds
             holds = max(holds, length)
         return None
 
+    def _first_turn(self, end: int) -> int | None:
+        """The length before the first one, up to `end`, at which the model's Python takes another
+        branch and computes something else. It may take the old branch again later."""
+        holds, waiting = self._length, {self._length}
+        followed: set[Hashable] = set()
+        while waiting:
+            waiting.remove(length := min(waiting))
+            if length > holds and self._differs(length):
+                return holds if self._differs(length - 1) else length - 1
+            holds = length
+            here, longer = self._recording_at(length), self._recording_at(length + 1)
+            if not (here and longer):
+                waiting |= {length + 1} if length < end else set()
+                continue
+            turns = [
+                (instruction, length + steps)
+                for instruction, steps in here.comparisons.turning_points(longer.comparisons)
+                if instruction not in followed and steps
+            ]
+            followed.update(instruction for instruction, _ in turns)
+            waiting.update(turn for _, turn in turns if turn <= end)
+        return None
+
     def _form_at(self, length: int) -> object:
         """All that decides what the stream computes, or None if there is no stream."""
+        if length not in self._forms:
+            recording, self._forms[length] = self._recording_at(length), None
+            if recording and (form := _streaming_form(recording)):
+                constants = {name: fingerprint(t) for name, t in recording.constants.items()}
+                self._forms[length] = form["forward"], form["kernel_digests"], constants
+        return self._forms[length]
 
+    def _recording_at(self, length: int) -> Recording | None:
+        if length not in self._recordings:
+            self._recordings[length] = self._record(length)
+        return self._recordings[length]
+
+    def _record(self, length: int) -> Recording | None:
         def stretched(x: Tensor) -> Tensor:
             return _hollow(x, self._axes[id(x)], length) if id(x) in self._axes else x
 
@@ -103,6 +148,4 @@ class _Trials:
         except Exception:  # The model's own check of the length, of whatever kind.
             return None
         self._sizes |= {size for shape in _shapes(recording) for size in shape}
-        form = _streaming_form(recording)
-        constants = {name: fingerprint(value) for name, value in recording.constants.items()}
-        return form and (form["forward"], form["kernel_digests"], constants)
+        return recording

@@ -12,6 +12,7 @@ from torch import Tensor
 from ssmc.execution.autograd.autograd_plan import CallContext, Run, draw_seed
 from ssmc.execution.autograd.forms import Forms
 from ssmc.execution.autograd.links import Linker
+from ssmc.execution.autograd.saved_results import SavedResults
 from ssmc.execution.native import checks
 from ssmc.execution.native.compiler import Options
 from ssmc.execution.native.exchanges import Exchanges
@@ -142,6 +143,8 @@ class Variant:
         fill = Filler(tensors, run.results, (attempt.arguments, attempt.state, attempt.outside))
         late = LateCheck() if recording.late_reads or recording.late_tensors else None
         run.before_backward = late
+        if recording.second_order.saved_results:
+            run.saved_results = SavedResults(recording.second_order.saved_results)
         forms, exposed = self._forms, self._forms.exposed(edges)
         linker = Linker(forms, run, fill, exposed) if exposed or not forms.is_plain else None
         results = linker.attach(edges) if linker else self._program.attach(run, edges)
@@ -152,6 +155,8 @@ class Variant:
         self._commit(stored, results)
         if linker:
             linker.link(partial(self._commit_one, stored))
+        if run.saved_results:
+            run.saved_results.watch(run.results)
         for recipe in recording.retained:
             fill(recipe).retain_grad()
         result = fill(recording.result)

@@ -78,8 +78,8 @@ class Modes(NamedTuple):
     within_grad: bool
     #: Whether the innermost derivative is a `jvp`, so that no computed tensor does.
     within_jvp: bool
-    #: Whether one derivative is taken of another.
-    nested: bool
+    #: How many are taken, each of the next.
+    derivatives: int
 
 
 class Levels:
@@ -108,7 +108,7 @@ class Levels:
             forces_grad_mode=self.grad_mode != torch.is_grad_enabled(),
             within_grad=kinds[-1] == functorch.TransformType.Grad,
             within_jvp=derivatives[-1:] == [functorch.TransformType.Jvp],
-            nested=len(derivatives) > 1,
+            derivatives=len(derivatives),
         )
 
     def marker(self) -> Tensor:

@@ -14,12 +14,15 @@ from ssmc.execution.autograd.cotangents import one_at_a_time
 from ssmc.execution.autograd.gradient_observers import hooks_of
 from ssmc.execution.autograd.replay import require_same_tape
 from ssmc.execution.autograd.round_trip import RoundTrip, samples
+from ssmc.execution.autograd.saved_results import SavedResults
 from ssmc.execution.native import checks
 from ssmc.execution.native.exchanges import Exchanges
 from ssmc.execution.native.plan import Argument, Plan
 from ssmc.recording.autograd.saved_tensor_hooks import keep_values
+from ssmc.recording.autograd.second_order import SecondOrder
 from ssmc.recording.results.recording import Slot
 from ssmc.state.saved_inputs import SavedInputs
+from ssmc.support.levels import is_wrapped
 from ssmc.support.modes import is_capturing
 
 _READ = ("input", "seed")
@@ -63,6 +66,7 @@ class Run:
     before_backward: Callable[[], None] | None = None
     #: Inputs that are about to be overwritten, and that another form of the graph may need.
     also_kept: Collection[str] = ()
+    saved_results: SavedResults | None = None
 
 
 class AutogradPlan:
@@ -76,6 +80,7 @@ class AutogradPlan:
         fixed: Mapping[str, Tensor] | None = None,
         parts: Sequence[frozenset[Slot]] = (),
         activations: Mapping[torch.dtype, torch.Size] | None = None,
+        second_order: SecondOrder | None = None,
     ) -> None:
         """`plan_for` compiles a derivative of the model; this program is that of `order`.
 
@@ -89,7 +94,7 @@ class AutogradPlan:
         self.device = device
         self.stateful = stateful
         self.fixed, self.parts = fixed or {}, parts
-        self.activations = activations or {}
+        self.activations, self._second_order = activations or {}, second_order
         self._plan_for = plan_for
         self._order = order
         self.with_gradient = frozenset(a.name for a in plan.backward if a.role == "gradient")
@@ -190,6 +195,7 @@ class AutogradPlan:
         context: CallContext,
         cotangents: Mapping[Slot, Tensor | None],
         edges: Mapping[str, Tensor | None],
+        saved_results: SavedResults | None,
     ) -> dict[str, Tensor]:
         """The same gradients, as the results of the next derivative's forward."""
         if not self.with_gradient:
@@ -209,12 +215,23 @@ class AutogradPlan:
         run = derived.run(inputs, context)
         status = run.results.pop(("status", f"status.gradient{order}"), None)
         checks.require_zero(status, derived.plan.checks)
+        if saved_results:
+            used = {slot for slot, cotangent in cotangents.items() if cotangent is not None}
+            known = used if used <= self.sources.keys() else None
+            run.before_backward = saved_results.check_for(known)
         results = derived.attach(run, {**edges, **given})
         return {name.removeprefix(f"gradient{order}."): t for (_, name), t in results.items()}
 
     @cached_property
     def _derivative(self) -> "AutogradPlan":
-        return AutogradPlan(self._plan_for, self.device, None, order=self._order + 1)
+        order, paths = self._order + 1, None if self._order else self._second_order
+        return AutogradPlan(self._plan_for, self.device, None, order=order, second_order=paths)
+
+    def without_path(self, used: Collection[Slot]) -> Collection[str]:
+        """In a second derivative, the inputs that eager's would not reach from these gradients."""
+        if not (self._order and self._second_order):
+            return ()
+        return self._second_order.unreached(name.removeprefix("gradient1.") for _, name in used)
 
     def _laid_out(self, argument: Argument, tensor: Tensor | None) -> Tensor:
         return argument.zeros(self.device) if tensor is None else argument.conform(tensor)
@@ -270,6 +287,7 @@ class _Node(torch.autograd.Function):
         ctx.context, ctx.edges = run.context, dict(zip(program.tracked, edges, strict=True))
         ctx.pending, ctx.earlier = run.pending, checks.of_this_thread()
         ctx.before_backward, ctx.parts, ctx.spared = run.before_backward, program.parts, None
+        ctx.saved_results = run.saved_results
         ctx.tape_storage = StorageWeakRef(run.tape.untyped_storage())
         if ctx.route:  # Another form of the graph may need more than this one.
             ctx.saved_inputs.watch(run.inputs)
@@ -291,6 +309,13 @@ def _plain_backward(node: Any, cotangents: Cotangents) -> list[Tensor | None]:
     gradients = backward.gradients(node.program, cotangents, {})
     backward.finish(used)
     return backward.of_inputs(node.program.tracked, gradients, used)
+
+
+def _is_zero(gradient: Tensor | None) -> bool:
+    """False where that cannot be read on the host."""
+    return gradient is None or not (
+        is_wrapped(gradient) or is_capturing(gradient.device) or gradient.any()
+    )
 
 
 class Backward:
@@ -345,7 +370,7 @@ class Backward:
                 self._unchecked = None
             if create_graph:
                 gradients = program.differentiable_gradients(
-                    value, node.context, cotangents, {**node.edges, **edges}
+                    value, node.context, cotangents, {**node.edges, **edges}, node.saved_results
                 )
             else:
                 if program not in self._tapes:
@@ -370,6 +395,8 @@ class Backward:
         """What autograd gets for these, if the results that are `used` had cotangents."""
         program: AutogradPlan = self._node.program
         reached = frozenset().union(*(program.sources[slot] for slot in used))
+        # The values have the last word, so that a mistake about a path cannot lose a gradient.
+        reached -= {n for n in program.without_path(used) if _is_zero(gradients.get(n))}
 
         def gradient(name: str) -> Tensor | None:
             edge: Tensor | None = self._node.edges[name]

@@ -80,4 +80,5 @@ class Forms:
             fixed=fixed,
             parts=recording.parts,
             activations=recording.activations,
+            second_order=recording.second_order,
         )

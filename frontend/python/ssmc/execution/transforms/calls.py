@@ -23,7 +23,7 @@ from ssmc.recording.tracing.tracer import Tracer
 from ssmc.recording.tracing.transforms import Around
 from ssmc.support import layout
 from ssmc.support.errors import Source, refusal
-from ssmc.support.levels import Levels, Modes, Unwrapped, batched, layers, switched_off
+from ssmc.support.levels import Levels, Modes, Unwrapped, batched, is_wrapped, layers, switched_off
 
 #: Plain tensors, each with which of the vmaps batch it.
 _Batches = Sequence[tuple[Tensor, tuple[bool, ...]]]
@@ -31,7 +31,7 @@ _Batches = Sequence[tuple[Tensor, tuple[bool, ...]]]
 
 def under_vmaps(model: Model) -> Model:
     """What is compiled for `call`. It gives the model's result, and the batched tensors that are
-    in that or have been left in the model."""
+    in that or have been left in the model, and where it has taken `.data`."""
 
     def run(
         vmaps: Sequence[tuple[int, str]],
@@ -39,12 +39,13 @@ def under_vmaps(model: Model) -> Model:
         concealed: Sequence[Tensor],
         batches: _Batches,
         box: list[Any],
-    ) -> tuple[Any, _Batches]:
+    ) -> tuple[Any, _Batches, Sequence[object]]:
         with ExitStack() as nesting:
             levels = [nesting.enter_context(vmap_increment_nesting(*vmap)) for vmap in vmaps]
             tracer = Tracer.current()
             to_fake = tracer.trace.inputs.to_fake
-            tracer.around = Around(levels, modes, {id(to_fake(tensor)) for tensor in concealed})
+            around = Around(levels, modes, {id(to_fake(tensor)) for tensor in concealed})
+            tracer.around = around
             tracer.trace.observer.findings.forces_grad_mode = modes.forces_grad_mode
             wrappers = {
                 id(tensor): batched(to_fake(tensor), _chosen(levels, flags))
@@ -70,7 +71,7 @@ def under_vmaps(model: Model) -> Model:
         _require_nothing_outside(after)
         if modes.forward:
             _require_transposable()
-        return result[0], list(made.values())
+        return result[0], list(made.values()), around.data_reads
 
     return run
 
@@ -188,7 +189,7 @@ def call(
                 batches = [(s.tensor, s.batched) for s in given if any(s.batched)]
                 concealed = [s.tensor for s in given if s.tracked and not s.original.requires_grad]
                 seen = levels.modes, concealed if levels.modes.within_jvp else []
-                returned, made = compiled((vmaps, *seen, batches, box), {})
+                returned, made, data_reads = compiled((vmaps, *seen, batches, box), {})
                 result.append(returned)
             finally:
                 before.put_back()
@@ -214,6 +215,9 @@ def call(
                     *(s.batched for s in written),
                 ],
             )
+        # Eager's `.data` cuts every path of a tensor that no transform has wrapped.
+        bare = {id(s.tensor) for s in given if not is_wrapped(s.original)}
+        step.data_reads = [source for tensor, source in data_reads if id(tensor) not in bare]
         operands = [s.original.clone() if s in written else s.original for s in used]
         joined: Any = steps.apply(step, marker, operands)[1:]
         if levels.modes.forces_grad_mode:  # Under no_grad, a copy keeps only the tangent.

@@ -12,6 +12,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ssmc.recording.tracing.transforms import nested_data
+from ssmc.support.errors import Source
+from ssmc.support.levels import is_wrapped
+
 Tensors = Sequence[Tensor | None]
 Axes = Sequence[int | None]
 
@@ -25,6 +29,8 @@ class Step(ABC):
     #: Which of its operands and of its results have that vmap's axis there.
     takes_axis: Sequence[bool]
     gives_axis: Sequence[bool]
+    #: The lines at which `.data` has cut the path of a transform, but not of autograd around it.
+    data_reads: Sequence[Source | None] = ()
 
     @abstractmethod
     def run(self, operands: Tensors) -> Tensors: ...
@@ -80,6 +86,7 @@ class Call(Step):
     ) -> Tensors:
         outer = ([b[:-1] for b in self._leaves_batched], [b[:-1] for b in self._results_batched])
         self.below = Call(self._leaves, self._results, *outer)
+        self.below.data_reads = self.data_reads
         self.takes_axis = [flags[-1] for flags in self._leaves_batched]
         self.gives_axis = [flags[-1] for flags in self._results_batched]
         return apply(self.below, marker, self.with_axis(size, operands, axes))
@@ -96,7 +103,7 @@ class _Pullback(Step):
     """From a step's operands and the cotangents of its results, to the `wanted` gradients."""
 
     def __init__(self, step: Step, wanted: Sequence[bool]) -> None:
-        self._step, self._wanted = step, wanted
+        self._step, self._wanted, self.data_reads = step, wanted, step.data_reads
         self._cotangents: Tensors = ()
 
     def run(self, operands: Tensors) -> Tensors:
@@ -177,6 +184,8 @@ class _Joined(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, _: None, *cotangents: Tensor | None) -> Any:
+        if ctx.step.data_reads and not is_wrapped(ctx.marker):  # This is ordinary autograd's node.
+            raise nested_data(ctx.step.data_reads[0])
         pullback = _Pullback(ctx.step, ctx.needs_input_grad[2:])
         return None, None, *apply(pullback, ctx.marker, [*ctx.operands, *cotangents])[1:]
 

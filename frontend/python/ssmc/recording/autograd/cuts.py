@@ -10,7 +10,7 @@ The cotangent of `tapped` says whether a path leads on from there.
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -56,6 +56,14 @@ def cut_inputs(points: Sequence[Point], device: torch.device) -> dict[str, Tenso
 
 def cut_at(graph: Json, points: Sequence[Point]) -> Json:
     return _Cutter(graph).cut([point for point in points if 0 not in point.geometry.shape])
+
+
+def routes_second_derivative(node: Json, values: Mapping[str, Json]) -> bool:
+    """Whether a cut at the node's result also takes the second derivative by that result."""
+    if node["op"] not in _SAVING:
+        return False
+    dtypes = {values[name]["dtype"] for name in (*node["results"], node["args"]["self"]["tensor"])}
+    return len(dtypes) == 1 and "float" in dtypes.pop()
 
 
 def _reference(name: str) -> Json:
@@ -289,10 +297,8 @@ class _Cutter:
         """The node just before, if eager writes its derivative in terms of its result. A second
         derivative then passes through that result, and so must pass through the cut."""
         node = self._nodes[-1] if self._nodes else None
-        if not node or node["op"] not in _SAVING or node["results"] != [name]:
-            return None
-        dtypes = {self._values[value]["dtype"] for value in (name, node["args"]["self"]["tensor"])}
-        return node if len(dtypes) == 1 and "float" in dtypes.pop() else None
+        is_maker = node and node["results"] == [name]
+        return node if is_maker and routes_second_derivative(node, self._values) else None
 
     def _add_input(self, name: str, dtype: str, shape: Sequence[int], requires_grad: bool) -> None:
         self._values[self._define(name, dtype, shape)]["strides"] = [0] * len(shape)

@@ -63,6 +63,8 @@ class History:
         self.detached: list[Input] = []
         #: For the node that joins an inner gradient to its outputs, the edges that eager has.
         self._exact: dict[Hashable, list[Edge]] = {}
+        #: The outputs that custom functions have saved.
+        self.saved_outputs: set[Edge] = set()
         #: What the model has hooked so far.
         self.hooked: set[Edge] = set()
         self.inner_gradients: list[InnerGradient] = []
@@ -74,10 +76,24 @@ class History:
             return self.edges[node]
         if not isinstance(node, Node):
             return []
-        edges = [_plain_edge(*edge) for edge in node.next_functions]
+        edges = self.operands(node)
         if self.lookups and (lookup := self.lookups.get(node._sequence_nr())):
             edges[0] = (lookup.probe, 0)
         return [edge for edge in edges if edge[0] is not None]
+
+    def operands(self, node: Any) -> list[Edge]:
+        """One edge for each operand of a built-in op. Its node is None if it needs no gradient."""
+        return [_plain_edge(*edge) for edge in node.next_functions]
+
+    def may_save(self, node: Any) -> bool:
+        """Whether the backward of a node may depend on its operands."""
+        is_opaque = node in self.edges or node in self._exact or type(node).__name__ == "CopySlices"
+        return is_opaque or _saves(node.__class__)
+
+    def ends_of_inputs(self) -> dict[str, list[Hashable]]:
+        """For each input that a gradient can reach, the nodes at which it does."""
+        used = self._trace.inputs.used
+        return {entry.name: [end for end in _ends_of(entry) if end is not None] for entry in used}
 
     def walk(self, start: Iterable[Edge]) -> set[Edge]:
         """All that a gradient reaches from `start`, which is included."""
@@ -121,6 +137,12 @@ class History:
         if entry and is_tracked and entry.history is table.grad_fn:
             lookup = Lookup(node, entry.name, tuple(result.shape), result.dtype)
             self.lookups[torch._C._autograd._get_sequence_nr() - 1] = lookup
+        elif is_tracked:
+            raise refusal(
+                "eager would pass a sparse gradient through the ops that compute this table, which "
+                "compiled code cannot do",
+                "look up the rows first and then compute with them, or ask for a dense gradient",
+            )
 
     def node_numbers(self, tensors: Iterable[Tensor]) -> set[int]:
         """The sequence numbers of the nodes that a backward from `tensors` would run."""

@@ -104,6 +104,9 @@ class Points:
     def at(self, edge: Edge) -> Point:
         return self._stages[edge].point
 
+    def stages(self) -> list[Stage]:
+        return list(self._stages.values())
+
     def hidden(self) -> dict[Slot, Edge]:
         stages = self._stages.values()
         return {s.point.slot: s.edge for s in stages if s.point.slot and s.point.slot[0] == HIDDEN}

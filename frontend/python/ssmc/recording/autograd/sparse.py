@@ -72,7 +72,7 @@ class _Sparse(torch.autograd.Function):
 
 
 def with_probes(graph: Json, lookups: Sequence[Lookup]) -> Json:
-    """A table that the model computes is no lookup's: its gradient goes on as a dense one."""
+    """An op that is none of the `lookups` gives its table no gradient, and only loses its flag."""
     if not any(map(is_sparse, graph["nodes"])):
         return graph
     values, nodes = dict(graph["values"]), []

@@ -25,6 +25,8 @@ HOST_READS = frozenset(
         *("__bool__", "__int__", "__float__", "__complex__", "__index__"),
     )
 )
+#: A branch that is not taken may loop for ever on the values that it reads.
+_MOST_GUESSES = 32
 
 
 class ReadInBranch(BaseException):
@@ -37,6 +39,9 @@ class Reads:
         self._known_reads = known_reads
         #: Whether the model's own code is being recorded on a branch that may not be taken.
         self.in_branch = False
+        #: How many values such branches have been given without a guard. That lets a branch show
+        #: which tensors it goes on to use, but its results must be discarded.
+        self.guesses = 0
         self.evaluator = Evaluator(trace)
 
     def call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -62,7 +67,10 @@ class Reads:
         if not self.evaluator.may_vary(name_of(fake)) or fake.numel() == 0:
             return self.evaluator.value(name_of(fake))
         if self.in_branch:
-            raise ReadInBranch
+            self.guesses += 1
+            if self.guesses > _MOST_GUESSES or not torch.is_grad_enabled():
+                raise ReadInBranch
+            return self.evaluator.value(name_of(fake))
         number = self.evaluator.guard_count
         known = self._known_reads[number] if number < len(self._known_reads) else None
         fits = known is not None and (known.shape, known.dtype) == (fake.shape, fake.dtype)

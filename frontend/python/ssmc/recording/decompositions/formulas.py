@@ -50,6 +50,10 @@ def diagonal_ssm(u: Tensor, weights: Tensor, rates: Tensor, skip: Tensor | None 
     a sample that is not finite on, y is NaN.
     """
     rates = rates.to(torch.promote_types(rates.dtype, torch.complex64))
+    if (
+        weights.shape[-1] == rates.shape[-1] == 1
+    ):  # The compiler knows an SSM by its sum over modes.
+        weights, rates = torch.cat([weights / 2] * 2, -1), torch.cat([rates] * 2, -1)
     powers = torch.exp(rates.unsqueeze(-1) * torch.arange(u.shape[-1], device=u.device))
     clean, finite = finite_part(u.to(_summing(u)))
     y = _by_transforms(clean, (weights.unsqueeze(-1) * powers).sum(-2).real)

@@ -106,6 +106,7 @@ def _step(
 ) -> Step | None:
     opname, arg = instruction.opname, instruction.arg or 0
     name = instruction.argval if isinstance(instruction.argval, str) else ""
+    name = instruction.argrepr if opname == "BINARY_OP" else name
     if opname in _PLAIN:
         action, count = _PLAIN[opname]
     elif opname in _CELLS and name in code.co_freevars:

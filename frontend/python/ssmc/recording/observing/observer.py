@@ -5,16 +5,17 @@ import sys
 import threading
 import traceback
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from inspect import CO_VARARGS
-from types import CodeType, FrameType, FunctionType
+from types import BuiltinFunctionType, CodeType, FrameType, FunctionType
 from typing import Any
 
 import numpy as np
 import torch
 
 from ssmc.recording.observing.bytecode import Action, Step, steps_of
+from ssmc.recording.observing.comparisons import Comparisons
 from ssmc.recording.observing.findings import Findings
 from ssmc.recording.observing.frames import function_of, operands
 from ssmc.recording.observing.generators import Generators
@@ -36,6 +37,7 @@ class Observer:
         self.calls = NativeCalls(findings, self._operands, generators)
         #: Whether something else, such as a debugger, took over before the end.
         self.was_displaced = False
+        self.comparisons = Comparisons()
         self._generators = generators
         self._torch_calls = TorchCalls(findings)
         self._refusal: Error | None = None
@@ -160,6 +162,8 @@ class Observer:
         if findings.arrays.pairs:
             for array in (value for value in values if type(value) is np.ndarray):
                 findings.arrays.before_use(array)
+        if len(values) > 1:
+            self._note_numbers(step, (id(frame.f_code), frame.f_lasti), values)
         match step.action:
             case Action.GET_ATTRIBUTE:
                 used.get_attribute(values[0], name)
@@ -204,6 +208,20 @@ class Observer:
                 used.set_item(*values)
             case Action.UPDATE:
                 used.update(*values[:2])
+
+    def _note_numbers(self, step: Step, instruction: Hashable, values: list[Any]) -> None:
+        first, second, *rest = values
+        if step.action in (Action.COMBINE, Action.UPDATE):
+            self.comparisons.note(instruction, step.name, first, second)
+        elif step.action is Action.HAS_ITEM:
+            self.comparisons.note_search(instruction, first, second)
+        elif step.action is Action.GET_ITEM and type(first) is dict:
+            self.comparisons.note_search(instruction, second, first)
+        elif step.action is Action.CALL and rest:
+            if first is dict.get:
+                self.comparisons.note_search(instruction, rest[0], second)
+            elif type(first) is BuiltinFunctionType:
+                self.comparisons.note(instruction, first.__name__, second, rest[0])
 
     def really_called(self, function: object) -> object:
         """PyTorch tells a mode of a function by looking up its name, where it may find a wrapper of

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from ssmc.recording.autograd import unused_results
+from ssmc.recording.autograd import second_order, unused_results
 from ssmc.recording.autograd.history import edge_of
 from ssmc.recording.autograd.points import Points
 from ssmc.recording.core.inputs import Input
@@ -118,6 +118,7 @@ class Outcome:
             outputs=needed,
             sources={slot: history.sources_of(edge) for slot, edge in edges.items()},
             points=points.in_order(),
+            second_order=second_order.describe(history, graph, edges, points.stages()),
             tensor_hooks=hooks.of_tensors(points, recipe),
             module_hooks=hooks.of_modules(points, recipe),
             retained=retained,
@@ -125,6 +126,7 @@ class Outcome:
             lookups=list(history.lookups.values()),
             sensitive=unused_results.sensitive(self._tracer.functions.applied, history, edges),
             activations=self._tracer.hazards.largest_saves(live_nodes),
+            comparisons=self._trace.observer.comparisons,
             guards=guards,
             collectives=self._trace.collectives,
             checkpoints=self._tracer.checkpoints.with_effects,

@@ -9,10 +9,12 @@ from torch import Tensor
 from ssmc.recording.autograd.hooks import ModuleHooks, TensorHook
 from ssmc.recording.autograd.points import Point
 from ssmc.recording.autograd.points import Slot as Slot
+from ssmc.recording.autograd.second_order import SecondOrder
 from ssmc.recording.autograd.sparse import Lookup, with_probes
 from ssmc.recording.autograd.unused_results import Sensitive
 from ssmc.recording.core.trace import Collective
 from ssmc.recording.graph import Json
+from ssmc.recording.observing.comparisons import Comparisons
 from ssmc.recording.observing.findings import Unguarded
 from ssmc.state.late_reads import LateRead, LateTensor
 from ssmc.state.recipes import Recipe, View
@@ -69,6 +71,7 @@ class Recording:
     sources: dict[Slot, frozenset[str]]
     #: The tensors that have gradient paths to each other or hooks, each after its parents.
     points: list[Point]
+    second_order: SecondOrder
     tensor_hooks: list[TensorHook]
     module_hooks: list[ModuleHooks]
     #: The tensors on which the model calls `retain_grad`.
@@ -79,6 +82,7 @@ class Recording:
     sensitive: list[Sensitive]
     #: The shape of the largest tensor of each dtype that eager would save for backward.
     activations: dict[torch.dtype, torch.Size]
+    comparisons: Comparisons
     guards: list[Guard]
     collectives: list[Collective]
     #: The line of each checkpoint whose changes to state backward has to repeat.

@@ -1,8 +1,8 @@
 """PyTorch's higher-order ops. `cond` is recorded with both branches, and the loops are unrolled."""
 
 import inspect
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,7 @@ from torch._ops import HigherOrderOperator
 from torch.utils import _pytree as pytree
 
 from ssmc.recording.core.current import current_tracer
-from ssmc.recording.core.host_reads import ReadInBranch
+from ssmc.recording.core.host_reads import ReadInBranch, Reads
 from ssmc.recording.tracing import transforms
 from ssmc.recording.tracing.branches import Branches
 from ssmc.support import levels
@@ -52,6 +52,19 @@ def _cond(
     return (if_true if pred else if_false)(*operands)
 
 
+@contextmanager
+def _unless_guessed(reads: Reads) -> Iterator[None]:
+    """Ends a branch quietly if it fails after a host read, whose value may have had no meaning."""
+    before = reads.guesses
+    try:
+        yield
+    except (ReadInBranch, Exception):
+        if reads.guesses == before:
+            raise
+    if not reads.in_branch:
+        reads.guesses = 0
+
+
 def _gated(branches: Branches, holds: Tensor, if_true: _Function, if_false: _Function) -> Any:
     """Records each branch behind a gate, so that the condition need not be read on the host."""
     tracer = current_tracer()
@@ -60,12 +73,15 @@ def _gated(branches: Branches, holds: Tensor, if_true: _Function, if_false: _Fun
     used: list[Tensor] = []
     for condition, branch in ((holds, if_true), (~holds, if_false)):
         with (
-            suppress(ReadInBranch),
+            _unless_guessed(tracer.reads),
             branches.only_if(condition) as gate,
             branches.isolated(gate, used),
         ):
-            results.append(pytree.tree_map_only(Tensor, tracer.operand, branch()))
-            gates.append(gate)
+            guesses = tracer.reads.guesses
+            result = pytree.tree_map_only(Tensor, tracer.operand, branch())
+            if tracer.reads.guesses == guesses:
+                results.append(result)
+                gates.append(gate)
     if len(results) < 2:
         return _with_paths_to(used, (if_true if holds else if_false)())
     (a, structure), (b, other_structure) = map(pytree.tree_flatten, results)

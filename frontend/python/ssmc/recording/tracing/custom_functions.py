@@ -179,6 +179,9 @@ class CustomFunctions:
         saved = [None if t is None else trace.inputs.to_fake(t) for t in context.to_save]
         # A saved output is on the function's own gradient path, which a second derivative follows.
         own = {id(outputs[i]): results[i] for i in tracked}
+        self._history.saved_outputs |= {
+            (node, i) for i in tracked if any(tensor is outputs[i] for tensor in saved)
+        }
         context.saved_tensors = tuple(own.get(id(tensor), tensor) for tensor in saved)
 
         with torch._C.DisableTorchFunction():

@@ -6,7 +6,7 @@ mode sees the plain ops that they make of a batch or a derivative, which it reco
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import torch
@@ -14,7 +14,7 @@ from torch import Tensor
 from torch._C import _functorch as functorch
 
 from ssmc.recording.core.current import current_tracer
-from ssmc.support.errors import refusal
+from ssmc.support.errors import Error, Source, current_source, refusal
 from ssmc.support.levels import Modes, fake_within, is_wrapped
 
 
@@ -94,6 +94,15 @@ _READ_REQUIRES_GRAD = vars(torch._C.TensorBase)["requires_grad"].__get__
 _READ_DATA = vars(torch._C.TensorBase)["data"].__get__
 
 
+def nested_data(source: Source | None) -> Error:
+    return refusal(
+        "under nested derivatives with torch.func, .data cuts only the innermost one's path, which "
+        "a compiled model cannot do",
+        "use detach()",
+        source,
+    )
+
+
 @dataclass(frozen=True)
 class Around:
     """Makes the model's tensors look as eager's would under the caller's transforms.
@@ -107,6 +116,8 @@ class Around:
     modes: Modes
     #: The ids of the inputs that require a gradient only in place of a tangent or a wrapper's path.
     concealed: Collection[int]
+    #: Each line that takes `.data` of a differentiated tensor, with that tensor if it is an input.
+    data_reads: list[tuple[Tensor | None, Source | None]] = field(default_factory=list)
 
     def as_in_eager(self, func: object, args: Sequence[Any]) -> Any:
         """NotImplemented for a call that needs no help."""
@@ -116,12 +127,11 @@ class Around:
         if func == _READ_REQUIRES_GRAD and modes.within_jvp and not is_wrapped(tensor):
             is_input = current_tracer().trace.inputs.find(tensor)
             return bool(is_input and tensor.requires_grad and id(tensor) not in self.concealed)
-        if func == _READ_DATA and modes.nested and fake_within(tensor).requires_grad:
-            raise refusal(
-                "under nested derivatives of torch.func, .data cuts only the innermost one's path, "
-                "which a compiled model cannot do",
-                "use detach()",
-            )
+        if func == _READ_DATA and modes.derivatives and fake_within(tensor).requires_grad:
+            if modes.derivatives > 1:
+                raise nested_data(current_source())
+            entry = current_tracer().trace.inputs.find(tensor)
+            self.data_reads.append((entry.real if entry else None, current_source()))
         if functorch.maybe_get_level(tensor) not in self.vmaps:
             return NotImplemented
         if func == _READ_DATA:
