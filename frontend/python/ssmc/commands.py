@@ -9,7 +9,7 @@ from ssmc.support.errors import Error
 from ssmc.support.installation import environment, installed
 
 
-def _become(name: str) -> NoReturn:
+def _exec_binary(name: str) -> NoReturn:
     try:
         binary = installed(f"bin/{name}")
     except Error as error:
@@ -20,8 +20,8 @@ def _become(name: str) -> NoReturn:
 
 
 def ssmc() -> NoReturn:
-    _become("ssmc")
+    _exec_binary("ssmc")
 
 
 def ssmc_opt() -> NoReturn:
-    _become("ssmc-opt")
+    _exec_binary("ssmc-opt")

@@ -10,6 +10,7 @@ from torch import nn
 from ssmc.execution.runner import Runner
 from ssmc.execution.transforms import calls
 from ssmc.recording.call import Model, model_state
+from ssmc.support import levels
 from ssmc.support.errors import refusal
 from ssmc.support.recording_flag import is_recording
 
@@ -22,7 +23,7 @@ _SHARED = (
 
 
 def _owner_of(model: Model) -> nn.Module:
-    """The module that holds the state. A function gets a new one, over all that it reaches."""
+    """Returns the module that holds the state. A function gets a new one with all that it uses."""
     owner = model if isinstance(model, nn.Module) else getattr(model, "__self__", None)
     if isinstance(owner, nn.Module):
         return owner
@@ -45,7 +46,7 @@ def _owner_of(model: Model) -> nn.Module:
 
 
 def _require_same(loose: dict[str, nn.Parameter], owner: nn.Module) -> None:
-    """`functional_call` would replace these in the owner, where the function does not look."""
+    """Refuses `functional_call`, which replaces parameters in the owner but not in the function."""
     for name, parameter in loose.items():
         if owner._parameters.get(name) is not parameter:
             raise refusal(
@@ -59,7 +60,7 @@ class CompiledModule(nn.Module):
 
     _ssmc_runner: Runner
     _ssmc_owner: nn.Module
-    #: The parameters that a function reaches in no module.
+    #: The parameters that a compiled function uses and that belong to no module.
     _ssmc_loose: dict[str, nn.Parameter]
 
     def __init__(self, model: Model, fuse: bool, _: None = None) -> None:
@@ -74,11 +75,11 @@ class CompiledModule(nn.Module):
         own.update(_ssmc_loose={} if is_models else dict(owner._parameters))
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_dynamo_compiling():  # It is to call this as it is, not trace it.
+        if torch.compiler.is_dynamo_compiling():  # Dynamo must call this, not trace it.
             return torch.compiler.disable(self._ssmc_runner.__call__)(args, kwargs)
         if self._ssmc_loose:
             _require_same(self._ssmc_loose, self._ssmc_owner)
-        if torch._C._are_functorch_transforms_active() and not is_recording():
+        if levels.are_active() and not is_recording():
             return calls.call(self._ssmc_transformed, self._ssmc_runner.model, args, kwargs)
         return self._ssmc_runner(args, kwargs)
 
@@ -88,7 +89,7 @@ class CompiledModule(nn.Module):
         return type(own)(calls.under_vmaps(own.model), own.fuse)
 
     def _call_impl(self, *args: Any, **kwargs: Any) -> Any:
-        """The global hooks run for the model's own call, and must not run for this one too."""
+        """Skips the global hooks, which run for the model's own call and must not run twice."""
         hooks = (
             self._forward_hooks,
             self._forward_pre_hooks,

@@ -1,4 +1,4 @@
-"""Calls that hand a value to the rest of the program. Each compiled call makes them at its end."""
+"""Adapters for calls such as `Queue.put`, which each compiled call repeats after it has run."""
 
 from collections.abc import Callable
 from queue import Queue
@@ -30,7 +30,6 @@ def _put(
     _later(original, queue, item)
 
 
-#: By module and name.
 REPLACEMENTS: dict[tuple[str, str], Callable[..., None]] = {
     ("queue", "Queue.put"): _put,
     ("*lightning*.core.module", "LightningModule.log"): _later,

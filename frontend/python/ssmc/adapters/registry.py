@@ -84,13 +84,13 @@ def _stand_in(original: Any, adapter: Adapter) -> Any:
     if isinstance(original, staticmethod | classmethod):
         return type(original)(_stand_in(original.__func__, adapter))
     call = while_recording(original, adapter.replacement)
-    # A built-in adapter leaves the code that it is known by, but a user's is a patch (sources.py).
+    # Digests (sources.py) see through a built-in adapter, but count a user's adapter as a patch.
     vars(call)["registered_by_user"] = adapter.registered_by_user
     return call
 
 
 def _holders(adapter: Adapter) -> list[tuple[Any, Any]]:
-    """Each class or module that holds the target, and the target as it holds it."""
+    """Returns each class or module that holds the target, paired with the attribute's value."""
     first, *rest = adapter.name.split(".")
     modules = {n: m for n, m in list(sys.modules.items()) if first in getattr(m, "__dict__", ())}
     named = [module for name, module in modules.items() if fnmatchcase(name, adapter.module)]

@@ -1,4 +1,4 @@
-"""Warns, once, about a model that keeps being recorded anew."""
+"""Warns, once, about a model that keeps being recorded again, and names the cause."""
 
 import warnings
 from collections import Counter
@@ -8,8 +8,8 @@ from ssmc.recording.graph import source_in
 from ssmc.recording.results.recording import Recording
 from ssmc.support.errors import RecordingWarning, Source, current_source
 
-#: The recordings that one cause may ask for before it is named.
-PATIENCE = 8
+#: The warning comes after this many recordings with the same cause.
+WARN_AFTER = 8
 
 
 def _signature(recording: Recording) -> list[object]:
@@ -30,7 +30,7 @@ class RecompileLog:
             return
         source, cause, advice = self._cause(new, old, known_reads)
         self._counts[source, cause] += 1
-        if self._counts[source, cause] < PATIENCE:
+        if self._counts[source, cause] < WARN_AFTER:
             return
         self._warned = True
         source = source or current_source() or Source("<unknown>", 0)

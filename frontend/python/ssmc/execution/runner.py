@@ -13,12 +13,12 @@ from ssmc.execution.native import compiler
 from ssmc.execution.recompile_log import RecompileLog
 from ssmc.execution.recorders import recorder_for
 from ssmc.execution.second_run import run_again
-from ssmc.execution.variant import Attempt, OtherPath, Variant
+from ssmc.execution.variant import Attempt, GuardFailed, Variant
 from ssmc.recording.call import Call, Model, model_state, switches
 from ssmc.recording.observing.generators import Generators
 from ssmc.recording.recorder import ArgumentsOpened
 from ssmc.recording.tracing.tracer import Tracer
-from ssmc.state.outside import Footprint
+from ssmc.state.outside import OutsideReads
 from ssmc.support import layout, modes
 from ssmc.support.errors import refusal
 from ssmc.support.forks import fork_safe
@@ -26,34 +26,34 @@ from ssmc.support.modes import is_capturing
 from ssmc.support.recording_flag import RECORDING, is_recording
 
 MAX_VARIANTS = 64
-#: How often a call that differs in each recording may guess its host reads wrongly.
-_MOST_MISSES = 8
+#: The limit on failed guards for a call that gives another graph each time it is recorded.
+_MAX_MISSES = 8
 
-_REMEMBERING = fork_safe(threading.Lock())
+_VARIANTS_LOCK = fork_safe(threading.Lock())
 
 
-class _NeedsTurn(Exception):
-    """The call changes the model, and has to start again while no other runs."""
+class _NeedsLock(Exception):
+    """The call changes the model, so it must start again while it holds the model's lock."""
 
 
 class Runner:
     def __init__(self, model: Model, fuse: bool) -> None:
         self.model = model
         self.fuse = fuse
-        #: Each with its key, ending with the one that ran last.
+        #: Maps each variant to its key. The one that ran most recently is last.
         self.variants: OrderedDict[Variant, Hashable] = OrderedDict()
         #: The variants of one key differ in the values that they read on the host.
         self._paths: dict[Hashable, list[Variant]] = {}
         self._state = model_state(model)
         self._opened: dict[type, frozenset[str]] = {}
-        self._footprints: WeakValueDictionary[Hashable, Footprint] = WeakValueDictionary()
-        #: Once a call changes the model, calls take turns, so that none undoes another's changes.
-        self._turn: threading.RLock | None = None
+        self._outside_reads: WeakValueDictionary[Hashable, OutsideReads] = WeakValueDictionary()
+        #: Once a call has changed the model, calls hold this so that none undoes another's changes.
+        self._lock: threading.RLock | None = None
         self._recompiles = RecompileLog()
         self._recompiler = cache(partial(type(self), run_again, fuse))
 
     def __call__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        if is_recording():  # An enclosing model is being compiled, and takes this one in.
+        if is_recording():  # An enclosing model is being recorded, so this one is inlined.
             Tracer.current().trace.observer.findings.get_attribute(self, "model")
             return self.model(*args, **kwargs)
         if not modes.any_active():
@@ -65,14 +65,14 @@ class Runner:
         generators = Generators()
         try:
             while True:
-                turn = self._turn
-                with suppress(ArgumentsOpened, _NeedsTurn), turn or nullcontext():
-                    return self._attempt(call, generators, has_turn=turn is not None)
+                lock = self._lock
+                with suppress(ArgumentsOpened, _NeedsLock), lock or nullcontext():
+                    return self._attempt(call, generators, has_lock=lock is not None)
         except BaseException:
             generators.rewind()
             raise
 
-    def _attempt(self, call: Call, generators: Generators, has_turn: bool) -> Any:
+    def _attempt(self, call: Call, generators: Generators, has_lock: bool) -> Any:
         state = self._state
         if not state.is_current():
             with RECORDING:
@@ -84,24 +84,24 @@ class Runner:
         attempt = Attempt([*tensors, *state.tensors], arguments, state, id(self), cursors)
         key = (state.key, argument_key, switches(), registered(), layout.signature(attempt.tensors))
         misses = 0
-        # Each turn learns the value of at least one more host read.
+        # Each iteration learns the value of at least one more host read.
         while True:
             paths = self._paths.get(key, ())
-            variant = next((v for v in paths if v.suits(attempt)), None)
+            variant = next((v for v in paths if v.matches(attempt)), None)
             variant = variant or self._compile(call, attempt, generators)
             self._remember(key, variant)
-            if not has_turn and variant.recording.changes_more_than(len(tensors)):
-                with _REMEMBERING:
-                    self._turn = self._turn or fork_safe(threading.RLock())
-                raise _NeedsTurn
+            if not has_lock and variant.recording.changes_more_than(len(tensors)):
+                with _VARIANTS_LOCK:
+                    self._lock = self._lock or fork_safe(threading.RLock())
+                raise _NeedsLock
             if variant.recording.edits and not attempt.arguments:
                 attempt.arguments = call.arguments()  # The model may give a tensor an attribute.
             try:
                 return variant(attempt)
-            except OtherPath:
+            except GuardFailed:
                 unguarded = variant.recording.unguarded
                 misses += bool(unguarded and not unguarded.repeats)
-                if unguarded and misses > _MOST_MISSES + len(variant.recording.guards):
+                if unguarded and misses > _MAX_MISSES + len(variant.recording.guards):
                     raise refusal(
                         f"the model {unguarded.what}, and then reads on the host a value that "
                         "differs each time it is recorded",
@@ -110,11 +110,11 @@ class Runner:
                     ) from None
 
     def _remember(self, key: Hashable, variant: Variant) -> None:
-        with _REMEMBERING:
+        with _VARIANTS_LOCK:
             if variant is next(reversed(self.variants), None):
                 return
             if variant.recording.unguarded:
-                # It serves no other call, and is kept for its plan.
+                # It is valid for this call only, and is kept just so that its plan stays loaded.
                 for other in [v for v in self.variants if v.recording.unguarded]:
                     if other.plan is variant.plan:
                         del self.variants[other]
@@ -141,10 +141,10 @@ class Runner:
             latest = next(reversed(self.variants), None)
             self._recompiles.note(recording, latest.recording if latest else None, len(reads))
             attempt.outside = recorder.outside
-            footprint = self._footprints.setdefault(
-                Footprint.identity(recorder.outside), Footprint(recorder.outside, state)
+            outside_reads = self._outside_reads.setdefault(
+                OutsideReads.identity(recorder.outside), OutsideReads(recorder.outside, state)
             )
         if recording.unguarded and not recording.unguarded.repeats:
-            attempt.known_reads = ()  # They were only guesses for this run, which may differ.
+            attempt.known_reads = ()  # The next recording may read other values.
         options = compiler.Options(self.fuse, compiler.architecture(recording.device))
-        return Variant(recording, options, attempt, footprint)
+        return Variant(recording, options, attempt, outside_reads)

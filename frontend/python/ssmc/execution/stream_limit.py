@@ -23,14 +23,14 @@ from ssmc.recording.graph import Json
 from ssmc.recording.results.recording import Recording
 from ssmc.support.errors import Error
 
-#: The shorter comes first, since a model that loops over its input takes long to record.
+#: The lengths to try. The shorter is first, since a model that loops takes long to record.
 _TRIALS = (2**16, 2**24)
-#: Half of the elements that the graph format allows a tensor.
-_MOST_ELEMENTS = 2**39
+#: This is half as many elements as the graph format allows in a tensor.
+_MAX_ELEMENTS = 2**39
 
 
 def with_stream_limit(graph: Json, call: Call, recording: Recording) -> Json:
-    """`graph`, which is of that recording, with its `stream_limit` if it has one."""
+    """Returns `graph`, which comes from `recording`, with a `stream_limit` if it needs one."""
     form = _streaming_form(recording)
     limit = _Trials(call, recording, form).limit() if form else None
     return graph if limit is None else graph | {"stream_limit": limit}
@@ -49,7 +49,7 @@ def _shapes(recording: Recording) -> list[list[int]]:
     return [value["shape"] for value in recording.graph["values"].values()]
 
 
-def _hollow(like: Tensor, axis: int, length: int) -> Tensor:
+def _meta_like(like: Tensor, axis: int, length: int) -> Tensor:
     """A dense tensor of that length, laid out as `like` is, on the meta device."""
     shape = [length if each == axis else like.shape[each] for each in range(like.dim())]
     return torch.empty_permuted(shape, like.dim_order(), dtype=like.dtype, device="meta")
@@ -75,7 +75,7 @@ class _Trials:
     def limit(self) -> int | None:
         if not self._axes:
             return None
-        longest = self._length * _MOST_ELEMENTS // max(map(math.prod, _shapes(self._example)))
+        longest = self._length * _MAX_ELEMENTS // max(map(math.prod, _shapes(self._example)))
         limit = self._lasting_limit(longest)
         turn = self._first_turn(min(longest, _TRIALS[-1]) if limit is None else limit)
         return limit if turn is None else turn
@@ -120,7 +120,7 @@ class _Trials:
         return None
 
     def _form_at(self, length: int) -> object:
-        """All that decides what the stream computes, or None if there is no stream."""
+        """Returns all that determines the stream for this length, or None if there is no stream."""
         if length not in self._forms:
             recording, self._forms[length] = self._recording_at(length), None
             if recording and (form := _streaming_form(recording)):
@@ -135,17 +135,17 @@ class _Trials:
 
     def _record(self, length: int) -> Recording | None:
         def stretched(x: Tensor) -> Tensor:
-            return _hollow(x, self._axes[id(x)], length) if id(x) in self._axes else x
+            return _meta_like(x, self._axes[id(x)], length) if id(x) in self._axes else x
 
         model, example = self._call.model, self._example
         args, kwargs = pytree.tree_map_only(Tensor, stretched, (self._call.args, self._call.kwargs))
         call = Call(model, args, kwargs, self._call.modes)
         if any(id(x) in self._axes for x in call.arguments().tensors):
-            return None  # It lies in an object of the user's, which cannot be rebuilt.
+            return None  # The tensor is inside a user's object, which cannot be rebuilt.
         reads = example.expected_values()
         try:
             recording = recorder_for(call, fake_device=example.device, known_reads=reads).record()
-        except Exception:  # The model's own check of the length, of whatever kind.
+        except Exception:  # The model may reject the length with any exception.
             return None
         self._sizes |= {size for shape in _shapes(recording) for size in shape}
         return recording

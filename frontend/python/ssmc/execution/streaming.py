@@ -13,7 +13,7 @@ from ssmc.execution.native.transfers import on_device
 from ssmc.execution.recorders import recorder_for
 from ssmc.execution.stream_limit import with_stream_limit
 from ssmc.recording.call import Call, model_state
-from ssmc.state.outside import Footprint
+from ssmc.state.outside import OutsideReads
 from ssmc.state.recipes import Built, Computed, Constant, Filler, Recipe
 from ssmc.support import layout, modes
 from ssmc.support.errors import Error, refusal
@@ -33,7 +33,7 @@ class Stream:
             recorder = recorder_for(call, self._model)
             recording = self._recording = recorder.record()
         recording.require_no_python("stream")
-        self._footprint = Footprint(recorder.outside, self._model)
+        self._outside_reads = OutsideReads(recorder.outside, self._model)
         if recording.edits or recording.written or recording.rebinds:
             raise refusal(
                 "cannot stream this model: a call changes its state",
@@ -44,26 +44,26 @@ class Stream:
             self._graph = with_stream_limit(recording.graph_for_calls(), call, recording)
         self._device, self._arch = recording.device, compiler.architecture(recording.device)
         self._constants = {name: t.to(self._device) for name, t in recording.constants.items()}
-        self._call, self._programs = call, dict[int, AutogradPlan]()
+        self._call, self._autograd_plans = call, dict[int, AutogradPlan]()
         _require_plain(recording.result)
         # An argument's time axis is the one that a block of a single step shortens.
         values = recording.graph["values"]
         self._time = next(
             (recording.inputs[argument.name], axis)
-            for argument in self._program(1).plan.forward
+            for argument in self._plan_for(1).plan.forward
             if argument.role == "input" and argument.name in recording.inputs
             for axis, size in enumerate(argument.shape)
             if size != values[argument.name]["shape"][axis]
         )
 
-    def _program(self, block: int) -> AutogradPlan:
+    def _plan_for(self, block: int) -> AutogradPlan:
         def plan(_: int) -> Plan:
             options = compiler.Options(True, self._arch, block)
             return compiler.compile_graph(self._graph, options, False)
 
-        if block not in self._programs:
-            self._programs[block] = AutogradPlan(plan, self._device, {})
-        return self._programs[block]
+        if block not in self._autograd_plans:
+            self._autograd_plans[block] = AutogradPlan(plan, self._device, {})
+        return self._autograd_plans[block]
 
     def __call__(self, *args: Any, state: State | None = None, **kwargs: Any) -> tuple[Any, State]:
         with modes.of_caller() as active:
@@ -75,7 +75,7 @@ class Stream:
         if key != self._call.argument_tensors()[0]:
             raise Error("error: a block must be passed as the example was, with equal options")
         now = self._model if self._model.is_current() else model_state(call.model)
-        outside = self._footprint.snapshot(arguments, now)
+        outside = self._outside_reads.snapshot(arguments, now)
         if now.key != self._model.key or outside.key != recording.outside:
             raise Error("error: the model has changed\nnote: call ssmc.stream again")
         self._model = now
@@ -83,7 +83,7 @@ class Stream:
         index, axis = self._time
         if tensors[index].dim() <= axis or tensors[index].shape[axis] == 0:
             raise Error(f"error: a block needs at least one step along axis {axis}")
-        program = self._program(tensors[index].shape[axis])
+        compiled = self._plan_for(tensors[index].shape[axis])
 
         inputs = {
             name: on_device(layout.as_stored(tensors[i]), self._device)
@@ -95,12 +95,12 @@ class Stream:
                 a.name: self._checked(a, inputs.get(a.name))
                 if state is not None or not a.name.startswith(_STATE)
                 else a.zeros(self._device)
-                for a in program.plan.forward
+                for a in compiled.plan.forward
                 if a.role == "input"
             }
-        results = program.run(laid_out, CallContext()).results
+        results = compiled.run(laid_out, CallContext()).results
         if status := int(results.get(("status", "status"), 0)):
-            raise checks.failure(program.plan.checks[status - 1])
+            raise checks.failure(compiled.plan.checks[status - 1])
         results |= {slot: results[slot].cpu() for slot in recording.on_host}
         after = {name: value for (role, name), value in results.items() if role == "update"}
         return Filler(tensors, results, (None, self._model))(recording.result), after
@@ -114,7 +114,7 @@ class Stream:
 
 
 def _require_plain(recipe: Recipe) -> None:
-    """A view's shape is that of the whole sequence, so it cannot serve a block."""
+    """Refuses results that are views, since their recorded shapes are the whole sequence's."""
     if isinstance(recipe, Built):
         for part in recipe.parts:
             _require_plain(part)

@@ -21,7 +21,7 @@ from ssmc.execution.native.transfers import on_device
 from ssmc.recording.results.recording import Recording, Slot
 from ssmc.state.cursors import Cursor
 from ssmc.state.late_reads import LateCheck
-from ssmc.state.outside import Footprint
+from ssmc.state.outside import OutsideReads
 from ssmc.state.patches import patch_for, write_patch
 from ssmc.state.recipes import Filler
 from ssmc.state.saved_inputs import overwriting
@@ -36,28 +36,28 @@ from ssmc.support.modes import is_capturing
 class Attempt:
     """One call, which may try several variants."""
 
-    #: Those of the arguments and of the model.
+    #: The tensors of the arguments, followed by those of the model.
     tensors: Sequence[Tensor]
     arguments: Snapshot | None
     state: Snapshot
     #: Identifies the compiled module.
     owner: int
     cursors: Sequence[Cursor]
-    #: What the first host reads give, as far as compiled code has found out.
+    #: The values that compiled code has found so far for the first host reads.
     known_reads: Sequence[Tensor] = ()
-    #: Every variant gets the same one, so that a value which follows from a draw stays as found.
+    #: All variants get the same seed, so that a host read of a random value does not change.
     seed: Tensor | None = None
     #: What its collectives have given so far.
     received: dict[int, Tensor] = field(default_factory=dict)
-    #: The snapshot of what the variant that is being tried reads besides.
+    #: The current snapshot of what the variant being tried reads outside the model and arguments.
     outside: Snapshot = field(init=False)
 
     def tensors_of(self, recording: Recording) -> list[Tensor]:
         return [*self.tensors, *self.outside.tensors, *recording.discovered]
 
 
-class OtherPath(Exception):
-    """A guard has failed, and nothing has been committed. The attempt knows more now."""
+class GuardFailed(Exception):
+    """A guard has failed and nothing was committed. The attempt now knows the value it read."""
 
 
 def fingerprint(value: Tensor) -> object:
@@ -67,13 +67,13 @@ def fingerprint(value: Tensor) -> object:
 
 class Variant:
     def __init__(
-        self, recording: Recording, options: Options, attempt: Attempt, footprint: Footprint
+        self, recording: Recording, options: Options, attempt: Attempt, outside_reads: OutsideReads
     ) -> None:
-        self.recording, self._footprint, device = recording, footprint, recording.device
+        self.recording, self._outside_reads, device = recording, outside_reads, recording.device
         stateful = bool(recording.written or recording.rebinds or recording.edits)
         self._forms = Forms(recording, options, stateful)
-        self._program = self._forms.first
-        self.plan = self._program.plan
+        self._compiled = self._forms.first
+        self.plan = self._compiled.plan
         self._commits = bool(
             stateful
             or recording.deferred
@@ -85,7 +85,7 @@ class Variant:
         #: Whether a call must know its status before it returns.
         self._waits = bool(device.type == "cpu" or self._commits or reaches_host)
         self._constants = {name: value.to(device) for name, value in recording.constants.items()}
-        self._constants |= self._program.fixed
+        self._constants |= self._compiled.fixed
         self._outside_signature = self._signature_with_outside(attempt)
         values = recording.graph["values"]
         outputs = ((output["name"], values[output["value"]]) for output in recording.outputs)
@@ -99,9 +99,9 @@ class Variant:
         has_more = attempt.outside.tensors or self.recording.discovered
         return layout.signature(attempt.tensors_of(self.recording)) if has_more else None
 
-    def suits(self, attempt: Attempt) -> bool:
-        """The guards beyond its key: on what it read outside, on host reads and on queries."""
-        attempt.outside = self._footprint.snapshot(attempt.arguments, attempt.state)
+    def matches(self, attempt: Attempt) -> bool:
+        """Checks the guards that the key omits: outside reads, host reads and tensor queries."""
+        attempt.outside = self._outside_reads.snapshot(attempt.arguments, attempt.state)
         if attempt.outside.key != self.recording.outside:
             return False
         known = list(map(fingerprint, attempt.known_reads))
@@ -117,7 +117,7 @@ class Variant:
         tensors = attempt.tensors_of(recording)
         originals = {name: tensors[index] for name, index in recording.inputs.items()}
         self._check_inputs(originals)
-        device = self._program.device
+        device = self._compiled.device
         if capturing := is_capturing(device):
             self._prepare_for_capture(originals)
         inputs = {name: on_device(layout.as_stored(t), device) for name, t in originals.items()}
@@ -132,14 +132,14 @@ class Variant:
     def _finish(
         self, run: Run, attempt: Attempt, tensors: Sequence[Tensor], originals: Mapping[str, Tensor]
     ) -> Any:
-        """Nothing here can fail, so a call changes all that it should or nothing."""
+        """Commits the writes and builds the result. It cannot fail, so a call is all or nothing."""
         recording = self.recording
         for name in (name for name, wanted in recording.flags.items() if wanted):
             originals[name].requires_grad_()
         with torch.enable_grad():
             stored = {name: layout.as_stored(tensor) for name, tensor in originals.items()}
         edges = stored | self._sparse_edges(run, stored) if recording.lookups else stored
-        # Views are of the memory that an input had before any rebinding.
+        # Views refer to the memory that an input had before any assignment to its `.data`.
         fill = Filler(tensors, run.results, (attempt.arguments, attempt.state, attempt.outside))
         late = LateCheck() if recording.late_reads or recording.late_tensors else None
         run.before_backward = late
@@ -147,7 +147,7 @@ class Variant:
             run.saved_results = SavedResults(recording.second_order.saved_results)
         forms, exposed = self._forms, self._forms.exposed(edges)
         linker = Linker(forms, run, fill, exposed) if exposed or not forms.is_plain else None
-        results = linker.attach(edges) if linker else self._program.attach(run, edges)
+        results = linker.attach(edges) if linker else self._compiled.attach(run, edges)
         results |= {slot: results[slot].cpu() for slot in recording.on_host if slot in results}
         run.results |= results
         for name in recording.detached:
@@ -185,9 +185,9 @@ class Variant:
 
     def _run(self, inputs: dict[str, Tensor], attempt: Attempt, capturing: bool) -> Run:
         """Runs forward, and raises unless every check has held or can be left for later."""
-        program, guards = self._program, self.recording.guards
-        if program.draws and attempt.seed is None:
-            attempt.seed = draw_seed(program.device)
+        compiled, guards = self._compiled, self.recording.guards
+        if compiled.draws and attempt.seed is None:
+            attempt.seed = draw_seed(compiled.device)
         collectives = self.recording.collectives
         exchanges = Exchanges(collectives, attempt.received) if collectives else None
         inputs |= self._constants
@@ -196,7 +196,7 @@ class Variant:
             with torch.inference_mode(
                 torch.is_inference_mode_enabled() and not self.recording.edits
             ):
-                run = program.run(inputs, CallContext(attempt.seed, exchanges))
+                run = compiled.run(inputs, CallContext(attempt.seed, exchanges))
             status = self._status_of(run, attempt, capturing)
             if not status:
                 break
@@ -207,17 +207,17 @@ class Variant:
             seen = run.results["output", guards[number].seen]
             if number >= len(attempt.known_reads):
                 attempt.known_reads = [*self.recording.expected_values()[:number], seen]
-                raise OtherPath
-            # Other kernels found this value for the same call, so the two differ only by rounding.
+                raise GuardFailed
+            # Another variant read this value in the same call, so it differs only by rounding.
             inputs[guards[number].expected] = seen.contiguous()
         for name, value in self._empty.items():
             dtype = getattr(torch, value["dtype"])
             run.results["output", name] = torch.empty(
-                value["shape"], dtype=dtype, device=program.device
+                value["shape"], dtype=dtype, device=compiled.device
             )
         for role, name in self.recording.sources:
             if role == "update" and (role, name) not in run.results:
-                run.results[role, name] = inputs[name].detach().clone()  # It has no elements.
+                run.results[role, name] = inputs[name].detach().clone()  # The input is empty.
         return run
 
     def _prepare_for_capture(self, inputs: Mapping[str, Tensor]) -> None:
@@ -238,13 +238,13 @@ class Variant:
         CAPTURED.update(self._constants.values())
 
     def _status_of(self, run: Run, attempt: Attempt, capturing: bool) -> int:
-        """The number of the first check that has failed. Zero if none is known to have."""
+        """Returns the number of the first failed check, or zero if none is known to have failed."""
         status = run.results.get(("status", "status"))
         if capturing:
-            if status is not None:  # No Python runs in a replay, so this is as eager's checks are.
+            if status is not None:  # No Python runs in a CUDA graph, so assert on the GPU.
                 torch._assert_async(status == 0, "ssmc: a check of the model has failed")
             return 0
-        if self._program.device.type == "cuda":
+        if self._compiled.device.type == "cuda":
             checks.settle_earlier_calls(attempt.owner, everything=self._waits)
         if status is None:
             return 0
@@ -258,7 +258,9 @@ class Variant:
             if role not in ("update", "patch"):
                 continue
             target, patch = inputs[name], None
-            if 0 in target.stride():  # It shows a write to another input, in every repeat alike.
+            # This input is an expanded view of a tensor that was written. Its repeats share memory,
+            # so copy only one.
+            if 0 in target.stride():
                 once = tuple(slice(None if stride else 1) for stride in target.stride())
                 with torch.enable_grad():
                     target, value = target[once], value[once]
@@ -284,7 +286,7 @@ class Variant:
         }
 
     def _check_inputs(self, inputs: Mapping[str, Tensor]) -> None:
-        """What the stand-ins could not show."""
+        """Checks the properties of the real inputs that their fake tensors did not have."""
         recording = self.recording
         for name, source in recording.addressed.items():
             if inputs[name].storage_offset() != recording.graph["values"][name]["offset"]:

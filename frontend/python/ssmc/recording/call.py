@@ -25,7 +25,7 @@ class Call:
     kwargs: Mapping[str, Any]
     #: The function modes that the caller has entered.
     modes: Sequence[TorchFunctionMode] = ()
-    #: What the arguments' snapshot enters besides the usual. Recordings add to it.
+    #: The attributes, by class, that the arguments' snapshot must follow. Recordings add to this.
     opened: dict[type, frozenset[str]] | None = None
     #: Compiles what backward has to repeat of a checkpoint. Only a call that will run has one.
     recompiler: Recompiler | None = None
@@ -45,13 +45,13 @@ class Call:
         return [names[i] if i < len(names) else f"args.{i}" for i in range(len(self.args))]
 
     def arguments(self, names: Sequence[str] | None = None) -> Snapshot:
-        """The arguments' snapshot. Its tensors come in one order, whatever they are called."""
+        """Takes the arguments' snapshot. The order of its tensors does not depend on `names`."""
         keys = names or map(str, range(len(self.args)))
         roots = {**dict(zip(keys, self.args, strict=True)), **self.kwargs}
         return Snapshot({**roots, "<modes>": tuple(self.modes)}, self.opened)
 
     def argument_tensors(self) -> tuple[Hashable, list[torch.Tensor], Snapshot | None]:
-        """The key and tensors of `arguments()`, and that snapshot unless the call is simple."""
+        """Returns the arguments' key, tensors and snapshot. Plain tensors need no snapshot."""
         args = self.args
         if (
             not (self.kwargs or self.modes)
@@ -69,7 +69,7 @@ def model_state(model: Model) -> Snapshot:
 
 
 def in_forward_mode() -> bool:
-    """Of `torch.autograd.forward_ad`. That of `torch.func` never reaches a compiled call."""
+    """Whether `torch.autograd.forward_ad` is active, other than through `torch.func.jvp`."""
     return torch.autograd.forward_ad._current_level >= 0 and not eager_transforms.JVP_NESTING
 
 

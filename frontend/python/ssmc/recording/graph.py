@@ -63,7 +63,7 @@ def first_name(tensor: torch.Tensor) -> Json:
 
 
 def restart_name(tensor: torch.Tensor) -> None:
-    """Makes its next name the first."""
+    """Makes the tensor's next name count as its first."""
     vars(tensor).pop(_FIRST_NAME, None)
 
 
@@ -110,9 +110,9 @@ class Graph:
         self.nodes: list[Json] = []
         self._outermost = self.nodes
         self.values: dict[str, Json] = {}
-        #: How many backward functions of the model's own surround the next node.
+        #: How many custom backwards surround the next node.
         self.depth = 0
-        #: Where it runs: on a GPU if any value is there, and then its CPU values are too.
+        #: The graph runs on a GPU if any value is there, and its CPU values then move there too.
         self.device = torch.device("cpu")
         self.storage_numbers: dict[StorageWeakRef, int] = {}
 
@@ -175,7 +175,7 @@ class Graph:
         return next((name for node in nodes for name in node["results"] if name), None)
 
     def values_of(self, backward: Json) -> dict[str, Json]:
-        """Those that a custom function's backward defines."""
+        """Returns the values that a custom function's backward defines."""
         names = _names_defined_by([{"results": [], "backward": backward}])
         return {name: self.values[name] for name in names}
 
@@ -229,7 +229,7 @@ class Graph:
         tf32: bool,
         hazards: Sequence[Json],
     ) -> Json:
-        """The graph can also be given `other_outputs` in place of its own."""
+        """Keeps the nodes that `other_outputs` need too, so those can later replace `outputs`."""
         nodes = _without_unread_detaches(
             self.nodes, {o["value"] for o in (*outputs, *other_outputs)}
         )
@@ -252,7 +252,7 @@ def operands_of(node: Json) -> list[str]:
 
 
 def _without_unread_detaches(nodes: Sequence[Json], read: set[str]) -> list[Json]:
-    """Autograd detaches what it saves. Nothing reads those results, unlike the model's own."""
+    """Drops the detaches whose results nothing reads, which autograd adds for what it saves."""
     kept = []
     for node in reversed(nodes):
         if "nodes" in node.get("backward", ()):

@@ -26,11 +26,11 @@ from ssmc.state.snapshot import Snapshot
 from ssmc.support import layout
 from ssmc.support.errors import refusal
 
-_MOST_RUNS = 4
+_MAX_RUNS = 4
 
 
 class ArgumentsOpened(Exception):
-    """The model has read parts of its arguments that their snapshot left out. It no longer does."""
+    """The model read attributes that the arguments' snapshot left out, so the call must restart."""
 
 
 def _candidates(snapshot: Snapshot) -> list[Candidate]:
@@ -74,7 +74,7 @@ class Recorder:
         self._held = [*self._given, *_candidates(state)]
         self._known = self._held
         self._paths = {key: path for key, (path, _) in (arguments.modules | state.modules).items()}
-        self._steers_generator = False
+        self._controls_rng = False
         self._hooks: list[object] | None = None
 
     def record(self, exporting: bool = False) -> Recording:
@@ -84,7 +84,7 @@ class Recorder:
                 "use torch.func.jvp",
             )
         try:
-            for _ in range(_MOST_RUNS):
+            for _ in range(_MAX_RUNS):
                 self._generators.rewind()
                 if recording := contextvars.copy_context().run(self._try, exporting):
                     if self.outside.follows_weak_reference:
@@ -100,18 +100,18 @@ class Recorder:
         )
 
     def tensors(self, recording: Recording) -> list[torch.Tensor]:
-        """Those that the indices of its recording count."""
+        """Returns the real tensors that the recording's indices refer to."""
         held = (candidate.tensor for candidate in self._held)
         return [*held, *self.outside.tensors, *recording.discovered]
 
     def _try(self, exporting: bool) -> Recording | None:
-        """None if the run has found out something that it needed to know from its start."""
+        """Runs the model once. Returns None if it found something that requires another run."""
         outside = Outside(self._inner)
         findings = Findings(outside, lambda: trace.graph.depth > 0)
         observer = Observer(findings, self._generators)
         trace = Trace(self._known, self._paths, self._fake_device, observer)
-        if self._steers_generator:
-            observer.calls.steer_torch()
+        if self._controls_rng:
+            observer.calls.note_rng_control()
             findings.unguarded = None
         tracer, effects = (
             Tracer(
@@ -125,11 +125,11 @@ class Recorder:
             self.outside = effects.outside
             trace.require_queues_unread(self.outside)
             self._open_arguments(findings)
-            if observer.calls.steers_torch and trace.has_drawn:
-                self._steers_generator = True
+            if observer.calls.controls_torch_rng and trace.has_drawn:
+                self._controls_rng = True
                 return None
             if (hooks := tracer.hooks.objects()) and not findings.unguarded:
-                # A second run shows which of the objects that they hold outlive a call.
+                # A second run shows which of the objects that the hooks hold outlive a call.
                 tracer.hooks.earlier, self._hooks = self._hooks, hooks
                 if tracer.hooks.earlier is None:
                     return None
@@ -162,7 +162,7 @@ class Recorder:
             if switches() != before:
                 findings.cannot_guard("leaves one of PyTorch's switches changed", repeats=False)
             findings.guard_special_methods()
-            # That was read with the adapters in place, and the other two were taken without.
+            # The outside was read with the adapters in place, so compare it before they are gone.
             foreign = effects.foreign_change(effects.outside)
         foreign = foreign or effects.foreign_change(*self._inner)
         if observer.was_displaced:
@@ -175,8 +175,8 @@ class Recorder:
         return result
 
     def _open_arguments(self, findings: Findings) -> None:
-        """An argument that is known only by its identity would need a recording of its own, which
-        would keep it alive."""
+        """Makes later snapshots follow the attributes that the model read from its arguments.
+        Otherwise each new argument object would need its own recording, and be kept alive by it."""
         opened, arguments = self._call.opened, self._inner[0]
         if opened is None:
             return
@@ -188,14 +188,14 @@ class Recorder:
             raise ArgumentsOpened
 
     def _renumber(self, inputs: Inputs, serves_once: bool) -> list[torch.Tensor] | None:
-        """Puts the tensors from outside in their snapshot's order, and gives those that are in no
-        snapshot. None if another run must know them from its start."""
+        """Puts the outside tensors in their snapshot's order, and returns the discovered ones,
+        which are in no snapshot. Returns None if the model must run again with them as inputs."""
         placed = [*self._held, *_candidates(self.outside)]
         ids = {id(candidate.tensor) for candidate in placed}
         others = [inputs.candidates[e.index] for e in inputs.used if id(e.real) not in ids]
         new = [entry for entry in inputs.used if entry.index >= len(self._known)]
         overlapping = layout.overlaps([entry.real for entry in inputs.used])
-        # Only a second run shows whether a tensor that was found nowhere is the same each time.
+        # A tensor found while tracing may share memory with an input, or be new on every call.
         if any(inputs.used[number] in new for number in overlapping) or (
             not serves_once and any(id(entry.real) not in ids for entry in new)
         ):

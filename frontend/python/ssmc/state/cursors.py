@@ -46,7 +46,7 @@ class Cursor(Entry):
             self.tensor = torch.tensor(self.saved, device=device)
 
     def load(self) -> None:
-        """Before a call: other code may have moved the cursor."""
+        """Updates the tensor before a call, since eager code may have moved the cursor."""
         if self.changes():
             self.saved = self.read()
             with overwriting(self.tensor):

@@ -21,7 +21,7 @@ from ssmc.support.modes import is_capturing
 
 @dataclass(frozen=True)
 class LateRead:
-    """Of an attribute, an item or a variable."""
+    """A read of an attribute, an item or a variable."""
 
     fetch: Callable[[Any, Any], object]
     holder: Any
@@ -68,7 +68,7 @@ def _bytes_of(tensor: Tensor) -> Tensor:
 
 
 class LateCheck:
-    """For one call. Its node of autograd's graph holds this, which must not hold its results."""
+    """Checks one call's late reads. The call's node holds it, so it must not hold the results."""
 
     def __init__(self) -> None:
         self._reads: list[tuple[LateRead, object, object]] = []
@@ -102,4 +102,4 @@ class LateCheck:
 
 
 class _Weak(weakref.ref[Tensor]):
-    """Unlike a weak reference that the model holds."""
+    """Our own weak reference, which `is_same` must tell from one that the model holds."""

@@ -17,7 +17,7 @@ BY_VALUE = (
     *(type(None), bool, int, str, bytes, range, enum.Enum),
     *(torch.dtype, torch.device, torch.layout, torch.memory_format),
 )
-# Their text tells -0.0 from 0.0, and finds NaN equal to itself.
+# These are compared by `repr`, which tells -0.0 from 0.0 and finds NaN equal to itself.
 BY_TEXT = (float, complex, np.generic)
 ARRAYS = (np.ndarray, array.array, bytearray)
 _IMMUTABLE_TYPE = 1 << 8
@@ -35,7 +35,7 @@ def is_plain_tensor(value: object) -> bool:
     )
 
 
-def is_users(module_name: str) -> bool:
+def is_user_module(module_name: str) -> bool:
     file = getattr(sys.modules.get(module_name), "__file__", None)
     if file is None:
         return module_name.partition(".")[0] not in sys.stdlib_module_names | {"torch", "numpy"}
@@ -45,7 +45,7 @@ def is_users(module_name: str) -> bool:
 def has_open_attributes(value: object) -> bool:
     return isinstance(value, SimpleNamespace | argparse.Namespace) or (
         is_written_in_python(type(value))
-        and (dataclasses.is_dataclass(value) or is_users(type(value).__module__))
+        and (dataclasses.is_dataclass(value) or is_user_module(type(value).__module__))
     )
 
 
@@ -65,5 +65,5 @@ def slots_of(kind: type) -> list[str]:
 
 
 def is_value(value: object) -> bool:
-    """Whether it is known by what it is, rather than by which object it is."""
+    """Whether a guard compares this by value rather than by identity."""
     return issubclass(type(value), (*BY_VALUE, *BY_TEXT))

@@ -49,7 +49,7 @@ class Outside(Snapshot):
     """
 
     def __init__(self, inner: Sequence[Snapshot | None], reads: Iterable[Read] = ()) -> None:
-        """`inner` holds the snapshots of the arguments and of the model, which it leaves out."""
+        """`inner` holds the snapshots of the arguments and the model, whose objects are skipped."""
         self._inner = [(which, each) for which, each in enumerate(inner) if each]
         self.reads: list[Read] = []
         #: Whether it has met one of the arguments' objects.
@@ -68,7 +68,7 @@ class Outside(Snapshot):
         return self
 
     def knows(self, value: object) -> bool:
-        """Whether an object was there before the call, as far as that has been reached."""
+        """Whether any of the call's snapshots has reached this object, so that it is not new."""
         return id(value) in self.found or any(id(value) in each.found for _, each in self._inner)
 
     def is_argument(self, value: object) -> bool:
@@ -80,7 +80,7 @@ class Outside(Snapshot):
         return next(paths, "")
 
     def all_objects(self) -> list[object]:
-        """Those of all the call's snapshots."""
+        """Returns the objects of all the call's snapshots."""
         return [*(value for _, each in self._inner for value in each.objects), *self.objects]
 
     def places_in(self, holders: Collection[int]) -> list[Place]:
@@ -97,14 +97,14 @@ class Outside(Snapshot):
         )
 
     def owner_of(self, table: object) -> object:
-        """The part of the model whose `__dict__` this is, if its key leaves out some of that."""
+        """Returns the model's object that has this `__dict__`, if the key omits some entries."""
         return next(
             (s.left_out[id(table)][0] for _, s in self._inner if id(table) in s.left_out), None
         )
 
     def add(self, place: Single, owner: object) -> None:
         self.reads.append((place, owner))
-        # An owner that is known by its structure may give way to a like one, with other places.
+        # The owner's position is in the key, since an equal object in its place has other places.
         self._tokens.append(self._position_of(owner))
         if not self.covers(place.holder, place.key):
             if isinstance(place, Entry):
@@ -125,7 +125,7 @@ class Outside(Snapshot):
         return self.found[id(value)][0] if id(value) in self.found else None
 
     def _is_new(self, value: object, path: str) -> bool:
-        # Which tensors are one and the same is part of a call's signature.
+        # The call's signature already says which tensors are the same object.
         if isinstance(value, Tensor) or not self.knows(value):
             return super()._is_new(value, path)
         self._tokens.append(("again", self._position_of(value)))
@@ -146,7 +146,7 @@ class Outside(Snapshot):
         super()._visit_dict(table, path, frozenset(self._entries.get(id(table), ())))
 
     def _visit_cursors(self, owner: object, path: str) -> Collection[str]:
-        """A cursor must be known before the model runs."""
+        """Finds no cursors, since they must be known before the model runs."""
         return ()
 
     def _visit_other(self, value: Any, path: str) -> None:
@@ -177,7 +177,7 @@ def _read_of(reference: weakref.ref[object], is_entry: bool, name: str, path: st
     return (Entry(vars(owner), name, path) if is_entry else Attribute(owner, name, path)), owner
 
 
-class Footprint:
+class OutsideReads:
     """The places outside that some recordings have read. It gives their snapshot for each call."""
 
     def __init__(self, outside: Outside, state: Snapshot) -> None:
@@ -191,7 +191,7 @@ class Footprint:
 
     @staticmethod
     def identity(outside: Outside) -> Hashable:
-        """Equal for the same places. It is valid only while they live."""
+        """Returns a key that is equal for the same places, for as long as those are alive."""
         if outside.follows_weak_reference:
             return object()
         return tuple((id(place.holder), place.key) for place, _ in outside.reads)

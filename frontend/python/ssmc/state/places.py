@@ -15,7 +15,7 @@ import numpy as np
 from torch import Tensor
 
 MISSING = object()
-#: In the content of a dict, an entry that keeps its value.
+#: In the content of a dict, this marks an entry that keeps its value.
 UNCHANGED = object()
 
 
@@ -43,7 +43,7 @@ class Place(ABC):
 
     @abstractmethod
     def changes(self) -> dict[Hashable, str]:
-        """Whatever differs from when the place was made: its key in the holder, and its path."""
+        """Returns the key and path of each part that has changed since the place was made."""
 
     @abstractmethod
     def restore(self) -> None: ...
@@ -64,7 +64,7 @@ class Place(ABC):
         """What it held when it was made."""
 
     def replace_tensors(self, replacement: Callable[[Tensor], Tensor]) -> None:
-        """Those that it holds itself or in tuples. Other containers are places of their own."""
+        """Replaces the tensors that it holds directly or in tuples. Lists are other places."""
         content = self.content()
         if (new := _with_tensors(content, replacement)) is not content:
             self.assign(new)
@@ -91,7 +91,7 @@ def same(before: object, after: object) -> bool:
 
 
 def built_in_class(container: object) -> Any:
-    """A subclass's own methods may compute or hide what it holds, so these are used instead."""
+    """Returns a container's built-in class, since a subclass's methods may hide its contents."""
     return next(k for k in (OrderedDict, dict, list, set, deque) if isinstance(container, k))
 
 
@@ -149,7 +149,7 @@ class Table(Place):
         self.views: tuple[Collection[Any], ...] = (self._class.keys(table), values)
 
     def _entries(self) -> dict[Any, Any]:
-        entries = list(self._class.items(self.holder))  # In one step, as other threads may write.
+        entries = list(self._class.items(self.holder))  # Other threads may write meanwhile.
         return {key: value for key, value in entries if key not in self._apart}
 
     def changes(self) -> dict[Hashable, str]:
@@ -168,7 +168,7 @@ class Table(Place):
     def assign(self, content: Any) -> None:
         now = self._entries()
         content = {key: now[key] if item is UNCHANGED else item for key, item in content.items()}
-        # Entries that stay are never away, unless their order changes.
+        # Other threads must not miss an entry that stays, so remove it only to change the order.
         staying = [key for key in now if key in content]
         in_order = list(content)[: len(staying)] == staying
         for key in now.keys() - (staying if in_order else ()):
@@ -230,7 +230,7 @@ class Entry(Single):
 
 
 class Attribute(Single):
-    """One that no dict of the instance holds: a class's own, a slot, or a thread's own."""
+    """An attribute that is not in an instance's dict: a class's, a slot or a thread-local one."""
 
     def __init__(self, owner: object, name: str, path: str) -> None:
         find = vars(owner).get if isinstance(owner, type) else partial(getattr, owner)
@@ -278,7 +278,7 @@ class Variable(Single):
 
 
 class Answer(Single):
-    """What a function gives that changes nothing, such as a weak reference or a memoised one."""
+    """The result of a function without side effects, such as a weak reference or a cached one."""
 
     def changes(self) -> dict[Hashable, str]:
         return {}

@@ -54,7 +54,7 @@ class View:
     differentiable: bool
 
     def relative_to(self, other: "View") -> "View":
-        """For `of` the tensor that another view of the same base gives."""
+        """Returns the same view with `other`, a view of the same base, as its base."""
         return replace(self, offset=self.offset - other.offset)
 
     def of(self, base: Tensor) -> Tensor:

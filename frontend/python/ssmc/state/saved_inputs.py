@@ -22,11 +22,11 @@ from ssmc.support import layout
 from ssmc.support.errors import Error
 from ssmc.support.forks import fork_safe
 
-#: Listing a keeper by storage costs more than looking at it, as long as there are only a few.
+#: Up to this many pending calls are searched one by one, which is cheaper than indexing them.
 _FEW = 16
 _RECENT: "weakref.WeakSet[SavedInputs]" = weakref.WeakSet()
-_LISTED: "weakref.WeakValueDictionary[StorageWeakRef, weakref.WeakSet[_Kept]]"
-_LISTED = weakref.WeakValueDictionary()
+_BY_STORAGE: "weakref.WeakValueDictionary[StorageWeakRef, weakref.WeakSet[_Kept]]"
+_BY_STORAGE = weakref.WeakValueDictionary()
 _LOCK = fork_safe(threading.Lock())
 
 
@@ -45,15 +45,15 @@ class _Kept:
             self.alias.data = tensor.new_empty(0)
         self.version: int | None = tensor._version
         self.copy: Tensor | None = None
-        #: What a write has replaced, and the entry that stands for the tensor since then.
+        #: The slices that a write replaced, and the entry that tracks the tensor after that write.
         self.undo: tuple[Patch, _Kept] | None = None
         #: How many elements are in the patches that lead to this entry.
         self.logged = 0
         #: How many writes to other parts of its storage it has seen.
-        self.passed = 0
-        #: Its values, in a copy that an older entry may take over and change.
-        self.rolled: Tensor | None = None
-        self._list: weakref.WeakSet[_Kept] | None = None
+        self.nearby_writes = 0
+        #: A copy of this entry's values, which an older entry may take and roll back further.
+        self.rolled_back: Tensor | None = None
+        self._index: weakref.WeakSet[_Kept] | None = None
 
     def is_intact(self) -> bool:
         return self.alias._version == self.version
@@ -61,28 +61,28 @@ class _Kept:
     def is_in_place(self) -> bool:
         return self.copy is None and self.undo is None and self.version is not None
 
-    def enlist(self) -> None:
-        """The list lasts as long as any of its entries."""
-        self._list = _LISTED.setdefault(self.storage, weakref.WeakSet())
-        self._list.add(self)
+    def add_to_index(self) -> None:
+        """Each entry holds its storage's set, so the set lives as long as any of them."""
+        self._index = _BY_STORAGE.setdefault(self.storage, weakref.WeakSet())
+        self._index.add(self)
 
-    def delist(self) -> None:
-        if self._list is not None:
-            self._list.discard(self)
+    def remove_from_index(self) -> None:
+        if self._index is not None:
+            self._index.discard(self)
 
     def has_room_for(self, patch: Patch) -> bool:
         return self.logged + patch[2].numel() < self.geometry[1].numel()
 
     def within(self, tensor: Tensor) -> Tensor:
-        """Its place in the storage of another tensor."""
+        """Returns the elements at this entry's position in the storage of `tensor`."""
         offset, shape, strides, dtype = self.geometry
         own = tensor.new_empty(0, dtype=dtype)
         return own.set_(tensor.untyped_storage(), offset, shape, strides)
 
     def later_patches(self) -> tuple[list[Patch], "_Kept"]:
-        """In the order in which to undo them, and the entry to start from."""
+        """Returns the patches that undo later writes, newest first, and their starting entry."""
         patches, kept = [], self
-        while kept.undo and kept.rolled is None:
+        while kept.undo and kept.rolled_back is None:
             patch, kept = kept.undo
             patches.append(patch)
         return patches[::-1], kept
@@ -98,7 +98,7 @@ class SavedInputs:
             _RECENT.add(self)
 
     def watch(self, inputs: Mapping[str, Tensor]) -> None:
-        """Holds inputs that are unlikely to be asked for, and sets nothing aside for them."""
+        """Holds inputs that backward is unlikely to need, without copying them before a write."""
         self._watched = {
             name: (tensor.detach(), tensor._version)
             for name, tensor in inputs.items()
@@ -110,9 +110,9 @@ class SavedInputs:
         with _LOCK:
             _RECENT.discard(self)
 
-    def enlist(self) -> None:
+    def add_to_index(self) -> None:
         for kept in filter(_Kept.is_in_place, self._kept.values()):
-            kept.enlist()
+            kept.add_to_index()
 
     def in_storage(self, storage: StorageWeakRef) -> list[_Kept]:
         if self._by_storage is None:
@@ -124,9 +124,9 @@ class SavedInputs:
     def has_set_aside(self) -> bool:
         return any(kept.copy is not None or kept.undo for kept in self._kept.values())
 
-    def value(self, name: str, unpacked: Tensor | None, loan: ExitStack | None) -> Tensor:
-        """The tensor as forward saw it. With a `loan`, which ends with backward, replaced slices
-        are put back where they were for that long, so that the whole need not be copied."""
+    def value(self, name: str, unpacked: Tensor | None, cleanup: ExitStack | None) -> Tensor:
+        """Returns the tensor as forward saw it. With a `cleanup`, which is closed after backward,
+        old slices are put back in place until then, so that the whole need not be copied."""
         if name not in self._kept:
             tensor, version = self._watched.get(name, (None, 0))
             if tensor is None or tensor._version != version:
@@ -136,7 +136,7 @@ class SavedInputs:
         if kept.copy is not None:
             return kept.copy
         patches, latest = kept.later_patches()
-        tensor = latest.copy if latest.rolled is None else latest.rolled
+        tensor = latest.copy if latest.rolled_back is None else latest.rolled_back
         if tensor is None:
             tensor = kept.alias
             if unpacked is not None:
@@ -148,16 +148,16 @@ class SavedInputs:
                 raise _modified(name)
         if kept.undo is None:
             return tensor
-        if loan is None:
+        if cleanup is None:
             return _patched(tensor.detach().clone(), patches)
-        if len(patches) > _FEW or latest.rolled is not None or latest.copy is not None:
+        if len(patches) > _FEW or latest.rolled_back is not None or latest.copy is not None:
             # Backward goes from the last call to the first, so each undoes only its own patches.
-            tensor = tensor.detach().clone() if latest.rolled is None else tensor
-            latest.rolled = None
-            kept.undo[1].rolled = _patched(tensor, patches[:-1])
+            tensor = tensor.detach().clone() if latest.rolled_back is None else tensor
+            latest.rolled_back = None
+            kept.undo[1].rolled_back = _patched(tensor, patches[:-1])
             patches = patches[-1:]
         for patch in patches:
-            loan.callback(_patched, tensor.data, [replaced_by(tensor, patch)])
+            cleanup.callback(_patched, tensor.data, [replaced_by(tensor, patch)])
             _patched(tensor.data, [patch])
         return tensor
 
@@ -179,13 +179,13 @@ def _in_storage(storage: StorageWeakRef) -> list[_Kept]:
     with _LOCK:
         if len(_RECENT) > _FEW:
             while _RECENT:
-                _RECENT.pop().enlist()
-        recent = (kept for keeper in _RECENT for kept in keeper.in_storage(storage))
-        return [*recent, *_LISTED.get(storage, ())]
+                _RECENT.pop().add_to_index()
+        recent = (kept for saved in _RECENT for kept in saved.in_storage(storage))
+        return [*recent, *_BY_STORAGE.get(storage, ())]
 
 
 def _set_aside(affected: list[_Kept], target: Tensor, replaced: Patch | None) -> list[_Kept]:
-    """Copies what the write would destroy. Returns the entries for which `replaced` will do."""
+    """Copies what the write would destroy. Returns the entries that need only `replaced`."""
     copies: dict[object, Tensor] = {}
     patched = []
     for kept in affected:
@@ -196,22 +196,22 @@ def _set_aside(affected: list[_Kept], target: Tensor, replaced: Patch | None) ->
         elif kept.geometry in copies:
             kept.copy = copies[kept.geometry]
         else:
-            own, kept.passed = kept.within(target), kept.passed + 1
-            is_a_burden = min(kept.passed, len(affected)) > _FEW
-            if is_a_burden or layout.region(own).meets(layout.region(target)):
+            own, kept.nearby_writes = kept.within(target), kept.nearby_writes + 1
+            is_slow_to_check = min(kept.nearby_writes, len(affected)) > _FEW
+            if is_slow_to_check or layout.region(own).meets(layout.region(target)):
                 kept.copy = copies[kept.geometry] = own.clone()
     return patched
 
 
-def _hand_on(patched: list[_Kept], replaced: Patch) -> None:
-    """Call after the write. The entries whose version it has advanced share one successor."""
+def _link_successors(patched: list[_Kept], replaced: Patch) -> None:
+    """After a write, gives each entry its patch and an entry for the tensor's new version."""
     successors: dict[object, _Kept] = {}
     for kept in patched:
         counter = id(kept) if kept.is_intact() else None
         if counter not in successors:
             successors[counter] = successor = copy.copy(kept)
             successor.version = kept.alias._version
-            successor.enlist()
+            successor.add_to_index()
         successor = successors[counter]
         successor.logged = max(successor.logged, kept.logged + replaced[2].numel())
         kept.undo = (replaced, successor)
@@ -229,9 +229,9 @@ def overwriting(target: Tensor, patch: Patch | None = None) -> Iterator[None]:
     yield
     with _LOCK:
         if replaced:
-            _hand_on(patched, replaced)
+            _link_successors(patched, replaced)
         for kept in affected:
             if kept.is_in_place():
                 kept.version = kept.alias._version
             else:
-                kept.delist()
+                kept.remove_from_index()

@@ -35,7 +35,7 @@ from ssmc.state.objects import (
     has_open_attributes,
     is_mutable_class,
     is_plain_tensor,
-    is_users,
+    is_user_module,
     is_value,
     is_written_in_python,
     slots_of,
@@ -59,7 +59,7 @@ Opened = Mapping[type, Collection[str]]
 
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 _MODULE_INTERNALS = frozenset(vars(nn.Module())) - {"training"}
-#: The instances of their subclasses may have attributes too.
+#: Instances of subclasses of these may have attributes too.
 _BASES = (int, float, str, tuple, list, dict)
 FUNCTION_PARTS = ("__code__", "__defaults__", "__kwdefaults__")
 
@@ -121,14 +121,14 @@ class Snapshot:
     def __init__(self, roots: Mapping[str, object], opened: Opened | None = None) -> None:
         self.tensors: list[torch.Tensor] = []
         self.tensor_names: list[str] = []
-        #: Also true for tensors that are not plain, and so not listed.
+        #: Unlike `tensors`, this also counts sparse, lazy and other tensors that are not plain.
         self.reaches_tensors = False
         self.modules: dict[int, tuple[str, nn.Module]] = {}
         self.places: list[Place] = []
         self.cursors: list[Cursor] = []
-        #: In an order that snapshots with equal keys share.
+        #: Every object that was reached. Snapshots with equal keys list theirs in the same order.
         self.objects: list[object] = []
-        #: By its id, each object's position there and its path.
+        #: Maps each object's id to its position in `objects` and its path.
         self.found: dict[int, tuple[int, str]] = {}
         #: Each place, as the id of its holder and its key. A whole container has the key `...`.
         self.sites: set[tuple[int, Hashable]] = set()
@@ -159,7 +159,7 @@ class Snapshot:
         self._classes = list(map(type, self._instances))
 
     def is_current(self) -> bool:
-        """Whether every place still holds the same objects. Runs on each call, so it stays in C."""
+        """Whether every place holds the same objects. It runs on each call, so loops are in C."""
         values = list(map(operator.call, self._readers))
         return (
             list(map(len, self._containers)) == self._sizes
@@ -337,7 +337,7 @@ class Snapshot:
                 visit(getattr(member, hooks), join(name, hooks))
 
     def _visit_backward_hooks(self, table: dict[int, Any], path: str) -> None:
-        """They run as Python in each backward, so a recording does not depend on what they hold."""
+        """Backward hooks run as Python in each backward, so only their identity is in the key."""
         if self._is_new(table, path):
             self._hold(Table(table, path))
             self._tokens.append(tuple(map(_Identity, table.values())))
@@ -346,20 +346,20 @@ class Snapshot:
         return id(module) not in self.modules
 
     def _visit_function(self, function: FunctionType) -> None:
-        """Functions with one code and like surroundings are alike, as a loop's lambdas are."""
+        """Functions with the same code and equal closures are equal, as a loop's lambdas are."""
         code, table = function.__code__, function.__globals__
         self._tokens += (_Identity(code), _Identity(table))
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             self._visit_place(Cell(cell, name))
         for name in FUNCTION_PARTS:
             self._visit_place(Attribute(function, name, join(code.co_name, name.strip("_"))))
-        if is_users(str(table.get("__name__"))):
+        if is_user_module(str(table.get("__name__"))):
             for name in filter(table.__contains__, _globals_in(code)):
                 self._visit_place(Entry(table, name, name))
                 self._visit_members(table[name], name, _names_in(code))
 
     def _visit_members(self, owner: object, path: str, names: Iterable[str]) -> None:
-        """A function's layers may be one step further, as in `models.encoder`."""
+        """Finds the layers that a function reaches through a module or class: `models.encoder`."""
         if isinstance(owner, ModuleType | type):
             for name in names:
                 if isinstance(vars(owner).get(name), nn.Module | nn.Parameter):

@@ -1,4 +1,4 @@
-"""What ssmc raises and warns of, and the user's source line that it speaks of."""
+"""The errors and warnings of ssmc, and how they find the user's source line."""
 
 import linecache
 import sys
@@ -8,8 +8,8 @@ from functools import cache
 from pathlib import Path
 from types import FrameType
 
-# These only relay the model's requests, so their lines would tell the user nothing.
-_RELAYS = frozenset({"torch", "ssmc", "einops", "opt_einsum", "numpy"})
+# Errors skip lines in these packages, which only pass on what the model asked for.
+_LIBRARY_PACKAGES = frozenset({"torch", "ssmc", "einops", "opt_einsum", "numpy"})
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 
 
@@ -51,7 +51,7 @@ def is_standard(file: str) -> bool:
 
 def is_user_frame(frame: FrameType) -> bool:
     package = str(frame.f_globals.get("__name__")).partition(".")[0]
-    return package not in _RELAYS and not is_standard(frame.f_code.co_filename)
+    return package not in _LIBRARY_PACKAGES and not is_standard(frame.f_code.co_filename)
 
 
 def current_source() -> Source | None:
@@ -63,7 +63,7 @@ def current_source() -> Source | None:
 
 
 def refusal(problem: str, advice: str, source: Source | None = None) -> Error:
-    """An error in the compiler's own form, by default about the line that is running."""
+    """Returns an error in the compiler's format, by default about the user's running line."""
     source = source or current_source()
     lines = [f"{source.file}:{source.line}: error: {problem}" if source else f"error: {problem}"]
     if source and source.text:

@@ -1,4 +1,4 @@
-"""What a forked process, such as a DataLoader's worker, needs in order not to hang."""
+"""Keeps a forked process, such as a DataLoader's worker, from hanging."""
 
 import functools
 import os
@@ -20,5 +20,5 @@ def fork_safe(lock: _Lock) -> _Lock:
 
 @functools.cache
 def note_openmp_use() -> None:
-    """A child inherits OpenMP's pool, which PyTorch shares, but none of its threads."""
+    """Makes forked children use one thread: they inherit OpenMP's pool but none of its threads."""
     os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))

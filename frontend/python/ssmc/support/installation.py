@@ -19,7 +19,7 @@ def installed(name: str) -> Path:
 
 
 def environment() -> dict[str, str]:
-    """For the binaries, which cannot ask Python where NVIDIA's packages are installed."""
+    """Returns the binaries' environment, which says where pip has put NVIDIA's packages."""
     packages = importlib.util.find_spec("nvidia")
     folders = packages.submodule_search_locations if packages else None
     return {"SSMC_NVIDIA": os.pathsep.join(folders or ()), **os.environ}

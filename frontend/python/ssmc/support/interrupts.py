@@ -11,7 +11,7 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGALRM)
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
-    if threading.current_thread() is not threading.main_thread():  # No other runs handlers.
+    if threading.current_thread() is not threading.main_thread():  # Only it runs signal handlers.
         yield
         return
     handlers = {n: handler for n in _SIGNALS if callable(handler := signal.getsignal(n))}
@@ -19,7 +19,7 @@ def uninterrupted() -> Iterator[None]:
     deferring = True
 
     def defer(number: int, frame: FrameType | None) -> None:
-        # If another signal breaks off the restoring below, this stays, and passes its own on.
+        # A signal may interrupt the restoring below. This then stays installed, and forwards.
         if deferring:
             arrived.append((number, frame))
         else:

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-_MOST_WORK = 1 << 20
+_MAX_WORK = 1 << 20
 
 
 def is_leaf(tensor: torch.Tensor) -> bool:
-    """Also true of a view that has lost its history, which a model may keep or read all the same.
+    """Like `tensor.is_leaf`, but true rather than an error for a view that has lost its history.
 
-    PyTorch refuses to say for a parameter's view that was made under no_grad, or was one of several
-    from one op, once an optimiser has written to the parameter.
+    PyTorch raises for a parameter's view that was made under no_grad, or was one of several from
+    one op, once an optimiser has written to the parameter.
     """
     try:
         return tensor.is_leaf
@@ -27,6 +27,11 @@ def extent(tensor: torch.Tensor) -> int:
         return 0
     steps = zip(tensor.shape, tensor.stride(), strict=True)
     return (1 + sum((size - 1) * stride for size, stride in steps)) * tensor.element_size()
+
+
+def memory_of(tensor: torch.Tensor) -> torch.Tensor:
+    """A flat view from a tensor's first element to its last, with any gaps between them."""
+    return tensor.as_strided((extent(tensor) // tensor.element_size(),), (1,))
 
 
 @dataclass(frozen=True)
@@ -49,7 +54,7 @@ class Region:
         strided = np.lib.stride_tricks.as_strided
         memory = strided(np.zeros(1, np.uint8), (max(self.stop, other.stop),), (1,))
         a, b = (strided(memory[r.start :], r.shape, r.strides) for r in (self, other))
-        return bool(np.may_share_memory(a, b, _MOST_WORK))  # type: ignore[arg-type]
+        return bool(np.may_share_memory(a, b, _MAX_WORK))  # type: ignore[arg-type]
 
 
 def region(tensor: torch.Tensor) -> Region:
@@ -64,7 +69,7 @@ def overlaps_itself(tensor: torch.Tensor) -> bool:
     reach = np.cumsum([0, *((n - 1) * stride for stride, n in steps)])
     if not tensor.numel() or all(s > before for (s, _), before in zip(steps, reach, strict=False)):
         return False
-    if tensor.numel() > _MOST_WORK:
+    if tensor.numel() > _MAX_WORK:
         return True
     places = sum(np.ix_(*(np.arange(n) * stride for stride, n in steps)))
     return len(np.unique(places)) < tensor.numel()
@@ -103,7 +108,7 @@ def overlaps(tensors: Sequence[torch.Tensor]) -> dict[int, tuple[int, int]]:
 def families(
     tensors: Sequence[torch.Tensor], shared: Mapping[int, tuple[int, int]]
 ) -> dict[int, int]:
-    """Numbers the overlapping tensors that autograd knows as views of one base, by that base."""
+    """Groups the overlapping tensors that are views of one base. Maps each index to its first."""
     members: dict[Hashable, list[int]] = {}
     for index, (group, _) in sorted(shared.items()):
         tensor = tensors[index]

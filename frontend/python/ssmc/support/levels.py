@@ -30,7 +30,7 @@ def are_active() -> bool:
 
 @contextmanager
 def switched_off() -> Iterator[None]:
-    """Also lifts their ban on hooks for saved tensors, which a recording needs."""
+    """Suspends the transforms, and their ban on the saved-tensor hooks that a recording needs."""
     autograd = torch._C._autograd
     ban = autograd._saved_tensors_hooks_get_disabled_error_message()
     autograd._saved_tensors_hooks_enable()
@@ -63,7 +63,7 @@ class Unwrapped:
 
     tensor: Tensor
     batched: tuple[bool, ...]
-    #: Whether any level differentiates by it, and whether it has a history there.
+    #: Whether any level needs its gradient, and whether it is a non-leaf at that level.
     tracked: bool
     computed: bool
 
@@ -71,7 +71,7 @@ class Unwrapped:
 class Modes(NamedTuple):
     """What a recording must know of the derivatives around its call."""
 
-    #: Whether any is in forward mode, and whether gradients are on only for that.
+    #: Whether any transform is in forward mode, and whether gradients are on only for that reason.
     forward: bool
     forces_grad_mode: bool
     #: Whether the innermost transform is a `grad`, so that the model's tensors require a gradient.
@@ -112,7 +112,7 @@ class Levels:
         )
 
     def marker(self) -> Tensor:
-        """A number that every vmap batches. Call this with the transforms switched off."""
+        """Returns a scalar that every vmap batches. Call this with the transforms switched off."""
         marker = torch.zeros((), device="cpu").expand([vmap.size for vmap in self.vmaps])
         return batched(marker, [vmap.level for vmap in self.vmaps])
 
@@ -129,12 +129,12 @@ class Levels:
             if functorch.is_batchedtensor(wrapper)
         }
         if not axes.keys() <= {vmap.level for vmap in self.vmaps}:
-            # An earlier call has left it in the model, and eager could only overwrite it.
+            # The wrapper is left over from an earlier vmap, and eager could only overwrite it.
             return Unwrapped(plain.detach(), (False,) * len(self.vmaps), False, False)
         tracking = [layer for layer in found if self._tracks(layer)]
         highest = max([AUTOGRAD, *map(functorch.maybe_get_level, tracking)])
         has_axis: list[bool] = []
-        # An ordinary parameter stays as it is, for other threads. Its hooks, though, must run once.
+        # Other threads may use a parameter, so it is detached only if its hooks would run twice.
         if wrappers or (tracking and (not plain.is_leaf or plain._backward_hooks)):
             plain = plain.detach()
         for vmap in self.vmaps:
@@ -180,5 +180,5 @@ def fake_within(wrapper: Tensor) -> Tensor:
 
 
 def readable(tensor: Tensor) -> Tensor:
-    """What a host read sees through the wrappers of derivatives. A batch stays wrapped."""
+    """Removes the wrappers of derivatives for a host read. A batched tensor stays wrapped."""
     return next(t for t in layers(tensor) if not functorch.is_gradtrackingtensor(t))

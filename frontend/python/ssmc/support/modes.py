@@ -34,7 +34,7 @@ def entered(modes: Sequence[TorchFunctionMode]) -> Iterator[None]:
 
 @contextmanager
 def lifted() -> Iterator[list[TorchFunctionMode]]:
-    """Takes the function modes off, but for the default device, and gives them outermost first."""
+    """Removes the function modes, except the default device, and gives them outermost first."""
     modes = [_pop_mode() for _ in range(torch._C._len_torch_function_stack())][::-1]
     try:
         with entered([mode for mode in modes if isinstance(mode, DeviceContext)]):
@@ -46,8 +46,8 @@ def lifted() -> Iterator[list[TorchFunctionMode]]:
 
 @contextmanager
 def of_caller() -> Iterator[list[TorchFunctionMode]]:
-    """The function modes are for the model, and are recorded with it. A dispatch mode would have to
-    see each op of backward too."""
+    """Removes and gives the caller's function modes, which are recorded with the model. A dispatch
+    mode is refused, since it would have to see each op of backward too."""
     for mode in _get_current_dispatch_mode_stack():
         if not isinstance(mode, _HARMLESS):
             raise refusal(
@@ -70,8 +70,8 @@ def on_real_tensors() -> Iterator[None]:
 
 
 @contextmanager
-def beside_the_recording() -> Iterator[None]:
-    """For code of the model's whose results last: it runs as it would in eager."""
+def outside_recording() -> Iterator[None]:
+    """Runs the model's code on real tensors, for results that outlive the call, such as imports."""
     keeping = torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda tensor: tensor)
     with _disable_current_modes(), lifted(), torch._C._EnableTorchFunction(), keeping:
         yield

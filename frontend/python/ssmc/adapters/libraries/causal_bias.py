@@ -3,15 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
-from ssmc.support.modes import beside_the_recording
+from ssmc.support.modes import outside_recording
 
 
 def _real(original: Callable[..., Any], *sizes: int) -> Any:
-    with beside_the_recording():
+    with outside_recording():
         return original(*sizes)
 
 
-#: By module and name.
 REPLACEMENTS: dict[tuple[str, str], Callable[..., Any]] = {
     ("torch.nn.attention.bias", name): _real for name in ("causal_upper_left", "causal_lower_right")
 }

@@ -8,7 +8,7 @@ import torch
 import torch.utils.checkpoint
 from torch.utils.checkpoint import _CachingTorchDispatchMode, noop_context_fn
 
-from ssmc.adapters.libraries.sources import is_pytorchs
+from ssmc.adapters.libraries.sources import is_unpatched
 from ssmc.recording.tracing.tracer import Tracer
 
 _Function = Callable[..., Any]
@@ -46,8 +46,8 @@ def _plain_call(
 
 
 def _checkpoint(original: _Function, *args: Any, **kwargs: Any) -> Any:
-    """Without a function, it makes a decorator."""
-    if not (args and is_pytorchs(original, "checkpoint")):
+    """Called without a function, `checkpoint` returns a decorator, which is left alone."""
+    if not (args and is_unpatched(original, "checkpoint")):
         return original(*args, **kwargs)
     options = {name: kwargs.pop(name) for name in _OWN_OPTIONS if name in kwargs}
     return _plain_call(args[0], args[1:], kwargs, **options)
@@ -55,13 +55,13 @@ def _checkpoint(original: _Function, *args: Any, **kwargs: Any) -> Any:
 
 def _implementation(original: _Function, *args: Any, **options: Any) -> Any:
     """Recent versions of PyTorch get here from a decorator, or a `partial` of `checkpoint`."""
-    return (_plain_call if is_pytorchs(original, "_checkpoint_impl") else original)(
+    return (_plain_call if is_unpatched(original, "_checkpoint_impl") else original)(
         *args, **options
     )
 
 
 def _generator(original: _Function, *args: Any, **kwargs: Any) -> Iterator[None]:
-    """Older versions get here instead. It never sees the results, so it cannot hook them."""
+    """Older PyTorch calls this generator, which never sees the results and cannot hook them."""
     checkpoints = Tracer.current().checkpoints
     with checkpoints.region((), stops_early=False) as region:
         yield from original(*args, **kwargs)
@@ -69,7 +69,6 @@ def _generator(original: _Function, *args: Any, **kwargs: Any) -> Iterator[None]
         raise checkpoints.refuse("unless it is called as torch.utils.checkpoint.checkpoint")
 
 
-#: By module and name.
 REPLACEMENTS: dict[tuple[str, str], _Function] = {
     ("torch.utils.checkpoint", "checkpoint"): _checkpoint,
     ("torch.utils.checkpoint", "_checkpoint_impl"): _implementation,

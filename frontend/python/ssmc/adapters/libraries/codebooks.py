@@ -19,8 +19,8 @@ from ssmc.adapters.libraries.sources import digest
 from ssmc.recording.tracing.tracer import Tracer
 from ssmc.support.modes import on_real_tensors
 
-#: The minor version, by the digest of a method with its sampler: the plain or the distributed one.
-#: Before 1.34, k-means sets the running averages too, and the threshold of expiry is absolute.
+#: Maps the digest of a method and its sampler (plain or distributed) to the library's minor
+#: version. Before 1.34, k-means also sets the running averages, and expiry's threshold is absolute.
 _INITIALISE = {
     "d3b0bdbdaf8e": 32, "187f3e7e2a1d": 32,
     "23041d4c7d34": 34, "4b541989fdb3": 34,
@@ -31,14 +31,14 @@ _EXPIRE = {
     "5c61ff11bd14": 34, "35a37557e30e": 34,
     "f01840075631": 34, "09a11e120a9b": 34,
 }  # fmt: skip
-#: What a codebook may hold as its `kmeans_all_reduce_fn`: the library's noop, or PyTorch's own.
+#: The digests that `kmeans_all_reduce_fn` may have: the library's noop, or PyTorch's all_reduce.
 _ALL_REDUCE = {"e14942ca7158", "b12bba736420"}
-#: These keep their k-means when they are recorded again, so that the same kernels serve.
+#: These codebooks keep the k-means branch in later recordings, so that no new kernel is compiled.
 _WITH_BRANCH: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
 def _shuffled_rows(count: int, valid: Tensor | None, device: torch.device) -> Tensor:
-    """The numbers of the valid rows in random order, and then those of the others."""
+    """Returns the indices of the valid rows in random order, followed by the invalid ones."""
     order = torch.randperm(count, device=device)
     if valid is None:
         return order
@@ -46,12 +46,12 @@ def _shuffled_rows(count: int, valid: Tensor | None, device: torch.device) -> Te
 
 
 def _distortion(book: Any) -> Tensor | None:
-    """Only a codebook with `dead_code_distance_ratio` has it."""
+    """Only a codebook with `dead_code_distance_ratio` tracks its distortion."""
     return getattr(book, "codebook_distortion", None)
 
 
 def _first_means(data: Tensor, valid: Tensor, size: int) -> Tensor:
-    """Distinct valid rows if there are enough, and otherwise any."""
+    """Samples `size` valid rows: without replacement if there are enough, and otherwise with."""
     count = valid.sum()
     drawn = (torch.rand(size, device=data.device).double() * count).long()
     rows = (~valid).argsort(stable=True)[drawn]
@@ -63,7 +63,7 @@ def _first_means(data: Tensor, valid: Tensor, size: int) -> Tensor:
 
 
 def _from_all_ranks(rows: Tensor, valid: Tensor | None, wanted: Tensor) -> tuple[Tensor, Tensor]:
-    """A row of some rank for each place that is `wanted`, and whether any rank has one."""
+    """Samples a row from all ranks for each `wanted` slot, and says whether any rank has rows."""
     device, rank = rows.device, dist.get_rank()
     count = torch.tensor(len(rows), device=device) if valid is None else valid.sum()
     counts = count * (torch.arange(dist.get_world_size(), device=device) == rank)
@@ -79,7 +79,7 @@ def _from_all_ranks(rows: Tensor, valid: Tensor | None, wanted: Tensor) -> tuple
 
 
 def _version(known: dict[str, int], original: Callable[..., None], book: Any, sampler: Any) -> int:
-    """Zero for code that is not known."""
+    """Returns the library's minor version, or zero if its code is not one that we know."""
     return known.get(digest(MethodType(original, book), sampler), 0)
 
 
@@ -142,7 +142,7 @@ def initialise(
 
 
 def _least_used(dead: Tensor, sizes: Tensor, count: Tensor | int) -> Tensor:
-    """At most `count` of the dead codes: the least used, with ties settled at random."""
+    """Selects at most `count` dead codes, least used first. Ties are broken at random."""
     order = _shuffled_rows(len(dead), dead, dead.device)
     order = order[torch.where(dead, sizes, torch.inf)[order].argsort(stable=True)]
     first = torch.arange(len(dead), device=dead.device) < count
@@ -150,7 +150,7 @@ def _least_used(dead: Tensor, sizes: Tensor, count: Tensor | int) -> Tensor:
 
 
 def _crowded(book: Any, distortion: Tensor) -> Tensor:
-    """The codes that lie close to another, for the error of quantising."""
+    """Selects the codes whose nearest neighbour is close, relative to the quantisation error."""
     error = distortion.sum(-1, keepdim=True) / book.cluster_size.sum(-1, keepdim=True).clamp(
         min=book.eps
     )
@@ -163,7 +163,7 @@ def _crowded(book: Any, distortion: Tensor) -> Tensor:
 def _replacements(
     rows: Tensor, valid: Tensor | None, dead: Tensor, sizes: Tensor, shared: bool
 ) -> tuple[Tensor, Tensor]:
-    """A row for each code of one head, and the codes that take theirs."""
+    """Returns a new row for each code of one head, and a mask of the codes to replace."""
     if shared:
         fresh, has_rows = _from_all_ranks(rows, valid, dead)
         return fresh, dead & has_rows

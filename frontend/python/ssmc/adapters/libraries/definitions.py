@@ -20,7 +20,7 @@ _IGNORED = frozenset({"annotation", "returns", "type_comment", "kind", "ctx"})
 
 @dataclass(frozen=True)
 class Definition:
-    #: Comments, layout, docstrings and annotations are no part of it.
+    #: The digest ignores comments, layout, docstrings and annotations.
     digest: str
     #: The dotted names that it takes from outside, such as ("torch", "cat"), in sorted order.
     names: tuple[tuple[str, ...], ...]
@@ -115,9 +115,9 @@ def _dotted(node: ast.AST) -> tuple[str, ...]:
 
 
 def _plain(node: object) -> object:
-    """Later versions add fields that are empty in older code, and empty pieces to f-strings."""
+    """Turns a syntax tree into nested lists, without the empty parts that newer Pythons add."""
     if isinstance(node, list):
-        return [_plain(each) for each in node if not _is_idle(each)]
+        return [_plain(each) for each in node if not _is_docstring(each)]
     if isinstance(node, ast.JoinedStr):
         return [_plain(each) for each in node.values if getattr(each, "value", None) != ""]
     if isinstance(node, ast.AST):
@@ -126,5 +126,5 @@ def _plain(node: object) -> object:
     return ascii(node)
 
 
-def _is_idle(node: object) -> bool:
+def _is_docstring(node: object) -> bool:
     return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)

@@ -1,4 +1,4 @@
-"""The collectives of torch.distributed, as nodes of the graph. exchanges.py runs them."""
+"""Records the collectives of torch.distributed as nodes of the graph."""
 
 import inspect
 from collections.abc import Callable
@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from ssmc.adapters.libraries.sources import is_pytorchs
+from ssmc.adapters.libraries.sources import is_unpatched
 from ssmc.recording.core.trace import EXCHANGE, Collective
 from ssmc.recording.graph import name_of
 from ssmc.recording.tracing.tracer import Tracer
@@ -45,7 +45,7 @@ def _exchanged(x: Tensor, run: Callable[[Tensor], object]) -> Tensor:
 
 
 def _write(target: Tensor, value: Tensor) -> None:
-    """As in eager, autograd does not see it."""
+    """Writes a collective's result without autograd seeing it, as in eager."""
     with torch.no_grad():
         target.copy_(value)
 
@@ -65,11 +65,11 @@ def _in_place(original: _Function, *args: Any, **kwargs: Any) -> Any:
 
 
 def _gather(original: _Function, *args: Any, **kwargs: Any) -> Any:
-    if not is_pytorchs(original, getattr(original, "__name__", "")):
+    if not is_unpatched(original, getattr(original, "__name__", "")):
         return original(*args, **kwargs)
     (targets, tensor), options, work = _split(original, args, kwargs)
     group = options.get("group")
-    # Until the other ranks' parts are known, a host read takes them to be like this one's.
+    # A host read that depends on the result guesses that every rank sends the same values.
     repeated = tensor.expand(dist.get_world_size(group), *tensor.shape)
     parts = _exchanged(repeated, lambda x: dist.all_gather([*x], x[0].clone(), group))
     if isinstance(targets, Tensor):
@@ -81,7 +81,6 @@ def _gather(original: _Function, *args: Any, **kwargs: Any) -> Any:
 
 
 _MODULE = "torch.distributed.distributed_c10d"
-#: By module and name.
 REPLACEMENTS: dict[tuple[str, str], _Function] = {
     **{(_MODULE, name): _in_place for name in ("all_reduce", "broadcast")},
     **{(_MODULE, f"all_gather{form}"): _gather for form in ("", "_into_tensor", "_single")},

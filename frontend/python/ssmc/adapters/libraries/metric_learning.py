@@ -18,10 +18,10 @@ _PACKAGE = "pytorch_metric_learning"
 #: The digests of the objects of version 2.9.0.
 _MEMORY, _MULTIPLE_REDUCERS = "d141af657fd8", "94068d5068e7"
 _REDUCERS = {"ca664550e151", "97e00e0e3e2c"}
-#: Those that measure each pair without regard to the others: cosine, dot product and Lp.
+#: The digests of the distances that treat each pair independently: cosine, dot product and Lp.
 _DISTANCES = {"8160823e504c", "dc082de945ee"}
 
-#: By name, the terms of a loss, and which of them exist.
+#: Maps the name of each part of a loss to its terms, and a mask of the terms that count.
 _Terms = dict[str, tuple[Tensor, Tensor]]
 
 
@@ -38,7 +38,7 @@ class _Pairs:
         return farther
 
     def suffice(self) -> Tensor:
-        """Upstream gives zero unless there are two pairs of some kind."""
+        """Upstream's loss is zero unless there are two positive pairs or two negative ones."""
         return (self.positive.sum() > 1) | (self.negative.sum() > 1)
 
 
@@ -76,7 +76,7 @@ def _multi_similarity(pairs: _Pairs) -> _Terms:
     return {"loss": (pull / loss.alpha + push / loss.beta, pairs.suffice().expand_as(pull))}
 
 
-#: By the digest of the loss.
+#: Maps the digest of each supported loss to its masked form.
 _LOSSES: dict[str, Callable[[_Pairs], _Terms]] = {
     "f1c515b96ca4": _contrastive,
     "08b5c65a27d7": _multi_similarity,
@@ -162,7 +162,6 @@ def _forward(
     ).sum()
 
 
-#: By module and name.
 REPLACEMENTS: dict[tuple[str, str], Callable[..., Any]] = {
     (f"{_PACKAGE}.losses.cross_batch_memory", "CrossBatchMemory.forward"): _forward,
 }

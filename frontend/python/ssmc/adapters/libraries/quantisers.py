@@ -30,7 +30,7 @@ _CLASSES = {
     "residual_fsq": "ResidualFSQ",
     "residual_lfq": "ResidualLFQ",
 }
-#: The digests of the `forward` of those, and of their grouped forms.
+#: The digests of the `forward` methods of `_CLASSES`, and then of their grouped forms.
 _RESIDUAL = {
     "3d7de60d11d9", "386d9ad14261", "e7a335d1fb08", "ae6533ac30d3",
     "e036b6a5218e", "82a38aa60657", "0b71abb96a6e",
@@ -41,7 +41,7 @@ _GROUPED = {
 }  # fmt: skip
 #: The digests of a stage's `forward` together with its codebook's.
 _STAGES = {"6d1ea4f6856b", "abf418995f7a", "fd68c0c625b0"}
-#: Whether the seed that is asked for goes only to adapted code, and so may stay a tensor.
+#: Whether only adapted code will use the next seed, so that it need not be read on the host.
 _STAYS_TENSOR = ContextVar("stays_tensor", default=False)
 
 _Function = Callable[..., Any]
@@ -49,7 +49,7 @@ _Function = Callable[..., Any]
 
 @functools.cache
 def _last_stages(lowest: int, stages: int, multiple: int) -> list[int]:
-    """For each seed."""
+    """Returns, for each seed, the last stage that upstream would run."""
     picks = (random.Random(seed).randrange(lowest, stages) for seed in range(_SEEDS))
     return [min((pick // multiple + 1) * multiple, stages) - 1 for pick in picks]
 
@@ -95,11 +95,11 @@ def _residual(original: _Function, rvq: Any, *args: Any, **kwargs: Any) -> Any:
     )
     last = torch.tensor(table, device=device).index_select(0, seed.reshape(1))[0]
     if name != "residual_vq" or not _stages_are_separable(rvq, given.get("beam_size")):
-        given[_SEED_ARGUMENT] = table.index(int(last))  # One recording for each depth.
+        given[_SEED_ARGUMENT] = table.index(int(last))  # This makes one recording for each depth.
         return original(*call.args, **call.kwargs)
 
     gates: list[Tensor] = []
-    given[_SEED_ARGUMENT] = table.index(len(rvq.layers) - 1)  # So upstream calls every stage.
+    given[_SEED_ARGUMENT] = table.index(len(rvq.layers) - 1)  # Upstream now calls every stage.
     with ExitStack() as undo:
         for number, layer in enumerate(rvq.layers):
             stage = functools.partial(_stage, layer.forward, number <= last, gates)
@@ -136,7 +136,6 @@ def _stage(forward: _Function, runs: Tensor, gates: list[Tensor], x: Tensor, **o
     )
 
 
-#: By module and name.
 REPLACEMENTS: dict[tuple[str, str], _Function] = {
     (f"{_PACKAGE}.{_PACKAGE}", "Codebook.init_embed_"): codebooks.initialise,
     (f"{_PACKAGE}.{_PACKAGE}", "Codebook.expire_codes_"): codebooks.expire,

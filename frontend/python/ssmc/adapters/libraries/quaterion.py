@@ -13,7 +13,7 @@ from ssmc.recording.tracing.selections import pending
 
 _GET_DIGEST, _QUEUE_DIGEST = "b96a510114cc", "236b8661bf5e"
 _MEMORY_LOSS_DIGEST, _SEMI_HARD_DIGEST = "c5b38391ab97", "f057b9ace6f2"
-#: Those that measure each pair without regard to the others: cosine, dot product, L2 and L1.
+#: The digests of the distances that treat each pair independently: cosine, dot product, L2 and L1.
 _DISTANCES = {"783fa9b231be", "21ba148c3525", "40e80ec26b28", "5d874651359a"}
 
 _Function = Callable[..., Any]
@@ -47,7 +47,7 @@ def _hard(loss: Any, distances: Tensor, groups: Tensor, theirs: Tensor, held: Te
     """Upstream adds a row's largest distance to those of its own group before it takes the least.
     Taking the least of each kind first lets all four extremes come from one search."""
     same, count = groups[:, None] == theirs, len(groups)
-    # If the memory's labels are the batch's, upstream takes it for the batch.
+    # If the memory's labels equal the batch's, upstream assumes that the memory is the batch.
     ranks = held.cumsum(0) - 1
     twins = (held.sum() == count) & (~held | (theirs == groups[ranks.clamp(0, count - 1)])).all()
     own = torch.where(twins, ranks, -1) == torch.arange(count, device=held.device)[:, None]
@@ -126,7 +126,6 @@ def _memory_loss(
     return torch.where(held.any(), value, 0)
 
 
-#: By module and name.
 REPLACEMENTS: dict[tuple[str, str], _Function] = {
     ("quaterion.train.xbm.xbm_buffer", "XbmBuffer.get"): _get,
     ("quaterion.train.xbm.xbm_buffer", "XbmBuffer.queue"): _queue,

@@ -33,7 +33,7 @@ def _vandermonde_transpose(u: Tensor, v: Tensor, x: Tensor, length: int) -> Tens
     return v * (u.unsqueeze(-2) * _powers(x, length)).sum(-1)
 
 
-#: By digest: those of the extension, of the standalone s4.py, and of src/models/functional.
+#: Maps the digests of the extension, the standalone s4.py and src/models/functional to formulas.
 _FORMULAS: dict[str, Callable[..., Tensor]] = {
     "f56703877431": _extension_cauchy,
     "9e77a80eb468": _vandermonde,
@@ -51,13 +51,13 @@ def _kernel(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     if formula is None:
         return original(*args, **kwargs)
     given = inspect.signature(original).bind(*args, **kwargs).arguments
-    # The formulas are for the defaults of any further options.
+    # A formula is right only if any further options are left at their defaults.
     if len(given) != len(inspect.signature(formula).parameters):
         return original(*args, **kwargs)
     return formula(*given.values())
 
 
-#: By their names in s4.py, which users copy under any module name.
+#: The keys are function names without a module, since users copy s4.py under any name.
 REPLACEMENTS: dict[str, Callable[..., Any]] = dict.fromkeys(
     (
         *("cauchy_cuda", "cauchy_keops", "log_vandermonde_cuda", "log_vandermonde_keops"),

@@ -22,40 +22,40 @@ from torch import nn
 
 from ssmc.adapters.libraries.definitions import definition_of
 
-#: What these packages define is known by its name, whatever their version.
-_FOUNDATIONS = sys.stdlib_module_names | {
+#: A function or class from these packages is described by its name alone, whatever their version.
+_TRUSTED_PACKAGES = sys.stdlib_module_names | {
     *("torch", "triton", "pykeops", "structured_kernels", "numpy", "scipy"),
     *("einops", "einx", "torch_einops_utils", "loguru"),
 }
 _VALUES = (type(None), bool, int, float, complex, str, bytes, torch.dtype)
-#: The adapters draw through these names too, so a source of randomness in their place is kept.
+#: Patches of these functions do not change a digest, since the adapters call the patches too.
 _DRAWS = ("rand", "randint", "randperm")
 _CALLS = ("__call__", "__getattr__", "__getattribute__", "__setattr__")
 _HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
 
 
 def digest(*roots: object) -> str:
-    """Of some functions, bound methods and objects.
+    """Returns one digest of the code of some functions, bound methods and objects.
 
-    A bound method brings the methods that it calls on its object. An object brings all of its
-    methods, the functions that it holds, and its hooks.
+    For a bound method, it covers the methods that this calls on its object. For an object, it
+    covers all of its methods, the functions that it holds, and its hooks.
     """
     walk = _Walk()
     return hashlib.sha256(repr([walk.describe(root) for root in roots]).encode()).hexdigest()[:12]
 
 
 def method_digest(function: Callable[..., Any], owner: object) -> str:
-    """Of an adapter's original, as a method of the object that it was called on."""
+    """Returns the digest of `function` as a method of `owner`."""
     return digest(MethodType(function, owner))
 
 
-def is_pytorchs(function: object, name: str) -> bool:
-    """Whether this is the function of that name, in whichever version, and not a patch."""
+def is_unpatched(function: object, name: str) -> bool:
+    """Whether `function` is a trusted package's own function called `name`, in any version."""
     return _Walk().describe(function) == name
 
 
 def has_hooks(module: nn.Module) -> bool:
-    """Whether a call of it runs more than its `forward`."""
+    """Whether calling the module runs anything besides its `forward`."""
     return any(
         getattr(module, f"_{kind}") or getattr(nn.modules.module, f"_global_{kind}")
         for kind in _HOOKS
@@ -66,12 +66,12 @@ def _package(module: object) -> str:
     return str(module).partition(".")[0]
 
 
-def _is_foundation(kind: type) -> bool:
-    return _package(kind.__module__) in _FOUNDATIONS
+def _is_trusted(kind: type) -> bool:
+    return _package(kind.__module__) in _TRUSTED_PACKAGES
 
 
 def _own_bases(kind: type) -> list[type]:
-    return [base for base in kind.__mro__ if not _is_foundation(base)]
+    return [base for base in kind.__mro__ if not _is_trusted(base)]
 
 
 def _methods(base: type) -> list[str]:
@@ -85,7 +85,7 @@ def _methods(base: type) -> list[str]:
 
 
 def _resolve(function: FunctionType, dotted: tuple[str, ...]) -> object:
-    """Follows a name for as long as it goes through modules."""
+    """Looks up a dotted name that `function` uses, stopping at the first non-module."""
     first, *rest = dotted
     free = function.__code__.co_freevars
     found: object
@@ -103,10 +103,10 @@ def _resolve(function: FunctionType, dotted: tuple[str, ...]) -> object:
 
 
 class _Walk:
-    """Describes code as nested lists of text, which are equal only if it does the same."""
+    """Describes code as nested lists of text. Code with equal descriptions behaves the same."""
 
     def __init__(self) -> None:
-        #: The number of each thing that has been met, and the thing, to keep its id its own.
+        #: Numbers each visited object, and keeps it alive so that its id is not reused.
         self._met: dict[tuple[int, int], tuple[int, object]] = {}
 
     def describe(self, x: Any, receiver: object = None) -> object:
@@ -131,25 +131,28 @@ class _Walk:
             return self._function(x, receiver)
         if isinstance(x, type):
             return self._class(x)
-        return self._foundation(x, receiver) if _is_foundation(type(x)) else self._object(x)
+        return self._trusted(x, receiver) if _is_trusted(type(x)) else self._object(x)
 
     def _again(self, x: object, receiver: object = None) -> list[object]:
-        """Empty the first time."""
+        """Returns a reference to `x` if it was visited before, and otherwise an empty list."""
         key = (id(x), id(receiver))
         if key in self._met:
             return ["again", self._met[key][0]]
         self._met[key] = (len(self._met), x)
         return []
 
-    def _foundation(self, x: Any, receiver: object) -> object:
-        """It may wrap code that is not its own, as `torch.no_grad()` and `triton.jit` do."""
+    def _trusted(self, x: Any, receiver: object) -> object:
+        """Describes trusted code by name, or by the code that it wraps, as `triton.jit` does."""
         is_function = isinstance(x, FunctionType)
         home = str(x.__globals__.get("__name__") if is_function else type(x).__module__)
         inner = getattr(x, "fn" if _package(home) == "triton" else "__wrapped__", None)
         # These only compile what they wrap, and change their names between versions.
         if inner is not None and home.startswith(("triton.", "torch._dynamo.")):
             return self.describe(inner, receiver)
-        if inner is not None and _package(getattr(inner, "__module__", "")) not in _FOUNDATIONS:
+        if (
+            inner is not None
+            and _package(getattr(inner, "__module__", "")) not in _TRUSTED_PACKAGES
+        ):
             wrapper = x.__code__.co_name if is_function else type(x).__name__
             return [wrapper, self.describe(inner, receiver)]
         return getattr(x, "__name__", type(x).__name__)
@@ -157,8 +160,8 @@ class _Walk:
     def _function(self, function: FunctionType, receiver: object) -> object:
         # Unlike its `__module__`, a function's globals are not copied by functools.wraps.
         package = _package(function.__globals__.get("__name__"))
-        if package in _FOUNDATIONS:
-            return self._foundation(function, receiver)
+        if package in _TRUSTED_PACKAGES:
+            return self._trusted(function, receiver)
         if package == "ssmc" and not getattr(function, "registered_by_user", False):
             return self.describe(getattr(function, "__wrapped__", None), receiver)
         if again := self._again(function, receiver):
@@ -175,14 +178,14 @@ class _Walk:
         ]
 
     def _member(self, owner: object, name: str) -> object:
-        """Each definition in the owner's classes, since one may call the next."""
+        """Describes every definition of a member in the owner's classes, for `super()` calls."""
         found = [vars(base)[name] for base in _own_bases(type(owner)) if name in vars(base)]
         described = [self.describe(member, owner) for member in found]
         return [described, bool(found) and self._is_shadowed(owner, name, found[0])]
 
     @staticmethod
     def _is_shadowed(owner: object, name: str, member: object) -> bool:
-        """Whether the instance has something else than its class."""
+        """Whether the instance overrides its class's member."""
         if isinstance(member, property):
             return False
         live = getattr(owner, name)
@@ -194,7 +197,7 @@ class _Walk:
 
     def _class(self, kind: type) -> object:
         # Python itself writes the methods of these, and differently in each version.
-        if _is_foundation(kind) or issubclass(kind, tuple | enum.Enum):
+        if _is_trusted(kind) or issubclass(kind, tuple | enum.Enum):
             return kind.__name__
         return self._again(kind) or [
             [name, self.describe(vars(base)[name])]

@@ -24,7 +24,7 @@ _Function = Callable[..., Any]
 @dataclass(frozen=True)
 class _Kernel:
     form: Literal["chunkwise", "parallel", "step"]
-    #: A hand-written backward takes the normaliser for a constant, so it is another gradient.
+    #: A hand-written backward treats the normaliser as a constant, which changes the gradient.
     gradient: Literal["autograd", "custom", "triton"]
     sigmoid: bool = False
 
@@ -52,7 +52,7 @@ _DEFAULT_EPS = 1e-6
 
 
 class _With:
-    """An object with some attributes exchanged. Other threads go on seeing it as it is."""
+    """A proxy that overrides some attributes. Unlike a patch, other threads do not see it."""
 
     def __init__(self, owner: object, **attributes: object) -> None:
         vars(self).update(attributes, _owner=owner)
@@ -61,8 +61,8 @@ class _With:
         return getattr(self._owner, name)
 
 
-def _empty_level(q: Tensor) -> Tensor:
-    """A parallel form starts with no state, where a recurrent one has an m of zero."""
+def _initial_max(q: Tensor) -> Tensor:
+    """Returns the stabiliser m of an empty state. The recurrent form starts at zero instead."""
     return q.new_full((*q.shape[:2], 1), -math.inf)
 
 
@@ -78,7 +78,7 @@ def _fit(q: Tensor, k: Tensor, v: Tensor, *rest: Tensor | None) -> bool:
 
 
 def _dtypes(kernel: _Kernel, given: dict[str, Any]) -> tuple[torch.dtype, torch.dtype, torch.dtype]:
-    """Those of the products, of h and of the last state."""
+    """Returns the dtypes of the products, of h and of the last state."""
     q, k, v, i, f = (given[name] for name in "qkvif")
     products, state = product_dtype(q, k, v), k.dtype
     on_gpu = q.device.type == "cuda" and torch.is_autocast_enabled("cuda")
@@ -95,7 +95,7 @@ def _dtypes(kernel: _Kernel, given: dict[str, Any]) -> tuple[torch.dtype, torch.
 
 
 def _sequence(kernel: _Kernel, given: dict[str, Any]) -> Any:
-    """None for arguments that only upstream takes, or refuses."""
+    """Runs a whole sequence, or returns None to leave these arguments to upstream's code."""
     sequences = [given[name] for name in "qkvif"]
     c, n, m = (given[f"{name}_initial"] for name in "cnm")
     wants_state = given["return_last_states"]
@@ -105,7 +105,7 @@ def _sequence(kernel: _Kernel, given: dict[str, Any]) -> Any:
     if kernel.form == "parallel":
         if wants_state or any(part is not None for part in (c, n, m)):
             return None
-        m = _empty_level(given["q"])
+        m = _initial_max(given["q"])
         trains = torch.is_grad_enabled() and any(x.requires_grad for x in sequences)
         if trains and kernel.gradient == "triton" and given["eps"] != _DEFAULT_EPS:
             raise refusal(
@@ -123,7 +123,7 @@ def _sequence(kernel: _Kernel, given: dict[str, Any]) -> Any:
 
 
 def _step(kernel: _Kernel, given: dict[str, Any]) -> Any:
-    """None for arguments that only upstream takes, or refuses."""
+    """Runs one step, or returns None to leave these arguments to upstream's code."""
     q, k, v = (given[name].unsqueeze(-2) for name in "qkv")
     state = [given[name].to(given["dtype_state"]) for name in "cnm"]
     if given["kwargs"] or not _fit(q, k, v, given["i"], given["f"], *state):
@@ -150,7 +150,7 @@ def _call(function: _Function, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _adapted(function: _Function) -> _Function:
-    """The backend holds its kernels in partial calls, some as the arguments of others."""
+    """Adapts a kernel, and any kernels that are nested in its `functools.partial` arguments."""
     if type(function) is not partial:
         return partial(_call, function)
     keywords = {
@@ -182,17 +182,16 @@ def _cell_kernel(function: _Function, **given: Any) -> Any:
     if not (_fit(q, k, v, i, f) and _is_causal(given["lower_triangular_matrix"], q.shape[2])):
         return function(**given)
     options = MlstmOptions(product_dtype(q, k, v), _DEFAULT_EPS)
-    return mlstm_with(options, q, k, v, i, f, (None, None, _empty_level(q)))[0]
+    return mlstm_with(options, q, k, v, i, f, (None, None, _initial_max(q)))[0]
 
 
 def _cell(forward: _Function, cell: Any, *args: Any, **kwargs: Any) -> Any:
-    """The cell has held its function since it was made, where no adapter would find it."""
+    """The cell stored its kernel when it was made, so replacing the kernel's name misses it."""
     if (method_digest(forward, cell), digest(cell.backend_fn)) == (_CELL, _CELL_KERNEL):
         cell = _With(cell, backend_fn=partial(_cell_kernel, cell.backend_fn))
     return forward(cell, *args, **kwargs)
 
 
-#: By module and name.
 REPLACEMENTS: dict[tuple[str, str], _Function] = {
     ("mlstm_kernels.torch.backend_module", "mLSTMBackend.forward"): _backend,
     ("xlstm.blocks.mlstm.cell", "mLSTMCell.forward"): _cell,

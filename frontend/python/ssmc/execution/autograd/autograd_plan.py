@@ -18,7 +18,7 @@ from ssmc.execution.autograd.saved_results import SavedResults
 from ssmc.execution.native import checks
 from ssmc.execution.native.exchanges import Exchanges
 from ssmc.execution.native.plan import Argument, Plan
-from ssmc.recording.autograd.saved_tensor_hooks import keep_values
+from ssmc.recording.autograd.saved_tensor_hooks import are_lossless
 from ssmc.recording.autograd.second_order import SecondOrder
 from ssmc.recording.results.recording import Slot
 from ssmc.state.saved_inputs import SavedInputs
@@ -31,12 +31,12 @@ _saving_hooks = torch._C._autograd._top_saved_tensors_default_hooks
 _keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph
 
 Cotangents = Mapping[Slot, Tensor | None]
-#: Takes the place of a call's plain backward. It is given the call's node.
+#: A function that replaces a call's ordinary backward. It gets the call's autograd node.
 Route = Callable[[Any, Cotangents], list[Tensor | None]]
 
 
 def placeholder(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
-    """A tensor that is wanted only for its place in autograd's graph."""
+    """Makes a tensor with one element of memory, to stand for a node of autograd's graph."""
     return torch.empty_strided(shape, (0,) * len(shape), dtype=dtype, device=device)
 
 
@@ -46,7 +46,7 @@ def draw_seed(device: torch.device) -> Tensor:
 
 @dataclass(frozen=True)
 class CallContext:
-    """What a call takes from outside the model. A second run of its forward gets the same."""
+    """A call's seed and collectives. They are kept so that forward can be repeated exactly."""
 
     seed: Tensor | None = None
     exchanges: Exchanges | None = None
@@ -54,17 +54,17 @@ class CallContext:
 
 @dataclass
 class Run:
-    """One forward pass, of which autograd knows nothing yet."""
+    """The results of one forward pass, before they are attached to autograd."""
 
     inputs: Mapping[str, Tensor]
     context: CallContext
     results: dict[Slot, Tensor]
     tape: Tensor
-    #: Its status, if nothing has waited for that.
+    #: The status of the checks, if the call did not wait for it.
     pending: checks.PendingStatus | None = None
-    #: Raises if its backward no longer holds.
+    #: Raises if something that a custom backward reads has changed since forward.
     before_backward: Callable[[], None] | None = None
-    #: Inputs that are about to be overwritten, and that another form of the graph may need.
+    #: Inputs that are about to be overwritten, and that a plan compiled later may need.
     also_kept: Collection[str] = ()
     saved_results: SavedResults | None = None
 
@@ -82,13 +82,13 @@ class AutogradPlan:
         activations: Mapping[torch.dtype, torch.Size] | None = None,
         second_order: SecondOrder | None = None,
     ) -> None:
-        """`plan_for` compiles a derivative of the model; this program is that of `order`.
+        """`plan_for(n)` compiles the model's nth derivative, and this runs that of `order`.
 
-        `sources` gives the results that have a gradient path, and the inputs that it reaches; by
-        default, as the plan has them. A `stateful` program would not repeat itself if called again.
-        `fixed` holds the inputs that are the same for every call. The results in each of `parts`
-        can have a backward of their own, without `retain_graph`. `activations` gives the shape of
-        the largest tensor of each dtype that eager would save.
+        `sources` maps each result that has a gradient path to the inputs on that path; by default
+        the plan decides. If `stateful`, a second call would give other results. `fixed` holds the
+        inputs that are the same for every call. The results in each of `parts` can have a backward
+        of their own, without `retain_graph`. `activations` gives the shape of the largest tensor of
+        each dtype that eager would save.
         """
         self.plan = plan = plan_for(order)
         self.device = device
@@ -108,7 +108,7 @@ class AutogradPlan:
         self.kept = [a for a in plan.forward if a.role == "input" and a.feeds_gradient]
 
     def run(self, inputs: Mapping[str, Tensor], context: CallContext) -> Run:
-        """Changes none of the inputs."""
+        """Runs forward, which changes none of the inputs."""
         arguments = []
         results: dict[Slot, Tensor] = {}
         for argument in self.plan.forward:
@@ -132,9 +132,9 @@ class AutogradPlan:
         route: Route | None = None,
         withheld: Collection[str] = (),
     ) -> dict[Slot, Tensor]:
-        """The results, with those in `slots` on their gradient paths: by default, all that can be.
+        """Returns the results, with those in `slots` (by default, all) attached to autograd.
 
-        `edges` gives where each input's path ends. Other nodes lead to the inputs in `withheld`.
+        `edges` gives the tensor that gets each input's gradient. `withheld` inputs get no edge.
         """
         slots = self.sources if slots is None else slots
         if not slots:
@@ -181,7 +181,7 @@ class AutogradPlan:
         return gradients
 
     def tape_from(self, values: Callable[[str], Tensor], context: CallContext) -> Tensor:
-        """Runs forward again. What no gradient depends on may hold anything."""
+        """Runs forward again for its tape, with zeros for inputs that no gradient depends on."""
         inputs = {
             a.name: self._laid_out(a, values(a.name) if a.feeds_gradient else None)
             for a in self.plan.forward
@@ -197,7 +197,7 @@ class AutogradPlan:
         edges: Mapping[str, Tensor | None],
         saved_results: SavedResults | None,
     ) -> dict[str, Tensor]:
-        """The same gradients, as the results of the next derivative's forward."""
+        """Computes the gradients as the forward of the next derivative, for `create_graph`."""
         if not self.with_gradient:
             return {}
         derived, order = self._derivative, self._order + 1
@@ -242,7 +242,7 @@ def _slot_of(argument: Argument) -> Slot:
 
 
 class _Handle(torch.autograd.Function):
-    """Stands for a tensor's present history, without its memory, whatever is written later."""
+    """Keeps a tensor's current gradient path, but not its memory, across later writes."""
 
     @staticmethod
     def forward(ctx: Any, tensor: Tensor) -> Tensor:
@@ -258,7 +258,7 @@ class _Node(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,
-        program: AutogradPlan,
+        compiled: AutogradPlan,
         run: Run,
         paths: tuple[Collection[Slot], Route | None, Sequence[Tensor | None]],
         *_: Tensor | None,
@@ -266,30 +266,30 @@ class _Node(torch.autograd.Function):
         ctx.slots, ctx.route, edges = paths
         held: dict[str, Tensor] = {}
         saved: dict[str, Tensor] = {}
-        for argument in program.kept:
+        for argument in compiled.kept:
             tensor = run.inputs[argument.name]
             group = saved if argument.kind == "input" else held
             group[argument.name] = tensor.clone() if tensor.is_inference() else tensor
         for name in run.also_kept:
             if name not in held and name not in saved and not run.inputs[name].is_inference():
                 held[name] = run.inputs[name]
-        # The keeper checks versions, since it knows which writes were harmless.
+        # `.data` bypasses autograd's version check. SavedInputs checks, and allows safe writes.
         tensors, ctx.round_trip = [run.tape, *(tensor.data for tensor in saved.values())], None
-        if (hooks := _saving_hooks(False)) and not keep_values(*hooks):
-            tensors += samples(program.activations, program.device)
+        if (hooks := _saving_hooks(False)) and not are_lossless(*hooks):
+            tensors += samples(compiled.activations, compiled.device)
             ctx.round_trip = RoundTrip(tensors)
         ctx.save_for_backward(*tensors)
-        ctx.program, ctx.saved_inputs, ctx.saved_names = (
-            program,
+        ctx.compiled, ctx.saved_inputs, ctx.saved_names = (
+            compiled,
             SavedInputs(held, saved),
             list(saved),
         )
-        ctx.context, ctx.edges = run.context, dict(zip(program.tracked, edges, strict=True))
+        ctx.context, ctx.edges = run.context, dict(zip(compiled.tracked, edges, strict=True))
         ctx.pending, ctx.earlier = run.pending, checks.of_this_thread()
-        ctx.before_backward, ctx.parts, ctx.spared = run.before_backward, program.parts, None
-        ctx.saved_results = run.saved_results
+        ctx.before_backward, ctx.saved_results = run.before_backward, run.saved_results
+        ctx.parts, ctx.kept_for_parts = compiled.parts, None
         ctx.tape_storage = StorageWeakRef(run.tape.untyped_storage())
-        if ctx.route:  # Another form of the graph may need more than this one.
+        if ctx.route:  # A plan that is compiled later may need more inputs.
             ctx.saved_inputs.watch(run.inputs)
         ctx.set_materialize_grads(False)
         return tuple(run.results[slot] for slot in ctx.slots)
@@ -298,7 +298,7 @@ class _Node(torch.autograd.Function):
     def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
         cotangents = dict(zip(ctx.slots, given, strict=True))
         gradients = (ctx.route or _plain_backward)(ctx, cotangents)
-        if not (ctx.spared or _keeps_graph()):
+        if not (ctx.kept_for_parts or _keeps_graph()):
             ctx.saved_inputs.release()
         return (None, None, None, *gradients, None)
 
@@ -306,9 +306,9 @@ class _Node(torch.autograd.Function):
 def _plain_backward(node: Any, cotangents: Cotangents) -> list[Tensor | None]:
     backward = Backward(node)
     used = [slot for slot, cotangent in cotangents.items() if cotangent is not None]
-    gradients = backward.gradients(node.program, cotangents, {})
+    gradients = backward.gradients(node.compiled, cotangents, {})
     backward.finish(used)
-    return backward.of_inputs(node.program.tracked, gradients, used)
+    return backward.of_inputs(node.compiled.tracked, gradients, used)
 
 
 def _is_zero(gradient: Tensor | None) -> bool:
@@ -325,78 +325,80 @@ class Backward:
         self._node = node
         if node.before_backward:
             node.before_backward()
-        self._saved = tape, *rest = node.spared or node.saved_tensors
+        self._saved = tape, *rest = node.kept_for_parts or node.saved_tensors
         if node.round_trip:
             node.round_trip.require_intact(self._saved)
         self._unpacked = dict(zip(node.saved_names, rest, strict=False))
-        # A checkpoint's second call has made this tape, from state that has moved on.
+        # A checkpoint has recomputed this tape, but from state that has changed since forward.
         is_stale = StorageWeakRef(tape.untyped_storage()) != node.tape_storage and (
-            node.program.stateful or node.saved_inputs.has_set_aside()
+            node.compiled.stateful or node.saved_inputs.has_set_aside()
         )
-        self._tapes: dict[AutogradPlan, Tensor] = {} if is_stale else {node.program: tape}
-        #: The call's tape, until its inputs are known to give it still.
+        self._tapes: dict[AutogradPlan, Tensor] = {} if is_stale else {node.compiled: tape}
+        #: The call's tape, until `require_same_tape` has checked the inputs against it.
         self._unchecked: Tensor | None = None if is_stale else tape
 
     def gradients(
-        self, program: AutogradPlan, cotangents: Cotangents, edges: Mapping[str, Tensor]
+        self, compiled: AutogradPlan, cotangents: Cotangents, edges: Mapping[str, Tensor]
     ) -> dict[str, Tensor]:
-        """`program` is the call's own or another form of it, whose further inputs have `edges`."""
-        names = sorted(program.with_gradient)
+        """Runs `compiled`, one of the recording's plans. `edges` is for its extra inputs."""
+        names = sorted(compiled.with_gradient)
 
         def of_one(given: Sequence[Tensor | None]) -> list[Tensor | None]:
-            found = self._gradients(program, dict(zip(cotangents, given, strict=True)), edges)
+            found = self._gradients(compiled, dict(zip(cotangents, given, strict=True)), edges)
             return list(map(found.get, names))
 
         pairs = zip(names, one_at_a_time(of_one, list(cotangents.values())), strict=True)
         return {name: gradient for name, gradient in pairs if gradient is not None}
 
     def _gradients(
-        self, program: AutogradPlan, cotangents: Cotangents, edges: Mapping[str, Tensor]
+        self, compiled: AutogradPlan, cotangents: Cotangents, edges: Mapping[str, Tensor]
     ) -> dict[str, Tensor]:
         node, create_graph = self._node, torch.is_grad_enabled()
-        known = dict(program.fixed)
-        with ExitStack() as loan:
+        known = dict(compiled.fixed)
+        with ExitStack() as cleanup:
 
             def value(name: str) -> Tensor:
                 if name not in known:
                     known[name] = node.saved_inputs.value(
-                        name, self._unpacked.get(name), None if create_graph else loan
+                        name, self._unpacked.get(name), None if create_graph else cleanup
                     )
                 return known[name]
 
-            if self._unchecked is not None and (create_graph or program is not node.program):
+            if self._unchecked is not None and (create_graph or compiled is not node.compiled):
                 seed, exchanges = node.context.seed, node.context.exchanges
-                require_same_tape(node.program.plan, self._unchecked, value, seed, exchanges)
+                require_same_tape(node.compiled.plan, self._unchecked, value, seed, exchanges)
                 self._unchecked = None
             if create_graph:
-                gradients = program.differentiable_gradients(
+                gradients = compiled.differentiable_gradients(
                     value, node.context, cotangents, {**node.edges, **edges}, node.saved_results
                 )
             else:
-                if program not in self._tapes:
-                    self._tapes[program] = program.tape_from(value, node.context)
-                gradients = program.gradients(value, node.context, cotangents, self._tapes[program])
-        if not is_capturing(program.device):
-            checks.settle(node.earlier)  # Their results may be this call's inputs.
+                if compiled not in self._tapes:
+                    self._tapes[compiled] = compiled.tape_from(value, node.context)
+                gradients = compiled.gradients(
+                    value, node.context, cotangents, self._tapes[compiled]
+                )
+        if not is_capturing(compiled.device):
+            checks.settle(node.earlier)  # Earlier calls may have made this call's inputs.
             if node.pending:
                 node.pending.require_passed()
         return gradients
 
     def finish(self, used: Collection[Slot]) -> None:
-        """Autograd is about to free what the node has saved, which other parts may still need."""
+        """Keeps the saved tensors that autograd is about to free, if other results need them."""
         node = self._node
         if node.parts and not _keeps_graph():
             node.parts = [part for part in node.parts if part.isdisjoint(used)]
-            node.spared = self._saved if node.parts else None
+            node.kept_for_parts = self._saved if node.parts else None
 
     def of_inputs(
         self, names: Sequence[str], gradients: Mapping[str, Tensor], used: Collection[Slot]
     ) -> list[Tensor | None]:
-        """What autograd gets for these, if the results that are `used` had cotangents."""
-        program: AutogradPlan = self._node.program
-        reached = frozenset().union(*(program.sources[slot] for slot in used))
+        """Returns autograd's gradients for `names`, if the `used` results had cotangents."""
+        compiled: AutogradPlan = self._node.compiled
+        reached = frozenset().union(*(compiled.sources[slot] for slot in used))
         # The values have the last word, so that a mistake about a path cannot lose a gradient.
-        reached -= {n for n in program.without_path(used) if _is_zero(gradients.get(n))}
+        reached -= {n for n in compiled.without_path(used) if _is_zero(gradients.get(n))}
 
         def gradient(name: str) -> Tensor | None:
             edge: Tensor | None = self._node.edges[name]
@@ -404,6 +406,6 @@ class Backward:
                 return None
             if name in gradients:
                 return gradients[name].to(edge.device)
-            return None if name in program.with_gradient else edge.new_zeros(edge.shape)
+            return None if name in compiled.with_gradient else edge.new_zeros(edge.shape)
 
         return list(map(gradient, names))

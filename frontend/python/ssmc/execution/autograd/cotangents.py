@@ -12,16 +12,17 @@ from torch import Tensor
 from torch._C import _functorch as functorch
 from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
 
+from ssmc.support import levels
 from ssmc.support.errors import refusal
 
 _Tensors = Sequence[Tensor | None]
 _Backward = Callable[[_Tensors], _Tensors]
-_DEEPEST_OLD_VMAP = 64
+_MAX_OLD_VMAP_DEPTH = 64
 
 
 def one_at_a_time(backward: _Backward, cotangents: _Tensors) -> _Tensors:
-    """`backward(cotangents)`, where `backward` takes only plain tensors."""
-    if torch._C._are_functorch_transforms_active():
+    """Calls `backward`, which takes only plain tensors, for each sample of any batch."""
+    if levels.are_active():
         return _under_transform(backward, cotangents)
     for cotangent in cotangents:
         if cotangent is not None and functorch.is_legacy_batchedtensor(cotangent):
@@ -48,8 +49,10 @@ def _under_transform(backward: _Backward, cotangents: _Tensors) -> _Tensors:
 
 
 def _under_old_vmap(backward: _Backward, cotangents: _Tensors, batched: Tensor) -> _Tensors:
-    # Only removing an axis tells its level. One that is absent comes out with the size asked for.
-    sizes = ((n, len(torch._remove_batch_dim(batched, n, 0, 0))) for n in range(_DEEPEST_OLD_VMAP))
+    # This vmap has no way to ask for a level, so try each: an absent one gives size zero.
+    sizes = (
+        (n, len(torch._remove_batch_dim(batched, n, 0, 0))) for n in range(_MAX_OLD_VMAP_DEPTH)
+    )
     level, size = next((level, size) for level, size in sizes if size)
     whole = [t if t is None else torch._remove_batch_dim(t, level, size, 0) for t in cotangents]
     samples = ([t if t is None else t[index] for t in whole] for index in range(size))

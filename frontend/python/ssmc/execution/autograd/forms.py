@@ -1,6 +1,6 @@
-"""The programs of one recording: the one that a call runs, and those that only some backwards need.
+"""The plans of one recording: the one that calls run, and those that only some backwards need.
 
-Each of the others is compiled when it is first asked for, and computes forward again.
+Each of the others is compiled when it is first needed, and computes forward again.
 """
 
 from collections import defaultdict
@@ -21,7 +21,7 @@ from ssmc.support.layout import is_leaf
 Group = tuple[frozenset[Slot], list[str]]
 
 
-def _notices(tensor: Any) -> bool:
+def _has_history_or_hooks(tensor: Any) -> bool:
     return bool(not is_leaf(tensor) or tensor._backward_hooks or tensor._post_accumulate_grad_hooks)
 
 
@@ -29,14 +29,14 @@ class Forms:
     def __init__(self, recording: Recording, options: compiler.Options, stateful: bool) -> None:
         self.recording, self.device = recording, recording.device
         self._options, self._stateful = options, stateful
-        self._programs: dict[object, AutogradPlan] = {}
+        self._autograd_plans: dict[object, AutogradPlan] = {}
         self.inner = [point for point in recording.points if point.inner]
         self.point_in = {point.slot: point for point in recording.points if point.slot}
         #: Whether the results of a call can all come from one node of autograd's graph.
         self.is_plain = not (recording.points or recording.sensitive or recording.tensor_hooks)
-        #: Whether a call runs the graph that is cut, because its backward is sure to need that.
+        #: Whether calls run the graph with cuts (cuts.py), because backward is sure to need it.
         self.starts_cut = any(point.hooked or point.is_leaf for point in self.inner)
-        self.first = self.program(self.starts_cut, recording.sources)
+        self.first = self.plan_for(self.starts_cut, recording.sources)
         users: dict[frozenset[Slot], list[str]] = defaultdict(list)
         sources = {slot: names for slot, names in recording.sources.items() if names}
         for name in self.first.tracked:
@@ -44,20 +44,20 @@ class Forms:
         self._partial = [pair for pair in users.items() if len(pair[0]) < len(recording.sources)]
 
     def exposed(self, edges: Mapping[str, Tensor]) -> list[Group]:
-        """The inputs that would notice a visit from the backward of a result that does not depend
-        on them: it would run their hooks, and free their history."""
+        """Returns the inputs that need an outlet (links.py). Otherwise the backward of a result
+        that does not depend on them would run their hooks and free their history."""
         return [
             (slots, names)
             for slots, names in self._partial
-            if any(_notices(edges[name]) for name in names)
+            if any(_has_history_or_hooks(edges[name]) for name in names)
         ]
 
-    def program(self, cut: bool, used: Collection[Slot]) -> AutogradPlan:
-        """For a backward in which the results that are `used` have cotangents."""
+    def plan_for(self, cut: bool, used: Collection[Slot]) -> AutogradPlan:
+        """Returns the plan for a backward in which the `used` results have cotangents."""
         choices = tuple(function.used_by(used) for function in self.recording.sensitive)
-        if (cut, choices) not in self._programs:
-            self._programs[cut, choices] = self._make(cut, choices)
-        return self._programs[cut, choices]
+        if (cut, choices) not in self._autograd_plans:
+            self._autograd_plans[cut, choices] = self._make(cut, choices)
+        return self._autograd_plans[cut, choices]
 
     def _make(self, cut: bool, choices: tuple[unused_results.Used | None, ...]) -> AutogradPlan:
         recording, device = self.recording, self.device

@@ -17,15 +17,15 @@ _Hook = Callable[[Tensor], Tensor | None]
 
 
 class _Hooks(OrderedDict[int, Any]):
-    """When one result of a node gets a gradient, autograd calls the others' hooks with None."""
+    """Skips a hook when its gradient is None, as it is if only another result got a gradient."""
 
     def __setitem__(self, key: int, hook: _Hook) -> None:
         super().__setitem__(key, lambda gradient: None if gradient is None else hook(gradient))
 
 
 def hooks_of(tensor: Any) -> dict[int, Any]:
-    """The table that `register_hook` will fill. It outlives the tensor, as the hooks do."""
-    node = tensor.grad_fn  # Asking may give a view a new node, and take its table away.
+    """Returns the table that `register_hook` will fill. It outlives the tensor, as hooks do."""
+    node = tensor.grad_fn  # This comes first, since it may give a view a new node and table.
     if tensor._backward_hooks is None:
         tensor._backward_hooks = _Hooks()
         node._register_hook_dict(tensor)
@@ -34,7 +34,7 @@ def hooks_of(tensor: Any) -> dict[int, Any]:
 
 
 class Observers:
-    """Those of one tensor that is not a leaf."""
+    """Finds hooks, `retain_grad` and `autograd.grad` calls that watch one non-leaf tensor."""
 
     def __init__(self, tensor: Tensor) -> None:
         self._tensor = weakref.ref(tensor)
@@ -56,9 +56,9 @@ _ASKED: dict[int, set[tuple[int, int]]] = {}
 
 
 def _asked_for() -> set[tuple[int, int]]:
-    """The sequence number of the node, and the position there, of each tensor by which a running
-    `autograd.grad` differentiates. The engine only tells whether it will reach a node, which it
-    also does on the way to a parameter. On a GPU, the call is on another thread's stack."""
+    """Returns the inputs of the running `autograd.grad`, each as its node's sequence number and its
+    position there. The engine does not expose them, so they are read from the caller's frame. On a
+    GPU, that frame is on another thread's stack."""
     task = torch._C._current_graph_task_id()
     if (found := _ASKED.get(task)) is None:
         found = set()
@@ -74,7 +74,7 @@ def _asked_for() -> set[tuple[int, int]]:
 
 
 def _edges(*arguments: Any) -> list[tuple[int, int]]:
-    """The engine takes cotangents and two flags before the inputs."""
+    """Takes the engine's arguments, which are the cotangents, two flags and then the inputs."""
     edges = arguments[3] if len(arguments) > 3 else ()
     pairs = ((x.grad_fn if isinstance(x, Tensor) else x.node, x.output_nr) for x in edges)
     return [(node._sequence_nr(), position) for node, position in pairs if node]

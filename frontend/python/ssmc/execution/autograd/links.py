@@ -1,13 +1,12 @@
 """Gives a call's results the gradient paths to each other that they have in eager.
 
-A result that depends on others is made by a link, which holds on to its cotangent. The link's edges
-lead to a tap on each of those others. A tap runs once all that depend on its tensor have their
-cotangents, and does nothing unless someone observes that tensor. So the call's own node, which
-runs last, usually has all the work, and does it in one fused backward. An outlet takes over its
-edges to inputs that only some results depend on, where those inputs would notice the difference.
+The call's own autograd node runs last, and usually does all the work in one fused backward. Three
+kinds of node surround it. A *link* makes a result that depends on other results, and keeps its
+cotangent for the call's node. A *tap* sits on each of those others, and runs once all their users
+have cotangents. An *outlet* takes over the edges to inputs that only some results depend on.
 
-An observed tap runs the backward of the graph that is cut (recording/cuts.py). That gives every
-gradient at once, and they stay valid until a new cotangent arrives or a hook changes one.
+A tap does nothing unless its tensor is observed. Then it runs the backward of the graph with cuts
+(cuts.py), whose gradients stay valid until a new cotangent arrives or a hook changes one.
 """
 
 import weakref
@@ -28,9 +27,9 @@ from ssmc.support.errors import refusal
 from ssmc.support.levels import is_wrapped
 from ssmc.support.modes import is_capturing
 
-#: The result of each tap. The nodes with an edge to it keep it alive.
+#: Maps each point to its tap's result, which the nodes with an edge to it keep alive.
 _Taps = MutableMapping[Point, Tensor]
-#: The result of the call's node that each link has an edge to.
+#: A dummy result of the call's node. Every link has an edge to it, so that node runs last.
 _JOINT = (HIDDEN, "joint")
 
 
@@ -44,14 +43,14 @@ class _Pass:
         self._given: dict[Point, Tensor] = {}
         self._used: set[Slot] = set()
         self._reached: set[Point] = set()
-        #: What taps have handed to autograd, and the points where that has come back changed.
+        #: The gradient that each tap gave autograd, with a copy that shows if a hook changes it.
         self._handed: dict[Point, tuple[Tensor, Tensor]] = {}
         self._cut: set[Point] = set()
         self._is_observed = False
         self._gradients: dict[str, Tensor] | None = None
 
     def __call__(self) -> None:
-        """As the engine's last callback, it lives as long as that run, even if the run fails."""
+        """Frees the state. The engine holds this callback, so a failed run frees it too."""
         vars(self).clear()
 
     def arrive(self, slot: Slot, point: Point | None, cotangent: Tensor | None) -> None:
@@ -75,7 +74,7 @@ class _Pass:
                 self._cotangents[slot] = cotangent
 
     def _is_unchanged(self, cotangent: Tensor | None, handed: Tensor, original: Tensor) -> bool:
-        """A hook may write through `.data`, which only the values show."""
+        """Compares the values too, since a hook may write through `.data`."""
         return (
             cotangent is handed
             and not (is_capturing(self._forms.device) or is_wrapped(handed))
@@ -83,7 +82,7 @@ class _Pass:
         )
 
     def gradient_at(self, point: Point, node: Any, like: Tensor) -> Tensor | None:
-        """The share that comes from within the call."""
+        """Returns the part of a point's gradient that comes from its uses inside the call."""
         if point not in self._reached:
             return None
         if any(collective.in_backward for collective in self._forms.recording.collectives):
@@ -98,13 +97,13 @@ class _Pass:
         if point.slot and not point.is_leaf:
             self._handed[point] = (gradient.clone(), gradient)
             return self._handed[point][0]
-        if not point.is_leaf:  # From a view, autograd itself takes it on.
+        if not point.is_leaf:  # Autograd itself passes a view's gradient on to its base.
             self._cut.add(point)
             self._gradients = None
         return gradient
 
     def let_out(self, node: Any, names: Sequence[str]) -> list[Tensor | None]:
-        """The gradients of some inputs. Autograd would copy one that is still held here."""
+        """Returns the gradients of some inputs and forgets them, so that autograd need not copy."""
         if not self._used:
             return [None] * len(names)
         gradients = self._run(node)
@@ -138,14 +137,14 @@ class _Pass:
             cotangents |= {("output", switch_of(p)): on for p in forms.inner if p not in self._cut}
             cotangents |= {("output", tapped_of(point)): on for point in taps}
         self._backward = self._backward or Backward(node)
-        program = forms.program(cut, self._used)
+        compiled = forms.plan_for(cut, self._used)
         edges = {probe_of(point): tap for point, tap in taps.items()}
-        self._gradients = self._backward.gradients(program, cotangents, edges)
+        self._gradients = self._backward.gradients(compiled, cotangents, edges)
         return self._gradients
 
 
 class _Passes:
-    """Those that are running through one call. Its nodes share this, and it holds none of them."""
+    """The backward passes running through one call. The call's nodes share and own this."""
 
     def __init__(self, forms: Forms, withheld: Collection[str]) -> None:
         self._forms, self.withheld = forms, withheld
@@ -187,7 +186,7 @@ class _Link(torch.autograd.Function):
 
 
 class _Tap(torch.autograd.Function):
-    """Its result stands for the tensor's present history."""
+    """Adds the call's own part to an intermediate tensor's gradient, if that is observed."""
 
     @staticmethod
     def forward(
@@ -213,7 +212,7 @@ class _Tap(torch.autograd.Function):
 
 
 class _Outlet(torch.autograd.Function):
-    """Leads to some of the inputs, for just the results that depend on them."""
+    """Connects some inputs to just the results that depend on them."""
 
     @staticmethod
     def forward(
@@ -233,7 +232,7 @@ class Linker:
     """Puts the results of one call on their gradient paths, with their hooks."""
 
     def __init__(self, forms: Forms, run: Run, fill: Filler, exposed: Sequence[Group]) -> None:
-        """`fill` takes its outputs from the results of `run`, which this replaces."""
+        """`fill` reads its outputs from `run.results`, where this puts the linked tensors."""
         self._forms, self._run, self._fill = forms, run, fill
         self._recording = forms.recording
         self._tensors: dict[Point, Tensor] = {}
@@ -241,12 +240,12 @@ class Linker:
         self._exposed = exposed
         self._outlets: dict[Slot, list[Tensor]] = {}
         self._passes = _Passes(forms, {name for _, names in exposed for name in names})
-        #: Each holds a hook, once that exists. A hook may hold any result.
+        #: Hooks may refer to any result, so each is registered as a box that is filled in last.
         self._boxes: list[list[Any]] = [[] for _ in self._recording.tensor_hooks]
         self._joint = placeholder((), torch.float32, forms.device)
 
     def attach(self, edges: Mapping[str, Tensor]) -> dict[Slot, Tensor]:
-        """Makes the call's own node. Returns the results that are no points."""
+        """Makes the call's own node, and returns the results that are not points."""
         forms, results = self._forms, self._run.results
         for slot, point in forms.point_in.items():
             if slot[0] == HIDDEN:
@@ -272,8 +271,8 @@ class Linker:
         return {slot: tensor for slot, tensor in results.items() if slot not in forms.point_in}
 
     def _is_direct(self, slot: Slot) -> bool:
-        """Whether the call's own node makes it. An outlet runs before that, but needs every
-        cotangent if there is to be only one backward."""
+        """Whether the call's own node makes this result, rather than a link. With outlets all are
+        linked, since an outlet runs before that node but needs every cotangent."""
         point = self._forms.point_in.get(slot)
         return not (self._exposed or (point and (point.parents or point.is_leaf)))
 
@@ -338,7 +337,7 @@ class Linker:
             self._passes.taps[point] = tap
 
     def _module_sides(self) -> dict[Point, tuple[Any, Any]]:
-        """For each point of a module's hooks, its fellows and what sets the hooks up on them."""
+        """Maps each hooked argument or result of a module to its group and its set-up function."""
         sides: dict[Point, tuple[Any, Any]] = {}
         for hooks in self._recording.module_hooks:
             call = BackwardHook(*map(self._fill, hooks.parts))

@@ -18,7 +18,7 @@ _PERIOD = 1021
 
 
 def samples(shapes: Mapping[torch.dtype, torch.Size], device: torch.device) -> list[Tensor]:
-    """Their values use every digit of their dtype. None is drawn from a generator."""
+    """Makes tensors whose values use every digit of their dtype, without drawing randomly."""
     values = torch.arange(_PERIOD, dtype=torch.float64, device=device).sin()
     return [
         values.to(dtype).repeat(shape.numel() // _PERIOD + 1)[: shape.numel()].view(shape)

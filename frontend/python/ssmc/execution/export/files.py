@@ -43,7 +43,7 @@ def _weights(tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
 
 
 def write_model(path: Path, recording: Recording, tensors: Sequence[torch.Tensor]) -> None:
-    """Both files are complete before either takes its name."""
+    """Writes both files under temporary names first, so that a failure leaves no partial file."""
     weights_path = path.with_suffix(".safetensors")
     if weights_path == path:
         raise Error(f"error: {path} would be both the graph and its weights\nnote: end it in .json")

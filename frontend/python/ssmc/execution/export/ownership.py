@@ -12,12 +12,12 @@ import safetensors
 from ssmc.support.errors import Error
 
 _KEY = "ssmc.export"
-#: What stands in the place of a file's digest while that is computed.
+#: Fills the place of a file's own digest while that digest is computed.
 _BLANK = "-" * 64
 
 
 def _digest(path: Path, own: str | None = None) -> str:
-    """If the file holds its `own` digest, that counts as blank."""
+    """Returns a file's digest. If its header holds its `own` digest, that is hashed as blank."""
     with path.open("rb") as file:
         digest = hashlib.sha256()
         if own:
@@ -28,7 +28,7 @@ def _digest(path: Path, own: str | None = None) -> str:
 
 
 def metadata(name: str, graph: Path) -> dict[str, str]:
-    """For the weights of the `graph` that will be called `name`. `seal` completes it."""
+    """Returns the weights file's metadata for the graph called `name`. `seal` completes it."""
     return {_KEY: json.dumps({"weights": _BLANK, "graph": _digest(graph), "name": name})}
 
 
@@ -41,7 +41,7 @@ def seal(weights: Path) -> None:
 
 
 def _seal_of(weights: Path) -> dict[str, str]:
-    """Empty unless the file is as `export` left it."""
+    """Returns what `seal` wrote, or nothing if the file has changed since."""
     try:
         with safetensors.safe_open(weights, "numpy") as file:
             found = dict(json.loads((file.metadata() or {})[_KEY]))

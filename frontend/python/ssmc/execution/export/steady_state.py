@@ -22,21 +22,21 @@ from ssmc.state.snapshot import Snapshot
 from ssmc.support import layout, modes
 from ssmc.support.errors import refusal
 
-_MOST_LAZY_CALLS = 4
+_MAX_LAZY_CALLS = 4
 
 
 def _record(
     call: Call, known_reads: Sequence[Tensor] = ()
 ) -> tuple[Recording, list[Tensor], Snapshot]:
-    """A recording, the tensors that its indices count, and what it read outside."""
+    """Returns a recording, the tensors that its indices refer to, and its outside reads."""
     recorder = recorder_for(call, known_reads=known_reads)
     recording = recorder.record(exporting=True)
     recording.require_no_python("export")
     return recording, recorder.tensors(recording), recorder.outside
 
 
-class _Rehearsal:
-    """Calls of a model whose objects hold copies of its tensors, for a while."""
+class _DryRun:
+    """Calls a model while its objects temporarily hold copies of its tensors."""
 
     def __init__(self, original: Call) -> None:
         self._original = original
@@ -54,13 +54,13 @@ class _Rehearsal:
         return copy.deepcopy(tensor, self._memo)
 
     @contextmanager
-    def staged(self) -> Iterator["_Rehearsal"]:
+    def on_copies(self) -> Iterator["_DryRun"]:
         call = self._original
         snapshots = (call.arguments(), model_state(call.model))
         devices = {t.device for snapshot in snapshots for t in snapshot.tensors if t.is_cuda}
         try:
             for snapshot in snapshots:
-                self._stage(snapshot)
+                self._swap_in_copies(snapshot)
             args, kwargs = pytree.tree_map_only(Tensor, self._fresh, (call.args, call.kwargs))
             self.call = replace(call, args=args, kwargs=kwargs)
             with torch.random.fork_rng(list(devices)):
@@ -69,7 +69,7 @@ class _Rehearsal:
             while self._snapshots:
                 self._snapshots.pop().restore()
 
-    def _stage(self, snapshot: Snapshot) -> None:
+    def _swap_in_copies(self, snapshot: Snapshot) -> None:
         self._snapshots.append(snapshot)
         copies = set(map(id, self._memo.values()))
         self._foreign.update(id(t) for t in snapshot.tensors if id(t) not in copies)
@@ -80,9 +80,9 @@ class _Rehearsal:
         return self._copy(tensor) if id(tensor) in self._foreign else tensor
 
     def advance(self, runner: Runner) -> tuple[Recording, list[Tensor]]:
-        """Makes one call. Gives its recording for export, and the values that it read."""
+        """Makes one call, and returns its recording for export and the values of its host reads."""
         recording, tensors, outside = _record(self.call)
-        self._stage(outside)
+        self._swap_in_copies(outside)
         if outside.tensors:
             recording, tensors, _ = _record(self.call)
         for name in {*recording.written, *recording.rebinds}:
@@ -101,24 +101,24 @@ class _Rehearsal:
 
 
 def steady_recording(call: Call) -> tuple[Recording, list[Tensor]]:
-    """If the path never settles, as with a cursor that is read on the host, this is the first."""
+    """Records the first call after set-up, or the very first if the path keeps changing."""
     first, tensors, _ = _record(call)
     if not first.guards and not first.edits:
         return first, tensors
     runner = Runner(call.model, fuse=True)
     paths: list[object] = []
     reads, lazy = [], None
-    with _Rehearsal(call).staged() as rehearsal:
-        while lazy is None and len(paths) < _MOST_LAZY_CALLS + 2:
-            recording, values = rehearsal.advance(runner)
+    with _DryRun(call).on_copies() as dry_run:
+        while lazy is None and len(paths) < _MAX_LAZY_CALLS + 2:
+            recording, values = dry_run.advance(runner)
             paths.append((recording.graph["nodes"], list(map(fingerprint, values))))
             reads.append(values)
             if paths[-2:-1] == paths[-1:] and not recording.edits:
                 lazy = len(paths) - 2
-    with _Rehearsal(call).staged() as rehearsal:
+    with _DryRun(call).on_copies() as dry_run:
         for _ in range(lazy or 0):
-            rehearsal.advance(runner)
-        recording, tensors, _ = _record(rehearsal.call, reads[lazy or 0])
+            dry_run.advance(runner)
+        recording, tensors, _ = _record(dry_run.call, reads[lazy or 0])
         if recording.edits:
             edit = recording.edits[0]
             raise refusal(

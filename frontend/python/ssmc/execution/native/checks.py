@@ -32,7 +32,7 @@ def failure(check: Check, note: str = "") -> Error:
 
 
 def require_zero(status: Tensor | None, checks: Sequence[Check]) -> None:
-    """For the status of a backward, which has one only if a custom function's backward has checks.
+    """Raises if a check in a custom function's backward has failed.
 
     It waits even on a GPU, since the gradients are accumulated as soon as they are returned.
     """
@@ -75,22 +75,22 @@ _LOCK = fork_safe(threading.Lock())
 
 
 def of_this_thread() -> list[PendingStatus]:
-    """A thread also takes over what threads that have ended have left."""
+    """Returns the pending statuses of this thread, and of threads that have ended."""
     with _LOCK:
         earlier = list(_PENDING)
     return [p for p in earlier if p.thread is threading.current_thread() or not p.thread.is_alive()]
 
 
 def settle(statuses: Sequence[PendingStatus]) -> None:
-    """Raises what these have found, unless that has been raised before."""
+    """Raises the first failure among these that has not been raised before."""
     for pending in statuses:
         if pending in _PENDING:
             pending.require_passed()
 
 
 def settle_earlier_calls(owner: int, everything: bool) -> None:
-    """Raises what this thread's earlier calls have found. It waits for those of `owner`, or for
-    `everything`, which a call needs before it commits state that their results may have reached."""
+    """Raises any failure of this thread's earlier calls. It waits for the calls of `owner`, or for
+    all with `everything`, as a call must before it commits state that they may have affected."""
     settle([p for p in of_this_thread() if everything or p.owner == owner or p.has_arrived()])
 
 
@@ -101,7 +101,7 @@ def _watch_optimisers_and_exit() -> None:
 
 
 def _before_step(*_: object) -> None:
-    """A frozen module has no backward, and its results may have reached another's gradients."""
+    """Checks calls that have no backward, as a frozen module's, before an optimiser steps."""
     if not torch.compiler.is_compiling() and not torch.cuda.is_current_stream_capturing():
         settle(of_this_thread())
 
@@ -111,6 +111,6 @@ def _at_exit() -> None:
         settle(list(_PENDING))
     except Error as error:
         print(error, file=sys.stderr)
-        # Python ignores what happens here. This makes the status 1, once it has cleaned up.
+        # Python ignores errors in atexit. This makes the process exit with 1 after its clean-up.
         libc = ctypes.CDLL(None)
         libc.__cxa_atexit(libc._exit, ctypes.c_void_p(1), None)

@@ -94,9 +94,9 @@ def importable_ops() -> frozenset[str]:
 
 
 def compile_graph(graph: Json, options: Options, backward: bool, derivative: int = 0) -> Plan:
-    """Variants that differ only outside their graphs, as in a counter's value, share a plan."""
+    """Compiles a graph, or returns the live plan that has the same graph and flags."""
     flags = options.flags()
-    # Forward has made its checks, and the inputs that only they read are not kept.
+    # Forward has already made its checks, and the inputs that only checks read were not saved.
     flags += ["--derivative", str(derivative), "--no-repeat-checks"] if derivative else []
     flags += [] if backward else ["--no-backward"]
     text = json.dumps(graph)
@@ -112,7 +112,7 @@ def compile_graph(graph: Json, options: Options, backward: bool, derivative: int
 
 
 def describe_plan(graph: Json, options: Options) -> Json:
-    """The plan of forward, as its file has it. No kernel is compiled."""
+    """Returns the JSON of the forward plan, without compiling any kernel."""
     with graph_file(json.dumps(graph)) as path:
         output, flags = path.with_name("plan.json"), ["--source-only", "--no-backward"]
         with running(["compile", path, "--plan", output, *flags, *options.flags()]):

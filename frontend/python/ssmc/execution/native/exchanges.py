@@ -21,18 +21,18 @@ _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int64, *[ctypes.c_void_p] * 
 @dataclass(frozen=True)
 class Exchanges:
     collectives: Sequence[Collective]
-    #: By number. Two paths of one call number their collectives alike until they part.
+    #: Results by the collective's number. All attempts of a call agree on these until they diverge.
     received: dict[int, Tensor]
 
     @contextmanager
     def callback(self, memory: Sequence[Tensor]) -> Iterator[Any]:
-        """For launches whose buffers all lie in `memory`."""
+        """Gives the C callback for launches whose buffers all lie in `memory`."""
         failures: list[BaseException] = []
 
         def call(number: int, condition: int | None, ready: int, source: int, target: int) -> int:
             try:
                 self._exchange(memory, number, (condition, ready), source, target)
-            except BaseException as failure:  # It cannot pass through C.
+            except BaseException as failure:  # An exception cannot pass through C.
                 failures.append(failure)
             return len(failures)
 

@@ -11,15 +11,15 @@ import weakref
 import numpy as np
 import torch
 
-#: The C library itself reuses smaller ones.
+#: The C library itself reuses blocks that are smaller than this.
 SMALLEST = 1 << 20
 
-# No lock guards this: a block comes back from a finaliser, at any moment.
+# This has no lock, since a finaliser may return a block at any moment and would deadlock.
 _FREE: list[mmap.mmap] = []
 
 
 def take(size: int) -> torch.Tensor:
-    """Bytes that start on a page, and are free again once no tensor uses them."""
+    """Returns `size` page-aligned bytes, which are reused once no tensor refers to them."""
     block = _smallest_that_holds(size)
     if block is None:
         release()
@@ -44,7 +44,7 @@ def release() -> None:
 def _smallest_that_holds(size: int) -> mmap.mmap | None:
     for block in sorted(_FREE, key=len):
         if len(block) >= size:
-            with contextlib.suppress(ValueError):  # Another thread was sooner.
+            with contextlib.suppress(ValueError):  # Another thread took it first.
                 _FREE.remove(block)
                 return block
     return None

@@ -37,7 +37,7 @@ def _runtime() -> ctypes.CDLL:
     return library
 
 
-#: What CUDA graphs may use. Nothing tells when a graph is gone, so these are never freed.
+#: Plans and constants that a CUDA graph may use. We cannot tell when it dies, so they stay alive.
 CAPTURED: set[object] = set()
 
 
@@ -48,7 +48,7 @@ def _check(message: bytes | None) -> None:
 
 @dataclass(frozen=True)
 class Argument:
-    """As in the plan, except that a complex tensor has a complex dtype and no axis of two."""
+    """An argument of a plan. A complex one has a complex dtype, not the plan's last axis of two."""
 
     role: str
     name: str

@@ -1,1 +1,1 @@
-"""`torch.func` over a compiled module. recording/transforms.py has it inside one."""
+"""`torch.func` over a compiled module. recording/tracing/transforms.py handles it inside one."""

@@ -20,18 +20,18 @@ from ssmc.execution.transforms.reach import Reach, held_now
 from ssmc.recording.call import Model
 from ssmc.recording.graph import operands_of, source_in
 from ssmc.recording.tracing.tracer import Tracer
-from ssmc.recording.tracing.transforms import Around
+from ssmc.recording.tracing.transforms import OuterTransforms
 from ssmc.support import layout
 from ssmc.support.errors import Source, refusal
 from ssmc.support.levels import Levels, Modes, Unwrapped, batched, is_wrapped, layers, switched_off
 
-#: Plain tensors, each with which of the vmaps batch it.
+#: Plain tensors, each with a flag for each vmap that says whether that vmap batches it.
 _Batches = Sequence[tuple[Tensor, tuple[bool, ...]]]
 
 
 def under_vmaps(model: Model) -> Model:
-    """What is compiled for `call`. It gives the model's result, and the batched tensors that are
-    in that or have been left in the model, and where it has taken `.data`."""
+    """Returns the function that is compiled for `call`. That returns the model's result, the
+    batched tensors in it or stored in the model, and where the model has taken `.data`."""
 
     def run(
         vmaps: Sequence[tuple[int, str]],
@@ -44,7 +44,7 @@ def under_vmaps(model: Model) -> Model:
             levels = [nesting.enter_context(vmap_increment_nesting(*vmap)) for vmap in vmaps]
             tracer = Tracer.current()
             to_fake = tracer.trace.inputs.to_fake
-            around = Around(levels, modes, {id(to_fake(tensor)) for tensor in concealed})
+            around = OuterTransforms(levels, modes, {id(to_fake(tensor)) for tensor in concealed})
             tracer.around = around
             tracer.trace.observer.findings.forces_grad_mode = modes.forces_grad_mode
             wrappers = {
@@ -90,7 +90,7 @@ def _without_vmaps(tensor: Tensor, levels: Sequence[int]) -> tuple[Tensor, tuple
 
 
 def _require_nothing_outside(reach: Reach) -> None:
-    """A tensor that the call leaves out of reach could not be given its wrappers."""
+    """Refuses tensors stored outside the model and its result, since they cannot be rewrapped."""
     trace = Tracer.current().trace
     findings = trace.observer.findings
     left: list[tuple[object, Source | None]] = [(call[1:3], call[3]) for call in trace.deferred]
@@ -111,7 +111,7 @@ def _require_nothing_outside(reach: Reach) -> None:
 
 
 def _require_transposable() -> None:
-    """Forward mode is done by differentiating backward, so the two must have one meaning."""
+    """Forward mode differentiates backward, so refuse graphs whose backward is not the adjoint."""
     graph, hooks = Tracer.current().trace.graph, Tracer.current().hooks
     if hooks.objects():
         raise refusal(
@@ -137,7 +137,7 @@ def _require_transposable() -> None:
 
 
 class _StandIn:
-    """The plain tensor that the model holds in place of one of its own, during the call."""
+    """A plain tensor that replaces one of the model's wrapped tensors during the call."""
 
     def __init__(self, original: Tensor, unwrapped: Unwrapped) -> None:
         self.original, self.batched = original, unwrapped.batched
@@ -161,7 +161,7 @@ class _StandIn:
         return self.tensor is not self.original and self._placement() != self._memory
 
     def holds_a_write(self) -> bool:
-        """Whether the original lacks the values or the history that a write has given this."""
+        """Whether a write has changed its values or history, which the original must then get."""
         return self.tensor.grad_fn is not self._history or (
             self.is_copy and self.tensor._version != self._version
         )
@@ -244,7 +244,7 @@ def _require_writes_to_show(
 def _used_by(
     results: Iterable[Tensor], given: Sequence[_StandIn], start: int, unbatched: tuple[bool, ...]
 ) -> list[_StandIn]:
-    """Autograd must not learn of the others, or it would walk histories that eager does not.
+    """Returns the stand-ins that the results depend on. Edges to others would run needless nodes.
 
     The call's own nodes have sequence numbers from `start` on.
     """

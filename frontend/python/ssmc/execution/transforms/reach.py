@@ -15,16 +15,16 @@ _CLOSED = (Tensor, type, ModuleType, FunctionType)
 
 
 def held_now(place: Place) -> list[object]:
-    """At least all that has changed since the place was found."""
+    """Returns a place's current values. They include all that have changed since it was found."""
     now: Any = place.before_and_after()[1]
     return [*now] if isinstance(place, Items | Table) else [now]
 
 
 class Reach:
     def __init__(self, *roots: object, earlier: "Reach | None" = None) -> None:
-        """Objects that are new since `earlier` are entered whatever their class, since a call can
-        return or store any."""
-        #: By their ids.
+        """Objects that `earlier` did not reach are searched whatever their class, since a call can
+        return or store an object of any class."""
+        #: The tensors that were found, by their ids.
         self.tensors: dict[int, Tensor] = {}
         self._holders: list[tuple[Place, list[int]]] = []
         self._exchanged: list[tuple[Place, list[object]]] = []
@@ -55,14 +55,14 @@ class Reach:
             self._holders.append((place, held))
 
     def exchange(self, new: Mapping[int, Tensor]) -> None:
-        """`new` gives, for a tensor's id, what is to take its places."""
+        """Replaces each tensor whose id is in `new`, wherever it is held."""
         for place, held in self._holders:
             if not new.keys().isdisjoint(held):
                 place.replace_tensors(lambda tensor: new.get(id(tensor), tensor))
                 self._exchanged.append((place, held_now(place)))
 
     def put_back(self) -> None:
-        """Gives each exchanged place its very objects again, unless it has changed since."""
+        """Restores each exchanged place, unless the model has changed it since."""
         for place, values in self._exchanged:
             now = held_now(place)
             if len(now) == len(values) and all(map(operator.is_, now, values)):

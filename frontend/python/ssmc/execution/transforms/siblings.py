@@ -15,7 +15,7 @@ from ssmc.support.errors import Source, current_source, refusal
 
 
 def guarded(results: Sequence[Tensor], joined: Sequence[Tensor]) -> list[Tensor]:
-    """`joined` are the plain `results` at the transforms' levels. Gives what the caller gets."""
+    """Wraps `joined`, the `results` at the transforms' levels, so that such a look is refused."""
     edges = {(y.grad_fn, y.output_nr): index for index, y in enumerate(results) if y.grad_fn}
     given = list(joined)
     if sum(y.requires_grad for y in joined) > 1:

@@ -21,12 +21,12 @@ Axes = Sequence[int | None]
 
 
 class Step(ABC):
-    """Besides its operands, a step takes and gives a marker: a number that is batched by exactly
-    the vmaps that the step was made under."""
+    """Besides its operands, a step takes and returns a marker. That is a dummy scalar batched by
+    exactly the vmaps that the step was made under, so the step can recognise a new vmap."""
 
-    #: What it became below the next vmap: one step for the batch, or one for each sample.
+    #: The step with the innermost vmap removed: one step for the batch, or one for each sample.
     below: "Step | list[Step]"
-    #: Which of its operands and of its results have that vmap's axis there.
+    #: Which operands and results of `below` have that vmap's axis.
     takes_axis: Sequence[bool]
     gives_axis: Sequence[bool]
     #: The lines at which `.data` has cut the path of a transform, but not of autograd around it.
@@ -39,18 +39,18 @@ class Step(ABC):
     def under_vmap(
         self, size: int, is_new: bool, marker: Tensor, operands: Tensors, axes: Axes
     ) -> Tensors:
-        """The marker and the results, with the vmap's axis first in those that it batches."""
+        """Returns the marker and the results, with the vmap's axis first in the batched ones."""
 
     @property
     @abstractmethod
     def graph(self) -> tuple[Tensors, Tensors]:
-        """The plain operands and results, with the paths between them."""
+        """The plain operands and results, which ordinary autograd connects."""
 
     def is_differentiable(self, index: int) -> bool:
         return True
 
     def with_axis(self, size: int, operands: Tensors, axes: Axes) -> Tensors:
-        """Lower levels differentiate the expansions among these, and so sum over the samples."""
+        """Puts the vmap's axis first. Unbatched operands expand, so their gradients sum."""
         return [
             _with_axis_first(operand, axis, size) if takes and operand is not None else operand
             for operand, axis, takes in zip(operands, axes, self.takes_axis, strict=True)
@@ -74,7 +74,7 @@ class Call(Step):
         leaves_batched: Sequence[Sequence[bool]],
         results_batched: Sequence[Sequence[bool]],
     ) -> None:
-        """The last two say for each tensor which of the vmaps, outermost first, batch it."""
+        """The `_batched` arguments flag which vmaps, outermost first, batch each tensor."""
         self._leaves, self._results = leaves, results
         self._leaves_batched, self._results_batched = leaves_batched, results_batched
 
@@ -100,7 +100,7 @@ class Call(Step):
 
 
 class _Pullback(Step):
-    """From a step's operands and the cotangents of its results, to the `wanted` gradients."""
+    """A step that maps another's operands and cotangents to its `wanted` gradients."""
 
     def __init__(self, step: Step, wanted: Sequence[bool]) -> None:
         self._step, self._wanted, self.data_reads = step, wanted, step.data_reads
@@ -112,7 +112,7 @@ class _Pullback(Step):
 
     @cached_property
     def graph(self) -> tuple[Tensors, Tensors]:
-        """Only a higher derivative pays for this, though the transforms always ask for a graph."""
+        """This is lazy, since transforms always ask for a graph but only higher orders use it."""
         self._cotangents = [t if t is None else t.requires_grad_() for t in self._cotangents]
         return [*self._step.graph[0], *self._cotangents], self._gradients(create_graph=True)
 
@@ -151,7 +151,7 @@ class _Pullback(Step):
         else:
             self.below = _Pullback(step.below, self._wanted)
             self.takes_axis = [*step.takes_axis, *step.gives_axis]
-            # What is wanted here has the axis, so a result without it does not depend on that.
+            # The wanted operands are batched, so an unbatched result cannot depend on them.
             given = zip(operands[count:], step.gives_axis, strict=True)
             operands = [*operands[:count], *(t if has_axis else None for t, has_axis in given)]
             results = apply(self.below, marker, self.with_axis(size, operands, axes))
@@ -191,7 +191,7 @@ class _Joined(torch.autograd.Function):
 
     @staticmethod
     def jvp(ctx: Any, *given: Tensor | None) -> Any:
-        """A pullback is linear in its cotangents, and its own pullback by them is the push."""
+        """The pullback is linear in the cotangents, so differentiating it by them gives the jvp."""
         tangents = given[2:]
         zeros = [k and torch.zeros(k[0], dtype=k[1], device=k[2]) for k in ctx.kinds]
         pullback = _Pullback(ctx.step, [tangent is not None for tangent in tangents])

@@ -54,7 +54,7 @@ class _AllSaved(Exception):
 
 class Checkpoints:
     def __init__(self, trace: Trace, recompiler: Recompiler | None) -> None:
-        """Without a `recompiler`, the recording is not for calls, and gets no hooks."""
+        """Without a `recompiler` the graph is only exported or explained, so no hook is added."""
         self._trace, self._recompiler = trace, recompiler
         self._regions: list[Region] = []
         self._is_second_run = False
@@ -142,7 +142,7 @@ class Checkpoints:
             ]
 
     def _as_it_is_now(self, argument: object) -> object:
-        """State is passed on itself. Any other tensor is copied, since its owner may refill it."""
+        """Copies an argument, since its owner may overwrite it. State is passed on uncopied."""
         if not isinstance(argument, Tensor):
             return argument
         trace = self._trace

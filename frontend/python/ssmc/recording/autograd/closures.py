@@ -19,18 +19,18 @@ from torch.utils.hooks import RemovableHandle
 from ssmc.state.recipes import Built, Constant, Recipe
 from ssmc.support.errors import Source, refusal
 
-_DEEPEST = 32
+_MAX_DEPTH = 32
 
 
 class Closures:
     def __init__(self, earlier: object, present: object, source: Source | None) -> None:
-        """The two hold the hooks of two runs. There is no `earlier` for a recording that serves
-        only one call, which can therefore keep all but the stand-ins for tensors."""
+        """`earlier` and `present` hold the hooks of two runs. A recording that serves only one call
+        has no `earlier`, and may keep every object that holds no fake tensor."""
         self._source = source
         self._lasting: dict[int, object] = {}
         self._fresh: dict[int, object] = {}
         if earlier is None:
-            self._holds_fakes(present, _DEEPEST)
+            self._holds_fakes(present, _MAX_DEPTH)
         else:
             self._compare(earlier, present)
 
@@ -51,14 +51,14 @@ class Closures:
             old, new = waiting.pop()
             if isinstance(new, Tensor) or id(new) in self._fresh:
                 continue
-            if old is new and not isinstance(new, tuple):  # It may hold this call's arguments.
+            if old is new and not isinstance(new, tuple):  # A tuple may hold this call's arguments.
                 self._lasting[id(new)] = new
             elif type(old) is type(new):
                 self._fresh[id(new)] = new
                 waiting += zip(_parts(old), _parts(new), strict=False)
 
     def describe(self, value: Any, recipe: Callable[[Any], Recipe]) -> Recipe | None:
-        """None for a value that is none of its business."""
+        """Returns the recipe for a value that a hook holds, or None for any other value."""
         if id(value) in self._lasting:
             return Constant(value)
         if isinstance(value, Node) and id(value) in self._fresh:
@@ -85,7 +85,7 @@ def _parts(value: object) -> list[object]:
 
 
 def _recipe(value: Any) -> tuple[Callable[..., object], tuple[object, ...]] | None:
-    """A function that makes a like value, and what it takes."""
+    """Returns a function that rebuilds the value, and the arguments that it needs."""
     match value:
         case FunctionType():
             make = partial(_function, value.__code__, value.__globals__)

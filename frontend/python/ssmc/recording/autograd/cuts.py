@@ -1,10 +1,9 @@
 """Rewrites a graph so that its backward shows, and can replace, the gradient at each inner point.
 
-Each point passes through a custom function with three more results. The cotangent of its `port` is
-added to the gradient, and that of its `switch` says whether the graph's own share goes on too.
-That share is also the gradient of an input, the `probe`. So one plan serves any set of observers.
-In a higher derivative every switch is off, and the gradient at a point leaves by the probe.
-The cotangent of `tapped` says whether a path leads on from there.
+A *cut* is an identity function at the point, with extra results whose cotangents control it, so one
+plan serves any set of observers. The cotangent of `port` is added to the point's gradient. That of
+`switch` says whether the gradient from inside the graph flows on too; it always reaches an extra
+input, the `probe`. That of `tapped` says whether a higher derivative goes on from the probe.
 """
 
 import functools
@@ -21,7 +20,7 @@ from ssmc.recording.graph import Json, torch_name
 
 _ONE = "point.one"
 _FUNCTION = "ssmc.function"
-#: Their results share memory with their operands, but not a gradient path.
+#: These ops' results share memory with their operands, but not a gradient path.
 _DETACHING = ("aten.detach.default", "ssmc.leaf")
 _SAVING = [
     f"aten.{name}.default" for name in ("tanh", "sigmoid", "exp", "_softmax", "_log_softmax")
@@ -46,7 +45,7 @@ def tapped_of(point: Point) -> str:
 
 
 def cut_inputs(points: Sequence[Point], device: torch.device) -> dict[str, Tensor]:
-    """The inputs that `cut_at` adds. No result depends on a probe's values."""
+    """Returns the inputs that `cut_at` adds. No result depends on a probe's values."""
     zeros = {
         probe_of(p): torch.zeros((), dtype=p.geometry.dtype, device=device).expand(p.geometry.shape)
         for p in points
@@ -86,7 +85,7 @@ def _written_arguments(op: str) -> tuple[str, ...]:
 
 
 def _writes(node: Json) -> dict[str, str]:
-    """Each result that is a new name for an operand, and that operand."""
+    """Maps each result of an in-place node to the operand that it overwrites."""
     args = node["args"]
     if node["op"] == _FUNCTION:
         triples = zip(node["results"], args["outputs"], args["dirty"], strict=True)
@@ -96,7 +95,7 @@ def _writes(node: Json) -> dict[str, str]:
 
 
 class _Body:
-    """Writes the nodes of a backward. Values are references, by default of the point's type."""
+    """Builds the nodes of a backward. New values have the point's dtype and shape by default."""
 
     def __init__(
         self, define: Callable[..., str], prefix: str, dtype: str, shape: Sequence[int]
@@ -115,7 +114,7 @@ class _Body:
         return result
 
     def pull_back(self, maker: Json, g: Json, y: Json) -> Json:
-        """The gradient of the operand, from the result `y` and its gradient `g`."""
+        """Returns the gradient of `maker`'s operand, given its result `y` and y's gradient `g`."""
 
         def times(a: Json, b: Json) -> Json:
             return self.op("mul.Tensor", self=a, other=b)
@@ -152,18 +151,18 @@ class _Cutter:
         self._inputs, self._outputs = list(graph["inputs"]), list(graph["outputs"])
         self._nodes: list[Json] = []
         self._storage = max((value["storage"] for value in self._values.values()), default=0)
-        #: For each name, the first name of the same tensor, and the tensor that it is a view of.
+        #: These map each name to the tensor's name before any write, and to the base that it views.
         self._first: dict[str, str] = {}
         self._base: dict[str, str] = {}
         #: For each name, the tensor whose version counter it has.
         self._counter: dict[str, str] = {}
         #: The position of the node that makes each name.
         self._made: dict[str, int] = {}
-        #: Those of the writes that give a base new history, and that advance a counter. Autograd
-        #: gives a view new history, straight from its base, whenever its counter has advanced.
+        #: The positions of the writes that give each base a new history, and that advance each
+        #: counter. Autograd rebuilds a view's history from its base whenever its counter advances.
         self._rewritten: dict[str, list[int]] = defaultdict(list)
         self._advanced: dict[str, list[int]] = defaultdict(list)
-        #: For a tensor's first name, its alias on the far side of a cut.
+        #: Maps a tensor's first name to the alias that its later users read after a cut.
         self._aliases: dict[str, str] = {}
         self._switches: dict[str, list[str]] = defaultdict(list)
 
@@ -219,7 +218,7 @@ class _Cutter:
 
     def _copy(self, node: Json) -> None:
         if writes := _writes(node):
-            # A write goes to the tensor itself, and ends the cut of each view that notices it.
+            # A write goes to the tensor itself, and ends the cuts of views that share its counter.
             for name in writes.values():
                 self._aliases.pop(self._first[name], None)
             self._nodes.append(self._rerouted(node))
@@ -294,8 +293,8 @@ class _Cutter:
             self._switches[name] += flags
 
     def _made_by_saving(self, name: str) -> Json | None:
-        """The node just before, if eager writes its derivative in terms of its result. A second
-        derivative then passes through that result, and so must pass through the cut."""
+        """Returns the previous node if it made `name` and its derivative uses its result, as tanh's
+        does. A second derivative passes through that result, and so through the cut."""
         node = self._nodes[-1] if self._nodes else None
         is_maker = node and node["results"] == [name]
         return node if is_maker and routes_second_derivative(node, self._values) else None

@@ -50,7 +50,7 @@ class Hazards:
         self._saves: dict[StorageWeakRef, list[_Use]] = defaultdict(list)
         self._writes: dict[StorageWeakRef, list[_Use]] = defaultdict(list)
         self._found: list[_Hazard] = []
-        #: What custom backwards read without having saved it, and what the running one has read.
+        #: The unsaved tensors that finished custom backwards have read, and then the running one.
         self._late: dict[StorageWeakRef, list[_Use]] = defaultdict(list)
         self._reading: list[_Use] = []
         #: Set around the recorder's own writes, which eager does not make.
@@ -59,7 +59,7 @@ class Hazards:
     def saved(
         self, tensor: Tensor, node: int | None = None, source: Source | None = None
     ) -> object:
-        """As a pack hook, this gives autograd, which never runs on the fakes, only a token."""
+        """The pack hook. It returns only a token, since backward never runs on the fakes."""
         token = object()
         if isinstance(tensor, FakeTensor) and not self._trace.graph.depth:
             with self._trace.unrecorded():
@@ -79,7 +79,7 @@ class Hazards:
             self._reading += [_Use(t, layout.region(t), source) for t in operands]
 
     def end_backward(self, earlier: Collection[StorageWeakRef]) -> None:
-        """`earlier` is the memory that it has not made itself."""
+        """Keeps the backward's reads of `earlier`, the storages that existed before it ran."""
         for read in self._reading:
             if (storage := storage_of(read.tensor)) in earlier:
                 self._late[storage].append(read)
@@ -105,7 +105,7 @@ class Hazards:
             self._compare(write, storage, next_call=False)
 
     def rebound(self, tensor: Tensor) -> None:
-        """Autograd holds an operand itself, and so follows it to its new `.data`."""
+        """Notes an assignment of `.data`. Eager's backward would then read the new memory."""
         storage = storage_of(tensor)
         if storage in self._late:
             raise changed(tensor, self._late[storage][0].source)
@@ -116,7 +116,7 @@ class Hazards:
         ]
 
     def _compare(self, write: _Use, storage: StorageWeakRef, next_call: bool) -> None:
-        """Eager raises where the two share a version counter, even if they share no element."""
+        """Finds the saves that a write affects. Eager raises if they share a version counter."""
         saves = self._saves[storage]
         if not saves:
             return
@@ -137,7 +137,7 @@ class Hazards:
         return {tensor.dtype: tensor.shape for tensor in sorted(inexact, key=Tensor.numel)}
 
     def mark_unsaved(self, live_nodes: Collection[int], ancestors: Iterable[object]) -> None:
-        """Tells the graph of each input that eager's backward would not read, or not all of."""
+        """Marks as unsaved each input that eager's backward would not read in full."""
         if not live_nodes:
             return
         unread = {id(token) for token in unread_saves(ancestors)}

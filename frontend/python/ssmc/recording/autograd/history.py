@@ -1,4 +1,4 @@
-"""The fakes' place in autograd's graph: what each depends on, and the model's changes to that."""
+"""Follows the fake tensors through autograd's graph, and records the model's changes to it."""
 
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ _Key = TypeVar("_Key")
 
 
 def origin_of(tensor: Tensor) -> Hashable:
-    """What stands for a tensor in a set of ancestors."""
+    """Returns the key of a tensor in a set of ancestors: its node, or its id if it is a leaf."""
     return tensor.grad_fn or id(tensor)
 
 
@@ -36,7 +36,7 @@ def edge_of(tensor: Tensor) -> Edge:
 
 
 def has_hooks(node: Node) -> bool:
-    """Only the handle of another hook leads to those that a node has."""
+    """A node's hooks can be reached only through a handle, so this briefly registers one."""
     count = 0
     for register in (node.register_prehook, node.register_hook):
         with register(lambda *_: None) as handle:
@@ -48,7 +48,7 @@ def has_hooks(node: Node) -> bool:
 class InnerGradient:
     """A call of `autograd.grad` by the model."""
 
-    #: Its node's first result.
+    #: The name of the first result of its `ssmc.grad` node.
     name: str
     outputs: list[Edge]
 
@@ -56,19 +56,19 @@ class InnerGradient:
 class History:
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
-        #: The edges of a custom function's inputs. Its own may lead to real tensors.
+        #: Replaces the edges of each custom function's node, which may lead to real tensors.
         self.edges: dict[Hashable, list[Edge]] = {}
-        #: The inputs whose gradient path is cut for now, each with the name that has it.
+        #: The inputs that are detached for now, each with its last name that had a gradient path.
         self.cut: dict[Input, str] = {}
         self.detached: list[Input] = []
-        #: For the node that joins an inner gradient to its outputs, the edges that eager has.
+        #: An `autograd.grad` is linked to all its outputs. These are the edges that eager has.
         self._exact: dict[Hashable, list[Edge]] = {}
         #: The outputs that custom functions have saved.
         self.saved_outputs: set[Edge] = set()
         #: What the model has hooked so far.
         self.hooked: set[Edge] = set()
         self.inner_gradients: list[InnerGradient] = []
-        #: By the sequence number of their nodes in autograd's graph.
+        #: The sparse lookups, by the sequence numbers of their autograd nodes.
         self.lookups: dict[int, Lookup] = {}
 
     def before(self, node: Any) -> list[Edge]:
@@ -96,11 +96,11 @@ class History:
         return {entry.name: [end for end in _ends_of(entry) if end is not None] for entry in used}
 
     def walk(self, start: Iterable[Edge]) -> set[Edge]:
-        """All that a gradient reaches from `start`, which is included."""
+        """Returns every edge that a gradient reaches from `start`, including `start`."""
         return _walk(start, lambda edge: self.before(edge[0]))
 
     def nearest(self, start: Edge, among: Container[Edge]) -> list[Edge]:
-        """Those that a gradient reaches from `start` without passing another."""
+        """Returns the edges `among` these that a gradient from `start` reaches first."""
 
         def following(edge: Edge) -> list[Edge]:
             return [] if edge in among else self._exact.get(edge[0]) or self.before(edge[0])
@@ -209,7 +209,7 @@ class History:
         materialize_grads: bool = False,
         **_: object,
     ) -> tuple[Tensor | None, ...]:
-        """`torch.autograd.grad`, as one node. A backward run on the fakes would hide its paths."""
+        """Records `torch.autograd.grad` as one node, which the compiler differentiates."""
         if is_grads_batched or not all(isinstance(t, Tensor) for t in (*outputs, *inputs)):
             raise refusal(
                 "autograd.grad cannot take batched gradients or graph edges in a compiled model",
@@ -233,7 +233,7 @@ class History:
         return tuple(found[id(t)] if id(t) in found else absent(t) for t in inputs)
 
     def _read_for(self, output: Tensor) -> list[Edge]:
-        """A gradient depends on the output that it is of only if the last op saves its result."""
+        """Returns what an output's gradient depends on: the output only if its op saves it."""
         node = origin_of(output)
         if node in self.edges or hasattr(type(node), "_raw_saved_result"):
             return [edge_of(output)]
@@ -260,7 +260,7 @@ class History:
     def gradients(
         self, outputs: Sequence[Tensor], cotangents: Sequence[Tensor], inputs: Sequence[Tensor]
     ) -> list[Tensor]:
-        """Adds the node, whose results autograd takes to depend on every output and cotangent."""
+        """Adds an `ssmc.grad` node, which autograd links to all outputs and cotangents."""
         with self._trace.unrecorded():
             link = sum(t.sum().real for t in (*outputs, *cotangents))
             results = [(t.new_empty(t.shape) + link).to(t.dtype) for t in inputs]

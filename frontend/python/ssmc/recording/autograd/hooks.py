@@ -14,10 +14,11 @@ from torch.utils.hooks import BackwardHook, RemovableHandle
 
 from ssmc.recording.autograd.closures import Closures
 from ssmc.recording.autograd.history import History, has_hooks
-from ssmc.recording.autograd.points import Point, Points, Stage
+from ssmc.recording.autograd.points import Point, Points, TensorVersion
 from ssmc.recording.core.trace import Trace
 from ssmc.state.places import replaced
 from ssmc.state.recipes import Recipe
+from ssmc.support import levels
 from ssmc.support.errors import Source, current_source, refusal
 from ssmc.support.recording_flag import is_recording
 
@@ -26,7 +27,7 @@ from ssmc.support.recording_flag import is_recording
 class TensorHook:
     #: A point, or the index of one of the call's tensors.
     target: Point | int
-    #: The method of a tensor that registers it.
+    #: The name of the Tensor method that registers the hook.
     method: str
     hook: Recipe
     handle: Recipe
@@ -45,12 +46,12 @@ class ModuleHooks:
 
 @dataclass(frozen=True)
 class _Registration:
-    stage: Stage
+    version: TensorVersion
     index: int | None
     method: str
     hook: object
     handle: RemovableHandle
-    #: The hooks of that tensor, among which it stays until it is removed.
+    #: The tensor's table of hooks, which holds the handle's id until the hook is removed.
     table: Mapping[int, object]
 
 
@@ -58,7 +59,7 @@ class Hooks:
     def __init__(self, trace: Trace, history: History) -> None:
         self._trace, self._history = trace, history
         self._registrations: list[_Registration] = []
-        self._modules: dict[BackwardHook, list[list[Stage | None]]] = {}
+        self._modules: dict[BackwardHook, list[list[TensorVersion | None]]] = {}
         #: Where the model first met a hook, and where it first took a node of autograd's graph.
         self.source: Source | None = None
         self._node_source: Source | None = None
@@ -67,7 +68,7 @@ class Hooks:
         self.earlier: list[object] | None = None
 
     def handlers(self) -> dict[object, Callable[..., Any]]:
-        """For the function mode."""
+        """Returns the handlers that the tracer's function mode calls."""
         methods = ("register_hook", "register_post_accumulate_grad_hook")
         return {
             **{getattr(Tensor, method): partial(self._on_tensor, method) for method in methods},
@@ -78,11 +79,11 @@ class Hooks:
         self._require_plain_forward()
         with self._trace.unrecorded():
             handle: RemovableHandle = getattr(tensor, method)(hook)
-            entry, stage = self._trace.inputs.find(tensor), self._stage(tensor)
+            entry, version = self._trace.inputs.find(tensor), self._version_of(tensor)
             is_as_given = entry and entry.history is tensor.grad_fn
         index = entry.index if entry and is_as_given else None
         table = handle.hooks_dict_ref() or {}
-        self._registrations.append(_Registration(stage, index, method, hook, handle, table))
+        self._registrations.append(_Registration(version, index, method, hook, handle, table))
         return handle
 
     def _read_node(self, tensor: Tensor) -> Node | None:
@@ -105,36 +106,32 @@ class Hooks:
             yield
 
     def _on_module(self, call: BackwardHook, values: tuple[Any, ...]) -> tuple[Any, ...]:
-        """Is given a module's arguments, and later its results."""
-        stages: list[Stage | None] = [None] * len(values)
-        self._modules.setdefault(call, []).append(stages)
+        """Is called with a module's arguments, and later with its results."""
+        versions: list[TensorVersion | None] = [None] * len(values)
+        self._modules.setdefault(call, []).append(versions)
         passed = list(values)
         for index, value in enumerate(values):
             if isinstance(value, Tensor) and value.requires_grad and torch.is_grad_enabled():
                 self._require_plain_forward()
                 passed[index] = view = value.view_as(value)
                 with self._trace.unrecorded():
-                    # As in eager, a write to it is an error, since that would bypass the hook.
+                    # As in eager, writing to the view is an error: that would bypass the hook.
                     autograd = torch._C._autograd
                     autograd._set_creation_meta(view, autograd.CreationMeta.IN_CUSTOM_FUNCTION)
-                    stages[index] = self._stage(view)
-        if not any(stages):
+                    versions[index] = self._version_of(view)
+        if not any(versions):
             return values
         return tuple(passed) if type(values) is tuple else type(values)(*passed)
 
-    def _stage(self, tensor: Tensor) -> Stage:
-        stage = Stage.of(tensor, self._trace.graph.last_name())
-        self._history.hooked.add(stage.edge)
-        return stage
+    def _version_of(self, tensor: Tensor) -> TensorVersion:
+        version = TensorVersion.of(tensor, self._trace.graph.last_name())
+        self._history.hooked.add(version.edge)
+        return version
 
     def _require_plain_forward(self) -> None:
         self.source = self.source or current_source()
         trace = self._trace
-        if (
-            trace.graph.depth
-            or trace.gate is not None
-            or torch._C._are_functorch_transforms_active()
-        ):
+        if trace.graph.depth or trace.gate is not None or levels.are_active():
             raise refusal(
                 "a gradient hook cannot be compiled inside a custom backward, a branch on a "
                 "tensor or a transform of torch.func",
@@ -143,28 +140,28 @@ class Hooks:
 
     def objects(self) -> list[object]:
         """All that each call needs in order to register the hooks."""
-        tensors = [(each.hook, each.handle) for each in self._standing()]
+        tensors = [(each.hook, each.handle) for each in self._not_removed()]
         modules = [(c.module, c.user_hooks, c.user_pre_hooks) for c in self._hooked_calls()]
         return [*tensors, *modules]
 
     def closures(self) -> Closures:
         return Closures(self.earlier, self.objects(), self.source)
 
-    def stages(self) -> list[list[Stage]]:
-        """In groups that share their hooks."""
-        own = [[each.stage] for each in self._standing() if each.index is None]
+    def versions(self) -> list[list[TensorVersion]]:
+        """Returns the hooked tensors, in groups that share their hooks."""
+        own = [[each.version] for each in self._not_removed() if each.index is None]
         sides = (side for call in self._hooked_calls() for side in self._modules[call])
         return [*own, *(list(filter(None, side)) for side in sides)]
 
     def of_tensors(self, points: Points, recipe: Callable[[object], Recipe]) -> list[TensorHook]:
         return [
             TensorHook(
-                points.at(each.stage.edge) if each.index is None else each.index,
+                points.at(each.version.edge) if each.index is None else each.index,
                 each.method,
                 recipe(each.hook),
                 recipe(each.handle),
             )
-            for each in self._standing()
+            for each in self._not_removed()
         ]
 
     def of_modules(self, points: Points, recipe: Callable[[object], Recipe]) -> list[ModuleHooks]:
@@ -176,7 +173,7 @@ class Hooks:
             for call in self._hooked_calls()
         ]
 
-    def _standing(self) -> list[_Registration]:
+    def _not_removed(self) -> list[_Registration]:
         return [each for each in self._registrations if each.handle.id in each.table]
 
     def _hooked_calls(self) -> list[BackwardHook]:

@@ -15,15 +15,15 @@ from ssmc.state.recipes import Computed, Given, View
 
 #: An argument of a plan: its role and its name.
 Slot = tuple[str, str]
-#: The role of a point that is no result. It has a gradient, but needs no values.
+#: The role in the slot of a point that is not a result. It has a gradient but needs no values.
 HIDDEN = "hidden"
 
 
 @dataclass(eq=False)
 class Point:
-    """A tensor, at one stage of its history, whose gradient the caller may want to see."""
+    """A result or hooked tensor whose gradient the caller may want to see."""
 
-    #: Its name in the graph, and that of the last value made before this stage was noted.
+    #: Its name in the graph, and the name of the last value that was made before it was hooked.
     name: str
     noted_after: str | None
     #: Its shape, strides and dtype.
@@ -36,25 +36,25 @@ class Point:
     view: View | None = None
     #: The recipe that stands for it, if it is a view that the model returns or keeps.
     recipe: View | None = None
-    #: The nearest points that its gradient flows to. A view has at most the one that it is made of.
+    #: The nearest points that its gradient flows to. A view has at most one, which it is made from.
     parents: list["Point"] = field(default_factory=list)
     hooked: bool = False
     #: Whether compiled code computes a part of its gradient.
     inner: bool = False
-    #: The first result of each `autograd.grad` of the model that passes through it.
+    #: Names each `autograd.grad` call in the model that differentiates through this point.
     crossed_by: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
-class Stage:
-    """A tensor as it is now, whatever is written to it later."""
+class TensorVersion:
+    """A tensor's current place in autograd's graph, which later writes do not change."""
 
     point: Point
     edge: Edge
     storage: object
 
     @classmethod
-    def of(cls, fake: Tensor, noted_after: str | None = None) -> "Stage":
+    def of(cls, fake: Tensor, noted_after: str | None = None) -> "TensorVersion":
         geometry = view_in(fake, Given(0), 0, True)
         kinds = (fake._is_view() and not fake.is_leaf, fake.is_leaf, fake.device.type == "cpu")
         point = Point(name_of(fake), noted_after, geometry, *kinds)
@@ -62,7 +62,7 @@ class Stage:
 
 
 def is_new_leaf(trace: Trace, fake: Tensor) -> bool:
-    """A view that was made without gradients only seems to be a leaf."""
+    """Whether the model made this leaf. A view made under no_grad only looks like a leaf."""
     is_own = fake._base is None or not fake._base.requires_grad
     return fake.requires_grad and fake.is_leaf and is_own and not trace.inputs.find(fake)
 
@@ -74,16 +74,16 @@ class Points:
         history: History,
         outputs: Outputs,
         paths: Mapping[Slot, Tensor],
-        hooked: Sequence[Sequence[Stage]],
+        hooked: Sequence[Sequence[TensorVersion]],
     ) -> None:
         """`paths` holds the results of the plan that require a gradient. Each group in `hooked`
         shares its hooks."""
         self._trace, self._history, self._outputs = trace, history, outputs
-        self._stages: dict[Edge, Stage] = {}
+        self._versions: dict[Edge, TensorVersion] = {}
         self._groups: dict[Point, tuple[Point, ...]] = {}
         for slot, fake in paths.items():
             if not fake.is_leaf or is_new_leaf(trace, fake):
-                self._add(Stage.of(fake)).slot = slot
+                self._add(TensorVersion.of(fake)).slot = slot
         views = [fake for fake, recipe in outputs.views if self._add_view(fake, recipe)]
         for group in hooked:
             members = tuple(map(self._add, group))
@@ -91,29 +91,31 @@ class Points:
             for point in members:
                 point.hooked = True
         for fake in views:
-            self._join_view(self._stages[edge_of(fake)])
-        for number, stage in enumerate(self._stages.values()):
-            point = stage.point
+            self._join_view(self._versions[edge_of(fake)])
+        for number, version in enumerate(self._versions.values()):
+            point = version.point
             if not point.view:
                 point.slot = point.slot or (HIDDEN, str(number))
-                point.parents = [parent.point for parent in self._nearest(stage)]
+                point.parents = [parent.point for parent in self._nearest(version)]
         for gradient in history.inner_gradients:
-            for edge in history.walk(gradient.outputs) & self._stages.keys():
+            for edge in history.walk(gradient.outputs) & self._versions.keys():
                 self.at(edge).crossed_by.append(gradient.name)
 
     def at(self, edge: Edge) -> Point:
-        return self._stages[edge].point
+        return self._versions[edge].point
 
-    def stages(self) -> list[Stage]:
-        return list(self._stages.values())
+    def versions(self) -> list[TensorVersion]:
+        return list(self._versions.values())
 
     def hidden(self) -> dict[Slot, Edge]:
-        stages = self._stages.values()
-        return {s.point.slot: s.edge for s in stages if s.point.slot and s.point.slot[0] == HIDDEN}
+        versions = self._versions.values()
+        return {
+            s.point.slot: s.edge for s in versions if s.point.slot and s.point.slot[0] == HIDDEN
+        }
 
     def in_order(self) -> list[Point]:
-        """Those that have to do with another or with a hook. Each comes after its parents, and
-        beside the others of its group."""
+        """Returns the points that are hooked, are leaves or have a path to or from another point.
+        Each comes after its parents, and next to the others of its group."""
         points = self._sorted()
         needed: set[Point] = set()
         for point in reversed(points):
@@ -130,10 +132,10 @@ class Points:
         A view's node may be younger than its user's, though, since it is made only on demand."""
         sorter: TopologicalSorter[tuple[Point, ...]] = TopologicalSorter()
         ages = {}
-        for number, stage in enumerate(self._stages.values()):
-            point = stage.point
+        for number, version in enumerate(self._versions.values()):
+            point = version.point
             sorter.add(self._group(point), *map(self._group, point.parents))
-            ages[point] = (-1 if point.is_leaf else stage.edge[0]._sequence_nr(), number)
+            ages[point] = (-1 if point.is_leaf else version.edge[0]._sequence_nr(), number)
         sorter.prepare()
         ready: list[tuple[tuple[int, int], tuple[Point, ...]]] = []
         points: list[Point] = []
@@ -148,8 +150,8 @@ class Points:
     def _group(self, point: Point) -> tuple[Point, ...]:
         return self._groups.get(point, (point,))
 
-    def _add(self, stage: Stage) -> Point:
-        return self._stages.setdefault(stage.edge, stage).point
+    def _add(self, version: TensorVersion) -> Point:
+        return self._versions.setdefault(version.edge, version).point
 
     def _base_of(self, view: View) -> Edge:
         if isinstance(view.base, Computed):
@@ -157,35 +159,37 @@ class Points:
         return edge_of(next(e.fake for e in self._trace.inputs.used if e.index == view.base.index))
 
     def _add_view(self, fake: Tensor, recipe: View) -> bool:
-        """Returns whether its gradient goes on to another tensor."""
+        """Adds a point for a view if it needs one, and returns whether it needs a parent."""
         if recipe.differentiable:
-            # It may have to be made of a later view of itself, if their base has gaps.
+            # If the base has gaps, the output may be a later view that was made from this one.
             is_point = edge_of(fake) not in self._history.walk([self._base_of(recipe)])
         else:
             is_point = is_new_leaf(self._trace, fake)
         if is_point:
-            point = self._add(Stage.of(fake))
+            point = self._add(TensorVersion.of(fake))
             point.view = point.recipe = recipe
         return is_point and recipe.differentiable
 
-    def _join_view(self, stage: Stage) -> None:
-        """A view is made of the nearest point, so that its gradient passes through that."""
-        point = stage.point
+    def _join_view(self, version: TensorVersion) -> None:
+        """Makes a view from the nearest point, so that its gradient passes through that point."""
+        point = version.point
         assert point.view
         base = self._base_of(point.view)
-        point.parents = [self.at(base)] if base in self._stages else []
-        for parent in self._nearest(stage):
+        point.parents = [self.at(base)] if base in self._versions else []
+        for parent in self._nearest(version):
             between = parent.point
-            if between.slot or parent.storage != stage.storage:
+            if between.slot or parent.storage != version.storage:
                 continue
             if not between.view and parent.edge not in self._history.walk([base]):
-                # It is a hooked view that is no result, but now needs real memory.
+                # The parent is a hooked view that is not a result, but it now needs real memory.
                 offset = between.geometry.offset + point.view.offset - point.geometry.offset
                 between.view = replace(between.geometry, base=point.view.base, offset=offset)
                 self._join_view(parent)
             if between.view and between.view.base == point.view.base:
                 point.parents = [between]
 
-    def _nearest(self, stage: Stage) -> list[Stage]:
-        found = (self._stages[edge] for edge in self._history.nearest(stage.edge, self._stages))
+    def _nearest(self, version: TensorVersion) -> list[TensorVersion]:
+        found = (
+            self._versions[edge] for edge in self._history.nearest(version.edge, self._versions)
+        )
         return sorted(found, key=lambda parent: parent.point.name)

@@ -11,7 +11,7 @@ from typing import Any
 
 from ssmc.support.layout import Region
 
-#: What autograd's nodes save, by their names, only to know its shape or dtype.
+#: The tensors that each type of autograd node saves only to know their shape or dtype.
 _UNREAD = {
     **{
         f"{op}Backward0": ("self",)
@@ -54,7 +54,7 @@ def unread_saves(nodes: Iterable[Any]) -> Iterator[object]:
 
 
 def _steps(region: Region) -> list[tuple[int, int]]:
-    """The stride and size of each axis that it moves along, whatever their order and splits."""
+    """Returns a region's (stride, size) pairs in a canonical form: sorted, and merged if dense."""
     steps: list[tuple[int, int]] = []
     for stride, size in sorted(zip(region.strides, region.shape, strict=True)):
         if size == 1 or stride == 0:
@@ -69,14 +69,14 @@ def _steps(region: Region) -> list[tuple[int, int]]:
 
 def covers(saved: Sequence[Region], whole: Region) -> bool:
     """Whether regions of one storage include each byte of `whole`. False if it is hard to tell."""
-    most_pieces = 16
+    max_pieces = 16
     distinct = {(region.start, *_steps(region)): region for region in saved}
     if (whole.start, *_steps(whole)) in distinct:
         return True
     pieces = [region for region in distinct.values() if whole.contains(region)]
     sizes = (math.prod(size for _, size in _steps(region)) for region in pieces)
     return (
-        len(pieces) <= most_pieces
+        len(pieces) <= max_pieces
         and sum(sizes) == whole.stop - whole.start
         and not any(a.meets(b) for a, b in combinations(pieces, 2))
     )

@@ -1,4 +1,4 @@
-"""A model's own hooks for saved tensors. The compiler chooses what is saved, so none could run."""
+"""Refuses a model's own saved-tensor hooks, since the compiler chooses what is saved."""
 
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -9,16 +9,16 @@ from ssmc.recording.core.current import current_tracer
 from ssmc.support.errors import current_source, refusal
 
 #: The hooks of these modules give back the values that they were given.
-_KEEPING = ("torch.autograd.graph", "torch.utils.checkpoint")
+_LOSSLESS = ("torch.autograd.graph", "torch.utils.checkpoint")
 
 
-def keep_values(pack: object, unpack: object) -> bool:
+def are_lossless(pack: object, unpack: object) -> bool:
     modules = [getattr(hook, "__module__", None) for hook in (pack, unpack)]
-    return all(module in _KEEPING for module in modules) or str(modules[1]).startswith("ssmc.")
+    return all(module in _LOSSLESS for module in modules) or str(modules[1]).startswith("ssmc.")
 
 
 def enter(original: Callable[[Any], None], hooks: Any) -> None:
-    if keep_values(hooks.pack_hook, hooks.unpack_hook):
+    if are_lossless(hooks.pack_hook, hooks.unpack_hook):
         return original(hooks)
     source = current_source()
 

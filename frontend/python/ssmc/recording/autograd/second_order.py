@@ -13,7 +13,7 @@ from operator import or_
 
 from ssmc.recording.autograd.cuts import routes_second_derivative
 from ssmc.recording.autograd.history import Edge, History
-from ssmc.recording.autograd.points import Slot, Stage
+from ssmc.recording.autograd.points import Slot, TensorVersion
 from ssmc.recording.graph import Graph, source_in
 from ssmc.support.errors import Source
 
@@ -57,23 +57,23 @@ def _union(masks: Iterable[int]) -> int:
 
 
 def describe(
-    history: History, graph: Graph, results: Mapping[Slot, Edge], stages: Iterable[Stage]
+    history: History, graph: Graph, results: Mapping[Slot, Edge], versions: Iterable[TensorVersion]
 ) -> SecondOrder:
-    """`stages` are those of the results and of the hooked tensors."""
+    """`versions` are those of the results and of the hooked tensors."""
     ends = history.ends_of_inputs()
     bits = {name: 1 << number for number, name in enumerate(ends)}
     paths = _paths(history, results.values(), ends, bits)
-    saving = [s for s in stages if _is_saved(history, s.edge) and _is_unrouted(graph, s)]
+    saving = [s for s in versions if _is_saved(history, s.edge) and _is_unrouted(graph, s)]
     reach = {slot: history.walk([edge]) for slot, edge in results.items()} if saving else {}
     saved = [
         SavedResult(
-            stage.point.slot,
-            stage.point.hooked,
-            frozenset(slot for slot in reach if stage.edge in reach[slot]),
-            next((source_in(n) for n in graph.nodes if stage.point.name in n["results"]), None),
+            version.point.slot,
+            version.point.hooked,
+            frozenset(slot for slot in reach if version.edge in reach[slot]),
+            next((source_in(n) for n in graph.nodes if version.point.name in n["results"]), None),
         )
-        for stage in saving
-        if stage.point.slot and (stage.point.hooked or stage.point.slot[0] == "output")
+        for version in saving
+        if version.point.slot and (version.point.hooked or version.point.slot[0] == "output")
     ]
     return SecondOrder(bits, paths, saved)
 
@@ -87,10 +87,10 @@ def _is_saved(history: History, edge: Edge) -> bool:
     )
 
 
-def _is_unrouted(graph: Graph, stage: Stage) -> bool:
-    makers = (node for node in graph.nodes if node["results"] == [stage.point.name])
+def _is_unrouted(graph: Graph, version: TensorVersion) -> bool:
+    makers = (node for node in graph.nodes if node["results"] == [version.point.name])
     return not (
-        stage.point.inner and any(routes_second_derivative(n, graph.values) for n in makers)
+        version.point.inner and any(routes_second_derivative(n, graph.values) for n in makers)
     )
 
 

@@ -30,7 +30,7 @@ class Lookup:
 
     @property
     def probe(self) -> str:
-        """The input whose gradient is that of the result."""
+        """The name of the extra input whose gradient equals that of the lookup's result."""
         return f"sparse.{self.node['results'][0]}"
 
     @property
@@ -41,8 +41,8 @@ class Lookup:
         return torch.zeros((), dtype=self.dtype, device=device).expand(self.shape)
 
     def edge(self, table: Tensor, indices: Tensor | None) -> Tensor:
-        """Stands for the result, on a gradient path that leads to the table."""
-        if indices is None:  # A plan has no result without elements.
+        """Returns a tensor that passes the result's gradient on to the table in sparse form."""
+        if indices is None:  # A plan leaves out empty results.
             is_rows = self.node["op"] == EMBEDDING
             indices = torch.zeros(self.shape[:-1] if is_rows else self.shape, dtype=torch.int64)
         with torch.enable_grad():

@@ -17,7 +17,7 @@ Used = frozenset[int]
 
 _FEW_RESULTS = 4
 _VIEWS = ("view", "_unsafe_view", "expand", "permute", "transpose", "t", "squeeze", "unsqueeze")
-#: Their results are zero if these operands are.
+#: The results of these ops are zero if their first operand is, if any is, or if all are.
 _ZERO_WITH_SELF = (*_VIEWS, "slice", "select", "clone", "_to_copy", "detach", "neg", "sum", "mean")
 _ZERO_WITH_ANY = ("mul",)
 _ZERO_WITH_ALL = ("add", "sub")
@@ -28,33 +28,33 @@ class Backward:
     """A function's backward, as recorded for one set of used results."""
 
     description: Json
-    #: The arguments that get a gradient: in the graph, and in autograd's.
+    #: The arguments that get a gradient, as references in the graph and as autograd edges.
     inputs: list[Json]
     edges: list[Edge]
     values: Json = field(default_factory=dict)
 
 
 def refused(reason: str, inputs: list[Json], edges: list[Edge]) -> Backward:
-    """The compiler raises if it needs a gradient for one of `inputs`."""
+    """Returns a backward that makes the compiler raise if any of `inputs` needs a gradient."""
     return Backward({"refusal": reason}, inputs, edges)
 
 
 @dataclass
-class Sensitive:
-    #: Its node's first result.
+class SensitiveFunction:
+    #: The name of the first result of its `ssmc.function` node.
     name: str
-    #: By the results that are used. It is empty if the function takes zeros for the others.
+    #: A backward for each set of used results. It is empty if unused results get zeros.
     backwards: dict[Used, Backward]
-    #: For any other set.
+    #: The refusal for any other set.
     otherwise: Backward
-    #: For each of its results, those of the call that depend on it.
+    #: For each of the function's results, the results of the call that depend on it.
     users: list[frozenset[Slot]] = field(default_factory=list)
-    #: What the graph's own backward is for.
+    #: The set of used results that the recorded graph's backward assumes.
     usual: Used = frozenset()
     keeps_zero: bool = False
 
     def used_by(self, slots: Collection[Slot]) -> Used | None:
-        """None where the graph's own backward serves."""
+        """Returns the results that `slots` use, or None if the recorded backward matches them."""
         used = frozenset(i for i, users in enumerate(self.users) if not users.isdisjoint(slots))
         is_served = self.keeps_zero if not used else not self.backwards
         return None if used == self.usual or is_served else used
@@ -69,14 +69,14 @@ class Sensitive:
 class Applied:
     """One application of a custom function in forward."""
 
-    function: Sensitive
+    function: SensitiveFunction
     node: Json
-    #: Those of the node's results.
+    #: The autograd edges of the node's results.
     edges: Sequence[Edge]
 
 
 def used_sets(count: int) -> list[Used]:
-    """Those that a backward is recorded for, besides that of all its results."""
+    """Returns the subsets of a function's results that get a backward of their own."""
     sizes = range(1, count) if count <= _FEW_RESULTS else (1, count - 1)
     return [frozenset(used) for size in sizes for used in combinations(range(count), size)]
 
@@ -124,7 +124,7 @@ def choose(applied: Sequence[Applied], history: History, results: Collection[Edg
 
 def sensitive(
     applied: Sequence[Applied], history: History, results: Mapping[Slot, Edge]
-) -> list[Sensitive]:
+) -> list[SensitiveFunction]:
     """The functions that need another backward when a loss uses only some of `results`."""
     if len(results) < 2 or not applied:
         return []
@@ -135,13 +135,13 @@ def sensitive(
         function.usual = frozenset(i for i, users in enumerate(function.users) if users)
         function.keeps_zero = _keeps_zero(each.node["backward"])
         for backward in (*function.backwards.values(), function.otherwise):
-            backward.edges = []  # They lead to the tensors of the call that was recorded.
+            backward.edges = []  # They would keep the recorded call's tensors alive.
     functions = (each.function for each in applied)
     return [f for f in functions if any(f.used_by([slot]) is not None for slot in results)]
 
 
 def with_backwards(graph: Json, backwards: Mapping[str, Backward]) -> Json:
-    """`backwards` is by the first result of each function's node."""
+    """Replaces backwards in a graph. `backwards` is keyed by each function's first result."""
     values, nodes = dict(graph["values"]), []
     for node in graph["nodes"]:
         if backward := node["results"] and backwards.get(node["results"][0]):

@@ -56,7 +56,7 @@ class Evaluator:
         self.guard_count = 0
         #: The storages whose values can differ from one call to the next.
         self._varying: set[int] = set()
-        #: For each storage, the steps that make it and the number that read it, of those not run.
+        #: Of the steps not yet run: those that make each storage, and how many read it.
         self._makers: dict[int, deque[_Step]] = defaultdict(deque)
         self._readers: Counter[int] = Counter()
         self._done: set[_Step] = set()
@@ -166,7 +166,8 @@ class Evaluator:
     def _real(self, name: str) -> Tensor:
         held = self._held[self._storage(name)]
         if name not in held:  # Some ops write to operands without saying so, so inputs are copied.
-            held[name] = _copy(self._trace.inputs.value_of(name))
+            real = self._trace.inputs.value_of(name)
+            held[name] = layout.memory_of(real).clone().as_strided(real.shape, real.stride())
         return held[name]
 
     def _run(self, step: _Step) -> None:
@@ -206,9 +207,3 @@ class Evaluator:
             v and torch.zeros(v["shape"], dtype=getattr(torch, v["dtype"]), device=device)
             for v in values
         ]
-
-
-def _copy(tensor: Tensor) -> Tensor:
-    """The copy has the same strides, on which later views rely."""
-    memory = tensor.as_strided((layout.extent(tensor) // tensor.element_size(),), (1,)).clone()
-    return memory.as_strided(tensor.shape, tensor.stride())

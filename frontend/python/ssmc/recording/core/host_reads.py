@@ -30,7 +30,7 @@ _MOST_GUESSES = 32
 
 
 class ReadInBranch(BaseException):
-    """A value is wanted where it may have no meaning. The model is not to catch this."""
+    """A branch that may not be taken reads a value on the host. The model must not catch this."""
 
 
 class Reads:
@@ -45,7 +45,7 @@ class Reads:
         self.evaluator = Evaluator(trace)
 
     def call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        """`function` of the values of its tensors."""
+        """Calls `function` with each fake tensor replaced by its value."""
         if function is Tensor.__bool__ and args[0].dtype != torch.bool:
             args = (args[0] != 0,)  # A guard on the number itself would fail far more often.
         first = args[0] if args else None

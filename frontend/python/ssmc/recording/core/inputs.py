@@ -15,9 +15,9 @@ from ssmc.state.snapshot import Snapshot
 from ssmc.support import layout, levels
 from ssmc.support.errors import refusal
 
-#: The attribute by which a placeholder holds what it stands for (selections.py).
+#: The attribute in which the placeholder for `x[mask]` holds its `Selection`.
 SELECTION = "_ssmc_selection"
-#: The `__torch_function__` of a subclass that computes as a plain tensor does, as a parameter.
+#: A subclass with this `__torch_function__`, such as Parameter, computes as a plain tensor does.
 _UNCHANGED = torch._C._disabled_torch_function_impl
 
 
@@ -46,7 +46,7 @@ class Input:
 
 
 class Inputs:
-    """Stand-ins are made on first use, so the model's own objects are never touched."""
+    """Makes each fake tensor on first use, so the model's own objects are never touched."""
 
     def __init__(
         self,
@@ -56,7 +56,7 @@ class Inputs:
         fake_device: torch.device | None,
         outside: Snapshot,
     ) -> None:
-        """With a `fake_device`, every stand-in is on that device, wherever its tensor is."""
+        """With a `fake_device`, every fake is on that device, wherever its real tensor is."""
         self._fake_device, self._outside = fake_device, outside
         self.candidates = list(known)
         self.used: list[Input] = []
@@ -71,7 +71,7 @@ class Inputs:
         self._by_id: dict[int, Input] = {}
 
     def real_device(self, fake: torch.device) -> torch.device:
-        """Where a tensor is whose stand-in is on this device."""
+        """Returns the device on which to compute real values for a fake on this device."""
         return torch.device("cpu") if self._fake_device else fake
 
     def release(self) -> None:
@@ -82,7 +82,7 @@ class Inputs:
         self.candidates, self.used = [], []
 
     def renumber(self, candidates: list[Candidate]) -> None:
-        """Takes another list that has all the tensors which were used."""
+        """Switches to a new list of candidates, which must include every tensor that was used."""
         self._indices = {id(c.tensor): i for i, c in reversed(list(enumerate(candidates)))}
         self.candidates = candidates
         for entry in self.used:
@@ -155,7 +155,7 @@ class Inputs:
         return entry
 
     def _add_lazy_views(self, fake: torch.Tensor, real: torch.Tensor) -> None:
-        """The graph's input is the memory as it is stored, which such a tensor is a view of."""
+        """Adds a node for lazy conjugation or negation, since inputs are the stored memory."""
         for op, flag, mark in (
             ("aten._conj.default", real.is_conj(), torch._C._set_conj),
             ("aten._neg_view.default", real.is_neg(), torch._C._set_neg),
@@ -181,7 +181,7 @@ class Inputs:
             raise refusal(f"'{name}' is on {real.device}", "move it to the CPU or a CUDA device")
 
     def _make_fake(self, index: int, real: torch.Tensor) -> torch.Tensor:
-        # Offsets count from the start of what overlaps, so every slice of a data set looks alike.
+        # Offsets are relative to the overlapping group, so all slices of a data set look alike.
         group, offset = self._overlaps.get(index, (index, 0))
         device = self._fake_device or real.device
         with self._fake_mode, torch.inference_mode(False):
@@ -198,7 +198,7 @@ class Inputs:
             family = self._families.get(index)
             if family is None:
                 return self._in_storage(group, real, start, real.shape, real.stride())
-            # Views of one base, so that a write to one gives the others its history.
+            # A family's fakes are views of one base, so that a write to one gives all its history.
             if family not in self._bases:
                 size = self._storages[group].nbytes() // real.element_size()
                 base = self._in_storage(group, real, 0, (size,), (1,))

@@ -98,7 +98,7 @@ class Outputs:
         if _follows(base, fake):
             self.views.append((fake, view_in(fake, recipe, start, fake.grad_fn is not None)))
             return self.views[-1][1]
-        # Its history is its own, as after a write to a detached alias.
+        # The tensor shares the base's memory but not its history, as a detached alias may.
         return Built(_in_memory, [self._output(fake, name), view_in(fake, recipe, start, False)])
 
     def _input_under(self, fake: Tensor, name: str) -> Input | None:
@@ -123,7 +123,7 @@ class Outputs:
         return Computed(name)
 
     def _common_base(self, fake: Tensor) -> Tensor:
-        """One tensor of which all results that overlap in this storage can be views."""
+        """Returns one tensor of which all the overlapping results in this storage can be views."""
         family = self._by_storage[storage_of(fake)]
         regions = [(member, layout.region(member)) for member in family]
         overlapping = [m for m, a in regions if any(o is not m and a.meets(b) for o, b in regions)]

@@ -17,7 +17,7 @@ from ssmc.recording.core.trace import Trace
 from ssmc.support.modes import on_real_tensors
 
 aten = torch.ops.aten
-#: Their first tensor, if they take any, gives only a shape and a dtype.
+#: These ops use their first tensor, if they take any, only for its shape and dtype.
 _SHAPED = frozenset(
     (
         *(aten.rand, aten.randn, aten.randint, aten.randperm),
@@ -26,7 +26,7 @@ _SHAPED = frozenset(
         *(aten.cauchy_, aten.geometric_, aten.log_normal_),
     )
 )
-#: These have no gradient, and read their tensors.
+#: These ops read the values of their tensors, and have no gradient.
 _FROM_VALUES = frozenset((aten.bernoulli, aten.multinomial, aten.poisson, aten.binomial))
 
 
@@ -35,7 +35,7 @@ def drawn_on_host(
 ) -> Any:
     """The result of a random op, or NotImplemented where compiled code is to draw it."""
     calls = trace.observer.calls
-    if not calls.steers_torch and kwargs.get("generator") is None:
+    if not calls.controls_torch_rng and kwargs.get("generator") is None:
         trace.has_drawn = True
         return NotImplemented
     packet = op.overloadpacket

@@ -9,7 +9,7 @@ from torch._ops import OpOverload
 
 
 def operands(args: Iterable[Any], kwargs: Mapping[str, Any]) -> list[torch.Tensor]:
-    """A schema nests tensors in one list at most. Walking it as a pytree takes far longer."""
+    """Returns an op's tensors. They are at most one list deep, so this avoids slow pytrees."""
     return [
         element
         for value in (*args, *kwargs.values())
@@ -40,7 +40,7 @@ def _defaults(op: OpOverload) -> dict[str, object]:
 
 
 def _default(formal: torch._C.Argument) -> object:
-    """A schema gives these defaults as bare numbers."""
+    """Returns an argument's default. The schema gives enums as bare numbers."""
     default, kind = formal.default_value, str(formal.real_type)
     if default is not None and "MemoryFormat" in kind:
         return (torch.contiguous_format, torch.preserve_format)[default]

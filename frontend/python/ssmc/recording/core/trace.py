@@ -51,15 +51,15 @@ class Trace:
         #: The gate of the branch that is running (branches.py).
         self.gate: Tensor | None = None
         self.collectives: list[Collective] = []
-        #: The results of those that must happen even if nothing reads them.
+        #: The results of the collectives that must run even if nothing reads them.
         self.awaited: list[str] = []
         #: The storage of an input, for each write to one and each assignment of its `.data`.
         self.written_inputs: list[object] = []
         #: Whether compiled code is to draw random numbers.
         self.has_drawn = False
-        #: What the model hands on to the rest of the program (observing/deferred.py).
+        #: The calls to repeat after each commit, such as `Queue.put` (adapters/deferred.py).
         self.deferred: list[tuple[Callable[..., object], Sequence[Any], object, Source | None]] = []
-        #: The first refusal, in case the model catches it.
+        #: The first refusal, which is raised again if the model catches it.
         self.refusal: Error | None = None
         self._module_paths = module_paths
 
@@ -102,7 +102,7 @@ class Trace:
                 )
 
     def _module(self) -> str:
-        # This frame's own locals would hold the frame, and so the whole stack with its batch.
+        # Skip this frame: its locals would form a cycle that keeps the whole stack's tensors alive.
         frame: FrameType | None = sys._getframe(1)
         while frame:
             if frame.f_code.co_varnames[:1] == ("self",):

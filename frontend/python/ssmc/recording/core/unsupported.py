@@ -1,4 +1,4 @@
-"""What a model's Python may do that a graph cannot hold, each with its refusal."""
+"""The errors for things that a model's Python may do but a graph cannot hold."""
 
 import traceback
 from collections.abc import Callable, Sequence

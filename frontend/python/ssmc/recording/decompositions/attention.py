@@ -26,7 +26,7 @@ def scaled_dot_product(
     is_causal: bool = False,
     **options: Any,
 ) -> Tensor:
-    """PyTorch's math backend. The switches that would select it hold for every thread."""
+    """Calls PyTorch's math backend directly, since selecting it would affect every thread."""
     mask, device = attn_mask, query.device.type
     if dtype := autocast_dtype(device):
         query, key, value = (_autocast(x, dtype) for x in (query, key, value))
@@ -95,7 +95,7 @@ def flash_on_the_cpu(
 
 
 def within_torch(original: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
-    """The function mode is off inside PyTorch's own functions, such as multi-head attention."""
+    """Replaces attention inside PyTorch's own functions, where the function mode is off."""
     is_watched = torch.overrides.has_torch_function((*args, *kwargs.values()))
     return (original if is_watched else scaled_dot_product)(*args, **kwargs)
 
@@ -109,7 +109,7 @@ def encoder(
     *args: Any,
     **kwargs: Any,
 ) -> Tensor:
-    """Where eager drops the padding by nesting the batch, the padded steps come back as zeros."""
+    """Gives padded steps zeros, as eager does when it turns the batch into a nested tensor."""
     if src_key_padding_mask is None or mask is not None or not _would_nest(self, src):
         return forward(self, src, mask, src_key_padding_mask, *args, **kwargs)
     given = src_key_padding_mask
@@ -145,6 +145,6 @@ FORMS: dict[object, Callable[..., Any]] = {
     torch._C._nn.scaled_dot_product_attention: scaled_dot_product,
     aten.scaled_dot_product_attention: scaled_dot_product,
     aten.scaled_dot_product_attention.default: scaled_dot_product,
-    # No batch is made a nested tensor. `encoder` gives its padded steps their values.
+    # This keeps the batch from becoming a nested tensor. `encoder` zeroes the padded steps.
     torch._nested_tensor_from_mask_left_aligned: lambda *_: False,
 }

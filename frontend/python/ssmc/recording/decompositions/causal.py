@@ -17,15 +17,15 @@ def finite_part(x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def nan_after_failure(holds: Tensor, axis: int) -> Tensor:
-    """Zero for as long as `holds` does along `axis`, and then NaN.
+    """Returns zero along `axis` up to the first false element of `holds`, and NaN from there.
 
-    It is a running sum, which a stream can carry. The compiler makes a minimum of it elsewhere.
+    It is a running sum, which a stream can carry. Outside streams, the compiler makes it a minimum.
     """
     return torch.where(holds, 0, torch.nan).cumsum(axis)
 
 
 def can_attend(*operands: Tensor, scale: float | None = None, enable_gqa: bool = False) -> bool:
-    """PyTorch's own expansion takes the empty cases, and names what is wrong with the others."""
+    """Whether `attend` applies. Empty or invalid operands are left to PyTorch's expansion."""
     query = operands[0]
     return all(
         x.is_floating_point() and x.dim() >= 2 + enable_gqa and x.numel() for x in operands
@@ -41,9 +41,9 @@ def attend(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    """Causal attention that never looks at later steps, as PyTorch's fused kernels do not.
+    """Causal attention in which, as in PyTorch's fused kernels, later steps have no effect.
 
-    Its own expansion adds minus infinity to their scores, which a NaN survives.
+    PyTorch's expansion only adds minus infinity to their scores, which a NaN survives.
     """
     q, k, v = (x.to(torch.promote_types(x.dtype, torch.float32)) for x in (query, key, value))
     if enable_gqa:
@@ -53,7 +53,7 @@ def attend(
     scores = torch.where(keys <= queries[:, None], (q * scale) @ k.mT, -torch.inf)
     weights = torch.dropout(torch.ops.aten._safe_softmax(scores, -1), dropout_p, train=True)
     clean, finite = finite_part(v)
-    spoilt = nan_after_failure(finite, -2)
+    nans = nan_after_failure(finite, -2)
     if len(queries) != len(keys):
-        spoilt = spoilt.index_select(-2, queries.clamp(max=len(keys) - 1))
-    return (weights @ clean + spoilt).to(query.dtype)
+        nans = nans.index_select(-2, queries.clamp(max=len(keys) - 1))
+    return (weights @ clean + nans).to(query.dtype)

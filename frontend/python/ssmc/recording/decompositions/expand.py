@@ -19,7 +19,7 @@ def base_name(op: str) -> str:
 
 
 def is_composite(op: OpOverload) -> bool:
-    """Whether autograd would have expanded this op, had inference mode not switched it off."""
+    """Whether autograd expands this op. In inference mode, the recorder has to do that itself."""
     has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
     return has_kernel(op.name(), COMPOSITE) and not has_kernel(op.name(), torch._C.DispatchKey.CPU)
 
@@ -35,7 +35,7 @@ def rewrites_of(op: OpOverload) -> list[Callable[..., Any]]:
 
 
 def _tensor_by_tensor(op: OpOverload) -> Callable[..., Any] | None:
-    """A `_foreach_` op, as the plain op on each tensor of its lists."""
+    """Rewrites a `_foreach_` op as the plain op on each tensor of its lists."""
     name = op.overloadpacket.__name__
     plain = getattr(torch.Tensor, name.removeprefix("_foreach_"), None)
     if plain is None or not name.startswith("_foreach_") or "Tensor" in op._overloadname:
@@ -59,7 +59,7 @@ def _tensor_by_tensor(op: OpOverload) -> Callable[..., Any] | None:
 
 
 def _by_its_plain_form(op: OpOverload) -> Callable[..., Any] | None:
-    """An in-place or `out=` form, as the plain op and a copy."""
+    """Rewrites an in-place or `out=` op as the plain op and a copy."""
     plain = getattr(torch.ops.aten, base_name(str(op)).partition(".")[2], None)
     outs = [formal.name for formal in op._schema.arguments if formal.is_out]
     if (
@@ -83,7 +83,7 @@ def _by_its_plain_form(op: OpOverload) -> Callable[..., Any] | None:
 
 
 def conformed(result: Any, expected: Any, operands: Sequence[torch.Tensor]) -> Any:
-    """Later views and writes rely on the strides, and the fresh memory, that the op gives."""
+    """Gives a rewrite's results the op's own strides and fresh memory, which later ops rely on."""
     taken = set(map(storage_of, operands))
 
     def conform(value: Any, wanted: Any) -> Any:

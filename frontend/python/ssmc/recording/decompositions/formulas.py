@@ -88,7 +88,7 @@ def mlstm(
 
 
 def product_dtype(*operands: Tensor) -> torch.dtype:
-    """What a matrix product of these is in, under autocast too."""
+    """Returns the dtype of a matrix product of these, taking autocast into account."""
     dtype = functools.reduce(torch.promote_types, (x.dtype for x in operands))
     device = operands[0].device.type
     is_cast = torch.is_autocast_enabled(device) and dtype != torch.float64
@@ -97,7 +97,7 @@ def product_dtype(*operands: Tensor) -> torch.dtype:
 
 @dataclass(frozen=True)
 class MlstmOptions:
-    #: Of q, k, v and h. The others are as docs/graph-format.md has them.
+    #: The dtype of q, k, v and h. docs/graph-format.md describes the other fields.
     dtype: torch.dtype
     eps: float
     bounded: bool = False
@@ -142,7 +142,7 @@ def mlstm_with(
             normalized=options.normalized,
             detached=options.detached,
         )
-    else:  # Each operand still gets a gradient.
+    else:  # The sequence is empty, but each operand must still get a gradient.
         zero = torch.stack([x.sum().to(wide) for x in sequences]).sum()
         h, c, n, m = (x + zero.to(x.dtype) for x in (sequences[2], *first, m))
     return h, (c, n, m.to(wide).unsqueeze(-1))

@@ -18,8 +18,7 @@ def _eliminate(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     Also gives LAPACK's `info`: the number of the first pivot that is zero, or else zero.
     """
     size, batch = a.shape[-1], torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    wide = torch.complex128 if a.is_complex() else torch.float64
-    rest = torch.cat([m.expand(*batch, -1, -1) for m in (a, b)], -1).to(wide)
+    rest = _wide(torch.cat([m.expand(*batch, -1, -1) for m in (a, b)], -1))
     rows = torch.arange(size, device=a.device)[:, None]
     info = a.new_zeros((*batch, 1, 1), dtype=torch.int32)
     for k in range(size):
@@ -37,7 +36,7 @@ def _eliminate(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
 def check_errors(info: Tensor, api_name: str, *, is_matrix: bool) -> None:
     tracer = current_tracer()
     is_plain = not (tracer.trace.graph.depth or levels.are_active()) and tracer.trace.gate is None
-    if is_plain and model_may_catch():  # Then a host read gives it eager's exception.
+    if is_plain and model_may_catch():  # A host read lets the model catch eager's exception.
         check = torch.ops.aten._linalg_check_errors.default
         tracer.reads.call(check, info, api_name, is_matrix=is_matrix)
         return
@@ -53,7 +52,7 @@ def solve(a: Tensor, b: Tensor, *, left: bool = True, check_errors: bool = False
     x = x if left else x.mT
     if check_errors:
         torch._assert_async((info == 0).all(), "linalg.solve_ex is given a singular matrix")
-    for axis in range(-info.dim(), 0):  # It repeats wherever `b` made `a` broadcast.
+    for axis in range(-info.dim(), 0):  # `info` repeats along the axes where `a` was broadcast.
         info = info.narrow(axis, 0, a.shape[axis - 2] if 2 - axis <= a.dim() else 1)
     info = info.reshape(a.shape[:-2])
     pivots = a.new_empty(a.shape[:-1], dtype=torch.int32)
@@ -71,7 +70,7 @@ def _wide(a: Tensor) -> Tensor:
 
 
 def _substitute(lower: Tensor, b: Tensor, unit: bool) -> list[Tensor]:
-    """The rows of x in `lower` x = b. Halving the system leaves the work to products."""
+    """Solves `lower` x = b for the rows of x. Halving the system puts most work in products."""
     half = lower.shape[-1] // 2
     if not half:
         return [b if unit else b / lower]
@@ -136,7 +135,7 @@ def cdist(a: Tensor, b: Tensor, p: float, compute_mode: int | None) -> Tensor:
 
 
 def euclidean_dist(a: Tensor, b: Tensor) -> Tensor:
-    """As one product. The gradient at a distance of zero is zero."""
+    """Computes all distances with one product. The gradient at a distance of zero is zero."""
     squares = a.square().sum(-1, keepdim=True) + b.square().sum(-1).unsqueeze(-2) - 2 * (a @ b.mT)
     return torch.where(squares <= 0, 0, squares.sqrt())
 

@@ -22,7 +22,7 @@ def ctc_with_tensor_lengths(
     target_lengths: Tensor | Sequence[int],
     **options: Any,
 ) -> Tensor:
-    """Given tuples, PyTorch fills a tensor's memory with them itself, which no mode can see."""
+    """Converts the lengths to tensors. PyTorch's own conversion is invisible to the modes."""
     frames, sizes = (_as_tensor(n, log_probs.device) for n in (input_lengths, target_lengths))
     return F.ctc_loss(log_probs, targets.to(log_probs.device), frames, sizes, **options)
 

@@ -14,14 +14,14 @@ _OPERANDS = ("q", "k", "v", "log_input", "log_forget", "c", "n", "m")
 
 
 def mlstm_node(*operands: Tensor, **options: object) -> tuple[Tensor, ...]:
-    """Only for a call that is being recorded, whose tracer passes it on to `record`."""
+    """Adds an mLSTM to the running recording, whose tracer passes this call on to `record`."""
     results: tuple[Tensor, ...] = handle_torch_function(mlstm_node, operands, *operands, **options)
     return results
 
 
 def record(trace: Trace, reads: Reads, *operands: Tensor, **options: Any) -> tuple[Tensor, ...]:
     with trace.unrecorded():
-        # Autograd is to see results that depend on every operand, and operands that are saved.
+        # These ops make autograd save every operand, and link every result to all of them.
         total = torch.stack([x.sum().double() for x in operands]).sum()
         link = torch.stack([(x * total).sum().double() for x in operands]).sum()
         results = tuple(
@@ -35,7 +35,7 @@ def record(trace: Trace, reads: Reads, *operands: Tensor, **options: Any) -> tup
 def recurrence(
     *operands: Tensor, eps: float, bounded: bool, normalized: bool, detached: bool
 ) -> list[Tensor]:
-    """The node in plain ops: for a transform, and to guess a host read that depends on it."""
+    """The mLSTM in plain ops, for use under a transform and to guess a host read."""
     *sequences, c, n, m = (x.double() for x in operands)
     held = Tensor.detach if detached else torch.positive
     outputs, n, m = [], held(n), held(m)

@@ -17,7 +17,7 @@ from torch.nn.functional import linear
 from ssmc.recording.core.current import current_tracer
 
 _State = Sequence[Tensor]
-#: From the products of the input and of the first state, and the states, to the next states.
+#: Maps the projected input, the projected hidden state and the states to the next states.
 _Cell = Callable[[Tensor, Tensor, _State], _State]
 
 
@@ -50,7 +50,7 @@ class _Weights:
 def _direction(
     cell: _Cell, rows: Tensor, sizes: Sequence[int], state: _State, weights: _Weights, reverse: bool
 ) -> tuple[Tensor, _State]:
-    """Step t has the next `sizes[t]` rows, which are those of the first sequences."""
+    """Runs one direction of a layer. Step t takes `sizes[t]` rows, one for each live sequence."""
     steps, outputs = linear(rows, weights.input, weights.input_bias).split(list(sizes)), []
     for x in reversed(steps) if reverse else steps:
         is_whole = len(x) == len(state[0])
@@ -140,7 +140,7 @@ _BY_NAME: dict[str, Callable[..., Any]] = {
 
 
 def _spellings(name: str) -> list[object]:
-    """The modules that `torch.export` makes call ATen's ops directly."""
+    """Returns the function and its ATen ops, which modules from `torch.export` call directly."""
     packet = getattr(torch.ops.aten, name)
     overloads = {"input", "data", "default"}.intersection(packet.overloads())
     return [getattr(torch, name), packet, *(getattr(packet, overload) for overload in overloads)]

@@ -71,7 +71,7 @@ def _masked_select(x: Tensor, mask: Tensor) -> Tensor:
 
 
 def _sinc(x: Tensor) -> Tensor:
-    """Near zero, its series, since the quotient's derivatives cancel or overflow there."""
+    """Uses a series near zero, where the quotient's derivatives cancel or overflow."""
     angle = x.to(torch.promote_types(x.dtype, torch.float32)) * math.pi
     near = angle.abs() < 0.25
     small, safe = torch.where(near, angle, 0), torch.where(near, 1, angle)
@@ -127,7 +127,7 @@ def _searchsorted(
 
 
 def _clamp(x: Tensor, min: Any = None, max: Any = None) -> Any:
-    """A bound beyond an integer dtype's range holds nothing back."""
+    """Limits the bounds to an integer dtype's range, since those beyond it have no effect."""
     if x.is_floating_point() or x.dtype == torch.bool or float in (type(min), type(max)):
         return NotImplemented
     info = torch.iinfo(x.dtype)
@@ -229,7 +229,7 @@ def _median(x: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor, ...]:
 
 
 def _median_of_all(x: Tensor) -> Tensor:
-    """Here ties share the gradient."""
+    """Unlike a median along an axis, this shares the gradient among ties."""
     value = _median(x.detach().reshape(-1), 0)[0]
     ties = x == value
     shared = torch.where(ties, x - x.detach(), 0).sum() / ties.sum()
@@ -284,7 +284,7 @@ def _view_as_dtype(x: Tensor, dtype: torch.dtype) -> Any:
 
 
 def _lstm_cell(x: Tensor, h: Tensor, cell: Tensor, *biases: Tensor | None) -> tuple[Tensor, ...]:
-    """As a GPU records it, from the products of the input and of the state."""
+    """The fused cell that a GPU calls. `x` and `h` have been multiplied by their weights."""
     x = sum((bias for bias in biases if bias is not None), x)
     return *recurrent.lstm(x, h, (h, cell)), torch.empty_like(x)
 
@@ -306,7 +306,7 @@ def _written_copy(view: _Rewrite, x: Tensor, values: Tensor, *args: Any, **kwarg
 
 
 def _pool_backward(pool: _Rewrite, history: History, g: Tensor, x: Tensor, *args: Any) -> Tensor:
-    """An average is linear, so its backward is its gradient anywhere."""
+    """Average pooling is linear, so its backward is its gradient at any input, such as zeros."""
     zeros = torch.zeros_like(x)
     with torch.enable_grad():
         y = pool(zeros, *(args or [g.shape[-int(str(pool)[-2]) :]]))
@@ -338,7 +338,7 @@ def _convolution_backward(
     return tuple(t if keep else None for t, keep in zip(gradients, wanted, strict=True))
 
 
-#: No fake tensor can say what layout these give, or they give no tensor.
+#: These ops cannot run on fake tensors, since their shapes depend on values or they return none.
 _FROM_VALUES: dict[OpOverload, _Rewrite] = {
     aten.nonzero.default: _nonzero,
     aten.index.Tensor: _index,
@@ -432,7 +432,7 @@ _SHIFTS: dict[Any, _Rewrite] = {
 
 
 def own(op: OpOverload, history: History) -> list[_Rewrite]:
-    """A rewrite that returns NotImplemented leaves the op as it is."""
+    """Returns our rewrites of `op`. One that returns NotImplemented leaves the op as it is."""
     if op in _ADJOINTS:
         return [partial(_ADJOINTS[op], history)]
     if op.overloadpacket in _SHIFTS:
@@ -441,7 +441,7 @@ def own(op: OpOverload, history: History) -> list[_Rewrite]:
 
 
 def gives_its_own_layout(op: OpOverload) -> bool:
-    """PyTorch 2.11 cannot tell the shapes of every fused recurrent cell without running it."""
+    """Whether `op` cannot run on fakes, which in PyTorch 2.11 includes some recurrent cells."""
     is_fused = op.__name__.startswith("_thnn_fused_")
     return op in _FROM_VALUES or op.overloadpacket in _SHIFTS or is_fused
 

@@ -108,7 +108,7 @@ def standard_gamma(concentration: Tensor, generator: object = None) -> Any:
     with current_tracer().showing_paths():
         has_path = concentration.requires_grad and torch.is_grad_enabled()
     if has_path:
-        # A step of length zero along the slope. By the midpoint, it has a second derivative too.
+        # This adds zero with the right derivative. The midpoint rule gives the second one too.
         step = concentration.double() - alpha
         x = x + step * gamma_slope(alpha + step / 2, x + step / 2 * gamma_slope(alpha, x))
     return x.to(concentration.dtype)
@@ -130,7 +130,7 @@ def gamma_slope(alpha: Tensor, x: Tensor) -> Tensor:
 
 
 def dirichlet(_: object, concentration: Tensor) -> Tensor:
-    """Stands in for the `autograd.Function` that draws from it, and from a beta distribution."""
+    """Replaces the `autograd.Function` that draws from Dirichlet and beta distributions."""
     draws = torch._standard_gamma(concentration.double())
     limits = torch.finfo(concentration.dtype)
     shares = (draws / draws.sum(-1, keepdim=True)).to(concentration.dtype)

@@ -1,4 +1,4 @@
-"""The instructions that reach beyond a frame, in one form for every version of Python."""
+"""Decodes the instructions that touch objects outside a frame, alike for every Python version."""
 
 import dis
 import functools
@@ -9,7 +9,7 @@ from types import CodeType
 
 
 class Action(Enum):
-    """Beside each, its operands on the stack."""
+    """What an instruction does. The comments list its operands on the stack."""
 
     GET_ATTRIBUTE = auto()  # owner
     GET_FROM_SUPER = auto()  # class, owner
@@ -40,7 +40,7 @@ class Step:
     keywords: tuple[str, ...] = ()
 
 
-#: By name, an instruction's action and the number of its operands.
+#: Maps an instruction's name to its action and its number of operands.
 _PLAIN = {
     **dict.fromkeys(("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM"), (Action.GET_ATTRIBUTE, 1)),
     **dict.fromkeys(("STORE_ATTR", "DELETE_ATTR"), (Action.SET_ATTRIBUTE, 1)),
@@ -80,7 +80,7 @@ _LAST = frozenset(
 
 
 def _depths(code: CodeType, instructions: list[dis.Instruction]) -> dict[int, int]:
-    """By offset, how many values are on the stack before each instruction that can run."""
+    """Maps the offset of each reachable instruction to the depth of the stack before it."""
     positions = {instruction.offset: i for i, instruction in enumerate(instructions)}
     handlers = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
     waiting = [(handler.target, handler.depth + handler.lasti + 1) for handler in handlers]
@@ -114,7 +114,7 @@ def _step(
     elif opname in _CALLS:
         action = _CALLS[opname]
         if opname == "CALL" and sys.version_info < (3, 12):
-            top += arg  # The instruction before it is said to take the arguments, but leaves them.
+            top += arg  # `dis` says that PRECALL pops the arguments, but it does not.
         count = arg + 2 if action is Action.CALL else 1 - dis.stack_effect(instruction.opcode, arg)
     elif opname == "BINARY_OP" and instruction.argrepr[-1] in "]=":
         action, count = Action.GET_ITEM if instruction.argrepr == "[]" else Action.UPDATE, 2
@@ -127,7 +127,7 @@ def _step(
 
 @functools.lru_cache(maxsize=4096)
 def steps_of(code: CodeType) -> dict[int, Step]:
-    """By offset."""
+    """Maps the offset of each instruction that must be followed to its step."""
     instructions = list(dis.get_instructions(code))
     depths = _depths(code, instructions)
     variables = len({*code.co_varnames, *code.co_cellvars}) + len(code.co_freevars)

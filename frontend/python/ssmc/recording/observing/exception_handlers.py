@@ -18,7 +18,7 @@ def model_may_catch() -> bool:
 
 
 def _has_except(frame: FrameType) -> bool:
-    """The handlers of `with` and `finally` are in the same table, but start otherwise."""
+    """Tells an `except` handler from those of `with` and `finally` by its first instructions."""
     code: Any = dis.Bytecode(frame.f_code)
     offset = frame.f_lasti
     for _ in code.exception_entries:

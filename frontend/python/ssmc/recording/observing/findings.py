@@ -1,4 +1,4 @@
-"""What has been seen of one run of a model, and how a read becomes a place to guard."""
+"""Collects the reads and writes of one run of a model, and turns each read into a guarded place."""
 
 import enum
 import inspect
@@ -34,7 +34,7 @@ from ssmc.state.places import MISSING, Answer, Attribute, Cell, Entry, SpecialMe
 from ssmc.state.snapshot import FUNCTION_PARTS
 from ssmc.support.errors import Error, Source, current_source, refusal
 
-#: What these say of an object is fixed, or is guarded by its class.
+#: These attributes need no guard: they are fixed, or the guard on the object's class covers them.
 _LABELS = frozenset(("__class__", "__name__", "__qualname__", "__module__", "__doc__"))
 
 
@@ -46,38 +46,38 @@ class Write:
 
 @dataclass(frozen=True)
 class Unguarded:
-    """Why a recording serves one call only."""
+    """The reason why a recording is valid for one call only."""
 
     #: What the line does, such as "reads the clock".
     what: str
     source: Source | None
     #: Whether a second run of the same call would get the same.
     repeats: bool
-    #: False if only the Python objects that it leaves are the reason.
+    #: False if the graph is reusable, and only the Python objects that the call leaves are not.
     is_in_graph: bool = True
 
 
 class Findings:
     def __init__(self, outside: Outside, in_backward: Callable[[], bool]) -> None:
         self.outside = outside
-        #: By the id of what was written to and then by key, or None for the whole: the first write.
+        #: The first write to each object, by the object's id and then by key (None for the whole).
         self.writes: dict[int, dict[Hashable, Write]] = defaultdict(dict)
         #: The attributes that were read from objects which no snapshot enters, by class.
         self.opened: dict[type, set[str]] = defaultdict(set)
-        #: The id of what was written to, for every write in turn.
+        #: The id of the object that each write changed, in order.
         self.written_holders: list[int] = []
         self.arrays = SharedArrays()
         #: What custom backwards have read, each with what it held when that backward ended.
         self._late: dict[Hashable, tuple[LateRead, object]] = {}
         self._reading: dict[Hashable, LateRead] = {}
-        #: Of those, the places that outlast the call.
+        #: The keys in `_late` of the places that outlive the call.
         self._lasting: set[Hashable] = set()
         #: Whether gradients are on only because forward mode is done by differentiating backward.
         self.forces_grad_mode = False
-        #: For `settle_late_reads` to raise, since the model could catch it before.
+        #: `settle_late_reads` raises this, since the model could catch it if raised at once.
         self._refusal: Error | None = None
         self.unguarded: Unguarded | None = None
-        #: By id, each tensor of the call's own that was given attributes, and their names.
+        #: Maps the id of each fake that the model gave attributes to the fake and their names.
         self.labelled: dict[int, tuple[Tensor, set[str]]] = {}
         self._in_backward = in_backward
         self._members: dict[tuple[tuple[type, ...], str], object] = {}
@@ -85,13 +85,13 @@ class Findings:
         self._functions: set[FunctionType] = set()
 
     def cannot_guard(self, what: str, repeats: bool) -> None:
-        if self._in_backward():  # It would happen during forward, and once for any backwards.
+        if self._in_backward():  # Backward is recorded in forward, so this would be too early.
             self._refuse(f"the backward of an autograd.Function {what}", "do that in forward")
         if self.unguarded is None or (self.unguarded.repeats and not repeats):
             self.unguarded = Unguarded(what, current_source(), repeats)
 
     def use_identity(self, value: object) -> None:
-        """As a key, or through `id`. A later call's argument is another object."""
+        """Notes a use of `id(value)` or of `value` as a key. Each call has new arguments."""
         if isinstance(value, Tensor) and self.outside.is_argument(value):
             self.cannot_guard("tells one argument from another by its identity", repeats=True)
 
@@ -270,13 +270,13 @@ class Findings:
                 self._lasting.add((id(holder), key))
 
     def end_backward(self) -> None:
-        """Until now, it may have changed objects of its own."""
+        """Notes the values that a custom backward has read, now that it cannot change them."""
         for place, read in self._reading.items():
             self._late.setdefault(place, (read, fetched(read.fetch, read.holder, read.key)))
         self._reading.clear()
 
     def settle_late_reads(self) -> list[LateRead]:
-        """Call when forward has ended. Gives those that each backward must check."""
+        """Call this when forward has ended. It returns the reads that each backward must check."""
         if self._refusal:
             raise self._refusal
         for read, value in self._late.values():
@@ -286,7 +286,7 @@ class Findings:
 
 
 def _is_code(value: object) -> bool:
-    """Modules, classes, functions and descriptors, which no program swaps in mid-step."""
+    """Whether this is a module, class, function or descriptor, which we assume is not replaced."""
     kind = type(value)
     is_definition = issubclass(kind, ModuleType | type | BuiltinFunctionType)
     return value is MISSING or is_definition or hasattr(kind, "__get__")

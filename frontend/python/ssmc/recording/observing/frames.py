@@ -26,7 +26,7 @@ def _word(address: int) -> int:
 
 
 def _record(frame: FrameType) -> int:
-    """A frame object holds its caller, and then the address of its record."""
+    """Returns the address of CPython's record of a frame. It follows the pointer to the caller."""
     return _word(id(frame) + object.__basicsize__ + _WORD)
 
 
@@ -43,7 +43,7 @@ def _probe(first_slot: object) -> tuple[int, int]:
 
 @functools.cache
 def _offsets() -> tuple[int, int]:
-    """Of the function and of the first slot."""
+    """Returns the offsets of the function and of the first slot in a frame's record."""
     if sys.implementation.name != "cpython" or sys.version_info[:2] > _NEWEST_PYTHON:
         raise Error(
             "error: ssmc cannot follow what a model reads under this Python\n"
@@ -76,7 +76,7 @@ _SUSPEND, _RESUME = (
 
 @contextmanager
 def untraced() -> Iterator[None]:
-    """For work that runs none of the model's code, and that tracing would make twice as slow."""
+    """Suspends tracing, which makes Python twice as slow, around work that is not the model's."""
     thread = _THREAD()
     _SUSPEND(thread)
     try:

@@ -1,4 +1,4 @@
-"""The host's random generators that a call has used, so that it can be recorded once more."""
+"""Tracks the host's random generators that a call uses, so that another run can draw the same."""
 
 import ctypes
 import pickle
@@ -31,7 +31,7 @@ def _fingerprint(state: object) -> bytes:
 @dataclass
 class _Used:
     first: object
-    #: As this thread last left it.
+    #: The fingerprint of the state in which this thread last left the generator.
     latest: bytes
     is_shared: bool = False
 
@@ -56,7 +56,7 @@ class Generators:
         return not any(used.is_shared for used in self._used.values())
 
     def rewind(self) -> None:
-        """One that another thread draws from too is left alone, or that would repeat its draws."""
+        """Restores each generator, unless another thread uses it too and would repeat its draws."""
         for generator, used in self._used.items():
             self.before_use(generator)
             if not used.is_shared:

@@ -8,10 +8,10 @@ from typing import Any
 
 from ssmc.support.errors import Error
 
-#: From Python 3.12 on. There a frame's `f_trace_opcodes` does not last: any other frame of the same
-#: code, in any thread, can switch it off.
+#: Python 3.12 and later need this, since there any other frame of the same code, in any thread, can
+#: switch a frame's `f_trace_opcodes` off.
 _MONITORING: Any = getattr(sys, "monitoring", None)
-#: Those with no customary use come first.
+#: The tool ids of `sys.monitoring`, starting with those that no debugger or profiler reserves.
 _TOOLS = (3, 4, 5, 2, 1, 0)
 
 

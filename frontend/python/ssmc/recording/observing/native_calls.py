@@ -1,4 +1,4 @@
-"""What a call of code that is written in C reads and changes, which no instruction shows."""
+"""Infers what a call of a function written in C reads and changes, which no instruction shows."""
 
 import functools
 import logging
@@ -54,7 +54,7 @@ _SWITCHES = (
 
 
 def _bound_to(callee: object) -> object:
-    """The object whose native method this is. A plain function is bound to its module or record."""
+    """Returns the object of which this is a native method, or None for a plain function."""
     is_bound = isinstance(callee, BuiltinFunctionType | MethodWrapperType)
     owner = getattr(callee, "__self__", None) if is_bound else None
     is_record = type(owner).__name__.startswith(("pybind11_", "PyCapsule"))
@@ -66,7 +66,7 @@ class NativeCalls:
         #: The generators that the last call was given.
         self.in_use: list[Any] = []
         #: Whether the model seeds, saves or restores one of PyTorch's generators, or has its own.
-        self.steers_torch = False
+        self.controls_torch_rng = False
         #: What the model has called last.
         self.latest: object = None
         self.memoised = Memoised(findings)
@@ -98,7 +98,7 @@ class NativeCalls:
             self.latest = callee
             for value in (*args, *kwargs.values()):
                 if type(value) is torch.Generator and self._outside.knows(value):
-                    self.steer_torch(value)
+                    self.note_rng_control(value)
             if not self._runs_python(callee):
                 self._native(callee, args, kwargs)
 
@@ -140,7 +140,7 @@ class NativeCalls:
                 self._method(receiver, name, args[1:])
 
     def _fields(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        """The attributes that `str.format` will read, or a getter that is passed along."""
+        """Guards the attributes that `str.format`, `attrgetter` or `reduce(getattr)` will read."""
         given = (*args, *kwargs.values())
         paths = [
             path for x in given if type(x) is operator.attrgetter for path in x.__reduce__()[1]
@@ -154,7 +154,7 @@ class NativeCalls:
             self._get_paths(owner, paths)
 
     def _given(self, value: Any, name: str) -> None:
-        """An argument of a native function."""
+        """Notes what the native function called `name` may do with one of its arguments."""
         kind = type(value)
         if issubclass(kind, CONTAINERS) and name not in _READING:
             self._findings.wrote(value)
@@ -172,9 +172,9 @@ class NativeCalls:
         self._generators.before_use(generator)
         self.in_use.append(generator)
 
-    def steer_torch(self, generator: torch.Generator | None = None) -> None:
+    def note_rng_control(self, generator: torch.Generator | None = None) -> None:
         self._findings.cannot_guard("uses a random generator of PyTorch itself", repeats=True)
-        self.steers_torch = True
+        self.controls_torch_rng = True
         for each in filter(None, (generator, *defaults_of_torch())):
             self._generators.before_use(each)
             self.in_use.append(each)
@@ -188,7 +188,7 @@ class NativeCalls:
                 self._findings.wrote(receiver)
         elif issubclass(kind, GENERATORS):
             if kind is torch.Generator and is_known:
-                self.steer_torch(receiver)
+                self.note_rng_control(receiver)
             elif name == "seed" and all(value is None for value in args):
                 self._findings.cannot_guard("seeds from the system's random source", repeats=False)
         elif not issubclass(kind, type):
@@ -196,7 +196,7 @@ class NativeCalls:
                 for each in ("__dict__", *slots_of(kind)):
                     self._operands.get_attribute(receiver, each)
                 self._operands.iterate(getattr(receiver, "__dict__", None))
-            self._operands.require_settled(receiver, f"calls {name}() of")
+            self._operands.require_guardable(receiver, f"calls {name}() of")
 
     def _get_paths(self, owner: object, paths: Iterable[str]) -> None:
         for path in paths:

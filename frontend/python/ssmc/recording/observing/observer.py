@@ -22,10 +22,10 @@ from ssmc.recording.observing.generators import Generators
 from ssmc.recording.observing.instructions import Instructions
 from ssmc.recording.observing.native_calls import NativeCalls
 from ssmc.recording.observing.operands import Operands
-from ssmc.recording.observing.scope import Scope, is_called_by_ssmc, is_torchs, scope_of
+from ssmc.recording.observing.scope import Scope, is_called_by_ssmc, is_torch_or_native, scope_of
 from ssmc.recording.observing.torch_calls import TorchCalls
 from ssmc.support.errors import Error
-from ssmc.support.modes import beside_the_recording
+from ssmc.support.modes import outside_recording
 
 _PROXIES = frozenset(weakref.ProxyTypes)
 
@@ -35,17 +35,17 @@ class Observer:
         self.findings = findings
         self._operands = Operands(findings)
         self.calls = NativeCalls(findings, self._operands, generators)
-        #: Whether something else, such as a debugger, took over before the end.
+        #: Whether another trace function, such as a debugger's, replaced ours during the run.
         self.was_displaced = False
         self.comparisons = Comparisons()
         self._generators = generators
         self._torch_calls = TorchCalls(findings)
         self._refusal: Error | None = None
-        #: By the id of a code object, which the entry keeps alive.
+        #: The scope of each code object, by its id. The entry keeps the code alive.
         self._known: dict[int, tuple[Scope, CodeType]] = {}
         self._steps: dict[int, dict[int, Step]] = {}
         self._special: dict[type, dict[object, str]] = {}
-        #: The frame under which nothing is watched, or the collector of garbage.
+        #: The frame under which nothing is watched, or `gc` while garbage is being collected.
         self._ignored: object = None
         self._until_return = ExitStack()
         self._thread = threading.get_ident()
@@ -77,7 +77,7 @@ class Observer:
                 raise self._refusal from None
 
     def _on_collection(self, phase: str, _: object) -> None:
-        """Finalisers run wherever the collector happens to start."""
+        """Ignores finalisers, which run wherever the garbage collector happens to start."""
         if threading.get_ident() == self._thread and self._ignored in (None, gc):
             self._ignored = gc if phase == "start" else None
 
@@ -97,10 +97,10 @@ class Observer:
         if scope is Scope.HELPER:
             return None
         if scope is Scope.IMPORT and is_watched:
-            self._until_return.enter_context(beside_the_recording())
+            self._until_return.enter_context(outside_recording())
         elif scope is Scope.SEEDING and not is_called_by_ssmc(frame, self._instructions.is_chosen):
             with torch._C.DisableTorchFunction():
-                self.calls.steer_torch()
+                self.calls.note_rng_control()
         self._ignored, frame.f_trace_lines = frame, False
         return self._on_ignored
 
@@ -122,7 +122,7 @@ class Observer:
         return self._instructions.choose(frame)
 
     def _note_operator(self, function: FunctionType, frame: FrameType) -> None:
-        """Python itself looks up a method such as `__getitem__`, with no instruction for it."""
+        """Guards a special method such as `__getitem__`, whose look-up no instruction shows."""
         for first in operands(frame, range(1)):
             if frame.f_code.co_varnames[0] in frame.f_code.co_cellvars:
                 first = getattr(first, "cell_contents", None)
@@ -224,10 +224,10 @@ class Observer:
                 self.comparisons.note(instruction, first.__name__, second, rest[0])
 
     def really_called(self, function: object) -> object:
-        """PyTorch tells a mode of a function by looking up its name, where it may find a wrapper of
-        the model's that has run already."""
+        """Returns the function that was called. PyTorch looks it up by name to tell the mode, and
+        so may report the model's own wrapper of it, which has run already."""
         latest = self.calls.latest
-        if is_torchs(function) or not is_torchs(latest):
+        if is_torch_or_native(function) or not is_torch_or_native(latest):
             return function
         frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
         running = [function_of(frame) for frame in frames if self._instructions.is_chosen(frame)]

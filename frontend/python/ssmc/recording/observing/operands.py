@@ -1,4 +1,4 @@
-"""What Python itself reads of an operand, or changes in it: items, iteration and namespaces."""
+"""Guards what the interpreter itself reads or changes in an operand, such as its items."""
 
 import gc
 import sys
@@ -14,8 +14,8 @@ from ssmc.state.objects import ARRAYS, is_value, is_written_in_python
 from ssmc.state.outside import is_namespace
 
 CONTAINERS = (dict, list, set, deque)
-#: The objects of these packages hold nothing that changes unseen and bears on a result.
-_SETTLED = frozenset(
+#: Native objects from these packages hold no hidden state that can change a result.
+_GUARDABLE_PACKAGES = frozenset(
     (
         *("builtins", "collections", "torch", "numpy", "re", "_thread", "_contextvars"),
         *("decimal", "datetime", "_struct", "functools", "operator", "weakref", "types", "typing"),
@@ -26,14 +26,14 @@ _SETTLED = frozenset(
 class Operands:
     def __init__(self, findings: Findings) -> None:
         self._findings, self._outside = findings, findings.outside
-        #: By the id of its dict, each class whose `__dict__` the model has taken.
+        #: Each class whose `__dict__` the model has taken, by the id of that dict.
         self._classes: dict[int, type] = {}
 
-    def require_settled(self, value: object, use: str) -> None:
+    def require_guardable(self, value: object, use: str) -> None:
         kind = type(value)
         native = next(base for base in kind.__mro__ if not is_written_in_python(base))
         if (
-            (kind is memoryview or native.__module__.partition(".")[0] not in _SETTLED)
+            (kind is memoryview or native.__module__.partition(".")[0] not in _GUARDABLE_PACKAGES)
             and not isinstance(value, (*CONTAINERS, *ARRAYS, tuple, torch.Tensor, ModuleType))
             and self._outside.knows(value)
             and not _is_console(value)
@@ -41,7 +41,7 @@ class Operands:
             raise unrepeatable(f"{use} '{self._outside.path_of(value)}', a {kind.__name__}")
 
     def iterate(self, value: Any) -> None:
-        """Native code may go through `value`."""
+        """Notes that native code may iterate over `value`."""
         kind = type(value)
         if self._is_namespace(value):
             for key in list(value) if value is not sys.modules else ():
@@ -66,7 +66,7 @@ class Operands:
             self._classes[id(gc.get_referents(vars(owner))[0])] = owner
 
     def look_into(self, value: object) -> None:
-        """A namespace compares and prints all its attributes, in native code."""
+        """Guards all of a SimpleNamespace's attributes, which it compares and prints natively."""
         if type(value) is SimpleNamespace:
             self._findings.get_attribute(value, "__dict__")
             self.iterate(vars(value))
@@ -86,7 +86,7 @@ class Operands:
         elif hasattr(kind, "__missing__"):
             self._findings.wrote(container)
         elif type(getattr(kind, "__getitem__", None)) is WrapperDescriptorType:
-            self.require_settled(container, "indexes")
+            self.require_guardable(container, "indexes")
 
     def set_item(self, container: Any, key: Any) -> None:
         self.get_item(container, key)
@@ -100,7 +100,7 @@ class Operands:
             self.iterate(container)
 
     def update(self, target: Any, other: Any) -> None:
-        """An operator such as `+=`."""
+        """Notes an in-place operator such as `+=`."""
         if isinstance(target, CONTAINERS):
             self._findings.wrote(target)
             self.iterate(other)

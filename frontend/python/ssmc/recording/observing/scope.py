@@ -1,4 +1,4 @@
-"""Which running code is the model's own, and which only serves it."""
+"""Decides which running code is the model's own, and so must be watched."""
 
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, auto
@@ -25,9 +25,9 @@ class Scope(Enum):
     HELPER = auto()
     #: Not watched, though what it calls may be.
     MACHINERY = auto()
-    #: Neither it nor what it calls is watched: a message, or a look at the program itself.
+    #: Neither it nor what it calls is watched. This is for logging and introspection.
     IGNORED = auto()
-    #: Ignored too, and what it makes lasts, so it must not see fake tensors.
+    #: An import is not watched, and runs on real tensors since what it makes outlives the call.
     IMPORT = auto()
     #: It seeds, saves or restores PyTorch's generators.
     SEEDING = auto()
@@ -35,7 +35,7 @@ class Scope(Enum):
 
 _NATIVE = (BuiltinFunctionType, MethodDescriptorType, MethodWrapperType, WrapperDescriptorType)
 _INERT = (Tensor, tuple, list, slice, EllipsisType)
-#: By package or module. The longest match counts.
+#: The scope of each package or module. The longest match counts.
 _SCOPES = {
     **dict.fromkeys(
         ("torch.nn", "torch.distributions", "torch.optim", "torch.ao", "torch.utils.data"),
@@ -45,7 +45,7 @@ _SCOPES = {
     **dict.fromkeys(
         ("numpy", "torch.nn.functional", "torch.nn.init", "torch.utils.weak"), Scope.HELPER
     ),
-    # Their results follow from their arguments and PyTorch's switches; the rest is caches.
+    # Apart from caches, these depend only on their arguments and PyTorch's switches.
     **dict.fromkeys(
         (
             *("ssmc", "torch", "torchgen", "functorch", "torch.nn.attention", "torch.nn.parameter"),
@@ -85,7 +85,7 @@ def is_called_by_ssmc(frame: FrameType, is_watched: Callable[[FrameType], bool])
     return False
 
 
-def is_torchs(function: object) -> bool:
+def is_torch_or_native(function: object) -> bool:
     """Whether a callable is native, or belongs to PyTorch or ssmc."""
     module = (
         function.__globals__.get("__name__")
@@ -100,6 +100,6 @@ def stays_in_torch(function: object, args: Sequence[object], kwargs: Mapping[str
     given = (*args, *kwargs.values())
     return (
         isinstance(function, (FunctionType, *_NATIVE))
-        and is_torchs(function)
+        and is_torch_or_native(function)
         and all(isinstance(each, _INERT) or is_value(each) for each in given)
     )

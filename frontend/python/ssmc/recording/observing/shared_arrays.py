@@ -30,7 +30,7 @@ class _Pair:
         return self.array.tobytes() != self.elements
 
 
-def split(source: Source | None = None) -> Error:
+def diverged(source: Source | None = None) -> Error:
     return refusal(
         "a NumPy array and a tensor share memory, and one is written while the other is in use",
         "copy the array, or clone the tensor, where they are converted",
@@ -49,7 +49,7 @@ class SharedArrays:
     def before_op(self, read: Iterable[Tensor], written: Iterable[Tensor]) -> None:
         for fake in read:
             if any(pair.array_has_changed() for pair in self.pairs.get(storage_of(fake), ())):
-                raise split()
+                raise diverged()
         for fake in written:
             for pair in self.pairs.get(storage_of(fake), ()):
                 pair.is_stale = True
@@ -58,18 +58,18 @@ class SharedArrays:
         for pairs in self.pairs.values():
             for pair in pairs:
                 if pair.is_stale and np.may_share_memory(pair.array, array):
-                    raise split()
+                    raise diverged()
 
     def at_end(self, arrays: Sequence[Array], fakes: Iterable[Tensor]) -> None:
-        """Takes those that outlast the call."""
+        """Checks the arrays and tensors that outlive the call."""
         for pairs in self.pairs.values():
             for pair in pairs:
                 if pair.is_stale and any(np.may_share_memory(pair.array, a) for a in arrays):
-                    raise split(pair.source)
+                    raise diverged(pair.source)
         for fake in fakes:
             for pair in self.pairs.get(storage_of(fake), ()):
                 if pair.array_has_changed():
-                    raise split(pair.source)
+                    raise diverged(pair.source)
 
 
 def overlaps(array: Array, real: Tensor) -> bool:

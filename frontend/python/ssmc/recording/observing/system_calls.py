@@ -7,12 +7,12 @@ from typing import Any
 from ssmc.support.errors import Error, refusal
 
 _CLOCK = "uses the clock"
-#: By name, what the functions of `os` do that only read.
+#: The functions of `os` that only read, each with the words that describe it in a message.
 _READS = {
     **dict.fromkeys(("urandom", "getrandom"), "draws from the system's random source"),
     **dict.fromkeys(("stat", "lstat", "listdir", "scandir", "access", "readlink"), "reads a file"),
 }
-#: How the names start of those whose answer is fixed, or follows from their arguments.
+#: Functions with these prefixes return a fixed answer, or one that follows from their arguments.
 _HARMLESS = ("fspath", "get", "cpu_count", "sched_get", "_path", "isatty", "uname")
 _MODULES = frozenset(("posix", "_socket", "_posixsubprocess", "_sqlite3"))
 
@@ -25,7 +25,7 @@ def unrepeatable(what: str) -> Error:
 
 
 def what_it_reads(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
-    """In words, if it reads what no guard can watch. One that changes such a thing is refused."""
+    """Describes any unguardable read, such as of the clock. A write to the system is refused."""
     name, module = getattr(function, "__name__", ""), getattr(function, "__module__", None)
     if function is open:
         if not set(args[1] if len(args) > 1 else kwargs.get("mode", "r")) <= set("rbt"):

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from ssmc.recording.observing.findings import Findings
-from ssmc.recording.observing.scope import is_torchs
+from ssmc.recording.observing.scope import is_torch_or_native
 from ssmc.state.places import MISSING
 
 #: The modules whose functions are written in terms of PyTorch's public ones. The last holds the
@@ -57,7 +57,7 @@ class TorchCalls:
 
     def guard_patch(self, function: FunctionType) -> None:
         """Call as a function of the model's starts, since it may stand in for one of PyTorch's."""
-        if function not in self._started and not is_torchs(function):
+        if function not in self._started and not is_torch_or_native(function):
             self._started.add(function)
             for module in _PUBLIC:
                 for name in [name for name, value in [*vars(module).items()] if value is function]:
@@ -66,9 +66,9 @@ class TorchCalls:
     def guard_callees(self, function: object) -> bool:
         """Returns whether the function is, or may call, one that is not PyTorch's."""
         if not isinstance(function, FunctionType):
-            return not is_torchs(function)
+            return not is_torch_or_native(function)
         if function not in self._is_patched:
-            self._is_patched[function] = not is_torchs(function)
+            self._is_patched[function] = not is_torch_or_native(function)
             if function.__globals__.get("__name__") in _WRAPPERS:
                 patched = [self.guard_callees(callee) for callee in self._callees(function)]
                 self._is_patched[function] = any(patched)

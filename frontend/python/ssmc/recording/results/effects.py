@@ -15,7 +15,7 @@ class Effects:
         self.findings = findings
         self.outside = findings.outside
         self._inner = (arguments, state)
-        #: Whether a change that no instruction of the model's shows must be its own all the same.
+        #: With no other thread, any change must be the model's, even if no instruction showed it.
         self._is_alone = threading.active_count() == 1
 
     @property
@@ -23,7 +23,7 @@ class Effects:
         return *self._inner, self.outside
 
     def write_to(self, place: Place) -> Write | None:
-        """The first write that the model was seen to make to a part of it that has changed."""
+        """Returns the first write that the model was seen to make to a changed part of `place`."""
         writes = self.findings.writes.get(id(place.holder), {})
         keys = [*place.changes(), None]
         if keys[0] is None:
@@ -31,7 +31,7 @@ class Effects:
         return next((writes[key] for key in keys if key in writes), None)
 
     def _is_models(self, place: Place) -> bool:
-        """Otherwise another thread has changed it, or the recorder has for a while."""
+        """Whether the model changed the place, rather than another thread or the recorder."""
         return (
             isinstance(place, Contents | Cursor)
             or (self._is_alone and isinstance(place, Items | Table))
@@ -39,7 +39,7 @@ class Effects:
         )
 
     def changed_places(self) -> Iterator[tuple[int, int, Place]]:
-        """Each with the number of its snapshot, and its own number there."""
+        """Yields each place that the model changed, after its snapshot's index and its own."""
         for which, snapshot in enumerate(self.snapshots):
             for index, place in enumerate(snapshot.places):
                 if place.changes() and self._is_models(place):
@@ -51,7 +51,7 @@ class Effects:
         return next((p.path for p in places if p.changes() and not self._is_models(p)), None)
 
     def settle(self) -> None:
-        """Takes the snapshot of the outside again, as it is without adapters and the like."""
+        """Retakes the outside snapshot, now that adapters and other patches have been removed."""
         changed = [(p, p.content()) for which, _, p in self.changed_places() if which == 2]
         for place, _ in reversed(changed):
             place.restore()

@@ -43,8 +43,8 @@ class Outcome:
         self._effects = effects
         self._closures = tracer.hooks.closures()
 
-    def _left(self, result: object, places: Iterable[Place]) -> dict[str, object]:
-        """Every value that outlasts the call, by the name that its tensors' names start with."""
+    def _outliving(self, result: object, places: Iterable[Place]) -> dict[str, object]:
+        """Returns every value that outlives the call, keyed by its tensors' name prefix."""
         return {
             "output": result,
             **{f"state{i}": place.content() for i, place in enumerate(places)},
@@ -54,17 +54,17 @@ class Outcome:
 
     def find_tensors(self, result: object) -> None:
         """Makes inputs of the real tensors that the model returns or stores without using them."""
-        self._fakes_in(self._left(result, (p for *_, p in self._effects.changed_places())))
+        self._fakes_in(self._outliving(result, (p for *_, p in self._effects.changed_places())))
 
     def describe(self, result: object, discovered: list[Tensor], exporting: bool) -> Recording:
-        """When `exporting`, a tensor that is replaced by another becomes state of the graph."""
+        """Builds the recording. When `exporting`, `self.x = tensor` becomes a state update."""
         places = list(self._effects.changed_places())
         findings = self._effects.findings
         if exporting:
             self._require_no_collective()
             assigned = self._assign_in_graph([place for _, _, place in places])
             places = [changed for changed in places if changed[2] not in assigned]
-        left = self._left(result, (place for *_, place in places))
+        left = self._outliving(result, (place for *_, place in places))
         hooks = self._tracer.hooks
         hooks.require_repeatable(exporting)
         fakes = self._fakes_in(left, exporting)
@@ -87,7 +87,7 @@ class Outcome:
         }
         edges = {slot: edge_of(fake) for slot, fake in paths.items()}
         unused_results.choose(self._tracer.functions.applied, history, edges.values())
-        points = Points(self._trace, history, outputs, paths, hooks.stages())
+        points = Points(self._trace, history, outputs, paths, hooks.versions())
         edges |= points.hidden()
         reachable = (*fakes.values(), *(entry.fake for entry in self._inputs.used))
         retained = [recipe(self._inputs.to_real(f)) for f in reachable if f.retains_grad]
@@ -118,7 +118,7 @@ class Outcome:
             outputs=needed,
             sources={slot: history.sources_of(edge) for slot, edge in edges.items()},
             points=points.in_order(),
-            second_order=second_order.describe(history, graph, edges, points.stages()),
+            second_order=second_order.describe(history, graph, edges, points.versions()),
             tensor_hooks=hooks.of_tensors(points, recipe),
             module_hooks=hooks.of_modules(points, recipe),
             retained=retained,
@@ -179,7 +179,7 @@ class Outcome:
         effects.findings.arrays.at_end(held, [*fakes, *(entry.fake for entry in used)])
         written = (place.holder for place in changed if isinstance(place.holder, np.ndarray))
         if any(shared_arrays.overlaps(array, entry.real) for array in written for entry in used):
-            raise shared_arrays.split()
+            raise shared_arrays.diverged()
 
     def _require_no_collective(self) -> None:
         if self._trace.collectives:

@@ -11,7 +11,7 @@ from ssmc.recording.autograd.points import Point
 from ssmc.recording.autograd.points import Slot as Slot
 from ssmc.recording.autograd.second_order import SecondOrder
 from ssmc.recording.autograd.sparse import Lookup, with_probes
-from ssmc.recording.autograd.unused_results import Sensitive
+from ssmc.recording.autograd.unused_results import SensitiveFunction
 from ssmc.recording.core.trace import Collective
 from ssmc.recording.graph import Json
 from ssmc.recording.observing.comparisons import Comparisons
@@ -24,7 +24,7 @@ from ssmc.support.errors import Source, refusal
 
 @dataclass(frozen=True)
 class Guard:
-    #: The graph's value that holds what was read, and the constant that it is compared with.
+    #: The names of the value that was read and of the constant that it must equal.
     seen: str
     expected: str
     source: Source | None
@@ -59,13 +59,13 @@ class Recording:
     device: torch.device
     #: The results that the model leaves on the CPU, though it runs on a GPU.
     on_host: list[Slot]
-    #: The index of each input of the graph, but for the constants.
+    #: Maps the name of each input of the graph, except constants, to its tensor's index.
     inputs: dict[str, int]
     constants: dict[str, Tensor]
     #: Tensors that the model used, though no snapshot reaches them.
     discovered: list[Tensor]
     result: Recipe
-    #: The outputs that a compiled call needs. It returns others as views, where a graph has copies.
+    #: A compiled call's outputs. It returns other results as views, where an export has copies.
     outputs: list[Json]
     #: Each output and update that has a gradient path, and the inputs that the path reaches.
     sources: dict[Slot, frozenset[str]]
@@ -79,7 +79,7 @@ class Recording:
     lookups: list[Lookup]
     #: Groups of `sources` that can each have a backward of its own, if there are several.
     parts: list[frozenset[Slot]]
-    sensitive: list[Sensitive]
+    sensitive: list[SensitiveFunction]
     #: The shape of the largest tensor of each dtype that eager would save for backward.
     activations: dict[torch.dtype, torch.Size]
     comparisons: Comparisons
@@ -89,13 +89,13 @@ class Recording:
     checkpoints: list[Source | None]
     edits: list[Edit]
     deferred: list[Deferred]
-    #: Their holders are recipes.
+    #: What custom backwards read besides saved tensors. Each read's holder is a recipe.
     late_reads: list[LateRead]
     late_tensors: list[LateTensor]
     #: The key of the snapshot of what it read outside the model and the arguments.
     outside: Key
     unguarded: Unguarded | None
-    #: The inputs whose `.data` is assigned, each with the result that has its memory too, if any.
+    #: The inputs whose `.data` is assigned, each with a recipe for that memory if it is shared.
     rebinds: dict[str, Recipe | None]
     #: The inputs that the model writes to, and where it first does.
     written: dict[str, Source | None]
@@ -106,14 +106,14 @@ class Recording:
     reshaped: dict[str, View]
     #: The inputs that the model addressed by their position in their storage, and where.
     addressed: dict[str, Source | None]
-    #: What the model has asked of its tensors besides: an index, the question and its answer.
+    #: Properties of tensors that the model read: a tensor's index, a getter and the value it gave.
     queries: list[tuple[int, Callable[[Tensor], object], object]]
 
     def graph_for_calls(self) -> Json:
         return with_probes(self.graph | {"outputs": self.outputs}, self.lookups)
 
     def require_no_python(self, purpose: str) -> None:
-        """For a graph that is to run again and again with none of the model's Python beside it."""
+        """Refuses a graph that cannot run repeatedly without the model's Python."""
         advice = "do this outside the model, and pass in or return the value"
         if self.unguarded and self.unguarded.is_in_graph:
             problem = f"cannot {purpose} a model that {self.unguarded.what}"

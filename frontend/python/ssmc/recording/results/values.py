@@ -25,7 +25,7 @@ from ssmc.state.recipes import Built, Constant, Existing, Recipe, like
 from ssmc.state.snapshot import Snapshot
 from ssmc.support.errors import refusal
 
-#: Objects whose attributes are not theirs to be copied with.
+#: Objects of these types are never rebuilt from their attributes.
 _OPAQUE = (type, types.ModuleType, types.FunctionType, enum.Enum, torch.nn.Module)
 _LAZY = (Iterator, MappingView)
 _STATEFUL = (Iterator, *GENERATORS)
@@ -46,11 +46,11 @@ class Values:
         self._open: set[int] = set()
 
     def reference(self, value: object) -> Recipe:
-        """For an object that was there before the call."""
+        """Returns the recipe for an object that existed before the call."""
         return self._known.get(id(value), (Constant(value),))[0]
 
     def recipe(self, value: Any, name: str) -> Recipe:
-        """`name` starts the names of the outputs that its tensors become."""
+        """Returns a value's recipe. Its tensors become outputs whose names start with `name`."""
         if id(value) in self._open:
             return Constant(value)
         if id(value) not in self._known:

@@ -27,7 +27,7 @@ class _Isolation:
     gate: Tensor
     #: The memory that was there before the branch.
     outside: set[StorageWeakRef]
-    #: Each tensor from outside that has a gradient path, with what the branch gets for it.
+    #: Maps each outside tensor that has a gradient path to itself and its gated alias.
     admitted: dict[int, tuple[Tensor, Tensor]] = field(default_factory=dict)
 
 
@@ -40,10 +40,10 @@ class Branches:
 
     @contextmanager
     def only_if(self, holds: Tensor, within: Tensor | None = None) -> Iterator[Tensor]:
-        """Gives the gate: `holds`, and the gate that it is `within`, by default the running one.
+        """Records a branch, and gives its condition: `holds` and that of the enclosing branch.
 
         The caller passes each result, and each input with a gradient, through `torch.where` on the
-        gate. Writes must be to tensors without a gradient path, and to state or the branch's own.
+        condition. Writes must have no gradient path, and go to state or the branch's own tensors.
         """
         trace, before = self._trace, self._trace.gate
         outer = before if within is None else within
@@ -85,7 +85,7 @@ class Branches:
         return is_input or storage_of(tensor) in self._isolations[-1].outside
 
     def admit(self, tensor: Tensor) -> Tensor:
-        """What the running branch is to use for an operand."""
+        """Returns the operand to use in a branch, whose gradient is zero if that is not taken."""
         if not self._isolations:
             return tensor
         branch = self._isolations[-1]

@@ -35,7 +35,7 @@ def record(branches: Branches, op: HigherOrderOperator, *args: Any, **kwargs: An
 
 
 def uncompiled(compile: _Function, model: Any = None, **options: Any) -> Any:
-    """Stands in for `torch.compile`, to which each of these ops hands itself first."""
+    """Replaces `torch.compile`, which each of these ops first calls on itself."""
     return model if callable(model) and options.get("fullgraph") else compile(model, **options)
 
 
@@ -99,7 +99,7 @@ def _gated(branches: Branches, holds: Tensor, if_true: _Function, if_false: _Fun
 
 
 def _with_paths_to(used: Sequence[Tensor], result: Any) -> Any:
-    """As in eager, what only the other branch uses gets a gradient of zeros, rather than none."""
+    """Gives zero gradients, as eager does, to the tensors that only the other branch uses."""
     if not (used and torch.is_grad_enabled()):
         return result
     totals = [tensor.sum().real for tensor in used]
@@ -123,7 +123,7 @@ def _while_loop(
 ) -> Any:
     """Each test of the condition is a host read."""
     carried = [value.clone() if isinstance(value, Tensor) else value for value in carried]
-    # Without a step, nothing but the wrapper around the body knows how the values were nested.
+    # If the loop never runs, only the body's wrapper knows how the values were nested.
     nesting = inspect.getclosurevars(body).nonlocals.get("in_spec")
     result = pytree.tree_unflatten(carried, nesting)[0] if nesting else tuple(carried)
     while goes_on(*carried, *others):

@@ -20,7 +20,7 @@ from ssmc.recording.autograd.history import History, edge_of
 from ssmc.recording.autograd.unused_results import (
     Applied,
     Backward,
-    Sensitive,
+    SensitiveFunction,
     Used,
     refused,
     used_sets,
@@ -32,12 +32,13 @@ from ssmc.recording.graph import Json, name_of, reference
 from ssmc.recording.tracing.ops import OpRecorder
 from ssmc.state.places import replaced
 from ssmc.state.snapshot import Snapshot
+from ssmc.support import levels
 from ssmc.support.errors import Source, current_source, refusal
 from ssmc.support.recording_flag import is_recording
 
 _ONCE = once_differentiable(lambda _: None).__code__
-#: A backward may apply its own function again, without end. This many give a third derivative.
-_DEEPEST = 3
+#: A backward may apply its own function without end. This depth allows a third derivative.
+_MAX_DEPTH = 3
 
 
 class _Context(FunctionCtx):
@@ -68,8 +69,8 @@ class CustomFunctions:
         with ExitStack() as pending:
 
             def on_apply(node: Any) -> None:
-                # A transform passes a function on, and its last `apply` is below them all.
-                if not is_recording() or torch._C._are_functorch_transforms_active():
+                # A transform calls `apply` again one level down. Only the last call is recorded.
+                if not is_recording() or levels.are_active():
                     return
                 function, grad_mode = node._forward_cls, torch.is_grad_enabled()
 
@@ -85,7 +86,7 @@ class CustomFunctions:
                 yield
 
     def _apply(self, function: Any, node: Any, grad_mode: bool, args: Any, kwargs: Any) -> Any:
-        """Runs inside the real `apply`, which gives what this returns its place in autograd."""
+        """Replaces `forward`. The real `apply` around it links the results to autograd."""
         source = current_source()
         args = (
             (*args, *kwargs.values()) if function.setup_context is Function.setup_context else args
@@ -124,7 +125,7 @@ class CustomFunctions:
             bound = inspect.signature(function.forward).bind(*args, **kwargs)
             bound.apply_defaults()
             args = bound.args
-        # A tensor's stand-in knows better than it does whether it requires a gradient by now.
+        # Ask the fakes, since the model may have changed `requires_grad` during this call.
         with current_tracer().showing_paths():
             needed = [grad_mode and isinstance(x, Tensor) and x.requires_grad for x in args]
         context = _Context(needed)
@@ -142,7 +143,7 @@ class CustomFunctions:
         return context, args, returned
 
     def _result(self, output: Any, dirty: bool) -> Any:
-        """An alias, so that autograd rewrites the history of nothing that the model holds."""
+        """Returns an alias, so that autograd changes no history that the model can see."""
         if not isinstance(output, Tensor):
             return output
         if not dirty:
@@ -191,7 +192,7 @@ class CustomFunctions:
             return refused(f"{function.__name__}{reason}", [*before.values()], [*edges.values()])
 
         def record(used: Used) -> Backward:
-            if self._nesting[function] >= _DEEPEST:
+            if self._nesting[function] >= _MAX_DEPTH:
                 return refuse(" is differentiated too many times")
             self._nesting[function] += 1
             try:
@@ -227,7 +228,7 @@ class CustomFunctions:
                 ) as error:  # Eager would raise it only if these results were unused.
                     backwards[used] = refuse(f".backward fails on a cotangent of None: {error}")
         otherwise = refuse(" takes None for unused results, which ssmc cannot give it here")
-        sensitive = Sensitive(entry["results"][0], backwards, otherwise)
+        sensitive = SensitiveFunction(entry["results"][0], backwards, otherwise)
         self.applied.append(Applied(sensitive, entry, [(node, index) for index in tracked]))
 
     def _backward(
@@ -240,8 +241,8 @@ class CustomFunctions:
         used: Used,
         source: Source | None,
     ) -> tuple[list[str], dict[int, Json]]:
-        """Records it now, on what forward has just left. Gives the cotangents' names, and a
-        gradient for each argument that gets one."""
+        """Records the backward at once, on what forward has just saved. Returns the cotangents'
+        names, and a gradient for each argument that gets one."""
         trace, graph = self._trace, self._trace.graph
         old_storages, old_writes = graph.storages(), self._ops.writes
         self._ops.writes = {}

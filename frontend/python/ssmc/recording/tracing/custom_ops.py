@@ -21,7 +21,7 @@ def definition_of(function: object) -> CustomOpDef | None:
     if not isinstance(function, OpOverload | OpOverloadPacket):
         return None
     name = function.name() if isinstance(function, OpOverload) else function._qualified_op_name
-    return None if name.startswith("prims::") else OPDEFS.get(name)  # expand.py has those.
+    return None if name.startswith("prims::") else OPDEFS.get(name)  # expand.py handles prims.
 
 
 def record(definition: Any, *args: Any, **kwargs: Any) -> Any:

@@ -58,18 +58,18 @@ def _runs_on_the_cpu(op: OpOverload) -> bool:
 
 
 def _stand_in(fake: Tensor) -> Tensor:
-    """Zero is an index that any tensor has. Other memory is left untouched, which costs nothing."""
+    """Makes a real operand. Integers are zero, which is a valid index; floats are uninitialised."""
     make = torch.empty if fake.is_floating_point() or fake.is_complex() else torch.zeros
     memory = make(layout.extent(fake) // fake.element_size(), dtype=fake.dtype, device="cpu")
     return memory.as_strided(fake.shape, fake.stride())
 
 
 def looks_wrong(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
-    """Seldom true of a valid call, which it only makes slower to record."""
+    """Whether to try the op on real tensors. A false alarm only makes recording slower."""
     if _number_does_not_fit(args, kwargs):
         return True
-    doubt = _DOUBTS.get(op.overloadpacket)
-    if not (doubt or _axis_names(op)):
+    check = _EXTRA_CHECKS.get(op.overloadpacket)
+    if not (check or _axis_names(op)):
         return False
     named, operands = schema.by_name(op, args, kwargs), schema.operands(args, kwargs)
     rank = max(operands[0].dim(), 1) if operands else 0
@@ -81,7 +81,7 @@ def looks_wrong(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) 
             or len({axis % rank for axis in axes}) < len(axes)
         ):
             return True
-    return bool(doubt and doubt(named))
+    return bool(check and check(named))
 
 
 def _number_does_not_fit(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
@@ -96,7 +96,7 @@ def _number_does_not_fit(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool
 
 @cache
 def _axis_names(op: OpOverload) -> list[str]:
-    if op.is_view or op.overloadpacket is aten.stack:  # These are checked, and may add an axis.
+    if op.is_view or op.overloadpacket is aten.stack:  # Fakes check these, which may add an axis.
         return []
     return [formal.name for formal in op._schema.arguments if formal.name in ("dim", "dims")]
 
@@ -140,8 +140,8 @@ def _filter_does_not_fit(named: _Named) -> bool:
     return bool(x.shape[1] != taken or (bias is not None and bias.shape != (given,)))
 
 
-#: What fake tensors let pass.
-_DOUBTS: dict[object, Callable[[_Named], bool]] = {
+#: Tests for the invalid calls that fake tensors accept.
+_EXTRA_CHECKS: dict[object, Callable[[_Named], bool]] = {
     **dict.fromkeys((aten.index_add, aten.index_copy, aten.index_reduce), _slices_differ),
     **dict.fromkeys((aten.index_add_, aten.index_copy_, aten.index_reduce_), _slices_differ),
     **dict.fromkeys((aten.index_put, aten.index_put_), _values_do_not_fit),

@@ -54,7 +54,7 @@ _TABLE: list[tuple[object, str, _Function]] = [
     (torch.distributions.dirichlet._Dirichlet, "apply", special.dirichlet),
     (nn.Module, "_apply", _convert),
     (nn.RNNBase, "_apply", _convert),
-    # It moves the weights into one block of memory, for cuDNN.
+    # The original moves the weights into one block of memory for cuDNN.
     (nn.RNNBase, "flatten_parameters", lambda *_: None),
 ]
 

@@ -29,8 +29,8 @@ from ssmc.support.errors import Error, Source, current_source, refusal
 from ssmc.support.modes import on_real_tensors
 
 aten = torch.ops.aten
-#: What these write does not depend on what their target held, so its elements may share memory.
-_BLIND_WRITES = (aten.copy_, aten.fill_, aten.zero_)
+#: These ops never read their target, so its elements may share memory.
+_OVERWRITES = (aten.copy_, aten.fill_, aten.zero_)
 #: These read no values.
 _ABOUT_LAYOUT = (aten.is_same_size.default, aten._has_same_storage_numel.default)
 
@@ -95,7 +95,7 @@ class OpRecorder(TorchDispatchMode):
                 raise
 
     def _dispatch(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        # A backward conjugates a Python number, and vmap converts one.
+        # The operand is a Python number, which a backward may conjugate and vmap may convert.
         if (op.is_view or op is aten._to_copy.default) and not isinstance(args[0], Tensor):
             with on_real_tensors():
                 value = op(*args, **kwargs).resolve_conj()
@@ -143,7 +143,7 @@ class OpRecorder(TorchDispatchMode):
     def _has_only_empty_operands(
         self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> bool:
-        """Such an op, as a sum of nothing is, gives a constant."""
+        """Whether all operands are empty, so that the result is a constant, like sum([])."""
         operands = schema.operands(args, kwargs)
         return (
             bool(operands)
@@ -153,13 +153,13 @@ class OpRecorder(TorchDispatchMode):
         )
 
     def literal(self, value: Tensor) -> Tensor:
-        """A real tensor, as one that the model has just made."""
+        """Adds a real tensor as a constant, and returns a copy that the model may write to."""
         return self._trace.inputs.add_constant(value).clone()
 
     def _lifted(self, literal: Tensor) -> Tensor:
         copy = self._copy_of_literal(literal)
         is_real = not isinstance(literal, fake_tensor.FakeTensor)
-        if is_real and not literal.untyped_storage().resizable():  # Its memory is an array's.
+        if is_real and not literal.untyped_storage().resizable():  # A NumPy array owns it.
             with on_real_tensors():
                 self._trace.observer.findings.arrays.add(literal.numpy(), copy)
         return copy
@@ -192,7 +192,7 @@ class OpRecorder(TorchDispatchMode):
                 self.reshaped.setdefault(entry, current_source())
             restart_name(tensor)
         elif not self._expanding:
-            if op.overloadpacket not in _BLIND_WRITES and layout.overlaps_itself(tensor):
+            if op.overloadpacket not in _OVERWRITES and layout.overlaps_itself(tensor):
                 raise refusal(
                     f"{op} updates elements that share memory, which PyTorch leaves undefined",
                     "clone() the view first, or write to one window at a time",
@@ -227,7 +227,7 @@ class OpRecorder(TorchDispatchMode):
 
     def _record(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         result = self._run(op, args, kwargs)
-        if op is aten._efficientzerotensor.default:  # A missing tangent, in forward mode.
+        if op is aten._efficientzerotensor.default:  # Forward mode's missing tangent.
             op = aten.zeros.default
         self._reads.evaluator.log(str(op), op, args, kwargs)
         node = self._trace.note(str(op), schema.by_name(op, args, kwargs), result)
@@ -235,7 +235,9 @@ class OpRecorder(TorchDispatchMode):
             self._history.note_lookup(node, args[0], result)
         return result
 
-    def _promised(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def _expected_result(
+        self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
         """The fresh tensors that `op` gives, if their layout is known without running it."""
         if (
             op.namespace == "prims"
@@ -257,7 +259,7 @@ class OpRecorder(TorchDispatchMode):
         """Records `rewrite` in place of `op`, or returns NotImplemented if that does not help."""
         operands, graph = schema.operands(args, kwargs), self._trace.graph
         names, start = list(map(name_of, operands)), len(graph.nodes)
-        expected = self._promised(op, args, kwargs)
+        expected = self._expected_result(op, args, kwargs)
         self._expanding.append(op)
         try:
             with self:

@@ -20,7 +20,7 @@ from ssmc.support.recording_flag import is_recording
 _MEANS = (Tensor.mean, torch.mean)
 _SUMS = (Tensor.sum, torch.sum)
 
-#: Records again once the call has ended, for a selection that is among its results.
+#: Resumes recording after the call has ended, for a selection that is among its results.
 _Resume = Callable[[], AbstractContextManager[None]]
 
 
@@ -46,7 +46,7 @@ class Selection:
 
 
 def pending(tensor: object) -> Selection | None:
-    """What `tensor` stands for, unless that has been formed."""
+    """Returns the selection that `tensor` stands for, unless it has been computed already."""
     selection: Selection | None = getattr(tensor, SELECTION, None)
     return selection if selection and selection.formed is None else None
 

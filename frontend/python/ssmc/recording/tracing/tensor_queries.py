@@ -23,7 +23,7 @@ from ssmc.support.modes import on_real_tensors
 Query = Callable[[Tensor], object]
 _ATTRIBUTES = vars(torch._C.TensorBase)
 #: The modules that pass a question on from the code that has asked it.
-_RELAYS = (
+_FORWARDING = (
     __name__,
     "ssmc.recording.tracing.tracer",
     "ssmc.support.recording_flag",
@@ -34,9 +34,9 @@ _RELAYS = (
 
 
 def _is_asked_by_model() -> bool:
-    """PyTorch and the recorder mean the stand-in itself."""
+    """Whether the model asks. PyTorch and the recorder want the fake tensor's own answer."""
     frame: FrameType | None = sys._getframe(1)
-    while frame and str(frame.f_globals.get("__name__")).startswith(_RELAYS):
+    while frame and str(frame.f_globals.get("__name__")).startswith(_FORWARDING):
         frame = frame.f_back
     return frame is not None and is_user_frame(frame)
 

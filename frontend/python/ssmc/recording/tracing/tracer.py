@@ -52,7 +52,7 @@ _PLAIN_FORMS: dict[object, Callable[..., Any]] = {
     **attention.FORMS,
     **recurrent.FORMS,
 }
-#: What takes the place of a handler for the wrappers of `torch.func`. Others need none.
+#: These replace handlers when an operand is a wrapper of `torch.func`. Others run unchanged.
 _FOR_WRAPPERS: dict[object, Callable[..., Any]] = {
     torch.autograd.grad: transforms.grad,
     mlstm.mlstm_node: mlstm.recurrence,
@@ -61,7 +61,7 @@ _FOR_WRAPPERS: dict[object, Callable[..., Any]] = {
 
 @contextmanager
 def _recording_switches() -> Iterator[None]:
-    """Inference mode would hide autograd's expansions, and the weight cache autocast's casts."""
+    """Turns off inference mode and autocast's weight cache, which would both hide ops."""
     grad, cache = torch.is_grad_enabled(), torch.is_autocast_cache_enabled()
     torch.set_autocast_cache_enabled(False)
     try:
@@ -99,7 +99,7 @@ class Tracer(TorchFunctionMode):
         #: The inputs whose `.data` was assigned.
         self.rebound: list[Input] = []
         #: The transforms around the call, which are not being recorded.
-        self.around: transforms.Around | None = None
+        self.around: transforms.OuterTransforms | None = None
         self.functions = CustomFunctions(trace, self.history, self.hazards, self.ops)
         self._handlers: dict[object, Callable[..., Any]] = {
             _DATA.__get__: self.read_data,
@@ -131,8 +131,8 @@ class Tracer(TorchFunctionMode):
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        # The caller's hooks, such as those of a checkpoint, are for real tensors.
-        # Autograd's nodes keep these hooks where the garbage collector cannot see them.
+        # These replace the caller's saved-tensor hooks, which expect real tensors. The reference is
+        # weak, since autograd's nodes keep the hooks where the garbage collector cannot see them.
         hazards = weakref.proxy(self.hazards)
         hooks = torch.autograd.graph.saved_tensors_hooks(
             lambda tensor: hazards.saved(tensor), lambda _: torch.empty(0)
@@ -157,7 +157,7 @@ class Tracer(TorchFunctionMode):
 
     @contextmanager
     def showing_paths(self) -> Iterator[None]:
-        """`requires_grad` tells the truth, whatever eager would show under the caller's jvp."""
+        """Makes `requires_grad` give the fake's own value, rather than imitate the caller's jvp."""
         around, self.around = self.around, None
         try:
             yield
@@ -184,7 +184,7 @@ class Tracer(TorchFunctionMode):
                 Tensor, self.operand, (args, kwargs or {}), _is_size
             )
             unsupported.check_function(func)
-            # A batch has no one value, and vmap says so itself.
+            # A batched tensor has no single value, and vmap raises its own error for that.
             if func in HOST_READS and not levels.is_wrapped(x := levels.readable(args[0])):
                 with temporarily_clear_interpreter_stack():
                     return self.reads.call(func, x, *args[1:], **kwargs)
@@ -209,7 +209,7 @@ class Tracer(TorchFunctionMode):
             return inputs.to_real(result) if isinstance(result, Tensor) else result
 
     def operand(self, tensor: Tensor) -> Tensor:
-        """What an op gets in place of a tensor that the model gives it."""
+        """Returns the fake that an op gets in place of one of the model's tensors."""
         if levels.is_wrapped(tensor):
             levels.fake_within(tensor)
             return tensor
@@ -248,7 +248,7 @@ class Tracer(TorchFunctionMode):
         )
 
     def _format(self, tensor: Tensor, spec: str) -> str:
-        """A number is read on the host. A whole tensor shows as its stand-in."""
+        """A format spec reads the value on the host. Without one, the fake itself is printed."""
         return str(self.reads.call(format, tensor, spec)) if spec else str(tensor)
 
     def read_data(self, tensor: Tensor, source: Source | None = None) -> Tensor:
@@ -273,7 +273,7 @@ class Tracer(TorchFunctionMode):
 
 
 def _is_size(value: object) -> bool:
-    """A pytree would rebuild it as a tuple, which `x.new()` takes for values and not a shape."""
+    """Keeps a Size whole. A pytree would make it a tuple, which `x.new()` takes for values."""
     return isinstance(value, torch.Size)
 
 

@@ -19,7 +19,7 @@ from ssmc.support.levels import Modes, fake_within, is_wrapped
 
 
 def wrapping_fake(wrap: Callable[..., Tensor], tensor: Tensor, *args: Any) -> Tensor:
-    """No mode sees a transform wrap its operands, which may be real."""
+    """Gives a transform the fake of its operand, since no mode sees it wrap a real tensor."""
     return wrap(current_tracer().operand(tensor), *args)
 
 
@@ -33,7 +33,7 @@ def functionalize(*_: object) -> NoReturn:
 
 @contextmanager
 def without_our_hooks(disable: Callable[[str], Any], message: str) -> Iterator[None]:
-    """A transform runs autograd on the fakes, so that must keep what it saves."""
+    """Removes the recorder's pack hook, since a transform's backward needs the saved fakes."""
     autograd = torch._C._autograd
     hooks = autograd._top_saved_tensors_default_hooks(True)
     if hooks:
@@ -84,7 +84,7 @@ def grad(
 
 
 def custom_function(op: Any, *args: Any, **kwargs: Any) -> Any:
-    """An `autograd.Function` on its way down through the transforms, under the function mode."""
+    """Passes an `autograd.Function` down through the transforms, under the function mode."""
     keys = torch._ops._compute_keyset(args, kwargs, op.non_fallthrough_keys)
     with current_tracer():
         return op.dispatch(keys.highestPriorityTypeId(), *args, **kwargs)
@@ -104,7 +104,7 @@ def nested_data(source: Source | None) -> Error:
 
 
 @dataclass(frozen=True)
-class Around:
+class OuterTransforms:
     """Makes the model's tensors look as eager's would under the caller's transforms.
 
     They differ in two ways: a tensor with a tangent has a gradient path instead, and one that is
@@ -114,13 +114,13 @@ class Around:
     #: The levels of the caller's vmaps.
     vmaps: Collection[int]
     modes: Modes
-    #: The ids of the inputs that require a gradient only in place of a tangent or a wrapper's path.
+    #: The ids of the inputs that require a gradient here, but would not show that in eager.
     concealed: Collection[int]
     #: Each line that takes `.data` of a differentiated tensor, with that tensor if it is an input.
     data_reads: list[tuple[Tensor | None, Source | None]] = field(default_factory=list)
 
     def as_in_eager(self, func: object, args: Sequence[Any]) -> Any:
-        """NotImplemented for a call that needs no help."""
+        """Returns eager's answer to a call, or NotImplemented if the fake's answer is the same."""
         if func not in (_READ_REQUIRES_GRAD, _READ_DATA, Tensor.register_hook, Tensor.retain_grad):
             return NotImplemented
         tensor, modes = args[0], self.modes
