@@ -49,12 +49,9 @@ _LIBRARIES = (
     *(metric_learning, quantisers, quaterion, xlstm),
 )
 _REGISTERED = [
-    *(Adapter("*", name, replacement) for name, replacement in s4.REPLACEMENTS.items()),
-    *(
-        Adapter(module, name, replacement)
-        for library in _LIBRARIES
-        for (module, name), replacement in library.REPLACEMENTS.items()
-    ),
+    Adapter(module, name, replacement)
+    for library in (s4, *_LIBRARIES)
+    for (module, name), replacement in library.REPLACEMENTS.items()
 ]
 
 

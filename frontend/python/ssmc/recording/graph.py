@@ -15,22 +15,10 @@ Json = Any
 #: The op of the node that checks a host read.
 GUARD = "ssmc.guard"
 
-_DTYPES = frozenset(
-    [
-        "bool",
-        "uint8",
-        "int8",
-        "int16",
-        "int32",
-        "int64",
-        "float16",
-        "bfloat16",
-        "float32",
-        "float64",
-        "complex64",
-        "complex128",
-    ]
-)
+_DTYPES = {
+    *("bool", "uint8", "int8", "int16", "int32", "int64"),
+    *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
+}
 
 # A tensor carries its own name: a table that held tensors would make autograd copy them.
 _NAME, _FIRST_NAME = "_ssmc_name", "_ssmc_first_name"
@@ -155,9 +143,8 @@ class Graph:
         return name
 
     def set_requires_grad(self, name: str, requires_grad: bool) -> None:
-        next(entry for entry in self.inputs if entry["value"] == name)["requires_grad"] = (
-            requires_grad
-        )
+        entry = next(entry for entry in self.inputs if entry["value"] == name)
+        entry["requires_grad"] = requires_grad
 
     def add_opening_view(self, op: str, tensor: torch.Tensor) -> None:
         """Renames an input to a view of it, which every later node can use."""

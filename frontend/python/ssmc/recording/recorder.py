@@ -34,9 +34,8 @@ class ArgumentsOpened(Exception):
 
 
 def _candidates(snapshot: Snapshot) -> list[Candidate]:
-    return [
-        *map(Candidate, snapshot.tensors, snapshot.tensor_names, map(kind_of, snapshot.tensors))
-    ]
+    tensors = snapshot.tensors
+    return list(map(Candidate, tensors, snapshot.tensor_names, map(kind_of, tensors)))
 
 
 class Recorder:

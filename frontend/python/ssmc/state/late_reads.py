@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from ssmc.state.objects import is_value
-from ssmc.state.places import MISSING, same
+from ssmc.state.places import fetched, same
 from ssmc.state.recipes import Computed, Filler, Given
 from ssmc.support.errors import Error, Source, refusal
 from ssmc.support.modes import is_capturing
@@ -35,13 +35,6 @@ class LateTensor:
 
     recipe: Given | Computed
     source: Source | None
-
-
-def fetched(fetch: Callable[[Any, Any], object], holder: object, key: object) -> object:
-    try:
-        return fetch(holder, key)
-    except (AttributeError, LookupError, TypeError, ValueError):
-        return MISSING
 
 
 def is_same(before: object, after: object) -> bool:

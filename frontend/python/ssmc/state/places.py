@@ -23,6 +23,13 @@ def join(path: str, step: object) -> str:
     return f"{path}.{step}" if path else str(step)
 
 
+def fetched(fetch: Callable[[Any, Any], object], holder: object, key: object) -> object:
+    try:
+        return fetch(holder, key)
+    except (AttributeError, LookupError, TypeError, ValueError):
+        return MISSING
+
+
 @contextmanager
 def replaced(owner: object, name: str, value: object) -> Iterator[None]:
     old = vars(owner).get(name, MISSING)
@@ -245,32 +252,20 @@ class Attribute(Single):
             setattr(self.holder, str(self.key), content)
 
 
-def _in_cell(cell: CellType) -> object:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return MISSING
-
-
 class Cell(Attribute):
     """A variable of a closure."""
 
     def __init__(self, cell: CellType, path: str) -> None:
-        Single.__init__(self, cell, "cell_contents", partial(_in_cell, cell), path)
-
-
-def _in_variable(variable: ContextVar[Any]) -> object:
-    try:
-        return variable.get()
-    except LookupError:
-        return MISSING
+        name = "cell_contents"
+        Single.__init__(self, cell, name, partial(fetched, getattr, cell, name), path)
 
 
 class Variable(Single):
     """A context variable. It cannot be unset, so a model is recorded in a copy of the context."""
 
     def __init__(self, variable: ContextVar[Any]) -> None:
-        super().__init__(variable, None, partial(_in_variable, variable), variable.name)
+        read = partial(fetched, lambda each, _: each.get(), variable, None)
+        super().__init__(variable, None, read, variable.name)
 
     def assign(self, content: Any) -> None:
         if content is not MISSING:

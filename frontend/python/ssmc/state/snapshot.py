@@ -13,13 +13,7 @@ import weakref
 from collections import defaultdict, deque
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from itertools import chain
-from types import (
-    BuiltinFunctionType,
-    CodeType,
-    FunctionType,
-    MethodType,
-    ModuleType,
-)
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np

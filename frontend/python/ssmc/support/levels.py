@@ -164,9 +164,8 @@ def batched(tensor: Tensor, levels: Sequence[int]) -> Tensor:
 
 
 def is_wrapped(tensor: Tensor) -> bool:
-    return functorch.is_functorch_wrapped_tensor(tensor) or functorch.is_legacy_batchedtensor(
-        tensor
-    )
+    is_legacy_batch = functorch.is_legacy_batchedtensor(tensor)
+    return is_legacy_batch or functorch.is_functorch_wrapped_tensor(tensor)
 
 
 def fake_within(wrapper: Tensor) -> Tensor:

@@ -163,5 +163,5 @@ def _forward(
 
 
 REPLACEMENTS: dict[tuple[str, str], Callable[..., Any]] = {
-    (f"{_PACKAGE}.losses.cross_batch_memory", "CrossBatchMemory.forward"): _forward,
+    (f"{_PACKAGE}.losses.cross_batch_memory", "CrossBatchMemory.forward"): _forward
 }

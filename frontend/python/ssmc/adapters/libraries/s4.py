@@ -57,11 +57,6 @@ def _kernel(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return formula(*given.values())
 
 
-#: The keys are function names without a module, since users copy s4.py under any name.
-REPLACEMENTS: dict[str, Callable[..., Any]] = dict.fromkeys(
-    (
-        *("cauchy_cuda", "cauchy_keops", "log_vandermonde_cuda", "log_vandermonde_keops"),
-        "log_vandermonde_transpose_keops",
-    ),
-    _kernel,
-)
+_NAMES = ("cauchy_cuda", "cauchy_keops", "log_vandermonde_cuda", "log_vandermonde_keops")
+#: These match any module, since users copy s4.py under any name.
+REPLACEMENTS = {("*", name): _kernel for name in (*_NAMES, "log_vandermonde_transpose_keops")}

@@ -25,7 +25,6 @@ from ssmc.state.saved_inputs import SavedInputs
 from ssmc.support.levels import is_wrapped
 from ssmc.support.modes import is_capturing
 
-_READ = ("input", "seed")
 _SEED_LIMIT = 2**53
 _saving_hooks = torch._C._autograd._top_saved_tensors_default_hooks
 _keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph
@@ -109,17 +108,16 @@ class AutogradPlan:
 
     def run(self, inputs: Mapping[str, Tensor], context: CallContext) -> Run:
         """Runs forward, which changes none of the inputs."""
-        arguments = []
+        arguments: list[Tensor | None] = []
         results: dict[Slot, Tensor] = {}
         for argument in self.plan.forward:
-            if argument.role in _READ:
-                arguments.append(
-                    inputs[argument.name] if argument.role == "input" else context.seed
-                )
+            if argument.role == "input":
+                arguments.append(inputs[argument.name])
+            elif argument.role == "seed":
+                arguments.append(context.seed)
             else:
-                arguments.append(
-                    results.setdefault(_slot_of(argument), argument.empty(self.device))
-                )
+                results[_slot_of(argument)] = result = argument.empty(self.device)
+                arguments.append(result)
         tape = self.plan.allocate(self.plan.tape_bytes, self.device)
         self.plan.run(False, arguments, tape, context.exchanges)
         return Run(inputs, context, results, tape)
@@ -167,12 +165,10 @@ class AutogradPlan:
                 arguments.append(gradients.setdefault(argument.name, argument.empty(self.device)))
             elif argument.role == "status":
                 arguments.append(status := argument.empty(self.device))
-            elif argument.role in _READ:
-                arguments.append(
-                    context.seed
-                    if argument.role == "seed"
-                    else argument.conform(values(argument.name))
-                )
+            elif argument.role == "input":
+                arguments.append(argument.conform(values(argument.name)))
+            elif argument.role == "seed":
+                arguments.append(context.seed)
             else:
                 arguments.append(self._laid_out(argument, cotangents.get(_slot_of(argument))))
         if gradients:
@@ -279,11 +275,8 @@ class _Node(torch.autograd.Function):
             tensors += samples(compiled.activations, compiled.device)
             ctx.round_trip = RoundTrip(tensors)
         ctx.save_for_backward(*tensors)
-        ctx.compiled, ctx.saved_inputs, ctx.saved_names = (
-            compiled,
-            SavedInputs(held, saved),
-            list(saved),
-        )
+        ctx.compiled, ctx.saved_names = compiled, list(saved)
+        ctx.saved_inputs = SavedInputs(held, saved)
         ctx.context, ctx.edges = run.context, dict(zip(compiled.tracked, edges, strict=True))
         ctx.pending, ctx.earlier = run.pending, checks.of_this_thread()
         ctx.before_backward, ctx.saved_results = run.before_backward, run.saved_results
@@ -397,7 +390,7 @@ class Backward:
         """Returns autograd's gradients for `names`, if the `used` results had cotangents."""
         compiled: AutogradPlan = self._node.compiled
         reached = frozenset().union(*(compiled.sources[slot] for slot in used))
-        # The values have the last word, so that a mistake about a path cannot lose a gradient.
+        # Only zeros are dropped, so that a mistake about a path cannot lose a gradient.
         reached -= {n for n in compiled.without_path(used) if _is_zero(gradients.get(n))}
 
         def gradient(name: str) -> Tensor | None:

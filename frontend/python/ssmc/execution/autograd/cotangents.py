@@ -44,7 +44,7 @@ def _under_transform(backward: _Backward, cotangents: _Tensors) -> _Tensors:
             [t if t is None or axis is None else t.select(axis, index) for t, axis in pairs]
             for index in range(transform.batch_size())
         )
-        stacked = _stacked([one_at_a_time(backward, sample) for sample in samples])
+        stacked = stack_samples([one_at_a_time(backward, sample) for sample in samples])
     return [t if t is None else functorch._add_batch_dim(t, 0, level) for t in stacked]
 
 
@@ -56,10 +56,10 @@ def _under_old_vmap(backward: _Backward, cotangents: _Tensors, batched: Tensor) 
     level, size = next((level, size) for level, size in sizes if size)
     whole = [t if t is None else torch._remove_batch_dim(t, level, size, 0) for t in cotangents]
     samples = ([t if t is None else t[index] for t in whole] for index in range(size))
-    stacked = _stacked([one_at_a_time(backward, sample) for sample in samples])
+    stacked = stack_samples([one_at_a_time(backward, sample) for sample in samples])
     return [t if t is None else torch._add_batch_dim(t, 0, level) for t in stacked]
 
 
-def _stacked(samples: Sequence[_Tensors]) -> _Tensors:
+def stack_samples(samples: Sequence[_Tensors]) -> _Tensors:
     columns: Any = zip(*samples, strict=True)
     return [None if column[0] is None else torch.stack(column) for column in columns]

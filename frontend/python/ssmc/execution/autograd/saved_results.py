@@ -16,7 +16,7 @@ from ssmc.support.errors import refusal
 
 
 class SavedResults:
-    """Those of one call. Its node of autograd's graph holds this, which must not hold them."""
+    """Watches one call's saved results, weakly, since the call's autograd node holds this."""
 
     def __init__(self, described: Sequence[SavedResult]) -> None:
         self._described = described

@@ -87,9 +87,7 @@ class _DryRun:
             recording, tensors, _ = _record(self.call)
         for name in {*recording.written, *recording.rebinds}:
             tensor = tensors[recording.inputs[name]]
-            if id(tensor) in self._foreign or any(
-                tensor is found for found in recording.discovered
-            ):
+            if id(tensor) in self._foreign or id(tensor) in map(id, recording.discovered):
                 raise refusal(
                     f"export cannot try the model on a copy of '{name}', which it writes to",
                     "make it a buffer, an attribute or an argument",

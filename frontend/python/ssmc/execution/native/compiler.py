@@ -125,10 +125,7 @@ def explain_graph(graph: Json, options: Options, draw: str | os.PathLike[str] | 
     report = ""
     flags = options.flags() + ([f"--draw={os.fspath(draw)}"] if draw else [])
     try:
-        with (
-            graph_file(json.dumps(graph)) as path,
-            running(["explain", path, *flags]) as lines,
-        ):
+        with graph_file(json.dumps(graph)) as path, running(["explain", path, *flags]) as lines:
             report = "".join(lines)
     except Error as error:
         raise Error(f"{error}\n\n{report}".strip()) from None

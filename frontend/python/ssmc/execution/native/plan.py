@@ -101,13 +101,10 @@ class Plan:
         self.tape_bytes: int = self.description["tape_bytes"]
         self._alignment: int = self.description["alignment"]
         self._scratch_bytes: dict[tuple[int, int, torch.device], int] = {}
-        self.forward, self.backward = (
-            [
-                Argument.parse(fields)
-                for fields in (self.description[entry] or {}).get("arguments", ())
-            ]
-            for entry in ("forward", "backward")
-        )
+        self.forward, self.backward = self._arguments("forward"), self._arguments("backward")
+
+    def _arguments(self, entry: str) -> list[Argument]:
+        return list(map(Argument.parse, (self.description[entry] or {}).get("arguments", ())))
 
     def load(self, path: Path) -> None:
         self.handle = c_void_p()

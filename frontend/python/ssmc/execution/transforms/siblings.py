@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ssmc.execution.autograd.gradient_observers import Observers
+from ssmc.recording.autograd.history import Edge, reachable
 from ssmc.support.errors import Source, current_source, refusal
 
 
@@ -26,14 +27,11 @@ def guarded(results: Sequence[Tensor], joined: Sequence[Tensor]) -> list[Tensor]
     return given
 
 
-def _edges_below(tensor: Tensor) -> set[Any]:
-    waiting: list[Any] = [*tensor.grad_fn.next_functions] if tensor.grad_fn else []
-    found = set()
-    while waiting:
-        if (edge := waiting.pop())[0] and edge not in found:
-            found.add(edge)
-            waiting += edge[0].next_functions
-    return found
+def _edges_below(tensor: Tensor) -> set[Edge]:
+    def following(edge: Edge) -> list[Edge]:
+        return [*edge[0].next_functions] if edge[0] else []
+
+    return reachable(following((tensor.grad_fn, 0)), following)
 
 
 class _Guard(torch.autograd.Function):

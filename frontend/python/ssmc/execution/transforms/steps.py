@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ssmc.execution.autograd.cotangents import stack_samples
 from ssmc.recording.tracing.transforms import nested_data
 from ssmc.support.errors import Source
 from ssmc.support.levels import is_wrapped
@@ -146,8 +147,7 @@ class _Pullback(Step):
                 apply(part, marker[i], [_sample(operand, axis, i) for operand, axis in pairs])
                 for i, part in enumerate(self.below)
             ]
-            columns: Any = zip(*samples, strict=True)
-            results: Tensors = [None if c[0] is None else torch.stack(c) for c in columns]
+            results = stack_samples(samples)
         else:
             self.below = _Pullback(step.below, self._wanted)
             self.takes_axis = [*step.takes_axis, *step.gives_axis]

@@ -94,10 +94,8 @@ class Hazards:
 
     def written(self, tensor: Tensor) -> None:
         if not (self._trace.graph.depth or self.muted):
-            storage, write = (
-                storage_of(tensor),
-                _Use(tensor, layout.region(tensor), current_source()),
-            )
+            storage = storage_of(tensor)
+            write = _Use(tensor, layout.region(tensor), current_source())
             for read in self._late.get(storage, ()):
                 if read.region.meets(write.region):
                     raise changed(tensor, read.source)

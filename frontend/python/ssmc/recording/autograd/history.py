@@ -97,7 +97,7 @@ class History:
 
     def walk(self, start: Iterable[Edge]) -> set[Edge]:
         """Returns every edge that a gradient reaches from `start`, including `start`."""
-        return _walk(start, lambda edge: self.before(edge[0]))
+        return reachable(start, lambda edge: self.before(edge[0]))
 
     def nearest(self, start: Edge, among: Container[Edge]) -> list[Edge]:
         """Returns the edges `among` these that a gradient from `start` reaches first."""
@@ -105,7 +105,7 @@ class History:
         def following(edge: Edge) -> list[Edge]:
             return [] if edge in among else self._exact.get(edge[0]) or self.before(edge[0])
 
-        return [edge for edge in _walk(self.before(start[0]), following) if edge in among]
+        return [edge for edge in reachable(self.before(start[0]), following) if edge in among]
 
     def ancestors(self, tensors: Iterable[Tensor]) -> set[Hashable]:
         return {node for node, _ in self.walk(edge_of(t) for t in tensors if t.requires_grad)}
@@ -286,7 +286,7 @@ def _ends_of(entry: Input) -> list[Hashable]:
     return [id(entry.fake), *entry.origins, id(real) if layout.is_leaf(real) else real.grad_fn]
 
 
-def _walk(start: Iterable[Edge], following: Callable[[Edge], list[Edge]]) -> set[Edge]:
+def reachable(start: Iterable[Edge], following: Callable[[Edge], list[Edge]]) -> set[Edge]:
     found: set[Edge] = set()
     waiting = list(start)
     while waiting:

@@ -11,27 +11,15 @@ from typing import Any
 
 from ssmc.support.layout import Region
 
+_POOLS = ("AvgPool{}D", "AdaptiveAvgPool{}D", "AdaptiveMaxPool{}D", "FractionalMaxPool{}D")
+_SAVING_SELF = (
+    *("Gather", "Take", "MaskedSelect", "Cummax", "Cummin", "FftR2C", "NllLoss", "NllLoss2D"),
+    *(f"{side}Pad{rank}D" for side in ("Reflection", "Replication") for rank in (1, 2, 3)),
+    *(pool.format(rank) for pool in (*_POOLS, "MaxPool{}DWithIndices") for rank in (2, 3)),
+)
 #: The tensors that each type of autograd node saves only to know their shape or dtype.
 _UNREAD = {
-    **{
-        f"{op}Backward0": ("self",)
-        for op in (
-            *("Gather", "Take", "MaskedSelect", "Cummax", "Cummin", "FftR2C"),
-            *("NllLoss", "NllLoss2D"),
-            *(f"{side}Pad{rank}D" for side in ("Reflection", "Replication") for rank in (1, 2, 3)),
-            *(
-                pool.format(rank)
-                for pool in (
-                    "AvgPool{}D",
-                    "AdaptiveAvgPool{}D",
-                    "MaxPool{}DWithIndices",
-                    "AdaptiveMaxPool{}D",
-                    "FractionalMaxPool{}D",
-                )
-                for rank in (2, 3)
-            ),
-        )
-    },
+    **{f"{op}Backward0": ("self",) for op in _SAVING_SELF},
     "ComplexBackward0": ("real", "imag"),
     "DivBackward2": ("self", "other"),  # With a rounding mode.
     "IndexCopyBackward0": ("source",),

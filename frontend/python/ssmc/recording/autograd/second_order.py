@@ -100,7 +100,7 @@ def _paths(
     ends: Mapping[str, Sequence[Hashable]],
     bits: Mapping[str, int],
 ) -> dict[str, int]:
-    """It may find a path that eager does not have, where a node saves more than it reads."""
+    """Maps each input to a mask of the inputs that its gradient may depend on."""
     before = {node: [n for n, _ in history.before(node)] for node, _ in history.walk(results)}
     order = list(TopologicalSorter(before).static_order())
     inputs: dict[Hashable, int] = defaultdict(int)

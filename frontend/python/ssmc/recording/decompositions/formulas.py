@@ -11,6 +11,7 @@ from torch.nn.functional import logsigmoid, pad
 
 from ssmc.recording.decompositions.causal import finite_part, nan_after_failure
 from ssmc.recording.decompositions.mlstm import mlstm_node
+from ssmc.support.modes import autocast_dtype
 
 State = tuple[Tensor, Tensor, Tensor]
 
@@ -90,9 +91,7 @@ def mlstm(
 def product_dtype(*operands: Tensor) -> torch.dtype:
     """Returns the dtype of a matrix product of these, taking autocast into account."""
     dtype = functools.reduce(torch.promote_types, (x.dtype for x in operands))
-    device = operands[0].device.type
-    is_cast = torch.is_autocast_enabled(device) and dtype != torch.float64
-    return torch.get_autocast_dtype(device) if is_cast else dtype
+    return dtype if dtype == torch.float64 else autocast_dtype(operands[0].device.type) or dtype
 
 
 @dataclass(frozen=True)

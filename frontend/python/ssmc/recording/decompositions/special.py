@@ -11,16 +11,8 @@ from torch import Tensor
 from ssmc.recording.core.current import current_tracer
 
 #: The Bernoulli numbers B2, B4 and so on, by index. From `_LARGE` on they give 15 digits.
-_BERNOULLI = {
-    2: 1 / 6,
-    4: -1 / 30,
-    6: 1 / 42,
-    8: -1 / 30,
-    10: 5 / 66,
-    12: -691 / 2730,
-    14: 7 / 6,
-    16: -3617 / 510,
-}
+_BERNOULLI = {2: 1 / 6, 4: -1 / 30, 6: 1 / 42, 8: -1 / 30, 10: 5 / 66, 12: -691 / 2730}
+_BERNOULLI |= {14: 7 / 6, 16: -3617 / 510}
 _LARGE = 8
 #: More than 95% of proposals are accepted, so fewer than one draw in 10^10 has none.
 _PROPOSALS = 8
@@ -38,12 +30,8 @@ def _parts(x: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     x = x.double()
     positive = torch.where(x < 0, 1 - x, x)
     small = positive < _LARGE
-    return (
-        positive,
-        small,
-        torch.where(small, positive + _LARGE, positive),
-        math.pi * (x - x.round()),
-    )
+    large = torch.where(small, positive + _LARGE, positive)
+    return positive, small, large, math.pi * (x - x.round())
 
 
 def _over_steps(x: Tensor, combine: Any, term: Callable[[Tensor], Tensor]) -> Tensor:

@@ -10,28 +10,28 @@ from collections.abc import Hashable, Iterator
 from itertools import islice
 from typing import Any
 
-#: How many pairs are kept of one instruction.
-_MOST_PAIRS = 64
+#: At most this many pairs of operands are kept for one instruction.
+_MAX_PAIRS = 64
 _DIVISIONS = ("%", "//", "%=", "//=", "divmod")
 _COMPARISONS = ("<", "<=", "==", "!=", ">", ">=", "min", "max")
 
 
 class Comparisons:
     def __init__(self) -> None:
-        #: By instruction, and by whether that divides, its operands each time that it has run.
+        #: The operands of each run of an instruction, keyed by it and by whether it divides.
         self._pairs: dict[tuple[Hashable, bool], list[tuple[float, float]]] = defaultdict(list)
 
     def note(self, instruction: Hashable, operator: str, a: Any, b: Any) -> None:
         is_numeric = type(a) in (int, float) and type(b) in (int, float)
         if is_numeric and operator in (*_DIVISIONS, *_COMPARISONS):
             pairs = self._pairs[instruction, operator in _DIVISIONS]
-            if len(pairs) < _MOST_PAIRS:
+            if len(pairs) < _MAX_PAIRS:
                 pairs.append((a, b))
 
     def note_search(self, instruction: Hashable, key: object, container: Any) -> None:
         """A test of membership, or a look-up, compares the key with what the container holds."""
         if type(key) is int and type(container) in (range, tuple, list, set, frozenset, dict):
-            for item in islice(container, _MOST_PAIRS):
+            for item in islice(container, _MAX_PAIRS):
                 self.note(instruction, "==", key, item)
 
     def turning_points(self, longer: "Comparisons") -> Iterator[tuple[Hashable, int]]:

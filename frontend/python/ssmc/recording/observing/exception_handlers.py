@@ -29,9 +29,7 @@ def _has_except(frame: FrameType) -> bool:
         names = (each.opname for each in code if each.offset >= offset)
         if next(names) == "PUSH_EXC_INFO":
             loading = ("LOAD_", "BUILD_TUPLE", "EXTENDED_ARG")
-            if next(n for n in names if not n.startswith(loading)) in (
-                "CHECK_EXC_MATCH",
-                "POP_TOP",
-            ):
+            first = next(name for name in names if not name.startswith(loading))
+            if first in ("CHECK_EXC_MATCH", "POP_TOP"):
                 return True
     return False

@@ -27,10 +27,10 @@ from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
 
 from ssmc.recording.observing.shared_arrays import SharedArrays
-from ssmc.state.late_reads import LateRead, changed, fetched, is_same
+from ssmc.state.late_reads import LateRead, changed, is_same
 from ssmc.state.objects import is_mutable_class, is_value, is_written_in_python
 from ssmc.state.outside import Outside
-from ssmc.state.places import MISSING, Answer, Attribute, Cell, Entry, SpecialMethods, join
+from ssmc.state.places import MISSING, Answer, Attribute, Cell, Entry, SpecialMethods, fetched, join
 from ssmc.state.snapshot import FUNCTION_PARTS
 from ssmc.support.errors import Error, Source, current_source, refusal
 

@@ -57,10 +57,7 @@ def _is_inexact(value: object) -> bool:
 
 class CustomFunctions:
     def __init__(self, trace: Trace, history: History, hazards: Hazards, ops: OpRecorder) -> None:
-        self._trace = trace
-        self._history = history
-        self._hazards = hazards
-        self._ops = ops
+        self._trace, self._history, self._hazards, self._ops = trace, history, hazards, ops
         self._nesting: Counter[type] = Counter()
         self.applied: list[Applied] = []
 
@@ -108,13 +105,8 @@ class CustomFunctions:
         if tracked:
             self._record(function, node, context, args, outputs, results, tracked, source)
             node.mark_dirty(*(y for y in results if id(y) in dirty))
-        node.mark_non_differentiable(
-            *(
-                y
-                for i, y in enumerate(results)
-                if isinstance(y, Tensor) and i not in tracked and tracked
-            )
-        )
+        others = [y for i, y in enumerate(results) if tracked and i not in tracked]
+        node.mark_non_differentiable(*(y for y in others if isinstance(y, Tensor)))
         return tuple(results) if isinstance(returned, tuple) else results[0]
 
     def _forward(
@@ -223,9 +215,7 @@ class CustomFunctions:
                     backwards[used] = with_unused_paths(
                         record(used), used, whole, entry["results"], graph.values
                     )
-                except (
-                    Exception
-                ) as error:  # Eager would raise it only if these results were unused.
+                except Exception as error:  # Eager raises only if these results are unused.
                     backwards[used] = refuse(f".backward fails on a cotangent of None: {error}")
         otherwise = refuse(" takes None for unused results, which ssmc cannot give it here")
         sensitive = SensitiveFunction(entry["results"][0], backwards, otherwise)
@@ -308,10 +298,7 @@ class CustomFunctions:
             self._hazards.end_backward(old_storages)
             trace.observer.findings.end_backward()
         if once:
-            sources = [
-                *(given[tracked[position]] for position in used),
-                *(args[i] for i in gradients),
-            ]
+            sources = [*(given[tracked[i]] for i in used), *(args[i] for i in gradients)]
             self._forbid_derivative(list(gradients.values()), sources, function, source)
         return names, {index: reference(gradient) for index, gradient in gradients.items()}
 

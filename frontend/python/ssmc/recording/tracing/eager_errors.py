@@ -21,15 +21,9 @@ from ssmc.support.recording_flag import is_recording
 
 aten = torch.ops.aten
 _Named = Mapping[str, Any]
-_RANGES = {
-    **{
-        t: (torch.iinfo(t).min, torch.iinfo(t).max)
-        for t in (torch.uint8, torch.int8, torch.int16, torch.int32)
-    },
-    **{
-        t: (torch.finfo(t).min, torch.finfo(t).max)
-        for t in (torch.float16, torch.bfloat16, torch.float32)
-    },
+_LIMITS: dict[object, torch.iinfo | torch.finfo] = {
+    **{t: torch.iinfo(t) for t in (torch.uint8, torch.int8, torch.int16, torch.int32)},
+    **{t: torch.finfo(t) for t in (torch.float16, torch.bfloat16, torch.float32)},
 }
 
 # A fake tensor would log each such error, though the model may be about to handle it.
@@ -87,9 +81,9 @@ def looks_wrong(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) 
 def _number_does_not_fit(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
     """Eager refuses to fill a narrow tensor with such a number, though it will add one."""
     dtype = kwargs.get("dtype") or (args[0].dtype if args and isinstance(args[0], Tensor) else None)
-    if dtype not in _RANGES:
+    if dtype not in _LIMITS:
         return False
-    lowest, highest = _RANGES[dtype]
+    lowest, highest = _LIMITS[dtype].min, _LIMITS[dtype].max
     numbers = (x for x in (*args, *kwargs.values()) if type(x) in (int, float) and math.isfinite(x))
     return not all(lowest <= number <= highest for number in numbers)
 

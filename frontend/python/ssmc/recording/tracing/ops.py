@@ -50,12 +50,8 @@ class OpRecorder(TorchDispatchMode):
         self.writes: dict[StorageWeakRef, Source | None] = {}
         #: The inputs whose shape or strides were changed in place, and where.
         self.reshaped: dict[Input, Source | None] = {}
-        self._trace = trace
-        self._reads = reads
-        self._hazards = hazards
-        self._history = history
-        self._branches = branches
-        self._importable = importable
+        self._trace, self._reads, self._importable = trace, reads, importable
+        self._hazards, self._history, self._branches = hazards, history, branches
         self._expanding: list[OpOverload] = []
         self._function_start = 0
 

@@ -48,10 +48,7 @@ _VERSION = vars(torch._C.TensorBase)["_version"]
 _LITERALS = (torch.tensor, torch.as_tensor, Tensor.new_tensor)
 _SPLITS = (torch.tensor_split, Tensor.tensor_split)
 #: Functions that are written in plain ops instead, and so can be transformed.
-_PLAIN_FORMS: dict[object, Callable[..., Any]] = {
-    **attention.FORMS,
-    **recurrent.FORMS,
-}
+_PLAIN_FORMS: dict[object, Callable[..., Any]] = attention.FORMS | recurrent.FORMS
 #: These replace handlers when an operand is a wrapper of `torch.func`. Others run unchanged.
 _FOR_WRAPPERS: dict[object, Callable[..., Any]] = {
     torch.autograd.grad: transforms.grad,
