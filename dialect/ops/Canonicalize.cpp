@@ -267,6 +267,16 @@ Value dropNeutral(Op op, OpSite) {
   return {};
 }
 
+/// x + 0  ->  x, unless the sum is read by an op that tells -0 from 0. Programs add zero before
+/// such an op to turn the first into the second.
+Value dropAddedZero(AddOp op, OpSite site) {
+  auto readsSign = [](OpOperand &use) {
+    return isa<Atan2Op>(use.getOwner()) ||
+           (isa<DivOp>(use.getOwner()) && use.getOperandNumber() == 1);
+  };
+  return llvm::any_of(op->getUses(), readsSign) ? Value() : dropNeutral<AddOp, 0, true>(op, site);
+}
+
 /// A finite factor cannot turn a zero cotangent into NaN.
 Value simplifyGradMul(GradMulOp op, OpSite site) {
   if (isZero(op.getA()))
@@ -398,10 +408,9 @@ void SsmDialect::getCanonicalizationPatterns(RewritePatternSet &patterns) const 
     sliceBeforeComputing, joinAdjacentSlices, argmaxBeforeMerge,
     cancelInverse<AsRealOp, AsComplexOp>, cancelInverse<AsComplexOp, AsRealOp>,
     cancelInverse<ConjOp, ConjOp>, cancelInverse<NegOp, NegOp>, foldConstants, hoistAboveArrange,
-    hoistAboveMerge, dropNeutral<AddOp, 0, true>, dropNeutral<SubOp, 0, false>,
-    dropNeutral<MulOp, 1, true>, dropNeutral<DivOp, 1, false>, simplifyGradMul, simplifyConvert,
-    convertPieces, partOfComplex<RealOp, 0>, partOfComplex<ImagOp, 1>, addDisjointPieces,
-    simplifyContract);
+    hoistAboveMerge, dropAddedZero, dropNeutral<SubOp, 0, false>, dropNeutral<MulOp, 1, true>,
+    dropNeutral<DivOp, 1, false>, simplifyGradMul, simplifyConvert, convertPieces,
+    partOfComplex<RealOp, 0>, partOfComplex<ImagOp, 1>, addDisjointPieces, simplifyContract);
 }
 
 } // namespace mlir::ssm

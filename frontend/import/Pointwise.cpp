@@ -120,6 +120,13 @@ Term integerPower(Term x, Term exponent) {
   return select((exponent < 0) & ~equal(abs(x), 1), 0, product);
 }
 
+/// Whether x^e is an n-th root, or a power of a cube root, with an exponent that float32 would
+/// round. Such a power of a whole number is often whole, as in 125^(1/3).
+bool isRoundedRoot(double e) {
+  auto isWhole = [](double x) { return std::abs(x - std::round(x)) < 1e-12; };
+  return e != double(float(e)) && (isWhole(1 / e) || isWhole(3 * e));
+}
+
 Results power(const Node &n) {
   Term x = n.operand(), y = n.operand("exponent");
   bool exact = !isInexact(x.element());
@@ -135,6 +142,11 @@ Results power(const Node &n) {
       return sqrt(x);
     if (e == -0.5 && !isComplex(x))
       return rsqrt(x);
+    if (x.element().isF32() && isRoundedRoot(e))
+      return pow(x.to(n.site.builder->getF64Type()), e).to(x.element());
+    // The gradient is zero, also at a NaN, as that of floor is.
+    if (e == 0 && isa<FloatType>(x.element()) && !n.arg("exponent").has("tensor"))
+      return apply<GraftOp>(x.like(1), apply<FloorOp>(x));
   }
   if (isComplex(x)) // Selecting the base too keeps log(0) out of the gradient.
     return select(equal(x, 0), equal(y, 0).to(x.element()), exp(y * log(nonzero(x))));
@@ -181,7 +193,8 @@ Term softplus(Term x) {
 Term logit(const Node &n, Term x) {
   if (n.has("eps") && n.real("eps") >= 0) {
     Term low = x.like(n.real("eps")), high = 1 - low;
-    x = select(x < low, low, select(x > high, high, x));
+    Term outside = select(x < low, low, select(x > high, high, detach(x)));
+    x = select((x >= low) & (x <= high), x, outside);
   }
   Term defined = select((x < 0) | (x > 1), x.like(NAN), 1);
   return apply<GraftOp>(log(x / (1 - x)), defined * (log(x) - log1p(-x)));
@@ -346,7 +359,7 @@ void addPointwise(Lowerings &table) {
   FORMULA("threshold", select(x <= n.operand("threshold"), n.operand("value"), x));
   FORMULA("hardtanh", select(x <= n.operand("min_val"), n.operand("min_val"),
                              select(x >= n.operand("max_val"), n.operand("max_val"), x)));
-  FORMULA("hardsigmoid", hardSigmoid(x));
+  FORMULA("hardsigmoid", select(isNan(x), detach(x), hardSigmoid(x)));
   FORMULA("hardswish", x * hardSigmoid(x));
   FORMULA("elu",
           n.real("scale") * select(x > 0, x, n.real("alpha") * expm1(x * n.real("input_scale"))));

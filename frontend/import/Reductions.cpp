@@ -87,13 +87,29 @@ Results variance(const Node &n) {
   return results;
 }
 
+template <bool Largest>
+Term extreme(Term x, ArrayRef<int64_t> axes) {
+  return Largest ? x.max(axes) : x.min(axes);
+}
+
+/// An extreme in which NaNs share the gradient as ties do. In `amax` they make all of it NaN.
+template <bool Largest>
+Term extremeWithNanTies(Term x, ArrayRef<int64_t> axes) {
+  Term best = extreme<Largest>(x, axes);
+  if (!isa<FloatType>(x.element()))
+    return best;
+  Term chosen = equal(x, best.spread(axes, x.shape())) | ~equal(x, x), wide = widened(x);
+  Term share = select(chosen, wide, 0).sum(axes) / chosen.to(wide.element()).sum(axes);
+  return apply<GraftOp>(best, share.to(x.element()));
+}
+
 Results vectorNorm(const Node &n) {
   Term x = widened(n.tensor());
   x = isComplex(x) ? x : x.to(n.arithmetic());
   Shape axes = reducedAxes(n, x);
   double order = n.real("ord");
   if (std::isinf(order))
-    return order > 0 ? abs(x).max(axes) : abs(x).min(axes);
+    return (order > 0 ? extremeWithNanTies<true> : extremeWithNanTies<false>)(abs(x), axes);
   if (order == 0)
     return (~equal(x, 0)).to(n.arithmetic()).sum(axes);
   if (order == 1)
@@ -102,11 +118,6 @@ Results vectorNorm(const Node &n) {
                     ? squaredMagnitude(x)
                     : select(equal(x, 0), order > 0 ? 0 : INFINITY, pow(nonzero(abs(x)), order));
   return safeRoot(powers.sum(axes), order);
-}
-
-template <bool Largest>
-Term extreme(Term x, ArrayRef<int64_t> axes) {
-  return Largest ? x.max(axes) : x.min(axes);
 }
 
 /// Along `dim`, or over all elements in row-major order.
@@ -129,7 +140,7 @@ Results extremeWithIndex(const Node &n) {
   if (n.has("other"))
     return (Largest ? maximum : minimum)(n.operand(), n.operand("other"));
   if (!n.has("dim"))
-    return extreme<Largest>(n.tensor(), allAxes(n.tensor().rank()));
+    return extremeWithNanTies<Largest>(n.tensor(), allAxes(n.tensor().rank()));
   auto [x, axis] = searched(n);
   Term index = argmax(x, axis, !Largest);
   Term chosen = equal(x.site.iota(x.shape(), axis), index.spread(axis, x.shape()));

@@ -32,6 +32,19 @@ def test_exact_powers(backend, dtype, tens):
     )
 
 
+def test_roots_of_exact_powers(backend):
+    k = torch.arange(1.0, 200)
+    cubes, fifths = k**3, k[:27] ** 5
+    assert_exact(backend, lambda x, y: (x ** (1 / 3), x ** (2 / 3), y**0.2), cubes, fifths)
+
+
+def test_adding_zero_clears_the_sign_of_zero(backend):
+    def model(x):
+        return 1 / (x + 0.0), torch.atan2(0 + x, x - 1) > 0, (x + 0).signbit()
+
+    assert_exact(backend, model, torch.tensor([-0.0, 0.0, -2.0]))
+
+
 @pytest.mark.usefixtures("interpreter")
 @pytest.mark.parametrize("p", [1.5, -0.2, torch.nan])
 def test_a_bad_probability(p):

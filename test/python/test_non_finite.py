@@ -90,3 +90,25 @@ def test_attention_inside_pytorchs_own_module(interpreter):
     options = {"attn_mask": mask, "is_causal": True, "need_weights": False}
     actual, expected = (call(q, k, v, **options)[0] for call in (ssmc.compile(layer), layer))
     torch.testing.assert_close(actual[:7], expected[:7])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.amax(1),
+        lambda x: x.amin(1),
+        lambda x: x.max(),
+        lambda x: x[2:].min(),
+        lambda x: x.norm(math.inf, dim=1),
+        lambda x: x**0,
+        lambda x: x.logit(1e-3),
+        F.hardsigmoid,
+        lambda x: F.smooth_l1_loss(x, torch.zeros_like(x)),
+        lambda x: F.huber_loss(x, torch.zeros_like(x)),
+    ],
+)
+def test_gradients_at_a_nan(function, interpreter):
+    x = torch.tensor([[0.5, math.nan, 2], [math.nan, math.nan, 0], [-1, 0.25, -1]]).requires_grad_()
+    results = [call(x) for call in (ssmc.compile(function), function)]
+    actual, expected = ((y, torch.autograd.grad(y.sum(), x)) for y in results)
+    torch.testing.assert_close(actual, expected, equal_nan=True)

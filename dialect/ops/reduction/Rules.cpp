@@ -32,12 +32,14 @@ Elements extreme(Reduction op, const Scalar *source, double direction) {
   });
 }
 
-/// Ties share the cotangent evenly.
+/// Ties share the cotangent evenly. As in eager, a row with a NaN gets a gradient of NaN.
 Value pullBackExtreme(Reduction op, Term g) {
-  Term x = g.site(op->getOperand(0));
-  Term chosen = equal(x, g.site(op->getResult(0)).spread(op.getAxes(), x.shape()));
+  Term x = g.site(op->getOperand(0)), best = g.site(op->getResult(0));
+  auto spread = [&](Term each) { return each.spread(op.getAxes(), x.shape()); };
+  Term chosen = equal(x, spread(best));
   Term share = g / chosen.to(g.element()).sum(op.getAxes());
-  return select(chosen, share.spread(op.getAxes(), x.shape()), 0);
+  Term others = select(equal(best, best) | equal(g, 0), 0, g.like(NAN));
+  return select(chosen, spread(share), spread(others));
 }
 
 } // namespace

@@ -84,7 +84,8 @@ def _log_sum(terms: Sequence[Tensor]) -> Tensor:
 def huber(x: Tensor, target: Tensor, reduction: int = 1, delta: float = 1.0) -> Tensor:
     """PyTorch's decomposition squares an absolute value, which has no curvature at zero."""
     error = x.to(torch.promote_types(x.dtype, torch.float32)) - target
-    each = torch.where(error.abs() < delta, 0.5 * error * error, delta * (error.abs() - delta / 2))
+    # A NaN takes the square, whose gradient is NaN too.
+    each = torch.where(error.abs() >= delta, delta * (error.abs() - delta / 2), 0.5 * error * error)
     return each.mean() if reduction == 1 else each.sum() if reduction == 2 else each
 
 
