@@ -35,8 +35,9 @@ function(ssmc_tablegen target source)
     set(output ${PROJECT_BINARY_DIR}/generated/${output})
     add_custom_command(OUTPUT ${output}
       COMMAND mlir-tblgen ${pair} -I ${PROJECT_SOURCE_DIR} -I ${LLVM_INCLUDE_DIR}
-              --write-if-changed ${CMAKE_CURRENT_SOURCE_DIR}/${source} -o ${output}
-      DEPENDS ${definitions})
+              -I ${PROJECT_BINARY_DIR}/generated --write-if-changed
+              ${CMAKE_CURRENT_SOURCE_DIR}/${source} -o ${output}
+      DEPENDS ${definitions} ${PROJECT_BINARY_DIR}/generated/SsmFamilies.td)
     list(APPEND outputs ${output})
   endforeach()
   add_custom_target(${target} DEPENDS ${outputs})

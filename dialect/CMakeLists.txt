@@ -1,4 +1,19 @@
+# Each family of ops is a folder of ops/. The first six may use each other, and any later one may
+# use those before it.
+set(families pointwise shape reduction index product control fourier recurrence conv modal search)
+
+foreach(family IN LISTS families)
+  string(APPEND registrations "SSM_FAMILY(${family})\n")
+  file(GLOB definitions CONFIGURE_DEPENDS ops/${family}/*.td)
+  foreach(file IN LISTS definitions)
+    string(APPEND includes "include \"${file}\"\n")
+  endforeach()
+endforeach()
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/SsmFamilies.inc CONTENT "${registrations}")
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/SsmFamilies.td CONTENT "${includes}")
+
 ssmc_tablegen(ssmc-interfaces-generated core/Base.td
+  SsmEnums.h.inc:-gen-enum-decls SsmEnums.cpp.inc:-gen-enum-defs
   SsmInterfaces.h.inc:-gen-op-interface-decls SsmInterfaces.cpp.inc:-gen-op-interface-defs)
 ssmc_tablegen(ssmc-ops-generated Ops.td
   SsmDialect.h.inc:-gen-dialect-decls SsmDialect.cpp.inc:-gen-dialect-defs

@@ -40,10 +40,19 @@ Scalar expm1Of(Scalar z) {
 
 } // namespace
 
-LogicalResult ConvertOp::verify() {
-  if (isComplex(getA()) != isComplex(*this))
-    return emitOpError("cannot convert between real and complex; use ssm.complex or ssm.real");
-  return success();
+ArrayRef<const Family *> families() {
+  static constexpr std::array all{
+#define SSM_FAMILY(name) &name##Family,
+#include "SsmFamilies.inc"
+#undef SSM_FAMILY
+  };
+  return all;
+}
+
+void SsmDialect::getCanonicalizationPatterns(RewritePatternSet &patterns) const {
+  for (const Family *family : families())
+    if (family->addCanonicalPatterns)
+      family->addCanonicalPatterns(patterns);
 }
 
 void SsmDialect::initialize() {
@@ -51,12 +60,14 @@ void SsmDialect::initialize() {
 #define GET_OP_LIST
 #include "SsmOps.cpp.inc"
       >();
+  for (const Family *family : families())
+    if (family->attachInterfaces)
+      family->attachInterfaces(*getContext());
 }
 
 } // namespace mlir::ssm
 
 #include "SsmDialect.cpp.inc"
-#include "SsmInterfaces.cpp.inc"
 
 #define GET_OP_CLASSES
 #include "SsmOps.cpp.inc"

@@ -12,7 +12,11 @@ StringRef breach(Operation &op, Contract contract) {
   if (contract == Contract::Functional || contract == Contract::Real) {
     if (isa<CustomOp>(op))
       return contract == Contract::Real ? "steers gradients; run ssm-differentiate first" : "";
-    if (!isa<Computation, func::ReturnOp>(op))
+    if (isa<Composite>(op))
+      return contract == Contract::Real ? "has no algorithm; run ssm-choose first" : "";
+    // A check in a custom backward stays an op until a derivative that runs it is built.
+    bool deferred = isa<CheckOp>(op) && isa<CustomOp>(op.getParentOp());
+    if (!isa<Computation>(op) && !op.hasTrait<OpTrait::IsTerminator>() && !deferred)
       return "is not a computation on values; run ssm-functionalize first";
     if (contract == Contract::Real &&
         (llvm::any_of(op.getOperands(), isComplex) || llvm::any_of(op.getResults(), isComplex)))
@@ -32,9 +36,14 @@ LogicalResult verifyContract(ModuleOp module, Contract contract) {
   for (auto function : module.getOps<func::FuncOp>()) {
     if (!function.getBody().hasOneBlock())
       return function.emitOpError("must have exactly one block");
-    for (Operation &op : function.front())
-      if (StringRef problem = breach(op, contract); !problem.empty())
-        return op.emitOpError(problem);
+    auto check = [&](Operation *op) {
+      if (StringRef problem = breach(*op, contract); !problem.empty())
+        return WalkResult(op->emitOpError(problem));
+      // A launch's own verifier checks what lies inside it.
+      return contract <= Contract::Real ? WalkResult::advance() : WalkResult::skip();
+    };
+    if (function.getBody().walk<WalkOrder::PreOrder>(check).wasInterrupted())
+      return failure();
   }
   return success();
 }

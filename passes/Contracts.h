@@ -7,7 +7,7 @@
 namespace mlir::ssm {
 
 enum class Contract {
-  Functional, ///< Straight-line functions of ssm's ops on values; no mutation.
+  Functional, ///< Only ssm's ops on values, in regions too; no mutation.
   Real,       ///< Functional, with no complex type.
   Launches,   ///< Only buffers and kernels.
   Planned,    ///< Launches, with every buffer placed.

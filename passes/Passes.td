@@ -24,12 +24,12 @@ def Stream : Ssm_Pass<"ssm-stream"> {
 }
 
 def Choose : Ssm_Pass<"ssm-choose"> {
-  let summary = "Pick the algorithm of each long convolution, by its estimated cost, and of each mLSTM";
+  let summary = "Give each op that has several algorithms the one with the least estimated cost";
   let options = [targetOption,
                  Option<"preferred", "prefer", "std::string", "",
                         "An algorithm to take wherever it applies: fft, tensor-fft or chunked">,
-                 Option<"chunkwise", "chunkwise", "bool", "true",
-                        "If false, mLSTMs become plain ops, which have higher derivatives">,
+                 Option<"decompose", "decompose", "bool", "false",
+                        "Write each composite op in plain ops, which have higher derivatives">,
                  plainOption];
 }
 

@@ -25,7 +25,7 @@ void addAllPasses(OpPassManager &manager, const ssmc::CompileOptions &options) {
   if (options.stream > 0)
     manager.addPass(createStream({options.stream}));
   manager.addPass(createChoose({options.target, options.convolution,
-                                options.fuse && options.derivative == 0, options.plainKernels}));
+                                !options.fuse || options.derivative > 0, options.plainKernels}));
   addDerivatives(manager, options);
   manager.addPass(createLowerComplex());
   manager.addPass(

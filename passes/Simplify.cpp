@@ -19,7 +19,7 @@ void eraseGradientPaths(Operation *root) {
 
 void eraseUnused(func::FuncOp function) {
   for (Operation &op : llvm::make_early_inc_range(llvm::reverse(function.front())))
-    if (op.getNumResults() > 0 && op.use_empty())
+    if (op.getNumResults() > 0 && op.use_empty() && !isa<ExchangeOp>(op))
       op.erase();
 }
 

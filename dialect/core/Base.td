@@ -3,6 +3,7 @@
 #ifndef SSM_BASE_TD
 #define SSM_BASE_TD
 
+include "mlir/IR/EnumAttr.td"
 include "mlir/IR/OpBase.td"
 include "mlir/Interfaces/InferTypeOpInterface.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
@@ -32,6 +33,13 @@ def BoolValues : Ssm_TensorOf<[I1], "i1">;
 def Ordered : Ssm_TensorOf<[F32, F64, I64], "f32, f64 or i64">;
 def Summable : Ssm_TensorOf<[F32, F64, I64, Ssm_Complex], "f32, f64, i64 or complex numbers">;
 
+// The cases have the names of those of the kernels' ssmc::Combine.
+def Combine : I32EnumAttr<"Combine", "the operation that combines two elements",
+    [I32EnumAttrCase<"Sum", 0>, I32EnumAttrCase<"Product", 1>, I32EnumAttrCase<"Max", 2>,
+     I32EnumAttrCase<"Min", 3>]> {
+  let cppNamespace = "::mlir::ssm";
+}
+
 class Ssm_Interface<string name> : OpInterface<name> {
   let cppNamespace = "::mlir::ssm";
 }
@@ -50,8 +58,16 @@ def Computation : Ssm_Interface<"Computation"> {
 }
 
 def Composite : Ssm_Interface<"Composite"> {
-  let description = "An op whose derivatives are those of its form in plainer ops.";
-  let methods = [InterfaceMethod<"", "::mlir::Value", "decompose", (ins "OpSite":$site)>];
+  let description = [{
+    An op with any number of results, whose derivatives are those of its form in plainer ops. It
+    has no kernel, so its family must offer the choose pass an algorithm that replaces it.
+  }];
+  let methods = [
+    InterfaceMethod<"The float64 meaning of each result, on row-major elements.",
+      "::llvm::SmallVector<Elements>", "evaluate",
+      (ins "::llvm::ArrayRef<Elements::const_pointer>":$operands)>,
+    InterfaceMethod<"", "::llvm::SmallVector<Term>", "decompose", (ins "OpSite":$site)>,
+  ];
 }
 
 def Pointwise : Ssm_Interface<"Pointwise"> {
@@ -94,7 +110,52 @@ def Aliasing : Ssm_Interface<"Aliasing"> {
 def Reduction : Ssm_Interface<"Reduction"> {
   let methods = [
     InterfaceMethod<"", "::llvm::ArrayRef<int64_t>", "getAxes">,
-    InterfaceMethod<"The member of ssmc::Combine.", "::llvm::StringRef", "combine">,
+    InterfaceMethod<"", "::mlir::ssm::Combine", "combine">,
+  ];
+}
+
+def MatrixProduct : Ssm_Interface<"MatrixProduct"> {
+  let description = [{
+    An op whose kernel reads its operands from memory. Forward stores those operands in any case,
+    which makes them cheap to save for backward.
+  }];
+  let methods = [
+    InterfaceMethod<"Whether only slices of the result are stored, so that it cannot be saved whole.",
+      "bool", "isStoredInSlices", (ins), "", "return false;">,
+  ];
+}
+
+def Stepwise : Ssm_Interface<"Stepwise"> {
+  let description = "An op that the stream pass can rebuild for a block of time, with no state.";
+  let methods = [
+    InterfaceMethod<[{
+        For each operand, the axis that runs along axis `time` of the result, or -1 if the operand
+        is the same at every step. Fails if a step of the result depends on other steps, or on
+        which step it is. The default suits an op whose operands have the result's axes, and which
+        moves elements at most along its attribute `axis`.
+      }], "::mlir::FailureOr<Shape>", "operandTimeAxes", (ins "int64_t":$time), "", [{
+        if constexpr (requires(ConcreteOp op) { op.getAxis(); })
+          if (int64_t($_op.getAxis()) == time)
+            return failure();
+        return Shape($_op->getNumOperands(), time);
+      }]>,
+  ];
+}
+
+def Recurrent : Ssm_Interface<"Recurrent"> {
+  let description = [{
+    An op that mixes steps along the last axis of its first operand, and that the stream pass can
+    rebuild for a block of time by carrying a state from each block to the next.
+  }];
+  let methods = [
+    InterfaceMethod<"Whether this particular op has such a state.", "bool", "canStream">,
+    InterfaceMethod<"What an op must be to have one, in the words of an error.",
+      "::llvm::StringRef", "streamableForm">,
+    InterfaceMethod<[{
+        The result for one block of the first operand, and the state after it. It calls `addState`
+        once with a shape, to get the state before the block: complex128, and zero at first.
+      }], "std::pair<Term, Term>", "advance",
+      (ins "Term":$block, "::llvm::function_ref<Term(ArrayRef<int64_t>)>":$addState)>,
   ];
 }
 
@@ -107,17 +168,30 @@ def Access : Ssm_Interface<"Access"> {
   ];
 }
 
-// Marks an op that acts on real and imaginary parts separately, and on both alike.
-def RealLinear : NativeOpTrait<"RealLinear"> {
+class Ssm_Trait<string name, code declaration = ""> : NativeOpTrait<name, [], declaration> {
   let cppNamespace = "::mlir::ssm";
 }
 
-class Implements<OpInterface interface> : DeclareOpInterfaceMethods<interface>;
+// Marks an op that acts on real and imaginary parts separately, and on both alike.
+def RealLinear : Ssm_Trait<"RealLinear">;
+
+// The op is pure once tensors no longer alias. See getValueEffects in Interfaces.h.
+def ValueEffects : TraitList<[MemoryEffectsOpInterface, Ssm_Trait<"ValueEffects">]>;
+
+// The op defines `infer`, which gives builders the result's type and also verifies the op. Where
+// that type is simply an operand's, a trait such as AllTypesMatch does both instead.
+def InfersType : TraitList<[InferTypeOpInterface,
+                            Ssm_Trait<"InfersType", "static Inferred infer(Adaptor op);">]>;
+
+// The op defines the interface's methods, including the `overridden` ones that have a default.
+class Implements<OpInterface interface, list<string> overridden = []>
+    : DeclareOpInterfaceMethods<interface, overridden>;
+defvar MapsTimeAxis = Implements<Stepwise, ["operandTimeAxes"]>;
 
 class Ssm_Op<string mnemonic, list<Trait> traits = []> : Op<Ssm_Dialect, mnemonic, traits>;
 
-class Ssm_ValueOp<string mnemonic, list<Trait> traits = []>
-    : Ssm_Op<mnemonic, !listconcat([Pure, Implements<Computation>], traits)> {
+class Ssm_ValueOp<string mnemonic, list<Trait> traits = [], Trait effects = ValueEffects>
+    : Ssm_Op<mnemonic, !listconcat([effects, Implements<Computation>], traits)> {
   let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
 }
 

@@ -13,19 +13,24 @@ FailureOr<SmallVector<Elements>> interpret(func::FuncOp function, ArrayRef<Eleme
     held[argument] = {elements, argument.getNumUses()};
 
   for (Operation &op : function.front().without_terminator()) {
-    auto computation = dyn_cast<Computation>(op);
-    if (!computation)
+    if (!isa<Computation, Composite>(op))
       return op.emitOpError("has no meaning as a value; run functionalize first");
-    Elements elements = computation.evaluate(llvm::map_to_vector(
-        op.getOperands(), [&](Value x) { return std::as_const(held[x].elements).data(); }));
-    Value result = op.getResult(0);
-    if (Type element = elementOf(result); roundEveryOp || !isInexact(element))
-      for (Scalar &number : elements)
-        number = roundTo(element, number);
+    auto operands = llvm::map_to_vector(
+        op.getOperands(), [&](Value x) { return std::as_const(held[x].elements).data(); });
+    SmallVector<Elements> results;
+    if (auto composite = dyn_cast<Composite>(op))
+      results = composite.evaluate(operands);
+    else
+      results.push_back(cast<Computation>(op).evaluate(operands));
     for (Value operand : op.getOperands())
       if (--held[operand].usesLeft == 0)
         held.erase(operand);
-    held[result] = {std::move(elements), result.getNumUses()};
+    for (auto [result, elements] : llvm::zip_equal(op.getResults(), results)) {
+      if (Type element = elementOf(result); roundEveryOp || !isInexact(element))
+        for (Scalar &number : elements)
+          number = roundTo(element, number);
+      held[result] = {std::move(elements), result.getNumUses()};
+    }
   }
 
   SmallVector<Elements> results;

@@ -1,7 +1,7 @@
 // Runs a function by its ops' float64 meanings. This defines the numbers that code must reproduce.
 #pragma once
 
-#include "dialect/Ops.h"
+#include "dialect/core/Interfaces.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 

@@ -4,6 +4,9 @@
 #include "dialect/core/Types.h"
 
 #include "mlir/IR/Builders.h"
+#include "mlir/IR/OpImplementation.h"
+
+#include "SsmEnums.h.inc"
 
 namespace mlir::ssm {
 
@@ -20,6 +23,11 @@ public:
   /// An i64 tensor that holds each element's index along `axis`.
   Term iota(ArrayRef<int64_t> shape, int64_t axis) const;
 
+  /// Builds an op that infers its result's type. Throws std::invalid_argument if it cannot, which
+  /// the importer reports to the user.
+  template <class Op, class... Arguments>
+  Term infer(Arguments &&...arguments) const;
+  /// Builds an op whose operands and attributes leave its result's type open.
   template <class Op, class... Arguments>
   Term make(ArrayRef<int64_t> shape, Type element, Arguments &&...arguments) const;
   /// `op` again, on other operands and with another result type.
@@ -27,6 +35,9 @@ public:
 
   OpBuilder *builder = nullptr;
   LocationAttr location;
+
+private:
+  Term inferAndCreate(OperationState &state) const;
 };
 
 /// A value, with the site at which ops on it are built. Methods that would change nothing build
@@ -88,6 +99,13 @@ Term OpSite::make(ArrayRef<int64_t> shape, Type element, Arguments &&...argument
           *this};
 }
 
+template <class Op, class... Arguments>
+Term OpSite::infer(Arguments &&...arguments) const {
+  OperationState state(location, Op::getOperationName());
+  Op::build(*builder, state, Type(), std::forward<Arguments>(arguments)...);
+  return inferAndCreate(state);
+}
+
 /// A term, or a number that takes its type from the term beside it.
 class Operand {
 public:
@@ -121,10 +139,10 @@ Term pow(Operand a, Operand b);
 Term hypot(Term a, Term b);
 Term atan2(Term a, Term b);
 
-/// Any pointwise op whose operands and result have one type.
+/// Builds any op that has no attributes and infers its type.
 template <class Op, class... Rest>
 Term apply(Term a, Rest... rest) {
-  return a.site.make<Op>(a.shape(), a.element(), Value(a), Value(rest)...);
+  return a.site.infer<Op>(Value(a), Value(rest)...);
 }
 
 Term exp(Term a);
@@ -168,7 +186,7 @@ Term stack(ArrayRef<Term> pieces, int64_t axis);
 /// As the ops of ops/index/Ops.td, on any element type. An index of rank one lies along the axis,
 /// and serves every line.
 Term gather(Term source, Term index, int64_t axis);
-Term scatter(Term source, Term index, int64_t axis, int64_t size, StringRef combine = "Sum");
+Term scatter(Term source, Term index, int64_t axis, int64_t size, Combine combine = Combine::Sum);
 Term cumulativeSum(Term source, int64_t axis);
 Term cumulativeProduct(Term source, int64_t axis);
 Term runningMaximum(Term source, int64_t axis);
@@ -201,7 +219,11 @@ struct Parts {
   Term imagOrZero() const { return im ? im : re.like(0); }
 };
 
+/// (a + ib)(c + id) = ac - bd + i(ad + bc), for any bilinear `product`.
+Parts multiply(const Parts &x, const Parts &y, function_ref<Term(Term, Term)> product);
+
 /// The constant that `value` is, seen through broadcasts and the like.
 std::optional<Scalar> constantOf(Value value);
+inline bool isZero(Value value) { return constantOf(value) == Scalar(0); }
 
 } // namespace mlir::ssm

@@ -107,6 +107,11 @@ Shape without(ArrayRef<int64_t> items, ArrayRef<int64_t> axes) {
   return kept;
 }
 
+int64_t positionOf(ArrayRef<int64_t> items, int64_t item) {
+  const auto *found = llvm::find(items, item);
+  return found == items.end() ? -1 : found - items.begin();
+}
+
 Shape resized(ArrayRef<int64_t> shape, int64_t axis, int64_t size) {
   Shape result(shape);
   result[axis] = size;

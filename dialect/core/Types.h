@@ -53,6 +53,8 @@ Elements splitPairs(ArrayRef<Scalar> numbers);
 inline Shape allAxes(int64_t count) { return llvm::to_vector(llvm::seq<int64_t>(count)); }
 /// The items whose positions are not in `axes`.
 Shape without(ArrayRef<int64_t> items, ArrayRef<int64_t> axes);
+/// The position of `item` among `items`, or -1.
+int64_t positionOf(ArrayRef<int64_t> items, int64_t item);
 /// `shape` with one size replaced.
 Shape resized(ArrayRef<int64_t> shape, int64_t axis, int64_t size);
 /// `shape` with `count` sizes, from `axis` on, replaced by others.

@@ -4,9 +4,6 @@
 #include "dialect/Ops.h"
 #include "dialect/core/Origin.h"
 
-#include "mlir/Dialect/Func/IR/FuncOps.h"
-#include "mlir/IR/PatternMatch.h"
-
 namespace mlir::ssm {
 
 /// A value within some larger index space: its dimension `i` runs along axis `axes[i]` of the
@@ -59,17 +56,5 @@ struct SumOfProducts {
   /// The axes of the result that are these of the space.
   Shape resultAxes(ArrayRef<int64_t> axes) const;
 };
-
-void addLongConvPatterns(RewritePatternSet &patterns);
-LogicalResult raiseVandermonde(SumOfProducts sum, PatternRewriter &rewriter);
-LogicalResult raiseCauchy(SumOfProducts sum, PatternRewriter &rewriter);
-
-LogicalResult raiseOneHotProduct(ContractOp op, PatternRewriter &rewriter);
-/// reshape(one_hot(i))  ->  one_hot(reshape(i)), so that its product or sum can be raised.
-LogicalResult reshapeIndexInstead(ReshapeOp op, PatternRewriter &rewriter);
-LogicalResult raiseOneHotCount(SumOp op, PatternRewriter &rewriter);
-LogicalResult divideAfterProduct(ContractOp op, PatternRewriter &rewriter);
-/// Takes the extremes of a product that nothing else reads from the places that searches find.
-void raiseExtremes(func::FuncOp function);
 
 } // namespace mlir::ssm

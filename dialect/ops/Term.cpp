@@ -11,21 +11,13 @@ Term binary(const Operand &a, const Operand &b) {
 }
 
 template <class Op>
-Term compare(const Operand &a, const Operand &b) {
-  Term left = a.beside(b);
-  return left.site.make<Op>(left.shape(), left.site.builder->getI1Type(), left, b.beside(a));
-}
-
-template <class Op>
 Term reduce(Term x, ArrayRef<int64_t> axes) {
   Shape moving = llvm::filter_to_vector(allAxes(x.rank()), [&](int64_t axis) {
     return llvm::is_contained(axes, axis) && x.size(axis) > 1;
   });
   Term result = x;
-  if (!moving.empty()) {
-    Term wide = x.to(accumulatorType(x.element()));
-    result = x.site.make<Op>(without(x.shape(), moving), wide.element(), wide, moving);
-  }
+  if (!moving.empty())
+    result = x.site.infer<Op>(x.to(accumulatorType(x.element())), moving);
   return result.to(x.element()).reshape(without(x.shape(), axes));
 }
 
@@ -52,6 +44,23 @@ Term OpSite::remake(Operation *op, ValueRange operands, ArrayRef<int64_t> shape,
   Operation *made =
       builder->create(location, op->getName().getIdentifier(), operands, type, op->getAttrs());
   return (*this)(made->getResult(0));
+}
+
+Term OpSite::inferAndCreate(OperationState &state) const {
+  auto inferTypes = [&](std::optional<Location> errors) {
+    state.types.clear();
+    return state.name.getInterface<InferTypeOpInterface>()->inferReturnTypes(
+        state.getContext(), errors, state.operands,
+        state.attributes.getDictionary(state.getContext()), state.getRawProperties(), {},
+        state.types);
+  };
+  if (succeeded(inferTypes(std::nullopt)))
+    return (*this)(builder->create(state)->getResult(0));
+  std::string problem;
+  ScopedDiagnosticHandler capture(state.getContext(),
+                                  [&](Diagnostic &error) { problem = error.str(); });
+  (void)inferTypes(state.location);
+  throw std::invalid_argument(problem);
 }
 
 Term Term::to(Type target) const {
@@ -168,14 +177,14 @@ Term operator+(Operand a, Operand b) { return binary<AddOp>(a, b); }
 Term operator-(Operand a, Operand b) { return binary<SubOp>(a, b); }
 Term operator*(Operand a, Operand b) { return binary<MulOp>(a, b); }
 Term operator/(Operand a, Operand b) { return binary<DivOp>(a, b); }
-Term operator<(Operand a, Operand b) { return compare<LessOp>(a, b); }
-Term operator<=(Operand a, Operand b) { return compare<LessEqualOp>(a, b); }
+Term operator<(Operand a, Operand b) { return binary<LessOp>(a, b); }
+Term operator<=(Operand a, Operand b) { return binary<LessEqualOp>(a, b); }
 Term operator&(Term a, Term b) { return apply<AndOp>(a, b); }
 Term operator|(Term a, Term b) { return apply<OrOp>(a, b); }
 Term operator-(Term a) { return apply<NegOp>(a); }
 Term operator~(Term a) { return apply<XorOp>(a, a.like(-1)); }
 
-Term equal(Operand a, Operand b) { return compare<EqualOp>(a, b); }
+Term equal(Operand a, Operand b) { return binary<EqualOp>(a, b); }
 Term maximum(Operand a, Operand b) { return binary<MaximumOp>(a, b); }
 Term minimum(Operand a, Operand b) { return binary<MinimumOp>(a, b); }
 Term pow(Operand a, Operand b) { return binary<PowOp>(a, b); }
@@ -184,7 +193,7 @@ Term atan2(Term a, Term b) { return apply<Atan2Op>(a, b); }
 
 Term select(Term condition, Operand a, Operand b) {
   Term first = a.beside(b);
-  return first.site.make<SelectOp>(first.shape(), first.element(), condition, first, b.beside(a));
+  return first.site.infer<SelectOp>(condition, first, b.beside(a));
 }
 
 Term exp(Term a) { return apply<ExpOp>(a); }
@@ -206,37 +215,18 @@ Term nonzero(Term a) { return select(equal(a, 0), 1, a); }
 Term detach(Term a) { return apply<DetachOp>(a); }
 Term gradMul(Term g, Term slope) { return apply<GradMulOp>(g, conj(slope)); }
 
-Term real(Term a) {
-  return isComplex(a) ? a.site.make<RealOp>(a.shape(), partType(a.element()), a) : a;
-}
-Term imag(Term a) {
-  return isComplex(a) ? a.site.make<ImagOp>(a.shape(), partType(a.element()), a) : a.like(0);
-}
+Term real(Term a) { return isComplex(a) ? apply<RealOp>(a) : a; }
+Term imag(Term a) { return isComplex(a) ? apply<ImagOp>(a) : a.like(0); }
 Term conj(Term a) { return isComplex(a) ? apply<ConjOp>(a) : a; }
 
-Term complex(Term re, Term im) {
-  return re.site.make<ComplexOp>(re.shape(), ComplexType::get(re.element()), re, im);
-}
-
-Term asReal(Term a) {
-  Shape shape(a.shape());
-  shape.push_back(2);
-  return a.site.make<AsRealOp>(shape, partType(a.element()), a);
-}
-
-Term asComplex(Term a) {
-  return a.site.make<AsComplexOp>(a.shape().drop_back(), ComplexType::get(a.element()), a);
-}
+Term complex(Term re, Term im) { return apply<ComplexOp>(re, im); }
+Term asReal(Term a) { return apply<AsRealOp>(a); }
+Term asComplex(Term a) { return apply<AsComplexOp>(a); }
 
 Term concat(ArrayRef<Term> pieces, int64_t axis) {
-  const Term &first = pieces.front();
   if (pieces.size() == 1)
-    return first;
-  int64_t total = 0;
-  for (const Term &piece : pieces)
-    total += piece.size(axis);
-  return first.site.make<ConcatOp>(resized(first.shape(), axis, total), first.element(),
-                                   llvm::to_vector_of<Value>(pieces), uint64_t(axis));
+    return pieces[0];
+  return pieces[0].site.infer<ConcatOp>(llvm::to_vector_of<Value>(pieces), uint64_t(axis));
 }
 
 Term stack(ArrayRef<Term> pieces, int64_t axis) {

@@ -25,8 +25,7 @@ Term transformComplex(const Node &n, Term x, ArrayRef<int64_t> axes, bool invers
   int64_t last = x.rank() - 1;
   for (int64_t axis : axes) {
     Term pairs = asReal(x.moveAxis(axis, last));
-    pairs = n.site.make<FftOp>(pairs.shape(), pairs.element(), pairs, scaleOf(n, x.size(axis)),
-                               inverse);
+    pairs = n.site.infer<FftOp>(pairs, scaleOf(n, x.size(axis)), inverse);
     x = asComplex(pairs).moveAxis(last, axis);
   }
   return x;
@@ -37,10 +36,7 @@ Results realToComplex(const Node &n) {
   if (!n.arg("onesided").flag())
     return transformComplex(n, x.to(ComplexType::get(x.element())), axes, false);
   int64_t axis = axes.pop_back_val(), last = x.rank() - 1, size = x.size(axis);
-  x = x.moveAxis(axis, last);
-  Shape shape = resized(x.shape(), last, size / 2 + 1);
-  shape.push_back(2);
-  Term spectrum = asComplex(n.site.make<RfftOp>(shape, x.element(), x, scaleOf(n, size)));
+  Term spectrum = asComplex(n.site.infer<RfftOp>(x.moveAxis(axis, last), scaleOf(n, size)));
   return transformComplex(n, spectrum.moveAxis(last, axis), axes, false);
 }
 

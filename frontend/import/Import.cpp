@@ -60,6 +60,7 @@ public:
         scope{graph["values"], function, builder, [this](const Json &node) { importNode(node); }} {}
 
   void run() {
+    scope.function->setAttr(aliasingAttribute, builder.getUnitAttr());
     findWatched(graph["nodes"]);
     for (const Json &input : graph["inputs"].items())
       importInput(input);
@@ -137,13 +138,22 @@ private:
 
   void importNode(const Json &json) {
     Node node(json, scope, {builder, locationOf(json)});
+    try {
+      lower(node);
+    } catch (const std::invalid_argument &problem) {
+      node.refuse("on these operands: " + Twine(problem.what()),
+                  "if they are complex, write the op on their .real and .imag parts");
+    }
+  }
+
+  void lower(Node &node) {
     auto found = lowerings().find(node.name);
     if (found == lowerings().end())
       node.refuse("yet: it is not among the ops that ssmc knows",
                   "write it with the ops that `ssmc --list-ops` prints, or compile the submodules "
                   "around it and leave this one to PyTorch");
     const Lowering &lowering = found->second;
-    std::vector<Json> names = json["results"].items();
+    std::vector<Json> names = node.json["results"].items();
     bool makesNothing = !names.empty() && node.name != "ssmc.set_data";
     for (auto [index, name] : llvm::enumerate(names))
       makesNothing &= !name.isNull() && countOf(node.result(index).shape) == 0;
@@ -182,7 +192,7 @@ private:
                    "a result of another shape or dtype than \"" + resultName.text() + "\" has");
       scope.define(resultName, term);
     }
-    verifySince(last, node);
+    verifySince(last);
   }
 
   Operation *lastOp() {
@@ -191,15 +201,14 @@ private:
   }
 
   /// The ops' own verifiers decide which shapes and dtypes a lowering can take.
-  void verifySince(Operation *last, const Node &node) {
+  void verifySince(Operation *last) {
     std::string problem;
     ScopedDiagnosticHandler capture(builder.getContext(),
                                     [&](Diagnostic &diagnostic) { problem = diagnostic.str(); });
     for (Operation *op = lastOp(); op != last; op = op->getPrevNode())
       (void)verify(op, /*verifyRecursively=*/isa<CustomOp>(op));
     if (!problem.empty())
-      node.refuse("on these operands: " + problem,
-                  "if they are complex, write the op on their .real and .imag parts");
+      throw std::invalid_argument(problem);
   }
 
   const Json &graph;

@@ -109,8 +109,7 @@ Results index(const Node &n) {
 }
 
 Term put(Term base, Term positions, Term values, int64_t axis) {
-  return base.site.make<PutOp>(base.shape(), base.element(), base, positions, values,
-                               uint64_t(axis));
+  return base.site.infer<PutOp>(base, positions, values, uint64_t(axis));
 }
 
 /// `base`, with slices of `values` added at `positions`. Where they are few, the other slices are
@@ -164,7 +163,7 @@ Term reduceInto(const Node &n, Term x, Term index, Term values, int64_t axis, St
   Term terms = concat({x, values}, axis);
   auto total = [&](Term each) { return scatter(each, index, axis, size); };
   if (how == "amax" || how == "amin")
-    return scatter(terms, index, axis, size, how == "amax" ? "Max" : "Min");
+    return scatter(terms, index, axis, size, how == "amax" ? Combine::Max : Combine::Min);
   if (how == "prod" || how == "multiply")
     return scatterProduct(n, terms, total);
   n.require(how == "sum" || how == "mean", "a known reduction");

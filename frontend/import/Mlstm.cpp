@@ -9,14 +9,12 @@ Results mlstm(const Node &n) {
   auto operands = llvm::map_to_vector(
       ArrayRef<StringRef>{"q", "k", "v", "log_input", "log_forget", "c", "n", "m"},
       [&](StringRef key) { return n.tensor(key); });
-  Results parts;
-  for (auto [part, like] : {std::pair("h", 2), {"c", 5}, {"n", 6}, {"m", 7}})
-    parts.push_back(n.site.make<MlstmOp>(
-        operands[like].shape(), operands[like].element(), operands[0], operands[1], operands[2],
-        operands[3], operands[4], operands[5], operands[6], operands[7], StringRef(part),
-        APFloat(n.real("eps")), n.arg("bounded").flag(), !n.arg("normalized").flag(),
-        n.has("detached") && n.arg("detached").flag()));
-  return parts;
+  auto op =
+      MlstmOp::create(*n.site.builder, n.site.location, operands[0], operands[1], operands[2],
+                      operands[3], operands[4], operands[5], operands[6], operands[7],
+                      APFloat(n.real("eps")), n.arg("bounded").flag(), !n.arg("normalized").flag(),
+                      n.has("detached") && n.arg("detached").flag());
+  return {n.site(op.getH()), n.site(op.getLastC()), n.site(op.getLastN()), n.site(op.getLastM())};
 }
 
 } // namespace

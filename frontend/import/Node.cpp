@@ -209,9 +209,9 @@ Term Node::random() const {
     scope.seed =
         addArgument(scope.function, RankedTensorType::get({}, index), {Role::Seed, "seed"});
   Shape shape = result().shape;
-  return site.make<RandomOp>(shape, site.builder->getF32Type(), site(scope.seed).broadcast(shape),
-                             site.constant(shape, index, double(scope.streams++), true),
-                             site.iota(countOf(shape), 0).reshape(shape));
+  return site.infer<RandomOp>(site(scope.seed).broadcast(shape),
+                              site.constant(shape, index, double(scope.streams++), true),
+                              site.iota(countOf(shape), 0).reshape(shape));
 }
 
 Term Node::when() const {

@@ -34,8 +34,7 @@ Results exchange(const Node &n) {
   Term x = detach(n.tensor());
   Term taken = n.when(),
        ready = taken ? taken : n.site.constant({}, n.site.builder->getI1Type(), 1);
-  return n.site.make<ExchangeOp>(x.shape(), x.element(), x, ready,
-                                 uint64_t(n.bounded(n.arg("number").integer(), 0)));
+  return n.site.infer<ExchangeOp>(x, ready, uint64_t(n.bounded(n.arg("number").integer(), 0)));
 }
 
 Results gradients(const Node &n) {
@@ -86,9 +85,7 @@ Results customFunction(const Node &n) {
   for (auto [output, path, flag] : llvm::zip_equal(outputs, op.getResults(), dirty)) {
     if (flag.flag())
       AssignOp::create(builder, n.site.location, output, path);
-    results.push_back(
-        flag.flag() ? n.site(output)
-                    : n.site.make<RebindOp>(shapeOf(output), elementOf(output), output, path));
+    results.push_back(flag.flag() ? n.site(output) : n.site.infer<RebindOp>(output, path));
   }
   return results;
 }

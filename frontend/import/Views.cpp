@@ -178,11 +178,11 @@ void addViews(Lowerings &table) {
   });
   view("ssmc.data", [](const Node &n) -> Results {
     Term x = n.tensor();
-    return n.site.make<DetachOp>(x.shape(), x.element(), x, /*unversioned=*/true);
+    return n.site.infer<DetachOp>(x, /*unversioned=*/true);
   });
   view("ssmc.set_data", [](const Node &n) -> Results {
     Term memory = n.held(n.arg("value"));
-    return n.site.make<RebindOp>(memory.shape(), memory.element(), memory, n.held(n.arg("self")));
+    return n.site.infer<RebindOp>(memory, n.held(n.arg("self")));
   });
 
   for (StringRef name : {"clone", "_to_copy"})

@@ -1,10 +1,6 @@
-// Gives each long convolution the algorithm with the least estimated cost. It runs before
-// differentiate, because the chunked form has other derivatives and saves no filter.
+// Gives each op the cheapest of the algorithms that the families offer for it. It runs before
+// differentiate, because two algorithms may have different derivatives and save different values.
 
-#include "dialect/core/Port.h"
-#include "dialect/ops/conv/Costs.h"
-#include "dialect/ops/modal/DiagonalSystem.h"
-#include "dialect/ops/recurrence/Chunkwise.h"
 #include "passes/Contracts.h"
 #include "passes/Passes.h"
 #include "passes/Simplify.h"
@@ -18,15 +14,18 @@ namespace mlir::ssm {
 
 namespace {
 
-std::string reasonFor(StringRef chosen, ArrayRef<Estimate> estimates, ssmc::Target target) {
-  if (estimates.size() == 1)
-    return "no other algorithm applies";
-  std::string text = chosen == estimates[0].algorithm ? "" : "as asked; ";
-  text += target == ssmc::Target::Cuda ? "counted" : "fitted";
+/// The end of the remark that names the chosen algorithm. The algorithms are sorted by cost.
+std::string reasonFor(const Algorithm &chosen, const Choice &choice) {
+  if (chosen.picoseconds == 0)
+    return choice.obstacle.empty() ? "" : ", because " + choice.obstacle.str();
+  if (choice.algorithms.size() == 1)
+    return " (no other algorithm applies)";
+  std::string text = &chosen == choice.algorithms.begin() ? " (" : " (as asked; ";
+  text += choice.target == ssmc::Target::Cuda ? "counted" : "fitted";
   text += " cost in ps an element:";
-  for (const Estimate &estimate : estimates)
-    text += llvm::formatv(" {0} {1:F0},", estimate.algorithm, estimate.picoseconds);
-  text.pop_back();
+  for (const Algorithm &algorithm : choice.algorithms)
+    text += llvm::formatv(" {0} {1:F0},", algorithm.name, algorithm.picoseconds);
+  text.back() = ')';
   return text;
 }
 
@@ -35,7 +34,7 @@ std::string reasonFor(StringRef chosen, ArrayRef<Estimate> estimates, ssmc::Targ
 /// A minimum runs on vectors, where a running sum goes one element at a time.
 void replaceSumOfNans(CumulativeOp scan) {
   auto terms = scan.getSource().getDefiningOp<SelectOp>();
-  if (!terms || scan.getCombine() != "Sum" || isComplex(scan) ||
+  if (!terms || scan.getCombine() != Combine::Sum || isComplex(scan) ||
       constantOf(terms.getB()) != Scalar(0) ||
       !std::isnan(constantOf(terms.getC()).value_or(0).real()))
     return;
@@ -50,35 +49,32 @@ struct Choose : impl::ChooseBase<Choose> {
   void runOnOperation() override {
     if (failed(verifyContract(getOperation(), Contract::Functional)))
       return signalPassFailure();
-    getOperation().walk([&](LongConvOp conv) { choose(conv); });
     getOperation().walk(replaceSumOfNans);
-    expandMlstms(getOperation(), target, chunkwise, plainKernels);
+    getOperation().walk([&](Operation *op) { choose(op); });
     simplify(getOperation());
   }
 
-  void choose(LongConvOp conv) {
-    std::optional<DiagonalSystem> system = DiagonalSystem::of(conv);
-    auto autocast = getOperation()->getAttrOfType<StringAttr>(autocastAttribute);
-    SmallVector<Estimate> estimates =
-        estimatesFor({target, log2Transform(conv.factors()), system ? system->modes() : 0,
-                      elementOf(conv).isF64(), autocast ? autocast.getValue() : "", plainKernels});
-    StringRef chosen = estimates[0].algorithm;
-    for (const Estimate &estimate : estimates)
-      chosen = estimate.algorithm == preferred ? estimate.algorithm : chosen;
-    emitRemark(conv.getLoc()) << raisedRemark << (system ? "diagonal SSM" : "general filter")
-                              << " of length " << shapeOf(conv.getU()).back() << " runs as "
-                              << chosen << " (" << reasonFor(chosen, estimates, target) << ")";
-
-    conv.setTensorCores(chosen == tensorFftName);
-    if (chosen != chunkedName)
+  void choose(Operation *op) {
+    Choice choice{target, plainKernels, decompose};
+    for (const Family *family : families())
+      if (family->offerAlgorithms)
+        family->offerAlgorithms(op, choice);
+    if (choice.algorithms.empty())
       return;
-    OpBuilder builder(conv);
-    OpSite site(builder, raisedLocation(conv, DiagonalConvOp::getOperationName()));
-    auto [v, x, skip] = system->build(site);
-    Term weights = asReal(v);
-    conv.replaceAllUsesWith(Value(site.make<DiagonalConvOp>(
-        shapeOf(conv), elementOf(conv), conv.getU(), weights, asReal(x), skip)));
-    conv.erase();
+    llvm::stable_sort(choice.algorithms, [](const Algorithm &a, const Algorithm &b) {
+      return a.picoseconds < b.picoseconds;
+    });
+    auto *asked =
+        llvm::find_if(choice.algorithms, [&](const Algorithm &a) { return a.name == preferred; });
+    const Algorithm &chosen = asked == choice.algorithms.end() ? choice.algorithms[0] : *asked;
+    emitRemark(op->getLoc()) << raisedRemark << choice.subject << " runs as " << chosen.name
+                             << reasonFor(chosen, choice);
+
+    OpBuilder builder(op);
+    if (SmallVector<Term> results = chosen.build({builder, op->getLoc()}); !results.empty()) {
+      op->replaceAllUsesWith(llvm::to_vector_of<Value>(results));
+      op->erase();
+    }
   }
 };
 

@@ -44,6 +44,10 @@ LogicalResult derive(func::FuncOp function, unsigned order, bool repeatChecks) {
   status.addResult(function, "status.gradient" + Twine(order));
 
   simplify(function);
+  // The call that is being differentiated has made its exchanges, so those without a use can go.
+  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(function.front())))
+    if (op.getNumResults() > 0 && op.use_empty())
+      op.erase();
   llvm::BitVector unread(function.getNumArguments());
   for (BlockArgument argument : function.getArguments())
     unread[argument.getArgNumber()] = argument.use_empty();

@@ -33,19 +33,26 @@ void markInputsOfGradients(func::FuncOp joint, unsigned outputs) {
     }
 }
 
-/// The first `inputs` arguments, and all that the first `outputs` results depend on.
-DenseSet<Value> forwardValues(func::FuncOp joint, unsigned inputs, unsigned outputs) {
-  DenseSet<Value> values(llvm::from_range, joint.getArguments().take_front(inputs));
+/// The first `inputs` arguments, and the results of all ops that `wanted` or the first `outputs`
+/// results depend on.
+DenseSet<Value> forwardValues(func::FuncOp joint, unsigned inputs, unsigned outputs,
+                              ArrayRef<Value> wanted) {
+  DenseSet<Value> values(llvm::from_range, wanted);
+  values.insert_range(joint.getArguments().take_front(inputs));
   values.insert_range(joint.front().getTerminator()->getOperands().take_front(outputs));
   for (Operation &op : llvm::reverse(joint.front().without_terminator()))
-    if (values.contains(op.getResult(0)))
+    if (llvm::any_of(op.getResults(), [&](Value result) { return values.contains(result); })) {
+      values.insert_range(op.getResults());
       values.insert_range(op.getOperands());
+    }
   return values;
 }
 
 /// Moves everything after the first `inputs` arguments and `outputs` results into a new function.
-void extractBackward(func::FuncOp joint, unsigned inputs, unsigned outputs) {
-  DenseSet<Value> forward = forwardValues(joint, inputs, outputs);
+/// The `exchanges` stay in forward, even if nothing there reads them.
+void extractBackward(func::FuncOp joint, unsigned inputs, unsigned outputs,
+                     ArrayRef<Value> exchanges) {
+  DenseSet<Value> forward = forwardValues(joint, inputs, outputs, exchanges);
   SmallVector<Value> saved = chooseSaved(joint, forward);
   Operation *exit = joint.front().getTerminator();
   unsigned results = joint.getNumResults();
@@ -88,7 +95,7 @@ void extractBackward(func::FuncOp joint, unsigned inputs, unsigned outputs) {
 
   eraseResults(joint, llvm::BitVector(joint.getNumResults()).set(outputs, results));
   for (Operation *op : llvm::reverse(ops))
-    if (op->use_empty())
+    if (!forward.contains(op->getResult(0)))
       op->erase();
   llvm::BitVector cotangents(joint.getNumArguments()), unread(backward.getNumArguments());
   (void)joint.eraseArguments(cotangents.set(inputs, joint.getNumArguments()));
@@ -112,6 +119,7 @@ struct Differentiate : impl::DifferentiateBase<Differentiate> {
       return signalPassFailure();
 
     unsigned inputs = function.getNumArguments(), outputs = function.getNumResults();
+    auto exchanges = llvm::to_vector_of<Value>(function.getOps<ExchangeOp>());
     if (failed(appendGradients(function)))
       return signalPassFailure();
     Status status(module);
@@ -121,7 +129,7 @@ struct Differentiate : impl::DifferentiateBase<Differentiate> {
     eraseGradientPaths(function);
     simplify(function);
     if (function.getNumArguments() > inputs)
-      extractBackward(function, inputs, outputs);
+      extractBackward(function, inputs, outputs, exchanges);
   }
 };
 

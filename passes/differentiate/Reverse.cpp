@@ -54,9 +54,9 @@ public:
       return success();
     if (auto custom = dyn_cast<CustomOp>(op))
       return inlineBackward(custom);
-    Term g(cotangentOf(op->getResult(0)), {builder, op->getLoc()});
     if (auto composite = dyn_cast<Composite>(op))
-      return visitParts(composite, g);
+      return visitParts(composite);
+    Term g(cotangentOf(op->getResult(0)), {builder, op->getLoc()});
     for (OpOperand &operand : op->getOpOperands()) {
       if (!activity.flowsInto(operand))
         continue;
@@ -70,12 +70,15 @@ public:
 
 private:
   /// Every operand gets a gradient, as it does from the op's own kernels.
-  LogicalResult visitParts(Composite op, Term g) {
+  LogicalResult visitParts(Composite op) {
+    OpSite site(builder, op.getLoc());
     for (Value operand : op->getOperands())
       if (activity.has(operand))
-        accumulate(operand, g.site(operand).like(0));
+        accumulate(operand, site(operand).like(0));
     Block::iterator before = std::prev(builder.getInsertionPoint());
-    accumulate(op.decompose(g.site), g);
+    for (auto [result, plain] : llvm::zip_equal(op->getResults(), op.decompose(site)))
+      if (Value g = cotangentOf(result))
+        accumulate(plain, site(g));
     auto parts = llvm::to_vector(
         llvm::make_pointer_range(llvm::make_range(std::next(before), builder.getInsertionPoint())));
     for (Operation *part : parts)

@@ -38,7 +38,7 @@ DenseSet<Value> writtenAnyway(func::FuncOp joint, const DenseSet<Value> &forward
   for (Operation &op : joint.front().without_terminator()) {
     if (!forward.contains(op.getResult(0)) || isCheap(&op))
       continue;
-    bool product = isa<ContractOp, MlstmStatesOp, MlstmReadOp>(op);
+    bool product = isa<MatrixProduct>(op);
     for (Value operand : op.getOperands()) {
       bool shared = isShared(operand);
       while (Operation *maker = operand.getDefiningOp()) {
@@ -68,9 +68,8 @@ SmallVector<Value> chooseSaved(func::FuncOp joint, const DenseSet<Value> &forwar
     // An argument has to be read once more, to be copied.
     int64_t passes = written.contains(value) ? 1 : isa<BlockArgument>(value) ? 3 : 2;
     int64_t traffic = bytesOf(value) * passes;
-    // The slices of such a result are stored apart.
-    auto read = value.getDefiningOp<MlstmReadOp>();
-    bool never = isFormOnly(value.getDefiningOp()) || (read && read.sums() > 0);
+    auto product = value.getDefiningOp<MatrixProduct>();
+    bool never = isFormOnly(value.getDefiningOp()) || (product && product.isStoredInSlices());
     network.addEdge(in, out, never ? Network::unlimited : traffic);
     if (!recomputable)
       return network.addEdge(Network::source, in, Network::unlimited);
@@ -88,10 +87,11 @@ SmallVector<Value> chooseSaved(func::FuncOp joint, const DenseSet<Value> &forwar
     if (argumentPort(joint, argument.getArgNumber()).transient)
       addValue(argument, /*recomputable=*/false);
   for (Operation &op : joint.front().without_terminator()) {
-    if (Value value = op.getResult(0); forward.contains(value))
-      addValue(value, isCheap(&op) && !written.contains(value));
-    else
+    if (!forward.contains(op.getResult(0)))
       llvm::for_each(op.getOperands(), addRead);
+    else
+      for (Value value : op.getResults())
+        addValue(value, isCheap(&op) && !written.contains(value));
   }
   for (auto [index, result] : llvm::enumerate(joint.front().getTerminator()->getOperands()))
     if (resultPort(joint, index).role == Role::Gradient)

@@ -49,6 +49,7 @@ public:
     roots.eraseMarks();
     for (Operation *op : llvm::reverse(old))
       op->erase();
+    function->removeAttr(aliasingAttribute);
     return success();
   }
 
@@ -67,24 +68,28 @@ private:
   LogicalResult visit(Operation *op) {
     return TypeSwitch<Operation *, LogicalResult>(op)
         .Case<AssignOp, RebindOp, GatherOp, PutOp, CheckOp, WatchOp, GradOp, CustomOp, ExchangeOp,
-              Computation>([&](auto known) { return replay(known); })
+              Computation, Composite>([&](auto known) { return replay(known); })
         .Default([](Operation *other) {
           return other->emitOpError("is not an op that the importer makes");
         });
   }
 
-  LogicalResult replay(Computation op) {
+  LogicalResult replay(Operation *op) {
     if (isAlias(op))
       return success();
-    Value result = op->getResult(0);
     SmallVector<Value> operands = read(op->getOperands());
-    OpSite site(builder, op.getLoc());
+    OpSite site(builder, op->getLoc());
     for (auto [operand, tensor] : llvm::zip_equal(operands, op->getOperands()))
       if (Term few = activity.has(operand) ? Term() : log.read({tensor}, site))
         operand = few.reshape(shapeOf(tensor));
-    roots.hold(result, isa<CopyOp>(op)
-                           ? operands[0]
-                           : site.remake(op, operands, shapeOf(result), elementOf(result)));
+    ValueRange results = isa<CopyOp>(op)
+                             ? ValueRange(operands)
+                             : builder
+                                   .create(op->getLoc(), op->getName().getIdentifier(), operands,
+                                           op->getResultTypes(), op->getAttrs())
+                                   ->getResults();
+    for (auto [old, result] : llvm::zip_equal(op->getResults(), results))
+      roots.hold(old, result);
     return success();
   }
 
@@ -99,7 +104,7 @@ private:
                    ? Term()
                    : log.read({op.getSource(), index, axis}, index.site);
     if (!few)
-      return replay(cast<Computation>(*op));
+      return replay(op.getOperation());
     index = read(op.getIndex(), op);
     Term inRange =
         (index >= 0) & (index < index.likeRuntime(double(shapeOf(op.getSource())[axis])));
@@ -145,8 +150,7 @@ private:
     Term ready = read(op.getReady(), op);
     if (op->getParentOp() == function)
       ready = status.andNoFailure(ready);
-    roots.hold(
-        op, ready.site.remake(op, {roots.read(op.getSource()), ready}, shapeOf(op), elementOf(op)));
+    roots.hold(op, ready.site.infer<ExchangeOp>(roots.read(op.getSource()), ready, op.getNumber()));
     return success();
   }
 

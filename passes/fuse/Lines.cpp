@@ -10,7 +10,7 @@ namespace {
 /// Whether a scatter adds up whole rows.
 bool sumsSegments(Operation *op, StageOp where, const Coordinates &coordinates) {
   auto scatter = dyn_cast<ScatterOp>(op);
-  if (!scatter || scatter.getCombine() != "Sum" || coordinates[2].empty())
+  if (!scatter || scatter.getCombine() != Combine::Sum || coordinates[2].empty())
     return false;
   return llvm::all_of(stridesOf(where), [&](const Shape &strides) {
     return llvm::all_of(coordinates[2], [&](int64_t axis) { return strides[axis] == 0; });
@@ -30,9 +30,9 @@ void lowerLines(Lowering &lowering, const Group &group, ArrayRef<int64_t>) {
     stages.push_back(lowering.operandStage("Where", op->getOperand(0)));
   stages.push_back(lowering.operandStage("Load", source));
   if (auto scatter = dyn_cast<ScatterOp>(op))
-    stages.back().setCombine(scatter.getCombine());
+    stages.back().setCombine(stringifyCombine(scatter.getCombine()));
   if (auto scan = dyn_cast<CumulativeOp>(op))
-    stages.back().setCombine(scan.getCombine());
+    stages.back().setCombine(stringifyCombine(scan.getCombine()));
   stages.push_back(lowering.epilogue(group));
 
   // Runs go across the lines where those lie side by side, and otherwise along each.

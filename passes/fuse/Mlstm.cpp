@@ -1,6 +1,7 @@
 // mlstm_stabiliser, mlstm_states, and mlstm_read with the work on its rows: the normaliser, a head
 // norm, a gate.
 
+#include "dialect/ops/recurrence/Mlstm.h"
 #include "passes/fuse/Rows.h"
 #include "passes/fuse/Transposes.h"
 

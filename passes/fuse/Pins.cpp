@@ -1,6 +1,7 @@
 #include "passes/fuse/Pins.h"
 
 #include "dialect/core/Port.h"
+#include "dialect/ops/recurrence/Mlstm.h"
 
 namespace mlir::ssm {
 namespace {
@@ -97,8 +98,8 @@ Pins::Pins(func::FuncOp function, const SavedStrides &saved, const Searches &sea
   for (CauchyOp op : llvm::to_vector(function.getOps<CauchyOp>()))
     slices[op] = piecesOf(op, 0, Shape(shapeOf(op)[0], 1));
   for (MlstmReadOp op : llvm::to_vector(function.getOps<MlstmReadOp>()))
-    if (op.sums() > 0)
-      slices[op] = piecesOf(op, 3, resized(Shape(1 + op.sums(), 1), 0, op.sizes().width));
+    if (int64_t sums = countSums(op.getKeys(), op.getReverse()); sums > 0)
+      slices[op] = piecesOf(op, 3, resized(Shape(1 + sums, 1), 0, op.sizes().width));
   auto ops = llvm::to_vector(llvm::make_pointer_range(function.front().without_terminator()));
   for (Operation *op : ops) {
     if (isOnWholeBuffers(op) || isa<MlstmStatesOp>(op))

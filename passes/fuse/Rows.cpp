@@ -44,7 +44,7 @@ StageOp phaseStage(Lowering &lowering, const Group &group, unsigned phase, const
   for (const auto &[value, member] : group.members) {
     if (auto reduction = value.getDefiningOp<Reduction>(); reduction && member.phase == phase + 1) {
       giveValue(stage, elements.at(reduction->getOperand(0), member.operandIndex));
-      stage.setCombine(reduction.combine());
+      stage.setCombine(stringifyCombine(reduction.combine()));
       stage->setLoc(value.getLoc());
     } else if (!member.perRow && member.phase == phase && member.stored) {
       elements.store(value);

@@ -4,11 +4,10 @@
 
 #include "dialect/core/Origin.h"
 #include "dialect/core/Port.h"
-#include "dialect/ops/modal/DiagonalSystem.h"
+
 #include "passes/Contracts.h"
 #include "passes/Passes.h"
 #include "passes/Simplify.h"
-#include "passes/stream/TimeAxis.h"
 
 namespace mlir::ssm {
 
@@ -31,8 +30,8 @@ LogicalResult refuse(Value obstacle) {
   } else if (obstacle.getDefiningOp<RandomOp>()) {
     error << "this draws random numbers";
     advice = "call eval() first";
-  } else if (obstacle.getDefiningOp<LongConvOp>()) {
-    error << "this is not a causal diagonal SSM whose kernel is as long as its input";
+  } else if (auto recurrent = obstacle.getDefiningOp<Recurrent>()) {
+    error << "this is not " << recurrent.streamableForm();
   } else {
     error << "this mixes different steps of time, or depends on which step it is";
   }
@@ -42,7 +41,7 @@ LogicalResult refuse(Value obstacle) {
 
 bool isRunningSum(Operation *op, int64_t time) {
   auto scan = dyn_cast<CumulativeOp>(op);
-  return scan && scan.getCombine() == "Sum" && int64_t(scan.getAxis()) == time &&
+  return scan && scan.getCombine() == Combine::Sum && int64_t(scan.getAxis()) == time &&
          isa<FloatType>(elementOf(scan));
 }
 
@@ -73,7 +72,7 @@ LogicalResult keepAxesOfLookup(ReshapeOp op, PatternRewriter &rewriter) {
 
 class Streamer {
 public:
-  /// `place` is that of the first convolution.
+  /// `place` is that of the first recurrent op.
   Streamer(func::FuncOp function, Location place, int64_t length, int64_t block)
       : function(function), place(place), length(length), block(block),
         builder(function.front().getTerminator()) {}
@@ -114,11 +113,11 @@ public:
   }
 
   /// Why no output can be made block by block, or null if one can.
-  Value whatPreventsAll(Value anyConvolution) {
+  Value whatPreventsAll(Value anyRecurrence) {
     for (Value result : function.front().getTerminator()->getOperands())
       if (timeAxisOf(result) >= 0)
         return {};
-    return obstacle ? obstacle : acrossTime(anyConvolution);
+    return obstacle ? obstacle : acrossTime(anyRecurrence);
   }
 
 private:
@@ -153,11 +152,12 @@ private:
     if (auto argument = dyn_cast<BlockArgument>(value))
       return argumentPort(function, argument.getArgNumber()).kind == "input" ? Value() : value;
     Operation *op = value.getDefiningOp();
-    if (auto conv = dyn_cast<LongConvOp>(op); conv && time == rankOf(value) - 1)
-      return DiagonalSystem::of(conv) ? obstacleBehind({conv.getU(), time}) : value;
+    if (auto recurrent = dyn_cast<Recurrent>(op); recurrent && time == rankOf(value) - 1)
+      return recurrent.canStream() ? obstacleBehind({op->getOperand(0), time}) : value;
     if (isRunningSum(op, time))
       return obstacleBehind({op->getOperand(0), time});
-    FailureOr<Shape> axes = operandTimeAxes(op, time);
+    auto stepwise = dyn_cast<Stepwise>(op);
+    FailureOr<Shape> axes = stepwise ? stepwise.operandTimeAxes(time) : FailureOr<Shape>();
     if (failed(axes) || isa<RandomOp>(op))
       return value;
     for (auto [operand, axis] : llvm::zip_equal(op->getOperands(), *axes))
@@ -185,11 +185,11 @@ private:
     }
     Operation *op = value.getDefiningOp();
     OpSite site(builder, op->getLoc());
-    if (auto conv = dyn_cast<LongConvOp>(op))
-      return advance(*DiagonalSystem::of(conv), site(rebuild({conv.getU(), time})));
+    if (auto recurrent = dyn_cast<Recurrent>(op))
+      return advance(recurrent, site(rebuild({op->getOperand(0), time})));
     if (isRunningSum(op, time))
       return accumulate(site(rebuild({op->getOperand(0), time})), time);
-    Shape axes = *operandTimeAxes(op, time);
+    Shape axes = *cast<Stepwise>(op).operandTimeAxes(time);
     SmallVector<Value> operands;
     for (auto [operand, axis] : llvm::zip_equal(op->getOperands(), axes))
       operands.push_back(rebuild({operand, axis}));
@@ -207,6 +207,14 @@ private:
     port.strides = denseStrides(port.shape);
     return site(
         addArgument(function, RankedTensorType::get(port.shape, builder.getF64Type()), port));
+  }
+
+  Term advance(Recurrent op, Term x) {
+    Term stored;
+    auto [y, next] = op.advance(
+        x, [&](ArrayRef<int64_t> shape) { return asComplex(stored = addState(x.site, shape)); });
+    states.emplace_back(cast<BlockArgument>(stored), asReal(next));
+    return y;
   }
 
   /// The running sum of a block, after that of all earlier ones.
@@ -240,34 +248,6 @@ private:
     Term number = site.constant({}, builder.getI64Type(), double(checks.size()), /*runtime=*/true);
     Term own = select(steps <= steps.likeRuntime(double(limit)), 0, number);
     return status ? select(equal(site(status), 0), own, site(status)) : own;
-  }
-
-  /// With z = exp(x), the state is s = sum over earlier steps of u z^(steps since). Over T steps,
-  ///   y[t] = long_conv(u, k)[t] + Re sum_n v z^(t + 1) s,
-  ///   s' = z^T s + sum_t u[t] z^(T - 1 - t).
-  /// The state is f64, like the modes, so that no error builds up however long the stream runs.
-  Term advance(const DiagonalSystem &system, Term u) {
-    OpSite site = u.site;
-    int64_t time = u.rank() - 1;
-    auto [v, x, skip] = system.build(site);
-    Shape shape = resized(u.shape(), time, system.modes());
-    Term stored = addState(site, shape), state = asComplex(stored), weights = v.broadcast(shape);
-    Term decayed = state * exp(x).broadcast(shape), next, y;
-    if (block == 1) {
-      next = decayed + u.to(state.element()).broadcast(shape);
-      y = real(weights * next).sum({time}).reshape(u.shape());
-      y = (y + skip.broadcast(u.shape()) * u.to(skip.element())).to(u.element());
-    } else {
-      Term rates = asReal(x.broadcast(shape)), k = vandermonde(v, asReal(x), block, u.element());
-      k = k + select(equal(site.iota(k.shape(), time), 0),
-                     skip.to(u.element()).broadcast(k.shape()), 0);
-      y = site.make<LongConvOp>(u.shape(), u.element(), u, k);
-      y = y + vandermonde(weights * decayed, rates, block, u.element());
-      next = state * exp(x * x.likeRuntime(double(block))).broadcast(shape);
-      next = next + project(u.flip(time), rates);
-    }
-    states.emplace_back(cast<BlockArgument>(stored), asReal(next));
-    return y;
   }
 
   /// The status is the least of the checks' numbers, each reduced over all of its elements.
@@ -307,16 +287,16 @@ struct Stream : impl::StreamBase<Stream> {
       return getOperation().emitError("needs a function @forward, and a block of at least one");
     eraseGradientPaths(function);
     simplify(function, [](RewritePatternSet &patterns) { patterns.add(keepAxesOfLookup); });
-    auto convolutions = function.getOps<LongConvOp>();
-    if (convolutions.empty()) {
+    auto recurrences = function.getOps<Recurrent>();
+    if (recurrences.empty()) {
       (emitError(function.getLoc()) << "cannot stream this model: it has no causal diagonal SSM")
               .attachNote()
           << "compile the model's own step instead";
       return failure();
     }
-    LongConvOp first = *convolutions.begin();
-    Streamer streamer(function, first.getLoc(), shapeOf(first.getU()).back(), block);
-    if (Value obstacle = streamer.whatPreventsAll(first))
+    Recurrent first = *recurrences.begin();
+    Streamer streamer(function, first.getLoc(), shapeOf(first->getOperand(0)).back(), block);
+    if (Value obstacle = streamer.whatPreventsAll(first->getResult(0)))
       return refuse(obstacle);
     return streamer.run();
   }

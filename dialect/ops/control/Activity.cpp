@@ -20,7 +20,7 @@ bool Activity::flowsInto(OpOperand &operand) const {
   if (auto custom = dyn_cast<CustomOp>(op))
     return operand.getOperandNumber() >= custom.getValues().size() && has(operand.get());
   bool cut = isa<DetachOp>(op) || (isa<GraftOp>(op) && operand.getOperandNumber() == 0);
-  return !cut && has(operand.get()) && isa<Computation>(op) &&
+  return !cut && has(operand.get()) && isa<Computation, Composite>(op) &&
          isInexact(elementOf(op->getResult(0)));
 }
 

@@ -2,6 +2,9 @@
 
 include "dialect/core/Base.td"
 
+def NeedsAliasing : PredOpTrait<"its function has the attribute ssm.aliasing",
+                                CPred<"tensorsMayAlias(&$_op)">>;
+
 def WatchOp : Ssm_Op<"watch", [SameOperandsAndResultType]> {
   let summary = "An alias that `ssm.grad` can differentiate by. Removed by functionalize.";
   let arguments = (ins InexactValues:$source);
@@ -21,7 +24,7 @@ def GradOp : Ssm_Op<"grad", [AttrSizedOperandSegments]> {
   let hasVerifier = 1;
 }
 
-def CustomOp : Ssm_Op<"custom", [Pure, AttrSizedOperandSegments]> {
+def CustomOp : Ssm_Op<"custom", [ValueEffects, AttrSizedOperandSegments]> {
   let summary = "`values`, with a derivative by `inputs` that the model spells out";
   let description = [{
     The region takes the op's results and then their cotangents, may use any earlier value, and
@@ -44,13 +47,13 @@ def GradientsOp : Ssm_Op<"gradients", [Pure, Terminator, HasParent<"CustomOp">]>
   let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
 }
 
-def AssignOp : Ssm_Op<"assign", [SameTypeOperands]> {
+def AssignOp : Ssm_Op<"assign", [SameTypeOperands, NeedsAliasing]> {
   let summary = "Overwrites the memory of `target`. Removed by functionalize.";
-  let arguments = (ins AnyValues:$target, AnyValues:$value);
+  let arguments = (ins Arg<AnyValues, "", [MemWrite]>:$target, Arg<AnyValues, "", [MemRead]>:$value);
   let assemblyFormat = "$target `,` $value attr-dict `:` type($target)";
 }
 
-def RebindOp : Ssm_Op<"rebind", [AllTypesMatch<["memory", "result"]>]> {
+def RebindOp : Ssm_Op<"rebind", [AllTypesMatch<["memory", "result"]>, NeedsAliasing]> {
   let summary = "`tensor.data = memory`. Removed by functionalize.";
   let description = "The result is an alias of `memory` on the gradient path of `tensor`.";
   let arguments = (ins AnyValues:$memory, AnyValues:$tensor);
@@ -65,7 +68,8 @@ def CheckOp : Ssm_Op<"check"> {
   let assemblyFormat = "$holds $message attr-dict `:` type($holds)";
 }
 
-def ExchangeOp : Ssm_ValueOp<"exchange", [AllTypesMatch<["source", "result"]>]> {
+def ExchangeOp : Ssm_ValueOp<"exchange", [AllTypesMatch<["source", "result"]>],
+                             MemoryEffects<[MemRead, MemWrite]>> {
   let summary = "What the caller's collective of this number makes of `source`";
   let description = [{
     The other processes wait for it, so it must happen once and in order. It happens only if

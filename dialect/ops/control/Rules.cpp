@@ -31,4 +31,6 @@ Elements ExchangeOp::evaluate(ArrayRef<Elements::const_pointer> operands) {
 
 Value ExchangeOp::pullBack(unsigned, Term) { return {}; }
 
+const Family controlFamily{};
+
 } // namespace mlir::ssm

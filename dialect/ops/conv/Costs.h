@@ -1,12 +1,9 @@
 // What each algorithm for a long convolution would cost. docs/architecture.md gives the method.
 #pragma once
 
-#include "dialect/Ops.h"
-#include "dialect/core/Target.h"
+#include "dialect/ops/conv/Factors.h"
 
 namespace mlir::ssm {
-
-constexpr StringLiteral fftName = "fft", tensorFftName = "tensor-fft", chunkedName = "chunked";
 
 /// A kernel's transforms are a power of two, and no shorter than 32.
 inline unsigned log2Transform(const ConvolutionFactors &factors) {
@@ -17,24 +14,15 @@ constexpr unsigned log2LargestOnChip(bool plainKernels) { return plainKernels ? 
 /// Shorter transforms are padded to this on tensor cores.
 constexpr unsigned log2SmallestOnTensorCores = 11;
 
-/// All that the choice depends on. It leaves out the batch and the exact length, so that a new one
-/// in a known size class needs no new kernel.
-struct ConvolutionClass {
-  ssmc::Target target;
-  unsigned log2Size;
-  int64_t modes;      ///< Of a diagonal SSM; zero for a general filter.
-  bool wide;          ///< Whether the signals are f64.
-  StringRef autocast; ///< Its dtype, or empty.
-  bool plainKernels;
-};
+/// The GPU's costs are counted, not measured. These are the time of one instruction at an H100's
+/// rate of issue, and the instructions that one multiplication on tensor cores counts as.
+constexpr double picosecondsPerSlot = 1e12 / (132 * 128 * 1.7e9), slotsPerTensorProduct = 0.1;
 
-struct Estimate {
-  StringRef algorithm;
-  /// For each element of the signal, forward and backward.
-  double picoseconds;
-};
+/// Whether a GPU may round the convolution's operands to half precision.
+bool mayUseTensorCores(LongConvOp conv, const Choice &choice);
 
-/// The algorithms that apply, the fastest first. There is always one.
-SmallVector<Estimate> estimatesFor(const ConvolutionClass &problem);
+/// Offers the transforms that compute a long_conv. Their costs leave out the batch and the exact
+/// length, so that a new one in a known size class needs no new kernel.
+void offerTransforms(Operation *op, Choice &choice);
 
 } // namespace mlir::ssm

@@ -11,7 +11,7 @@ class ConvolutionOp<string mnemonic, dag factors>
     : SignalOp<mnemonic, [SameOperandsAndResultElementType]> {
   let arguments = !con(factors, (ins DefaultValuedAttr<I64Attr, "0">:$offset,
                                      UnitAttr:$tensorCores));
-  let extraClassDeclaration = "ConvolutionFactors factors();";
+  let extraClassDeclaration = "struct ConvolutionFactors factors();";
 }
 
 def LongConvOp : ConvolutionOp<"long_conv", (ins WideFloatValues:$u, WideFloatValues:$k)> {

@@ -1,5 +1,6 @@
 #include "dialect/core/Port.h"
 #include "dialect/ops/Match.h"
+#include "dialect/ops/conv/Costs.h"
 
 namespace mlir::ssm {
 namespace {
@@ -171,8 +172,11 @@ struct FoldSkipIntoFilter : OpRewritePattern<AddOp> {
 
 } // namespace
 
-void addLongConvPatterns(RewritePatternSet &patterns) {
-  patterns.add<RaiseLongConv, FoldSkipIntoFilter>(patterns.getContext());
-}
+const Family convFamily{.addRaisingPatterns =
+                            [](RewritePatternSet &patterns) {
+                              patterns.add<RaiseLongConv, FoldSkipIntoFilter>(
+                                  patterns.getContext());
+                            },
+                        .offerAlgorithms = offerTransforms};
 
 } // namespace mlir::ssm

@@ -1,7 +1,7 @@
 // The rules of long_conv, long_conv_adjoint and long_corr. The three are one trilinear form, so
 // each rule is written once, over the factors y, u and k.
 
-#include "dialect/Ops.h"
+#include "dialect/ops/conv/Factors.h"
 
 namespace mlir::ssm {
 namespace {
@@ -14,8 +14,8 @@ LogicalResult verifyFactors(Operation *op, const ConvolutionFactors &f) {
     return op->emitOpError("needs signals and a filter of one rank, with time last");
   if (shapeOf(f.u).drop_back() != shapeOf(f.y).drop_back())
     return op->emitOpError("has signals whose leading dimensions differ");
-  if (failed(verifySharing(op, f.y, shapeOf(f.k).drop_back())))
-    return failure();
+  if (!broadcastsOver(f.y, shapeOf(f.k).drop_back()))
+    return op->emitOpError("has a filter whose leading dimensions differ from the signals'");
   if (f.offset < 0 || f.offset >= shapeOf(f.u).back() + shapeOf(f.k).back() - 1)
     return op->emitOpError("has an offset outside the convolution");
   return success();
@@ -61,11 +61,9 @@ Value pullBackFactor(const ConvolutionFactors &f, Factor result, unsigned operan
 
 } // namespace
 
-LogicalResult verifySharing(Operation *op, Value signal, ArrayRef<int64_t> filters) {
-  for (auto [axis, count] : llvm::enumerate(filters))
-    if (count != shapeOf(signal)[axis] && count != 1)
-      return op->emitOpError("has leading dimensions that differ at axis ") << axis;
-  return success();
+bool broadcastsOver(Value signal, ArrayRef<int64_t> filters) {
+  return llvm::equal(filters, shapeOf(signal).drop_back(),
+                     [](int64_t filter, int64_t rows) { return filter == rows || filter == 1; });
 }
 
 int64_t ConvolutionFactors::transformSize() const {

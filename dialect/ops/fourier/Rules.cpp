@@ -44,15 +44,18 @@ private:
   double scale;
 };
 
-LogicalResult verifyHalfSpectrum(Operation *op, Value signal, Value spectrum) {
-  if (rankOf(signal) > 0) {
-    Shape expected(shapeOf(signal));
-    expected.back() = expected.back() / 2 + 1;
-    expected.push_back(2);
-    if (ArrayRef(expected) == shapeOf(spectrum))
-      return success();
-  }
-  return op->emitOpError("needs a signal [..., n] and a spectrum [..., n/2 + 1, 2]");
+Inferred halfSpectrumOf(Value signal) {
+  if (rankOf(signal) == 0)
+    return {"needs a signal [..., n]"};
+  return {replaced(shapeOf(signal), rankOf(signal) - 1, 1, {shapeOf(signal).back() / 2 + 1, 2}),
+          elementOf(signal)};
+}
+
+/// Time may be any of the axes that come before those of the transform.
+FailureOr<Shape> leadingAxis(int64_t time, int64_t leading) {
+  if (time >= leading)
+    return failure();
+  return Shape{time};
 }
 
 /// A half spectrum times `factor` in every bin that stands for two of the whole spectrum.
@@ -64,7 +67,10 @@ Term scaleMirroredBins(Term spectrum, int64_t size, double factor) {
 
 } // namespace
 
-LogicalResult RfftOp::verify() { return verifyHalfSpectrum(*this, getSource(), *this); }
+Inferred RfftOp::infer(Adaptor op) { return halfSpectrumOf(op.getSource()); }
+FailureOr<Shape> RfftOp::operandTimeAxes(int64_t time) {
+  return leadingAxis(time, rankOf(*this) - 2);
+}
 
 Elements RfftOp::evaluate(Operands operands) {
   int64_t size = shapeOf(getSource()).back();
@@ -81,7 +87,15 @@ Value RfftOp::pullBack(unsigned, Term g) {
                               getScale());
 }
 
-LogicalResult IrfftOp::verify() { return verifyHalfSpectrum(*this, *this, getSource()); }
+LogicalResult IrfftOp::verify() {
+  if (halfSpectrumOf(*this).type != getSource().getType())
+    return emitOpError("needs a signal [..., n] and a spectrum [..., n/2 + 1, 2]");
+  return success();
+}
+
+FailureOr<Shape> IrfftOp::operandTimeAxes(int64_t time) {
+  return leadingAxis(time, rankOf(*this) - 1);
+}
 
 Elements IrfftOp::evaluate(Operands operands) {
   int64_t size = shapeOf(*this).back(), bins = size / 2 + 1;
@@ -98,14 +112,17 @@ Elements IrfftOp::evaluate(Operands operands) {
 }
 
 Value IrfftOp::pullBack(unsigned, Term g) {
-  Term spectrum = g.site.make<RfftOp>(shapeOf(getSource()), g.element(), g, getScale());
-  return scaleMirroredBins(spectrum, g.size(-1), 2);
+  return scaleMirroredBins(g.site.infer<RfftOp>(g, getScale()), g.size(-1), 2);
 }
 
 LogicalResult FftOp::verify() {
-  if (getSource().getType() != getType() || rankOf(*this) < 2 || shapeOf(*this).back() != 2)
+  if (rankOf(*this) < 2 || shapeOf(*this).back() != 2)
     return emitOpError("needs a source and a result of one shape [..., n, 2]");
   return success();
+}
+
+FailureOr<Shape> FftOp::operandTimeAxes(int64_t time) {
+  return leadingAxis(time, rankOf(*this) - 2);
 }
 
 Elements FftOp::evaluate(Operands operands) {
@@ -118,7 +135,9 @@ Elements FftOp::evaluate(Operands operands) {
 }
 
 Value FftOp::pullBack(unsigned, Term g) {
-  return g.site.make<FftOp>(g.shape(), g.element(), g, getScale(), !getInverse());
+  return g.site.infer<FftOp>(g, getScale(), !getInverse());
 }
+
+const Family fourierFamily{};
 
 } // namespace mlir::ssm

@@ -4,7 +4,7 @@ include "dialect/core/Base.td"
 
 def Positions : Ssm_TensorOf<[I64], "i64">;
 
-def GatherOp : Ssm_ValueOp<"gather", [Implements<Splittable>]> {
+def GatherOp : Ssm_ValueOp<"gather", [InfersType, Implements<Splittable>, MapsTimeAxis]> {
   let summary = "result[.., i, ..] = source[.., index[.., i, ..], ..]";
   let description = [{
     An index out of range gives zero, so no index can stray. The ops of a model check theirs with
@@ -12,35 +12,35 @@ def GatherOp : Ssm_ValueOp<"gather", [Implements<Splittable>]> {
   }];
   let arguments = (ins Positions:$index, AnyValues:$source, I64Attr:$axis);
   let results = (outs AnyValues:$result);
-  let hasVerifier = 1;
 }
 
-def ScatterOp : Ssm_ValueOp<"scatter", [Implements<Splittable>]> {
+def ScatterOp : Ssm_ValueOp<"scatter", [Implements<Splittable>, Stepwise]> {
   let summary = "result[.., j, ..] combines each source[.., i, ..] whose index[.., i, ..] is j";
   let description = [{
-    `combine` is "Sum", "Max" or "Min". An element that no index names holds its identity, and an
-    index out of range names none. With "Sum" it is the adjoint of `ssm.gather`.
+    `combine` is Sum, Max or Min. An element that no index names holds its identity, and an
+    index out of range names none. With Sum it is the adjoint of `ssm.gather`.
   }];
   let arguments = (ins Positions:$index, Summable:$source, I64Attr:$axis,
-                       DefaultValuedStrAttr<StrAttr, "Sum">:$combine);
+                       DefaultValuedAttr<Combine, "Combine::Sum">:$combine);
   let results = (outs Summable:$result);
+  let assemblyFormat = "($combine^)? operands attr-dict `:` functional-type(operands, results)";
   let hasVerifier = 1;
 }
 
-def CumulativeOp : Ssm_ValueOp<"cumulative", [SameOperandsAndResultType, RealLinear]> {
+def CumulativeOp : Ssm_ValueOp<"cumulative", [SameOperandsAndResultType, RealLinear, Stepwise]> {
   let summary = "result[.., j, ..] combines each source[.., i, ..] with i <= j";
   let description = [{
-    `combine` is "Sum" or, for real numbers, "Max" or "Product". The running total of float32
+    `combine` is Sum or, for real numbers, Max or Product. The running total of float32
     numbers is kept in float64.
   }];
   let arguments = (ins Summable:$source, I64Attr:$axis,
-                       DefaultValuedStrAttr<StrAttr, "Sum">:$combine);
+                       DefaultValuedAttr<Combine, "Combine::Sum">:$combine);
   let results = (outs Summable:$result);
-  let assemblyFormat = "$source attr-dict `:` type($result)";
+  let assemblyFormat = "($combine^)? $source attr-dict `:` type($result)";
   let hasVerifier = 1;
 }
 
-def ArgsortOp : Ssm_ValueOp<"argsort"> {
+def ArgsortOp : Ssm_ValueOp<"argsort", [Stepwise]> {
   let summary = "The indices that sort each line along one axis. Stable; NaN is the largest.";
   let description = "A result that is shorter along the axis holds the first of them, as for topk.";
   let arguments = (ins Ordered:$source, I64Attr:$axis, UnitAttr:$descending);
@@ -64,7 +64,7 @@ def OverlapAddOp : Ssm_ValueOp<"overlap_add"> {
   let hasVerifier = 1;
 }
 
-def ArgmaxOp : Ssm_ValueOp<"argmax"> {
+def ArgmaxOp : Ssm_ValueOp<"argmax", [InfersType]> {
   let summary = "The first place of the largest element along one axis, which is dropped";
   let description = [{
     With `smallest`, that of the smallest. A NaN wins either way. With `unique`, the result is -1
@@ -76,7 +76,6 @@ def ArgmaxOp : Ssm_ValueOp<"argmax"> {
     /// Replaces the op by reductions.
     void expand();
   }];
-  let hasVerifier = 1;
 }
 
 def PutOp : Ssm_Op<"put", [AllTypesMatch<["base", "result"]>]> {

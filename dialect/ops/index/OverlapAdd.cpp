@@ -101,7 +101,8 @@ Term sumOverWindows(Term flat, int64_t axis, ArrayRef<int64_t> sizes, ArrayRef<i
 } // namespace
 
 LogicalResult OverlapAddOp::verify() {
-  return verifyWindows(*this, *this, getSource(), getAxis(), getStrides(), int64_t(getOffset()));
+  return StridedOp::verifyWindows(*this, *this, getSource(), getAxis(), getStrides(),
+                                  int64_t(getOffset()));
 }
 
 Elements OverlapAddOp::evaluate(ArrayRef<Elements::const_pointer> operands) {

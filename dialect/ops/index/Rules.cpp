@@ -1,4 +1,4 @@
-#include "dialect/Ops.h"
+#include "dialect/ops/Canonical.h"
 #include "dialect/ops/index/PairwiseScan.h"
 
 #include "common/ranking.h"
@@ -54,10 +54,18 @@ Parts splitSource(Operation *op, ArrayRef<Parts> x) {
 
 //===-- gather --------------------------------------------------------------------------------===//
 
-LogicalResult GatherOp::verify() {
-  if (shapeOf(getIndex()) != shapeOf(*this))
-    return emitOpError("needs one index for each element of its result");
-  return verifyAlongAxis(*this, getSource(), *this, getAxis());
+Inferred GatherOp::infer(Adaptor op) {
+  ArrayRef<int64_t> index = shapeOf(op.getIndex()), source = shapeOf(op.getSource());
+  auto axis = int64_t(op.getAxis());
+  if (op.getAxis() >= source.size())
+    return {"has no axis " + Twine(axis)};
+  if (index.size() != source.size() || without(index, axis) != without(source, axis))
+    return {"needs tensors that differ only in their size along its axis"};
+  return {index, elementOf(op.getSource())};
+}
+
+FailureOr<Shape> GatherOp::operandTimeAxes(int64_t time) {
+  return Shape{time, int64_t(getAxis()) == time ? -1 : time};
 }
 
 Elements GatherOp::evaluate(Operands operands) {
@@ -78,14 +86,13 @@ Parts GatherOp::split(ArrayRef<Parts> x) { return splitSource(*this, x); }
 LogicalResult ScatterOp::verify() {
   if (shapeOf(getIndex()) != shapeOf(getSource()))
     return emitOpError("needs one index for each element of its source");
-  if (getCombine() != "Sum" &&
-      (isComplex(*this) || (getCombine() != "Max" && getCombine() != "Min")))
+  if (getCombine() == Combine::Product || (isComplex(*this) && getCombine() != Combine::Sum))
     return emitOpError("combines by Sum or, for real numbers, by Max or Min");
   return verifyAlongAxis(*this, getSource(), *this, getAxis());
 }
 
 Elements ScatterOp::evaluate(Operands operands) {
-  double direction = getCombine() == "Sum" ? 0 : getCombine() == "Max" ? 1 : -1;
+  double direction = getCombine() == Combine::Sum ? 0 : getCombine() == Combine::Max ? 1 : -1;
   // The largest double that is an int64 stands for the extreme integers.
   double extreme = isInexact(elementOf(*this)) ? INFINITY : std::nextafter(0x1p63, 0);
   Elements result(countOf(*this), direction == 0 ? 0 : -direction * extreme);
@@ -104,7 +111,7 @@ Elements ScatterOp::evaluate(Operands operands) {
 Value ScatterOp::pullBack(unsigned, Term g) {
   Term index = g.site(getIndex());
   auto axis = int64_t(getAxis());
-  if (getCombine() == "Sum")
+  if (getCombine() == Combine::Sum)
     return gather(g, index, axis);
   Term chosen = equal(g.site(getSource()), gather(g.site(*this), index, axis));
   Term ties = scatter(chosen.to(g.element()), index, axis, g.size(axis));
@@ -113,11 +120,10 @@ Value ScatterOp::pullBack(unsigned, Term g) {
 
 Parts ScatterOp::split(ArrayRef<Parts> x) { return splitSource(*this, x); }
 
-//===-- scan ----------------------------------------------------------------------------------===//
+//===-- cumulative ----------------------------------------------------------------------------===//
 
 LogicalResult CumulativeOp::verify() {
-  if (getCombine() != "Sum" &&
-      (isComplex(*this) || (getCombine() != "Max" && getCombine() != "Product")))
+  if (getCombine() == Combine::Min || (isComplex(*this) && getCombine() != Combine::Sum))
     return emitOpError("combines by Sum or, for real numbers, by Max or Product");
   return verifyAlongAxis(*this, *this, *this, getAxis());
 }
@@ -125,7 +131,7 @@ LogicalResult CumulativeOp::verify() {
 Elements CumulativeOp::evaluate(Operands operands) {
   Elements result(operands[0], operands[0] + countOf(*this));
   Lines lines(*this, getAxis());
-  bool sums = getCombine() == "Sum", multiplies = getCombine() == "Product";
+  bool sums = getCombine() == Combine::Sum, multiplies = getCombine() == Combine::Product;
   for (int64_t line : llvm::seq(lines.count()))
     for (int64_t i : llvm::seq<int64_t>(1, lines.length)) {
       Scalar &own = result[lines.at(line, i)], before = result[lines.at(line, i - 1)];
@@ -151,9 +157,9 @@ static Term pullBackProduct(Term x, Term g, int64_t axis) {
 
 Value CumulativeOp::pullBack(unsigned, Term g) {
   auto axis = int64_t(getAxis());
-  if (getCombine() == "Sum")
+  if (getCombine() == Combine::Sum)
     return cumulativeSum(g.flip(axis), axis).flip(axis);
-  if (getCombine() == "Product")
+  if (getCombine() == Combine::Product)
     return pullBackProduct(g.site(getSource()), g, axis);
   // An element that sets or equals the record takes the cotangents up to the next such element.
   // All of these count from the end, and `records` from one.
@@ -199,11 +205,12 @@ Value ArgsortOp::pullBack(unsigned, Term) { return {}; }
 
 //===-- argmax --------------------------------------------------------------------------------===//
 
-LogicalResult ArgmaxOp::verify() {
-  if (getAxis() >= uint64_t(rankOf(getSource())) ||
-      ArrayRef(without(shapeOf(getSource()), int64_t(getAxis()))) != shapeOf(*this))
-    return emitOpError("needs a result that is its source without its axis");
-  return success();
+Inferred ArgmaxOp::infer(Adaptor op) {
+  Value source = op.getSource();
+  if (op.getAxis() >= uint64_t(rankOf(source)))
+    return {"has no axis " + Twine(int64_t(op.getAxis()))};
+  return {without(shapeOf(source), int64_t(op.getAxis())),
+          IntegerType::get(source.getContext(), 64)};
 }
 
 Elements ArgmaxOp::evaluate(Operands operands) {
@@ -219,6 +226,18 @@ Elements ArgmaxOp::evaluate(Operands operands) {
 }
 
 Value ArgmaxOp::pullBack(unsigned, Term) { return {}; }
+
+/// argmax(merge(x))  ->  merge(argmax(x)), where only other axes are joined.
+static Value argmaxBeforeMerge(ArgmaxOp op, OpSite site) {
+  auto reshape = op.getSource().getDefiningOp<ReshapeOp>();
+  if (!reshape || !reshape.merges())
+    return {};
+  for (const ReshapeOp::Span &span : reshape.spans())
+    if (span.source.size() == 1 && span.result == Shape{int64_t(op.getAxis())})
+      return argmax(site(reshape.getSource()), span.source[0], op.getSmallest(), op.getUnique())
+          .reshape(shapeOf(op));
+  return {};
+}
 
 void ArgmaxOp::expand() {
   OpBuilder builder(*this);
@@ -242,5 +261,9 @@ LogicalResult PutOp::verify() {
     return emitOpError("needs one position for each slice of its values");
   return success();
 }
+
+const Family indexFamily{.addCanonicalPatterns = [](RewritePatternSet &patterns) {
+  addRules(patterns, argmaxBeforeMerge);
+}};
 
 } // namespace mlir::ssm

@@ -13,11 +13,10 @@ Term onEveryLine(Term index, Term x, int64_t axis) {
 } // namespace
 
 Term gather(Term source, Term index, int64_t axis) {
-  index = onEveryLine(index, source, axis);
-  return source.site.make<GatherOp>(index.shape(), source.element(), index, source, uint64_t(axis));
+  return source.site.infer<GatherOp>(onEveryLine(index, source, axis), source, uint64_t(axis));
 }
 
-Term scatter(Term source, Term index, int64_t axis, int64_t size, StringRef combine) {
+Term scatter(Term source, Term index, int64_t axis, int64_t size, Combine combine) {
   Term wide = source.to(accumulatorType(source.element()));
   return source.site
       .make<ScatterOp>(resized(source.shape(), axis, size), wide.element(),
@@ -25,17 +24,18 @@ Term scatter(Term source, Term index, int64_t axis, int64_t size, StringRef comb
       .to(source.element());
 }
 
-static Term scan(Term source, int64_t axis, StringRef combine) {
+static Term cumulative(Term source, int64_t axis, Combine combine) {
   if (source.size(axis) == 1)
     return source;
   Term wide = source.to(accumulatorType(source.element()));
-  return source.site.make<CumulativeOp>(wide.shape(), wide.element(), wide, uint64_t(axis), combine)
-      .to(source.element());
+  return source.site.infer<CumulativeOp>(wide, uint64_t(axis), combine).to(source.element());
 }
 
-Term cumulativeSum(Term source, int64_t axis) { return scan(source, axis, "Sum"); }
-Term cumulativeProduct(Term source, int64_t axis) { return scan(source, axis, "Product"); }
-Term runningMaximum(Term source, int64_t axis) { return scan(source, axis, "Max"); }
+Term cumulativeSum(Term source, int64_t axis) { return cumulative(source, axis, Combine::Sum); }
+Term cumulativeProduct(Term source, int64_t axis) {
+  return cumulative(source, axis, Combine::Product);
+}
+Term runningMaximum(Term source, int64_t axis) { return cumulative(source, axis, Combine::Max); }
 
 Term nanAfterFailure(Term holds, int64_t axis, Type element) {
   Term place = holds.site.iota(holds.shape(), axis);
@@ -51,17 +51,16 @@ Term argsort(Term source, int64_t axis, bool descending, int64_t count) {
 }
 
 Term argmax(Term source, int64_t axis, bool smallest, bool unique) {
-  Shape shape = without(source.shape(), axis);
-  Type index = source.site.builder->getI64Type();
   if (source.size(axis) == 1 && !unique)
-    return source.site.constant(shape, index, 0);
-  return source.site.make<ArgmaxOp>(shape, index, source.to(accumulatorType(source.element())),
-                                    uint64_t(axis), smallest, unique);
+    return source.site.constant(without(source.shape(), axis), source.site.builder->getI64Type(),
+                                0);
+  return source.site.infer<ArgmaxOp>(source.to(accumulatorType(source.element())), uint64_t(axis),
+                                     smallest, unique);
 }
 
 Term lastNaming(Term index, int64_t axis, int64_t size) {
   int64_t own = index.rank() == 1 ? 0 : axis;
-  return scatter(index.site.iota(index.shape(), own), index, own, size, "Max");
+  return scatter(index.site.iota(index.shape(), own), index, own, size, Combine::Max);
 }
 
 Term overwrite(Term base, Term values, Term index, int64_t axis) {

@@ -1,14 +1,13 @@
 // The rules of cauchy, which is closed under differentiation.
 
-#include "dialect/Ops.h"
+#include "dialect/ops/modal/Terms.h"
 
 namespace mlir::ssm {
 namespace {
 
 SmallVector<Term> cauchy(ArrayRef<Term> v, Value z, Value w, uint64_t power) {
   Term planes = toPlanes(v);
-  return fromPlanes(planes.site.make<CauchyOp>(resized(shapeOf(z), 0, planes.size(0)),
-                                               planes.element(), planes, z, w, power));
+  return fromPlanes(planes.site.infer<CauchyOp>(planes, z, w, power));
 }
 
 } // namespace
@@ -29,15 +28,14 @@ SmallVector<Term> fromPlanes(Term planes) {
   return numbers;
 }
 
-LogicalResult CauchyOp::verify() {
-  ArrayRef<int64_t> v = shapeOf(getV()), result = shapeOf(*this);
-  if (v.size() < 2 || result.empty() || v[0] % 2 != 0 || result.drop_back() != v.drop_back() ||
-      shapeOf(getW()) != ArrayRef(resized(v, 0, 2)) ||
-      shapeOf(getZ()) != ArrayRef(resized(result, 0, 2)))
-    return emitOpError("needs v [2G, ..., N], z [2, ..., L] and w [2, ..., N] for [2G, ..., L]");
-  if (int64_t(getPower()) < 1)
-    return emitOpError("needs a positive power");
-  return success();
+Inferred CauchyOp::infer(Adaptor op) {
+  ArrayRef<int64_t> v = shapeOf(op.getV()), z = shapeOf(op.getZ()), w = shapeOf(op.getW());
+  if (v.size() < 2 || z.empty() || v[0] % 2 != 0 || w != ArrayRef(resized(v, 0, 2)) ||
+      z.drop_back() != w.drop_back())
+    return {"needs v [2G, ..., N], z [2, ..., L] and w [2, ..., N]"};
+  if (int64_t(op.getPower()) < 1)
+    return {"needs a positive power"};
+  return {resized(z, 0, v[0]), elementOf(op.getV())};
 }
 
 Elements CauchyOp::evaluate(ArrayRef<Elements::const_pointer> operands) {

@@ -1,7 +1,8 @@
 // The rules of diagonal_conv and diagonal_corr. Both mean the recurrence s <- exp(x) s + u. Second
 // derivatives are rare, so those of diagonal_corr go through the general convolutions.
 
-#include "dialect/Ops.h"
+#include "dialect/ops/conv/Factors.h"
+#include "dialect/ops/modal/Terms.h"
 
 namespace mlir::ssm {
 namespace {
@@ -9,10 +10,11 @@ namespace {
 using Operands = ArrayRef<Elements::const_pointer>;
 constexpr int64_t correlationValues = 5;
 
-LogicalResult verifySystem(Operation *op, Value signal, Value modes) {
-  if (rankOf(signal) < 1 || rankOf(modes) != rankOf(signal) + 1 || shapeOf(modes).back() != 2)
-    return op->emitOpError("needs a signal [..., L] and modes [..., N, 2]");
-  return verifySharing(op, signal, shapeOf(modes).drop_back(2));
+constexpr StringLiteral systemShapes = "needs a signal [..., L] and modes [..., N, 2]";
+
+bool isSystem(Value signal, Value modes) {
+  return rankOf(signal) > 0 && rankOf(modes) == rankOf(signal) + 1 && shapeOf(modes).back() == 2 &&
+         broadcastsOver(signal, shapeOf(modes).drop_back(2));
 }
 
 /// Calls `visit(start, filter)` with the position of each row of `signal`, and its filter's number.
@@ -35,8 +37,8 @@ Term atLagZero(Term sums) { return sums.pick(sums.rank() - 1, correlationValues 
 } // namespace
 
 LogicalResult DiagonalConvOp::verify() {
-  if (failed(verifySystem(*this, getU(), getX())))
-    return failure();
+  if (!isSystem(getU(), getX()))
+    return emitOpError(systemShapes);
   if (shapeOf(getSkip()) != ArrayRef(replaced(shapeOf(getX()), rankOf(getX()) - 2, 2, {1})))
     return emitOpError("needs one skip for each filter");
   return success();
@@ -63,14 +65,12 @@ Elements DiagonalConvOp::evaluate(Operands operands) {
 
 Value DiagonalConvOp::pullBack(unsigned operand, Term g) {
   if (operand == 0)
-    return g.site.make<DiagonalConvOp>(g.shape(), g.element(), g, getV(), getX(), getSkip(),
-                                       !getReverse());
+    return g.site.infer<DiagonalConvOp>(g, getV(), getX(), getSkip(), !getReverse());
   Term x = g.site(getX());
   Value later = g, earlier = getU();
   if (getReverse())
     std::swap(later, earlier);
-  Term sums = g.site.make<DiagonalCorrOp>(resized(x.shape(), x.rank() - 1, correlationValues),
-                                          x.element(), later, earlier, x);
+  Term sums = g.site.infer<DiagonalCorrOp>(later, earlier, x);
   if (operand == 1)
     return asReal(conj(moment(sums, 0)));
   if (operand == 2)
@@ -78,13 +78,10 @@ Value DiagonalConvOp::pullBack(unsigned operand, Term g) {
   return atLagZero(sums).slice(x.rank() - 2, 0, 1);
 }
 
-LogicalResult DiagonalCorrOp::verify() {
-  if (failed(verifySystem(*this, getU(), getX())))
-    return failure();
-  if (shapeOf(*this) != ArrayRef(resized(shapeOf(getX()), rankOf(getU()), correlationValues)) ||
-      !elementOf(*this).isF64())
-    return emitOpError("gives five f64 values for each mode");
-  return success();
+Inferred DiagonalCorrOp::infer(Adaptor op) {
+  if (!isSystem(op.getU(), op.getX()))
+    return {systemShapes};
+  return {resized(shapeOf(op.getX()), rankOf(op.getU()), correlationValues), elementOf(op.getX())};
 }
 
 Elements DiagonalCorrOp::evaluate(Operands operands) {

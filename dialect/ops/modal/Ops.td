@@ -26,7 +26,8 @@ def DiagonalConvOp
   let arguments = (ins WideFloatValues:$u, Modes:$v, Modes:$x, Modes:$skip, UnitAttr:$reverse);
 }
 
-def DiagonalCorrOp : SignalOp<"diagonal_corr", [AllTypesMatch<["y", "u"]>]> {
+def DiagonalCorrOp : SignalOp<"diagonal_corr", [AllTypesMatch<["y", "u"]>, InfersType]> {
+  let hasVerifier = 0;
   let summary = "What the gradients of a diagonal_conv's parameters need, as [..., N, 5]";
   let description = [{
     With c = long_corr(y, u), a mode's five values are sum_l c[l] exp(x l) and
@@ -35,7 +36,8 @@ def DiagonalCorrOp : SignalOp<"diagonal_corr", [AllTypesMatch<["y", "u"]>]> {
   let arguments = (ins WideFloatValues:$y, WideFloatValues:$u, Modes:$x);
 }
 
-def CauchyOp : SignalOp<"cauchy", [SameOperandsAndResultElementType]> {
+def CauchyOp : SignalOp<"cauchy", [SameOperandsElementType, InfersType]> {
+  let hasVerifier = 0;
   let summary = "r[g, ..., l] = sum_n v[g, ..., n] / (z[..., l] - w[..., n]) ^ power";
   let description = [{
     The first axis holds the parts: real then imaginary, and in `v` and the result for each g in

@@ -1,4 +1,4 @@
-#include "dialect/ops/Match.h"
+#include "dialect/ops/modal/Raise.h"
 
 namespace mlir::ssm {
 namespace {
@@ -87,8 +87,7 @@ LogicalResult raiseCauchy(SumOfProducts sum, PatternRewriter &rewriter) {
   for (Term &numerator : numerators)
     numerator = numerator.reshape(poles.shape());
   Term planes = toPlanes(numerators), points = toPlanes(at);
-  SmallVector<Term> sums = fromPlanes(site.make<CauchyOp>(
-      resized(points.shape(), 0, 2 * groups), planes.element(), planes, points, toPlanes(poles)));
+  SmallVector<Term> sums = fromPlanes(site.infer<CauchyOp>(planes, points, toPlanes(poles)));
 
   rows.push_back(targets);
   ArrayRef<int64_t> shape = shapeOf(op->getResult(0));

@@ -1,4 +1,4 @@
-#include "dialect/ops/Match.h"
+#include "dialect/ops/modal/Raise.h"
 
 namespace mlir::ssm {
 namespace {

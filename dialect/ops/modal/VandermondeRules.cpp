@@ -1,6 +1,6 @@
 // The rules of vandermonde and vandermonde_adjoint, which are each other's derivatives.
 
-#include "dialect/Ops.h"
+#include "dialect/ops/modal/Terms.h"
 
 namespace mlir::ssm {
 namespace {
@@ -26,7 +26,7 @@ void forEachPower(Value modes, const Scalar *x, Value signal, Visit visit) {
 } // namespace
 
 Term project(Term signal, Value x) {
-  return asComplex(signal.site.make<VandermondeAdjointOp>(shapeOf(x), elementOf(x), signal, x));
+  return asComplex(signal.site.infer<VandermondeAdjointOp>(signal, x));
 }
 
 Term vandermonde(Term v, Value x, int64_t length, Type element) {

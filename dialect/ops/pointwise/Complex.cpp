@@ -10,7 +10,12 @@ namespace {
 Term plus(Term a, Term b) { return a && b ? a + b : a ? a : b; }
 Term minus(Term a, Term b) { return !b ? a : a ? a - b : -b; }
 
-/// (a + ib)(c + id) = ac - bd + i(ad + bc), for any bilinear `product`.
+Parts dividedBy(const Parts &x, Term divisor) {
+  return {x.re ? x.re / divisor : Term(), x.im ? x.im / divisor : Term()};
+}
+
+} // namespace
+
 Parts multiply(const Parts &x, const Parts &y, function_ref<Term(Term, Term)> product) {
   auto times = [&](Term a, Term b) { return a && b ? product(a, b) : Term(); };
   Term ac = times(x.re, y.re), bd = times(x.im, y.im);
@@ -18,22 +23,10 @@ Parts multiply(const Parts &x, const Parts &y, function_ref<Term(Term, Term)> pr
   return {minus(ac, bd), plus(ad, bc)};
 }
 
-Parts dividedBy(const Parts &x, Term divisor) {
-  return {x.re ? x.re / divisor : Term(), x.im ? x.im / divisor : Term()};
-}
-
-} // namespace
-
 Parts AddOp::split(ArrayRef<Parts> x) { return {plus(x[0].re, x[1].re), plus(x[0].im, x[1].im)}; }
 Parts SubOp::split(ArrayRef<Parts> x) { return {minus(x[0].re, x[1].re), minus(x[0].im, x[1].im)}; }
 Parts MulOp::split(ArrayRef<Parts> x) { return multiply(x[0], x[1], apply<MulOp, Term>); }
 Parts GradMulOp::split(ArrayRef<Parts> x) { return multiply(x[0], x[1], apply<GradMulOp, Term>); }
-
-Parts ContractOp::split(ArrayRef<Parts> x) {
-  return multiply(x[0], x[1], [&](Term a, Term b) {
-    return a.site.remake(*this, {a, b}, shapeOf(*this), a.element());
-  });
-}
 
 /// x / y = x conj(y) / |y|^2, with y scaled first so that its square cannot overflow.
 Parts DivOp::split(ArrayRef<Parts> x) {
@@ -96,16 +89,14 @@ Parts RealOp::split(ArrayRef<Parts> x) { return {x[0].realOrZero(), {}}; }
 Parts ImagOp::split(ArrayRef<Parts> x) { return {x[0].imagOrZero(), {}}; }
 Parts ConjOp::split(ArrayRef<Parts> x) { return {x[0].re, minus({}, x[0].im)}; }
 
-Parts AsRealOp::split(ArrayRef<Parts> x) {
-  return {stack({x[0].realOrZero(), x[0].imagOrZero()}, rankOf(getSource())), {}};
-}
-
-Parts AsComplexOp::split(ArrayRef<Parts> x) {
-  return {x[0].re.pick(rankOf(*this), 0), x[0].re.pick(rankOf(*this), 1)};
-}
-
 // PyTorch conjugates lazily, so a conjugate and the imaginary part of one are views.
 Value NegOp::writeBack(Term base, Term updated) { return -updated; }
 Value ConjOp::writeBack(Term base, Term updated) { return conj(updated); }
+
+LogicalResult ConvertOp::verify() {
+  if (isComplex(getA()) != isComplex(*this))
+    return emitOpError("cannot convert between real and complex; use ssm.complex or ssm.real");
+  return success();
+}
 
 } // namespace mlir::ssm

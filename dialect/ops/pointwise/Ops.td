@@ -7,7 +7,7 @@ include "dialect/core/Base.td"
 class PointwiseOp<string mnemonic, string meaning, string text, list<string> slopes,
                   list<Trait> traits = []>
     : Ssm_ValueOp<mnemonic,
-                  !listconcat([SameOperandsAndResultShape, Implements<Pointwise>], traits)> {
+                  !listconcat([SameOperandsAndResultShape, Implements<Pointwise>, Stepwise], traits)> {
   int weight = 1;
   bit takesComplex = 0;
   string codeExpression = "\"" # text # "\"";
@@ -47,6 +47,11 @@ class BinaryOp<string mnemonic, Type type, string meaning, string text, list<str
 }
 
 defvar Splits = [Implements<Splittable>];
+
+// The result has the shape of `a`. Its element type is an expression in the type of `a`, $_self.
+class ResultHolds<string what, string element>
+    : TypesMatchWith<"the result has the shape of `a` and holds " # what, "a", "result",
+                     "::mlir::cast<ShapedType>($_self).clone(" # element # ")">;
 
 //===-- Arithmetic ------------------------------------------------------------------------------===
 
@@ -160,7 +165,9 @@ def RoundOp : RoundingOp<"round", "nearbyint">;
 
 class CompareOp<string name, string symbol, Type type = RealValues, list<Trait> traits = []>
     : PointwiseOp<name, "a " # symbol # " b", "{0} " # symbol # " {1}", [],
-                  !listconcat([SameTypeOperands], traits)> {
+                  !listconcat([SameTypeOperands,
+                               ResultHolds<"i1", "IntegerType::get($_self.getContext(), 1)">],
+                              traits)> {
   let takesComplex = !eq(type, AnyValues);
   let arguments = (ins type:$a, type:$b);
   let results = (outs BoolValues:$result);
@@ -191,7 +198,8 @@ def ConvertOp : PointwiseOp<"convert", "a", "", ["g.to(a.element())"], [RealLine
 }
 
 // Draw `c` of stream `b` under seed `a`, uniform on [0, 1).
-def RandomOp : PointwiseOp<"random", "ssmc::uniform(a, b, c)", "ssmc::uniform({0}, {1}, {2})", []> {
+def RandomOp : PointwiseOp<"random", "ssmc::uniform(a, b, c)", "ssmc::uniform({0}, {1}, {2})", [],
+                           [ResultHolds<"f32", "Float32Type::get($_self.getContext())">]> {
   let weight = 12;
   let arguments = (ins Ssm_TensorOf<[I64], "i64">:$a, Ssm_TensorOf<[I64], "i64">:$b,
                        Ssm_TensorOf<[I64], "i64">:$c);
@@ -200,19 +208,18 @@ def RandomOp : PointwiseOp<"random", "ssmc::uniform(a, b, c)", "ssmc::uniform({0
 
 //===-- Complex numbers -------------------------------------------------------------------------===
 
-class IsPartOf<string part, string whole>
-    : PredOpTrait<part # " has the element type of the parts of " # whole,
-                  CPred<"elementOf($" # part # ") == partType(elementOf($" # whole # "))">>;
-
 def ComplexOp : PointwiseOp<"complex", "Scalar(a, b)", "", ["real(g)", "imag(g)"],
-                            [SameTypeOperands, IsPartOf<"a", "result">, Implements<Splittable>]> {
+                            [SameTypeOperands, Implements<Splittable>,
+                             ResultHolds<"complex numbers with such parts",
+                                         "ComplexType::get(getElementTypeOrSelf($_self))">]> {
   let arguments = (ins WideFloatValues:$a, WideFloatValues:$b);
   let results = (outs ComplexValues:$result);
 }
 
 class PartOp<string name, string slope>
     : PointwiseOp<name, "std::" # name # "(a)", "", [slope],
-                  [IsPartOf<"result", "a">, Implements<Splittable>]> {
+                  [ResultHolds<"its parts", "partType(getElementTypeOrSelf($_self))">,
+                   Implements<Splittable>]> {
   let takesComplex = 1;
   let arguments = (ins ComplexValues:$a);
   let results = (outs WideFloatValues:$result);

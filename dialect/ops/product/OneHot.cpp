@@ -99,7 +99,7 @@ Term OneHot::pick(OpSite site, const Embedded &source, ArrayRef<int64_t> space) 
                without(space, axis));
 }
 
-LogicalResult raiseOneHotProduct(ContractOp op, PatternRewriter &rewriter) {
+static LogicalResult raiseOneHotProduct(ContractOp op, PatternRewriter &rewriter) {
   Shape space = op.labelSizes();
   Shape summed = llvm::to_vector(llvm::seq<int64_t>(rankOf(op), int64_t(space.size())));
   for (unsigned side : {0U, 1U})
@@ -123,7 +123,8 @@ LogicalResult raiseOneHotProduct(ContractOp op, PatternRewriter &rewriter) {
   return rewriter.notifyMatchFailure(op, "no operand is one-hot");
 }
 
-LogicalResult reshapeIndexInstead(ReshapeOp op, PatternRewriter &rewriter) {
+/// reshape(one_hot(i))  ->  one_hot(reshape(i)), so that its product or sum can be raised.
+static LogicalResult reshapeIndexInstead(ReshapeOp op, PatternRewriter &rewriter) {
   ArrayRef<int64_t> from = shapeOf(op.getSource()), onto = shapeOf(op);
   for (const ReshapeOp::Span &span : op.spans()) {
     if (span.source.size() > 1 || span.result.size() > 1)
@@ -142,7 +143,7 @@ LogicalResult reshapeIndexInstead(ReshapeOp op, PatternRewriter &rewriter) {
   return rewriter.notifyMatchFailure(op, "does not keep the rows of a one-hot tensor");
 }
 
-LogicalResult raiseOneHotCount(SumOp op, PatternRewriter &rewriter) {
+static LogicalResult raiseOneHotCount(SumOp op, PatternRewriter &rewriter) {
   ArrayRef<int64_t> space = shapeOf(op.getSource());
   for (int64_t axis : without(allAxes(int64_t(space.size())), op.getAxes()))
     if (std::optional<OneHot> hot = OneHot::of(Embedded(op.getSource()), axis)) {
@@ -152,6 +153,10 @@ LogicalResult raiseOneHotCount(SumOp op, PatternRewriter &rewriter) {
       return success();
     }
   return rewriter.notifyMatchFailure(op, "not a sum of one-hot rows");
+}
+
+void addOneHotPatterns(RewritePatternSet &patterns) {
+  patterns.add(raiseOneHotProduct).add(raiseOneHotCount).add(reshapeIndexInstead);
 }
 
 } // namespace mlir::ssm

@@ -23,4 +23,6 @@ struct OneHot {
   SmallVector<std::pair<Embedded, bool>, 1> masks;
 };
 
+void addOneHotPatterns(RewritePatternSet &patterns);
+
 } // namespace mlir::ssm

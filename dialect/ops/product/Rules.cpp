@@ -70,4 +70,14 @@ Value ContractOp::pullBack(unsigned operand, Term g) {
       .to(other.element());
 }
 
+Parts ContractOp::split(ArrayRef<Parts> x) {
+  return multiply(x[0], x[1], [&](Term a, Term b) {
+    return a.site.remake(*this, {a, b}, shapeOf(*this), a.element());
+  });
+}
+
+FailureOr<Shape> ContractOp::operandTimeAxes(int64_t time) {
+  return Shape{positionOf(getLhsLabels(), time), positionOf(getRhsLabels(), time)};
+}
+
 } // namespace mlir::ssm

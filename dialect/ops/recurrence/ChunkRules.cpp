@@ -29,15 +29,14 @@ struct Gates {
   int64_t first;
 };
 
-template <class Op>
-LogicalResult verifySequences(Op op, ValueRange sequences) {
-  if (int64_t(op.getChunk()) < 1 || rankOf(op.getLevel()) != 3 ||
-      llvm::any_of(sequences, [&](Value x) {
-        return rankOf(x) != 4 || shapeOf(x).drop_back() != shapeOf(op.getLevel()) ||
-               elementOf(x) != elementOf(sequences[0]);
-      }))
-    return op.emitOpError("needs a chunk, gates [B, H, S], and [B, H, S, features] of one type");
-  return success();
+constexpr StringLiteral sequenceShapes =
+    "needs a chunk, gates [B, H, S], and [B, H, S, features] of one type";
+
+bool areSequences(uint64_t chunk, Value gates, ValueRange sequences) {
+  return int64_t(chunk) > 0 && rankOf(gates) == 3 && llvm::all_of(sequences, [&](Value x) {
+           return rankOf(x) == 4 && shapeOf(x).drop_back() == shapeOf(gates) &&
+                  elementOf(x) == elementOf(sequences[0]);
+         });
 }
 
 Shape statesShape(Value level, ChunkSizes sizes, int64_t dv, int64_t dk) {
@@ -115,8 +114,8 @@ Elements chunkRead(ChunkSizes sizes, bool keys, bool reverse, Operands operands)
 ChunkSizes MlstmStatesOp::sizes() { return sizesOf(getKeys(), getValues(), getChunk()); }
 
 LogicalResult MlstmStatesOp::verify() {
-  if (failed(verifySequences(*this, {getKeys(), getValues()})))
-    return failure();
+  if (!areSequences(getChunk(), getLevel(), {getKeys(), getValues()}))
+    return emitOpError(sequenceShapes);
   Shape shape = statesShape(getLevel(), sizes(), sizes().width, sizes().depth);
   if (shapeOf(*this) != ArrayRef(shape) || shapeOf(getInitial()) != ArrayRef(without(shape, 2)))
     return emitOpError("takes one state [B, H, dv + 1, dk], and gives one for each cut");
@@ -131,17 +130,21 @@ Value MlstmStatesOp::pullBack(unsigned, Term) { return {}; }
 
 ChunkSizes MlstmReadOp::sizes() { return sizesOf(getA(), getC(), getChunk()); }
 
-LogicalResult MlstmReadOp::verify() {
-  if (failed(verifySequences(*this, {getA(), getB(), getC()})))
-    return failure();
-  int64_t depth = sizes().depth, width = sizes().width;
-  Shape states =
-      statesShape(getLevel(), sizes(), getKeys() ? depth : width, getKeys() ? width : depth);
-  if (getA().getType() != getB().getType() || getOwn().getType() != getC().getType() ||
-      shapeOf(getStates()) != ArrayRef(states) || elementOf(getStates()) != elementOf(getA()) ||
-      shapeOf(*this) != ArrayRef(resized(shapeOf(getC()), 3, width + sums())))
-    return emitOpError("needs a like b, a state for each cut, and own and a result like c");
-  return success();
+bool MlstmReadOp::isStoredInSlices() { return countSums(getKeys(), getReverse()) > 0; }
+
+Inferred MlstmReadOp::infer(Adaptor op) {
+  Value a = op.getA(), c = op.getC();
+  if (!areSequences(op.getChunk(), op.getLevel(), {a, op.getB(), c}))
+    return {sequenceShapes};
+  ChunkSizes sizes = sizesOf(a, c, op.getChunk());
+  bool keys = op.getKeys();
+  Shape states = statesShape(op.getLevel(), sizes, keys ? sizes.depth : sizes.width,
+                             keys ? sizes.width : sizes.depth);
+  if (a.getType() != op.getB().getType() || op.getOwn().getType() != c.getType() ||
+      op.getStates().getType() != RankedTensorType::get(states, elementOf(a)))
+    return {"needs a like b, own like c, and a state for each cut"};
+  return {resized(shapeOf(c), 3, sizes.width + countSums(keys, op.getReverse())),
+          accumulatorType(elementOf(a))};
 }
 
 Elements MlstmReadOp::evaluate(Operands operands) {

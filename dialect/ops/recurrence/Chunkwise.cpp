@@ -1,12 +1,8 @@
 // The chunkwise mLSTM. Forward leaves a state at each cut and then reads all chunks at once.
 // Backward is the same two steps, with the roles of the sequences exchanged.
 
-#include "dialect/ops/recurrence/Chunkwise.h"
-
 #include "dialect/ops/Match.h"
 #include "dialect/ops/recurrence/Mlstm.h"
-
-#include "mlir/Dialect/Func/IR/FuncOps.h"
 
 namespace mlir::ssm {
 namespace {
@@ -64,11 +60,12 @@ public:
                                last.pick(timeAxis, last.size(timeAxis) - 1)},
                               {q, k, v, form.source, form.level, form.initial},
                               [&](const Terms &, const Terms &g) { return gradients(states, g); });
-    h = divide(made[0], form.divisor(made[1]), elementOf(op.getV()));
-    state = made[2];
+    results = form.results(divide(made[0], form.divisor(made[1]), elementOf(op.getV())), made[2]);
   }
 
-  Term h, state;
+  Terms results;
+
+private:
   MlstmForm form;
   Type wide;
   int64_t length;
@@ -76,7 +73,6 @@ public:
   Term q, k, v;
   int64_t chunk;
 
-private:
   /// The states of a chunk this long take about as many bytes as half of its keys and values.
   static int64_t chunkFor(int64_t dk, int64_t dv, ssmc::Target target) {
     auto balanced = int64_t(llvm::PowerOf2Ceil(2 * dk * dv / (dk + dv)));
@@ -105,9 +101,8 @@ private:
   /// Given `own`, c holds keys.
   Term readOf(Term a, Term b, Term c, Term states, Term extra, bool reverse, Term own = {}) const {
     bool keys = bool(own);
-    return q.site.make<MlstmReadOp>(resized(c.shape(), 3, c.size(3) + countSums(keys, reverse)),
-                                    wide, a, b, c, keys ? own : c, states, form.source, form.level,
-                                    extra, uint64_t(chunk), reverse, keys);
+    return q.site.infer<MlstmReadOp>(a, b, c, keys ? own : c, states, form.source, form.level,
+                                     extra, uint64_t(chunk), reverse, keys);
   }
 
   Terms gradients(Term states, const Terms &cotangents) const {
@@ -159,32 +154,25 @@ private:
   }
 };
 
+/// The chunkwise form is always the faster, but it has only a first derivative.
+void offerMlstm(Operation *any, Choice &choice) {
+  auto op = dyn_cast<MlstmOp>(any);
+  if (!op)
+    return;
+  choice.subject = "mLSTM of length " + std::to_string(shapeOf(op.getQ())[timeAxis]);
+  choice.obstacle = choice.plainKernels ? "its kernels need sm_80" : obstacleTo(op, choice.target);
+  if (choice.obstacle.empty() && (choice.decompose || !isa<func::FuncOp>(op->getParentOp())))
+    choice.obstacle = "fusion is off, or this is part of a derivative";
+  bool chunkwise = choice.obstacle.empty();
+  auto build = [=, target = choice.target](OpSite site) mutable {
+    site.location = raisedLocation(op, MlstmOp::getOperationName());
+    return chunkwise ? Chunkwise(op, site, target).results : op.decompose(site);
+  };
+  choice.algorithms.push_back({chunkwise ? "chunkwise kernels" : "plain ops", 0, build});
+}
+
 } // namespace
 
-void expandMlstms(ModuleOp module, ssmc::Target target, bool chunkwise, bool plainKernels) {
-  // The parts of one recurrence share their kernels, backward too.
-  DenseMap<std::pair<SmallVector<Value, 8>, DictionaryAttr>, Chunkwise> made;
-  OpBuilder builder(module.getContext());
-  module.walk([&](MlstmOp op) {
-    builder.setInsertionPoint(op);
-    OpSite site(builder, raisedLocation(op, MlstmOp::getOperationName()));
-    StringRef obstacle = plainKernels ? "its kernels need sm_80" : obstacleTo(op, target);
-    if (obstacle.empty() && !(chunkwise && isa<func::FuncOp>(op->getParentOp())))
-      obstacle = "fusion is off, or this is part of a derivative";
-    if (op.getPart() == "h")
-      emitRemark(op.getLoc()) << raisedRemark << "mLSTM of length " << shapeOf(op)[timeAxis]
-                              << (obstacle.empty() ? " runs as chunkwise kernels"
-                                                   : " runs as plain ops, because ")
-                              << obstacle;
-    if (!obstacle.empty())
-      return op.replaceAllUsesWith(op.decompose(site));
-    NamedAttrList options(op->getAttrDictionary());
-    options.erase(op.getPartAttrName());
-    std::pair key(SmallVector<Value, 8>(op->getOperands()), options.getDictionary(op.getContext()));
-    const Chunkwise &all = made.try_emplace(key, op, site, target).first->second;
-    op.replaceAllUsesWith(
-        Value(op.getPart() == "h" ? all.h : all.form.partOf(op.getPart(), all.state)));
-  });
-}
+const Family recurrenceFamily{.offerAlgorithms = offerMlstm};
 
 } // namespace mlir::ssm

@@ -5,6 +5,15 @@
 
 namespace mlir::ssm {
 
+/// The sizes of a chunk op, in the order of ssmc::MlstmShape.
+struct ChunkSizes {
+  int64_t batch, heads, length, depth, width, chunk;
+  int64_t chunks() const { return llvm::divideCeilSigned(length, chunk); }
+};
+
+/// How many features ssm.mlstm_read gives beyond those of its operand c.
+inline int64_t countSums(bool keys, bool reverse) { return keys ? 3 : !reverse; }
+
 /// With a and b as in recurrence/Ops.td, `level` is minus the running sum of log a, and `source` is
 /// log b + level. So the weight of step s at step t is exp(source[s] - level[t]). The rest is
 /// attention with those weights, whose results are a sum of values for each step, the same for
@@ -15,8 +24,8 @@ public:
 
   /// What divides the sums of values, given the sums of ones.
   Term divisor(Term sums) const;
-  /// The last "c", "n" or "m", given the last state.
-  Term partOf(StringRef part, Term state) const;
+  /// The op's four results, given h and the last state.
+  SmallVector<Term> results(Term h, Term state) const;
 
   Term source, level;
   Term initial; ///< Laid out as in recurrence/Ops.td, at the level of the first step.

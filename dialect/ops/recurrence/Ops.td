@@ -6,24 +6,26 @@ include "dialect/core/Base.td"
 // Logarithms of gates are float64: they are few, and their running sums grow with the length.
 def LogGates : Ssm_TensorOf<[F64], "f64">;
 
-def MlstmOp : Ssm_ValueOp<"mlstm", [Implements<Composite>, AllElementTypesMatch<["q", "k", "v"]>,
-                                    AllTypesMatch<["q", "k"]>, AllTypesMatch<["input", "forget"]>]> {
-  let summary = "One result of the stabilised mLSTM recurrence";
+def MlstmOp : Ssm_Op<"mlstm", [
+    ValueEffects, Implements<Composite>, AllElementTypesMatch<["q", "k", "v"]>,
+    AllTypesMatch<["q", "k"]>, AllTypesMatch<["input", "forget"]>, AllTypesMatch<["v", "h"]>,
+    AllTypesMatch<["c", "lastC"]>, AllTypesMatch<["n", "lastN"]>, AllTypesMatch<["m", "lastM"]>]> {
+  let summary = "The stabilised mLSTM recurrence, which gives h for each step and the last state";
   let description = [{
     From the initial c [B, H, dk, dv], n [B, H, dk] and m [B, H], each step does
       m' = max(forget + m, input),   a = exp(forget + m - m'),   b = exp(input - m'),
       c' = a c + b k v^T,   n' = a n + b k,
       h = q^T c' / (max(|q . n'|, exp(-m') sqrt(dk)) + eps sqrt(dk)).
-    `part` is "h", or the last "c", "n" or "m". With `bounded`, the input gate is at most one and
-    m' is zero. With `unnormalised`, the divisor is sqrt(dk). With `detached`, the gradient is that
-    of the hand-written kernels of mlstm_kernels: it takes n, m and the divisor for constants, and
-    takes the last c to decay by a constant from the start to the end.
+    With `bounded`, the input gate is at most one and m' is zero. With `unnormalised`, the divisor
+    is sqrt(dk). With `detached`, the gradient is that of the library mlstm_kernels: it treats n, m
+    and the divisor as constants, and so too the total decay of c from the first step to the last.
   }];
   let arguments = (ins FloatValues:$q, FloatValues:$k, FloatValues:$v, LogGates:$input,
                        LogGates:$forget, WideFloatValues:$c, WideFloatValues:$n, LogGates:$m,
-                       StrAttr:$part, F64Attr:$eps, UnitAttr:$bounded, UnitAttr:$unnormalised,
-                       UnitAttr:$detached);
-  let results = (outs FloatValues:$result);
+                       F64Attr:$eps, UnitAttr:$bounded, UnitAttr:$unnormalised, UnitAttr:$detached);
+  let results = (outs FloatValues:$h, WideFloatValues:$lastC, WideFloatValues:$lastN,
+                      LogGates:$lastM);
+  let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
   let hasVerifier = 1;
 }
 
@@ -40,22 +42,24 @@ def MlstmStabiliserOp : Ssm_ValueOp<"mlstm_stabiliser", [SameOperandsAndResultTy
 // level and levels never fall. Time is cut every `chunk` steps, and cut j has the level of step
 // min(j chunk, S - 1). A state is [B, H, dv + 1, dk]: c transposed, and then n. With `reverse`,
 // values flow from t back to s. Neither op has a derivative: they come inside an `ssm.custom`.
-class ChunkOp<string mnemonic, dag sequences, dag flags = (ins)>
-    : Ssm_ValueOp<mnemonic, [AllTypesMatch<["source", "level", "extra"]>]> {
+class ChunkOp<string mnemonic, dag sequences, list<Trait> traits, dag flags = (ins)>
+    : Ssm_ValueOp<mnemonic, !listconcat([AllTypesMatch<["source", "level", "extra"]>], traits)> {
   let arguments = !con(sequences, (ins LogGates:$source, LogGates:$level, LogGates:$extra,
                                        I64Attr:$chunk, UnitAttr:$reverse), flags);
   let results = (outs FloatValues:$result);
-  let hasVerifier = 1;
+  let extraClassDeclaration = "struct ChunkSizes sizes();";
 }
 
 def MlstmStatesOp : ChunkOp<"mlstm_states",
-                            (ins FloatValues:$keys, FloatValues:$values, WideFloatValues:$initial)> {
+                            (ins FloatValues:$keys, FloatValues:$values, WideFloatValues:$initial),
+                            [MatrixProduct]> {
   let summary = "The state at each cut: `initial` plus the weighted [values, extra] keys^T before it";
-  let extraClassDeclaration = "ChunkSizes sizes();";
+  let hasVerifier = 1;
 }
 
 def MlstmReadOp : ChunkOp<"mlstm_read", (ins FloatValues:$a, FloatValues:$b, FloatValues:$c,
                                              FloatValues:$own, FloatValues:$states),
+                          [InfersType, Implements<MatrixProduct, ["isStoredInSlices"]>],
                           (ins UnitAttr:$keys)> {
   let summary = "For each step, the weighted sum of (a . b) c over all steps that reach it";
   let description = [{
@@ -64,9 +68,5 @@ def MlstmReadOp : ChunkOp<"mlstm_read", (ins FloatValues:$a, FloatValues:$b, Flo
     products of `own`, which is like c, with what came from `states` and with the rest, and what a
     kernel has lost in rounding the second. Otherwise c holds values, and unless `reverse` the
     result has one more feature, for a value of one.
-  }];
-  let extraClassDeclaration = [{
-    ChunkSizes sizes();
-    int64_t sums() { return countSums(getKeys(), getReverse()); }
   }];
 }

@@ -3,8 +3,6 @@
 
 #include "dialect/ops/recurrence/Mlstm.h"
 
-#include "llvm/ADT/StringSwitch.h"
-
 namespace mlir::ssm {
 namespace {
 
@@ -42,7 +40,7 @@ Term lastMemory(MlstmOp op, Term c) {
 }
 
 /// Each element of c is read and written once, in one launch.
-Term oneStep(MlstmOp op, OpSite site) {
+SmallVector<Term> oneStep(MlstmOp op, OpSite site) {
   Term c = site(op.getC()), n = site(op.getN());
   auto feature = [&](Value x) { return site(x).pick(timeAxis, 0).to(c.element()); };
   Term input = site(op.getInput()).pick(timeAxis, 0);
@@ -53,10 +51,9 @@ Term oneStep(MlstmOp op, OpSite site) {
   n = detachedIfAsked(op, n * decay + k);
   c = c * decay.spread(3, c.shape()) +
       k.spread(3, c.shape()) * feature(op.getV()).spread(2, c.shape());
-  if (op.getPart() != "h")
-    return op.getPart() == "c" ? lastMemory(op, c) : op.getPart() == "n" ? n : m;
   Term divisor = divisorOf(op, (q * n).sum(2), m), y = (q.spread(3, c.shape()) * c).sum(2);
-  return (y / divisor.spread(2, y.shape())).to(elementOf(op)).reshape(shapeOf(op));
+  Term h = (y / divisor.spread(2, y.shape())).to(elementOf(op.getH())).reshape(shapeOf(op.getH()));
+  return {h, lastMemory(op, c), n, m};
 }
 
 /// Whether s <= t, for a `square` [..., t, s].
@@ -85,10 +82,8 @@ Term causalWeights(Term source, Term level, Type element) {
   return exp(select(isCausal(source.site, square), exponent, -INFINITY));
 }
 
-Term inPlainChunks(MlstmOp op, OpSite site) {
+SmallVector<Term> inPlainChunks(MlstmOp op, OpSite site) {
   MlstmForm form(op, site);
-  if (op.getPart() == "m")
-    return form.partOf("m", {});
   Type element = form.initial.element();
   int64_t length = form.level.size(timeAxis), dk = form.initial.size(3),
           dv = form.initial.size(2) - 1;
@@ -120,8 +115,6 @@ Term inPlainChunks(MlstmOp op, OpSite site) {
       contract(v, {0, 1, 2, 5, 3}, weight(source - cutLevels(1), k), {0, 1, 2, 5, 4}, each);
   added = concat({form.initial.reshape(resized(each, timeAxis, 1)), added}, timeAxis);
   Term states = causalProduct(causalWeights(cuts, cuts, element), added);
-  if (op.getPart() != "h")
-    return form.partOf(op.getPart(), states.pick(timeAxis, count));
 
   Term weights = causalWeights(source, level, element);
   Term scores = weights * contract(q, {0, 1, 2, 3, 5}, k, {0, 1, 2, 4, 5}, weights.shape());
@@ -129,8 +122,9 @@ Term inPlainChunks(MlstmOp op, OpSite site) {
   Term far =
       contract(q, {0, 1, 2, 3, 5}, states.slice(timeAxis, 0, count), {0, 1, 2, 4, 5}, v.shape());
   Term y = (near + weight(cutLevels(0) - level, far)).merge(timeAxis, 2).slice(timeAxis, 0, length);
-  Term divisor = form.divisor(y.pick(3, dv)).spread(3, shapeOf(op));
-  return (y.slice(3, 0, dv) / divisor).to(elementOf(op));
+  Term divisor = form.divisor(y.pick(3, dv)).spread(3, shapeOf(op.getH()));
+  Term h = (y.slice(3, 0, dv) / divisor).to(elementOf(op.getH()));
+  return form.results(h, states.pick(timeAxis, count));
 }
 
 } // namespace
@@ -160,12 +154,10 @@ MlstmForm::MlstmForm(MlstmOp op, OpSite site) : op(op) {
 
 Term MlstmForm::divisor(Term sums) const { return divisorOf(op, sums, m); }
 
-Term MlstmForm::partOf(StringRef part, Term state) const {
-  if (part == "m")
-    return m.pick(timeAxis, m.size(timeAxis) - 1);
+SmallVector<Term> MlstmForm::results(Term h, Term state) const {
   int64_t dv = state.size(2) - 1;
-  return part == "n" ? detachedIfAsked(op, state.pick(2, dv))
-                     : lastMemory(op, state.slice(2, 0, dv).permute({0, 1, 3, 2}));
+  return {h, lastMemory(op, state.slice(2, 0, dv).permute({0, 1, 3, 2})),
+          detachedIfAsked(op, state.pick(2, dv)), m.pick(timeAxis, m.size(timeAxis) - 1)};
 }
 
 LogicalResult MlstmOp::verify() {
@@ -177,18 +169,10 @@ LogicalResult MlstmOp::verify() {
       getN().getType() != RankedTensorType::get({q[0], q[1], q[3]}, wide) ||
       shapeOf(getM()) != q.take_front(2))
     return emitOpError("needs c [B, H, dk, dv] and n [B, H, dk] in q's sums' type, and m [B, H]");
-  Value like = llvm::StringSwitch<Value>(getPart())
-                   .Case("h", getV())
-                   .Case("c", getC())
-                   .Case("n", getN())
-                   .Case("m", getM())
-                   .Default({});
-  if (!like || like.getType() != getType())
-    return emitOpError("gives h, c, n or m, in the type of v, c, n or m");
   return success();
 }
 
-Elements MlstmOp::evaluate(ArrayRef<Elements::const_pointer> operands) {
+SmallVector<Elements> MlstmOp::evaluate(ArrayRef<Elements::const_pointer> operands) {
   auto at = [&](unsigned operand, int64_t index) { return operands[operand][index].real(); };
   int64_t length = shapeOf(getQ())[timeAxis], dk = shapeOf(getQ())[3], dv = shapeOf(getV())[3];
   Elements h(countOf(getV())), c(operands[5], operands[5] + countOf(getC()));
@@ -214,14 +198,12 @@ Elements MlstmOp::evaluate(ArrayRef<Elements::const_pointer> operands) {
     for (int64_t j : llvm::seq(dv))
       h[step * dv + j] /= divisor * root;
   }
-  return getPart() == "h" ? h : getPart() == "c" ? c : getPart() == "n" ? n : m;
+  return {h, c, n, m};
 }
 
-Value MlstmOp::decompose(OpSite site) {
+SmallVector<Term> MlstmOp::decompose(OpSite site) {
   return shapeOf(getQ())[timeAxis] == 1 ? oneStep(*this, site) : inPlainChunks(*this, site);
 }
-
-Value MlstmOp::pullBack(unsigned, Term) { return {}; }
 
 LogicalResult MlstmStabiliserOp::verify() {
   if (rankOf(*this) != 3)

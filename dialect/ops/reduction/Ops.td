@@ -3,13 +3,12 @@
 include "dialect/core/Base.td"
 
 class ReduceOp<string mnemonic, Type type, string combine, list<Trait> traits = []>
-    : Ssm_ValueOp<mnemonic, !listconcat([SameOperandsAndResultElementType, Reduction], traits)> {
+    : Ssm_ValueOp<mnemonic, !listconcat([InfersType, Reduction, MapsTimeAxis], traits)> {
   let description = "The axes are in ascending order, and are dropped from the result.";
   let arguments = (ins type:$source, DenseI64ArrayAttr:$axes);
   let results = (outs type:$result);
   let assemblyFormat = "$source $axes attr-dict `:` functional-type(operands, results)";
-  let extraClassDeclaration = "StringRef combine() { return \"" # combine # "\"; }";
-  let hasVerifier = 1;
+  let extraClassDeclaration = "Combine combine() { return Combine::" # combine # "; }";
 }
 
 def SumOp : ReduceOp<"sum", Summable, "Sum", [RealLinear]>;

@@ -5,18 +5,20 @@ namespace {
 
 using Operands = ArrayRef<Elements::const_pointer>;
 
-LogicalResult verifyReduction(Reduction op) {
-  ArrayRef<int64_t> axes = op.getAxes(), source = shapeOf(op->getOperand(0));
-  if (axes.empty() || axes.front() < 0 || axes.back() >= int64_t(source.size()) ||
+Inferred reducedType(Value source, ArrayRef<int64_t> axes) {
+  if (axes.empty() || axes.front() < 0 || axes.back() >= rankOf(source) ||
       llvm::adjacent_find(axes, std::greater_equal()) != axes.end())
-    return op.emitOpError("needs axes of its source, in ascending order");
-  if (ArrayRef(without(source, axes)) != shapeOf(op->getResult(0)))
-    return op.emitOpError("needs a result that is its source without those axes");
-  return success();
+    return {"needs axes of its source, in ascending order"};
+  return {without(shapeOf(source), axes), elementOf(source)};
 }
 
-template <class Combine>
-Elements fold(Reduction op, const Scalar *next, Scalar start, Combine combine) {
+/// The axis of the source that becomes this axis of the result.
+Shape sourceAxis(Reduction op, int64_t axis) {
+  return {without(allAxes(rankOf(op->getOperand(0))), op.getAxes())[axis]};
+}
+
+template <class Function>
+Elements fold(Reduction op, const Scalar *next, Scalar start, Function combine) {
   ArrayRef<int64_t> source = shapeOf(op->getOperand(0));
   Shape kept = without(allAxes(int64_t(source.size())), op.getAxes());
   Elements totals(countOf(op->getResult(0)), start);
@@ -44,16 +46,21 @@ Value pullBackExtreme(Reduction op, Term g) {
 
 } // namespace
 
-LogicalResult SumOp::verify() { return verifyReduction(*this); }
+Inferred SumOp::infer(Adaptor op) { return reducedType(op.getSource(), op.getAxes()); }
+FailureOr<Shape> SumOp::operandTimeAxes(int64_t time) { return sourceAxis(*this, time); }
 Elements SumOp::evaluate(Operands operands) { return fold(*this, operands[0], 0, std::plus()); }
 Value SumOp::pullBack(unsigned, Term g) { return g.spread(getAxes(), shapeOf(getSource())); }
 
-LogicalResult MaxOp::verify() { return verifyReduction(*this); }
+Inferred MaxOp::infer(Adaptor op) { return reducedType(op.getSource(), op.getAxes()); }
+FailureOr<Shape> MaxOp::operandTimeAxes(int64_t time) { return sourceAxis(*this, time); }
 Elements MaxOp::evaluate(Operands operands) { return extreme(*this, operands[0], 1); }
 Value MaxOp::pullBack(unsigned, Term g) { return pullBackExtreme(*this, g); }
 
-LogicalResult MinOp::verify() { return verifyReduction(*this); }
+Inferred MinOp::infer(Adaptor op) { return reducedType(op.getSource(), op.getAxes()); }
+FailureOr<Shape> MinOp::operandTimeAxes(int64_t time) { return sourceAxis(*this, time); }
 Elements MinOp::evaluate(Operands operands) { return extreme(*this, operands[0], -1); }
 Value MinOp::pullBack(unsigned, Term g) { return pullBackExtreme(*this, g); }
+
+const Family reductionFamily{};
 
 } // namespace mlir::ssm

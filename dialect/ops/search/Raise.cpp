@@ -180,8 +180,6 @@ void raise(ContractOp product, ArrayRef<Extreme> extremes, const Activity &activ
   }
 }
 
-} // namespace
-
 void raiseExtremes(func::FuncOp function) {
   for (ContractOp product : llvm::to_vector(function.getOps<ContractOp>())) {
     // A product's searches lie within the pointwise ops that follow from it.
@@ -206,5 +204,9 @@ void raiseExtremes(func::FuncOp function) {
     raise(product, extremes, activity);
   }
 }
+
+} // namespace
+
+const Family searchFamily{.raiseFunction = raiseExtremes};
 
 } // namespace mlir::ssm

@@ -6,8 +6,6 @@ namespace {
 /// A smaller product is made whole. The last bound keeps a kernel's places in 32 bits.
 constexpr int64_t fewestCodes = 16, mostOps = 64, mostCodes = INT32_MAX;
 
-bool isZero(Value value) { return constantOf(value) == Scalar(0); }
-
 /// For a select on a comparison of the score: whether it is a clamp, a relu or a guarded root.
 bool isMonotoneSelect(SelectOp op) {
   Operation *test = op.getA().getDefiningOp();

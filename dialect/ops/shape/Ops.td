@@ -2,7 +2,7 @@
 
 include "dialect/core/Base.td"
 
-def ConstantOp : Ssm_ValueOp<"constant"> {
+def ConstantOp : Ssm_ValueOp<"constant", [Stepwise]> {
   let summary = "One number, in every element";
   let description = [{
     A `runtime` constant follows from the shapes, as 1 / length does. Kernels take it as an
@@ -22,9 +22,9 @@ def IotaOp : Ssm_ValueOp<"iota"> {
   let hasVerifier = 1;
 }
 
-class ViewOp<string mnemonic>
+class ViewOp<string mnemonic, Trait stepwise = MapsTimeAxis>
     : Ssm_ValueOp<mnemonic, [SameOperandsAndResultElementType, RealLinear, Implements<Reindexing>,
-                             Implements<Aliasing>]> {
+                             Implements<Aliasing>, stepwise]> {
   let results = (outs AnyValues:$result);
   let hasVerifier = 1;
 }
@@ -46,7 +46,7 @@ def ArrangeOp : ViewOp<"arrange"> {
   }];
 }
 
-def SliceOp : ViewOp<"slice"> {
+def SliceOp : ViewOp<"slice", Stepwise> {
   let summary = "Elements start, start + step, ... along one axis; the step may be negative";
   let arguments = (ins AnyValues:$source, I64Attr:$axis, DefaultValuedAttr<I64Attr, "0">:$start,
                        DefaultValuedAttr<I64Attr, "1">:$step);
@@ -67,6 +67,9 @@ def StridedOp : ViewOp<"strided"> {
                        DefaultValuedAttr<I64Attr, "0">:$offset);
   let extraClassDeclaration = [{
     ArrayRef<int64_t> sizes() { return getType().getShape().slice(getAxis(), getStrides().size()); }
+    /// Checks that `windows` is what this op would make of `whole`, and reports an error at `op`.
+    static LogicalResult verifyWindows(Operation *op, Value whole, Value windows, size_t axis,
+                                       ArrayRef<int64_t> strides, int64_t offset);
   }];
 }
 
@@ -84,23 +87,22 @@ def ReshapeOp : ViewOp<"reshape"> {
   }];
 }
 
-def ConcatOp : Ssm_ValueOp<"concat", [SameOperandsAndResultElementType, RealLinear]> {
+def ConcatOp : Ssm_ValueOp<"concat", [SameOperandsAndResultElementType, InfersType, RealLinear,
+                                      Stepwise]> {
   let summary = "The operands, end to end along one axis";
   let arguments = (ins Variadic<AnyValues>:$pieces, I64Attr:$axis);
   let results = (outs AnyValues:$result);
   let extraClassDeclaration = "int64_t startOf(unsigned piece);";
-  let hasVerifier = 1;
 }
 
-class PairingOp<string mnemonic, Type from, Type to>
-    : Ssm_ValueOp<mnemonic, [Implements<Aliasing>, Implements<Splittable>]> {
+class PairingOp<string mnemonic, Type from, Type to, Trait stepwise>
+    : Ssm_ValueOp<mnemonic, [InfersType, Implements<Aliasing>, Implements<Splittable>, stepwise]> {
   let arguments = (ins from:$source);
   let results = (outs to:$result);
-  let hasVerifier = 1;
 }
-def AsRealOp : PairingOp<"as_real", ComplexValues, WideFloatValues> {
+def AsRealOp : PairingOp<"as_real", ComplexValues, WideFloatValues, MapsTimeAxis> {
   let summary = "Real and imaginary parts along a new last axis";
 }
-def AsComplexOp : PairingOp<"as_complex", WideFloatValues, ComplexValues> {
+def AsComplexOp : PairingOp<"as_complex", WideFloatValues, ComplexValues, Stepwise> {
   let summary = "The inverse of as_real";
 }

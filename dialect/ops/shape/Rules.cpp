@@ -43,14 +43,6 @@ void appendRange(SmallVector<Term> &pieces, Term x, int64_t axis, int64_t start,
   }
 }
 
-LogicalResult verifyPairs(Operation *op, Value pairs, Value numbers) {
-  if (rankOf(pairs) == 0 || shapeOf(pairs).back() != 2 ||
-      shapeOf(pairs).drop_back() != shapeOf(numbers) ||
-      elementOf(pairs) != partType(elementOf(numbers)))
-    return op->emitOpError("needs the real tensor to be the complex one with a last axis of two");
-  return success();
-}
-
 } // namespace
 
 //===-- constant and iota ---------------------------------------------------------------------===//
@@ -112,6 +104,10 @@ Value ArrangeOp::pullBack(unsigned, Term g) {
   return g.sum(repeated).arrange(back, shapeOf(getSource()));
 }
 
+FailureOr<Shape> ArrangeOp::operandTimeAxes(int64_t time) {
+  return Shape{positionOf(getAxes(), time)};
+}
+
 Value ArrangeOp::writeBack(Term base, Term updated) {
   return broadcasts() ? Value() : pullBack(0, updated);
 }
@@ -153,8 +149,8 @@ Value SliceOp::writeBack(Term base, Term updated) {
 
 //===-- strided -------------------------------------------------------------------------------===//
 
-LogicalResult verifyWindows(Operation *op, Value whole, Value windows, size_t axis,
-                            ArrayRef<int64_t> strides, int64_t offset) {
+LogicalResult StridedOp::verifyWindows(Operation *op, Value whole, Value windows, size_t axis,
+                                       ArrayRef<int64_t> strides, int64_t offset) {
   ArrayRef<int64_t> source = shapeOf(whole), result = shapeOf(windows);
   size_t count = strides.size();
   if (axis >= source.size() || count == 0 || result.size() != source.size() + count - 1 ||
@@ -190,6 +186,13 @@ Elements StridedOp::evaluate(Operands operands) { return viewed(*this, operands[
 Value StridedOp::pullBack(unsigned, Term g) {
   return overlapAdd(g, int64_t(getAxis()), getStrides(), int64_t(getOffset()),
                     shapeOf(getSource())[getAxis()]);
+}
+
+FailureOr<Shape> StridedOp::operandTimeAxes(int64_t time) {
+  auto first = int64_t(getAxis()), count = int64_t(getStrides().size());
+  if (time >= first && time < first + count)
+    return failure();
+  return Shape{time < first ? time : time - count + 1};
 }
 
 Value StridedOp::writeBack(Term base, Term updated) { return {}; }
@@ -238,6 +241,13 @@ AffineMap ReshapeOp::sourceIndex() {
   return AffineMap::get(rankOf(*this), 0, index, getContext());
 }
 
+FailureOr<Shape> ReshapeOp::operandTimeAxes(int64_t time) {
+  for (const Span &span : spans())
+    if (span.result == Shape{time} && span.source.size() == 1)
+      return span.source;
+  return failure();
+}
+
 Elements ReshapeOp::evaluate(Operands operands) {
   return {operands[0], operands[0] + countOf(*this)};
 }
@@ -246,17 +256,18 @@ Value ReshapeOp::writeBack(Term base, Term updated) { return pullBack(0, updated
 
 //===-- concat --------------------------------------------------------------------------------===//
 
-LogicalResult ConcatOp::verify() {
-  auto axis = int64_t(getAxis());
-  if (axis < 0 || axis >= rankOf(*this))
-    return emitOpError("has no axis ") << axis;
-  for (Value piece : getPieces())
-    if (rankOf(piece) != rankOf(*this) ||
-        without(shapeOf(piece), axis) != without(shapeOf(*this), axis))
-      return emitOpError("needs pieces that differ only along its axis");
-  if (startOf(getNumOperands()) != shapeOf(*this)[axis])
-    return emitOpError("needs a result as long as its pieces together");
-  return success();
+Inferred ConcatOp::infer(Adaptor op) {
+  auto axis = int64_t(op.getAxis());
+  if (op.getPieces().empty() || axis < 0 || axis >= rankOf(op.getPieces()[0]))
+    return {"has no axis " + Twine(axis)};
+  Shape shape = resized(shapeOf(op.getPieces()[0]), axis, 0);
+  for (Value piece : op.getPieces()) {
+    if (shapeOf(piece).size() != shape.size() ||
+        without(shapeOf(piece), axis) != without(shape, axis))
+      return {"needs pieces that differ only along its axis"};
+    shape[axis] += shapeOf(piece)[axis];
+  }
+  return {shape, elementOf(op.getPieces()[0])};
 }
 
 int64_t ConcatOp::startOf(unsigned piece) {
@@ -283,7 +294,17 @@ Value ConcatOp::pullBack(unsigned operand, Term g) {
 
 //===-- as_real and as_complex ----------------------------------------------------------------===//
 
-LogicalResult AsRealOp::verify() { return verifyPairs(*this, *this, getSource()); }
+Inferred AsRealOp::infer(Adaptor op) {
+  Value numbers = op.getSource();
+  return {replaced(shapeOf(numbers), rankOf(numbers), 0, 2), partType(elementOf(numbers))};
+}
+
+FailureOr<Shape> AsRealOp::operandTimeAxes(int64_t time) {
+  if (time == rankOf(getSource()))
+    return failure();
+  return Shape{time};
+}
+
 Value AsRealOp::pullBack(unsigned, Term g) { return asComplex(g); }
 Value AsRealOp::writeBack(Term base, Term updated) { return asComplex(updated); }
 
@@ -291,9 +312,23 @@ Elements AsRealOp::evaluate(Operands operands) {
   return splitPairs(ArrayRef(operands[0], countOf(getSource())));
 }
 
-LogicalResult AsComplexOp::verify() { return verifyPairs(*this, getSource(), *this); }
+Inferred AsComplexOp::infer(Adaptor op) {
+  Value pairs = op.getSource();
+  if (rankOf(pairs) == 0 || shapeOf(pairs).back() != 2)
+    return {"needs a source with a last axis of two"};
+  return {shapeOf(pairs).drop_back(), ComplexType::get(elementOf(pairs))};
+}
+
 Value AsComplexOp::pullBack(unsigned, Term g) { return asReal(g); }
 Value AsComplexOp::writeBack(Term base, Term updated) { return asReal(updated); }
 Elements AsComplexOp::evaluate(Operands operands) { return joinPairs(operands[0], countOf(*this)); }
+
+Parts AsRealOp::split(ArrayRef<Parts> x) {
+  return {stack({x[0].realOrZero(), x[0].imagOrZero()}, rankOf(getSource())), {}};
+}
+
+Parts AsComplexOp::split(ArrayRef<Parts> x) {
+  return {x[0].re.pick(rankOf(*this), 0), x[0].re.pick(rankOf(*this), 1)};
+}
 
 } // namespace mlir::ssm

@@ -9,7 +9,7 @@ func.func @complex(%x: tensor<4x2xf32>) -> tensor<4xf32> {
 
 // -----
 
-func.func @mutation(%x: tensor<4xf32>, %y: tensor<4xf32>) {
+func.func @mutation(%x: tensor<4xf32>, %y: tensor<4xf32>) attributes {ssm.aliasing} {
   // expected-error @+1 {{run ssm-functionalize first}}
   ssm.assign %x, %y : tensor<4xf32>
   return

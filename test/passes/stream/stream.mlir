@@ -48,6 +48,6 @@ func.func @forward(%u: !u {ssm.port = {name = "u", kind = "input"}}, %v: !modes,
   %y = ssm.long_conv %u, %k : (!u, !k) -> !u
   // expected-error @+2 {{mixes different steps}}
   // expected-note @+1 {{the model's own step}}
-  %z = ssm.cumulative %y {axis = 2, combine = "Max"} : !u
+  %z = ssm.cumulative Max %y {axis = 2} : !u
   return %z : !u
 }

@@ -18,3 +18,11 @@ func.func @custom_without_cotangents(%a: !v) {
   }
   return
 }
+
+// -----
+
+func.func @write_to_a_value(%a: tensor<2xf32>) {
+  // expected-error @+1 {{its function has the attribute ssm.aliasing}}
+  ssm.assign %a, %a : tensor<2xf32>
+  return
+}

@@ -9,7 +9,7 @@ func.func @long_conv_rank(%a: tensor<2x8xf32>, %b: tensor<8xf32>) {
 // -----
 
 func.func @long_conv_adjoint_rows(%a: tensor<2x8xf32>, %b: tensor<3x8xf32>) {
-  // expected-error @+1 {{leading dimensions that differ at axis 0}}
+  // expected-error @+1 {{a filter whose leading dimensions differ}}
   %0 = ssm.long_conv_adjoint %a, %b : (tensor<2x8xf32>, tensor<3x8xf32>) -> tensor<2x8xf32>
   return
 }

@@ -1,7 +1,8 @@
 // RUN: ssmc-opt %s --split-input-file --verify-diagnostics
 
 func.func @rfft_bins(%a: tensor<8xf32>) {
-  // expected-error @+1 {{needs a signal [..., n] and a spectrum}}
+  // expected-error @+2 {{failed to infer}}
+  // expected-error @+1 {{inferred type(s) 'tensor<5x2xf32>'}}
   %0 = ssm.rfft %a : (tensor<8xf32>) -> tensor<4x2xf32>
   return
 }

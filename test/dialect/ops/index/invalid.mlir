@@ -1,7 +1,8 @@
 // RUN: ssmc-opt %s --split-input-file --verify-diagnostics
 
 func.func @too_few_indices(%i: tensor<2xi64>, %a: tensor<4xf32>) {
-  // expected-error @+1 {{one index for each element of its result}}
+  // expected-error @+2 {{failed to infer}}
+  // expected-error @+1 {{inferred type(s) 'tensor<2xf32>'}}
   %0 = ssm.gather %i, %a {axis = 0} : (tensor<2xi64>, tensor<4xf32>) -> tensor<3xf32>
   return
 }
@@ -9,6 +10,7 @@ func.func @too_few_indices(%i: tensor<2xi64>, %a: tensor<4xf32>) {
 // -----
 
 func.func @gather_changes_another_axis(%i: tensor<2x2xi64>, %a: tensor<4x3xf32>) {
+  // expected-error @+2 {{failed to infer}}
   // expected-error @+1 {{differ only in their size along its axis}}
   %0 = ssm.gather %i, %a {axis = 0} : (tensor<2x2xi64>, tensor<4x3xf32>) -> tensor<2x2xf32>
   return
@@ -18,7 +20,7 @@ func.func @gather_changes_another_axis(%i: tensor<2x2xi64>, %a: tensor<4x3xf32>)
 
 func.func @unknown_combination(%i: tensor<2xi64>, %a: tensor<2xf32>) {
   // expected-error @+1 {{combines by Sum}}
-  %0 = ssm.scatter %i, %a {axis = 0, combine = "Mean"} : (tensor<2xi64>, tensor<2xf32>) -> tensor<3xf32>
+  %0 = ssm.scatter Product %i, %a {axis = 0} : (tensor<2xi64>, tensor<2xf32>) -> tensor<3xf32>
   return
 }
 
@@ -50,6 +52,6 @@ func.func @put_without_positions(%a: tensor<2xf32>, %i: tensor<1xi64>) {
 
 func.func @scan_of_complex(%a: tensor<2xcomplex<f32>>) {
   // expected-error @+1 {{combines by Sum or, for real numbers, by Max or Product}}
-  %0 = ssm.cumulative %a {axis = 0, combine = "Max"} : tensor<2xcomplex<f32>>
+  %0 = ssm.cumulative Max %a {axis = 0} : tensor<2xcomplex<f32>>
   return
 }

@@ -27,8 +27,8 @@ func.func @scatter(%i: !i {ssm.example = dense<[[2, 0, 3], [1, 1, -1]]> : !i},
 func.func @extremes(%i: !i {ssm.example = dense<[[0, 0, 0], [0, 0, 1]]> : !i},
                     %a: !m {ssm.example = dense<[[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]]> : !m})
     -> (!row, !row) {
-  %0 = ssm.scatter %i, %a {axis = 0, combine = "Max"} : (!i, !m) -> !row
-  %1 = ssm.scatter %i, %a {axis = 0, combine = "Min"} : (!i, !m) -> !row
+  %0 = ssm.scatter Max %i, %a {axis = 0} : (!i, !m) -> !row
+  %1 = ssm.scatter Min %i, %a {axis = 0} : (!i, !m) -> !row
   return %0, %1 : !row, !row
 }
 
@@ -40,13 +40,13 @@ func.func @scan(%a: !m {ssm.example = dense<[[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]]> 
 
 // CHECK: @running_maximum result0: 1 5 5 4 4 6{{$}}
 func.func @running_maximum(%a: !m {ssm.example = dense<[[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]]> : !m}) -> !m {
-  %y = ssm.cumulative %a {axis = 1, combine = "Max"} : !m
+  %y = ssm.cumulative Max %a {axis = 1} : !m
   return %y : !m
 }
 
 // CHECK: @running_product result0: 2 0 0 4 8 48{{$}}
 func.func @running_product(%a: !m {ssm.example = dense<[[2.0, 0.0, 3.0], [4.0, 2.0, 6.0]]> : !m}) -> !m {
-  %y = ssm.cumulative %a {axis = 1, combine = "Product"} : !m
+  %y = ssm.cumulative Product %a {axis = 1} : !m
   return %y : !m
 }
 

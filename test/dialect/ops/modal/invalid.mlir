@@ -41,7 +41,8 @@ func.func @diagonal_skip(%a: tensor<8xf64>, %b: tensor<4x2xf64>, %c: tensor<4x2x
 // -----
 
 func.func @diagonal_corr_values(%a: tensor<8xf64>, %b: tensor<8xf64>, %c: tensor<4x2xf64>) {
-  // expected-error @+1 {{gives five f64 values for each mode}}
+  // expected-error @+2 {{failed to infer}}
+  // expected-error @+1 {{inferred type(s) 'tensor<4x5xf64>'}}
   %0 = ssm.diagonal_corr %a, %b, %c : (tensor<8xf64>, tensor<8xf64>, tensor<4x2xf64>) -> tensor<4x2xf64>
   return
 }
@@ -49,6 +50,7 @@ func.func @diagonal_corr_values(%a: tensor<8xf64>, %b: tensor<8xf64>, %c: tensor
 // -----
 
 func.func @cauchy_planes(%a: tensor<3x4xf64>, %b: tensor<2x5xf64>, %c: tensor<2x4xf64>) {
+  // expected-error @+2 {{failed to infer}}
   // expected-error @+1 {{needs v [2G, ..., N]}}
   %0 = ssm.cauchy %a, %b, %c : (tensor<3x4xf64>, tensor<2x5xf64>, tensor<2x4xf64>) -> tensor<3x5xf64>
   return
@@ -57,6 +59,7 @@ func.func @cauchy_planes(%a: tensor<3x4xf64>, %b: tensor<2x5xf64>, %c: tensor<2x
 // -----
 
 func.func @cauchy_power(%a: tensor<2x4xf64>, %b: tensor<2x5xf64>, %c: tensor<2x4xf64>) {
+  // expected-error @+2 {{failed to infer}}
   // expected-error @+1 {{needs a positive power}}
   %0 = ssm.cauchy %a, %b, %c {power = 0} : (tensor<2x4xf64>, tensor<2x5xf64>, tensor<2x4xf64>) -> tensor<2x5xf64>
   return

@@ -17,7 +17,7 @@ func.func @float_and(%a: tensor<2xf32>) {
 // -----
 
 func.func @broadcasting_comparison(%a: tensor<2xf32>) {
-  // expected-error @+1 {{requires the same shape}}
+  // expected-error @+1 {{has the shape of `a` and holds i1}}
   %0 = ssm.less %a, %a : (tensor<2xf32>, tensor<2xf32>) -> tensor<3xi1>
   return
 }
@@ -41,7 +41,7 @@ func.func @convert_to_complex(%a: tensor<2xf32>) {
 // -----
 
 func.func @complex_of_other_parts(%a: tensor<2xf32>) {
-  // expected-error @+1 {{has the element type of the parts}}
+  // expected-error @+1 {{holds complex numbers with such parts}}
   %0 = ssm.complex %a, %a : (tensor<2xf32>, tensor<2xf32>) -> tensor<2xcomplex<f64>>
   return
 }
@@ -49,7 +49,7 @@ func.func @complex_of_other_parts(%a: tensor<2xf32>) {
 // -----
 
 func.func @real_of_another_type(%a: tensor<2xcomplex<f32>>) {
-  // expected-error @+1 {{has the element type of the parts}}
+  // expected-error @+1 {{holds its parts}}
   %0 = ssm.real %a : (tensor<2xcomplex<f32>>) -> tensor<2xf64>
   return
 }

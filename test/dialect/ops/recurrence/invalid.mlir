@@ -6,8 +6,8 @@
 !m = tensor<1x1xf64>
 func.func @mlstm_gates(%c: !c, %m: !m, %n: !n, %x: !x) {
   // expected-error @+1 {{needs q and k [B, H, S, dk]}}
-  %0 = ssm.mlstm %x, %x, %x, %n, %n, %c, %n, %m {part = "h", eps = 0.0}
-      : (!x, !x, !x, !n, !n, !c, !n, !m) -> !x
+  %0:4 = ssm.mlstm %x, %x, %x, %n, %n, %c, %n, %m {eps = 0.0}
+      : (!x, !x, !x, !n, !n, !c, !n, !m) -> (!x, !c, !n, !m)
   return
 }
 
@@ -19,22 +19,8 @@ func.func @mlstm_gates(%c: !c, %m: !m, %n: !n, %x: !x) {
 !m = tensor<1x1xf64>
 func.func @mlstm_state(%g: !g, %m: !m, %n: !n, %x: !x) {
   // expected-error @+1 {{needs c [B, H, dk, dv]}}
-  %0 = ssm.mlstm %x, %x, %x, %g, %g, %x, %n, %m {part = "h", eps = 0.0}
-      : (!x, !x, !x, !g, !g, !x, !n, !m) -> !x
-  return
-}
-
-// -----
-
-!x = tensor<1x1x3x2xf64>
-!g = tensor<1x1x3xf64>
-!c = tensor<1x1x2x2xf64>
-!n = tensor<1x1x2xf64>
-!m = tensor<1x1xf64>
-func.func @mlstm_part(%c: !c, %g: !g, %m: !m, %n: !n, %x: !x) {
-  // expected-error @+1 {{gives h, c, n or m}}
-  %0 = ssm.mlstm %x, %x, %x, %g, %g, %c, %n, %m {part = "n", eps = 0.0}
-      : (!x, !x, !x, !g, !g, !c, !n, !m) -> !x
+  %0:4 = ssm.mlstm %x, %x, %x, %g, %g, %x, %n, %m {eps = 0.0}
+      : (!x, !x, !x, !g, !g, !x, !n, !m) -> (!x, !x, !n, !m)
   return
 }
 
@@ -77,7 +63,8 @@ func.func @mlstm_cuts(%g: !g, %x: !x) {
 !g = tensor<1x1x3xf64>
 !s = tensor<1x1x2x3x2xf64>
 func.func @mlstm_sums(%g: !g, %s: !s, %x: !x) {
-  // expected-error @+1 {{a result like c}}
+  // expected-error @+2 {{failed to infer}}
+  // expected-error @+1 {{inferred type(s) 'tensor<1x1x3x3xf64>'}}
   %0 = ssm.mlstm_read %x, %x, %x, %x, %s, %g, %g, %g {chunk = 4}
       : (!x, !x, !x, !x, !s, !g, !g, !g) -> !x
   return

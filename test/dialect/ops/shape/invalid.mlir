@@ -105,6 +105,7 @@ func.func @reshape_count(%a: tensor<4xf32>) {
 // -----
 
 func.func @concat_axis(%a: tensor<2xf32>) {
+  // expected-error @+2 {{failed to infer}}
   // expected-error @+1 {{has no axis 1}}
   %0 = ssm.concat %a, %a {axis = 1} : (tensor<2xf32>, tensor<2xf32>) -> tensor<4xf32>
   return
@@ -113,6 +114,7 @@ func.func @concat_axis(%a: tensor<2xf32>) {
 // -----
 
 func.func @concat_pieces(%a: tensor<2x2xf32>, %b: tensor<2x3xf32>) {
+  // expected-error @+2 {{failed to infer}}
   // expected-error @+1 {{differ only along its axis}}
   %0 = ssm.concat %a, %b {axis = 0} : (tensor<2x2xf32>, tensor<2x3xf32>) -> tensor<4x2xf32>
   return
@@ -121,7 +123,8 @@ func.func @concat_pieces(%a: tensor<2x2xf32>, %b: tensor<2x3xf32>) {
 // -----
 
 func.func @concat_length(%a: tensor<2xf32>) {
-  // expected-error @+1 {{as long as its pieces together}}
+  // expected-error @+2 {{failed to infer}}
+  // expected-error @+1 {{inferred type(s) 'tensor<4xf32>'}}
   %0 = ssm.concat %a, %a {axis = 0} : (tensor<2xf32>, tensor<2xf32>) -> tensor<5xf32>
   return
 }
@@ -129,7 +132,8 @@ func.func @concat_length(%a: tensor<2xf32>) {
 // -----
 
 func.func @as_real_shape(%a: tensor<3xcomplex<f32>>) {
-  // expected-error @+1 {{with a last axis of two}}
+  // expected-error @+2 {{failed to infer}}
+  // expected-error @+1 {{inferred type(s) 'tensor<3x2xf32>'}}
   %0 = ssm.as_real %a : (tensor<3xcomplex<f32>>) -> tensor<2x3xf32>
   return
 }
@@ -137,7 +141,8 @@ func.func @as_real_shape(%a: tensor<3xcomplex<f32>>) {
 // -----
 
 func.func @as_complex_type(%a: tensor<3x2xf32>) {
-  // expected-error @+1 {{with a last axis of two}}
+  // expected-error @+2 {{failed to infer}}
+  // expected-error @+1 {{inferred type(s) 'tensor<3xcomplex<f32>>'}}
   %0 = ssm.as_complex %a : (tensor<3x2xf32>) -> tensor<3xcomplex<f64>>
   return
 }

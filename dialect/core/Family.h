@@ -1,0 +1,55 @@
+// What a family of ops adds to the passes, beyond the interfaces of its own ops.
+#pragma once
+
+#include "dialect/core/Target.h"
+#include "dialect/core/Term.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/IR/PatternMatch.h"
+
+namespace mlir::ssm {
+
+/// One way to compute an op.
+struct Algorithm {
+  StringRef name;
+  /// The estimated time of forward and backward for each element, or zero if there is no estimate.
+  double picoseconds;
+  /// Builds the values that replace the op's results. It returns none if the op stays.
+  std::function<SmallVector<Term>(OpSite)> build;
+};
+
+/// The algorithms that the families offer for one op. The choose pass takes the cheapest.
+struct Choice {
+  ssmc::Target target;
+  bool plainKernels;
+  /// Whether a Composite op must become plain ops, which have derivatives of every order.
+  bool decompose;
+
+  SmallVector<Algorithm, 3> algorithms;
+  /// For `ssmc explain`: what the op computes, and why a faster algorithm was not offered.
+  std::string subject;
+  StringRef obstacle;
+};
+
+/// Each folder FAMILY of dialect/ops defines one of these, as `FAMILYFamily`. Any hook may be null.
+struct Family {
+  /// Adds rewrites toward the canonical form, which every pass applies.
+  void (*addCanonicalPatterns)(RewritePatternSet &);
+  /// Raises idioms that span too many ops for a pattern. It runs before the raising patterns.
+  void (*raiseFunction)(func::FuncOp);
+  /// Adds patterns that find the family's ops in plainer ones. Later families are tried first.
+  void (*addRaisingPatterns)(RewritePatternSet &);
+  /// Adds algorithms for an op of this family or an earlier one, and ignores any other op.
+  void (*offerAlgorithms)(Operation *, Choice &);
+  /// Attaches interfaces to the ops of earlier families.
+  void (*attachInterfaces)(MLIRContext &);
+};
+
+#define SSM_FAMILY(name) extern const Family name##Family;
+#include "SsmFamilies.inc"
+#undef SSM_FAMILY
+
+/// In the order of dialect/CMakeLists.txt.
+ArrayRef<const Family *> families();
+
+} // namespace mlir::ssm

@@ -1,0 +1,21 @@
+// What the three convolution ops, and the ops that stand for one, have in common.
+#pragma once
+
+#include "dialect/Ops.h"
+
+namespace mlir::ssm {
+
+/// The output y, the input u and the filter k of a convolution. One of them is the op's result.
+struct ConvolutionFactors {
+  Value y, u, k;
+  int64_t offset;
+  bool tensorCores;
+
+  /// The shortest circular convolution that equals the linear one.
+  int64_t transformSize() const;
+};
+
+/// Whether each of `filters`, the leading dimensions of a filter, is that of `signal` or else one.
+bool broadcastsOver(Value signal, ArrayRef<int64_t> filters);
+
+} // namespace mlir::ssm

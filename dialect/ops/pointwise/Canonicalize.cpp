@@ -1,0 +1,184 @@
+// Folds constants, and moves views from before pointwise ops to after them.
+
+#include "dialect/ops/Canonical.h"
+
+namespace mlir::ssm {
+namespace {
+
+/// Whether IEEE 754 leaves the last bit of the result open. Those are the costly ops.
+bool isApproximated(Pointwise op) {
+  constexpr unsigned costOfFunction = 12;
+  return op.cost() >= costOfFunction && !isa<SqrtOp, FmodOp, RandomOp>(op);
+}
+
+Value foldConstants(Pointwise op, OpSite site) {
+  Value result = op->getResult(0);
+  if (!llvm::all_of(op->getOperands(), [](Value x) { return x.getDefiningOp<ConstantOp>(); }))
+    return {};
+  Elements numbers;
+  bool runtime = false;
+  for (Value x : op->getOperands()) {
+    numbers.push_back(roundTo(elementOf(x), *constantOf(x)));
+    runtime |= x.getDefiningOp<ConstantOp>().getRuntime();
+  }
+  // Evaluate a twin of rank zero, in a block of its own.
+  Block scratch;
+  OpBuilder builder(op.getContext());
+  builder.setInsertionPointToEnd(&scratch);
+  OpSite aside(builder, op.getLoc());
+  auto scalars = llvm::map_to_vector(op->getOperands(),
+                                     [&](Value x) -> Value { return refill(x, {}, aside); });
+  auto pointers = llvm::map_to_vector(numbers, [](const Scalar &number) { return &number; });
+  Term twin = aside.remake(op, scalars, {}, elementOf(result));
+  Scalar number = twin.getDefiningOp<Computation>().evaluate(pointers)[0];
+
+  // Doubles do not hold every 64-bit integer.
+  auto isExact = [](Scalar x, Value of) {
+    return isInexact(elementOf(of)) || std::abs(x) < 0x1p53;
+  };
+  if (!isExact(number, result) || !llvm::equal(numbers, op->getOperands(), isExact))
+    return {};
+  // A kernel may round a function such as exp otherwise, and then equal arguments would differ.
+  if (isApproximated(op) && number != 0.0 && number != 1.0 && std::isfinite(std::abs(number)))
+    return {};
+  return site.constant(shapeOf(result), elementOf(result), number, runtime);
+}
+
+/// f(arrange(x), arrange(y))  ->  arrange(f(x, y)), so that nothing is computed once per repeat.
+Value hoistAboveArrange(Pointwise op, OpSite site) {
+  ArrangeOp common;
+  for (Value x : op->getOperands()) {
+    if (x.getDefiningOp<ConstantOp>())
+      continue;
+    auto arranged = x.getDefiningOp<ArrangeOp>();
+    if (!arranged || (common && arranged.getAxes() != common.getAxes()))
+      return {};
+    common = arranged;
+  }
+  if (!common)
+    return {};
+  ArrayRef<int64_t> shape = shapeOf(common.getSource());
+  auto operands = llvm::map_to_vector(op->getOperands(), [&](Value x) -> Value {
+    auto arranged = x.getDefiningOp<ArrangeOp>();
+    return arranged ? Value(arranged.getSource()) : refill(x, shape, site);
+  });
+  return site.remake(op, operands, shape, elementOf(op->getResult(0)))
+      .arrange(common.getAxes(), shapeOf(common));
+}
+
+/// f(merge(x), y)  ->  merge(f(x, split(y))). Kernels can read through a split, but not a merge.
+Value hoistAboveMerge(Pointwise op, OpSite site) {
+  for (Value x : op->getOperands())
+    if (auto reshape = x.getDefiningOp<ReshapeOp>(); reshape && reshape.merges()) {
+      ArrayRef<int64_t> shape = shapeOf(reshape.getSource());
+      auto operands = llvm::map_to_vector(op->getOperands(),
+                                          [&](Value y) -> Value { return site(y).reshape(shape); });
+      return site.remake(op, operands, shape, elementOf(op->getResult(0))).reshape(shapeOf(x));
+    }
+  return {};
+}
+
+template <class Op, int Neutral, bool Commutes>
+Value dropNeutral(Op op, OpSite) {
+  for (unsigned side = Commutes ? 0 : 1; side < 2; ++side)
+    if (auto constant = op.getOperand(side).template getDefiningOp<ConstantOp>();
+        constant && constant.number() == Scalar(Neutral))
+      return op.getOperand(1 - side);
+  return {};
+}
+
+/// x + 0  ->  x, unless the sum is read by an op that tells -0 from 0. Programs add zero before
+/// such an op to turn the first into the second.
+Value dropAddedZero(AddOp op, OpSite site) {
+  auto readsSign = [](OpOperand &use) {
+    return isa<Atan2Op>(use.getOwner()) ||
+           (isa<DivOp>(use.getOwner()) && use.getOperandNumber() == 1);
+  };
+  return llvm::any_of(op->getUses(), readsSign) ? Value() : dropNeutral<AddOp, 0, true>(op, site);
+}
+
+/// A finite factor cannot turn a zero cotangent into NaN.
+Value simplifyGradMul(GradMulOp op, OpSite site) {
+  if (isZero(op.getA()))
+    return op.getA();
+  std::optional<Scalar> factor = constantOf(op.getB());
+  if (factor && std::isfinite(std::abs(roundTo(elementOf(op), *factor))))
+    return site(op.getA()) * site(op.getB());
+  return {};
+}
+
+Value simplifyConvert(ConvertOp op, OpSite site) {
+  if (elementOf(op.getA()) == elementOf(op))
+    return op.getA();
+  auto inner = op.getA().getDefiningOp<ConvertOp>();
+  if (!inner)
+    return {};
+  Type first = elementOf(inner.getA()), middle = elementOf(inner);
+  bool lossless = isInexact(first) == isInexact(middle) && bytesOf(first) < bytesOf(middle);
+  return lossless ? site(inner.getA()).to(elementOf(op)) : Value();
+}
+
+/// convert([a, b])  ->  [convert(a), convert(b)], so that each piece is stored once, in its last
+/// type.
+Value convertPieces(ConvertOp op, OpSite site) {
+  auto whole = op.getA().getDefiningOp<ConcatOp>();
+  if (!whole || !whole->hasOneUse())
+    return {};
+  return concat(llvm::map_to_vector<4>(whole.getPieces(),
+                                       [&](Value piece) { return site(piece).to(elementOf(op)); }),
+                int64_t(whole.getAxis()));
+}
+
+template <class Op, unsigned Part>
+Value partOfComplex(Op op, OpSite) {
+  auto whole = op.getA().template getDefiningOp<ComplexOp>();
+  return whole ? whole.getOperand(Part) : Value();
+}
+
+/// [a, 0] + [0, b]  ->  [a, b]. The gradients of the chunks of a tensor arrive in this form.
+Value addDisjointPieces(AddOp op, OpSite site) {
+  auto a = op.getA().getDefiningOp<ConcatOp>(), b = op.getB().getDefiningOp<ConcatOp>();
+  if (!a || !b || a.getAxis() != b.getAxis())
+    return {};
+  auto axis = int64_t(a.getAxis());
+  struct Segment {
+    Value piece;
+    int64_t start, count;
+  };
+  SmallVector<Segment> segments;
+  // Position `at` lies in piece i of `a`, which starts at aStart, and likewise in piece j of `b`.
+  for (int64_t at = 0, i = 0, j = 0, aStart = 0, bStart = 0; at < shapeOf(op)[axis];) {
+    Value aPiece = a.getOperand(i), bPiece = b.getOperand(j);
+    int64_t aStop = aStart + shapeOf(aPiece)[axis], bStop = bStart + shapeOf(bPiece)[axis];
+    int64_t stop = std::min(aStop, bStop);
+    if (isZero(bPiece))
+      segments.push_back({aPiece, at - aStart, stop - at});
+    else if (isZero(aPiece))
+      segments.push_back({bPiece, at - bStart, stop - at});
+    else
+      return {};
+    at = stop;
+    if (at == aStop)
+      ++i, aStart = at;
+    if (at == bStop)
+      ++j, bStart = at;
+  }
+  return concat(
+      llvm::map_to_vector<4>(
+          segments, [&](const Segment &s) { return site(s.piece).slice(axis, s.start, s.count); }),
+      axis);
+}
+
+void addPointwiseRules(RewritePatternSet &patterns) {
+  addRules(patterns, cancelInverse<ConjOp, ConjOp>, cancelInverse<NegOp, NegOp>, foldConstants,
+           hoistAboveArrange, hoistAboveMerge, dropAddedZero, dropNeutral<SubOp, 0, false>,
+           dropNeutral<MulOp, 1, true>, dropNeutral<DivOp, 1, false>, simplifyGradMul,
+           simplifyConvert, convertPieces, partOfComplex<RealOp, 0>, partOfComplex<ImagOp, 1>,
+           addDisjointPieces);
+}
+
+} // namespace
+
+const Family pointwiseFamily{.addCanonicalPatterns = addPointwiseRules};
+
+} // namespace mlir::ssm

@@ -1,0 +1,149 @@
+// Composes views, and moves slices toward the data that they read.
+
+#include "dialect/ops/Canonical.h"
+
+namespace mlir::ssm {
+namespace {
+
+Value viewOfConstant(Reindexing op, OpSite site) {
+  Value source = op->getOperand(0);
+  return source.getDefiningOp<ConstantOp>() ? refill(source, shapeOf(op->getResult(0)), site)
+                                            : Value();
+}
+
+Value simplifyArrange(ArrangeOp op, OpSite site) {
+  if (auto inner = op.getSource().getDefiningOp<ArrangeOp>()) {
+    Shape axes = llvm::map_to_vector(
+        inner.getAxes(), [&](int64_t axis) { return axis < 0 ? axis : op.getAxes()[axis]; });
+    return site(inner.getSource()).arrange(axes, shapeOf(op));
+  }
+  if (auto inner = op.getSource().getDefiningOp<ReshapeOp>(); inner && op.keepsOrder())
+    return site(inner.getSource()).reshape(shapeOf(op));
+  return {};
+}
+
+Value simplifyReshape(ReshapeOp op, OpSite site) {
+  Term source = site(op.getSource());
+  auto arranged = source.getDefiningOp<ArrangeOp>();
+  if (source.getDefiningOp<ReshapeOp>() || (arranged && arranged.keepsOrder()))
+    return site(source.getDefiningOp()->getOperand(0)).reshape(shapeOf(op));
+
+  // A reshape is an arrange if it only regroups dimensions along which nothing changes.
+  Value data = arranged ? arranged.getSource() : op.getSource();
+  Shape from = arranged ? Shape(arranged.getAxes()) : allAxes(source.rank());
+  Shape axes(from.size(), -1);
+  for (const ReshapeOp::Span &span : op.spans())
+    for (auto [axis, old] : llvm::zip_equal(axes, from))
+      if (llvm::is_contained(span.source, old)) {
+        if (span.source.size() > 1 || span.result.size() > 1)
+          return {};
+        axis = span.result[0];
+      }
+  return site(data).arrange(axes, shapeOf(op));
+}
+
+/// Windows that tile their axis in order, as those of a 1 x 1 convolution do, only regroup it.
+Value simplifyStrided(StridedOp op, OpSite site) {
+  if (op.getOffset() != 0 || countOf(op) != countOf(op.getSource()))
+    return {};
+  for (auto [size, stride, dense] :
+       llvm::zip_equal(op.sizes(), op.getStrides(), denseStrides(op.sizes())))
+    if (size > 1 && stride != dense)
+      return {};
+  return site(op.getSource()).reshape(shapeOf(op));
+}
+
+/// A few elements of a large concat come from its pieces, so that the whole need not be made.
+Value sliceOfPieces(SliceOp op, ConcatOp whole, OpSite site) {
+  int64_t axis = int64_t(op.getAxis()), next = op.first(), left = op.count();
+  SmallVector<Term> parts;
+  for (Value piece : whole.getPieces()) {
+    int64_t size = shapeOf(piece)[axis];
+    int64_t taken = std::clamp(llvm::divideCeilSigned(size - next, op.stride()), int64_t(0), left);
+    if (taken > 0)
+      parts.push_back(site(piece).slice(axis, next, taken, op.stride()));
+    next += taken * op.stride() - size;
+    left -= taken;
+  }
+  return concat(parts, axis);
+}
+
+Value simplifySlice(SliceOp op, OpSite site) {
+  int64_t axis = int64_t(op.getAxis()), start = op.first(), step = op.stride(), count = op.count();
+  Value source = op.getSource();
+  if (auto inner = source.getDefiningOp<SliceOp>(); inner && inner.getAxis() == op.getAxis())
+    return site(inner.getSource())
+        .slice(axis, inner.first() + start * inner.stride(), count, step * inner.stride());
+
+  if (auto inner = source.getDefiningOp<ArrangeOp>()) {
+    Term data = site(inner.getSource());
+    if (const auto *found = llvm::find(inner.getAxes(), axis); found != inner.getAxes().end())
+      data = data.slice(found - inner.getAxes().begin(), start, count, step);
+    return data.arrange(inner.getAxes(), shapeOf(op));
+  }
+
+  if (auto inner = source.getDefiningOp<ConcatOp>(); inner && inner.getAxis() == op.getAxis()) {
+    auto [low, high] = std::minmax({start, start + (count - 1) * step});
+    int64_t begin = 0;
+    for (Value piece : inner.getPieces()) {
+      if (low >= begin && high < begin + shapeOf(piece)[axis])
+        return site(piece).slice(axis, start - begin, count, step);
+      begin += shapeOf(piece)[axis];
+    }
+    if (step > 0 && 4 * count <= begin)
+      return sliceOfPieces(op, inner, site);
+  }
+
+  if (auto inner = source.getDefiningOp<AsRealOp>(); inner && axis == rankOf(op) - 1 && count == 1)
+    return (start == 0 ? real : imag)(site(inner.getSource())).reshape(shapeOf(op));
+  return {};
+}
+
+/// slice(f(x, y))  ->  f(slice(x), slice(y)), where f is only ever used in a few disjoint slices.
+/// This brings the halves of a GLU, or the chunks of a projection, next to their product.
+Value sliceBeforeComputing(SliceOp op, OpSite site) {
+  constexpr unsigned mostSlices = 4;
+  auto producer = op.getSource().getDefiningOp<Pointwise>();
+  if (!producer || op.getSource().hasNUsesOrMore(mostSlices + 1))
+    return {};
+  int64_t taken = 0;
+  for (Operation *user : producer->getUsers()) {
+    if (!isa<SliceOp>(user))
+      return {};
+    taken += countOf(user->getResult(0));
+  }
+  if (taken > countOf(op.getSource()))
+    return {};
+  auto operands = llvm::map_to_vector(producer->getOperands(), [&](Value x) -> Value {
+    return site.remake(op, x, shapeOf(op), elementOf(x));
+  });
+  return OpSite(*site.builder, producer.getLoc())
+      .remake(producer, operands, shapeOf(op), elementOf(op));
+}
+
+/// [x[a:b], x[b:c]]  ->  x[a:c]. A complex value that is split and paired again has this form.
+Value joinAdjacentSlices(ConcatOp op, OpSite site) {
+  auto head = op.getOperand(0).getDefiningOp<SliceOp>();
+  int64_t next = head ? head.first() : 0;
+  for (Value piece : op.getPieces()) {
+    auto slice = piece.getDefiningOp<SliceOp>();
+    if (!slice || slice.getSource() != head.getSource() || slice.getAxis() != op.getAxis() ||
+        slice.stride() != 1 || slice.first() != next)
+      return {};
+    next += slice.count();
+  }
+  auto axis = int64_t(op.getAxis());
+  return site(head.getSource()).slice(axis, head.first(), shapeOf(op)[axis]);
+}
+
+void addShapeRules(RewritePatternSet &patterns) {
+  addRules(patterns, viewOfConstant, simplifyArrange, simplifyReshape, simplifyStrided,
+           simplifySlice, sliceBeforeComputing, joinAdjacentSlices,
+           cancelInverse<AsRealOp, AsComplexOp>, cancelInverse<AsComplexOp, AsRealOp>);
+}
+
+} // namespace
+
+const Family shapeFamily{.addCanonicalPatterns = addShapeRules};
+
+} // namespace mlir::ssm
