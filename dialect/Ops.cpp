@@ -2,6 +2,8 @@
 
 #include "dialect/Ops.h"
 
+#include "dialect/core/Port.h"
+
 #include "common/random.h"
 
 namespace mlir::ssm {
@@ -55,6 +57,16 @@ void SsmDialect::getCanonicalizationPatterns(RewritePatternSet &patterns) const 
       family->addCanonicalPatterns(patterns);
 }
 
+LogicalResult SsmDialect::verifyRegionArgAttribute(Operation *op, unsigned, unsigned index,
+                                                   NamedAttribute attribute) {
+  return verifyPort(op, cast<FunctionOpInterface>(op).getArgumentTypes()[index], attribute);
+}
+
+LogicalResult SsmDialect::verifyRegionResultAttribute(Operation *op, unsigned, unsigned index,
+                                                      NamedAttribute attribute) {
+  return verifyPort(op, cast<FunctionOpInterface>(op).getResultTypes()[index], attribute);
+}
+
 void SsmDialect::initialize() {
   addOperations<
 #define GET_OP_LIST
@@ -67,6 +79,10 @@ void SsmDialect::initialize() {
 
 } // namespace mlir::ssm
 
+using namespace mlir;
+using namespace mlir::ssm;
+
+#include "LaunchInterfaces.cpp.inc"
 #include "SsmDialect.cpp.inc"
 
 #define GET_OP_CLASSES

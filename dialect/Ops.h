@@ -4,6 +4,7 @@
 #include "dialect/core/Family.h"
 #include "dialect/core/Indexing.h"
 #include "dialect/core/Interfaces.h"
+#include "dialect/launch/Interfaces.h"
 
 #include "mlir/Bytecode/BytecodeOpInterface.h"
 #include "mlir/IR/Dialect.h"

@@ -17,8 +17,6 @@ struct CompileOptions {
   int64_t stream = 0;
   /// The algorithm that long convolutions take wherever it applies. If empty, the cheapest.
   std::string convolution;
-  /// For a GPU before sm_80: no kernel may use `mma`, `cp.async` or over 64 KB of shared memory.
-  bool plainKernels = false;
   /// Whether half-precision products on a GPU take our own kernel, with their whole epilogue, where
   /// they would otherwise take cuBLASLt.
   bool fusedProducts = false;

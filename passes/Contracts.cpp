@@ -1,6 +1,6 @@
 #include "passes/Contracts.h"
 
-#include "dialect/Ops.h"
+#include "dialect/launch/Schedule.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
@@ -9,7 +9,11 @@ namespace {
 
 /// What is wrong with `op`; empty if nothing is.
 StringRef breach(Operation &op, Contract contract) {
-  if (contract == Contract::Functional || contract == Contract::Real) {
+  if (contract == Contract::Scheduled)
+    contract = Contract::Real;
+  if (contract <= Contract::Real) {
+    if (contract == Contract::Real && isa<ScheduleOp>(op))
+      return "";
     if (isa<CustomOp>(op))
       return contract == Contract::Real ? "steers gradients; run ssm-differentiate first" : "";
     if (isa<Composite>(op))
@@ -23,7 +27,7 @@ StringRef breach(Operation &op, Contract contract) {
       return "is complex; run ssm-lower-complex first";
     return "";
   }
-  if (!isa<KernelOp, AllocOp, TapeOp, func::ReturnOp>(op))
+  if (!isa<Launch, AllocOp, TapeOp, func::ReturnOp>(op))
     return "is not a launch or a buffer; run ssm-fuse first";
   if (contract == Contract::Planned && isa<AllocOp, TapeOp>(op) && !op.hasAttr("at"))
     return "has no place; run ssm-plan first";
@@ -36,11 +40,14 @@ LogicalResult verifyContract(ModuleOp module, Contract contract) {
   for (auto function : module.getOps<func::FuncOp>()) {
     if (!function.getBody().hasOneBlock())
       return function.emitOpError("must have exactly one block");
+    if (contract == Contract::Scheduled && !hasLayouts(function))
+      return function.emitOpError(
+          "has no schedule with layouts; run ssm-group and ssm-layout first");
     auto check = [&](Operation *op) {
       if (StringRef problem = breach(*op, contract); !problem.empty())
         return WalkResult(op->emitOpError(problem));
-      // A launch's own verifier checks what lies inside it.
-      return contract <= Contract::Real ? WalkResult::advance() : WalkResult::skip();
+      // The verifier of a launch or a schedule checks what lies inside it.
+      return isa<Launch, ScheduleOp>(op) ? WalkResult::skip() : WalkResult::advance();
     };
     if (function.getBody().walk<WalkOrder::PreOrder>(check).wasInterrupted())
       return failure();

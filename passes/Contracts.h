@@ -1,5 +1,4 @@
-// What each stage leaves behind. A pass checks the contract that it needs and the one that it
-// makes.
+// The forms that the IR takes between passes. A pass checks the form that it needs.
 #pragma once
 
 #include "mlir/IR/BuiltinOps.h"
@@ -9,7 +8,8 @@ namespace mlir::ssm {
 enum class Contract {
   Functional, ///< Only ssm's ops on values, in regions too; no mutation.
   Real,       ///< Functional, with no complex type.
-  Launches,   ///< Only buffers and kernels.
+  Scheduled,  ///< Real, and each function has groups and layouts.
+  Launches,   ///< Only buffers and launches.
   Planned,    ///< Launches, with every buffer placed.
 };
 

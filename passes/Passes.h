@@ -1,4 +1,4 @@
-// The stages of the compiler, one folder each. Pipeline.cpp puts them in order.
+// The passes of the compiler, one folder each. Pipeline.cpp puts them in order.
 #pragma once
 
 #include "dialect/Ops.h"
@@ -17,6 +17,9 @@ namespace mlir::ssm {
 /// From imported IR to forward and backward as functions on values, as the interpreter runs them.
 /// With a `derivative` above zero, they are those of that derivative of the model (Derive.cpp).
 void addReferencePasses(OpPassManager &manager, const ssmc::CompileOptions &options);
+
+/// From functions on real values to launches: the group, layout and lower-launches passes.
+void addFusionPasses(OpPassManager &manager, const ssmc::CompileOptions &options);
 
 /// From imported IR to planned launches, ready to emit.
 void addAllPasses(OpPassManager &manager, const ssmc::CompileOptions &options);

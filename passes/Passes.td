@@ -2,12 +2,12 @@ include "mlir/Pass/PassBase.td"
 
 class Ssm_Pass<string name> : Pass<name, "::mlir::ModuleOp"> {
   let dependentDialects = ["::mlir::ssm::SsmDialect"];
-  Option targetOption = Option<"target", "target", "::ssmc::Target", "::ssmc::Target::Cpu",
+  Option targetOption = Option<"target", "target", "::ssmc::Target::Kind", "::ssmc::Target::Cpu",
     "What the kernels run on", [{::llvm::cl::values(
       clEnumValN(::ssmc::Target::Cpu, "cpu", "The CPU"),
       clEnumValN(::ssmc::Target::Cuda, "cuda", "An NVIDIA GPU"))}]>;
-  Option plainOption = Option<"plainKernels", "plain-kernels", "bool", "false",
-    "Use only kernels that a GPU before sm_80 can run">;
+  Option smOption = Option<"sm", "sm", "unsigned", "80",
+    "The architecture of the GPU, as in sm_80">;
 }
 
 def Functionalize : Ssm_Pass<"ssm-functionalize"> {
@@ -30,7 +30,7 @@ def Choose : Ssm_Pass<"ssm-choose"> {
                         "An algorithm to take wherever it applies: fft, tensor-fft or chunked">,
                  Option<"decompose", "decompose", "bool", "false",
                         "Write each composite op in plain ops, which have higher derivatives">,
-                 plainOption];
+                 smOption];
 }
 
 def Derive : Ssm_Pass<"ssm-derive"> {
@@ -49,11 +49,20 @@ def LowerComplex : Ssm_Pass<"ssm-lower-complex"> {
   let summary = "Replace complex values by pairs of real ones";
 }
 
-def Fuse : Ssm_Pass<"ssm-fuse"> {
-  let summary = "Choose layouts, and group ops into launches over buffers";
-  let options = [targetOption,
-                 Option<"join", "join", "bool", "true", "If false, each op is a launch of its own">,
-                 plainOption,
+def GroupPass : Ssm_Pass<"ssm-group"> {
+  let summary = "Decide which values each launch computes; @backward waits for @forward's layouts";
+  let options = [targetOption, smOption,
+                 Option<"join", "join", "bool", "true", "If false, each op has its own launch">];
+}
+
+def LayoutPass : Ssm_Pass<"ssm-layout"> {
+  let summary = "Choose each group's loop order, and the strides of the values that it stores";
+  let options = [targetOption, smOption];
+}
+
+def LowerLaunches : Ssm_Pass<"ssm-lower-launches"> {
+  let summary = "Replace values by buffers, and groups by launches";
+  let options = [targetOption, smOption,
                  Option<"fusedProducts", "fused-products", "bool", "false",
                         "Prefer our own half-precision product to cuBLASLt's">];
 }

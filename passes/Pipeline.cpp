@@ -18,19 +18,28 @@ void addReferencePasses(OpPassManager &manager, const ssmc::CompileOptions &opti
   addDerivatives(manager, options);
 }
 
+void addFusionPasses(OpPassManager &manager, const ssmc::CompileOptions &options) {
+  auto [kind, sm] = options.target;
+  // The first round schedules forward, which chooses the layouts of the values saved for backward.
+  for (int round = 0; round < 2; ++round) {
+    manager.addPass(createGroupPass({kind, sm, options.fuse}));
+    manager.addPass(createLayoutPass({kind, sm}));
+  }
+  manager.addPass(createLowerLaunches({kind, sm, options.fusedProducts}));
+}
+
 void addAllPasses(OpPassManager &manager, const ssmc::CompileOptions &options) {
   manager.addPass(createFunctionalize());
   if (options.fuse || options.stream > 0)
     manager.addPass(createRaise());
   if (options.stream > 0)
     manager.addPass(createStream({options.stream}));
-  manager.addPass(createChoose({options.target, options.convolution,
-                                !options.fuse || options.derivative > 0, options.plainKernels}));
+  manager.addPass(createChoose({options.target.kind, options.convolution,
+                                !options.fuse || options.derivative > 0, options.target.sm}));
   addDerivatives(manager, options);
   manager.addPass(createLowerComplex());
-  manager.addPass(
-      createFuse({options.target, options.fuse, options.plainKernels, options.fusedProducts}));
-  // A stream's blocks are tiles already.
+  addFusionPasses(manager, options);
+  // A stream already works on short blocks of time, so tiling would gain nothing.
   if (options.target == ssmc::Target::Cpu && options.stream == 0)
     manager.addPass(createTile());
   manager.addPass(createPlan());

@@ -13,6 +13,9 @@ def Ssm_Dialect : Dialect {
   let cppNamespace = "::mlir::ssm";
   let summary = "Statically shaped tensor programs of sequence models";
   let hasCanonicalizer = 1;
+  // These check the attribute `ssm.port`.
+  let hasRegionArgAttrVerify = 1;
+  let hasRegionResultAttrVerify = 1;
 }
 
 def Ssm_Float : AnyTypeOf<[F16, BF16, F32, F64]>;

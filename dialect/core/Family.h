@@ -21,7 +21,6 @@ struct Algorithm {
 /// The algorithms that the families offer for one op. The choose pass takes the cheapest.
 struct Choice {
   ssmc::Target target;
-  bool plainKernels;
   /// Whether a Composite op must become plain ops, which have derivatives of every order.
   bool decompose;
 

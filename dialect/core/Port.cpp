@@ -38,11 +38,44 @@ Port parse(DictionaryAttr fields, Type type, Role role, std::string name) {
   return port;
 }
 
-DictionaryAttr wrap(const Port &port, MLIRContext *context) {
-  return DictionaryAttr::get(context, NamedAttribute(portAttribute, port.attribute(context)));
+bool isValidField(StringRef key, Attribute value) {
+  if (key == "role")
+    return isa<StringAttr>(value) &&
+           llvm::is_contained(roleNames, cast<StringAttr>(value).getValue());
+  if (key == "name" || key == "kind")
+    return isa<StringAttr>(value);
+  if (key == "shape" || key == "strides")
+    return isa<DenseI64ArrayAttr>(value);
+  if (llvm::is_contained(llvm::make_first_range(numberFields), key))
+    return isa<IntegerAttr>(value) && cast<IntegerAttr>(value).getType().isSignlessInteger(64);
+  return llvm::is_contained(llvm::make_first_range(flagFields), key) && isa<UnitAttr>(value);
 }
 
 } // namespace
+
+LogicalResult verifyPort(Operation *function, Type type, NamedAttribute attribute) {
+  if (attribute.getName() != portAttribute)
+    return success();
+  auto fields = dyn_cast<DictionaryAttr>(attribute.getValue());
+  if (!fields || !isa<RankedTensorType, MemRefType>(type))
+    return function->emitOpError("needs each port to be a dictionary on a tensor or a buffer");
+  for (NamedAttribute field : fields)
+    if (!isValidField(field.getName(), field.getValue()))
+      return function->emitOpError("has a port with an unknown field or value: ")
+             << field.getName().getValue() << " = " << field.getValue();
+  Port port = parse(fields, type, Role::Input, "");
+  if (port.strides.size() != port.shape.size())
+    return function->emitOpError("needs one stride for each axis of port '") << port.name << "'";
+  // A buffer is flat, so there the port alone gives the shape.
+  if (auto tensor = dyn_cast<RankedTensorType>(type);
+      tensor && tensor.getShape() != ArrayRef(port.shape))
+    return function->emitOpError("gives port '") << port.name << "' another shape than its tensor";
+  return success();
+}
+
+DictionaryAttr Port::asAttributes(MLIRContext *context) const {
+  return DictionaryAttr::get(context, NamedAttribute(portAttribute, attribute(context)));
+}
 
 Port Port::as(Role other) const {
   Port port{other, name};
@@ -91,13 +124,14 @@ void setResultPort(func::FuncOp function, unsigned index, const Port &port) {
 
 Value addArgument(func::FuncOp function, Type type, const Port &port) {
   unsigned index = function.getNumArguments();
-  (void)function.insertArgument(index, type, wrap(port, type.getContext()), function.getLoc());
+  (void)function.insertArgument(index, type, port.asAttributes(type.getContext()),
+                                function.getLoc());
   return function.getArgument(index);
 }
 
 void addResult(func::FuncOp function, Value value, const Port &port) {
   unsigned index = function.getNumResults();
-  (void)function.insertResult(index, value.getType(), wrap(port, value.getContext()));
+  (void)function.insertResult(index, value.getType(), port.asAttributes(value.getContext()));
   function.front().getTerminator()->insertOperands(index, value);
 }
 

@@ -35,13 +35,13 @@ struct Port {
   bool requiresGrad = false;
   /// The caller sees complex numbers where the function has a last axis of two.
   bool complex = false;
-  /// Some gradient depends on this input's value, be it through a saved one.
+  /// Some gradient depends on this input's value, directly or through a saved value.
   bool feedsGradient = false;
   /// Eager does not save this input, so the caller may change it before backward.
   bool transient = false;
   /// Inputs with the same storage may overlap. Negative if the memory is the input's own.
   int64_t storage = -1;
-  int64_t offset = 0; ///< Of the first element, in the storage.
+  int64_t offset = 0; ///< The position of the first element in the storage.
   /// Inputs of one family are views of one tensor to autograd. Negative for none.
   int64_t family = -1;
   Shape shape, strides;
@@ -49,11 +49,16 @@ struct Port {
   /// A parameter stays a leaf of autograd's graph, whatever is written to it.
   bool isLeaf() const { return kind == "parameter" && requiresGrad; }
 
-  /// The port of a dense tensor that goes with this one, laid out in the same order.
+  /// A port with another role, for a dense tensor of this name and shape and this order of axes.
   Port as(Role other) const;
 
   DictionaryAttr attribute(MLIRContext *context) const;
+  /// The attributes of an argument or a result that has this port and nothing else.
+  DictionaryAttr asAttributes(MLIRContext *context) const;
 };
+
+/// Checks an attribute of an argument or a result of `type`, if it is `ssm.port`.
+LogicalResult verifyPort(Operation *function, Type type, NamedAttribute attribute);
 
 /// Without the attribute, a port is row-major and is named after its position.
 Port argumentPort(func::FuncOp function, unsigned index);

@@ -1,9 +1,9 @@
-// The form that fuse leaves: launches over flat buffers. docs/kernels.md describes templates and
-// stages.
+// The ops that replace values once fusion is done: flat buffers, launches, and the stages inside a
+// launch. The launches here are those that any lowering may need. Verifiers: Rules.cpp.
 
-include "dialect/core/Base.td"
+include "dialect/launch/Base.td"
+include "dialect/launch/Schedule.td"
 
-def Buffer : MemRefRankOf<[Ssm_Float, Ssm_Integer], [1]>;
 def Element : TensorRankOf<[Ssm_Float, Ssm_Integer], [0]>;
 
 def AllocOp : Ssm_Op<"alloc"> {
@@ -20,42 +20,41 @@ def TapeOp : Ssm_Op<"tape"> {
   let assemblyFormat = "$slot attr-dict `:` type($result)";
 }
 
-def KernelOp : Ssm_Op<"kernel", [NoTerminator, SingleBlock, NoRegionArguments]> {
-  let summary = "One call of a template; the body lists its arguments in order";
+def MapLaunch : LaunchOp<"pointwise", "map", (ins), Extents, [Takes<"body", 0>]>;
+def TransposeLaunch : LaunchOp<"shape", "transpose", (ins AnySums:$element), Extents,
+                               [Gives<"load">, Takes<"store">]>;
+def ReduceRowsLaunch : LaunchOp<"reduction", "reduce_rows", (ins AnySums:$element), Extents,
+                                [Takes<"finish", -1>, Phases]>;
+def ReduceColumnsLaunch : LaunchOp<"reduction", "reduce_columns", (ins AnySums:$element), Extents,
+                                   [Gives<"load", -1>, Takes<"finish", -1>]>;
+
+def TileShape : Problem<"TileShape", ["batch", "length", "channels", "local_bytes"]>;
+def InTilesLaunch : LaunchOp<"tiled", "in_tiles", (ins), TileShape, []> {
+  let summary = "Runs the launches in its body on one tile of time after another";
   let description = [{
-    The arguments of `in_tiles` are its shape, its local buffers, each `at` so many bytes a step,
-    and whole kernels. The `cut` of each of those is its ssmc::Cut. A `conditional` kernel's last
-    argument is not the template's: it is the truth value without which the kernel is skipped.
+    An `ssm.alloc` in the body holds only one tile. Its `at` is a byte offset for each step of time.
   }];
-  let arguments = (ins StrAttr:$algorithm, StrArrayAttr:$parameters,
-                       OptionalAttr<DenseI64ArrayAttr>:$cut, UnitAttr:$conditional);
-  let regions = (region SizedRegion<1>:$arguments);
-  let assemblyFormat = "$algorithm $parameters $arguments attr-dict";
-  let extraClassDeclaration = "ParamOp condition();";
-  let hasRegionVerifier = 1;
 }
 
-def ParamOp : Ssm_Op<"param", [HasParent<"KernelOp">]> {
-  let summary = "A plain argument: the aggregate `aggregate{buffer + offset, ints..., real}`";
-  let arguments = (ins StrAttr:$aggregate, DenseI64ArrayAttr:$ints, Optional<Buffer>:$buffer,
-                       DefaultValuedAttr<I64Attr, "0">:$offset, UnitAttr:$written,
-                       OptionalAttr<F64Attr>:$real);
-  let assemblyFormat = "$aggregate $ints (`of` $buffer^ `:` type($buffer))? attr-dict";
-}
+def PointerOp : BufferArgumentOp<"pointer", "", []>;
 
-def StageOp : Ssm_Op<"stage", [HasParent<"KernelOp">, SingleBlock]> {
-  let summary = "The work that was fused into a template, for one element";
+def StageOp : Ssm_Op<"stage", [InLaunch, SingleBlock]> {
+  let summary = "The code that is fused into a kernel, written for one element";
   let description = [{
-    Axis `i` has extent `sizes[i]` and belongs to coordinate `coordinates[i]`. The axes of one
-    coordinate are its digits, the most significant first. The block takes the template's values
-    and yields values to it; between, pointwise ops work on tensors of rank zero. The `inner`
-    coordinate has at most one axis. If `uniform`, the template's values do not change along it.
+    The template calls a stage with three coordinates. Axis `i` of the stage has extent `sizes[i]`
+    and belongs to coordinate `coordinates[i]`; the axes of one coordinate are its digits, the most
+    significant first. The block's arguments come from the template, and what it yields goes back.
+    The template vectorises along the `inner` coordinate, which has at most one axis. If `uniform`,
+    the block's arguments do not change along it. A reduction or a scan applies `combine` to what
+    the stage yields. `role` names the struct in the generated code.
   }];
   let arguments = (ins StrAttr:$role, DenseI64ArrayAttr:$sizes, DenseI64ArrayAttr:$coordinates,
-                       DefaultValuedAttr<I64Attr, "2">:$inner, OptionalAttr<StrAttr>:$combine,
+                       DefaultValuedAttr<I64Attr, "2">:$inner, OptionalAttr<Combine>:$combine,
                        UnitAttr:$uniform);
   let regions = (region SizedRegion<1>:$work);
-  let assemblyFormat = "$role `sizes` $sizes `coordinates` $coordinates $work attr-dict";
+  let assemblyFormat = [{
+    $role `sizes` $sizes `coordinates` $coordinates (`combine` $combine^)? $work attr-dict
+  }];
   let hasRegionVerifier = 1;
 }
 
@@ -82,7 +81,7 @@ def LoadOp : AccessOp<"load", (ins Buffer:$buffer), [ElementOfBuffer<"result">]>
 
 def LookupOp : AccessOp<"lookup", (ins TensorRankOf<[I64], [0]>:$index, Buffer:$buffer,
                                        I64Attr:$step, I64Attr:$count), [ElementOfBuffer<"result">]> {
-  let summary = "A load `index` steps further, with the index clamped to [0, count)";
+  let summary = "Loads from position + index * step, with the index clamped to [0, count)";
   let results = (outs Element:$result);
   let assemblyFormat = "$index `,` $buffer $strides attr-dict `:` type($index) `,` type($buffer)";
 }
@@ -92,7 +91,7 @@ def StoreOp : AccessOp<"store", (ins Element:$value, Buffer:$buffer), [ElementOf
 }
 
 def PositionOp : AccessOp<"position", (ins)> {
-  let summary = "The position itself: what an iota becomes";
+  let summary = "Gives the position as an integer, and touches no memory. An iota lowers to it.";
   let results = (outs TensorRankOf<[I64], [0]>:$result);
   let assemblyFormat = "$strides attr-dict `:` type($result)";
 }

@@ -1,6 +1,8 @@
-// The verifiers of the ops in Ops.td. They prove that no stage leaves its buffers.
+// The verifiers and the syntax of launches and stages. They prove that no stage leaves its buffers.
 
 #include "dialect/Ops.h"
+
+#include "llvm/ADT/StringExtras.h"
 
 namespace mlir::ssm {
 namespace {
@@ -18,6 +20,18 @@ LogicalResult verifyAccess(Access op, Value buffer, int64_t furthest = 0) {
   return success();
 }
 
+LogicalResult verifyValues(StageOp stage, const Slot &slot) {
+  auto inputs = int(stage.getBody()->getNumArguments());
+  auto outputs = int(stage.getBody()->getTerminator()->getNumOperands());
+  if (slot.inputs >= 0 && inputs != slot.inputs)
+    return stage.emitOpError("takes ")
+           << inputs << " values, but the template gives " << slot.inputs;
+  if (slot.outputs >= 0 && outputs != slot.outputs)
+    return stage.emitOpError("yields ")
+           << outputs << " values, but the template takes " << slot.outputs;
+  return success();
+}
+
 } // namespace
 
 LogicalResult LoadOp::verify() { return verifyAccess(*this, getBuffer()); }
@@ -27,21 +41,47 @@ LogicalResult LookupOp::verify() {
 LogicalResult StoreOp::verify() { return verifyAccess(*this, getBuffer()); }
 LogicalResult PositionOp::verify() { return verifyAccess(*this, {}); }
 
-ParamOp KernelOp::condition() {
-  return getConditional() && !getBody()->empty() ? dyn_cast<ParamOp>(getBody()->back()) : ParamOp();
+LogicalResult verifyLaunch(Operation *launch, ArrayRef<Slot> slots) {
+  if (bool(cast<Launch>(launch).getCutAttr()) !=
+      isa_and_present<InTilesLaunch>(launch->getParentOp()))
+    return launch->emitOpError("needs a cut inside in_tiles, and none elsewhere");
+  Block &body = launch->getRegion(0).front();
+  auto next = body.begin();
+  while (isa<InTilesLaunch>(launch) && next != body.end() && isa<AllocOp, Launch>(*next))
+    ++next;
+  for (const Slot &slot : slots) {
+    auto fits = [&] { return next != body.end() && next->getName().getStringRef() == slot.op; };
+    if (!fits() && slot.count != Slot::Optional)
+      return launch->emitOpError("needs an ")
+             << slot.op << " as its argument '" << slot.name << "'";
+    for (bool more = true; more && fits(); more = slot.count == Slot::OneOrMore)
+      if (auto stage = dyn_cast<StageOp>(*next++); stage && failed(verifyValues(stage, slot)))
+        return failure();
+  }
+  if (next != body.end())
+    return next->emitOpError("is not an argument of ") << launch->getName();
+  return success();
 }
 
-LogicalResult KernelOp::verifyRegions() {
-  if (getConditional() && !(condition() && condition().getBuffer()))
-    return emitOpError("needs a buffer as its condition");
-  bool tiled = getAlgorithm() == "in_tiles";
-  for (Operation &op : *getBody())
-    if (!isa<ParamOp>(op) && !(tiled ? isa<AllocOp, KernelOp>(op) : isa<StageOp>(op)))
-      return op.emitOpError("is not an argument of a template");
-  if (getCut().value_or(ArrayRef<int64_t>()).size() !=
-      (isa<KernelOp>((*this)->getParentOp()) ? 3 : 0))
-    return emitOpError("needs a cut of three numbers within in_tiles, and none elsewhere");
-  return success();
+ParseResult parseFields(OpAsmParser &parser, DenseI64ArrayAttr &fields, StringRef names) {
+  Shape numbers;
+  for (StringRef name : llvm::split(names, ' '))
+    if ((numbers.empty() ? parser.parseLParen() : parser.parseComma()) ||
+        parser.parseKeyword(name) || parser.parseEqual() ||
+        parser.parseInteger(numbers.emplace_back()))
+      return failure();
+  fields = parser.getBuilder().getDenseI64ArrayAttr(numbers);
+  return parser.parseRParen();
+}
+
+void printFields(OpAsmPrinter &printer, Operation *, DenseI64ArrayAttr fields, StringRef names) {
+  const char *lead = "(";
+  for (int64_t number : fields.asArrayRef()) {
+    auto [name, rest] = names.split(' ');
+    printer << std::exchange(lead, ", ") << name << " = " << number;
+    names = rest;
+  }
+  printer << ")";
 }
 
 LogicalResult StageOp::verifyRegions() {

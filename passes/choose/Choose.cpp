@@ -55,7 +55,7 @@ struct Choose : impl::ChooseBase<Choose> {
   }
 
   void choose(Operation *op) {
-    Choice choice{target, plainKernels, decompose};
+    Choice choice{{target, sm}, decompose};
     for (const Family *family : families())
       if (family->offerAlgorithms)
         family->offerAlgorithms(op, choice);

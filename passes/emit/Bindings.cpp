@@ -15,10 +15,10 @@ std::string Bindings::real(double number) {
 }
 
 std::string Bindings::pointer(Value buffer, int64_t offset, bool written) {
-  if (auto tiles = dyn_cast<KernelOp>(buffer.getParentBlock()->getParentOp())) {
-    ArrayRef<int64_t> shape = cast<ParamOp>(tiles.getBody()->front()).getInts();
+  if (auto tiles = dyn_cast<InTilesLaunch>(buffer.getParentBlock()->getParentOp())) {
+    ssmc::TileShape shape = tiles.getShape();
     std::array numbers{integer(buffer.getDefiningOp<AllocOp>().getAtAttr().getInt()),
-                       integer(bytesOf(buffer) / (shape[0] * shape[1])),
+                       integer(bytesOf(buffer) / (shape.batch * shape.length)),
                        integer(offset * bytesOf(elementOf(buffer)))};
     return llvm::formatv("static_cast<{0}>(tile.local({1}))", pointerType(buffer, written),
                          llvm::iterator_range(numbers));

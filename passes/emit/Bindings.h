@@ -10,7 +10,8 @@ namespace mlir::ssm {
 /// Each method adds an argument to the record, and returns the expression that reads it.
 class Bindings {
 public:
-  /// `scratch` numbers the buffers of the arena, over all launches.
+  /// `scratch` gives each buffer of the arena a number, and is shared by all of a program's
+  /// launches.
   Bindings(ssmc::LaunchRecord &record, DenseMap<Value, int64_t> &scratch)
       : record(record), scratch(scratch) {}
 

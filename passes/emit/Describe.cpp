@@ -7,11 +7,11 @@
 namespace mlir::ssm {
 namespace {
 
-/// The kernel's own origin, then those of the arithmetic in it.
-SmallVector<Origin> originsOf(KernelOp kernel) {
+/// The origin of the launch itself, followed by those of the arithmetic in its stages.
+SmallVector<Origin> originsOf(Launch kernel) {
   SmallVector<Origin> origins{Origin::of(kernel.getLoc())};
-  kernel.getBody()->walk<WalkOrder::PreOrder>([&](Operation *op) {
-    if (isa<Pointwise, KernelOp>(op))
+  kernel.arguments().walk<WalkOrder::PreOrder>([&](Operation *op) {
+    if (isa<Pointwise, Launch>(op))
       origins.push_back(Origin::of(op->getLoc()));
   });
   return origins;
@@ -22,8 +22,8 @@ void addOnce(std::vector<std::string> &items, const std::string &item) {
     items.push_back(item);
 }
 
-/// Each buffer counts once, with the most that any one position of it reaches.
-int64_t bytesMoved(KernelOp kernel) {
+/// Accesses that start at the same element of a buffer count once, as the largest of them.
+int64_t bytesMoved(Launch kernel) {
   DenseMap<std::pair<Value, uint64_t>, int64_t> touched;
   kernel.walk([&](Access access) {
     if (isa<PositionOp>(access))
@@ -36,17 +36,18 @@ int64_t bytesMoved(KernelOp kernel) {
     int64_t &most = touched[{buffer, access.getOffset()}];
     most = std::max(most, bytes);
   });
-  kernel.walk([&](ParamOp param) {
-    if (param.getBuffer())
-      touched[{param.getBuffer(), 0}] = bytesOf(param.getBuffer());
+  kernel.walk([&](Operation *op) {
+    if (isa<BufferArgument, Launch>(op))
+      for (Value buffer : op->getOperands())
+        touched[{buffer, 0}] = bytesOf(buffer);
   });
   for (auto &[place, bytes] : touched)
-    if (place.first.getParentBlock() == kernel.getBody())
+    if (place.first.getParentBlock() == &kernel.arguments())
       bytes = 0; // A buffer of one tile stays in cache.
   return llvm::sum_of(llvm::make_second_range(touched));
 }
 
-/// A comment ends at a line break, and a last backslash would carry it into the code below.
+/// A line break would end the comment early, and a final backslash would extend it over the code.
 std::string commentLine(StringRef text) {
   std::string line = "// ";
   for (char c : text.rtrim(" \t\n\v\f\r\\"))
@@ -56,10 +57,10 @@ std::string commentLine(StringRef text) {
 
 } // namespace
 
-ssmc::LaunchRecord describeLaunch(KernelOp kernel) {
-  ssmc::LaunchRecord launch{.algorithm = kernel.getAlgorithm().str(),
+ssmc::LaunchRecord describeLaunch(Launch kernel) {
+  ssmc::LaunchRecord launch{.algorithm = kernel.kernel().str(),
                             .bytesMoved = bytesMoved(kernel),
-                            .conditional = kernel.getConditional()};
+                            .conditional = bool(kernel.getCondition())};
   for (const Origin &origin : originsOf(kernel)) {
     if (launch.module.empty())
       launch.module = origin.module;
@@ -83,7 +84,7 @@ std::string kernelName(const ssmc::LaunchRecord &launch) {
   return llvm::isDigit(name.front()) ? "layer_" + name : name;
 }
 
-std::string kernelComment(KernelOp kernel) {
+std::string kernelComment(Launch kernel) {
   std::vector<std::string> lines;
   for (const Origin &origin : originsOf(kernel))
     if (origin.line)

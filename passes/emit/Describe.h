@@ -7,12 +7,12 @@
 namespace mlir::ssm {
 
 /// A record with its module, algorithm, fused ops, sources and bytes moved.
-ssmc::LaunchRecord describeLaunch(KernelOp kernel);
+ssmc::LaunchRecord describeLaunch(Launch kernel);
 
 /// A C identifier made from the launch's module and algorithm.
 std::string kernelName(const ssmc::LaunchRecord &launch);
 
 /// Comment lines that quote the source that `kernel` came from.
-std::string kernelComment(KernelOp kernel);
+std::string kernelComment(Launch kernel);
 
 } // namespace mlir::ssm

@@ -1,4 +1,5 @@
-// Prints each kernel as a call of its template. The targets differ only in the templates' folder.
+// Prints each launch as a translation unit that calls its template. The targets differ in the
+// header and the namespace of the template, and in how a condition is tested.
 
 #include "passes/emit/Emit.h"
 
@@ -9,7 +10,6 @@
 #include "passes/emit/StagePrinter.h"
 
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/ADT/StringSwitch.h"
 #include "llvm/Support/FormatVariadic.h"
 
 namespace mlir::ssm {
@@ -19,32 +19,42 @@ namespace mlir::ssm {
 
 namespace {
 
-std::string printParam(ParamOp param, Bindings &bindings) {
-  SmallVector<std::string> members;
-  if (param.getBuffer())
-    members.push_back(
-        bindings.pointer(param.getBuffer(), int64_t(param.getOffset()), param.getWritten()));
-  for (int64_t number : param.getInts())
-    members.push_back(bindings.integer(number));
-  if (FloatAttr real = param.getRealAttr())
-    members.push_back(bindings.real(real.getValueAsDouble()));
-  std::string list = llvm::join(members, ", ");
-  return param.getAggregate().empty() ? list : (param.getAggregate() + "{" + list + "}").str();
+std::string printProblem(Launch launch, Bindings &bindings) {
+  auto fields =
+      llvm::map_to_vector(launch.shapeFields(), [&](int64_t x) { return bindings.integer(x); });
+  return (launch.shapeType() + "{" + llvm::join(fields, ", ") + "}").str();
 }
 
-/// The call of a kernel's template in namespace `scope`, with the `first` arguments ahead of its
-/// own. Its stages are declared to `out`, and named through `stages`.
-std::string printCall(KernelOp kernel, const Twine &scope, SmallVector<std::string> first,
-                      StringRef stages, Bindings &bindings, raw_ostream &out) {
-  SmallVector<std::string> arguments = std::move(first);
+std::string printBuffer(BufferArgument argument, Bindings &bindings) {
+  Value buffer = argument.getBuffer();
+  std::string text = bindings.pointer(buffer, int64_t(argument.getOffset()), argument.getWritten());
+  if (argument.cppTemplate().empty())
+    return text;
+  for (int64_t stride : argument.strides())
+    text += ", " + bindings.integer(stride);
+  return llvm::formatv("{0}<{1}{2}>{{{3}}", argument.cppTemplate(),
+                       argument.getWritten() ? "" : "const ", cppName(elementOf(buffer)), text);
+}
+
+/// Returns the call of a launch's template in namespace `scope`, after the leading `arguments`.
+/// The structs of its stages are printed to `out`, and the call names them with `stagePrefix`.
+std::string printCall(Launch launch, const Twine &scope, SmallVector<std::string> arguments,
+                      StringRef stagePrefix, Bindings &bindings, raw_ostream &out) {
+  if (!launch.shapeType().empty())
+    arguments.push_back(printProblem(launch, bindings));
+  for (Attribute scalar : launch.scalars()) {
+    auto real = dyn_cast<FloatAttr>(scalar);
+    arguments.push_back(real ? bindings.real(real.getValueAsDouble())
+                             : bindings.integer(cast<IntegerAttr>(scalar).getInt()));
+  }
   std::string steps;
-  for (auto [number, argument] : llvm::enumerate(*kernel.getBody())) {
+  for (auto [index, argument] : llvm::enumerate(launch.arguments())) {
     if (auto stage = dyn_cast<StageOp>(argument)) {
-      arguments.push_back(stages.str() + printStage(stage, bindings, out));
-    } else if (auto param = dyn_cast<ParamOp>(argument); param && param != kernel.condition()) {
-      arguments.push_back(printParam(param, bindings));
-    } else if (auto inner = dyn_cast<KernelOp>(argument)) {
-      std::string name = llvm::formatv("{0}{1}", inner.getAlgorithm(), number);
+      arguments.push_back(stagePrefix.str() + printStage(stage, bindings, out));
+    } else if (auto buffer = dyn_cast<BufferArgument>(argument)) {
+      arguments.push_back(printBuffer(buffer, bindings));
+    } else if (auto inner = dyn_cast<Launch>(argument)) {
+      std::string name = llvm::formatv("{0}{1}", inner.kernel(), index + 1);
       auto cut = llvm::map_to_vector(inner.getCutAttr().asArrayRef(),
                                      [&](int64_t x) { return bindings.integer(x); });
       out << "namespace " << name << " {\n\n";
@@ -57,42 +67,21 @@ std::string printCall(KernelOp kernel, const Twine &scope, SmallVector<std::stri
   }
   if (!steps.empty())
     arguments.push_back("[=](const auto &tile) {\n" + steps + "  }");
-  std::string parameters = llvm::join(kernel.getParameters().getAsValueRange<StringAttr>(), ", ");
-  return (scope + "::" + kernel.getAlgorithm() +
-          (parameters.empty() ? "" : "<" + parameters + ">") + "(\n      " +
-          llvm::join(arguments, ",\n      ") + ")")
+  std::string parameters = llvm::join(launch.templateArguments(), ", ");
+  return (scope + "::" + launch.kernel() + (parameters.empty() ? "" : "<" + parameters + ">") +
+          "(\n      " + llvm::join(arguments, ",\n      ") + ")")
       .str();
 }
 
-/// The folder of kernels/ that holds a template.
-StringRef familyOf(StringRef algorithm) {
-  return llvm::StringSwitch<StringRef>(algorithm)
-      .Case("map", "pointwise")
-      .Case("transpose", "shape")
-      .StartsWith("reduce_", "reduction")
-      .Cases({"scatter", "short_scatter", "segment_sum", "argsort", "short_argsort"}, "index")
-      .Cases({"gemm", "mma_gemm", "matmul"}, "product")
-      .Case("exchange", "control")
-      .Case("fft", "fourier")
-      .Cases({"scan", "mlstm_stabiliser", "mlstm_states", "mlstm_read"}, "recurrence")
-      .Cases({"long_conv", "library_conv", "tensor_conv"}, "conv")
-      .Cases({"vandermonde", "vandermonde_adjoint", "cauchy", "diagonal_conv", "diagonal_corr"},
-             "modal")
-      .Case("search", "search")
-      .Case("in_tiles", "tiled")
-      .Default("unknown");
-}
-
-std::string printKernel(KernelOp kernel, ssmc::Target target, Bindings &bindings) {
+std::string printKernel(Launch kernel, ssmc::Target target, Bindings &bindings) {
   StringRef folder = target == ssmc::Target::Cuda ? "cuda" : "cpu";
   std::string code;
   llvm::raw_string_ostream out(code);
-  out << llvm::formatv("#include \"{0}/{1}/{2}.h\"\n\n", familyOf(kernel.getAlgorithm()), folder,
-                       kernel.getAlgorithm())
+  out << llvm::formatv("#include \"{0}/{1}/{2}.h\"\n\n", kernel.family(), folder, kernel.kernel())
       << "namespace SSMC_NAMESPACE {\nnamespace {\n\nusing ssmc::Index;\n\n";
   std::string launch = "*launch", test;
-  if (ParamOp condition = kernel.condition()) {
-    std::string holds = printParam(condition, bindings);
+  if (Value condition = kernel.getCondition()) {
+    std::string holds = bindings.pointer(condition, int64_t(kernel.getConditionOffset()), false);
     if (target == ssmc::Target::Cuda)
       launch = "launch->only_if(" + holds + ")";
     else
@@ -137,14 +126,14 @@ public:
     program.tapeBytes = std::max(program.tapeBytes, bytesReached<TapeOp>(function));
     for (BlockArgument buffer : function.getArguments())
       entry.arguments.push_back(argumentOf(function, buffer));
-    for (KernelOp kernel : function.getOps<KernelOp>())
+    for (Launch kernel : function.getOps<Launch>())
       entry.launches.push_back(launch(kernel));
     return entry;
   }
 
 private:
   /// Launches with the same source, as those of repeated layers have, share one kernel.
-  ssmc::LaunchRecord launch(KernelOp kernel) {
+  ssmc::LaunchRecord launch(Launch kernel) {
     ssmc::LaunchRecord record = describeLaunch(kernel);
     Bindings bindings(record, scratch);
     std::string code = printKernel(kernel, program.target, bindings);
@@ -180,7 +169,7 @@ struct Emit : impl::EmitBase<Emit> {
       module.emitError("needs a function @forward");
       return signalPassFailure();
     }
-    ssmc::Program program = emitProgram(module, target);
+    ssmc::Program program = emitProgram(module, target.getValue());
     for (const ssmc::KernelSource &kernel : program.kernels)
       llvm::outs() << "// kernel " << kernel.name << "\n" << kernel.comment << kernel.code << "\n";
     printLaunches("forward", program.forward, program);

@@ -30,7 +30,8 @@ struct Address {
   int64_t argument; ///< An index into `Entry::arguments`, for `Space::Argument`.
   int64_t bytes;
   bool written = false;
-  /// Tells the values of the tape, and those of scratch, apart: they may take turns at one address.
+  /// Identifies the value within the tape or the scratch arena, where several may reuse one
+  /// address.
   int64_t value = 0;
 };
 
@@ -42,7 +43,7 @@ struct LaunchRecord {
   std::vector<std::string> sources; ///< "file:line" of those ops, each named once.
   std::string text;                 ///< The user's code at the first of those.
   int64_t bytesMoved;
-  bool conditional; ///< It does nothing while the gate of its branch is closed.
+  bool conditional; ///< It does nothing unless its branch is taken.
   std::vector<Address> buffers;
   std::vector<int64_t> ints;
   std::vector<double> reals;

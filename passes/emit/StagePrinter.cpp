@@ -70,8 +70,9 @@ public:
                "width = {3};\n",
                stage.getInner(), body.getNumArguments(), body.getTerminator()->getNumOperands(),
                runWidth());
-    if (std::optional<StringRef> combine = stage.getCombine())
-      out << "  static constexpr ssmc::Combine combine = ssmc::Combine::" << *combine << ";\n";
+    if (std::optional<Combine> combine = stage.getCombine())
+      out << "  static constexpr ssmc::Combine combine = ssmc::Combine::"
+          << stringifyCombine(*combine) << ";\n";
     if (stage.getCombine() && isLight())
       out << "  [[maybe_unused]] static constexpr bool light = true;\n";
     out << fields << "\n  template <class Run, class In, class Out>\n"
@@ -84,7 +85,8 @@ public:
   }
 
 private:
-  /// A long stage is bound by arithmetic, and several elements at once would only spill registers.
+  /// How many consecutive elements the template should handle at once, which is called a run. A
+  /// long stage is bound by arithmetic, so a longer run would only spill registers.
   int64_t runWidth() const {
     constexpr size_t longStage = 80;
     if (varying.size() > longStage)
@@ -92,8 +94,8 @@ private:
     return width ? width : 4;
   }
 
-  /// Other types would need longer runs than one vector, and a long stage takes long to compile
-  /// twice.
+  /// reduce_rows compiles a light stage a second time, for runs of one vector. That needs all its
+  /// values to be float32, and would take too long to compile for a long stage.
   bool isLight() const {
     constexpr size_t mostValues = 40;
     return varying.size() <= mostValues &&
@@ -132,11 +134,12 @@ private:
   }
 
   struct Position {
-    std::string start; ///< Of the run.
-    std::string step;  ///< Along it; empty if it does not move.
+    std::string start; ///< The position of the run's first element.
+    std::string step;  ///< The stride along the run, or empty if that is zero.
   };
 
-  /// Strides of zero and one shape the code. So do those of reversed and interleaved runs.
+  /// Strides of 0 and 1 are written into the code, as are -1 and +-2 along the run. Any other is a
+  /// run-time argument, so that one kernel serves many shapes.
   const Position &positionOf(Access access) {
     auto [known, fresh] = positions.try_emplace(Shape(access.getStrides()));
     Position &position = known->second;
@@ -213,7 +216,7 @@ private:
     define(op, true, reader + "[v]");
   }
 
-  /// An index that does not change along the run leaves an ordinary read, such as of a table's row.
+  /// If the index is constant along the run, as for an embedding, this becomes a vector read.
   void printOp(LookupOp op) {
     const Position &position = positionOf(op);
     std::string last = integerField("last", int64_t(op.getCount()) - 1);

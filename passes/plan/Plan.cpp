@@ -1,5 +1,6 @@
-// Launches stay in the fuser's order. Saved values lie end to end on the tape; every other buffer
-// takes the lowest gap of the arena that is free from its first launch to its last.
+// Gives each buffer a byte offset, and keeps the launches in their order. Saved values lie end to
+// end on the tape. Every other buffer takes the lowest gap in the scratch arena that fits it at its
+// first launch, and frees it after its last.
 
 #include "passes/Contracts.h"
 #include "passes/Passes.h"
@@ -19,7 +20,7 @@ constexpr int64_t alignment = 256;
 
 int64_t paddedBytes(Value buffer) { return int64_t(llvm::alignTo(bytesOf(buffer), alignment)); }
 
-/// Lists the gaps and not the buffers, of which a long backward keeps thousands side by side.
+/// A first-fit allocator. It lists gaps, because a long backward has thousands of live buffers.
 class Arena {
 public:
   int64_t take(int64_t bytes) {
@@ -44,14 +45,14 @@ public:
   }
 
 private:
-  std::map<int64_t, int64_t> gaps{{0, INT64_MAX}}; ///< From the start of each to its end.
+  std::map<int64_t, int64_t> gaps{{0, INT64_MAX}}; ///< Maps the start of each gap to its end.
 };
 
-SetVector<Value> scratchBuffers(KernelOp kernel) {
+SetVector<Value> scratchBuffers(Launch launch) {
   SetVector<Value> buffers;
-  kernel.walk([&](Operation *op) {
+  launch.walk([&](Operation *op) {
     for (Value operand : op->getOperands())
-      if (operand.getDefiningOp<AllocOp>() && operand.getParentBlock() == kernel->getBlock())
+      if (operand.getDefiningOp<AllocOp>() && operand.getParentBlock() == launch->getBlock())
         buffers.insert(operand);
   });
   return buffers;
@@ -59,12 +60,12 @@ SetVector<Value> scratchBuffers(KernelOp kernel) {
 
 /// A map reads all of an element's operands before it stores any result. So a result can take an
 /// operand's memory, if every access to either reaches the same bytes at the same point.
-bool mayOverwrite(KernelOp kernel, Value operand, Value result) {
-  if (kernel.getAlgorithm() != "map" || countOf(operand) != countOf(result) ||
+bool mayOverwrite(Launch launch, Value operand, Value result) {
+  if (!isa<MapLaunch>(launch) || countOf(operand) != countOf(result) ||
       bytesOf(operand) != bytesOf(result))
     return false;
   SmallVector<Access> accesses;
-  kernel.walk([&](Access access) {
+  launch.walk([&](Access access) {
     if (llvm::is_contained(access->getOperands(), operand) ||
         llvm::is_contained(access->getOperands(), result))
       accesses.push_back(access);
@@ -77,38 +78,38 @@ bool mayOverwrite(KernelOp kernel, Value operand, Value result) {
 
 void planScratch(func::FuncOp function) {
   DenseMap<Value, Operation *> lastUse;
-  for (KernelOp kernel : function.getOps<KernelOp>())
-    for (Value buffer : scratchBuffers(kernel))
-      lastUse[buffer] = kernel;
+  for (Launch launch : function.getOps<Launch>())
+    for (Value buffer : scratchBuffers(launch))
+      lastUse[buffer] = launch;
   for (AllocOp alloc : llvm::make_early_inc_range(function.getOps<AllocOp>()))
     if (alloc.use_empty())
       alloc.erase();
 
   Arena arena;
   DenseMap<Value, int64_t> places;
-  for (KernelOp kernel : function.getOps<KernelOp>()) {
-    SetVector<Value> buffers = scratchBuffers(kernel);
-    auto dying = llvm::filter_to_vector(buffers, [&](Value buffer) {
-      return places.contains(buffer) && lastUse[buffer] == kernel;
+  for (Launch launch : function.getOps<Launch>()) {
+    SetVector<Value> buffers = scratchBuffers(launch);
+    auto lastRead = llvm::filter_to_vector(buffers, [&](Value buffer) {
+      return places.contains(buffer) && lastUse[buffer] == launch;
     });
     for (Value buffer : buffers) {
       if (places.contains(buffer))
         continue;
       auto *donor =
-          llvm::find_if(dying, [&](Value old) { return mayOverwrite(kernel, old, buffer); });
+          llvm::find_if(lastRead, [&](Value old) { return mayOverwrite(launch, old, buffer); });
       int64_t place = 0;
-      if (donor == dying.end()) {
+      if (donor == lastRead.end()) {
         place = arena.take(paddedBytes(buffer));
       } else {
         place = places[*donor];
         lastUse[*donor] = nullptr; // Its memory is released with the new buffer.
-        dying.erase(donor);
+        lastRead.erase(donor);
       }
       places[buffer] = place;
       buffer.getDefiningOp<AllocOp>().setAt(place);
     }
     for (Value buffer : buffers)
-      if (lastUse[buffer] == kernel)
+      if (lastUse[buffer] == launch)
         arena.release(places[buffer], paddedBytes(buffer));
   }
 }

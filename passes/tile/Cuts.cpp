@@ -1,14 +1,22 @@
 #include "passes/tile/Cuts.h"
 
-#include "llvm/ADT/StringSwitch.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 namespace mlir::ssm {
 namespace {
 
 using Axes = SmallVector<std::pair<int64_t, int64_t>>;
 
-ArrayRef<int64_t> shapeOfLaunch(KernelOp kernel) {
-  return (*kernel.getOps<ParamOp>().begin()).getInts();
+/// The extents of the leading coordinates whose indices the kernel computes independently. There
+/// are none for a kernel that has no tiled form.
+Shape parallelExtents(Launch launch) {
+  return TypeSwitch<Operation *, Shape>(launch)
+      .Case<MapLaunch, TransposeLaunch>([](auto op) { return Shape(op.shapeFields()); })
+      .Case([](ReduceRowsLaunch op) { return Shape{op.getShape().c0}; })
+      .Case([](GemmLaunch op) {
+        return Shape{op.getShape().batch, op.getShape().m, op.getShape().n};
+      })
+      .Default(Shape());
 }
 
 Axes axesOf(Access access) {
@@ -25,19 +33,19 @@ Axes axesOf(Access access) {
   return axes;
 }
 
-/// Of a gemm's first or second operand.
-Axes axesOf(ParamOp matrix, KernelOp kernel, bool first) {
-  ArrayRef<int64_t> shape = shapeOfLaunch(kernel), strides = matrix.getInts();
-  int64_t groups = (*kernel.getOps<StageOp>().begin()).getBody()->getNumArguments();
-  return {{shape[0], strides[0]},
-          {shape[1], first ? strides[3] : 0},
-          {shape[2], first ? 0 : strides[4]},
-          {shape[3], strides[first ? 4 : 3]},
-          {shape[4], strides[1]},
-          {groups, strides[2]}};
+Axes axesOf(BufferArgument argument) {
+  auto gemm = dyn_cast<GemmLaunch>(argument->getParentOp());
+  if (!gemm)
+    return {};
+  auto x = cast<MatrixOp>(*argument);
+  ssmc::GemmShape shape = gemm.getShape();
+  bool isLhs = !x->getPrevNode();
+  return {{shape.batch, x.batch()},          {shape.m, isLhs ? x.row() : 0},
+          {shape.n, isLhs ? 0 : x.column()}, {shape.k, isLhs ? x.column() : x.row()},
+          {shape.outer, x.outer()},          {gemm.getGroups(), x.group()}};
 }
 
-/// Whether the index along `axes[which]` is address / stride % size.
+/// Whether the index along `axes[which]` can be recovered as address / stride % size.
 bool isDigit(const Axes &axes, size_t which, int64_t offset) {
   auto [count, unit] = axes[which];
   if (unit <= 0)
@@ -59,47 +67,44 @@ std::optional<Pitch> Use::pitch(Cut cut, Sequences sequences) const {
   if (axes.empty())
     return std::nullopt;
   Axes all = axes;
-  int64_t time = all[cut.time].second * cut.perStep;
+  int64_t time = all[cut.time].second * cut.per_step;
   int64_t batch = cut.batch == cut.time ? time * sequences.length : all[cut.batch].second;
   batch = sequences.batch == 1 ? 0 : batch;
   all[cut.batch].first = 1;
-  all[cut.time].first = cut.perStep;
+  all[cut.time].first = cut.per_step;
   all.append({{sequences.batch, batch}, {sequences.length, time}});
   if (!isDigit(all, all.size() - 2, offset) || !isDigit(all, all.size() - 1, offset))
     return std::nullopt;
   return Pitch{batch, time};
 }
 
-SmallVector<Use> usesOf(KernelOp kernel) {
+SmallVector<Use> usesOf(Launch launch) {
   SmallVector<Use> uses;
-  kernel.walk([&](Operation *op) {
-    if (auto param = dyn_cast<ParamOp>(op); param && param.getBuffer()) {
-      uses.push_back({param.getBuffer(), param.getWritten(), int64_t(param.getOffset()),
-                      kernel.getAlgorithm() == "gemm" && param != kernel.condition()
-                          ? axesOf(param, kernel, uses.empty())
-                          : Axes()});
+  launch.walk([&](Operation *op) {
+    if (auto argument = dyn_cast<BufferArgument>(op)) {
+      uses.push_back({argument.getBuffer(), argument.getWritten(), int64_t(argument.getOffset()),
+                      axesOf(argument)});
+    } else if (auto inner = dyn_cast<Launch>(op); inner && inner.getCondition()) {
+      uses.push_back({inner.getCondition(), false, int64_t(inner.getConditionOffset())});
     } else if (isa<LoadOp, StoreOp, LookupOp>(op)) {
       auto access = cast<Access>(op);
-      // An SSM's modes have coordinates of their own.
-      bool regular = !isa<LookupOp>(op) && cast<StageOp>(op->getParentOp()).getRole() != "Modes";
+      // The stage of a recurrence's parameters has coordinates other than batch, channel and time.
+      Operation *stage = op->getParentOp();
+      bool parameters = isa<CarriesState>(stage->getParentOp()) && !stage->getPrevNode();
       uses.push_back({op->getOperands().back(), isa<StoreOp>(op), int64_t(access.getOffset()),
-                      regular ? axesOf(access) : Axes()});
+                      parameters || isa<LookupOp>(op) ? Axes() : axesOf(access)});
     }
   });
   return uses;
 }
 
-SmallVector<Cut> cutsOf(KernelOp kernel, Sequences sequences) {
-  if (kernel.getConditional())
+SmallVector<Cut> cutsOf(Launch launch, Sequences sequences) {
+  if (launch.getCondition())
     return {};
-  int64_t independent = llvm::StringSwitch<int64_t>(kernel.getAlgorithm())
-                            .Cases({"map", "transpose", "gemm"}, 3)
-                            .Case("reduce_rows", 1)
-                            .Default(0);
+  Shape extents = parallelExtents(launch);
   SmallVector<Cut> cuts;
-  for (int64_t time : llvm::seq(independent))
-    for (int64_t batch : llvm::seq(independent)) {
-      ArrayRef<int64_t> extents = shapeOfLaunch(kernel);
+  for (int64_t time : llvm::seq<int64_t>(extents.size()))
+    for (int64_t batch : llvm::seq<int64_t>(extents.size())) {
       int64_t steps = sequences.length * (batch == time ? sequences.batch : 1);
       if (extents[time] % steps == 0 && (batch == time || extents[batch] == sequences.batch))
         cuts.push_back({batch, time, extents[time] / steps});

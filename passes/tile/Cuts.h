@@ -1,5 +1,5 @@
-// Where a launch can be cut along batch and time, and which elements of a buffer a cut then
-// reaches.
+// A cut of a launch names the coordinates that count its sequences and its steps of time. Given a
+// cut, the launch can be run on a few steps at a time.
 #pragma once
 
 #include "dialect/Ops.h"
@@ -10,34 +10,31 @@ struct Sequences {
   int64_t batch, length;
 };
 
-/// As ssmc::Cut.
-struct Cut {
-  int64_t batch, time, perStep;
-};
+using ssmc::Cut;
 
-/// How far an address moves with the sequence and with the step.
+/// How many elements an address moves from one sequence to the next, and from one step to the next.
 struct Pitch {
   int64_t batch, time;
   bool operator==(const Pitch &) const = default;
 };
 
-/// One way in which a launch goes through a buffer.
+/// One access of a launch to a buffer.
 struct Use {
   Value buffer;
   bool written;
   int64_t offset;
-  /// The size and stride of each coordinate, and then of any other index. Empty if the addresses
-  /// follow no such rule.
+  /// The size and stride of each coordinate, and then of any other index. It is empty if the
+  /// address is not a linear function of those.
   SmallVector<std::pair<int64_t, int64_t>> axes;
 
-  /// Null unless an address tells which sequence and step it belongs to. Launches whose uses of a
-  /// buffer have one pitch therefore meet only within a step.
+  /// Null unless the sequence and the step can be told from the address alone. If two launches use
+  /// a buffer with the same pitch, a step of one can thus depend only on that step of the other.
   std::optional<Pitch> pitch(Cut cut, Sequences sequences) const;
 };
 
-SmallVector<Use> usesOf(KernelOp kernel);
+SmallVector<Use> usesOf(Launch launch);
 
-/// The cuts that fit the extents of a launch, and whose pieces its template computes independently.
-SmallVector<Cut> cutsOf(KernelOp kernel, Sequences sequences);
+/// The cuts that fit the extents of a launch, along which its kernel has no dependences.
+SmallVector<Cut> cutsOf(Launch launch, Sequences sequences);
 
 } // namespace mlir::ssm

@@ -1,8 +1,9 @@
-// Gathers each diagonal SSM, and the launches around it that treat every step alone, into one
-// launch of in_tiles. Buffers that nothing else uses then hold only a tile.
+// Gathers each launch that carries a state through time, such as a diagonal SSM, and its neighbours
+// that treat each step independently, into one in_tiles launch. A buffer that only those launches
+// use then shrinks to one tile.
 //
-// Backward is left alone. The weights' gradients sum over all steps, so each of its buffers would
-// stay whole, and live for longer.
+// Backward is not tiled. The gradients of the weights sum over all steps, so its buffers would stay
+// whole and only live longer.
 
 #include "passes/Contracts.h"
 #include "passes/Passes.h"
@@ -17,22 +18,20 @@ namespace mlir::ssm {
 
 namespace {
 
-KernelOp launchOf(Operation *user) {
-  KernelOp outermost;
-  while (auto kernel = user->getParentOfType<KernelOp>())
-    user = outermost = kernel;
-  return outermost;
+/// The top-level launch that `user` is, or is inside.
+Launch launchOf(Operation *user) {
+  return cast<Launch>(user->getParentOfType<func::FuncOp>().front().findAncestorOpInBlock(*user));
 }
 
 /// The buffers that some launches use, and whether they write them.
 class Footprint {
 public:
-  void add(KernelOp kernel) {
-    for (const Use &use : usesOf(kernel))
+  void add(Launch launch) {
+    for (const Use &use : usesOf(launch))
       written[use.buffer] |= use.written;
   }
-  bool mustKeepOrderWith(KernelOp kernel) const {
-    return llvm::any_of(usesOf(kernel), [&](const Use &use) {
+  bool mustKeepOrderWith(Launch launch) const {
+    return llvm::any_of(usesOf(launch), [&](const Use &use) {
       return written.contains(use.buffer) && (use.written || written.lookup(use.buffer));
     });
   }
@@ -43,131 +42,126 @@ private:
 
 class TiledBlock {
 public:
-  explicit TiledBlock(KernelOp ssm)
-      : ssm(ssm), shape((*ssm.getOps<ParamOp>().begin()).getInts()), sequences{shape[0], shape[2]} {
+  TiledBlock(Launch ssm, ssmc::TileShape shape)
+      : ssm(ssm), shape(shape), sequences{shape.batch, shape.length} {
     members.insert({ssm, {0, 2, 1}});
     for (size_t next = 0; next < members.size(); ++next)
       for (const Use &use : usesOf(members.begin()[next].first))
-        follow(use.buffer);
+        growThrough(use.buffer);
   }
 
   void build() {
     if (members.size() == 1)
       return;
-    SmallVector<KernelOp> ordered = inOrder();
-    SmallVector<KernelOp> later = waitingLaunches().value(); // NOLINT(*-unchecked-optional-access)
+    SmallVector<Launch> ordered = inOrder();
+    SmallVector<Launch> later = launchesToDelay().value(); // NOLINT(*-unchecked-optional-access)
     OpBuilder builder(ssm.getContext());
     builder.setInsertionPointAfter(ordered.back());
-    auto tiles = KernelOp::create(builder, ssm.getLoc(), "in_tiles", builder.getArrayAttr({}),
-                                  DenseI64ArrayAttr());
+    auto tiles = InTilesLaunch::create(builder, ssm.getLoc(), Value(), 0, nullptr, shape);
     Block &body = tiles.getArguments().emplaceBlock();
-    for (KernelOp kernel : llvm::reverse(later))
-      kernel->moveAfter(tiles);
+    for (Launch launch : llvm::reverse(later))
+      launch->moveAfter(tiles);
 
-    int64_t localBytes = 0;
-    for (KernelOp kernel : ordered)
-      for (const Use &use : usesOf(kernel))
+    for (Launch launch : ordered)
+      for (const Use &use : usesOf(launch))
         if (auto alloc = use.buffer.getDefiningOp<AllocOp>(); alloc && isLocal(use)) {
           alloc->moveBefore(&body, body.end());
-          alloc.setAt(localBytes);
-          localBytes += bytesOf(alloc) / (sequences.batch * sequences.length);
+          alloc.setAt(shape.local_bytes);
+          shape.local_bytes += bytesOf(alloc) / (sequences.batch * sequences.length);
         }
-    builder.setInsertionPointToStart(&body);
-    ParamOp::create(builder, ssm.getLoc(), "ssmc::TileShape",
-                    {sequences.batch, sequences.length, shape[1], localBytes}, Value(), 0, false,
-                    FloatAttr());
-    for (KernelOp kernel : ordered) {
-      auto [batch, time, perStep] = members.lookup(kernel);
-      kernel.setCut(ArrayRef{batch, time, perStep});
-      kernel->moveBefore(&body, body.end());
+    tiles.setShape(shape);
+    for (Launch launch : ordered) {
+      launch.setCut(members.lookup(launch));
+      launch->moveBefore(&body, body.end());
     }
   }
 
 private:
-  /// A buffer with several readers that could join, as a residual has, is where blocks part.
-  void follow(Value buffer) {
-    SetVector<KernelOp> users, readers;
+  /// Adds the launches on the other side of `buffer`. A buffer with several readers that could
+  /// join, such as a residual connection, ends the block.
+  void growThrough(Value buffer) {
+    SetVector<Launch> users, readers;
     for (Operation *user : buffer.getUsers()) {
-      KernelOp kernel = launchOf(user);
-      users.insert(kernel);
-      bool couldJoin = kernel == ssm || kernel.getAlgorithm() == "in_tiles" ||
-                       !cutsOf(kernel, sequences).empty();
+      Launch launch = launchOf(user);
+      users.insert(launch);
+      bool couldJoin =
+          launch == ssm || isa<InTilesLaunch>(launch) || !cutsOf(launch, sequences).empty();
       if (couldJoin && !isa<StoreOp>(user))
-        readers.insert(kernel);
+        readers.insert(launch);
     }
     if (readers.size() == 1)
-      for (KernelOp kernel : users)
-        if (!members.contains(kernel) && exchanges(kernel, buffer))
-          join(kernel);
+      for (Launch launch : users)
+        if (!members.contains(launch) && flowsBetween(launch, buffer))
+          join(launch);
   }
 
-  /// Whether the buffer passes between `kernel` and a member, rather than being read by both.
-  bool exchanges(KernelOp kernel, Value buffer) const {
+  /// Whether the buffer passes between `launch` and a member, rather than being read by both.
+  bool flowsBetween(Launch launch, Value buffer) const {
     return llvm::any_of(buffer.getUsers(), [&](Operation *user) {
-      return isa<StoreOp>(user) && (launchOf(user) == kernel || members.contains(launchOf(user)));
+      return isa<StoreOp>(user) && (launchOf(user) == launch || members.contains(launchOf(user)));
     });
   }
 
-  void join(KernelOp kernel) {
-    for (Cut cut : cutsOf(kernel, sequences)) {
-      members.insert({kernel, cut});
-      if (meetsOthersWithinSteps(kernel) && waitingLaunches())
+  void join(Launch launch) {
+    for (Cut cut : cutsOf(launch, sequences)) {
+      members.insert({launch, cut});
+      if (dependsOnlyWithinSteps(launch) && launchesToDelay())
         return;
       members.pop_back();
     }
   }
 
-  bool meetsOthersWithinSteps(KernelOp kernel) const {
-    for (const Use &own : usesOf(kernel))
+  bool dependsOnlyWithinSteps(Launch launch) const {
+    for (const Use &own : usesOf(launch))
       for (auto [member, cut] : members)
         for (const Use &other : usesOf(member)) {
-          if (member == kernel || other.buffer != own.buffer || !(own.written || other.written))
+          if (member == launch || other.buffer != own.buffer || !(own.written || other.written))
             continue;
-          std::optional<Pitch> pitch = own.pitch(members.lookup(kernel), sequences);
+          std::optional<Pitch> pitch = own.pitch(members.lookup(launch), sequences);
           if (!pitch || pitch != other.pitch(cut, sequences))
             return false;
         }
     return true;
   }
 
-  SmallVector<KernelOp> inOrder() const {
+  SmallVector<Launch> inOrder() const {
     auto ordered = llvm::to_vector(llvm::make_first_range(members));
-    llvm::sort(ordered, [](KernelOp a, KernelOp b) { return a->isBeforeInBlock(b); });
+    llvm::sort(ordered, [](Launch a, Launch b) { return a->isBeforeInBlock(b); });
     return ordered;
   }
 
-  /// The other launches among the members that must follow them. Null if a member must in turn
-  /// follow one of those.
-  std::optional<SmallVector<KernelOp>> waitingLaunches() const {
-    SmallVector<KernelOp> ordered = inOrder(), waiting;
+  /// The launches that lie between members and must move to after the block. Null if a member must
+  /// in turn run after one of those.
+  std::optional<SmallVector<Launch>> launchesToDelay() const {
+    SmallVector<Launch> ordered = inOrder(), waiting;
     Footprint ofMembers, ofWaiting;
     for (Operation *op = ordered.front(); op != ordered.back()->getNextNode();
          op = op->getNextNode()) {
-      auto kernel = dyn_cast<KernelOp>(op);
-      if (!kernel)
+      auto launch = dyn_cast<Launch>(op);
+      if (!launch)
         continue;
-      bool waits = ofWaiting.mustKeepOrderWith(kernel);
-      if (members.contains(kernel)) {
+      bool waits = ofWaiting.mustKeepOrderWith(launch);
+      if (members.contains(launch)) {
         if (waits)
           return std::nullopt;
-        ofMembers.add(kernel);
-      } else if (waits || ofMembers.mustKeepOrderWith(kernel)) {
-        waiting.push_back(kernel);
-        ofWaiting.add(kernel);
+        ofMembers.add(launch);
+      } else if (waits || ofMembers.mustKeepOrderWith(launch)) {
+        waiting.push_back(launch);
+        ofWaiting.add(launch);
       }
     }
     return waiting;
   }
 
-  /// Whether this is the first store to a buffer that lies step after step, and passes only between
-  /// members.
+  /// Whether `use` is the first store to a buffer that can shrink to one tile. Only members may use
+  /// such a buffer, and it must be laid out one step after another.
   bool isLocal(const Use &use) const {
     int64_t steps = sequences.batch * sequences.length, each = countOf(use.buffer) / steps;
     Pitch dense{sequences.batch == 1 ? 0 : each * sequences.length, each};
     return use.written && !use.buffer.getDefiningOp<AllocOp>().getAt() &&
            countOf(use.buffer) % steps == 0 &&
            llvm::all_of(use.buffer.getUsers(), [&](Operation *user) {
-             KernelOp launch = launchOf(user);
+             Launch launch = launchOf(user);
              return members.contains(launch) && llvm::all_of(usesOf(launch), [&](const Use &other) {
                       return other.buffer != use.buffer ||
                              other.pitch(members.lookup(launch), sequences) == dense;
@@ -175,10 +169,10 @@ private:
            });
   }
 
-  KernelOp ssm;
-  ArrayRef<int64_t> shape;
+  Launch ssm;
+  ssmc::TileShape shape;
   Sequences sequences;
-  llvm::MapVector<KernelOp, Cut> members;
+  llvm::MapVector<Launch, Cut> members;
 };
 
 struct Tile : impl::TileBase<Tile> {
@@ -186,10 +180,9 @@ struct Tile : impl::TileBase<Tile> {
     if (failed(verifyContract(getOperation(), Contract::Launches)))
       return signalPassFailure();
     if (auto function = getOperation().lookupSymbol<func::FuncOp>("forward"))
-      for (KernelOp kernel : llvm::to_vector(function.getOps<KernelOp>()))
-        if (kernel.getAlgorithm() == "diagonal_conv" && !kernel.getConditional() &&
-            cast<StringAttr>(kernel.getParameters()[1]) == "false")
-          TiledBlock(kernel).build();
+      for (CarriesState op : llvm::to_vector(function.getOps<CarriesState>()))
+        if (auto launch = cast<Launch>(*op); op.sequences() && !launch.getCondition())
+          TiledBlock(launch, *op.sequences()).build();
   }
 };
 

@@ -1,11 +1,11 @@
 #include "tools/ssmc-opt/Formulas.h"
 
 #include "dialect/ops/recurrence/Mlstm.h"
-#include "tools/ssmc-opt/Launch.h"
+#include "tools/ssmc-opt/SimulatedLaunch.h"
 
 #include "common/ranking.h"
 
-#include "llvm/ADT/StringSwitch.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 namespace mlir::ssm {
 namespace {
@@ -22,79 +22,75 @@ void combine(StageOp stage, Numbers &totals, ArrayRef<double> values) {
   if (totals.empty())
     return totals.assign(values.begin(), values.end());
   for (auto [total, x] : llvm::zip_equal(totals, values)) {
-    if (stage.getCombine() == "Sum")
+    if (stage.getCombine() == Combine::Sum)
       total += x;
-    else if (stage.getCombine() == "Product")
+    else if (stage.getCombine() == Combine::Product)
       total *= x;
-    else if (std::isnan(x) || (stage.getCombine() == "Max" ? x > total : x < total))
+    else if (std::isnan(x) || (stage.getCombine() == Combine::Max ? x > total : x < total))
       total = x;
   }
 }
 
-class Formula : Launch {
+class Formula : SimulatedLaunch {
 public:
-  Formula(Simulator &memory, KernelOp kernel) : Launch(memory, kernel) {}
+  using SimulatedLaunch::SimulatedLaunch;
 
   LogicalResult run() {
-    auto formula = llvm::StringSwitch<void (Formula::*)()>(kernel.getAlgorithm())
-                       .Cases({"map", "transpose"}, &Formula::pipe)
-                       .Case("reduce_rows", &Formula::reduceRows)
-                       .Case("reduce_columns", &Formula::reduceColumns)
-                       .Cases({"gemm", "mma_gemm", "matmul"}, &Formula::product)
-                       .Cases({"long_conv", "library_conv", "tensor_conv"}, &Formula::convolution)
-                       .Case("diagonal_conv", &Formula::diagonalConv)
-                       .Case("diagonal_corr", &Formula::diagonalCorr)
-                       .Case("cauchy", &Formula::cauchy)
-                       .Case("vandermonde", &Formula::vandermonde)
-                       .Case("vandermonde_adjoint", &Formula::vandermondeAdjoint)
-                       .Case("mlstm_stabiliser", &Formula::mlstmStabiliser)
-                       .Case("mlstm_states", &Formula::mlstmStates)
-                       .Case("mlstm_read", &Formula::mlstmRead)
-                       .Cases({"scatter", "short_scatter", "segment_sum"}, &Formula::scatter)
-                       .Case("search", &Formula::search)
-                       .Case("scan", &Formula::scan)
-                       .Cases({"argsort", "short_argsort"}, &Formula::argsort)
-                       .Case("exchange", &Formula::exchangeAlone)
-                       .Case("fft", &Formula::fourier)
-                       .Case("in_tiles", &Formula::asOneTile)
-                       .Default(nullptr);
-    if (!formula)
-      return kernel.emitOpError("names no template");
-    if (!kernel.condition() || at(kernel.condition(), 0) != 0)
-      (this->*formula)();
-    return broken.empty() ? success() : kernel.emitOpError(broken);
+    if (Value flag = launch.getCondition();
+        flag && memory.cell(flag, int64_t(launch.getConditionOffset())) == 0)
+      return success();
+    TypeSwitch<Operation *>(launch)
+        .Case<MapLaunch, TransposeLaunch>([&](auto) { pipe(); })
+        .Case<GemmLaunch, MmaGemmLaunch, MatmulLaunch>([&](auto op) { product(op.getShape()); })
+        .Case<LongConvLaunch, TensorConvLaunch, LibraryConvLaunch>(
+            [&](auto op) { convolution(op.getShape(), op.getComputes()); })
+        .Case<ScatterLaunch, ShortScatterLaunch, SegmentSumLaunch>(
+            [&](auto op) { scatter(op.getElement(), op.getTargets()); })
+        .Case<ArgsortLaunch, ShortArgsortLaunch>(
+            [&](auto op) { argsort(op.getDescending(), op.getCount()); })
+        .Case<InTilesLaunch, ReduceRowsLaunch, ReduceColumnsLaunch, ScanLaunch, SearchLaunch,
+              VandermondeLaunch, VandermondeAdjointLaunch, DiagonalConvLaunch, DiagonalCorrLaunch,
+              CauchyLaunch, MlstmStabiliserLaunch, MlstmStatesLaunch, MlstmReadLaunch,
+              ExchangeLaunch, FftLaunch>([&](auto op) { compute(op); })
+        .Default([&](Operation *) { broken = "has no formula in the simulator"; });
+    return broken.empty() ? success() : launch.emitOpError(broken);
   }
 
 private:
-  StringRef parameter(unsigned i) { return cast<StringAttr>(kernel.getParameters()[i]).getValue(); }
+  /// For a launch whose problem is an ssmc::Extents.
+  Point extents() {
+    ArrayRef<int64_t> fields = launch.shapeFields();
+    return {fields[0], fields[1], fields[2]};
+  }
 
-  /// All that a stage gives, as rows along c2.
+  /// The values that a stage yields at every point, in row-major order.
   Numbers gather(StageOp stage, Point extents) {
     Numbers all;
     forEachPoint(extents, [&](Point point) { all.append(call(stage, point)); });
     return all;
   }
 
-  void asOneTile() {
-    for (KernelOp inner : kernel.getOps<KernelOp>())
+  void compute(InTilesLaunch op) {
+    for (Launch inner : op.getOps<Launch>())
       if (failed(applyFormula(memory, inner)))
         broken = "holds a faulty launch";
   }
 
   void pipe() {
-    forEachPoint({shape[0], shape[1], shape[2]}, [&](Point point) {
+    forEachPoint(extents(), [&](Point point) {
       Numbers values;
       for (StageOp stage : stages)
         values = call(stage, point, values);
     });
   }
 
-  void reduceRows() {
-    for (int64_t row : llvm::seq(shape[0])) {
+  void compute(ReduceRowsLaunch op) {
+    auto [rows, c1, c2] = op.getShape();
+    for (int64_t row : llvm::seq(rows)) {
       Numbers totals;
       for (StageOp phase : llvm::drop_begin(stages)) {
         Numbers own;
-        forEachPoint({1, shape[1], shape[2]},
+        forEachPoint({1, c1, c2},
                      [&](Point p) { combine(phase, own, call(phase, {row, p[1], p[2]}, totals)); });
         totals.append(own);
       }
@@ -102,32 +98,35 @@ private:
     }
   }
 
-  void reduceColumns() {
-    forEachPoint({shape[0], 1, shape[2]}, [&](Point column) {
+  void compute(ReduceColumnsLaunch op) {
+    auto [c0, rows, c2] = op.getShape();
+    forEachPoint({c0, 1, c2}, [&](Point column) {
       Numbers totals;
-      for (int64_t row : llvm::seq(shape[1]))
+      for (int64_t row : llvm::seq(rows))
         combine(stages[0], totals, call(stages[0], {column[0], row, column[2]}));
       call(stages[1], column, totals);
     });
   }
 
-  /// Stores, with the last stage, what `work` makes of each line of the stages before it.
+  /// For each line along c1, passes what the other stages yield to `work`, and its result to the
+  /// last.
   void forEachLine(function_ref<Numbers(ArrayRef<Numbers>)> work) {
-    forEachPoint({shape[0], 1, shape[2]}, [&](Point line) {
+    auto [c0, length, c2] = extents();
+    forEachPoint({c0, 1, c2}, [&](Point line) {
       SmallVector<Numbers> given(stages.size() - 1);
       for (auto [numbers, stage] : llvm::zip(given, stages))
-        for (int64_t i : llvm::seq(shape[1]))
+        for (int64_t i : llvm::seq(length))
           numbers.append(call(stage, {line[0], i, line[2]}));
       for (Numbers made = work(given); auto [i, x] : llvm::enumerate(made))
         call(stages.back(), {line[0], int64_t(i), line[2]}, x);
     });
   }
 
-  void scatter() {
-    double extreme = parameter(0) == "int64_t" ? std::nextafter(0x1p63, 0) : INFINITY;
-    std::optional<StringRef> how = stages[1].getCombine();
+  void scatter(Type element, size_t targets) {
+    double extreme = element.isInteger() ? std::nextafter(0x1p63, 0) : INFINITY;
+    std::optional<Combine> how = stages[1].getCombine();
     forEachLine([&](ArrayRef<Numbers> given) {
-      Numbers made(params[1].getInts()[0], how == "Sum" ? 0 : how == "Max" ? -extreme : extreme);
+      Numbers made(targets, how == Combine::Sum ? 0 : how == Combine::Max ? -extreme : extreme);
       for (auto [index, x] : llvm::zip_equal(given[0], given[1]))
         if (index >= 0 && index < double(made.size())) {
           Numbers total{made[size_t(index)]};
@@ -138,7 +137,7 @@ private:
     });
   }
 
-  void scan() {
+  void compute(ScanLaunch) {
     forEachLine([&](ArrayRef<Numbers> given) {
       Numbers total, made;
       for (double x : given[0]) {
@@ -149,8 +148,8 @@ private:
     });
   }
 
-  void argsort() {
-    double sign = parameter(1) == "true" ? -1 : 1;
+  void argsort(bool descending, size_t count) {
+    double sign = descending ? -1 : 1;
     forEachLine([&](ArrayRef<Numbers> given) {
       auto key = [&](double i) {
         double x = given[0][size_t(i)];
@@ -159,127 +158,127 @@ private:
       Numbers order(given[0].size());
       std::iota(order.begin(), order.end(), 0.0);
       llvm::stable_sort(order, [&](double i, double j) { return key(i) < key(j); });
-      order.resize(params[1].getInts()[0]);
+      order.resize(count);
       return order;
     });
   }
 
-  void search() {
-    int unique = std::stoi(parameter(1).str());
-    Numbers codes = gather(stages[1], {shape[0], shape[2], shape[3]});
-    Numbers queries = gather(stages[0], {shape[0], shape[1], shape[3]});
-    forEachPoint({shape[0], shape[1], 1}, [&](Point row) {
+  void compute(SearchLaunch op) {
+    auto [batch, rows, columns, depth] = op.getShape();
+    Numbers codes = gather(stages[1], {batch, columns, depth});
+    Numbers queries = gather(stages[0], {batch, rows, depth});
+    forEachPoint({batch, rows, 1}, [&](Point row) {
       SmallVector<ssmc::Leader<double>> leaders(stages[3].getBody()->getNumArguments());
-      const double *query = &queries[(row[0] * shape[1] + row[1]) * shape[3]];
-      for (int64_t j : llvm::seq(shape[2])) {
-        double product = std::inner_product(query, query + shape[3],
-                                            &codes[(row[0] * shape[2] + j) * shape[3]], 0.0);
+      const double *query = &queries[(row[0] * rows + row[1]) * depth];
+      for (int64_t j : llvm::seq(columns)) {
+        double product =
+            std::inner_product(query, query + depth, &codes[(row[0] * columns + j) * depth], 0.0);
         for (Numbers scores = call(stages[2], {row[0], row[1], j}, product);
              auto [leader, score] : llvm::zip_equal(leaders, scores))
           leader.offer({score, j});
       }
       Numbers places;
       for (auto [k, leader] : llvm::enumerate(leaders))
-        places.push_back(double(leader.result(unique >> k & 1)));
+        places.push_back(double(leader.result(op.getUnique() >> k & 1)));
       call(stages[3], row, places);
     });
   }
 
-  void product() {
-    auto element = [&](ParamOp matrix, std::array<int64_t, 5> index) -> double & {
-      ArrayRef<int64_t> strides = matrix.getInts();
-      if ((strides[3] != 1 && strides[4] != 1) || *llvm::min_element(strides) < 0)
-        broken = "has a matrix that a BLAS cannot take";
+  void product(ssmc::GemmShape shape) {
+    auto element = [&](BufferArgument matrix, std::array<int64_t, 5> index) -> double & {
+      ArrayRef<int64_t> strides = matrix.strides();
       return at(matrix,
                 std::inner_product(index.begin(), index.end(), strides.begin(), int64_t(0)));
     };
-    forEachPoint({shape[0], shape[1], shape[2]}, [&](Point point) {
+    forEachPoint({shape.batch, shape.m, shape.n}, [&](Point point) {
       auto [batch, m, n] = point;
       Numbers sums(stages.empty() ? 1 : stages[0].getBody()->getNumArguments());
-      forEachPoint({int64_t(sums.size()), shape[4], shape[3]}, [&](Point term) {
+      forEachPoint({int64_t(sums.size()), shape.outer, shape.k}, [&](Point term) {
         auto [group, outer, k] = term;
-        sums[group] += element(params[1], {batch, outer, 0, m, k}) *
-                       element(params[2], {batch, outer, group, k, n});
+        sums[group] += element(buffers[0], {batch, outer, 0, m, k}) *
+                       element(buffers[1], {batch, outer, group, k, n});
       });
-      if (stages.empty() && params.size() - kernel.getConditional() > 4) {
-        ArrayRef<int64_t> strides = params[4].getInts();
-        sums[0] += at(params[4], m * strides[3] + n * strides[4]);
-      }
+      if (buffers.size() == 4)
+        sums[0] += element(buffers[3], {0, 0, 0, m, n});
       if (stages.empty())
-        element(params[3], {batch, 0, 0, m, n}) = sums[0];
+        element(buffers[2], {batch, 0, 0, m, n}) = sums[0];
       else
         call(stages[0], point, sums);
     });
   }
 
-  void convolution() {
-    int64_t batch = shape[0], channels = shape[1], offset = shape[5];
-    // The factors y, u and k, of which the template makes one.
+  void convolution(ssmc::ConvShape shape, ConvResult computes) {
+    auto [batch, channels, inputs, taps, outputs, offset] = shape;
+    // The factors y, u and k, in the order of ConvResult. The template computes one of them.
     std::array<Point, 3> extents{
-        {{batch, channels, shape[4]}, {batch, channels, shape[2]}, {1, channels, shape[3]}}};
-    int made = parameter(1).ends_with("Output") ? 0 : parameter(1).ends_with("Input") ? 1 : 2;
+        {{batch, channels, outputs}, {batch, channels, inputs}, {1, channels, taps}}};
+    int made = int(computes);
     int first = made == 0 ? 1 : 0, second = made == 2 ? 1 : 2;
     Numbers a = gather(stages[0], extents[first]), b = gather(stages[1], extents[second]);
     Numbers result(countOf(extents[made]));
-    forEachPoint({batch * channels, shape[4], shape[2]}, [&](Point term) {
+    forEachPoint({batch * channels, outputs, inputs}, [&](Point term) {
       auto [row, t, s] = term;
       int64_t tap = t + offset - s;
-      Point where{row * shape[4] + t, row * shape[2] + s, row % channels * shape[3] + tap};
-      if (tap >= 0 && tap < shape[3])
+      Point where{row * outputs + t, row * inputs + s, row % channels * taps + tap};
+      if (tap >= 0 && tap < taps)
         result[where[made]] += a[where[first]] * b[where[second]];
     });
     const double *next = result.data();
     forEachPoint(extents[made], [&](Point point) { call(stages[2], point, *next++); });
   }
 
-  void vandermonde() {
-    Numbers modes = gather(stages[0], {1, shape[0], shape[1]});
-    forEachPoint({1, shape[0], shape[2]}, [&](Point point) {
+  void compute(VandermondeLaunch op) {
+    auto [rows, count, length] = op.getShape();
+    Numbers modes = gather(stages[0], {1, rows, count});
+    forEachPoint({1, rows, length}, [&](Point point) {
       Scalar sum;
-      for (int64_t n : llvm::seq(shape[1])) {
-        const double *x = &modes[4 * (point[1] * shape[1] + n)];
+      for (int64_t n : llvm::seq(count)) {
+        const double *x = &modes[4 * (point[1] * count + n)];
         sum += Scalar(x[0], x[1]) * std::exp(Scalar(x[2], x[3]) * double(point[2]));
       }
       call(stages[1], point, sum.real());
     });
   }
 
-  void vandermondeAdjoint() {
-    Numbers signal = gather(stages[1], {1, shape[0], shape[2]});
-    forEachPoint({1, shape[0], shape[1]}, [&](Point point) {
+  void compute(VandermondeAdjointLaunch op) {
+    auto [rows, count, length] = op.getShape();
+    Numbers signal = gather(stages[1], {1, rows, length});
+    forEachPoint({1, rows, count}, [&](Point point) {
       Numbers x = call(stages[0], point);
       Scalar sum;
-      for (int64_t l : llvm::seq(shape[2]))
-        sum += signal[point[1] * shape[2] + l] * std::exp(Scalar(x[0], x[1]) * double(l));
+      for (int64_t l : llvm::seq(length))
+        sum += signal[point[1] * length + l] * std::exp(Scalar(x[0], x[1]) * double(l));
       call(stages[2], point, {sum.real(), sum.imag()});
     });
   }
 
-  void diagonalConv() {
-    int64_t length = shape[2], direction = parameter(1) == "true" ? -1 : 1;
-    Numbers modes = gather(stages[0], {1, shape[1], shape[3]});
-    Numbers u = gather(stages[1], {shape[0], shape[1], length});
-    forEachPoint({shape[0], shape[1], length}, [&](Point point) {
-      const double *row = &u[(point[0] * shape[1] + point[1]) * length];
-      const double *x = &modes[5 * point[1] * shape[3]];
+  void compute(DiagonalConvLaunch op) {
+    auto [batch, channels, length, count] = op.getShape();
+    int64_t direction = op.getReverse() ? -1 : 1;
+    Numbers modes = gather(stages[0], {1, channels, count});
+    Numbers u = gather(stages[1], {batch, channels, length});
+    forEachPoint({batch, channels, length}, [&](Point point) {
+      const double *row = &u[(point[0] * channels + point[1]) * length];
+      const double *x = &modes[5 * point[1] * count];
       Scalar sum = x[4] * row[point[2]];
-      for (int64_t n = 0; n < shape[3]; ++n, x += 5)
+      for (int64_t n = 0; n < count; ++n, x += 5)
         for (int64_t s = point[2], lag = 0; s >= 0 && s < length; s -= direction, ++lag)
           sum += row[s] * Scalar(x[0], x[1]) * std::exp(Scalar(x[2], x[3]) * double(lag));
       call(stages[2], point, sum.real());
     });
   }
 
-  void diagonalCorr() {
-    Point extents{shape[0], shape[1], shape[2]};
+  void compute(DiagonalCorrLaunch op) {
+    auto [batches, channels, length, count] = op.getShape();
+    Point extents{batches, channels, length};
     Numbers y = gather(stages[1], extents), u = gather(stages[2], extents);
-    forEachPoint({1, shape[1], shape[3]}, [&](Point point) {
+    forEachPoint({1, channels, count}, [&](Point point) {
       Numbers x = call(stages[0], point);
       Scalar plain, lagged;
       double atZero = 0;
-      forEachPoint({shape[0], shape[2], shape[2]}, [&](Point term) {
+      forEachPoint({batches, length, length}, [&](Point term) {
         auto [batch, t, s] = term;
-        int64_t row = (batch * shape[1] + point[1]) * shape[2];
+        int64_t row = (batch * channels + point[1]) * length;
         if (s > t)
           return;
         Scalar share = y[row + t] * u[row + s] * std::exp(Scalar(x[0], x[1]) * double(t - s));
@@ -291,11 +290,12 @@ private:
     });
   }
 
-  void cauchy() {
-    int power = std::stoi(parameter(1).str());
-    forEachPoint({1, shape[0], shape[2]}, [&](Point point) {
+  void compute(CauchyLaunch op) {
+    auto [rows, sources, targets] = op.getShape();
+    int power = int(op.getPower());
+    forEachPoint({1, rows, targets}, [&](Point point) {
       Numbers z = call(stages[1], point), sums(stages[2].getBody()->getNumArguments());
-      for (int64_t n : llvm::seq(shape[1])) {
+      for (int64_t n : llvm::seq(sources)) {
         Numbers x = call(stages[0], {0, point[1], n});
         Scalar divisor = std::pow(Scalar(z[0] - x[0], z[1] - x[1]), power);
         for (size_t k = 0; k < sums.size(); k += 2) {
@@ -308,31 +308,30 @@ private:
     });
   }
 
-  ChunkSizes chunkSizes() { return {shape[0], shape[1], shape[2], shape[3], shape[4], shape[5]}; }
-
   /// Calls `visit` with each cell of an ssmc::Sequence, in row-major order.
-  void forEachCell(ParamOp sequence, int64_t steps, int64_t features,
+  void forEachCell(ChunkSizes shape, BufferArgument sequence, int64_t steps, int64_t features,
                    function_ref<void(double &)> visit) {
-    ArrayRef<int64_t> strides = sequence.getInts();
-    forEachPoint({shape[0] * shape[1], steps, features}, [&](Point p) {
-      visit(at(sequence, p[0] / shape[1] * strides[0] + p[0] % shape[1] * strides[1] +
+    ArrayRef<int64_t> strides = sequence.strides();
+    forEachPoint({shape.batch * shape.heads, steps, features}, [&](Point p) {
+      visit(at(sequence, p[0] / shape.heads * strides[0] + p[0] % shape.heads * strides[1] +
                              p[1] * strides[2] + p[2]));
     });
   }
 
   /// Applies `formula` to the first sequences, which have these steps and features, and the gates.
-  Elements onChunks(ArrayRef<std::pair<int64_t, int64_t>> sizes,
+  Elements onChunks(ChunkSizes shape, ArrayRef<std::pair<int64_t, int64_t>> sizes,
                     function_ref<Elements(ArrayRef<const Scalar *>)> formula) {
     SmallVector<Elements> operands(sizes.size() + 3);
-    for (auto [elements, size, sequence] : llvm::zip(operands, sizes, llvm::drop_begin(params)))
-      forEachCell(sequence, size.first, size.second, [&](double &x) { elements.emplace_back(x); });
-    for (Numbers gates = gather(stages[0], {1, shape[0] * shape[1], shape[2]});
+    for (auto [elements, size, sequence] : llvm::zip(operands, sizes, buffers))
+      forEachCell(shape, sequence, size.first, size.second,
+                  [&](double &x) { elements.emplace_back(x); });
+    for (Numbers gates = gather(stages[0], {1, shape.batch * shape.heads, shape.length});
          auto [i, x] : llvm::enumerate(gates))
       operands[sizes.size() + i % 3].emplace_back(x);
     return formula(llvm::map_to_vector(operands, [](const Elements &x) { return x.data(); }));
   }
 
-  void mlstmStabiliser() {
+  void compute(MlstmStabiliserLaunch) {
     forEachLine([&](ArrayRef<Numbers> given) {
       Numbers made;
       for (size_t at = 0; at < given[0].size(); at += 2) {
@@ -343,25 +342,27 @@ private:
     });
   }
 
-  void mlstmStates() {
-    int64_t length = shape[2], dk = shape[3], dv = shape[4];
-    Elements states = onChunks({{length, dk}, {length, dv}, {dv + 1, dk}}, [&](auto operands) {
-      return chunkStates(chunkSizes(), parameter(0) == "true", operands);
-    });
+  void compute(MlstmStatesLaunch op) {
+    auto shape = std::bit_cast<ChunkSizes>(op.getShape());
+    int64_t length = shape.length, dk = shape.depth, dv = shape.width;
+    Elements states =
+        onChunks(shape, {{length, dk}, {length, dv}, {dv + 1, dk}},
+                 [&](auto operands) { return chunkStates(shape, op.getReverse(), operands); });
     const Scalar *next = states.data();
-    forEachCell(params[4], (chunkSizes().chunks() + 1) * (dv + 1), dk,
+    forEachCell(shape, buffers[3], (shape.chunks() + 1) * (dv + 1), dk,
                 [&](double &x) { x = next++->real(); });
   }
 
-  void mlstmRead() {
-    bool keys = parameter(0) == "true", reverse = parameter(1) == "true";
-    int64_t length = shape[2], depth = shape[3], width = shape[4], sums = countSums(keys, reverse);
-    std::pair states((chunkSizes().chunks() + 1) * ((keys ? depth : width) + 1),
-                     keys ? width : depth);
-    Elements read =
-        onChunks({{length, depth}, {length, depth}, {length, width}, {length, width}, states},
-                 [&](auto operands) { return chunkRead(chunkSizes(), keys, reverse, operands); });
-    forEachPoint({shape[0] * shape[1], length, 1}, [&](Point step) {
+  void compute(MlstmReadLaunch op) {
+    auto shape = std::bit_cast<ChunkSizes>(op.getShape());
+    bool keys = op.getKeys(), reverse = op.getReverse();
+    int64_t length = shape.length, depth = shape.depth, width = shape.width,
+            sums = countSums(keys, reverse);
+    std::pair states((shape.chunks() + 1) * ((keys ? depth : width) + 1), keys ? width : depth);
+    Elements read = onChunks(
+        shape, {{length, depth}, {length, depth}, {length, width}, {length, width}, states},
+        [&](auto operands) { return chunkRead(shape, keys, reverse, operands); });
+    forEachPoint({shape.batch * shape.heads, length, 1}, [&](Point step) {
       const Scalar *row = &read[(step[0] * length + step[1]) * (width + sums)];
       Numbers known(1);
       for (int64_t sum : llvm::seq(sums))
@@ -378,39 +379,41 @@ private:
     });
   }
 
-  void exchangeAlone() {
-    for (int64_t i : llvm::seq(countOf(params[3].getBuffer())))
-      at(params[3], i) = at(params[2], i);
+  /// The simulated process is alone, so a collective is a copy.
+  void compute(ExchangeLaunch) {
+    for (int64_t i : llvm::seq(countOf(buffers[2].getBuffer())))
+      at(buffers[2], i) = at(buffers[1], i);
   }
 
-  void fourier() {
-    bool realIn = parameter(1).ends_with("RealToComplex"),
-         realOut = parameter(1).ends_with("ToReal");
-    int64_t size = shape[1], bins = size / 2 + 1;
+  void compute(FftLaunch op) {
+    auto [rows, size] = op.getShape();
+    bool realIn = op.getKind() == FftKind::RealToComplex,
+         realOut = op.getKind() == FftKind::ComplexToReal;
+    int64_t bins = size / 2 + 1;
     int64_t inputs = realOut ? bins : size, outputs = realIn ? bins : size;
-    double turn = (realOut || parameter(1).ends_with("Inverse") ? 2 : -2) * llvm::numbers::pi;
-    forEachPoint({1, shape[0], outputs}, [&](Point point) {
+    double turn = (realOut || op.getKind() == FftKind::Inverse ? 2 : -2) * llvm::numbers::pi;
+    forEachPoint({1, rows, outputs}, [&](Point point) {
       Scalar sum;
       for (int64_t t : llvm::seq(inputs)) {
         int64_t from = point[1] * inputs + t;
-        Scalar x = realIn ? at(params[2], from)
-                          : Scalar(at(params[2], 2 * from), at(params[2], 2 * from + 1));
+        Scalar x = realIn ? at(buffers[0], from)
+                          : Scalar(at(buffers[0], 2 * from), at(buffers[0], 2 * from + 1));
         double copies = realOut && t > 0 && 2 * t != size ? 2 : 1;
         sum += x * std::polar(copies, turn * double(t * point[2] % size) / double(size));
       }
-      sum *= params[1].getRealAttr().getValueAsDouble();
+      sum *= op.getScale().convertToDouble();
       int64_t to = point[1] * outputs + point[2];
-      at(params[3], realOut ? to : 2 * to) = sum.real();
+      at(buffers[1], realOut ? to : 2 * to) = sum.real();
       if (!realOut)
-        at(params[3], 2 * to + 1) = sum.imag();
+        at(buffers[1], 2 * to + 1) = sum.imag();
     });
   }
 };
 
 } // namespace
 
-LogicalResult applyFormula(Simulator &memory, KernelOp kernel) {
-  return Formula(memory, kernel).run();
+LogicalResult applyFormula(Simulator &memory, Launch launch) {
+  return Formula(memory, launch).run();
 }
 
 } // namespace mlir::ssm

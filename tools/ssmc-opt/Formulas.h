@@ -6,6 +6,6 @@
 
 namespace mlir::ssm {
 
-LogicalResult applyFormula(Simulator &memory, KernelOp kernel);
+LogicalResult applyFormula(Simulator &memory, Launch launch);
 
 } // namespace mlir::ssm

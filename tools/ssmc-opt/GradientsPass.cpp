@@ -25,7 +25,7 @@ OwningOpRef<func::FuncOp> withGradients(func::FuncOp function) {
     port.requiresGrad = isInexact(elementOf(argument));
     setArgumentPort(copy, argument.getArgNumber(), port);
   }
-  (void)appendGradients(copy); // It has reported a failure, and the check will fail too.
+  (void)appendGradients(copy); // On failure it reports an error, and the check fails too.
   return copy;
 }
 

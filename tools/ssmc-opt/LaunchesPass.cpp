@@ -86,18 +86,19 @@ struct LaunchesPass : PassWrapper<LaunchesPass, OperationPass<ModuleOp>> {
     for (auto function : getOperation().getOps<func::FuncOp>())
       if (failed(interpretInto(function, values)))
         return signalPassFailure();
-    for (FuseOptions options : {FuseOptions{ssmc::Target::Cpu, true},
-                                {ssmc::Target::Cuda, true},
-                                {ssmc::Target::Cuda, true, /*plainKernels=*/true},
-                                {ssmc::Target::Cpu, false}})
+    using ssmc::Target;
+    for (const ssmc::CompileOptions &options : {ssmc::CompileOptions{Target::Cpu},
+                                                {Target::Cuda},
+                                                {Target(Target::Cuda, 75)},
+                                                {.target = Target::Cpu, .fuse = false}})
       if (failed(check(options, values)))
         return signalPassFailure();
   }
 
-  LogicalResult check(FuseOptions options, const PortValues &values) {
+  LogicalResult check(const ssmc::CompileOptions &options, const PortValues &values) {
     OwningOpRef<ModuleOp> module = getOperation().clone();
     PassManager manager(&getContext());
-    manager.addPass(createFuse(options));
+    addFusionPasses(manager, options);
     manager.addPass(createPlan());
     if (failed(manager.run(*module)))
       return failure();

@@ -16,7 +16,8 @@ void makeRoom(func::FuncOp function, std::vector<double> &bytes) {
 
 double &Simulator::cell(Value buffer, int64_t index) {
   int64_t byte = index * bytesOf(elementOf(buffer));
-  if (auto alloc = buffer.getDefiningOp<AllocOp>(); alloc && !alloc->getParentOfType<KernelOp>())
+  if (auto alloc = buffer.getDefiningOp<AllocOp>();
+      alloc && !isa<InTilesLaunch>(alloc->getParentOp()))
     return scratch.at(alloc.getAtAttr().getInt() + byte);
   if (auto slot = buffer.getDefiningOp<TapeOp>())
     return tape.at(slot.getAtAttr().getInt() + byte);
@@ -27,8 +28,8 @@ LogicalResult Simulator::run(func::FuncOp function) {
   scratch.clear();
   makeRoom<AllocOp>(function, scratch);
   makeRoom<TapeOp>(function, tape);
-  for (KernelOp kernel : function.getOps<KernelOp>())
-    if (failed(applyFormula(*this, kernel)))
+  for (Launch launch : function.getOps<Launch>())
+    if (failed(applyFormula(*this, launch)))
       return failure();
   return success();
 }

@@ -72,13 +72,13 @@ public:
     }
     if (target == "cuda")
       options.arch = cudaArchitecture(options.arch);
-    options.compile = {target == "cuda" ? Target::Cuda : Target::Cpu,
+    options.compile = {target == "cuda" ? Target(Target::Cuda, std::stoi(options.arch.substr(3)))
+                                        : Target::Cpu,
                        !noFuse,
                        command == runCommand ? backward : !noBackward && stream == 0,
                        derivative,
                        stream,
                        convolution,
-                       needsPlainKernels(options.arch),
                        products == "fused",
                        !noRepeatedChecks};
     return command(options);

@@ -68,8 +68,9 @@ def CheckOp : Ssm_Op<"check"> {
   let assemblyFormat = "$holds $message attr-dict `:` type($holds)";
 }
 
-def ExchangeOp : Ssm_ValueOp<"exchange", [AllTypesMatch<["source", "result"]>],
-                             MemoryEffects<[MemRead, MemWrite]>> {
+def ExchangeOp
+    : Ssm_ValueOp<"exchange", [AllTypesMatch<["source", "result"]>, Lowered<["fusionRules"]>],
+                  MemoryEffects<[MemRead, MemWrite]>> {
   let summary = "What the caller's collective of this number makes of `source`";
   let description = [{
     The other processes wait for it, so it must happen once and in order. It happens only if

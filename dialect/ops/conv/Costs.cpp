@@ -7,7 +7,8 @@ namespace mlir::ssm {
 /// Eager keeps its FFT in float32. Under float16, rounding ours would outweigh all other errors.
 bool mayUseTensorCores(LongConvOp conv, const Choice &choice) {
   auto autocast = conv->getParentOfType<ModuleOp>()->getAttrOfType<StringAttr>(autocastAttribute);
-  return autocast && autocast == "bfloat16" && !elementOf(conv).isF64() && !choice.plainKernels;
+  return autocast && autocast == "bfloat16" && !elementOf(conv).isF64() &&
+         !choice.target.needsPlainKernels();
 }
 
 void offerTransforms(Operation *op, Choice &choice) {
@@ -33,7 +34,7 @@ void offerTransforms(Operation *op, Choice &choice) {
 
   // cuFFT's transforms, and the launches around them, read and write each padded row three times.
   constexpr double transforms = 6, bytesPerSlot = 0.1;
-  unsigned largest = log2LargestOnChip(choice.plainKernels);
+  unsigned largest = log2LargestOnChip(choice.target);
   double slots = log2Size <= largest && !wide ? 7 * log2Size + 20 : 48 / bytesPerSlot;
   offer(false, picosecondsPerSlot * transforms * slots);
   if (log2Size < largest && mayUseTensorCores(conv, choice)) {

@@ -10,7 +10,9 @@ inline unsigned log2Transform(const ConvolutionFactors &factors) {
   return llvm::Log2_64_Ceil(std::max<int64_t>(factors.transformSize(), 32));
 }
 /// Longer transforms do not fit on a GPU's multiprocessor.
-constexpr unsigned log2LargestOnChip(bool plainKernels) { return plainKernels ? 13 : 14; }
+inline unsigned log2LargestOnChip(ssmc::Target target) {
+  return target.needsPlainKernels() ? 13 : 14;
+}
 /// Shorter transforms are padded to this on tensor cores.
 constexpr unsigned log2SmallestOnTensorCores = 11;
 

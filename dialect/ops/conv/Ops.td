@@ -8,7 +8,8 @@ include "dialect/core/Base.td"
 // y and u have the same leading dimensions. Where k has size one instead, the filter is shared.
 // With `tensorCores`, the kernel may round what it transforms to half precision.
 class ConvolutionOp<string mnemonic, dag factors>
-    : SignalOp<mnemonic, [SameOperandsAndResultElementType]> {
+    : SignalOp<mnemonic, [SameOperandsAndResultElementType,
+                          Lowered<["fusionRules", "loopOrders"]>]> {
   let arguments = !con(factors, (ins DefaultValuedAttr<I64Attr, "0">:$offset,
                                      UnitAttr:$tensorCores));
   let extraClassDeclaration = "struct ConvolutionFactors factors();";

@@ -8,7 +8,8 @@ class SignalOp<string mnemonic, list<Trait> traits = []> : Ssm_ValueOp<mnemonic,
   let hasVerifier = 1;
 }
 
-class FourierOp<string mnemonic, Trait type> : SignalOp<mnemonic, [type, MapsTimeAxis]> {
+class FourierOp<string mnemonic, Trait type>
+    : SignalOp<mnemonic, [type, MapsTimeAxis, Lowered<["fusionRules"]>]> {
   dag common = (ins WideFloatValues:$source, DefaultValuedAttr<F64Attr, "1.0">:$scale);
   let arguments = common;
 }

@@ -14,7 +14,7 @@ def GatherOp : Ssm_ValueOp<"gather", [InfersType, Implements<Splittable>, MapsTi
   let results = (outs AnyValues:$result);
 }
 
-def ScatterOp : Ssm_ValueOp<"scatter", [Implements<Splittable>, Stepwise]> {
+def ScatterOp : Ssm_ValueOp<"scatter", [Implements<Splittable>, Stepwise, Lowered<>]> {
   let summary = "result[.., j, ..] combines each source[.., i, ..] whose index[.., i, ..] is j";
   let description = [{
     `combine` is Sum, Max or Min. An element that no index names holds its identity, and an
@@ -27,7 +27,8 @@ def ScatterOp : Ssm_ValueOp<"scatter", [Implements<Splittable>, Stepwise]> {
   let hasVerifier = 1;
 }
 
-def CumulativeOp : Ssm_ValueOp<"cumulative", [SameOperandsAndResultType, RealLinear, Stepwise]> {
+def CumulativeOp
+    : Ssm_ValueOp<"cumulative", [SameOperandsAndResultType, RealLinear, Stepwise, Lowered<>]> {
   let summary = "result[.., j, ..] combines each source[.., i, ..] with i <= j";
   let description = [{
     `combine` is Sum or, for real numbers, Max or Product. The running total of float32
@@ -40,7 +41,7 @@ def CumulativeOp : Ssm_ValueOp<"cumulative", [SameOperandsAndResultType, RealLin
   let hasVerifier = 1;
 }
 
-def ArgsortOp : Ssm_ValueOp<"argsort", [Stepwise]> {
+def ArgsortOp : Ssm_ValueOp<"argsort", [Stepwise, Lowered<>]> {
   let summary = "The indices that sort each line along one axis. Stable; NaN is the largest.";
   let description = "A result that is shorter along the axis holds the first of them, as for topk.";
   let arguments = (ins Ordered:$source, I64Attr:$axis, UnitAttr:$descending);
@@ -64,11 +65,12 @@ def OverlapAddOp : Ssm_ValueOp<"overlap_add"> {
   let hasVerifier = 1;
 }
 
-def ArgmaxOp : Ssm_ValueOp<"argmax", [InfersType]> {
+def ArgmaxOp
+    : Ssm_ValueOp<"argmax", [InfersType, Lowered<["fusionRules"]>, Implements<FusesProducers>]> {
   let summary = "The first place of the largest element along one axis, which is dropped";
   let description = [{
     With `smallest`, that of the smallest. A NaN wins either way. With `unique`, the result is -1
-    where the winner is NaN or has an equal. Fuse makes it part of a search, or else expands it.
+    where the winner is NaN or has an equal. It is lowered as part of a search, or is expanded.
   }];
   let arguments = (ins Ordered:$source, I64Attr:$axis, UnitAttr:$smallest, UnitAttr:$unique);
   let results = (outs Positions:$result);

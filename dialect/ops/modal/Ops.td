@@ -6,12 +6,14 @@ include "dialect/core/Base.td"
 // Modes are float64: they are few, and an error in x is multiplied by the length.
 def Modes : Ssm_TensorOf<[F64], "f64">;
 
-def VandermondeOp : SignalOp<"vandermonde", [SameTypeOperands]> {
+def VandermondeOp : SignalOp<"vandermonde", [SameTypeOperands, Lowered<>]> {
   let summary = "[..., N, 2] twice to [..., L]: Re sum_n v[n] exp(x[n] l)";
   let arguments = (ins Modes:$v, Modes:$x);
 }
 
-def VandermondeAdjointOp : SignalOp<"vandermonde_adjoint", [AllTypesMatch<["x", "result"]>]> {
+def VandermondeAdjointOp
+    : SignalOp<"vandermonde_adjoint", [AllTypesMatch<["x", "result"]>,
+                                       Lowered<["fusionRules", "loopOrders"]>]> {
   let summary = "[..., L] and [..., N, 2] to [..., N, 2]: sum_l signal[l] exp(x[n] l)";
   let arguments = (ins WideFloatValues:$signal, Modes:$x);
 }
@@ -20,13 +22,15 @@ def VandermondeAdjointOp : SignalOp<"vandermonde_adjoint", [AllTypesMatch<["x", 
 // signals' leading dimensions, or size one where they are shared.
 
 def DiagonalConvOp
-    : SignalOp<"diagonal_conv", [AllTypesMatch<["u", "result"]>, AllTypesMatch<["v", "x"]>]> {
+    : SignalOp<"diagonal_conv", [AllTypesMatch<["u", "result"]>, AllTypesMatch<["v", "x"]>,
+                                 Lowered<["fusionRules", "loopOrders"]>]> {
   let summary = "y[t] = skip u[t] + sum_{s <= t} u[s] Re sum_n v[n] exp(x[n] (t - s))";
   let description = "`skip` is [..., 1]. With `reverse`, time runs backwards.";
   let arguments = (ins WideFloatValues:$u, Modes:$v, Modes:$x, Modes:$skip, UnitAttr:$reverse);
 }
 
-def DiagonalCorrOp : SignalOp<"diagonal_corr", [AllTypesMatch<["y", "u"]>, InfersType]> {
+def DiagonalCorrOp : SignalOp<"diagonal_corr", [AllTypesMatch<["y", "u"]>, InfersType,
+                                                Lowered<["fusionRules", "loopOrders"]>]> {
   let hasVerifier = 0;
   let summary = "What the gradients of a diagonal_conv's parameters need, as [..., N, 5]";
   let description = [{
@@ -36,7 +40,7 @@ def DiagonalCorrOp : SignalOp<"diagonal_corr", [AllTypesMatch<["y", "u"]>, Infer
   let arguments = (ins WideFloatValues:$y, WideFloatValues:$u, Modes:$x);
 }
 
-def CauchyOp : SignalOp<"cauchy", [SameOperandsElementType, InfersType]> {
+def CauchyOp : SignalOp<"cauchy", [SameOperandsElementType, InfersType, Lowered<["fusionRules"]>]> {
   let hasVerifier = 0;
   let summary = "r[g, ..., l] = sum_n v[g, ..., n] / (z[..., l] - w[..., n]) ^ power";
   let description = [{

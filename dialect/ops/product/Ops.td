@@ -2,7 +2,8 @@
 
 include "dialect/core/Base.td"
 
-def ContractOp : Ssm_ValueOp<"contract", [Implements<Splittable>, MatrixProduct, MapsTimeAxis]> {
+def ContractOp : Ssm_ValueOp<"contract", [Implements<Splittable>, MatrixProduct, MapsTimeAxis,
+                                          Lowered<["fusionRules", "loopOrders"]>]> {
   let summary = "A product in Einstein's notation";
   let description = [{
     Each dimension of an operand has a label. A label below the result's rank names that dimension

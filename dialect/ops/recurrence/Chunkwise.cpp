@@ -7,7 +7,7 @@
 namespace mlir::ssm {
 namespace {
 
-constexpr int64_t timeAxis = 2, widestOnChip = 512;
+constexpr int64_t widestOnChip = 512;
 
 using Terms = SmallVector<Term>;
 
@@ -160,7 +160,8 @@ void offerMlstm(Operation *any, Choice &choice) {
   if (!op)
     return;
   choice.subject = "mLSTM of length " + std::to_string(shapeOf(op.getQ())[timeAxis]);
-  choice.obstacle = choice.plainKernels ? "its kernels need sm_80" : obstacleTo(op, choice.target);
+  choice.obstacle =
+      choice.target.needsPlainKernels() ? "its kernels need sm_80" : obstacleTo(op, choice.target);
   if (choice.obstacle.empty() && (choice.decompose || !isa<func::FuncOp>(op->getParentOp())))
     choice.obstacle = "fusion is off, or this is part of a derivative";
   bool chunkwise = choice.obstacle.empty();

@@ -5,6 +5,8 @@
 
 namespace mlir::ssm {
 
+constexpr int64_t timeAxis = 2;
+
 /// The sizes of a chunk op, in the order of ssmc::MlstmShape.
 struct ChunkSizes {
   int64_t batch, heads, length, depth, width, chunk;

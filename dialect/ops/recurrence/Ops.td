@@ -31,7 +31,7 @@ def MlstmOp : Ssm_Op<"mlstm", [
 
 // A running maximum less a running sum gives the same, but one huge gate would cost all later
 // steps their precision.
-def MlstmStabiliserOp : Ssm_ValueOp<"mlstm_stabiliser", [SameOperandsAndResultType]> {
+def MlstmStabiliserOp : Ssm_ValueOp<"mlstm_stabiliser", [SameOperandsAndResultType, Lowered<>]> {
   let summary = "m[t] = max(forget[t] + m[t - 1], input[t]), from m[0] = input[0]";
   let arguments = (ins LogGates:$input, LogGates:$forget);
   let results = (outs LogGates:$result);
@@ -52,14 +52,15 @@ class ChunkOp<string mnemonic, dag sequences, list<Trait> traits, dag flags = (i
 
 def MlstmStatesOp : ChunkOp<"mlstm_states",
                             (ins FloatValues:$keys, FloatValues:$values, WideFloatValues:$initial),
-                            [MatrixProduct]> {
+                            [MatrixProduct, Lowered<["fusionRules"]>]> {
   let summary = "The state at each cut: `initial` plus the weighted [values, extra] keys^T before it";
   let hasVerifier = 1;
 }
 
 def MlstmReadOp : ChunkOp<"mlstm_read", (ins FloatValues:$a, FloatValues:$b, FloatValues:$c,
                                              FloatValues:$own, FloatValues:$states),
-                          [InfersType, Implements<MatrixProduct, ["isStoredInSlices"]>],
+                          [InfersType, Implements<MatrixProduct, ["isStoredInSlices"]>,
+                           Lowered<["fusionRules", "loopOrders"]>],
                           (ins UnitAttr:$keys)> {
   let summary = "For each step, the weighted sum of (a . b) c over all steps that reach it";
   let description = [{

@@ -6,8 +6,6 @@
 namespace mlir::ssm {
 namespace {
 
-constexpr int64_t timeAxis = 2;
-
 /// An empty state has this m. Minus infinity must not meet an input gate of the same.
 constexpr double lowestStabiliser = -1e30;
 

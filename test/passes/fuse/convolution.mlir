@@ -1,14 +1,14 @@
 // RUN: ssmc-opt %s --split-input-file --ssm-fuse \
-// RUN:   | FileCheck %s --check-prefixes=CHECK,CPU --implicit-check-not=ssm.kernel
+// RUN:   | FileCheck %s --check-prefixes=CHECK,CPU --implicit-check-not=ssm.launch
 // RUN: ssmc-opt %s --split-input-file --ssm-fuse=target=cuda \
-// RUN:   | FileCheck %s --check-prefixes=CHECK,CUDA --implicit-check-not=ssm.kernel
+// RUN:   | FileCheck %s --check-prefixes=CHECK,CUDA --implicit-check-not=ssm.launch
 // RUN: ssmc-opt %s --split-input-file --ssm-test-launches -o /dev/null
 
 !rows = tensor<2x3x20xf32>
 
 // CHECK-LABEL: @gates_and_activation
 // CHECK-NOT:   ssm.alloc
-// CHECK:       ssm.kernel "long_conv" ["float", "ssmc::ConvResult::Output", "6"]
+// CHECK:       ssm.launch.long_conv<element = f32, computes = Output, log2Size = 6>
 // CHECK:       "First"
 // CHECK:       ssm.mul
 // CHECK:       "Store"
@@ -31,11 +31,11 @@ func.func @gates_and_activation(%v: !rows, %before: !rows, %after: !rows, %k: te
 
 // The first product stores in the convolution's layout, and the second reads that layout.
 // CHECK-LABEL: @between_linears
-// CPU:         ssm.kernel "gemm"
-// CUDA:        ssm.kernel "matmul"
-// CHECK:       ssm.kernel "long_conv"
-// CPU:         ssm.kernel "gemm"
-// CUDA:        ssm.kernel "matmul"
+// CPU:         ssm.launch.gemm
+// CUDA:        ssm.launch.matmul
+// CHECK:       ssm.launch.long_conv
+// CPU:         ssm.launch.gemm
+// CUDA:        ssm.launch.matmul
 func.func @between_linears(%x: !outer, %w: !weight, %k: tensor<1x32x64xf32>) -> !outer {
   %0 = ssm.contract %x [0, 1, 3], %w [2, 3] : (!outer, !weight) -> !outer
   %u = ssm.arrange %0 [0, 2, 1] : (!outer) -> !inner
@@ -51,9 +51,9 @@ func.func @between_linears(%x: !outer, %w: !weight, %k: tensor<1x32x64xf32>) -> 
 
 // The CPU's lanes hold channels. A GPU runs along time, and computes the operand as it transposes.
 // CHECK-LABEL: @channels_last
-// CUDA:        ssm.kernel "transpose"
+// CUDA:        ssm.launch.transpose
 // CUDA:        ssm.tanh
-// CHECK:       ssm.kernel "long_conv"
+// CHECK:       ssm.launch.long_conv
 // CPU:         ssm.tanh
 // CPU:         inner = 1
 func.func @channels_last(%x: !outer, %k: tensor<1x32x64xf32>) -> !inner {
@@ -66,8 +66,8 @@ func.func @channels_last(%x: !outer, %k: tensor<1x32x64xf32>) -> !inner {
 // -----
 
 // CHECK-LABEL: @too_long_for_the_chip
-// CPU:         ssm.kernel "long_conv" ["float", "ssmc::ConvResult::Output", "15"]
-// CUDA:        ssm.kernel "library_conv"
+// CPU:         ssm.launch.long_conv<element = f32, computes = Output, log2Size = 15>
+// CUDA:        ssm.launch.library_conv
 func.func @too_long_for_the_chip(%u: tensor<16385xf32>, %k: tensor<2xf32>) -> tensor<2xf32> {
   %y = ssm.long_conv %u, %k : (tensor<16385xf32>, tensor<2xf32>) -> tensor<2xf32>
   return %y : tensor<2xf32>
@@ -76,8 +76,8 @@ func.func @too_long_for_the_chip(%u: tensor<16385xf32>, %k: tensor<2xf32>) -> te
 // -----
 
 // CHECK-LABEL: @filter_gradient
-// CHECK:       ssm.kernel "long_conv" ["float", "ssmc::ConvResult::Filter", "5"]
-// CHECK:       "ssmc::ConvShape" [4, 3, 8, 8, 8, 0]
+// CHECK:       ssm.launch.long_conv<element = f32, computes = Filter, log2Size = 5>
+// CHECK-SAME:  (batch = 4, channels = 3, inputs = 8, taps = 8, outputs = 8, offset = 0)
 func.func @filter_gradient(%g: tensor<2x3x2x8xf32>, %u: tensor<2x3x2x8xf32>)
     -> tensor<1x3x1x8xf32> {
   %k = ssm.long_corr %g, %u : (tensor<2x3x2x8xf32>, tensor<2x3x2x8xf32>) -> tensor<1x3x1x8xf32>
@@ -88,7 +88,7 @@ func.func @filter_gradient(%g: tensor<2x3x2x8xf32>, %u: tensor<2x3x2x8xf32>)
 
 // CHECK-LABEL: @vandermonde_stores_no_powers
 // CHECK-NOT:   ssm.alloc
-// CHECK:       ssm.kernel "vandermonde"
+// CHECK:       ssm.launch.vandermonde
 // CHECK:       "Store"
 // CHECK:       ssm.add
 func.func @vandermonde_stores_no_powers(%v: tensor<3x4x2xf64>, %x: tensor<3x4x2xf64>)
@@ -101,9 +101,9 @@ func.func @vandermonde_stores_no_powers(%v: tensor<3x4x2xf64>, %x: tensor<3x4x2x
 // -----
 
 // CHECK-LABEL: @nothing_joins_a_plain_transform
-// CHECK:       ssm.kernel "map"
-// CHECK:       ssm.kernel "fft" ["float", "ssmc::FftKind::RealToComplex"]
-// CHECK:       ssm.kernel "map"
+// CHECK:       ssm.launch.map
+// CHECK:       ssm.launch.fft<element = f32, kind = RealToComplex>
+// CHECK:       ssm.launch.map
 func.func @nothing_joins_a_plain_transform(%x: tensor<2x6xf32>) -> tensor<2x4x2xf32> {
   %0 = ssm.sin %x : tensor<2x6xf32>
   %1 = ssm.rfft %0 : (tensor<2x6xf32>) -> tensor<2x4x2xf32>

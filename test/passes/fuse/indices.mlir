@@ -1,9 +1,9 @@
-// RUN: ssmc-opt %s --split-input-file --ssm-fuse | FileCheck %s --implicit-check-not=ssm.kernel
+// RUN: ssmc-opt %s --split-input-file --ssm-fuse | FileCheck %s --implicit-check-not=ssm.launch
 // RUN: ssmc-opt %s --split-input-file --ssm-test-launches -o /dev/null
 
 // A gather is one more load of whatever uses it.
 // CHECK-LABEL: @gather_in_a_reduction
-// CHECK:       ssm.kernel "reduce_rows"
+// CHECK:       ssm.launch.reduce_rows
 // CHECK:       ssm.lookup
 !m = tensor<4x8xf32>
 !i = tensor<4x8xi64>
@@ -18,9 +18,9 @@ func.func @gather_in_a_reduction(%i: !i, %x: !m) -> tensor<4xf32> {
 
 // Its source must be whole first, even where the shapes line up.
 // CHECK-LABEL: @gather_waits_for_its_source
-// CHECK:       ssm.kernel "map"
+// CHECK:       ssm.launch.map
 // CHECK:       ssm.exp
-// CHECK:       ssm.kernel "map"
+// CHECK:       ssm.launch.map
 // CHECK:       ssm.lookup
 !m = tensor<4x8xf32>
 !i = tensor<4x8xi64>
@@ -34,12 +34,12 @@ func.func @gather_waits_for_its_source(%i: !i, %x: tensor<4xf32>) -> !m {
 // -----
 
 // CHECK-LABEL: @work_on_both_sides
-// CHECK:       ssm.kernel "scatter"
+// CHECK:       ssm.launch.scatter
 // CHECK:       ssm.stage "Load"
 // CHECK:       ssm.exp
-// CHECK:       ssm.kernel "scan"
+// CHECK:       ssm.launch.scan
 // CHECK:       ssm.sin
-// CHECK:       ssm.kernel "argsort"
+// CHECK:       ssm.launch.argsort
 !m = tensor<4x8xf32>
 !i = tensor<4x8xi64>
 !t = tensor<3x8xf32>

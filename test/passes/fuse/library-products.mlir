@@ -1,21 +1,21 @@
 // RUN: ssmc-opt %s --split-input-file --ssm-fuse=target=cuda \
-// RUN:   | FileCheck %s --implicit-check-not=ssm.kernel
+// RUN:   | FileCheck %s --implicit-check-not=ssm.launch
 // RUN: ssmc-opt %s --split-input-file --ssm-fuse="target=cuda fused-products" \
-// RUN:   | FileCheck %s --check-prefix=FUSED --implicit-check-not='"matmul"'
+// RUN:   | FileCheck %s --check-prefix=FUSED --implicit-check-not=launch.matmul
 // RUN: ssmc-opt %s --split-input-file --ssm-fuse="target=cuda fused-products plain-kernels" \
 // RUN:   | FileCheck %s --check-prefix=PLAIN --implicit-check-not=mma_gemm
 // RUN: ssmc-opt %s --split-input-file --ssm-test-launches -o /dev/null
 
 // cuBLASLt adds the bias and rounds, and a map does the rest.
 // CHECK-LABEL: @bias_then_activation
-// CHECK:       ssm.kernel "matmul"
-// CHECK:       "ssmc::Matrix<ssmc::BFloat>" [0, 0, 0, 6, 1]
-// CHECK:       "ssmc::Matrix<const float>" [0, 0, 0, 0, 1] of %arg2
-// CHECK:       ssm.kernel "map"
+// CHECK:       ssm.launch.matmul
+// CHECK:       group = 0, row = 6, column = 1) {written} : memref<48xbf16>
+// CHECK-NEXT:  ssm.matrix %arg2 (batch = 0, outer = 0, group = 0, row = 0, column = 1) : memref<6xf32>
+// CHECK:       ssm.launch.map
 // CHECK-NOT:   ssm.add
 // CHECK:       ssm.tanh
-// FUSED:       ssm.kernel "mma_gemm"
-// PLAIN:       ssm.kernel "matmul"
+// FUSED:       ssm.launch.mma_gemm
+// PLAIN:       ssm.launch.matmul
 !y = tensor<8x6xf32>
 func.func @bias_then_activation(%x: tensor<8x4xbf16>, %w: tensor<6x4xbf16>, %b: tensor<6xf32>) -> !y {
   %0 = ssm.contract %x [0, 2], %w [1, 2] : (tensor<8x4xbf16>, tensor<6x4xbf16>) -> !y
@@ -33,7 +33,7 @@ func.func @bias_then_activation(%x: tensor<8x4xbf16>, %w: tensor<6x4xbf16>, %b: 
 
 // The library would round this bias, which the model does not.
 // CHECK-LABEL: @wide_bias
-// CHECK:       ssm.kernel "gemm"
+// CHECK:       ssm.launch.gemm
 !y = tensor<8x6xf32>
 func.func @wide_bias(%x: tensor<8x4xbf16>, %w: tensor<6x4xbf16>, %b: tensor<6xf32>) -> tensor<8x6xbf16> {
   %0 = ssm.contract %x [0, 2], %w [1, 2] : (tensor<8x4xbf16>, tensor<6x4xbf16>) -> !y
@@ -47,7 +47,7 @@ func.func @wide_bias(%x: tensor<8x4xbf16>, %w: tensor<6x4xbf16>, %b: tensor<6xf3
 
 // A residual changes along both axes, so it is no bias.
 // CHECK-LABEL: @residual
-// CHECK:       ssm.kernel "gemm"
+// CHECK:       ssm.launch.gemm
 !y = tensor<8x6xf32>
 func.func @residual(%x: tensor<8x4xbf16>, %w: tensor<6x4xbf16>, %r: !y) -> !y {
   %0 = ssm.contract %x [0, 2], %w [1, 2] : (tensor<8x4xbf16>, tensor<6x4xbf16>) -> !y

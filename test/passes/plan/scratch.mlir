@@ -7,24 +7,21 @@
 func.func @in_place(%x: !buffer, %y: !buffer) {
   %a = ssm.alloc : !buffer
   %b = ssm.alloc : !buffer
-  ssm.kernel "map" [] {
-    ssm.param "ssmc::Extents" [1, 1, 64]
+  ssm.launch.map (c0 = 1, c1 = 1, c2 = 64) {
     ssm.stage "Body" sizes [64] coordinates [2] {
       %0 = ssm.load %x [1] : !buffer
       ssm.store %0, %a [1] : !buffer
       ssm.yield
     }
   }
-  ssm.kernel "map" [] {
-    ssm.param "ssmc::Extents" [1, 1, 64]
+  ssm.launch.map (c0 = 1, c1 = 1, c2 = 64) {
     ssm.stage "Body" sizes [64] coordinates [2] {
       %0 = ssm.load %a [1] : !buffer
       ssm.store %0, %b [1] : !buffer
       ssm.yield
     }
   }
-  ssm.kernel "map" [] {
-    ssm.param "ssmc::Extents" [1, 1, 64]
+  ssm.launch.map (c0 = 1, c1 = 1, c2 = 64) {
     ssm.stage "Body" sizes [64] coordinates [2] {
       %0 = ssm.load %b [1] : !buffer
       ssm.store %0, %y [1] : !buffer
@@ -47,24 +44,21 @@ func.func @reversals(%x: !buffer) {
   %a = ssm.alloc : !buffer
   %b = ssm.alloc : !buffer
   %c = ssm.alloc : !buffer
-  ssm.kernel "map" [] {
-    ssm.param "ssmc::Extents" [1, 1, 64]
+  ssm.launch.map (c0 = 1, c1 = 1, c2 = 64) {
     ssm.stage "Body" sizes [64] coordinates [2] {
       %0 = ssm.load %x [1] : !buffer
       ssm.store %0, %a [1] : !buffer
       ssm.yield
     }
   }
-  ssm.kernel "map" [] {
-    ssm.param "ssmc::Extents" [1, 1, 64]
+  ssm.launch.map (c0 = 1, c1 = 1, c2 = 64) {
     ssm.stage "Body" sizes [64] coordinates [2] {
       %0 = ssm.load %a [-1] {offset = 63} : !buffer
       ssm.store %0, %b [1] : !buffer
       ssm.yield
     }
   }
-  ssm.kernel "map" [] {
-    ssm.param "ssmc::Extents" [1, 1, 64]
+  ssm.launch.map (c0 = 1, c1 = 1, c2 = 64) {
     ssm.stage "Body" sizes [64] coordinates [2] {
       %0 = ssm.load %b [-1] {offset = 63} : !buffer
       ssm.store %0, %c [1] : !buffer
@@ -84,24 +78,21 @@ func.func @reversals(%x: !buffer) {
 func.func @read_again_later(%x: !buffer, %y: !buffer) {
   %a = ssm.alloc : !buffer
   %b = ssm.alloc : !buffer
-  ssm.kernel "map" [] {
-    ssm.param "ssmc::Extents" [1, 1, 64]
+  ssm.launch.map (c0 = 1, c1 = 1, c2 = 64) {
     ssm.stage "Body" sizes [64] coordinates [2] {
       %0 = ssm.load %x [1] : !buffer
       ssm.store %0, %a [1] : !buffer
       ssm.yield
     }
   }
-  ssm.kernel "map" [] {
-    ssm.param "ssmc::Extents" [1, 1, 64]
+  ssm.launch.map (c0 = 1, c1 = 1, c2 = 64) {
     ssm.stage "Body" sizes [64] coordinates [2] {
       %0 = ssm.load %a [1] : !buffer
       ssm.store %0, %b [1] : !buffer
       ssm.yield
     }
   }
-  ssm.kernel "map" [] {
-    ssm.param "ssmc::Extents" [1, 1, 64]
+  ssm.launch.map (c0 = 1, c1 = 1, c2 = 64) {
     ssm.stage "Body" sizes [64] coordinates [2] {
       %0 = ssm.load %a [1] : !buffer
       ssm.store %0, %y [1] : !buffer

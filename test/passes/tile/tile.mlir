@@ -7,16 +7,16 @@
 
 // The sums and the SSM's output never leave the tiles.
 // CHECK-LABEL: @forward
-// CHECK:      ssm.kernel "in_tiles"
-// CHECK-NEXT: ssm.param "ssmc::TileShape" [2, 64, 8, 36]
+// CHECK:      ssm.launch.in_tiles
+// CHECK-SAME:  (batch = 2, length = 64, channels = 8, local_bytes = 36)
 // CHECK-NEXT: ssm.alloc {at = 0 : i64} : memref<128xf32>
 // CHECK-NEXT: ssm.alloc {at = 4 : i64} : memref<1024xf32>
-// CHECK-NEXT: ssm.kernel "reduce_rows"
-// CHECK:      cut = array<i64: 0, 0, 1>
-// CHECK-NEXT: ssm.kernel "diagonal_conv"
-// CHECK:      cut = array<i64: 0, 2, 1>
-// CHECK-NEXT: ssm.kernel "gemm"
-// CHECK:      cut = array<i64: 1, 1, 1>
+// CHECK-NEXT: ssm.launch.reduce_rows
+// CHECK-SAME: cut [0, 0, 1]
+// CHECK:      ssm.launch.diagonal_conv
+// CHECK-SAME: cut [0, 2, 1]
+// CHECK:      ssm.launch.gemm
+// CHECK-SAME: cut [1, 1, 1]
 func.func @forward(%x: !u, %v: !modes, %rates: !modes, %skip: !skip, %w: tensor<8x8xf32>) -> !u {
   %sum = ssm.sum %x [2] : (!u) -> tensor<2x64xf32>
   %each = ssm.arrange %sum [0, 2] : (tensor<2x64xf32>) -> !rows

@@ -11,9 +11,6 @@ namespace ssmc {
 /// `arch` if it is given. Otherwise that of this machine's GPU, or sm_80 if it has none.
 std::string cudaArchitecture(const std::string &arch);
 
-/// Whether a GPU is older than sm_80. See CompileOptions::plainKernels.
-inline bool needsPlainKernels(const std::string &arch) { return arch.starts_with("sm_7"); }
-
 /// The CPU architecture of a library that chooses among levels of its kernels when it runs.
 constexpr const char *portableArchitecture = "portable";
 

@@ -1,0 +1,116 @@
+#include "dialect/launch/Stage.h"
+
+namespace mlir::ssm {
+
+StageOp createStage(Location location, StringRef role, ArrayRef<int64_t> sizes) {
+  OpBuilder builder(location.getContext());
+  auto stage =
+      StageOp::create(builder, location, role, sizes, Shape(sizes.size()), 2, CombineAttr());
+  OpBuilder body = OpBuilder::atBlockEnd(&stage.getWork().emplaceBlock());
+  YieldOp::create(body, location, ValueRange());
+  return stage;
+}
+
+Value addStageInput(StageOp stage, Type element) {
+  return stage.getBody()->addArgument(RankedTensorType::get({}, element), stage.getLoc());
+}
+
+void addStageOutput(StageOp stage, Value value) {
+  Operation *yield = stage.getBody()->getTerminator();
+  yield->insertOperands(yield->getNumOperands(), value);
+}
+
+Value appendLoad(StageOp stage, Location location, const Memory &from) {
+  OpBuilder builder = OpBuilder::atBlockTerminator(stage.getBody());
+  return LoadOp::create(builder, location, RankedTensorType::get({}, elementOf(from.buffer)),
+                        from.buffer, from.position.strides, from.position.offset);
+}
+
+void appendStore(StageOp stage, Location location, Value value, const Memory &to) {
+  OpBuilder builder = OpBuilder::atBlockTerminator(stage.getBody());
+  StoreOp::create(builder, location, value, to.buffer, to.position.strides, to.position.offset);
+}
+
+SmallVector<Shape> stridesOf(ArrayRef<StageOp> stages) {
+  SmallVector<Shape> strides;
+  for (StageOp stage : stages)
+    for (Access access : stage.getOps<Access>())
+      strides.emplace_back(access.getStrides());
+  return strides;
+}
+
+Shape nonUnitAxes(ArrayRef<int64_t> sizes, ArrayRef<int64_t> order,
+                  std::optional<ArrayRef<int64_t>> among) {
+  return llvm::filter_to_vector(order, [&](int64_t axis) {
+    return sizes[axis] > 1 && (!among || llvm::is_contained(*among, axis));
+  });
+}
+
+Shape endingIn(ArrayRef<int64_t> order, int64_t axis) {
+  Shape moved(order);
+  llvm::erase(moved, axis);
+  moved.push_back(axis);
+  return moved;
+}
+
+int64_t extentOf(ArrayRef<int64_t> sizes, ArrayRef<int64_t> axes) {
+  return countOf(llvm::map_to_vector(axes, [&](int64_t axis) { return sizes[axis]; }));
+}
+
+ssmc::Extents extentsOf(ArrayRef<int64_t> sizes, const Coordinates &coordinates) {
+  auto [c0, c1, c2] = coordinates;
+  return {extentOf(sizes, c0), extentOf(sizes, c1), extentOf(sizes, c2)};
+}
+
+int64_t fastestAxis(ArrayRef<int64_t> sizes, ArrayRef<int64_t> strides) {
+  constexpr int64_t shortestVector = 4;
+  int64_t best = -1;
+  for (int64_t axis : allAxes(int64_t(sizes.size())))
+    if (sizes[axis] >= shortestVector && strides[axis] != 0 &&
+        (best < 0 || std::abs(strides[axis]) <= std::abs(strides[best])))
+      best = axis;
+  return best;
+}
+
+int64_t countTouched(ArrayRef<int64_t> sizes, ArrayRef<int64_t> strides) {
+  int64_t count = 1;
+  for (auto [size, stride] : llvm::zip_equal(sizes, strides))
+    count *= stride == 0 ? 1 : size;
+  return count;
+}
+
+Shape popCollapsible(Shape &axes, ArrayRef<int64_t> sizes, ArrayRef<Shape> accesses) {
+  Shape taken;
+  auto continues = [&](const Shape &strides) {
+    return strides[axes.back()] == strides[taken.front()] * sizes[taken.front()];
+  };
+  while (!axes.empty() && (taken.empty() || llvm::all_of(accesses, continues)))
+    taken.insert(taken.begin(), axes.pop_back_val());
+  return taken;
+}
+
+StageOp assignCoordinates(StageOp stage, const Coordinates &coordinates, int64_t inner) {
+  SmallVector<Shape> accesses = stridesOf(stage);
+  Shape sizes, owners, lastAxes;
+  for (int64_t coordinate : {2, 1, 0})
+    for (Shape left = nonUnitAxes(stage.getSizes(), coordinates[coordinate]); !left.empty();) {
+      Shape joined = popCollapsible(left, stage.getSizes(), accesses);
+      sizes.insert(sizes.begin(), extentOf(stage.getSizes(), joined));
+      owners.insert(owners.begin(), coordinate);
+      lastAxes.insert(lastAxes.begin(), joined.back());
+    }
+  for (Access access : stage.getOps<Access>())
+    access.setStrides(
+        llvm::map_to_vector(lastAxes, [&](int64_t axis) { return access.getStrides()[axis]; }));
+  stage.setSizes(sizes);
+  stage.setCoordinates(owners);
+  stage.setInner(inner);
+  return stage;
+}
+
+StageOp assignRowCoordinates(StageOp stage) {
+  auto last = int64_t(stage.getSizes().size()) - 1;
+  return assignCoordinates(stage, {Shape(), allAxes(last), {last}});
+}
+
+} // namespace mlir::ssm

@@ -1,0 +1,56 @@
+// Builds stages. A new stage has one axis for each axis of its group's space. `assignCoordinates`
+// finishes it, by sharing those axes out among the template's three coordinates.
+#pragma once
+
+#include "dialect/Ops.h"
+
+namespace mlir::ssm {
+
+/// Elements of a buffer, as a function of some index space.
+struct Memory {
+  Value buffer;
+  Strided position;
+};
+
+/// The memory that a load or a store goes through.
+inline Memory accessedBy(Access access) {
+  return {access->getOperands().back(), {int64_t(access.getOffset()), Shape(access.getStrides())}};
+}
+
+/// The axes that make up each of a template's three coordinates, the most significant first.
+using Coordinates = std::array<Shape, 3>;
+
+/// An empty stage that belongs to no launch yet.
+StageOp createStage(Location location, StringRef role, ArrayRef<int64_t> sizes);
+
+Value addStageInput(StageOp stage, Type element);
+void addStageOutput(StageOp stage, Value value);
+
+Value appendLoad(StageOp stage, Location location, const Memory &from);
+void appendStore(StageOp stage, Location location, Value value, const Memory &to);
+
+/// The strides of every access of `stages`.
+SmallVector<Shape> stridesOf(ArrayRef<StageOp> stages);
+
+/// The axes of `order` that are longer than one and, if `among` is given, are in it.
+Shape nonUnitAxes(ArrayRef<int64_t> sizes, ArrayRef<int64_t> order,
+                  std::optional<ArrayRef<int64_t>> among = std::nullopt);
+/// `order`, with `axis` moved to its end.
+Shape endingIn(ArrayRef<int64_t> order, int64_t axis);
+int64_t extentOf(ArrayRef<int64_t> sizes, ArrayRef<int64_t> axes);
+ssmc::Extents extentsOf(ArrayRef<int64_t> sizes, const Coordinates &coordinates);
+
+/// The axis with the smallest nonzero stride among those long enough to fill a vector, or -1.
+int64_t fastestAxis(ArrayRef<int64_t> sizes, ArrayRef<int64_t> strides);
+/// How many elements an access with these strides touches.
+int64_t countTouched(ArrayRef<int64_t> sizes, ArrayRef<int64_t> strides);
+
+/// Removes and returns the longest suffix of `axes` that every access can treat as a single axis.
+Shape popCollapsible(Shape &axes, ArrayRef<int64_t> sizes, ArrayRef<Shape> accesses);
+
+/// Merges the axes of each coordinate where it can, and drops those of size one. Returns `stage`.
+StageOp assignCoordinates(StageOp stage, const Coordinates &coordinates, int64_t inner = 2);
+/// The last axis becomes coordinate 2, and all the others coordinate 1.
+StageOp assignRowCoordinates(StageOp stage);
+
+} // namespace mlir::ssm

@@ -1,0 +1,26 @@
+// The stages of a kernel that convolves signals over (batch, channel, time).
+#pragma once
+
+#include "dialect/launch/Builder.h"
+
+namespace mlir::ssm {
+
+class Signals {
+public:
+  /// The leading axes along which `filter` changes are the channels, and the rest are the batch.
+  Signals(Value signal, Value filter);
+
+  ssmc::Extents extents() const { return extentsOf(shape, coordinates); }
+  SmallVector<Shape> loopOrders(ssmc::Target target) const;
+
+  StageOp load(LaunchBuilder &launches, StringRef role, Value operand) const;
+  StageOp store(LaunchBuilder &launches, const Group &group) const;
+
+private:
+  StageOp finish(StageOp stage, ArrayRef<int64_t> order) const;
+
+  ArrayRef<int64_t> shape;
+  Coordinates coordinates;
+};
+
+} // namespace mlir::ssm

@@ -1,0 +1,134 @@
+// Lowers the Vandermonde, diagonal and Cauchy ops. A tensor of modes has the shape [..., N, parts],
+// and a stage handles all the parts of one mode at once.
+
+#include "dialect/launch/Transposes.h"
+#include "dialect/ops/conv/Signals.h"
+
+namespace mlir::ssm {
+namespace {
+
+/// Yields the parts of each operand, and then the `skip` of the mode's row, if there is one.
+StageOp modesStage(LaunchBuilder &launches, ValueRange operands, Value skip = {}) {
+  ArrayRef<int64_t> space = shapeOf(operands[0]).drop_back();
+  auto rank = int64_t(space.size());
+  StageOp stage = createStage(operands[0].getLoc(), "Modes", space);
+  ElementBuilder elements(launches, stage);
+  for (Value modes : operands)
+    for (int64_t part : {0, 1})
+      elements.give(modes, indexWithout(modes, rank, part));
+  if (skip)
+    elements.give(skip, followAxes(skip.getContext(), space, resized(allAxes(rank), rank - 1, -1)));
+  return assignRowCoordinates(stage);
+}
+
+/// Takes the parts of `result` from the template, and stores them.
+StageOp storeModes(LaunchBuilder &launches, Value result) {
+  StageOp store = createStage(result.getLoc(), "Store", shapeOf(result).drop_back());
+  for (int64_t part : llvm::seq(shapeOf(result).back()))
+    appendStore(store, result.getLoc(), addStageInput(store, elementOf(result)),
+                launches.memoryOf(result, indexWithout(result, rankOf(result) - 1, part)));
+  return assignRowCoordinates(store);
+}
+
+/// The order that stores each part of a tensor of modes as its own plane.
+SmallVector<Shape> partsOutermost(Value modes) {
+  Shape order = allAxes(rankOf(modes));
+  std::rotate(order.begin(), order.end() - 1, order.end());
+  return {order};
+}
+
+ssmc::VandermondeShape vandermondeShape(Value modes, Value signal) {
+  ArrayRef<int64_t> shape = shapeOf(modes).drop_back();
+  return {countOf(shape.drop_back()), shape.back(), shapeOf(signal).back()};
+}
+
+ssmc::DiagonalShape diagonalShape(const Signals &signals, Value modes) {
+  auto [batch, channels, length] = signals.extents();
+  return {batch, channels, length, shapeOf(modes).drop_back().back()};
+}
+
+/// Yields every index along the first axis of each operand, which is where a Cauchy sum has parts.
+StageOp planesStage(LaunchBuilder &launches, StringRef role, ValueRange operands) {
+  StageOp stage = createStage(operands[0].getLoc(), role, shapeOf(operands[0]).drop_front());
+  ElementBuilder elements(launches, stage);
+  for (Value planes : operands)
+    for (int64_t plane : llvm::seq(shapeOf(planes)[0]))
+      elements.give(planes, indexWithout(planes, 0, plane));
+  return assignRowCoordinates(stage);
+}
+
+} // namespace
+
+void VandermondeOp::lower(LaunchBuilder &launches, const Group &group) {
+  StageOp store = assignRowCoordinates(alignedEpilogue(launches, group));
+  launches.launch<VandermondeLaunch>(getLoc(), {modesStage(launches, getOperands()), store},
+                                     elementOf(*this), vandermondeShape(getX(), *this));
+}
+
+FusionRules VandermondeAdjointOp::fusionRules() { return {.epilogue = Epilogue::None}; }
+
+SmallVector<Shape> VandermondeAdjointOp::loopOrders(const Group &, ssmc::Target) {
+  return partsOutermost(*this);
+}
+
+void VandermondeAdjointOp::lower(LaunchBuilder &launches, const Group &) {
+  Value signal = getSignal();
+  StageOp load =
+      alignOperand(launches, launches.operandStage("Signal", signal), allAxes(rankOf(signal)));
+  launches.launch<VandermondeAdjointLaunch>(
+      getLoc(),
+      {modesStage(launches, getX()), assignRowCoordinates(load), storeModes(launches, *this)},
+      elementOf(signal), vandermondeShape(*this, signal));
+}
+
+FusionRules DiagonalConvOp::fusionRules() { return {.operandsFollowResult = true}; }
+
+SmallVector<Shape> DiagonalConvOp::loopOrders(const Group &, ssmc::Target target) {
+  return Signals(getU(), getX()).loopOrders(target);
+}
+
+void DiagonalConvOp::lower(LaunchBuilder &launches, const Group &group) {
+  Signals signals(getU(), getX());
+  launches.launch<DiagonalConvLaunch>(
+      getLoc(),
+      {modesStage(launches, {getV(), getX()}, getSkip()), signals.load(launches, "Signal", getU()),
+       signals.store(launches, group)},
+      elementOf(*this), getReverse(), diagonalShape(signals, getX()));
+}
+
+std::optional<ssmc::TileShape> DiagonalConvLaunch::sequences() {
+  if (getReverse())
+    return std::nullopt;
+  return ssmc::TileShape{getShape().batch, getShape().length, getShape().channels};
+}
+
+FusionRules DiagonalCorrOp::fusionRules() { return {.epilogue = Epilogue::None}; }
+
+SmallVector<Shape> DiagonalCorrOp::loopOrders(const Group &, ssmc::Target) {
+  return partsOutermost(*this);
+}
+
+void DiagonalCorrOp::lower(LaunchBuilder &launches, const Group &) {
+  Signals signals(getU(), getX());
+  launches.launch<DiagonalCorrLaunch>(
+      getLoc(),
+      {modesStage(launches, getX()), signals.load(launches, "Later", getY()),
+       signals.load(launches, "Earlier", getU()), storeModes(launches, *this)},
+      elementOf(getU()), diagonalShape(signals, getX()));
+}
+
+/// The kernel gives all the planes of a point at once, so a Woodbury step can be its epilogue.
+FusionRules CauchyOp::fusionRules() { return {.pieceSizes = Shape(shapeOf(*this)[0], 1)}; }
+
+void CauchyOp::lower(LaunchBuilder &launches, const Group &group) {
+  StageOp store = assignRowCoordinates(alignedEpilogue(launches, group));
+  ArrayRef<int64_t> shape = shapeOf(*this).drop_front();
+  launches.launch<CauchyLaunch>(
+      getLoc(),
+      {planesStage(launches, "Sources", {getW(), getV()}), planesStage(launches, "Targets", getZ()),
+       store},
+      elementOf(*this), getPower(),
+      ssmc::CauchyShape{countOf(shape.drop_back()), shapeOf(getW()).back(), shape.back()});
+}
+
+} // namespace mlir::ssm

@@ -1,0 +1,317 @@
+// Lowers a contract and its epilogue to gemm, mma_gemm or matmul. The kernels read their operands
+// in place and store in any layout, so the transposes around a linear layer cost nothing.
+
+#include "dialect/core/Port.h"
+#include "dialect/launch/Transposes.h"
+#include "dialect/ops/product/LibraryEpilogue.h"
+
+namespace mlir::ssm {
+namespace {
+
+/// The axes of the result that only one operand has.
+Shape ownAxes(ContractOp op, unsigned side) {
+  return without(allAxes(rankOf(op)), op.labelsOf(1 - side));
+}
+
+/// Which labels of a contract make up each index of a gemm.
+struct GemmAxes {
+  Shape sizes;
+  Shape batch, outer, k;
+  std::array<Shape, 2> lines; ///< m and n.
+
+  int64_t extent(ArrayRef<int64_t> axes) const { return extentOf(sizes, axes); }
+};
+
+int64_t strideOf(const Memory &memory, ArrayRef<int64_t> axes) {
+  return axes.empty() ? 0 : memory.position.strides[axes.back()];
+}
+
+/// The strides along `rows` and `columns`, if they are those of a BLAS matrix.
+std::optional<std::array<int64_t, 2>> matrixStrides(const Memory &memory, const GemmAxes &gemm,
+                                                    ArrayRef<int64_t> rows,
+                                                    ArrayRef<int64_t> columns) {
+  int64_t height = gemm.extent(rows), width = gemm.extent(columns);
+  int64_t row = strideOf(memory, rows), column = strideOf(memory, columns);
+  if ((width == 1 || column == 1) && (height == 1 || row >= width))
+    return std::array<int64_t, 2>{height == 1 ? width : row, 1};
+  if ((height == 1 || row == 1) && column >= height)
+    return std::array<int64_t, 2>{1, column};
+  return std::nullopt;
+}
+
+bool isOneStride(const Memory &memory, const GemmAxes &gemm, Shape axes) {
+  bool forwards = strideOf(memory, axes) >= 0;
+  popCollapsible(axes, gemm.sizes, memory.position.strides);
+  return forwards && axes.empty();
+}
+
+class ProductLowering {
+public:
+  ProductLowering(LaunchBuilder &launches, const Group &group)
+      : launches(launches), group(group), op(cast<ContractOp>(*group.anchor)),
+        gemm{op.labelSizes()}, element(elementOf(op.getLhs())) {
+    for (unsigned side : {0U, 1U}) {
+      memory[side] = launches.memoryOf(op.getOperand(side),
+                                       followAxes(op.getContext(), gemm.sizes, op.labelsOf(side)));
+      own[side] = ownAxes(op, side);
+    }
+    if (auto slice = group.members.front().first.getDefiningOp<SliceOp>())
+      split(slice);
+  }
+
+  void run() {
+    Shape order = nonUnitAxes(group.space, *group.order);
+    StageOp store = alignAccesses(launches, launches.epilogue(group), order);
+    chooseAxes(store, order);
+    makeMatrix(0);
+    makeMatrix(1);
+    bool alongM = !order.empty() && llvm::is_contained(gemm.lines[0], order.back());
+    bool ownKernel = prefersOwnKernel();
+    if (launches.target == ssmc::Target::Cuda && !ownKernel &&
+        succeeded(launchMatmuls(store, order, alongM)))
+      return;
+    assignCoordinates(store, {gemm.batch, gemm.lines[0], gemm.lines[1]}, alongM ? 1 : 2);
+    SmallVector<Operation *> arguments{operand(0), operand(1), store};
+    if (ownKernel)
+      launches.launch<MmaGemmLaunch>(op.getLoc(), arguments, groups, shape());
+    else
+      launches.launch<GemmLaunch>(op.getLoc(), arguments, elementOf(op), groups, tf32(), shape());
+  }
+
+private:
+  bool tf32() { return op->getParentOfType<ModuleOp>()->hasAttr(tf32Attribute); }
+  ssmc::GemmShape shape() const {
+    return {gemm.extent(gemm.batch), gemm.extent(gemm.lines[0]), gemm.extent(gemm.lines[1]),
+            gemm.extent(gemm.k), gemm.extent(gemm.outer)};
+  }
+
+  /// cuBLASLt is expected to be faster. But a call of it cannot be made conditional, and it stores
+  /// its sums after each step of `outer`, which costs too much unless `k` is long.
+  bool prefersOwnKernel() const {
+    constexpr int64_t longSum = 512;
+    return launches.target == ssmc::Target::Cuda && isHalf(element) &&
+           !launches.target.needsPlainKernels() &&
+           (launches.fusedProducts || launches.condition ||
+            (!gemm.outer.empty() && gemm.extent(gemm.k) < longSum));
+  }
+
+  /// For a product that gives its result as equal slices, adds a label that counts them. The kernel
+  /// needs that label in its second operand, so the operands may swap.
+  void split(SliceOp slice) {
+    auto axis = int64_t(slice.getAxis());
+    if (llvm::is_contained(own[0], axis)) {
+      std::swap(memory[0], memory[1]);
+      std::swap(own[0], own[1]);
+    }
+    groups = gemm.sizes[axis] / slice.count();
+    gemm.sizes[axis] = slice.count();
+    sliceAxis = {int64_t(gemm.sizes.size())};
+    gemm.sizes.push_back(groups);
+    for (Memory &operand : memory)
+      operand.position.strides.push_back(operand.position.strides[axis] * slice.count());
+  }
+
+  /// Tries each operand in place and as a copy, and takes the axes with the least copying.
+  void chooseAxes(StageOp store, ArrayRef<int64_t> order) {
+    const Shape &a = memory[0].position.strides, &b = memory[1].position.strides;
+    const Shape copied(a.size());
+    std::array choices{axesFor(store, order, {a, b}, 0), axesFor(store, order, {a, b}, 1),
+                       axesFor(store, order, {a, copied}, 0), axesFor(store, order, {copied, b}, 1),
+                       axesFor(store, order, {copied, copied}, 0)};
+    gemm = *llvm::min_element(choices, [&](const GemmAxes &x, const GemmAxes &y) {
+      return packingCost(x) < packingCost(y);
+    });
+  }
+
+  /// Result axes that do not collapse into m or n become the batch, and summed axes that do not
+  /// collapse into k become `outer`. The summed axes are taken in the order of operand `lead`.
+  GemmAxes axesFor(StageOp store, ArrayRef<int64_t> order, ArrayRef<Shape> strides, unsigned lead) {
+    GemmAxes made = gemm;
+    for (unsigned side : {0U, 1U}) {
+      SmallVector<Shape> accesses = stridesOf(store);
+      accesses.push_back(strides[side]);
+      Shape axes = nonUnitAxes(gemm.sizes, order, own[side]);
+      made.lines[side] = popCollapsible(axes, gemm.sizes, accesses);
+    }
+    made.batch = llvm::filter_to_vector(order, [&](int64_t axis) {
+      return !llvm::is_contained(made.lines[0], axis) && !llvm::is_contained(made.lines[1], axis);
+    });
+    Shape summed = llvm::to_vector(llvm::seq<int64_t>(rankOf(op), op.labelSizes().size()));
+    made.outer = nonUnitAxes(gemm.sizes, summed);
+    llvm::stable_sort(made.outer,
+                      [&](int64_t a, int64_t b) { return strides[lead][a] > strides[lead][b]; });
+    made.k = popCollapsible(made.outer, gemm.sizes, strides);
+    return made;
+  }
+
+  bool isMatrix(unsigned side, const GemmAxes &as) const {
+    const Memory &x = memory[side];
+    return matrixStrides(x, as, side ? as.k : as.lines[0], side ? as.lines[1] : as.k) &&
+           llvm::all_of(std::array{as.batch, as.outer, as.k, as.lines[side]},
+                        [&](const Shape &axes) { return isOneStride(x, as, axes); }) &&
+           (!side || strideOf(x, sliceAxis) >= 0);
+  }
+
+  /// Counts the elements that must be copied. Reading an operand in runs shorter than a cache line
+  /// counts as a copy, and so does reading it again for every few lines of the other operand.
+  int64_t packingCost(const GemmAxes &as) const {
+    constexpr int64_t shortRun = 16, fewLines = 64;
+    bool shortRuns = !as.outer.empty() && as.extent(as.k) < shortRun;
+    int64_t cost = 0;
+    for (unsigned side : {0U, 1U}) {
+      int64_t lines = as.extent(as.lines[1 - side]);
+      int64_t again = lines < fewLines ? as.extent(own[1 - side]) / lines - 1 : 0;
+      cost += (int(!isMatrix(side, as)) + int(shortRuns) + again) *
+              countTouched(as.sizes, memory[side].position.strides);
+    }
+    return cost;
+  }
+
+  /// Copies an operand whose layout is not that of a matrix.
+  void makeMatrix(unsigned side) {
+    if (isMatrix(side, gemm))
+      return;
+    Memory &x = memory[side];
+    const Shape &rows = side ? gemm.k : gemm.lines[0], &columns = side ? gemm.lines[1] : gemm.k;
+    bool shared = llvm::all_of(gemm.batch, [&](int64_t axis) { return strideOf(x, axis) == 0; });
+    Shape order = shared ? Shape() : gemm.batch;
+    bool rowsFaster = std::abs(strideOf(x, rows)) < std::abs(strideOf(x, columns));
+    for (const Shape &axes : {gemm.outer, side ? sliceAxis : Shape(), rowsFaster ? columns : rows,
+                              rowsFaster ? rows : columns})
+      order.append(axes);
+    x = copyInOrder(launches, op.getLoc(), x, gemm.sizes, order);
+  }
+
+  MatrixOp matrix(const Memory &x, ArrayRef<int64_t> strides, bool written) {
+    return launches.argument<MatrixOp>(x, written, strides);
+  }
+
+  /// The operand as a Matrix, starting at one of its slices.
+  MatrixOp operand(unsigned side, int64_t slice = 0) {
+    Memory x = memory[side];
+    int64_t step = side ? strideOf(x, sliceAxis) : 0;
+    x.position.offset += slice * step;
+    auto [row, column] =
+        matrixStrides(x, gemm, side ? gemm.k : gemm.lines[0], side ? gemm.lines[1] : gemm.k)
+            .value(); // NOLINT(bugprone-unchecked-optional-access)
+    return matrix(x, {strideOf(x, gemm.batch), strideOf(x, gemm.outer), step, row, column}, false);
+  }
+
+  /// A store of `value` that cuBLASLt could do itself, if there is one.
+  StoreOp matrixStoreOf(Value value) const {
+    for (Operation *user : value.getUsers())
+      if (auto store = dyn_cast<StoreOp>(user);
+          store && matrixStrides(accessedBy(store), gemm, gemm.lines[0], gemm.lines[1]) &&
+          isOneStride(accessedBy(store), gemm, gemm.batch))
+        return store;
+    return {};
+  }
+
+  bool isBias(LoadOp load) const {
+    auto stays = [&](const Shape &axes) {
+      return llvm::all_of(axes, [&](int64_t axis) { return load.getStrides()[axis] == 0; });
+    };
+    return stays(gemm.batch) && (stays(gemm.lines[0]) || stays(gemm.lines[1]));
+  }
+
+  /// Launches cuBLASLt for each slice with its bias, and then a map for the rest of the epilogue.
+  /// Declines unless there is no rest, or the library rounds its results and so halves their bytes.
+  LogicalResult launchMatmuls(StageOp stage, ArrayRef<int64_t> order, bool alongM) {
+    auto slices = llvm::map_to_vector(stage.getBody()->getArguments(), [&](Value sum) {
+      return LibraryEpilogue::of(sum, element, [&](LoadOp load) { return isBias(load); });
+    });
+    bool rounds = true, finishes = true;
+    for (const LibraryEpilogue &slice : slices) {
+      rounds &= isHalf(elementOf(slice.result));
+      finishes &= slice.result.hasOneUse() && matrixStoreOf(slice.result);
+    }
+    if (!gemm.outer.empty() || !(rounds || finishes))
+      return failure();
+
+    SmallVector<SmallVector<Operation *>> calls;
+    for (auto [number, slice] : llvm::enumerate(slices)) {
+      Memory c = takeResult(stage, slice.result, alongM);
+      auto [row, column] = matrixStrides(c, gemm, gemm.lines[0], gemm.lines[1])
+                               .value(); // NOLINT(bugprone-unchecked-optional-access)
+      calls.push_back({operand(0), operand(1, int64_t(number)),
+                       matrix(c, {strideOf(c, gemm.batch), 0, 0, row, column}, true)});
+      if (slice.bias) {
+        Memory bias = accessedBy(slice.bias);
+        calls.back().push_back(matrix(
+            bias, {0, 0, 0, strideOf(bias, gemm.lines[0]), strideOf(bias, gemm.lines[1])}, false));
+      }
+    }
+    for (Operation &step : llvm::make_early_inc_range(llvm::reverse(*stage.getBody())))
+      if (step.getNumResults() > 0 && step.use_empty())
+        step.erase();
+    stage.getBody()->eraseArguments(0, slices.size());
+
+    bool finished = stage.getOps<StoreOp>().empty();
+    for (const SmallVector<Operation *> &arguments : calls) {
+      auto launch = [&] {
+        launches.launch<MatmulLaunch>(op.getLoc(), arguments, elementOf(op), tf32(), shape());
+      };
+      finished && &arguments == &calls.back() ? launch() : launches.prepare(launch);
+    }
+    if (finished) {
+      stage.erase();
+    } else {
+      stage.setRole("Body");
+      launchMap(launches, stage, order);
+    }
+    return success();
+  }
+
+  /// Returns the memory in which the library is to store `result`, and makes the stage load it.
+  Memory takeResult(StageOp stage, Value result, bool alongM) {
+    Memory c;
+    if (StoreOp store = matrixStoreOf(result)) {
+      c = accessedBy(store);
+      store.erase();
+    } else {
+      Shape order = gemm.batch;
+      order.append(gemm.lines[alongM]);
+      order.append(gemm.lines[!alongM]);
+      c = launches.allocate(op.getLoc(), elementOf(result), group.space, order);
+    }
+    Value loaded = appendLoad(stage, op.getLoc(), c);
+    loaded.getDefiningOp()->moveBefore(&stage.getBody()->front());
+    result.replaceAllUsesWith(loaded);
+    return c;
+  }
+
+  LaunchBuilder &launches;
+  const Group &group;
+  ContractOp op;
+  GemmAxes gemm;
+  Type element;
+  std::array<Memory, 2> memory;
+  std::array<Shape, 2> own;
+  int64_t groups = 1;
+  Shape sliceAxis;
+};
+
+} // namespace
+
+FusionRules ContractOp::fusionRules() { return {.storedOperands = 2}; }
+
+SmallVector<Shape> ContractOp::loopOrders(const Group &group, ssmc::Target) {
+  Shape natural = allAxes(rankOf(*this));
+  SmallVector<Shape> orders;
+  for (Shape inners = nonUnitAxes(group.space, natural); int64_t inner : llvm::reverse(inners))
+    for (unsigned side : {0U, 1U})
+      if (Shape own = ownAxes(*this, side); llvm::is_contained(own, inner)) {
+        Shape order = without(natural, own);
+        order.append(endingIn(own, inner));
+        orders.push_back(order);
+      }
+  if (orders.empty())
+    orders.push_back(natural);
+  return orders;
+}
+
+void ContractOp::lower(LaunchBuilder &launches, const Group &group) {
+  ProductLowering(launches, group).run();
+}
+
+} // namespace mlir::ssm

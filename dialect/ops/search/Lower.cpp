@@ -1,0 +1,59 @@
+// Lowers a cluster of argmax ops to one search, whose stages run over the labels of the product.
+
+#include "dialect/launch/Builder.h"
+#include "dialect/ops/search/Score.h"
+
+namespace mlir::ssm {
+
+FusionRules ArgmaxOp::fusionRules() { return {.epilogue = Epilogue::None}; }
+
+void ArgmaxOp::lower(LaunchBuilder &launches, const Group &group) {
+  Score score = Score::of(getSource(), int64_t(getAxis())).value(); // NOLINT(*-access)
+  ContractOp product = score.product;
+  Shape space = product.labelSizes(), free = allAxes(rankOf(product));
+  auto follow = [&](ArrayRef<int64_t> labels) {
+    return followAxes(product.getContext(), space, labels);
+  };
+  auto operand = [&](StringRef role, unsigned side) {
+    StageOp stage = createStage(product.getLoc(), role, space);
+    ElementBuilder(launches, stage).give(product.getOperand(side), follow(product.labelsOf(side)));
+    return stage;
+  };
+  StageOp queries = operand("Queries", 1 - score.codes()), codes = operand("Codes", score.codes());
+
+  Shape labels(rankOf(getSource()), -1);
+  for (int64_t label : free)
+    labels[score.axes[label]] = label;
+  StageOp rank = createStage(getLoc(), "Score", space);
+  StageOp store = createStage(getLoc(), "Store", space);
+  ElementBuilder elements(launches, rank);
+  elements.take(product, follow(free));
+  unsigned unique = 0;
+  for (auto [number, member] : llvm::enumerate(llvm::make_first_range(group.members))) {
+    auto result = member.getDefiningOp<ArgmaxOp>();
+    Value element = elements.at(result.getSource(), follow(labels));
+    OpBuilder builder = OpBuilder::atBlockTerminator(rank.getBody());
+    addStageOutput(rank,
+                   result.getSmallest() ? -Term(element, {builder, result.getLoc()}) : element);
+    Memory memory = launches.memoryOf(result, follow(without(labels, score.axis)));
+    appendStore(store, result.getLoc(), addStageInput(store, elementOf(result)), memory);
+    unique |= unsigned(result.getUnique()) << number;
+  }
+
+  // The CPU has queries side by side in a vector; a GPU thread has one query.
+  bool cpu = launches.target == ssmc::Target::Cpu;
+  Shape own = without(free, product.labelsOf(score.codes()));
+  Shape rows = cpu ? popCollapsible(own, space, stridesOf(rank)) : own;
+  Shape column{score.column()}, depth{rankOf(product)};
+  Shape batch =
+      llvm::filter_to_vector(without(free, rows), [&](int64_t l) { return l != column[0]; });
+  assignCoordinates(queries, {batch, rows, depth});
+  assignCoordinates(codes, {batch, column, depth});
+  assignCoordinates(rank, {batch, rows, column}, cpu ? 1 : 2);
+  assignCoordinates(store, {batch, rows, {}});
+  launches.launch<SearchLaunch>(getLoc(), {queries, codes, rank, store}, elementOf(product), unique,
+                                ssmc::SearchShape{extentOf(space, batch), extentOf(space, rows),
+                                                  space[column[0]], space.back()});
+}
+
+} // namespace mlir::ssm

@@ -1,0 +1,168 @@
+#include "passes/group/Placements.h"
+
+#include "dialect/core/Port.h"
+
+namespace mlir::ssm {
+namespace {
+
+constexpr size_t maxSlices = 4;
+
+/// The users of `op`, if they are equal slices that tile an axis which only one operand has.
+SmallVector<SliceOp> tilingSlices(ContractOp op) {
+  SmallVector<SliceOp> slices;
+  for (Operation *user : op->getUsers()) {
+    if (!isa<SliceOp>(user))
+      return {};
+    slices.push_back(cast<SliceOp>(user));
+  }
+  if (slices.size() < 2 || slices.size() > maxSlices)
+    return {};
+  llvm::sort(slices, [](SliceOp a, SliceOp b) { return a.first() < b.first(); });
+  auto axis = int64_t(slices[0].getAxis());
+  int64_t count = slices[0].count();
+  for (auto [place, slice] : llvm::enumerate(slices))
+    if (int64_t(slice.getAxis()) != axis || slice.stride() != 1 || slice.count() != count ||
+        slice.first() != int64_t(place) * count)
+      return {};
+  bool shared =
+      llvm::is_contained(op.getLhsLabels(), axis) && llvm::is_contained(op.getRhsLabels(), axis);
+  if (shared || count * int64_t(slices.size()) != shapeOf(op)[axis])
+    return {};
+  return slices;
+}
+
+/// Cuts `whole` into slices of these sizes along `axis`, and makes every user read through them.
+SmallVector<SliceOp> splitResult(Value whole, int64_t axis, ArrayRef<int64_t> sizes) {
+  auto users = llvm::to_vector(llvm::SetVector<Operation *>(llvm::from_range, whole.getUsers()));
+  OpBuilder builder(whole.getContext());
+  builder.setInsertionPointAfterValue(whole);
+  SmallVector<Term> pieces;
+  for (int64_t start = 0; int64_t size : sizes)
+    pieces.push_back(Term(whole, {builder, whole.getLoc()})
+                         .slice(axis, std::exchange(start, start + size), size));
+  auto slices =
+      llvm::map_to_vector(pieces, [](Term piece) { return piece.getDefiningOp<SliceOp>(); });
+  Value joined;
+  for (Operation *user : users) {
+    auto *same = llvm::find_if(slices, [&, own = dyn_cast<SliceOp>(user)](SliceOp piece) mutable {
+      return own && own.getType() == piece.getType() && int64_t(own.getAxis()) == axis &&
+             own.first() == piece.first() && (own.count() == 1 || own.stride() == 1);
+    });
+    if (same != slices.end()) {
+      user->replaceAllUsesWith(*same);
+      user->erase();
+    } else {
+      joined = joined ? joined : concat(pieces, axis);
+      user->replaceUsesOfWith(whole, joined);
+    }
+  }
+  return slices;
+}
+
+bool sameLayout(Value value, ArrayRef<int64_t> a, ArrayRef<int64_t> b) {
+  return llvm::all_of(allAxes(rankOf(value)), [&](int64_t axis) {
+    return shapeOf(value)[axis] == 1 || a[axis] == b[axis];
+  });
+}
+
+bool compatible(Value value, const Placement &held, const Placement &wanted) {
+  if (held.destination && wanted.destination)
+    return false;
+  // A piece of a concat has the strides of the whole.
+  auto clashes = [](const Placement &piece, const Placement &other) {
+    return piece.destination && isa<ConcatOp>(piece.destination->getOwner()) && other.strides;
+  };
+  if (clashes(held, wanted) || clashes(wanted, held))
+    return false;
+  return !held.strides || !wanted.strides || sameLayout(value, *held.strides, *wanted.strides);
+}
+
+} // namespace
+
+Placements::Placements(func::FuncOp function, const Clusters &clusters, bool splitProducts) {
+  for (BlockArgument argument : function.getArguments())
+    placements[argument].strides = argumentPort(function, argument.getArgNumber()).strides;
+  for (KernelLowering op : llvm::to_vector(function.getOps<KernelLowering>())) {
+    FusionRules rules = op.fusionRules();
+    if (!rules.pieceSizes.empty())
+      slices[op] = splitResult(op->getResult(0), rules.pieceAxis, rules.pieceSizes);
+    if (rules.rowMajorResult)
+      placements[op->getResult(0)].strides = denseStrides(shapeOf(op->getResult(0)));
+  }
+  if (splitProducts)
+    for (ContractOp product : function.getOps<ContractOp>())
+      slices[product] = tilingSlices(product);
+
+  auto ops = llvm::to_vector(llvm::make_pointer_range(function.front().without_terminator()));
+  for (OpOperand &result : function.front().getTerminator()->getOpOperands()) {
+    Port port = resultPort(function, result.getOperandNumber());
+    require(result,
+            {port.role == Role::Saved ? std::nullopt : std::optional(port.strides), &result});
+  }
+  for (Operation *op : llvm::reverse(ops))
+    if (!clusters.isProducer(op))
+      requireOperands(op);
+}
+
+const Placement *Placements::find(Value value) const {
+  auto found = placements.find(value);
+  return found == placements.end() ? nullptr : &found->second;
+}
+
+ArrayRef<SliceOp> Placements::piecesOf(Operation *op) const {
+  auto found = slices.find(op);
+  return found == slices.end() ? ArrayRef<SliceOp>() : found->second;
+}
+
+bool Placements::isResultPiece(Value value) const {
+  auto slice = value.getDefiningOp<SliceOp>();
+  return slice && slice.getSource().getDefiningOp() &&
+         !piecesOf(slice.getSource().getDefiningOp()).empty();
+}
+
+/// Whether a kernel writes `value`, so that it can be given any place.
+bool Placements::isComputed(Value value) const {
+  Operation *op = value.getDefiningOp();
+  return op && (!isa<Reindexing, ConstantOp, IotaOp>(op) || isResultPiece(value));
+}
+
+void Placements::require(OpOperand &use, Placement wanted) {
+  Value value = use.get();
+  const Placement *held = find(value);
+  bool serves = isComputed(value) || (isa<BlockArgument>(value) && !wanted.destination);
+  if (!serves || (held && !compatible(value, *held, wanted))) {
+    OpBuilder builder(use.getOwner());
+    if (value.getDefiningOp())
+      builder.setInsertionPointAfterValue(value);
+    value = apply<CopyOp>(OpSite(builder, value.getLoc())(value));
+    use.set(value);
+  }
+  Placement &placement = placements[value];
+  if (wanted.destination)
+    placement.destination = wanted.destination;
+  if (wanted.strides)
+    placement.strides = std::move(wanted.strides);
+}
+
+void Placements::requireOperands(Operation *op) {
+  auto kernel = dyn_cast<KernelLowering>(op);
+  FusionRules rules = kernel ? kernel.fusionRules() : FusionRules();
+  for (OpOperand &operand : op->getOpOperands()) {
+    unsigned number = operand.getOperandNumber();
+    bool stored = number < rules.storedOperands || (isa<GatherOp>(op) && number == 1);
+    if (isa<ConcatOp>(op)) {
+      require(operand, {.destination = &operand});
+    } else if ((stored && rules.rowMajorOperands) || isAliasingReshape(op)) {
+      require(operand, {.strides = denseStrides(shapeOf(operand.get()))});
+    } else if (stored) {
+      // The kernel can read through linear views, so only the value behind them is stored.
+      OpOperand *base = &operand;
+      while (isLinearView(base->get().getDefiningOp()) && !isResultPiece(base->get()))
+        base = &base->get().getDefiningOp()->getOpOperand(0);
+      if (!isAliasingReshape(base->get().getDefiningOp()))
+        require(*base, {});
+    }
+  }
+}
+
+} // namespace mlir::ssm

@@ -1,0 +1,61 @@
+// Chooses which values are computed once, and which are computed again by each of their users.
+
+#include "passes/group/Steps.h"
+
+namespace mlir::ssm {
+namespace {
+
+/// Arithmetic up to this cost takes no longer than the load of one operand.
+constexpr unsigned freeCost = 4;
+/// These bound a kernel's registers, its arguments and the time to compile it.
+constexpr unsigned largestTree = 64, maxLeaves = 12;
+
+/// Whether an element of `value` may be used more than once. A conversion that widens counts as a
+/// view, so that the narrower value becomes the root.
+bool isReused(Value value) {
+  while (!value.use_empty() && llvm::all_equal(value.getUsers())) {
+    Operation *user = *value.user_begin();
+    bool widens = isa<ConvertOp>(user) && bytesOf(user->getResult(0)) > bytesOf(value);
+    if (!isa<Reindexing>(user) && !widens)
+      return false;
+    if (countOf(user->getResult(0)) > countOf(value))
+      return true;
+    value = user->getResult(0);
+  }
+  return true;
+}
+
+bool isWorthComputingOnce(Value value, const FusionRoots &roots, const Placements &placements) {
+  FusionRoots::Tree tree = roots.treeOf(value);
+  if (tree.size > largestTree || tree.leaves.size() > maxLeaves)
+    return true;
+  auto fullSize = llvm::filter_to_vector(
+      tree.leaves, [&](const Read &leaf) { return spans(leaf.second, shapeOf(value)); });
+  // A product gives f32 sums. If they are rounded anyway, storing them rounded halves the bytes.
+  if (value.getDefiningOp<ConvertOp>() && isHalf(elementOf(value)) &&
+      llvm::any_of(fullSize, [&](const Read &leaf) {
+        return leaf.first.getDefiningOp<ContractOp>() || placements.isResultPiece(leaf.first);
+      }))
+    return true;
+  return isReused(value) && (tree.cost > freeCost || fullSize.size() > 1);
+}
+
+} // namespace
+
+FusionRoots chooseRoots(func::FuncOp function, const Clusters &clusters,
+                        const Placements &placements, bool fuse) {
+  FusionRoots roots;
+  for (Operation &op : function.front().without_terminator()) {
+    Value value = op.getResult(0);
+    if (clusters.isProducer(&op))
+      continue;
+    if (isElementwise(&op) ? !fuse || isa<BranchOp>(op) || placements.find(value) ||
+                                 isWorthComputingOnce(value, roots, placements)
+                           : placements.isResultPiece(value) ||
+                                 !(isLinearView(&op) || isa<ConstantOp, IotaOp>(op)))
+      roots.insert(value);
+  }
+  return roots;
+}
+
+} // namespace mlir::ssm

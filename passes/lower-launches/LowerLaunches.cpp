@@ -1,0 +1,66 @@
+// Replaces each scheduled function on values by one that launches kernels over flat buffers. The
+// anchor of each group builds the group's launches, through the interface KernelLowering.
+
+#include "dialect/core/Port.h"
+#include "dialect/launch/Builder.h"
+#include "passes/Contracts.h"
+#include "passes/Passes.h"
+
+namespace mlir::ssm {
+
+#define GEN_PASS_DEF_LOWERLAUNCHES
+#include "SsmPasses.h.inc"
+
+namespace {
+
+/// The buffer behind a port: an argument of `function`, or a slot of the tape.
+Value bufferFor(func::FuncOp function, const Port &port, Type element) {
+  if (port.role == Role::Saved) {
+    OpBuilder builder(function.front().getTerminator());
+    uint64_t slot = 0;
+    StringRef(port.name).getAsInteger(10, slot);
+    return TapeOp::create(builder, function.getLoc(),
+                          MemRefType::get({countOf(port.shape)}, element), slot, IntegerAttr());
+  }
+  int64_t reach = 1;
+  for (auto [size, stride] : llvm::zip_equal(port.shape, port.strides))
+    reach += (size - 1) * stride;
+  return addArgument(function, MemRefType::get({reach}, element), port);
+}
+
+void replaceByLaunches(func::FuncOp function, ssmc::Target target, bool fusedProducts) {
+  Schedule schedule(function);
+  OpBuilder builder(function);
+  func::FuncOp lowered = createFunction(builder, function.getLoc(), function.getName());
+  LaunchBuilder launches(lowered, schedule, target, fusedProducts);
+  for (BlockArgument argument : function.getArguments())
+    launches.bind(argument, bufferFor(lowered, argumentPort(function, argument.getArgNumber()),
+                                      elementOf(argument)));
+  for (auto [index, result] : llvm::enumerate(function.front().getTerminator()->getOperands()))
+    launches.bind(result, bufferFor(lowered, resultPort(function, index), elementOf(result)));
+  for (Group &group : schedule.groups) {
+    launches.condition = group.condition;
+    if (group.anchor)
+      group.anchor.lower(launches, group);
+    else
+      lowerPlainLoop(launches, group);
+  }
+  function.erase();
+}
+
+struct LowerLaunches : impl::LowerLaunchesBase<LowerLaunches> {
+  using LowerLaunchesBase::LowerLaunchesBase;
+
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    if (failed(verifyContract(module, Contract::Scheduled)))
+      return signalPassFailure();
+    for (func::FuncOp function : llvm::to_vector(module.getOps<func::FuncOp>()))
+      replaceByLaunches(function, {target, sm}, fusedProducts);
+    if (failed(verifyContract(module, Contract::Launches)))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace mlir::ssm
