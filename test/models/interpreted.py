@@ -126,7 +126,7 @@ class SimulatedPlan(InterpretedPlan):
         passes = [
             "functionalize",
             "raise",
-            f"choose=chunkwise={int(not derivative)}",
+            f"choose=decompose={int(derivative > 0)}",
             *([f"derive=times={derivative}"] if derivative else []),
         ]
         passes += ["differentiate", "lower-complex", "test-launches"]
