@@ -154,20 +154,25 @@ Results power(const Node &n) {
 }
 
 /// At a bound that is a number the gradient is zero. A bound that is a tensor takes half of it,
-/// unless the two bounds meet.
+/// unless the two bounds meet. In a node marked "closed", a value at a bound keeps all of it.
 Term clamp(const Node &n, Term x, StringRef lower, StringRef upper) {
+  bool closed = n.json.has("closed") && n.json["closed"].flag();
   Term y = x;
-  auto limit = [&](StringRef key, auto extreme, auto inside) {
+  auto limit = [&](StringRef key, auto extreme, auto inside, auto within) {
     if (!n.has(key))
       return Term();
     Term bound = n.operand(key);
-    y = n.arg(key).has("tensor") ? extreme(y, bound)
-                                 : select(inside(y, bound), y, extreme(detach(y), bound));
-    return n.arg(key).has("tensor") ? bound : Term();
+    bool isTensor = n.arg(key).has("tensor");
+    y = isTensor && !closed
+            ? extreme(y, bound)
+            : select(closed ? within(y, bound) : inside(y, bound), y, extreme(detach(y), bound));
+    return isTensor ? bound : Term();
   };
-  Term low = limit(lower, maximum, std::greater()), high = limit(upper, minimum, std::less());
+  Term low = limit(lower, maximum, std::greater(), std::greater_equal());
+  Term high = limit(upper, minimum, std::less(), std::less_equal());
   if (low && high)
-    y = select(equal(low, high), select(x < low, low, select(x > high, high, x)), y);
+    y = select(equal(low, high),
+               select(x < low, closed ? detach(low) : low, select(x > high, high, x)), y);
   return y;
 }
 

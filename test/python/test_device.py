@@ -378,3 +378,15 @@ def test_handles_and_plans_are_freed_with_the_module(mock, request):
 
 def test_the_devices_own_architecture_is_asked_for(mock):
     assert ssmc.execution.native.compiler.architecture(torch.device("cuda")) == "sm_90a"
+
+
+def test_the_gradient_at_a_clamps_bound():
+    """PyTorch 2.11, which the mock GPU has, differs here from later releases."""
+
+    def clamps(x, low, high):
+        return x.clamp(-1, 1) + 2 * x.clamp_min(0) + 4 * x.clamp(low, high) + 8 * x.clamp_max(high)
+
+    levels = torch.tensor([-1.0, 0, 1], device="cuda")
+    inputs = [t.clone().requires_grad_() for t in torch.cartesian_prod(*[levels] * 3).unbind(1)]
+    results = [call(*inputs).sum() for call in (ssmc.compile(clamps), clamps)]
+    torch.testing.assert_close(*(torch.autograd.grad(y, inputs) for y in results))

@@ -14,7 +14,7 @@ bool isMonotoneSelect(SelectOp op) {
     return (root ? Value(root.getA()) : Value(op.getC())) == test->getOperand(0);
   }
   Operation *limit = op.getC().getDefiningOp();
-  if (!isa<LessOp>(test) || !isa_and_present<MaximumOp, MinimumOp>(limit))
+  if (!isa<LessOp, LessEqualOp>(test) || !isa_and_present<MaximumOp, MinimumOp>(limit))
     return false;
   Value limited = limit->getOperand(0);
   if (auto cut = limited.getDefiningOp<DetachOp>())

@@ -24,6 +24,18 @@ _DTYPES = {
 _NAME, _FIRST_NAME = "_ssmc_name", "_ssmc_first_name"
 
 
+@torch.inference_mode(False)
+def _clamp_is_closed() -> bool:
+    """Whether clamp gives the gradient to a value at a bound, as older releases of PyTorch do."""
+    x = torch.zeros((), device="cpu", requires_grad=True)
+    # Calling the node starts none of autograd's threads, which would prevent a later fork.
+    backward: Any = x.clamp(min=0).grad_fn
+    return bool(backward(torch.ones_like(x)))
+
+
+_CLAMP_IS_CLOSED = _clamp_is_closed()
+
+
 def torch_name(constant: object) -> str:
     return str(constant).removeprefix("torch.")
 
@@ -199,6 +211,8 @@ class Graph:
             "no_grad": not torch.is_grad_enabled(),
             "module": module,
         }
+        if _CLAMP_IS_CLOSED and op.startswith("aten.clamp"):
+            node["closed"] = True
         if source:
             node["source"] = source_json(source)
         self.nodes.append(node)
