@@ -82,8 +82,8 @@ constexpr StringLiteral autocastAttribute = "ssm.autocast", tf32Attribute = "ssm
 /// A module attribute: the steps after which a stream would no longer be the model.
 constexpr StringLiteral streamLimitAttribute = "ssm.stream_limit";
 
-/// A module attribute: for each check in turn, a dictionary of its `message` and, for a guard,
-/// `guard`. The status is the number of the first to fail, counting from one; or zero.
+/// A module attribute: for each check in turn, a dictionary of its `message` and any flag,
+/// `guard` or `bounds`. The status is the number of the first to fail, counting from one; or zero.
 constexpr StringLiteral checksAttribute = "ssm.checks";
 
 } // namespace mlir::ssm

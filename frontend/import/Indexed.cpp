@@ -19,9 +19,10 @@ Term checkedIndex(const Node &n, const Json &reference, int64_t size, bool wraps
   if (wraps)
     index = select(index < 0, index + count, index);
   if (!StringRef(n.name).starts_with("aten._unsafe"))
-    n.check((index >= 0) & (index < count), "an index of " + n.name.substr(n.name.find('.') + 1) +
-                                                " is out of range for an axis of size " +
-                                                Twine(size));
+    n.check((index >= 0) & (index < count),
+            "an index of " + n.name.substr(n.name.find('.') + 1) +
+                " is out of range for an axis of size " + Twine(size),
+            CheckKind::Bounds);
   return index;
 }
 

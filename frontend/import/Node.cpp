@@ -219,10 +219,11 @@ Term Node::when() const {
                           : Term();
 }
 
-void Node::check(Term holds, const Twine &message, bool guard) const {
+void Node::check(Term holds, const Twine &message, CheckKind kind) const {
   if (Term taken = when())
     holds = onlyIf(taken, holds.min(allAxes(holds.rank())), 1);
-  CheckOp::create(*site.builder, site.location, holds, message.str(), guard);
+  CheckOp::create(*site.builder, site.location, holds, message.str(), kind == CheckKind::Guard,
+                  kind == CheckKind::Bounds);
 }
 
 void Node::assign(StringRef key, Term value, bool tracked) const {

@@ -16,6 +16,9 @@ struct Unsupported {
   std::string problem, advice;
 };
 
+/// What a check tests: a demand of the model, a value that was read on the host, or an index.
+enum class CheckKind : uint8_t { Assertion, Guard, Bounds };
+
 /// An entry of the graph's `values`.
 struct Recorded {
   Type element;
@@ -89,7 +92,7 @@ public:
   /// Whether the branch that this node lies in is taken. Null outside any branch.
   Term when() const;
   /// Fails the call, with this message, unless every element holds.
-  void check(Term holds, const Twine &message, bool guard = false) const;
+  void check(Term holds, const Twine &message, CheckKind kind = CheckKind::Assertion) const;
   /// Writes to a tensor argument, where autograd sees it or not.
   void assign(StringRef key, Term value, bool tracked) const;
 

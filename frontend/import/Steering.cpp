@@ -15,13 +15,14 @@ Results guard(const Node &n) {
   Term x = detach(n.tensor()), expected = n.operand("expected", x.element(), x.shape());
   n.check(equal(x, expected) | (~equal(x, x) & ~equal(expected, expected)),
           "this line read a value on the host, and the graph holds only for the one it read then",
-          /*guard=*/true);
+          CheckKind::Guard);
   return x;
 }
 
 Results assertion(const Node &n) {
   n.check(n.tensor().to(n.site.builder->getI1Type()),
-          n.has("assert_msg") ? n.arg("assert_msg").text() : "an assertion failed");
+          n.has("assert_msg") ? n.arg("assert_msg").text() : "an assertion failed",
+          n.has("bounds") && n.arg("bounds").flag() ? CheckKind::Bounds : CheckKind::Assertion);
   return {};
 }
 

@@ -123,7 +123,7 @@ private:
       if (Value g = cotangentOf(result))
         unreached = unreached & all(equal(site(g), 0));
     CheckOp::create(builder, check.getLoc(), all(site(holds)) | unreached, check.getMessage(),
-                    check.getGuard());
+                    check.getGuard(), check.getBounds());
   }
 
   OpBuilder &builder;

@@ -190,7 +190,8 @@ ssmc::Program emitProgram(ModuleOp module, ssmc::Target target) {
     program.backward = emitter.entry(backward);
   if (auto checks = module->getAttrOfType<ArrayAttr>(checksAttribute))
     for (auto check : checks.getAsRange<DictionaryAttr>())
-      program.checks.push_back({check.getAs<StringAttr>("message").str(), check.contains("guard")});
+      program.checks.push_back({check.getAs<StringAttr>("message").str(), check.contains("guard"),
+                                check.contains("bounds")});
   return program;
 }
 

@@ -80,6 +80,7 @@ struct Argument {
 struct Check {
   std::string message; ///< Ready to print.
   bool guard;          ///< An assumption of the recording, rather than a demand of the model.
+  bool bounds;         ///< Whether a failure means that an index is out of range.
 };
 
 struct Entry {

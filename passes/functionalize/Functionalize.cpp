@@ -142,7 +142,7 @@ private:
     if (op->getParentOp() == function)
       status.add(op, holds);
     else
-      CheckOp::create(builder, op.getLoc(), holds, op.getMessage(), op.getGuard());
+      CheckOp::create(builder, op.getLoc(), holds, op.getMessage(), op.getGuard(), op.getBounds());
     return success();
   }
 

@@ -26,6 +26,8 @@ void Status::add(CheckOp op, Term holds) {
   fields.set("message", b.getStringAttr(message));
   if (op.getGuard())
     fields.set("guard", b.getUnitAttr());
+  if (op.getBounds())
+    fields.set("bounds", b.getUnitAttr());
   descriptions.push_back(fields.getDictionary(op.getContext()));
 
   Term number = holds.site.constant(holds.shape(), b.getI64Type(), double(descriptions.size()),

@@ -48,6 +48,15 @@ def test_the_default_architecture_is_the_gpus_own(folder, monkeypatch, capabilit
     assert f"code={arch} " in (folder / "out/src/gate.cu").read_text()
 
 
+@pytest.mark.parametrize(
+    ("given", "arch"),
+    [("8.6", "sm_86"), ("9.0", "sm_90a"), ("12.0", "sm_120a"), ("sm_90", "sm_90")],
+)
+def test_a_compute_capability_names_its_own_architecture(cli, folder, given, arch):
+    cli("compile", *CUDA, "--arch", given, "--source-only", "-o", "out")
+    assert f"code={arch} " in (folder / "out/src/gate.cu").read_text()
+
+
 def test_an_nvcc_that_is_newer_than_the_driver_is_passed_over(tmp_path):
     for place, release in (("nvidia/cu13/bin", 14), ("toolkit/bin", 13)):
         (tmp_path / place).mkdir(parents=True)

@@ -377,7 +377,7 @@ def test_handles_and_plans_are_freed_with_the_module(mock, request):
 
 
 def test_the_devices_own_architecture_is_asked_for(mock):
-    assert ssmc.execution.native.compiler.architecture(torch.device("cuda")) == "sm_90a"
+    assert ssmc.execution.native.compiler.architecture(torch.device("cuda")) == "9.0"
 
 
 def test_the_gradient_at_a_clamps_bound():

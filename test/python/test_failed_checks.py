@@ -88,6 +88,19 @@ def test_a_bad_index_in_a_custom_backward(backend, create_graph):
         torch.autograd.grad(loss, table, create_graph=create_graph)
 
 
+def test_the_kind_of_check_and_not_its_message_chooses_the_exception():
+    def model(level, label):
+        torch._assert_async(level < 9, "the level is out of range")
+        return torch.nn.functional.one_hot(label, 3) * level
+
+    fast = ssmc.compile(model)
+    with pytest.raises(IndexError, match="a class of one_hot is out of range"):
+        fast(torch.tensor(1.0), torch.tensor(3))
+    with pytest.raises(ssmc.Error, match="the level is out of range") as caught:
+        fast(torch.tensor(10.0), torch.tensor(2))
+    assert not isinstance(caught.value, IndexError)
+
+
 @pytest.mark.usefixtures("interpreter")
 def test_a_custom_backward_that_forward_runs():
     def model(table, tokens):

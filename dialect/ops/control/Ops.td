@@ -63,8 +63,8 @@ def RebindOp : Ssm_Op<"rebind", [AllTypesMatch<["memory", "result"]>, NeedsAlias
 
 def CheckOp : Ssm_Op<"check"> {
   let summary = "Fails the call unless every element holds. Functionalize makes a status of these.";
-  let description = "A `guard` is an assumption of the recording; any other check is the model's.";
-  let arguments = (ins BoolValues:$holds, StrAttr:$message, UnitAttr:$guard);
+  let description = "A `guard` is an assumption of the recording. A `bounds` check is of an index.";
+  let arguments = (ins BoolValues:$holds, StrAttr:$message, UnitAttr:$guard, UnitAttr:$bounds);
   let assemblyFormat = "$holds $message attr-dict `:` type($holds)";
 }
 

@@ -57,7 +57,9 @@ json digestJson(const KernelSource &kernel) {
   return std::to_string(llvm::xxh3_64bits(kernel.code));
 }
 
-json checkJson(const Check &check) { return {{"message", check.message}, {"guard", check.guard}}; }
+json checkJson(const Check &check) {
+  return {{"message", check.message}, {"guard", check.guard}, {"bounds", check.bounds}};
+}
 
 json entryJson(const Entry &entry) {
   return {{"arguments", arrayOf(entry.arguments, argumentJson)},

@@ -20,15 +20,14 @@ std::optional<int> driverCudaRelease() {
   return callDriver("cuDriverGetVersion", &version) ? std::optional(version / 1000) : std::nullopt;
 }
 
-std::optional<std::string> gpuArchitecture() {
+std::optional<std::string> gpuCapability() {
   constexpr int majorAttribute = 75, minorAttribute = 76;
   int device = 0, major = 0, minor = 0;
   if (!callDriver("cuInit", 0U) || !callDriver("cuDeviceGet", &device, 0) ||
       !callDriver("cuDeviceGetAttribute", &major, majorAttribute, device) ||
       !callDriver("cuDeviceGetAttribute", &minor, minorAttribute, device))
     return std::nullopt;
-  // From Hopper on, a chip's newest instructions need the suffix.
-  return "sm_" + std::to_string(10 * major + minor) + (major >= 9 ? "a" : "");
+  return std::to_string(major) + "." + std::to_string(minor);
 }
 
 } // namespace ssmc

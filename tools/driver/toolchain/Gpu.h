@@ -9,7 +9,7 @@ namespace ssmc {
 /// The newest major release of CUDA that the driver runs, such as 13.
 std::optional<int> driverCudaRelease();
 
-/// The first visible GPU's own architecture, such as "sm_86" or "sm_90a".
-std::optional<std::string> gpuArchitecture();
+/// The first visible GPU's compute capability, such as "8.6".
+std::optional<std::string> gpuCapability();
 
 } // namespace ssmc

@@ -22,7 +22,11 @@ FileSet readHeaders(Target target) {
 } // namespace
 
 std::string cudaArchitecture(const std::string &arch) {
-  std::string chosen = arch.empty() ? gpuArchitecture().value_or("sm_80") : arch;
+  std::string chosen = arch.empty() ? gpuCapability().value_or("sm_80") : arch;
+  // From Hopper on, a chip's newest instructions need the suffix "a".
+  auto [major, minor] = llvm::StringRef(chosen).split('.');
+  if (int generation = 0; minor.size() == 1 && !major.getAsInteger(10, generation))
+    chosen = ("sm_" + major + minor + (generation >= 9 ? "a" : "")).str();
   if (!llvm::Regex("^sm_(75|[89][0-9]|[1-9][0-9][0-9])[af]?$").match(chosen))
     throw Failure("ssmc", "'" + chosen + "' is not a supported GPU architecture",
                   "give sm_75 or later, such as sm_86 or sm_90a");

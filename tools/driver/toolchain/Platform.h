@@ -8,7 +8,7 @@
 
 namespace ssmc {
 
-/// `arch` if it is given. Otherwise that of this machine's GPU, or sm_80 if it has none.
+/// Names `arch`, which may be a compute capability. The default is this machine's GPU, or sm_80.
 std::string cudaArchitecture(const std::string &arch);
 
 /// The CPU architecture of a library that chooses among levels of its kernels when it runs.

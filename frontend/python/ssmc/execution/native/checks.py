@@ -28,7 +28,7 @@ _LATE = (
 
 
 def failure(check: Check, note: str = "") -> Error:
-    return (OutOfRange if "out of range" in check.message else Error)(check.message + note)
+    return (OutOfRange if check.bounds else Error)(check.message + note)
 
 
 def require_zero(status: Tensor | None, checks: Sequence[Check]) -> None:

@@ -27,7 +27,7 @@ _PLANS: "weakref.WeakValueDictionary[bytes, Plan]" = weakref.WeakValueDictionary
 @dataclass(frozen=True)
 class Options:
     fuse: bool
-    #: The GPU's architecture, such as "sm_90", or None for the CPU.
+    #: The GPU's compute capability ("9.0") or architecture ("sm_90a"), or None for the CPU.
     arch: str | None
     #: The steps in a block of the streaming form, or zero for the graph as it is.
     stream: int = 0
@@ -135,6 +135,4 @@ def explain_graph(graph: Json, options: Options, draw: str | os.PathLike[str] | 
 def architecture(device: torch.device) -> str | None:
     if device.type != "cuda":
         return None
-    major, minor = torch.cuda.get_device_capability(device)
-    # From Hopper on, a chip's newest instructions need the suffix.
-    return f"sm_{major}{minor}{'a' if major >= 9 else ''}"
+    return "{}.{}".format(*torch.cuda.get_device_capability(device))

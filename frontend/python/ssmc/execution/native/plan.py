@@ -91,6 +91,8 @@ class Argument:
 class Check:
     message: str
     guard: bool
+    #: Whether a failure means that an index is out of range.
+    bounds: bool = False
 
 
 class Plan:

@@ -116,7 +116,7 @@ class Tracer(TorchFunctionMode):
             torch.detach_: self.history.detach,
             torch.autograd.grad: self.history.grad,
             **self.hooks.handlers(),
-            torch.nn.functional.one_hot: _checked_one_hot,
+            torch.nn.functional.one_hot: self._checked_one_hot,
             torch.nn.functional.ctc_loss: losses.ctc_with_tensor_lengths,
             mlstm.mlstm_node: partial(mlstm.record, trace, self.reads),
         }
@@ -248,6 +248,15 @@ class Tracer(TorchFunctionMode):
         """A format spec reads the value on the host. Without one, the fake itself is printed."""
         return str(self.reads.call(format, tensor, spec)) if spec else str(tensor)
 
+    def _checked_one_hot(self, tensor: Tensor, num_classes: int = -1) -> Tensor:
+        """Eager checks the classes on the host, but not those of a fake tensor."""
+        result = torch.nn.functional.one_hot(tensor, num_classes)
+        if tensor.numel():
+            inside = ((tensor >= 0) & (tensor < result.shape[-1])).all()
+            args = {"self": inside, "assert_msg": "a class of one_hot is out of range"}
+            self.trace.note("aten._assert_async.msg", args | {"bounds": True}, None)
+        return result
+
     def read_data(self, tensor: Tensor, source: Source | None = None) -> Tensor:
         with self.trace.unrecorded():
             alias = tensor.data
@@ -272,12 +281,3 @@ class Tracer(TorchFunctionMode):
 def _is_size(value: object) -> bool:
     """Keeps a Size whole. A pytree would make it a tuple, which `x.new()` takes for values."""
     return isinstance(value, torch.Size)
-
-
-def _checked_one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
-    """Eager checks the classes on the host, but not those of a fake tensor."""
-    result = torch.nn.functional.one_hot(tensor, num_classes)
-    if tensor.numel():
-        inside = (tensor >= 0) & (tensor < result.shape[-1])
-        torch._assert_async(inside.all(), "a class of one_hot is out of range")
-    return result
