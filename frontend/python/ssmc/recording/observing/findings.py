@@ -263,6 +263,9 @@ class Findings:
     def _note_late(
         self, fetch: Callable[[Any, Any], object], holder: Any, key: Any, lasts: bool = True
     ) -> None:
+        # An adapter is watched like the model, and may read the recorder's own changing state.
+        if str(type(holder).__module__).startswith("ssmc.recording."):
+            return
         if self._in_backward() and not _is_code(fetched(fetch, holder, key)):
             read = LateRead(fetch, holder, key, current_source())
             self._reading.setdefault((id(holder), key), read)
