@@ -1,4 +1,4 @@
-"""Times each algorithm for a diagonal SSM, to fit the costs in dialect/ops/conv/Costs.cpp."""
+"""Times each algorithm for a diagonal SSM, to fit the costs that the choose pass compares."""
 
 import re
 import tempfile
