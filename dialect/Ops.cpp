@@ -10,7 +10,7 @@ namespace mlir::ssm {
 namespace {
 
 template <bool TakesComplex, class Meaning>
-Elements mapElements(Operation *op, ArrayRef<Elements::const_pointer> operands, Meaning meaning) {
+Elements mapElements(Operation *op, Operands operands, Meaning meaning) {
   auto run = [&](auto view) {
     auto at = [&](size_t operand, size_t i) {
       return view(operand < operands.size() ? operands[operand][i] : Scalar());

@@ -9,7 +9,7 @@ namespace mlir::ssm {
 /// further patterns that `addPatterns` gives along the way.
 void simplify(Operation *root, function_ref<void(RewritePatternSet &)> addPatterns = {});
 
-/// Removes the ops that only steer gradients, once no more will be built.
+/// Removes detach, graft and custom ops. Call it once no further derivative will be built.
 void eraseGradientPaths(Operation *root);
 
 /// Removes the dead ops of a function on values, and changes nothing else.

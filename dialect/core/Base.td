@@ -52,7 +52,7 @@ def Computation : Ssm_Interface<"Computation"> {
   let methods = [
     InterfaceMethod<"The float64 meaning, on row-major elements.",
       "::mlir::ssm::Elements", "evaluate",
-      (ins "::llvm::ArrayRef<Elements::const_pointer>":$operands)>,
+      (ins "Operands":$operands)>,
     InterfaceMethod<[{
         An operand's share of the result's cotangent `g`, built from ops of this dialect, or null
         if it has none. Complex cotangents follow PyTorch's conjugate convention.
@@ -68,7 +68,7 @@ def Composite : Ssm_Interface<"Composite"> {
   let methods = [
     InterfaceMethod<"The float64 meaning of each result, on row-major elements.",
       "::llvm::SmallVector<Elements>", "evaluate",
-      (ins "::llvm::ArrayRef<Elements::const_pointer>":$operands)>,
+      (ins "Operands":$operands)>,
     InterfaceMethod<"", "::llvm::SmallVector<Term>", "decompose", (ins "OpSite":$site)>,
   ];
 }
@@ -136,11 +136,11 @@ def Stepwise : Ssm_Interface<"Stepwise"> {
         is the same at every step. Fails if a step of the result depends on other steps, or on
         which step it is. The default suits an op whose operands have the result's axes, and which
         moves elements at most along its attribute `axis`.
-      }], "::mlir::FailureOr<Shape>", "operandTimeAxes", (ins "int64_t":$time), "", [{
+      }], "::mlir::FailureOr<Axes>", "operandTimeAxes", (ins "int64_t":$time), "", [{
         if constexpr (requires(ConcreteOp op) { op.getAxis(); })
           if (int64_t($_op.getAxis()) == time)
             return failure();
-        return Shape($_op->getNumOperands(), time);
+        return Axes($_op->getNumOperands(), time);
       }]>,
   ];
 }

@@ -19,7 +19,7 @@ void accumulate(AffineExpr expr, int64_t factor, Strided &sum) {
 } // namespace
 
 Strided Strided::through(AffineMap map) const {
-  Strided sum{offset, Shape(map.getNumDims())};
+  Strided sum{offset, Strides(map.getNumDims())};
   for (auto [index, stride] : llvm::zip_equal(map.getResults(), strides))
     accumulate(index, stride, sum);
   return sum;
@@ -43,7 +43,7 @@ AffineMap indexWithout(Value value, int64_t axis, int64_t index) {
   return own.insertResult(getAffineConstantExpr(index, value.getContext()), axis);
 }
 
-Shape axesFollowed(AffineMap map) {
+Axes axesFollowed(AffineMap map) {
   return llvm::map_to_vector(map.getResults(), [](AffineExpr index) -> int64_t {
     auto axis = dyn_cast<AffineDimExpr>(index);
     return axis ? int64_t(axis.getPosition()) : -1;

@@ -11,13 +11,14 @@ namespace mlir::ssm {
 /// The position offset + sum_i strides[i] * index[i].
 struct Strided {
   int64_t offset = 0;
-  Shape strides;
+  Strides strides;
 
   /// The same position, as a function of the indices that `map` takes.
   Strided through(AffineMap map) const;
 };
 
-/// Dimension `i` of a tensor follows axis `axes[i]` of a space; -1 stands for the index zero.
+/// The map from an index of `space` to one whose component `i` is component `axes[i]`, or zero for
+/// -1.
 AffineMap followAxes(MLIRContext *context, ArrayRef<int64_t> space, ArrayRef<int64_t> axes);
 
 /// The map from a value's index space to itself.
@@ -26,8 +27,8 @@ AffineMap ownIndex(Value value);
 /// From the index space of `value` without `axis`, to its elements at `index` along that axis.
 AffineMap indexWithout(Value value, int64_t axis, int64_t index);
 
-/// For each result of `map`, the axis that it is exactly; otherwise -1.
-Shape axesFollowed(AffineMap map);
+/// For each result of `map`, the input axis that it equals, or -1 if it is any other expression.
+Axes axesFollowed(AffineMap map);
 
 /// `first`, then `second`, in canonical form.
 AffineMap chainMaps(AffineMap first, AffineMap second);
@@ -38,7 +39,7 @@ void forEachElement(ArrayRef<int64_t> shape, const std::array<Strided, N> &posit
   std::array<int64_t, N> at;
   for (size_t p = 0; p < N; ++p)
     at[p] = positions[p].offset;
-  Shape index(shape.size());
+  SmallVector<int64_t> index(shape.size());
   for (int64_t left = countOf(shape); left > 0; --left) {
     std::apply(visit, at);
     for (size_t axis = shape.size(); axis-- > 0;) {

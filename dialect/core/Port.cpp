@@ -32,7 +32,7 @@ Port parse(DictionaryAttr fields, Type type, Role role, std::string name) {
   if (auto numbers = fields.getAs<DenseI64ArrayAttr>("shape"))
     port.shape = Shape(numbers.asArrayRef());
   auto strides = fields.getAs<DenseI64ArrayAttr>("strides");
-  port.strides = strides ? Shape(strides.asArrayRef()) : denseStrides(port.shape);
+  port.strides = strides ? Strides(strides.asArrayRef()) : denseStrides(port.shape);
   for (auto [key, member] : flagFields)
     port.*member = fields.contains(key);
   return port;

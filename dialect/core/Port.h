@@ -44,7 +44,8 @@ struct Port {
   int64_t offset = 0; ///< The position of the first element in the storage.
   /// Inputs of one family are views of one tensor to autograd. Negative for none.
   int64_t family = -1;
-  Shape shape, strides;
+  Shape shape;
+  Strides strides;
 
   /// A parameter stays a leaf of autograd's graph, whatever is written to it.
   bool isLeaf() const { return kind == "parameter" && requiresGrad; }

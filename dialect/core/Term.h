@@ -12,7 +12,7 @@ namespace mlir::ssm {
 
 class Term;
 
-/// Where new ops go, and the source line that they answer to.
+/// The place at which new ops are inserted, and the source location that they get.
 class OpSite {
 public:
   OpSite() = default;
@@ -30,7 +30,7 @@ public:
   /// Builds an op whose operands and attributes leave its result's type open.
   template <class Op, class... Arguments>
   Term make(ArrayRef<int64_t> shape, Type element, Arguments &&...arguments) const;
-  /// `op` again, on other operands and with another result type.
+  /// Builds an op with the name and attributes of `op`, but with other operands and result type.
   Term remake(Operation *op, ValueRange operands, ArrayRef<int64_t> shape, Type element) const;
 
   OpBuilder *builder = nullptr;
@@ -55,7 +55,8 @@ public:
 
   /// A constant of this term's type.
   Term like(Scalar number) const { return site.constant(shape(), element(), number); }
-  /// The same, for a number that follows from the shapes.
+  /// A constant that depends on the shapes. Kernels take it as an argument, so new shapes reuse
+  /// them.
   Term likeRuntime(double number) const { return site.constant(shape(), element(), number, true); }
 
   /// Converts between any two element types. Complex to real keeps the real part.
@@ -160,16 +161,17 @@ Term sigmoid(Term a);
 Term trunc(Term a);
 Term abs(Term a);
 Term sign(Term a);
-/// One in place of zero: a divisor that is safe wherever the dividend is zero too.
+/// Replaces zeros by ones. That makes a safe divisor where the dividend is zero too.
 Term nonzero(Term a);
 Term detach(Term a);
 
-/// As `ssm.branch`, on one truth value. `outer` may be null.
+/// The condition of a branch, nested in the branch `outer` unless that is null. Both are scalars.
 Term branch(Term holds, Term outer = {});
-/// `x` where the scalar `open` holds, and otherwise `fill`.
-Term onlyIf(Term open, Term x, Operand fill = 0);
+/// `x` where the scalar `taken` holds, and otherwise `fill`.
+Term onlyIf(Term taken, Term x, Operand fill = 0);
 
-/// The cotangent `g` carried back through a holomorphic function with derivative `slope`.
+/// g * conj(slope): the cotangent of the argument of a holomorphic function with derivative
+/// `slope`.
 Term gradMul(Term g, Term slope);
 
 /// These three accept real terms too.
@@ -190,14 +192,16 @@ Term scatter(Term source, Term index, int64_t axis, int64_t size, Combine combin
 Term cumulativeSum(Term source, int64_t axis);
 Term cumulativeProduct(Term source, int64_t axis);
 Term runningMaximum(Term source, int64_t axis);
-/// Zero for as long as `holds` does along `axis`, and NaN from where it first does not.
+/// The running sum of `x`, which starts again after each place at which `flags` is true.
+Term sumSinceFlag(Term x, Term flags, int64_t axis);
+/// Zero up to the first place along `axis` at which `holds` is false, and NaN from there on.
 Term nanAfterFailure(Term holds, int64_t axis, Type element);
 /// The first `count` of the indices that sort each line.
 Term argsort(Term source, int64_t axis, bool descending, int64_t count);
 Term argmax(Term source, int64_t axis, bool smallest, bool unique = false);
-/// For each of `size` places along `axis`, the last position of `index` that names it; negative if
-/// none does.
-Term lastNaming(Term index, int64_t axis, int64_t size);
+/// For each j below `size`, the last position along `axis` at which `index` holds j. It is negative
+/// if there is none.
+Term lastOccurrence(Term index, int64_t axis, int64_t size);
 /// `base` with `values` written at `index`. The last write wins, and only it gets a gradient.
 Term overwrite(Term base, Term values, Term index, int64_t axis);
 /// The adjoint of `strided`: adds the elements into the `size` places that they came from.

@@ -99,17 +99,26 @@ Elements splitPairs(ArrayRef<Scalar> numbers) {
   return parts;
 }
 
-Shape without(ArrayRef<int64_t> items, ArrayRef<int64_t> axes) {
-  Shape kept;
+SmallVector<int64_t> without(ArrayRef<int64_t> items, ArrayRef<int64_t> axes) {
+  SmallVector<int64_t> kept;
   for (auto [axis, item] : llvm::enumerate(items))
     if (!llvm::is_contained(axes, int64_t(axis)))
       kept.push_back(item);
   return kept;
 }
 
+SmallVector<int64_t> picked(ArrayRef<int64_t> items, ArrayRef<int64_t> axes) {
+  return llvm::map_to_vector(axes, [&](int64_t axis) { return axis < 0 ? axis : items[axis]; });
+}
+
 int64_t positionOf(ArrayRef<int64_t> items, int64_t item) {
   const auto *found = llvm::find(items, item);
   return found == items.end() ? -1 : found - items.begin();
+}
+
+Axes positionsOf(ArrayRef<int64_t> items, ArrayRef<int64_t> wanted) {
+  return llvm::map_to_vector(
+      wanted, [&](int64_t item) { return item < 0 ? item : positionOf(items, item); });
 }
 
 Shape resized(ArrayRef<int64_t> shape, int64_t axis, int64_t size) {
@@ -125,8 +134,8 @@ Shape replaced(ArrayRef<int64_t> shape, int64_t axis, int64_t count, ArrayRef<in
   return result;
 }
 
-Shape denseStrides(ArrayRef<int64_t> shape, ArrayRef<int64_t> order) {
-  Shape strides(shape.size());
+Strides denseStrides(ArrayRef<int64_t> shape, ArrayRef<int64_t> order) {
+  Strides strides(shape.size());
   int64_t stride = 1;
   for (int64_t axis : llvm::reverse(order)) {
     strides[axis] = stride;
@@ -135,11 +144,11 @@ Shape denseStrides(ArrayRef<int64_t> shape, ArrayRef<int64_t> order) {
   return strides;
 }
 
-Shape layoutOrder(ArrayRef<int64_t> shape, ArrayRef<int64_t> strides) {
-  Shape order = allAxes(int64_t(shape.size()));
-  Shape places = llvm::filter_to_vector(
+Axes layoutOrder(ArrayRef<int64_t> shape, ArrayRef<int64_t> strides) {
+  Axes order = allAxes(int64_t(shape.size()));
+  Axes places = llvm::filter_to_vector(
       order, [&](int64_t axis) { return shape[axis] > 1 && strides[axis] != 0; });
-  Shape sorted = places;
+  Axes sorted = places;
   llvm::sort(sorted, [&](int64_t a, int64_t b) {
     return std::pair(std::abs(strides[b]), a) < std::pair(std::abs(strides[a]), b);
   });

@@ -10,12 +10,18 @@
 
 namespace mlir::ssm {
 
-/// Sizes, strides, or a list of axes.
+/// The size of each dimension.
 using Shape = SmallVector<int64_t>;
+/// The distance in elements between neighbours along each dimension.
+using Strides = SmallVector<int64_t>;
+/// Numbers of dimensions, such as a permutation or the labels of a product.
+using Axes = SmallVector<int64_t>;
 
 /// One element in the interpreter. Integers are exact up to 2^53.
 using Scalar = std::complex<double>;
 using Elements = std::vector<Scalar>;
+/// The row-major elements of each operand of an op.
+using Operands = ArrayRef<const Scalar *>;
 
 inline ArrayRef<int64_t> shapeOf(Value value) {
   return cast<ShapedType>(value.getType()).getShape();
@@ -50,22 +56,25 @@ Elements joinPairs(const Scalar *parts, int64_t count);
 Elements splitPairs(ArrayRef<Scalar> numbers);
 
 /// 0, 1, ..., count - 1.
-inline Shape allAxes(int64_t count) { return llvm::to_vector(llvm::seq<int64_t>(count)); }
+inline Axes allAxes(int64_t count) { return llvm::to_vector(llvm::seq<int64_t>(count)); }
 /// The items whose positions are not in `axes`.
-Shape without(ArrayRef<int64_t> items, ArrayRef<int64_t> axes);
+SmallVector<int64_t> without(ArrayRef<int64_t> items, ArrayRef<int64_t> axes);
+/// The items at the positions `axes`. An axis of -1 gives -1, so this also composes lists of axes.
+SmallVector<int64_t> picked(ArrayRef<int64_t> items, ArrayRef<int64_t> axes);
 /// The position of `item` among `items`, or -1.
 int64_t positionOf(ArrayRef<int64_t> items, int64_t item);
+Axes positionsOf(ArrayRef<int64_t> items, ArrayRef<int64_t> wanted);
 /// `shape` with one size replaced.
 Shape resized(ArrayRef<int64_t> shape, int64_t axis, int64_t size);
 /// `shape` with `count` sizes, from `axis` on, replaced by others.
 Shape replaced(ArrayRef<int64_t> shape, int64_t axis, int64_t count, ArrayRef<int64_t> sizes);
 
 /// Dense strides for dimensions laid out in `order`, the slowest first.
-Shape denseStrides(ArrayRef<int64_t> shape, ArrayRef<int64_t> order);
-inline Shape denseStrides(ArrayRef<int64_t> shape) {
+Strides denseStrides(ArrayRef<int64_t> shape, ArrayRef<int64_t> order);
+inline Strides denseStrides(ArrayRef<int64_t> shape) {
   return denseStrides(shape, allAxes(int64_t(shape.size())));
 }
-/// The order in which `strides` lay dimensions out. Those that do not move keep their place.
-Shape layoutOrder(ArrayRef<int64_t> shape, ArrayRef<int64_t> strides);
+/// The axes from largest stride to smallest. Those of size one or stride zero keep their place.
+Axes layoutOrder(ArrayRef<int64_t> shape, ArrayRef<int64_t> strides);
 
 } // namespace mlir::ssm

@@ -31,8 +31,8 @@ public:
   StageOp epilogue(const Group &group);
 
   /// An argument of a class made from `BufferArgumentOp`.
-  template <class Op, class... Strides>
-  Op argument(const Memory &memory, bool written, const Strides &...strides) {
+  template <class Op, class... Lists>
+  Op argument(const Memory &memory, bool written, const Lists &...strides) {
     OpBuilder detached(builder.getContext());
     return Op::create(detached, builder.getUnknownLoc(), memory.buffer, strides...,
                       memory.position.offset, written);
@@ -59,7 +59,7 @@ public:
   /// The launches that follow are skipped while this truth value is false. It may be null.
   Value condition;
   /// The transposed copies of each buffer so far, by their offset, sizes and strides in it.
-  DenseMap<Value, std::map<Shape, Value>> transposed;
+  DenseMap<Value, std::map<SmallVector<int64_t>, Value>> transposed;
 
 private:
   Value newBuffer(Location location, Type element, int64_t count);

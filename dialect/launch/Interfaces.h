@@ -41,7 +41,7 @@ struct Cluster {
   Operation *base = nullptr;           ///< The only producer that is not elementwise or a view.
 };
 
-SmallVector<Shape> rowMajorOnly(const Group &group);
+SmallVector<Axes> rowMajorOnly(const Group &group);
 
 /// What a launch's body must hold at one position. A count of -1 allows any.
 struct Slot {

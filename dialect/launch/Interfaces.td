@@ -14,7 +14,7 @@ def KernelLowering : Ssm_Interface<"KernelLowering"> {
     InterfaceMethod<[{
         The loop orders, slowest axis first, in which the kernel runs at full speed over the
         group's axes. Each ends in a different axis. The first is the default.
-      }], "::llvm::SmallVector<Shape>", "loopOrders",
+      }], "::llvm::SmallVector<Axes>", "loopOrders",
       (ins "const Group &":$group, "::ssmc::Target":$target), "", "return rowMajorOnly(group);">,
     InterfaceMethod<"Builds the launches that compute the op and the rest of its group.",
       "void", "lower", (ins "LaunchBuilder &":$launches, "const Group &":$group)>,

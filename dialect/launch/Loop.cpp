@@ -7,9 +7,9 @@ namespace mlir::ssm {
 namespace {
 
 void lowerReduction(LaunchBuilder &launches, const Group &group) {
-  Shape order = nonUnitAxes(group.space, *group.order);
-  Shape reduced = nonUnitAxes(group.space, order, group.reduced);
-  Shape kept =
+  Axes order = nonUnitAxes(group.space, *group.order);
+  Axes reduced = nonUnitAxes(group.space, order, group.reduced);
+  Axes kept =
       nonUnitAxes(group.space, order, without(allAxes(int64_t(group.space.size())), reduced));
   bool rows = order.empty() || llvm::is_contained(reduced, order.back());
 
@@ -20,7 +20,7 @@ void lowerReduction(LaunchBuilder &launches, const Group &group) {
     std::swap(stages.front(), stages.back());
   }
 
-  Shape run = popCollapsible(rows ? reduced : kept, group.space, stridesOf(stages));
+  Axes run = popCollapsible(rows ? reduced : kept, group.space, stridesOf(stages));
   Coordinates coordinates{kept, reduced, run};
   Type element = elementOf(finish.getBody()->getArgument(0));
   SmallVector<Operation *> arguments;
@@ -35,10 +35,10 @@ void lowerReduction(LaunchBuilder &launches, const Group &group) {
 
 } // namespace
 
-SmallVector<Shape> plainLoopOrders(const Group &group) {
-  Shape natural = allAxes(int64_t(group.space.size()));
+SmallVector<Axes> plainLoopOrders(const Group &group) {
+  Axes natural = allAxes(int64_t(group.space.size()));
   // Only reduce_rows can pass over its elements more than once, and it runs along the reduced axes.
-  Shape inners = nonUnitAxes(group.space, group.phases > 1 ? group.reduced : natural);
+  Axes inners = nonUnitAxes(group.space, group.phases > 1 ? group.reduced : natural);
   if (inners.empty())
     return {natural};
   std::reverse(inners.begin(), inners.end());

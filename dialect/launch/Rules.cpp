@@ -64,7 +64,7 @@ LogicalResult verifyLaunch(Operation *launch, ArrayRef<Slot> slots) {
 }
 
 ParseResult parseFields(OpAsmParser &parser, DenseI64ArrayAttr &fields, StringRef names) {
-  Shape numbers;
+  SmallVector<int64_t> numbers;
   for (StringRef name : llvm::split(names, ' '))
     if ((numbers.empty() ? parser.parseLParen() : parser.parseComma()) ||
         parser.parseKeyword(name) || parser.parseEqual() ||

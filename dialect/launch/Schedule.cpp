@@ -14,10 +14,10 @@ KernelLowering anchorOf(Value member) {
 Group readGroup(GroupOp op) {
   Group group{.condition = op.getCondition(),
               .space = Shape(op.getSpace()),
-              .reduced = Shape(op.getReduced().value_or(ArrayRef<int64_t>())),
+              .reduced = Axes(op.getReduced().value_or(ArrayRef<int64_t>())),
               .phases = unsigned(op.getPhases())};
   if (std::optional<ArrayRef<int64_t>> order = op.getOrder())
-    group.order = Shape(*order);
+    group.order = Axes(*order);
   for (MemberOp member : op.getOps<MemberOp>())
     group.members[member.getValue()] = {
         member.getIndex(), member.getOperandIndex().value_or(AffineMap()),
@@ -55,7 +55,7 @@ Schedule::Schedule(func::FuncOp function) : function(function) {
   if (!schedule)
     return;
   for (LayoutOp layout : schedule.getOps<LayoutOp>())
-    strides[layout.getValue()] = Shape(layout.getStrides());
+    strides[layout.getValue()] = Strides(layout.getStrides());
   for (GroupOp op : schedule.getOps<GroupOp>())
     for (const auto &[value, member] : groups.emplace_back(readGroup(op)).members)
       roots.insert(value);
@@ -104,7 +104,7 @@ bool hasLayouts(func::FuncOp function) {
          llvm::all_of(schedule.getOps<GroupOp>(), [](GroupOp op) { return op.getOrderAttr(); });
 }
 
-SmallVector<Shape> rowMajorOnly(const Group &group) {
+SmallVector<Axes> rowMajorOnly(const Group &group) {
   return {allAxes(int64_t(group.space.size()))};
 }
 
@@ -123,7 +123,7 @@ LogicalResult LayoutOp::verify() {
 }
 
 LogicalResult GroupOp::verify() {
-  Shape axes = allAxes(int64_t(getSpace().size()));
+  Axes axes = allAxes(int64_t(getSpace().size()));
   if (getBody()->empty() || !llvm::all_of(*getBody(), llvm::IsaPred<MemberOp>))
     return emitOpError("must hold one or more members, and nothing else");
   if (!llvm::all_of(getReduced().value_or(axes),

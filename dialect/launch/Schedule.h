@@ -26,9 +26,9 @@ struct Group {
   KernelLowering anchor;
   Value condition; ///< If there is one, the group is skipped while this truth value is false.
   Shape space;     ///< The extents of the loops.
-  Shape reduced;   ///< The axes that all of the group's reductions combine.
-  std::optional<Shape> order; ///< The axes from the outermost loop in, once layout has run.
-  unsigned phases = 1;        ///< How many times the kernel passes over each row.
+  Axes reduced;    ///< The axes that all of the group's reductions combine.
+  std::optional<Axes> order; ///< The axes from the outermost loop in, once layout has run.
+  unsigned phases = 1;       ///< How many times the kernel passes over each row.
   llvm::MapVector<Value, Member> members;
 
   FusionRules rules() const {
@@ -57,7 +57,7 @@ struct Schedule {
   func::FuncOp function;
   std::vector<Group> groups; ///< Each comes after all that it reads.
   FusionRoots roots;
-  DenseMap<Value, Shape> strides;
+  DenseMap<Value, Strides> strides;
 
 private:
   DenseMap<Value, OpOperand *> concatUses;
@@ -69,7 +69,7 @@ ScheduleOp scheduleOf(func::FuncOp function);
 bool hasLayouts(func::FuncOp function);
 
 /// As the methods of KernelLowering, for a group with no anchor.
-SmallVector<Shape> plainLoopOrders(const Group &group);
+SmallVector<Axes> plainLoopOrders(const Group &group);
 void lowerPlainLoop(LaunchBuilder &launches, const Group &group);
 
 } // namespace mlir::ssm

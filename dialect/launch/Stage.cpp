@@ -5,7 +5,7 @@ namespace mlir::ssm {
 StageOp createStage(Location location, StringRef role, ArrayRef<int64_t> sizes) {
   OpBuilder builder(location.getContext());
   auto stage =
-      StageOp::create(builder, location, role, sizes, Shape(sizes.size()), 2, CombineAttr());
+      StageOp::create(builder, location, role, sizes, Axes(sizes.size()), 2, CombineAttr());
   OpBuilder body = OpBuilder::atBlockEnd(&stage.getWork().emplaceBlock());
   YieldOp::create(body, location, ValueRange());
   return stage;
@@ -31,23 +31,23 @@ void appendStore(StageOp stage, Location location, Value value, const Memory &to
   StoreOp::create(builder, location, value, to.buffer, to.position.strides, to.position.offset);
 }
 
-SmallVector<Shape> stridesOf(ArrayRef<StageOp> stages) {
-  SmallVector<Shape> strides;
+SmallVector<Strides> stridesOf(ArrayRef<StageOp> stages) {
+  SmallVector<Strides> strides;
   for (StageOp stage : stages)
     for (Access access : stage.getOps<Access>())
       strides.emplace_back(access.getStrides());
   return strides;
 }
 
-Shape nonUnitAxes(ArrayRef<int64_t> sizes, ArrayRef<int64_t> order,
-                  std::optional<ArrayRef<int64_t>> among) {
+Axes nonUnitAxes(ArrayRef<int64_t> sizes, ArrayRef<int64_t> order,
+                 std::optional<ArrayRef<int64_t>> among) {
   return llvm::filter_to_vector(order, [&](int64_t axis) {
     return sizes[axis] > 1 && (!among || llvm::is_contained(*among, axis));
   });
 }
 
-Shape endingIn(ArrayRef<int64_t> order, int64_t axis) {
-  Shape moved(order);
+Axes endingIn(ArrayRef<int64_t> order, int64_t axis) {
+  Axes moved(order);
   llvm::erase(moved, axis);
   moved.push_back(axis);
   return moved;
@@ -79,9 +79,9 @@ int64_t countTouched(ArrayRef<int64_t> sizes, ArrayRef<int64_t> strides) {
   return count;
 }
 
-Shape popCollapsible(Shape &axes, ArrayRef<int64_t> sizes, ArrayRef<Shape> accesses) {
-  Shape taken;
-  auto continues = [&](const Shape &strides) {
+Axes popCollapsible(Axes &axes, ArrayRef<int64_t> sizes, ArrayRef<Strides> accesses) {
+  Axes taken;
+  auto continues = [&](const Strides &strides) {
     return strides[axes.back()] == strides[taken.front()] * sizes[taken.front()];
   };
   while (!axes.empty() && (taken.empty() || llvm::all_of(accesses, continues)))
@@ -90,11 +90,12 @@ Shape popCollapsible(Shape &axes, ArrayRef<int64_t> sizes, ArrayRef<Shape> acces
 }
 
 StageOp assignCoordinates(StageOp stage, const Coordinates &coordinates, int64_t inner) {
-  SmallVector<Shape> accesses = stridesOf(stage);
-  Shape sizes, owners, lastAxes;
+  SmallVector<Strides> accesses = stridesOf(stage);
+  Shape sizes;
+  Axes owners, lastAxes;
   for (int64_t coordinate : {2, 1, 0})
-    for (Shape left = nonUnitAxes(stage.getSizes(), coordinates[coordinate]); !left.empty();) {
-      Shape joined = popCollapsible(left, stage.getSizes(), accesses);
+    for (Axes left = nonUnitAxes(stage.getSizes(), coordinates[coordinate]); !left.empty();) {
+      Axes joined = popCollapsible(left, stage.getSizes(), accesses);
       sizes.insert(sizes.begin(), extentOf(stage.getSizes(), joined));
       owners.insert(owners.begin(), coordinate);
       lastAxes.insert(lastAxes.begin(), joined.back());
@@ -110,7 +111,7 @@ StageOp assignCoordinates(StageOp stage, const Coordinates &coordinates, int64_t
 
 StageOp assignRowCoordinates(StageOp stage) {
   auto last = int64_t(stage.getSizes().size()) - 1;
-  return assignCoordinates(stage, {Shape(), allAxes(last), {last}});
+  return assignCoordinates(stage, {Axes(), allAxes(last), {last}});
 }
 
 } // namespace mlir::ssm

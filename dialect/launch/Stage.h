@@ -14,11 +14,12 @@ struct Memory {
 
 /// The memory that a load or a store goes through.
 inline Memory accessedBy(Access access) {
-  return {access->getOperands().back(), {int64_t(access.getOffset()), Shape(access.getStrides())}};
+  return {access->getOperands().back(),
+          {int64_t(access.getOffset()), Strides(access.getStrides())}};
 }
 
 /// The axes that make up each of a template's three coordinates, the most significant first.
-using Coordinates = std::array<Shape, 3>;
+using Coordinates = std::array<Axes, 3>;
 
 /// An empty stage that belongs to no launch yet.
 StageOp createStage(Location location, StringRef role, ArrayRef<int64_t> sizes);
@@ -30,13 +31,13 @@ Value appendLoad(StageOp stage, Location location, const Memory &from);
 void appendStore(StageOp stage, Location location, Value value, const Memory &to);
 
 /// The strides of every access of `stages`.
-SmallVector<Shape> stridesOf(ArrayRef<StageOp> stages);
+SmallVector<Strides> stridesOf(ArrayRef<StageOp> stages);
 
 /// The axes of `order` that are longer than one and, if `among` is given, are in it.
-Shape nonUnitAxes(ArrayRef<int64_t> sizes, ArrayRef<int64_t> order,
-                  std::optional<ArrayRef<int64_t>> among = std::nullopt);
+Axes nonUnitAxes(ArrayRef<int64_t> sizes, ArrayRef<int64_t> order,
+                 std::optional<ArrayRef<int64_t>> among = std::nullopt);
 /// `order`, with `axis` moved to its end.
-Shape endingIn(ArrayRef<int64_t> order, int64_t axis);
+Axes endingIn(ArrayRef<int64_t> order, int64_t axis);
 int64_t extentOf(ArrayRef<int64_t> sizes, ArrayRef<int64_t> axes);
 ssmc::Extents extentsOf(ArrayRef<int64_t> sizes, const Coordinates &coordinates);
 
@@ -46,7 +47,7 @@ int64_t fastestAxis(ArrayRef<int64_t> sizes, ArrayRef<int64_t> strides);
 int64_t countTouched(ArrayRef<int64_t> sizes, ArrayRef<int64_t> strides);
 
 /// Removes and returns the longest suffix of `axes` that every access can treat as a single axis.
-Shape popCollapsible(Shape &axes, ArrayRef<int64_t> sizes, ArrayRef<Shape> accesses);
+Axes popCollapsible(Axes &axes, ArrayRef<int64_t> sizes, ArrayRef<Strides> accesses);
 
 /// Merges the axes of each coordinate where it can, and drops those of size one. Returns `stage`.
 StageOp assignCoordinates(StageOp stage, const Coordinates &coordinates, int64_t inner = 2);

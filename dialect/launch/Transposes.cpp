@@ -55,7 +55,8 @@ StageOp loadingStage(Location location, StringRef role, const Memory &from,
 /// A buffer is written only once, so an earlier copy can be reused if it was unconditional.
 Memory transposedCopy(LaunchBuilder &launches, Location location, const Memory &original,
                       ArrayRef<int64_t> sizes, ArrayRef<int64_t> order) {
-  Shape moving = nonUnitAxes(sizes, order), key{original.position.offset};
+  Axes moving = nonUnitAxes(sizes, order);
+  SmallVector<int64_t> key{original.position.offset};
   for (int64_t axis : moving)
     key.append({sizes[axis], original.position.strides[axis]});
   Value &known = launches.transposed[original.buffer][key];
@@ -145,7 +146,8 @@ Memory copyInOrder(LaunchBuilder &launches, Location location, const Memory &fro
 void launchMap(LaunchBuilder &launches, StageOp body, ArrayRef<int64_t> order) {
   if (succeeded(launchAsTranspose(launches, body)))
     return;
-  Shape sizes(body.getSizes()), left = nonUnitAxes(sizes, order);
+  Shape sizes(body.getSizes());
+  Axes left = nonUnitAxes(sizes, order);
   alignAccesses(launches, body, left);
   Coordinates coordinates;
   for (int coordinate : {2, 1})

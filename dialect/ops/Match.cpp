@@ -4,8 +4,7 @@ namespace mlir::ssm {
 
 Embedded::Embedded(Value start, ArrayRef<int64_t> startAxes) : value(start), axes(startAxes) {
   while (auto arrange = as<ArrangeOp>()) {
-    axes = llvm::map_to_vector(arrange.getAxes(),
-                               [&](int64_t axis) { return axis < 0 ? axis : axes[axis]; });
+    axes = picked(axes, arrange.getAxes());
     value = arrange.getSource();
   }
   for (auto [axis, size] : llvm::zip_equal(axes, shapeOf(value)))
@@ -16,10 +15,7 @@ Embedded::Embedded(Value start, ArrayRef<int64_t> startAxes) : value(start), axe
 Term Embedded::arranged(OpSite site, ArrayRef<int64_t> from, ArrayRef<int64_t> shape) const {
   if (auto constant = as<ConstantOp>())
     return site.remake(constant, {}, shape, elementOf(value));
-  Shape onto = llvm::map_to_vector(axes, [&](int64_t axis) -> int64_t {
-    return axis < 0 ? axis : llvm::find(from, axis) - from.begin();
-  });
-  return site(value).arrange(onto, shape);
+  return site(value).arrange(positionsOf(from, axes), shape);
 }
 
 SmallVector<Embedded> factorsOf(const Embedded &product) {
@@ -49,11 +45,7 @@ std::optional<SumOfProducts> SumOfProducts::of(Operation *op) {
   return SumOfProducts{op, factors, product.labelSizes(), rankOf(product)};
 }
 
-Shape SumOfProducts::sizesOf(ArrayRef<int64_t> axes) const {
-  return llvm::map_to_vector(axes, [&](int64_t axis) { return space[axis]; });
-}
-
-Shape SumOfProducts::resultAxes(ArrayRef<int64_t> axes) const {
+Axes SumOfProducts::resultAxes(ArrayRef<int64_t> axes) const {
   return llvm::map_to_vector(axes, [&](int64_t axis) { return axis - (summed < axis); });
 }
 

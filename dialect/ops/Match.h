@@ -1,4 +1,4 @@
-// What the raising patterns share: seeing a value through the arranges around it.
+// Helpers for raising patterns, which must match a value however it was permuted or broadcast.
 #pragma once
 
 #include "dialect/Ops.h"
@@ -6,8 +6,8 @@
 
 namespace mlir::ssm {
 
-/// A value within some larger index space: its dimension `i` runs along axis `axes[i]` of the
-/// space, or if that is -1, has size one or is a constant's. It repeats along the other axes.
+/// A value, seen within a larger index space. Its dimension `i` runs along axis `axes[i]` of that
+/// space. An entry is -1 if the value does not vary along that dimension.
 struct Embedded {
   Embedded(Value value, ArrayRef<int64_t> axes);
   /// In the space of its own dimensions.
@@ -29,13 +29,13 @@ struct Embedded {
   bool operator==(const Embedded &) const = default;
 
   Value value; ///< Never the result of an arrange.
-  Shape axes;
+  Axes axes;
 };
 
 /// The leaves of a tree of multiplications.
 SmallVector<Embedded> factorsOf(const Embedded &product);
 
-/// The place of `op` in the user's source, for the op called `name` that it is raised to.
+/// The location of `op`, with `name` as the op's name. Reports then show the op that replaces it.
 Location raisedLocation(Operation *op, StringRef name);
 
 inline bool anyVariesAlong(ArrayRef<Embedded> values, int64_t axis) {
@@ -49,12 +49,12 @@ struct SumOfProducts {
   Shape space;
   int64_t summed;
 
-  /// Of a sum or a product of tensors, in full precision and over one axis.
+  /// Matches an `ssm.sum` or `ssm.contract` over one axis, unless it is in half precision.
   static std::optional<SumOfProducts> of(Operation *op);
 
-  Shape sizesOf(ArrayRef<int64_t> axes) const;
+  Shape sizesOf(ArrayRef<int64_t> axes) const { return picked(space, axes); }
   /// The axes of the result that are these of the space.
-  Shape resultAxes(ArrayRef<int64_t> axes) const;
+  Axes resultAxes(ArrayRef<int64_t> axes) const;
 };
 
 } // namespace mlir::ssm

@@ -12,7 +12,7 @@ Term binary(const Operand &a, const Operand &b) {
 
 template <class Op>
 Term reduce(Term x, ArrayRef<int64_t> axes) {
-  Shape moving = llvm::filter_to_vector(allAxes(x.rank()), [&](int64_t axis) {
+  Axes moving = llvm::filter_to_vector(allAxes(x.rank()), [&](int64_t axis) {
     return llvm::is_contained(axes, axis) && x.size(axis) > 1;
   });
   Term result = x;
@@ -77,7 +77,7 @@ Term Term::to(Type target) const {
 }
 
 Term Term::arrange(ArrayRef<int64_t> axes, ArrayRef<int64_t> target) const {
-  Shape normal(axes);
+  Axes normal(axes);
   bool same = target == shape();
   for (int64_t axis : allAxes(rank())) {
     if (size(axis) == 1)
@@ -97,16 +97,11 @@ Term Term::spread(ArrayRef<int64_t> axes, ArrayRef<int64_t> target) const {
 }
 
 Term Term::permute(ArrayRef<int64_t> order) const {
-  Shape axes(rank()), target;
-  for (auto [place, axis] : llvm::enumerate(order)) {
-    axes[axis] = int64_t(place);
-    target.push_back(size(axis));
-  }
-  return arrange(axes, target);
+  return arrange(positionsOf(order, allAxes(rank())), picked(shape(), order));
 }
 
 Term Term::moveAxis(int64_t from, int64_t to) const {
-  Shape order = without(allAxes(rank()), from);
+  Axes order = without(allAxes(rank()), from);
   order.insert(order.begin() + to, from);
   return permute(order);
 }
@@ -116,10 +111,10 @@ Term Term::reshape(ArrayRef<int64_t> target) const {
     return llvm::filter_to_vector(allAxes(int64_t(sizes.size())),
                                   [&](int64_t axis) { return sizes[axis] != 1; });
   };
-  Shape from = moving(shape()), onto = moving(target);
+  Axes from = moving(shape()), onto = moving(target);
   if (!llvm::equal(from, onto, [&](int64_t a, int64_t b) { return size(a) == target[b]; }))
     return site.make<ReshapeOp>(target, element(), *this);
-  Shape axes(rank(), -1);
+  Axes axes(rank(), -1);
   for (auto [a, b] : llvm::zip_equal(from, onto))
     axes[a] = b;
   return arrange(axes, target);
@@ -247,19 +242,19 @@ Term contract(Term a, ArrayRef<int64_t> aLabels, Term b, ArrayRef<int64_t> bLabe
   auto rank = int64_t(shape.size());
   Type element = accumulatorType(a.element());
   std::array<Term, 2> terms{a, b};
-  std::array<Shape, 2> labels;
+  std::array<Axes, 2> labels;
   for (auto [term, kept, given] : llvm::zip_equal(terms, labels, std::array{aLabels, bLabels})) {
-    Shape units =
+    Axes units =
         llvm::filter_to_vector(allAxes(term.rank()), [&](int64_t i) { return term.size(i) == 1; });
     kept = without(given, units);
     term = term.reshape(without(term.shape(), units));
   }
   for (int side : {0, 1}) {
-    Shape lonely = llvm::filter_to_vector(allAxes(terms[side].rank()), [&](int64_t i) {
+    Axes unshared = llvm::filter_to_vector(allAxes(terms[side].rank()), [&](int64_t i) {
       return labels[side][i] >= rank && !llvm::is_contained(labels[1 - side], labels[side][i]);
     });
-    terms[side] = terms[side].sum(lonely);
-    labels[side] = without(labels[side], lonely);
+    terms[side] = terms[side].sum(unshared);
+    labels[side] = without(labels[side], unshared);
   }
 
   // Renumber the labels that are left from zero, keeping their order.
@@ -267,7 +262,7 @@ Term contract(Term a, ArrayRef<int64_t> aLabels, Term b, ArrayRef<int64_t> bLabe
   for (int side : {0, 1})
     for (auto [label, size] : llvm::zip_equal(labels[side], terms[side].shape()))
       sizes[label] = size;
-  Shape used = llvm::to_vector(llvm::make_first_range(sizes));
+  Axes used = llvm::to_vector(llvm::make_first_range(sizes));
   Shape space = llvm::to_vector(llvm::make_second_range(sizes));
   for (int64_t &label : llvm::concat<int64_t>(labels[0], labels[1]))
     label = llvm::find(used, label) - used.begin();
@@ -290,7 +285,9 @@ Term contract(Term a, ArrayRef<int64_t> aLabels, Term b, ArrayRef<int64_t> bLabe
 Term branch(Term holds, Term outer) {
   return apply<BranchOp>(outer ? outer : holds.like(1), holds);
 }
-Term onlyIf(Term open, Term x, Operand fill) { return select(open.broadcast(x.shape()), x, fill); }
+Term onlyIf(Term taken, Term x, Operand fill) {
+  return select(taken.broadcast(x.shape()), x, fill);
+}
 
 std::optional<Scalar> constantOf(Value value) {
   while (auto view = value.getDefiningOp<Reindexing>())

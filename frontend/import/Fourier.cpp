@@ -13,9 +13,9 @@ APFloat scaleOf(const Node &n, int64_t size) {
 }
 
 /// The operand in at least single precision, and the axes to transform.
-std::pair<Term, Shape> operandOf(const Node &n, bool complex) {
+std::pair<Term, Axes> operandOf(const Node &n, bool complex) {
   Term x = n.tensor();
-  Shape axes = n.axes("dim", x.rank());
+  Axes axes = n.axes("dim", x.rank());
   n.require(!axes.empty() && isInexact(x.element()) && isComplex(x) == complex,
             complex ? "an axis of a complex tensor" : "an axis of a real tensor");
   return {x.to(accumulatorType(x.element())), axes};

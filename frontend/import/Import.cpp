@@ -17,7 +17,7 @@ const Lowerings &lowerings() {
   static const Lowerings table = [] {
     Lowerings all;
     for (auto add : {addCreation, addFourier, addIndexed, addMlstm, addOrdered, addPointwise,
-                     addProducts, addReductions, addSteering, addStrided, addViews, addWindows})
+                     addProducts, addReductions, addControl, addStrided, addViews, addWindows})
       add(all);
     return all;
   }();
@@ -41,8 +41,8 @@ Port portOf(Role role, StringRef name, const Recorded &value) {
   return port;
 }
 
-/// The `out=` arguments of an op with several results have no fixed names, so a result's memory
-/// tells which is its own. Empty if the result is in new memory.
+/// Finds the `out=` argument that receives `result` by comparing their memory, since such arguments
+/// have no fixed names. Empty if the result is in new memory.
 StringRef argumentHolding(const Node &node, const Recorded &result) {
   for (StringRef key : node.json["args"].keys())
     if (node.arg(key).has("tensor"))

@@ -68,7 +68,7 @@ Results embedding(const Node &n) {
 /// NumPy's indexing by several tensors, as one vector of positions along one joined axis.
 struct Advanced {
   Advanced(const Node &n, Term x) {
-    Shape axes;
+    Axes axes;
     SmallVector<Term> indices;
     for (std::vector<Json> given = n.arg("indices").items();
          auto [i, reference] : llvm::enumerate(given))
@@ -99,7 +99,8 @@ struct Advanced {
   }
 
   Term positions;
-  Shape shape, order;
+  Shape shape;
+  Axes order;
   int64_t axis, count;
 };
 
@@ -113,8 +114,8 @@ Term put(Term base, Term positions, Term values, int64_t axis) {
   return base.site.infer<PutOp>(base, positions, values, uint64_t(axis));
 }
 
-/// `base`, with slices of `values` added at `positions`. Where they are few, the other slices are
-/// left alone: each sum is made beside the last of its terms, and put in place.
+/// Adds slices of `values` to `base` at `positions`. If they are few, it sums the slices that share
+/// a position and writes only those, so that the rest of `base` is not touched.
 Term accumulate(Term base, Term positions, Term values, int64_t axis) {
   int64_t count = positions.size(0), size = base.size(axis);
   if (2 * count > size)
@@ -138,9 +139,9 @@ Results indexPut(const Node &n) {
       (n.arg("accumulate").flag() ? accumulate : put)(base, at.positions, values, at.axis), x);
 }
 
-/// The product of the terms that each place gets. A sum of logarithms gives that of those which are
-/// not zero; the zeros are multiplied out up to the second order, which is all that two derivatives
-/// can see of them.
+/// The product of the terms that are scattered to each place. Nonzero terms are multiplied as a sum
+/// of logarithms. One or two zeros are multiplied exactly, so that first and second derivatives are
+/// right.
 Term scatterProduct(const Node &n, Term terms, function_ref<Term(Term)> total) {
   if (!isa<FloatType>(terms.element()))
     n.refuse("as a product of this dtype", "convert the operands to float64");
@@ -159,7 +160,7 @@ Term reduceInto(const Node &n, Term x, Term index, Term values, int64_t axis, St
     return x + scatter(values, index, axis, size);
   Term own = x.site.iota(x.shape(), axis);
   if (n.has("include_self") && !n.arg("include_self").flag())
-    own = select(lastNaming(index, axis, size) < 0, own, -1);
+    own = select(lastOccurrence(index, axis, size) < 0, own, -1);
   index = concat({own, index}, axis);
   Term terms = concat({x, values}, axis);
   auto total = [&](Term each) { return scatter(each, index, axis, size); };
@@ -176,14 +177,15 @@ Term reduceInto(const Node &n, Term x, Term index, Term values, int64_t axis, St
                                 : apply<QuotientOp>(select(sum < 0, sum - count + 1, sum), count);
 }
 
-/// Whether an op writes so few of its target's elements, in place, that it pays to list them.
+/// Whether an in-place op writes so few elements that a put is cheaper than rewriting its whole
+/// target.
 bool writesFew(const Node &n, Term target, Term values) {
   constexpr int64_t elementsPerWrite = 256;
   return n.inPlace && countOf(values) * elementsPerWrite <= countOf(target);
 }
 
-/// As `reduceInto`, for a vector of positions, but it leaves the other slices of `x` alone. Each
-/// result is made beside the last of its terms, and put in place.
+/// As `reduceInto`, for a vector of positions, but it reads and writes only the slices at those
+/// positions.
 Term reduceFew(const Node &n, Term x, Term positions, Term values, int64_t axis, StringRef how) {
   Term last = lastRepeat(positions, x.size(axis)).arrange(axis, values.shape());
   return put(x, positions, reduceInto(n, gather(x, positions, axis), last, values, axis, how),
@@ -193,7 +195,7 @@ Term reduceFew(const Node &n, Term x, Term positions, Term values, int64_t axis,
 /// The row-major place in `x` of each element that `index` names along `axis`.
 Term placesOf(Term index, Term x, int64_t axis) {
   Term places = index.like(0);
-  for (Shape strides = denseStrides(x.shape()); int64_t own : allAxes(x.rank()))
+  for (Strides strides = denseStrides(x.shape()); int64_t own : allAxes(x.rank()))
     places = places + (own == axis ? index : index.site.iota(index.shape(), own)) *
                           index.likeRuntime(double(strides[own]));
   return flat(places);
@@ -247,7 +249,7 @@ Results writeSlices(const Node &n) {
 Results nonzeroStatic(const Node &n) {
   Term x = n.tensorOfRank("self", 1), set = flat(x.to(n.site.builder->getI1Type()));
   Term ranks = select(set, cumulativeSum(set.to(n.site.builder->getI64Type()), 0) - 1, -1);
-  Term places = lastNaming(ranks, 0, n.bounded(n.arg("size").integer()));
+  Term places = lastOccurrence(ranks, 0, n.bounded(n.arg("size").integer()));
   SmallVector<Term> coordinates;
   for (int64_t axis : allAxes(x.rank())) {
     Term before =

@@ -72,7 +72,7 @@ int64_t Json::integer() const {
   return value->get<int64_t>();
 }
 
-Shape Json::integers() const {
+SmallVector<int64_t> Json::integers() const {
   return llvm::map_to_vector(items(), [](const Json &item) { return item.integer(); });
 }
 

@@ -32,7 +32,7 @@ public:
   StringRef text() const;
   bool flag() const;
   int64_t integer() const;
-  Shape integers() const;
+  SmallVector<int64_t> integers() const;
   /// A bool, a number, or the format's spelling of a complex or non-finite one.
   Scalar number() const;
 

@@ -175,11 +175,11 @@ int64_t Node::axis(int64_t axis, int64_t rank) const {
   return axis < 0 ? axis + rank : axis;
 }
 
-Shape Node::axes(StringRef key, int64_t rank) const {
-  Shape all;
+Axes Node::axes(StringRef key, int64_t rank) const {
+  Axes all;
   if (rank == 0) // PyTorch lets axis 0 of a scalar stand for nothing.
     return all;
-  for (int64_t given : arg(key).isList() ? arg(key).integers() : Shape{arg(key).integer()}) {
+  for (int64_t given : arg(key).isList() ? arg(key).integers() : Axes{arg(key).integer()}) {
     require(!llvm::is_contained(all, axis(given, rank)), "distinct axes");
     all.push_back(axis(given, rank));
   }

@@ -22,7 +22,8 @@ enum class CheckKind : uint8_t { Assertion, Guard, Bounds };
 /// An entry of the graph's `values`.
 struct Recorded {
   Type element;
-  Shape shape, strides;
+  Shape shape;
+  Strides strides;
   int64_t offset, storage;
 
   static Recorded parse(const Json &json, MLIRContext *context);
@@ -60,7 +61,8 @@ public:
 
   /// Whether this refers to a tensor with no elements, which has no term.
   bool isEmpty(const Json &reference) const;
-  /// The tensor as the model holds it; `tensor` also honours `no_grad`.
+  /// `held` gives the tensor itself, as views and writes need it. `tensor` detaches it under
+  /// `no_grad`.
   Term held(const Json &reference) const;
   Term tensor(const Json &reference) const;
   Term tensor(StringRef key = "self") const { return tensor(arg(key)); }
@@ -82,7 +84,7 @@ public:
   int64_t axis(int64_t axis, int64_t rank) const;
   int64_t axis(StringRef key, int64_t rank) const { return axis(arg(key).integer(), rank); }
   /// One axis or a list of them, in the order given.
-  Shape axes(StringRef key, int64_t rank) const;
+  Axes axes(StringRef key, int64_t rank) const;
 
   Term broadcast(Term x, ArrayRef<int64_t> shape) const;
   Term reshape(Term x, ArrayRef<int64_t> shape) const;
@@ -128,7 +130,7 @@ void addOrdered(Lowerings &table);
 void addPointwise(Lowerings &table);
 void addProducts(Lowerings &table);
 void addReductions(Lowerings &table);
-void addSteering(Lowerings &table);
+void addControl(Lowerings &table);
 void addStrided(Lowerings &table);
 void addViews(Lowerings &table);
 void addWindows(Lowerings &table);

@@ -58,7 +58,7 @@ Term truncatedRemainder(Term a, Term b) {
   return isInexact(a.element()) ? apply<FmodOp>(a, b) : a - apply<QuotientOp>(a, b) * b;
 }
 
-/// Whether truncated division rounded up, which is when its remainder opposes the divisor.
+/// Whether truncated division rounded up, which it did if the remainder and divisor differ in sign.
 Term roundedUp(Term rest, Term b) { return ~equal(rest, 0) & ~equal(rest < 0, b < 0); }
 
 Term floorDivide(Term a, Term b) {
@@ -188,7 +188,8 @@ Term gelu(const Node &n, Term x) {
   return 0.5 * x * (1 + tanh(std::sqrt(2 / llvm::numbers::pi) * (x + 0.044715 * x * x * x)));
 }
 
-/// log(1 + e^x). Zero belongs to one side, so that all derivatives are right there too.
+/// log(1 + e^x). It uses selects rather than abs and max, whose subgradients would be wrong at
+/// zero.
 Term softplus(Term x) {
   Term positive = x > 0;
   return select(positive, x, 0) + log1p(exp(select(positive, -x, x)));

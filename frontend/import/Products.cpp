@@ -35,7 +35,7 @@ Term accumulate(const Node &n, Term product) {
 
 void addProducts(Lowerings &table) {
   table["aten.dot"] = {
-      [](const Node &n) -> Results { return product(n, "self", Shape{0}, "tensor", Shape{0}); }};
+      [](const Node &n) -> Results { return product(n, "self", Axes{0}, "tensor", Axes{0}); }};
   table["aten.mv"] = {
       [](const Node &n) -> Results { return product(n, "self", {0, 1}, "vec", 1); }};
   table["aten.mm"] = {

@@ -7,14 +7,14 @@ namespace mlir::ssm::importer {
 namespace {
 
 /// The axes that `dim` names, in ascending order; all of them if it is absent or empty.
-Shape reducedAxes(const Node &n, Term x) {
-  Shape axes = n.has("dim") ? n.axes("dim", x.rank()) : Shape();
+Axes reducedAxes(const Node &n, Term x) {
+  Axes axes = n.has("dim") ? n.axes("dim", x.rank()) : Axes();
   llvm::sort(axes);
   return axes.empty() ? allAxes(x.rank()) : axes;
 }
 
 double countAlong(Term x, ArrayRef<int64_t> axes) {
-  return double(countOf(llvm::map_to_vector(axes, [&](int64_t axis) { return x.size(axis); })));
+  return double(countOf(picked(x.shape(), axes)));
 }
 
 Term mean(Term x, ArrayRef<int64_t> axes) {
@@ -54,12 +54,12 @@ Term scaleFor(Term size) {
   return select(size > 0x1p30, down, select(size < 0x1p-30, up, 1));
 }
 
-/// Eager finds these in float64. Exact scaling gives the same range in float32, in which they share
-/// a launch with the rest of a norm.
+/// Eager computes a variance in float64. Scaling by a power of two avoids overflow in float32 too,
+/// and float32 lets it share a launch with the rest of a norm.
 template <bool Root, bool WithMean>
 Results variance(const Node &n) {
   Term x = widened(n.tensor());
-  Shape axes = reducedAxes(n, x);
+  Axes axes = reducedAxes(n, x);
   auto spread = [&](Term each) { return each.to(x.element()).spread(axes, x.shape()); };
   auto unbiased = [&](Term biased) {
     return corrected(biased, countAlong(x, axes), n.has("correction") ? n.real("correction") : 1);
@@ -74,11 +74,12 @@ Results variance(const Node &n) {
           ? scaleFor(abs(detach(x)).sum(axes) * real(centre).likeRuntime(1 / countAlong(x, axes)))
           : real(centre).like(1);
   Term centred = x - spread(centre), scaled = centred * spread(scale);
-  // What is left of the mean is its rounding error, which counts where the values lie close.
+  // The mean of the centred values is the first mean's rounding error, which matters if the values
+  // are close.
   Term excess = squaredMagnitude(mean(scaled, axes));
   Term square = mean(squaredMagnitude(scaled), axes);
   square = unbiased(select(square < INFINITY, square - detach(minimum(excess, square)), square));
-  // The scale's square could take a variance's cotangent out of range.
+  // The gradient bypasses the scaling, because the scale's square could make a cotangent overflow.
   Results results{Root ? safeRoot(square, 2) / scale
                        : apply<GraftOp>(square / scale / scale,
                                         unbiased(mean(squaredMagnitude(centred), axes)))};
@@ -106,7 +107,7 @@ Term extremeWithNanTies(Term x, ArrayRef<int64_t> axes) {
 Results vectorNorm(const Node &n) {
   Term x = widened(n.tensor());
   x = isComplex(x) ? x : x.to(n.arithmetic());
-  Shape axes = reducedAxes(n, x);
+  Axes axes = reducedAxes(n, x);
   double order = n.real("ord");
   if (std::isinf(order))
     return (order > 0 ? extremeWithNanTies<true> : extremeWithNanTies<false>)(abs(x), axes);
@@ -168,7 +169,7 @@ Term largestFinite(Term x, ArrayRef<int64_t> axes) {
 template <bool Logarithm>
 Results softmax(const Node &n) {
   Term x = n.operand();
-  Shape axes = n.axes("dim", x.rank());
+  Axes axes = n.axes("dim", x.rank());
   Term shifted = x - detach(x).max(axes).spread(axes, x.shape()), weights = exp(shifted);
   Term total = weights.sum(axes);
   return Logarithm ? shifted - log(total).spread(axes, x.shape())
@@ -177,7 +178,7 @@ Results softmax(const Node &n) {
 
 Results logSumExp(const Node &n) {
   Term x = n.tensor().to(n.arithmetic());
-  Shape axes = reducedAxes(n, x);
+  Axes axes = reducedAxes(n, x);
   Term largest = largestFinite(x, axes);
   return log(exp(x - largest.spread(axes, x.shape())).sum(axes)) + largest;
 }
@@ -193,15 +194,15 @@ Term affine(const Node &n, Term x, ArrayRef<int64_t> axes) {
   return n.has("bias") ? x + spread("bias") : x;
 }
 
-Shape trailingAxes(const Node &n, Term x) {
+Axes trailingAxes(const Node &n, Term x) {
   size_t count = n.arg("normalized_shape").items().size();
   n.require(int64_t(count) <= x.rank(), "a shorter normalized_shape");
-  return Shape(ArrayRef(allAxes(x.rank())).take_back(count));
+  return Axes(ArrayRef(allAxes(x.rank())).take_back(count));
 }
 
 Results layerNorm(const Node &n) {
   Term x = n.operand("input");
-  Shape axes = trailingAxes(n, x);
+  Axes axes = trailingAxes(n, x);
   Moments moments = momentsOf(x, axes);
   Term scale = rsqrt(moments.variance + n.real("eps"));
   return {affine(n, moments.centred * scale.spread(axes, x.shape()), axes), moments.mean, scale};
@@ -212,7 +213,7 @@ Results groupNorm(const Node &n) {
   int64_t groups = n.bounded(n.arg("group").integer());
   Shape shape = resized(x.shape(), 1, x.size(1) / groups);
   shape.insert(shape.begin() + 1, groups);
-  Shape axes = without(allAxes(x.rank() + 1), {0, 1});
+  Axes axes = without(allAxes(x.rank() + 1), {0, 1});
   Moments moments = momentsOf(n.reshape(x, shape), axes);
   Term scale = rsqrt(moments.variance + n.real("eps"));
   Term y = affine(n, moments.centred * scale.spread(axes, shape), {1, 2});
@@ -223,7 +224,7 @@ Results groupNorm(const Node &n) {
 Results batchNorm(const Node &n) {
   bool cudnn = n.has("epsilon");
   Term x = n.tensorOfRank("input", 2).to(n.arithmetic());
-  Shape axes = without(allAxes(x.rank()), 1);
+  Axes axes = without(allAxes(x.rank()), 1);
   auto running = [&](StringRef key) { return n.operand(key, x.element(), x.size(1)); };
   Moments moments;
   if (n.has("training") && n.arg("training").flag()) {
@@ -249,7 +250,7 @@ Results batchNorm(const Node &n) {
 Results meanSquaredError(const Node &n) {
   Term x = n.tensor().to(n.arithmetic()), error = x - n.operand("target", x.element(), x.shape());
   int64_t reduction = n.arg("reduction").integer(); // None, mean or sum.
-  Shape axes = allAxes(reduction ? x.rank() : 0);
+  Axes axes = allAxes(reduction ? x.rank() : 0);
   return reduction == 1 ? mean(error * error, axes) : (error * error).sum(axes);
 }
 

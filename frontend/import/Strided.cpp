@@ -5,15 +5,15 @@
 namespace mlir::ssm::importer {
 namespace {
 
-/// `x`, which lies in memory as `from`, read as `onto`. Null unless every element of `onto` is
-/// found in `x` by stepping along its axes with no carry between them.
+/// Views `x`, whose layout is `from`, with the layout `onto`. Null unless each axis of `onto` takes
+/// constant steps along the axes of `x`, and stays within each of them.
 Term restrided(Term x, const Recorded &from, const Recorded &onto) {
   // Runs of memory, the slowest first; neighbours with no gap between them count as one.
   struct Run {
     int64_t size, stride, used = 0;
   };
   SmallVector<Run> runs;
-  Shape order = allAxes(x.rank());
+  Axes order = allAxes(x.rank());
   llvm::stable_sort(order, [&](int64_t a, int64_t b) { return from.strides[a] > from.strides[b]; });
   for (int64_t axis : order) {
     int64_t size = from.shape[axis], stride = from.strides[axis];
@@ -39,7 +39,8 @@ Term restrided(Term x, const Recorded &from, const Recorded &onto) {
     return elements;
   };
   int64_t offset = fits ? inElements(onto.offset - from.offset, 1) : 0;
-  Shape sizes{1}, strides{0};
+  Shape sizes{1};
+  Strides strides{0};
   for (auto [size, stride] : llvm::zip_equal(onto.shape, onto.strides)) {
     sizes.push_back(size);
     strides.push_back(inElements(stride, size - 1));
@@ -84,7 +85,7 @@ Results diagonal(const Node &n) {
   n.require(rows != columns && int64_t(n.result().shape.size()) == x.rank() - 1, "distinct axes");
   int64_t width = x.size(columns), offset = n.arg("offset").integer(), last = x.rank() - 2;
   n.require(offset > -x.size(rows) && offset < width, "a diagonal of its operand");
-  Shape order = without(allAxes(x.rank()), {rows, columns});
+  Axes order = without(allAxes(x.rank()), {rows, columns});
   order.append({rows, columns});
   return x.permute(order).merge(last, 2).strided(last, n.result().shape.back(), width + 1,
                                                  offset < 0 ? -offset * width : offset);

@@ -14,7 +14,7 @@ Results reshaped(const Node &n) {
 }
 
 Term swapAxes(Term x, int64_t first, int64_t second) {
-  Shape order = allAxes(x.rank());
+  Axes order = allAxes(x.rank());
   std::swap(order[first], order[second]);
   return x.permute(order);
 }
@@ -77,7 +77,7 @@ Results join(const Node &n, bool newAxis) {
 Term padAxes(const Node &n, StringRef key,
              function_ref<Term(Term, int64_t, int64_t, int64_t)> pad) {
   Term x = n.tensor();
-  Shape amounts = n.arg(key).integers();
+  SmallVector<int64_t> amounts = n.arg(key).integers();
   n.require(amounts.size() % 2 == 0, "pairs of amounts");
   for (int64_t pair : llvm::seq(int64_t(amounts.size()) / 2)) {
     int64_t axis = n.axis(-1 - pair, x.rank());
@@ -110,7 +110,8 @@ Results padFromEdges(const Node &n) {
 Results repeat(const Node &n) {
   Shape times = n.arg("repeats").integers();
   Term x = n.tensorOfRank("self", 0, int64_t(times.size()));
-  Shape sizes(times.size() - x.rank(), 1), axes, tiled;
+  Shape sizes(times.size() - x.rank(), 1), tiled;
+  Axes axes;
   llvm::append_range(sizes, x.shape());
   for (auto [count, size] : llvm::zip_equal(times, sizes)) {
     axes.push_back(int64_t(tiled.size()) + 1);
@@ -121,7 +122,8 @@ Results repeat(const Node &n) {
 
 Results roll(const Node &n) {
   Term x = n.tensor();
-  Shape shifts = n.arg("shifts").integers(), axes = n.arg("dims").integers();
+  SmallVector<int64_t> shifts = n.arg("shifts").integers();
+  Axes axes = n.arg("dims").integers();
   if (axes.empty()) {
     x = x.reshape(countOf(x));
     axes = {0};
@@ -164,7 +166,7 @@ void addViews(Lowerings &table) {
   });
   view("aten.permute", [](const Node &n) -> Results {
     Term x = n.tensor();
-    Shape order = n.axes("dims", x.rank());
+    Axes order = n.axes("dims", x.rank());
     n.require(int64_t(order.size()) == x.rank(), "every axis once");
     return x.permute(order);
   });

@@ -22,7 +22,7 @@ struct Sliding {
 
 /// An argument with one number for each of `axes` spatial axes, or one for all.
 int64_t setting(const Node &n, StringRef key, int64_t axis, int64_t axes, int64_t lowest) {
-  Shape values = n.arg(key).integers();
+  SmallVector<int64_t> values = n.arg(key).integers();
   n.require(values.size() == 1 || int64_t(values.size()) == axes, "a " + key + " per axis");
   return n.bounded(values[values.size() == 1 ? 0 : axis], lowest);
 }
@@ -64,7 +64,7 @@ Term convolve(Term x, Term weight, ArrayRef<Sliding> slidings, ArrayRef<int64_t>
   if (countOf(weight.shape().drop_front(2)) <= mostUnrolled && weight.size(2) == 1)
     return sumOfShifts(x, weight, slidings, shape);
   int64_t rank = x.rank();
-  Shape xLabels{0, 1, rank}, weightLabels{1, 2, rank};
+  Axes xLabels{0, 1, rank}, weightLabels{1, 2, rank};
   for (auto [i, sliding] : llvm::enumerate(slidings)) {
     x = sliding.padded(x, int64_t(i) + 3);
     xLabels.append({rank + 1 + int64_t(i), 3 + int64_t(i)});
@@ -76,10 +76,11 @@ Term convolve(Term x, Term weight, ArrayRef<Sliding> slidings, ArrayRef<int64_t>
   return contract(x, xLabels, weight, weightLabels, shape);
 }
 
-/// The adjoint of that: the weight is [group, input, output, taps...].
+/// The transposed convolution. Its weight is [group, input, output, taps...].
 Term convolveTransposed(Term x, Term weight, ArrayRef<Sliding> slidings, ArrayRef<int64_t> shape) {
   auto rank = int64_t(3 + 2 * slidings.size());
-  Shape columns(shape.take_front(3)), xLabels{0, 1, rank}, weightLabels{1, rank, 2};
+  Shape columns(shape.take_front(3));
+  Axes xLabels{0, 1, rank}, weightLabels{1, rank, 2};
   for (const Sliding &sliding : slidings) {
     weightLabels.push_back(int64_t(columns.size()));
     xLabels.push_back(int64_t(columns.size()) + 1);
@@ -139,7 +140,7 @@ public:
     return y;
   }
 
-  Shape tapsOf(Term windows) const {
+  Axes tapsOf(Term windows) const {
     return llvm::map_to_vector(allAxes(axes),
                                [&](int64_t i) { return windows.rank() - 2 * (axes - i); });
   }
@@ -176,9 +177,9 @@ private:
   Shape shape;
 };
 
-template <int Axes>
+template <int SpatialAxes>
 Results averagePool(const Node &n) {
-  Pooling pool(n, Axes);
+  Pooling pool(n, SpatialAxes);
   auto total = [&](Term y) {
     Term windows = pool.windows(y, 0);
     return windows.sum(pool.tapsOf(windows));
@@ -186,38 +187,38 @@ Results averagePool(const Node &n) {
   Term sum = total(pool.x);
   if (n.has("divisor_override"))
     return sum / n.real("divisor_override");
-  Term counts = n.site.constant(pool.x.shape().take_back(Axes), sum.element(), 1);
+  Term counts = n.site.constant(pool.x.shape().take_back(SpatialAxes), sum.element(), 1);
   if (!n.has("count_include_pad") || !n.arg("count_include_pad").flag())
     return sum / total(counts).broadcast(sum.shape());
-  // The padding counts, but not what `ceil_mode` adds to it.
-  Shape shape(sum.shape().take_back(Axes));
+  // The divisor counts the padding, but not the further elements that `ceil_mode` adds.
+  Shape shape(sum.shape().take_back(SpatialAxes));
   counts = n.site.constant(shape, sum.element(), 1);
-  for (int64_t i : llvm::seq<int64_t>(Axes)) {
+  for (int64_t i : llvm::seq<int64_t>(SpatialAxes)) {
     Sliding sliding = pool.sliding(i);
     Term start = n.site.iota(shape, i).to(sum.element()) * double(sliding.stride);
-    Term end = start.likeRuntime(double(pool.x.size(i - Axes) + 2 * sliding.padding));
+    Term end = start.likeRuntime(double(pool.x.size(i - SpatialAxes) + 2 * sliding.padding));
     counts = counts * minimum(end - start, double(sliding.taps));
   }
   return sum / counts.broadcast(sum.shape());
 }
 
 /// The first largest element of a window wins, and only it gets a gradient.
-template <int Axes>
+template <int SpatialAxes>
 Results maxPool(const Node &n) {
   constexpr double nowhere = 0x1p40;
-  Pooling pool(n, Axes);
+  Pooling pool(n, SpatialAxes);
   Term x = pool.x,
        windows = pool.windows(
            detach(x).to(isInexact(x.element()) ? x.element() : Type(n.site.builder->getF64Type())),
            -INFINITY);
-  Shape taps = pool.tapsOf(windows);
-  ArrayRef<int64_t> image = x.shape().take_back(Axes);
+  Axes taps = pool.tapsOf(windows);
+  ArrayRef<int64_t> image = x.shape().take_back(SpatialAxes);
   Term places = pool.windows(n.site.iota(countOf(image), 0).reshape(image), nowhere);
   Term found =
       equal(windows, windows.max(taps).spread(taps, windows.shape())) | ~equal(windows, windows);
   Term index = select(found, n.broadcast(places, windows.shape()), nowhere).min(taps);
-  int64_t first = x.rank() - Axes;
-  return {gather(x.merge(first, Axes), index.merge(first, Axes), first), index};
+  int64_t first = x.rank() - SpatialAxes;
+  return {gather(x.merge(first, SpatialAxes), index.merge(first, SpatialAxes), first), index};
 }
 
 } // namespace

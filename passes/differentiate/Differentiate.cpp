@@ -1,4 +1,4 @@
-// Builds forward and backward as one function, simplifies them together, then parts them.
+// Builds forward and backward as one function, simplifies them together, and then splits them.
 
 #include "dialect/core/Port.h"
 #include "passes/Contracts.h"
@@ -17,8 +17,8 @@ namespace mlir::ssm {
 
 namespace {
 
-/// Marks the inputs that the results after the first `outputs` depend on, gradient paths included.
-/// A second derivative is computed from those, so whoever may want one has to keep them.
+/// Marks the inputs that any gradient depends on. The gradients are the results after the first
+/// `outputs`. A caller that may ask for a second derivative must keep those inputs.
 void markInputsOfGradients(func::FuncOp joint, unsigned outputs) {
   DenseSet<Value> needed(llvm::from_range,
                          joint.front().getTerminator()->getOperands().drop_front(outputs));

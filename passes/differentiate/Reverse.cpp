@@ -69,7 +69,8 @@ public:
   }
 
 private:
-  /// Every operand gets a gradient, as it does from the op's own kernels.
+  /// Differentiates the op's decomposition. Every operand gets a gradient, if only zeros, as it
+  /// does from the op's own kernels.
   LogicalResult visitParts(Composite op) {
     OpSite site(builder, op.getLoc());
     for (Value operand : op->getOperands())
@@ -113,8 +114,8 @@ private:
     return success();
   }
 
-  /// An output that the loss does not use has a cotangent of zeros. Eager would not run the
-  /// backward of a function that only such outputs lead to, so its checks do not count.
+  /// Makes a check of a custom backward pass if all of its cotangents are zero. That is how an
+  /// unused output arrives here, and eager would not have run the backward at all.
   void checkIfReached(CheckOp check, Value holds, CustomOp op) {
     OpSite site(builder, check.getLoc());
     auto all = [](Term flags) { return flags.min(allAxes(flags.rank())); };

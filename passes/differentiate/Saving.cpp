@@ -14,20 +14,21 @@ namespace mlir::ssm {
 namespace {
 
 bool isCheap(Operation *op) {
-  // A gate is saved, so that forward knows which of its results backward will want.
+  // A branch's condition is saved, so that forward can skip values that only the branch's backward
+  // needs.
   return isa<Pointwise, GatherOp, Reindexing, ConstantOp, IotaOp, ConcatOp, AsRealOp, AsComplexOp>(
              op) &&
          !isa<BranchOp>(op);
 }
 
 /// Whether `op` only presents its operand in another form, so that saving it would gain nothing.
-bool isFormOnly(Operation *op) {
+bool isPlainView(Operation *op) {
   return isa_and_present<ArrangeOp, StridedOp, ReshapeOp, AsRealOp, AsComplexOp>(op);
 }
 
-/// The values that forward writes to memory in any case, because a product reads them or because
-/// they are a stream that several kernels read. Recomputing one would cost a pass over memory, and
-/// along a residual stream one pass for each layer.
+/// The values that forward writes to memory in any case, because a product or several kernels read
+/// them. Recomputing one would cost a pass over memory, and for a residual stream one pass for each
+/// layer.
 DenseSet<Value> writtenAnyway(func::FuncOp joint, const DenseSet<Value> &forward) {
   auto isShared = [&](Value value) {
     return llvm::count_if(value.getUsers(), [&](Operation *user) {
@@ -41,12 +42,12 @@ DenseSet<Value> writtenAnyway(func::FuncOp joint, const DenseSet<Value> &forward
     bool product = isa<MatrixProduct>(op);
     for (Value operand : op.getOperands()) {
       bool shared = isShared(operand);
-      while (Operation *maker = operand.getDefiningOp()) {
-        bool widens =
-            !product && isa<ConvertOp>(maker) && bytesOf(operand) > bytesOf(maker->getOperand(0));
-        if (!widens && !isFormOnly(maker) && !isa<SliceOp>(maker))
+      while (Operation *producer = operand.getDefiningOp()) {
+        bool widens = !product && isa<ConvertOp>(producer) &&
+                      bytesOf(operand) > bytesOf(producer->getOperand(0));
+        if (!widens && !isPlainView(producer) && !isa<SliceOp>(producer))
           break;
-        operand = maker->getOperand(0);
+        operand = producer->getOperand(0);
         shared |= isShared(operand);
       }
       if ((product || shared) && operand.getDefiningOp<Pointwise>())
@@ -69,7 +70,7 @@ SmallVector<Value> chooseSaved(func::FuncOp joint, const DenseSet<Value> &forwar
     int64_t passes = written.contains(value) ? 1 : isa<BlockArgument>(value) ? 3 : 2;
     int64_t traffic = bytesOf(value) * passes;
     auto product = value.getDefiningOp<MatrixProduct>();
-    bool never = isFormOnly(value.getDefiningOp()) || (product && product.isStoredInSlices());
+    bool never = isPlainView(value.getDefiningOp()) || (product && product.isStoredInSlices());
     network.addEdge(in, out, never ? Network::unlimited : traffic);
     if (!recomputable)
       return network.addEdge(Network::source, in, Network::unlimited);
@@ -82,7 +83,8 @@ SmallVector<Value> chooseSaved(func::FuncOp joint, const DenseSet<Value> &forwar
       network.addEdge(found->second.second, Network::sink, Network::unlimited);
   };
 
-  // Other arguments are free: the caller passes them again, and keeps what it overwrites meanwhile.
+  // Arguments that are not transient cost nothing, because the caller passes them to backward
+  // unchanged.
   for (BlockArgument argument : joint.getArguments())
     if (argumentPort(joint, argument.getArgNumber()).transient)
       addValue(argument, /*recomputable=*/false);

@@ -141,7 +141,7 @@ private:
   /// Strides of 0 and 1 are written into the code, as are -1 and +-2 along the run. Any other is a
   /// run-time argument, so that one kernel serves many shapes.
   const Position &positionOf(Access access) {
-    auto [known, fresh] = positions.try_emplace(Shape(access.getStrides()));
+    auto [known, fresh] = positions.try_emplace(Strides(access.getStrides()));
     Position &position = known->second;
     if (!fresh)
       return position;
@@ -296,7 +296,7 @@ private:
   int64_t innerAxis = -1, width = 0;
   llvm::StringMap<unsigned> counts;
   SmallVector<std::string> indices, initialisers;
-  std::map<Shape, Position> positions;
+  std::map<Strides, Position> positions;
   DenseMap<std::tuple<Value, int64_t, unsigned>, std::string> pairs;
   DenseMap<Value, std::string> names;
   DenseSet<Value> varying;

@@ -1,5 +1,6 @@
-// Replays a function op by op, on the values that its tensors hold at that point (Roots.h). Written
-// and rebound inputs become results, for the caller to commit if the status allows.
+// Removes mutation and aliasing, by rebuilding each op on the values that its operands' memory
+// holds at that point (Roots.h). Inputs that were written or rebound become results, which the
+// caller commits if no check failed.
 
 #include "passes/Contracts.h"
 #include "passes/Passes.h"
@@ -15,8 +16,8 @@ namespace mlir::ssm {
 
 namespace {
 
-/// The put that an in-place op has made of its own target, if that is what `op` assigns. The
-/// importer puts a copy after any other put.
+/// If `op` assigns to a tensor the result of a put into that same tensor, as index_put_ does,
+/// returns that put. The result of any other put goes through a copy, and so does not match.
 PutOp putInPlace(AssignOp op) {
   auto put = rootOf(op.getValue()).getDefiningOp<PutOp>();
   if (!put)
@@ -115,7 +116,7 @@ private:
   LogicalResult replay(AssignOp op) {
     Term value = read(op.getValue(), op);
     if (PutOp put = putInPlace(op)) {
-      // An index is not checked while its gate is closed, and must still stay within the target.
+      // An index is not checked in a branch that is not taken, so clamp it to the target.
       Term positions = read(put.getPositions(), op);
       auto axis = int64_t(put.getAxis());
       Term last = positions.likeRuntime(double(shapeOf(put)[axis] - 1));
@@ -200,7 +201,8 @@ private:
                     "cannot give a new shape or dtype to a tensor that requires a gradient",
                     "assign to its .data before compiling");
     roots.setPath(op, path);
-    // The caller knows this tensor as an input: directly, as a complex one, or through a rebinding.
+    // Find the input that was rebound. It may be seen as a complex tensor, or have been rebound
+    // before.
     while (auto watch = tensor.getDefiningOp<WatchOp>())
       tensor = watch.getSource();
     if (auto pairs = tensor.getDefiningOp<AsComplexOp>();

@@ -23,7 +23,7 @@ Term placesOf(const Port &port, int64_t origin, OpSite site) {
 } // namespace
 
 bool mayOverlapItself(const Port &port) {
-  Shape order = allAxes(int64_t(port.shape.size()));
+  Axes order = allAxes(int64_t(port.shape.size()));
   llvm::sort(order, [&](int64_t a, int64_t b) { return port.strides[a] < port.strides[b]; });
   int64_t reach = 0;
   for (int64_t axis : order) {

@@ -6,7 +6,7 @@
 namespace mlir::ssm {
 namespace {
 
-/// Whether the result has its first operand's bytes, and the axes that both have are the same.
+/// Whether the op leaves its first operand's bytes, and the numbering of its axes, unchanged.
 bool keepsBytes(Operation *op) {
   return isa_and_present<DetachOp, GraftOp, CopyOp, AsRealOp, AsComplexOp>(op);
 }
@@ -54,7 +54,8 @@ LogicalResult Patches::addResults(func::FuncOp function, BlockArgument argument,
   Port port = argumentPort(function, argument.getArgNumber());
   std::optional<Edit> edit = slicesOf(argument, value, port.complex);
   int64_t size = edit ? shapeOf(argument)[edit->axis] : 0;
-  // Slices are simpler to commit, so rows serve only where the slices are mostly unchanged.
+  // Slices are simpler to commit, so use the log's rows only if they are much smaller than the
+  // slices.
   int64_t bytes = bytesOf(edit ? Value(edit->values) : Value(argument));
   if (auto rows = log.written(argument, bytes < fewestPatchedBytes ? 0 : bytes / 2)) {
     edit = Edit{{}, rows->positions, rows->values, 0};
@@ -62,7 +63,8 @@ LogicalResult Patches::addResults(func::FuncOp function, BlockArgument argument,
   }
   if (!edit)
     return failure();
-  // Every slice that names a position gets the last one's values, so the caller's order is free.
+  // Repeated positions all get the values of the last write, so the caller may apply them in any
+  // order.
   Term values = gather(edit->values, lastRepeat(edit->positions, size), edit->axis);
 
   Port patch{Role::Patch, port.name}, places{Role::Positions, port.name};

@@ -20,7 +20,8 @@ public:
                            const WriteLog &log) const;
 
 private:
-  /// The edits that make `value` of `argument`, as one. Nothing unless they share their axis.
+  /// Merges the edits that lead from `argument` to `value`. Fails unless they are all along one
+  /// axis.
   std::optional<Edit> slicesOf(BlockArgument argument, Value value, bool complex) const;
 
   DenseMap<Value, Edit> edits;

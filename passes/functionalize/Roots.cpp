@@ -18,7 +18,7 @@ Value pathOwnerOf(Value tensor) {
   return climb(tensor, [](Operation *op) { return isAlias(op) && !cutsPath(op); });
 }
 
-/// A view that `writeBack` cannot undo.
+/// Whether elements of this view may share memory, so that a write must scatter them by position.
 bool needsPositions(Operation *op) {
   auto arrange = dyn_cast_if_present<ArrangeOp>(op);
   return isa_and_present<StridedOp>(op) || (arrange && arrange.broadcasts());
@@ -37,7 +37,7 @@ Term writeByPosition(Operation *view, Term base, Term values, Term mask) {
       .reshape(base.shape());
 }
 
-/// The mask of a write, as the operand of `alias` sees it.
+/// Converts a mask of written elements from the result of `alias` to its operand.
 Term maskBefore(Operation *alias, Term base, Term mask) {
   if (needsPositions(alias))
     return writeByPosition(alias, flags(base, false), mask, mask);
@@ -88,7 +88,8 @@ Value Roots::read(Value tensor) {
   return onPath(base, paths.lookup(tensor));
 }
 
-/// As in autograd, a write that it sees starts a new history, and any other keeps the old one.
+/// As in autograd, a tracked write starts a new history and so needs a new mark. Other writes do
+/// not.
 Value Roots::markOf(WatchOp op) {
   unsigned history = histories.lookup(pathOwnerOf(op));
   if (auto known = marks.find(op); known != marks.end() && known->second.history == history)

@@ -1,6 +1,6 @@
-// What each root holds while a function is replayed. Every imported tensor is a root, which owns
-// memory, or a chain of aliases that ends in one. A read replays the chain on the root's current
-// value; a write runs the chain backwards to give the root a new one.
+// Tracks the contents of memory while a function is rebuilt. Every imported tensor is either a
+// root, which owns memory, or a chain of aliases of one. A read applies that chain to the root's
+// current value. A write applies the inverse chain, which gives the root a new value.
 #pragma once
 
 #include "dialect/Ops.h"
@@ -20,14 +20,15 @@ public:
   Roots(func::FuncOp function, OpBuilder &builder, Activity &activity, Patches &patches);
 
   void hold(Value root, Value value) { held[root] = value; }
-  /// Gives an alias that cuts its operand's gradient path one of its own.
+  /// Makes the gradient of `alias`, a detach or rebind, flow to `path`.
   void setPath(Value alias, Value path) { paths[alias] = path; }
 
   Value read(Value tensor);
   LogicalResult write(Value tensor, Term value);
   bool wasWritten(Value root) const { return written.contains(root); }
 
-  /// The value at which the gradient by the result of an `ssm.watch` collects.
+  /// The value that stands for a watched tensor in `ssm.grad`: a copy, which collects its
+  /// cotangent.
   Value markOf(WatchOp op);
   /// Call once every such gradient has been built.
   void eraseMarks();
@@ -35,7 +36,8 @@ public:
 private:
   struct Write {
     Term value;
-    /// Which elements of `value` are new. Null if all are, or if nothing asks.
+    /// Which elements of `value` are new. It is null if no view on the way to the root has
+    /// overlapping elements.
     Term mask;
     bool tracked = true; ///< Whether autograd has seen it so far.
   };

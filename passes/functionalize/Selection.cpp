@@ -10,11 +10,11 @@ namespace {
 int64_t partsOf(Value tensor) { return isComplex(tensor) ? 2 : 1; }
 
 /// A view that moves elements: its shape, and where each lies in the row-major order of its source.
-struct Move {
+struct ViewMap {
   Shape shape;
   Strided source;
 
-  explicit Move(Reindexing op)
+  explicit ViewMap(Reindexing op)
       : shape(shapeOf(op->getResult(0))), source(rowMajor(op->getOperand(0), op.sourceIndex())) {
     if (!isComplex(op->getResult(0)))
       return;
@@ -51,16 +51,16 @@ struct Move {
 };
 
 /// The moves from `view` to its root. Nothing if a view on the way changes the values.
-std::optional<SmallVector<Move>> movesOf(Value view) {
-  SmallVector<Move> moves;
+std::optional<SmallVector<ViewMap>> viewMapsOf(Value view) {
+  SmallVector<ViewMap> maps;
   for (Operation *op = view.getDefiningOp(); isAlias(op); op = op->getOperand(0).getDefiningOp()) {
     if (isa<ReshapeOp, AsRealOp, AsComplexOp, DetachOp, RebindOp, WatchOp>(op))
       continue;
     if (!isa<Reindexing>(op))
       return std::nullopt;
-    moves.emplace_back(cast<Reindexing>(op));
+    maps.emplace_back(cast<Reindexing>(op));
   }
-  return moves;
+  return maps;
 }
 
 } // namespace
@@ -73,14 +73,14 @@ int64_t Selection::count() const {
 }
 
 std::optional<int64_t> Selection::runLength() const {
-  std::optional<SmallVector<Move>> moves = movesOf(view);
-  if (!moves)
+  std::optional<SmallVector<ViewMap>> maps = viewMapsOf(view);
+  if (!maps)
     return std::nullopt;
   int64_t run = partsOf(view);
   if (!positions || positions.rank() == 1)
     run *= countOf(shapeOf(view).drop_front(positions ? axis + 1 : 0));
-  for (const Move &move : *moves)
-    run = std::gcd(run, move.runLength());
+  for (const ViewMap &map : *maps)
+    run = std::gcd(run, map.runLength());
   return run;
 }
 
@@ -102,12 +102,12 @@ Term Selection::rows(int64_t length, OpSite site) const {
     numbers = (flat(site.iota(space, 0)) * number(shape[axis]) + flat(along)) * number(inner) +
               flat(site.iota(space, 2));
   }
-  SmallVector<Move> moves = movesOf(view).value_or(SmallVector<Move>());
-  if (moves.empty())
+  SmallVector<ViewMap> maps = viewMapsOf(view).value_or(SmallVector<ViewMap>());
+  if (maps.empty())
     return numbers;
   Term starts = numbers * number(length);
-  for (const Move &move : moves)
-    starts = move.apply(starts);
+  for (const ViewMap &map : maps)
+    starts = map.apply(starts);
   return apply<QuotientOp>(starts, number(length));
 }
 

@@ -16,8 +16,8 @@ struct Selection {
 
   int64_t count() const;
 
-  /// A length such that the elements, in row-major order, come in runs of that many which are
-  /// neighbours in the root, and start at multiples of it. Nothing if a view changes their values.
+  /// The length of the contiguous, aligned runs in which the selected elements lie in the root. It
+  /// is null if a view on the way changes values, as a conjugation does.
   std::optional<int64_t> runLength() const;
 
   /// With the root cut into rows of `length`, which divides `runLength`, the number of each

@@ -14,10 +14,11 @@ constexpr int64_t bytesPerRow = 256, bytesPerComparison = 8;
 /// A read repeats the work on every write before it.
 constexpr size_t mostWritesBeforeRead = 16;
 
-/// Adds up the selections of one input, to find the rows that serve them all.
-class Tally {
+/// Accumulates selections of one input, to find a row size that divides them all and the cost of
+/// those rows.
+class RowCost {
 public:
-  explicit Tally(Value input) : input(input), run(countOf(input)) {}
+  explicit RowCost(Value input) : input(input), run(countOf(input)) {}
 
   void add(const Selection &selection) {
     std::optional<int64_t> own = selection.runLength();
@@ -26,7 +27,7 @@ public:
     elements += selection.count();
   }
 
-  /// The most trailing axes of the input, but not all, whose slices are selected whole.
+  /// The shape of a row: the most trailing axes, short of all, that every selection covers whole.
   ArrayRef<int64_t> rowShape() const {
     ArrayRef<int64_t> shape = shapeOf(input).drop_front();
     while (run % countOf(shape) != 0)
@@ -86,14 +87,14 @@ std::optional<WriteLog::Rows> WriteLog::written(BlockArgument argument, int64_t 
   auto log = logs.find(argument);
   if (log == logs.end() || log->second.empty())
     return std::nullopt;
-  Tally tally(argument);
+  RowCost cost(argument);
   for (const Write &write : log->second)
-    tally.add(write.target);
-  bool partsNumbers =
-      tally.rowShape().empty() && argumentPort(function, argument.getArgNumber()).complex;
-  if (!tally.isCheap() || tally.bytes() > mostBytes || partsNumbers)
+    cost.add(write.target);
+  bool splitsComplexNumbers =
+      cost.rowShape().empty() && argumentPort(function, argument.getArgNumber()).complex;
+  if (!cost.isCheap() || cost.bytes() > mostBytes || splitsComplexNumbers)
     return std::nullopt;
-  return rowsOf(log->second, tally.rowShape());
+  return rowsOf(log->second, cost.rowShape());
 }
 
 Term WriteLog::read(const Selection &source, OpSite site) const {
@@ -101,20 +102,20 @@ Term WriteLog::read(const Selection &source, OpSite site) const {
   if (log == logs.end() || log->second.size() > mostWritesBeforeRead)
     return {};
   ArrayRef<Write> writes = log->second;
-  // A slice of an input that has had only slices written to it is simplified without help.
+  // Canonicalization already simplifies a slice of an input to which only slices were written.
   bool indexed = llvm::any_of(writes, [](const Write &write) { return write.target.positions; });
   if (source.positions ? writes.empty() && !joinsScatteredAxes(source.view) : !indexed)
     return {};
 
   auto argument = cast<BlockArgument>(log->first);
-  Tally tally(argument);
-  tally.add(source);
+  RowCost cost(argument);
+  cost.add(source);
   for (const Write &write : writes)
-    tally.add(write.target);
-  int64_t length = countOf(tally.rowShape()), wanted = source.count() / length;
+    cost.add(write.target);
+  int64_t length = countOf(cost.rowShape()), wanted = source.count() / length;
   Port port = argumentPort(function, argument.getArgNumber());
-  if (!tally.isCheap() || port.strides != denseStrides(port.shape) ||
-      tally.rows() - wanted > bytesOf(argument) / (wanted * bytesPerComparison))
+  if (!cost.isCheap() || port.strides != denseStrides(port.shape) ||
+      cost.rows() - wanted > bytesOf(argument) / (wanted * bytesPerComparison))
     return {};
 
   Term rows = source.rows(length, site);

@@ -1,5 +1,5 @@
-// The writes that each large input has had so far. While they are few, both the input's patch and
-// a small read of it can be made from them, so that its whole new value is never formed.
+// Logs the writes to each large input. While they are small, the input's patch and any small read
+// of it are built from the log, so that its whole new value is never computed.
 #pragma once
 
 #include "dialect/core/Port.h"
@@ -16,7 +16,7 @@ public:
 
   void add(const Selection &target, Term values);
 
-  /// An input's leading axes are taken as one, whose slices are its rows.
+  /// Rows are the slices of an input after its leading axes are merged into one.
   struct Rows {
     Term positions, values;
   };

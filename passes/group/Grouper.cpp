@@ -34,9 +34,9 @@ struct Candidate {
 
 /// The candidate reads some root at `own`, and the group has it at `theirs`. Maps each axis of the
 /// candidate to an axis of the group so that both see the same element, if that is possible.
-std::optional<Shape> align(const Candidate &candidate, const Group &group, AffineMap own,
-                           AffineMap theirs) {
-  Shape axes(candidate.space.size(), -1);
+std::optional<Axes> align(const Candidate &candidate, const Group &group, AffineMap own,
+                          AffineMap theirs) {
+  Axes axes(candidate.space.size(), -1);
   for (auto [mine, other] : llvm::zip_equal(axesFollowed(own), axesFollowed(theirs)))
     if (mine >= 0 && other >= 0 && candidate.space[mine] == group.space[other])
       axes[mine] = other;
@@ -53,8 +53,8 @@ bool mayRepeatRows(const Group &group, ArrayRef<int64_t> reduced) {
 }
 
 /// The axes of the group that a reduction combines, given the group's axis for each of its own.
-Shape reducedAxes(Reduction op, ArrayRef<int64_t> axes) {
-  Shape reduced;
+Axes reducedAxes(Reduction op, ArrayRef<int64_t> axes) {
+  Axes reduced;
   for (int64_t axis : op.getAxes())
     if (axes[axis] >= 0)
       reduced.push_back(axes[axis]);
@@ -65,7 +65,7 @@ Shape reducedAxes(Reduction op, ArrayRef<int64_t> axes) {
 /// Moves a reduction to the first phase whose other reductions combine values in the same way.
 /// Returns false if the group cannot take it.
 bool fitReduction(Reduction op, const Group &group, ArrayRef<int64_t> axes, Member &member) {
-  Shape reduced = reducedAxes(op, axes);
+  Axes reduced = reducedAxes(op, axes);
   if (group.anchor && (group.rules().epilogue != Epilogue::PointwiseAndRowReductions ||
                        elementOf(group.anchor->getResult(0)) != elementOf(op->getResult(0))))
     return false;
@@ -115,7 +115,7 @@ public:
       startAnchor(candidate);
     } else if (!fuse || !joinExisting(candidate)) {
       OpenGroup &fresh = start(candidate, candidate.space);
-      Shape axes = allAxes(int64_t(candidate.space.size()));
+      Axes axes = allAxes(int64_t(candidate.space.size()));
       enter(fresh, candidate, axes, {});
     }
   }
@@ -187,7 +187,7 @@ private:
            tryToJoin(all.back(), candidate, allAxes(int64_t(last.space.size())));
   }
 
-  bool tryToJoin(OpenGroup &open, const Candidate &candidate, std::optional<Shape> axes) {
+  bool tryToJoin(OpenGroup &open, const Candidate &candidate, std::optional<Axes> axes) {
     Group &group = open.group;
     if (!axes || group.rules().epilogue == Epilogue::None || group.members.size() >= maxMembers ||
         group.condition != conditions.lookup(candidate.op))

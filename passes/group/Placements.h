@@ -7,7 +7,7 @@
 namespace mlir::ssm {
 
 struct Placement {
-  std::optional<Shape> strides;
+  std::optional<Strides> strides;
   /// The use by a return or a concat. The value is computed directly in the memory of that.
   OpOperand *destination = nullptr;
 };

@@ -25,11 +25,11 @@ public:
     for (const Group &group : llvm::reverse(schedule.groups))
       propagatePreferences(group);
     for (Group &group : schedule.groups) {
-      const Shape &order = group.order.emplace(chooseOrder(group));
+      const Axes &order = group.order.emplace(chooseOrder(group));
       for (const auto &[root, member] : group.members) {
         if (!member.stored)
           continue;
-        Shape axes = axesFollowed(member.index), own = allAxes(rankOf(root));
+        Axes axes = axesFollowed(member.index), own = allAxes(rankOf(root));
         auto depth = [&](int64_t i) { return axes[i] < 0 ? nullptr : llvm::find(order, axes[i]); };
         llvm::stable_sort(own,
                           [&](int64_t a, int64_t b) { return std::less()(depth(a), depth(b)); });
@@ -47,14 +47,14 @@ private:
     return root;
   }
 
-  SmallVector<Shape> ordersOf(const Group &group) const {
+  SmallVector<Axes> ordersOf(const Group &group) const {
     KernelLowering anchor = group.anchor;
     return anchor ? anchor.loopOrders(group, target) : plainLoopOrders(group);
   }
 
   /// The first of the orders whose innermost axis has the highest score.
-  static Shape bestOf(ArrayRef<Shape> orders, ArrayRef<int64_t> scores) {
-    return std::ranges::max(orders, {}, [&](const Shape &order) { return scores[order.back()]; });
+  static Axes bestOf(ArrayRef<Axes> orders, ArrayRef<int64_t> scores) {
+    return std::ranges::max(orders, {}, [&](const Axes &order) { return scores[order.back()]; });
   }
 
   /// The roots that a group reads in its own loop order, as maps from its space.
@@ -75,8 +75,8 @@ private:
   }
 
   /// For each axis, the bytes of the group's results that should be contiguous along it.
-  Shape scoreResults(const Group &group) const {
-    Shape scores(group.space.size());
+  SmallVector<int64_t> scoreResults(const Group &group) const {
+    SmallVector<int64_t> scores(group.space.size());
     for (const auto &[root, member] : group.members) {
       if (member.perRow)
         continue;
@@ -97,8 +97,8 @@ private:
   void propagatePreferences(const Group &group) {
     if (group.space.empty())
       return;
-    SmallVector<Shape> allowed = ordersOf(group);
-    Shape scores = scoreResults(group);
+    SmallVector<Axes> allowed = ordersOf(group);
+    SmallVector<int64_t> scores = scoreResults(group);
     int64_t inner = bestOf(allowed, scores).back();
     if (allowed.size() > 1 && scores[inner] == 0)
       return;
@@ -109,17 +109,17 @@ private:
             ++preferences.try_emplace(root, rankOf(root), 0).first->second[dimension];
   }
 
-  Shape chooseOrder(const Group &group) const {
+  Axes chooseOrder(const Group &group) const {
     if (group.space.empty())
       return {};
-    Shape scores = scoreResults(group);
+    SmallVector<int64_t> scores = scoreResults(group);
     // Where it can, the group takes the whole order of an existing layout, so that more axes merge.
-    DenseMap<int64_t, Shape> existingOrders;
+    DenseMap<int64_t, Axes> existingOrders;
     auto consider = [&](Value root, AffineMap index, bool isRead) {
       std::optional<Place> place = schedule.placeOf(root);
       if (!place)
         return;
-      Shape strides = place->position.through(index).strides;
+      Strides strides = place->position.through(index).strides;
       int64_t axis = fastestAxis(group.space, strides), count = countTouched(group.space, strides);
       if (axis < 0)
         return;
@@ -137,14 +137,14 @@ private:
         if (axis >= 0 && count > 0 && spans(index, group.space))
           scores[axis] += countOf(group.space) * bytesOf(elementOf(root)) / 2;
     }
-    Shape order = bestOf(ordersOf(group), scores);
+    Axes order = bestOf(ordersOf(group), scores);
     return existingOrders.lookup_or(order.back(), order);
   }
 
   Schedule &schedule;
   ssmc::Target target;
   /// For each dimension of a root, how many of its readers need that dimension to be contiguous.
-  DenseMap<Value, Shape> preferences;
+  DenseMap<Value, SmallVector<int64_t>> preferences;
 };
 
 /// Writes the strides that forward chose for its saved values into the ports of backward.

@@ -17,7 +17,7 @@ namespace mlir::ssm {
 namespace {
 
 /// A value, and its time axis.
-using Timed = std::pair<Value, int64_t>;
+using TimedValue = std::pair<Value, int64_t>;
 
 LogicalResult refuse(Value obstacle) {
   InFlightDiagnostic error = emitError(obstacle.getLoc(), "cannot stream this model: ");
@@ -46,14 +46,14 @@ bool isRunningSum(Operation *op, int64_t time) {
 }
 
 Port inBlocks(Port port, int64_t time, int64_t block) {
-  Shape order = layoutOrder(port.shape, port.strides);
+  Axes order = layoutOrder(port.shape, port.strides);
   port.shape[time] = block;
   port.strides = denseStrides(port.shape, order);
   port.offset = 0;
   return port;
 }
 
-/// An embedding looks up its tokens as one list, which has no time axis to follow.
+/// An embedding gathers its tokens as one flat list, which hides the time axis. This restores it.
 LogicalResult keepAxesOfLookup(ReshapeOp op, PatternRewriter &rewriter) {
   auto rows = op.getSource().getDefiningOp<GatherOp>();
   auto tokens = rows ? rows.getIndex().getDefiningOp<ArrangeOp>() : ArrangeOp();
@@ -113,7 +113,7 @@ public:
   }
 
   /// Why no output can be made block by block, or null if one can.
-  Value whatPreventsAll(Value anyRecurrence) {
+  Value obstacleToAllOutputs(Value anyRecurrence) {
     for (Value result : function.front().getTerminator()->getOperands())
       if (timeAxisOf(result) >= 0)
         return {};
@@ -121,7 +121,7 @@ public:
   }
 
 private:
-  /// The first value after `value` that has no time axis to follow.
+  /// Follows uses from `value` to the first value that cannot be computed block by block.
   Value acrossTime(Value value) {
     while (timeAxisOf(value) >= 0 && !value.use_empty() && value.user_begin()->getNumResults() > 0)
       value = value.user_begin()->getResult(0);
@@ -140,14 +140,14 @@ private:
   }
 
   /// The value that keeps this one from being made block by block, or null.
-  Value obstacleBehind(Timed timed) {
+  Value obstacleBehind(TimedValue timed) {
     if (auto known = obstacles.find(timed); known != obstacles.end())
       return known->second;
     Value found = findObstacle(timed);
     return obstacles[timed] = found;
   }
 
-  Value findObstacle(Timed timed) {
+  Value findObstacle(TimedValue timed) {
     auto [value, time] = timed;
     if (auto argument = dyn_cast<BlockArgument>(value))
       return argumentPort(function, argument.getArgNumber()).kind == "input" ? Value() : value;
@@ -157,7 +157,7 @@ private:
     if (isRunningSum(op, time))
       return obstacleBehind({op->getOperand(0), time});
     auto stepwise = dyn_cast<Stepwise>(op);
-    FailureOr<Shape> axes = stepwise ? stepwise.operandTimeAxes(time) : FailureOr<Shape>();
+    FailureOr<Axes> axes = stepwise ? stepwise.operandTimeAxes(time) : FailureOr<Axes>();
     if (failed(axes) || isa<RandomOp>(op))
       return value;
     for (auto [operand, axis] : llvm::zip_equal(op->getOperands(), *axes))
@@ -166,18 +166,19 @@ private:
     return {};
   }
 
-  Value rebuild(Timed timed) {
+  Value rebuild(TimedValue timed) {
     if (Value known = timed.second < 0 ? timed.first : rebuilt.lookup(timed))
       return known;
     Value made = build(timed);
     return rebuilt[timed] = made;
   }
 
-  Value build(Timed timed) {
+  Value build(TimedValue timed) {
     auto [value, time] = timed;
     Shape shape = resized(shapeOf(value), time, block);
     if (auto argument = dyn_cast<BlockArgument>(value)) {
-      // A second time axis leaves a use of the whole, which is then refused.
+      // An input can have only one time axis. This leaves a use of the whole input, which `run`
+      // reports.
       if (!streamed.insert(argument))
         return OpSite(builder, value.getLoc())(value).slice(time, 0, 1).broadcast(shape);
       return addArgument(function, RankedTensorType::get(shape, elementOf(value)),
@@ -189,7 +190,7 @@ private:
       return advance(recurrent, site(rebuild({op->getOperand(0), time})));
     if (isRunningSum(op, time))
       return accumulate(site(rebuild({op->getOperand(0), time})), time);
-    Shape axes = *cast<Stepwise>(op).operandTimeAxes(time);
+    Axes axes = *cast<Stepwise>(op).operandTimeAxes(time);
     SmallVector<Value> operands;
     for (auto [operand, axis] : llvm::zip_equal(op->getOperands(), axes))
       operands.push_back(rebuild({operand, axis}));
@@ -250,7 +251,7 @@ private:
     return status ? select(equal(site(status), 0), own, site(status)) : own;
   }
 
-  /// The status is the least of the checks' numbers, each reduced over all of its elements.
+  /// Rebuilds the status for one block. It is a minimum over all elements of all checks.
   Value checksOnBlock(Value value) {
     Operation *op = value.getDefiningOp();
     if (!isa_and_present<Pointwise, MinOp>(op))
@@ -265,7 +266,7 @@ private:
   Location place;
   int64_t length, block;
   OpBuilder builder;
-  DenseMap<Timed, Value> obstacles, rebuilt;
+  DenseMap<TimedValue, Value> obstacles, rebuilt;
   Value obstacle; ///< The first that was met.
   SetVector<BlockArgument> streamed;
   SmallVector<std::pair<BlockArgument, Value>> states;
@@ -296,7 +297,7 @@ struct Stream : impl::StreamBase<Stream> {
     }
     Recurrent first = *recurrences.begin();
     Streamer streamer(function, first.getLoc(), shapeOf(first->getOperand(0)).back(), block);
-    if (Value obstacle = streamer.whatPreventsAll(first->getResult(0)))
+    if (Value obstacle = streamer.obstacleToAllOutputs(first->getResult(0)))
       return refuse(obstacle);
     return streamer.run();
   }

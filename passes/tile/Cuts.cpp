@@ -5,7 +5,7 @@
 namespace mlir::ssm {
 namespace {
 
-using Axes = SmallVector<std::pair<int64_t, int64_t>>;
+using Digits = SmallVector<std::pair<int64_t, int64_t>>;
 
 /// The extents of the leading coordinates whose indices the kernel computes independently. There
 /// are none for a kernel that has no tiled form.
@@ -19,9 +19,9 @@ Shape parallelExtents(Launch launch) {
       .Default(Shape());
 }
 
-Axes axesOf(Access access) {
+Digits axesOf(Access access) {
   auto stage = cast<StageOp>(access->getParentOp());
-  Axes axes(3, {1, 0});
+  Digits axes(3, {1, 0});
   for (auto [size, coordinate, stride] :
        llvm::zip_equal(stage.getSizes(), stage.getCoordinates(), access.getStrides())) {
     auto &[extent, step] = axes[coordinate];
@@ -33,7 +33,7 @@ Axes axesOf(Access access) {
   return axes;
 }
 
-Axes axesOf(BufferArgument argument) {
+Digits axesOf(BufferArgument argument) {
   auto gemm = dyn_cast<GemmLaunch>(argument->getParentOp());
   if (!gemm)
     return {};
@@ -46,7 +46,7 @@ Axes axesOf(BufferArgument argument) {
 }
 
 /// Whether the index along `axes[which]` can be recovered as address / stride % size.
-bool isDigit(const Axes &axes, size_t which, int64_t offset) {
+bool isDigit(const Digits &axes, size_t which, int64_t offset) {
   auto [count, unit] = axes[which];
   if (unit <= 0)
     return count == 1;
@@ -66,7 +66,7 @@ bool isDigit(const Axes &axes, size_t which, int64_t offset) {
 std::optional<Pitch> Use::pitch(Cut cut, Sequences sequences) const {
   if (axes.empty())
     return std::nullopt;
-  Axes all = axes;
+  Digits all = axes;
   int64_t time = all[cut.time].second * cut.per_step;
   int64_t batch = cut.batch == cut.time ? time * sequences.length : all[cut.batch].second;
   batch = sequences.batch == 1 ? 0 : batch;
@@ -92,7 +92,7 @@ SmallVector<Use> usesOf(Launch launch) {
       Operation *stage = op->getParentOp();
       bool parameters = isa<CarriesState>(stage->getParentOp()) && !stage->getPrevNode();
       uses.push_back({op->getOperands().back(), isa<StoreOp>(op), int64_t(access.getOffset()),
-                      parameters || isa<LookupOp>(op) ? Axes() : axesOf(access)});
+                      parameters || isa<LookupOp>(op) ? Digits() : axesOf(access)});
     }
   });
   return uses;

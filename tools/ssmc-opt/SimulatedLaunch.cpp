@@ -3,7 +3,7 @@
 namespace mlir::ssm {
 
 Numbers SimulatedLaunch::call(StageOp stage, Point point, ArrayRef<double> in) {
-  Shape index(stage.getSizes().size());
+  SmallVector<int64_t> index(stage.getSizes().size());
   for (int64_t axis : llvm::reverse(llvm::seq<int64_t>(index.size()))) {
     int64_t &left = point[stage.getCoordinates()[axis]];
     index[axis] = left % stage.getSizes()[axis];

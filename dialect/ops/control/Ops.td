@@ -25,12 +25,12 @@ def GradOp : Ssm_Op<"grad", [AttrSizedOperandSegments]> {
 }
 
 def CustomOp : Ssm_Op<"custom", [ValueEffects, AttrSizedOperandSegments]> {
-  let summary = "`values`, with a derivative by `inputs` that the model spells out";
+  let summary = "Returns `values`, with a custom derivative by `inputs`, as an autograd.Function does";
   let description = [{
     The region takes the op's results and then their cotangents, may use any earlier value, and
-    gives a gradient for each input. If it is empty, a cotangent that reaches the op is an error,
-    which `refusal` words. A backward need not be linear, so `id` keeps equal calls apart.
-    Differentiate removes the op.
+    gives a gradient for each input. If it is empty, differentiating the op is an error with the
+    message `refusal`. `id` keeps two calls from being merged, which would be wrong for a backward
+    that is not linear. Differentiate removes the op.
   }];
   let arguments = (ins Variadic<InexactValues>:$values, Variadic<InexactValues>:$inputs,
                        I64Attr:$id, OptionalAttr<StrAttr>:$refusal);
@@ -62,7 +62,7 @@ def RebindOp : Ssm_Op<"rebind", [AllTypesMatch<["memory", "result"]>, NeedsAlias
 }
 
 def CheckOp : Ssm_Op<"check"> {
-  let summary = "Fails the call unless every element holds. Functionalize makes a status of these.";
+  let summary = "Fails the call unless every element holds. Functionalize folds it into the status.";
   let description = "A `guard` is an assumption of the recording. A `bounds` check is of an index.";
   let arguments = (ins BoolValues:$holds, StrAttr:$message, UnitAttr:$guard, UnitAttr:$bounds);
   let assemblyFormat = "$holds $message attr-dict `:` type($holds)";
@@ -71,7 +71,7 @@ def CheckOp : Ssm_Op<"check"> {
 def ExchangeOp
     : Ssm_ValueOp<"exchange", [AllTypesMatch<["source", "result"]>, Lowered<["fusionRules"]>],
                   MemoryEffects<[MemRead, MemWrite]>> {
-  let summary = "What the caller's collective of this number makes of `source`";
+  let summary = "Calls back for the caller's collective operation of this number on `source`";
   let description = [{
     The other processes wait for it, so it must happen once and in order. It happens only if
     `ready`, which functionalize makes false after a failed check; otherwise the result may hold

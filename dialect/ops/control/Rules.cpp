@@ -25,7 +25,7 @@ LogicalResult CustomOp::verifyRegions() {
   return success();
 }
 
-Elements ExchangeOp::evaluate(ArrayRef<Elements::const_pointer> operands) {
+Elements ExchangeOp::evaluate(Operands operands) {
   return {operands[0], operands[0] + countOf(getSource())};
 }
 

@@ -15,8 +15,8 @@ Signals::Signals(Value signal, Value filter) : shape(shapeOf(signal)) {
 
 /// A GPU runs along time, and puts channels first so that a product sees batch and time as one
 /// axis. The CPU holds channels in its vector lanes, and so is equally fast along them.
-SmallVector<Shape> Signals::loopOrders(ssmc::Target target) const {
-  Shape channels = coordinates[1], natural = allAxes(int64_t(shape.size()));
+SmallVector<Axes> Signals::loopOrders(ssmc::Target target) const {
+  Axes channels = coordinates[1], natural = allAxes(int64_t(shape.size()));
   if (target == ssmc::Target::Cuda) {
     channels.append(without(natural, coordinates[1]));
     return {channels};
@@ -33,14 +33,14 @@ StageOp Signals::finish(StageOp stage, ArrayRef<int64_t> order) const {
 /// The stage runs in the order in which it loads the most elements contiguously.
 StageOp Signals::load(LaunchBuilder &launches, StringRef role, Value operand) const {
   StageOp stage = launches.operandStage(role, operand);
-  auto contiguous = [&](const Shape &order) {
+  auto contiguous = [&](const Axes &order) {
     int64_t count = 0;
     for (LoadOp op : stage.getOps<LoadOp>())
       if (std::abs(op.getStrides()[order.back()]) == 1)
         count += countTouched(stage.getSizes(), op.getStrides());
     return count;
   };
-  Shape order = std::ranges::max(loopOrders(launches.target), {}, contiguous);
+  Axes order = std::ranges::max(loopOrders(launches.target), {}, contiguous);
   return finish(alignOperand(launches, stage, order), order);
 }
 
@@ -77,7 +77,7 @@ void launchConvolution(LaunchBuilder &launches, const Group &group, const Convol
 
 #define SSM_LOWER_CONVOLUTION(Op, computes)                                                        \
   FusionRules Op::fusionRules() { return {.operandsFollowResult = true}; }                         \
-  SmallVector<Shape> Op::loopOrders(const Group &, ssmc::Target target) {                          \
+  SmallVector<Axes> Op::loopOrders(const Group &, ssmc::Target target) {                           \
     return Signals(factors().y, factors().k).loopOrders(target);                                   \
   }                                                                                                \
   void Op::lower(LaunchBuilder &launches, const Group &group) {                                    \

@@ -96,7 +96,8 @@ struct RaiseLongConv : OpRewritePattern<IrfftOp> {
       return rewriter.notifyMatchFailure(op, "no used output depends on the signals");
 
     OpSite site(rewriter, raisedLocation(op, LongConvOp::getOperationName()));
-    Shape axes = allAxes(time + 1), filterShape(shapeOf(op));
+    Axes axes = allAxes(time + 1);
+    Shape filterShape(shapeOf(op));
     for (int64_t axis : allAxes(time))
       if (!filter.samples.variesAlong(axis))
         filterShape[axis] = 1;

@@ -6,7 +6,6 @@
 namespace mlir::ssm {
 namespace {
 
-using Operands = ArrayRef<Elements::const_pointer>;
 enum Factor { Y, U, K };
 
 LogicalResult verifyFactors(Operation *op, const ConvolutionFactors &f) {
@@ -45,7 +44,7 @@ Elements evaluateFactor(const ConvolutionFactors &f, Factor wanted, Operands ope
   return result;
 }
 
-/// The cotangent takes the result's place among the factors, and the operand is solved for.
+/// Each derivative is another of the three ops, with the cotangent in place of the result.
 Value pullBackFactor(const ConvolutionFactors &f, Factor result, unsigned operand, Term g) {
   std::array<Value, 3> x{f.y, f.u, f.k};
   x[result] = g;

@@ -5,8 +5,6 @@
 namespace mlir::ssm {
 namespace {
 
-using Operands = ArrayRef<Elements::const_pointer>;
-
 /// The discrete Fourier transform of one size, by Cooley and Tukey's splitting on each prime
 /// factor.
 class Transform {
@@ -52,10 +50,10 @@ Inferred halfSpectrumOf(Value signal) {
 }
 
 /// Time may be any of the axes that come before those of the transform.
-FailureOr<Shape> leadingAxis(int64_t time, int64_t leading) {
+FailureOr<Axes> leadingAxis(int64_t time, int64_t leading) {
   if (time >= leading)
     return failure();
-  return Shape{time};
+  return Axes{time};
 }
 
 /// A half spectrum times `factor` in every bin that stands for two of the whole spectrum.
@@ -68,7 +66,7 @@ Term scaleMirroredBins(Term spectrum, int64_t size, double factor) {
 } // namespace
 
 Inferred RfftOp::infer(Adaptor op) { return halfSpectrumOf(op.getSource()); }
-FailureOr<Shape> RfftOp::operandTimeAxes(int64_t time) {
+FailureOr<Axes> RfftOp::operandTimeAxes(int64_t time) {
   return leadingAxis(time, rankOf(*this) - 2);
 }
 
@@ -93,7 +91,7 @@ LogicalResult IrfftOp::verify() {
   return success();
 }
 
-FailureOr<Shape> IrfftOp::operandTimeAxes(int64_t time) {
+FailureOr<Axes> IrfftOp::operandTimeAxes(int64_t time) {
   return leadingAxis(time, rankOf(*this) - 1);
 }
 
@@ -121,7 +119,7 @@ LogicalResult FftOp::verify() {
   return success();
 }
 
-FailureOr<Shape> FftOp::operandTimeAxes(int64_t time) {
+FailureOr<Axes> FftOp::operandTimeAxes(int64_t time) {
   return leadingAxis(time, rankOf(*this) - 2);
 }
 

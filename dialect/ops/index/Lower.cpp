@@ -7,8 +7,8 @@ namespace {
 
 /// If lines lie side by side in memory, the kernel is vectorised across them, as coordinate 2.
 Coordinates lineCoordinates(const Group &group, int64_t axis, ArrayRef<StageOp> stages) {
-  Shape others = nonUnitAxes(group.space, without(allAxes(int64_t(group.space.size())), axis));
-  Shape across;
+  Axes others = nonUnitAxes(group.space, without(allAxes(int64_t(group.space.size())), axis));
+  Axes across;
   if (!others.empty() && others.back() > axis)
     across = popCollapsible(others, group.space, stridesOf(stages));
   return {others, {axis}, across};
@@ -20,7 +20,7 @@ StageOp assignLineCoordinates(StageOp stage, const Coordinates &coordinates) {
 
 /// Whether a scatter's index is the same all along coordinate 2, so that it moves whole rows.
 bool movesRows(StageOp where, const Coordinates &coordinates) {
-  return !coordinates[2].empty() && llvm::all_of(stridesOf(where), [&](const Shape &strides) {
+  return !coordinates[2].empty() && llvm::all_of(stridesOf(where), [&](const Strides &strides) {
     return llvm::all_of(coordinates[2], [&](int64_t axis) { return strides[axis] == 0; });
   });
 }

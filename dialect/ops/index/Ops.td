@@ -7,8 +7,7 @@ def Positions : Ssm_TensorOf<[I64], "i64">;
 def GatherOp : Ssm_ValueOp<"gather", [InfersType, Implements<Splittable>, MapsTimeAxis]> {
   let summary = "result[.., i, ..] = source[.., index[.., i, ..], ..]";
   let description = [{
-    An index out of range gives zero, so no index can stray. The ops of a model check theirs with
-    `ssm.check`.
+    An index out of range gives zero. The importer adds an `ssm.check` where PyTorch would raise.
   }];
   let arguments = (ins Positions:$index, AnyValues:$source, I64Attr:$axis);
   let results = (outs AnyValues:$result);
@@ -83,8 +82,8 @@ def ArgmaxOp
 def PutOp : Ssm_Op<"put", [AllTypesMatch<["base", "result"]>]> {
   let summary = "`base`, with slice positions[i] of an axis replaced by slice i of `values`";
   let description = [{
-    The last write to a position wins. Functionalize replaces it, having noted that it leaves the
-    rest of `base` alone.
+    The last write to a position wins. Functionalize expands the op, and notes which slices it
+    wrote, so that a write to a large input can be returned as only those slices.
   }];
   let arguments = (ins AnyValues:$base, Positions:$positions, AnyValues:$values, I64Attr:$axis);
   let results = (outs AnyValues:$result);

@@ -8,15 +8,16 @@ namespace {
 
 constexpr int64_t mostUnrolled = 4;
 
-/// Whether windows along another axis are added next.
+/// Whether another overlap_add uses the result, as in the gradient of a 2D convolution.
 bool isFollowed(Operation *op) {
   return llvm::any_of(op->getUsers(), [](Operation *user) {
     return isa<OverlapAddOp>(user) || (isa<SliceOp>(user) && isFollowed(user));
   });
 }
 
-/// Few taps are added one by one. That leaves the layout of `source` free, which a product over two
-/// axes of windows needs in order to store them as a matrix. Null if there are many.
+/// Adds the taps of the windows one by one, or returns null if there are many. This form does not
+/// constrain the layout of `source`, so a product with two axes of windows can store it as a
+/// matrix.
 Term sumOverTaps(Term source, int64_t axis, ArrayRef<int64_t> strides, int64_t offset,
                  int64_t size) {
   constexpr int64_t mostTaps = 7;
@@ -60,8 +61,8 @@ Term sumOverPhases(Term source, int64_t axis, ArrayRef<int64_t> strides, int64_t
       .pad(axis, offset, size - offset - hop * row);
 }
 
-/// Element t of windows with strides (hop, dilation) lies in few of them, so it can fetch its terms
-/// itself, and no two threads meet. Null if that would waste more than it saves.
+/// Lets each element of the result gather its terms from the few windows that contain it, so that
+/// no two threads write to one place. Returns null if most of the gathered terms would be zeros.
 Term sumOverWindows(Term flat, int64_t axis, ArrayRef<int64_t> sizes, ArrayRef<int64_t> strides,
                     int64_t offset, int64_t size) {
   constexpr int64_t mostWaste = 8;
@@ -76,7 +77,8 @@ Term sumOverWindows(Term flat, int64_t axis, ArrayRef<int64_t> sizes, ArrayRef<i
   if (terms * size > mostWaste * flat.size(axis))
     return {};
 
-  Shape space{terms, size}, steps = denseStrides(sizes);
+  Shape space{terms, size};
+  Strides steps = denseStrides(sizes);
   Term term = flat.site.iota(space, 0), t = flat.site.iota(space, 1);
   auto number = [&](int64_t value) { return t.likeRuntime(double(value)); };
   Term hop = number(strides[windows]);
@@ -105,10 +107,10 @@ LogicalResult OverlapAddOp::verify() {
                                   int64_t(getOffset()));
 }
 
-Elements OverlapAddOp::evaluate(ArrayRef<Elements::const_pointer> operands) {
+Elements OverlapAddOp::evaluate(Operands operands) {
   auto axis = int64_t(getAxis());
-  Shape dense = denseStrides(shapeOf(*this));
-  Shape steps = llvm::map_to_vector(getStrides(), [&](int64_t s) { return s * dense[axis]; });
+  Strides dense = denseStrides(shapeOf(*this));
+  Strides steps = llvm::map_to_vector(getStrides(), [&](int64_t s) { return s * dense[axis]; });
   ArrayRef<int64_t> space = shapeOf(getSource());
   Elements result(countOf(*this));
   forEachElement<2>(space,

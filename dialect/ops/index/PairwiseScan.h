@@ -1,4 +1,5 @@
-// Scans that no kernel has, written in plain ops. Their derivatives follow from those ops.
+// Associative scans written in plain ops, for operations that ssm.cumulative lacks. They need no
+// kernel or derivative of their own.
 #pragma once
 
 #include "dialect/core/Term.h"

@@ -30,7 +30,7 @@ Term lastMatch(Term wanted, Term positions) {
 Term lastRepeat(Term positions, int64_t size) {
   int64_t count = positions.size(0);
   if (size <= std::max(smallTable, entriesPerSortedPosition * count))
-    return gather(lastNaming(positions, 0, size), positions, 0);
+    return gather(lastOccurrence(positions, 0, size), positions, 0);
   return count <= mostComparedInPairs ? lastMatch(positions, positions)
                                       : lastRepeatBySorting(positions);
 }

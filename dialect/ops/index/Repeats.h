@@ -1,5 +1,4 @@
-// Finds the positions that an index names more than once, at a cost that does not grow with the
-// axis that it indexes.
+// Finds duplicate indices, at a cost that does not grow with the size of the indexed axis.
 #pragma once
 
 #include "dialect/core/Term.h"

@@ -6,8 +6,6 @@
 namespace mlir::ssm {
 namespace {
 
-using Operands = ArrayRef<Elements::const_pointer>;
-
 /// Whether two tensors have one element type, and differ at most in their size along `axis`.
 LogicalResult verifyAlongAxis(Operation *op, Value a, Value b, uint64_t axis) {
   if (axis >= uint64_t(rankOf(a)))
@@ -32,7 +30,8 @@ struct Lines {
   int64_t outer, length, inner;
 };
 
-/// Calls `visit` with the place of each index that is in range, and the place that it names.
+/// For each index that is in range, calls `visit` with its own position and the one that it refers
+/// to.
 void forEachIndex(Lines indexed, Lines named, const Scalar *index,
                   function_ref<void(int64_t, int64_t)> visit) {
   for (int64_t line : llvm::seq(indexed.count()))
@@ -41,7 +40,8 @@ void forEachIndex(Lines indexed, Lines named, const Scalar *index,
         visit(indexed.at(line, i), named.at(line, int64_t(j)));
 }
 
-/// For an op on an index and a source, which is linear in the source.
+/// Splits a gather or scatter of complex numbers into one of the real and one of the imaginary
+/// parts.
 Parts splitSource(Operation *op, ArrayRef<Parts> x) {
   auto onPart = [&](Term part) {
     return part ? part.site.remake(op, {x[0].re, part}, shapeOf(op->getResult(0)), part.element())
@@ -64,8 +64,8 @@ Inferred GatherOp::infer(Adaptor op) {
   return {index, elementOf(op.getSource())};
 }
 
-FailureOr<Shape> GatherOp::operandTimeAxes(int64_t time) {
-  return Shape{time, int64_t(getAxis()) == time ? -1 : time};
+FailureOr<Axes> GatherOp::operandTimeAxes(int64_t time) {
+  return Axes{time, int64_t(getAxis()) == time ? -1 : time};
 }
 
 Elements GatherOp::evaluate(Operands operands) {
@@ -162,12 +162,8 @@ Value CumulativeOp::pullBack(unsigned, Term g) {
   if (getCombine() == Combine::Product)
     return pullBackProduct(g.site(getSource()), g, axis);
   // An element that sets or equals the record takes the cotangents up to the next such element.
-  // All of these count from the end, and `records` from one.
   Term leads = equal(g.site(getSource()), g.site(*this)).flip(axis);
-  Term sums = cumulativeSum(g.flip(axis).to(g.site.builder->getF64Type()), axis);
-  Term place = g.site.iota(g.shape(), axis),
-       records = runningMaximum(select(leads, place + 1, 0), axis);
-  Term own = sums - gather(sums, gather(records, place - 1, axis) - 1, axis);
+  Term own = sumSinceFlag(g.flip(axis).to(g.site.builder->getF64Type()), leads, axis);
   return select(leads, own, 0).to(g.element()).flip(axis);
 }
 
@@ -189,7 +185,7 @@ Elements ArgsortOp::evaluate(Operands operands) {
   Lines lines(getSource(), getAxis()), kept(*this, getAxis());
   bool descending = getDescending();
   for (int64_t line : llvm::seq(lines.count())) {
-    Shape order = allAxes(lines.length);
+    auto order = llvm::to_vector(llvm::seq(lines.length));
     llvm::stable_sort(order, [&](int64_t i, int64_t j) {
       double a = operands[0][lines.at(line, descending ? j : i)].real();
       double b = operands[0][lines.at(line, descending ? i : j)].real();
@@ -233,7 +229,7 @@ static Value argmaxBeforeMerge(ArgmaxOp op, OpSite site) {
   if (!reshape || !reshape.merges())
     return {};
   for (const ReshapeOp::Span &span : reshape.spans())
-    if (span.source.size() == 1 && span.result == Shape{int64_t(op.getAxis())})
+    if (span.source.size() == 1 && span.result == Axes{int64_t(op.getAxis())})
       return argmax(site(reshape.getSource()), span.source[0], op.getSmallest(), op.getUnique())
           .reshape(shapeOf(op));
   return {};

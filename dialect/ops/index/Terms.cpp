@@ -37,6 +37,12 @@ Term cumulativeProduct(Term source, int64_t axis) {
 }
 Term runningMaximum(Term source, int64_t axis) { return cumulative(source, axis, Combine::Max); }
 
+Term sumSinceFlag(Term x, Term flags, int64_t axis) {
+  Term sums = cumulativeSum(x, axis), place = x.site.iota(x.shape(), axis);
+  Term afterLast = runningMaximum(select(flags, place + 1, 0), axis);
+  return sums - gather(sums, gather(afterLast, place - 1, axis) - 1, axis);
+}
+
 Term nanAfterFailure(Term holds, int64_t axis, Type element) {
   Term place = holds.site.iota(holds.shape(), axis);
   Term first = select(holds, place.likeRuntime(double(place.size(axis))), place).min(axis);
@@ -58,13 +64,13 @@ Term argmax(Term source, int64_t axis, bool smallest, bool unique) {
                                      smallest, unique);
 }
 
-Term lastNaming(Term index, int64_t axis, int64_t size) {
+Term lastOccurrence(Term index, int64_t axis, int64_t size) {
   int64_t own = index.rank() == 1 ? 0 : axis;
   return scatter(index.site.iota(index.shape(), own), index, own, size, Combine::Max);
 }
 
 Term overwrite(Term base, Term values, Term index, int64_t axis) {
-  Term last = lastNaming(index, axis, base.size(axis));
+  Term last = lastOccurrence(index, axis, base.size(axis));
   return select(onEveryLine(last >= 0, base, axis), gather(values, last, axis), base);
 }
 

@@ -38,7 +38,7 @@ Inferred CauchyOp::infer(Adaptor op) {
   return {resized(z, 0, v[0]), elementOf(op.getV())};
 }
 
-Elements CauchyOp::evaluate(ArrayRef<Elements::const_pointer> operands) {
+Elements CauchyOp::evaluate(Operands operands) {
   int64_t sources = shapeOf(getW()).back(), targets = shapeOf(getZ()).back();
   int64_t sourcePlane = countOf(getW()) / 2, targetPlane = countOf(getZ()) / 2;
   auto at = [&](unsigned operand, int64_t index, int64_t plane) {

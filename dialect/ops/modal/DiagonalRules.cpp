@@ -7,7 +7,6 @@
 namespace mlir::ssm {
 namespace {
 
-using Operands = ArrayRef<Elements::const_pointer>;
 constexpr int64_t correlationValues = 5;
 
 constexpr StringLiteral systemShapes = "needs a signal [..., L] and modes [..., N, 2]";

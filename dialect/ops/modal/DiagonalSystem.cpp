@@ -53,7 +53,8 @@ int64_t DiagonalSystem::modes() const {
 DiagonalSystem::Parameters DiagonalSystem::build(OpSite site) const {
   // The modes take the place of time.
   int64_t time = rankOf(filter) - 1;
-  Shape axes = allAxes(time + 1), shape = resized(shapeOf(filter), time, modes());
+  Axes axes = allAxes(time + 1);
+  Shape shape = resized(shapeOf(filter), time, modes());
   auto op = kernel->as<VandermondeOp>();
   Parameters made{asComplex(site(op.getV())).arrange(kernel->axes, shape),
                   asComplex(site(op.getX())).arrange(kernel->axes, shape),

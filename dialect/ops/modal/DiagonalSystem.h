@@ -7,7 +7,8 @@ namespace mlir::ssm {
 
 class DiagonalSystem {
 public:
-  /// Builds nothing. The filter must reach over the whole signal: a recurrence never forgets.
+  /// Matches without building anything. The filter must be as long as the signal, because a
+  /// recurrence cannot express a truncated one.
   static std::optional<DiagonalSystem> of(LongConvOp conv);
 
   int64_t modes() const;

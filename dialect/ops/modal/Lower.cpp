@@ -31,8 +31,8 @@ StageOp storeModes(LaunchBuilder &launches, Value result) {
 }
 
 /// The order that stores each part of a tensor of modes as its own plane.
-SmallVector<Shape> partsOutermost(Value modes) {
-  Shape order = allAxes(rankOf(modes));
+SmallVector<Axes> partsOutermost(Value modes) {
+  Axes order = allAxes(rankOf(modes));
   std::rotate(order.begin(), order.end() - 1, order.end());
   return {order};
 }
@@ -67,7 +67,7 @@ void VandermondeOp::lower(LaunchBuilder &launches, const Group &group) {
 
 FusionRules VandermondeAdjointOp::fusionRules() { return {.epilogue = Epilogue::None}; }
 
-SmallVector<Shape> VandermondeAdjointOp::loopOrders(const Group &, ssmc::Target) {
+SmallVector<Axes> VandermondeAdjointOp::loopOrders(const Group &, ssmc::Target) {
   return partsOutermost(*this);
 }
 
@@ -83,7 +83,7 @@ void VandermondeAdjointOp::lower(LaunchBuilder &launches, const Group &) {
 
 FusionRules DiagonalConvOp::fusionRules() { return {.operandsFollowResult = true}; }
 
-SmallVector<Shape> DiagonalConvOp::loopOrders(const Group &, ssmc::Target target) {
+SmallVector<Axes> DiagonalConvOp::loopOrders(const Group &, ssmc::Target target) {
   return Signals(getU(), getX()).loopOrders(target);
 }
 
@@ -104,7 +104,7 @@ std::optional<ssmc::TileShape> DiagonalConvLaunch::sequences() {
 
 FusionRules DiagonalCorrOp::fusionRules() { return {.epilogue = Epilogue::None}; }
 
-SmallVector<Shape> DiagonalCorrOp::loopOrders(const Group &, ssmc::Target) {
+SmallVector<Axes> DiagonalCorrOp::loopOrders(const Group &, ssmc::Target) {
   return partsOutermost(*this);
 }
 

@@ -3,10 +3,10 @@
 namespace mlir::ssm {
 namespace {
 
-/// A thread keeps this many complex sums in registers. Further numerators count as rows.
+/// A thread keeps this many complex sums in registers. Further numerators are treated as a batch.
 constexpr int64_t mostGroups = 9;
 
-/// The numerators and the one divisor of a product of quotients.
+/// Finds a factor a / (z - w), replaces it by a, and returns z - w.
 FailureOr<Embedded> takeDivisor(SmallVector<Embedded> &factors) {
   auto *quotient = llvm::find_if(factors, [](const Embedded &factor) {
     return factor.as<DivOp>() && factor.operand(1).as<SubOp>();
@@ -54,7 +54,7 @@ LogicalResult raiseCauchy(SumOfProducts sum, PatternRewriter &rewriter) {
     return rewriter.notifyMatchFailure(op, "not exactly one side of the difference is summed over");
 
   int64_t targets = -1, groups = 1;
-  Shape groupAxes, rows;
+  Axes groupAxes, rows;
   for (int64_t axis : llvm::reverse(without(allAxes(int64_t(space.size())), summed))) {
     bool ofSources = w.variesAlong(axis) || anyVariesAlong(factors, axis);
     if (targets < 0 && z.variesAlong(axis) && !ofSources) {
@@ -74,7 +74,7 @@ LogicalResult raiseCauchy(SumOfProducts sum, PatternRewriter &rewriter) {
 
   OpSite site(rewriter, raisedLocation(op, CauchyOp::getOperationName()));
   auto over = [&](const Embedded &x, ArrayRef<int64_t> first, int64_t last) {
-    Shape from(first);
+    Axes from(first);
     from.append(rows);
     from.push_back(last);
     return x.arranged(site, from, sum.sizesOf(from));
@@ -91,7 +91,8 @@ LogicalResult raiseCauchy(SumOfProducts sum, PatternRewriter &rewriter) {
 
   rows.push_back(targets);
   ArrayRef<int64_t> shape = shapeOf(op->getResult(0));
-  Shape pieceShape(shape), tiled = sum.resultAxes(groupAxes);
+  Shape pieceShape(shape);
+  Axes tiled = sum.resultAxes(groupAxes);
   for (int64_t axis : tiled)
     pieceShape[axis] = 1;
   for (Term &piece : sums)

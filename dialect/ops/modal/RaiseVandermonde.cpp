@@ -61,7 +61,8 @@ std::optional<Powers> takePowers(SumOfProducts &sum) {
     if (!factor->as<ExpOp>())
       continue;
     SmallVector<Embedded> rates = factorsOf(factor->operand(0));
-    // Frequencies may count too. A kernel is then the likelier reading.
+    // The frequencies may be an arange too. Prefer one that is not summed over, which makes this a
+    // kernel.
     auto *steps = llvm::find_if(rates, [&](const Embedded &rate) {
       return countingAxis(rate) >= 0 && countingAxis(rate) != sum.summed;
     });
@@ -84,7 +85,7 @@ public:
       : axes(withLast(without(allAxes(int64_t(sum.space.size())), {time, modes}), modes)),
         shape(sum.sizesOf(axes)), site(site), widen(*site.builder, 2 * countOf(shape)) {}
 
-  static Shape withLast(Shape axes, int64_t last) {
+  static Axes withLast(Axes axes, int64_t last) {
     axes.push_back(last);
     return axes;
   }
@@ -97,7 +98,8 @@ public:
     return all;
   }
 
-  const Shape axes, shape;
+  const Axes axes;
+  const Shape shape;
 
 private:
   OpSite site;
@@ -133,7 +135,7 @@ LogicalResult raiseProjection(const SumOfProducts &sum, const Powers &powers,
   SmallVector<Embedded> signals, weights;
   for (const Embedded &factor : sum.factors)
     (factor.variesAlong(powers.time) ? signals : weights).push_back(factor);
-  Shape axes = allAxes(int64_t(sum.space.size()));
+  Axes axes = allAxes(int64_t(sum.space.size()));
   auto axis = llvm::find_if(llvm::reverse(axes), [&](int64_t i) {
     return anyVariesAlong(powers.rates, i) && !anyVariesAlong(signals, i);
   });
@@ -142,7 +144,7 @@ LogicalResult raiseProjection(const SumOfProducts &sum, const Powers &powers,
 
   OpSite site(rewriter, raisedLocation(sum.op, VandermondeAdjointOp::getOperationName()));
   ModeSpace modes(sum, powers.time, *axis, site);
-  Shape along = resized(modes.axes, int64_t(modes.axes.size()) - 1, powers.time);
+  Axes along = resized(modes.axes, int64_t(modes.axes.size()) - 1, powers.time);
   Term u = signals[0].arranged(site, along, sum.sizesOf(along));
   for (const Embedded &signal : llvm::drop_begin(signals))
     u = u * signal.arranged(site, along, u.shape());

@@ -5,8 +5,6 @@
 namespace mlir::ssm {
 namespace {
 
-using Operands = ArrayRef<Elements::const_pointer>;
-
 LogicalResult verifyModes(Operation *op, Value modes, Value signal) {
   if (rankOf(modes) < 2 || rankOf(signal) < 1 || shapeOf(modes).back() != 2 ||
       shapeOf(modes).drop_back(2) != shapeOf(signal).drop_back())

@@ -21,16 +21,16 @@ Value foldConstants(Pointwise op, OpSite site) {
     numbers.push_back(roundTo(elementOf(x), *constantOf(x)));
     runtime |= x.getDefiningOp<ConstantOp>().getRuntime();
   }
-  // Evaluate a twin of rank zero, in a block of its own.
+  // Evaluate a scalar copy of the op, in a temporary block.
   Block scratch;
   OpBuilder builder(op.getContext());
   builder.setInsertionPointToEnd(&scratch);
-  OpSite aside(builder, op.getLoc());
+  OpSite temporary(builder, op.getLoc());
   auto scalars = llvm::map_to_vector(op->getOperands(),
-                                     [&](Value x) -> Value { return refill(x, {}, aside); });
+                                     [&](Value x) -> Value { return refill(x, {}, temporary); });
   auto pointers = llvm::map_to_vector(numbers, [](const Scalar &number) { return &number; });
-  Term twin = aside.remake(op, scalars, {}, elementOf(result));
-  Scalar number = twin.getDefiningOp<Computation>().evaluate(pointers)[0];
+  Term copy = temporary.remake(op, scalars, {}, elementOf(result));
+  Scalar number = copy.getDefiningOp<Computation>().evaluate(pointers)[0];
 
   // Doubles do not hold every 64-bit integer.
   auto isExact = [](Scalar x, Value of) {
@@ -38,7 +38,8 @@ Value foldConstants(Pointwise op, OpSite site) {
   };
   if (!isExact(number, result) || !llvm::equal(numbers, op->getOperands(), isExact))
     return {};
-  // A kernel may round a function such as exp otherwise, and then equal arguments would differ.
+  // A kernel may round a function such as exp differently. A folded result would then differ from
+  // one computed at run time from the same argument.
   if (isApproximated(op) && number != 0.0 && number != 1.0 && std::isfinite(std::abs(number)))
     return {};
   return site.constant(shapeOf(result), elementOf(result), number, runtime);

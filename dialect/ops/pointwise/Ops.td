@@ -15,7 +15,7 @@ class PointwiseOp<string mnemonic, string meaning, string text, list<string> slo
   let extraClassDefinition = [{
     StringRef $cppClass::code() { return }] # codeExpression # [{; }
     unsigned $cppClass::cost() { return }] # weight # [{; }
-    Elements $cppClass::evaluate(ArrayRef<Elements::const_pointer> operands) {
+    Elements $cppClass::evaluate(Operands operands) {
       return mapElements<}] # takesComplex # [{>(
           *this, operands, [&](auto a, auto b, auto c) { return }] # meaning # [{; });
     }
@@ -66,9 +66,9 @@ def DivOp : BinaryOp<"div", InexactValues, "a / b", "{0} / {1}",
   let weight = 4;
 }
 
-// A cotangent times a factor. A zero cotangent stays zero whatever the factor, so a branch that was
-// not taken makes no NaN. Its derivatives are those of multiplication, also at zero, which a
-// `select` could not give.
+// The product of a cotangent `a` and a factor `b`. It is zero where `a` is, even if `b` is infinite
+// or NaN, so a branch that was not taken makes no NaN. It is an op rather than a `select` because
+// its derivatives must be those of multiplication, also where `a` is zero.
 def GradMulOp : BinaryOp<"grad_mul", InexactValues, "a == 0.0 ? a : a * b",
                        "{0} == 0 ? {0} : ssmc::mul({0}, {1})",
                        ["gradMul(g, b)", "gradMul(g, a)"], Splits>;
@@ -184,8 +184,9 @@ def SelectOp : PointwiseOp<"select", "a != 0.0 ? b : c", "{0} ? {1} : {2}",
   let results = (outs AnyValues:$result);
 }
 
-// One truth value, `b` within the gate `a`. A launch whose results are wanted only by selects on a
-// gate is skipped while the gate is closed (passes/fuse/Conditions.h).
+// The condition of a branch: true if the enclosing branch `a` is taken and `b` holds. If only
+// selects on this condition use a launch's results, that launch is skipped while the condition is
+// false.
 def BranchOp : BinaryOp<"branch", BoolValues, "a != 0.0 && b != 0.0", "{0} && {1}", []>;
 
 def ConvertOp : PointwiseOp<"convert", "a", "", ["g.to(a.element())"], [RealLinear]> {
@@ -237,10 +238,12 @@ def CopyOp : UnaryOp<"copy", AnyValues, "a", "{0}", ["g"], [RealLinear]> {
   let weight = 0;
 }
 
-// An alias with no gradient path. `unversioned` marks `.data`, whose writes eager cannot detect.
+// An alias through which no gradient flows. `unversioned` marks the result of `.data`, whose writes
+// eager PyTorch does not detect.
 def DetachOp : UniformOp<"detach", AnyValues, "a", "{0}", [], [RealLinear]> {
   let arguments = (ins AnyValues:$a, UnitAttr:$unversioned);
 }
 
-// The values of `a` on the gradient path of `b`: what a write that autograd does not see leaves.
+// The result has the values of `a`, but its gradient flows to `b`. A tensor `b` is left in this
+// state when `a` is written to it where autograd does not see.
 def GraftOp : BinaryOp<"graft", AnyValues, "a", "{0}", ["{}", "g"], [RealLinear]>;

@@ -9,15 +9,15 @@ namespace mlir::ssm {
 namespace {
 
 /// The axes of the result that only one operand has.
-Shape ownAxes(ContractOp op, unsigned side) {
+Axes ownAxes(ContractOp op, unsigned side) {
   return without(allAxes(rankOf(op)), op.labelsOf(1 - side));
 }
 
 /// Which labels of a contract make up each index of a gemm.
 struct GemmAxes {
   Shape sizes;
-  Shape batch, outer, k;
-  std::array<Shape, 2> lines; ///< m and n.
+  Axes batch, outer, k;
+  std::array<Axes, 2> lines; ///< m and n.
 
   int64_t extent(ArrayRef<int64_t> axes) const { return extentOf(sizes, axes); }
 };
@@ -39,7 +39,7 @@ std::optional<std::array<int64_t, 2>> matrixStrides(const Memory &memory, const 
   return std::nullopt;
 }
 
-bool isOneStride(const Memory &memory, const GemmAxes &gemm, Shape axes) {
+bool isOneStride(const Memory &memory, const GemmAxes &gemm, Axes axes) {
   bool forwards = strideOf(memory, axes) >= 0;
   popCollapsible(axes, gemm.sizes, memory.position.strides);
   return forwards && axes.empty();
@@ -60,7 +60,7 @@ public:
   }
 
   void run() {
-    Shape order = nonUnitAxes(group.space, *group.order);
+    Axes order = nonUnitAxes(group.space, *group.order);
     StageOp store = alignAccesses(launches, launches.epilogue(group), order);
     chooseAxes(store, order);
     makeMatrix(0);
@@ -113,8 +113,8 @@ private:
 
   /// Tries each operand in place and as a copy, and takes the axes with the least copying.
   void chooseAxes(StageOp store, ArrayRef<int64_t> order) {
-    const Shape &a = memory[0].position.strides, &b = memory[1].position.strides;
-    const Shape copied(a.size());
+    const Strides &a = memory[0].position.strides, &b = memory[1].position.strides;
+    const Strides copied(a.size());
     std::array choices{axesFor(store, order, {a, b}, 0), axesFor(store, order, {a, b}, 1),
                        axesFor(store, order, {a, copied}, 0), axesFor(store, order, {copied, b}, 1),
                        axesFor(store, order, {copied, copied}, 0)};
@@ -125,18 +125,19 @@ private:
 
   /// Result axes that do not collapse into m or n become the batch, and summed axes that do not
   /// collapse into k become `outer`. The summed axes are taken in the order of operand `lead`.
-  GemmAxes axesFor(StageOp store, ArrayRef<int64_t> order, ArrayRef<Shape> strides, unsigned lead) {
+  GemmAxes axesFor(StageOp store, ArrayRef<int64_t> order, ArrayRef<Strides> strides,
+                   unsigned lead) {
     GemmAxes made = gemm;
     for (unsigned side : {0U, 1U}) {
-      SmallVector<Shape> accesses = stridesOf(store);
+      SmallVector<Strides> accesses = stridesOf(store);
       accesses.push_back(strides[side]);
-      Shape axes = nonUnitAxes(gemm.sizes, order, own[side]);
+      Axes axes = nonUnitAxes(gemm.sizes, order, own[side]);
       made.lines[side] = popCollapsible(axes, gemm.sizes, accesses);
     }
     made.batch = llvm::filter_to_vector(order, [&](int64_t axis) {
       return !llvm::is_contained(made.lines[0], axis) && !llvm::is_contained(made.lines[1], axis);
     });
-    Shape summed = llvm::to_vector(llvm::seq<int64_t>(rankOf(op), op.labelSizes().size()));
+    Axes summed = llvm::to_vector(llvm::seq<int64_t>(rankOf(op), op.labelSizes().size()));
     made.outer = nonUnitAxes(gemm.sizes, summed);
     llvm::stable_sort(made.outer,
                       [&](int64_t a, int64_t b) { return strides[lead][a] > strides[lead][b]; });
@@ -148,7 +149,7 @@ private:
     const Memory &x = memory[side];
     return matrixStrides(x, as, side ? as.k : as.lines[0], side ? as.lines[1] : as.k) &&
            llvm::all_of(std::array{as.batch, as.outer, as.k, as.lines[side]},
-                        [&](const Shape &axes) { return isOneStride(x, as, axes); }) &&
+                        [&](const Axes &axes) { return isOneStride(x, as, axes); }) &&
            (!side || strideOf(x, sliceAxis) >= 0);
   }
 
@@ -172,12 +173,12 @@ private:
     if (isMatrix(side, gemm))
       return;
     Memory &x = memory[side];
-    const Shape &rows = side ? gemm.k : gemm.lines[0], &columns = side ? gemm.lines[1] : gemm.k;
+    const Axes &rows = side ? gemm.k : gemm.lines[0], &columns = side ? gemm.lines[1] : gemm.k;
     bool shared = llvm::all_of(gemm.batch, [&](int64_t axis) { return strideOf(x, axis) == 0; });
-    Shape order = shared ? Shape() : gemm.batch;
+    Axes order = shared ? Axes() : gemm.batch;
     bool rowsFaster = std::abs(strideOf(x, rows)) < std::abs(strideOf(x, columns));
-    for (const Shape &axes : {gemm.outer, side ? sliceAxis : Shape(), rowsFaster ? columns : rows,
-                              rowsFaster ? rows : columns})
+    for (const Axes &axes : {gemm.outer, side ? sliceAxis : Axes(), rowsFaster ? columns : rows,
+                             rowsFaster ? rows : columns})
       order.append(axes);
     x = copyInOrder(launches, op.getLoc(), x, gemm.sizes, order);
   }
@@ -208,7 +209,7 @@ private:
   }
 
   bool isBias(LoadOp load) const {
-    auto stays = [&](const Shape &axes) {
+    auto stays = [&](const Axes &axes) {
       return llvm::all_of(axes, [&](int64_t axis) { return load.getStrides()[axis] == 0; });
     };
     return stays(gemm.batch) && (stays(gemm.lines[0]) || stays(gemm.lines[1]));
@@ -269,7 +270,7 @@ private:
       c = accessedBy(store);
       store.erase();
     } else {
-      Shape order = gemm.batch;
+      Axes order = gemm.batch;
       order.append(gemm.lines[alongM]);
       order.append(gemm.lines[!alongM]);
       c = launches.allocate(op.getLoc(), elementOf(result), group.space, order);
@@ -286,22 +287,22 @@ private:
   GemmAxes gemm;
   Type element;
   std::array<Memory, 2> memory;
-  std::array<Shape, 2> own;
+  std::array<Axes, 2> own;
   int64_t groups = 1;
-  Shape sliceAxis;
+  Axes sliceAxis;
 };
 
 } // namespace
 
 FusionRules ContractOp::fusionRules() { return {.storedOperands = 2}; }
 
-SmallVector<Shape> ContractOp::loopOrders(const Group &group, ssmc::Target) {
-  Shape natural = allAxes(rankOf(*this));
-  SmallVector<Shape> orders;
-  for (Shape inners = nonUnitAxes(group.space, natural); int64_t inner : llvm::reverse(inners))
+SmallVector<Axes> ContractOp::loopOrders(const Group &group, ssmc::Target) {
+  Axes natural = allAxes(rankOf(*this));
+  SmallVector<Axes> orders;
+  for (Axes inners = nonUnitAxes(group.space, natural); int64_t inner : llvm::reverse(inners))
     for (unsigned side : {0U, 1U})
-      if (Shape own = ownAxes(*this, side); llvm::is_contained(own, inner)) {
-        Shape order = without(natural, own);
+      if (Axes own = ownAxes(*this, side); llvm::is_contained(own, inner)) {
+        Axes order = without(natural, own);
         order.append(endingIn(own, inner));
         orders.push_back(order);
       }

@@ -5,37 +5,24 @@
 namespace mlir::ssm {
 namespace {
 
-Shape sizesOf(ArrayRef<int64_t> space, ArrayRef<int64_t> axes) {
-  return llvm::map_to_vector(axes, [&](int64_t axis) { return space[axis]; });
-}
-
-Shape joined(ArrayRef<int64_t> a, ArrayRef<int64_t> b, ArrayRef<int64_t> c = {}) {
+Axes joined(ArrayRef<int64_t> a, ArrayRef<int64_t> b, ArrayRef<int64_t> c = {}) {
   return llvm::to_vector_of<int64_t>(llvm::concat<const int64_t>(a, b, c));
 }
 
-/// The axes of `space` that pass `test`.
-Shape axesWhere(ArrayRef<int64_t> space, function_ref<bool(int64_t)> test) {
-  return llvm::filter_to_vector(allAxes(int64_t(space.size())), test);
-}
-
-/// The sums of `terms` over the axes `summed` that fall to each class, in `space` without those.
+/// Sums `terms` over the axes `summed`, separately for each index of the one-hot axis.
 Term sumByClass(OpSite site, const OneHot &hot, const Embedded &terms, ArrayRef<int64_t> space,
                 ArrayRef<int64_t> summed, Type element) {
-  Shape rows = hot.rows(), kept = without(allAxes(int64_t(space.size())), summed);
-  Shape batch =
-      llvm::filter_to_vector(rows, [&](int64_t a) { return llvm::is_contained(kept, a); });
-  Shape rest = llvm::filter_to_vector(
+  Axes rows = hot.rows(), kept = without(allAxes(int64_t(space.size())), summed);
+  Axes batch = llvm::filter_to_vector(rows, [&](int64_t a) { return llvm::is_contained(kept, a); });
+  Axes rest = llvm::filter_to_vector(
       kept, [&](int64_t a) { return a != hot.axis && !llvm::is_contained(batch, a); });
   auto axis = int64_t(batch.size()), count = int64_t(summed.size());
-  Shape from = joined(batch, summed, rest);
-  Term values = terms.arranged(site, from, sizesOf(space, from)).to(element).merge(axis, count);
+  Axes from = joined(batch, summed, rest);
+  Term values = terms.arranged(site, from, picked(space, from)).to(element).merge(axis, count);
   Term places = hot.places(site, joined(batch, summed), space).merge(axis, count);
   Term sums =
       scatter(values, places.arrange(allAxes(axis + 1), values.shape()), axis, space[hot.axis]);
-  Shape onto = llvm::map_to_vector(joined(batch, hot.axis, rest), [&](int64_t a) -> int64_t {
-    return llvm::find(kept, a) - kept.begin();
-  });
-  return sums.arrange(onto, sizesOf(space, kept));
+  return sums.arrange(positionsOf(kept, joined(batch, hot.axis, rest)), picked(space, kept));
 }
 
 } // namespace
@@ -58,8 +45,8 @@ std::optional<OneHot> OneHot::of(const Embedded &value, int64_t axis) {
   return std::nullopt;
 }
 
-Shape OneHot::rows() const {
-  Shape axes(index.axes);
+Axes OneHot::rows() const {
+  Axes axes(index.axes);
   for (const Embedded &mask : llvm::make_first_range(masks))
     axes.append(mask.axes);
   llvm::erase(axes, -1);
@@ -69,7 +56,7 @@ Shape OneHot::rows() const {
 }
 
 Term OneHot::places(OpSite site, ArrayRef<int64_t> along, ArrayRef<int64_t> space) const {
-  Shape shape = sizesOf(space, along);
+  Shape shape = picked(space, along);
   Term places = index.arranged(site, along, shape);
   for (const auto &[mask, keeps] : masks) {
     Term test = mask.arranged(site, along, shape);
@@ -79,29 +66,29 @@ Term OneHot::places(OpSite site, ArrayRef<int64_t> along, ArrayRef<int64_t> spac
 }
 
 Term OneHot::pick(OpSite site, const Embedded &source, ArrayRef<int64_t> space) const {
-  Shape indexed = rows();
+  Axes indexed = rows();
   auto group = [&](bool ofSource, bool ofIndex) {
-    return axesWhere(space, [&](int64_t a) {
+    return llvm::filter_to_vector(allAxes(int64_t(space.size())), [&](int64_t a) {
       return a != axis && source.variesAlong(a) == ofSource &&
              llvm::is_contained(indexed, a) == ofIndex;
     });
   };
-  Shape batch = group(true, true), own = group(false, true), rest = group(true, false);
-  Shape from = joined(batch, axis, rest), onto = joined(batch, own, rest);
+  Axes batch = group(true, true), own = group(false, true), rest = group(true, false);
+  Axes from = joined(batch, axis, rest), onto = joined(batch, own, rest);
   auto along = int64_t(batch.size());
-  Shape flat = resized(sizesOf(space, from), along, countOf(sizesOf(space, own)));
+  Shape flat = resized(picked(space, from), along, countOf(picked(space, own)));
   Term where =
       places(site, joined(batch, own), space).reshape(ArrayRef(flat).take_front(along + 1));
-  Term picked = gather(source.arranged(site, from, sizesOf(space, from)),
+  Term chosen = gather(source.arranged(site, from, picked(space, from)),
                        where.arrange(allAxes(along + 1), flat), along);
-  return picked.reshape(sizesOf(space, onto))
+  return chosen.reshape(picked(space, onto))
       .arrange(llvm::map_to_vector(onto, [&](int64_t a) { return a - (a > axis); }),
                without(space, axis));
 }
 
 static LogicalResult raiseOneHotProduct(ContractOp op, PatternRewriter &rewriter) {
   Shape space = op.labelSizes();
-  Shape summed = llvm::to_vector(llvm::seq<int64_t>(rankOf(op), int64_t(space.size())));
+  Axes summed = llvm::to_vector(llvm::seq<int64_t>(rankOf(op), int64_t(space.size())));
   for (unsigned side : {0U, 1U})
     for (int64_t label : op.labelsOf(side)) {
       std::optional<OneHot> hot = OneHot::of({op.getOperand(side), op.labelsOf(side)}, label);
@@ -110,7 +97,7 @@ static LogicalResult raiseOneHotProduct(ContractOp op, PatternRewriter &rewriter
       Embedded other(op.getOperand(1 - side), op.labelsOf(1 - side));
       OpSite site(rewriter, op.getLoc());
       auto isShared = [&](int64_t a) { return llvm::is_contained(op.labelsOf(1 - side), a); };
-      if (summed == Shape{label}) {
+      if (summed == Axes{label}) {
         rewriter.replaceOp(op, hot->pick(site, other, space).to(elementOf(op)));
         return success();
       }
@@ -130,7 +117,7 @@ static LogicalResult reshapeIndexInstead(ReshapeOp op, PatternRewriter &rewriter
     if (span.source.size() > 1 || span.result.size() > 1)
       continue;
     std::optional<OneHot> hot = OneHot::of(Embedded(op.getSource()), span.source[0]);
-    // Canonical form has a merge after the pointwise ops, and would put it back.
+    // The canonical form would move a merge back after the pointwise ops, and the two would loop.
     if (!hot || op.merges())
       continue;
     OpSite site(rewriter, op.getLoc());

@@ -1,4 +1,4 @@
-// A one-hot tensor, as the indices that it stands for.
+// Recognises a one-hot tensor, and recovers the indices that it was made from.
 #pragma once
 
 #include "dialect/ops/Match.h"
@@ -10,16 +10,17 @@ struct OneHot {
   static std::optional<OneHot> of(const Embedded &value, int64_t axis);
 
   /// The axes along which the index changes, in ascending order.
-  Shape rows() const;
+  Axes rows() const;
   /// The index along these axes of `space`; -1 for a row of zeros.
   Term places(OpSite site, ArrayRef<int64_t> along, ArrayRef<int64_t> space) const;
-  /// The elements of `source` that the ones pick, in `space` without the axis. The gather is over
-  /// the source's own axes, so that its adjoint is no larger than the source.
+  /// The elements of `source` at the positions of the ones, in `space` without the one-hot axis.
+  /// `source` is not broadcast before the gather, so that the gather's adjoint is no larger than
+  /// it.
   Term pick(OpSite site, const Embedded &source, ArrayRef<int64_t> space) const;
 
   int64_t axis;
   Embedded index;
-  /// Each with the value that it has where a row is kept.
+  /// Conditions that set whole rows to zero, each with the truth value for which a row is kept.
   SmallVector<std::pair<Embedded, bool>, 1> masks;
 };
 

@@ -12,14 +12,14 @@ Value absorbMerge(ContractOp op, unsigned side, ReshapeOp merge, OpSite site) {
   SmallVector<Shape> factors =
       llvm::map_to_vector<4>(op.labelSizes(), [](int64_t size) { return Shape{size}; });
   for (const ReshapeOp::Span &span : merge.spans())
-    factors[op.labelsOf(side)[span.result[0]]] = llvm::map_to_vector(
-        span.source, [&](int64_t axis) { return shapeOf(merge.getSource())[axis]; });
-  Shape firsts{0};
+    factors[op.labelsOf(side)[span.result[0]]] = picked(shapeOf(merge.getSource()), span.source);
+  Axes firsts{0};
   for (const Shape &sizes : factors)
     firsts.push_back(firsts.back() + int64_t(sizes.size()));
 
   auto expand = [&](ArrayRef<int64_t> old) {
-    Shape labels, shape;
+    Axes labels;
+    Shape shape;
     for (int64_t label : old) {
       llvm::append_range(labels, llvm::seq(firsts[label], firsts[label + 1]));
       shape.append(factors[label]);
@@ -41,11 +41,9 @@ Value simplifyContract(ContractOp op, OpSite site) {
     if (auto arranged = x.getDefiningOp<ArrangeOp>();
         arranged && (!arranged.keepsOrder() || llvm::is_contained(shapeOf(x), 1))) {
       std::array<Term, 2> terms{site(op.getLhs()), site(op.getRhs())};
-      std::array<Shape, 2> labels{Shape(op.getLhsLabels()), Shape(op.getRhsLabels())};
+      std::array<Axes, 2> labels{Axes(op.getLhsLabels()), Axes(op.getRhsLabels())};
       terms[side] = site(arranged.getSource());
-      labels[side] = llvm::map_to_vector(arranged.getAxes(), [&](int64_t axis) {
-        return axis < 0 ? -1 : op.labelsOf(side)[axis];
-      });
+      labels[side] = picked(op.labelsOf(side), arranged.getAxes());
       return contract(terms[0], labels[0], terms[1], labels[1], shapeOf(op));
     }
   }

@@ -38,7 +38,7 @@ LogicalResult ContractOp::verify() {
   return success();
 }
 
-Elements ContractOp::evaluate(ArrayRef<Elements::const_pointer> operands) {
+Elements ContractOp::evaluate(Operands operands) {
   Shape space = labelSizes();
   auto position = [&](Value value, ArrayRef<int64_t> labels) {
     return rowMajor(value, followAxes(getContext(), space, labels));
@@ -76,8 +76,8 @@ Parts ContractOp::split(ArrayRef<Parts> x) {
   });
 }
 
-FailureOr<Shape> ContractOp::operandTimeAxes(int64_t time) {
-  return Shape{positionOf(getLhsLabels(), time), positionOf(getRhsLabels(), time)};
+FailureOr<Axes> ContractOp::operandTimeAxes(int64_t time) {
+  return Axes{positionOf(getLhsLabels(), time), positionOf(getRhsLabels(), time)};
 }
 
 } // namespace mlir::ssm

@@ -5,9 +5,8 @@
 namespace mlir::ssm {
 namespace {
 
-using Operands = ArrayRef<const Scalar *>;
-
-/// One row's gates. A step or a cut gives with its `from`, and takes with its `to`.
+/// The gates of one head. The weight of step s at step t is exp(from(s) + to(t)), and that of the
+/// state at a cut is exp(fromCut(cut) + to(t)).
 struct Gates {
   Gates(ChunkSizes sizes, bool reverse, Operands operands, int64_t row)
       : sizes(sizes), reverse(reverse), gates(operands.take_back(3)), first(row * sizes.length) {}

@@ -1,5 +1,6 @@
-// The chunkwise mLSTM. Forward leaves a state at each cut and then reads all chunks at once.
-// Backward is the same two steps, with the roles of the sequences exchanged.
+// The chunkwise mLSTM. Forward computes the state at each cut (a boundary between chunks), and then
+// the outputs of all chunks in parallel. Backward is the same two ops, with other sequences as
+// operands.
 
 #include "dialect/ops/Match.h"
 #include "dialect/ops/recurrence/Mlstm.h"
@@ -52,7 +53,8 @@ public:
         v(site(op.getV()).to(operand)), chunk(chunkFor(k.size(3), v.size(3), target)) {
     Term ones = form.level.like(1), states = statesOf(k, v, ones, form.initial, false);
     Term read = readOf(q, k, v, states, ones, /*reverse=*/false);
-    // The state that the caller carries is not rounded.
+    // The last state goes to the caller, so it is computed again if the others are rounded to half
+    // precision.
     Term last = operand == wide ? states
                                 : statesOf(k, v, ones, form.initial, false, wide,
                                            int64_t(llvm::alignTo(length, chunk)));
@@ -73,7 +75,8 @@ private:
   Term q, k, v;
   int64_t chunk;
 
-  /// The states of a chunk this long take about as many bytes as half of its keys and values.
+  /// Picks the chunk length at which a state takes about half the bytes of a chunk's keys and
+  /// values.
   static int64_t chunkFor(int64_t dk, int64_t dv, ssmc::Target target) {
     auto balanced = int64_t(llvm::PowerOf2Ceil(2 * dk * dv / (dk + dv)));
     return target == ssmc::Target::Cuda ? std::clamp<int64_t>(balanced, 64, 256)
@@ -98,7 +101,7 @@ private:
                                       form.source, form.level, extra, uint64_t(steps), reverse);
   }
 
-  /// Given `own`, c holds keys.
+  /// Builds an ssm.mlstm_read, with the attribute `keys` if `own` is given.
   Term readOf(Term a, Term b, Term c, Term states, Term extra, bool reverse, Term own = {}) const {
     bool keys = bool(own);
     return q.site.infer<MlstmReadOp>(a, b, c, keys ? own : c, states, form.source, form.level,
@@ -117,10 +120,11 @@ private:
     Term taken = sum(dq, 0) + (sum(dq, 1) + sum(dq, 2));
     Term givenOn = sum(dk, 0), given = givenOn + (sum(dk, 1) + sum(dk, 2));
 
-    // A forget gate's gradient is the sum of taken - given over all later steps, whose rounding
-    // errors would pile up along the sequence. It is also all that flows across the gate, which at
-    // the end of a chunk is known afresh. So each chunk's first step takes the difference, which
-    // without rounding is zero between two inner cuts.
+    // A forget gate's gradient is the sum of taken - given over all later steps, so rounding errors
+    // would accumulate along the sequence. At the end of a chunk the same gradient, `crossing`,
+    // also follows directly from the state and its cotangent. The difference between the two is
+    // added at each chunk's first step, which keeps errors within their chunk. In exact arithmetic
+    // it is zero for inner chunks.
     int64_t chunks = states.size(timeAxis) - 1;
     Term through =
         states.slice(timeAxis, 0, chunks).to(wide) * adjoints.slice(timeAxis, 1, chunks).to(wide);

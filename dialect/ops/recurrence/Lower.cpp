@@ -14,14 +14,14 @@ constexpr unsigned gateOperands = 3;
 SequenceOp sequenceArgument(LaunchBuilder &launches, Value value, bool written) {
   Memory memory = launches.memoryOf(value, ownIndex(value));
   ArrayRef<int64_t> shape = shapeOf(value);
-  Shape order = allAxes(rankOf(value)),
-        steps = nonUnitAxes(shape, ArrayRef(order).drop_front(2).drop_back());
+  Axes order = allAxes(rankOf(value)),
+       steps = nonUnitAxes(shape, ArrayRef(order).drop_front(2).drop_back());
   popCollapsible(steps, shape, memory.position.strides);
   if (!steps.empty() || memory.position.strides.back() != 1)
     memory = copyInOrder(launches, value.getLoc(), memory, shape, order);
   ArrayRef<int64_t> strides = memory.position.strides;
   return launches.argument<SequenceOp>(memory, written,
-                                       Shape{strides[0], strides[1], strides.drop_back().back()});
+                                       Strides{strides[0], strides[1], strides.drop_back().back()});
 }
 
 StageOp gatesStage(LaunchBuilder &launches, Operation *op, ValueRange gates) {
@@ -76,12 +76,12 @@ FusionRules MlstmReadOp::fusionRules() {
 }
 
 /// The heads of a step lie side by side, as the linear layers before and after have them.
-SmallVector<Shape> MlstmReadOp::loopOrders(const Group &, ssmc::Target) { return {{0, 2, 1, 3}}; }
+SmallVector<Axes> MlstmReadOp::loopOrders(const Group &, ssmc::Target) { return {{0, 2, 1, 3}}; }
 
 void MlstmReadOp::lower(LaunchBuilder &launches, const Group &group) {
   SmallVector<Operation *> arguments = chunkArguments(launches, *this, {});
   for (StageOp stage : rowStages(launches, group, allAxes(4)))
-    arguments.push_back(assignCoordinates(stage, {Shape{0, 1}, {2}, {3}}));
+    arguments.push_back(assignCoordinates(stage, {Axes{0, 1}, {2}, {3}}));
   IntegerAttr paddedWidth;
   if (launches.target == ssmc::Target::Cuda)
     paddedWidth = Builder(getContext())

@@ -38,7 +38,7 @@ private:
 };
 
 /// The meanings of the two chunk ops, on the row-major elements of their operands.
-Elements chunkStates(ChunkSizes sizes, bool reverse, ArrayRef<const Scalar *> operands);
-Elements chunkRead(ChunkSizes sizes, bool keys, bool reverse, ArrayRef<const Scalar *> operands);
+Elements chunkStates(ChunkSizes sizes, bool reverse, Operands operands);
+Elements chunkRead(ChunkSizes sizes, bool keys, bool reverse, Operands operands);
 
 } // namespace mlir::ssm

@@ -29,8 +29,8 @@ def MlstmOp : Ssm_Op<"mlstm", [
   let hasVerifier = 1;
 }
 
-// A running maximum less a running sum gives the same, but one huge gate would cost all later
-// steps their precision.
+// This equals a running maximum minus a running sum, but in that form one huge gate would destroy
+// the precision of all later steps.
 def MlstmStabiliserOp : Ssm_ValueOp<"mlstm_stabiliser", [SameOperandsAndResultType, Lowered<>]> {
   let summary = "m[t] = max(forget[t] + m[t - 1], input[t]), from m[0] = input[0]";
   let arguments = (ins LogGates:$input, LogGates:$forget);
@@ -38,10 +38,11 @@ def MlstmStabiliserOp : Ssm_ValueOp<"mlstm_stabiliser", [SameOperandsAndResultTy
   let hasVerifier = 1;
 }
 
-// Step s reaches step t >= s with the weight exp(source[s] - level[t]), where no source exceeds its
-// level and levels never fall. Time is cut every `chunk` steps, and cut j has the level of step
-// min(j chunk, S - 1). A state is [B, H, dv + 1, dk]: c transposed, and then n. With `reverse`,
-// values flow from t back to s. Neither op has a derivative: they come inside an `ssm.custom`.
+// Step s contributes to step t >= s with the weight exp(source[s] - level[t]), where source <=
+// level and level never falls. A cut is a boundary between chunks of `chunk` steps, and cut j has
+// the level of step min(j chunk, S - 1). A state is [B, H, dv + 1, dk]: c transposed, and then n.
+// With `reverse`, values flow from t back to s. Neither op has a derivative, so both are used only
+// with an `ssm.custom` that gives one.
 class ChunkOp<string mnemonic, dag sequences, list<Trait> traits, dag flags = (ins)>
     : Ssm_ValueOp<mnemonic, !listconcat([AllTypesMatch<["source", "level", "extra"]>], traits)> {
   let arguments = !con(sequences, (ins LogGates:$source, LogGates:$level, LogGates:$extra,
@@ -64,10 +65,10 @@ def MlstmReadOp : ChunkOp<"mlstm_read", (ins FloatValues:$a, FloatValues:$b, Flo
                           (ins UnitAttr:$keys)> {
   let summary = "For each step, the weighted sum of (a . b) c over all steps that reach it";
   let description = [{
-    Steps of other chunks are taken from `states`. If `keys`, c holds keys and the product a . b has
-    one more term: the `extra` of the later step. The result then has three more features: the
-    products of `own`, which is like c, with what came from `states` and with the rest, and what a
-    kernel has lost in rounding the second. Otherwise c holds values, and unless `reverse` the
-    result has one more feature, for a value of one.
+    Steps of other chunks contribute through `states`. Without `keys`, c holds values, and unless
+    `reverse` the result has one more feature: the same sum for values of one. With `keys`, c holds
+    keys, the `extra` of the later step is added to a . b, and the result has three more features.
+    The first two are the dot products of `own`, which is like c, with the part of the sum that came
+    from `states` and with the rest. The third is the kernel's rounding error in the second.
   }];
 }

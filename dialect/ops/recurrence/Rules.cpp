@@ -6,7 +6,7 @@
 namespace mlir::ssm {
 namespace {
 
-/// An empty state has this m. Minus infinity must not meet an input gate of the same.
+/// The m of an empty state. Minus infinity would give NaN with an input gate of minus infinity.
 constexpr double lowestStabiliser = -1e30;
 
 Term detachedIfAsked(MlstmOp op, Term x) { return op.getDetached() ? detach(x) : x; }
@@ -28,7 +28,7 @@ Term nextStabiliser(MlstmOp op, Term kept, Term input) {
                          : detachedIfAsked(op, maximum(maximum(kept, input), lowestStabiliser));
 }
 
-/// `c` with the gradient that `detached` asks for.
+/// Returns the values of `c`. With `detached`, its gradient treats the total decay as a constant.
 Term lastMemory(MlstmOp op, Term c) {
   if (!op.getDetached())
     return c;
@@ -37,7 +37,7 @@ Term lastMemory(MlstmOp op, Term c) {
   return c * one.to(c.element()).spread({2, 3}, c.shape());
 }
 
-/// Each element of c is read and written once, in one launch.
+/// A single step of the recurrence. It fuses into a launch that reads and writes c once.
 SmallVector<Term> oneStep(MlstmOp op, OpSite site) {
   Term c = site(op.getC()), n = site(op.getN());
   auto feature = [&](Value x) { return site(x).pick(timeAxis, 0).to(c.element()); };
@@ -60,11 +60,12 @@ Term isCausal(OpSite site, ArrayRef<int64_t> square) {
   return site.iota(square, s) <= site.iota(square, s - 1);
 }
 
-/// `weights` [..., t, s], which are zero where s > t, times `x`, whose steps lie along axis t. A
-/// zero weight would make a NaN of a later step that is not finite, so those steps go round it.
+/// Multiplies `weights` [..., t, s], which are zero where s > t, by `x`, whose steps lie along axis
+/// t. Zero times a later element that is not finite would make earlier steps NaN. So such elements
+/// are left out of the product, and NaN is added from their step on.
 Term causalProduct(Term weights, Term x) {
   int64_t t = weights.rank() - 2, summed = x.rank();
-  Shape weightLabels = allAxes(t + 1);
+  Axes weightLabels = allAxes(t + 1);
   weightLabels.push_back(summed);
   Term finite = abs(x) < INFINITY;
   return contract(weights, weightLabels, select(finite, x, 0), resized(allAxes(summed), t, summed),
@@ -85,7 +86,7 @@ SmallVector<Term> inPlainChunks(MlstmOp op, OpSite site) {
   Type element = form.initial.element();
   int64_t length = form.level.size(timeAxis), dk = form.initial.size(3),
           dv = form.initial.size(2) - 1;
-  // Pairs of steps in a chunk, and pairs of chunks, then cost about the same.
+  // With this chunk length, the work within chunks about equals the work between them.
   double balanced = std::cbrt(double(length) * double(dk * dv) / double(dk + dv));
   int64_t count = std::max<int64_t>(1, length / std::max<int64_t>(32, int64_t(balanced)));
   int64_t chunk = llvm::divideCeilSigned(length, count), missing = count * chunk - length;
@@ -137,10 +138,12 @@ MlstmForm::MlstmForm(MlstmOp op, OpSite site) : op(op) {
     Term all = apply<MlstmStabiliserOp>(seeded, detachedIfAsked(op, forget));
     before = gather(all, step - 1, timeAxis);
   }
-  // Each step takes its maximum afresh, so that neither a nor b exceeds one by a rounding error.
+  // Each step recomputes its maximum, so that rounding cannot make the decay or the input weight
+  // exceed one.
   Term kept = forget + select(isFirst, start, before);
   m = nextStabiliser(op, kept, input);
-  // The exponential of this is zero. A lower one would cost the sum's later steps their precision.
+  // A decay below this underflows to zero anyway. Clamping keeps the running sum precise for later
+  // steps.
   double lowestDecay = c.element().isF64() ? -750 : -105;
   level = -cumulativeSum(maximum(kept - m, lowestDecay), timeAxis);
   source = (input - m) + level;
@@ -170,7 +173,7 @@ LogicalResult MlstmOp::verify() {
   return success();
 }
 
-SmallVector<Elements> MlstmOp::evaluate(ArrayRef<Elements::const_pointer> operands) {
+SmallVector<Elements> MlstmOp::evaluate(Operands operands) {
   auto at = [&](unsigned operand, int64_t index) { return operands[operand][index].real(); };
   int64_t length = shapeOf(getQ())[timeAxis], dk = shapeOf(getQ())[3], dv = shapeOf(getV())[3];
   Elements h(countOf(getV())), c(operands[5], operands[5] + countOf(getC()));
@@ -209,7 +212,7 @@ LogicalResult MlstmStabiliserOp::verify() {
   return success();
 }
 
-Elements MlstmStabiliserOp::evaluate(ArrayRef<Elements::const_pointer> operands) {
+Elements MlstmStabiliserOp::evaluate(Operands operands) {
   Elements m(operands[0], operands[0] + countOf(*this));
   for (int64_t step : llvm::seq(countOf(*this)))
     if (step % shapeOf(*this)[timeAxis] > 0)
@@ -223,11 +226,8 @@ Elements MlstmStabiliserOp::evaluate(ArrayRef<Elements::const_pointer> operands)
 /// the cotangents from there to the end of its run: the first its input gate, the others their
 /// forget gates.
 Value MlstmStabiliserOp::pullBack(unsigned operand, Term g) {
-  // All of these count from the end, and `lastStart` from one.
   Term starts = equal(g.site(getInput()), g.site(*this)).flip(timeAxis);
-  Term sums = cumulativeSum(g.flip(timeAxis), timeAxis), place = g.site.iota(g.shape(), timeAxis);
-  Term lastStart = runningMaximum(select(starts, place + 1, 0), timeAxis);
-  Term own = sums - gather(sums, gather(lastStart, place - 1, timeAxis) - 1, timeAxis);
+  Term own = sumSinceFlag(g.flip(timeAxis), starts, timeAxis);
   return (operand == 0 ? select(starts, own, 0) : select(starts, 0, own)).flip(timeAxis);
 }
 

@@ -9,6 +9,11 @@ class ReduceOp<string mnemonic, Type type, string combine, list<Trait> traits = 
   let results = (outs type:$result);
   let assemblyFormat = "$source $axes attr-dict `:` functional-type(operands, results)";
   let extraClassDeclaration = "Combine combine() { return Combine::" # combine # "; }";
+  let extraClassDefinition = [{
+    FailureOr<Axes> $cppClass::operandTimeAxes(int64_t time) {
+      return Axes{without(allAxes(rankOf(getSource())), getAxes())[time]};
+    }
+  }];
 }
 
 def SumOp : ReduceOp<"sum", Summable, "Sum", [RealLinear]>;

@@ -3,8 +3,6 @@
 namespace mlir::ssm {
 namespace {
 
-using Operands = ArrayRef<Elements::const_pointer>;
-
 Inferred reducedType(Value source, ArrayRef<int64_t> axes) {
   if (axes.empty() || axes.front() < 0 || axes.back() >= rankOf(source) ||
       llvm::adjacent_find(axes, std::greater_equal()) != axes.end())
@@ -12,15 +10,10 @@ Inferred reducedType(Value source, ArrayRef<int64_t> axes) {
   return {without(shapeOf(source), axes), elementOf(source)};
 }
 
-/// The axis of the source that becomes this axis of the result.
-Shape sourceAxis(Reduction op, int64_t axis) {
-  return {without(allAxes(rankOf(op->getOperand(0))), op.getAxes())[axis]};
-}
-
 template <class Function>
 Elements fold(Reduction op, const Scalar *next, Scalar start, Function combine) {
   ArrayRef<int64_t> source = shapeOf(op->getOperand(0));
-  Shape kept = without(allAxes(int64_t(source.size())), op.getAxes());
+  Axes kept = without(allAxes(int64_t(source.size())), op.getAxes());
   Elements totals(countOf(op->getResult(0)), start);
   forEachElement<1>(source, {rowMajor(op->getResult(0), followAxes(op.getContext(), source, kept))},
                     [&](int64_t at) { totals[at] = combine(totals[at], *next++); });
@@ -47,17 +40,14 @@ Value pullBackExtreme(Reduction op, Term g) {
 } // namespace
 
 Inferred SumOp::infer(Adaptor op) { return reducedType(op.getSource(), op.getAxes()); }
-FailureOr<Shape> SumOp::operandTimeAxes(int64_t time) { return sourceAxis(*this, time); }
 Elements SumOp::evaluate(Operands operands) { return fold(*this, operands[0], 0, std::plus()); }
 Value SumOp::pullBack(unsigned, Term g) { return g.spread(getAxes(), shapeOf(getSource())); }
 
 Inferred MaxOp::infer(Adaptor op) { return reducedType(op.getSource(), op.getAxes()); }
-FailureOr<Shape> MaxOp::operandTimeAxes(int64_t time) { return sourceAxis(*this, time); }
 Elements MaxOp::evaluate(Operands operands) { return extreme(*this, operands[0], 1); }
 Value MaxOp::pullBack(unsigned, Term g) { return pullBackExtreme(*this, g); }
 
 Inferred MinOp::infer(Adaptor op) { return reducedType(op.getSource(), op.getAxes()); }
-FailureOr<Shape> MinOp::operandTimeAxes(int64_t time) { return sourceAxis(*this, time); }
 Elements MinOp::evaluate(Operands operands) { return extreme(*this, operands[0], -1); }
 Value MinOp::pullBack(unsigned, Term g) { return pullBackExtreme(*this, g); }
 

@@ -10,7 +10,8 @@ FusionRules ArgmaxOp::fusionRules() { return {.epilogue = Epilogue::None}; }
 void ArgmaxOp::lower(LaunchBuilder &launches, const Group &group) {
   Score score = Score::of(getSource(), int64_t(getAxis())).value(); // NOLINT(*-access)
   ContractOp product = score.product;
-  Shape space = product.labelSizes(), free = allAxes(rankOf(product));
+  Shape space = product.labelSizes();
+  Axes free = allAxes(rankOf(product));
   auto follow = [&](ArrayRef<int64_t> labels) {
     return followAxes(product.getContext(), space, labels);
   };
@@ -21,7 +22,7 @@ void ArgmaxOp::lower(LaunchBuilder &launches, const Group &group) {
   };
   StageOp queries = operand("Queries", 1 - score.codes()), codes = operand("Codes", score.codes());
 
-  Shape labels(rankOf(getSource()), -1);
+  Axes labels(rankOf(getSource()), -1);
   for (int64_t label : free)
     labels[score.axes[label]] = label;
   StageOp rank = createStage(getLoc(), "Score", space);
@@ -42,10 +43,10 @@ void ArgmaxOp::lower(LaunchBuilder &launches, const Group &group) {
 
   // The CPU has queries side by side in a vector; a GPU thread has one query.
   bool cpu = launches.target == ssmc::Target::Cpu;
-  Shape own = without(free, product.labelsOf(score.codes()));
-  Shape rows = cpu ? popCollapsible(own, space, stridesOf(rank)) : own;
-  Shape column{score.column()}, depth{rankOf(product)};
-  Shape batch =
+  Axes own = without(free, product.labelsOf(score.codes()));
+  Axes rows = cpu ? popCollapsible(own, space, stridesOf(rank)) : own;
+  Axes column{score.column()}, depth{rankOf(product)};
+  Axes batch =
       llvm::filter_to_vector(without(free, rows), [&](int64_t l) { return l != column[0]; });
   assignCoordinates(queries, {batch, rows, depth});
   assignCoordinates(codes, {batch, column, depth});

@@ -1,8 +1,9 @@
-// The largest or smallest score of a row is computed again at the place that a search finds. Its
-// derivatives then touch one code for each row, and neither pass needs the matrix of scores.
+// Raises the maximum or minimum of each row of scores, as in a nearest-neighbour search over codes.
+// It becomes an argmax, and the one score at that index is computed again. The derivative then
+// touches one code a row, and neither forward nor backward stores the matrix of scores.
 //
-// Ties for amax or amin share a gradient, which one place cannot give. The plain form stays for
-// them, behind a gate that opens only if some row has a tie.
+// Ties in amax or amin share the gradient, which one index cannot express. The original ops stay
+// for that case, in a branch that is taken only if some row has a tie.
 
 #include "dialect/ops/control/Activity.h"
 #include "dialect/ops/product/OneHot.h"
@@ -14,12 +15,13 @@
 namespace mlir::ssm {
 namespace {
 
-/// An op that wants one element of each row of a score.
+/// An op that needs only one element of each row of scores.
 struct Extreme {
   Operation *op;
   Value source;
   Score score;
-  /// The place, where the op names it: max and min along an axis sum the row under a one-hot.
+  /// The element's index, if the op gives it. torch.max(x, dim) is imported as a sum under a
+  /// one-hot mask.
   std::optional<OneHot> place;
   Operation *reader; ///< What reads the score: the op, or the select before it.
 
@@ -52,7 +54,8 @@ struct Extreme {
   }
 };
 
-/// Builds values at one place of each row, as deep in their pointwise ops as it may.
+/// Computes a value at one index of each row. It moves the gather before pointwise ops where it
+/// can.
 class Picker {
 public:
   Picker(OpSite site, OneHot place, ArrayRef<int64_t> space)
@@ -86,14 +89,14 @@ private:
     return OpSite(*site.builder, op.getLoc()).remake(op, operands, shape, elementOf(x.value));
   }
 
-  Term dot(ContractOp product, Shape axes) {
+  Term dot(ContractOp product, Axes axes) {
     axes.push_back(int64_t(space.size()));
     Shape deep(space);
     deep.push_back(product.labelSizes().back());
     Picker rows(site, place, deep);
     auto factor = [&](unsigned side) {
-      Shape own = llvm::map_to_vector(product.labelsOf(side), [&](int64_t l) { return axes[l]; });
-      return rows.at({product.getOperand(side), own}).to(elementOf(product));
+      return rows.at({product.getOperand(side), picked(axes, product.labelsOf(side))})
+          .to(elementOf(product));
     };
     Term left = factor(0), terms = left * factor(1);
     return terms.sum(terms.rank() - 1);
@@ -123,7 +126,8 @@ void replace(const Extreme &extreme, Value value) {
   extreme.op->getResult(0).replaceAllUsesWith(value);
 }
 
-/// The sources of these extremes all come before the first.
+/// Raises extremes whose ties share a gradient. All of their scores must be defined before the
+/// first.
 void raiseWithTies(ArrayRef<Extreme> extremes, const Activity &activity) {
   OpBuilder builder(extremes[0].op);
   OpSite site(builder, extremes[0].op->getLoc());
@@ -135,19 +139,19 @@ void raiseWithTies(ArrayRef<Extreme> extremes, const Activity &activity) {
     Term own = index.min(allAxes(index.rank())) < 0;
     tied = tied ? tied | own : own;
   }
-  Term open = branch(tied);
+  Term taken = branch(tied);
   IRMapping plain;
   for (auto [extreme, value] : llvm::zip_equal(extremes, values)) {
     for (Operation *op : extreme.score.ops) {
       if (plain.contains(op))
         continue;
-      // Gradients leave through the gate too, so that their launches are skipped as well.
+      // The inputs go through a select too, so that the branch's backward is also skipped.
       for (Value operand : op->getOperands())
         if (!plain.contains(operand) && activity.has(operand))
-          plain.map(operand, Value(onlyIf(open, site(operand))));
+          plain.map(operand, Value(onlyIf(taken, site(operand))));
       builder.clone(*op, plain);
     }
-    replace(extreme, onlyIf(open, site(builder.clone(*extreme.op, plain)->getResult(0)), value));
+    replace(extreme, onlyIf(taken, site(builder.clone(*extreme.op, plain)->getResult(0)), value));
   }
 }
 
@@ -159,7 +163,7 @@ void raise(ContractOp product, ArrayRef<Extreme> extremes, const Activity &activ
     if (isa<MaxOp, MinOp>(extreme.op) && activity.has(extreme.source))
       shared.push_back(extreme);
   }
-  // A value that is computed again may round otherwise, so the model must not see the matrix too.
+  // A recomputed score may round differently, so nothing else may read the matrix of scores.
   auto isReader = [&](Operation *user) {
     return llvm::any_of(extremes, [&](const Extreme &extreme) { return extreme.reader == user; });
   };

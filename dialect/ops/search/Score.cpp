@@ -3,7 +3,7 @@
 namespace mlir::ssm {
 namespace {
 
-/// A smaller product is made whole. The last bound keeps a kernel's places in 32 bits.
+/// With fewer codes, storing the product is cheaper than a search. A kernel's indices have 32 bits.
 constexpr int64_t fewestCodes = 16, mostOps = 64, mostCodes = INT32_MAX;
 
 /// For a select on a comparison of the score: whether it is a clamp, a relu or a guarded root.
@@ -35,7 +35,7 @@ public:
 
 private:
   /// Returns whether `value` depends on the product.
-  bool visit(Value value, const Shape &axes) {
+  bool visit(Value value, const Axes &axes) {
     Operation *op = value.getDefiningOp();
     if (!fits || !op || countOf(value) != count)
       return false;
@@ -63,11 +63,9 @@ private:
     return depends;
   }
 
-  bool visitOperands(Operation *op, const Shape &axes) {
+  bool visitOperands(Operation *op, const Axes &axes) {
     if (auto arrange = dyn_cast<ArrangeOp>(op))
-      return visit(arrange.getSource(), llvm::map_to_vector(arrange.getAxes(), [&](int64_t axis) {
-                     return axis < 0 ? axis : axes[axis];
-                   }));
+      return visit(arrange.getSource(), picked(axes, arrange.getAxes()));
     auto depends = llvm::map_to_vector(op->getOperands(), [&](Value x) { return visit(x, axes); });
     int64_t paths = llvm::count(depends, true);
     // A comparison is judged by the select that uses it.
@@ -96,7 +94,7 @@ private:
   int64_t count, visited = 0;
   Score score;
   bool fits = true;
-  DenseMap<Value, Shape> dependent;
+  DenseMap<Value, Axes> dependent;
 };
 
 } // namespace

@@ -16,7 +16,7 @@ struct Score {
   int64_t column() const { return llvm::find(axes, axis) - axes.begin(); }
 
   ContractOp product;
-  Shape axes; ///< The axis of the score along which each dimension of the product runs.
+  Axes axes; ///< The axis of the score along which each dimension of the product runs.
   int64_t axis;
   /// The product, and the pointwise ops and arranges of its size that the score is made of, with
   /// each after its operands.

@@ -12,11 +12,8 @@ Value viewOfConstant(Reindexing op, OpSite site) {
 }
 
 Value simplifyArrange(ArrangeOp op, OpSite site) {
-  if (auto inner = op.getSource().getDefiningOp<ArrangeOp>()) {
-    Shape axes = llvm::map_to_vector(
-        inner.getAxes(), [&](int64_t axis) { return axis < 0 ? axis : op.getAxes()[axis]; });
-    return site(inner.getSource()).arrange(axes, shapeOf(op));
-  }
+  if (auto inner = op.getSource().getDefiningOp<ArrangeOp>())
+    return site(inner.getSource()).arrange(picked(op.getAxes(), inner.getAxes()), shapeOf(op));
   if (auto inner = op.getSource().getDefiningOp<ReshapeOp>(); inner && op.keepsOrder())
     return site(inner.getSource()).reshape(shapeOf(op));
   return {};
@@ -28,10 +25,11 @@ Value simplifyReshape(ReshapeOp op, OpSite site) {
   if (source.getDefiningOp<ReshapeOp>() || (arranged && arranged.keepsOrder()))
     return site(source.getDefiningOp()->getOperand(0)).reshape(shapeOf(op));
 
-  // A reshape is an arrange if it only regroups dimensions along which nothing changes.
+  // A reshape is an arrange if it splits and merges only dimensions along which the data is
+  // repeated.
   Value data = arranged ? arranged.getSource() : op.getSource();
-  Shape from = arranged ? Shape(arranged.getAxes()) : allAxes(source.rank());
-  Shape axes(from.size(), -1);
+  Axes from = arranged ? Axes(arranged.getAxes()) : allAxes(source.rank());
+  Axes axes(from.size(), -1);
   for (const ReshapeOp::Span &span : op.spans())
     for (auto [axis, old] : llvm::zip_equal(axes, from))
       if (llvm::is_contained(span.source, old)) {
@@ -42,7 +40,7 @@ Value simplifyReshape(ReshapeOp op, OpSite site) {
   return site(data).arrange(axes, shapeOf(op));
 }
 
-/// Windows that tile their axis in order, as those of a 1 x 1 convolution do, only regroup it.
+/// Windows with no gap or overlap, such as those of a 1 x 1 convolution, are only a reshape.
 Value simplifyStrided(StridedOp op, OpSite site) {
   if (op.getOffset() != 0 || countOf(op) != countOf(op.getSource()))
     return {};
@@ -77,8 +75,8 @@ Value simplifySlice(SliceOp op, OpSite site) {
 
   if (auto inner = source.getDefiningOp<ArrangeOp>()) {
     Term data = site(inner.getSource());
-    if (const auto *found = llvm::find(inner.getAxes(), axis); found != inner.getAxes().end())
-      data = data.slice(found - inner.getAxes().begin(), start, count, step);
+    if (int64_t own = positionOf(inner.getAxes(), axis); own >= 0)
+      data = data.slice(own, start, count, step);
     return data.arrange(inner.getAxes(), shapeOf(op));
   }
 

@@ -79,7 +79,7 @@ def ReshapeOp : ViewOp<"reshape"> {
   let extraClassDeclaration = [{
     /// Source and result dimensions that hold the same elements. Sizes of one belong to no span.
     struct Span {
-      Shape source, result;
+      Axes source, result;
     };
     SmallVector<Span> spans();
     /// Whether it joins some dimensions and splits none.

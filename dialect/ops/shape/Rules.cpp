@@ -3,8 +3,6 @@
 namespace mlir::ssm {
 namespace {
 
-using Operands = ArrayRef<Elements::const_pointer>;
-
 Elements viewed(Reindexing op, const Scalar *source) {
   Elements result;
   result.reserve(countOf(op->getResult(0)));
@@ -28,8 +26,9 @@ Term unslice(SliceOp op, Term values) {
   return values.pad(axis, start, shapeOf(op.getSource())[axis] - start - count * step);
 }
 
-/// Adds elements [start, stop) of `x` along `axis` to `pieces`. Taking a concat's own pieces keeps
-/// a loop that fills a tensor slice by slice from copying all of it on every turn.
+/// Adds elements [start, stop) of `x` along `axis` to `pieces`. If `x` is a concat, it takes that
+/// op's operands, so that a loop which fills a tensor slice by slice does not copy it in every
+/// iteration.
 void appendRange(SmallVector<Term> &pieces, Term x, int64_t axis, int64_t start, int64_t stop) {
   auto whole = x.getDefiningOp<ConcatOp>();
   bool joined = whole && int64_t(whole.getAxis()) == axis;
@@ -98,14 +97,13 @@ AffineMap ArrangeOp::sourceIndex() { return followAxes(getContext(), shapeOf(*th
 Elements ArrangeOp::evaluate(Operands operands) { return viewed(*this, operands[0]); }
 
 Value ArrangeOp::pullBack(unsigned, Term g) {
-  Shape repeated = without(allAxes(g.rank()), getAxes()), back;
-  for (int64_t axis : without(allAxes(g.rank()), repeated))
-    back.push_back(llvm::find(getAxes(), axis) - getAxes().begin());
-  return g.sum(repeated).arrange(back, shapeOf(getSource()));
+  Axes repeated = without(allAxes(g.rank()), getAxes());
+  return g.sum(repeated).arrange(positionsOf(getAxes(), without(allAxes(g.rank()), repeated)),
+                                 shapeOf(getSource()));
 }
 
-FailureOr<Shape> ArrangeOp::operandTimeAxes(int64_t time) {
-  return Shape{positionOf(getAxes(), time)};
+FailureOr<Axes> ArrangeOp::operandTimeAxes(int64_t time) {
+  return Axes{positionOf(getAxes(), time)};
 }
 
 Value ArrangeOp::writeBack(Term base, Term updated) {
@@ -188,11 +186,11 @@ Value StridedOp::pullBack(unsigned, Term g) {
                     shapeOf(getSource())[getAxis()]);
 }
 
-FailureOr<Shape> StridedOp::operandTimeAxes(int64_t time) {
+FailureOr<Axes> StridedOp::operandTimeAxes(int64_t time) {
   auto first = int64_t(getAxis()), count = int64_t(getStrides().size());
   if (time >= first && time < first + count)
     return failure();
-  return Shape{time < first ? time : time - count + 1};
+  return Axes{time < first ? time : time - count + 1};
 }
 
 Value StridedOp::writeBack(Term base, Term updated) { return {}; }
@@ -241,9 +239,9 @@ AffineMap ReshapeOp::sourceIndex() {
   return AffineMap::get(rankOf(*this), 0, index, getContext());
 }
 
-FailureOr<Shape> ReshapeOp::operandTimeAxes(int64_t time) {
+FailureOr<Axes> ReshapeOp::operandTimeAxes(int64_t time) {
   for (const Span &span : spans())
-    if (span.result == Shape{time} && span.source.size() == 1)
+    if (span.result == Axes{time} && span.source.size() == 1)
       return span.source;
   return failure();
 }
@@ -299,10 +297,10 @@ Inferred AsRealOp::infer(Adaptor op) {
   return {replaced(shapeOf(numbers), rankOf(numbers), 0, 2), partType(elementOf(numbers))};
 }
 
-FailureOr<Shape> AsRealOp::operandTimeAxes(int64_t time) {
+FailureOr<Axes> AsRealOp::operandTimeAxes(int64_t time) {
   if (time == rankOf(getSource()))
     return failure();
-  return Shape{time};
+  return Axes{time};
 }
 
 Value AsRealOp::pullBack(unsigned, Term g) { return asComplex(g); }

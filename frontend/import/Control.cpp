@@ -26,7 +26,7 @@ Results assertion(const Node &n) {
   return {};
 }
 
-Results openIf(const Node &n) {
+Results branchCondition(const Node &n) {
   auto truth = [&](StringRef key) { return n.operand(key, n.site.builder->getI1Type(), {}); };
   return branch(truth("self"), n.has("outer") ? truth("outer") : Term());
 }
@@ -68,8 +68,8 @@ void importBackward(const Node &n, CustomOp op, const Json &backward) {
   n.scope.defined = std::move(outside);
 }
 
-/// Each result is its output's memory, on the gradient path of the function. An output that was
-/// marked dirty is an input, whose own history the function continues.
+/// Each result aliases an output of the function's forward, with the custom backward as its
+/// derivative. An output that was marked dirty is an input, and is overwritten in place.
 Results customFunction(const Node &n) {
   SmallVector<Value> outputs = heldList(n, n.arg("outputs"));
   Json backward = n.json["backward"];
@@ -93,10 +93,10 @@ Results customFunction(const Node &n) {
 
 } // namespace
 
-void addSteering(Lowerings &table) {
+void addControl(Lowerings &table) {
   table["ssmc.guard"] = {guard};
   table["aten._assert_async"] = {assertion};
-  table["ssmc.gate"] = {openIf};
+  table["ssmc.gate"] = {branchCondition};
   table["ssmc.exchange"] = {exchange};
   table["ssmc.grad"] = {gradients};
   table["ssmc.function"] = {customFunction, true};
