@@ -213,6 +213,20 @@ def test_the_example_graph_and_the_commands_for_developers(tmp_path):
     (tmp_path / "test").symlink_to(ROOT / "test")
     shell("docs/cli.md", "--draw")
     assert "After fusion" in (tmp_path / "fusion.svg").read_text()
-    assert "tanh" in shell("docs/architecture.md", "ssmc-opt /dev/null")
     assert "ssm.tanh" in shell("docs/adding-an-op.md", "--ssm-test-gradients")
     assert "gradient.mixer.gain" in shell("docs/cuda.md", "emulator/nvcc")
+
+
+def test_one_model_through_the_passes():
+    page = "docs/architecture.md"
+    python(page, "def layer")
+    dumps = re.split(
+        r"^(?=// -----// IR Dump|// kernel )", shell(page, "ssmc-opt /dev"), flags=re.M
+    )
+    excerpts = re.findall(r"^```\w+\n// (.*?)\n(.*?)^```$", (ROOT / page).read_text(), re.M | re.S)
+    assert len(excerpts) > 5
+    for title, excerpt in excerpts:
+        dump = next(dump for dump in dumps if title in dump.partition("\n")[0])
+        printed = (line.strip() for line in dump.splitlines())
+        for line in excerpt.splitlines():
+            assert any(found.startswith(line.strip()) for found in printed), f"{title}: {line}"
