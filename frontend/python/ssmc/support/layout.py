@@ -52,6 +52,8 @@ class Region:
         """Whether they share a byte. True if that is too hard to tell."""
         if max(self.start, other.start) >= min(self.stop, other.stop):
             return False
+        if self.start == other.start:
+            return True
         # NumPy solves this from addresses alone, so the arrays need no memory behind them.
         strided = np.lib.stride_tricks.as_strided
         memory = strided(np.zeros(1, np.uint8), (max(self.stop, other.stop),), (1,))
