@@ -30,6 +30,12 @@ def interpreter():
 
 
 @pytest.fixture
+def unoptimised(monkeypatch):
+    """For tiny models with hundreds of kernels, which take far longer to optimise than to run."""
+    monkeypatch.setenv("QUICK_CXX_LEVEL", "0")
+
+
+@pytest.fixture
 def emulated(monkeypatch):
     monkeypatch.setenv("SSMC_NVCC", str(EMULATOR))
     return EMULATED

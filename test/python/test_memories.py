@@ -11,6 +11,8 @@ from torch import nn
 
 import ssmc
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 xbm = module_alone("quaterion.train.xbm.xbm_buffer")
 TripletLoss = module_alone("quaterion.loss").TripletLoss
 

@@ -17,6 +17,8 @@ from vector_quantize_pytorch import (
     VectorQuantize,
 )
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 WIDTH, CODES = 8, 24
 LIVELY = {"kmeans_init": True, "kmeans_iters": 2, "dead_code_threshold_ratio": 0.6, "decay": 0.5}
 #: A cluster of one row leaves a residual of pure rounding, whose direction a rotation would follow.

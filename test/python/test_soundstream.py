@@ -43,7 +43,7 @@ class BothLosses(nn.Module):
         return total, parts, judged
 
 
-@pytest.mark.usefixtures("float64")
+@pytest.mark.usefixtures("float64", "unoptimised")
 def test_both_losses_follow_the_reference():
     speech = speech_codec.GAIN * waves.read(waves.DATA / "cards/001.wav").double()
 
