@@ -159,6 +159,7 @@ Term cosh(Term a);
 Term tanh(Term a);
 Term sigmoid(Term a);
 Term trunc(Term a);
+Term isNan(Term a);
 Term abs(Term a);
 Term sign(Term a);
 /// Replaces zeros by ones. That makes a safe divisor where the dividend is zero too.

@@ -204,6 +204,7 @@ Term cosh(Term a) { return apply<CoshOp>(a); }
 Term tanh(Term a) { return apply<TanhOp>(a); }
 Term sigmoid(Term a) { return apply<SigmoidOp>(a); }
 Term trunc(Term a) { return apply<TruncOp>(a); }
+Term isNan(Term a) { return ~equal(a, a); }
 Term abs(Term a) { return isComplex(a) ? hypot(real(a), imag(a)) : apply<AbsOp>(a); }
 Term sign(Term a) { return (a > 0).to(a.element()) - (a < 0).to(a.element()); }
 Term nonzero(Term a) { return select(equal(a, 0), 1, a); }

@@ -13,7 +13,7 @@ SmallVector<Value> heldList(const Node &n, const Json &references) {
 /// The result is what was read, so that a caller can learn the value that broke the guard.
 Results guard(const Node &n) {
   Term x = detach(n.tensor()), expected = n.operand("expected", x.element(), x.shape());
-  n.check(equal(x, expected) | (~equal(x, x) & ~equal(expected, expected)),
+  n.check(equal(x, expected) | (isNan(x) & isNan(expected)),
           "this line read a value on the host, and the graph holds only for the one it read then",
           CheckKind::Guard);
   return x;

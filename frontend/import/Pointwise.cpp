@@ -49,8 +49,6 @@ Results logical(const Node &n) {
   return apply<Op>(n.operand("self", flag), n.operand("other", flag));
 }
 
-Term isNan(Term x) { return ~equal(x, x); }
-
 /// True for -0.0 too. A NaN counts as positive.
 Term isNegative(Term x) { return isInexact(x.element()) ? (x < 0) | (1 / x < 0) : x < 0; }
 

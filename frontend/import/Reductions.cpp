@@ -99,7 +99,7 @@ Term extremeWithNanTies(Term x, ArrayRef<int64_t> axes) {
   Term best = extreme<Largest>(x, axes);
   if (!isa<FloatType>(x.element()))
     return best;
-  Term chosen = equal(x, best.spread(axes, x.shape())) | ~equal(x, x), wide = widened(x);
+  Term chosen = equal(x, best.spread(axes, x.shape())) | isNan(x), wide = widened(x);
   Term share = select(chosen, wide, 0).sum(axes) / chosen.to(wide.element()).sum(axes);
   return apply<GraftOp>(best, share.to(x.element()));
 }

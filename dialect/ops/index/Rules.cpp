@@ -241,7 +241,7 @@ void ArgmaxOp::expand() {
   auto axis = int64_t(getAxis());
   Term found = equal(x, (getSmallest() ? x.min(axis) : x.max(axis)).spread(axis, x.shape()));
   Term places = x.site.iota(x.shape(), axis), end = places.likeRuntime(double(x.size(axis)));
-  Term first = select(found | ~equal(x, x), places, end).min(axis);
+  Term first = select(found | isNan(x), places, end).min(axis);
   if (getUnique())
     first = select(equal(found.to(first.element()).sum(axis), 1), first, -1);
   replaceAllUsesWith(Value(first));

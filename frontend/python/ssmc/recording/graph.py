@@ -220,7 +220,10 @@ class Graph:
 
     def source_of(self, tensor: torch.Tensor) -> Source | None:
         """The line that computed a tensor."""
-        return next((source_in(n) for n in self.nodes if name_of(tensor) in n["results"]), None)
+        return self.source_of_name(name_of(tensor))
+
+    def source_of_name(self, name: str) -> Source | None:
+        return next((source_in(n) for n in self.nodes if name in n["results"]), None)
 
     def to_json(
         self,

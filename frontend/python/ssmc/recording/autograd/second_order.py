@@ -14,7 +14,7 @@ from operator import or_
 from ssmc.recording.autograd.cuts import routes_second_derivative
 from ssmc.recording.autograd.history import Edge, History
 from ssmc.recording.autograd.points import Slot, TensorVersion
-from ssmc.recording.graph import Graph, source_in
+from ssmc.recording.graph import Graph
 from ssmc.support.errors import Source
 
 #: For each product, the positions of its factors. The gradient of one reads only the other, and
@@ -70,7 +70,7 @@ def describe(
             version.point.slot,
             version.point.hooked,
             frozenset(slot for slot in reach if version.edge in reach[slot]),
-            next((source_in(n) for n in graph.nodes if version.point.name in n["results"]), None),
+            graph.source_of_name(version.point.name),
         )
         for version in saving
         if version.point.slot and (version.point.hooked or version.point.slot[0] == "output")
