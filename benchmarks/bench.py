@@ -20,6 +20,13 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--rounds", type=int, default=15, help="timed turns of each contestant (15)"
     )
     parser.add_argument(
+        "--patience",
+        type=float,
+        default=600,
+        metavar="SECONDS",
+        help="give up on a peer whose first call takes longer (600)",
+    )
+    parser.add_argument(
         "--without",
         action="append",
         default=[],
@@ -50,7 +57,7 @@ def run(rows: Sequence[str], device: str, options: argparse.Namespace) -> bool:
     contests = []
     for workload in workloads:
         with fresh.empty_caches():
-            contests.append(contest.hold(workload, names, options.rounds))
+            contests.append(contest.hold(workload, names, options.rounds, options.patience))
             print(report.details(contests[-1]), end="\n\n", flush=True)
             if workload.name == "s4d" and not options.no_waits:
                 print(report.table(waiting.rows(workload)), end="\n\n", flush=True)
@@ -77,7 +84,7 @@ def main() -> None:
         "rows",
         nargs="*",
         metavar="ROW",
-        help=f"{', '.join(NAMES)} (all; the last two only on a GPU)",
+        help=f"{', '.join(NAMES)} (all; the last four only on a GPU)",
     )
     default_device = "cuda" if torch.cuda.is_available() else "cpu"
     parser.add_argument("--device", choices=["cpu", "cuda"], default=default_device)

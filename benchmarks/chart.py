@@ -28,7 +28,7 @@ def draw(contests: Sequence[Contest], title: str, path: Path) -> None:
         outcome = targets.speed(contest)
         panel.axvline(contest.floor * 1e3, color="black", lw=1, ls=":", label="floor")
         if outcome.factor:
-            labels[0] += f": {outcome.factor:.1f}x the fastest peer's speed"
+            labels[0] += f": {outcome.factor:.1f}x {outcome.measure.removeprefix('speed ')}"
             target = times[0] * outcome.factor / outcome.target
             panel.axvline(target, color="#c0152f", lw=1.2, label="target")
         for label in panel.bar_label(bars, labels, padding=4, fontsize=8):

@@ -13,7 +13,10 @@ from torch import Tensor, nn
 
 from benchmarks import fresh, timing
 from benchmarks.contestants import CONTESTANTS, OURS
-from benchmarks.workloads import Workload
+from benchmarks.workloads import RECURRENT, Workload
+
+#: Eager's timed turns take about this many seconds at most, unless a single one takes longer.
+_EAGER_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,7 @@ class Score:
     seconds: float
     first_call: fresh.FirstCall
     deviation: Deviation
+    turns: int
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,8 @@ def _excusing_peers(name: str, absent: dict[str, str]) -> Iterator[None]:
     except Exception as error:
         if name in OURS:
             raise
-        absent[name] = f"{type(error).__name__}: {error}".splitlines()[0]
+        reason = f"{type(error).__name__}: {error}".splitlines()[0]
+        absent[name] = f"not run ({reason})"
 
 
 def _deviations(
@@ -68,9 +73,12 @@ def _deviations(
     if isinstance(model, Quantiser):
         judge = partial(model.deviation, inputs=inputs, context=workload.autocast)
     else:
-        yardstick = Yardstick(model, inputs, workload.autocast, workload.exact_pieces)
+        widens = workload.name in RECURRENT
+        yardstick = Yardstick(model, inputs, workload.autocast, workload.exact_pieces, widens)
 
         def judge(call: Callable[..., Any]) -> Deviation:  # type: ignore[misc]
+            if call is model:  # The yardstick has run it already, and that may take minutes.
+                return yardstick.eagers_worst()
             return yardstick.worst(observe(call, model, inputs, workload.autocast))
 
     deviations = {}
@@ -80,12 +88,17 @@ def _deviations(
     return deviations
 
 
-def hold(workload: Workload, names: Sequence[str], rounds: int) -> Contest:
-    """Call this with empty caches: the first calls fill them for the timed ones."""
+def hold(workload: Workload, names: Sequence[str], rounds: int, patience: float) -> Contest:
+    """Call this with empty caches: the first calls fill them for the timed ones. A peer other than
+    eager, which the check needs anyway, gets `patience` seconds for its first call."""
     first_calls, absent = {}, dict[str, str]()
     for name in (name for name in names if CONTESTANTS[name].enters(workload)):
+        run = fresh.in_new_process if name in (*OURS, "eager") else partial(fresh.within, patience)
         with _excusing_peers(name, absent):
-            first_calls[name] = fresh.in_new_process(fresh.first_call, workload, name)
+            try:
+                first_calls[name] = run(fresh.first_call, workload, name)
+            except TimeoutError:
+                absent[name] = f"not finished (its first call took over {patience:g} s)"
     return finish(workload, first_calls, absent, rounds)
 
 
@@ -107,8 +120,15 @@ def finish(
     torch.cuda.empty_cache()
     take_device()
     deviations = _deviations(workload, model, inputs, calls, absent)
-    times = timing.medians({name: steps[name] for name in deviations}, workload.device, rounds)
+    fewer = {}
+    if "eager" in steps and (turns := _EAGER_SECONDS // first_calls["eager"].seconds) < rounds:
+        fewer["eager"] = max(1, int(turns))
+    checked = {name: steps[name] for name in deviations}
+    times = timing.medians(checked, workload.device, rounds, fewer)
     floor = timing.peak_for(workload).floor(workload.operations, workload.bytes)
     torch.cuda.empty_cache()  # The next row's processes need the memory.
-    scores = {name: Score(times[name], first_calls[name], deviations[name]) for name in times}
+    scores = {
+        name: Score(times[name], first_calls[name], deviations[name], fewer.get(name, rounds))
+        for name in times
+    }
     return Contest(workload, scores, absent, floor)

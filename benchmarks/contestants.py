@@ -14,12 +14,14 @@ from typing import Any
 from unittest import mock
 
 import torch
-from models import upstream
+from models import recurrent, upstream
 from models.stacks import GatedConv, LongConv
 from torch import Tensor, nn
 
 import ssmc
+from benchmarks import recurrent_peers
 from benchmarks.workloads import Workload
+from ssmc.nn import functional
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,18 @@ class Contestant:
 def _twin(model: nn.Module) -> nn.Module:
     """A copy that shares the model's parameters."""
     return copy.deepcopy(model, {id(parameter): parameter for parameter in model.parameters()})
+
+
+def _compiled(model: nn.Module, fuse: bool = True) -> Callable[..., Any]:
+    """A single scan is called by its name, as its peer's is."""
+    if isinstance(model, recurrent.Kernel):
+        functions = functional.chunk_gla, functional.chunk_gated_delta_rule
+        return ssmc.compile(lambda *inputs: recurrent.by_functions(*functions, *inputs), fuse=fuse)
+    return ssmc.compile(model, fuse=fuse)
+
+
+def _in_twin(change: Callable[[Any], Callable[..., Any]], *rows: str) -> Contestant:
+    return Contestant(lambda model: change(_twin(model)), rows)
 
 
 def _fused_products(model: nn.Module) -> Callable[..., Any]:
@@ -94,8 +108,8 @@ def _cudnn(model: LongConv) -> Callable[..., Any]:
 #: ssmc's own. Every other contestant is a peer.
 OURS = ("ssmc", "fuse=False", "fused-products")
 CONTESTANTS = {
-    "ssmc": Contestant(ssmc.compile),
-    "fuse=False": Contestant(partial(ssmc.compile, fuse=False)),
+    "ssmc": Contestant(_compiled),
+    "fuse=False": Contestant(partial(_compiled, fuse=False)),
     "fused-products": Contestant(_fused_products, ("s4d", "gated", "xlstm")),
     "eager": Contestant(lambda model: model),
     "torch.compile": Contestant(partial(torch.compile, dynamic=False)),
@@ -106,4 +120,8 @@ CONTESTANTS = {
     "cauchy-extension": Contestant(_cauchy_extension, ("dplr",)),
     "FlashFFTConv": Contestant(_flash_fft_conv, ("gated", "conv")),
     "cuDNN": Contestant(_cudnn, ("conv",)),
+    "mamba_ssm": _in_twin(partial(recurrent_peers.with_package, "mamba_ssm"), "mamba", "mamba2"),
+    "mambapy": _in_twin(recurrent_peers.tree_scan, "mamba"),
+    "fla": _in_twin(recurrent_peers.flash_linear_attention, "gdn", "loop", "delta", "gla"),
+    "slstm-extension": _in_twin(recurrent_peers.slstm_extension, "slstm"),
 }

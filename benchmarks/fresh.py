@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -47,6 +48,19 @@ def empty_caches() -> Iterator[Path]:
 def in_new_process(function: Callable[..., Result], *args: object) -> Result:
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(function, *args).result()
+
+
+def within(limit: float, function: Callable[..., Result], *args: object) -> Result:
+    """As `in_new_process`, but after `limit` seconds it ends that process and the compilers that it
+    has started, and raises TimeoutError."""
+    with ProcessPoolExecutor(1, get_context("spawn"), initializer=os.setpgrp) as pool:
+        group = pool.submit(os.getpgrp).result()
+        future = pool.submit(function, *args)
+        try:
+            return future.result(limit)
+        finally:
+            if not future.done():
+                os.killpg(group, signal.SIGKILL)
 
 
 def _resident_bytes(field: str) -> int:

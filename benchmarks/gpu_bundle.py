@@ -24,6 +24,7 @@ PACKAGES = (
     *("safetensors", "tqdm", "pytest", "iniconfig", "packaging", "pluggy", "pygments"),
     *("xlstm", "mlstm_kernels", "cached-conv", "pytorch-metric-learning", "quaterion", "loguru"),
     *("vector-quantize-pytorch", "einops", "einx", "frozendict", "torch-einops-utils"),
+    *("mambapy", "minGRU-pytorch", "s5-pytorch"),
 )
 DATA = Path("/usr/share/datasets/fashion-mnist")
 DATA_LICENCE = Path("/usr/share/doc/dataset-fashion-mnist/copyright")

@@ -40,7 +40,8 @@ def _ratio(factor: float) -> str:
 
 
 def details(contest: Contest) -> str:
-    header = (str(contest.workload), "ms", "to floor", "peak MB", "first call, s", "error / bound")
+    measures = ("ms", "to floor", "peak MB", "first call, s", "error / bound", "turns")
+    header = (str(contest.workload), *measures)
     rows = [
         (
             f"  {name}",
@@ -49,10 +50,11 @@ def details(contest: Contest) -> str:
             f"{score.first_call.peak_bytes / 1e6:.0f}",
             f"{score.first_call.seconds:.1f}",
             f"{score.deviation.share:.2f}",
+            str(score.turns),
         )
         for name, score in contest.scores.items()
     ]
-    notes = [f"  {name}: not run ({reason})" for name, reason in contest.absent.items()]
+    notes = [f"  {name}: {reason}" for name, reason in contest.absent.items()]
     return "\n".join([table([header, *rows]), *notes])
 
 

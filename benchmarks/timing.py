@@ -21,12 +21,24 @@ def seconds(run: Callable[[], object], device: str) -> float:
     return time.perf_counter() - start
 
 
-def medians(runs: Mapping[str, Callable[[], object]], device: str, rounds: int) -> dict[str, float]:
-    """Contestants take turns, so that a change in the machine's load falls on them all."""
-    for run in [*runs.values()] * 2:
-        run()
-    times = [{name: seconds(run, device) for name, run in runs.items()} for _ in range(rounds)]
-    return {name: statistics.median(turn[name] for turn in times) for name in runs}
+def medians(
+    runs: Mapping[str, Callable[[], object]],
+    device: str,
+    rounds: int,
+    fewer: Mapping[str, int] | None = None,
+) -> dict[str, float]:
+    """Contestants take turns, so that a change in the machine's load falls on them all. Those in
+    `fewer` are so slow that they get only that many turns, and no warm-up."""
+    fewer = fewer or {}
+    for name in [*runs] * 2:
+        if name not in fewer:
+            runs[name]()
+    times: dict[str, list[float]] = {name: [] for name in runs}
+    for turn in range(rounds):
+        for name, run in runs.items():
+            if turn < fewer.get(name, rounds):
+                times[name].append(seconds(run, device))
+    return {name: statistics.median(times[name]) for name in runs}
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,18 @@ from functools import partial
 from typing import Any
 
 import torch
-from models import losses, s4d, upstream, xlstms
+import torch.nn.functional as F
+from models import losses, recurrent, s4d, upstream, xlstms
 from models.quantisers import Quantiser
 from models.stacks import GatedConv, LongConv, S4Stack
 from torch import Tensor, nn
 
-NAMES = ("s4d", "dplr", "gated", "xlstm", "rvq", "xbm", "penalty", "conv", "mlstm")
+RECURRENT = tuple(recurrent.MODELS)
+MODELS = ("s4d", "dplr", "gated", "xlstm", "rvq", "xbm", "penalty", *RECURRENT)
+SCANS = ("delta", "gla")
 #: The rows of single kernels are for a GPU.
-MODELS = NAMES[:-2]
+KERNELS = ("conv", "mlstm", *SCANS)
+NAMES = (*MODELS, *KERNELS)
 MODES = {"s4d": "diag", "dplr": "dplr"}
 DEPTH = 4
 
@@ -27,7 +31,8 @@ class Workload:
     width: int
     #: For the xbm row, the rows that are stored.
     length: int
-    #: For the mlstm row, whose width is that of a head's values, and twice that of its keys.
+    #: For the rows of single kernels, whose width is that of a head's values. An mLSTM's keys are
+    #: half as wide.
     heads: int = 1
     #: Whether it has been shrunk for the mock GPU, on which times mean nothing.
     small: bool = False
@@ -42,7 +47,7 @@ class Workload:
     @property
     def exact_pieces(self) -> int:
         """Into how many pieces the batch is cut for the run in float64, so that it fits a GPU."""
-        independent = self.name in ("s4d", "dplr", "gated", "xlstm", "conv", "mlstm")
+        independent = self.name not in ("rvq", "xbm", "penalty")
         return min(self.batch, 8) if independent and self.device == "cuda" else 1
 
     @property
@@ -65,6 +70,10 @@ class Workload:
                 with torch.no_grad():
                     model(torch.randn(1, 2, self.width, device=self.device))
             return model
+        if self.name in RECURRENT:
+            return recurrent.MODELS[self.name](self.width, depth).to(self.device)
+        if self.name in SCANS:
+            return recurrent.Kernel()
         if self.name == "xlstm":
             return xlstms.Logits(self.width, depth).to(self.device)
         if self.name == "mlstm":
@@ -79,10 +88,19 @@ class Workload:
         return layer(self.width, self.length).to(self.device)
 
     def inputs(self) -> tuple[Tensor, ...]:
+        if self.name in SCANS:
+            return self._scan_inputs()
         if self.name != "xbm":
             return (self._input(),)
         groups = torch.randint(self.length // losses.GROUP, (self.batch,), device=self.device)
         return torch.randn(self.batch, self.width, device=self.device, requires_grad=True), groups
+
+    def _scan_inputs(self) -> tuple[Tensor, ...]:
+        shape = self.batch, self.length, self.heads, self.width
+        q, k, v, gates = torch.randn(4, *shape, device=self.device, dtype=self.dtype)
+        g = F.logsigmoid(gates) / 16
+        rest = (g,) if self.name == "gla" else (g[..., 0].float(), gates[..., 1].sigmoid())
+        return tuple(x.clone().requires_grad_() for x in (q, F.normalize(k, dim=3), v, *rest))
 
     def _input(self) -> Tensor:
         if self.name == "penalty":
@@ -101,7 +119,8 @@ class Workload:
     def step(self, call: Callable[..., Any], model: nn.Module, inputs: Sequence[Tensor]) -> None:
         """Forward and backward, with the mean square output as the loss."""
         model.zero_grad()
-        inputs[0].grad = None
+        for x in inputs:
+            x.grad = None
         with self.autocast():
             y = call(*inputs)
         y.square().mean().backward()
@@ -125,7 +144,23 @@ class Workload:
         mlstm = 3 * 2 * (head + 1.5 * 32)
         hidden = math.ceil(2.6667 * self.width / 64) * 64
         block = linear * (4 + 3 * hidden / self.width) + mlstm
+        # A matrix state is written and read at each step, and the delta rule reads it twice.
+        touch = 3 * 2 * recurrent.head_size(self.width)
+        # Mamba has two channels for each feature, with 16 states each, and small products.
+        mamba = 6 * linear + 2 * (linear / 8 + 3 * 2 * 16 * 5)
+        attention = 5 * linear + 3 * 2 * self.length
         each = {
+            "mamba": DEPTH * mamba,
+            "mamba_tree": DEPTH * mamba,
+            "mamba2": DEPTH * (6 * linear + 6 * touch),
+            "gdn": DEPTH * (6 * linear + (3 * (8 * linear + 6 * touch) + attention) / 4),
+            "mingru": DEPTH * 4.5 * linear,
+            "s5": DEPTH * 2 * linear,
+            "loop": DEPTH * (5 * linear + 2 * 3 * 2 * 32),
+            "lstm": DEPTH * 8 * linear,
+            "slstm": DEPTH * 2 * linear,
+            "delta": 3 * linear,
+            "gla": 2 * linear,
             "xlstm": DEPTH * block + 3 * 2 * xlstms.VOCABULARY,
             "mlstm": mlstm,
             "s4d": DEPTH * (2 * linear + ssm),
@@ -150,8 +185,9 @@ class Workload:
             return 4 * self.width * self.length
         if self.name == "penalty":  # Its weights are read three times, and get a gradient.
             return 4 * 4 * self.width * (5 * self.width + 2 * 164)
-        layers = {"s4d": DEPTH, "dplr": DEPTH, "xlstm": DEPTH}.get(self.name, 1)
-        return (8 if self.name == "mlstm" else 5) * self._elements * self.dtype.itemsize * layers
+        layers = DEPTH if self.name in ("s4d", "dplr", "xlstm", *RECURRENT) else 1
+        passes = {"mlstm": 8, "delta": 11, "gla": 14}.get(self.name, 5)
+        return passes * self._elements * self.dtype.itemsize * layers
 
 
 def standard(name: str, device: str) -> list[Workload]:
@@ -161,7 +197,10 @@ def standard(name: str, device: str) -> list[Workload]:
     if name == "mlstm":
         shapes = [(8, 512, 8192, 8), (16, 128, 2048, 8), (8, 40, 1024, 2)]
         return [Workload(name, device, *shape) for shape in shapes]
+    if name in SCANS:
+        return [Workload(name, device, 1, 128, 8192, 96), Workload(name, device, 8, 128, 2048, 16)]
     on_gpu, on_cpu = {
+        **dict.fromkeys(RECURRENT, ((8, 1024, 4096), (4, 128, 512))),
         "xlstm": ((16, 512, 2048), (4, 128, 512)),
         "rvq": ((16, 512, 1024), (4, 128, 512)),
         "xbm": ((256, 256, 65536), (256, 256, 16384)),

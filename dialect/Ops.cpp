@@ -2,8 +2,6 @@
 
 #include "dialect/Ops.h"
 
-#include "dialect/core/Port.h"
-
 #include "common/random.h"
 
 namespace mlir::ssm {
@@ -84,6 +82,8 @@ using namespace mlir::ssm;
 
 #include "LaunchInterfaces.cpp.inc"
 #include "SsmDialect.cpp.inc"
+#include "SsmEnums.cpp.inc"
+#include "SsmInterfaces.cpp.inc"
 
 #define GET_OP_CLASSES
 #include "SsmOps.cpp.inc"

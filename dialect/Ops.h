@@ -4,6 +4,8 @@
 #include "dialect/core/Family.h"
 #include "dialect/core/Indexing.h"
 #include "dialect/core/Interfaces.h"
+#include "dialect/core/Origin.h"
+#include "dialect/core/Port.h"
 #include "dialect/launch/Interfaces.h"
 
 #include "mlir/Bytecode/BytecodeOpInterface.h"

@@ -2,8 +2,6 @@
 
 #include "dialect/launch/Schedule.h"
 
-#include "mlir/Dialect/Func/IR/FuncOps.h"
-
 namespace mlir::ssm {
 namespace {
 
@@ -20,7 +18,7 @@ StringRef breach(Operation &op, Contract contract) {
       return contract == Contract::Real ? "has no algorithm; run ssm-choose first" : "";
     // A check in a custom backward stays an op until a derivative that runs it is built.
     bool deferred = isa<CheckOp>(op) && isa<CustomOp>(op.getParentOp());
-    if (!isa<Computation>(op) && !op.hasTrait<OpTrait::IsTerminator>() && !deferred)
+    if (!isa<Computation, Evaluated>(op) && !op.hasTrait<OpTrait::IsTerminator>() && !deferred)
       return "is not a computation on values; run ssm-functionalize first";
     if (contract == Contract::Real &&
         (llvm::any_of(op.getOperands(), isComplex) || llvm::any_of(op.getResults(), isComplex)))
@@ -37,6 +35,8 @@ StringRef breach(Operation &op, Contract contract) {
 } // namespace
 
 LogicalResult verifyContract(ModuleOp module, Contract contract) {
+  if (contract == Contract::Any)
+    return success();
   for (auto function : module.getOps<func::FuncOp>()) {
     if (!function.getBody().hasOneBlock())
       return function.emitOpError("must have exactly one block");

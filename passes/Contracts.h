@@ -1,11 +1,13 @@
-// The forms that the IR takes between passes. A pass checks the form that it needs.
+// The forms that the IR takes between passes. Passes.td says which each pass takes and gives.
 #pragma once
 
 #include "mlir/IR/BuiltinOps.h"
+#include "mlir/Pass/Pass.h"
 
 namespace mlir::ssm {
 
 enum class Contract {
+  Any,
   Functional, ///< Only ssm's ops on values, in regions too; no mutation.
   Real,       ///< Functional, with no complex type.
   Scheduled,  ///< Real, and each function has groups and layouts.
@@ -14,5 +16,18 @@ enum class Contract {
 };
 
 LogicalResult verifyContract(ModuleOp module, Contract contract);
+
+template <Contract Takes, Contract Gives>
+struct ContractPass : OperationPass<ModuleOp> {
+  using OperationPass::OperationPass;
+
+  virtual LogicalResult run(ModuleOp module) = 0;
+  void runOnOperation() final {
+    ModuleOp module = getOperation();
+    if (failed(verifyContract(module, Takes)) || failed(run(module)) ||
+        failed(verifyContract(module, Gives)))
+      signalPassFailure();
+  }
+};
 
 } // namespace mlir::ssm

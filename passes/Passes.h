@@ -2,11 +2,8 @@
 #pragma once
 
 #include "dialect/Ops.h"
-#include "dialect/core/Origin.h"
 #include "passes/CompileOptions.h"
-
-#include "mlir/IR/BuiltinOps.h"
-#include "mlir/Pass/Pass.h"
+#include "passes/Contracts.h"
 
 namespace mlir::ssm {
 
@@ -23,5 +20,8 @@ void addFusionPasses(OpPassManager &manager, const ssmc::CompileOptions &options
 
 /// From imported IR to planned launches, ready to emit.
 void addAllPasses(OpPassManager &manager, const ssmc::CompileOptions &options);
+
+/// The sources and launches of a planned module's @forward and, if it has one, @backward.
+ssmc::Program emitProgram(ModuleOp module, ssmc::Target target);
 
 } // namespace mlir::ssm

@@ -1,29 +1,21 @@
-include "mlir/Pass/PassBase.td"
+include "passes/Base.td"
 
-class Ssm_Pass<string name> : Pass<name, "::mlir::ModuleOp"> {
-  let dependentDialects = ["::mlir::ssm::SsmDialect"];
-  Option targetOption = Option<"target", "target", "::ssmc::Target::Kind", "::ssmc::Target::Cpu",
-    "What the kernels run on", [{::llvm::cl::values(
-      clEnumValN(::ssmc::Target::Cpu, "cpu", "The CPU"),
-      clEnumValN(::ssmc::Target::Cuda, "cuda", "An NVIDIA GPU"))}]>;
-  Option smOption = Option<"sm", "sm", "unsigned", "80",
-    "The architecture of the GPU, as in sm_80">;
-}
-
-def Functionalize : Ssm_Pass<"ssm-functionalize"> {
+def Functionalize : Ssm_Pass<"ssm-functionalize", "Any", "Functional"> {
   let summary = "Turn writes through views and aliases into values; state becomes a result";
 }
 
-def Raise : Ssm_Pass<"ssm-raise"> {
-  let summary = "Find long convolutions, and Vandermonde and Cauchy sums";
+def Raise : Ssm_Pass<"ssm-raise", "Functional"> {
+  let summary = "Find long convolutions, and Vandermonde and Cauchy sums, and the scans in loops";
+  let options = [Option<"streaming", "streaming", "bool", "false",
+                        "Unroll the loops that are not over time, for the stream pass">];
 }
 
-def Stream : Ssm_Pass<"ssm-stream"> {
+def Stream : Ssm_Pass<"ssm-stream", "Functional"> {
   let summary = "Make a causal model of diagonal SSMs take one block of time, and carry state";
   let options = [Option<"block", "block", "int64_t", "1", "The steps in a block">];
 }
 
-def Choose : Ssm_Pass<"ssm-choose"> {
+def Choose : Ssm_Pass<"ssm-choose", "Functional"> {
   let summary = "Give each op that has several algorithms the one with the least estimated cost";
   let options = [targetOption,
                  Option<"preferred", "prefer", "std::string", "",
@@ -33,7 +25,7 @@ def Choose : Ssm_Pass<"ssm-choose"> {
                  smOption];
 }
 
-def Derive : Ssm_Pass<"ssm-derive"> {
+def Derive : Ssm_Pass<"ssm-derive", "Functional"> {
   let summary = "Make each function give its gradients, so that they can be differentiated again";
   let options = [
     Option<"times", "times", "unsigned", "1", "How often to do so">,
@@ -41,41 +33,45 @@ def Derive : Ssm_Pass<"ssm-derive"> {
   ];
 }
 
-def Differentiate : Ssm_Pass<"ssm-differentiate"> {
+def Differentiate : Ssm_Pass<"ssm-differentiate", "Functional"> {
   let summary = "Add @backward, and choose what @forward saves for it";
 }
 
-def LowerComplex : Ssm_Pass<"ssm-lower-complex"> {
+def LowerComplex : Ssm_Pass<"ssm-lower-complex", "Functional", "Real"> {
   let summary = "Replace complex values by pairs of real ones";
 }
 
-def GroupPass : Ssm_Pass<"ssm-group"> {
+def OutlineLoops : Ssm_Pass<"ssm-outline-loops", "Real"> {
+  let summary = "Copy the body of each loop into a function, for the fuser";
+}
+
+def GroupPass : Ssm_Pass<"ssm-group", "Real"> {
   let summary = "Decide which values each launch computes; @backward waits for @forward's layouts";
   let options = [targetOption, smOption,
                  Option<"join", "join", "bool", "true", "If false, each op has its own launch">];
 }
 
-def LayoutPass : Ssm_Pass<"ssm-layout"> {
+def LayoutPass : Ssm_Pass<"ssm-layout", "Real"> {
   let summary = "Choose each group's loop order, and the strides of the values that it stores";
   let options = [targetOption, smOption];
 }
 
-def LowerLaunches : Ssm_Pass<"ssm-lower-launches"> {
+def LowerLaunches : Ssm_Pass<"ssm-lower-launches", "Scheduled", "Launches"> {
   let summary = "Replace values by buffers, and groups by launches";
   let options = [targetOption, smOption,
                  Option<"fusedProducts", "fused-products", "bool", "false",
                         "Prefer our own half-precision product to cuBLASLt's">];
 }
 
-def Tile : Ssm_Pass<"ssm-tile"> {
+def Tile : Ssm_Pass<"ssm-tile", "Launches"> {
   let summary = "Make each diagonal SSM and the launches around it run tile by tile, on the CPU";
 }
 
-def Plan : Ssm_Pass<"ssm-plan"> {
+def Plan : Ssm_Pass<"ssm-plan", "Launches", "Planned"> {
   let summary = "Give each buffer its place in the scratch arena or on the tape";
 }
 
-def Emit : Ssm_Pass<"ssm-emit"> {
+def Emit : Ssm_Pass<"ssm-emit", "Planned"> {
   let summary = "Print the kernels' source and the launches";
   let options = [targetOption];
 }

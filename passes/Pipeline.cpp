@@ -20,6 +20,7 @@ void addReferencePasses(OpPassManager &manager, const ssmc::CompileOptions &opti
 
 void addFusionPasses(OpPassManager &manager, const ssmc::CompileOptions &options) {
   auto [kind, sm] = options.target;
+  manager.addPass(createOutlineLoops());
   // The first round schedules forward, which chooses the layouts of the values saved for backward.
   for (int round = 0; round < 2; ++round) {
     manager.addPass(createGroupPass({kind, sm, options.fuse}));
@@ -31,7 +32,7 @@ void addFusionPasses(OpPassManager &manager, const ssmc::CompileOptions &options
 void addAllPasses(OpPassManager &manager, const ssmc::CompileOptions &options) {
   manager.addPass(createFunctionalize());
   if (options.fuse || options.stream > 0)
-    manager.addPass(createRaise());
+    manager.addPass(createRaise({options.stream > 0}));
   if (options.stream > 0)
     manager.addPass(createStream({options.stream}));
   manager.addPass(createChoose({options.target.kind, options.convolution,

@@ -17,9 +17,9 @@ void eraseGradientPaths(Operation *root) {
   });
 }
 
-void eraseUnused(func::FuncOp function) {
+void eraseUnused(func::FuncOp function, bool keepsExchanges) {
   for (Operation &op : llvm::make_early_inc_range(llvm::reverse(function.front())))
-    if (op.getNumResults() > 0 && op.use_empty() && !isa<ExchangeOp>(op))
+    if (op.getNumResults() > 0 && op.use_empty() && !(keepsExchanges && isa<ExchangeOp>(op)))
       op.erase();
 }
 

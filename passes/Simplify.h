@@ -13,6 +13,6 @@ void simplify(Operation *root, function_ref<void(RewritePatternSet &)> addPatter
 void eraseGradientPaths(Operation *root);
 
 /// Removes the dead ops of a function on values, and changes nothing else.
-void eraseUnused(func::FuncOp function);
+void eraseUnused(func::FuncOp function, bool keepsExchanges = true);
 
 } // namespace mlir::ssm

@@ -36,6 +36,8 @@ def _is_slow(item):
 
 
 def pytest_collection_modifyitems(items):
+    # The longest tests come first, so that no worker is left running one of them alone.
+    items.sort(key=lambda item: item.path.parent.name != "system")
     thorough, has_gpu = os.environ.get("SSMC_THOROUGH"), _has_gpu()
     for item in items:
         if item.get_closest_marker("gpu"):

@@ -9,10 +9,12 @@ from functools import partial
 from benchmarks import algorithms, contest, fresh, report, targets, waiting
 from benchmarks.contestants import CONTESTANTS, OURS
 from benchmarks.gpu_check.item import Context, Item, Outcome, Verdict, judged
-from benchmarks.workloads import NAMES, Workload, standard
+from benchmarks.workloads import NAMES, RECURRENT, Workload, standard
 
 #: It says nothing about a target, and takes long to compile.
 _LEFT_OUT = "fuse=False"
+#: Some rows' models need these packages, which have compiled parts.
+_NOT_BUNDLED = ("scipy", "transformers")
 
 
 def _label(workload: Workload) -> str:
@@ -26,7 +28,12 @@ def _prepared(workload: Workload, context: Context) -> Workload:
 
 
 def _first_call(workload: Workload, contestant: str, context: Context) -> Outcome:
-    call = fresh.first_call(_prepared(workload, context), contestant)
+    try:
+        call = fresh.first_call(_prepared(workload, context), contestant)
+    except ModuleNotFoundError as error:
+        if error.name not in _NOT_BUNDLED:
+            raise
+        return Outcome(Verdict.NOT_RUN, f"it needs {error.name}")
     finding = f"{call.seconds:.1f} s, {call.peak_bytes / 1e6:.0f} MB"
     return Outcome(Verdict.PASSED, finding, asdict(call))
 
@@ -34,7 +41,7 @@ def _first_call(workload: Workload, contestant: str, context: Context) -> Outcom
 def _time(workload: Workload, names: Sequence[str], context: Context) -> Outcome:
     outcomes = dict(zip(names, context.earlier.values(), strict=True))
     ready = {n: fresh.FirstCall(**o.figures) for n, o in outcomes.items() if o.figures}
-    absent = {n: o.finding for n, o in outcomes.items() if n not in ready}
+    absent = {n: f"not run ({o.finding})" for n, o in outcomes.items() if n not in ready}
     if "ssmc" in absent:
         return Outcome(Verdict.NOT_RUN, "ssmc's first call did not get through")
     rounds = 1 if context.small else 15
@@ -50,7 +57,8 @@ def _time(workload: Workload, names: Sequence[str], context: Context) -> Outcome
     speed = targets.speed(held)
     finding = ", ".join(f"{name} {time:.2f} ms" for name, time in milliseconds.items())
     if speed.factor:
-        finding += f"; {speed.factor:.2f}x the fastest peer, target {speed.target:g}x"
+        over = speed.measure.removeprefix("speed ")
+        finding += f"; {speed.factor:.2f}x {over}, target {speed.target:g}x"
     return judged(not held.breach, "; ".join(filter(None, (held.breach, finding))), figures)
 
 
@@ -60,7 +68,9 @@ def items() -> Iterator[Item]:
         calls = [f"first-call/{_label(workload)}/{name}" for name in names]
         for name, call in zip(names, calls, strict=True):
             yield Item(call, partial(_first_call, workload, name), 240, is_peer=name not in OURS)
-        yield Item(f"row/{_label(workload)}", partial(_time, workload, names), 240, tuple(calls))
+        # The check runs a recurrence in eager, where it may be a Python loop.
+        limit = 540 if workload.name in RECURRENT else 240
+        yield Item(f"row/{_label(workload)}", partial(_time, workload, names), limit, tuple(calls))
 
 
 def _algorithms(length: int, modes: int, context: Context) -> Outcome:

@@ -16,7 +16,7 @@ from ssmc.support.installation import environment, installed
 _TESTS = ROOT / "test/kernels"
 SOURCES = sorted(_TESTS.rglob("*.cpp"), key=lambda path: path.stem)
 #: The programs with kernels that ssmc does not use before sm_80.
-NEED_SM_80 = {"diagonal", "long_conv_sizes", "mma_gemm", "search", "tensor_conv"}
+NEED_SM_80 = {"diagonal", "long_conv_sizes", "mma_gemm", "search", "tensor_conv", "tensor_scan"}
 
 
 def _tool(name: str) -> str | None:
@@ -31,8 +31,7 @@ def _build(source: Path, context: Context) -> Outcome:
     # The compiler, its options and the libraries are those that generated kernels get.
     ask = [str(installed("bin/ssmc")), "--nvcc-command", str(arch)]
     command = subprocess.check_output(ask, env=environment(), text=True).splitlines()
-    # A small budget makes the templates that can work in pieces do so on small problems.
-    options = ["-DSSMC_TARGET=cuda", "-DSSMC_WORKSPACE_BUDGET=200000", "-x", "cu", str(source)]
+    options = ["-DSSMC_TARGET=cuda", "-x", "cu", str(source)]
     options += ["-o", str(context.folder / source.stem)]
     subprocess.run([command[0], *options, *command[1:]], check=True)
     return Outcome(Verdict.PASSED)

@@ -36,6 +36,9 @@ def BoolValues : Ssm_TensorOf<[I1], "i1">;
 def Ordered : Ssm_TensorOf<[F32, F64, I64], "f32, f64 or i64">;
 def Summable : Ssm_TensorOf<[F32, F64, I64, Ssm_Complex], "f32, f64, i64 or complex numbers">;
 
+// As I64Attr, but signed in C++, like the sizes and strides that it is used with.
+def Int64 : TypedSignlessIntegerAttrBase<I64, "int64_t", I64Attr.summary>;
+
 // The cases have the names of those of the kernels' ssmc::Combine.
 def Combine : I32EnumAttr<"Combine", "the operation that combines two elements",
     [I32EnumAttrCase<"Sum", 0>, I32EnumAttrCase<"Product", 1>, I32EnumAttrCase<"Max", 2>,
@@ -56,19 +59,30 @@ def Computation : Ssm_Interface<"Computation"> {
     InterfaceMethod<[{
         An operand's share of the result's cotangent `g`, built from ops of this dialect, or null
         if it has none. Complex cotangents follow PyTorch's conjugate convention.
-      }], "::mlir::Value", "pullBack", (ins "unsigned":$operand, "Term":$g)>,
+      }], "::mlir::Value", "pullBack", (ins "unsigned":$operand, "Term":$g), "", "return {};">,
+  ];
+}
+
+def Evaluated : Ssm_Interface<"Evaluated"> {
+  let description = [{
+    An op that makes any number of tensors. If it has a kernel, its results are row-major, and it
+    takes no epilogue.
+  }];
+  let methods = [
+    InterfaceMethod<"The float64 meaning of each result, on row-major elements.",
+      "::llvm::SmallVector<Elements>", "evaluate", (ins "Operands":$operands)>,
+    InterfaceMethod<"The same, with the result of each op in its regions rounded to its type.",
+      "::llvm::SmallVector<Elements>", "evaluateRounded", (ins "Operands":$operands), "",
+      "return $_op.evaluate(operands);">,
   ];
 }
 
 def Composite : Ssm_Interface<"Composite"> {
   let description = [{
-    An op with any number of results, whose derivatives are those of its form in plainer ops. It
-    has no kernel, so its family must offer the choose pass an algorithm that replaces it.
+    An evaluated op whose derivatives are those of its form in plainer ops. It has no kernel, so
+    its family must offer the choose pass an algorithm that replaces it.
   }];
   let methods = [
-    InterfaceMethod<"The float64 meaning of each result, on row-major elements.",
-      "::llvm::SmallVector<Elements>", "evaluate",
-      (ins "Operands":$operands)>,
     InterfaceMethod<"", "::llvm::SmallVector<Term>", "decompose", (ins "OpSite":$site)>,
   ];
 }
@@ -105,8 +119,9 @@ def Aliasing : Ssm_Interface<"Aliasing"> {
     InterfaceMethod<[{
         What the operand holds once `updated` has been written through the result, given that it
         held `base`. Null for a view whose elements may share memory, or lie in no simple
-        pattern: functionalize then writes by position.
-      }], "::mlir::Value", "writeBack", (ins "Term":$base, "Term":$updated)>,
+        pattern: functionalize then writes by position. The default suits a one-to-one view.
+      }], "::mlir::Value", "writeBack", (ins "Term":$base, "Term":$updated), "",
+      "return $_op.pullBack(0, updated);">,
   ];
 }
 
@@ -138,7 +153,7 @@ def Stepwise : Ssm_Interface<"Stepwise"> {
         moves elements at most along its attribute `axis`.
       }], "::mlir::FailureOr<Axes>", "operandTimeAxes", (ins "int64_t":$time), "", [{
         if constexpr (requires(ConcreteOp op) { op.getAxis(); })
-          if (int64_t($_op.getAxis()) == time)
+          if ($_op.getAxis() == time)
             return failure();
         return Axes($_op->getNumOperands(), time);
       }]>,
@@ -147,18 +162,23 @@ def Stepwise : Ssm_Interface<"Stepwise"> {
 
 def Recurrent : Ssm_Interface<"Recurrent"> {
   let description = [{
-    An op that mixes steps along the last axis of its first operand, and that the stream pass can
-    rebuild for a block of time by carrying a state from each block to the next.
+    An op that mixes steps of time, and that the stream pass can rebuild for a block of time by
+    carrying a state from each block to the next.
   }];
   let methods = [
+    InterfaceMethod<[{
+        The time axis of each operand, or -1 for one that is not cut into blocks. The first operand
+        has one, and the first result has the same.
+      }], "Axes", "timeAxes">,
     InterfaceMethod<"Whether this particular op has such a state.", "bool", "canStream">,
     InterfaceMethod<"What an op must be to have one, in the words of an error.",
       "::llvm::StringRef", "streamableForm">,
     InterfaceMethod<[{
-        The result for one block of the first operand, and the state after it. It calls `addState`
+        The first result for one block of the operands, and the state after it. It calls `addState`
         once with a shape, to get the state before the block: complex128, and zero at first.
       }], "std::pair<Term, Term>", "advance",
-      (ins "Term":$block, "::llvm::function_ref<Term(ArrayRef<int64_t>)>":$addState)>,
+      (ins "::llvm::ArrayRef<Term>":$block,
+           "::llvm::function_ref<Term(ArrayRef<int64_t>)>":$addState)>,
   ];
 }
 
@@ -167,7 +187,7 @@ def Access : Ssm_Interface<"Access"> {
   let methods = [
     InterfaceMethod<"", "::llvm::ArrayRef<int64_t>", "getStrides">,
     InterfaceMethod<"", "void", "setStrides", (ins "::llvm::ArrayRef<int64_t>":$strides)>,
-    InterfaceMethod<"", "uint64_t", "getOffset">,
+    InterfaceMethod<"", "int64_t", "getOffset">,
   ];
 }
 
@@ -178,7 +198,7 @@ class Ssm_Trait<string name, code declaration = ""> : NativeOpTrait<name, [], de
 // Marks an op that acts on real and imaginary parts separately, and on both alike.
 def RealLinear : Ssm_Trait<"RealLinear">;
 
-// The op is pure once tensors no longer alias. See getValueEffects in Interfaces.h.
+// The op is pure once tensors no longer alias. Interfaces.h has its effects until then.
 def ValueEffects : TraitList<[MemoryEffectsOpInterface, Ssm_Trait<"ValueEffects">]>;
 
 // The op defines `infer`, which gives builders the result's type and also verifies the op. Where
@@ -186,15 +206,22 @@ def ValueEffects : TraitList<[MemoryEffectsOpInterface, Ssm_Trait<"ValueEffects"
 def InfersType : TraitList<[InferTypeOpInterface,
                             Ssm_Trait<"InfersType", "static Inferred infer(Adaptor op);">]>;
 
+// A verifier that is one C++ expression in the op's getters.
+class Requires<string what, string condition> : PredOpTrait<what, CPred<condition>>;
+
 // The op defines the interface's methods, including the `overridden` ones that have a default.
 class Implements<OpInterface interface, list<string> overridden = []>
     : DeclareOpInterfaceMethods<interface, overridden>;
+def Decomposed : TraitList<[Implements<Evaluated>, Implements<Composite>]>;
 defvar MapsTimeAxis = Implements<Stepwise, ["operandTimeAxes"]>;
 
 class Ssm_Op<string mnemonic, list<Trait> traits = []> : Op<Ssm_Dialect, mnemonic, traits>;
 
-class Ssm_ValueOp<string mnemonic, list<Trait> traits = [], Trait effects = ValueEffects>
-    : Ssm_Op<mnemonic, !listconcat([effects, Implements<Computation>], traits)> {
+// An op that is not `differentiable` defines no `pullBack`.
+class Ssm_ValueOp<string mnemonic, list<Trait> traits = [], Trait effects = ValueEffects,
+                  bit differentiable = 1>
+    : Ssm_Op<mnemonic,
+             [effects, Implements<Computation, !if(differentiable, ["pullBack"], [])>] # traits> {
   let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
 }
 

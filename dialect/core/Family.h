@@ -9,6 +9,10 @@
 
 namespace mlir::ssm {
 
+/// The GPU's costs are counted, not measured. These are the time of one instruction at an H100's
+/// rate of issue, and the instructions that one multiplication on tensor cores counts as.
+constexpr double picosecondsPerSlot = 1e12 / (132 * 128 * 1.7e9), slotsPerTensorProduct = 0.1;
+
 /// One way to compute an op.
 struct Algorithm {
   StringRef name;

@@ -1,9 +1,8 @@
 #include "dialect/core/Indexing.h"
 
 namespace mlir::ssm {
-namespace {
 
-void accumulate(AffineExpr expr, int64_t factor, Strided &sum) {
+static void accumulate(AffineExpr expr, int64_t factor, Strided &sum) {
   if (auto constant = dyn_cast<AffineConstantExpr>(expr)) {
     sum.offset += factor * constant.getValue();
   } else if (auto axis = dyn_cast<AffineDimExpr>(expr)) {
@@ -15,8 +14,6 @@ void accumulate(AffineExpr expr, int64_t factor, Strided &sum) {
     accumulate(binary.getLHS(), factor * cast<AffineConstantExpr>(binary.getRHS()).getValue(), sum);
   }
 }
-
-} // namespace
 
 Strided Strided::through(AffineMap map) const {
   Strided sum{offset, Strides(map.getNumDims())};
@@ -39,7 +36,7 @@ AffineMap ownIndex(Value value) {
 
 AffineMap indexWithout(Value value, int64_t axis, int64_t index) {
   Shape space = without(shapeOf(value), axis);
-  AffineMap own = followAxes(value.getContext(), space, allAxes(int64_t(space.size())));
+  AffineMap own = followAxes(value.getContext(), space, allAxes(space.size()));
   return own.insertResult(getAffineConstantExpr(index, value.getContext()), axis);
 }
 

@@ -3,7 +3,7 @@
 
 #include "dialect/core/Term.h"
 
-#include "mlir/IR/OpDefinition.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Interfaces/InferTypeOpInterface.h"
 #include "mlir/Interfaces/SideEffectInterfaces.h"
 
@@ -12,17 +12,24 @@ namespace mlir::ssm {
 /// Marks a function whose tensors stand for memory, which views share and `ssm.assign` overwrites.
 /// The importer sets this attribute, and functionalize removes it.
 constexpr StringLiteral aliasingAttribute = "ssm.aliasing";
-bool tensorsMayAlias(Operation *op);
-
-using Effects = SmallVectorImpl<MemoryEffects::EffectInstance>;
+inline bool tensorsMayAlias(Operation *op) {
+  auto function = op->getParentOfType<func::FuncOp>();
+  return function && function->getDiscardableAttr(aliasingAttribute);
+}
 
 /// While tensors may alias, an op reads its operands and allocates its results. Afterwards it has
 /// no effect.
-void getValueEffects(Operation *op, Effects &effects);
-
 template <class Op>
 struct ValueEffects : OpTrait::TraitBase<Op, ValueEffects> {
-  void getEffects(Effects &effects) { getValueEffects(this->getOperation(), effects); }
+  void getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
+    Operation *op = this->getOperation();
+    if (!tensorsMayAlias(op))
+      return;
+    for (OpOperand &operand : op->getOpOperands())
+      effects.emplace_back(MemoryEffects::Read::get(), &operand);
+    for (OpResult result : op->getResults())
+      effects.emplace_back(MemoryEffects::Allocate::get(), result);
+  }
 };
 
 template <class Op>

@@ -2,8 +2,9 @@
 #pragma once
 
 #include "dialect/core/Interfaces.h"
+#include "dialect/core/Port.h"
 
-#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include <map>
 
 namespace mlir::ssm {
 
@@ -11,5 +12,15 @@ namespace mlir::ssm {
 /// in eager PyTorch; otherwise only integers are.
 FailureOr<SmallVector<Elements>> interpret(func::FuncOp function, ArrayRef<Elements> arguments,
                                            bool roundEveryOp = false);
+/// The same for a block that is known to hold only ops with a meaning.
+SmallVector<Elements> interpretBlock(Block &block, ArrayRef<Elements> arguments, bool roundEveryOp);
+
+/// The elements of arguments and results, by the role and the name of their ports.
+using PortValues = std::map<std::pair<Role, std::string>, Elements>;
+/// Takes each argument from `values`, and adds the results to them.
+LogicalResult interpret(func::FuncOp function, PortValues &values, bool roundEveryOp = false);
+
+/// The meaning of a Combine. NaN spreads, and `a` wins a tie.
+Scalar combined(Combine how, Scalar a, Scalar b);
 
 } // namespace mlir::ssm

@@ -24,4 +24,9 @@ Location Origin::location(MLIRContext *context) const {
 
 std::string Origin::place() const { return line ? (file + ":" + Twine(line)).str() : file.str(); }
 
+LogicalResult refuse(Location location, const Twine &problem, StringRef advice) {
+  (emitError(location) << problem).attachNote() << advice;
+  return failure();
+}
+
 } // namespace mlir::ssm

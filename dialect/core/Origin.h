@@ -22,4 +22,7 @@ struct Origin {
   std::string place() const;
 };
 
+/// Reports a problem with the user's program, and what to do about it.
+LogicalResult refuse(Location location, const Twine &problem, StringRef advice);
+
 } // namespace mlir::ssm

@@ -77,10 +77,15 @@ DictionaryAttr Port::asAttributes(MLIRContext *context) const {
   return DictionaryAttr::get(context, NamedAttribute(portAttribute, attribute(context)));
 }
 
+int64_t Port::span() const {
+  int64_t span = 1;
+  for (auto [size, stride] : llvm::zip_equal(shape, strides))
+    span += (size - 1) * stride;
+  return span;
+}
+
 Port Port::as(Role other) const {
-  Port port{other, name};
-  port.complex = complex;
-  port.shape = shape;
+  Port port = dense(other, name, shape, complex);
   port.strides = denseStrides(shape, layoutOrder(shape, strides));
   return port;
 }
@@ -109,6 +114,11 @@ Port argumentPort(func::FuncOp function, unsigned index) {
                function.getArgumentTypes()[index], Role::Input, "arg" + std::to_string(index));
 }
 
+Port argumentPort(BlockArgument argument) {
+  return argumentPort(cast<func::FuncOp>(argument.getOwner()->getParentOp()),
+                      argument.getArgNumber());
+}
+
 Port resultPort(func::FuncOp function, unsigned index) {
   return parse(function.getResultAttrOfType<DictionaryAttr>(index, portAttribute),
                function.getResultTypes()[index], Role::Output, "result" + std::to_string(index));
@@ -123,10 +133,9 @@ void setResultPort(func::FuncOp function, unsigned index, const Port &port) {
 }
 
 Value addArgument(func::FuncOp function, Type type, const Port &port) {
-  unsigned index = function.getNumArguments();
-  (void)function.insertArgument(index, type, port.asAttributes(type.getContext()),
-                                function.getLoc());
-  return function.getArgument(index);
+  (void)function.insertArgument(function.getNumArguments(), type,
+                                port.asAttributes(type.getContext()), function.getLoc());
+  return function.getArguments().back();
 }
 
 void addResult(func::FuncOp function, Value value, const Port &port) {
@@ -135,9 +144,16 @@ void addResult(func::FuncOp function, Value value, const Port &port) {
   function.front().getTerminator()->insertOperands(index, value);
 }
 
-void eraseResults(func::FuncOp function, const llvm::BitVector &indices) {
-  function.front().getTerminator()->eraseOperands(indices);
-  (void)function.eraseResults(indices);
+void eraseResults(func::FuncOp function, unsigned begin, unsigned end) {
+  function.front().getTerminator()->eraseOperands(begin, end - begin);
+  (void)function.eraseResults(llvm::BitVector(function.getNumResults()).set(begin, end));
+}
+
+void eraseArgumentsIf(func::FuncOp function, function_ref<bool(BlockArgument)> erases) {
+  llvm::BitVector erased;
+  for (BlockArgument argument : function.getArguments())
+    erased.push_back(erases(argument));
+  (void)function.eraseArguments(erased);
 }
 
 func::FuncOp createFunction(OpBuilder &builder, Location location, StringRef name) {

@@ -50,6 +50,17 @@ struct Port {
   /// A parameter stays a leaf of autograd's graph, whatever is written to it.
   bool isLeaf() const { return kind == "parameter" && requiresGrad; }
 
+  /// How many elements lie from the first to the last in memory.
+  int64_t span() const;
+
+  /// The port of a row-major tensor.
+  static Port dense(Role role, std::string name, ArrayRef<int64_t> shape, bool complex = false) {
+    return {.role = role,
+            .name = std::move(name),
+            .complex = complex,
+            .shape = Shape(shape),
+            .strides = denseStrides(shape)};
+  }
   /// A port with another role, for a dense tensor of this name and shape and this order of axes.
   Port as(Role other) const;
 
@@ -63,6 +74,7 @@ LogicalResult verifyPort(Operation *function, Type type, NamedAttribute attribut
 
 /// Without the attribute, a port is row-major and is named after its position.
 Port argumentPort(func::FuncOp function, unsigned index);
+Port argumentPort(BlockArgument argument);
 Port resultPort(func::FuncOp function, unsigned index);
 
 void setArgumentPort(func::FuncOp function, unsigned index, const Port &port);
@@ -71,7 +83,13 @@ void setResultPort(func::FuncOp function, unsigned index, const Port &port);
 Value addArgument(func::FuncOp function, Type type, const Port &port);
 void addResult(func::FuncOp function, Value value, const Port &port);
 
-void eraseResults(func::FuncOp function, const llvm::BitVector &indices);
+/// Erases the results from `begin` up to `end`.
+void eraseResults(func::FuncOp function, unsigned begin, unsigned end);
+void eraseArgumentsIf(func::FuncOp function, function_ref<bool(BlockArgument)> erases);
+
+inline OperandRange returnedBy(func::FuncOp function) {
+  return function.front().getTerminator()->getOperands();
+}
 
 /// A function with no arguments that returns nothing, at the builder's insertion point.
 func::FuncOp createFunction(OpBuilder &builder, Location location, StringRef name);

@@ -19,6 +19,9 @@ public:
   OpSite(OpBuilder &builder, Location location) : builder(&builder), location(location) {}
 
   Term operator()(Value value) const;
+  SmallVector<Term, 2> operator()(ValueRange values) const;
+  /// The values that `mapping` gives for these.
+  SmallVector<Term, 2> operator()(ValueRange values, const IRMapping &mapping) const;
   Term constant(ArrayRef<int64_t> shape, Type element, Scalar number, bool runtime = false) const;
   /// An i64 tensor that holds each element's index along `axis`.
   Term iota(ArrayRef<int64_t> shape, int64_t axis) const;
@@ -61,6 +64,7 @@ public:
 
   /// Converts between any two element types. Complex to real keeps the real part.
   Term to(Type target) const;
+  Term widened() const { return to(accumulatorType(element())); }
 
   Term arrange(ArrayRef<int64_t> axes, ArrayRef<int64_t> shape) const;
   /// Broadcasts as NumPy does, aligning the last dimensions.
@@ -185,6 +189,10 @@ Term asComplex(Term a);
 
 Term concat(ArrayRef<Term> pieces, int64_t axis);
 Term stack(ArrayRef<Term> pieces, int64_t axis);
+SmallVector<Term> unstack(Term whole, int64_t axis);
+/// A slice with a positive step. If `x` is a concat along `axis`, it is slices of that op's pieces.
+SmallVector<Term> sliceInPieces(Term x, int64_t axis, int64_t start, int64_t count,
+                                int64_t step = 1);
 
 /// As the ops of ops/index/Ops.td, on any element type. An index of rank one lies along the axis,
 /// and serves every line.
@@ -203,6 +211,11 @@ Term argmax(Term source, int64_t axis, bool smallest, bool unique = false);
 /// For each j below `size`, the last position along `axis` at which `index` holds j. It is negative
 /// if there is none.
 Term lastOccurrence(Term index, int64_t axis, int64_t size);
+/// For each element of the vector `wanted`, the last place in the vector `positions` that holds the
+/// same number, or -1. It compares every pair.
+Term lastMatch(Term wanted, Term positions);
+/// As lastMatch(positions, positions) for numbers below `size`, without comparing every pair.
+Term lastRepeat(Term positions, int64_t size);
 /// `base` with `values` written at `index`. The last write wins, and only it gets a gradient.
 Term overwrite(Term base, Term values, Term index, int64_t axis);
 /// The adjoint of `strided`: adds the elements into the `size` places that they came from.

@@ -56,6 +56,11 @@ Type accumulatorType(Type element) {
   return isInexact(element) ? element : b.getI64Type();
 }
 
+Type inDoubles(Type element) {
+  Type wide = isInexact(element) ? Float64Type::get(element.getContext()) : element;
+  return isa<ComplexType>(element) ? ComplexType::get(wide) : wide;
+}
+
 int64_t bytesOf(Type element) {
   int64_t part = llvm::divideCeil(partType(element).getIntOrFloatBitWidth(), 8);
   return isa<ComplexType>(element) ? 2 * part : part;
@@ -121,10 +126,22 @@ Axes positionsOf(ArrayRef<int64_t> items, ArrayRef<int64_t> wanted) {
       wanted, [&](int64_t item) { return item < 0 ? item : positionOf(items, item); });
 }
 
+Axes nonUnitAxes(ArrayRef<int64_t> sizes, ArrayRef<int64_t> order,
+                 std::optional<ArrayRef<int64_t>> among) {
+  return llvm::filter_to_vector(order, [&](int64_t axis) {
+    return sizes[axis] > 1 && (!among || llvm::is_contained(*among, axis));
+  });
+}
+
+Axes endingIn(ArrayRef<int64_t> order, int64_t axis) {
+  Axes moved(order);
+  llvm::erase(moved, axis);
+  moved.push_back(axis);
+  return moved;
+}
+
 Shape resized(ArrayRef<int64_t> shape, int64_t axis, int64_t size) {
-  Shape result(shape);
-  result[axis] = size;
-  return result;
+  return replaced(shape, axis, 1, size);
 }
 
 Shape replaced(ArrayRef<int64_t> shape, int64_t axis, int64_t count, ArrayRef<int64_t> sizes) {
@@ -145,7 +162,7 @@ Strides denseStrides(ArrayRef<int64_t> shape, ArrayRef<int64_t> order) {
 }
 
 Axes layoutOrder(ArrayRef<int64_t> shape, ArrayRef<int64_t> strides) {
-  Axes order = allAxes(int64_t(shape.size()));
+  Axes order = allAxes(shape.size());
   Axes places = llvm::filter_to_vector(
       order, [&](int64_t axis) { return shape[axis] > 1 && strides[axis] != 0; });
   Axes sorted = places;

@@ -27,6 +27,7 @@ inline ArrayRef<int64_t> shapeOf(Value value) {
   return cast<ShapedType>(value.getType()).getShape();
 }
 inline int64_t rankOf(Value value) { return int64_t(shapeOf(value).size()); }
+inline bool hasAxis(Value value, int64_t axis) { return axis >= 0 && axis < rankOf(value); }
 inline int64_t countOf(ArrayRef<int64_t> shape) { return ShapedType::getNumElements(shape); }
 inline int64_t countOf(Value value) { return countOf(shapeOf(value)); }
 inline Type elementOf(Value value) { return getElementTypeOrSelf(value); }
@@ -39,6 +40,8 @@ inline bool isInexact(Type element) { return isa<FloatType, ComplexType>(element
 Type partType(Type element);
 /// What sums of this type accumulate in: f32 for the half types and i64 for integers.
 Type accumulatorType(Type element);
+/// f64 for a float, complex128 for a complex number, and an integer type itself.
+Type inDoubles(Type element);
 int64_t bytesOf(Type element);
 inline int64_t bytesOf(Value value) { return countOf(value) * bytesOf(elementOf(value)); }
 
@@ -64,6 +67,14 @@ SmallVector<int64_t> picked(ArrayRef<int64_t> items, ArrayRef<int64_t> axes);
 /// The position of `item` among `items`, or -1.
 int64_t positionOf(ArrayRef<int64_t> items, int64_t item);
 Axes positionsOf(ArrayRef<int64_t> items, ArrayRef<int64_t> wanted);
+/// The axes of `order` that are longer than one and, if `among` is given, are in it.
+Axes nonUnitAxes(ArrayRef<int64_t> sizes, ArrayRef<int64_t> order,
+                 std::optional<ArrayRef<int64_t>> among = std::nullopt);
+inline Axes nonUnitAxes(ArrayRef<int64_t> sizes) {
+  return nonUnitAxes(sizes, allAxes(sizes.size()));
+}
+/// `order`, with `axis` moved to its end.
+Axes endingIn(ArrayRef<int64_t> order, int64_t axis);
 /// `shape` with one size replaced.
 Shape resized(ArrayRef<int64_t> shape, int64_t axis, int64_t size);
 /// `shape` with `count` sizes, from `axis` on, replaced by others.
@@ -72,7 +83,7 @@ Shape replaced(ArrayRef<int64_t> shape, int64_t axis, int64_t count, ArrayRef<in
 /// Dense strides for dimensions laid out in `order`, the slowest first.
 Strides denseStrides(ArrayRef<int64_t> shape, ArrayRef<int64_t> order);
 inline Strides denseStrides(ArrayRef<int64_t> shape) {
-  return denseStrides(shape, allAxes(int64_t(shape.size())));
+  return denseStrides(shape, allAxes(shape.size()));
 }
 /// The axes from largest stride to smallest. Those of size one or stride zero keep their place.
 Axes layoutOrder(ArrayRef<int64_t> shape, ArrayRef<int64_t> strides);

@@ -2,11 +2,7 @@
 // that it becomes: template arguments, the problem's sizes, scalars, and then a body that lists the
 // stages and buffers in order. docs/kernels.md describes each template.
 
-#ifndef SSM_LAUNCH_BASE_TD
-#define SSM_LAUNCH_BASE_TD
-
 include "dialect/launch/Interfaces.td"
-include "mlir/IR/EnumAttr.td"
 
 def Buffer : MemRefRankOf<[Ssm_Float, Ssm_Integer], [1]>;
 def FloatSums : TypeAttrOf<AnyTypeOf<[F32, F64]>>;
@@ -73,7 +69,7 @@ class LaunchOp<string folder, string kernel, dag parameters, Problem problem, li
   defvar compileTime = !foreach(i, !range(!size(parameters)), LaunchAttribute<parameters, i>);
   defvar runTime = !foreach(i, !range(!size(scalars)), LaunchAttribute<scalars, i>);
   let arguments = !con((ins Optional<MemRefRankOf<[I1], [1]>>:$condition,
-                            DefaultValuedAttr<I64Attr, "0">:$conditionOffset,
+                            DefaultValuedAttr<Int64, "0">:$conditionOffset,
                             OptionalAttr<Cut>:$cut),
                        parameters, !if(sized, (ins problem:$shape), (ins)), scalars);
   let regions = (region SizedRegion<1>:$arguments);
@@ -92,6 +88,7 @@ class LaunchOp<string folder, string kernel, dag parameters, Problem problem, li
     StringRef shapeType() { return "}] # !if(sized, problem.returnType, "") # [{"; }
     ArrayRef<int64_t> shapeFields() { return }] # !if(sized, "getShapeAttr()", "{}") # [{; }
     SmallVector<Attribute> scalars();
+    void simulate(SimulatedLaunch &run);
   }];
   let extraClassDefinition = [{
     SmallVector<std::string> $cppClass::templateArguments() {
@@ -110,8 +107,8 @@ class LaunchOp<string folder, string kernel, dag parameters, Problem problem, li
   }];
 }
 
-def InLaunch : PredOpTrait<"it is an argument of a launch",
-                           CPred<"::llvm::isa_and_present<Launch>($_op.getParentOp())">>;
+def InLaunch
+    : Requires<"it is an argument of a launch", "isa_and_present<Launch>($_op.getParentOp())">;
 
 // The argument `cpp<T>{buffer + offset, strides...}`. Each stride has a getter with its name.
 class BufferArgumentOp<string mnemonic, string cpp, list<string> names>
@@ -119,7 +116,7 @@ class BufferArgumentOp<string mnemonic, string cpp, list<string> names>
   defvar strided = !not(!empty(names));
   let arguments = !con((ins Buffer:$buffer), !if(strided,
       (ins ConfinedAttr<DenseI64ArrayAttr, [DenseArrayCount<!size(names)>]>:$strides), (ins)),
-      (ins DefaultValuedAttr<I64Attr, "0">:$offset, UnitAttr:$written));
+      (ins DefaultValuedAttr<Int64, "0">:$offset, UnitAttr:$written));
   let assemblyFormat = "$buffer " # !if(strided, FieldsSyntax<"strides", names>.text, "") #
                        " attr-dict `:` type($buffer)";
   let extraClassDeclaration = [{
@@ -128,5 +125,3 @@ class BufferArgumentOp<string mnemonic, string cpp, list<string> names>
   }] # !interleave(!foreach(i, !range(names),
       "int64_t " # names[i] # "() { return getStrides()[" # i # "]; }"), "\n");
 }
-
-#endif

@@ -78,7 +78,7 @@ Value ElementBuilder::build(Value value, AffineMap index) {
   OpSite site(builder, op->getLoc());
   if (isa<IotaOp>(op)) {
     Strided position = rowMajor(value, index);
-    return site.make<PositionOp>({}, elementOf(value), position.strides, uint64_t(position.offset));
+    return site.make<PositionOp>({}, elementOf(value), position.strides, position.offset);
   }
   return isa<CopyOp>(op) ? operands[0] : site.remake(op, operands, {}, elementOf(value));
 }
@@ -90,9 +90,8 @@ Value ElementBuilder::lookUp(GatherOp op, AffineMap index) {
   Memory line = launches.memoryOf(source, lineStart(op, index));
   OpBuilder builder = OpBuilder::atBlockTerminator(stage.getBody());
   Term place(wanted, {builder, op.getLoc()});
-  Term found = place.site.make<LookupOp>({}, elementOf(source), place, line.buffer, uint64_t(step),
-                                         uint64_t(count), line.position.strides,
-                                         uint64_t(line.position.offset));
+  Term found = place.site.make<LookupOp>({}, elementOf(source), place, line.buffer, step, count,
+                                         line.position.strides, line.position.offset);
   return select((place >= 0) & (place < place.likeRuntime(double(count))), found, 0);
 }
 

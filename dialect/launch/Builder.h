@@ -17,6 +17,9 @@ public:
       : schedule(schedule), target(target), fusedProducts(fusedProducts),
         builder(function.front().getTerminator()) {}
 
+  /// The place after the last launch.
+  OpSite site(Location location) { return {builder, location}; }
+
   /// Gives `owner` this buffer. Any other value gets a new one when it is first needed.
   void bind(Value owner, Value buffer) { buffers[owner] = buffer; }
   /// The memory of a root, or of a view of one, at `index`.

@@ -3,15 +3,13 @@
 namespace mlir::ssm {
 
 bool spans(AffineMap index, ArrayRef<int64_t> space) {
-  return llvm::all_of(allAxes(int64_t(space.size())), [&](int64_t axis) {
-    return space[axis] == 1 || index.isFunctionOfDim(axis);
-  });
+  return llvm::all_of(nonUnitAxes(space),
+                      [&](int64_t axis) { return index.isFunctionOfDim(axis); });
 }
 
 AffineMap lineStart(GatherOp op, AffineMap index) {
-  auto results = llvm::to_vector(index.getResults());
-  results[op.getAxis()] = getAffineConstantExpr(0, op.getContext());
-  return AffineMap::get(index.getNumDims(), 0, results, op.getContext());
+  AffineExpr zero = getAffineConstantExpr(0, op.getContext());
+  return index.dropResult(op.getAxis()).insertResult(zero, op.getAxis());
 }
 
 FusionRoots::Tree FusionRoots::expand(ValueRange values, Operation *user) const {

@@ -14,6 +14,7 @@ namespace mlir::ssm {
 
 struct Group;
 class LaunchBuilder;
+class SimulatedLaunch;
 
 /// The ops on a kernel's result that can be fused into it.
 enum class Epilogue { None, Pointwise, PointwiseAndRowReductions };
@@ -26,6 +27,8 @@ struct FusionRules {
   bool rowMajorOperands = false, rowMajorResult = false;
   /// Whether the operands have the result's axes, and are best laid out as the result is.
   bool operandsFollowResult = false;
+  /// Whether the first loop order is faster than the others, so that producers should serve it.
+  bool prefersFirstOrder = false;
   /// If there are sizes, the kernel gives its result as separate pieces along that axis.
   int64_t pieceAxis = 0;
   Shape pieceSizes;
@@ -40,8 +43,6 @@ struct Cluster {
   SmallVector<Operation *> producers;  ///< Nothing outside the cluster uses these.
   Operation *base = nullptr;           ///< The only producer that is not elementwise or a view.
 };
-
-SmallVector<Axes> rowMajorOnly(const Group &group);
 
 /// What a launch's body must hold at one position. A count of -1 allows any.
 struct Slot {

@@ -1,9 +1,6 @@
 // How an op that has its own kernel becomes a launch, and what passes may ask of any launch.
 // Interfaces.h defines the C++ types that these methods use.
 
-#ifndef SSM_LAUNCH_INTERFACES_TD
-#define SSM_LAUNCH_INTERFACES_TD
-
 include "dialect/core/Base.td"
 
 def KernelLowering : Ssm_Interface<"KernelLowering"> {
@@ -15,7 +12,8 @@ def KernelLowering : Ssm_Interface<"KernelLowering"> {
         The loop orders, slowest axis first, in which the kernel runs at full speed over the
         group's axes. Each ends in a different axis. The first is the default.
       }], "::llvm::SmallVector<Axes>", "loopOrders",
-      (ins "const Group &":$group, "::ssmc::Target":$target), "", "return rowMajorOnly(group);">,
+      (ins "const Group &":$group, "::ssmc::Target":$target), "",
+      "return {allAxes(rankOf($_op->getResult(0)))};">,
     InterfaceMethod<"Builds the launches that compute the op and the rest of its group.",
       "void", "lower", (ins "LaunchBuilder &":$launches, "const Group &":$group)>,
   ];
@@ -46,8 +44,10 @@ def Launch : Ssm_Interface<"Launch"> {
     InterfaceMethod<"", "::llvm::ArrayRef<int64_t>", "shapeFields">,
     InterfaceMethod<"The integers and floats that follow that struct in the call.",
       "::llvm::SmallVector<::mlir::Attribute>", "scalars">,
+    InterfaceMethod<"The template's float64 meaning, for tests. Each launch op defines it.",
+      "void", "simulate", (ins "SimulatedLaunch &":$run)>,
     InterfaceMethod<"", "::mlir::Value", "getCondition">,
-    InterfaceMethod<"", "uint64_t", "getConditionOffset">,
+    InterfaceMethod<"", "int64_t", "getConditionOffset">,
     InterfaceMethod<"", "::mlir::DenseI64ArrayAttr", "getCutAttr">,
     InterfaceMethod<"", "void", "setCut", (ins "::std::optional<::ssmc::Cut>":$cut)>,
   ];
@@ -75,10 +75,8 @@ def BufferArgument : Ssm_Interface<"BufferArgument"> {
     InterfaceMethod<"The C++ class template of the argument, or an empty name for a plain pointer.",
       "::llvm::StringRef", "cppTemplate">,
     InterfaceMethod<"", "::mlir::Value", "getBuffer">,
-    InterfaceMethod<"", "uint64_t", "getOffset">,
+    InterfaceMethod<"", "int64_t", "getOffset">,
     InterfaceMethod<"", "::llvm::ArrayRef<int64_t>", "strides">,
     InterfaceMethod<"", "bool", "getWritten">,
   ];
 }
-
-#endif

@@ -8,14 +8,14 @@ def Element : TensorRankOf<[Ssm_Float, Ssm_Integer], [0]>;
 
 def AllocOp : Ssm_Op<"alloc"> {
   let summary = "A buffer, which plan gives a byte offset in the scratch arena";
-  let arguments = (ins OptionalAttr<I64Attr>:$at);
+  let arguments = (ins OptionalAttr<Int64>:$at);
   let results = (outs Buffer:$result);
   let assemblyFormat = "attr-dict `:` type($result)";
 }
 
 def TapeOp : Ssm_Op<"tape"> {
   let summary = "A buffer that forward writes and backward reads; plan gives its byte offset";
-  let arguments = (ins I64Attr:$slot, OptionalAttr<I64Attr>:$at);
+  let arguments = (ins Int64:$slot, OptionalAttr<Int64>:$at);
   let results = (outs Buffer:$result);
   let assemblyFormat = "$slot attr-dict `:` type($result)";
 }
@@ -36,6 +36,18 @@ def InTilesLaunch : LaunchOp<"tiled", "in_tiles", (ins), TileShape, []> {
   }];
 }
 
+def LoopLaunch : LaunchOp<"loop", "run_steps", (ins), NoProblem, [], (ins Int64:$steps)> {
+  let summary = "Runs the launches in its body once for each step";
+}
+
+def StepBufferOp : Ssm_Op<"step_buffer", [HasParent<"LoopLaunch">]> {
+  let summary = "The part of `buffer` that starts at offset + stride * step";
+  let arguments = (ins Buffer:$buffer, Int64:$offset, Int64:$stride);
+  let results = (outs Buffer:$result);
+  let assemblyFormat = "$buffer attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
 def PointerOp : BufferArgumentOp<"pointer", "", []>;
 
 def StageOp : Ssm_Op<"stage", [InLaunch, SingleBlock]> {
@@ -49,7 +61,7 @@ def StageOp : Ssm_Op<"stage", [InLaunch, SingleBlock]> {
     the stage yields. `role` names the struct in the generated code.
   }];
   let arguments = (ins StrAttr:$role, DenseI64ArrayAttr:$sizes, DenseI64ArrayAttr:$coordinates,
-                       DefaultValuedAttr<I64Attr, "2">:$inner, OptionalAttr<Combine>:$combine,
+                       DefaultValuedAttr<Int64, "2">:$inner, OptionalAttr<Combine>:$combine,
                        UnitAttr:$uniform);
   let regions = (region SizedRegion<1>:$work);
   let assemblyFormat = [{
@@ -66,7 +78,7 @@ def YieldOp : Ssm_Op<"yield", [HasParent<"StageOp">, Terminator]> {
 class AccessOp<string mnemonic, dag values, list<Trait> traits = []>
     : Ssm_Op<mnemonic, !listconcat([HasParent<"StageOp">, Access], traits)> {
   let arguments = !con(values, (ins DenseI64ArrayAttr:$strides,
-                                    DefaultValuedAttr<I64Attr, "0">:$offset));
+                                    DefaultValuedAttr<Int64, "0">:$offset));
   let hasVerifier = 1;
 }
 
@@ -80,7 +92,7 @@ def LoadOp : AccessOp<"load", (ins Buffer:$buffer), [ElementOfBuffer<"result">]>
 }
 
 def LookupOp : AccessOp<"lookup", (ins TensorRankOf<[I64], [0]>:$index, Buffer:$buffer,
-                                       I64Attr:$step, I64Attr:$count), [ElementOfBuffer<"result">]> {
+                                       Int64:$step, Int64:$count), [ElementOfBuffer<"result">]> {
   let summary = "Loads from position + index * step, with the index clamped to [0, count)";
   let results = (outs Element:$result);
   let assemblyFormat = "$index `,` $buffer $strides attr-dict `:` type($index) `,` type($buffer)";

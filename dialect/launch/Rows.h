@@ -6,10 +6,6 @@
 
 namespace mlir::ssm {
 
-/// The stage of one phase. It takes the anchor's results, if there is an anchor, and then the
-/// totals of the earlier phases.
-StageOp phaseStage(LaunchBuilder &launches, const Group &group, unsigned phase, const Twine &role);
-
 /// The stage that stores each row's totals, followed by the stage of each phase.
 SmallVector<StageOp> rowStages(LaunchBuilder &launches, const Group &group,
                                ArrayRef<int64_t> order);

@@ -11,7 +11,7 @@ LogicalResult verifyAccess(Access op, Value buffer, int64_t furthest = 0) {
   ArrayRef<int64_t> sizes = cast<StageOp>(op->getParentOp()).getSizes();
   if (op.getStrides().size() != sizes.size())
     return op.emitOpError("needs one stride for each axis of its stage");
-  auto lowest = int64_t(op.getOffset()), highest = lowest;
+  int64_t lowest = op.getOffset(), highest = lowest;
   (furthest < 0 ? lowest : highest) += furthest;
   for (auto [size, stride] : llvm::zip_equal(sizes, op.getStrides()))
     (stride < 0 ? lowest : highest) += (size - 1) * stride;
@@ -36,10 +36,18 @@ LogicalResult verifyValues(StageOp stage, const Slot &slot) {
 
 LogicalResult LoadOp::verify() { return verifyAccess(*this, getBuffer()); }
 LogicalResult LookupOp::verify() {
-  return verifyAccess(*this, getBuffer(), int64_t(getStep()) * (int64_t(getCount()) - 1));
+  return verifyAccess(*this, getBuffer(), getStep() * (getCount() - 1));
 }
 LogicalResult StoreOp::verify() { return verifyAccess(*this, getBuffer()); }
 LogicalResult PositionOp::verify() { return verifyAccess(*this, {}); }
+
+LogicalResult StepBufferOp::verify() {
+  int64_t steps = getParentOp().getSteps(), first = getOffset();
+  auto [lowest, highest] = std::minmax({first, first + (steps - 1) * getStride()});
+  if (lowest < 0 || highest + countOf(*this) > countOf(getBuffer()))
+    return emitOpError("reaches outside its buffer");
+  return success();
+}
 
 LogicalResult verifyLaunch(Operation *launch, ArrayRef<Slot> slots) {
   if (bool(cast<Launch>(launch).getCutAttr()) !=
@@ -47,7 +55,8 @@ LogicalResult verifyLaunch(Operation *launch, ArrayRef<Slot> slots) {
     return launch->emitOpError("needs a cut inside in_tiles, and none elsewhere");
   Block &body = launch->getRegion(0).front();
   auto next = body.begin();
-  while (isa<InTilesLaunch>(launch) && next != body.end() && isa<AllocOp, Launch>(*next))
+  while (isa<InTilesLaunch, LoopLaunch>(launch) && next != body.end() &&
+         isa<AllocOp, StepBufferOp, Launch>(*next))
     ++next;
   for (const Slot &slot : slots) {
     auto fits = [&] { return next != body.end() && next->getName().getStringRef() == slot.op; };

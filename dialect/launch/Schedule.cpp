@@ -1,7 +1,5 @@
 #include "dialect/launch/Schedule.h"
 
-#include "dialect/core/Port.h"
-
 namespace mlir::ssm {
 namespace {
 
@@ -43,7 +41,7 @@ void writeGroup(OpBuilder builder, const Group &group) {
 
 Schedule::Schedule(func::FuncOp function) : function(function) {
   for (BlockArgument argument : function.getArguments())
-    strides[argument] = argumentPort(function, argument.getArgNumber()).strides;
+    strides[argument] = argumentPort(argument).strides;
   for (Operation &op : function.front()) {
     if (isa<ConcatOp>(op) || isAliasingReshape(&op))
       roots.insert(op.getResult(0));
@@ -104,10 +102,6 @@ bool hasLayouts(func::FuncOp function) {
          llvm::all_of(schedule.getOps<GroupOp>(), [](GroupOp op) { return op.getOrderAttr(); });
 }
 
-SmallVector<Axes> rowMajorOnly(const Group &group) {
-  return {allAxes(int64_t(group.space.size()))};
-}
-
 LogicalResult ScheduleOp::verify() {
   if (!isa_and_present<func::ReturnOp>((*this)->getNextNode()))
     return emitOpError("must come just before the return");
@@ -116,14 +110,8 @@ LogicalResult ScheduleOp::verify() {
   return success();
 }
 
-LogicalResult LayoutOp::verify() {
-  if (int64_t(getStrides().size()) != rankOf(getValue()))
-    return emitOpError("needs one stride for each axis of its value");
-  return success();
-}
-
 LogicalResult GroupOp::verify() {
-  Axes axes = allAxes(int64_t(getSpace().size()));
+  Axes axes = allAxes(getSpace().size());
   if (getBody()->empty() || !llvm::all_of(*getBody(), llvm::IsaPred<MemberOp>))
     return emitOpError("must hold one or more members, and nothing else");
   if (!llvm::all_of(getReduced().value_or(axes),

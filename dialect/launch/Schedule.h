@@ -4,7 +4,6 @@
 
 #include "dialect/launch/FusionRoots.h"
 
-#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/MapVector.h"
 
 namespace mlir::ssm {

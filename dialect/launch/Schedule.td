@@ -9,11 +9,11 @@ def ScheduleOp : Ssm_Op<"schedule", [HasParent<"func::FuncOp">, NoTerminator, Si
   let hasVerifier = 1;
 }
 
-def LayoutOp : Ssm_Op<"layout", [HasParent<"ScheduleOp">]> {
+def LayoutOp : Ssm_Op<"layout", [HasParent<"ScheduleOp">,
+    Requires<"each axis has one stride", "getStrides().size() == shapeOf(getValue()).size()">]> {
   let summary = "The strides, in elements, of a value that has its own buffer";
   let arguments = (ins RealValues:$value, DenseI64ArrayAttr:$strides);
   let assemblyFormat = "$value $strides attr-dict `:` type($value)";
-  let hasVerifier = 1;
 }
 
 def GroupOp : Ssm_Op<"group", [HasParent<"ScheduleOp">, NoTerminator, SingleBlock,

@@ -39,24 +39,6 @@ SmallVector<Strides> stridesOf(ArrayRef<StageOp> stages) {
   return strides;
 }
 
-Axes nonUnitAxes(ArrayRef<int64_t> sizes, ArrayRef<int64_t> order,
-                 std::optional<ArrayRef<int64_t>> among) {
-  return llvm::filter_to_vector(order, [&](int64_t axis) {
-    return sizes[axis] > 1 && (!among || llvm::is_contained(*among, axis));
-  });
-}
-
-Axes endingIn(ArrayRef<int64_t> order, int64_t axis) {
-  Axes moved(order);
-  llvm::erase(moved, axis);
-  moved.push_back(axis);
-  return moved;
-}
-
-int64_t extentOf(ArrayRef<int64_t> sizes, ArrayRef<int64_t> axes) {
-  return countOf(llvm::map_to_vector(axes, [&](int64_t axis) { return sizes[axis]; }));
-}
-
 ssmc::Extents extentsOf(ArrayRef<int64_t> sizes, const Coordinates &coordinates) {
   auto [c0, c1, c2] = coordinates;
   return {extentOf(sizes, c0), extentOf(sizes, c1), extentOf(sizes, c2)};
@@ -65,7 +47,7 @@ ssmc::Extents extentsOf(ArrayRef<int64_t> sizes, const Coordinates &coordinates)
 int64_t fastestAxis(ArrayRef<int64_t> sizes, ArrayRef<int64_t> strides) {
   constexpr int64_t shortestVector = 4;
   int64_t best = -1;
-  for (int64_t axis : allAxes(int64_t(sizes.size())))
+  for (int64_t axis : allAxes(sizes.size()))
     if (sizes[axis] >= shortestVector && strides[axis] != 0 &&
         (best < 0 || std::abs(strides[axis]) <= std::abs(strides[best])))
       best = axis;
@@ -101,8 +83,7 @@ StageOp assignCoordinates(StageOp stage, const Coordinates &coordinates, int64_t
       lastAxes.insert(lastAxes.begin(), joined.back());
     }
   for (Access access : stage.getOps<Access>())
-    access.setStrides(
-        llvm::map_to_vector(lastAxes, [&](int64_t axis) { return access.getStrides()[axis]; }));
+    access.setStrides(picked(access.getStrides(), lastAxes));
   stage.setSizes(sizes);
   stage.setCoordinates(owners);
   stage.setInner(inner);

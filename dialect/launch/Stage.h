@@ -14,8 +14,16 @@ struct Memory {
 
 /// The memory that a load or a store goes through.
 inline Memory accessedBy(Access access) {
-  return {access->getOperands().back(),
-          {int64_t(access.getOffset()), Strides(access.getStrides())}};
+  return {access->getOperands().back(), {access.getOffset(), Strides(access.getStrides())}};
+}
+
+/// The size of a planned function's scratch arena for AllocOp, or of its tape for TapeOp.
+template <class Op>
+int64_t bytesReached(func::FuncOp function) {
+  int64_t end = 0;
+  for (Op buffer : function.getOps<Op>())
+    end = std::max(end, buffer.getAtAttr().getInt() + bytesOf(buffer));
+  return end;
 }
 
 /// The axes that make up each of a template's three coordinates, the most significant first.
@@ -33,12 +41,9 @@ void appendStore(StageOp stage, Location location, Value value, const Memory &to
 /// The strides of every access of `stages`.
 SmallVector<Strides> stridesOf(ArrayRef<StageOp> stages);
 
-/// The axes of `order` that are longer than one and, if `among` is given, are in it.
-Axes nonUnitAxes(ArrayRef<int64_t> sizes, ArrayRef<int64_t> order,
-                 std::optional<ArrayRef<int64_t>> among = std::nullopt);
-/// `order`, with `axis` moved to its end.
-Axes endingIn(ArrayRef<int64_t> order, int64_t axis);
-int64_t extentOf(ArrayRef<int64_t> sizes, ArrayRef<int64_t> axes);
+inline int64_t extentOf(ArrayRef<int64_t> sizes, ArrayRef<int64_t> axes) {
+  return countOf(picked(sizes, axes));
+}
 ssmc::Extents extentsOf(ArrayRef<int64_t> sizes, const Coordinates &coordinates);
 
 /// The axis with the smallest nonzero stride among those long enough to fill a vector, or -1.

@@ -37,7 +37,7 @@ void transpose(LaunchBuilder &launches, StageOp source, int64_t from, int64_t on
   Type element = elementOf(to.buffer);
   StageOp store = createStage(location, "Store", sizes);
   appendStore(store, location, addStageInput(store, element), to);
-  Coordinates coordinates{without(allAxes(int64_t(sizes.size())), {from, onto}), {onto}, {from}};
+  Coordinates coordinates{without(allAxes(sizes.size()), {from, onto}), {onto}, {from}};
   source.setRole("Load");
   launches.launch<TransposeLaunch>(
       location,

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "dialect/Ops.h"
-#include "dialect/core/Origin.h"
 
 namespace mlir::ssm {
 

@@ -2,6 +2,8 @@
 
 #include "dialect/Ops.h"
 
+#include "mlir/IR/IRMapping.h"
+
 namespace mlir::ssm {
 namespace {
 
@@ -12,18 +14,23 @@ Term binary(const Operand &a, const Operand &b) {
 
 template <class Op>
 Term reduce(Term x, ArrayRef<int64_t> axes) {
-  Axes moving = llvm::filter_to_vector(allAxes(x.rank()), [&](int64_t axis) {
-    return llvm::is_contained(axes, axis) && x.size(axis) > 1;
-  });
   Term result = x;
-  if (!moving.empty())
-    result = x.site.infer<Op>(x.to(accumulatorType(x.element())), moving);
+  if (Axes moving = nonUnitAxes(x.shape(), allAxes(x.rank()), axes); !moving.empty())
+    result = x.site.infer<Op>(x.widened(), moving);
   return result.to(x.element()).reshape(without(x.shape(), axes));
 }
 
 } // namespace
 
 Term OpSite::operator()(Value value) const { return {value, *this}; }
+
+SmallVector<Term, 2> OpSite::operator()(ValueRange values) const {
+  return llvm::map_to_vector(values, [&](Value value) { return (*this)(value); });
+}
+
+SmallVector<Term, 2> OpSite::operator()(ValueRange values, const IRMapping &mapping) const {
+  return llvm::map_to_vector(values, [&](Value value) { return (*this)(mapping.lookup(value)); });
+}
 
 Term OpSite::constant(ArrayRef<int64_t> shape, Type element, Scalar number, bool runtime) const {
   if (!isInexact(element) || isHalf(element))
@@ -89,11 +96,11 @@ Term Term::arrange(ArrayRef<int64_t> axes, ArrayRef<int64_t> target) const {
 }
 
 Term Term::broadcast(ArrayRef<int64_t> target) const {
-  return arrange(ArrayRef(allAxes(int64_t(target.size()))).take_back(rank()), target);
+  return arrange(ArrayRef(allAxes(target.size())).take_back(rank()), target);
 }
 
 Term Term::spread(ArrayRef<int64_t> axes, ArrayRef<int64_t> target) const {
-  return arrange(without(allAxes(int64_t(target.size())), axes), target);
+  return arrange(without(allAxes(target.size()), axes), target);
 }
 
 Term Term::permute(ArrayRef<int64_t> order) const {
@@ -101,17 +108,11 @@ Term Term::permute(ArrayRef<int64_t> order) const {
 }
 
 Term Term::moveAxis(int64_t from, int64_t to) const {
-  Axes order = without(allAxes(rank()), from);
-  order.insert(order.begin() + to, from);
-  return permute(order);
+  return permute(replaced(without(allAxes(rank()), from), to, 0, from));
 }
 
 Term Term::reshape(ArrayRef<int64_t> target) const {
-  auto moving = [](ArrayRef<int64_t> sizes) {
-    return llvm::filter_to_vector(allAxes(int64_t(sizes.size())),
-                                  [&](int64_t axis) { return sizes[axis] != 1; });
-  };
-  Axes from = moving(shape()), onto = moving(target);
+  Axes from = nonUnitAxes(shape()), onto = nonUnitAxes(target);
   if (!llvm::equal(from, onto, [&](int64_t a, int64_t b) { return size(a) == target[b]; }))
     return site.make<ReshapeOp>(target, element(), *this);
   Axes axes(rank(), -1);
@@ -125,8 +126,7 @@ Term Term::slice(int64_t axis, int64_t start, int64_t count, int64_t step) const
     step = 1;
   if (count == size(axis) && step == 1)
     return *this;
-  return site.make<SliceOp>(resized(shape(), axis, count), element(), *this, uint64_t(axis),
-                            uint64_t(start), uint64_t(step));
+  return site.make<SliceOp>(resized(shape(), axis, count), element(), *this, axis, start, step);
 }
 
 Term Term::pick(int64_t axis, int64_t index) const {
@@ -135,8 +135,8 @@ Term Term::pick(int64_t axis, int64_t index) const {
 
 Term Term::strided(int64_t axis, ArrayRef<int64_t> sizes, ArrayRef<int64_t> strides,
                    int64_t offset) const {
-  return site.make<StridedOp>(replaced(shape(), axis, 1, sizes), element(), *this, uint64_t(axis),
-                              strides, uint64_t(offset));
+  return site.make<StridedOp>(replaced(shape(), axis, 1, sizes), element(), *this, axis, strides,
+                              offset);
 }
 
 Term Term::merge(int64_t axis, int64_t count) const {
@@ -222,14 +222,32 @@ Term asComplex(Term a) { return apply<AsComplexOp>(a); }
 Term concat(ArrayRef<Term> pieces, int64_t axis) {
   if (pieces.size() == 1)
     return pieces[0];
-  return pieces[0].site.infer<ConcatOp>(llvm::to_vector_of<Value>(pieces), uint64_t(axis));
+  return pieces[0].site.infer<ConcatOp>(llvm::to_vector_of<Value>(pieces), axis);
 }
 
 Term stack(ArrayRef<Term> pieces, int64_t axis) {
-  Shape shape(pieces.front().shape());
-  shape.insert(shape.begin() + axis, 1);
+  Shape shape = replaced(pieces.front().shape(), axis, 0, 1);
   return concat(llvm::map_to_vector<4>(pieces, [&](Term piece) { return piece.reshape(shape); }),
                 axis);
+}
+
+SmallVector<Term> unstack(Term whole, int64_t axis) {
+  return llvm::map_to_vector(llvm::seq(whole.size(axis)),
+                             [&](int64_t index) { return whole.pick(axis, index); });
+}
+
+SmallVector<Term> sliceInPieces(Term x, int64_t axis, int64_t start, int64_t count, int64_t step) {
+  auto whole = x.getDefiningOp<ConcatOp>();
+  SmallVector<Term> parts;
+  for (Value piece : whole &&whole.getAxis() == axis ? whole.getPieces() : ValueRange(x)) {
+    int64_t size = shapeOf(piece)[axis];
+    int64_t taken = std::clamp<int64_t>(llvm::divideCeilSigned(size - start, step), 0, count);
+    if (taken > 0)
+      parts.push_back(x.site(piece).slice(axis, start, taken, step));
+    start += taken * step - size;
+    count -= taken;
+  }
+  return parts;
 }
 
 Term sumOfProducts(Term a, ArrayRef<int64_t> aLabels, Term b, ArrayRef<int64_t> bLabels,
@@ -245,10 +263,8 @@ Term contract(Term a, ArrayRef<int64_t> aLabels, Term b, ArrayRef<int64_t> bLabe
   std::array<Term, 2> terms{a, b};
   std::array<Axes, 2> labels;
   for (auto [term, kept, given] : llvm::zip_equal(terms, labels, std::array{aLabels, bLabels})) {
-    Axes units =
-        llvm::filter_to_vector(allAxes(term.rank()), [&](int64_t i) { return term.size(i) == 1; });
-    kept = without(given, units);
-    term = term.reshape(without(term.shape(), units));
+    kept = picked(given, nonUnitAxes(term.shape()));
+    term = term.reshape(picked(term.shape(), nonUnitAxes(term.shape())));
   }
   for (int side : {0, 1}) {
     Axes unshared = llvm::filter_to_vector(allAxes(terms[side].rank()), [&](int64_t i) {
@@ -265,14 +281,13 @@ Term contract(Term a, ArrayRef<int64_t> aLabels, Term b, ArrayRef<int64_t> bLabe
       sizes[label] = size;
   Axes used = llvm::to_vector(llvm::make_first_range(sizes));
   Shape space = llvm::to_vector(llvm::make_second_range(sizes));
-  for (int64_t &label : llvm::concat<int64_t>(labels[0], labels[1]))
-    label = llvm::find(used, label) - used.begin();
+  labels = {positionsOf(used, labels[0]), positionsOf(used, labels[1])};
   size_t free = llvm::count_if(used, [&](int64_t label) { return label < rank; });
 
   Term product;
   bool dots = labels[0].size() == used.size() && labels[1].size() == used.size();
-  if (free == used.size() || dots ||
-      !isInexact(element)) { // No element is used twice, or none summed.
+  // A product that sums nothing, or uses no element twice, gains nothing from a kernel of its own.
+  if (free == used.size() || dots || !isInexact(element)) {
     for (Term &term : terms)
       term = term.to(element);
     product = sumOfProducts(terms[0], labels[0], terms[1], labels[1], space, int64_t(free));

@@ -22,7 +22,7 @@ Results guard(const Node &n) {
 Results assertion(const Node &n) {
   n.check(n.tensor().to(n.site.builder->getI1Type()),
           n.has("assert_msg") ? n.arg("assert_msg").text() : "an assertion failed",
-          n.has("bounds") && n.arg("bounds").flag() ? CheckKind::Bounds : CheckKind::Assertion);
+          n.flag("bounds") ? CheckKind::Bounds : CheckKind::Assertion);
   return {};
 }
 

@@ -17,8 +17,7 @@ Term indices(const Node &n, int64_t axis, Type element) {
 
 Results arange(const Node &n) {
   Type element = n.result().element;
-  bool plain = (!n.has("start") || n.real("start") == 0) && (!n.has("step") || n.real("step") == 1);
-  if (plain)
+  if ((!n.has("start") || n.real("start") == 0) && (!n.has("step") || n.real("step") == 1))
     return indices(n, 0, element);
   Type wide = isInexact(element) ? Type(n.site.builder->getF64Type()) : accumulatorType(element);
   Term steps = indices(n, 0, wide);
@@ -39,7 +38,7 @@ Results hannWindow(const Node &n) {
   int64_t length = countOf(steps);
   if (length == 1)
     return filled(n, 1);
-  bool periodic = !n.has("periodic") || n.arg("periodic").flag();
+  bool periodic = n.flag("periodic", true);
   return 0.5 - 0.5 * cos(steps * steps.likeRuntime(2 * llvm::numbers::pi / (length - !periodic)));
 }
 
@@ -87,8 +86,7 @@ Results bernoulli(const Node &n) {
 }
 
 Results dropout(const Node &n) {
-  bool active = !n.has("train") || n.arg("train").flag();
-  double keep = active ? 1 - n.real("p") : 1;
+  double keep = n.flag("train", true) ? 1 - n.real("p") : 1;
   Term kept = n.random() < double(float(keep));
   return {n.operand("input") * (kept.to(n.arithmetic()) * (keep > 0 ? 1 / keep : 0)), kept};
 }
@@ -96,39 +94,27 @@ Results dropout(const Node &n) {
 } // namespace
 
 void addCreation(Lowerings &table) {
-  auto add = [&](ArrayRef<StringRef> names, Results (*build)(const Node &)) {
-    for (StringRef name : names)
-      table[("aten." + name).str()] = {build};
-  };
+  auto add = [&](ArrayRef<StringRef> names, auto build) { addAten(table, names, {build}); };
   // Uninitialised memory may hold anything, so it may hold zeros.
   add({"zeros", "zeros_like", "new_zeros", "zero", "empty", "empty_like", "new_empty",
        "empty_strided", "new_empty_strided", "empty_permuted"},
-      [](const Node &n) -> Results { return filled(n, 0); });
-  add({"ones", "ones_like", "new_ones"}, [](const Node &n) -> Results { return filled(n, 1); });
-  add({"full", "full_like", "new_full"},
-      [](const Node &n) -> Results { return n.operand("fill_value"); });
-  add({"fill"}, [](const Node &n) -> Results { return n.operand("value"); });
-  add({"scalar_tensor"}, [](const Node &n) -> Results { return n.operand("s"); });
+      LOWERING(filled(n, 0)));
+  add({"ones", "ones_like", "new_ones"}, LOWERING(filled(n, 1)));
+  add({"full", "full_like", "new_full"}, LOWERING(n.operand("fill_value")));
+  add({"fill"}, LOWERING(n.operand("value")));
+  add({"scalar_tensor"}, LOWERING(n.operand("s")));
   add({"arange"}, arange);
   add({"linspace"}, linspace);
   add({"hann_window"}, hannWindow);
-  add({"eye"}, [](const Node &n) -> Results { return equal(diagonalOffset(n), 0); });
-  add({"tril"}, [](const Node &n) -> Results {
-    return select(diagonalOffset(n) <= n.real("diagonal"), n.operand(), 0);
-  });
-  add({"triu"}, [](const Node &n) -> Results {
-    return select(diagonalOffset(n) >= n.real("diagonal"), n.operand(), 0);
-  });
+  add({"eye"}, LOWERING(equal(diagonalOffset(n), 0)));
+  add({"tril"}, LOWERING(select(diagonalOffset(n) <= n.real("diagonal"), n.operand(), 0)));
+  add({"triu"}, LOWERING(select(diagonalOffset(n) >= n.real("diagonal"), n.operand(), 0)));
 
-  add({"rand", "rand_like"}, [](const Node &n) -> Results { return uniform(n); });
-  add({"uniform"}, [](const Node &n) -> Results {
-    return n.real("from") + (n.real("to") - n.real("from")) * uniform(n);
-  });
-  add({"randn", "randn_like"}, [](const Node &n) -> Results { return normal(n); });
+  add({"rand", "rand_like"}, LOWERING(uniform(n)));
+  add({"uniform"}, LOWERING(n.real("from") + (n.real("to") - n.real("from")) * uniform(n)));
+  add({"randn", "randn_like"}, LOWERING(normal(n)));
   // As in PyTorch, no gradient reaches the mean or the deviation.
-  add({"normal"}, [](const Node &n) -> Results {
-    return detach(n.operand("mean") + n.operand("std") * normal(n));
-  });
+  add({"normal"}, LOWERING(detach(n.operand("mean") + n.operand("std") * normal(n))));
   add({"randint", "randint_like"}, integers);
   add({"bernoulli"}, bernoulli);
   add({"native_dropout"}, dropout);

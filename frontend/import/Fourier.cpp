@@ -18,7 +18,7 @@ std::pair<Term, Axes> operandOf(const Node &n, bool complex) {
   Axes axes = n.axes("dim", x.rank());
   n.require(!axes.empty() && isInexact(x.element()) && isComplex(x) == complex,
             complex ? "an axis of a complex tensor" : "an axis of a real tensor");
-  return {x.to(accumulatorType(x.element())), axes};
+  return {x.widened(), axes};
 }
 
 Term transformComplex(const Node &n, Term x, ArrayRef<int64_t> axes, bool inverse) {

@@ -1,8 +1,5 @@
 #include "frontend/import/Import.h"
 
-#include "dialect/core/Origin.h"
-#include "dialect/core/Port.h"
-#include "frontend/import/Hazards.h"
 #include "frontend/import/Node.h"
 
 #include "mlir/IR/Verifier.h"
@@ -17,7 +14,7 @@ const Lowerings &lowerings() {
   static const Lowerings table = [] {
     Lowerings all;
     for (auto add : {addCreation, addFourier, addIndexed, addMlstm, addOrdered, addPointwise,
-                     addProducts, addReductions, addControl, addStrided, addViews, addWindows})
+                     addProducts, addRecurrences, addReductions, addControl, addViews, addWindows})
       add(all);
     return all;
   }();
@@ -75,10 +72,6 @@ public:
   }
 
 private:
-  Recorded recorded(const Json &name) {
-    return Recorded::parse(scope.values[name.text()], builder.getContext());
-  }
-
   void findWatched(const Json &nodes, int depth = 0) {
     if (depth > deepestBackward)
       nodes.fail("is nested more than " + Twine(deepestBackward) + " deep");
@@ -88,11 +81,13 @@ private:
           scope.watched.insert(input["tensor"].text());
       if (node.has("backward") && node["backward"].has("nodes"))
         findWatched(node["backward"]["nodes"], depth + 1);
+      if (node.has("body"))
+        findWatched(node["body"]["nodes"], depth + 1);
     }
   }
 
   void importInput(const Json &input) {
-    Recorded value = recorded(input["value"]);
+    Recorded value = scope.recorded(input["value"].text());
     if (countOf(value.shape) == 0)
       return scope.define(input["value"], {});
     Port port = portOf(Role::Input, input["value"].text(), value);
@@ -102,7 +97,7 @@ private:
     port.requiresGrad = input["requires_grad"].flag();
     if (port.requiresGrad && !isInexact(value.element))
       input["requires_grad"].fail("an integer tensor cannot require a gradient");
-    port.transient = input.has("saved") && !input["saved"].flag();
+    port.transient = !input.flagOr("saved", true);
     port.storage = value.storage;
     port.family = input.has("family") ? input["family"].integer() : -1;
     Type type = RankedTensorType::get(port.shape, partType(value.element));
@@ -117,7 +112,7 @@ private:
     Value value = scope.defined[name.text()];
     if (!value) // It has no elements to write.
       return;
-    Port port = portOf(Role::Output, output["name"].text(), recorded(name));
+    Port port = portOf(Role::Output, output["name"].text(), scope.recorded(name.text()));
     addResult(scope.function, port.complex ? asReal({value, {builder, value.getLoc()}}) : value,
               port.as(Role::Output));
   }
@@ -125,13 +120,12 @@ private:
   Location locationOf(const Json &node) {
     Origin origin = Origin::of(scope.function.getLoc());
     origin.op = node["op"].text();
-    if (node.has("module"))
-      origin.module = node["module"].text();
+    origin.module = node.textOr("module");
     if (node.has("source")) {
       Json source = node["source"];
       origin.file = source["file"].text();
       origin.line = unsigned(source["line"].integer());
-      origin.text = source.has("text") ? source["text"].text() : "";
+      origin.text = source.textOr("text");
     }
     return origin.location(builder.getContext());
   }
@@ -216,22 +210,37 @@ private:
   Scope scope;
 };
 
+std::vector<ssmc::Hazard> hazardsOf(const Json &graph) {
+  auto placeOf = [](const Json &source) -> std::string {
+    if (source.isNull())
+      return "an unknown line";
+    return llvm::formatv("{0}:{1}: {2}", source["file"].text(), source["line"].integer(),
+                         source.textOr("text"));
+  };
+  std::vector<ssmc::Hazard> hazards;
+  if (graph.has("hazards"))
+    for (const Json &hazard : graph["hazards"].items())
+      hazards.push_back({placeOf(hazard["write"]), placeOf(hazard["saved"]),
+                         hazard.textOr("tensor").str(), hazard["eager_raises"].flag(),
+                         hazard["next_call"].flag()});
+  return hazards;
+}
+
 void importModule(const Json &graph, ModuleOp module) {
-  if (!graph.has("format") || graph["format"].text() != "ssmc-graph")
+  if (graph.textOr("format") != "ssmc-graph")
     graph.fail("this is not a graph from ssmc.export: \"format\" must be \"ssmc-graph\"");
   if (int64_t version = graph["version"].integer(); version != formatVersion)
     graph["version"].fail("this ssmc reads version " + Twine(formatVersion) + ", not " +
                           Twine(version) + "; upgrade ssmc, or export the model again");
   OpBuilder builder = OpBuilder::atBlockEnd(module.getBody());
-  if (graph.has("autocast") && !graph["autocast"].text().empty())
+  if (!graph.textOr("autocast").empty())
     module->setAttr(autocastAttribute, builder.getStringAttr(graph["autocast"].text()));
-  if (graph.has("tf32") && graph["tf32"].flag())
+  if (graph.flagOr("tf32"))
     module->setAttr(tf32Attribute, builder.getUnitAttr());
   if (graph.has("stream_limit"))
     module->setAttr(streamLimitAttribute,
                     builder.getI64IntegerAttr(graph["stream_limit"].integer()));
-  if (graph.has("hazards"))
-    hazardsOf(graph["hazards"]); // Only to find what is malformed.
+  hazardsOf(graph); // Only to find what is malformed.
   Importer(graph, createFunction(builder, module.getLoc(), "forward")).run();
 }
 
@@ -247,9 +256,19 @@ OwningOpRef<ModuleOp> importGraph(MLIRContext &context, StringRef path) {
   } catch (const Malformed &error) {
     emitError(file) << (error.path.empty() ? "" : "at " + error.path + ": ") << error.problem;
   } catch (const Unsupported &error) {
-    (emitError(error.location) << error.problem).attachNote() << error.advice;
+    (void)refuse(error.location, error.problem, error.advice);
   }
   return nullptr;
+}
+
+std::vector<ssmc::Hazard> readHazards(StringRef path) {
+  std::vector<ssmc::Hazard> hazards;
+  try {
+    withJson(path, [&](const Json &graph) { hazards = hazardsOf(graph); });
+  } catch (const Malformed &) {
+    return {}; // The importer words what is wrong.
+  }
+  return hazards;
 }
 
 std::vector<std::string> importableOps() {

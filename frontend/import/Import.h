@@ -1,11 +1,9 @@
 // From the JSON of docs/graph-format.md to the ssm dialect.
 #pragma once
 
-#include "mlir/IR/BuiltinOps.h"
-#include "mlir/IR/OwningOpRef.h"
+#include "frontend/import/Hazard.h"
 
-#include <string>
-#include <vector>
+#include "mlir/IR/BuiltinOps.h"
 
 namespace mlir::ssm::importer {
 
@@ -15,5 +13,9 @@ OwningOpRef<ModuleOp> importGraph(MLIRContext &context, StringRef path);
 
 /// The ops that `importGraph` knows, sorted, without overload or trailing underscore.
 std::vector<std::string> importableOps();
+
+/// The graph's list of writes that would break eager PyTorch's backward, or none if the file is not
+/// a graph. Compiled code needs none of it, so it can be read even if the graph cannot be compiled.
+std::vector<ssmc::Hazard> readHazards(StringRef path);
 
 } // namespace mlir::ssm::importer

@@ -1,6 +1,5 @@
 // ATen ops that read or write at indices held in tensors. Each checks its indices at run time.
 
-#include "dialect/ops/index/Repeats.h"
 #include "frontend/import/Node.h"
 
 namespace mlir::ssm::importer {
@@ -26,15 +25,10 @@ Term checkedIndex(const Node &n, const Json &reference, int64_t size, bool wraps
   return index;
 }
 
-/// The operands of an op that works along `dim`.
-struct Along {
-  explicit Along(const Node &n) : x(atLeastVector(n.tensor())), axis(n.axis("dim", x.rank())) {}
-  Term index(const Node &n, bool wraps = false) const {
-    return atLeastVector(checkedIndex(n, n.arg("index"), x.size(axis), wraps));
-  }
-  Term x;
-  int64_t axis;
-};
+/// The argument `index`, of an op that works along `axis` of `x`.
+Term indexAlong(const Node &n, Term x, int64_t axis, bool wraps = false) {
+  return atLeastVector(checkedIndex(n, n.arg("index"), x.size(axis), wraps));
+}
 
 /// `x` cut to `shape` along every axis but `kept`.
 Term cropped(const Node &n, Term x, ArrayRef<int64_t> shape, int64_t kept = -1) {
@@ -45,9 +39,9 @@ Term cropped(const Node &n, Term x, ArrayRef<int64_t> shape, int64_t kept = -1) 
 }
 
 Results gatherAlong(const Node &n) {
-  Along on(n);
-  Term index = on.index(n);
-  return gather(cropped(n, on.x, index.shape(), on.axis), index, on.axis);
+  auto [x, axis] = n.along(n.tensor());
+  Term index = indexAlong(n, x, axis);
+  return gather(cropped(n, x, index.shape(), axis), index, axis);
 }
 
 Results embedding(const Node &n) {
@@ -111,7 +105,7 @@ Results index(const Node &n) {
 }
 
 Term put(Term base, Term positions, Term values, int64_t axis) {
-  return base.site.infer<PutOp>(base, positions, values, uint64_t(axis));
+  return base.site.infer<PutOp>(base, positions, values, axis);
 }
 
 /// Adds slices of `values` to `base` at `positions`. If they are few, it sums the slices that share
@@ -159,7 +153,7 @@ Term reduceInto(const Node &n, Term x, Term index, Term values, int64_t axis, St
   if (how == "add" || (how == "sum" && n.arg("include_self").flag()))
     return x + scatter(values, index, axis, size);
   Term own = x.site.iota(x.shape(), axis);
-  if (n.has("include_self") && !n.arg("include_self").flag())
+  if (!n.flag("include_self", true))
     own = select(lastOccurrence(index, axis, size) < 0, own, -1);
   index = concat({own, index}, axis);
   Term terms = concat({x, values}, axis);
@@ -204,45 +198,43 @@ Term placesOf(Term index, Term x, int64_t axis) {
 Results scatterAlong(const Node &n) {
   if (n.isEmpty(n.arg("index")))
     return n.tensor();
-  Along on(n);
-  Term index = on.index(n);
+  auto [x, axis] = n.along(n.tensor());
+  Term index = indexAlong(n, x, axis);
   Term values = n.has("src") ? cropped(n, atLeastVector(n.tensor("src")), index.shape())
-                             : n.operand("value", on.x.element(), index.shape());
-  n.require(index.rank() == on.x.rank(), "an index with the rank of its other tensors");
+                             : n.operand("value", x.element(), index.shape());
+  n.require(index.rank() == x.rank(), "an index with the rank of its other tensors");
   bool overwrites = !n.has("reduce") && n.name == "aten.scatter";
   StringRef how = n.has("reduce") ? n.arg("reduce").text() : "add";
   Term padded = index, paddedValues = values;
-  for (int64_t axis : without(allAxes(index.rank()), on.axis)) {
-    int64_t missing = n.bounded(on.x.size(axis) - index.size(axis), 0);
-    padded = padded.pad(axis, 0, missing, -1);
-    paddedValues = paddedValues.pad(axis, 0, missing);
+  for (int64_t other : without(allAxes(index.rank()), axis)) {
+    int64_t missing = n.bounded(x.size(other) - index.size(other), 0);
+    padded = padded.pad(other, 0, missing, -1);
+    paddedValues = paddedValues.pad(other, 0, missing);
   }
-  if (writesFew(n, on.x, values)) {
-    Term places = placesOf(index, on.x, on.axis);
-    return overwrites ? put(flat(on.x), places, flat(values), 0)
-                      : reduceFew(n, flat(on.x), places, flat(values), 0, how);
+  if (writesFew(n, x, values)) {
+    Term places = placesOf(index, x, axis);
+    return overwrites ? put(flat(x), places, flat(values), 0)
+                      : reduceFew(n, flat(x), places, flat(values), 0, how);
   }
-  return overwrites ? overwrite(on.x, paddedValues, padded, on.axis)
-                    : reduceInto(n, on.x, padded, paddedValues, on.axis, how);
+  return overwrites ? overwrite(x, paddedValues, padded, axis)
+                    : reduceInto(n, x, padded, paddedValues, axis, how);
 }
 
 /// index_add, index_copy, index_fill and index_reduce.
 Results writeSlices(const Node &n) {
   if (n.isEmpty(n.arg("index")))
     return n.tensor();
-  Along on(n);
-  Term positions = flat(on.index(n, /*wraps=*/n.has("value")));
-  Shape shape = resized(on.x.shape(), on.axis, positions.size(0));
-  Term values = n.operand(n.has("value") ? "value" : "source", on.x.element(), shape);
+  auto [x, axis] = n.along(n.tensor());
+  Term positions = flat(indexAlong(n, x, axis, /*wraps=*/n.has("value")));
+  Shape shape = resized(x.shape(), axis, positions.size(0));
+  Term values = n.operand(n.has("value") ? "value" : "source", x.element(), shape);
   if (n.has("alpha"))
-    return accumulate(on.x, positions, values * n.operand("alpha", values.element(), shape),
-                      on.axis);
-  if (n.has("reduce") && writesFew(n, on.x, values))
-    return reduceFew(n, on.x, positions, values, on.axis, n.arg("reduce").text());
+    return accumulate(x, positions, values * n.operand("alpha", values.element(), shape), axis);
+  if (n.has("reduce") && writesFew(n, x, values))
+    return reduceFew(n, x, positions, values, axis, n.arg("reduce").text());
   if (n.has("reduce"))
-    return reduceInto(n, on.x, positions.arrange(on.axis, shape), values, on.axis,
-                      n.arg("reduce").text());
-  return put(on.x, positions, values, on.axis);
+    return reduceInto(n, x, positions.arrange(axis, shape), values, axis, n.arg("reduce").text());
+  return put(x, positions, values, axis);
 }
 
 /// The coordinates of the first `size` elements that are not zero.
@@ -270,13 +262,11 @@ void addIndexed(Lowerings &table) {
   table["aten.index_put"] = {indexPut};
   table["aten.nonzero_static"] = {nonzeroStatic};
   table["aten.index_select"] = {[](const Node &n) -> Results {
-    Along on(n);
-    return gather(on.x, flat(on.index(n)), on.axis);
+    auto [x, axis] = n.along(n.tensor());
+    return gather(x, flat(indexAlong(n, x, axis)), axis);
   }};
-  for (StringRef name : {"scatter", "scatter_add", "scatter_reduce"})
-    table[("aten." + name).str()] = {scatterAlong};
-  for (StringRef name : {"index_add", "index_copy", "index_fill", "index_reduce"})
-    table[("aten." + name).str()] = {writeSlices};
+  addAten(table, {"scatter", "scatter_add", "scatter_reduce"}, {scatterAlong});
+  addAten(table, {"index_add", "index_copy", "index_fill", "index_reduce"}, {writeSlices});
 }
 
 } // namespace mlir::ssm::importer

@@ -12,14 +12,18 @@ namespace mlir::ssm::importer {
 
 void Json::fail(const Twine &problem) const { throw Malformed{path, problem.str()}; }
 
+void Json::expect(bool holds, StringRef what) const {
+  if (!holds)
+    fail("expected " + what + ", but found " + value->type_name());
+}
+
 bool Json::has(StringRef key) const {
   auto found = value->find(std::string_view(key));
   return found != value->end() && !found->is_null();
 }
 
 Json Json::operator[](StringRef key) const {
-  if (!value->is_object())
-    fail(Twine("expected an object, but found ") + value->type_name());
+  expect(value->is_object(), "an object");
   auto found = value->find(std::string_view(key));
   if (found == value->end())
     fail("\"" + key + "\" is missing");
@@ -27,8 +31,7 @@ Json Json::operator[](StringRef key) const {
 }
 
 std::vector<Json> Json::items() const {
-  if (!isList())
-    fail(Twine("expected a list, but found ") + value->type_name());
+  expect(isList(), "a list");
   std::vector<Json> all;
   for (const nlohmann::json &item : *value)
     all.emplace_back(item, path + "[" + std::to_string(all.size()) + "]");
@@ -36,8 +39,7 @@ std::vector<Json> Json::items() const {
 }
 
 std::vector<StringRef> Json::keys() const {
-  if (!value->is_object())
-    fail(Twine("expected an object, but found ") + value->type_name());
+  expect(value->is_object(), "an object");
   std::vector<StringRef> all;
   for (auto entry = value->begin(); entry != value->end(); ++entry)
     all.emplace_back(entry.key());
@@ -50,14 +52,12 @@ bool Json::isBool() const { return value->is_boolean(); }
 bool Json::isInteger() const { return value->is_number_integer(); }
 
 StringRef Json::text() const {
-  if (!value->is_string())
-    fail(Twine("expected a string, but found ") + value->type_name());
+  expect(value->is_string(), "a string");
   return value->get_ref<const std::string &>();
 }
 
 bool Json::flag() const {
-  if (!isBool())
-    fail(Twine("expected true or false, but found ") + value->type_name());
+  expect(isBool(), "true or false");
   return value->get<bool>();
 }
 

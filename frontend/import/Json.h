@@ -31,12 +31,19 @@ public:
 
   StringRef text() const;
   bool flag() const;
+  /// The member `key`, or the default if it is absent or null.
+  StringRef textOr(StringRef key) const { return has(key) ? (*this)[key].text() : ""; }
+  bool flagOr(StringRef key, bool absent = false) const {
+    return has(key) ? (*this)[key].flag() : absent;
+  }
   int64_t integer() const;
   SmallVector<int64_t> integers() const;
   /// A bool, a number, or the format's spelling of a complex or non-finite one.
   Scalar number() const;
 
 private:
+  void expect(bool holds, StringRef what) const;
+
   const nlohmann::json *value;
   std::string path;
 };

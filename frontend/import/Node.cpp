@@ -1,7 +1,5 @@
 #include "frontend/import/Node.h"
 
-#include "dialect/core/Port.h"
-
 namespace mlir::ssm::importer {
 namespace {
 
@@ -58,8 +56,7 @@ void Scope::define(const Json &name, Value value) {
 }
 
 Node::Node(Json json, Scope &scope, OpSite site)
-    : json(std::move(json)), scope(scope), site(site),
-      noGrad(this->json.has("no_grad") && this->json["no_grad"].flag()) {
+    : json(std::move(json)), scope(scope), site(site), noGrad(this->json.flagOr("no_grad")) {
   auto [space, rest] = this->json["op"].text().split('.');
   StringRef base = rest.split('.').first;
   // Python's operators are in place with an "i", as __ilshift__ is.
@@ -84,7 +81,7 @@ int64_t Node::bounded(int64_t number, int64_t lowest) const {
 }
 
 bool Node::isEmpty(const Json &reference) const {
-  auto found = scope.defined.find(reference.has("tensor") ? reference["tensor"].text() : "");
+  auto found = scope.defined.find(reference.textOr("tensor"));
   return found != scope.defined.end() && !found->second;
 }
 
@@ -109,14 +106,10 @@ Term Node::tensorOfRank(StringRef key, int64_t lowest, int64_t highest) const {
   return x;
 }
 
-Recorded Node::recorded(StringRef key) const {
-  return Recorded::parse(scope.values[arg(key)["tensor"].text()], site.location.getContext());
-}
-
 Recorded Node::result(unsigned index) const {
   std::vector<Json> names = json["results"].items();
   require(index < names.size(), "more results");
-  return Recorded::parse(scope.values[names[index].text()], site.location.getContext());
+  return scope.recorded(names[index].text());
 }
 
 Type Node::arithmetic() const {
@@ -164,9 +157,7 @@ Type Node::promoted(StringRef first, StringRef second) const {
   if (categoryOf(a) == categoryOf(b))
     return aRank == bRank ? join(a, b) : aRank > bRank ? a : b;
   Type higher = categoryOf(a) > categoryOf(b) ? a : b;
-  return isa<ComplexType>(higher) && (a.isF64() || b.isF64())
-             ? ComplexType::get(site.builder->getF64Type())
-             : higher;
+  return a.isF64() || b.isF64() ? inDoubles(higher) : higher;
 }
 
 int64_t Node::axis(int64_t axis, int64_t rank) const {
@@ -209,9 +200,13 @@ Term Node::random() const {
     scope.seed =
         addArgument(scope.function, RankedTensorType::get({}, index), {Role::Seed, "seed"});
   Shape shape = result().shape;
+  Term places = site.iota(countOf(shape), 0).reshape(shape);
+  if (scope.step) {
+    Term step = site(scope.step);
+    places = places + (step * step.likeRuntime(double(countOf(shape)))).broadcast(shape);
+  }
   return site.infer<RandomOp>(site(scope.seed).broadcast(shape),
-                              site.constant(shape, index, double(scope.streams++), true),
-                              site.iota(countOf(shape), 0).reshape(shape));
+                              site.constant(shape, index, double(scope.streams++), true), places);
 }
 
 Term Node::when() const {

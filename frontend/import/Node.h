@@ -5,8 +5,8 @@
 #include "dialect/Ops.h"
 #include "frontend/import/Json.h"
 
-#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/StringSet.h"
+#include "llvm/Support/FormatVariadic.h"
 
 namespace mlir::ssm::importer {
 
@@ -33,6 +33,9 @@ struct Recorded {
 struct Scope {
   /// A null value is a tensor with no elements.
   void define(const Json &name, Value value);
+  Recorded recorded(StringRef name) const {
+    return Recorded::parse(values[name], builder.getContext());
+  }
 
   Json values;
   func::FuncOp function;
@@ -42,6 +45,7 @@ struct Scope {
   DenseMap<Value, StringRef> names{0}; ///< The first name of each value.
   llvm::StringSet<> watched;           ///< What some `ssmc.grad` differentiates by.
   Value seed;
+  Value step; ///< Inside loops, a number that differs for each run of the innermost body.
   int64_t streams = 0, functions = 0;
 };
 
@@ -56,6 +60,7 @@ public:
   Json arg(StringRef key) const { return json["args"][key]; }
   bool has(StringRef key) const { return json["args"].has(key); }
   double real(StringRef key) const { return arg(key).number().real(); }
+  bool flag(StringRef key, bool absent = false) const { return json["args"].flagOr(key, absent); }
   /// A size or a count, which must lie in [lowest, 2^40].
   int64_t bounded(int64_t number, int64_t lowest = 1) const;
 
@@ -67,7 +72,7 @@ public:
   Term tensor(const Json &reference) const;
   Term tensor(StringRef key = "self") const { return tensor(arg(key)); }
   Term tensorOfRank(StringRef key, int64_t lowest, int64_t highest = INT64_MAX) const;
-  Recorded recorded(StringRef key) const;
+  Recorded recorded(StringRef key) const { return scope.recorded(arg(key)["tensor"].text()); }
 
   Recorded result(unsigned index = 0) const;
   /// What PyTorch computes this op's first result in: float32 for the half types.
@@ -83,6 +88,14 @@ public:
   /// Negative axes count from the end.
   int64_t axis(int64_t axis, int64_t rank) const;
   int64_t axis(StringRef key, int64_t rank) const { return axis(arg(key).integer(), rank); }
+  /// `x` with at least one axis, and the axis that `dim` names.
+  std::pair<Term, int64_t> along(Term x) const {
+    return {x.rank() ? x : x.reshape(1), axis("dim", std::max<int64_t>(x.rank(), 1))};
+  }
+  /// The same, but without `dim` it gives all the elements in row-major order.
+  std::pair<Term, int64_t> alongOrFlat(Term x) const {
+    return has("dim") && x.rank() ? along(x) : std::pair(x.reshape(countOf(x)), int64_t(0));
+  }
   /// One axis or a list of them, in the order given.
   Axes axes(StringRef key, int64_t rank) const;
 
@@ -122,6 +135,14 @@ struct Lowering {
 /// By name, without overload or trailing underscore. In-place and `out=` forms need no entry.
 using Lowerings = llvm::StringMap<Lowering>;
 
+/// A lowering's `build` that is one expression in the node `n`.
+#define LOWERING(...) [](const Node &n) -> Results { return __VA_ARGS__; }
+
+inline void addAten(Lowerings &table, ArrayRef<StringRef> names, Lowering lowering) {
+  for (StringRef name : names)
+    table[("aten." + name).str()] = lowering;
+}
+
 void addCreation(Lowerings &table);
 void addFourier(Lowerings &table);
 void addIndexed(Lowerings &table);
@@ -129,9 +150,9 @@ void addMlstm(Lowerings &table);
 void addOrdered(Lowerings &table);
 void addPointwise(Lowerings &table);
 void addProducts(Lowerings &table);
+void addRecurrences(Lowerings &table);
 void addReductions(Lowerings &table);
 void addControl(Lowerings &table);
-void addStrided(Lowerings &table);
 void addViews(Lowerings &table);
 void addWindows(Lowerings &table);
 

@@ -6,43 +6,23 @@
 namespace mlir::ssm::importer {
 namespace {
 
-/// `self` with at least one axis, and the axis that `dim` names.
-std::pair<Term, int64_t> along(const Node &n, Type element) {
-  Term x = n.tensor().to(element);
-  x = x.rank() == 0 ? x.reshape(1) : x;
-  return {x, n.axis("dim", x.rank())};
-}
-
-/// The type in which products are formed, so that those of float32 numbers cannot overflow early.
-Type productType(Type element) {
-  Type wide = Float64Type::get(element.getContext());
-  if (!isInexact(element))
-    return element;
-  return isa<ComplexType>(element) ? ComplexType::get(wide) : wide;
-}
-
 Results runningProduct(const Node &n) {
-  auto [x, axis] = along(n, n.arithmetic());
+  auto [x, axis] = n.along(n.tensor().to(n.arithmetic()));
   if (!isComplex(x))
     return cumulativeProduct(x, axis);
   auto multiply = [](const Tuple &a, const Tuple &b) { return Tuple{a[0] * b[0]}; };
-  return pairwiseScan({x.to(productType(x.element()))}, axis, multiply)[0];
-}
-
-Tuple logAddExp(const Tuple &a, const Tuple &b) {
-  Term larger = detach(maximum(a[0], b[0]));
-  Term shift = select(equal(abs(larger), INFINITY), 0, larger);
-  return {log(exp(a[0] - shift) + exp(b[0] - shift)) + shift};
+  // In doubles, products of float32 numbers cannot overflow early.
+  return pairwiseScan({x.to(inDoubles(x.element()))}, axis, multiply)[0];
 }
 
 /// Among equal extremes the last wins, and only it gets a gradient.
 template <bool Largest>
 Results runningExtreme(const Node &n) {
-  auto [x, axis] = along(n, n.arithmetic());
-  Term key = detach(x).to(accumulatorType(x.element()));
+  auto [x, axis] = n.along(n.tensor().to(n.arithmetic()));
+  Term key = detach(x).widened();
   if (!Largest) // The most negative integer has no negation.
     key = isInexact(key.element()) ? -key : ~key;
-  Term leads = equal(key, runningMaximum(key, axis)) | ~equal(key, key);
+  Term leads = equal(key, runningMaximum(key, axis)) | isNan(key);
   Term index = runningMaximum(select(leads, x.site.iota(x.shape(), axis), 0), axis);
   return {gather(x, index, axis), index};
 }
@@ -63,15 +43,10 @@ Term exponentOf(Term x) {
 /// Multiplies the two halves until one element is left. That is not eager's order, so powers of
 /// two are set aside whenever the next round could overflow.
 Results product(const Node &n) {
-  Term x = n.tensor().to(n.arithmetic());
-  int64_t axis = 0;
-  if (n.has("dim") && x.rank() > 0)
-    axis = n.axis("dim", x.rank());
-  else
-    x = x.reshape(countOf(x));
+  auto [x, axis] = n.alongOrFlat(n.tensor().to(n.arithmetic()));
   // A bound on the size of the factors' exponents, which each round doubles.
   double reach = partType(x.element()).isF64() ? widestExponent : 150;
-  x = x.to(productType(x.element()));
+  x = x.to(inDoubles(x.element()));
   Term setAside;
   for (; x.size(axis) > 1; reach *= 2) {
     if (isInexact(x.element()) && 2 * reach > widestExponent) {
@@ -91,7 +66,7 @@ Results product(const Node &n) {
 }
 
 Results sorted(const Node &n) {
-  auto [x, axis] = along(n, n.tensor().element());
+  auto [x, axis] = n.along(n.tensor());
   int64_t count = n.has("k") ? n.bounded(n.arg("k").integer()) : x.size(axis);
   Term index = argsort(x, axis, n.arg(n.has("k") ? "largest" : "descending").flag(), count);
   return {gather(x, index, axis), index};
@@ -108,13 +83,13 @@ Results permutation(const Node &n) {
 
 void addOrdered(Lowerings &table) {
   table["aten.cumsum"] = {[](const Node &n) -> Results {
-    auto [x, axis] = along(n, n.arithmetic());
+    auto [x, axis] = n.along(n.tensor().to(n.arithmetic()));
     return cumulativeSum(x, axis);
   }};
   table["aten.cumprod"] = {runningProduct};
   table["aten.logcumsumexp"] = {[](const Node &n) -> Results {
-    auto [x, axis] = along(n, n.arithmetic());
-    return pairwiseScan({x}, axis, logAddExp)[0];
+    auto [x, axis] = n.along(n.tensor().to(n.arithmetic()));
+    return x.size(axis) == 1 ? x : x.site.infer<LogCumSumExpOp>(x, axis);
   }};
   table["aten.cummax"] = {runningExtreme<true>};
   table["aten.cummin"] = {runningExtreme<false>};

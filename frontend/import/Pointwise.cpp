@@ -8,13 +8,17 @@ namespace {
 using llvm::numbers::inv_sqrt2;
 
 template <class Op>
-Results unary(const Node &n) {
-  return apply<Op>(n.operand());
+Results directly(const Node &n) {
+  if constexpr (Op::template hasTrait<OpTrait::OneOperand>())
+    return apply<Op>(n.operand());
+  else
+    return apply<Op>(n.operand(), n.operand("other"));
 }
 
-template <class Op>
-Results binary(const Node &n) {
-  return apply<Op>(n.operand(), n.operand("other"));
+/// Adds the ATen ops that have both the names and the meanings of these ops of the dialect.
+template <class... Ops>
+void addNamesakes(Lowerings &table) {
+  (addAten(table, Ops::getOperationName().split('.').second, {directly<Ops>}), ...);
 }
 
 template <class Op>
@@ -24,7 +28,7 @@ Results rounding(const Node &n) {
     return n.real("decimals") < 0 ? apply<Op>(n.operand() / scale) * scale
                                   : apply<Op>(n.operand() * scale) / scale;
   }
-  return isInexact(n.arithmetic()) ? unary<Op>(n) : n.operand();
+  return isInexact(n.arithmetic()) ? directly<Op>(n) : n.operand();
 }
 
 /// `self` in its own type, for ops whose result has another.
@@ -154,7 +158,7 @@ Results power(const Node &n) {
 /// At a bound that is a number the gradient is zero. A bound that is a tensor takes half of it,
 /// unless the two bounds meet. In a node marked "closed", a value at a bound keeps all of it.
 Term clamp(const Node &n, Term x, StringRef lower, StringRef upper) {
-  bool closed = n.json.has("closed") && n.json["closed"].flag();
+  bool closed = n.json.flagOr("closed");
   Term y = x;
   auto limit = [&](StringRef key, auto extreme, auto inside, auto within) {
     if (!n.has(key))
@@ -244,9 +248,7 @@ Term hardSigmoid(Term x) { return select(x <= -3, 0, select(x >= 3, 1, (x + 3) /
 } // namespace
 
 void addPointwise(Lowerings &table) {
-  auto add = [&](StringRef name, Results (*build)(const Node &)) {
-    table[("aten." + name).str()] = {build};
-  };
+  auto add = [&](StringRef name, Results (*build)(const Node &)) { addAten(table, name, {build}); };
 // An op that is one formula in the node `n` and its argument `self`, ready for arithmetic as `x`.
 #define FORMULA(name, formula)                                                                     \
   add(name, [](const Node &n) -> Results {                                                         \
@@ -254,6 +256,9 @@ void addPointwise(Lowerings &table) {
     return formula;                                                                                \
   })
 
+  addNamesakes<NegOp, MulOp, MaximumOp, MinimumOp, ExpOp, Expm1Op, LogOp, SqrtOp, SinOp, CosOp,
+               AsinOp, AcosOp, AtanOp, AsinhOp, AcoshOp, AtanhOp, ErfOp, ErfcOp, Atan2Op, HypotOp>(
+      table);
   FORMULA("add", x + n.operand("other") * n.operand("alpha"));
   FORMULA("sub", x - n.operand("other") * n.operand("alpha"));
   FORMULA("rsub", n.operand("other") - x * n.operand("alpha"));
@@ -267,41 +272,21 @@ void addPointwise(Lowerings &table) {
     Term b = divisor(n), rest = truncatedRemainder(n.operand(), b);
     return select(roundedUp(rest, b), rest + b, rest);
   });
-  add("mul", binary<MulOp>);
   add("div", divide);
   add("pow", power);
-  add("neg", unary<NegOp>);
-  add("maximum", binary<MaximumOp>);
-  add("minimum", binary<MinimumOp>);
   FORMULA("clamp", clamp(n, x, "min", "max"));
   FORMULA("clamp_min", clamp(n, x, "min", ""));
   FORMULA("clamp_max", clamp(n, x, "", "max"));
 
-  add("exp", unary<ExpOp>);
-  add("expm1", unary<Expm1Op>);
   FORMULA("exp2", isComplex(x) ? exp(x * llvm::numbers::ln2) : apply<Exp2Op>(x));
-  add("log", unary<LogOp>);
   FORMULA("log1p", isComplex(x) ? complexLog1p(x) : log1p(x));
   FORMULA("log2", isComplex(x) ? log(x) * llvm::numbers::log2e : apply<Log2Op>(x));
   FORMULA("log10", isComplex(x) ? log(x) * llvm::numbers::log10e : apply<Log10Op>(x));
-  add("sqrt", unary<SqrtOp>);
   FORMULA("rsqrt", isComplex(x) ? 1 / sqrt(x) : rsqrt(x));
-  add("sin", unary<SinOp>);
-  add("cos", unary<CosOp>);
   FORMULA("tan", isComplex(x) ? -timesI(complexTanh(timesI(x))) : apply<TanOp>(x));
-  add("asin", unary<AsinOp>);
-  add("acos", unary<AcosOp>);
-  add("atan", unary<AtanOp>);
   FORMULA("sinh", isComplex(x) ? -timesI(sin(timesI(x))) : sinh(x));
   FORMULA("cosh", isComplex(x) ? cos(timesI(x)) : cosh(x));
   FORMULA("tanh", isComplex(x) ? complexTanh(x) : tanh(x));
-  add("asinh", unary<AsinhOp>);
-  add("acosh", unary<AcoshOp>);
-  add("atanh", unary<AtanhOp>);
-  add("erf", unary<ErfOp>);
-  add("erfc", unary<ErfcOp>);
-  add("atan2", binary<Atan2Op>);
-  add("hypot", binary<HypotOp>);
   add("floor", rounding<FloorOp>);
   add("ceil", rounding<CeilOp>);
   add("trunc", rounding<TruncOp>);
@@ -339,14 +324,12 @@ void addPointwise(Lowerings &table) {
   add("logical_or", logical<OrOp>);
   add("logical_xor", logical<XorOp>);
   FORMULA("logical_not", equal(own(n), 0));
-  add("bitwise_and", binary<AndOp>);
-  add("bitwise_or", binary<OrOp>);
-  add("bitwise_xor", binary<XorOp>);
+  add("bitwise_and", directly<AndOp>);
+  add("bitwise_or", directly<OrOp>);
+  add("bitwise_xor", directly<XorOp>);
   FORMULA("bitwise_not", ~x);
-  for (StringRef name : {"bitwise_left_shift", "__lshift__", "__ilshift__"})
-    add(name, shift<true>);
-  for (StringRef name : {"bitwise_right_shift", "__rshift__", "__irshift__"})
-    add(name, shift<false>);
+  addAten(table, {"bitwise_left_shift", "__lshift__", "__ilshift__"}, {shift<true>});
+  addAten(table, {"bitwise_right_shift", "__rshift__", "__irshift__"}, {shift<false>});
   FORMULA("where",
           select(n.operand("condition", n.site.builder->getI1Type()), x, n.operand("other")));
   FORMULA("masked_fill",

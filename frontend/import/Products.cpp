@@ -34,22 +34,14 @@ Term accumulate(const Node &n, Term product) {
 } // namespace
 
 void addProducts(Lowerings &table) {
-  table["aten.dot"] = {
-      [](const Node &n) -> Results { return product(n, "self", Axes{0}, "tensor", Axes{0}); }};
-  table["aten.mv"] = {
-      [](const Node &n) -> Results { return product(n, "self", {0, 1}, "vec", 1); }};
-  table["aten.mm"] = {
-      [](const Node &n) -> Results { return product(n, "self", {0, 2}, "mat2", {2, 1}); }};
-  table["aten.bmm"] = {
-      [](const Node &n) -> Results { return product(n, "self", {0, 1, 3}, "mat2", {0, 3, 2}); }};
-  table["aten.addmv"] = {
-      [](const Node &n) -> Results { return accumulate(n, product(n, "mat", {0, 1}, "vec", 1)); }};
-  table["aten.addmm"] = {[](const Node &n) -> Results {
-    return accumulate(n, product(n, "mat1", {0, 2}, "mat2", {2, 1}));
-  }};
-  table["aten.baddbmm"] = {[](const Node &n) -> Results {
-    return accumulate(n, product(n, "batch1", {0, 1, 3}, "batch2", {0, 3, 2}));
-  }};
+  table["aten.dot"] = {LOWERING(product(n, "self", Axes{0}, "tensor", Axes{0}))};
+  table["aten.mv"] = {LOWERING(product(n, "self", {0, 1}, "vec", 1))};
+  table["aten.mm"] = {LOWERING(product(n, "self", {0, 2}, "mat2", {2, 1}))};
+  table["aten.bmm"] = {LOWERING(product(n, "self", {0, 1, 3}, "mat2", {0, 3, 2}))};
+  table["aten.addmv"] = {LOWERING(accumulate(n, product(n, "mat", {0, 1}, "vec", 1)))};
+  table["aten.addmm"] = {LOWERING(accumulate(n, product(n, "mat1", {0, 2}, "mat2", {2, 1})))};
+  table["aten.baddbmm"] = {
+      LOWERING(accumulate(n, product(n, "batch1", {0, 1, 3}, "batch2", {0, 3, 2})))};
 }
 
 } // namespace mlir::ssm::importer

@@ -23,7 +23,6 @@ Term mean(Term x, ArrayRef<int64_t> axes) {
   return total / total.likeRuntime(countAlong(x, axes));
 }
 
-Term widened(Term x) { return x.to(accumulatorType(x.element())); }
 Term squaredMagnitude(Term x) { return isComplex(x) ? real(x * conj(x)) : x * x; }
 
 struct Moments {
@@ -58,7 +57,7 @@ Term scaleFor(Term size) {
 /// and float32 lets it share a launch with the rest of a norm.
 template <bool Root, bool WithMean>
 Results variance(const Node &n) {
-  Term x = widened(n.tensor());
+  Term x = n.tensor().widened();
   Axes axes = reducedAxes(n, x);
   auto spread = [&](Term each) { return each.to(x.element()).spread(axes, x.shape()); };
   auto unbiased = [&](Term biased) {
@@ -99,13 +98,13 @@ Term extremeWithNanTies(Term x, ArrayRef<int64_t> axes) {
   Term best = extreme<Largest>(x, axes);
   if (!isa<FloatType>(x.element()))
     return best;
-  Term chosen = equal(x, best.spread(axes, x.shape())) | isNan(x), wide = widened(x);
+  Term chosen = equal(x, best.spread(axes, x.shape())) | isNan(x), wide = x.widened();
   Term share = select(chosen, wide, 0).sum(axes) / chosen.to(wide.element()).sum(axes);
   return apply<GraftOp>(best, share.to(x.element()));
 }
 
 Results vectorNorm(const Node &n) {
-  Term x = widened(n.tensor());
+  Term x = n.tensor().widened();
   x = isComplex(x) ? x : x.to(n.arithmetic());
   Axes axes = reducedAxes(n, x);
   double order = n.real("ord");
@@ -121,17 +120,9 @@ Results vectorNorm(const Node &n) {
   return safeRoot(powers.sum(axes), order);
 }
 
-/// Along `dim`, or over all elements in row-major order.
-std::pair<Term, int64_t> searched(const Node &n) {
-  Term x = widened(n.tensor());
-  if (!n.has("dim") || x.rank() == 0)
-    return {x.reshape(countOf(x)), 0};
-  return {x, n.axis("dim", x.rank())};
-}
-
 template <bool Largest>
 Results argExtreme(const Node &n) {
-  auto [x, axis] = searched(n);
+  auto [x, axis] = n.alongOrFlat(n.tensor().widened());
   return argmax(x, axis, !Largest);
 }
 
@@ -142,15 +133,10 @@ Results extremeWithIndex(const Node &n) {
     return (Largest ? maximum : minimum)(n.operand(), n.operand("other"));
   if (!n.has("dim"))
     return extremeWithNanTies<Largest>(n.tensor(), allAxes(n.tensor().rank()));
-  auto [x, axis] = searched(n);
+  auto [x, axis] = n.alongOrFlat(n.tensor().widened());
   Term index = argmax(x, axis, !Largest);
   Term chosen = equal(x.site.iota(x.shape(), axis), index.spread(axis, x.shape()));
   return {select(chosen, x, 0).sum(axis), index};
-}
-
-template <bool Largest>
-Results extremeOver(const Node &n) {
-  return extreme<Largest>(n.tensor(), reducedAxes(n, n.tensor()));
 }
 
 /// `any` is the largest truth value, and `all` the smallest. An empty list of axes reduces nothing.
@@ -158,12 +144,6 @@ template <bool Largest>
 Results truthOver(const Node &n) {
   Term x = n.tensor().to(n.site.builder->getI1Type());
   return extreme<Largest>(x, n.has("dim") ? n.axes("dim", x.rank()) : allAxes(x.rank()));
-}
-
-/// Subtracting the largest element changes neither value nor gradient, and keeps exp finite.
-Term largestFinite(Term x, ArrayRef<int64_t> axes) {
-  Term largest = detach(x).max(axes);
-  return select(equal(abs(largest), INFINITY), 0, largest);
 }
 
 template <bool Logarithm>
@@ -179,45 +159,40 @@ Results softmax(const Node &n) {
 Results logSumExp(const Node &n) {
   Term x = n.tensor().to(n.arithmetic());
   Axes axes = reducedAxes(n, x);
-  Term largest = largestFinite(x, axes);
+  // Subtracting the largest element changes neither value nor gradient, and keeps exp finite.
+  Term largest = detach(x).max(axes);
+  largest = select(equal(abs(largest), INFINITY), 0, largest);
   return log(exp(x - largest.spread(axes, x.shape())).sum(axes)) + largest;
 }
 
-/// Applies `weight` and `bias`, which vary along `axes` of `x`.
-Term affine(const Node &n, Term x, ArrayRef<int64_t> axes) {
-  Shape shape = llvm::map_to_vector(axes, [&](int64_t axis) { return x.size(axis); });
+/// A norm's output, mean and reciprocal deviation. Its `weight` and `bias` vary along `axes`.
+Results normalise(const Node &n, const Moments &moments, ArrayRef<int64_t> reduced,
+                  ArrayRef<int64_t> axes, StringRef eps = "eps") {
+  Term scale = rsqrt(moments.variance + n.real(eps));
+  Term x = moments.centred * scale.spread(reduced, moments.centred.shape());
+  Shape shape = picked(x.shape(), axes);
   auto spread = [&](StringRef key) {
     return n.reshape(n.tensor(key).to(x.element()), shape).arrange(axes, x.shape());
   };
   if (n.has("weight"))
     x = x * spread("weight");
-  return n.has("bias") ? x + spread("bias") : x;
-}
-
-Axes trailingAxes(const Node &n, Term x) {
-  size_t count = n.arg("normalized_shape").items().size();
-  n.require(int64_t(count) <= x.rank(), "a shorter normalized_shape");
-  return Axes(ArrayRef(allAxes(x.rank())).take_back(count));
+  return {n.has("bias") ? x + spread("bias") : x, moments.mean, scale};
 }
 
 Results layerNorm(const Node &n) {
   Term x = n.operand("input");
-  Axes axes = trailingAxes(n, x);
-  Moments moments = momentsOf(x, axes);
-  Term scale = rsqrt(moments.variance + n.real("eps"));
-  return {affine(n, moments.centred * scale.spread(axes, x.shape()), axes), moments.mean, scale};
+  size_t count = n.arg("normalized_shape").items().size();
+  n.require(int64_t(count) <= x.rank(), "a shorter normalized_shape");
+  Axes axes(ArrayRef(allAxes(x.rank())).take_back(count));
+  return normalise(n, momentsOf(x, axes), axes, axes);
 }
 
 Results groupNorm(const Node &n) {
   Term x = n.tensorOfRank("input", 2).to(n.arithmetic());
   int64_t groups = n.bounded(n.arg("group").integer());
-  Shape shape = resized(x.shape(), 1, x.size(1) / groups);
-  shape.insert(shape.begin() + 1, groups);
-  Axes axes = without(allAxes(x.rank() + 1), {0, 1});
-  Moments moments = momentsOf(n.reshape(x, shape), axes);
-  Term scale = rsqrt(moments.variance + n.real("eps"));
-  Term y = affine(n, moments.centred * scale.spread(axes, shape), {1, 2});
-  return {y, moments.mean, scale};
+  x = n.reshape(x, replaced(x.shape(), 1, 1, {groups, x.size(1) / groups}));
+  Axes axes = without(allAxes(x.rank()), {0, 1});
+  return normalise(n, momentsOf(x, axes), axes, {1, 2});
 }
 
 /// PyTorch's CPU and cuDNN forms, which differ in two argument names and a spare result.
@@ -227,7 +202,7 @@ Results batchNorm(const Node &n) {
   Axes axes = without(allAxes(x.rank()), 1);
   auto running = [&](StringRef key) { return n.operand(key, x.element(), x.size(1)); };
   Moments moments;
-  if (n.has("training") && n.arg("training").flag()) {
+  if (n.flag("training")) {
     moments = momentsOf(x, axes);
     auto update = [&](StringRef key, Term seen) {
       double rate = n.real(cudnn ? "exponential_average_factor" : "momentum");
@@ -240,9 +215,7 @@ Results batchNorm(const Node &n) {
     Term centre = running("running_mean");
     moments = {centre, x - centre.spread(axes, x.shape()), running("running_var")};
   }
-  Term scale = rsqrt(moments.variance + n.real(cudnn ? "epsilon" : "eps"));
-  Results results{affine(n, moments.centred * scale.spread(axes, x.shape()), 1), moments.mean,
-                  scale};
+  Results results = normalise(n, moments, axes, 1, cudnn ? "epsilon" : "eps");
   results.resize(cudnn ? 4 : 3);
   return results;
 }
@@ -257,19 +230,16 @@ Results meanSquaredError(const Node &n) {
 } // namespace
 
 void addReductions(Lowerings &table) {
-  table["aten.sum"] = {[](const Node &n) -> Results {
-    return widened(n.tensor().to(n.result().element)).sum(reducedAxes(n, n.tensor()));
-  }};
-  table["aten.mean"] = {[](const Node &n) -> Results {
-    return mean(n.tensor().to(n.arithmetic()), reducedAxes(n, n.tensor()));
-  }};
+  table["aten.sum"] = {
+      LOWERING(n.tensor().to(n.result().element).widened().sum(reducedAxes(n, n.tensor())))};
+  table["aten.mean"] = {LOWERING(mean(n.tensor().to(n.arithmetic()), reducedAxes(n, n.tensor())))};
   table["aten.var"] = {variance<false, false>};
   table["aten.std"] = {variance<true, false>};
   table["aten.var_mean"] = {variance<false, true>};
   table["aten.std_mean"] = {variance<true, true>};
   table["aten.linalg_vector_norm"] = {vectorNorm};
-  table["aten.amax"] = {extremeOver<true>};
-  table["aten.amin"] = {extremeOver<false>};
+  table["aten.amax"] = {LOWERING(n.tensor().max(reducedAxes(n, n.tensor())))};
+  table["aten.amin"] = {LOWERING(n.tensor().min(reducedAxes(n, n.tensor())))};
   table["aten.max"] = {extremeWithIndex<true>};
   table["aten.min"] = {extremeWithIndex<false>};
   table["aten.argmax"] = {argExtreme<true>};
@@ -281,9 +251,10 @@ void addReductions(Lowerings &table) {
   table["aten.logsumexp"] = {logSumExp};
   table["aten.native_layer_norm"] = {layerNorm};
   table["aten.native_group_norm"] = {groupNorm};
-  for (StringRef name : {"native_batch_norm", "_native_batch_norm_legit",
-                         "_native_batch_norm_legit_no_training", "cudnn_batch_norm"})
-    table[("aten." + name).str()] = {batchNorm};
+  addAten(table,
+          {"native_batch_norm", "_native_batch_norm_legit", "_native_batch_norm_legit_no_training",
+           "cudnn_batch_norm"},
+          {batchNorm});
   table["aten.mse_loss"] = {meanSquaredError};
 }
 

@@ -13,9 +13,13 @@ Results reshaped(const Node &n) {
   return n.reshape(n.tensor(), n.result().shape);
 }
 
-Term swapAxes(Term x, int64_t first, int64_t second) {
+/// Swaps `dim0` and `dim1`, or for aten.t the two axes of a matrix.
+Results transpose(const Node &n) {
+  Term x = n.tensor();
   Axes order = allAxes(x.rank());
-  std::swap(order[first], order[second]);
+  if (bool matrix = n.name == "aten.t"; x.rank() >= 2)
+    std::swap(order[matrix ? 0 : n.axis("dim0", x.rank())],
+              order[matrix ? 1 : n.axis("dim1", x.rank())]);
   return x.permute(order);
 }
 
@@ -55,6 +59,92 @@ Results unbind(const Node &n) {
   for (int64_t index : llvm::seq(x.size(axis)))
     pieces.push_back(x.pick(axis, index));
   return pieces;
+}
+
+/// Views `x`, whose layout is `from`, with the layout `onto`. Null unless each axis of `onto` takes
+/// constant steps along the axes of `x`, and stays within each of them.
+Term restrided(Term x, const Recorded &from, const Recorded &onto) {
+  // Runs of memory, the slowest first; neighbours with no gap between them count as one.
+  struct Run {
+    int64_t size, stride, used = 0;
+  };
+  SmallVector<Run> runs;
+  Axes order = allAxes(x.rank());
+  llvm::stable_sort(order, [&](int64_t a, int64_t b) { return from.strides[a] > from.strides[b]; });
+  for (int64_t axis : order) {
+    int64_t size = from.shape[axis], stride = from.strides[axis];
+    if (stride == 0 || size == 1)
+      x = x.slice(axis, 0, 1);
+    else if (!runs.empty() && runs.back().stride == size * stride)
+      runs.back() = {runs.back().size * size, stride};
+    else
+      runs.push_back({size, stride});
+  }
+
+  bool fits = onto.offset >= from.offset;
+  auto inElements = [&](int64_t distance, int64_t times) {
+    int64_t elements = 0;
+    for (Run &run : runs) {
+      int64_t steps = times > 0 ? distance / run.stride : 0;
+      distance -= steps * run.stride;
+      run.used += steps * times;
+      fits &= run.used < run.size;
+      elements = fits ? elements * run.size + steps : 0;
+    }
+    fits &= distance == 0 || times == 0;
+    return elements;
+  };
+  int64_t offset = fits ? inElements(onto.offset - from.offset, 1) : 0;
+  Shape sizes{1};
+  Strides strides{0};
+  for (auto [size, stride] : llvm::zip_equal(onto.shape, onto.strides)) {
+    sizes.push_back(size);
+    strides.push_back(inElements(stride, size - 1));
+  }
+  if (!fits)
+    return {};
+  return x.permute(order)
+      .reshape(countOf(x))
+      .strided(0, sizes, strides, offset)
+      .reshape(onto.shape);
+}
+
+/// The view may reach outside its operand, into a tensor that the operand is itself a view of.
+Results asStrided(const Node &n) {
+  Recorded onto = n.result();
+  for (Value base = n.held(n.arg("self")); base;) {
+    if (auto name = n.scope.names.find(base); name != n.scope.names.end()) {
+      Recorded from = n.scope.recorded(name->second);
+      Term x = n.noGrad ? detach(n.site(base)) : n.site(base);
+      if (from.element == onto.element && from.storage == onto.storage)
+        if (Term view = restrided(x, from, onto))
+          return view;
+    }
+    Operation *op = base.getDefiningOp();
+    base = isa_and_present<Reindexing, WatchOp>(op) ? op->getOperand(0) : Value();
+  }
+  n.refuse("outside the elements of its operand", "call it on the tensor that owns the memory");
+}
+
+Results unfold(const Node &n) {
+  Term x = n.tensor();
+  if (x.rank() == 0)
+    return x.reshape(1);
+  int64_t axis = n.axis("dimension", x.rank()), step = n.bounded(n.arg("step").integer());
+  int64_t size = n.bounded(n.arg("size").integer()), room = n.bounded(x.size(axis) - size, 0);
+  return x.strided(axis, {room / step + 1, size}, {step, 1}).moveAxis(axis + 1, x.rank());
+}
+
+Results diagonal(const Node &n) {
+  Term x = n.tensor();
+  int64_t rows = n.axis("dim1", x.rank()), columns = n.axis("dim2", x.rank());
+  n.require(rows != columns && int64_t(n.result().shape.size()) == x.rank() - 1, "distinct axes");
+  int64_t width = x.size(columns), offset = n.arg("offset").integer(), last = x.rank() - 2;
+  n.require(offset > -x.size(rows) && offset < width, "a diagonal of its operand");
+  Axes order = without(allAxes(x.rank()), {rows, columns});
+  order.append({rows, columns});
+  return x.permute(order).merge(last, 2).strided(last, n.result().shape.back(), width + 1,
+                                                 offset < 0 ? -offset * width : offset);
 }
 
 Results join(const Node &n, bool newAxis) {
@@ -141,19 +231,21 @@ Results roll(const Node &n) {
 
 void addViews(Lowerings &table) {
   auto view = [&](StringRef name, Results (*build)(const Node &)) { table[name] = {build, true}; };
-  for (StringRef name : {"view", "_unsafe_view", "_reshape_alias", "squeeze", "unsqueeze"})
-    view(("aten." + name).str(), reshaped);
-  for (StringRef name : {"split", "split_with_sizes", "unsafe_split", "unsafe_split_with_sizes"})
-    view(("aten." + name).str(), split);
+  addAten(table, {"view", "_unsafe_view", "_reshape_alias", "squeeze", "unsqueeze"},
+          {reshaped, true});
+  addAten(table, {"split", "split_with_sizes", "unsafe_split", "unsafe_split_with_sizes"},
+          {split, true});
   view("aten.alias", same);
   view("aten.slice", slice);
   view("aten.unbind", unbind);
-  view("aten.detach", [](const Node &n) -> Results { return detach(n.tensor()); });
-  view("aten._conj", [](const Node &n) -> Results { return conj(n.tensor()); });
-  view("aten._neg_view", [](const Node &n) -> Results { return -n.tensor(); });
-  view("aten.expand",
-       [](const Node &n) -> Results { return n.broadcast(n.tensor(), n.result().shape); });
-  view("aten.view_as_real", [](const Node &n) -> Results { return asReal(n.tensor()); });
+  view("aten.as_strided", asStrided);
+  view("aten.unfold", unfold);
+  view("aten.diagonal", diagonal);
+  view("aten.detach", LOWERING(detach(n.tensor())));
+  view("aten._conj", LOWERING(conj(n.tensor())));
+  view("aten._neg_view", LOWERING(-n.tensor()));
+  view("aten.expand", LOWERING(n.broadcast(n.tensor(), n.result().shape)));
+  view("aten.view_as_real", LOWERING(asReal(n.tensor())));
   view("aten.view_as_complex", [](const Node &n) -> Results {
     Term x = n.tensorOfRank("self", 1);
     n.require(isa<FloatType>(x.element()), "floats");
@@ -170,29 +262,17 @@ void addViews(Lowerings &table) {
     n.require(int64_t(order.size()) == x.rank(), "every axis once");
     return x.permute(order);
   });
-  view("aten.transpose", [](const Node &n) -> Results {
-    Term x = n.tensor();
-    return x.rank() < 2 ? x : swapAxes(x, n.axis("dim0", x.rank()), n.axis("dim1", x.rank()));
-  });
-  view("aten.t", [](const Node &n) -> Results {
-    Term x = n.tensor();
-    return x.rank() < 2 ? x : swapAxes(x, 0, 1);
-  });
-  view("ssmc.data", [](const Node &n) -> Results {
-    Term x = n.tensor();
-    return n.site.infer<DetachOp>(x, /*unversioned=*/true);
-  });
+  addAten(table, {"transpose", "t"}, {transpose, true});
+  view("ssmc.data", LOWERING(n.site.infer<DetachOp>(n.tensor(), /*unversioned=*/true)));
   view("ssmc.set_data", [](const Node &n) -> Results {
     Term memory = n.held(n.arg("value"));
     return n.site.infer<RebindOp>(memory, n.held(n.arg("self")));
   });
 
-  for (StringRef name : {"clone", "_to_copy"})
-    table[("aten." + name).str()] = {same};
-  table["aten.copy"] = {
-      [](const Node &n) -> Results { return n.operand("src", n.result().element); }};
-  table["aten.cat"] = {[](const Node &n) { return join(n, false); }};
-  table["aten.stack"] = {[](const Node &n) { return join(n, true); }};
+  addAten(table, {"clone", "_to_copy"}, {same});
+  table["aten.copy"] = {LOWERING(n.operand("src", n.result().element))};
+  table["aten.cat"] = {LOWERING(join(n, false))};
+  table["aten.stack"] = {LOWERING(join(n, true))};
   table["aten.repeat"] = {repeat};
   table["aten.roll"] = {roll};
   for (StringRef axes : {"1d", "2d", "3d"}) {

@@ -188,7 +188,7 @@ Results averagePool(const Node &n) {
   if (n.has("divisor_override"))
     return sum / n.real("divisor_override");
   Term counts = n.site.constant(pool.x.shape().take_back(SpatialAxes), sum.element(), 1);
-  if (!n.has("count_include_pad") || !n.arg("count_include_pad").flag())
+  if (!n.flag("count_include_pad"))
     return sum / total(counts).broadcast(sum.shape());
   // The divisor counts the padding, but not the further elements that `ceil_mode` adds.
   Shape shape(sum.shape().take_back(SpatialAxes));
@@ -207,15 +207,13 @@ template <int SpatialAxes>
 Results maxPool(const Node &n) {
   constexpr double nowhere = 0x1p40;
   Pooling pool(n, SpatialAxes);
-  Term x = pool.x,
-       windows = pool.windows(
-           detach(x).to(isInexact(x.element()) ? x.element() : Type(n.site.builder->getF64Type())),
-           -INFINITY);
+  Term x = pool.x;
+  Type key = isInexact(x.element()) ? x.element() : n.site.builder->getF64Type();
+  Term windows = pool.windows(detach(x).to(key), -INFINITY);
   Axes taps = pool.tapsOf(windows);
   ArrayRef<int64_t> image = x.shape().take_back(SpatialAxes);
   Term places = pool.windows(n.site.iota(countOf(image), 0).reshape(image), nowhere);
-  Term found =
-      equal(windows, windows.max(taps).spread(taps, windows.shape())) | ~equal(windows, windows);
+  Term found = equal(windows, windows.max(taps).spread(taps, windows.shape())) | isNan(windows);
   Term index = select(found, n.broadcast(places, windows.shape()), nowhere).min(taps);
   int64_t first = x.rank() - SpatialAxes;
   return {gather(x.merge(first, SpatialAxes), index.merge(first, SpatialAxes), first), index};

@@ -44,6 +44,10 @@ struct Launch {
   void *stream;    ///< CUDA only.
   int threads;     ///< CPU only. A run uses no more threads than were measured.
 
+  /// CUDA only: the bytes of workspace that a template aims to stay within, when it can work piece
+  /// by piece. A run has the budget that was measured.
+  int budget = 64 << 20;
+
   /// CUDA only. If set, kernels read this flag on the device and return at once if it is false.
   /// cuFFT and CUB cannot test it and run anyway. That is harmless: none of their addresses depend
   /// on the data, and they write only the workspace and results that nothing will read.

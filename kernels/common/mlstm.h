@@ -4,7 +4,6 @@
 #pragma once
 
 #include "common/problems.h"
-#include "common/random.h"
 
 namespace ssmc::mlstm {
 
@@ -29,11 +28,6 @@ SSMC_ANYWHERE Index count_chunks(MlstmShape shape) {
 /// A cut takes its level from the first step after it, or from the last step of the sequence.
 SSMC_ANYWHERE Index step_of_cut(MlstmShape shape, Index cut) {
   return cut * shape.chunk < shape.length ? cut * shape.chunk : shape.length - 1;
-}
-
-template <class T>
-SSMC_ANYWHERE T *address(Sequence<T> x, Index batch, Index head, Index step) {
-  return x.data + batch * x.batch + head * x.head + step * x.step;
 }
 
 } // namespace ssmc::mlstm

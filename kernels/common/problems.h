@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/launch.h"
+#include "common/random.h"
 
 namespace ssmc {
 
@@ -80,6 +81,19 @@ template <class T>
 struct Sequence {
   T *data;
   Index batch, head, step;
+};
+
+template <class T>
+SSMC_ANYWHERE T *address(Sequence<T> x, Index batch, Index head, Index step) {
+  return x.data + batch * x.batch + head * x.head + step * x.step;
+}
+
+/// In a matrix scan, D[k, v] is decay[0], decay[k], or exp(decay[v] rates[k, v]).
+enum class Decay { Head, Key, Rates };
+
+struct MatrixScanShape {
+  Index batch, heads, length, keys, values;
+  Index chunk; ///< The steps between checkpoints. The last chunk may be shorter.
 };
 
 enum class FftKind { RealToComplex, ComplexToReal, Forward, Inverse };

@@ -1,7 +1,6 @@
 // Gives each op the cheapest of the algorithms that the families offer for it. It runs before
 // differentiate, because two algorithms may have different derivatives and save different values.
 
-#include "passes/Contracts.h"
 #include "passes/Passes.h"
 #include "passes/Simplify.h"
 
@@ -34,24 +33,22 @@ std::string reasonFor(const Algorithm &chosen, const Choice &choice) {
 /// A minimum runs on vectors, where a running sum goes one element at a time.
 void replaceSumOfNans(CumulativeOp scan) {
   auto terms = scan.getSource().getDefiningOp<SelectOp>();
-  if (!terms || scan.getCombine() != Combine::Sum || isComplex(scan) ||
-      constantOf(terms.getB()) != Scalar(0) ||
+  if (!terms || scan.getCombine() != Combine::Sum || isComplex(scan) || !isZero(terms.getB()) ||
       !std::isnan(constantOf(terms.getC()).value_or(0).real()))
     return;
   OpBuilder builder(scan);
   Term holds = OpSite(builder, scan.getLoc())(terms.getA());
-  scan.replaceAllUsesWith(Value(nanAfterFailure(holds, int64_t(scan.getAxis()), elementOf(scan))));
+  scan.replaceAllUsesWith(Value(nanAfterFailure(holds, scan.getAxis(), elementOf(scan))));
 }
 
 struct Choose : impl::ChooseBase<Choose> {
   using ChooseBase::ChooseBase;
 
-  void runOnOperation() override {
-    if (failed(verifyContract(getOperation(), Contract::Functional)))
-      return signalPassFailure();
-    getOperation().walk(replaceSumOfNans);
-    getOperation().walk([&](Operation *op) { choose(op); });
-    simplify(getOperation());
+  LogicalResult run(ModuleOp module) override {
+    module.walk(replaceSumOfNans);
+    module.walk([&](Operation *op) { choose(op); });
+    simplify(module);
+    return success();
   }
 
   void choose(Operation *op) {
@@ -70,11 +67,9 @@ struct Choose : impl::ChooseBase<Choose> {
     emitRemark(op->getLoc()) << raisedRemark << choice.subject << " runs as " << chosen.name
                              << reasonFor(chosen, choice);
 
-    OpBuilder builder(op);
-    if (SmallVector<Term> results = chosen.build({builder, op->getLoc()}); !results.empty()) {
-      op->replaceAllUsesWith(llvm::to_vector_of<Value>(results));
-      op->erase();
-    }
+    IRRewriter builder(op);
+    if (SmallVector<Term> results = chosen.build({builder, op->getLoc()}); !results.empty())
+      builder.replaceOp(op, llvm::to_vector_of<Value>(results));
   }
 };
 

@@ -1,8 +1,6 @@
 // Replaces @forward by the function from its inputs and its results' cotangents to its gradients.
 // That is a model like any other, whose backward is the double backward of the first.
 
-#include "dialect/core/Port.h"
-#include "passes/Contracts.h"
 #include "passes/Passes.h"
 #include "passes/Simplify.h"
 #include "passes/differentiate/Reverse.h"
@@ -39,32 +37,26 @@ LogicalResult derive(func::FuncOp function, unsigned order, bool repeatChecks) {
   for (unsigned index : llvm::seq(outputs))
     if (repeatChecks && resultPort(function, index).role == Role::Status)
       status.takeResult(function, index);
-  eraseResults(function, llvm::BitVector(function.getNumResults()).set(0, outputs));
+  eraseResults(function, 0, outputs);
   status.takeChecks(function.front());
   status.addResult(function, "status.gradient" + Twine(order));
 
   simplify(function);
   // The call that is being differentiated has made its exchanges, so those without a use can go.
-  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(function.front())))
-    if (op.getNumResults() > 0 && op.use_empty())
-      op.erase();
-  llvm::BitVector unread(function.getNumArguments());
-  for (BlockArgument argument : function.getArguments())
-    unread[argument.getArgNumber()] = argument.use_empty();
-  return function.eraseArguments(unread);
+  eraseUnused(function, /*keepsExchanges=*/false);
+  eraseArgumentsIf(function, [](Value argument) { return argument.use_empty(); });
+  return success();
 }
 
 struct Derive : impl::DeriveBase<Derive> {
   using DeriveBase::DeriveBase;
 
-  void runOnOperation() override {
-    ModuleOp module = getOperation();
-    if (failed(verifyContract(module, Contract::Functional)))
-      return signalPassFailure();
+  LogicalResult run(ModuleOp module) override {
     for (auto function : module.getOps<func::FuncOp>())
       for (unsigned order : llvm::seq_inclusive<unsigned>(1, std::max<unsigned>(times, 1)))
         if (failed(derive(function, order, repeatChecks)))
-          return signalPassFailure();
+          return failure();
+    return success();
   }
 };
 

@@ -1,7 +1,5 @@
 // Builds forward and backward as one function, simplifies them together, and then splits them.
 
-#include "dialect/core/Port.h"
-#include "passes/Contracts.h"
 #include "passes/Passes.h"
 #include "passes/Simplify.h"
 #include "passes/differentiate/Reverse.h"
@@ -17,42 +15,42 @@ namespace mlir::ssm {
 
 namespace {
 
+/// Whether the caller of forward passes this argument.
+bool isGiven(BlockArgument argument) {
+  return llvm::is_contained({Role::Input, Role::Seed}, argumentPort(argument).role);
+}
+
+/// `wanted`, and the operands and results of all ops that those depend on.
+DenseSet<Value> dependencesOf(func::FuncOp joint, ArrayRef<Value> wanted) {
+  DenseSet<Value> values(llvm::from_range, wanted);
+  for (Operation &op : llvm::reverse(joint.front()))
+    if (llvm::any_of(op.getResults(), [&](Value result) { return values.contains(result); })) {
+      values.insert_range(op.getResults());
+      op.walk([&](Operation *user) { values.insert_range(user->getOperands()); });
+    }
+  return values;
+}
+
 /// Marks the inputs that any gradient depends on. The gradients are the results after the first
 /// `outputs`. A caller that may ask for a second derivative must keep those inputs.
 void markInputsOfGradients(func::FuncOp joint, unsigned outputs) {
-  DenseSet<Value> needed(llvm::from_range,
-                         joint.front().getTerminator()->getOperands().drop_front(outputs));
-  for (Operation &op : llvm::reverse(joint.front()))
-    if (llvm::any_of(op.getResults(), [&](Value result) { return needed.contains(result); }))
-      op.walk([&](Operation *user) { needed.insert_range(user->getOperands()); });
+  DenseSet<Value> needed =
+      dependencesOf(joint, llvm::to_vector(returnedBy(joint).drop_front(outputs)));
   for (BlockArgument argument : joint.getArguments())
-    if (Port port = argumentPort(joint, argument.getArgNumber());
-        needed.contains(argument) && (port.role == Role::Input || port.role == Role::Seed)) {
+    if (needed.contains(argument) && isGiven(argument)) {
+      Port port = argumentPort(argument);
       port.feedsGradient = true;
       setArgumentPort(joint, argument.getArgNumber(), port);
     }
 }
 
-/// The first `inputs` arguments, and the results of all ops that `wanted` or the first `outputs`
-/// results depend on.
-DenseSet<Value> forwardValues(func::FuncOp joint, unsigned inputs, unsigned outputs,
-                              ArrayRef<Value> wanted) {
-  DenseSet<Value> values(llvm::from_range, wanted);
-  values.insert_range(joint.getArguments().take_front(inputs));
-  values.insert_range(joint.front().getTerminator()->getOperands().take_front(outputs));
-  for (Operation &op : llvm::reverse(joint.front().without_terminator()))
-    if (llvm::any_of(op.getResults(), [&](Value result) { return values.contains(result); })) {
-      values.insert_range(op.getResults());
-      values.insert_range(op.getOperands());
-    }
-  return values;
-}
-
 /// Moves everything after the first `inputs` arguments and `outputs` results into a new function.
-/// The `exchanges` stay in forward, even if nothing there reads them.
+/// The values `kept` stay in forward, even if nothing there reads them.
 void extractBackward(func::FuncOp joint, unsigned inputs, unsigned outputs,
-                     ArrayRef<Value> exchanges) {
-  DenseSet<Value> forward = forwardValues(joint, inputs, outputs, exchanges);
+                     SmallVector<Value> kept) {
+  llvm::append_range(kept, joint.getArguments().take_front(inputs));
+  llvm::append_range(kept, returnedBy(joint).take_front(outputs));
+  DenseSet<Value> forward = dependencesOf(joint, kept);
   SmallVector<Value> saved = chooseSaved(joint, forward);
   Operation *exit = joint.front().getTerminator();
   unsigned results = joint.getNumResults();
@@ -64,15 +62,12 @@ void extractBackward(func::FuncOp joint, unsigned inputs, unsigned outputs,
   IRMapping mapping;
   for (BlockArgument argument : joint.getArguments())
     if (!llvm::is_contained(saved, argument))
-      mapping.map(argument, addArgument(backward, argument.getType(),
-                                        argumentPort(joint, argument.getArgNumber())));
+      mapping.map(argument, addArgument(backward, argument.getType(), argumentPort(argument)));
 
   auto ops = llvm::to_vector(llvm::make_pointer_range(joint.front().without_terminator()));
   for (auto [slot, value] : llvm::enumerate(saved)) {
     Value stored = isComplex(value) ? asReal({value, {atExit, value.getLoc()}}) : value;
-    Port port{Role::Saved, std::to_string(slot)};
-    port.shape = Shape(shapeOf(stored));
-    port.strides = denseStrides(port.shape);
+    Port port = Port::dense(Role::Saved, std::to_string(slot), shapeOf(stored));
     addResult(joint, stored, port);
     Term loaded(addArgument(backward, stored.getType(), port), {builder, value.getLoc()});
     mapping.map(value, Value(isComplex(value) ? asComplex(loaded) : loaded));
@@ -93,35 +88,24 @@ void extractBackward(func::FuncOp joint, unsigned inputs, unsigned outputs,
   for (unsigned index : llvm::seq(outputs, results))
     addResult(backward, provide(provide, exit->getOperand(index)), resultPort(joint, index));
 
-  eraseResults(joint, llvm::BitVector(joint.getNumResults()).set(outputs, results));
+  eraseResults(joint, outputs, results);
   for (Operation *op : llvm::reverse(ops))
     if (!forward.contains(op->getResult(0)))
       op->erase();
-  llvm::BitVector cotangents(joint.getNumArguments()), unread(backward.getNumArguments());
-  (void)joint.eraseArguments(cotangents.set(inputs, joint.getNumArguments()));
-  for (BlockArgument argument : backward.getArguments()) {
-    Role role = argumentPort(backward, argument.getArgNumber()).role;
-    unread[argument.getArgNumber()] =
-        argument.use_empty() && (role == Role::Input || role == Role::Seed);
-  }
-  (void)backward.eraseArguments(unread);
+  eraseArgumentsIf(joint, [&](BlockArgument x) { return x.getArgNumber() >= inputs; });
+  eraseArgumentsIf(backward, [](BlockArgument x) { return x.use_empty() && isGiven(x); });
 }
 
 struct Differentiate : impl::DifferentiateBase<Differentiate> {
-  void runOnOperation() override {
-    ModuleOp module = getOperation();
+  LogicalResult run(ModuleOp module) override {
     auto function = module.lookupSymbol<func::FuncOp>("forward");
-    if (!function || module.lookupSymbol("backward")) {
-      module.emitError("needs a function @forward, and no @backward yet");
-      return signalPassFailure();
-    }
-    if (failed(verifyContract(module, Contract::Functional)))
-      return signalPassFailure();
+    if (!function || module.lookupSymbol("backward"))
+      return module.emitError("needs a function @forward, and no @backward yet");
 
     unsigned inputs = function.getNumArguments(), outputs = function.getNumResults();
     auto exchanges = llvm::to_vector_of<Value>(function.getOps<ExchangeOp>());
     if (failed(appendGradients(function)))
-      return signalPassFailure();
+      return failure();
     Status status(module);
     status.takeChecks(function.front());
     status.addResult(function, "status.backward");
@@ -130,6 +114,7 @@ struct Differentiate : impl::DifferentiateBase<Differentiate> {
     simplify(function);
     if (function.getNumArguments() > inputs)
       extractBackward(function, inputs, outputs, exchanges);
+    return success();
   }
 };
 

@@ -2,6 +2,7 @@
 
 #include "dialect/Ops.h"
 #include "dialect/ops/control/Activity.h"
+#include "passes/differentiate/LoopGradients.h"
 
 #include "mlir/IR/IRMapping.h"
 
@@ -14,8 +15,8 @@ std::optional<Role> cotangentRole(func::FuncOp function, const Port &result) {
     return Role::OutputCotangent;
   if (result.role != Role::Update)
     return std::nullopt;
-  for (unsigned index : llvm::seq(function.getNumArguments()))
-    if (Port input = argumentPort(function, index); input.name == result.name && input.isLeaf())
+  for (BlockArgument argument : function.getArguments())
+    if (Port input = argumentPort(argument); input.name == result.name && input.isLeaf())
       return std::nullopt;
   return Role::UpdateCotangent;
 }
@@ -56,6 +57,10 @@ public:
       return inlineBackward(custom);
     if (auto composite = dyn_cast<Composite>(op))
       return visitParts(composite);
+    if (auto loop = dyn_cast<LoopOp>(op))
+      return visitSteps(loop);
+    if (!isa<Computation>(op))
+      return op->emitOpError("has no derivative");
     Term g(cotangentOf(op->getResult(0)), {builder, op->getLoc()});
     for (OpOperand &operand : op->getOpOperands()) {
       if (!activity.flowsInto(operand))
@@ -69,6 +74,17 @@ public:
   }
 
 private:
+  LogicalResult visitSteps(LoopOp loop) {
+    auto given = llvm::map_to_vector(loop.getResults(), [&](Value x) { return cotangentOf(x); });
+    FailureOr<SmallVector<Value>> shares = buildLoopGradients(builder, loop, given, activity);
+    if (failed(shares))
+      return failure();
+    for (auto [operand, share] : llvm::zip_equal(loop.getOperands(), *shares))
+      if (share)
+        accumulate(operand, {share, {builder, loop.getLoc()}});
+    return success();
+  }
+
   /// Differentiates the op's decomposition. Every operand gets a gradient, if only zeros, as it
   /// does from the op's own kernels.
   LogicalResult visitParts(Composite op) {
@@ -89,11 +105,8 @@ private:
   }
 
   LogicalResult inlineBackward(CustomOp op) {
-    if (op.getBackward().empty()) {
-      (emitError(op.getLoc()) << *op.getRefusal()).attachNote()
-          << "write that backward with differentiable ops";
-      return failure();
-    }
+    if (op.getBackward().empty())
+      return refuse(op.getLoc(), *op.getRefusal(), "write that backward with differentiable ops");
     OpSite site(builder, op.getLoc());
     Block &body = op.getBackward().front();
     IRMapping mapping;
@@ -173,9 +186,7 @@ LogicalResult appendGradients(func::FuncOp function) {
     return failure();
   for (auto [input, gradient] : llvm::zip_equal(inputs, *gradients))
     if (gradient)
-      addResult(
-          function, gradient,
-          argumentPort(function, cast<BlockArgument>(input).getArgNumber()).as(Role::Gradient));
+      addResult(function, gradient, argumentPort(cast<BlockArgument>(input)).as(Role::Gradient));
   return success();
 }
 

@@ -5,7 +5,6 @@
 #include "passes/differentiate/Saving.h"
 
 #include "dialect/Ops.h"
-#include "dialect/core/Port.h"
 #include "passes/differentiate/MinCut.h"
 
 #include "llvm/ADT/MapVector.h"
@@ -86,7 +85,7 @@ SmallVector<Value> chooseSaved(func::FuncOp joint, const DenseSet<Value> &forwar
   // Arguments that are not transient cost nothing, because the caller passes them to backward
   // unchanged.
   for (BlockArgument argument : joint.getArguments())
-    if (argumentPort(joint, argument.getArgNumber()).transient)
+    if (argumentPort(argument).transient)
       addValue(argument, /*recomputable=*/false);
   for (Operation &op : joint.front().without_terminator()) {
     if (!forward.contains(op.getResult(0)))

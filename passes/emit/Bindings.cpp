@@ -15,6 +15,13 @@ std::string Bindings::real(double number) {
 }
 
 std::string Bindings::pointer(Value buffer, int64_t offset, bool written) {
+  if (auto part = buffer.getDefiningOp<StepBufferOp>()) {
+    std::string start = pointer(part.getBuffer(), offset + part.getOffset(), written);
+    int64_t stride = part.getStride();
+    return stride == 0
+               ? start
+               : "(" + start + " + " + stepName(part.getParentOp()) + " * " + integer(stride) + ")";
+  }
   if (auto tiles = dyn_cast<InTilesLaunch>(buffer.getParentBlock()->getParentOp())) {
     ssmc::TileShape shape = tiles.getShape();
     std::array numbers{integer(buffer.getDefiningOp<AllocOp>().getAtAttr().getInt()),
@@ -31,12 +38,17 @@ std::string Bindings::pointer(Value buffer, int64_t offset, bool written) {
     auto tape = buffer.getDefiningOp<TapeOp>();
     address.space = tape ? Space::Tape : Space::Scratch;
     address.value =
-        tape ? int64_t(tape.getSlot()) : scratch.try_emplace(buffer, scratch.size()).first->second;
+        tape ? tape.getSlot() : scratch.try_emplace(buffer, scratch.size()).first->second;
     address.bytes += buffer.getDefiningOp()->getAttrOfType<IntegerAttr>("at").getInt();
   }
   record.buffers.push_back(address);
   return llvm::formatv("static_cast<{0}>(buffers[{1}])", pointerType(buffer, written),
                        record.buffers.size() - 1);
+}
+
+std::string stepName(LoopLaunch loop) {
+  auto outer = loop->getParentOfType<LoopLaunch>();
+  return outer ? "inner_" + stepName(outer) : "step";
 }
 
 std::string pointerType(Value buffer, bool written) {

@@ -24,7 +24,14 @@ private:
   DenseMap<Value, int64_t> &scratch;
 };
 
+/// The variable that counts the steps of a loop.
+std::string stepName(LoopLaunch loop);
+
 /// Such as "const float *".
 std::string pointerType(Value buffer, bool written);
+
+/// Prints the struct for `stage`, as docs/kernels.md describes it, and returns the expression that
+/// makes an instance. StagePrinter.cpp defines it.
+std::string printStage(StageOp stage, Bindings &bindings, raw_ostream &out);
 
 } // namespace mlir::ssm

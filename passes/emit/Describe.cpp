@@ -1,7 +1,5 @@
 #include "passes/emit/Describe.h"
 
-#include "dialect/core/Origin.h"
-
 #include "llvm/ADT/StringExtras.h"
 
 namespace mlir::ssm {
@@ -24,6 +22,9 @@ void addOnce(std::vector<std::string> &items, const std::string &item) {
 
 /// Accesses that start at the same element of a buffer count once, as the largest of them.
 int64_t bytesMoved(Launch kernel) {
+  if (auto loop = dyn_cast<LoopLaunch>(*kernel))
+    return loop.getSteps() *
+           llvm::sum_of(llvm::map_range(kernel.arguments().getOps<Launch>(), bytesMoved));
   DenseMap<std::pair<Value, uint64_t>, int64_t> touched;
   kernel.walk([&](Access access) {
     if (isa<PositionOp>(access))

@@ -1,16 +1,15 @@
 // Prints each launch as a translation unit that calls its template. The targets differ in the
 // header and the namespace of the template, and in how a condition is tested.
 
-#include "passes/emit/Emit.h"
-
-#include "dialect/core/Port.h"
-#include "passes/Contracts.h"
+#include "dialect/launch/Stage.h"
 #include "passes/Passes.h"
+#include "passes/emit/Bindings.h"
 #include "passes/emit/Describe.h"
-#include "passes/emit/StagePrinter.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
+
+#include <set>
 
 namespace mlir::ssm {
 
@@ -19,15 +18,14 @@ namespace mlir::ssm {
 
 namespace {
 
-std::string printProblem(Launch launch, Bindings &bindings) {
-  auto fields =
-      llvm::map_to_vector(launch.shapeFields(), [&](int64_t x) { return bindings.integer(x); });
-  return (launch.shapeType() + "{" + llvm::join(fields, ", ") + "}").str();
+std::string printFields(ArrayRef<int64_t> fields, Bindings &bindings) {
+  auto texts = llvm::map_to_vector(fields, [&](int64_t x) { return bindings.integer(x); });
+  return "{" + llvm::join(texts, ", ") + "}";
 }
 
 std::string printBuffer(BufferArgument argument, Bindings &bindings) {
   Value buffer = argument.getBuffer();
-  std::string text = bindings.pointer(buffer, int64_t(argument.getOffset()), argument.getWritten());
+  std::string text = bindings.pointer(buffer, argument.getOffset(), argument.getWritten());
   if (argument.cppTemplate().empty())
     return text;
   for (int64_t stride : argument.strides())
@@ -41,13 +39,14 @@ std::string printBuffer(BufferArgument argument, Bindings &bindings) {
 std::string printCall(Launch launch, const Twine &scope, SmallVector<std::string> arguments,
                       StringRef stagePrefix, Bindings &bindings, raw_ostream &out) {
   if (!launch.shapeType().empty())
-    arguments.push_back(printProblem(launch, bindings));
+    arguments.push_back(launch.shapeType().str() + printFields(launch.shapeFields(), bindings));
   for (Attribute scalar : launch.scalars()) {
     auto real = dyn_cast<FloatAttr>(scalar);
     arguments.push_back(real ? bindings.real(real.getValueAsDouble())
                              : bindings.integer(cast<IntegerAttr>(scalar).getInt()));
   }
   std::string steps;
+  auto loop = dyn_cast<LoopLaunch>(*launch);
   for (auto [index, argument] : llvm::enumerate(launch.arguments())) {
     if (auto stage = dyn_cast<StageOp>(argument)) {
       arguments.push_back(stagePrefix.str() + printStage(stage, bindings, out));
@@ -55,17 +54,24 @@ std::string printCall(Launch launch, const Twine &scope, SmallVector<std::string
       arguments.push_back(printBuffer(buffer, bindings));
     } else if (auto inner = dyn_cast<Launch>(argument)) {
       std::string name = llvm::formatv("{0}{1}", inner.kernel(), index + 1);
-      auto cut = llvm::map_to_vector(inner.getCutAttr().asArrayRef(),
-                                     [&](int64_t x) { return bindings.integer(x); });
+      std::string prefix = (stagePrefix + name + "::").str();
       out << "namespace " << name << " {\n\n";
-      steps += "    " +
-               printCall(inner, scope + "::tiled", {"tile", "{" + llvm::join(cut, ", ") + "}"},
-                         name + "::", bindings, out) +
-               ";\n";
+      if (loop) {
+        steps += "    if (const ssmc::Status failure = " +
+                 printCall(inner, scope, {"each"}, prefix, bindings, out) +
+                 ")\n      return failure;\n";
+      } else {
+        std::string cut = printFields(inner.getCutAttr(), bindings);
+        steps += "    " +
+                 printCall(inner, scope + "::tiled", {"tile", cut}, prefix, bindings, out) + ";\n";
+      }
       out << "} // namespace " << name << "\n\n";
     }
   }
-  if (!steps.empty())
+  if (loop)
+    arguments.push_back("[=](const ssmc::Launch &each, Index " + stepName(loop) +
+                        ") -> ssmc::Status {\n" + steps + "    return nullptr;\n  }");
+  else if (!steps.empty())
     arguments.push_back("[=](const auto &tile) {\n" + steps + "  }");
   std::string parameters = llvm::join(launch.templateArguments(), ", ");
   return (scope + "::" + launch.kernel() + (parameters.empty() ? "" : "<" + parameters + ">") +
@@ -77,11 +83,17 @@ std::string printKernel(Launch kernel, ssmc::Target target, Bindings &bindings) 
   StringRef folder = target == ssmc::Target::Cuda ? "cuda" : "cpu";
   std::string code;
   llvm::raw_string_ostream out(code);
-  out << llvm::formatv("#include \"{0}/{1}/{2}.h\"\n\n", kernel.family(), folder, kernel.kernel())
-      << "namespace SSMC_NAMESPACE {\nnamespace {\n\nusing ssmc::Index;\n\n";
+  std::set<std::string> headers;
+  kernel.walk([&](Launch each) {
+    if (!each.getCutAttr()) // The header of in_tiles has its own form of each template.
+      headers.insert(llvm::formatv("{0}/{1}/{2}.h", each.family(), folder, each.kernel()));
+  });
+  for (const std::string &header : headers)
+    out << "#include \"" << header << "\"\n";
+  out << "\nnamespace SSMC_NAMESPACE {\nnamespace {\n\nusing ssmc::Index;\n\n";
   std::string launch = "*launch", test;
   if (Value condition = kernel.getCondition()) {
-    std::string holds = bindings.pointer(condition, int64_t(kernel.getConditionOffset()), false);
+    std::string holds = bindings.pointer(condition, kernel.getConditionOffset(), false);
     if (target == ssmc::Target::Cuda)
       launch = "launch->only_if(" + holds + ")";
     else
@@ -96,8 +108,8 @@ std::string printKernel(Launch kernel, ssmc::Target target, Bindings &bindings) 
   return code;
 }
 
-ssmc::Argument argumentOf(func::FuncOp function, BlockArgument buffer) {
-  Port port = argumentPort(function, buffer.getArgNumber());
+ssmc::Argument argumentOf(BlockArgument buffer) {
+  Port port = argumentPort(buffer);
   static_assert(int(Role::Gradient) == int(ssmc::Argument::Role::Gradient));
   return {ssmc::Argument::Role(port.role),
           port.name,
@@ -108,47 +120,6 @@ ssmc::Argument argumentOf(func::FuncOp function, BlockArgument buffer) {
           {port.strides.begin(), port.strides.end()},
           port.feedsGradient};
 }
-
-template <class Op>
-int64_t bytesReached(func::FuncOp function) {
-  int64_t end = 0;
-  for (Op buffer : function.getOps<Op>())
-    end = std::max(end, buffer.getAtAttr().getInt() + bytesOf(buffer));
-  return end;
-}
-
-class Emitter {
-public:
-  explicit Emitter(ssmc::Program &program) : program(program) {}
-
-  ssmc::Entry entry(func::FuncOp function) {
-    ssmc::Entry entry{.scratchBytes = bytesReached<AllocOp>(function)};
-    program.tapeBytes = std::max(program.tapeBytes, bytesReached<TapeOp>(function));
-    for (BlockArgument buffer : function.getArguments())
-      entry.arguments.push_back(argumentOf(function, buffer));
-    for (Launch kernel : function.getOps<Launch>())
-      entry.launches.push_back(launch(kernel));
-    return entry;
-  }
-
-private:
-  /// Launches with the same source, as those of repeated layers have, share one kernel.
-  ssmc::LaunchRecord launch(Launch kernel) {
-    ssmc::LaunchRecord record = describeLaunch(kernel);
-    Bindings bindings(record, scratch);
-    std::string code = printKernel(kernel, program.target, bindings);
-    auto [known, fresh] = kernels.try_emplace(code, program.kernels.size());
-    record.kernel = known->second;
-    if (fresh)
-      program.kernels.push_back({kernelName(record) + "_" + std::to_string(record.kernel),
-                                 kernelComment(kernel), std::move(code)});
-    return record;
-  }
-
-  ssmc::Program &program;
-  llvm::StringMap<int64_t> kernels;
-  DenseMap<Value, int64_t> scratch;
-};
 
 void printLaunches(StringRef name, const ssmc::Entry &entry, const ssmc::Program &program) {
   llvm::outs() << "// " << name << ": " << entry.scratchBytes << " bytes of scratch\n";
@@ -161,14 +132,9 @@ void printLaunches(StringRef name, const ssmc::Entry &entry, const ssmc::Program
 struct Emit : impl::EmitBase<Emit> {
   using EmitBase::EmitBase;
 
-  void runOnOperation() override {
-    ModuleOp module = getOperation();
-    if (failed(verifyContract(module, Contract::Planned)))
-      return signalPassFailure();
-    if (!module.lookupSymbol<func::FuncOp>("forward")) {
-      module.emitError("needs a function @forward");
-      return signalPassFailure();
-    }
+  LogicalResult run(ModuleOp module) override {
+    if (!module.lookupSymbol<func::FuncOp>("forward"))
+      return module.emitError("needs a function @forward");
     ssmc::Program program = emitProgram(module, target.getValue());
     for (const ssmc::KernelSource &kernel : program.kernels)
       llvm::outs() << "// kernel " << kernel.name << "\n" << kernel.comment << kernel.code << "\n";
@@ -177,6 +143,7 @@ struct Emit : impl::EmitBase<Emit> {
       printLaunches("backward", *program.backward, program);
     llvm::outs().flush();
     markAllAnalysesPreserved();
+    return success();
   }
 };
 
@@ -184,10 +151,28 @@ struct Emit : impl::EmitBase<Emit> {
 
 ssmc::Program emitProgram(ModuleOp module, ssmc::Target target) {
   ssmc::Program program{target};
-  Emitter emitter(program);
-  program.forward = emitter.entry(module.lookupSymbol<func::FuncOp>("forward"));
+  llvm::StringMap<int64_t> kernels;
+  DenseMap<Value, int64_t> scratch;
+  auto entryOf = [&](func::FuncOp function) {
+    ssmc::Entry entry{.scratchBytes = bytesReached<AllocOp>(function)};
+    program.tapeBytes = std::max(program.tapeBytes, bytesReached<TapeOp>(function));
+    llvm::transform(function.getArguments(), std::back_inserter(entry.arguments), argumentOf);
+    for (Launch kernel : function.getOps<Launch>()) {
+      ssmc::LaunchRecord &record = entry.launches.emplace_back(describeLaunch(kernel));
+      Bindings bindings(record, scratch);
+      std::string code = printKernel(kernel, target, bindings);
+      // Launches with the same source, as those of repeated layers have, share one kernel.
+      auto [known, fresh] = kernels.try_emplace(code, program.kernels.size());
+      record.kernel = known->second;
+      if (fresh)
+        program.kernels.push_back({kernelName(record) + "_" + std::to_string(record.kernel),
+                                   kernelComment(kernel), std::move(code)});
+    }
+    return entry;
+  };
+  program.forward = entryOf(module.lookupSymbol<func::FuncOp>("forward"));
   if (auto backward = module.lookupSymbol<func::FuncOp>("backward"))
-    program.backward = emitter.entry(backward);
+    program.backward = entryOf(backward);
   if (auto checks = module->getAttrOfType<ArrayAttr>(checksAttribute))
     for (auto check : checks.getAsRange<DictionaryAttr>())
       program.checks.push_back({check.getAs<StringAttr>("message").str(), check.contains("guard"),

@@ -1,4 +1,4 @@
-#include "passes/emit/StagePrinter.h"
+#include "passes/emit/Bindings.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -48,11 +48,7 @@ bool needsRounding(Pointwise op) {
 
 class StagePrinter {
 public:
-  StagePrinter(StageOp stage, Bindings &bindings) : stage(stage), bindings(bindings) {
-    ArrayRef<int64_t> coordinates = stage.getCoordinates();
-    if (const auto *found = llvm::find(coordinates, stage.getInner()); found != coordinates.end())
-      innerAxis = found - coordinates.begin();
-  }
+  StagePrinter(StageOp stage, Bindings &bindings) : stage(stage), bindings(bindings) {}
 
   std::string print(raw_ostream &out) {
     Block &body = *stage.getBody();
@@ -62,7 +58,9 @@ public:
         define(taken, !stage.getUniform(),
                formatv("in({0}, {1})", taken.getArgNumber(), stage.getUniform() ? "0" : "v"));
     for (Operation &op : body)
-      visit(&op);
+      TypeSwitch<Operation *>(&op)
+          .Case<LoadOp, LookupOp, StoreOp, PositionOp, ConstantOp, YieldOp, Pointwise>(
+              [&](auto known) { printOp(known); });
 
     out << "struct " << stage.getRole() << " {\n"
         << formatv(
@@ -149,8 +147,8 @@ private:
     for (auto [axis, stride] : llvm::enumerate(access.getStrides())) {
       if (stride == 0)
         continue;
-      bool inner = int64_t(axis) == innerAxis,
-           fixed = stride == 1 || (inner && std::abs(stride) <= 2);
+      bool inner = stage.getCoordinates()[axis] == int64_t(stage.getInner());
+      bool fixed = stride == 1 || (inner && std::abs(stride) <= 2);
       std::string factor = fixed ? std::to_string(stride) : integerField("stride", stride);
       terms.push_back(stride == 1 ? indices[axis] : indices[axis] + " * " + factor);
       if (inner)
@@ -176,7 +174,7 @@ private:
 
   /// Real and imaginary parts share a pointer, so that the compiler can move them in whole vectors.
   std::string partOfPair(Access access, Value buffer, bool written) {
-    auto offset = int64_t(access.getOffset());
+    int64_t offset = access.getOffset();
     std::string &pair = pairs[{buffer, offset / 2, unsigned(written)}];
     if (pair.empty())
       pair = field(pointerType(buffer, written), written ? "to" : "from",
@@ -186,7 +184,7 @@ private:
 
   std::string pointerField(Access access, Value buffer, bool written) {
     return field(pointerType(buffer, written), written ? "to" : "from",
-                 bindings.pointer(buffer, int64_t(access.getOffset()), written));
+                 bindings.pointer(buffer, access.getOffset(), written));
   }
 
   /// What does not change along the run is computed before it.
@@ -196,12 +194,6 @@ private:
                                         arithmeticName(elementOf(value)), name, expression);
     if (varies)
       varying.insert(value);
-  }
-
-  void visit(Operation *op) {
-    TypeSwitch<Operation *>(op)
-        .Case<LoadOp, LookupOp, StoreOp, PositionOp, ConstantOp, YieldOp, Pointwise>(
-            [&](auto known) { printOp(known); });
   }
 
   void printOp(LoadOp op) {
@@ -219,12 +211,12 @@ private:
   /// If the index is constant along the run, as for an embedding, this becomes a vector read.
   void printOp(LookupOp op) {
     const Position &position = positionOf(op);
-    std::string last = integerField("last", int64_t(op.getCount()) - 1);
+    std::string last = integerField("last", op.getCount() - 1);
     std::string start = formatv("{0} + {1} + ssmc::minimum(ssmc::maximum({2}, Index(0)), {3})",
                                 pointerField(op, op.getBuffer(), false), position.start,
                                 names[op.getIndex()], last);
     if (op.getStep() != 1)
-      start += " * " + integerField("step", int64_t(op.getStep()));
+      start += " * " + integerField("step", op.getStep());
     bool jumps = varying.contains(op.getIndex());
     if (jumps || position.step.empty()) {
       define(op, jumps,
@@ -248,7 +240,7 @@ private:
 
   void printOp(PositionOp op) {
     const Position &position = positionOf(op);
-    std::string sum = integerField("first", int64_t(op.getOffset())) + " + " + position.start;
+    std::string sum = integerField("first", op.getOffset()) + " + " + position.start;
     if (!position.step.empty())
       sum += position.step == "1" ? " + v" : " + Index(v) * " + position.step;
     define(op, !position.step.empty(), sum);
@@ -284,6 +276,9 @@ private:
       x[0] = formatv("u{0}({1})", cppName(element), x[0]);
     std::string code = formatv(/*Validate=*/false, op.code().str().c_str(), x[0], x[1], x[2],
                                arithmeticName(element));
+    if (isa<SelectOp>(op) && isInexact(element) && !varying.contains(op->getOperand(0)) &&
+        (varying.contains(op->getOperand(1)) || varying.contains(op->getOperand(2))))
+      code = formatv("ssmc::blend<{0}>({1}, {2}, {3})", arithmeticName(element), x[0], x[1], x[2]);
     // A value must be the same whether its user computes it or loads it.
     if (needsRounding(op))
       code = formatv("ssmc::widen(ssmc::narrow<{0}>({1}))", cppName(element), code);
@@ -293,7 +288,7 @@ private:
 
   StageOp stage;
   Bindings &bindings;
-  int64_t innerAxis = -1, width = 0;
+  int64_t width = 0;
   llvm::StringMap<unsigned> counts;
   SmallVector<std::string> indices, initialisers;
   std::map<Strides, Position> positions;

@@ -2,7 +2,7 @@
 // holds at that point (Roots.h). Inputs that were written or rebound become results, which the
 // caller commits if no check failed.
 
-#include "passes/Contracts.h"
+#include "dialect/ops/loop/Distribution.h"
 #include "passes/Passes.h"
 #include "passes/Simplify.h"
 #include "passes/differentiate/Reverse.h"
@@ -69,7 +69,7 @@ private:
   LogicalResult visit(Operation *op) {
     return TypeSwitch<Operation *, LogicalResult>(op)
         .Case<AssignOp, RebindOp, GatherOp, PutOp, CheckOp, WatchOp, GradOp, CustomOp, ExchangeOp,
-              Computation, Composite>([&](auto known) { return replay(known); })
+              LoopOp, Computation, Composite>([&](auto known) { return replay(known); })
         .Default([](Operation *other) {
           return other->emitOpError("is not an op that the importer makes");
         });
@@ -96,7 +96,7 @@ private:
 
   LogicalResult replay(GatherOp op) {
     Term index = read(op.getIndex(), op);
-    auto axis = int64_t(op.getAxis());
+    int64_t axis = op.getAxis();
     if (auto lines = index.getDefiningOp<ArrangeOp>();
         lines && lines.getAxes() == ArrayRef(axis) &&
         countOf(lines.getSource()) == index.size(axis))
@@ -118,7 +118,7 @@ private:
     if (PutOp put = putInPlace(op)) {
       // An index is not checked in a branch that is not taken, so clamp it to the target.
       Term positions = read(put.getPositions(), op);
-      auto axis = int64_t(put.getAxis());
+      int64_t axis = put.getAxis();
       Term last = positions.likeRuntime(double(shapeOf(put)[axis] - 1));
       log.add({put.getBase(), minimum(maximum(positions, 0), last), axis},
               read(put.getValues(), op));
@@ -130,7 +130,7 @@ private:
 
   LogicalResult replay(PutOp op) {
     Patches::Edit edit{read(op.getBase(), op), read(op.getPositions(), op),
-                       read(op.getValues(), op), int64_t(op.getAxis())};
+                       read(op.getValues(), op), op.getAxis()};
     Term result = overwrite(edit.base, edit.values, edit.positions, edit.axis);
     patches.note(result, edit);
     roots.hold(op, result);
@@ -194,6 +194,42 @@ private:
     return success();
   }
 
+  /// The body may write to the carried values, which are its own, but to no other argument.
+  LogicalResult replay(LoopOp op) {
+    OpSite site(builder, op.getLoc());
+    SmallVector<Term> initial = site(read(op.getInitial())),
+                      sequences = site(read(op.getSequences())),
+                      invariants = site(read(op.getInvariants()));
+    bool replayed = false;
+    auto step = [&](ArrayRef<Term> carried, ArrayRef<Term> sliced) {
+      for (auto [old, value] : llvm::zip_equal(
+               op.getBody()->getArguments(), llvm::concat<const Term>(carried, sliced, invariants)))
+        roots.hold(old, value);
+      for (auto [slice, sequence] : llvm::zip_equal(sliced, sequences))
+        if (activity.has(sequence))
+          activity.add(slice);
+      for (Term state : carried) // Any step may give it a gradient path.
+        if (isInexact(state.element()))
+          activity.add(state);
+      replayed = llvm::all_of(op.getBody()->without_terminator(),
+                              [&](Operation &each) { return succeeded(visit(&each)); });
+      return replayed ? site(read(op.yielded())) : SmallVector<Term>(carried);
+    };
+    LoopOp made = buildLoop(site, initial, sequences, op.length(), op.getReverse(), step);
+    if (llvm::any_of(op.getBody()->getArguments().drop_front(op.carries()),
+                     [&](Value argument) { return roots.wasWritten(argument); }))
+      return refuse(op.getLoc(), "the body of this loop writes to memory that outlives it",
+                    "make that tensor a carried value or an output of the loop");
+    Activity inside = activity.inside(made);
+    for (Operation &step : *made.getBody())
+      if (isa<DetachOp, GraftOp>(step) &&
+          llvm::none_of(step.getOperands(), [&](Value x) { return inside.has(x); }))
+        step.getResult(0).replaceAllUsesWith(step.getOperand(0));
+    for (auto [old, result] : llvm::zip(op.getResults(), made.getResults()))
+      roots.hold(old, result);
+    return success(replayed);
+  }
+
   LogicalResult replay(RebindOp op) {
     Value tensor = op.getTensor(), path = roots.read(tensor);
     if (activity.has(path) && path.getType() != op.getType())
@@ -226,20 +262,16 @@ private:
     }
     if (Value latest = rebound.lookup(argument)) {
       Term memory = read(latest, latest.getDefiningOp());
-      Port fresh{Role::Rebind, port.name};
-      fresh.complex = isComplex(memory);
-      memory = fresh.complex ? asReal(memory) : memory;
-      fresh.shape = Shape(memory.shape());
-      fresh.strides = denseStrides(fresh.shape);
+      bool complex = isComplex(memory);
+      memory = complex ? asReal(memory) : memory;
+      Port fresh = Port::dense(Role::Rebind, port.name, memory.shape(), complex);
       bool alike = fresh.shape == port.shape && fresh.complex == port.complex;
       addResult(function, memory, alike ? port.as(Role::Rebind) : fresh);
     }
   }
 
   bool isInput(Value value) { return llvm::is_contained(function.getArguments(), value); }
-  Port portOf(Value argument) {
-    return argumentPort(function, cast<BlockArgument>(argument).getArgNumber());
-  }
+  static Port portOf(Value argument) { return argumentPort(cast<BlockArgument>(argument)); }
 
   func::FuncOp function;
   OpBuilder builder;
@@ -252,13 +284,22 @@ private:
 };
 
 struct Functionalize : impl::FunctionalizeBase<Functionalize> {
-  void runOnOperation() override {
-    for (auto function : getOperation().getOps<func::FuncOp>())
+  LogicalResult run(ModuleOp module) override {
+    for (auto function : module.getOps<func::FuncOp>())
       if (!function.isExternal() && failed(Functionalizer(function).run()))
-        return signalPassFailure();
-    if (failed(verifyContract(getOperation(), Contract::Functional)))
-      return signalPassFailure();
-    simplify(getOperation());
+        return failure();
+    simplify(module);
+    // A custom backward may turn zeros into anything, so it must not run for a step whose state
+    // nothing reads. Once each cycle is a loop of its own, simplification drops such steps.
+    SmallVector<LoopOp> loops;
+    module.walk([&](LoopOp loop) {
+      if (!loop.getOps<CustomOp>().empty())
+        loops.push_back(loop);
+    });
+    llvm::for_each(loops, distribute);
+    if (!loops.empty())
+      simplify(module);
+    return success();
   }
 };
 

@@ -1,31 +1,19 @@
 #include "passes/functionalize/Patches.h"
 
 #include "dialect/Ops.h"
-#include "dialect/ops/index/Repeats.h"
 
 namespace mlir::ssm {
-namespace {
-
-/// Whether the op leaves its first operand's bytes, and the numbering of its axes, unchanged.
-bool keepsBytes(Operation *op) {
-  return isa_and_present<DetachOp, GraftOp, CopyOp, AsRealOp, AsComplexOp>(op);
-}
-
-Term asType(Term values, Type element) {
-  return values.element() == element ? values : asReal(values);
-}
-
-} // namespace
 
 std::optional<Patches::Edit> Patches::slicesOf(BlockArgument argument, Value value,
                                                bool complex) const {
   SmallVector<Edit> chain;
   while (value != argument) {
+    Operation *op = value.getDefiningOp();
     if (auto edit = edits.find(value); edit != edits.end()) {
       chain.push_back(edit->second);
       value = edit->second.base;
-    } else if (keepsBytes(value.getDefiningOp())) {
-      value = value.getDefiningOp()->getOperand(0);
+    } else if (isa_and_present<DetachOp, GraftOp, CopyOp, AsRealOp, AsComplexOp>(op)) {
+      value = op->getOperand(0); // It has the same bytes, and the same numbering of its axes.
     } else {
       return std::nullopt;
     }
@@ -39,7 +27,7 @@ std::optional<Patches::Edit> Patches::slicesOf(BlockArgument argument, Value val
     if (edit.axis != axis || (complex && axis == rankOf(argument) - 1))
       return std::nullopt;
     allPositions.push_back(edit.positions);
-    allValues.push_back(asType(edit.values, elementOf(argument)));
+    allValues.push_back(isComplex(edit.values) ? asReal(edit.values) : edit.values);
   }
   Term positions = concat(allPositions, 0);
   if (2 * positions.size(0) > shapeOf(argument)[axis])
@@ -51,7 +39,7 @@ LogicalResult Patches::addResults(func::FuncOp function, BlockArgument argument,
                                   const WriteLog &log) const {
   if (bytesOf(argument) < fewestPatchedBytes)
     return failure();
-  Port port = argumentPort(function, argument.getArgNumber());
+  Port port = argumentPort(argument);
   std::optional<Edit> edit = slicesOf(argument, value, port.complex);
   int64_t size = edit ? shapeOf(argument)[edit->axis] : 0;
   // Slices are simpler to commit, so use the log's rows only if they are much smaller than the
@@ -67,14 +55,9 @@ LogicalResult Patches::addResults(func::FuncOp function, BlockArgument argument,
   // order.
   Term values = gather(edit->values, lastRepeat(edit->positions, size), edit->axis);
 
-  Port patch{Role::Patch, port.name}, places{Role::Positions, port.name};
-  patch.complex = port.complex;
-  patch.shape = Shape(values.shape());
-  patch.strides = denseStrides(patch.shape);
-  places.shape = Shape(edit->positions.shape());
-  places.strides = {1};
-  addResult(function, values, patch);
-  addResult(function, edit->positions, places);
+  addResult(function, values, Port::dense(Role::Patch, port.name, values.shape(), port.complex));
+  addResult(function, edit->positions,
+            Port::dense(Role::Positions, port.name, edit->positions.shape()));
   return success();
 }
 

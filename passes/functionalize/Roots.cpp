@@ -1,7 +1,5 @@
 #include "passes/functionalize/Roots.h"
 
-#include "passes/functionalize/Overlaps.h"
-
 namespace mlir::ssm {
 namespace {
 
@@ -48,16 +46,42 @@ Term maskBefore(Operation *alias, Term base, Term mask) {
   return isa<AsComplexOp>(alias) ? mask.spread(mask.rank(), base.shape()) : mask;
 }
 
+/// Where each element of a port lies, in row-major order, counted from `origin` of the storage.
+Term placesOf(const Port &port, int64_t origin, OpSite site) {
+  Term places = site.iota(port.span(), 0);
+  places = places + places.likeRuntime(double(port.offset - origin));
+  if (!port.shape.empty())
+    places = places.strided(0, port.shape, port.strides);
+  return places.reshape(countOf(port.shape));
+}
+
+bool mayOverlapItself(const Port &port) {
+  Axes order = allAxes(port.shape.size());
+  llvm::sort(order, [&](int64_t a, int64_t b) { return port.strides[a] < port.strides[b]; });
+  int64_t reach = 0;
+  for (int64_t axis : order) {
+    if (port.shape[axis] > 1 && port.strides[axis] <= reach)
+      return true;
+    reach += (port.shape[axis] - 1) * port.strides[axis];
+  }
+  return false;
+}
+
+/// What the input `reader`, which held `old`, holds once the input `writer` holds `written`.
+Term afterWrite(Term old, const Port &reader, Term written, const Port &writer) {
+  // For each place in the writer's span, one more than the number of its element there, or zero.
+  Term numbers = old.site.iota(countOf(written), 0) + 1;
+  Term owners = scatter(numbers, placesOf(writer, writer.offset, old.site), 0, writer.span());
+  Term owner = gather(owners, placesOf(reader, writer.offset, old.site), 0) - 1;
+  Term seen = gather(written.reshape(countOf(written)), owner, 0);
+  return select((owner >= 0).reshape(old.shape()), seen.reshape(old.shape()), old);
+}
+
 } // namespace
 
 bool isAlias(Operation *op) { return isa_and_present<Aliasing, WatchOp>(op) || cutsPath(op); }
 
 Value rootOf(Value tensor) { return climb(tensor, isAlias); }
-
-LogicalResult refuse(Location location, const Twine &problem, StringRef advice) {
-  (emitError(location) << problem).attachNote() << advice;
-  return failure();
-}
 
 Roots::Roots(func::FuncOp function, OpBuilder &builder, Activity &activity, Patches &patches)
     : function(function), builder(builder), activity(activity), patches(patches) {
@@ -130,7 +154,7 @@ LogicalResult Roots::write(Value tensor, Write change) {
   if (auto slice = dyn_cast<SliceOp>(op); slice && isa<BlockArgument>(rootOf(tensor))) {
     Term steps = site.iota(slice.count(), 0);
     Term positions = steps.likeRuntime(double(slice.first())) + steps * double(slice.stride());
-    patches.note(updated, {base, positions, change.value, int64_t(slice.getAxis())});
+    patches.note(updated, {base, positions, change.value, slice.getAxis()});
   }
   Term mask = change.mask ? maskBefore(op, base, change.mask) : Term();
   return write(op->getOperand(0), Write{updated, mask, change.tracked});
@@ -145,12 +169,12 @@ LogicalResult Roots::writeRoot(Value root, const Write &change) {
     return success();
 
   OpSite site = change.value.site;
-  Port port = argumentPort(function, argument.getArgNumber());
+  Port port = argumentPort(argument);
   if (mayOverlapItself(port))
     return refuse(site.location, "cannot write to " + port.name + ", whose elements share memory",
                   "clone() it first");
   for (BlockArgument other : function.getArguments()) {
-    Port theirs = argumentPort(function, other.getArgNumber());
+    Port theirs = argumentPort(other);
     if (other == argument || port.storage < 0 || port.storage != theirs.storage)
       continue;
     if (elementOf(other) != elementOf(root))

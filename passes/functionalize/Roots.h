@@ -12,9 +12,6 @@ namespace mlir::ssm {
 bool isAlias(Operation *op);
 Value rootOf(Value tensor);
 
-/// Reports a problem with the user's program, and what to do about it.
-LogicalResult refuse(Location location, const Twine &problem, StringRef advice);
-
 class Roots {
 public:
   Roots(func::FuncOp function, OpBuilder &builder, Activity &activity, Patches &patches);

@@ -1,13 +1,8 @@
 #include "passes/functionalize/Status.h"
 
-#include "dialect/core/Origin.h"
-
 namespace mlir::ssm {
-namespace {
 
 constexpr double noFailure = 0x1p40;
-
-} // namespace
 
 Status::Status(ModuleOp module) {
   if (auto earlier = module->getAttrOfType<ArrayAttr>(checksAttribute))
@@ -36,11 +31,8 @@ void Status::add(CheckOp op, Term holds) {
 }
 
 void Status::takeChecks(llvm::iterator_range<Block::iterator> ops) {
-  SmallVector<CheckOp> checks;
-  for (Operation &op : ops)
-    if (auto check = dyn_cast<CheckOp>(op))
-      checks.push_back(check);
-  for (CheckOp check : checks) {
+  for (CheckOp check : llvm::map_to_vector(llvm::make_filter_range(ops, llvm::IsaPred<CheckOp>),
+                                           llvm::CastTo<CheckOp>)) {
     OpBuilder builder(check->getBlock()->getTerminator());
     add(check, {check.getHolds(), {builder, check.getLoc()}});
     check.erase();
@@ -48,9 +40,8 @@ void Status::takeChecks(llvm::iterator_range<Block::iterator> ops) {
 }
 
 void Status::takeResult(func::FuncOp function, unsigned index) {
-  Operation *exit = function.front().getTerminator();
-  OpBuilder builder(exit);
-  Term earlier(exit->getOperand(index), {builder, exit->getOperand(index).getLoc()});
+  OpBuilder builder(function.front().getTerminator());
+  Term earlier(returnedBy(function)[index], {builder, returnedBy(function)[index].getLoc()});
   join(select(equal(earlier, 0), noFailure, earlier));
 }
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "dialect/Ops.h"
-#include "dialect/core/Port.h"
 
 namespace mlir::ssm {
 

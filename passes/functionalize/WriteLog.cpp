@@ -1,6 +1,5 @@
 #include "passes/functionalize/WriteLog.h"
 
-#include "dialect/ops/index/Repeats.h"
 #include "passes/functionalize/Roots.h"
 
 #include <numeric>
@@ -58,10 +57,9 @@ bool joinsScatteredAxes(Value view) {
 
 } // namespace
 
-WriteLog::WriteLog(func::FuncOp function) : function(function) {
-  SmallVector<int64_t> storages;
-  for (unsigned index : llvm::seq(function.getNumArguments()))
-    storages.push_back(argumentPort(function, index).storage);
+WriteLog::WriteLog(func::FuncOp function) {
+  auto storages = llvm::map_to_vector(function.getArguments(),
+                                      [](BlockArgument x) { return argumentPort(x).storage; });
   for (auto [argument, storage] : llvm::zip_equal(function.getArguments(), storages))
     if (bytesOf(argument) >= fewestPatchedBytes &&
         (storage < 0 || llvm::count(storages, storage) == 1))
@@ -90,8 +88,7 @@ std::optional<WriteLog::Rows> WriteLog::written(BlockArgument argument, int64_t 
   RowCost cost(argument);
   for (const Write &write : log->second)
     cost.add(write.target);
-  bool splitsComplexNumbers =
-      cost.rowShape().empty() && argumentPort(function, argument.getArgNumber()).complex;
+  bool splitsComplexNumbers = cost.rowShape().empty() && argumentPort(argument).complex;
   if (!cost.isCheap() || cost.bytes() > mostBytes || splitsComplexNumbers)
     return std::nullopt;
   return rowsOf(log->second, cost.rowShape());
@@ -113,7 +110,7 @@ Term WriteLog::read(const Selection &source, OpSite site) const {
   for (const Write &write : writes)
     cost.add(write.target);
   int64_t length = countOf(cost.rowShape()), wanted = source.count() / length;
-  Port port = argumentPort(function, argument.getArgNumber());
+  Port port = argumentPort(argument);
   if (!cost.isCheap() || port.strides != denseStrides(port.shape) ||
       cost.rows() - wanted > bytesOf(argument) / (wanted * bytesPerComparison))
     return {};

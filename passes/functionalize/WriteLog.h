@@ -37,7 +37,6 @@ private:
 
   /// Has an entry for each large input that shares its memory with no other.
   DenseMap<Value, SmallVector<Write, 0>> logs;
-  func::FuncOp function;
 };
 
 } // namespace mlir::ssm

@@ -1,6 +1,5 @@
 #include "passes/group/Branches.h"
 
-#include "dialect/core/Port.h"
 #include "passes/Simplify.h"
 
 namespace mlir::ssm {
@@ -11,7 +10,7 @@ Branches::Branches(ModuleOp module)
   if (!forward || !backward)
     return;
   for (BlockArgument argument : backward.getArguments())
-    if (Port port = argumentPort(backward, argument.getArgNumber()); port.role == Role::Saved)
+    if (Port port = argumentPort(argument); port.role == Role::Saved)
       savedArguments[port.name] = argument;
   for (OpOperand &result : forward.front().getTerminator()->getOpOperands()) {
     // If forward is grouped already, it may return a copy of the branch.
@@ -69,11 +68,13 @@ DenseMap<Value, Value> Branches::usingBranches(func::FuncOp function, bool drops
     noteUse(result, port.role == Role::Saved ? savedUses.lookup(port.name) : Value());
   }
   for (Operation &op : llvm::reverse(function.front().without_terminator())) {
-    Value result = op.getResult(0), branch = isa<BranchOp>(op) ? Value() : branches.lookup(result);
+    Value result = op.getResult(0);
+    Value branch = isa<BranchOp, Evaluated>(op) ? Value() : branches.lookup(result);
     // An op cannot be skipped on a condition that is computed after it.
     while (branch && !valueAt(branch, &op))
       branch = parentOf(branch);
-    branches[result] = branch;
+    for (Value each : op.getResults())
+      branches[each] = branch;
     // Operand 1 of a select or of a nested branch is used only if the tested branch is taken.
     Value tested = isa<SelectOp, BranchOp>(op) ? branchOf(op.getOperand(0)) : Value();
     if (tested && commonAncestor(tested, branch) == tested) {

@@ -3,8 +3,6 @@
 
 #include "dialect/Ops.h"
 
-#include "mlir/Dialect/Func/IR/FuncOps.h"
-
 namespace mlir::ssm {
 
 struct Clusters {

@@ -1,7 +1,6 @@
 // Decides which values each launch computes, and appends that to the function as a schedule. The
 // steps are: clusters, placements, fusion roots, conditions, and then the groups themselves.
 
-#include "passes/Contracts.h"
 #include "passes/Passes.h"
 #include "passes/Simplify.h"
 #include "passes/group/Steps.h"
@@ -43,17 +42,12 @@ void addSchedule(func::FuncOp function, const Branches &branches, ssmc::Target t
 struct GroupPass : impl::GroupPassBase<GroupPass> {
   using GroupPassBase::GroupPassBase;
 
-  void runOnOperation() override {
-    ModuleOp module = getOperation();
-    if (failed(verifyContract(module, Contract::Real)))
-      return signalPassFailure();
+  LogicalResult run(ModuleOp module) override {
     for (auto function : module.getOps<func::FuncOp>())
       for (Operation &op : function.getOps())
         if (!isElementwise(&op) && !isa<Reduction, Reindexing, KernelLowering, ConcatOp, ConstantOp,
-                                        IotaOp, ScheduleOp, func::ReturnOp>(op)) {
-          op.emitOpError("has no kernel, so an earlier pass must decompose it");
-          return signalPassFailure();
-        }
+                                        IotaOp, ScheduleOp, func::ReturnOp>(op))
+          return op.emitOpError("has no kernel, so an earlier pass must decompose it");
     auto forward = module.lookupSymbol<func::FuncOp>("forward");
     Branches branches(module);
     if (forward && !scheduleOf(forward))
@@ -63,6 +57,7 @@ struct GroupPass : impl::GroupPassBase<GroupPass> {
     for (auto function : module.getOps<func::FuncOp>())
       if (!scheduleOf(function) && !(backwardWaits && function.getName() == "backward"))
         addSchedule(function, branches, {target, sm}, join);
+    return success();
   }
 };
 

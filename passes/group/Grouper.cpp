@@ -2,7 +2,6 @@
 // computes or reads the same elements, if it then needs no element from another thread and the
 // groups can still be ordered. Otherwise it starts a new group.
 
-#include "dialect/core/Origin.h"
 #include "passes/group/Steps.h"
 
 #include <list>
@@ -54,10 +53,8 @@ bool mayRepeatRows(const Group &group, ArrayRef<int64_t> reduced) {
 
 /// The axes of the group that a reduction combines, given the group's axis for each of its own.
 Axes reducedAxes(Reduction op, ArrayRef<int64_t> axes) {
-  Axes reduced;
-  for (int64_t axis : op.getAxes())
-    if (axes[axis] >= 0)
-      reduced.push_back(axes[axis]);
+  Axes reduced = picked(axes, op.getAxes());
+  llvm::erase(reduced, -1);
   llvm::sort(reduced);
   return reduced;
 }
@@ -95,7 +92,8 @@ public:
     if (!roots.has(value) || placements.isResultPiece(value) || writers.contains(value))
       return;
     FusionRoots::Tree tree = roots.operandsOf(op);
-    Candidate candidate{op, shapeOf(op->getOperand(0)), tree.leaves, tree.gathered};
+    Candidate candidate{op, shapeOf(isa<Evaluated>(op) ? value : op->getOperand(0)), tree.leaves,
+                        tree.gathered};
     if (const Cluster *cluster = clusters.anchoredAt(op)) {
       SmallVector<Value> operands(cluster->base->getOperands());
       for (Operation *result : cluster->results)
@@ -114,9 +112,7 @@ public:
     } else if (!isElementwise(op) && !isa<Reduction>(op)) {
       startAnchor(candidate);
     } else if (!fuse || !joinExisting(candidate)) {
-      OpenGroup &fresh = start(candidate, candidate.space);
-      Axes axes = allAxes(int64_t(candidate.space.size()));
-      enter(fresh, candidate, axes, {});
+      enter(start(candidate, candidate.space), candidate, allAxes(candidate.space.size()), {});
     }
   }
 
@@ -125,7 +121,7 @@ public:
     std::vector<Group> groups;
     for (OpenGroup &open : all) {
       for (auto &[value, member] : open.group.members)
-        member.stored = placements.find(value) || readOutside.contains(value);
+        member.stored = placements.has(value) || readOutside.contains(value);
       groups.push_back(std::move(open.group));
     }
     return groups;
@@ -143,15 +139,20 @@ private:
     if (const Cluster *cluster = clusters.anchoredAt(candidate.op))
       for (Operation *result : cluster->results)
         made.push_back(result->getResult(0));
-    if (made.empty())
-      made.push_back(candidate.op->getResult(0));
+    bool separate = made.empty();
+    if (separate)
+      llvm::append_range(made, candidate.op->getResults());
     OpenGroup &fresh = start(candidate, shapeOf(made[0]));
     fresh.group.anchor = cast<KernelLowering>(candidate.op);
     if (fresh.group.rules().epilogue == Epilogue::PointwiseAndRowReductions)
       fresh.group.reduced = {rankOf(made[0]) - 1};
     for (Value value : made) {
-      fresh.group.members[value] = {.index = ownIndex(value),
-                                    .perRow = shapeOf(value) != shapeOf(made[0])};
+      // An op's later results do not follow the axes of its first.
+      AffineMap index =
+          separate && value != made[0]
+              ? followAxes(value.getContext(), shapeOf(made[0]), Axes(rankOf(value), -1))
+              : ownIndex(value);
+      fresh.group.members[value] = {.index = index, .perRow = shapeOf(value) != shapeOf(made[0])};
       writers[value] = {&fresh};
     }
     for (OpenGroup *producer : candidate.producers)
@@ -184,7 +185,7 @@ private:
     return !last.anchor && ArrayRef(last.space) == candidate.space &&
            Origin::of(last.members.back().first.getLoc()).module ==
                Origin::of(candidate.op->getLoc()).module &&
-           tryToJoin(all.back(), candidate, allAxes(int64_t(last.space.size())));
+           tryToJoin(all.back(), candidate, allAxes(last.space.size()));
   }
 
   bool tryToJoin(OpenGroup &open, const Candidate &candidate, std::optional<Axes> axes) {

@@ -1,7 +1,5 @@
 #include "passes/group/Placements.h"
 
-#include "dialect/core/Port.h"
-
 namespace mlir::ssm {
 namespace {
 
@@ -18,10 +16,10 @@ SmallVector<SliceOp> tilingSlices(ContractOp op) {
   if (slices.size() < 2 || slices.size() > maxSlices)
     return {};
   llvm::sort(slices, [](SliceOp a, SliceOp b) { return a.first() < b.first(); });
-  auto axis = int64_t(slices[0].getAxis());
+  int64_t axis = slices[0].getAxis();
   int64_t count = slices[0].count();
   for (auto [place, slice] : llvm::enumerate(slices))
-    if (int64_t(slice.getAxis()) != axis || slice.stride() != 1 || slice.count() != count ||
+    if (slice.getAxis() != axis || slice.stride() != 1 || slice.count() != count ||
         slice.first() != int64_t(place) * count)
       return {};
   bool shared =
@@ -45,7 +43,7 @@ SmallVector<SliceOp> splitResult(Value whole, int64_t axis, ArrayRef<int64_t> si
   Value joined;
   for (Operation *user : users) {
     auto *same = llvm::find_if(slices, [&, own = dyn_cast<SliceOp>(user)](SliceOp piece) mutable {
-      return own && own.getType() == piece.getType() && int64_t(own.getAxis()) == axis &&
+      return own && own.getType() == piece.getType() && own.getAxis() == axis &&
              own.first() == piece.first() && (own.count() == 1 || own.stride() == 1);
     });
     if (same != slices.end()) {
@@ -59,12 +57,6 @@ SmallVector<SliceOp> splitResult(Value whole, int64_t axis, ArrayRef<int64_t> si
   return slices;
 }
 
-bool sameLayout(Value value, ArrayRef<int64_t> a, ArrayRef<int64_t> b) {
-  return llvm::all_of(allAxes(rankOf(value)), [&](int64_t axis) {
-    return shapeOf(value)[axis] == 1 || a[axis] == b[axis];
-  });
-}
-
 bool compatible(Value value, const Placement &held, const Placement &wanted) {
   if (held.destination && wanted.destination)
     return false;
@@ -74,20 +66,23 @@ bool compatible(Value value, const Placement &held, const Placement &wanted) {
   };
   if (clashes(held, wanted) || clashes(wanted, held))
     return false;
-  return !held.strides || !wanted.strides || sameLayout(value, *held.strides, *wanted.strides);
+  Axes axes = nonUnitAxes(shapeOf(value));
+  return !held.strides || !wanted.strides ||
+         picked(*held.strides, axes) == picked(*wanted.strides, axes);
 }
 
 } // namespace
 
 Placements::Placements(func::FuncOp function, const Clusters &clusters, bool splitProducts) {
   for (BlockArgument argument : function.getArguments())
-    placements[argument].strides = argumentPort(function, argument.getArgNumber()).strides;
+    placements[argument].strides = argumentPort(argument).strides;
   for (KernelLowering op : llvm::to_vector(function.getOps<KernelLowering>())) {
     FusionRules rules = op.fusionRules();
     if (!rules.pieceSizes.empty())
       slices[op] = splitResult(op->getResult(0), rules.pieceAxis, rules.pieceSizes);
     if (rules.rowMajorResult)
-      placements[op->getResult(0)].strides = denseStrides(shapeOf(op->getResult(0)));
+      for (Value result : op->getResults())
+        placements[result].strides = denseStrides(shapeOf(result));
   }
   if (splitProducts)
     for (ContractOp product : function.getOps<ContractOp>())
@@ -104,35 +99,20 @@ Placements::Placements(func::FuncOp function, const Clusters &clusters, bool spl
       requireOperands(op);
 }
 
-const Placement *Placements::find(Value value) const {
-  auto found = placements.find(value);
-  return found == placements.end() ? nullptr : &found->second;
-}
-
-ArrayRef<SliceOp> Placements::piecesOf(Operation *op) const {
-  auto found = slices.find(op);
-  return found == slices.end() ? ArrayRef<SliceOp>() : found->second;
-}
-
 bool Placements::isResultPiece(Value value) const {
   auto slice = value.getDefiningOp<SliceOp>();
-  return slice && slice.getSource().getDefiningOp() &&
-         !piecesOf(slice.getSource().getDefiningOp()).empty();
-}
-
-/// Whether a kernel writes `value`, so that it can be given any place.
-bool Placements::isComputed(Value value) const {
-  Operation *op = value.getDefiningOp();
-  return op && (!isa<Reindexing, ConstantOp, IotaOp>(op) || isResultPiece(value));
+  return slice && !piecesOf(slice.getSource().getDefiningOp()).empty();
 }
 
 void Placements::require(OpOperand &use, Placement wanted) {
   Value value = use.get();
-  const Placement *held = find(value);
-  bool serves = isComputed(value) || (isa<BlockArgument>(value) && !wanted.destination);
-  if (!serves || (held && !compatible(value, *held, wanted))) {
+  // A value that a kernel writes can be given any place.
+  Operation *op = value.getDefiningOp();
+  bool serves =
+      op ? !isa<Reindexing, ConstantOp, IotaOp>(op) || isResultPiece(value) : !wanted.destination;
+  if (!serves || !compatible(value, placements.lookup(value), wanted)) {
     OpBuilder builder(use.getOwner());
-    if (value.getDefiningOp())
+    if (op)
       builder.setInsertionPointAfterValue(value);
     value = apply<CopyOp>(OpSite(builder, value.getLoc())(value));
     use.set(value);
@@ -152,6 +132,10 @@ void Placements::requireOperands(Operation *op) {
     bool stored = number < rules.storedOperands || (isa<GatherOp>(op) && number == 1);
     if (isa<ConcatOp>(op)) {
       require(operand, {.destination = &operand});
+    } else if (auto steps = operand.get().getDefiningOp<SliceOp>();
+               isa<LoopOp>(op) && steps && steps.getAxis() == 0 && steps.stride() == 1 &&
+               steps.getSource().getDefiningOp<LoopOp>()) {
+      continue; // Consecutive steps of another loop's result are row-major already.
     } else if ((stored && rules.rowMajorOperands) || isAliasingReshape(op)) {
       require(operand, {.strides = denseStrides(shapeOf(operand.get()))});
     } else if (stored) {

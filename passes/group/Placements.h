@@ -18,15 +18,14 @@ public:
   /// product that is used only through a few equal slices gives those as pieces, as a GLU needs.
   Placements(func::FuncOp function, const Clusters &clusters, bool splitProducts);
 
-  const Placement *find(Value value) const;
+  bool has(Value value) const { return placements.contains(value); }
   const DenseMap<Value, Placement> &all() const { return placements; }
 
   /// The slices that the kernel of `op` gives in place of its result, in order. There may be none.
-  ArrayRef<SliceOp> piecesOf(Operation *op) const;
+  SmallVector<SliceOp> piecesOf(Operation *op) const { return slices.lookup(op); }
   bool isResultPiece(Value value) const;
 
 private:
-  bool isComputed(Value value) const;
   void require(OpOperand &use, Placement wanted);
   void requireOperands(Operation *op);
 

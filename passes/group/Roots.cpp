@@ -49,11 +49,12 @@ FusionRoots chooseRoots(func::FuncOp function, const Clusters &clusters,
     Value value = op.getResult(0);
     if (clusters.isProducer(&op))
       continue;
-    if (isElementwise(&op) ? !fuse || isa<BranchOp>(op) || placements.find(value) ||
+    if (isElementwise(&op) ? !fuse || isa<BranchOp>(op) || placements.has(value) ||
                                  isWorthComputingOnce(value, roots, placements)
                            : placements.isResultPiece(value) ||
                                  !(isLinearView(&op) || isa<ConstantOp, IotaOp>(op)))
-      roots.insert(value);
+      for (Value result : op.getResults())
+        roots.insert(result);
   }
   return roots;
 }

@@ -4,10 +4,8 @@
 // preference for that axis on the values that it reads. Going forwards, each group takes the order
 // that is contiguous for the most bytes, counting both existing layouts and preferences.
 
-#include "dialect/core/Port.h"
 #include "dialect/launch/Schedule.h"
 #include "dialect/launch/Stage.h"
-#include "passes/Contracts.h"
 #include "passes/Passes.h"
 
 namespace mlir::ssm {
@@ -69,7 +67,8 @@ private:
     SmallVector<Read> reads(unique.getArrayRef());
     if (group.rules().operandsFollowResult)
       for (Value operand : group.anchor->getOperands())
-        if (shapeOf(operand).drop_back() == ArrayRef(group.space).drop_back())
+        if (rankOf(operand) > 0 &&
+            shapeOf(operand).drop_back() == ArrayRef(group.space).drop_back())
           reads.append(schedule.roots.treeOf(operand).leaves);
     return reads;
   }
@@ -100,7 +99,7 @@ private:
     SmallVector<Axes> allowed = ordersOf(group);
     SmallVector<int64_t> scores = scoreResults(group);
     int64_t inner = bestOf(allowed, scores).back();
-    if (allowed.size() > 1 && scores[inner] == 0)
+    if (allowed.size() > 1 && scores[inner] == 0 && !group.rules().prefersFirstOrder)
       return;
     for (auto [root, index] : readsOf(group))
       if (spans(index, group.space))
@@ -169,10 +168,7 @@ void passOnSavedLayouts(const Schedule &schedule, func::FuncOp backward) {
 struct LayoutPass : impl::LayoutPassBase<LayoutPass> {
   using LayoutPassBase::LayoutPassBase;
 
-  void runOnOperation() override {
-    ModuleOp module = getOperation();
-    if (failed(verifyContract(module, Contract::Real)))
-      return signalPassFailure();
+  LogicalResult run(ModuleOp module) override {
     auto backward = module.lookupSymbol<func::FuncOp>("backward");
     for (auto function : module.getOps<func::FuncOp>()) {
       if (!scheduleOf(function) || hasLayouts(function))
@@ -183,6 +179,7 @@ struct LayoutPass : impl::LayoutPassBase<LayoutPass> {
       if (backward && function.getName() == "forward")
         passOnSavedLayouts(schedule, backward);
     }
+    return success();
   }
 };
 

@@ -2,11 +2,9 @@
 // interleaved, lets the fuser treat them as any other values, and nothing can broadcast across a
 // pair.
 
-#include "passes/Contracts.h"
+#include "dialect/ops/loop/Loop.h"
 #include "passes/Passes.h"
 #include "passes/Simplify.h"
-
-#include "mlir/Dialect/Func/IR/FuncOps.h"
 
 namespace mlir::ssm {
 
@@ -39,26 +37,51 @@ Parts splitOp(Operation *op, ArrayRef<Parts> operands, OpSite site) {
 
 /// Makes a part that is the constant zero null, while the other one is there to give the type.
 Parts withoutZeros(Parts x) {
-  if (x.re && x.im && constantOf(x.im) == Scalar(0))
+  if (x.re && x.im && isZero(x.im))
     return {x.re, {}};
-  if (x.re && x.im && constantOf(x.re) == Scalar(0))
+  if (x.re && x.im && isZero(x.re))
     return {{}, x.im};
   return x;
 }
 
-LogicalResult lower(func::FuncOp function) {
-  auto complexType = [](Type type) { return isa<ComplexType>(getElementTypeOrSelf(type)); };
-  if (llvm::any_of(function.getArgumentTypes(), complexType) ||
-      llvm::any_of(function.getResultTypes(), complexType))
-    return function.emitOpError("must pass complex tensors as real ones with a last axis of two");
+/// Passes each complex value into or out of a loop as two real ones.
+void splitAtBoundary(LoopOp loop) {
+  if (llvm::none_of(loop.getOperands(), isComplex) && llvm::none_of(loop.getResults(), isComplex))
+    return;
+  OpBuilder builder(loop);
+  OpSite site(builder, loop.getLoc());
+  auto split = [](ArrayRef<Term> values) {
+    SmallVector<Term> parts;
+    for (Term x : values)
+      parts.append(isComplex(x) ? SmallVector<Term>{real(x), imag(x)} : SmallVector<Term>{x});
+    return parts;
+  };
+  auto join = [](ArrayRef<Term> parts, ValueRange like) {
+    SmallVector<Term> values;
+    for (const Term *next = parts.data(); Value x : like) {
+      values.push_back(isComplex(x) ? complex(next[0], next[1]) : next[0]);
+      next += 1 + isComplex(x);
+    }
+    return values;
+  };
+  SmallVector<Term> initial = split(site(loop.getInitial())),
+                    sequences = split(site(loop.getSequences())),
+                    invariants = split(site(loop.getInvariants()));
+  auto step = [&](ArrayRef<Term> carried, ArrayRef<Term> sliced) {
+    SmallVector<Term> states = join(carried, loop.carried()), slices = join(sliced, loop.sliced());
+    return split(
+        site(loop.yielded(), copyStep(site, loop, states, slices, join(invariants, loop.fixed()))));
+  };
+  LoopOp real = buildLoop(site, initial, sequences, loop.length(), loop.getReverse(), step);
+  loop->replaceAllUsesWith(join(site(real.getResults()), loop.getResults()));
+  loop.erase();
+}
 
-  if (auto custom = function.getOps<CustomOp>(); !custom.empty())
-    return (*custom.begin()).emitOpError("steers gradients; run ssm-differentiate first");
-
+void lower(Block &block) {
   DenseMap<Value, Parts> parts;
   SmallVector<Operation *> replaced;
-  OpBuilder builder(function.getContext());
-  for (Operation &op : function.front().without_terminator()) {
+  OpBuilder builder(block.getParent()->getContext());
+  for (Operation &op : block.without_terminator()) {
     Value result = op.getResult(0);
     if (!isComplex(result) && llvm::none_of(op.getOperands(), isComplex))
       continue;
@@ -76,6 +99,18 @@ LogicalResult lower(func::FuncOp function) {
   }
   for (Operation *op : llvm::reverse(replaced))
     op->erase();
+}
+
+LogicalResult lower(func::FuncOp function) {
+  if (llvm::any_of(function.getArguments(), isComplex) ||
+      llvm::any_of(returnedBy(function), isComplex))
+    return function.emitOpError("must pass complex tensors as real ones with a last axis of two");
+
+  if (auto custom = function.getOps<CustomOp>(); !custom.empty())
+    return (*custom.begin()).emitOpError("steers gradients; run ssm-differentiate first");
+
+  function.walk(splitAtBoundary);
+  function.walk([](Block *block) { lower(*block); });
   return success();
 }
 
@@ -85,27 +120,22 @@ void sumUnlessReused(ContractOp op) {
   Shape space = op.labelSizes();
   if (op.getLhsLabels().size() < space.size() && op.getRhsLabels().size() < space.size())
     return;
-  OpBuilder builder(op);
+  IRRewriter builder(op);
   OpSite site(builder, op.getLoc());
-  Term left = site(op.getOperand(0)).to(elementOf(op));
-  op.replaceAllUsesWith(
-      Value(sumOfProducts(left, op.getLhsLabels(), site(op.getOperand(1)).to(elementOf(op)),
-                          op.getRhsLabels(), space, rankOf(op))));
-  op.erase();
+  Term a = site(op.getLhs()).to(elementOf(op)), b = site(op.getRhs()).to(elementOf(op));
+  builder.replaceOp(op,
+                    sumOfProducts(a, op.getLhsLabels(), b, op.getRhsLabels(), space, rankOf(op)));
 }
 
 struct LowerComplex : impl::LowerComplexBase<LowerComplex> {
-  void runOnOperation() override {
-    if (failed(verifyContract(getOperation(), Contract::Functional)))
-      return signalPassFailure();
-    getOperation().walk([](OverlapAddOp op) { op.expand(); });
-    for (auto function : getOperation().getOps<func::FuncOp>())
+  LogicalResult run(ModuleOp module) override {
+    module.walk([](OverlapAddOp op) { op.expand(); });
+    for (auto function : module.getOps<func::FuncOp>())
       if (failed(lower(function)))
-        return signalPassFailure();
-    getOperation().walk(sumUnlessReused);
-    simplify(getOperation());
-    if (failed(verifyContract(getOperation(), Contract::Real)))
-      signalPassFailure();
+        return failure();
+    module.walk(sumUnlessReused);
+    simplify(module);
+    return success();
   }
 };
 

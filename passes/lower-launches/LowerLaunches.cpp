@@ -1,9 +1,7 @@
 // Replaces each scheduled function on values by one that launches kernels over flat buffers. The
 // anchor of each group builds the group's launches, through the interface KernelLowering.
 
-#include "dialect/core/Port.h"
 #include "dialect/launch/Builder.h"
-#include "passes/Contracts.h"
 #include "passes/Passes.h"
 
 namespace mlir::ssm {
@@ -22,21 +20,18 @@ Value bufferFor(func::FuncOp function, const Port &port, Type element) {
     return TapeOp::create(builder, function.getLoc(),
                           MemRefType::get({countOf(port.shape)}, element), slot, IntegerAttr());
   }
-  int64_t reach = 1;
-  for (auto [size, stride] : llvm::zip_equal(port.shape, port.strides))
-    reach += (size - 1) * stride;
-  return addArgument(function, MemRefType::get({reach}, element), port);
+  return addArgument(function, MemRefType::get({port.span()}, element), port);
 }
 
 void replaceByLaunches(func::FuncOp function, ssmc::Target target, bool fusedProducts) {
   Schedule schedule(function);
   OpBuilder builder(function);
   func::FuncOp lowered = createFunction(builder, function.getLoc(), function.getName());
+  lowered.setVisibility(function.getVisibility());
   LaunchBuilder launches(lowered, schedule, target, fusedProducts);
   for (BlockArgument argument : function.getArguments())
-    launches.bind(argument, bufferFor(lowered, argumentPort(function, argument.getArgNumber()),
-                                      elementOf(argument)));
-  for (auto [index, result] : llvm::enumerate(function.front().getTerminator()->getOperands()))
+    launches.bind(argument, bufferFor(lowered, argumentPort(argument), elementOf(argument)));
+  for (auto [index, result] : llvm::enumerate(returnedBy(function)))
     launches.bind(result, bufferFor(lowered, resultPort(function, index), elementOf(result)));
   for (Group &group : schedule.groups) {
     launches.condition = group.condition;
@@ -51,14 +46,13 @@ void replaceByLaunches(func::FuncOp function, ssmc::Target target, bool fusedPro
 struct LowerLaunches : impl::LowerLaunchesBase<LowerLaunches> {
   using LowerLaunchesBase::LowerLaunchesBase;
 
-  void runOnOperation() override {
-    ModuleOp module = getOperation();
-    if (failed(verifyContract(module, Contract::Scheduled)))
-      return signalPassFailure();
+  LogicalResult run(ModuleOp module) override {
     for (func::FuncOp function : llvm::to_vector(module.getOps<func::FuncOp>()))
       replaceByLaunches(function, {target, sm}, fusedProducts);
-    if (failed(verifyContract(module, Contract::Launches)))
-      signalPassFailure();
+    for (func::FuncOp function : llvm::to_vector(module.getOps<func::FuncOp>()))
+      if (function.isPrivate()) // It is a loop's body, and has been copied into that.
+        function.erase();
+    return success();
   }
 };
 

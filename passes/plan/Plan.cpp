@@ -2,10 +2,7 @@
 // end on the tape. Every other buffer takes the lowest gap in the scratch arena that fits it at its
 // first launch, and frees it after its last.
 
-#include "passes/Contracts.h"
 #include "passes/Passes.h"
-
-#include "mlir/Dialect/Func/IR/FuncOps.h"
 
 #include <map>
 
@@ -97,11 +94,8 @@ void planScratch(func::FuncOp function) {
         continue;
       auto *donor =
           llvm::find_if(lastRead, [&](Value old) { return mayOverwrite(launch, old, buffer); });
-      int64_t place = 0;
-      if (donor == lastRead.end()) {
-        place = arena.take(paddedBytes(buffer));
-      } else {
-        place = places[*donor];
+      int64_t place = donor == lastRead.end() ? arena.take(paddedBytes(buffer)) : places[*donor];
+      if (donor != lastRead.end()) {
         lastUse[*donor] = nullptr; // Its memory is released with the new buffer.
         lastRead.erase(donor);
       }
@@ -130,14 +124,10 @@ LogicalResult planTape(ModuleOp module) {
 }
 
 struct Plan : impl::PlanBase<Plan> {
-  void runOnOperation() override {
-    ModuleOp module = getOperation();
-    if (failed(verifyContract(module, Contract::Launches)) || failed(planTape(module)))
-      return signalPassFailure();
+  LogicalResult run(ModuleOp module) override {
     for (auto function : module.getOps<func::FuncOp>())
       planScratch(function);
-    if (failed(verifyContract(module, Contract::Planned)))
-      signalPassFailure();
+    return planTape(module);
   }
 };
 

@@ -1,11 +1,7 @@
-// Rebuilds @forward for one block of time, from its outputs back to its inputs. Each diagonal SSM
-// and each running sum gets a state, which the caller starts at zero. Whatever else looks across
+// Rebuilds @forward for one block of time, from its outputs back to its inputs. Each diagonal SSM,
+// scan and running sum gets a state, which the caller starts at zero. Whatever else looks across
 // time is an error.
 
-#include "dialect/core/Origin.h"
-#include "dialect/core/Port.h"
-
-#include "passes/Contracts.h"
 #include "passes/Passes.h"
 #include "passes/Simplify.h"
 
@@ -19,30 +15,36 @@ namespace {
 /// A value, and its time axis.
 using TimedValue = std::pair<Value, int64_t>;
 
-LogicalResult refuse(Value obstacle) {
-  InFlightDiagnostic error = emitError(obstacle.getLoc(), "cannot stream this model: ");
+LogicalResult refuseToStream(Value obstacle) {
+  std::string problem = "this mixes different steps of time, or depends on which step it is";
   StringRef advice = "export the part of the model before it, or compile the model's own step";
   if (auto argument = dyn_cast<BlockArgument>(obstacle)) {
-    auto function = cast<func::FuncOp>(argument.getOwner()->getParentOp());
-    error << "'" << argumentPort(function, argument.getArgNumber()).name
-          << "' has a value for each step, but is not an argument of the call";
+    problem = "'" + argumentPort(argument).name +
+              "' has a value for each step, but is not an argument of the call";
     advice = "pass it as an argument";
   } else if (obstacle.getDefiningOp<RandomOp>()) {
-    error << "this draws random numbers";
+    problem = "this draws random numbers";
     advice = "call eval() first";
   } else if (auto recurrent = obstacle.getDefiningOp<Recurrent>()) {
-    error << "this is not " << recurrent.streamableForm();
-  } else {
-    error << "this mixes different steps of time, or depends on which step it is";
+    problem = "this is not " + recurrent.streamableForm().str();
   }
-  error.attachNote() << advice;
-  return failure();
+  return refuse(obstacle.getLoc(), "cannot stream this model: " + problem, advice);
 }
 
 bool isRunningSum(Operation *op, int64_t time) {
   auto scan = dyn_cast<CumulativeOp>(op);
-  return scan && scan.getCombine() == Combine::Sum && int64_t(scan.getAxis()) == time &&
+  return scan && scan.getCombine() == Combine::Sum && scan.getAxis() == time &&
          isa<FloatType>(elementOf(scan));
+}
+
+/// The time axis of each operand of the op that makes a value, if it can make one block of that.
+FailureOr<Axes> operandTimeAxes(TimedValue timed) {
+  auto [value, time] = timed;
+  if (auto op = value.getDefiningOp<Recurrent>();
+      op && value == op->getResult(0) && op.timeAxes()[0] == time && op.canStream())
+    return op.timeAxes();
+  auto op = value.getDefiningOp<Stepwise>();
+  return op && !isa<RandomOp>(op) ? op.operandTimeAxes(time) : FailureOr<Axes>();
 }
 
 Port inBlocks(Port port, int64_t time, int64_t block) {
@@ -72,18 +74,20 @@ LogicalResult keepAxesOfLookup(ReshapeOp op, PatternRewriter &rewriter) {
 
 class Streamer {
 public:
-  /// `place` is that of the first recurrent op.
-  Streamer(func::FuncOp function, Location place, int64_t length, int64_t block)
-      : function(function), place(place), length(length), block(block),
+  /// `first` is the first recurrent op, whose time axis gives the length.
+  Streamer(func::FuncOp function, Recurrent first, int64_t block)
+      : function(function), first(first),
+        length(shapeOf(first->getOperand(0))[first.timeAxes()[0]]), block(block),
         builder(function.front().getTerminator()) {}
 
   LogicalResult run() {
-    Operation *exit = function.front().getTerminator();
-    unsigned results = exit->getNumOperands();
+    if (llvm::none_of(returnedBy(function), [&](Value result) { return timeAxisOf(result) >= 0; }))
+      return refuseToStream(obstacle ? obstacle : acrossTime(first->getResult(0)));
+    unsigned results = function.getNumResults();
     Value status;
     for (unsigned index : llvm::seq(results)) {
       Port port = resultPort(function, index);
-      Value value = exit->getOperand(index);
+      Value value = returnedBy(function)[index];
       if (port.role == Role::Status) {
         status = checksOnBlock(value);
         continue;
@@ -99,25 +103,15 @@ public:
     if (status)
       addResult(function, status, {Role::Status, "status"});
     for (auto [before, after] : states)
-      addResult(function, after, argumentPort(function, before.getArgNumber()).as(Role::Update));
-    eraseResults(function, llvm::BitVector(function.getNumResults()).set(0, results));
+      addResult(function, after, argumentPort(before).as(Role::Update));
+    eraseResults(function, 0, results);
     simplify(function);
 
-    llvm::BitVector whole(function.getNumArguments());
-    for (BlockArgument input : streamed) {
+    for (BlockArgument input : streamed)
       if (!input.use_empty())
-        return refuse(obstacle ? obstacle : acrossTime(input));
-      whole.set(input.getArgNumber());
-    }
-    return function.eraseArguments(whole);
-  }
-
-  /// Why no output can be made block by block, or null if one can.
-  Value obstacleToAllOutputs(Value anyRecurrence) {
-    for (Value result : function.front().getTerminator()->getOperands())
-      if (timeAxisOf(result) >= 0)
-        return {};
-    return obstacle ? obstacle : acrossTime(anyRecurrence);
+        return refuseToStream(obstacle ? obstacle : acrossTime(input));
+    eraseArgumentsIf(function, [&](BlockArgument input) { return streamed.contains(input); });
+    return success();
   }
 
 private:
@@ -150,15 +144,12 @@ private:
   Value findObstacle(TimedValue timed) {
     auto [value, time] = timed;
     if (auto argument = dyn_cast<BlockArgument>(value))
-      return argumentPort(function, argument.getArgNumber()).kind == "input" ? Value() : value;
+      return argumentPort(argument).kind == "input" ? Value() : value;
     Operation *op = value.getDefiningOp();
-    if (auto recurrent = dyn_cast<Recurrent>(op); recurrent && time == rankOf(value) - 1)
-      return recurrent.canStream() ? obstacleBehind({op->getOperand(0), time}) : value;
     if (isRunningSum(op, time))
       return obstacleBehind({op->getOperand(0), time});
-    auto stepwise = dyn_cast<Stepwise>(op);
-    FailureOr<Axes> axes = stepwise ? stepwise.operandTimeAxes(time) : FailureOr<Axes>();
-    if (failed(axes) || isa<RandomOp>(op))
+    FailureOr<Axes> axes = operandTimeAxes(timed);
+    if (failed(axes))
       return value;
     for (auto [operand, axis] : llvm::zip_equal(op->getOperands(), *axes))
       if (Value found = axis < 0 ? Value() : obstacleBehind({operand, axis}))
@@ -182,18 +173,18 @@ private:
       if (!streamed.insert(argument))
         return OpSite(builder, value.getLoc())(value).slice(time, 0, 1).broadcast(shape);
       return addArgument(function, RankedTensorType::get(shape, elementOf(value)),
-                         inBlocks(argumentPort(function, argument.getArgNumber()), time, block));
+                         inBlocks(argumentPort(argument), time, block));
     }
     Operation *op = value.getDefiningOp();
     OpSite site(builder, op->getLoc());
-    if (auto recurrent = dyn_cast<Recurrent>(op))
-      return advance(recurrent, site(rebuild({op->getOperand(0), time})));
     if (isRunningSum(op, time))
       return accumulate(site(rebuild({op->getOperand(0), time})), time);
-    Axes axes = *cast<Stepwise>(op).operandTimeAxes(time);
+    Axes axes = *operandTimeAxes(timed);
     SmallVector<Value> operands;
     for (auto [operand, axis] : llvm::zip_equal(op->getOperands(), axes))
       operands.push_back(rebuild({operand, axis}));
+    if (auto recurrent = dyn_cast<Recurrent>(op))
+      return advance(recurrent, site(ValueRange(operands)));
     if (auto product = dyn_cast<ContractOp>(op))
       return contract(site(operands[0]), product.getLhsLabels(), site(operands[1]),
                       product.getRhsLabels(), shape);
@@ -202,18 +193,17 @@ private:
 
   /// A new argument. Its next value must be put into `states` before another is added.
   Term addState(OpSite site, ArrayRef<int64_t> shape) {
-    Port port{Role::Input, "stream_state." + std::to_string(states.size()), "input"};
-    port.complex = true;
-    port.shape = replaced(shape, int64_t(shape.size()), 0, {2});
-    port.strides = denseStrides(port.shape);
+    Port port = Port::dense(Role::Input, "stream_state." + std::to_string(states.size()),
+                            replaced(shape, shape.size(), 0, 2), /*complex=*/true);
+    port.kind = "input";
     return site(
         addArgument(function, RankedTensorType::get(port.shape, builder.getF64Type()), port));
   }
 
-  Term advance(Recurrent op, Term x) {
+  Term advance(Recurrent op, ArrayRef<Term> x) {
     Term stored;
     auto [y, next] = op.advance(
-        x, [&](ArrayRef<int64_t> shape) { return asComplex(stored = addState(x.site, shape)); });
+        x, [&](ArrayRef<int64_t> shape) { return asComplex(stored = addState(x[0].site, shape)); });
     states.emplace_back(cast<BlockArgument>(stored), asReal(next));
     return y;
   }
@@ -230,7 +220,7 @@ private:
 
   /// Counts the steps, and adds a check on them to `status`, which may be null.
   Term checkLimit(Value status, int64_t limit) {
-    OpSite site(builder, place);
+    OpSite site(builder, first.getLoc());
     Term one = site.constant({1}, builder.getF64Type(), 1);
     Term steps = accumulate(one.likeRuntime(double(block)), 0).reshape({});
 
@@ -239,7 +229,8 @@ private:
     if (auto earlier = module->getAttrOfType<ArrayAttr>(checksAttribute))
       checks.append(earlier.begin(), earlier.end());
     std::string message =
-        Origin::of(place).place() + ": error: this stream cannot go past " + std::to_string(limit) +
+        Origin::of(site.location).place() + ": error: this stream cannot go past " +
+        std::to_string(limit) +
         " steps, because the model computes something else on a longer input, as it does if it "
         "cuts its filter at l_max\nnote: raise or remove the model's limit, or start a new stream";
     checks.push_back(
@@ -263,7 +254,7 @@ private:
   }
 
   func::FuncOp function;
-  Location place;
+  Recurrent first;
   int64_t length, block;
   OpBuilder builder;
   DenseMap<TimedValue, Value> obstacles, rebuilt;
@@ -275,31 +266,21 @@ private:
 struct Stream : impl::StreamBase<Stream> {
   using StreamBase::StreamBase;
 
-  void runOnOperation() override {
-    getOperation().walk([](ArgmaxOp op) { op.expand(); });
-    getOperation().walk([](OverlapAddOp op) { op.expand(); });
-    if (failed(verifyContract(getOperation(), Contract::Functional)) || failed(stream()))
-      signalPassFailure();
-  }
-
-  LogicalResult stream() {
-    auto function = getOperation().lookupSymbol<func::FuncOp>("forward");
+  LogicalResult run(ModuleOp module) override {
+    module.walk([](ArgmaxOp op) { op.expand(); });
+    module.walk([](OverlapAddOp op) { op.expand(); });
+    auto function = module.lookupSymbol<func::FuncOp>("forward");
     if (!function || block < 1)
-      return getOperation().emitError("needs a function @forward, and a block of at least one");
+      return module.emitError("needs a function @forward, and a block of at least one");
     eraseGradientPaths(function);
     simplify(function, [](RewritePatternSet &patterns) { patterns.add(keepAxesOfLookup); });
     auto recurrences = function.getOps<Recurrent>();
-    if (recurrences.empty()) {
-      (emitError(function.getLoc()) << "cannot stream this model: it has no causal diagonal SSM")
-              .attachNote()
-          << "compile the model's own step instead";
-      return failure();
-    }
-    Recurrent first = *recurrences.begin();
-    Streamer streamer(function, first.getLoc(), shapeOf(first->getOperand(0)).back(), block);
-    if (Value obstacle = streamer.obstacleToAllOutputs(first->getResult(0)))
-      return refuse(obstacle);
-    return streamer.run();
+    if (recurrences.empty())
+      return refuse(
+          function.getLoc(),
+          "cannot stream this model: it has no causal diagonal SSM and no linear recurrence",
+          "compile the model's own step instead");
+    return Streamer(function, *recurrences.begin(), block).run();
   }
 };
 

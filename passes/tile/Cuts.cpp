@@ -63,7 +63,7 @@ bool isDigit(const Digits &axes, size_t which, int64_t offset) {
 
 } // namespace
 
-std::optional<Pitch> Use::pitch(Cut cut, Sequences sequences) const {
+std::optional<Pitch> Use::pitch(Cut cut, ssmc::TileShape sequences) const {
   if (axes.empty())
     return std::nullopt;
   Digits all = axes;
@@ -82,23 +82,26 @@ SmallVector<Use> usesOf(Launch launch) {
   SmallVector<Use> uses;
   launch.walk([&](Operation *op) {
     if (auto argument = dyn_cast<BufferArgument>(op)) {
-      uses.push_back({argument.getBuffer(), argument.getWritten(), int64_t(argument.getOffset()),
-                      axesOf(argument)});
+      uses.push_back(
+          {argument.getBuffer(), argument.getWritten(), argument.getOffset(), axesOf(argument)});
     } else if (auto inner = dyn_cast<Launch>(op); inner && inner.getCondition()) {
-      uses.push_back({inner.getCondition(), false, int64_t(inner.getConditionOffset())});
+      uses.push_back({inner.getCondition(), false, inner.getConditionOffset()});
     } else if (isa<LoadOp, StoreOp, LookupOp>(op)) {
       auto access = cast<Access>(op);
       // The stage of a recurrence's parameters has coordinates other than batch, channel and time.
       Operation *stage = op->getParentOp();
       bool parameters = isa<CarriesState>(stage->getParentOp()) && !stage->getPrevNode();
-      uses.push_back({op->getOperands().back(), isa<StoreOp>(op), int64_t(access.getOffset()),
+      uses.push_back({op->getOperands().back(), isa<StoreOp>(op), access.getOffset(),
                       parameters || isa<LookupOp>(op) ? Digits() : axesOf(access)});
     }
   });
+  for (Use &use : uses)
+    while (auto part = use.buffer.getDefiningOp<StepBufferOp>())
+      use = {part.getBuffer(), use.written};
   return uses;
 }
 
-SmallVector<Cut> cutsOf(Launch launch, Sequences sequences) {
+SmallVector<Cut> cutsOf(Launch launch, ssmc::TileShape sequences) {
   if (launch.getCondition())
     return {};
   Shape extents = parallelExtents(launch);

@@ -6,10 +6,6 @@
 
 namespace mlir::ssm {
 
-struct Sequences {
-  int64_t batch, length;
-};
-
 using ssmc::Cut;
 
 /// How many elements an address moves from one sequence to the next, and from one step to the next.
@@ -29,12 +25,12 @@ struct Use {
 
   /// Null unless the sequence and the step can be told from the address alone. If two launches use
   /// a buffer with the same pitch, a step of one can thus depend only on that step of the other.
-  std::optional<Pitch> pitch(Cut cut, Sequences sequences) const;
+  std::optional<Pitch> pitch(Cut cut, ssmc::TileShape sequences) const;
 };
 
 SmallVector<Use> usesOf(Launch launch);
 
 /// The cuts that fit the extents of a launch, along which its kernel has no dependences.
-SmallVector<Cut> cutsOf(Launch launch, Sequences sequences);
+SmallVector<Cut> cutsOf(Launch launch, ssmc::TileShape sequences);
 
 } // namespace mlir::ssm

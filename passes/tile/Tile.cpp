@@ -5,11 +5,8 @@
 // Backward is not tiled. The gradients of the weights sum over all steps, so its buffers would stay
 // whole and only live longer.
 
-#include "passes/Contracts.h"
 #include "passes/Passes.h"
 #include "passes/tile/Cuts.h"
-
-#include "mlir/Dialect/Func/IR/FuncOps.h"
 
 namespace mlir::ssm {
 
@@ -42,8 +39,7 @@ private:
 
 class TiledBlock {
 public:
-  TiledBlock(Launch ssm, ssmc::TileShape shape)
-      : ssm(ssm), shape(shape), sequences{shape.batch, shape.length} {
+  TiledBlock(Launch ssm, ssmc::TileShape shape) : ssm(ssm), shape(shape) {
     members.insert({ssm, {0, 2, 1}});
     for (size_t next = 0; next < members.size(); ++next)
       for (const Use &use : usesOf(members.begin()[next].first))
@@ -67,7 +63,7 @@ public:
         if (auto alloc = use.buffer.getDefiningOp<AllocOp>(); alloc && isLocal(use)) {
           alloc->moveBefore(&body, body.end());
           alloc.setAt(shape.local_bytes);
-          shape.local_bytes += bytesOf(alloc) / (sequences.batch * sequences.length);
+          shape.local_bytes += bytesOf(alloc) / (shape.batch * shape.length);
         }
     tiles.setShape(shape);
     for (Launch launch : ordered) {
@@ -85,7 +81,7 @@ private:
       Launch launch = launchOf(user);
       users.insert(launch);
       bool couldJoin =
-          launch == ssm || isa<InTilesLaunch>(launch) || !cutsOf(launch, sequences).empty();
+          launch == ssm || isa<InTilesLaunch>(launch) || !cutsOf(launch, shape).empty();
       if (couldJoin && !isa<StoreOp>(user))
         readers.insert(launch);
     }
@@ -103,7 +99,7 @@ private:
   }
 
   void join(Launch launch) {
-    for (Cut cut : cutsOf(launch, sequences)) {
+    for (Cut cut : cutsOf(launch, shape)) {
       members.insert({launch, cut});
       if (dependsOnlyWithinSteps(launch) && launchesToDelay())
         return;
@@ -117,8 +113,8 @@ private:
         for (const Use &other : usesOf(member)) {
           if (member == launch || other.buffer != own.buffer || !(own.written || other.written))
             continue;
-          std::optional<Pitch> pitch = own.pitch(members.lookup(launch), sequences);
-          if (!pitch || pitch != other.pitch(cut, sequences))
+          std::optional<Pitch> pitch = own.pitch(members.lookup(launch), shape);
+          if (!pitch || pitch != other.pitch(cut, shape))
             return false;
         }
     return true;
@@ -156,33 +152,31 @@ private:
   /// Whether `use` is the first store to a buffer that can shrink to one tile. Only members may use
   /// such a buffer, and it must be laid out one step after another.
   bool isLocal(const Use &use) const {
-    int64_t steps = sequences.batch * sequences.length, each = countOf(use.buffer) / steps;
-    Pitch dense{sequences.batch == 1 ? 0 : each * sequences.length, each};
+    int64_t steps = shape.batch * shape.length, each = countOf(use.buffer) / steps;
+    Pitch dense{shape.batch == 1 ? 0 : each * shape.length, each};
     return use.written && !use.buffer.getDefiningOp<AllocOp>().getAt() &&
            countOf(use.buffer) % steps == 0 &&
            llvm::all_of(use.buffer.getUsers(), [&](Operation *user) {
              Launch launch = launchOf(user);
              return members.contains(launch) && llvm::all_of(usesOf(launch), [&](const Use &other) {
                       return other.buffer != use.buffer ||
-                             other.pitch(members.lookup(launch), sequences) == dense;
+                             other.pitch(members.lookup(launch), shape) == dense;
                     });
            });
   }
 
   Launch ssm;
   ssmc::TileShape shape;
-  Sequences sequences;
   llvm::MapVector<Launch, Cut> members;
 };
 
 struct Tile : impl::TileBase<Tile> {
-  void runOnOperation() override {
-    if (failed(verifyContract(getOperation(), Contract::Launches)))
-      return signalPassFailure();
-    if (auto function = getOperation().lookupSymbol<func::FuncOp>("forward"))
+  LogicalResult run(ModuleOp module) override {
+    if (auto function = module.lookupSymbol<func::FuncOp>("forward"))
       for (CarriesState op : llvm::to_vector(function.getOps<CarriesState>()))
         if (auto launch = cast<Launch>(*op); op.sequences() && !launch.getCondition())
           TiledBlock(launch, *op.sequences()).build();
+    return success();
   }
 };
 

@@ -59,10 +59,6 @@ void *Launcher::argument(size_t index, size_t bytes) const {
   return static_cast<char *>(const_cast<void *>(start)) + bytes;
 }
 
-void *Launcher::tape(size_t bytes) const { return tapeStart + bytes; }
-
-void *Launcher::scratch(size_t bytes) const { return scratchStart + bytes; }
-
 void Launcher::operator()(Kernel kernel, void *const *buffers, const Index *ints,
                           const double *reals) {
   if (result.code)

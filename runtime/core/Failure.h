@@ -3,6 +3,8 @@
 
 #include "ssmc/runtime.h"
 
+#include <cstdarg>
+#include <cstdio>
 #include <stdexcept>
 #include <string>
 
@@ -21,7 +23,14 @@ struct Failure : std::runtime_error {
 namespace runtime {
 
 /// Formats a status. Its message lives in a thread-local buffer, so nothing is allocated.
-__attribute__((format(printf, 2, 3))) ssmc_status failed(ssmc_code code, const char *format, ...);
+[[gnu::format(printf, 2, 3)]] inline ssmc_status failed(ssmc_code code, const char *format, ...) {
+  thread_local char message[2048];
+  va_list values;
+  va_start(values, format);
+  std::vsnprintf(message, sizeof message, format, values);
+  va_end(values);
+  return {code, message};
+}
 
 /// Runs `body`, and reports whatever it throws under `code`.
 template <class Body>

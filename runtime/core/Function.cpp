@@ -1,4 +1,4 @@
-#include "ssmc/function.h"
+#include "ssmc/library.h"
 
 namespace ssmc::runtime {
 

@@ -1,6 +1,5 @@
-#include "ssmc/state.h"
+#include "ssmc/library.h"
 
-#include "runtime/files/TensorWriter.h"
 #include "runtime/files/Transfer.h"
 
 #include <algorithm>

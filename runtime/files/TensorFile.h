@@ -1,4 +1,4 @@
-// Reads safetensors: eight bytes that give the header's length, a JSON header, and the data.
+// Safetensors: eight bytes that give the header's length, a JSON header, and the data.
 #pragma once
 
 #include "runtime/core/Tensor.h"
@@ -30,5 +30,11 @@ private:
   std::string filePath;
   NamedTensors contents;
 };
+
+/// A `note` goes into the file's metadata.
+std::string safetensorsBytes(const NamedTensors &tensors, const std::string &note = "");
+
+/// Replaces the file in one step, once all of the new one is on the disk.
+void saveTensors(const std::string &path, const NamedTensors &tensors);
 
 } // namespace ssmc::runtime

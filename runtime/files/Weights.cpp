@@ -1,6 +1,6 @@
 // Safetensors for C programs, and the weights of generated libraries.
-#include "runtime/files/TensorWriter.h"
 #include "runtime/files/Transfer.h"
+#include "ssmc/library.h"
 
 #include <utility>
 

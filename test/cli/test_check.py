@@ -20,6 +20,11 @@ def miscompiling(cli, tmp_path, right, wrong):
     return cli.using(SSMC_CXX=script(tmp_path / "c++", f'{body}\nexec c++ "$@"'))
 
 
+def test_a_derivatives_cotangents_are_drawn(cli):
+    table = rows(cli("check", "gate.json", "--derivative", "1", "--no-backward"))
+    assert {verdict for _, _, verdict in table.values()} == {"ok"}
+
+
 @pytest.mark.parametrize("options", [[], ["--no-fuse"]])
 def test_outputs_and_gradients_pass(cli, options):
     table = rows(cli("check", "gate.json", *options))

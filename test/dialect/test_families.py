@@ -9,7 +9,7 @@ ROOT = Path(__file__).resolve().parents[2]
 OPS = ROOT / "dialect/ops"
 REGISTRY = (ROOT / "dialect/CMakeLists.txt").read_text()
 FAMILIES = re.findall(r"set\(families ([^)]*)\)", REGISTRY)[0].split()
-BASIC = FAMILIES[:6]
+BASIC = FAMILIES[:7]
 
 
 def code_of(path):

@@ -2,7 +2,6 @@
 
 #include "frontend/import/Import.h"
 #include "passes/Passes.h"
-#include "passes/emit/Emit.h"
 #include "runtime/core/Failure.h"
 #include "runtime/files/BoundedJson.h"
 #include "runtime/files/TensorFile.h"

@@ -322,6 +322,7 @@ void run(Threads threads, const Kernel &kernel) {
   launch.measure = &bytes;
   launch.threads = threads.measured;
   launch.resources = &resources;
+  launch.budget = 200000; // So small that the templates which can work in pieces do so here.
   Status status = kernel(launch);
   expect(!status, status ? status : "");
   const Guarded workspace(bytes);

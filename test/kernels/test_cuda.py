@@ -8,8 +8,6 @@ from programs import HERE, SHARED, product_command, run
 
 EMULATOR = HERE.parent / "emulator"
 NVCC = shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc")
-#: A small budget makes the templates that can work in pieces do so on small problems.
-TEST_FLAGS = ["-DSSMC_TARGET=cuda", "-DSSMC_WORKSPACE_BUDGET=200000"]
 #: The programs whose kernels must have no bank conflicts.
 CONFLICT_FREE = {"mma_gemm"}
 
@@ -26,7 +24,8 @@ def product_flags(nvcc, arch):
 
 def build(nvcc, arch, source, folder, *flags):
     program = folder / source.stem
-    run([nvcc, *TEST_FLAGS, *flags, "-x", "cu", source, "-o", program, *product_flags(nvcc, arch)])
+    options = ["-DSSMC_TARGET=cuda", *flags, "-x", "cu", source, "-o", program]
+    run([nvcc, *options, *product_flags(nvcc, arch)])
     return program
 
 

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-FAMILIES = "pointwise shape reduction index product control fourier recurrence conv modal search"
+FAMILIES = """pointwise shape reduction index product control loop fourier recurrence scan conv
+    modal search"""
 KERNELS = ["common", "support", *FAMILIES.split(), "tiled"]
 RUNTIME = ["runtime/include/ssmc", "runtime/core", "runtime/files", "runtime/platform"]
 DRIVER = ["support", "toolchain", "cache", "report", "package", "execution"]

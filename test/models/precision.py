@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 FLOOR = 1e-5
@@ -89,15 +90,32 @@ def _widened(x: Tensor) -> Tensor:
     return x.to(torch.promote_types(x.dtype, torch.float64)) if inexact else x
 
 
+class _Widening(TorchFunctionMode):
+    """Turns a model's own conversions to single precision into ones to double precision."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        wider = {torch.float32: torch.float64, torch.complex64: torch.complex128}
+
+        def widened(x: object) -> object:
+            return wider.get(x, x) if isinstance(x, torch.dtype) else x
+
+        func = Tensor.double if func is Tensor.float else func
+        return func(*map(widened, args), **{k: widened(x) for k, x in (kwargs or {}).items()})
+
+
 def _observe_in_pieces(
-    model: nn.Module, inputs: Sequence[Tensor], whole: Sequence[Tensor], pieces: int
+    model: nn.Module,
+    inputs: Sequence[Tensor],
+    whole: Sequence[Tensor],
+    pieces: int,
+    context: Context,
 ) -> Observation:
     """In float64, a piece of the batch at a time. `whole` holds the cotangents of all of it."""
     parts = []
     for piece in zip(*(x.chunk(pieces) for x in (*inputs, *whole)), strict=True):
         given = [_widened(x) for x in piece]
         cotangents = partial(lambda own, _: own, given[len(inputs) :])
-        parts.append(observe(model, model, given[: len(inputs)], nullcontext, cotangents))
+        parts.append(observe(model, model, given[: len(inputs)], context, cotangents))
 
     def join(name: str) -> Tensor:
         each = [part.pop(name) for part in parts]
@@ -116,16 +134,21 @@ class Yardstick:
         inputs: Sequence[Tensor],
         context: Context = nullcontext,
         pieces: int = 1,
+        widens: bool = False,
     ) -> None:
         """With several `pieces`, which saves memory, the samples of a batch must be independent
-        and every output must have a gradient."""
+        and every output must have a gradient. `widens` is for a model that has complex parameters,
+        or converts to float32 itself."""
         wide, own = copy.deepcopy(model).double(), copy.deepcopy(model)  # A call may change it.
+        exactly: Context = _Widening if widens else nullcontext
+        if widens:
+            wide._apply(_widened)
         eager = observe(own, own, inputs, context)
         if pieces == 1:
-            self._exact = observe(wide, wide, list(map(_widened, inputs)))
+            self._exact = observe(wide, wide, list(map(_widened, inputs)), exactly)
         else:
             whole = _cotangents([y for name, y in eager.items() if name.startswith("output ")])
-            self._exact = _observe_in_pieces(wide, inputs, whole, pieces)
+            self._exact = _observe_in_pieces(wide, inputs, whole, pieces, exactly)
         self._eager = {name: relative_error(eager[name], self._exact[name]) for name in eager}
 
     def deviations(self, observation: Observation) -> list[Deviation]:
@@ -133,6 +156,10 @@ class Yardstick:
             Deviation(name, relative_error(observation[name], exact), self._eager[name])
             for name, exact in self._exact.items()
         ]
+
+    def eagers_worst(self) -> Deviation:
+        own = (Deviation(name, error, error) for name, error in self._eager.items())
+        return max(own, key=lambda deviation: deviation.share)
 
     def worst(self, observation: Observation) -> Deviation:
         return max(self.deviations(observation), key=lambda deviation: deviation.share)

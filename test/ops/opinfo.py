@@ -10,9 +10,11 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import ssmc
+from ssmc.recording.decompositions import rewrites
 
 aten = torch.ops.aten
 PASSED, REFUSED, WRONG = "passed", "refused", "wrong"
+REWRITTEN = {*rewrites._FROM_VALUES, *rewrites._OTHERS, *rewrites._ADJOINTS}
 
 
 @functools.cache

@@ -12,7 +12,6 @@ from models.interpreted import interpreted
 from tqdm import tqdm
 
 from ssmc.execution.native.compiler import importable_ops
-from ssmc.recording.decompositions import rewrites
 
 from . import opinfo
 
@@ -109,7 +108,7 @@ def main():
         core=cells(*share(total, True)),
         other=cells(*share(total, False)),
         listed=len(importable_ops()),
-        rewritten=paragraph({op.overloadpacket.__name__ for op in rewrites.rewritten_ops()}),
+        rewritten=paragraph({op.overloadpacket.__name__ for op in opinfo.REWRITTEN}),
         core_rows=rows(core),
         whole=paragraph(whole),
         other_rows=rows({n: counts for n, counts in other.items() if n not in whole | absent}),

@@ -13,7 +13,7 @@ import torch
 from models.interpreted import interpreted
 
 from ssmc.execution.native.compiler import importable_ops
-from ssmc.recording.decompositions import expand, rewrites
+from ssmc.recording.decompositions import expand
 
 from . import opinfo
 
@@ -77,7 +77,7 @@ def test_the_table_has_enough_passes():
 
 def test_every_core_op_has_a_way_in():
     def has_way(op):
-        known = expand.base_name(str(op)) in importable_ops() or op in rewrites.rewritten_ops()
+        known = expand.base_name(str(op)) in importable_ops() or op in opinfo.REWRITTEN
         return known or expand.is_composite(op) or expand.rewrites_of(op)
 
     # The first is a guard, and the others never reach the dispatcher from Python.

@@ -76,7 +76,7 @@ def test_on_the_cpu(name):
 
 
 @pytest.mark.parametrize("name", RECURRENCES)
-def test_unrolled_recurrences_in_the_interpreter(interpreter, name):
+def test_recurrences_in_the_interpreter(interpreter, name):
     """Their many kernels are slow to compile."""
     check(name, ssmc.compile)
 

@@ -106,7 +106,7 @@ def test_a_read_at_every_step_runs_each_node_once(monkeypatch, in_place):
         run(self, step)
 
     monkeypatch.setattr(Evaluator, "_run", counted)
-    assert len(record(model, torch.randn(40, 3)).guards) == 79
+    assert len(record(model, torch.randn(40, 3)).expected_values()) == 79
     assert len(positions) == len(set(positions)) > 40 * 8
     assert in_place or max(most_held) < 20, "the results of earlier steps are freed"
 

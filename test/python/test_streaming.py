@@ -11,7 +11,7 @@ from models.stacks import GatedConv, S4Stack
 from torch import nn
 
 import ssmc
-from ssmc.nn.functional import diagonal_ssm
+from ssmc.nn.functional import diagonal_ssm, linear_scan
 
 WIDTH = 5
 
@@ -167,6 +167,43 @@ def test_a_stream_of_a_single_mode():
 def test_a_stream_carries_a_running_sum():
     model, x = Around(after=lambda y: y.cumsum(1)), torch.randn(2, 12, WIDTH)
     torch.testing.assert_close(streamed(ssmc.stream(model, (x,)), x, 4), model(x))
+
+
+def test_a_stream_carries_linear_and_matrix_scans():
+    first, turn = torch.randn(2, WIDTH, WIDTH), torch.polar(torch.rand(WIDTH), torch.randn(WIDTH))
+
+    def model(x, scan=linear_scan):
+        x = scan(turn, x.to(turn.dtype), 1, turn).imag[..., None]
+        return (x.cos() * scan(x.sigmoid(), x.sin() * x.mT, 1, first)).sum(-2)
+
+    def by_steps(a, b, _dim, h):
+        steps = zip(a.expand_as(b).unbind(1), b.unbind(1), strict=True)
+        return torch.stack([h := a * h + b for a, b in steps], 1)
+
+    x = torch.randn(2, 21, WIDTH)
+    blocks = streamed(ssmc.stream(model, (x[:, :12],)), x, 10)
+    assert relative_error(blocks, model(x, by_steps)) < 1e-5
+
+
+@pytest.mark.parametrize("divides", [False, True])
+def test_a_stream_of_a_loop_lasts_as_long_as_the_model(divides):
+    decay, first = (torch.rand(WIDTH, requires_grad=True) for _ in range(2))
+
+    def model(x):
+        h, outputs = first.expand_as(x[:, 0]), []
+        for step in x.unbind(1):
+            h = decay * h + step / (x.shape[1] if divides else 3)
+            outputs.append(h)
+        return torch.stack(outputs, 1)
+
+    x = torch.randn(2, 20, WIDTH)
+    stream = ssmc.stream(model, (x[:, :10],))
+    assert relative_error(streamed(stream, x[:, :10], 5), model(x[:, :10])) < 1e-5
+    if divides:
+        with pytest.raises(ssmc.Error, match="10 steps"):
+            streamed(stream, x, 5)
+    else:
+        assert relative_error(streamed(stream, x, 5), model(x)) < 1e-5
 
 
 POSITIONS = torch.randn(12, WIDTH)

@@ -1,6 +1,7 @@
 """The transforms of `torch.func`, over a compiled module and inside one."""
 
 import copy
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -178,6 +179,12 @@ def test_tensors_beyond_the_model(interpreter, monkeypatch):
     monkeypatch.setattr(GLOBALS, "kept", [])
     with pytest.raises(ssmc.Error, match=r"hands on a tensor.*\n.*append\(y\)"):
         grad(total(fast))(x)
+
+
+def test_a_model_that_holds_a_weak_proxy(interpreter):
+    model, x = network(), torch.randn(2, 3)
+    model.first = [weakref.proxy(model[0])]
+    torch.testing.assert_close(vmap(ssmc.compile(model))(x), model(x))
 
 
 def test_a_model_sees_that_its_batch_is_differentiated(interpreter):

@@ -2,13 +2,19 @@
 
 import re
 import sys
+import time
 from xml.etree import ElementTree
 
 import pytest
+import torch
 from cli.command import ROOT, tool
+from models import recurrent
+from models.interpreted import interpreted
 
 import ssmc
-from benchmarks import output_file
+from benchmarks import fresh, output_file, timing
+from benchmarks.workloads import Workload
+from ssmc.nn.functional import chunk_gated_delta_rule, chunk_gla
 
 
 def test_a_row_is_checked_timed_judged_and_drawn(tmp_path, monkeypatch):
@@ -25,6 +31,24 @@ def test_a_row_is_checked_timed_judged_and_drawn(tmp_path, monkeypatch):
     assert verdict == ("met" if float(ratio) > 2 else "MISSED") or float(ratio) == 2
     assert re.search(r"first call over ours +2x +not run", printed)
     assert "gated" in "".join(ElementTree.parse(tmp_path / "chart.svg").getroot().itertext())
+
+
+def test_a_slow_peer_gets_fewer_turns_and_a_slower_one_is_given_up():
+    calls = []
+    runs = {name: lambda name=name: calls.append(name) for name in ("quick", "slow")}
+    assert timing.medians(runs, "cpu", 3, {"slow": 1}).keys() == runs.keys()
+    assert calls == ["quick", "quick", "quick", "slow", "quick", "quick"]
+    with pytest.raises(TimeoutError):
+        fresh.within(0.1, time.sleep, 600)
+
+
+@pytest.mark.parametrize("row", ["delta", "gla"])
+def test_a_single_scan_has_one_meaning(row):
+    workload = Workload(row, "cpu", 1, 4, 70, heads=2)
+    inputs = workload.inputs()
+    with interpreted():
+        ours = recurrent.by_functions(chunk_gla, chunk_gated_delta_rule, *inputs)
+    torch.testing.assert_close(ours, workload.model()(*inputs))
 
 
 def test_a_chart_replaces_only_an_unchanged_chart(tmp_path):

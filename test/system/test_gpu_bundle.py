@@ -39,7 +39,7 @@ def test_a_bundle_checks_the_mock_gpu(tmp_path, monkeypatch):
         *uv,
         "pip",
         "install",
-        "--native-tls",
+        "--system-certs",
         "--no-cache",
         "--python",
         python,

@@ -54,7 +54,7 @@ def test_from_a_git_url_and_from_the_wheel(tmp_path, monkeypatch):
     assert not re.search("LLVM|MLIR", tool("ldd", packages / "ssmc/bin/ssmc"))
 
     oldest = environment(tmp_path / "oldest")
-    uv = [sys.executable, "-m", "uv", "pip", "install", "--native-tls", "--python", oldest]
+    uv = [sys.executable, "-m", "uv", "pip", "install", "--system-certs", "--python", oldest]
     tool(*uv, f"{wheel}[cuda]", "torch==2.11.*", "--cache-dir", tmp_path / "downloads")
     run_the_main_job(oldest, work)
 
@@ -73,7 +73,7 @@ def test_the_cuda_extra_installs_beside_pytorchs_wheels_for_cuda_12(tmp_path):
     theirs = "cuda-toolkit[cublas,cudart,cufft,nvjitlink,nvrtc]==12.8.1"
     (tmp_path / "wanted").write_text("\n".join([*project["optional-dependencies"]["cuda"], theirs]))
     resolved = tool(
-        sys.executable, "-m", "uv", "pip", "compile", "--native-tls", tmp_path / "wanted"
+        sys.executable, "-m", "uv", "pip", "compile", "--system-certs", tmp_path / "wanted"
     )
     assert "nvidia-cuda-nvcc==13" in resolved
     assert "nvidia-cublas-cu12==12.8" in resolved

@@ -153,6 +153,22 @@ def test_the_operations_themselves():
 
 
 @pytest.mark.usefixtures("interpreter")
+def test_a_recurrence_as_a_loop(capsys):
+    page, (q, k, v, decay) = "docs/recurrences.md", torch.rand(4, 2, 12, 2, 3)
+    state = torch.randn(2, 2, 3, 3, requires_grad=True)
+    found = python(page, "gated_memory", q=q, k=k, v=v, decay=decay, state=state)
+    y, last = found["gated_memory"](q, k, v, decay, state)
+    (gradient,) = torch.autograd.grad(y.square().mean(), state)
+    close((found["y"], found["last"], state.grad), (y, last, gradient))
+    assert "scan" in capsys.readouterr().out
+
+    gates = {"g": decay[..., 0].log(), "beta": decay[..., 1]}
+    found = python(page, "linear_scan", q=q, k=k, v=v, a=decay, b=v, **gates)
+    assert (found["y"].shape, found["last"].shape) == (v.shape, state.shape)
+    close(found["h"][:, 1:], decay[:, 1:] * found["h"][:, :-1] + v[:, 1:])
+
+
+@pytest.mark.usefixtures("interpreter")
 def test_a_quantiser():
     from vector_quantize_pytorch import ResidualVQ
 

@@ -4,22 +4,15 @@
 #include "frontend/import/Hazard.h"
 #include "passes/CompileOptions.h"
 
-#include "llvm/Support/Error.h"
-
-#include <string>
-#include <vector>
+#include <map>
 
 namespace ssmc {
 
-/// An error's text is ready to print: it starts with the place, and may span several lines.
-llvm::Expected<Program> compileGraph(const std::string &path, const CompileOptions &options);
+/// Throws the compiler's first error as a `Failure`.
+Program compileGraph(const std::string &path, const CompileOptions &options);
 
-/// The elements of one argument, in row-major order.
-struct NamedValues {
-  Argument::Role role;
-  std::string name;
-  std::vector<double> elements;
-};
+/// The elements of arguments in row-major order, by role and name.
+using NamedElements = std::map<std::pair<Argument::Role, std::string>, std::vector<double>>;
 
 enum class Rounding : uint8_t {
   None,    ///< Everything in float64: the reference.
@@ -28,10 +21,8 @@ enum class Rounding : uint8_t {
 
 /// Runs the graph as it was recorded, before any raising or fusion, in the interpreter. `given`
 /// holds all that its program reads. Returns all that it writes.
-llvm::Expected<std::vector<NamedValues>> interpretGraph(const std::string &path,
-                                                        const CompileOptions &options,
-                                                        const std::vector<NamedValues> &given,
-                                                        Rounding rounding);
+NamedElements interpretGraph(const std::string &path, const CompileOptions &options,
+                             const NamedElements &given, Rounding rounding);
 
 std::vector<Hazard> graphHazards(const std::string &path);
 

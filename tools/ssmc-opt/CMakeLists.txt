@@ -1,5 +1,7 @@
-add_executable(ssmc-opt Examples.cpp Formulas.cpp GradientsPass.cpp ImportPass.cpp
-               InterpretPass.cpp LaunchesPass.cpp Main.cpp SimulatedLaunch.cpp Simulator.cpp)
+ssmc_tablegen(ssmc-opt-generated Passes.td ToolPasses.h.inc:-gen-pass-decls:-name=Tool)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(ssmc-opt ${sources})
+add_dependencies(ssmc-opt ssmc-opt-generated)
 target_link_libraries(ssmc-opt PRIVATE ssmc-import ssmc-passes MLIROptLib)
 target_precompile_headers(ssmc-opt REUSE_FROM ssmc-dialect)
 install(TARGETS ssmc-opt DESTINATION ssmc/bin COMPONENT wheel)

@@ -1,4 +1,4 @@
-#include "tools/ssmc-opt/Examples.h"
+#include "tools/ssmc-opt/ToolPasses.h"
 
 #include "llvm/Support/xxhash.h"
 

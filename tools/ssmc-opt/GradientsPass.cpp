@@ -1,16 +1,17 @@
 // Checks each function's first and second derivatives against central differences in float64.
 
 #include "dialect/core/Interpreter.h"
-#include "passes/Contracts.h"
-#include "passes/Passes.h"
 #include "passes/differentiate/Reverse.h"
-#include "tools/ssmc-opt/Examples.h"
 #include "tools/ssmc-opt/ToolPasses.h"
 
 #include "mlir/IR/Verifier.h"
 #include "llvm/Support/FormatVariadic.h"
 
 namespace mlir::ssm {
+
+#define GEN_PASS_DEF_GRADIENTSPASS
+#include "ToolPasses.h.inc"
+
 namespace {
 
 constexpr double step = 1e-5, tolerance = 1e-6;
@@ -89,30 +90,19 @@ LogicalResult check(func::FuncOp function, func::FuncOp joint, StringRef order,
   return success();
 }
 
-struct GradientsPass : PassWrapper<GradientsPass, OperationPass<ModuleOp>> {
-  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(GradientsPass)
-
-  StringRef getArgument() const override { return "ssm-test-gradients"; }
-  StringRef getDescription() const override {
-    return "Check each function's first and second derivatives against finite differences";
-  }
-
-  void runOnOperation() override {
-    if (failed(verifyContract(getOperation(), Contract::Functional)))
-      return signalPassFailure();
-    for (auto function : getOperation().getOps<func::FuncOp>()) {
-      OwningOpRef<func::FuncOp> first = withGradients(function);
-      OwningOpRef<func::FuncOp> second = withGradients(*first);
-      if (failed(check(function, *first, "first")) || failed(check(*first, *second, "second")) ||
-          failed(
-              check(*first, *second, "at zero cotangents, the second", function.getNumArguments())))
-        signalPassFailure();
+struct GradientsPass : impl::GradientsPassBase<GradientsPass> {
+  LogicalResult run(ModuleOp module) override {
+    bool agree = true;
+    for (auto function : module.getOps<func::FuncOp>()) {
+      OwningOpRef<func::FuncOp> first = withGradients(function), second = withGradients(*first);
+      agree &= succeeded(check(function, *first, "first")) &&
+               succeeded(check(*first, *second, "second")) &&
+               succeeded(check(*first, *second, "at zero cotangents, the second",
+                               function.getNumArguments()));
     }
+    return success(agree);
   }
 };
 
 } // namespace
-
-void registerGradientsPass() { PassRegistration<GradientsPass>(); }
-
 } // namespace mlir::ssm

@@ -1,9 +1,7 @@
 // Runs any of the compiler's passes on textual IR.
 
-#include "passes/Passes.h"
 #include "tools/ssmc-opt/ToolPasses.h"
 
-#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "mlir/Transforms/Passes.h"
 
@@ -36,10 +34,7 @@ int main(int argc, char **argv) {
   ssm::registerSsmPasses();
   PassPipelineRegistration<FuseOptions>(
       "ssm-fuse", "Run ssm-group, ssm-layout and ssm-lower-launches", addFuse);
-  ssm::registerImportPass();
-  ssm::registerInterpretPass();
-  ssm::registerGradientsPass();
-  ssm::registerLaunchesPass();
+  ssm::registerToolPasses();
   DialectRegistry registry;
   registry.insert<ssm::SsmDialect, func::FuncDialect>();
   return asMainReturnCode(MlirOptMain(argc, argv, "Runs ssmc's passes on MLIR text\n", registry));

@@ -4,9 +4,6 @@
 #include "tools/ssmc/Commands.h"
 
 #include "llvm/ADT/MapVector.h"
-#include "llvm/ADT/StringExtras.h"
-#include "llvm/Support/FormatVariadic.h"
-#include "llvm/Support/Path.h"
 
 #include <chrono>
 #include <iostream>
@@ -18,7 +15,12 @@ using Clock = std::chrono::steady_clock;
 
 constexpr size_t warmUpRounds = 2, fewestRounds = 5, mostRounds = 10000;
 
+/// The samples of one direction.
 struct Timings {
+  explicit Timings(const Direction &direction)
+      : direction(direction), launches(direction.entry.launches.size()) {}
+
+  const Direction &direction;
   std::vector<double> whole;
   std::vector<std::vector<double>> launches;
 };
@@ -34,28 +36,35 @@ double median(std::vector<double> samples) {
 }
 
 /// Times each direction whole, and then launch by launch, which waits for the device after each.
-void timeRound(const Execution &execution, std::map<Direction, Timings> &timings) {
-  for (Direction direction : execution.directions()) {
+void timeRound(const Execution &execution, std::vector<Timings> &timings) {
+  for (Timings &timing : timings) {
     const auto start = Clock::now();
-    execution.run(direction);
-    timings[direction].whole.push_back(secondsSince(start));
+    execution.run(timing.direction);
+    timing.whole.push_back(secondsSince(start));
   }
-  for (Direction direction : execution.directions()) {
-    auto &launches = timings[direction].launches;
-    launches.resize(execution.entry(direction).launches.size());
-    for (auto [index, samples] : llvm::enumerate(launches)) {
+  for (Timings &timing : timings)
+    for (auto [index, samples] : llvm::enumerate(timing.launches)) {
       const auto start = Clock::now();
-      execution.runLaunch(direction, index);
+      execution.runLaunch(timing.direction, index);
       samples.push_back(secondsSince(start));
     }
-  }
+}
+
+/// Times at least `fewest` rounds, and more until `seconds` have passed.
+std::vector<Timings> timeRounds(const Execution &execution, size_t fewest, double seconds) {
+  std::vector<Timings> timings(execution.directions.begin(), execution.directions.end());
+  const auto start = Clock::now();
+  for (size_t round = 0; round < fewest || (round < mostRounds && secondsSince(start) < seconds);
+       ++round)
+    timeRound(execution, timings);
+  return timings;
 }
 
 /// Such as "s4.py:12,14 model.py:3".
 std::string sourcesText(const LaunchRecord &launch) {
   llvm::MapVector<llvm::StringRef, std::vector<llvm::StringRef>> files;
   for (const std::string &source : launch.sources) {
-    const auto [file, line] = llvm::sys::path::filename(source).rsplit(':');
+    const auto [file, line] = filename(source).rsplit(':');
     files[file].push_back(line);
   }
   std::vector<std::string> parts;
@@ -66,11 +75,10 @@ std::string sourcesText(const LaunchRecord &launch) {
   return llvm::join(parts, " ");
 }
 
-std::string launchTable(const char *title, const Program &program, const Entry &entry,
-                        const Timings &timings) {
+std::string launchTable(const Program &program, const Timings &timings) {
   std::vector<std::vector<std::string>> rows = {
-      {title, "ms", "GB/s", "algorithm", "module", "kernel", "source"}};
-  for (auto [index, launch] : llvm::enumerate(entry.launches)) {
+      {timings.direction.name, "ms", "GB/s", "algorithm", "module", "kernel", "source"}};
+  for (auto [index, launch] : llvm::enumerate(timings.direction.entry.launches)) {
     const double seconds = median(timings.launches[index]);
     rows.push_back({std::to_string(index + 1), llvm::formatv("{0:f3}", seconds * 1e3),
                     llvm::formatv("{0:f1}", launch.bytesMoved / seconds / 1e9), launch.algorithm,
@@ -80,16 +88,16 @@ std::string launchTable(const char *title, const Program &program, const Entry &
 }
 
 /// A launch's time goes to the source line of its main op, in backward as in forward.
-std::string lineTable(const Execution &execution, const std::map<Direction, Timings> &timings) {
+std::string lineTable(const std::vector<Timings> &timings) {
   struct Line {
     std::string text;
-    std::map<Direction, double> seconds;
+    double seconds[2] = {}; ///< In forward and in backward.
     double total = 0;
   };
   std::map<std::string, Line> lines;
   double whole = 0;
-  for (const auto &[direction, timing] : timings)
-    for (auto [launch, samples] : llvm::zip(execution.entry(direction).launches, timing.launches)) {
+  for (auto [direction, timing] : llvm::enumerate(timings))
+    for (auto [launch, samples] : llvm::zip(timing.direction.entry.launches, timing.launches)) {
       Line &line = lines[launch.sources.empty() ? "(no line)" : launch.sources.front()];
       const double seconds = median(samples);
       line.text = launch.text;
@@ -102,44 +110,36 @@ std::string lineTable(const Execution &execution, const std::map<Direction, Timi
   std::vector<std::vector<std::string>> rows = {{"share", "forward", "backward", "line", "code"}};
   for (auto &[place, line] : sorted)
     rows.push_back({llvm::formatv("{0:p1}", line.total / whole),
-                    llvm::formatv("{0:f3}", line.seconds[Direction::Forward] * 1e3),
-                    llvm::formatv("{0:f3}", line.seconds[Direction::Backward] * 1e3),
-                    llvm::sys::path::filename(place).str(), line.text});
+                    llvm::formatv("{0:f3}", line.seconds[0] * 1e3),
+                    llvm::formatv("{0:f3}", line.seconds[1] * 1e3), filename(place).str(),
+                    line.text});
   return tableText("rrrll", rows);
 }
 
 } // namespace
 
-int benchCommand(const Options &options) {
+void benchCommand(const Options &options) {
   const std::string &graph = options.graphs.front();
-  const Program program = orThrow(compileGraph(graph, options.compile));
+  const Program program = compileGraph(graph, options.compile);
   const Execution execution(
       program,
       gatherInputs(program, {graph, options.inputs, options.seed, /*randomCotangents=*/true}),
       options.threads);
 
-  std::map<Direction, Timings> timings;
-  for (size_t round = 0; round < warmUpRounds; ++round)
-    timeRound(execution, timings);
-  timings.clear();
-  size_t rounds = 0;
-  for (const auto start = Clock::now();
-       rounds < fewestRounds || (rounds < mostRounds && secondsSince(start) < options.seconds);
-       ++rounds)
-    timeRound(execution, timings);
+  timeRounds(execution, warmUpRounds, 0);
+  const std::vector<Timings> timings = timeRounds(execution, fewestRounds, options.seconds);
 
   std::vector<std::vector<std::string>> totals;
-  for (const auto &[direction, timing] : timings) {
-    const char *title = direction == Direction::Forward ? "forward" : "backward";
-    std::cout << launchTable(title, program, execution.entry(direction), timing) << "\n";
-    totals.push_back({title, llvm::formatv("{0:f3} ms", median(timing.whole) * 1e3)});
+  for (const Timings &timing : timings) {
+    std::cout << launchTable(program, timing) << "\n";
+    totals.push_back(
+        {timing.direction.name, llvm::formatv("{0:f3} ms", median(timing.whole) * 1e3)});
   }
-  std::cout << lineTable(execution, timings) << "\nMedian of " << rounds << " runs on "
+  std::cout << lineTable(timings) << "\nMedian of " << timings.front().whole.size() << " runs on "
             << (program.target == Target::Cuda ? "the GPU"
                                                : countText(options.threads, "thread", "threads"))
             << ":\n"
             << tableText("lr", totals);
-  return 0;
 }
 
 } // namespace ssmc

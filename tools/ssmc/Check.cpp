@@ -1,32 +1,73 @@
-#include "tools/driver/execution/Comparison.h"
 #include "tools/driver/execution/Execution.h"
-#include "tools/driver/execution/Interpretation.h"
 #include "tools/driver/support/Text.h"
 #include "tools/ssmc/Commands.h"
 
-#include "llvm/Support/FormatVariadic.h"
-
+#include <cmath>
 #include <iostream>
 
 namespace ssmc {
 namespace {
 
-std::string errorText(const Comparison &comparison, double error) {
-  return comparison.exact ? llvm::formatv("{0:f0} differ", error).str()
-                          : llvm::formatv("{0:e2}", error).str();
+struct Comparison {
+  /// The relative L2 error; for integers and bool, the number of elements that differ.
+  double error;
+  double bound;
+  bool exact;
+
+  bool passed() const { return error <= bound; }
+  std::string text(double number) const {
+    return llvm::formatv(exact ? "{0:f0} differ" : "{0:e2}", number);
+  }
+};
+
+/// The absolute error where the reference is all zeros.
+double relativeError(long double errorSquares, long double referenceSquares) {
+  return static_cast<double>(
+      std::sqrt(referenceSquares > 0 ? errorSquares / referenceSquares : errorSquares));
+}
+
+long double square(long double x) { return x * x; }
+
+/// The precision rule. `reference` was computed in float64, and `eager` with every op rounded.
+Comparison compare(const runtime::Dtype &dtype, std::span<const double> actual,
+                   std::span<const double> reference, std::span<const double> eager) {
+  if (dtype.kind != runtime::Dtype::Kind::Float) {
+    double differing = 0;
+    for (size_t i = 0; i < actual.size(); ++i)
+      differing += actual[i] != reference[i];
+    return {differing, 0, true};
+  }
+
+  long double referenceSquares = 0, actualSquares = 0, eagerSquares = 0;
+  for (size_t i = 0; i < actual.size(); ++i) {
+    // An infinity is right where the reference has it, or where the dtype itself overflows.
+    const bool rightInfinity =
+        std::isinf(actual[i]) && (actual[i] == reference[i] || actual[i] == eager[i]);
+    if (std::isnan(reference[i]) || rightInfinity)
+      continue;
+    actualSquares += square(actual[i] - reference[i]);
+    if (std::isfinite(reference[i]))
+      referenceSquares += square(reference[i]);
+    if (std::isfinite(eager[i] - reference[i]))
+      eagerSquares += square(eager[i] - reference[i]);
+  }
+  const double floor = dtype.bytes == sizeof(double) ? 1e-10 : 1e-5;
+  return {relativeError(actualSquares, referenceSquares),
+          std::max(floor, 2 * relativeError(eagerSquares, referenceSquares)), false};
 }
 
 } // namespace
 
-int checkCommand(const Options &options) {
+void checkCommand(const Options &options) {
   const std::string &graph = options.graphs.front();
-  const Program program = orThrow(compileGraph(graph, options.compile));
+  const Program program = compileGraph(graph, options.compile);
   const ArgumentValues inputs =
       gatherInputs(program, {graph, options.inputs, options.seed, /*randomCotangents=*/true});
   const auto results = Execution(program, inputs, options.threads).results();
   requireChecksHeld(program, results);
-  ResultElements reference = interpret(graph, options.compile, inputs, Rounding::None);
-  const ResultElements eager = interpret(graph, options.compile, inputs, Rounding::EveryOp);
+  const NamedElements given = elementsOf(inputs);
+  NamedElements reference = interpretGraph(graph, options.compile, given, Rounding::None);
+  const NamedElements eager = interpretGraph(graph, options.compile, given, Rounding::EveryOp);
 
   std::vector<std::vector<std::string>> rows = {{"tensor", "type", "error", "bound", ""}};
   size_t failures = 0;
@@ -38,9 +79,8 @@ int checkCommand(const Options &options) {
     const Comparison comparison =
         compare(*tensor.dtype, actual, expected.mapped(), eager.at(keyOf(argument)));
     failures += !comparison.passed();
-    rows.push_back({labelOf(argument), typeText(argument), errorText(comparison, comparison.error),
-                    errorText(comparison, comparison.bound),
-                    comparison.passed() ? "ok" : "FAILED"});
+    rows.push_back({labelOf(argument), typeText(argument), comparison.text(comparison.error),
+                    comparison.text(comparison.bound), comparison.passed() ? "ok" : "FAILED"});
   }
   for (const auto &[key, elements] : reference) {
     ++failures;
@@ -53,7 +93,6 @@ int checkCommand(const Options &options) {
     throw Failure(graph, llvm::formatv("{0} of {1} failed the check", failures, count),
                   "if the check passes with --no-fuse, the fault is in a fusion");
   std::cout << count << " checked against the float64 interpreter: ok\n";
-  return 0;
 }
 
 } // namespace ssmc

@@ -1,4 +1,4 @@
-// The five commands. Each returns its exit status, or throws a `Failure`.
+// The five commands. One that fails throws a `Failure`.
 #pragma once
 
 #include "tools/driver/Compiler.h"
@@ -16,10 +16,10 @@ struct Options {
   double seconds = 1;
 };
 
-int compileCommand(const Options &options);
-int runCommand(const Options &options);
-int checkCommand(const Options &options);
-int benchCommand(const Options &options);
-int explainCommand(const Options &options);
+void compileCommand(const Options &options);
+void runCommand(const Options &options);
+void checkCommand(const Options &options);
+void benchCommand(const Options &options);
+void explainCommand(const Options &options);
 
 } // namespace ssmc

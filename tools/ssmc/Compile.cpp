@@ -1,11 +1,8 @@
 #include "tools/driver/package/Package.h"
 #include "tools/driver/package/PlanWriter.h"
-#include "tools/driver/support/OutputFile.h"
-#include "tools/driver/support/OutputFolder.h"
+#include "tools/driver/support/Outputs.h"
 #include "tools/driver/support/Text.h"
 #include "tools/ssmc/Commands.h"
-
-#include "llvm/Support/Path.h"
 
 #include <iostream>
 
@@ -13,14 +10,14 @@ namespace ssmc {
 namespace {
 
 KernelCache openCache(const Options &options, const std::string &arch) {
-  return {Toolchain(options.compile.target, arch),
+  return {options.compile.target, arch,
           options.progress ? ProgressStyle::Counts : ProgressStyle::Terminal};
 }
 
 void writePlan(const Options &options) {
   if (options.graphs.size() != 1)
     throw Failure("ssmc", "--plan takes one graph");
-  const Program program = orThrow(compileGraph(options.graphs.front(), options.compile));
+  const Program program = compileGraph(options.graphs.front(), options.compile);
   writeOutput(options.plan,
               planText(program, options.sourceOnly
                                     ? std::vector<CachedUnit>()
@@ -48,7 +45,7 @@ std::set<int64_t> addedStreams(const Options &options, const std::string &path) 
 void addForms(const Options &options, const std::string &path, const std::string &name,
               std::vector<CompiledGraph> &graphs) {
   const auto add = [&](const std::string &suffix, const CompileOptions &form) {
-    graphs.push_back({path, name + suffix, orThrow(compileGraph(path, form)), name});
+    graphs.push_back({path, name + suffix, compileGraph(path, form), name});
   };
   add("", options.compile);
   if (CompileOptions form = options.compile;
@@ -67,7 +64,7 @@ void writeLibrary(const Options &options) {
   if (!options.name.empty() && identifier(options.name, "model") != options.name)
     throw Failure("ssmc", "'" + plainText(options.name) + "' cannot name a C library",
                   "try --name " + identifier(options.name, "model"));
-  requireReplaceable(options.output);
+  requireReplaceableFolder(options.output);
 
   const auto nameOf = [](const std::string &path) {
     return identifier(llvm::sys::path::stem(path), "model");
@@ -98,14 +95,13 @@ void writeLibrary(const Options &options) {
 
 } // namespace
 
-int compileCommand(const Options &options) {
+void compileCommand(const Options &options) {
   if (!options.plan.empty())
     writePlan(options);
   else if (!options.output.empty())
     writeLibrary(options);
   else
     throw Failure("ssmc", "compile needs a place for its output", "add -o DIR");
-  return 0;
 }
 
 } // namespace ssmc

@@ -1,26 +1,23 @@
-#include "tools/driver/report/Drawing.h"
 #include "tools/driver/report/Report.h"
-#include "tools/driver/support/Files.h"
 #include "tools/ssmc/Commands.h"
 
 #include <iostream>
 
 namespace ssmc {
 
-int explainCommand(const Options &options) {
+void explainCommand(const Options &options) {
   const std::string &graph = options.graphs.front();
   const std::vector<Hazard> hazards = graphHazards(graph);
-  llvm::Expected<Program> program = compileGraph(graph, options.compile);
-  if (program || !hazards.empty())
+  // Hazards may explain an error, so they are printed even if the graph does not compile.
+  if (!hazards.empty())
     std::cout << hazardsText(hazards);
-  const Program after = orThrow(std::move(program));
-  std::cout << reportText(after);
+  const Program after = compileGraph(graph, options.compile);
+  std::cout << (hazards.empty() ? hazardsText({}) : "") << reportText(after);
   if (!options.drawing.empty()) {
     CompileOptions unfused = options.compile;
     unfused.fuse = false;
-    drawFusion(orThrow(compileGraph(graph, unfused)), after, options.drawing);
+    drawFusion(compileGraph(graph, unfused), after, options.drawing);
   }
-  return 0;
 }
 
 } // namespace ssmc

@@ -1,9 +1,10 @@
 // The command line. CLI11 is slow to compile, so only this file includes it.
-#include "tools/driver/support/Text.h"
 #include "tools/driver/toolchain/Toolchain.h"
 #include "tools/ssmc/Commands.h"
 
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/ErrorHandling.h"
+#include "llvm/Support/JSON.h"
 #include "llvm/Support/Signals.h"
 #include "llvm/Support/Threading.h"
 
@@ -13,6 +14,19 @@
 
 namespace ssmc {
 namespace {
+
+/// An option that takes a value, for which `placeholder` stands in the help.
+template <class T>
+CLI::Option *addValue(CLI::App &app, const char *name, const std::string &placeholder, T &value,
+                      const char *help) {
+  return app.add_option(name, value, help)->type_name(placeholder);
+}
+
+CLI::Option *addChoice(CLI::App &app, const char *name, const std::vector<std::string> &choices,
+                       std::string &value, const char *help) {
+  return addValue(app, name, llvm::join(choices, "|"), value, help)
+      ->check(CLI::IsMember(choices).description(""));
+}
 
 class CommandLine {
 public:
@@ -30,11 +44,9 @@ public:
     app.set_version_flag("--version", "ssmc " SSMC_VERSION, "Print the version and exit");
     app.add_flag("--list-ops", listOps, "Print the ops that ssmc can compile, and exit");
     app.add_flag("--cmake-dir", cmakeDir, "Print the folder of ssmc's CMake package, and exit");
-    app.add_option("--nvcc-command", nvccArch,
-                   "Print nvcc and the options that kernels get, one to a line, and exit")
-        ->type_name("ARCH");
-    app.add_option("--cxx-command", cxxArch, "The same for the C++ compiler and CPU kernels")
-        ->type_name("ARCH")
+    addValue(app, "--nvcc-command", "ARCH", nvccArch,
+             "Print nvcc and the options that kernels get, one to a line, and exit");
+    addValue(app, "--cxx-command", "ARCH", cxxArch, "The same for the C++ compiler and CPU kernels")
         ->excludes("--nvcc-command");
     app.require_subcommand(0, 1);
     options.threads = llvm::hardware_concurrency().compute_thread_count();
@@ -51,88 +63,72 @@ public:
     } catch (const CLI::ParseError &error) {
       return app.exit(error) == 0 ? 0 : usageStatus;
     }
-    if (listOps) {
-      for (const std::string &op : supportedOps())
-        std::cout << op << "\n";
-      return 0;
-    }
-    if (cmakeDir) {
-      std::cout << installedPath("lib/cmake/ssmc") << "\n";
-      return 0;
-    }
-    if (const std::string arch = nvccArch + cxxArch; !arch.empty()) {
-      const Toolchain toolchain(cxxArch.empty() ? Target::Cuda : Target::Cpu, arch);
-      for (const std::string &word : toolchain.programCommand())
-        std::cout << word << "\n";
-      return 0;
-    }
+    if (listOps)
+      return printLines(supportedOps());
+    if (cmakeDir)
+      return printLines({installedPath("lib/cmake/ssmc")});
+    if (const std::string arch = nvccArch + cxxArch; !arch.empty())
+      return printLines(
+          Toolchain(cxxArch.empty() ? Target::Cuda : Target::Cpu, arch).programCommand());
     if (!command) {
       std::cerr << app.help();
       return usageStatus;
     }
-    if (target == "cuda")
+    if (target == "cuda") {
       options.arch = cudaArchitecture(options.arch);
-    options.compile = {target == "cuda" ? Target(Target::Cuda, std::stoi(options.arch.substr(3)))
-                                        : Target::Cpu,
-                       !noFuse,
-                       command == runCommand ? backward : !noBackward && stream == 0,
-                       derivative,
-                       stream,
-                       convolution,
-                       products == "fused",
-                       !noRepeatedChecks};
-    return command(options);
+      options.compile.target = Target(Target::Cuda, std::stoi(options.arch.substr(3)));
+    }
+    options.compile.fuse = !noFuse;
+    options.compile.backward =
+        command == runCommand ? backward : !noBackward && options.compile.stream == 0;
+    options.compile.fusedProducts = products == "fused";
+    options.compile.repeatChecks = !noRepeatedChecks;
+    command(options);
+    return 0;
   }
 
 private:
-  using Command = int (*)(const Options &);
+  using Command = void (*)(const Options &);
 
   static constexpr int usageStatus = 2;
+
+  static int printLines(const std::vector<std::string> &lines) {
+    std::cout << llvm::join(lines, "\n") << "\n";
+    return 0;
+  }
 
   CLI::App &addCommand(const char *name, Command action, const char *summary, const char *footer) {
     CLI::App &sub = *app.add_subcommand(name, summary);
     sub.footer(footer)->callback([this, action] { command = action; });
-    if (action == compileCommand)
-      sub.add_option("graphs", options.graphs,
-                     "Graphs from ssmc.export: the library's entry points")
-          ->type_name("FILE")
-          ->required();
-    else
-      sub.add_option_function<std::string>(
-             "graph", [this](const std::string &path) { options.graphs = {path}; },
-             "A graph from ssmc.export")
-          ->type_name("FILE")
-          ->required();
-    sub.add_option("--target", target, "Where the code runs (default: cpu)")
-        ->type_name("cpu|cuda")
-        ->check(CLI::IsMember({"cpu", "cuda"}).description(""));
+    CLI::Option *graphs =
+        action == compileCommand
+            ? sub.add_option("graphs", options.graphs,
+                             "Graphs from ssmc.export: the library's entry points")
+            : sub.add_option_function<std::string>(
+                  "graph", [this](const std::string &path) { options.graphs = {path}; },
+                  "A graph from ssmc.export");
+    graphs->type_name("FILE")->required();
+    addChoice(sub, "--target", {"cpu", "cuda"}, target, "Where the code runs (default: cpu)");
     sub.add_flag("--no-fuse", noFuse, "Turn every fusion off");
-    sub.add_option("--derivative", derivative,
-                   "Take the Nth derivative as the model: 1 makes backward a double backward")
-        ->type_name("N")
+    addValue(sub, "--derivative", "N", options.compile.derivative,
+             "Take the Nth derivative as the model: 1 makes backward a double backward")
         ->check(CLI::Range(0, 8).description(""));
     sub.add_flag(
         "--no-repeat-checks", noRepeatedChecks,
         "Leave the model's own checks out of a derivative, if they have been made already");
-    sub.add_option("--convolution", convolution,
-                   "Use this algorithm wherever it applies (default: the cheapest)")
-        ->type_name("fft|tensor-fft|chunked")
-        ->envname("SSMC_CONVOLUTION")
-        ->check(CLI::IsMember({"fft", "tensor-fft", "chunked"}).description(""));
-    sub.add_option("--products", products,
-                   "CUDA, half precision: cuBLASLt (default), or ssmc's own with any epilogue")
-        ->type_name("library|fused")
-        ->envname("SSMC_PRODUCTS")
-        ->check(CLI::IsMember({"library", "fused"}).description(""));
+    addChoice(sub, "--convolution", {"fft", "tensor-fft", "chunked"}, options.compile.convolution,
+              "Use this algorithm wherever it applies (default: the cheapest)")
+        ->envname("SSMC_CONVOLUTION");
+    addChoice(sub, "--products", {"library", "fused"}, products,
+              "CUDA, half precision: cuBLASLt (default), or ssmc's own with any epilogue")
+        ->envname("SSMC_PRODUCTS");
     if (action == compileCommand || action == explainCommand)
-      sub.add_option("--arch", options.arch,
-                     "CUDA: sm_75 or later (default: this machine's GPU, else sm_80). CPU: a "
-                     "-march value (default: portable, which suits any x86-64 processor)")
-          ->type_name("ARCH");
+      addValue(sub, "--arch", "ARCH", options.arch,
+               "CUDA: sm_75 or later (default: this machine's GPU, else sm_80). CPU: a "
+               "-march value (default: portable, which suits any x86-64 processor)");
     if (action == compileCommand || action == explainCommand || action == runCommand)
-      sub.add_option("--stream", stream,
-                     "Take N steps of a causal diagonal-SSM model at a time, and carry its state")
-          ->type_name("N")
+      addValue(sub, "--stream", "N", options.compile.stream,
+               "Take N steps of a causal diagonal-SSM model at a time, and carry its state")
           ->check(CLI::Range(int64_t{1}, int64_t{1} << 30).description(""))
           ->excludes("--derivative");
     if (action != runCommand)
@@ -141,14 +137,11 @@ private:
   }
 
   void addExecutionOptions(CLI::App &sub) {
-    sub.add_option("--inputs", options.inputs,
-                   "Safetensors that replace, by name, those beside the graph")
-        ->type_name("FILE");
-    sub.add_option("--threads", options.threads, "CPU threads (default: every core)")
-        ->type_name("N")
+    addValue(sub, "--inputs", "FILE", options.inputs,
+             "Safetensors that replace, by name, those beside the graph");
+    addValue(sub, "--threads", "N", options.threads, "CPU threads (default: every core)")
         ->check(CLI::Range(1, 4096).description(""));
-    sub.add_option("--seed", options.seed, "The seed of random ops and cotangents (default: 0)")
-        ->type_name("N")
+    addValue(sub, "--seed", "N", options.seed, "The seed of random ops and cotangents (default: 0)")
         ->check(CLI::Range(int64_t{0}, (int64_t{1} << 53) - 1).description(""));
   }
 
@@ -161,26 +154,23 @@ private:
         "  ssmc compile model.json -o out --target cuda --source-only    # nor nvcc\n"
         "  ssmc compile model.json -o out --add-stream 64                # also block by block\n"
         "  ssmc compile train.json infer.json -o out --name speech       # shared weights");
-    CLI::Option *output =
-        sub.add_option("-o,--output", options.output, "A new or empty folder, or an earlier output")
-            ->type_name("DIR");
-    sub.add_option("--name", options.name, "The library's name (default: the first graph's)")
-        ->type_name("NAME")
+    CLI::Option *output = addValue(sub, "-o,--output", "DIR", options.output,
+                                   "A new or empty folder, or an earlier output");
+    addValue(sub, "--name", "NAME", options.name, "The library's name (default: the first graph's)")
         ->needs(output);
     sub.add_flag("--add-double-backward", options.addDoubleBackward,
                  "Also GRAPH_gradient_forward, which gives the gradients, and its backward")
         ->needs(output)
         ->excludes("--no-backward", "--stream");
-    sub.add_option("--add-stream", options.addedStreams,
-                   "Also GRAPH_streamN_forward, for each graph or the named one; may be repeated")
-        ->type_name("[FILE=]N")
+    addValue(sub, "--add-stream", "[FILE=]N", options.addedStreams,
+             "Also GRAPH_streamN_forward, for each graph or the named one; may be repeated")
         ->allow_extra_args(false)
         ->needs(output)
         ->excludes("--derivative");
     sub.add_flag("--source-only", options.sourceOnly,
                  "Run no compiler; the CMake package builds the libraries");
-    sub.add_option("--plan", options.plan, "Fill the kernel cache and write a plan, as Python does")
-        ->type_name("FILE")
+    addValue(sub, "--plan", "FILE", options.plan,
+             "Fill the kernel cache and write a plan, as Python does")
         ->excludes(output);
     sub.add_flag("--progress", options.progress, "Print \"DONE TOTAL\" as each kernel is compiled");
   }
@@ -197,8 +187,7 @@ private:
                  "Also run backward, on cotangent.OUTPUT from --inputs or else on ones");
     sub.add_flag("--interpret", options.interpret,
                  "Compile nothing: run the float64 interpreter, and round its results");
-    sub.add_option("-o,--output", options.output, "Write the results as safetensors")
-        ->type_name("FILE");
+    addValue(sub, "-o,--output", "FILE", options.output, "Write the results as safetensors");
   }
 
   void addCheck() {
@@ -217,8 +206,7 @@ private:
                                "  ssmc bench model.json\n"
                                "  ssmc bench model.json --no-fuse --threads 1");
     addExecutionOptions(sub);
-    sub.add_option("--seconds", options.seconds, "How long to measure (default: 1)")
-        ->type_name("S")
+    addValue(sub, "--seconds", "S", options.seconds, "How long to measure (default: 1)")
         ->check(CLI::Range(0.0, 3600.0).description(""));
   }
 
@@ -230,20 +218,16 @@ private:
                    "  ssmc explain model.json\n"
                    "  ssmc explain model.json --target cuda\n"
                    "  ssmc explain model.json --draw fusion.svg");
-    sub.add_option("--draw", options.drawing,
-                   "Draw the launches before and after fusion: .svg, .png, .pdf or .dot")
-        ->type_name("FILE");
+    addValue(sub, "--draw", "FILE", options.drawing,
+             "Draw the launches before and after fusion: .svg, .png, .pdf or .dot");
   }
 
   CLI::App app;
   Options options;
   Command command = nullptr;
-  std::string target = "cpu";
-  std::string convolution, products, nvccArch, cxxArch;
-  unsigned derivative = 0;
-  bool noRepeatedChecks = false;
-  int64_t stream = 0;
-  bool listOps = false, cmakeDir = false, noFuse = false, backward = false, noBackward = false;
+  std::string target, products, nvccArch, cxxArch;
+  bool listOps = false, cmakeDir = false;
+  bool noFuse = false, backward = false, noBackward = false, noRepeatedChecks = false;
 };
 
 /// LLVM and MLIR are built without exceptions, so nothing can be unwound through them.
@@ -266,7 +250,7 @@ int main(int argc, char **argv) {
     return status;
   } catch (const ssmc::Failure &failure) {
     // A message can quote part of a file that is not text.
-    std::cerr << llvm::StringRef(ssmc::validUtf8(failure.what())).rtrim().str() << "\n";
+    std::cerr << llvm::json::fixUTF8(llvm::StringRef(failure.what()).rtrim()) << "\n";
   } catch (const std::bad_alloc &) {
     ssmc::runOutOfMemory();
   } catch (const std::exception &error) {

@@ -1,13 +1,10 @@
-#include "runtime/files/TensorWriter.h"
+#include "runtime/files/TensorFile.h"
 #include "tools/driver/execution/Execution.h"
-#include "tools/driver/execution/Interpretation.h"
-#include "tools/driver/support/OutputFile.h"
+#include "tools/driver/support/Outputs.h"
 #include "tools/driver/support/Text.h"
 #include "tools/ssmc/Commands.h"
 
-#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Format.h"
-#include "llvm/Support/FormatVariadic.h"
 
 #include <cmath>
 #include <iostream>
@@ -17,9 +14,9 @@ namespace {
 
 std::string numberText(double number) { return llvm::formatv("{0}", llvm::format("%.6g", number)); }
 
-std::vector<std::string> summaryRow(const Execution::Result &result) {
-  std::vector<std::string> row = {labelOf(result.argument), typeText(result.argument)};
-  const std::vector<double> elements = elementsOf(result.tensor);
+std::vector<std::string> summaryRow(const Argument &argument, const Tensor &tensor) {
+  std::vector<std::string> row = {labelOf(argument), typeText(argument)};
+  const std::vector<double> elements = elementsOf(tensor);
   if (elements.empty())
     return row;
   double least = elements.front(), most = least, sum = 0;
@@ -32,16 +29,28 @@ std::vector<std::string> summaryRow(const Execution::Result &result) {
   return row;
 }
 
+/// What `Execution::results` would give, computed in float64 and then rounded.
+Results interpretedResults(const Options &options, const Program &program,
+                           const ArgumentValues &inputs) {
+  const NamedElements elements =
+      interpretGraph(options.graphs.front(), options.compile, elementsOf(inputs), Rounding::None);
+  Results results;
+  for (const Argument &argument : argumentsOf(program))
+    if (isWritten(argument))
+      results.emplace_back(argument, tensorOf(argument, elements.at(keyOf(argument))));
+  return results;
+}
+
 } // namespace
 
-int runCommand(const Options &options) {
+void runCommand(const Options &options) {
   const std::string &graph = options.graphs.front();
   for (const std::string &input : {weightsBeside(graph), options.inputs})
-    if (llvm::sys::fs::equivalent(input, options.output))
+    if (fs::equivalent(input, options.output))
       throw Failure(options.output, "the results would replace the command's own inputs",
                     "give -o another file");
   requireReplaceableFile(options.output);
-  const Program program = orThrow(compileGraph(graph, options.compile));
+  const Program program = compileGraph(graph, options.compile);
   if (options.compile.backward && !program.backward)
     throw Failure(graph,
                   "there is no backward: no result depends on an input that needs a gradient",
@@ -50,19 +59,17 @@ int runCommand(const Options &options) {
 
   std::vector<std::vector<std::string>> rows = {{"tensor", "type", "min", "mean", "max"}};
   runtime::NamedTensors tensors;
-  std::vector<Execution::Result> results =
-      options.interpret ? interpretedResults(graph, options.compile, program, inputs)
-                        : Execution(program, inputs, options.threads).results();
+  Results results = options.interpret ? interpretedResults(options, program, inputs)
+                                      : Execution(program, inputs, options.threads).results();
   requireChecksHeld(program, results);
-  for (Execution::Result &result : results) {
-    rows.push_back(summaryRow(result));
-    if (!tensors.try_emplace(labelOf(result.argument), std::move(result.tensor)).second)
-      throw Failure(graph, "two results are named '" + labelOf(result.argument) + "'");
+  for (auto &[argument, tensor] : results) {
+    rows.push_back(summaryRow(argument, tensor));
+    if (!tensors.try_emplace(labelOf(argument), std::move(tensor)).second)
+      throw Failure(graph, "two results are named '" + labelOf(argument) + "'");
   }
   if (!options.output.empty())
     writeOutput(options.output, runtime::safetensorsBytes(tensors, blankSeal()));
   std::cout << tableText("llrrr", rows);
-  return 0;
 }
 
 } // namespace ssmc

@@ -1,6 +1,7 @@
 // Which values have a gradient path to an input that requires a gradient.
 #pragma once
 
+#include "dialect/Ops.h"
 #include "dialect/core/Port.h"
 
 namespace mlir::ssm {
@@ -16,6 +17,8 @@ public:
   bool has(Value value) const { return active.contains(value); }
   /// Whether the cotangent of its owner's result flows into this operand.
   bool flowsInto(OpOperand &operand) const;
+  /// The same for the values of a loop's body, at any step.
+  Activity inside(LoopOp loop) const;
 
 private:
   DenseSet<Value> active;

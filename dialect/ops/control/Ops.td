@@ -1,9 +1,7 @@
 // Ops that steer differentiation, write to memory, check values or call other processes.
 
-include "dialect/core/Base.td"
-
-def NeedsAliasing : PredOpTrait<"its function has the attribute ssm.aliasing",
-                                CPred<"tensorsMayAlias(&$_op)">>;
+def NeedsAliasing
+    : Requires<"its function has the attribute ssm.aliasing", "tensorsMayAlias(*this)">;
 
 def WatchOp : Ssm_Op<"watch", [SameOperandsAndResultType]> {
   let summary = "An alias that `ssm.grad` can differentiate by. Removed by functionalize.";
@@ -70,7 +68,7 @@ def CheckOp : Ssm_Op<"check"> {
 
 def ExchangeOp
     : Ssm_ValueOp<"exchange", [AllTypesMatch<["source", "result"]>, Lowered<["fusionRules"]>],
-                  MemoryEffects<[MemRead, MemWrite]>> {
+                  MemoryEffects<[MemRead, MemWrite]>, differentiable = 0> {
   let summary = "Calls back for the caller's collective operation of this number on `source`";
   let description = [{
     The other processes wait for it, so it must happen once and in order. It happens only if

@@ -29,8 +29,6 @@ Elements ExchangeOp::evaluate(Operands operands) {
   return {operands[0], operands[0] + countOf(getSource())};
 }
 
-Value ExchangeOp::pullBack(unsigned, Term) { return {}; }
-
 const Family controlFamily{};
 
 } // namespace mlir::ssm

@@ -1,7 +1,5 @@
 #include "dialect/ops/conv/Costs.h"
 
-#include "dialect/core/Port.h"
-
 namespace mlir::ssm {
 
 /// Eager keeps its FFT in float32. Under float16, rounding ours would outweigh all other errors.

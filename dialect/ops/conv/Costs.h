@@ -16,10 +16,6 @@ inline unsigned log2LargestOnChip(ssmc::Target target) {
 /// Shorter transforms are padded to this on tensor cores.
 constexpr unsigned log2SmallestOnTensorCores = 11;
 
-/// The GPU's costs are counted, not measured. These are the time of one instruction at an H100's
-/// rate of issue, and the instructions that one multiplication on tensor cores counts as.
-constexpr double picosecondsPerSlot = 1e12 / (132 * 128 * 1.7e9), slotsPerTensorProduct = 0.1;
-
 /// Whether a GPU may round the convolution's operands to half precision.
 bool mayUseTensorCores(LongConvOp conv, const Choice &choice);
 

@@ -15,6 +15,10 @@ struct ConvolutionFactors {
   int64_t transformSize() const;
 };
 
+/// Builds the op that computes the factor `wanted` from the other two, in the order y, u, k.
+Term convolve(ConvResult wanted, ArrayRef<int64_t> shape, Term first, Term second, int64_t offset,
+              bool tensorCores = false);
+
 /// Whether each of `filters`, the leading dimensions of a filter, is that of `signal` or else one.
 bool broadcastsOver(Value signal, ArrayRef<int64_t> filters);
 

@@ -1,5 +1,6 @@
 // Lowers the three long convolution ops, with the pointwise work before and after them.
 
+#include "dialect/launch/Simulator.h"
 #include "dialect/launch/Transposes.h"
 #include "dialect/ops/conv/Costs.h"
 #include "dialect/ops/conv/Signals.h"
@@ -16,7 +17,7 @@ Signals::Signals(Value signal, Value filter) : shape(shapeOf(signal)) {
 /// A GPU runs along time, and puts channels first so that a product sees batch and time as one
 /// axis. The CPU holds channels in its vector lanes, and so is equally fast along them.
 SmallVector<Axes> Signals::loopOrders(ssmc::Target target) const {
-  Axes channels = coordinates[1], natural = allAxes(int64_t(shape.size()));
+  Axes channels = coordinates[1], natural = allAxes(shape.size());
   if (target == ssmc::Target::Cuda) {
     channels.append(without(natural, coordinates[1]));
     return {channels};
@@ -73,6 +74,18 @@ void launchConvolution(LaunchBuilder &launches, const Group &group, const Convol
     launches.launch<LongConvLaunch>(op->getLoc(), stages, element, computes, log2Size, shape);
 }
 
+template <class Op>
+void simulateConvolution(SimulatedLaunch &run, Op op) {
+  auto [batch, channels, inputs, taps, outputs, offset] = op.getShape();
+  // The factors y, u and k, in the order of ConvResult. The stages give all but one of them.
+  SmallVector<ssmc::Extents> given{
+      {batch, channels, outputs}, {batch, channels, inputs}, {1, channels, taps}};
+  auto [c0, c1, c2] = given[int(op.getComputes())];
+  given.erase(given.begin() + int(op.getComputes()));
+  run.store(2, convolve(op.getComputes(), {c0, c1, c2}, run.load(0, given[0]),
+                        run.load(1, given[1]), offset));
+}
+
 } // namespace
 
 #define SSM_LOWER_CONVOLUTION(Op, computes)                                                        \
@@ -87,5 +100,9 @@ void launchConvolution(LaunchBuilder &launches, const Group &group, const Convol
 SSM_LOWER_CONVOLUTION(LongConvOp, ConvResult::Output)
 SSM_LOWER_CONVOLUTION(LongConvAdjointOp, ConvResult::Input)
 SSM_LOWER_CONVOLUTION(LongCorrOp, ConvResult::Filter)
+
+void LongConvLaunch::simulate(SimulatedLaunch &run) { simulateConvolution(run, *this); }
+void TensorConvLaunch::simulate(SimulatedLaunch &run) { simulateConvolution(run, *this); }
+void LibraryConvLaunch::simulate(SimulatedLaunch &run) { simulateConvolution(run, *this); }
 
 } // namespace mlir::ssm

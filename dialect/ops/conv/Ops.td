@@ -1,7 +1,5 @@
 // Convolutions whose filter may be as long as the signal.
 
-include "dialect/core/Base.td"
-
 // The three convolution ops are the partial derivatives of
 //   sum over t, s of  y[..., t] * u[..., s] * k[..., t + offset - s],
 // where a tap outside the filter is zero, so together they are closed under differentiation.
@@ -10,7 +8,7 @@ include "dialect/core/Base.td"
 class ConvolutionOp<string mnemonic, dag factors>
     : SignalOp<mnemonic, [SameOperandsAndResultElementType,
                           Lowered<["fusionRules", "loopOrders"]>]> {
-  let arguments = !con(factors, (ins DefaultValuedAttr<I64Attr, "0">:$offset,
+  let arguments = !con(factors, (ins DefaultValuedAttr<Int64, "0">:$offset,
                                      UnitAttr:$tensorCores));
   let extraClassDeclaration = "struct ConvolutionFactors factors();";
 }

@@ -1,4 +1,3 @@
-#include "dialect/core/Port.h"
 #include "dialect/ops/Match.h"
 #include "dialect/ops/conv/Costs.h"
 
@@ -20,7 +19,7 @@ int64_t unpaddedLength(Value padded) {
   if (!pieces || seen.axes[pieces.getAxis()] != rankOf(padded) - 1)
     return length;
   for (Value piece : llvm::reverse(pieces.getPieces().drop_front())) {
-    if (constantOf(piece) != Scalar(0))
+    if (!isZero(piece))
       break;
     length -= shapeOf(piece)[pieces.getAxis()];
   }
@@ -57,7 +56,7 @@ std::pair<int64_t, int64_t> usedRange(Value value) {
   int64_t begin = shapeOf(value).back(), end = 0;
   for (Operation *user : value.getUsers()) {
     auto slice = dyn_cast<SliceOp>(user);
-    if (!slice || int64_t(slice.getAxis()) != rankOf(value) - 1)
+    if (!slice || slice.getAxis() != rankOf(value) - 1)
       return {0, shapeOf(value).back()};
     int64_t last = slice.first() + (slice.count() - 1) * slice.stride();
     begin = std::min({begin, slice.first(), last});
@@ -72,112 +71,96 @@ std::pair<int64_t, int64_t> usedRange(Value value) {
 /// to a tap, that is the linear convolution. Otherwise the taps at the end of k are those of the
 /// negative lags, and moving them to the front gives a two-sided filter; but only while no tap
 /// serves two lags, which would make the convolution truly circular.
-struct RaiseLongConv : OpRewritePattern<IrfftOp> {
-  using OpRewritePattern::OpRewritePattern;
+LogicalResult raiseLongConv(IrfftOp op, PatternRewriter &rewriter) {
+  int64_t size = shapeOf(op).back(), time = rankOf(op) - 1;
+  double scale = op.getScale().convertToDouble() * double(size);
+  auto pairs = op.getSource().getDefiningOp<AsRealOp>();
+  SmallVector<Signal> signals;
+  if (!pairs || failed(findSignals(Embedded(pairs.getSource()), op, signals, scale)) ||
+      signals.size() != 2)
+    return rewriter.notifyMatchFailure(op, "not a product of two spectra of its own size");
+  if (signals[0].rows < signals[1].rows)
+    std::swap(signals[0], signals[1]);
+  const Signal &input = signals[0], &filter = signals[1];
 
-  LogicalResult matchAndRewrite(IrfftOp op, PatternRewriter &rewriter) const override {
-    int64_t size = shapeOf(op).back(), time = rankOf(op) - 1;
-    double scale = op.getScale().convertToDouble() * double(size);
-    auto pairs = op.getSource().getDefiningOp<AsRealOp>();
-    SmallVector<Signal> signals;
-    if (!pairs || failed(findSignals(Embedded(pairs.getSource()), op, signals, scale)) ||
-        signals.size() != 2)
-      return rewriter.notifyMatchFailure(op, "not a product of two spectra of its own size");
-    if (signals[0].rows < signals[1].rows)
-      std::swap(signals[0], signals[1]);
-    const Signal &input = signals[0], &filter = signals[1];
+  auto [begin, end] = usedRange(op);
+  int64_t lowestLag = begin - input.length + 1;
+  bool wraps = lowestLag + size < filter.length;
+  if (wraps && end - lowestLag > size)
+    return rewriter.notifyMatchFailure(op, "convolution is circular");
+  if (begin >= end || lowestLag >= filter.length)
+    return rewriter.notifyMatchFailure(op, "no used output depends on the signals");
 
-    auto [begin, end] = usedRange(op);
-    int64_t lowestLag = begin - input.length + 1;
-    bool wraps = lowestLag + size < filter.length;
-    if (wraps && end - lowestLag > size)
-      return rewriter.notifyMatchFailure(op, "convolution is circular");
-    if (begin >= end || lowestLag >= filter.length)
-      return rewriter.notifyMatchFailure(op, "no used output depends on the signals");
-
-    OpSite site(rewriter, raisedLocation(op, LongConvOp::getOperationName()));
-    Axes axes = allAxes(time + 1);
-    Shape filterShape(shapeOf(op));
-    for (int64_t axis : allAxes(time))
-      if (!filter.samples.variesAlong(axis))
-        filterShape[axis] = 1;
-    Term u = input.samples.arranged(site, axes, shapeOf(op)).slice(time, 0, input.length);
-    Term k = filter.samples.arranged(site, axes, filterShape);
-    k = wraps ? concat({k.slice(time, size + lowestLag, -lowestLag), k.slice(time, 0, end)}, time)
-              : k.slice(time, 0, filter.length);
-    if (std::abs(scale - 1) > 1e-14) // 1 / n times n need not be exactly one.
-      k = k * k.likeRuntime(scale);
-    Term y = site.make<LongConvOp>(resized(shapeOf(op), time, end - begin), u.element(), u, k,
-                                   uint64_t(wraps ? begin - lowestLag : begin));
-    emitRemark(op.getLoc()) << raisedRemark << (wraps ? "two-sided" : "causal")
-                            << " long convolution of length " << input.length;
-    // Every user reads within the range, so the padding folds away.
-    rewriter.replaceOp(op, y.pad(time, begin, size - end));
-    return success();
-  }
-};
+  OpSite site(rewriter, raisedLocation(op, LongConvOp::getOperationName()));
+  Axes axes = allAxes(time + 1);
+  Shape filterShape(shapeOf(op));
+  for (int64_t axis : allAxes(time))
+    if (!filter.samples.variesAlong(axis))
+      filterShape[axis] = 1;
+  Term u = input.samples.arranged(site, axes, shapeOf(op)).slice(time, 0, input.length);
+  Term k = filter.samples.arranged(site, axes, filterShape);
+  k = wraps ? concat({k.slice(time, size + lowestLag, -lowestLag), k.slice(time, 0, end)}, time)
+            : k.slice(time, 0, filter.length);
+  if (std::abs(scale - 1) > 1e-14) // 1 / n times n need not be exactly one.
+    k = k * k.likeRuntime(scale);
+  Term y = site.make<LongConvOp>(resized(shapeOf(op), time, end - begin), u.element(), u, k,
+                                 wraps ? begin - lowestLag : begin);
+  emitRemark(op.getLoc()) << raisedRemark << (wraps ? "two-sided" : "causal")
+                          << " long convolution of length " << input.length;
+  // Every user reads within the range, so the padding folds away.
+  rewriter.replaceOp(op, y.pad(time, begin, size - end));
+  return success();
+}
 
 /// long_conv(u, k) + d * u  ->  long_conv(u, k + d at lag zero)
 ///
 /// The skip then costs nothing in forward, and its gradient is one tap of the filter's.
-struct FoldSkipIntoFilter : OpRewritePattern<AddOp> {
-  using OpRewritePattern::OpRewritePattern;
+template <unsigned Side>
+LogicalResult foldSkipIntoFilter(AddOp op, PatternRewriter &rewriter) {
+  Embedded y(op.getOperand(Side));
+  auto conv = y.as<LongConvOp>();
+  if (!conv || !conv->hasOneUse() || !op.getOperand(Side).hasOneUse() ||
+      countOf(conv) != countOf(op))
+    return rewriter.notifyMatchFailure(op, "not the only use of a long convolution");
+  if (shapeOf(conv.getU()) != shapeOf(conv) || conv.getOffset() >= shapeOf(conv.getK()).back())
+    return rewriter.notifyMatchFailure(op, "the filter has no tap for lag zero");
 
-  LogicalResult matchAndRewrite(AddOp op, PatternRewriter &rewriter) const override {
-    for (unsigned side : {0U, 1U})
-      if (succeeded(fold(op, side, rewriter)))
-        return success();
-    return failure();
-  }
+  // Autocast rounds the skip's operands, which this fold may keep in full precision.
+  bool autocast = op->getParentOfType<ModuleOp>()->hasAttr(autocastAttribute);
+  auto uncast = [&](Embedded x) {
+    while (autocast && x.as<ConvertOp>() && isInexact(elementOf(x.operand(0).value)))
+      x = x.operand(0);
+    return x;
+  };
+  Embedded skip = uncast(Embedded(op.getOperand(1 - Side))), u = uncast({conv.getU(), y.axes});
+  if (!skip.as<MulOp>() || (uncast(skip.operand(0)) != u && uncast(skip.operand(1)) != u))
+    return rewriter.notifyMatchFailure(op, "the other term is not a multiple of the input");
+  Embedded gain = uncast(skip.operand(uncast(skip.operand(0)) == u ? 1 : 0));
 
-  static LogicalResult fold(AddOp op, unsigned side, PatternRewriter &rewriter) {
-    Embedded y(op.getOperand(side));
-    auto conv = y.as<LongConvOp>();
-    if (!conv || !conv->hasOneUse() || !op.getOperand(side).hasOneUse() ||
-        countOf(conv) != countOf(op))
-      return rewriter.notifyMatchFailure(op, "not the only use of a long convolution");
-    if (shapeOf(conv.getU()) != shapeOf(conv) ||
-        int64_t(conv.getOffset()) >= shapeOf(conv.getK()).back())
-      return rewriter.notifyMatchFailure(op, "the filter has no tap for lag zero");
+  OpSite site(rewriter, op.getLoc());
+  Term k = site(conv.getK());
+  int64_t time = k.rank() - 1;
+  for (int64_t axis : allAxes(k.rank()))
+    if (y.axes[axis] >= 0 && gain.variesAlong(y.axes[axis]) && (axis == time || k.size(axis) == 1))
+      return rewriter.notifyMatchFailure(op, "the gain varies where the filter cannot");
 
-    // Autocast rounds the skip's operands, which this fold may keep in full precision.
-    bool autocast = op->getParentOfType<ModuleOp>()->hasAttr(autocastAttribute);
-    auto uncast = [&](Embedded x) {
-      while (autocast && x.as<ConvertOp>() && isInexact(elementOf(x.operand(0).value)))
-        x = x.operand(0);
-      return x;
-    };
-    Embedded skip = uncast(Embedded(op.getOperand(1 - side))), u = uncast({conv.getU(), y.axes});
-    if (!skip.as<MulOp>() || (uncast(skip.operand(0)) != u && uncast(skip.operand(1)) != u))
-      return rewriter.notifyMatchFailure(op, "the other term is not a multiple of the input");
-    Embedded gain = uncast(skip.operand(uncast(skip.operand(0)) == u ? 1 : 0));
+  Term tap = site.iota(k.shape(), time);
+  Term lagZero = equal(tap, tap.likeRuntime(double(conv.getOffset())));
+  k = k + select(lagZero, gain.arranged(site, y.axes, k.shape()).to(k.element()), 0);
+  Term folded =
+      OpSite(rewriter, conv.getLoc()).remake(conv, {conv.getU(), k}, shapeOf(conv), k.element());
+  emitRemark(op.getLoc()) << raisedRemark << "skip connection, folded into the filter";
+  rewriter.replaceOp(op, folded.arrange(y.axes, shapeOf(op)));
+  return success();
+}
 
-    OpSite site(rewriter, op.getLoc());
-    Term k = site(conv.getK());
-    int64_t time = k.rank() - 1;
-    for (int64_t axis : allAxes(k.rank()))
-      if (y.axes[axis] >= 0 && gain.variesAlong(y.axes[axis]) &&
-          (axis == time || k.size(axis) == 1))
-        return rewriter.notifyMatchFailure(op, "the gain varies where the filter cannot");
-
-    Term tap = site.iota(k.shape(), time);
-    Term lagZero = equal(tap, tap.likeRuntime(double(conv.getOffset())));
-    k = k + select(lagZero, gain.arranged(site, y.axes, k.shape()).to(k.element()), 0);
-    Term folded =
-        OpSite(rewriter, conv.getLoc()).remake(conv, {conv.getU(), k}, shapeOf(conv), k.element());
-    emitRemark(op.getLoc()) << raisedRemark << "skip connection, folded into the filter";
-    rewriter.replaceOp(op, folded.arrange(y.axes, shapeOf(op)));
-    return success();
-  }
-};
+void addConvolutionPatterns(RewritePatternSet &patterns) {
+  patterns.add(raiseLongConv).add(foldSkipIntoFilter<0>).add(foldSkipIntoFilter<1>);
+}
 
 } // namespace
 
-const Family convFamily{.addRaisingPatterns =
-                            [](RewritePatternSet &patterns) {
-                              patterns.add<RaiseLongConv, FoldSkipIntoFilter>(
-                                  patterns.getContext());
-                            },
+const Family convFamily{.addRaisingPatterns = addConvolutionPatterns,
                         .offerAlgorithms = offerTransforms};
 
 } // namespace mlir::ssm

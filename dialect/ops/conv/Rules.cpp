@@ -6,7 +6,7 @@
 namespace mlir::ssm {
 namespace {
 
-enum Factor { Y, U, K };
+enum Factor { Y, U, K }; // In the order of ConvResult.
 
 LogicalResult verifyFactors(Operation *op, const ConvolutionFactors &f) {
   if (rankOf(f.y) == 0 || rankOf(f.u) != rankOf(f.y) || rankOf(f.k) != rankOf(f.y))
@@ -24,11 +24,8 @@ LogicalResult verifyFactors(Operation *op, const ConvolutionFactors &f) {
 Elements evaluateFactor(const ConvolutionFactors &f, Factor wanted, Operands operands) {
   std::array<Value, 3> values{f.y, f.u, f.k};
   ArrayRef<int64_t> rows = shapeOf(f.y).drop_back();
-  std::array<Strided, 3> starts;
-  for (auto [start, value] : llvm::zip_equal(starts, values)) {
-    start = rowMajor(value, ownIndex(value));
-    start.strides.pop_back();
-  }
+  std::array starts{rowMajor(f.y, ownIndex(f.y)), rowMajor(f.u, ownIndex(f.u)),
+                    rowMajor(f.k, ownIndex(f.k))};
   int64_t outputs = shapeOf(f.y).back(), inputs = shapeOf(f.u).back(), taps = shapeOf(f.k).back();
   Elements result(countOf(values[wanted]));
   forEachElement<3>(rows, starts, [&](int64_t y, int64_t u, int64_t k) {
@@ -49,16 +46,20 @@ Value pullBackFactor(const ConvolutionFactors &f, Factor result, unsigned operan
   std::array<Value, 3> x{f.y, f.u, f.k};
   x[result] = g;
   unsigned wanted = operand + (operand >= result);
-  ArrayRef<int64_t> shape = shapeOf(x[wanted]);
-  auto offset = uint64_t(f.offset);
-  if (wanted == Y)
-    return g.site.make<LongConvOp>(shape, g.element(), x[U], x[K], offset, f.tensorCores);
-  if (wanted == U)
-    return g.site.make<LongConvAdjointOp>(shape, g.element(), x[Y], x[K], offset, f.tensorCores);
-  return g.site.make<LongCorrOp>(shape, g.element(), x[Y], x[U], offset, f.tensorCores);
+  return convolve(ConvResult(wanted), shapeOf(x[wanted]), g.site(x[wanted == Y ? U : Y]),
+                  g.site(x[wanted == K ? U : K]), f.offset, f.tensorCores);
 }
 
 } // namespace
+
+Term convolve(ConvResult wanted, ArrayRef<int64_t> shape, Term a, Term b, int64_t offset,
+              bool tensorCores) {
+  if (wanted == ConvResult::Output)
+    return a.site.make<LongConvOp>(shape, a.element(), a, b, offset, tensorCores);
+  if (wanted == ConvResult::Input)
+    return a.site.make<LongConvAdjointOp>(shape, a.element(), a, b, offset, tensorCores);
+  return a.site.make<LongCorrOp>(shape, a.element(), a, b, offset, tensorCores);
+}
 
 bool broadcastsOver(Value signal, ArrayRef<int64_t> filters) {
   return llvm::equal(filters, shapeOf(signal).drop_back(),
@@ -70,25 +71,14 @@ int64_t ConvolutionFactors::transformSize() const {
   return std::max({inputs, taps, offset + shapeOf(y).back(), inputs + taps - 1 - offset});
 }
 
-ConvolutionFactors LongConvOp::factors() {
-  return {*this, getU(), getK(), int64_t(getOffset()), getTensorCores()};
-}
-LogicalResult LongConvOp::verify() { return verifyFactors(*this, factors()); }
-Elements LongConvOp::evaluate(Operands x) { return evaluateFactor(factors(), Y, x); }
-Value LongConvOp::pullBack(unsigned i, Term g) { return pullBackFactor(factors(), Y, i, g); }
+#define SSM_CONVOLUTION_RULES(Op, result, y, u, k)                                                 \
+  ConvolutionFactors Op::factors() { return {y, u, k, getOffset(), getTensorCores()}; }            \
+  LogicalResult Op::verify() { return verifyFactors(*this, factors()); }                           \
+  Elements Op::evaluate(Operands x) { return evaluateFactor(factors(), result, x); }               \
+  Value Op::pullBack(unsigned i, Term g) { return pullBackFactor(factors(), result, i, g); }
 
-ConvolutionFactors LongConvAdjointOp::factors() {
-  return {getY(), *this, getK(), int64_t(getOffset()), getTensorCores()};
-}
-LogicalResult LongConvAdjointOp::verify() { return verifyFactors(*this, factors()); }
-Elements LongConvAdjointOp::evaluate(Operands x) { return evaluateFactor(factors(), U, x); }
-Value LongConvAdjointOp::pullBack(unsigned i, Term g) { return pullBackFactor(factors(), U, i, g); }
-
-ConvolutionFactors LongCorrOp::factors() {
-  return {getY(), getU(), *this, int64_t(getOffset()), getTensorCores()};
-}
-LogicalResult LongCorrOp::verify() { return verifyFactors(*this, factors()); }
-Elements LongCorrOp::evaluate(Operands x) { return evaluateFactor(factors(), K, x); }
-Value LongCorrOp::pullBack(unsigned i, Term g) { return pullBackFactor(factors(), K, i, g); }
+SSM_CONVOLUTION_RULES(LongConvOp, Y, *this, getU(), getK())
+SSM_CONVOLUTION_RULES(LongConvAdjointOp, U, getY(), *this, getK())
+SSM_CONVOLUTION_RULES(LongCorrOp, K, getY(), getU(), *this)
 
 } // namespace mlir::ssm

@@ -11,7 +11,7 @@ public:
   Signals(Value signal, Value filter);
 
   ssmc::Extents extents() const { return extentsOf(shape, coordinates); }
-  SmallVector<Shape> loopOrders(ssmc::Target target) const;
+  SmallVector<Axes> loopOrders(ssmc::Target target) const;
 
   StageOp load(LaunchBuilder &launches, StringRef role, Value operand) const;
   StageOp store(LaunchBuilder &launches, const Group &group) const;

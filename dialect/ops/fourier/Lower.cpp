@@ -1,20 +1,18 @@
 // A transform that is not part of a convolution works on row-major memory, and fuses with nothing.
 
 #include "dialect/launch/Builder.h"
+#include "dialect/launch/Simulator.h"
 
 namespace mlir::ssm {
-namespace {
 
 /// `signal` is the shape of the side that is not a half spectrum, without an axis of parts.
 template <class Op>
-void launchFft(LaunchBuilder &launches, Op op, FftKind kind, ArrayRef<int64_t> signal) {
+static void launchFft(LaunchBuilder &launches, Op op, FftKind kind, ArrayRef<int64_t> signal) {
   launches.launch<FftLaunch>(
       op.getLoc(), {launches.pointerTo(op.getSource(), false), launches.pointerTo(op, true)},
       elementOf(op), kind, ssmc::FftShape{countOf(signal.drop_back()), signal.back()},
       op.getScale());
 }
-
-} // namespace
 
 void RfftOp::lower(LaunchBuilder &launches, const Group &) {
   launchFft(launches, *this, FftKind::RealToComplex, shapeOf(getSource()));
@@ -29,8 +27,18 @@ void FftOp::lower(LaunchBuilder &launches, const Group &) {
             shapeOf(*this).drop_back());
 }
 
-FusionRules RfftOp::fusionRules() { return FusionRules::unfused(1); }
-FusionRules IrfftOp::fusionRules() { return FusionRules::unfused(1); }
-FusionRules FftOp::fusionRules() { return FusionRules::unfused(1); }
+void FftLaunch::simulate(SimulatedLaunch &run) {
+  auto [rows, size] = getShape();
+  if (getKind() == FftKind::RealToComplex) {
+    Term x = run.read(0, {rows, size});
+    run.write(1, x.site.infer<RfftOp>(x, getScale()));
+  } else if (getKind() == FftKind::ComplexToReal) {
+    Term x = run.read(0, {rows, size / 2 + 1, 2});
+    run.write(1, x.site.make<IrfftOp>({rows, size}, x.element(), x, getScale()));
+  } else {
+    Term x = run.read(0, {rows, size, 2});
+    run.write(1, x.site.infer<FftOp>(x, getScale(), getKind() == FftKind::Inverse));
+  }
+}
 
 } // namespace mlir::ssm

@@ -5,55 +5,40 @@
 namespace mlir::ssm {
 namespace {
 
-/// The discrete Fourier transform of one size, by Cooley and Tukey's splitting on each prime
-/// factor.
-class Transform {
-public:
-  Transform(int64_t size, bool inverse, const APFloat &scale) : scale(scale.convertToDouble()) {
-    for (int64_t k = 0; k < size; ++k)
-      roots.push_back(std::polar(1.0, (inverse ? 2 : -2) * llvm::numbers::pi * k / size));
+/// Transforms every `stride`th element, by Cooley and Tukey's splitting on each prime factor.
+Elements splitTransform(const Scalar *x, ArrayRef<Scalar> roots, size_t stride = 1) {
+  size_t size = roots.size() / stride, radix = 2;
+  if (size == 1)
+    return {*x};
+  while (size % radix != 0)
+    ++radix;
+  Elements result(size);
+  for (size_t r = 0; r < radix; ++r) {
+    Elements part = splitTransform(x + r * stride, roots, stride * radix);
+    for (size_t k = 0; k < size; ++k)
+      result[k] += part[k % part.size()] * roots[r * k % size * stride];
   }
+  return result;
+}
 
-  Elements operator()(const Scalar *row) const {
-    Elements result = split(row, 1);
-    for (Scalar &bin : result)
-      bin *= scale;
-    return result;
-  }
-
-private:
-  Elements split(const Scalar *x, size_t stride) const {
-    size_t size = roots.size() / stride, radix = 2;
-    if (size == 1)
-      return {*x};
-    while (size % radix != 0)
-      ++radix;
-    Elements result(size);
-    for (size_t r = 0; r < radix; ++r) {
-      Elements part =
-          size == radix ? Elements{x[r * stride]} : split(x + r * stride, stride * radix);
-      for (size_t k = 0; k < size; ++k)
-        result[k] += part[k % part.size()] * roots[r * k % size * stride];
-    }
-    return result;
-  }
-
-  Elements roots;
-  double scale;
-};
+/// The first `kept` bins of the transform of each row of `size` numbers.
+Elements transformRows(ArrayRef<Scalar> rows, int64_t size, int64_t kept, bool inverse,
+                       const APFloat &scale) {
+  Elements roots, bins;
+  for (int64_t k : llvm::seq(size))
+    roots.push_back(std::polar(1.0, (inverse ? 2 : -2) * llvm::numbers::pi * k / size));
+  for (; !rows.empty(); rows = rows.drop_front(size))
+    for (Elements all = splitTransform(rows.data(), roots);
+         Scalar bin : ArrayRef(all).take_front(kept))
+      bins.push_back(bin * scale.convertToDouble());
+  return bins;
+}
 
 Inferred halfSpectrumOf(Value signal) {
   if (rankOf(signal) == 0)
     return {"needs a signal [..., n]"};
   return {replaced(shapeOf(signal), rankOf(signal) - 1, 1, {shapeOf(signal).back() / 2 + 1, 2}),
           elementOf(signal)};
-}
-
-/// Time may be any of the axes that come before those of the transform.
-FailureOr<Axes> leadingAxis(int64_t time, int64_t leading) {
-  if (time >= leading)
-    return failure();
-  return Axes{time};
 }
 
 /// A half spectrum times `factor` in every bin that stands for two of the whole spectrum.
@@ -66,17 +51,11 @@ Term scaleMirroredBins(Term spectrum, int64_t size, double factor) {
 } // namespace
 
 Inferred RfftOp::infer(Adaptor op) { return halfSpectrumOf(op.getSource()); }
-FailureOr<Axes> RfftOp::operandTimeAxes(int64_t time) {
-  return leadingAxis(time, rankOf(*this) - 2);
-}
 
 Elements RfftOp::evaluate(Operands operands) {
   int64_t size = shapeOf(getSource()).back();
-  Transform transform(size, false, getScale());
-  Elements bins;
-  for (int64_t at = 0; at < countOf(getSource()); at += size)
-    llvm::append_range(bins, ArrayRef(transform(operands[0] + at)).take_front(size / 2 + 1));
-  return splitPairs(bins);
+  ArrayRef rows(operands[0], countOf(getSource()));
+  return splitPairs(transformRows(rows, size, size / 2 + 1, false, getScale()));
 }
 
 Value RfftOp::pullBack(unsigned, Term g) {
@@ -91,45 +70,26 @@ LogicalResult IrfftOp::verify() {
   return success();
 }
 
-FailureOr<Axes> IrfftOp::operandTimeAxes(int64_t time) {
-  return leadingAxis(time, rankOf(*this) - 1);
-}
-
 Elements IrfftOp::evaluate(Operands operands) {
   int64_t size = shapeOf(*this).back(), bins = size / 2 + 1;
-  Transform transform(size, true, getScale());
-  Elements result;
-  for (int64_t at = 0; at < countOf(getSource()); at += 2 * bins) {
-    Elements row = joinPairs(operands[0] + at, bins);
-    for (int64_t k = bins; k < size; ++k)
-      row.push_back(std::conj(row[size - k]));
-    for (Scalar sample : transform(row.data()))
-      result.emplace_back(sample.real());
-  }
-  return result;
+  Elements halves = joinPairs(operands[0], countOf(getSource()) / 2), rows;
+  for (size_t at = 0; at < halves.size(); at += bins)
+    for (int64_t k : llvm::seq(size))
+      rows.push_back(k < bins ? halves[at + k] : std::conj(halves[at + size - k]));
+  Elements samples = transformRows(rows, size, size, true, getScale());
+  for (Scalar &sample : samples)
+    sample.imag(0);
+  return samples;
 }
 
 Value IrfftOp::pullBack(unsigned, Term g) {
   return scaleMirroredBins(g.site.infer<RfftOp>(g, getScale()), g.size(-1), 2);
 }
 
-LogicalResult FftOp::verify() {
-  if (rankOf(*this) < 2 || shapeOf(*this).back() != 2)
-    return emitOpError("needs a source and a result of one shape [..., n, 2]");
-  return success();
-}
-
-FailureOr<Axes> FftOp::operandTimeAxes(int64_t time) {
-  return leadingAxis(time, rankOf(*this) - 2);
-}
-
 Elements FftOp::evaluate(Operands operands) {
   int64_t size = shapeOf(*this).drop_back().back();
-  Transform transform(size, getInverse(), getScale());
-  Elements bins;
-  for (int64_t at = 0; at < countOf(*this); at += 2 * size)
-    llvm::append_range(bins, transform(joinPairs(operands[0] + at, size).data()));
-  return splitPairs(bins);
+  Elements rows = joinPairs(operands[0], countOf(*this) / 2);
+  return splitPairs(transformRows(rows, size, size, getInverse(), getScale()));
 }
 
 Value FftOp::pullBack(unsigned, Term g) {

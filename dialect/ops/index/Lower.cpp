@@ -1,13 +1,14 @@
 // Lowers the ops that work on each line along one axis. That axis is their kernels' coordinate 1.
 
 #include "dialect/launch/Builder.h"
+#include "dialect/launch/Simulator.h"
 
 namespace mlir::ssm {
 namespace {
 
 /// If lines lie side by side in memory, the kernel is vectorised across them, as coordinate 2.
 Coordinates lineCoordinates(const Group &group, int64_t axis, ArrayRef<StageOp> stages) {
-  Axes others = nonUnitAxes(group.space, without(allAxes(int64_t(group.space.size())), axis));
+  Axes others = nonUnitAxes(group.space, without(allAxes(group.space.size()), axis));
   Axes across;
   if (!others.empty() && others.back() > axis)
     across = popCollapsible(others, group.space, stridesOf(stages));
@@ -25,10 +26,21 @@ bool movesRows(StageOp where, const Coordinates &coordinates) {
   });
 }
 
+template <class Op>
+void simulateScatter(SimulatedLaunch &run, Op op) {
+  Term index = run.load(0, op.getShape()), source = run.load(1, op.getShape()).to(op.getElement());
+  run.store(2, scatter(source, index, 1, op.getTargets(), *StageOp(run.stages[1]).getCombine()));
+}
+
+template <class Op>
+void simulateSort(SimulatedLaunch &run, Op op) {
+  run.store(1, argsort(run.load(0, op.getShape()), 1, op.getDescending(), op.getCount()));
+}
+
 } // namespace
 
 void ScatterOp::lower(LaunchBuilder &launches, const Group &group) {
-  auto axis = int64_t(getAxis());
+  int64_t axis = getAxis();
   StageOp where = launches.operandStage("Where", getIndex());
   StageOp load = launches.operandStage("Load", getSource()), store = launches.epilogue(group);
   load.setCombine(getCombine());
@@ -52,7 +64,7 @@ void ScatterOp::lower(LaunchBuilder &launches, const Group &group) {
 void CumulativeOp::lower(LaunchBuilder &launches, const Group &group) {
   StageOp load = launches.operandStage("Load", getSource()), store = launches.epilogue(group);
   load.setCombine(getCombine());
-  Coordinates coordinates = lineCoordinates(group, int64_t(getAxis()), {load, store});
+  Coordinates coordinates = lineCoordinates(group, getAxis(), {load, store});
   launches.launch<ScanLaunch>(
       getLoc(),
       {assignLineCoordinates(load, coordinates), assignLineCoordinates(store, coordinates)},
@@ -60,7 +72,7 @@ void CumulativeOp::lower(LaunchBuilder &launches, const Group &group) {
 }
 
 void ArgsortOp::lower(LaunchBuilder &launches, const Group &group) {
-  int64_t axis = int64_t(getAxis()), count = group.space[axis];
+  int64_t axis = getAxis(), count = group.space[axis];
   Coordinates coordinates{nonUnitAxes(group.space, without(allAxes(rankOf(*this)), axis)), {axis}};
   SmallVector<Operation *> stages{
       assignLineCoordinates(launches.operandStage("Load", getSource()), coordinates),
@@ -71,6 +83,17 @@ void ArgsortOp::lower(LaunchBuilder &launches, const Group &group) {
     launches.launch<ShortArgsortLaunch>(getLoc(), stages, element, getDescending(), extents, count);
   else
     launches.launch<ArgsortLaunch>(getLoc(), stages, element, getDescending(), extents, count);
+}
+
+void ScatterLaunch::simulate(SimulatedLaunch &run) { simulateScatter(run, *this); }
+void ShortScatterLaunch::simulate(SimulatedLaunch &run) { simulateScatter(run, *this); }
+void SegmentSumLaunch::simulate(SimulatedLaunch &run) { simulateScatter(run, *this); }
+void ArgsortLaunch::simulate(SimulatedLaunch &run) { simulateSort(run, *this); }
+void ShortArgsortLaunch::simulate(SimulatedLaunch &run) { simulateSort(run, *this); }
+
+void ScanLaunch::simulate(SimulatedLaunch &run) {
+  Term x = run.load(0, getShape());
+  run.store(1, x.site.infer<CumulativeOp>(x, 1, *StageOp(run.stages[0]).getCombine()));
 }
 
 } // namespace mlir::ssm

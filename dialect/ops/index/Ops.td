@@ -1,7 +1,5 @@
 // Ops that move elements along one axis, to places that depend on values.
 
-include "dialect/core/Base.td"
-
 def Positions : Ssm_TensorOf<[I64], "i64">;
 
 def GatherOp : Ssm_ValueOp<"gather", [InfersType, Implements<Splittable>, MapsTimeAxis]> {
@@ -9,7 +7,7 @@ def GatherOp : Ssm_ValueOp<"gather", [InfersType, Implements<Splittable>, MapsTi
   let description = [{
     An index out of range gives zero. The importer adds an `ssm.check` where PyTorch would raise.
   }];
-  let arguments = (ins Positions:$index, AnyValues:$source, I64Attr:$axis);
+  let arguments = (ins Positions:$index, AnyValues:$source, Int64:$axis);
   let results = (outs AnyValues:$result);
 }
 
@@ -19,7 +17,7 @@ def ScatterOp : Ssm_ValueOp<"scatter", [Implements<Splittable>, Stepwise, Lowere
     `combine` is Sum, Max or Min. An element that no index names holds its identity, and an
     index out of range names none. With Sum it is the adjoint of `ssm.gather`.
   }];
-  let arguments = (ins Positions:$index, Summable:$source, I64Attr:$axis,
+  let arguments = (ins Positions:$index, Summable:$source, Int64:$axis,
                        DefaultValuedAttr<Combine, "Combine::Sum">:$combine);
   let results = (outs Summable:$result);
   let assemblyFormat = "($combine^)? operands attr-dict `:` functional-type(operands, results)";
@@ -33,17 +31,17 @@ def CumulativeOp
     `combine` is Sum or, for real numbers, Max or Product. The running total of float32
     numbers is kept in float64.
   }];
-  let arguments = (ins Summable:$source, I64Attr:$axis,
+  let arguments = (ins Summable:$source, Int64:$axis,
                        DefaultValuedAttr<Combine, "Combine::Sum">:$combine);
   let results = (outs Summable:$result);
   let assemblyFormat = "($combine^)? $source attr-dict `:` type($result)";
   let hasVerifier = 1;
 }
 
-def ArgsortOp : Ssm_ValueOp<"argsort", [Stepwise, Lowered<>]> {
+def ArgsortOp : Ssm_ValueOp<"argsort", [Stepwise, Lowered<>], differentiable = 0> {
   let summary = "The indices that sort each line along one axis. Stable; NaN is the largest.";
   let description = "A result that is shorter along the axis holds the first of them, as for topk.";
-  let arguments = (ins Ordered:$source, I64Attr:$axis, UnitAttr:$descending);
+  let arguments = (ins Ordered:$source, Int64:$axis, UnitAttr:$descending);
   let results = (outs Positions:$result);
   let hasVerifier = 1;
 }
@@ -53,8 +51,8 @@ def OverlapAddOp : Ssm_ValueOp<"overlap_add"> {
   let description = [{
     It stays an op until the last derivative is built, since its own is only a view.
   }];
-  let arguments = (ins AnyValues:$source, I64Attr:$axis, DenseI64ArrayAttr:$strides,
-                       DefaultValuedAttr<I64Attr, "0">:$offset);
+  let arguments = (ins AnyValues:$source, Int64:$axis, DenseI64ArrayAttr:$strides,
+                       DefaultValuedAttr<Int64, "0">:$offset);
   let results = (outs AnyValues:$result);
   let extraClassDeclaration = [{
     ArrayRef<int64_t> sizes() { return shapeOf(getSource()).slice(getAxis(), getStrides().size()); }
@@ -64,14 +62,14 @@ def OverlapAddOp : Ssm_ValueOp<"overlap_add"> {
   let hasVerifier = 1;
 }
 
-def ArgmaxOp
-    : Ssm_ValueOp<"argmax", [InfersType, Lowered<["fusionRules"]>, Implements<FusesProducers>]> {
+def ArgmaxOp : Ssm_ValueOp<"argmax", [InfersType, Lowered<["fusionRules"]>,
+                                      Implements<FusesProducers>], differentiable = 0> {
   let summary = "The first place of the largest element along one axis, which is dropped";
   let description = [{
     With `smallest`, that of the smallest. A NaN wins either way. With `unique`, the result is -1
     where the winner is NaN or has an equal. It is lowered as part of a search, or is expanded.
   }];
-  let arguments = (ins Ordered:$source, I64Attr:$axis, UnitAttr:$smallest, UnitAttr:$unique);
+  let arguments = (ins Ordered:$source, Int64:$axis, UnitAttr:$smallest, UnitAttr:$unique);
   let results = (outs Positions:$result);
   let extraClassDeclaration = [{
     /// Replaces the op by reductions.
@@ -85,7 +83,7 @@ def PutOp : Ssm_Op<"put", [AllTypesMatch<["base", "result"]>]> {
     The last write to a position wins. Functionalize expands the op, and notes which slices it
     wrote, so that a write to a large input can be returned as only those slices.
   }];
-  let arguments = (ins AnyValues:$base, Positions:$positions, AnyValues:$values, I64Attr:$axis);
+  let arguments = (ins AnyValues:$base, Positions:$positions, AnyValues:$values, Int64:$axis);
   let results = (outs AnyValues:$result);
   let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
   let hasVerifier = 1;

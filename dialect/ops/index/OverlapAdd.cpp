@@ -1,7 +1,6 @@
 // The rules of ssm.overlap_add.
 
 #include "dialect/Ops.h"
-#include "dialect/core/Indexing.h"
 
 namespace mlir::ssm {
 namespace {
@@ -103,42 +102,40 @@ Term sumOverWindows(Term flat, int64_t axis, ArrayRef<int64_t> sizes, ArrayRef<i
 } // namespace
 
 LogicalResult OverlapAddOp::verify() {
-  return StridedOp::verifyWindows(*this, *this, getSource(), getAxis(), getStrides(),
-                                  int64_t(getOffset()));
+  return StridedOp::verifyWindows(*this, *this, getSource(), getAxis(), getStrides(), getOffset());
 }
 
 Elements OverlapAddOp::evaluate(Operands operands) {
-  auto axis = int64_t(getAxis());
+  int64_t axis = getAxis();
   Strides dense = denseStrides(shapeOf(*this));
   Strides steps = llvm::map_to_vector(getStrides(), [&](int64_t s) { return s * dense[axis]; });
   ArrayRef<int64_t> space = shapeOf(getSource());
   Elements result(countOf(*this));
   forEachElement<2>(space,
                     {Strided{0, denseStrides(space)},
-                     Strided{int64_t(getOffset()) * dense[axis], replaced(dense, axis, 1, steps)}},
+                     Strided{getOffset() * dense[axis], replaced(dense, axis, 1, steps)}},
                     [&](int64_t from, int64_t onto) { result[onto] += operands[0][from]; });
   return result;
 }
 
 Value OverlapAddOp::pullBack(unsigned, Term g) {
-  return g.strided(int64_t(getAxis()), sizes(), getStrides(), int64_t(getOffset()));
+  return g.strided(getAxis(), sizes(), getStrides(), getOffset());
 }
 
 void OverlapAddOp::expand() {
-  OpBuilder builder(*this);
+  IRRewriter builder(*this);
   OpSite site(builder, getLoc());
-  auto axis = int64_t(getAxis()), offset = int64_t(getOffset()), size = shapeOf(*this)[axis];
-  Term total =
-      isFollowed(*this) ? sumOverTaps(site(getSource()), axis, getStrides(), offset, size) : Term();
-  total = total ? total : sumOverPhases(site(getSource()), axis, getStrides(), offset, size);
-  Term flat = total ? Term() : site(getSource()).merge(axis, int64_t(getStrides().size()));
+  int64_t axis = getAxis(), offset = getOffset(), size = shapeOf(*this)[axis];
+  Term source = site(getSource());
+  Term total = isFollowed(*this) ? sumOverTaps(source, axis, getStrides(), offset, size) : Term();
+  total = total ? total : sumOverPhases(source, axis, getStrides(), offset, size);
+  Term flat = total ? Term() : source.merge(axis, getStrides().size());
   total = total ? total : sumOverWindows(flat, axis, sizes(), getStrides(), offset, size);
   if (!total) {
     Term index = site.iota(size, 0).strided(0, sizes(), getStrides(), offset);
     total = scatter(flat, index.reshape(countOf(index)), axis, size);
   }
-  replaceAllUsesWith(Value(total));
-  erase();
+  builder.replaceOp(*this, total);
 }
 
 } // namespace mlir::ssm

@@ -3,16 +3,13 @@
 namespace mlir::ssm {
 namespace {
 
-Tuple mapped(const Tuple &x, function_ref<Term(Term)> function) {
-  return llvm::map_to_vector<2>(x, function);
-}
-
 /// Joins each of `later` with the element of `earlier` that lies `distance` before it, if any does.
 Tuple joinAcross(const Tuple &earlier, const Tuple &later, int64_t distance, int64_t axis,
                  Join join) {
   Term steps = later[0].site.iota(later[0].size(axis), 0);
   Term places = steps - steps.likeRuntime(double(distance));
-  Tuple joined = join(mapped(earlier, [&](Term x) { return gather(x, places, axis); }), later);
+  Tuple joined =
+      join(llvm::map_to_vector(earlier, [&](Term x) { return gather(x, places, axis); }), later);
   for (auto [both, own] : llvm::zip_equal(joined, later))
     both = select((places < 0).arrange(axis, own.shape()), own, both);
   return joined;
@@ -29,7 +26,8 @@ Tuple scanInRounds(Tuple x, int64_t axis, int rounds, Join join) {
     return x;
   }
   auto fromPlace = [&](int64_t start) {
-    return mapped(x, [&](Term part) { return part.slice(axis, start, length / 2, 2); });
+    return llvm::map_to_vector(x,
+                               [&](Term part) { return part.slice(axis, start, length / 2, 2); });
   };
   Tuple even = fromPlace(0), odd = scanInRounds(join(even, fromPlace(1)), axis, rounds - 1, join);
   even = joinAcross(odd, even, 1, axis, join);
@@ -44,10 +42,10 @@ Tuple pairwiseScan(const Tuple &x, int64_t axis, Join join) {
   constexpr int64_t longestShort = 128;
   int64_t length = x[0].size(axis);
   int rounds = length > longestShort ? 3 : 0;
-  Tuple padded =
-      mapped(x, [&](Term part) { return part.pad(axis, 0, -length & ((1 << rounds) - 1)); });
-  return mapped(scanInRounds(padded, axis, rounds, join),
-                [&](Term part) { return part.slice(axis, 0, length); });
+  Tuple padded = llvm::map_to_vector(
+      x, [&](Term part) { return part.pad(axis, 0, -length & ((1 << rounds) - 1)); });
+  return llvm::map_to_vector(scanInRounds(padded, axis, rounds, join),
+                             [&](Term part) { return part.slice(axis, 0, length); });
 }
 
 Term timesUnlessZero(Term a, Term b) {

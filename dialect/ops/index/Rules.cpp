@@ -1,3 +1,4 @@
+#include "dialect/core/Interpreter.h"
 #include "dialect/ops/Canonical.h"
 #include "dialect/ops/index/PairwiseScan.h"
 
@@ -6,19 +7,22 @@
 namespace mlir::ssm {
 namespace {
 
+bool differOnlyAlong(int64_t axis, Value a, Value b) {
+  return rankOf(a) == rankOf(b) && without(shapeOf(a), axis) == without(shapeOf(b), axis);
+}
+
 /// Whether two tensors have one element type, and differ at most in their size along `axis`.
-LogicalResult verifyAlongAxis(Operation *op, Value a, Value b, uint64_t axis) {
-  if (axis >= uint64_t(rankOf(a)))
-    return op->emitOpError("has no axis ") << int64_t(axis);
-  if (rankOf(a) != rankOf(b) || elementOf(a) != elementOf(b) ||
-      without(shapeOf(a), int64_t(axis)) != without(shapeOf(b), int64_t(axis)))
+LogicalResult verifyAlongAxis(Operation *op, Value a, Value b, int64_t axis) {
+  if (!hasAxis(a, axis))
+    return op->emitOpError("has no axis ") << axis;
+  if (elementOf(a) != elementOf(b) || !differOnlyAlong(axis, a, b))
     return op->emitOpError("needs tensors that differ only in their size along its axis");
   return success();
 }
 
 /// Row-major elements as [outer][length][inner], where `length` is that of one axis.
 struct Lines {
-  Lines(Value value, uint64_t axis)
+  Lines(Value value, int64_t axis)
       : outer(countOf(shapeOf(value).take_front(axis))), length(shapeOf(value)[axis]),
         inner(countOf(shapeOf(value).drop_front(axis + 1))) {}
 
@@ -55,17 +59,15 @@ Parts splitSource(Operation *op, ArrayRef<Parts> x) {
 //===-- gather --------------------------------------------------------------------------------===//
 
 Inferred GatherOp::infer(Adaptor op) {
-  ArrayRef<int64_t> index = shapeOf(op.getIndex()), source = shapeOf(op.getSource());
-  auto axis = int64_t(op.getAxis());
-  if (op.getAxis() >= source.size())
-    return {"has no axis " + Twine(axis)};
-  if (index.size() != source.size() || without(index, axis) != without(source, axis))
+  if (!hasAxis(op.getSource(), op.getAxis()))
+    return {"has no axis " + Twine(op.getAxis())};
+  if (!differOnlyAlong(op.getAxis(), op.getIndex(), op.getSource()))
     return {"needs tensors that differ only in their size along its axis"};
-  return {index, elementOf(op.getSource())};
+  return {shapeOf(op.getIndex()), elementOf(op.getSource())};
 }
 
 FailureOr<Axes> GatherOp::operandTimeAxes(int64_t time) {
-  return Axes{time, int64_t(getAxis()) == time ? -1 : time};
+  return Axes{time, getAxis() == time ? -1 : time};
 }
 
 Elements GatherOp::evaluate(Operands operands) {
@@ -76,7 +78,7 @@ Elements GatherOp::evaluate(Operands operands) {
 }
 
 Value GatherOp::pullBack(unsigned, Term g) {
-  return scatter(g, g.site(getIndex()), int64_t(getAxis()), shapeOf(getSource())[getAxis()]);
+  return scatter(g, g.site(getIndex()), getAxis(), shapeOf(getSource())[getAxis()]);
 }
 
 Parts GatherOp::split(ArrayRef<Parts> x) { return splitSource(*this, x); }
@@ -96,21 +98,17 @@ Elements ScatterOp::evaluate(Operands operands) {
   // The largest double that is an int64 stands for the extreme integers.
   double extreme = isInexact(elementOf(*this)) ? INFINITY : std::nextafter(0x1p63, 0);
   Elements result(countOf(*this), direction == 0 ? 0 : -direction * extreme);
-  forEachIndex({getSource(), getAxis()}, {*this, getAxis()}, operands[0],
-               [&](int64_t from, int64_t to) {
-                 Scalar x = operands[1][from];
-                 if (direction == 0)
-                   result[to] += x;
-                 else if (std::isnan(x.real()) || direction * (x - result[to]).real() > 0)
-                   result[to] = x;
-               });
+  auto add = [&](int64_t from, int64_t to) {
+    result[to] = combined(getCombine(), result[to], operands[1][from]);
+  };
+  forEachIndex({getSource(), getAxis()}, {*this, getAxis()}, operands[0], add);
   return result;
 }
 
 /// Ties for an extreme share the cotangent evenly.
 Value ScatterOp::pullBack(unsigned, Term g) {
   Term index = g.site(getIndex());
-  auto axis = int64_t(getAxis());
+  int64_t axis = getAxis();
   if (getCombine() == Combine::Sum)
     return gather(g, index, axis);
   Term chosen = equal(g.site(getSource()), gather(g.site(*this), index, axis));
@@ -131,16 +129,10 @@ LogicalResult CumulativeOp::verify() {
 Elements CumulativeOp::evaluate(Operands operands) {
   Elements result(operands[0], operands[0] + countOf(*this));
   Lines lines(*this, getAxis());
-  bool sums = getCombine() == Combine::Sum, multiplies = getCombine() == Combine::Product;
   for (int64_t line : llvm::seq(lines.count()))
     for (int64_t i : llvm::seq<int64_t>(1, lines.length)) {
-      Scalar &own = result[lines.at(line, i)], before = result[lines.at(line, i - 1)];
-      if (sums)
-        own += before;
-      else if (multiplies)
-        own = own.real() * before.real();
-      else if (std::isnan(before.real()) || before.real() > own.real())
-        own = before;
+      Scalar &own = result[lines.at(line, i)];
+      own = combined(getCombine(), own, result[lines.at(line, i - 1)]);
     }
   return result;
 }
@@ -156,7 +148,7 @@ static Term pullBackProduct(Term x, Term g, int64_t axis) {
 }
 
 Value CumulativeOp::pullBack(unsigned, Term g) {
-  auto axis = int64_t(getAxis());
+  int64_t axis = getAxis();
   if (getCombine() == Combine::Sum)
     return cumulativeSum(g.flip(axis), axis).flip(axis);
   if (getCombine() == Combine::Product)
@@ -172,10 +164,7 @@ Value CumulativeOp::pullBack(unsigned, Term g) {
 LogicalResult ArgsortOp::verify() {
   if (failed(verifyAlongAxis(*this, *this, *this, getAxis())))
     return failure();
-  ArrayRef<int64_t> source = shapeOf(getSource()), result = shapeOf(*this);
-  auto axis = int64_t(getAxis());
-  if (source.size() != result.size() || without(source, axis) != without(result, axis) ||
-      result[axis] > source[axis])
+  if (!differOnlyAlong(getAxis(), getSource(), *this) || countOf(*this) > countOf(getSource()))
     return emitOpError("needs a result with its source's shape, or a shorter one along its axis");
   return success();
 }
@@ -197,16 +186,13 @@ Elements ArgsortOp::evaluate(Operands operands) {
   return result;
 }
 
-Value ArgsortOp::pullBack(unsigned, Term) { return {}; }
-
 //===-- argmax --------------------------------------------------------------------------------===//
 
 Inferred ArgmaxOp::infer(Adaptor op) {
   Value source = op.getSource();
-  if (op.getAxis() >= uint64_t(rankOf(source)))
-    return {"has no axis " + Twine(int64_t(op.getAxis()))};
-  return {without(shapeOf(source), int64_t(op.getAxis())),
-          IntegerType::get(source.getContext(), 64)};
+  if (!hasAxis(source, op.getAxis()))
+    return {"has no axis " + Twine(op.getAxis())};
+  return {without(shapeOf(source), op.getAxis()), IntegerType::get(source.getContext(), 64)};
 }
 
 Elements ArgmaxOp::evaluate(Operands operands) {
@@ -221,31 +207,28 @@ Elements ArgmaxOp::evaluate(Operands operands) {
   return result;
 }
 
-Value ArgmaxOp::pullBack(unsigned, Term) { return {}; }
-
 /// argmax(merge(x))  ->  merge(argmax(x)), where only other axes are joined.
 static Value argmaxBeforeMerge(ArgmaxOp op, OpSite site) {
   auto reshape = op.getSource().getDefiningOp<ReshapeOp>();
   if (!reshape || !reshape.merges())
     return {};
   for (const ReshapeOp::Span &span : reshape.spans())
-    if (span.source.size() == 1 && span.result == Axes{int64_t(op.getAxis())})
+    if (span.source.size() == 1 && span.result == Axes{op.getAxis()})
       return argmax(site(reshape.getSource()), span.source[0], op.getSmallest(), op.getUnique())
           .reshape(shapeOf(op));
   return {};
 }
 
 void ArgmaxOp::expand() {
-  OpBuilder builder(*this);
+  IRRewriter builder(*this);
   Term x(getSource(), {builder, getLoc()});
-  auto axis = int64_t(getAxis());
+  int64_t axis = getAxis();
   Term found = equal(x, (getSmallest() ? x.min(axis) : x.max(axis)).spread(axis, x.shape()));
   Term places = x.site.iota(x.shape(), axis), end = places.likeRuntime(double(x.size(axis)));
   Term first = select(found | isNan(x), places, end).min(axis);
   if (getUnique())
     first = select(equal(found.to(first.element()).sum(axis), 1), first, -1);
-  replaceAllUsesWith(Value(first));
-  erase();
+  builder.replaceOp(*this, first);
 }
 
 //===-- put -----------------------------------------------------------------------------------===//

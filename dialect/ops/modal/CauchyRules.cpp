@@ -3,14 +3,11 @@
 #include "dialect/ops/modal/Terms.h"
 
 namespace mlir::ssm {
-namespace {
 
-SmallVector<Term> cauchy(ArrayRef<Term> v, Value z, Value w, uint64_t power) {
+static SmallVector<Term> cauchy(ArrayRef<Term> v, Value z, Value w, uint64_t power) {
   Term planes = toPlanes(v);
   return fromPlanes(planes.site.infer<CauchyOp>(planes, z, w, power));
 }
-
-} // namespace
 
 Term toPlanes(ArrayRef<Term> numbers) {
   SmallVector<Term> parts;

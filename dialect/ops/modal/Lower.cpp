@@ -1,8 +1,10 @@
 // Lowers the Vandermonde, diagonal and Cauchy ops. A tensor of modes has the shape [..., N, parts],
 // and a stage handles all the parts of one mode at once.
 
+#include "dialect/launch/Simulator.h"
 #include "dialect/launch/Transposes.h"
 #include "dialect/ops/conv/Signals.h"
+#include "dialect/ops/modal/Terms.h"
 
 namespace mlir::ssm {
 namespace {
@@ -32,9 +34,7 @@ StageOp storeModes(LaunchBuilder &launches, Value result) {
 
 /// The order that stores each part of a tensor of modes as its own plane.
 SmallVector<Axes> partsOutermost(Value modes) {
-  Axes order = allAxes(rankOf(modes));
-  std::rotate(order.begin(), order.end() - 1, order.end());
-  return {order};
+  return {replaced(allAxes(rankOf(modes) - 1), 0, 0, rankOf(modes) - 1)};
 }
 
 ssmc::VandermondeShape vandermondeShape(Value modes, Value signal) {
@@ -129,6 +129,41 @@ void CauchyOp::lower(LaunchBuilder &launches, const Group &group) {
        store},
       elementOf(*this), getPower(),
       ssmc::CauchyShape{countOf(shape.drop_back()), shapeOf(getW()).back(), shape.back()});
+}
+
+void VandermondeLaunch::simulate(SimulatedLaunch &run) {
+  auto [rows, modes, length] = getShape();
+  SmallVector<Term> m = run.call(0, {1, rows, modes});
+  run.store(1, vandermonde(complex(m[0], m[1]), stack({m[2], m[3]}, 3), length, m[0].element()));
+}
+
+void VandermondeAdjointLaunch::simulate(SimulatedLaunch &run) {
+  auto [rows, modes, length] = getShape();
+  Term sums = project(run.load(1, {1, rows, length}), stack(run.call(0, {1, rows, modes}), 3));
+  run.store(2, {real(sums), imag(sums)});
+}
+
+void DiagonalConvLaunch::simulate(SimulatedLaunch &run) {
+  auto [batch, channels, length, modes] = getShape();
+  SmallVector<Term> m = run.call(0, {1, channels, modes});
+  Term u = run.load(1, {batch, channels, length});
+  run.store(2, u.site.infer<DiagonalConvOp>(u, stack({m[0], m[1]}, 3), stack({m[2], m[3]}, 3),
+                                            m[4].slice(2, 0, 1), getReverse()));
+}
+
+void DiagonalCorrLaunch::simulate(SimulatedLaunch &run) {
+  auto [batch, channels, length, modes] = getShape();
+  Term y = run.load(1, {batch, channels, length}), u = run.load(2, {batch, channels, length});
+  Term x = stack(run.call(0, {1, channels, modes}), 3);
+  run.store(3, unstack(apply<DiagonalCorrOp>(y, u, x), 3));
+}
+
+void CauchyLaunch::simulate(SimulatedLaunch &run) {
+  auto [rows, sources, targets] = getShape();
+  Term wv = stack(run.call(0, {1, rows, sources}), 0),
+       z = stack(run.call(1, {1, rows, targets}), 0);
+  Term sums = z.site.infer<CauchyOp>(wv.pad(0, -2, 0), z, wv.slice(0, 0, 2), getPower());
+  run.store(2, unstack(sums, 0));
 }
 
 } // namespace mlir::ssm

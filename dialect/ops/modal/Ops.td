@@ -1,8 +1,6 @@
 // The kernels of state-space models, as sums over their modes. Complex operands are real tensors
 // with an axis of parts, so these ops pass through lower-complex unchanged.
 
-include "dialect/core/Base.td"
-
 // Modes are float64: they are few, and an error in x is multiplied by the length.
 def Modes : Ssm_TensorOf<[F64], "f64">;
 

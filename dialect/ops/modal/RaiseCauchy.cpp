@@ -1,4 +1,4 @@
-#include "dialect/ops/modal/Raise.h"
+#include "dialect/ops/modal/Terms.h"
 
 namespace mlir::ssm {
 namespace {
@@ -55,7 +55,7 @@ LogicalResult raiseCauchy(SumOfProducts sum, PatternRewriter &rewriter) {
 
   int64_t targets = -1, groups = 1;
   Axes groupAxes, rows;
-  for (int64_t axis : llvm::reverse(without(allAxes(int64_t(space.size())), summed))) {
+  for (int64_t axis : llvm::reverse(without(allAxes(space.size()), summed))) {
     bool ofSources = w.variesAlong(axis) || anyVariesAlong(factors, axis);
     if (targets < 0 && z.variesAlong(axis) && !ofSources) {
       targets = axis;
@@ -83,7 +83,7 @@ LogicalResult raiseCauchy(SumOfProducts sum, PatternRewriter &rewriter) {
   for (const Embedded &factor : llvm::drop_begin(factors))
     v = v * over(factor, groupAxes, summed);
   Term at = over(z, {}, targets), poles = over(w, {}, summed);
-  SmallVector<Term> numerators = untile(swapped ? -v : v, allAxes(int64_t(groupAxes.size())));
+  SmallVector<Term> numerators = untile(swapped ? -v : v, allAxes(groupAxes.size()));
   for (Term &numerator : numerators)
     numerator = numerator.reshape(poles.shape());
   Term planes = toPlanes(numerators), points = toPlanes(at);

@@ -1,4 +1,4 @@
-#include "dialect/ops/modal/Raise.h"
+#include "dialect/ops/modal/Terms.h"
 
 namespace mlir::ssm {
 namespace {
@@ -17,22 +17,16 @@ public:
       return narrow;
     if (Value known = widened.lookup(value))
       return narrow.site(known);
-    Type wide = builder.getF64Type();
-    wide = isComplex(value) ? ComplexType::get(wide) : wide;
+    Type wide = inDoubles(narrow.element());
     Operation *op = value.getDefiningOp();
     bool recomputes =
         isa_and_present<Pointwise, Reindexing, ConstantOp, ConcatOp, AsRealOp, AsComplexOp>(op) &&
         !isa<RandomOp, ConvertOp>(op) && countOf(value) <= mostElements;
-    Term result;
-    if (recomputes) {
-      auto operands =
-          llvm::map_to_vector(op->getOperands(), [&](Value x) -> Value { return (*this)(x); });
-      result = narrow.site.remake(op, operands, narrow.shape(), wide);
-    } else {
-      result = narrow.to(wide);
-    }
-    widened[value] = result;
-    return result;
+    if (!recomputes)
+      return narrow.site(widened[value] = narrow.to(wide));
+    auto operands =
+        llvm::map_to_vector(op->getOperands(), [&](Value x) -> Value { return (*this)(x); });
+    return narrow.site(widened[value] = narrow.site.remake(op, operands, narrow.shape(), wide));
   }
 
 private:
@@ -44,7 +38,7 @@ private:
 /// The axis along which `x` counts 0, 1, 2, ..., if it does; otherwise -1.
 int64_t countingAxis(Embedded x) {
   while ((x.as<ConvertOp>() && accumulatorType(elementOf(x.value)) == elementOf(x.value)) ||
-         (x.as<ComplexOp>() && constantOf(x.operand(1).value) == Scalar(0)))
+         (x.as<ComplexOp>() && isZero(x.operand(1).value)))
     x = x.operand(0);
   return x.as<IotaOp>() ? x.axes[0] : -1;
 }
@@ -82,13 +76,8 @@ std::optional<Powers> takePowers(SumOfProducts &sum) {
 class ModeSpace {
 public:
   ModeSpace(const SumOfProducts &sum, int64_t time, int64_t modes, OpSite site)
-      : axes(withLast(without(allAxes(int64_t(sum.space.size())), {time, modes}), modes)),
-        shape(sum.sizesOf(axes)), site(site), widen(*site.builder, 2 * countOf(shape)) {}
-
-  static Axes withLast(Axes axes, int64_t last) {
-    axes.push_back(last);
-    return axes;
-  }
+      : axes(endingIn(without(allAxes(sum.space.size()), time), modes)), shape(sum.sizesOf(axes)),
+        site(site), widen(*site.builder, 2 * countOf(shape)) {}
 
   /// In complex128.
   Term product(ArrayRef<Embedded> factors) {
@@ -135,7 +124,7 @@ LogicalResult raiseProjection(const SumOfProducts &sum, const Powers &powers,
   SmallVector<Embedded> signals, weights;
   for (const Embedded &factor : sum.factors)
     (factor.variesAlong(powers.time) ? signals : weights).push_back(factor);
-  Axes axes = allAxes(int64_t(sum.space.size()));
+  Axes axes = allAxes(sum.space.size());
   auto axis = llvm::find_if(llvm::reverse(axes), [&](int64_t i) {
     return anyVariesAlong(powers.rates, i) && !anyVariesAlong(signals, i);
   });
@@ -150,7 +139,7 @@ LogicalResult raiseProjection(const SumOfProducts &sum, const Powers &powers,
     u = u * signal.arranged(site, along, u.shape());
   Term x = asReal(modes.product(powers.rates)), total = project(real(u), x);
   auto parts = signals[0].as<ComplexOp>();
-  bool isReal = signals.size() == 1 && parts && constantOf(parts.getB()) == Scalar(0);
+  bool isReal = signals.size() == 1 && parts && isZero(parts.getB());
   if (isComplex(u) && !isReal)
     total = total + project(imag(u), x) * total.like({0, 1});
   total = total * modes.product(weights);

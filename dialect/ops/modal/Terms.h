@@ -1,7 +1,7 @@
-// Builds the ops of this family from complex terms.
+// Builds the ops of this family from complex terms, and from sums of products.
 #pragma once
 
-#include "dialect/Ops.h"
+#include "dialect/ops/Match.h"
 
 namespace mlir::ssm {
 
@@ -15,5 +15,8 @@ Term timesStep(Term signal);
 /// Converts complex terms to and from the stacked real and imaginary parts that `ssm.cauchy` takes.
 Term toPlanes(ArrayRef<Term> numbers);
 SmallVector<Term> fromPlanes(Term planes);
+
+LogicalResult raiseVandermonde(SumOfProducts sum, PatternRewriter &rewriter);
+LogicalResult raiseCauchy(SumOfProducts sum, PatternRewriter &rewriter);
 
 } // namespace mlir::ssm

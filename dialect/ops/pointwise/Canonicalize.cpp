@@ -21,16 +21,11 @@ Value foldConstants(Pointwise op, OpSite site) {
     numbers.push_back(roundTo(elementOf(x), *constantOf(x)));
     runtime |= x.getDefiningOp<ConstantOp>().getRuntime();
   }
-  // Evaluate a scalar copy of the op, in a temporary block.
-  Block scratch;
-  OpBuilder builder(op.getContext());
-  builder.setInsertionPointToEnd(&scratch);
-  OpSite temporary(builder, op.getLoc());
-  auto scalars = llvm::map_to_vector(op->getOperands(),
-                                     [&](Value x) -> Value { return refill(x, {}, temporary); });
+  // Evaluate a copy of the op that has one element.
+  OwningOpRef<Operation *> copy = op->clone();
+  copy->getResult(0).setType(RankedTensorType::get({}, elementOf(result)));
   auto pointers = llvm::map_to_vector(numbers, [](const Scalar &number) { return &number; });
-  Term copy = temporary.remake(op, scalars, {}, elementOf(result));
-  Scalar number = copy.getDefiningOp<Computation>().evaluate(pointers)[0];
+  Scalar number = cast<Computation>(*copy).evaluate(pointers)[0];
 
   // Doubles do not hold every 64-bit integer.
   auto isExact = [](Scalar x, Value of) {
@@ -127,7 +122,7 @@ Value convertPieces(ConvertOp op, OpSite site) {
     return {};
   return concat(llvm::map_to_vector<4>(whole.getPieces(),
                                        [&](Value piece) { return site(piece).to(elementOf(op)); }),
-                int64_t(whole.getAxis()));
+                whole.getAxis());
 }
 
 template <class Op, unsigned Part>
@@ -141,7 +136,7 @@ Value addDisjointPieces(AddOp op, OpSite site) {
   auto a = op.getA().getDefiningOp<ConcatOp>(), b = op.getB().getDefiningOp<ConcatOp>();
   if (!a || !b || a.getAxis() != b.getAxis())
     return {};
-  auto axis = int64_t(a.getAxis());
+  int64_t axis = a.getAxis();
   struct Segment {
     Value piece;
     int64_t start, count;
@@ -170,16 +165,14 @@ Value addDisjointPieces(AddOp op, OpSite site) {
       axis);
 }
 
-void addPointwiseRules(RewritePatternSet &patterns) {
+} // namespace
+
+const Family pointwiseFamily{.addCanonicalPatterns = [](RewritePatternSet &patterns) {
   addRules(patterns, cancelInverse<ConjOp, ConjOp>, cancelInverse<NegOp, NegOp>, foldConstants,
            hoistAboveArrange, hoistAboveMerge, dropAddedZero, dropNeutral<SubOp, 0, false>,
            dropNeutral<MulOp, 1, true>, dropNeutral<DivOp, 1, false>, simplifyGradMul,
            simplifyConvert, convertPieces, partOfComplex<RealOp, 0>, partOfComplex<ImagOp, 1>,
            addDisjointPieces);
-}
-
-} // namespace
-
-const Family pointwiseFamily{.addCanonicalPatterns = addPointwiseRules};
+}};
 
 } // namespace mlir::ssm

@@ -89,14 +89,4 @@ Parts RealOp::split(ArrayRef<Parts> x) { return {x[0].realOrZero(), {}}; }
 Parts ImagOp::split(ArrayRef<Parts> x) { return {x[0].imagOrZero(), {}}; }
 Parts ConjOp::split(ArrayRef<Parts> x) { return {x[0].re, minus({}, x[0].im)}; }
 
-// PyTorch conjugates lazily, so a conjugate and the imaginary part of one are views.
-Value NegOp::writeBack(Term base, Term updated) { return -updated; }
-Value ConjOp::writeBack(Term base, Term updated) { return conj(updated); }
-
-LogicalResult ConvertOp::verify() {
-  if (isComplex(getA()) != isComplex(*this))
-    return emitOpError("cannot convert between real and complex; use ssm.complex or ssm.real");
-  return success();
-}
-
 } // namespace mlir::ssm

@@ -2,8 +2,6 @@
 // Operands are `a`, `b` and `c`; in a derivative, `y` is the result and `g` its cotangent.
 // Nothing broadcasts or converts implicitly. Complex arithmetic is in Complex.cpp.
 
-include "dialect/core/Base.td"
-
 class PointwiseOp<string mnemonic, string meaning, string text, list<string> slopes,
                   list<Trait> traits = []>
     : Ssm_ValueOp<mnemonic,
@@ -60,7 +58,7 @@ def AddOp : BinaryOp<"add", AnyValues, "a + b", "ssmc::add({0}, {1})", ["g", "g"
 def SubOp : BinaryOp<"sub", AnyValues, "a - b", "ssmc::sub({0}, {1})", ["g", "-g"], Splits>;
 def MulOp : BinaryOp<"mul", AnyValues, "a * b", "ssmc::mul({0}, {1})",
                      ["gradMul(g, b)", "gradMul(g, a)"], Splits>;
-def NegOp : UnaryOp<"neg", AnyValues, "-a", "-{0}", ["-g"], [RealLinear, Implements<Aliasing>]>;
+def NegOp : UnaryOp<"neg", AnyValues, "-a", "-{0}", ["-g"], [RealLinear, Aliasing]>;
 def DivOp : BinaryOp<"div", InexactValues, "a / b", "{0} / {1}",
                      ["gradMul(g, 1 / b)", "gradMul(g, -y / b)"], Splits> {
   let weight = 4;
@@ -189,13 +187,13 @@ def SelectOp : PointwiseOp<"select", "a != 0.0 ? b : c", "{0} ? {1} : {2}",
 // false.
 def BranchOp : BinaryOp<"branch", BoolValues, "a != 0.0 && b != 0.0", "{0} && {1}", []>;
 
-def ConvertOp : PointwiseOp<"convert", "a", "", ["g.to(a.element())"], [RealLinear]> {
+def ConvertOp : PointwiseOp<"convert", "a", "", ["g.to(a.element())"], [RealLinear,
+    Requires<"both types are real, or both complex", "isComplex(getA()) == isComplex(*this)">]> {
   let takesComplex = 1;
   // GCC leaves a loop scalar if it turns a bool straight into a float.
   let codeExpression = [{ elementOf(getA()).isInteger(1) ? "{3}(int32_t({0}))" : "{3}({0})" }];
   let arguments = (ins AnyValues:$a);
   let results = (outs AnyValues:$result);
-  let hasVerifier = 1;
 }
 
 // Draw `c` of stream `b` under seed `a`, uniform on [0, 1).
@@ -228,8 +226,9 @@ class PartOp<string name, string slope>
 def RealOp : PartOp<"real", "complex(g, g.like(0))">;
 def ImagOp : PartOp<"imag", "complex(g.like(0), g)">;
 
+// PyTorch conjugates lazily, so this is a view. So is `neg`, as the imaginary part of a conjugate.
 def ConjOp : UnaryOp<"conj", InexactValues, "std::conj(a)", "{0}", ["conj(g)"],
-                     [Implements<Splittable>, Implements<Aliasing>]>;
+                     [Implements<Splittable>, Aliasing]>;
 
 //===-- Memory and gradient paths ---------------------------------------------------------------===
 

@@ -1,6 +1,6 @@
-// The verifiers of the ops in Launches.td.
+// The verifiers and the float64 meanings of the ops in Launches.td.
 
-#include "dialect/Ops.h"
+#include "dialect/launch/Simulator.h"
 
 namespace mlir::ssm {
 namespace {
@@ -17,13 +17,19 @@ LogicalResult verifyMatrices(Operation *launch, ssmc::GemmShape shape, int64_t g
   for (auto [x, size] : llvm::zip(body.getOps<MatrixOp>(), sizes)) {
     if ((x.row() != 1 && x.column() != 1) || *llvm::min_element(x.strides()) < 0)
       return x.emitOpError("needs contiguous rows or columns, and no negative stride");
-    int64_t last = int64_t(x.getOffset()) + (shape.batch - 1) * x.batch() +
-                   (shape.outer - 1) * x.outer() + (groups - 1) * x.group() +
-                   (size[0] - 1) * x.row() + (size[1] - 1) * x.column();
+    int64_t last = x.getOffset() + (shape.batch - 1) * x.batch() + (shape.outer - 1) * x.outer() +
+                   (groups - 1) * x.group() + (size[0] - 1) * x.row() + (size[1] - 1) * x.column();
     if (last >= countOf(x.getBuffer()))
       return x.emitOpError("reaches outside its buffer");
   }
   return success();
+}
+
+/// The product [batch, m, n] of the first two matrices, for each group.
+SmallVector<Term> simulateProducts(SimulatedLaunch &run, ssmc::GemmShape shape, int64_t groups) {
+  auto [batch, m, n, k, outer] = shape;
+  Term a = run.read(0, {batch, outer, 1, m, k}), b = run.read(1, {batch, outer, groups, k, n});
+  return unstack(contract(a, {0, 4, 3, 1, 5}, b, {0, 4, 3, 5, 2}, {batch, m, n, groups}), 3);
 }
 
 } // namespace
@@ -33,5 +39,17 @@ LogicalResult MmaGemmLaunch::verifyProblem() {
   return verifyMatrices(*this, getShape(), getGroups());
 }
 LogicalResult MatmulLaunch::verifyProblem() { return verifyMatrices(*this, getShape(), 1); }
+
+void GemmLaunch::simulate(SimulatedLaunch &run) {
+  run.store(0, simulateProducts(run, getShape(), getGroups()));
+}
+void MmaGemmLaunch::simulate(SimulatedLaunch &run) {
+  run.store(0, simulateProducts(run, getShape(), getGroups()));
+}
+void MatmulLaunch::simulate(SimulatedLaunch &run) {
+  auto [batch, m, n, k, outer] = getShape();
+  Term c = simulateProducts(run, getShape(), 1)[0].reshape({batch, 1, 1, m, n});
+  run.write(2, run.buffers.size() == 4 ? c + run.read(3, {1, 1, 1, m, n}).broadcast(c.shape()) : c);
+}
 
 } // namespace mlir::ssm

@@ -1,9 +1,7 @@
 // Lowers a contract and its epilogue to gemm, mma_gemm or matmul. The kernels read their operands
 // in place and store in any layout, so the transposes around a linear layer cost nothing.
 
-#include "dialect/core/Port.h"
 #include "dialect/launch/Transposes.h"
-#include "dialect/ops/product/LibraryEpilogue.h"
 
 namespace mlir::ssm {
 namespace {
@@ -20,16 +18,20 @@ struct GemmAxes {
   std::array<Axes, 2> lines; ///< m and n.
 
   int64_t extent(ArrayRef<int64_t> axes) const { return extentOf(sizes, axes); }
+  /// The rows and the columns of matrix 0 or 1, which are the operands, or of the result, 2.
+  std::array<Axes, 2> of(unsigned matrix) const {
+    return {matrix == 1 ? k : lines[0], matrix == 0 ? k : lines[1]};
+  }
 };
 
 int64_t strideOf(const Memory &memory, ArrayRef<int64_t> axes) {
   return axes.empty() ? 0 : memory.position.strides[axes.back()];
 }
 
-/// The strides along `rows` and `columns`, if they are those of a BLAS matrix.
+/// The strides along a matrix's rows and columns, if they suit a BLAS.
 std::optional<std::array<int64_t, 2>> matrixStrides(const Memory &memory, const GemmAxes &gemm,
-                                                    ArrayRef<int64_t> rows,
-                                                    ArrayRef<int64_t> columns) {
+                                                    unsigned matrix) {
+  auto [rows, columns] = gemm.of(matrix);
   int64_t height = gemm.extent(rows), width = gemm.extent(columns);
   int64_t row = strideOf(memory, rows), column = strideOf(memory, columns);
   if ((width == 1 || column == 1) && (height == 1 || row >= width))
@@ -43,6 +45,52 @@ bool isOneStride(const Memory &memory, const GemmAxes &gemm, Axes axes) {
   bool forwards = strideOf(memory, axes) >= 0;
   popCollapsible(axes, gemm.sizes, memory.position.strides);
   return forwards && axes.empty();
+}
+
+template <class Op>
+Op onlyUser(Value value) {
+  return value.hasOneUse() ? dyn_cast<Op>(*value.user_begin()) : Op();
+}
+
+/// `sum` rounded to the operands' half-precision type, if nothing else uses it. Otherwise `sum`.
+Value rounded(Value sum, Type operand) {
+  auto convert = onlyUser<ConvertOp>(sum);
+  return convert && isHalf(operand) && elementOf(convert) == operand ? convert : sum;
+}
+
+/// The load that gives `term` once rounded to the type `stored`, as the library rounds a bias.
+LoadOp loadBehind(Value term, Type stored) {
+  if (auto widen = term.getDefiningOp<ConvertOp>(); widen && isHalf(stored))
+    term = widen->getOperand(0);
+  if (elementOf(term) != stored)
+    return {};
+  if (auto convert = term.getDefiningOp<ConvertOp>())
+    term = convert->getOperand(0);
+  return isa<FloatType>(elementOf(term)) ? term.getDefiningOp<LoadOp>() : LoadOp();
+}
+
+/// How much of a product's epilogue cuBLASLt can do: add a bias, round, and store.
+struct LibraryEpilogue {
+  /// The value of the stage that the library would store. The rest uses the sum only through it.
+  Value result;
+  LoadOp bias; ///< The load of what is added to the sum, if anything is.
+};
+
+/// `sum` is an argument of the stage, and `operand` the element type of the product's operands.
+/// Only a load that `isBias` accepts can be the bias.
+LibraryEpilogue libraryEpilogueOf(Value sum, Type operand, function_ref<bool(LoadOp)> isBias) {
+  if (auto add = onlyUser<AddOp>(sum)) {
+    Value result = rounded(add, operand);
+    Value term = add->getOperand(add->getOperand(0) == sum ? 1 : 0);
+    if (LoadOp bias = loadBehind(term, elementOf(result)); bias && isBias(bias))
+      return {result, bias};
+  }
+  Value result = rounded(sum, operand);
+  // A weight's gradient is rounded only to be widened and stored, which the library can skip.
+  if (auto widen = onlyUser<ConvertOp>(result);
+      widen && elementOf(widen) == elementOf(sum) && onlyUser<StoreOp>(widen))
+    result = widen;
+  return {result, {}};
 }
 
 class ProductLowering {
@@ -98,7 +146,7 @@ private:
   /// For a product that gives its result as equal slices, adds a label that counts them. The kernel
   /// needs that label in its second operand, so the operands may swap.
   void split(SliceOp slice) {
-    auto axis = int64_t(slice.getAxis());
+    int64_t axis = slice.getAxis();
     if (llvm::is_contained(own[0], axis)) {
       std::swap(memory[0], memory[1]);
       std::swap(own[0], own[1]);
@@ -147,7 +195,7 @@ private:
 
   bool isMatrix(unsigned side, const GemmAxes &as) const {
     const Memory &x = memory[side];
-    return matrixStrides(x, as, side ? as.k : as.lines[0], side ? as.lines[1] : as.k) &&
+    return matrixStrides(x, as, side) &&
            llvm::all_of(std::array{as.batch, as.outer, as.k, as.lines[side]},
                         [&](const Axes &axes) { return isOneStride(x, as, axes); }) &&
            (!side || strideOf(x, sliceAxis) >= 0);
@@ -173,7 +221,7 @@ private:
     if (isMatrix(side, gemm))
       return;
     Memory &x = memory[side];
-    const Axes &rows = side ? gemm.k : gemm.lines[0], &columns = side ? gemm.lines[1] : gemm.k;
+    auto [rows, columns] = gemm.of(side);
     bool shared = llvm::all_of(gemm.batch, [&](int64_t axis) { return strideOf(x, axis) == 0; });
     Axes order = shared ? Axes() : gemm.batch;
     bool rowsFaster = std::abs(strideOf(x, rows)) < std::abs(strideOf(x, columns));
@@ -183,8 +231,11 @@ private:
     x = copyInOrder(launches, op.getLoc(), x, gemm.sizes, order);
   }
 
-  MatrixOp matrix(const Memory &x, ArrayRef<int64_t> strides, bool written) {
-    return launches.argument<MatrixOp>(x, written, strides);
+  /// `step` is the stride from one slice to the next.
+  MatrixOp matrix(const Memory &x, unsigned which, int64_t step = 0) {
+    auto [row, column] = matrixStrides(x, gemm, which).value(); // NOLINT(*-optional-access)
+    Strides strides{strideOf(x, gemm.batch), strideOf(x, gemm.outer), step, row, column};
+    return launches.argument<MatrixOp>(x, /*written=*/which == 2, strides);
   }
 
   /// The operand as a Matrix, starting at one of its slices.
@@ -192,18 +243,15 @@ private:
     Memory x = memory[side];
     int64_t step = side ? strideOf(x, sliceAxis) : 0;
     x.position.offset += slice * step;
-    auto [row, column] =
-        matrixStrides(x, gemm, side ? gemm.k : gemm.lines[0], side ? gemm.lines[1] : gemm.k)
-            .value(); // NOLINT(bugprone-unchecked-optional-access)
-    return matrix(x, {strideOf(x, gemm.batch), strideOf(x, gemm.outer), step, row, column}, false);
+    return matrix(x, side, step);
   }
 
   /// A store of `value` that cuBLASLt could do itself, if there is one.
   StoreOp matrixStoreOf(Value value) const {
     for (Operation *user : value.getUsers())
-      if (auto store = dyn_cast<StoreOp>(user);
-          store && matrixStrides(accessedBy(store), gemm, gemm.lines[0], gemm.lines[1]) &&
-          isOneStride(accessedBy(store), gemm, gemm.batch))
+      if (auto store = dyn_cast<StoreOp>(user); store &&
+                                                matrixStrides(accessedBy(store), gemm, 2) &&
+                                                isOneStride(accessedBy(store), gemm, gemm.batch))
         return store;
     return {};
   }
@@ -219,7 +267,7 @@ private:
   /// Declines unless there is no rest, or the library rounds its results and so halves their bytes.
   LogicalResult launchMatmuls(StageOp stage, ArrayRef<int64_t> order, bool alongM) {
     auto slices = llvm::map_to_vector(stage.getBody()->getArguments(), [&](Value sum) {
-      return LibraryEpilogue::of(sum, element, [&](LoadOp load) { return isBias(load); });
+      return libraryEpilogueOf(sum, element, [&](LoadOp load) { return isBias(load); });
     });
     bool rounds = true, finishes = true;
     for (const LibraryEpilogue &slice : slices) {
@@ -232,14 +280,11 @@ private:
     SmallVector<SmallVector<Operation *>> calls;
     for (auto [number, slice] : llvm::enumerate(slices)) {
       Memory c = takeResult(stage, slice.result, alongM);
-      auto [row, column] = matrixStrides(c, gemm, gemm.lines[0], gemm.lines[1])
-                               .value(); // NOLINT(bugprone-unchecked-optional-access)
-      calls.push_back({operand(0), operand(1, int64_t(number)),
-                       matrix(c, {strideOf(c, gemm.batch), 0, 0, row, column}, true)});
+      calls.push_back({operand(0), operand(1, int64_t(number)), matrix(c, 2)});
       if (slice.bias) {
         Memory bias = accessedBy(slice.bias);
-        calls.back().push_back(matrix(
-            bias, {0, 0, 0, strideOf(bias, gemm.lines[0]), strideOf(bias, gemm.lines[1])}, false));
+        Strides strides{0, 0, 0, strideOf(bias, gemm.lines[0]), strideOf(bias, gemm.lines[1])};
+        calls.back().push_back(launches.argument<MatrixOp>(bias, /*written=*/false, strides));
       }
     }
     for (Operation &step : llvm::make_early_inc_range(llvm::reverse(*stage.getBody())))

@@ -3,16 +3,15 @@
 #include "dialect/ops/product/OneHot.h"
 
 namespace mlir::ssm {
-namespace {
 
-Axes joined(ArrayRef<int64_t> a, ArrayRef<int64_t> b, ArrayRef<int64_t> c = {}) {
+static Axes joined(ArrayRef<int64_t> a, ArrayRef<int64_t> b, ArrayRef<int64_t> c = {}) {
   return llvm::to_vector_of<int64_t>(llvm::concat<const int64_t>(a, b, c));
 }
 
 /// Sums `terms` over the axes `summed`, separately for each index of the one-hot axis.
-Term sumByClass(OpSite site, const OneHot &hot, const Embedded &terms, ArrayRef<int64_t> space,
-                ArrayRef<int64_t> summed, Type element) {
-  Axes rows = hot.rows(), kept = without(allAxes(int64_t(space.size())), summed);
+static Term sumByClass(OpSite site, const OneHot &hot, const Embedded &terms,
+                       ArrayRef<int64_t> space, ArrayRef<int64_t> summed, Type element) {
+  Axes rows = hot.rows(), kept = without(allAxes(space.size()), summed);
   Axes batch = llvm::filter_to_vector(rows, [&](int64_t a) { return llvm::is_contained(kept, a); });
   Axes rest = llvm::filter_to_vector(
       kept, [&](int64_t a) { return a != hot.axis && !llvm::is_contained(batch, a); });
@@ -25,14 +24,12 @@ Term sumByClass(OpSite site, const OneHot &hot, const Embedded &terms, ArrayRef<
   return sums.arrange(positionsOf(kept, joined(batch, hot.axis, rest)), picked(space, kept));
 }
 
-} // namespace
-
 std::optional<OneHot> OneHot::of(const Embedded &value, int64_t axis) {
   if (value.as<ConvertOp>() || value.as<DetachOp>())
     return of(value.operand(0), axis);
   if (value.as<SelectOp>() && !value.operand(0).variesAlong(axis))
     for (unsigned side : {1U, 2U})
-      if (constantOf(value.operand(3 - side).value) == Scalar(0))
+      if (isZero(value.operand(3 - side).value))
         if (std::optional<OneHot> inner = of(value.operand(side), axis)) {
           inner->masks.emplace_back(value.operand(0), side == 1);
           return inner;
@@ -68,7 +65,7 @@ Term OneHot::places(OpSite site, ArrayRef<int64_t> along, ArrayRef<int64_t> spac
 Term OneHot::pick(OpSite site, const Embedded &source, ArrayRef<int64_t> space) const {
   Axes indexed = rows();
   auto group = [&](bool ofSource, bool ofIndex) {
-    return llvm::filter_to_vector(allAxes(int64_t(space.size())), [&](int64_t a) {
+    return llvm::filter_to_vector(allAxes(space.size()), [&](int64_t a) {
       return a != axis && source.variesAlong(a) == ofSource &&
              llvm::is_contained(indexed, a) == ofIndex;
     });
@@ -122,7 +119,7 @@ static LogicalResult reshapeIndexInstead(ReshapeOp op, PatternRewriter &rewriter
       continue;
     OpSite site(rewriter, op.getLoc());
     int64_t axis = span.result[0];
-    Term places = hot->places(site, without(allAxes(int64_t(from.size())), hot->axis), from);
+    Term places = hot->places(site, without(allAxes(from.size()), hot->axis), from);
     places = places.to(rewriter.getI64Type()).reshape(without(onto, axis)).spread(axis, onto);
     rewriter.replaceOp(op, equal(places, site.iota(onto, axis)).to(elementOf(op)));
     return success();
@@ -132,7 +129,7 @@ static LogicalResult reshapeIndexInstead(ReshapeOp op, PatternRewriter &rewriter
 
 static LogicalResult raiseOneHotCount(SumOp op, PatternRewriter &rewriter) {
   ArrayRef<int64_t> space = shapeOf(op.getSource());
-  for (int64_t axis : without(allAxes(int64_t(space.size())), op.getAxes()))
+  for (int64_t axis : without(allAxes(space.size()), op.getAxes()))
     if (std::optional<OneHot> hot = OneHot::of(Embedded(op.getSource()), axis)) {
       OpSite site(rewriter, op.getLoc());
       Embedded one(site.constant({}, elementOf(op), 1));

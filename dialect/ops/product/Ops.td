@@ -1,7 +1,5 @@
 // Products of two tensors.
 
-include "dialect/core/Base.td"
-
 def ContractOp : Ssm_ValueOp<"contract", [Implements<Splittable>, MatrixProduct, MapsTimeAxis,
                                           Lowered<["fusionRules", "loopOrders"]>]> {
   let summary = "A product in Einstein's notation";

@@ -1,6 +1,5 @@
 // Rewrites a product so that it reads its operands where they lie in memory.
 
-#include "dialect/core/Port.h"
 #include "dialect/ops/Canonical.h"
 #include "dialect/ops/product/OneHot.h"
 
@@ -13,7 +12,7 @@ Value absorbMerge(ContractOp op, unsigned side, ReshapeOp merge, OpSite site) {
       llvm::map_to_vector<4>(op.labelSizes(), [](int64_t size) { return Shape{size}; });
   for (const ReshapeOp::Span &span : merge.spans())
     factors[op.labelsOf(side)[span.result[0]]] = picked(shapeOf(merge.getSource()), span.source);
-  Axes firsts{0};
+  Axes firsts{0}; // The first new label of each old one.
   for (const Shape &sizes : factors)
     firsts.push_back(firsts.back() + int64_t(sizes.size()));
 
@@ -54,10 +53,9 @@ bool isFixedState(Embedded x) {
   while (x.as<DetachOp>())
     x = x.operand(0);
   auto argument = dyn_cast<BlockArgument>(x.value);
-  auto function = argument ? dyn_cast<func::FuncOp>(argument.getOwner()->getParentOp()) : nullptr;
-  if (!function)
+  if (!argument || !isa<func::FuncOp>(argument.getOwner()->getParentOp()))
     return false;
-  Port port = argumentPort(function, argument.getArgNumber());
+  Port port = argumentPort(argument);
   return port.kind == "buffer" && !port.requiresGrad;
 }
 

@@ -60,8 +60,7 @@ Value ContractOp::pullBack(unsigned operand, Term g) {
   ArrayRef<int64_t> own = labelsOf(operand);
   auto relabel = [&](ArrayRef<int64_t> labels) {
     return llvm::map_to_vector(labels, [&](int64_t label) -> int64_t {
-      const auto *found = llvm::find(own, label);
-      return found - own.begin() + (found == own.end() ? label : 0);
+      return llvm::is_contained(own, label) ? positionOf(own, label) : own.size() + label;
     });
   };
   Term other = conj(g.site(getOperand(1 - operand)));

@@ -8,7 +8,7 @@ namespace {
 /// The gates of one head. The weight of step s at step t is exp(from(s) + to(t)), and that of the
 /// state at a cut is exp(fromCut(cut) + to(t)).
 struct Gates {
-  Gates(ChunkSizes sizes, bool reverse, Operands operands, int64_t row)
+  Gates(ssmc::MlstmShape sizes, bool reverse, Operands operands, int64_t row)
       : sizes(sizes), reverse(reverse), gates(operands.take_back(3)), first(row * sizes.length) {}
 
   double at(unsigned which, int64_t step) const { return gates[which][first + step].real(); }
@@ -22,7 +22,7 @@ struct Gates {
     return llvm::seq(chunk * sizes.chunk, std::min((chunk + 1) * sizes.chunk, sizes.length));
   }
 
-  ChunkSizes sizes;
+  ssmc::MlstmShape sizes;
   bool reverse;
   Operands gates;
   int64_t first;
@@ -31,27 +31,29 @@ struct Gates {
 constexpr StringLiteral sequenceShapes =
     "needs a chunk, gates [B, H, S], and [B, H, S, features] of one type";
 
-bool areSequences(uint64_t chunk, Value gates, ValueRange sequences) {
-  return int64_t(chunk) > 0 && rankOf(gates) == 3 && llvm::all_of(sequences, [&](Value x) {
+bool areSequences(int64_t chunk, Value gates, ValueRange sequences) {
+  return chunk > 0 && rankOf(gates) == 3 && llvm::all_of(sequences, [&](Value x) {
            return rankOf(x) == 4 && shapeOf(x).drop_back() == shapeOf(gates) &&
                   elementOf(x) == elementOf(sequences[0]);
          });
 }
 
-Shape statesShape(Value level, ChunkSizes sizes, int64_t dv, int64_t dk) {
-  return replaced(shapeOf(level), 2, 1, {sizes.chunks() + 1, dv + 1, dk});
+Shape statesShape(Value level, ssmc::MlstmShape sizes, int64_t dv, int64_t dk) {
+  return replaced(shapeOf(level), 2, 1, {countChunks(sizes) + 1, dv + 1, dk});
 }
 
-ChunkSizes sizesOf(Value first, Value last, uint64_t chunk) {
+ssmc::MlstmShape sizesOf(Value first, Value last, int64_t chunk) {
   ArrayRef<int64_t> shape = shapeOf(first);
-  return {shape[0], shape[1], shape[2], shape[3], shapeOf(last)[3], int64_t(chunk)};
+  return {shape[0], shape[1], shape[2], shape[3], shapeOf(last)[3], chunk};
 }
 
 } // namespace
 
-Elements chunkStates(ChunkSizes sizes, bool reverse, Operands operands) {
+Elements MlstmStatesOp::evaluate(Operands operands) {
+  ssmc::MlstmShape sizes = this->sizes();
+  bool reverse = getReverse();
   auto [batch, heads, length, dk, dv, _] = sizes;
-  int64_t each = (dv + 1) * dk, chunks = sizes.chunks();
+  int64_t each = (dv + 1) * dk, chunks = countChunks(sizes);
   Elements states(batch * heads * (chunks + 1) * each);
   for (int64_t row : llvm::seq(batch * heads)) {
     Gates gates(sizes, reverse, operands, row);
@@ -73,7 +75,9 @@ Elements chunkStates(ChunkSizes sizes, bool reverse, Operands operands) {
   return states;
 }
 
-Elements chunkRead(ChunkSizes sizes, bool keys, bool reverse, Operands operands) {
+Elements MlstmReadOp::evaluate(Operands operands) {
+  ssmc::MlstmShape sizes = this->sizes();
+  bool keys = getKeys(), reverse = getReverse();
   auto [batch, heads, length, depth, width, steps] = sizes;
   int64_t features = width + countSums(keys, reverse), each = (depth + keys) * (width + !keys);
   Elements result(batch * heads * length * features);
@@ -81,7 +85,7 @@ Elements chunkRead(ChunkSizes sizes, bool keys, bool reverse, Operands operands)
     int64_t row = at / length, t = at % length, cut = t / steps + reverse;
     Gates gates(sizes, reverse, operands, row);
     const Scalar *a = operands[0] + at * depth;
-    const Scalar *state = operands[4] + (row * (sizes.chunks() + 1) + cut) * each;
+    const Scalar *state = operands[4] + (row * (countChunks(sizes) + 1) + cut) * each;
     Scalar *y = &result[at * features];
     double carried = std::exp(gates.fromCut(cut) + gates.to(t));
     for (int64_t e : llvm::seq(keys ? width : features))
@@ -110,7 +114,7 @@ Elements chunkRead(ChunkSizes sizes, bool keys, bool reverse, Operands operands)
   return result;
 }
 
-ChunkSizes MlstmStatesOp::sizes() { return sizesOf(getKeys(), getValues(), getChunk()); }
+ssmc::MlstmShape MlstmStatesOp::sizes() { return sizesOf(getKeys(), getValues(), getChunk()); }
 
 LogicalResult MlstmStatesOp::verify() {
   if (!areSequences(getChunk(), getLevel(), {getKeys(), getValues()}))
@@ -121,13 +125,7 @@ LogicalResult MlstmStatesOp::verify() {
   return success();
 }
 
-Elements MlstmStatesOp::evaluate(Operands operands) {
-  return chunkStates(sizes(), getReverse(), operands);
-}
-
-Value MlstmStatesOp::pullBack(unsigned, Term) { return {}; }
-
-ChunkSizes MlstmReadOp::sizes() { return sizesOf(getA(), getC(), getChunk()); }
+ssmc::MlstmShape MlstmReadOp::sizes() { return sizesOf(getA(), getC(), getChunk()); }
 
 bool MlstmReadOp::isStoredInSlices() { return countSums(getKeys(), getReverse()) > 0; }
 
@@ -135,7 +133,7 @@ Inferred MlstmReadOp::infer(Adaptor op) {
   Value a = op.getA(), c = op.getC();
   if (!areSequences(op.getChunk(), op.getLevel(), {a, op.getB(), c}))
     return {sequenceShapes};
-  ChunkSizes sizes = sizesOf(a, c, op.getChunk());
+  ssmc::MlstmShape sizes = sizesOf(a, c, op.getChunk());
   bool keys = op.getKeys();
   Shape states = statesShape(op.getLevel(), sizes, keys ? sizes.depth : sizes.width,
                              keys ? sizes.width : sizes.depth);
@@ -145,11 +143,5 @@ Inferred MlstmReadOp::infer(Adaptor op) {
   return {resized(shapeOf(c), 3, sizes.width + countSums(keys, op.getReverse())),
           accumulatorType(elementOf(a))};
 }
-
-Elements MlstmReadOp::evaluate(Operands operands) {
-  return chunkRead(sizes(), getKeys(), getReverse(), operands);
-}
-
-Value MlstmReadOp::pullBack(unsigned, Term) { return {}; }
 
 } // namespace mlir::ssm

@@ -3,6 +3,7 @@
 // operands.
 
 #include "dialect/ops/Match.h"
+#include "dialect/ops/control/Custom.h"
 #include "dialect/ops/recurrence/Mlstm.h"
 
 namespace mlir::ssm {
@@ -12,45 +13,12 @@ constexpr int64_t widestOnChip = 512;
 
 using Terms = SmallVector<Term>;
 
-/// `values`, whose gradients by `inputs` are backward(results, cotangents).
-Terms withBackward(const Terms &values, const Terms &inputs,
-                   function_ref<Terms(const Terms &, const Terms &)> backward) {
-  OpSite site = values[0].site;
-  auto plain = [](const Terms &terms) { return llvm::to_vector_of<Value>(terms); };
-  SmallVector<Value> given = plain(values);
-  auto op = CustomOp::create(*site.builder, site.location, ValueRange(given).getTypes(), given,
-                             plain(inputs), uint64_t(-1), StringAttr());
-  OpBuilder::InsertionGuard guard(*site.builder);
-  Block *body = site.builder->createBlock(&op.getBackward());
-  std::array<Terms, 2> arguments;
-  for (Terms &some : arguments)
-    for (Value value : given)
-      some.push_back(site(body->addArgument(value.getType(), site.location)));
-  GradientsOp::create(*site.builder, site.location, plain(backward(arguments[0], arguments[1])));
-  return llvm::map_to_vector(op.getResults(), [&](Value result) { return site(result); });
-}
-
-/// Why the target's kernels cannot take `op`; empty if they can.
-StringRef obstacleTo(MlstmOp op, ssmc::Target target) {
-  auto [narrow, wide] = std::minmax({shapeOf(op.getK())[3], shapeOf(op.getV())[3]});
-  if (shapeOf(op.getQ())[timeAxis] == 1)
-    return "it is a single step";
-  if (narrow == 1)
-    return "a head has one feature";
-  if (target == ssmc::Target::Cuda && !isHalf(elementOf(op.getQ())))
-    return "tensor cores need autocast";
-  if (target == ssmc::Target::Cuda && wide > widestOnChip)
-    return "a head has over 512 features";
-  return "";
-}
-
 class Chunkwise {
 public:
-  Chunkwise(MlstmOp op, OpSite site, ssmc::Target target)
-      : form(op, site), wide(form.initial.element()), length(form.level.size(timeAxis)),
-        operand(target == ssmc::Target::Cuda ? elementOf(op.getQ()) : wide),
-        q(site(op.getQ()).to(operand)), k(site(op.getK()).to(operand)),
-        v(site(op.getV()).to(operand)), chunk(chunkFor(k.size(3), v.size(3), target)) {
+  Chunkwise(Term queries, Term keys, Term values, const ChunkWeights &form, ssmc::Target target)
+      : form(form), wide(form.initial.element()), length(form.level.size(timeAxis)),
+        operand(target == ssmc::Target::Cuda ? queries.element() : wide), q(queries.to(operand)),
+        k(keys.to(operand)), v(values.to(operand)), chunk(chunkFor(k.size(3), v.size(3), target)) {
     Term ones = form.level.like(1), states = statesOf(k, v, ones, form.initial, false);
     Term read = readOf(q, k, v, states, ones, /*reverse=*/false);
     // The last state goes to the caller, so it is computed again if the others are rounded to half
@@ -58,17 +26,16 @@ public:
     Term last = operand == wide ? states
                                 : statesOf(k, v, ones, form.initial, false, wide,
                                            int64_t(llvm::alignTo(length, chunk)));
-    Terms made = withBackward({read.slice(3, 0, v.size(3)), read.pick(3, v.size(3)),
-                               last.pick(timeAxis, last.size(timeAxis) - 1)},
-                              {q, k, v, form.source, form.level, form.initial},
-                              [&](const Terms &, const Terms &g) { return gradients(states, g); });
-    results = form.results(divide(made[0], form.divisor(made[1]), elementOf(op.getV())), made[2]);
+    results = withBackward({read.slice(3, 0, v.size(3)), read.pick(3, v.size(3)),
+                            last.pick(timeAxis, last.size(timeAxis) - 1)},
+                           {q, k, v, form.source, form.level, form.initial},
+                           [&](const Terms &, const Terms &g) { return gradients(states, g); });
   }
 
   Terms results;
 
 private:
-  MlstmForm form;
+  ChunkWeights form;
   Type wide;
   int64_t length;
   Type operand;
@@ -83,29 +50,19 @@ private:
                                         : std::clamp<int64_t>(balanced / 2, 32, 128);
   }
 
-  /// Backward reads the rounded quotient, so the sums need not be saved.
-  static Term divide(Term y, Term divisor, Type element) {
-    Term inverse = (1 / divisor).spread(3, y.shape());
-    return withBackward(
-        {(y * inverse).to(element)}, {y, divisor}, [&](const Terms &h, const Terms &g) {
-          Term share = g[0].to(y.element());
-          return Terms{share * inverse, -(share * h[0].to(y.element())).sum(3) / divisor};
-        })[0];
-  }
-
   Term statesOf(Term keys, Term values, Term extra, Term initial, bool reverse, Type element = {},
                 int64_t steps = 0) const {
     steps = steps ? steps : chunk;
     Shape shape = replaced(initial.shape(), timeAxis, 0, llvm::divideCeilSigned(length, steps) + 1);
     return q.site.make<MlstmStatesOp>(shape, element ? element : operand, keys, values, initial,
-                                      form.source, form.level, extra, uint64_t(steps), reverse);
+                                      form.source, form.level, extra, steps, reverse);
   }
 
   /// Builds an ssm.mlstm_read, with the attribute `keys` if `own` is given.
   Term readOf(Term a, Term b, Term c, Term states, Term extra, bool reverse, Term own = {}) const {
     bool keys = bool(own);
     return q.site.infer<MlstmReadOp>(a, b, c, keys ? own : c, states, form.source, form.level,
-                                     extra, uint64_t(chunk), reverse, keys);
+                                     extra, chunk, reverse, keys);
   }
 
   Terms gradients(Term states, const Terms &cotangents) const {
@@ -158,25 +115,60 @@ private:
   }
 };
 
+/// Backward reads the rounded quotient, so the sums need not be saved.
+Term divide(Term y, Term divisor, Type element) {
+  Term inverse = (1 / divisor).spread(3, y.shape());
+  return withBackward(
+      {(y * inverse).to(element)}, {y, divisor}, [&](const Terms &h, const Terms &g) {
+        Term share = g[0].to(y.element());
+        return Terms{share * inverse, -(share * h[0].to(y.element())).sum(3) / divisor};
+      })[0];
+}
+
+Terms chunkwiseMlstm(MlstmOp op, OpSite site, ssmc::Target target) {
+  MlstmForm form(op, site);
+  Terms made = attendInChunks(site(op.getQ()), site(op.getK()), site(op.getV()), form, target);
+  return form.results(divide(made[0], form.divisor(made[1]), elementOf(op.getV())), made[2]);
+}
+
 /// The chunkwise form is always the faster, but it has only a first derivative.
 void offerMlstm(Operation *any, Choice &choice) {
   auto op = dyn_cast<MlstmOp>(any);
   if (!op)
     return;
   choice.subject = "mLSTM of length " + std::to_string(shapeOf(op.getQ())[timeAxis]);
-  choice.obstacle =
-      choice.target.needsPlainKernels() ? "its kernels need sm_80" : obstacleTo(op, choice.target);
-  if (choice.obstacle.empty() && (choice.decompose || !isa<func::FuncOp>(op->getParentOp())))
+  choice.obstacle = obstacleToChunks(op.getK(), op.getV(), choice.target);
+  if (choice.obstacle.empty() && (choice.decompose || op->getParentOfType<CustomOp>()))
     choice.obstacle = "fusion is off, or this is part of a derivative";
   bool chunkwise = choice.obstacle.empty();
   auto build = [=, target = choice.target](OpSite site) mutable {
     site.location = raisedLocation(op, MlstmOp::getOperationName());
-    return chunkwise ? Chunkwise(op, site, target).results : op.decompose(site);
+    return chunkwise ? chunkwiseMlstm(op, site, target) : op.decompose(site);
   };
   choice.algorithms.push_back({chunkwise ? "chunkwise kernels" : "plain ops", 0, build});
 }
 
 } // namespace
+
+StringRef obstacleToChunks(Value k, Value v, ssmc::Target target) {
+  auto [narrow, wide] = std::minmax({shapeOf(k)[3], shapeOf(v)[3]});
+  if (target.needsPlainKernels())
+    return "its kernels need sm_80";
+  if (shapeOf(k)[timeAxis] == 1)
+    return "it is a single step";
+  if (narrow == 1)
+    return "a head has one feature";
+  if (target == ssmc::Target::Cuda && !isHalf(elementOf(k)))
+    return "tensor cores need autocast";
+  if (target == ssmc::Target::Cuda && wide > widestOnChip)
+    return "a head has over 512 features";
+  return "";
+}
+
+SmallVector<Term> attendInChunks(Term q, Term k, Term v, const ChunkWeights &weights,
+                                 ssmc::Target target) {
+  return Chunkwise(q, k, v, weights, target).results;
+}
 
 const Family recurrenceFamily{.offerAlgorithms = offerMlstm};
 

@@ -1,28 +1,15 @@
 // Lowers the three ops of the chunkwise mLSTM.
 
 #include "dialect/launch/Rows.h"
-#include "dialect/launch/Transposes.h"
+#include "dialect/launch/Simulator.h"
 #include "dialect/ops/recurrence/Mlstm.h"
+#include "dialect/ops/recurrence/Sequence.h"
 
 namespace mlir::ssm {
 namespace {
 
 /// The last operands of a chunk op are its gates, and the others are sequences.
 constexpr unsigned gateOperands = 3;
-
-/// Passes a tensor [B, H, ..., features] as an ssmc::Sequence, copying it if its layout needs that.
-SequenceOp sequenceArgument(LaunchBuilder &launches, Value value, bool written) {
-  Memory memory = launches.memoryOf(value, ownIndex(value));
-  ArrayRef<int64_t> shape = shapeOf(value);
-  Axes order = allAxes(rankOf(value)),
-       steps = nonUnitAxes(shape, ArrayRef(order).drop_front(2).drop_back());
-  popCollapsible(steps, shape, memory.position.strides);
-  if (!steps.empty() || memory.position.strides.back() != 1)
-    memory = copyInOrder(launches, value.getLoc(), memory, shape, order);
-  ArrayRef<int64_t> strides = memory.position.strides;
-  return launches.argument<SequenceOp>(memory, written,
-                                       Strides{strides[0], strides[1], strides.drop_back().back()});
-}
 
 StageOp gatesStage(LaunchBuilder &launches, Operation *op, ValueRange gates) {
   StageOp stage = createStage(op->getLoc(), "Gates", shapeOf(gates[0]));
@@ -44,6 +31,13 @@ SmallVector<Operation *> chunkArguments(LaunchBuilder &launches, Operation *op, 
   return arguments;
 }
 
+/// A chunk launch's gates, each as [B, H, S].
+SmallVector<Term> simulateGates(SimulatedLaunch &run, ssmc::MlstmShape shape) {
+  return llvm::map_to_vector(
+      run.call(0, {1, shape.batch * shape.heads, shape.length}),
+      [&](Term x) { return x.reshape({shape.batch, shape.heads, shape.length}); });
+}
+
 } // namespace
 
 void MlstmStabiliserOp::lower(LaunchBuilder &launches, const Group &group) {
@@ -63,7 +57,7 @@ FusionRules MlstmStatesOp::fusionRules() {
 
 void MlstmStatesOp::lower(LaunchBuilder &launches, const Group &) {
   launches.launch<MlstmStatesLaunch>(getLoc(), chunkArguments(launches, *this, *this), getReverse(),
-                                     std::bit_cast<ssmc::MlstmShape>(sizes()));
+                                     sizes());
 }
 
 /// The kernel holds whole rows, so the normaliser, a norm over each head and a gate can be fused.
@@ -87,7 +81,44 @@ void MlstmReadOp::lower(LaunchBuilder &launches, const Group &group) {
     paddedWidth = Builder(getContext())
                       .getI64IntegerAttr(std::max<int64_t>(64, llvm::PowerOf2Ceil(sizes().width)));
   launches.launch<MlstmReadLaunch>(getLoc(), arguments, getKeys(), getReverse(), paddedWidth,
-                                   std::bit_cast<ssmc::MlstmShape>(sizes()));
+                                   sizes());
+}
+
+void MlstmStabiliserLaunch::simulate(SimulatedLaunch &run) {
+  auto gates =
+      llvm::map_to_vector(run.call(0, getShape()), [](Term x) { return x.moveAxis(1, timeAxis); });
+  run.store(1, apply<MlstmStabiliserOp>(gates[0], gates[1]).moveAxis(timeAxis, 1));
+}
+
+void MlstmStatesLaunch::simulate(SimulatedLaunch &run) {
+  auto [batch, heads, length, dk, dv, chunk] = getShape();
+  auto rows = [&](unsigned buffer, int64_t count, int64_t features) {
+    return run.read(buffer, {batch, heads, count, features});
+  };
+  SmallVector<Term> g = simulateGates(run, getShape());
+  Term states = g[0].site.make<MlstmStatesOp>(
+      {batch, heads, countChunks(getShape()) + 1, dv + 1, dk}, g[0].element(), rows(0, length, dk),
+      rows(1, length, dv), rows(2, dv + 1, dk), g[0], g[1], g[2], chunk, getReverse());
+  run.write(3, states.merge(2, 2));
+}
+
+void MlstmReadLaunch::simulate(SimulatedLaunch &run) {
+  auto [batch, heads, length, depth, width, chunk] = getShape();
+  auto steps = [&](unsigned buffer, int64_t features) {
+    return run.read(buffer, {batch, heads, length, features});
+  };
+  int64_t cuts = countChunks(getShape()) + 1, rows = (getKeys() ? depth : width) + 1;
+  Term states = run.read(4, {batch, heads, cuts * rows, getKeys() ? width : depth});
+  SmallVector<Term> g = simulateGates(run, getShape());
+  Term y = states.site.infer<MlstmReadOp>(steps(0, depth), steps(1, depth), steps(2, width),
+                                          steps(3, width), states.split(2, {cuts, rows}), g[0],
+                                          g[1], g[2], chunk, getReverse(), getKeys());
+  y = y.merge(0, 2);
+  SmallVector<Term> known{y.slice(2, 0, width)};
+  for (int64_t sum : llvm::seq(width, y.size(2)))
+    known.push_back(y.slice(2, sum, 1).broadcast(known[0].shape()));
+  run.reduce(llvm::seq<size_t>(2, run.stages.size()), 1, {batch * heads, length, width}, {2},
+             known);
 }
 
 } // namespace mlir::ssm

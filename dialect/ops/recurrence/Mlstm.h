@@ -7,20 +7,33 @@ namespace mlir::ssm {
 
 constexpr int64_t timeAxis = 2;
 
-/// The sizes of a chunk op, in the order of ssmc::MlstmShape.
-struct ChunkSizes {
-  int64_t batch, heads, length, depth, width, chunk;
-  int64_t chunks() const { return llvm::divideCeilSigned(length, chunk); }
-};
+inline int64_t countChunks(ssmc::MlstmShape sizes) {
+  return llvm::divideCeilSigned(sizes.length, sizes.chunk);
+}
 
 /// How many features ssm.mlstm_read gives beyond those of its operand c.
 inline int64_t countSums(bool keys, bool reverse) { return keys ? 3 : !reverse; }
 
+/// Attention in which step s has the weight exp(source[s] - level[t]) at each step t >= s.
+struct ChunkWeights {
+  Term source, level;
+  Term initial; ///< Laid out as in recurrence/Ops.td, at the level of the first step.
+};
+
+/// Minus the running sum of the logarithms of decays, for a state of the type `element`.
+Term levelOf(Term logDecays, Type element);
+
+/// Why the target's chunk kernels cannot take these keys and values; empty if they can.
+StringRef obstacleToChunks(Value k, Value v, ssmc::Target target);
+
+/// That attention as chunk ops, which have only a first derivative. The results are each step's sum
+/// of values, the same for values of one, and the last state.
+SmallVector<Term> attendInChunks(Term q, Term k, Term v, const ChunkWeights &weights,
+                                 ssmc::Target target);
+
 /// With a and b as in recurrence/Ops.td, `level` is minus the running sum of log a, and `source` is
-/// log b + level. So the weight of step s at step t is exp(source[s] - level[t]). The rest is
-/// attention with those weights, whose results are a sum of values for each step, the same for
-/// values of one, and the last state.
-class MlstmForm {
+/// log b + level. The rest of an mLSTM is attention with those weights.
+class MlstmForm : public ChunkWeights {
 public:
   MlstmForm(MlstmOp op, OpSite site);
 
@@ -29,16 +42,9 @@ public:
   /// The op's four results, given h and the last state.
   SmallVector<Term> results(Term h, Term state) const;
 
-  Term source, level;
-  Term initial; ///< Laid out as in recurrence/Ops.td, at the level of the first step.
-
 private:
   MlstmOp op;
   Term m;
 };
-
-/// The meanings of the two chunk ops, on the row-major elements of their operands.
-Elements chunkStates(ChunkSizes sizes, bool reverse, Operands operands);
-Elements chunkRead(ChunkSizes sizes, bool keys, bool reverse, Operands operands);
 
 } // namespace mlir::ssm

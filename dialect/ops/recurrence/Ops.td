@@ -1,13 +1,11 @@
 // The mLSTM, and the three ops that its chunkwise form is made of.
 // Sequences are [B, H, S, features], and gates [B, H, S].
 
-include "dialect/core/Base.td"
-
 // Logarithms of gates are float64: they are few, and their running sums grow with the length.
 def LogGates : Ssm_TensorOf<[F64], "f64">;
 
 def MlstmOp : Ssm_Op<"mlstm", [
-    ValueEffects, Implements<Composite>, AllElementTypesMatch<["q", "k", "v"]>,
+    ValueEffects, Decomposed, AllElementTypesMatch<["q", "k", "v"]>,
     AllTypesMatch<["q", "k"]>, AllTypesMatch<["input", "forget"]>, AllTypesMatch<["v", "h"]>,
     AllTypesMatch<["c", "lastC"]>, AllTypesMatch<["n", "lastN"]>, AllTypesMatch<["m", "lastM"]>]> {
   let summary = "The stabilised mLSTM recurrence, which gives h for each step and the last state";
@@ -31,11 +29,11 @@ def MlstmOp : Ssm_Op<"mlstm", [
 
 // This equals a running maximum minus a running sum, but in that form one huge gate would destroy
 // the precision of all later steps.
-def MlstmStabiliserOp : Ssm_ValueOp<"mlstm_stabiliser", [SameOperandsAndResultType, Lowered<>]> {
+def MlstmStabiliserOp : Ssm_ValueOp<"mlstm_stabiliser", [SameOperandsAndResultType, Lowered<>,
+    Requires<"the gates are [B, H, S]", "rankOf(*this) == 3">]> {
   let summary = "m[t] = max(forget[t] + m[t - 1], input[t]), from m[0] = input[0]";
   let arguments = (ins LogGates:$input, LogGates:$forget);
   let results = (outs LogGates:$result);
-  let hasVerifier = 1;
 }
 
 // Step s contributes to step t >= s with the weight exp(source[s] - level[t]), where source <=
@@ -44,11 +42,12 @@ def MlstmStabiliserOp : Ssm_ValueOp<"mlstm_stabiliser", [SameOperandsAndResultTy
 // With `reverse`, values flow from t back to s. Neither op has a derivative, so both are used only
 // with an `ssm.custom` that gives one.
 class ChunkOp<string mnemonic, dag sequences, list<Trait> traits, dag flags = (ins)>
-    : Ssm_ValueOp<mnemonic, !listconcat([AllTypesMatch<["source", "level", "extra"]>], traits)> {
+    : Ssm_ValueOp<mnemonic, [AllTypesMatch<["source", "level", "extra"]>] # traits,
+                  differentiable = 0> {
   let arguments = !con(sequences, (ins LogGates:$source, LogGates:$level, LogGates:$extra,
-                                       I64Attr:$chunk, UnitAttr:$reverse), flags);
+                                       Int64:$chunk, UnitAttr:$reverse), flags);
   let results = (outs FloatValues:$result);
-  let extraClassDeclaration = "struct ChunkSizes sizes();";
+  let extraClassDeclaration = "ssmc::MlstmShape sizes();";
 }
 
 def MlstmStatesOp : ChunkOp<"mlstm_states",

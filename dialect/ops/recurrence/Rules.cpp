@@ -1,6 +1,7 @@
 // The rules of mlstm. Its meaning is the recurrence, and its decomposition is chunkwise attention
 // in plain ops, which has derivatives of every order.
 
+#include "dialect/core/Interpreter.h"
 #include "dialect/ops/recurrence/Mlstm.h"
 
 namespace mlir::ssm {
@@ -128,6 +129,13 @@ SmallVector<Term> inPlainChunks(MlstmOp op, OpSite site) {
 
 } // namespace
 
+Term levelOf(Term logDecays, Type element) {
+  // A decay below this underflows to zero anyway. Clamping keeps the running sum precise for later
+  // steps.
+  double lowest = element.isF64() ? -750 : -105;
+  return -cumulativeSum(maximum(logDecays, lowest), timeAxis);
+}
+
 MlstmForm::MlstmForm(MlstmOp op, OpSite site) : op(op) {
   Term input = site(op.getInput()), forget = site(op.getForget());
   Term c = site(op.getC()), n = detachedIfAsked(op, site(op.getN()));
@@ -142,10 +150,7 @@ MlstmForm::MlstmForm(MlstmOp op, OpSite site) : op(op) {
   // exceed one.
   Term kept = forget + select(isFirst, start, before);
   m = nextStabiliser(op, kept, input);
-  // A decay below this underflows to zero anyway. Clamping keeps the running sum precise for later
-  // steps.
-  double lowestDecay = c.element().isF64() ? -750 : -105;
-  level = -cumulativeSum(maximum(kept - m, lowestDecay), timeAxis);
+  level = levelOf(kept - m, c.element());
   source = (input - m) + level;
   Term scale = exp(-level.pick(timeAxis, 0).to(c.element()));
   c = (c * scale.spread({2, 3}, c.shape())).permute({0, 1, 3, 2});
@@ -206,19 +211,11 @@ SmallVector<Term> MlstmOp::decompose(OpSite site) {
   return shapeOf(getQ())[timeAxis] == 1 ? oneStep(*this, site) : inPlainChunks(*this, site);
 }
 
-LogicalResult MlstmStabiliserOp::verify() {
-  if (rankOf(*this) != 3)
-    return emitOpError("needs gates [B, H, S]");
-  return success();
-}
-
 Elements MlstmStabiliserOp::evaluate(Operands operands) {
   Elements m(operands[0], operands[0] + countOf(*this));
   for (int64_t step : llvm::seq(countOf(*this)))
     if (step % shapeOf(*this)[timeAxis] > 0)
-      if (double kept = operands[1][step].real() + m[step - 1].real();
-          std::isnan(kept) || kept > m[step].real())
-        m[step] = kept;
+      m[step] = combined(Combine::Max, m[step], operands[1][step] + m[step - 1]);
   return m;
 }
 

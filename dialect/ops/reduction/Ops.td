@@ -1,7 +1,5 @@
 // Ops that combine elements along axes.
 
-include "dialect/core/Base.td"
-
 class ReduceOp<string mnemonic, Type type, string combine, list<Trait> traits = []>
     : Ssm_ValueOp<mnemonic, !listconcat([InfersType, Reduction, MapsTimeAxis], traits)> {
   let description = "The axes are in ascending order, and are dropped from the result.";

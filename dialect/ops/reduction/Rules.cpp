@@ -1,4 +1,5 @@
 #include "dialect/Ops.h"
+#include "dialect/core/Interpreter.h"
 
 namespace mlir::ssm {
 namespace {
@@ -10,21 +11,13 @@ Inferred reducedType(Value source, ArrayRef<int64_t> axes) {
   return {without(shapeOf(source), axes), elementOf(source)};
 }
 
-template <class Function>
-Elements fold(Reduction op, const Scalar *next, Scalar start, Function combine) {
+Elements fold(Reduction op, const Scalar *next, Scalar start) {
   ArrayRef<int64_t> source = shapeOf(op->getOperand(0));
-  Axes kept = without(allAxes(int64_t(source.size())), op.getAxes());
+  Axes kept = without(allAxes(source.size()), op.getAxes());
   Elements totals(countOf(op->getResult(0)), start);
   forEachElement<1>(source, {rowMajor(op->getResult(0), followAxes(op.getContext(), source, kept))},
-                    [&](int64_t at) { totals[at] = combine(totals[at], *next++); });
+                    [&](int64_t at) { totals[at] = combined(op.combine(), totals[at], *next++); });
   return totals;
-}
-
-/// The maximum for a direction of 1, and the minimum for -1. NaN spreads.
-Elements extreme(Reduction op, const Scalar *source, double direction) {
-  return fold(op, source, -direction * INFINITY, [&](Scalar best, Scalar x) {
-    return std::isnan(x.real()) || direction * x.real() > direction * best.real() ? x : best;
-  });
 }
 
 /// Ties share the cotangent evenly. As in eager, a row with a NaN gets a gradient of NaN.
@@ -40,15 +33,15 @@ Value pullBackExtreme(Reduction op, Term g) {
 } // namespace
 
 Inferred SumOp::infer(Adaptor op) { return reducedType(op.getSource(), op.getAxes()); }
-Elements SumOp::evaluate(Operands operands) { return fold(*this, operands[0], 0, std::plus()); }
+Elements SumOp::evaluate(Operands operands) { return fold(*this, operands[0], 0); }
 Value SumOp::pullBack(unsigned, Term g) { return g.spread(getAxes(), shapeOf(getSource())); }
 
 Inferred MaxOp::infer(Adaptor op) { return reducedType(op.getSource(), op.getAxes()); }
-Elements MaxOp::evaluate(Operands operands) { return extreme(*this, operands[0], 1); }
+Elements MaxOp::evaluate(Operands operands) { return fold(*this, operands[0], -INFINITY); }
 Value MaxOp::pullBack(unsigned, Term g) { return pullBackExtreme(*this, g); }
 
 Inferred MinOp::infer(Adaptor op) { return reducedType(op.getSource(), op.getAxes()); }
-Elements MinOp::evaluate(Operands operands) { return extreme(*this, operands[0], -1); }
+Elements MinOp::evaluate(Operands operands) { return fold(*this, operands[0], INFINITY); }
 Value MinOp::pullBack(unsigned, Term g) { return pullBackExtreme(*this, g); }
 
 const Family reductionFamily{};

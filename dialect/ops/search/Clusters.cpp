@@ -1,7 +1,6 @@
 // Finds the argmax ops over scores of one product that can share a search kernel, which stores
 // neither the product nor the scores.
 
-#include "dialect/core/Origin.h"
 #include "dialect/ops/search/Score.h"
 
 #include "mlir/IR/IRMapping.h"
@@ -18,9 +17,7 @@ struct Search {
   Score score; ///< This is the score of the first. The others differ only in their pointwise ops.
 };
 
-std::optional<Score> scoreOf(ArgmaxOp op) {
-  return Score::of(op.getSource(), int64_t(op.getAxis()));
-}
+std::optional<Score> scoreOf(ArgmaxOp op) { return Score::of(op.getSource(), op.getAxis()); }
 
 /// Adds `op` to `search` and moves it next to the other results, if both are possible.
 bool tryToAdd(Search &search, ArgmaxOp op, const Score &score) {

@@ -1,6 +1,7 @@
 // Lowers a cluster of argmax ops to one search, whose stages run over the labels of the product.
 
 #include "dialect/launch/Builder.h"
+#include "dialect/launch/Simulator.h"
 #include "dialect/ops/search/Score.h"
 
 namespace mlir::ssm {
@@ -8,7 +9,7 @@ namespace mlir::ssm {
 FusionRules ArgmaxOp::fusionRules() { return {.epilogue = Epilogue::None}; }
 
 void ArgmaxOp::lower(LaunchBuilder &launches, const Group &group) {
-  Score score = Score::of(getSource(), int64_t(getAxis())).value(); // NOLINT(*-access)
+  Score score = Score::of(getSource(), getAxis()).value(); // NOLINT(*-access)
   ContractOp product = score.product;
   Shape space = product.labelSizes();
   Axes free = allAxes(rankOf(product));
@@ -55,6 +56,16 @@ void ArgmaxOp::lower(LaunchBuilder &launches, const Group &group) {
   launches.launch<SearchLaunch>(getLoc(), {queries, codes, rank, store}, elementOf(product), unique,
                                 ssmc::SearchShape{extentOf(space, batch), extentOf(space, rows),
                                                   space[column[0]], space.back()});
+}
+
+void SearchLaunch::simulate(SimulatedLaunch &run) {
+  auto [batch, queries, codes, depth] = getShape();
+  Term products = contract(run.load(0, {batch, queries, depth}), {0, 1, 3},
+                           run.load(1, {batch, codes, depth}), {0, 2, 3}, {batch, queries, codes});
+  SmallVector<Term> results = run.call(2, {batch, queries, codes}, products);
+  for (auto [number, x] : llvm::enumerate(results))
+    x = argmax(x, 2, /*smallest=*/false, getUnique() >> number & 1).reshape({batch, queries, 1});
+  run.store(3, results);
 }
 
 } // namespace mlir::ssm

@@ -10,7 +10,6 @@
 #include "dialect/ops/search/Score.h"
 
 #include "mlir/IR/IRMapping.h"
-#include "llvm/ADT/MapVector.h"
 
 namespace mlir::ssm {
 namespace {
@@ -29,28 +28,24 @@ struct Extreme {
     auto reduction = dyn_cast<Reduction>(op);
     if (!isa<ArgmaxOp>(op) && (!reduction || reduction.getAxes().size() != 1))
       return std::nullopt;
-    int64_t axis = reduction ? reduction.getAxes()[0] : int64_t(cast<ArgmaxOp>(op).getAxis());
+    int64_t axis = reduction ? reduction.getAxes()[0] : cast<ArgmaxOp>(op).getAxis();
     Value source = op->getOperand(0);
     std::optional<OneHot> place;
     Operation *reader = op;
     if (isa<SumOp>(op)) {
       auto select = source.getDefiningOp<SelectOp>();
-      if (!select || !select->hasOneUse() || constantOf(select.getC()) != Scalar(0))
+      if (!select || !select->hasOneUse() || !isZero(select.getC()))
         return std::nullopt;
       place = OneHot::of(Embedded(select.getA()), axis);
-      if (!place || !place->masks.empty() || !isFound(place->index))
+      // Every index must lie within the row, which that of a unique argmax may not.
+      auto search = place ? place->index.as<ArgmaxOp>() : ArgmaxOp();
+      if (!search || search.getUnique() || !place->masks.empty())
         return std::nullopt;
       source = select.getB();
       reader = select;
     }
     std::optional<Score> score = Score::of(source, axis);
     return score ? std::optional(Extreme{op, source, *score, place, reader}) : std::nullopt;
-  }
-
-  /// Whether every index is within the row.
-  static bool isFound(const Embedded &index) {
-    auto search = index.as<ArgmaxOp>();
-    return search && !search.getUnique();
   }
 };
 
@@ -74,12 +69,13 @@ private:
   Term build(const Embedded &x, ContractOp product) {
     constexpr size_t mostOps = 96;
     Shape shape = without(space, place.axis);
+    Axes rows = without(allAxes(space.size()), place.axis);
     if (!x.variesAlong(place.axis))
-      return x.arranged(site, without(allAxes(int64_t(space.size())), place.axis), shape);
+      return x.arranged(site, rows, shape);
     if (product && x.value == product)
       return dot(product, x.axes);
     if (x.as<IotaOp>())
-      return place.places(site, without(allAxes(int64_t(space.size())), place.axis), space);
+      return place.places(site, rows, space);
     auto op = x.as<Pointwise>();
     if (!op || ++visited > mostOps)
       return place.pick(site, x, space);
@@ -122,10 +118,6 @@ std::pair<Term, Term> searched(OpSite site, const Extreme &extreme, bool unique)
   return {valueAt(site, extreme, {axis, place}), index};
 }
 
-void replace(const Extreme &extreme, Value value) {
-  extreme.op->getResult(0).replaceAllUsesWith(value);
-}
-
 /// Raises extremes whose ties share a gradient. All of their scores must be defined before the
 /// first.
 void raiseWithTies(ArrayRef<Extreme> extremes, const Activity &activity) {
@@ -151,7 +143,8 @@ void raiseWithTies(ArrayRef<Extreme> extremes, const Activity &activity) {
           plain.map(operand, Value(onlyIf(taken, site(operand))));
       builder.clone(*op, plain);
     }
-    replace(extreme, onlyIf(taken, site(builder.clone(*extreme.op, plain)->getResult(0)), value));
+    Term shared = site(builder.clone(*extreme.op, plain)->getResult(0));
+    extreme.op->getResult(0).replaceAllUsesWith(onlyIf(taken, shared, value));
   }
 }
 
@@ -178,9 +171,9 @@ void raise(ContractOp product, ArrayRef<Extreme> extremes, const Activity &activ
     OpBuilder builder(extreme.op);
     OpSite site(builder, extreme.op->getLoc());
     if (extreme.place)
-      replace(extreme, valueAt(site, extreme, *extreme.place));
+      extreme.op->getResult(0).replaceAllUsesWith(valueAt(site, extreme, *extreme.place));
     else if (isa<MaxOp, MinOp>(extreme.op) && !extreme.op->use_empty())
-      replace(extreme, searched(site, extreme, /*unique=*/false).first);
+      extreme.op->getResult(0).replaceAllUsesWith(searched(site, extreme, /*unique=*/false).first);
   }
 }
 

@@ -101,10 +101,6 @@ private:
 
 std::optional<Score> Score::of(Value value, int64_t axis) { return Matcher(value, axis).result(); }
 
-unsigned Score::codes() const {
-  return llvm::is_contained(ContractOp(product).getRhsLabels(), column());
-}
-
 bool isEnclosed(ContractOp product, const SetVector<Operation *> &ops,
                 function_ref<bool(Operation *)> readers) {
   SetVector<Operation *> reached;

@@ -11,7 +11,9 @@ struct Score {
   static std::optional<Score> of(Value value, int64_t axis);
 
   /// The operand of the product that has the searched axis.
-  unsigned codes() const;
+  unsigned codes() const {
+    return llvm::is_contained(ContractOp(product).getRhsLabels(), column());
+  }
   /// The label of the product that runs along the searched axis.
   int64_t column() const { return llvm::find(axes, axis) - axes.begin(); }
 

@@ -6,9 +6,8 @@ namespace mlir::ssm {
 namespace {
 
 Value viewOfConstant(Reindexing op, OpSite site) {
-  Value source = op->getOperand(0);
-  return source.getDefiningOp<ConstantOp>() ? refill(source, shapeOf(op->getResult(0)), site)
-                                            : Value();
+  auto constant = op->getOperand(0).getDefiningOp<ConstantOp>();
+  return constant ? refill(constant, shapeOf(op->getResult(0)), site) : Value();
 }
 
 Value simplifyArrange(ArrangeOp op, OpSite site) {
@@ -40,6 +39,36 @@ Value simplifyReshape(ReshapeOp op, OpSite site) {
   return site(data).arrange(axes, shapeOf(op));
 }
 
+/// split(x y)  ->  split(x) split(y), where both are broadcast. A batched product of columns by
+/// rows has the first form, which hides that it is an outer product.
+Value splitBeforeOuterProduct(ReshapeOp op, OpSite site) {
+  auto rounded = op.getSource().getDefiningOp<ConvertOp>();
+  auto product = (rounded ? rounded.getA() : op.getSource()).getDefiningOp<MulOp>();
+  auto isBroadcast = [](Value x) {
+    return x.getDefiningOp<ArrangeOp>() && x.getDefiningOp<ArrangeOp>().broadcasts();
+  };
+  SmallVector<ReshapeOp::Span> spans = op.spans();
+  if (!product || !product->hasOneUse() || !op.getSource().hasOneUse() ||
+      !llvm::all_of(product.getOperands(), isBroadcast) ||
+      llvm::any_of(spans, [](const ReshapeOp::Span &span) { return span.source.size() > 1; }))
+    return {};
+  auto split = [&](Value factor) {
+    auto arranged = factor.getDefiningOp<ArrangeOp>();
+    Shape sizes;
+    Axes axes;
+    for (int64_t axis : arranged.getAxes())
+      for (const ReshapeOp::Span &span : spans)
+        if (span.source[0] == axis) {
+          sizes.append(picked(shapeOf(op), span.result));
+          axes.append(span.result);
+        }
+    return site(arranged.getSource()).reshape(sizes).arrange(axes, shapeOf(op));
+  };
+  site.location = product.getLoc();
+  Term first = split(product.getA());
+  return (first * split(product.getB())).to(elementOf(op));
+}
+
 /// Windows with no gap or overlap, such as those of a 1 x 1 convolution, are only a reshape.
 Value simplifyStrided(StridedOp op, OpSite site) {
   if (op.getOffset() != 0 || countOf(op) != countOf(op.getSource()))
@@ -51,23 +80,8 @@ Value simplifyStrided(StridedOp op, OpSite site) {
   return site(op.getSource()).reshape(shapeOf(op));
 }
 
-/// A few elements of a large concat come from its pieces, so that the whole need not be made.
-Value sliceOfPieces(SliceOp op, ConcatOp whole, OpSite site) {
-  int64_t axis = int64_t(op.getAxis()), next = op.first(), left = op.count();
-  SmallVector<Term> parts;
-  for (Value piece : whole.getPieces()) {
-    int64_t size = shapeOf(piece)[axis];
-    int64_t taken = std::clamp(llvm::divideCeilSigned(size - next, op.stride()), int64_t(0), left);
-    if (taken > 0)
-      parts.push_back(site(piece).slice(axis, next, taken, op.stride()));
-    next += taken * op.stride() - size;
-    left -= taken;
-  }
-  return concat(parts, axis);
-}
-
 Value simplifySlice(SliceOp op, OpSite site) {
-  int64_t axis = int64_t(op.getAxis()), start = op.first(), step = op.stride(), count = op.count();
+  int64_t axis = op.getAxis(), start = op.first(), step = op.stride(), count = op.count();
   Value source = op.getSource();
   if (auto inner = source.getDefiningOp<SliceOp>(); inner && inner.getAxis() == op.getAxis())
     return site(inner.getSource())
@@ -88,8 +102,9 @@ Value simplifySlice(SliceOp op, OpSite site) {
         return site(piece).slice(axis, start - begin, count, step);
       begin += shapeOf(piece)[axis];
     }
+    // A few elements of a large concat come from its pieces, so that the whole need not be made.
     if (step > 0 && 4 * count <= begin)
-      return sliceOfPieces(op, inner, site);
+      return concat(sliceInPieces(site(source), axis, start, count, step), axis);
   }
 
   if (auto inner = source.getDefiningOp<AsRealOp>(); inner && axis == rankOf(op) - 1 && count == 1)
@@ -130,18 +145,15 @@ Value joinAdjacentSlices(ConcatOp op, OpSite site) {
       return {};
     next += slice.count();
   }
-  auto axis = int64_t(op.getAxis());
-  return site(head.getSource()).slice(axis, head.first(), shapeOf(op)[axis]);
-}
-
-void addShapeRules(RewritePatternSet &patterns) {
-  addRules(patterns, viewOfConstant, simplifyArrange, simplifyReshape, simplifyStrided,
-           simplifySlice, sliceBeforeComputing, joinAdjacentSlices,
-           cancelInverse<AsRealOp, AsComplexOp>, cancelInverse<AsComplexOp, AsRealOp>);
+  return site(head.getSource()).slice(op.getAxis(), head.first(), next - head.first());
 }
 
 } // namespace
 
-const Family shapeFamily{.addCanonicalPatterns = addShapeRules};
+const Family shapeFamily{.addCanonicalPatterns = [](RewritePatternSet &patterns) {
+  addRules(patterns, viewOfConstant, simplifyArrange, simplifyReshape, splitBeforeOuterProduct,
+           simplifyStrided, simplifySlice, sliceBeforeComputing, joinAdjacentSlices,
+           cancelInverse<AsRealOp, AsComplexOp>, cancelInverse<AsComplexOp, AsRealOp>);
+}};
 
 } // namespace mlir::ssm

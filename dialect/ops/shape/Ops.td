@@ -1,8 +1,8 @@
 // Ops that make, move or overwrite elements without arithmetic.
 
-include "dialect/core/Base.td"
-
-def ConstantOp : Ssm_ValueOp<"constant", [Stepwise]> {
+def ConstantOp : Ssm_ValueOp<"constant", [Stepwise,
+    Requires<"a real type has no imaginary part", "!getImaginaryAttr() || isComplex(*this)">],
+    differentiable = 0> {
   let summary = "One number, in every element";
   let description = [{
     A `runtime` constant follows from the shapes, as 1 / length does. Kernels take it as an
@@ -12,19 +12,18 @@ def ConstantOp : Ssm_ValueOp<"constant", [Stepwise]> {
   let results = (outs AnyValues:$result);
   let assemblyFormat = "$value attr-dict `:` type($result)";
   let extraClassDeclaration = "Scalar number();";
-  let hasVerifier = 1;
 }
 
-def IotaOp : Ssm_ValueOp<"iota"> {
+def IotaOp : Ssm_ValueOp<"iota", [Requires<"the result is a vector", "rankOf(*this) == 1">],
+                         differentiable = 0> {
   let summary = "The vector 0, 1, 2, ...";
   let results = (outs StaticShapeTensorOf<[I64]>:$result);
   let assemblyFormat = "attr-dict `:` type($result)";
-  let hasVerifier = 1;
 }
 
-class ViewOp<string mnemonic, Trait stepwise = MapsTimeAxis>
+class ViewOp<string mnemonic, list<Trait> traits = [MapsTimeAxis]>
     : Ssm_ValueOp<mnemonic, [SameOperandsAndResultElementType, RealLinear, Implements<Reindexing>,
-                             Implements<Aliasing>, stepwise]> {
+                             Implements<Aliasing, ["writeBack"]>] # traits> {
   let results = (outs AnyValues:$result);
   let hasVerifier = 1;
 }
@@ -39,16 +38,15 @@ def ArrangeOp : ViewOp<"arrange"> {
   let arguments = (ins AnyValues:$source, DenseI64ArrayAttr:$axes);
   let assemblyFormat = "$source $axes attr-dict `:` functional-type(operands, results)";
   let extraClassDeclaration = [{
-    /// Whether the result has more elements than the source.
-    bool broadcasts();
+    bool broadcasts() { return countOf(*this) != countOf(getSource()); }
     /// Whether it only adds and drops dimensions of size one.
     bool keepsOrder();
   }];
 }
 
-def SliceOp : ViewOp<"slice", Stepwise> {
+def SliceOp : ViewOp<"slice", [Stepwise]> {
   let summary = "Elements start, start + step, ... along one axis; the step may be negative";
-  let arguments = (ins AnyValues:$source, I64Attr:$axis, DefaultValuedAttr<I64Attr, "0">:$start,
+  let arguments = (ins AnyValues:$source, Int64:$axis, DefaultValuedAttr<I64Attr, "0">:$start,
                        DefaultValuedAttr<I64Attr, "1">:$step);
   let extraClassDeclaration = [{
     int64_t first() { return getStart(); }
@@ -63,8 +61,8 @@ def StridedOp : ViewOp<"strided"> {
     Axis `axis` of the source is replaced by one axis for each stride, and is read at
     offset + sum_i strides[i] * index[i].
   }];
-  let arguments = (ins AnyValues:$source, I64Attr:$axis, DenseI64ArrayAttr:$strides,
-                       DefaultValuedAttr<I64Attr, "0">:$offset);
+  let arguments = (ins AnyValues:$source, Int64:$axis, DenseI64ArrayAttr:$strides,
+                       DefaultValuedAttr<Int64, "0">:$offset);
   let extraClassDeclaration = [{
     ArrayRef<int64_t> sizes() { return getType().getShape().slice(getAxis(), getStrides().size()); }
     /// Checks that `windows` is what this op would make of `whole`, and reports an error at `op`.
@@ -73,7 +71,8 @@ def StridedOp : ViewOp<"strided"> {
   }];
 }
 
-def ReshapeOp : ViewOp<"reshape"> {
+def ReshapeOp : ViewOp<"reshape", [MapsTimeAxis, AllElementCountsMatch<["source", "result"]>]> {
+  let hasVerifier = 0;
   let summary = "The same elements, in row-major order, in another shape";
   let arguments = (ins AnyValues:$source);
   let extraClassDeclaration = [{
@@ -90,13 +89,13 @@ def ReshapeOp : ViewOp<"reshape"> {
 def ConcatOp : Ssm_ValueOp<"concat", [SameOperandsAndResultElementType, InfersType, RealLinear,
                                       Stepwise]> {
   let summary = "The operands, end to end along one axis";
-  let arguments = (ins Variadic<AnyValues>:$pieces, I64Attr:$axis);
+  let arguments = (ins Variadic<AnyValues>:$pieces, Int64:$axis);
   let results = (outs AnyValues:$result);
   let extraClassDeclaration = "int64_t startOf(unsigned piece);";
 }
 
 class PairingOp<string mnemonic, Type from, Type to, Trait stepwise>
-    : Ssm_ValueOp<mnemonic, [InfersType, Implements<Aliasing>, Implements<Splittable>, stepwise]> {
+    : Ssm_ValueOp<mnemonic, [InfersType, Aliasing, Implements<Splittable>, stepwise]> {
   let arguments = (ins from:$source);
   let results = (outs to:$result);
 }

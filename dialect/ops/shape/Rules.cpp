@@ -13,7 +13,7 @@ Elements viewed(Reindexing op, const Scalar *source) {
 
 /// Puts the elements of a slice back where they came from, with zeros between and around them.
 Term unslice(SliceOp op, Term values) {
-  int64_t axis = int64_t(op.getAxis()), start = op.first(), step = op.stride(), count = op.count();
+  int64_t axis = op.getAxis(), start = op.first(), step = op.stride(), count = op.count();
   if (step < 0) {
     values = values.flip(axis);
     start += (count - 1) * step;
@@ -26,22 +26,6 @@ Term unslice(SliceOp op, Term values) {
   return values.pad(axis, start, shapeOf(op.getSource())[axis] - start - count * step);
 }
 
-/// Adds elements [start, stop) of `x` along `axis` to `pieces`. If `x` is a concat, it takes that
-/// op's operands, so that a loop which fills a tensor slice by slice does not copy it in every
-/// iteration.
-void appendRange(SmallVector<Term> &pieces, Term x, int64_t axis, int64_t start, int64_t stop) {
-  auto whole = x.getDefiningOp<ConcatOp>();
-  bool joined = whole && int64_t(whole.getAxis()) == axis;
-  int64_t first = 0;
-  for (Value piece : joined ? SmallVector<Value>(whole.getPieces()) : SmallVector<Value>{x}) {
-    int64_t size = shapeOf(piece)[axis];
-    int64_t from = std::max<int64_t>(start - first, 0), to = std::min(stop - first, size);
-    if (from < to)
-      pieces.push_back(x.site(piece).slice(axis, from, to - from));
-    first += size;
-  }
-}
-
 } // namespace
 
 //===-- constant and iota ---------------------------------------------------------------------===//
@@ -51,26 +35,13 @@ Scalar ConstantOp::number() {
           getImaginaryAttr() ? getImaginaryAttr().getValueAsDouble() : 0};
 }
 
-LogicalResult ConstantOp::verify() {
-  if (getImaginaryAttr() && !isComplex(*this))
-    return emitOpError("has an imaginary part but a real type");
-  return success();
-}
-
 Elements ConstantOp::evaluate(Operands) { return Elements(countOf(*this), number()); }
-Value ConstantOp::pullBack(unsigned, Term) { return {}; }
-
-LogicalResult IotaOp::verify() {
-  return rankOf(*this) == 1 ? success() : emitOpError("must be a vector");
-}
 
 Elements IotaOp::evaluate(Operands) {
   Elements result(countOf(*this));
   std::iota(result.begin(), result.end(), 0.0);
   return result;
 }
-
-Value IotaOp::pullBack(unsigned, Term) { return {}; }
 
 //===-- arrange -------------------------------------------------------------------------------===//
 
@@ -85,8 +56,6 @@ LogicalResult ArrangeOp::verify() {
   }
   return success();
 }
-
-bool ArrangeOp::broadcasts() { return countOf(*this) != countOf(getSource()); }
 
 bool ArrangeOp::keepsOrder() {
   return !broadcasts() && llvm::is_sorted(llvm::make_filter_range(
@@ -114,8 +83,8 @@ Value ArrangeOp::writeBack(Term base, Term updated) {
 
 LogicalResult SliceOp::verify() {
   ArrayRef<int64_t> source = shapeOf(getSource());
-  if (getAxis() >= source.size() || rankOf(*this) != rankOf(getSource()) ||
-      ArrayRef(resized(source, int64_t(getAxis()), count())) != shapeOf(*this))
+  if (!hasAxis(getSource(), getAxis()) || rankOf(*this) != rankOf(getSource()) ||
+      ArrayRef(resized(source, getAxis(), count())) != shapeOf(*this))
     return emitOpError("may change only the size of its axis");
   int64_t last = first() + (count() - 1) * stride();
   if (stride() == 0 || std::min(first(), last) < 0 || std::max(first(), last) >= source[getAxis()])
@@ -133,15 +102,15 @@ Elements SliceOp::evaluate(Operands operands) { return viewed(*this, operands[0]
 Value SliceOp::pullBack(unsigned, Term g) { return unslice(*this, g); }
 
 Value SliceOp::writeBack(Term base, Term updated) {
-  auto axis = int64_t(getAxis());
   if (stride() != 1) {
     Term covered = updated.site.constant(updated.shape(), IntegerType::get(getContext(), 1), 1);
     return select(unslice(*this, covered), unslice(*this, updated), base);
   }
-  SmallVector<Term> pieces;
-  appendRange(pieces, base, axis, 0, first());
+  // With its pieces reused, a loop that fills `base` slice by slice does not copy it each time.
+  int64_t axis = getAxis(), stop = first() + count();
+  SmallVector<Term> pieces = sliceInPieces(base, axis, 0, first());
   pieces.push_back(updated);
-  appendRange(pieces, base, axis, first() + count(), base.size(axis));
+  pieces.append(sliceInPieces(base, axis, stop, base.size(axis) - stop));
   return concat(pieces, axis);
 }
 
@@ -165,13 +134,13 @@ LogicalResult StridedOp::verifyWindows(Operation *op, Value whole, Value windows
 }
 
 LogicalResult StridedOp::verify() {
-  return verifyWindows(*this, getSource(), *this, getAxis(), getStrides(), int64_t(getOffset()));
+  return verifyWindows(*this, getSource(), *this, getAxis(), getStrides(), getOffset());
 }
 
 AffineMap StridedOp::sourceIndex() {
   auto index = llvm::to_vector(ownIndex(*this).getResults());
   auto *first = index.begin() + getAxis();
-  AffineExpr position = getAffineConstantExpr(int64_t(getOffset()), getContext());
+  AffineExpr position = getAffineConstantExpr(getOffset(), getContext());
   for (auto [i, stride] : llvm::enumerate(getStrides()))
     position = position + first[i] * stride;
   *first = position;
@@ -182,12 +151,11 @@ AffineMap StridedOp::sourceIndex() {
 Elements StridedOp::evaluate(Operands operands) { return viewed(*this, operands[0]); }
 
 Value StridedOp::pullBack(unsigned, Term g) {
-  return overlapAdd(g, int64_t(getAxis()), getStrides(), int64_t(getOffset()),
-                    shapeOf(getSource())[getAxis()]);
+  return overlapAdd(g, getAxis(), getStrides(), getOffset(), shapeOf(getSource())[getAxis()]);
 }
 
 FailureOr<Axes> StridedOp::operandTimeAxes(int64_t time) {
-  auto first = int64_t(getAxis()), count = int64_t(getStrides().size());
+  int64_t first = getAxis(), count = getStrides().size();
   if (time >= first && time < first + count)
     return failure();
   return Axes{time < first ? time : time - count + 1};
@@ -196,12 +164,6 @@ FailureOr<Axes> StridedOp::operandTimeAxes(int64_t time) {
 Value StridedOp::writeBack(Term base, Term updated) { return {}; }
 
 //===-- reshape -------------------------------------------------------------------------------===//
-
-LogicalResult ReshapeOp::verify() {
-  if (countOf(*this) != countOf(getSource()))
-    return emitOpError("changes the number of elements");
-  return success();
-}
 
 SmallVector<ReshapeOp::Span> ReshapeOp::spans() {
   ArrayRef<int64_t> from = shapeOf(getSource()), onto = shapeOf(*this);
@@ -255,8 +217,8 @@ Value ReshapeOp::writeBack(Term base, Term updated) { return pullBack(0, updated
 //===-- concat --------------------------------------------------------------------------------===//
 
 Inferred ConcatOp::infer(Adaptor op) {
-  auto axis = int64_t(op.getAxis());
-  if (op.getPieces().empty() || axis < 0 || axis >= rankOf(op.getPieces()[0]))
+  int64_t axis = op.getAxis();
+  if (op.getPieces().empty() || !hasAxis(op.getPieces()[0], axis))
     return {"has no axis " + Twine(axis)};
   Shape shape = resized(shapeOf(op.getPieces()[0]), axis, 0);
   for (Value piece : op.getPieces()) {
@@ -287,7 +249,7 @@ Elements ConcatOp::evaluate(Operands operands) {
 }
 
 Value ConcatOp::pullBack(unsigned operand, Term g) {
-  return g.slice(int64_t(getAxis()), startOf(operand), shapeOf(getOperand(operand))[getAxis()]);
+  return g.slice(getAxis(), startOf(operand), shapeOf(getOperand(operand))[getAxis()]);
 }
 
 //===-- as_real and as_complex ----------------------------------------------------------------===//
@@ -298,13 +260,10 @@ Inferred AsRealOp::infer(Adaptor op) {
 }
 
 FailureOr<Axes> AsRealOp::operandTimeAxes(int64_t time) {
-  if (time == rankOf(getSource()))
-    return failure();
-  return Axes{time};
+  return time < rankOf(getSource()) ? Axes{time} : FailureOr<Axes>();
 }
 
 Value AsRealOp::pullBack(unsigned, Term g) { return asComplex(g); }
-Value AsRealOp::writeBack(Term base, Term updated) { return asComplex(updated); }
 
 Elements AsRealOp::evaluate(Operands operands) {
   return splitPairs(ArrayRef(operands[0], countOf(getSource())));
@@ -318,7 +277,6 @@ Inferred AsComplexOp::infer(Adaptor op) {
 }
 
 Value AsComplexOp::pullBack(unsigned, Term g) { return asReal(g); }
-Value AsComplexOp::writeBack(Term base, Term updated) { return asReal(updated); }
 Elements AsComplexOp::evaluate(Operands operands) { return joinPairs(operands[0], countOf(*this)); }
 
 Parts AsRealOp::split(ArrayRef<Parts> x) {

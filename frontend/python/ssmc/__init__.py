@@ -25,11 +25,11 @@ else:
 
     def __getattr__(name: str) -> object:
         # The `ssmc` command starts in this package too, and must not wait for PyTorch to load.
-        if name == "nn":
-            return importlib.import_module("ssmc.nn")
         if name in __all__:
+            # This comes with any name, or a model's first use of it would change the package.
+            nn = importlib.import_module("ssmc.nn")
             module = "ssmc.adapters.registry" if "adapter" in name.lower() else "ssmc.api"
-            return getattr(importlib.import_module(module), name)
+            return nn if name == "nn" else getattr(importlib.import_module(module), name)
         raise AttributeError(f"module 'ssmc' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

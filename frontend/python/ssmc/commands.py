@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from functools import partial
 from typing import NoReturn
 
 from ssmc.support.errors import Error
@@ -19,9 +20,5 @@ def _exec_binary(name: str) -> NoReturn:
     os.execve(binary, [str(binary), *sys.argv[1:]], environment())
 
 
-def ssmc() -> NoReturn:
-    _exec_binary("ssmc")
-
-
-def ssmc_opt() -> NoReturn:
-    _exec_binary("ssmc-opt")
+ssmc = partial(_exec_binary, "ssmc")
+ssmc_opt = partial(_exec_binary, "ssmc-opt")

@@ -1,8 +1,9 @@
 """The nn.Module that `ssmc.compile` returns."""
 
 from collections.abc import Callable, Iterable
-from functools import cached_property
-from typing import Any, Self
+from functools import cached_property, wraps
+from operator import attrgetter
+from typing import Any
 
 import torch
 from torch import nn
@@ -10,6 +11,7 @@ from torch import nn
 from ssmc.execution.runner import Runner
 from ssmc.execution.transforms import calls
 from ssmc.recording.call import Model, model_state
+from ssmc.state.objects import MODULE_HOOKS
 from ssmc.support import levels
 from ssmc.support.errors import refusal
 from ssmc.support.recording_flag import is_recording
@@ -20,6 +22,7 @@ _SHARED = (
     *("_state_dict_hooks", "_state_dict_pre_hooks"),
     *("_load_state_dict_pre_hooks", "_load_state_dict_post_hooks"),
 )
+_hooks_of = attrgetter(*MODULE_HOOKS)
 
 
 def _owner_of(model: Model) -> nn.Module:
@@ -53,6 +56,15 @@ def _require_same(loose: dict[str, nn.Parameter], owner: nn.Module) -> None:
                 f"'{name}' has been replaced in the compiled module, but not in its function",
                 "keep that parameter in an nn.Module, or pass it as an argument",
             )
+
+
+def _passed_on(name: str, returns_self: bool = False) -> Callable[..., Any]:
+    @wraps(getattr(nn.Module, name))
+    def method(self: "CompiledModule", /, *args: Any, **kwargs: Any) -> Any:
+        result = getattr(self._ssmc_owner, name)(*args, **kwargs)
+        return self if returns_self else result
+
+    return method
 
 
 class CompiledModule(nn.Module):
@@ -90,13 +102,7 @@ class CompiledModule(nn.Module):
 
     def _call_impl(self, *args: Any, **kwargs: Any) -> Any:
         """Skips the global hooks, which run for the model's own call and must not run twice."""
-        hooks = (
-            self._forward_hooks,
-            self._forward_pre_hooks,
-            self._backward_hooks,
-            self._backward_pre_hooks,
-        )
-        call: Callable[..., Any] = super()._call_impl if any(hooks) else self.forward
+        call: Callable[..., Any] = super()._call_impl if any(_hooks_of(self)) else self.forward
         return call(*args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
@@ -126,33 +132,14 @@ class CompiledModule(nn.Module):
         return type(self), (runner.model, runner.fuse)
 
     # The model may override any of these, or have hooks that expect to be given the model.
-
-    def register_buffer(self, *args: Any, **kwargs: Any) -> None:
-        self._ssmc_owner.register_buffer(*args, **kwargs)
-
-    def register_parameter(self, *args: Any, **kwargs: Any) -> None:
-        self._ssmc_owner.register_parameter(*args, **kwargs)
-
-    def train(self, mode: bool = True) -> Self:
-        self._ssmc_owner.train(mode)
-        return self
-
-    def apply(self, fn: Callable[[nn.Module], None]) -> Self:
-        self._ssmc_owner.apply(fn)
-        return self
-
-    def _apply(self, *args: Any, **kwargs: Any) -> Self:
-        self._ssmc_owner._apply(*args, **kwargs)
-        return self
-
-    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
-        return self._ssmc_owner.state_dict(*args, **kwargs)
-
-    def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
-        return self._ssmc_owner.load_state_dict(*args, **kwargs)
-
-    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        self._ssmc_owner._load_from_state_dict(*args, **kwargs)
+    register_buffer = _passed_on("register_buffer")
+    register_parameter = _passed_on("register_parameter")
+    train = _passed_on("train", returns_self=True)
+    apply = _passed_on("apply", returns_self=True)
+    _apply = _passed_on("_apply", returns_self=True)
+    state_dict = _passed_on("state_dict")
+    load_state_dict = _passed_on("load_state_dict")
+    _load_from_state_dict = _passed_on("_load_from_state_dict")
 
 
 def uncompiled(model: Model) -> Model:

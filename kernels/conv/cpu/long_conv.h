@@ -13,7 +13,6 @@
 #pragma once
 
 #include "conv/cpu/conv_transform.h"
-#include "support/cpu/parallel.h"
 #include "support/cpu/prefetch.h"
 
 namespace ssmc::cpu {
@@ -71,59 +70,41 @@ struct Tile {
       clear(buffer + Fft::place(sample), channels);
   }
 
-  /// For a stage that runs along channels. `Port` is Give or Take.
-  template <class Port, class Stage, class Pointer>
-  static SSMC_INLINE void along_channels(const Stage &stage, const Window &band, Pointer buffers) {
-    const auto call = [&](auto run, const Window &w, Index t, Pointer at)
-                          __attribute__((always_inline)) {
-                            if constexpr (same<Port, Give<T>>)
-                              stage(run, w.batch, w.channel, t, Nothing{}, Port{at});
-                            else
-                              stage(run, w.batch, w.channel, t, Port{at}, Nothing{});
-                          };
+  /// For a stage that runs along channels. It either `Fills` the buffers or drains them.
+  template <bool Fills, class Stage>
+  static SSMC_INLINE void along_channels(const Stage &stage, const Window &band, T *buffers) {
     for (Index t = 0; t < band.length; ++t)
       each_tile(band, [&](const Window &w, Index at) __attribute__((always_inline)) {
         if (t + rows_ahead < w.length)
-          call(PrefetchRun<channels>{}, w, t + rows_ahead, buffers);
-        call(Run{w.channels}, w, t, buffers + at + Fft::place(w.first + t));
+          transfer<Fills>(stage, PrefetchRun<channels>{}, w.batch, w.channel, t + rows_ahead,
+                          buffers);
+        transfer<Fills>(stage, Run{w.channels}, w.batch, w.channel, t,
+                        buffers + at + Fft::place(w.first + t));
       });
   }
 
-  template <class Stage>
-  static SSMC_INLINE void fill_along_time(const Stage &stage, const Window &w, T *buffer) {
+  template <bool Fills, class Stage>
+  static SSMC_INLINE void along_time(const Stage &stage, const Window &w, T *buffer) {
     const Index end = w.first + w.length;
     alignas(64) T rows[channels * pitch];
-    clear(rows + w.channels * pitch, (channels - w.channels) * pitch);
+    if constexpr (Fills)
+      clear(rows + w.channels * pitch, (channels - w.channels) * pitch);
     for (Index sample = w.first; sample < end; sample = chunk_end(sample, end)) {
       const int count = int(chunk_end(sample, end) - sample);
+      if constexpr (!Fills)
+        transpose_padded<T, width>(buffer + Fft::place(sample), Fft::point_values, rows, pitch,
+                                   count, w.channels);
       for (int c = 0; c < w.channels; ++c) {
         if (sample + count < end)
-          stage(PrefetchRun<chunk>{}, w.batch, w.channel + c, sample + count - w.first, Nothing{},
-                Give<T>{rows});
-        stage(Run{count}, w.batch, w.channel + c, sample - w.first, Nothing{},
-              Give<T>{rows + c * pitch});
+          transfer<Fills>(stage, PrefetchRun<chunk>{}, w.batch, w.channel + c,
+                          sample + count - w.first, rows);
+        transfer<Fills>(stage, Run{count}, w.batch, w.channel + c, sample - w.first,
+                        rows + c * pitch);
       }
       // What this writes past the chunk is overwritten, cleared by fill, or in the buffer's slack.
-      transpose_padded<T, width>(rows, pitch, buffer + Fft::place(sample), Fft::point_values,
-                                 channels, count);
-    }
-  }
-
-  template <class Stage>
-  static SSMC_INLINE void drain_along_time(const Stage &stage, const Window &w, const T *buffer) {
-    alignas(64) T rows[channels * pitch];
-    const Index end = w.first + w.length;
-    for (Index sample = w.first; sample < end; sample = chunk_end(sample, end)) {
-      const int count = int(chunk_end(sample, end) - sample);
-      transpose_padded<T, width>(buffer + Fft::place(sample), Fft::point_values, rows, pitch, count,
-                                 w.channels);
-      for (int c = 0; c < w.channels; ++c) {
-        if (sample + count < end)
-          stage(PrefetchRun<chunk>{}, w.batch, w.channel + c, sample + count - w.first,
-                Take<T>{rows}, Nothing{});
-        stage(Run{count}, w.batch, w.channel + c, sample - w.first, Take<T>{rows + c * pitch},
-              Nothing{});
-      }
+      if constexpr (Fills)
+        transpose_padded<T, width>(rows, pitch, buffer + Fft::place(sample), Fft::point_values,
+                                   channels, count);
     }
   }
 
@@ -134,24 +115,24 @@ struct Tile {
     if constexpr (Stage::inner == 1) {
       if (band.channels % channels != 0)
         clear_samples(buffers + band.channels / channels * buffer_pitch, band.first, end);
-      along_channels<Give<T>>(stage, band, buffers);
+      along_channels<true>(stage, band, buffers);
     }
     each_tile(band, [&](const Window &w, Index at) __attribute__((always_inline)) {
       if constexpr (Stage::inner == 2)
-        fill_along_time(stage, w, buffers + at);
+        along_time<true>(stage, w, buffers + at);
       clear_samples(buffers + at, 0, w.first);
       clear_samples(buffers + at, end, in_half(w) ? Fft::points : 2 * Fft::points);
     });
   }
 
   template <class Stage>
-  [[gnu::noinline]] static void drain(const Stage &sink, Window band, const T *buffers) {
+  [[gnu::noinline]] static void drain(const Stage &sink, Window band, T *buffers) {
     const Stage stage = sink;
     if constexpr (Stage::inner == 1)
-      along_channels<Take<T>>(stage, band, buffers);
+      along_channels<false>(stage, band, buffers);
     else
       each_tile(band, [&](const Window &w, Index at) __attribute__((always_inline)) {
-        drain_along_time(stage, w, buffers + at);
+        along_time<false>(stage, w, buffers + at);
       });
   }
 };

@@ -97,7 +97,7 @@ Status library_conv(const Launch &launch, ConvShape shape, Index size, const Fir
   constexpr bool filter_gradient = Result == ConvResult::Filter;
   const ConvRoles roles(Result, shape);
   const Index bins = size / 2 + 1;
-  const Index fit = Workspace::budget / (size * Index(sizeof(T)) * (filter_gradient ? 3 : 2));
+  const Index fit = launch.budget / (size * Index(sizeof(T)) * (filter_gradient ? 3 : 2));
   const Index most_rows = clamp<Index>(fit, 1, shape.batch);
   const Index most_channels = clamp<Index>(fit / most_rows, 1, shape.channels);
 

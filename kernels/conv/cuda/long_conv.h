@@ -13,13 +13,14 @@
 #pragma once
 
 #include "conv/cuda/chip_fft.h"
-#include "conv/cuda/conv_roles.h"
-#include "conv/cuda/conv_splits.h"
+#include "conv/cuda/on_chip.h"
 
 namespace ssmc::cuda {
 
 template <ConvResult Result, int Log2Size, class First, class Second, class Store>
-struct LongConv {
+struct LongConv : OnChip<First, Second, Store> {
+  using Base = OnChip<First, Second, Store>;
+  using Base::roles, Base::batch, Base::rows_each, Base::first, Base::second, Base::store;
   using Fft = ChipFft<Log2Size - 1>;
   using Points = typename Fft::Points;
   static constexpr int team = Fft::team, held = Fft::held;
@@ -30,25 +31,19 @@ struct LongConv {
   static constexpr int shared_bytes = teams * Fft::shared_floats * sizeof(float);
   static constexpr float scale = 1.0F / Fft::points;
 
-  ConvRoles roles;
-  Index batch;
-  Divisor channels;
-  Index splits, rows_each; ///< Split s has the rows from s * rows_each.
-  Parts<float, 1, Store::width> parts;
-  First first;
-  Second second;
-  Store store;
+  /// A team does two transforms for each row, and one for the filter.
+  static Index duration(Index rows) { return 2 * rows + 1; }
 
   SSMC_INLINE void operator()(Index block) const {
     // Spelling out the case of one team lets the compiler keep its row in uniform registers.
     const int local = teams == 1 ? 0 : thread_index() / team;
     const Fft fft{shared_memory<float>() + local * Fft::shared_floats,
                   teams == 1 ? thread_index() : thread_index() % team};
-    const auto [split, channel] = channels.divide(block * teams + local);
+    const auto [split, channel] = this->channels.divide(block * teams + local);
     // The teams of a warp share barriers, so those that have run out of rows transform zeros.
     const Index begin = split * rows_each;
     const Index end = teams == 1 ? least(begin + rows_each, batch) : begin + rows_each;
-    const bool active = teams == 1 || split < splits;
+    const bool active = teams == 1 || split < this->splits;
     if constexpr (Result == ConvResult::Filter)
       correlate(fft, active, split, channel, begin, end);
     else
@@ -73,10 +68,7 @@ struct LongConv {
 #pragma unroll
       for (int r = 0; r < held; ++r)
         x[r] = x[r] * filter[r];
-      restore(fft, inside, x, [&](int time, const auto &values) {
-        call<Store::width>(store, int(roles.result.length) - time, row, channel, time, values.in(),
-                           Nothing{});
-      });
+      restore(fft, inside, x, this->to_row(row, channel));
     }
   }
 
@@ -98,13 +90,7 @@ struct LongConv {
 #pragma unroll
     for (int r = 0; r < held; ++r)
       sum[r] = sum[r] * scale;
-    restore(fft, active, sum, [&](int time, const auto &values) {
-      if (parts.count > 0)
-        parts.put(split, 0, channel, time, values);
-      else
-        store(clipped<Store::width>(roles.result.length - time), Index(0), channel, Index(time),
-              values.in(), Nothing{});
-    });
+    restore(fft, active, sum, this->to_filter(split, channel));
   }
 
   /// Prefetches a row. So few warps fit on a multiprocessor that they hide only L2's latency.
@@ -182,15 +168,7 @@ Status long_conv(const Launch &launch, ConvShape shape, const First &first, cons
   static_assert(std::is_same_v<T, float> && Log2Size >= 5 && Log2Size <= 14,
                 "library_conv has the other types and sizes");
   using Kernel = LongConv<Result, Log2Size, First, Second, Store>;
-  // A team does two transforms for each row, and one for the filter.
-  const auto duration = [](Index rows) { return 2 * rows + 1; };
-  return in_splits<Result>(launch, shape, store, Kernel::resident * Kernel::teams, duration,
-                           [&](Index rows_each, Index splits, const auto &parts) {
-                             return start(launch, ceil_div(shape.channels * splits, Kernel::teams),
-                                          Kernel{ConvRoles(Result, shape), shape.batch,
-                                                 shape.channels, splits, rows_each, parts, first,
-                                                 second, store});
-                           });
+  return start_on_chip<Kernel, Result>(launch, shape, first, second, store);
 }
 
 } // namespace ssmc::cuda

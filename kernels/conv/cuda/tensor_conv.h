@@ -10,17 +10,19 @@
 //            tensor cores for each element of the padded row.
 #pragma once
 
-#include "conv/cuda/conv_roles.h"
-#include "conv/cuda/conv_splits.h"
+#include "conv/cuda/on_chip.h"
 #include "conv/cuda/tensor_fft.h"
+#include "reduction/cuda/combine.h"
 
 namespace ssmc::cuda {
 
 template <ConvResult Result, int Log2Size, class First, class Second, class Store>
-struct TensorConv {
+struct TensorConv : OnChip<First, Second, Store> {
+  using Base = OnChip<First, Second, Store>;
+  using Base::roles, Base::batch, Base::rows_each, Base::first, Base::second, Base::store;
   using Fft = TensorFft<Log2Size - 1>;
   using Points = typename Fft::Points;
-  static constexpr int threads = Fft::threads, resident = 256 / threads;
+  static constexpr int threads = Fft::threads, teams = 1, resident = 256 / threads;
 
   struct Shared {
     typename Fft::Tables tables;
@@ -34,20 +36,14 @@ struct TensorConv {
   };
   static constexpr int shared_bytes = sizeof(Shared);
 
-  ConvRoles roles;
-  Index batch;
-  Divisor channels;
-  Index rows_each; ///< Split s has the rows from s * rows_each.
-  Parts<float, 1, Store::width> parts;
-  First first;
-  Second second;
-  Store store;
+  /// Transforming the filter and building the tables take about as long as one row.
+  static Index duration(Index rows) { return rows + 1; }
 
   static SSMC_INLINE Shared &shared() { return *shared_memory<Shared>(); }
 
   SSMC_INLINE void operator()(Index block) const {
     const Fft fft(shared().tables, shared().matrix);
-    const auto [split, channel] = channels.divide(block);
+    const auto [split, channel] = this->channels.divide(block);
     const Index begin = split * rows_each, end = least(begin + rows_each, batch);
     if constexpr (Result == ConvResult::Filter)
       correlate(fft, split, channel, begin, end);
@@ -69,10 +65,7 @@ struct TensorConv {
       x.update([&](int i, Complex<float> z) {
         return z * (Result == ConvResult::Output ? kept(i) : kept(i).conjugate());
       });
-      restore(fft, x, scale * filter_scale, [&](int time, const auto &values) {
-        call<Store::width>(store, int(roles.result.length) - time, row, channel, time, values.in(),
-                           Nothing{});
-      });
+      restore(fft, x, scale * filter_scale, this->to_row(row, channel));
     }
   }
 
@@ -100,13 +93,7 @@ struct TensorConv {
     sync_block();
     const float scale = largest(own), inverse = 1 / scale;
     sum.update([&](int, Complex<float> z) { return z * inverse; });
-    restore(fft, sum, scale, [&](int time, const auto &values) {
-      if (parts.count > 0)
-        parts.put(split, 0, channel, time, values);
-      else
-        store(clipped<Store::width>(roles.result.length - time), Index(0), channel, Index(time),
-              values.in(), Nothing{});
-    });
+    restore(fft, sum, scale, this->to_filter(split, channel));
   }
 
   static SSMC_INLINE void keep(const Points &x) {
@@ -128,8 +115,7 @@ struct TensorConv {
 
   /// The block's maximum of `own`, which is not negative, raised so that its inverse is finite.
   static SSMC_INLINE float largest(float own) {
-    for (int mask = 1; mask < warp_size; mask *= 2)
-      own = maximum(own, shuffle_xor(own, mask));
+    own = across_warp<Combine::Max>(own);
     if (lane_index() == 0)
       store_as(shared().largest + warp_index(), own);
     sync_block();
@@ -165,11 +151,10 @@ struct TensorConv {
     sync_block();
 #pragma unroll 1
     for (int time = thread_index() * 8; time < length; time += threads * 8) {
-      float values[8];
-      read_run(values, stage, length - time, row, channel, time);
-      store_vector(cell(time), values);
+      const auto values = load_values<float, 1, 8>(stage, length - time, row, channel, time);
+      store_vector(cell(time), values.at[0]);
 #pragma unroll
-      for (const float value : values)
+      for (const float value : values.at[0])
         own = maximum(own, abs(value));
     }
     const float scale = largest(own), inverse = 1 / scale;
@@ -205,15 +190,7 @@ Status tensor_conv(const Launch &launch, ConvShape shape, const First &first, co
                    const Store &store) {
   static_assert(std::is_same_v<T, float> && Log2Size >= 11 && Log2Size <= 13 && Store::width <= 8);
   using Kernel = TensorConv<Result, Log2Size, First, Second, Store>;
-  // Transforming the filter and building the tables take about as long as one row.
-  const auto duration = [](Index rows) { return rows + 1; };
-  return in_splits<Result>(launch, shape, store, Kernel::resident, duration,
-                           [&](Index rows_each, Index splits, const auto &parts) {
-                             return start(launch, shape.channels * splits,
-                                          Kernel{ConvRoles(Result, shape), shape.batch,
-                                                 shape.channels, rows_each, parts, first, second,
-                                                 store});
-                           });
+  return start_on_chip<Kernel, Result>(launch, shape, first, second, store);
 }
 
 } // namespace ssmc::cuda

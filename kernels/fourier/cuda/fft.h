@@ -63,7 +63,7 @@ Status fft(const Launch &launch, FftShape shape, double scale, const T *in, T *o
 
   // Measuring cannot see the pointers, so it allows for both copies. An even number of rows keeps
   // each piece as aligned as the first.
-  const Index fit = Workspace::budget / ((in_pitch + out_pitch) * Index(sizeof(T)));
+  const Index fit = launch.budget / ((in_pitch + out_pitch) * Index(sizeof(T)));
   const Index piece = least(most<Index>(fit / 2 * 2, 2), shape.rows);
   Workspace workspace(launch);
   T *const in_copy = workspace.take<T>(piece * in_pitch);

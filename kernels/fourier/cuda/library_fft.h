@@ -51,10 +51,7 @@ cufftResult execute_fft(cufftHandle plan, T *in, T *out) {
   using Pair = std::conditional_t<single, cufftComplex, cufftDoubleComplex>;
   Pair *const from = reinterpret_cast<Pair *>(in), *const to = reinterpret_cast<Pair *>(out);
   const auto either = [](auto for_float, auto for_double) {
-    if constexpr (single)
-      return for_float;
-    else
-      return for_double;
+    return std::get<single ? 0 : 1>(std::pair(for_float, for_double));
   };
   if constexpr (Kind == FftKind::RealToComplex)
     return either(cufftExecR2C, cufftExecD2Z)(plan, in, to);

@@ -32,7 +32,7 @@ Status scatter(const Launch &launch, Extents extents, Index targets, const Where
             }
         });
         lines::for_each_tile<inner>(at, targets, [&](lines::Tile tile) {
-          store(tile.run, at.c0, tile.c1, at.c2, TakeTotal<T>{totals + tile.c1 * at.run.count},
+          store(tile.run, at.c0, tile.c1, at.c2, Take<T, Wide>{totals + tile.c1 * at.run.count},
                 Nothing{});
         });
       });

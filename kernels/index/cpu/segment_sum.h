@@ -45,7 +45,7 @@ Status segment_sum(const Launch &launch, Extents extents, Index targets, const W
           }
       });
       for (Index j = 0; j < count; ++j)
-        store(at.run, at.c0, first + j, at.c2, TakeTotal<T>{totals + j * pitch}, Nothing{});
+        store(at.run, at.c0, first + j, at.c2, Take<T, Wide>{totals + j * pitch}, Nothing{});
       next += count;
     }
   });

@@ -120,7 +120,7 @@ Status sort_in_workspace(const Launch &launch, Index lines, Index count, const S
   const Index length = source.length;
   if (length > longest_radix_sort)
     return "a line to sort must have fewer than 2^31 elements";
-  const auto piece = clamp<Index>(Workspace::budget / (length * Index(sizeof(Key))), 1, lines);
+  const auto piece = clamp<Index>(launch.budget / (length * Index(sizeof(Key))), 1, lines);
   Workspace workspace(launch);
   auto keys = take_sort_buffer<Key>(workspace, piece * length);
   auto places = take_sort_buffer<uint32_t>(workspace, piece * length);

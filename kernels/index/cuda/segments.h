@@ -14,7 +14,6 @@
 #include "index/cuda/radix_sort.h"
 #include "pointwise/cuda/map.h"
 #include "reduction/cuda/combine.h"
-#include "support/cuda/element.h"
 
 namespace ssmc::cuda::segments {
 
@@ -78,14 +77,6 @@ struct Tree {
   T *nodes;
   Load load;
 
-  static SSMC_INLINE Totals nothing() {
-    Totals totals;
-#pragma unroll
-    for (int v = 0; v < Width; ++v)
-      totals.at[0][v] = identity<Load::combine, T>();
-    return totals;
-  }
-
   SSMC_INLINE T *at(int level, Index node, Index c2) const {
     for (int lower = 1; lower < level; ++lower)
       node += leaves >> (fan_bits * lower);
@@ -121,7 +112,7 @@ struct BuildLevel {
     const auto [j, column] = piece.columns.divide(destination);
     if (key != keys[((node + 1) << bits) - 1] || j == piece.targets)
       return;
-    auto totals = tree.nothing();
+    auto totals = identities<Load::combine, T, 1, Width>();
     for (int child = 0; child < fan; ++child)
       tree.add(totals, run, level - 1, node * fan + child, piece.first + slab, column + offset);
     store_vector(tree.at(level, node, offset), totals.at[0]);
@@ -139,7 +130,7 @@ struct CombineSegment {
   SSMC_INLINE void operator()(Run<width> run, Index slab, Index j, Index c2, Nothing,
                               Nothing) const {
     const Index key = piece.key(slab, j, piece.columns.value > 1 ? c2 : 0), c0 = piece.first + slab;
-    auto totals = tree.nothing();
+    auto totals = identities<Load::combine, T, 1, Width>();
     Index low = starts[key], high = starts[key + 1];
     for (int level = 0; low < high; ++level) {
       // The nodes at both ends that do not make up a whole parent.
@@ -163,7 +154,7 @@ Status reduce(const Launch &launch, Extents extents, Index targets, Index column
   if (largest > longest_radix_sort)
     return "a scatter must have fewer than 2^31 indices and destinations for each batch element";
   const Index payload = extents.c2 / columns, pitch = ceil_div(payload, Width) * Width;
-  const auto most_slabs = clamp<Index>(Workspace::budget / (4 * largest), 1, extents.c0);
+  const auto most_slabs = clamp<Index>(launch.budget / (4 * largest), 1, extents.c0);
   const Index most_leaves = most_slabs * piece.slab_size();
 
   Workspace workspace(launch);

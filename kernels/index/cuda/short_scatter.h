@@ -8,7 +8,6 @@
 
 #include "pointwise/cuda/map.h"
 #include "reduction/cuda/combine.h"
-#include "support/cuda/element.h"
 
 namespace ssmc::cuda {
 
@@ -25,10 +24,7 @@ struct ShortScatter {
   SSMC_INLINE void operator()(Run<width> run, Index c0, Index middle, Index last, Nothing,
                               Nothing) const {
     const Index j = along_targets ? last : middle, c2 = along_targets ? middle : last;
-    Values<T, 1, width> totals;
-#pragma unroll
-    for (int v = 0; v < width; ++v)
-      totals.at[0][v] = identity<Load::combine, T>();
+    auto totals = identities<Load::combine, T, 1, width>();
 #pragma unroll 1
     for (Index c1 = 0; c1 < length; ++c1) {
       Values<Index, 1, width> index{};

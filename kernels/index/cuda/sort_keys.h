@@ -2,7 +2,7 @@
 // and gives the `key` and the original `position` of each element of each line.
 #pragma once
 
-#include "support/cuda/element.h"
+#include "support/cuda/stage.h"
 
 namespace ssmc::cuda {
 

@@ -26,51 +26,35 @@ struct Rows {
   Index batch, channel, time;
   int width, length;
 
-  /// Pads the rows with zeros, to whole register tiles.
-  template <class Stage>
-  [[gnu::noinline]] void fill(const Stage &source, T *rows) const {
-    const Stage stage = source;
-    if constexpr (Stage::inner == 1) {
-      alignas(64) T steps[piece * channels] = {};
-      for (int first = 0; first < length; first += piece) {
-        const int count = int(min(piece, length - first));
-        for (int t = 0; t < count; ++t) {
-          if (first + t + rows_ahead < length)
-            stage(PrefetchRun<channels>{}, batch, channel, time + first + t + rows_ahead, Nothing{},
-                  Give<T>{steps});
-          stage(Run{width}, batch, channel, time + first + t, Nothing{},
-                Give<T>{steps + t * channels});
-        }
-        transpose_padded<T>(steps, channels, rows + first, pitch, count, width);
-      }
-    } else {
-      for (int c = 0; c < width; ++c)
-        stage(Run{length}, batch, channel + c, time, Nothing{}, Give<T>{rows + c * pitch});
-    }
-    for (int c = 0; c < width; ++c)
-      clear(rows + c * pitch + length, round_up(length, small_rows * chunk) - length);
-  }
-
-  template <class Stage>
-  [[gnu::noinline]] void drain(const Stage &sink, const T *rows) const {
-    const Stage stage = sink;
+  /// Goes from the stage to the rows if it `Fills`, and then pads them with zeros to whole register
+  /// tiles. Otherwise it goes from the rows to the stage.
+  template <bool Fills, class Stage>
+  [[gnu::noinline]] void move(const Stage &original, T *rows) const {
+    const Stage stage = original;
     if constexpr (Stage::inner == 1) {
       alignas(64) T steps[piece * channels];
+      if constexpr (Fills)
+        clear(steps, piece * channels);
       for (int first = 0; first < length; first += piece) {
         const int count = int(min(piece, length - first));
-        transpose_padded<T>(rows + first, pitch, steps, channels, width, count);
+        if constexpr (!Fills)
+          transpose_padded<T>(rows + first, pitch, steps, channels, width, count);
         for (int t = 0; t < count; ++t) {
           if (first + t + rows_ahead < length)
-            stage(PrefetchRun<channels>{}, batch, channel, time + first + t + rows_ahead,
-                  Take<T>{steps}, Nothing{});
-          stage(Run{width}, batch, channel, time + first + t, Take<T>{steps + t * channels},
-                Nothing{});
+            transfer<Fills>(stage, PrefetchRun<channels>{}, batch, channel,
+                            time + first + t + rows_ahead, steps);
+          transfer<Fills>(stage, Run{width}, batch, channel, time + first + t,
+                          steps + t * channels);
         }
+        if constexpr (Fills)
+          transpose_padded<T>(steps, channels, rows + first, pitch, count, width);
       }
     } else {
       for (int c = 0; c < width; ++c)
-        stage(Run{length}, batch, channel + c, time, Take<T>{rows + c * pitch}, Nothing{});
+        transfer<Fills>(stage, Run{length}, batch, channel + c, time, rows + c * pitch);
     }
+    for (int c = 0; Fills && c < width; ++c)
+      clear(rows + c * pitch + length, round_up(length, small_rows * chunk) - length);
   }
 };
 

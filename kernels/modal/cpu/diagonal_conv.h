@@ -51,10 +51,10 @@ public:
       clear(carried + c * 2 * p.state, p.state);
     for (Index i = 0; i < p.segments; ++i) {
       const Rows<T> window = p.rows(batch, tile, reverse ? p.segments - 1 - i : i);
-      window.fill(signal, rows);
+      window.template move<true>(signal, rows);
       for (int c = 0; c < window.width; ++c)
         advance(c, int(ceil_div(window.length, chunk)));
-      window.drain(store, rows);
+      window.template move<false>(store, rows);
     }
   }
 

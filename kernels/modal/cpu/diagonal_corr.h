@@ -44,8 +44,8 @@ public:
     for (Index batch = batches.begin; batch < batches.end; ++batch)
       for (Index number = 0; number < p.segments; ++number) {
         const Rows<T> window = p.rows(batch, tile, number);
-        window.fill(later, rows);
-        window.fill(earlier, rows + Rows<T>::values);
+        window.template move<true>(later, rows);
+        window.template move<true>(earlier, rows + Rows<T>::values);
         for (int c = 0; c < window.width; ++c)
           advance(c, int(ceil_div(window.length, chunk)), number == 0);
       }

@@ -6,7 +6,6 @@
 
 #include "product/cpu/tile.h"
 #include "support/cpu/complex.h"
-#include "support/cpu/parallel.h"
 
 namespace ssmc::cpu::powers {
 

@@ -27,13 +27,6 @@ namespace powers {
   }
 }
 
-/// The `out` of the signal stage, which widens to double.
-template <class T>
-struct Signal {
-  double *data;
-  SSMC_INLINE void operator()(int, int v, T x) const { data[v] = x; }
-};
-
 } // namespace powers
 
 template <class T, class Parameters, class Source, class Store>
@@ -53,7 +46,7 @@ Status vandermonde_adjoint(const Launch &launch, VandermondeShape shape, const P
     for (Index l = (shape.length - 1) / stretch * stretch; l >= 0; l -= stretch) {
       alignas(64) double values[stretch];
       const int length = int(min(stretch, shape.length - l));
-      source(Run{length}, 0, row, l, Nothing{}, Signal<T>{values});
+      source(Run{length}, 0, row, l, Nothing{}, Give<T, double>{values});
       clear(values + length, stretch - length);
       absorb(groups, count, tables, values);
     }

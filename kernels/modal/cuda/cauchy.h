@@ -30,9 +30,7 @@ struct Cauchy {
     const auto [row, which] = blocks.divide(block);
     const int across = 1 << log2_across, slice = thread_index() >> log2_across;
     const Index target = which * across + (thread_index() & (across - 1));
-    Values<T, 2, 1> z{};
-    if (target < shape.targets)
-      targets(Run<1>{1}, Index(0), row, target, Nothing{}, z.out());
+    const auto z = load_values<T, 2>(targets, shape.targets - target, 0, row, target);
 
     T totals[planes] = {};
     for (Index first = 0; first < shape.sources; first += threads) {

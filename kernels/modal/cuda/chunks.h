@@ -17,9 +17,7 @@ struct Format {
 
   /// `x` is this lane's mode. Below the limit, 64 z^64 is at most 3,500.
   static SSMC_INLINE Format of(Complex<double> x) {
-    float growth[] = {float(x.re)};
-    combine_across<Combine::Max, warp_size>(growth, 1, warp_size);
-    return {growth[0] > 1.0F / 16};
+    return {across_warp<Combine::Max>(float(x.re)) > 1.0F / 16};
   }
 
   template <class Work>
@@ -94,7 +92,7 @@ struct Chunks {
   /// The values of this lane's mode; zeros past the last.
   template <int Count, class Modes>
   SSMC_INLINE Values<double, Count, 1> mode(const Modes &stage, Index channel) const {
-    return read_mode<Count>(stage, {0, count_modes, length}, channel, lane_index());
+    return load_values<double, Count>(stage, count_modes - lane_index(), 0, channel, lane_index());
   }
 
   /// A power past the length may overflow, and would make a NaN of the zero that it multiplies.

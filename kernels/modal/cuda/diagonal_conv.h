@@ -59,9 +59,8 @@ struct DiagonalConv {
       const Index first = Reverse ? own.end - 1 - done : own.begin + done;
       for_runs([&](int chunk, int step) {
         const Chunks::Place at = place(own, first, chunk, step);
-        float u[8];
-        read_run(u, signal, at.left, at.row, own.channel, at.time);
-        format.visit([&]<class T>(T) { put_operand<T>(chunk, step, u); });
+        const auto u = load_values<float, 1, 8>(signal, at.left, at.row, own.channel, at.time);
+        format.visit([&]<class T>(T) { put_operand<T>(chunk, step, u.at[0]); });
       });
       fetch_ahead(signal, own, Reverse ? first - side : first + side);
       fetch_ahead(store, own, first);
@@ -92,9 +91,7 @@ struct DiagonalConv {
   template <class T>
   static SSMC_INLINE void put_operand(int chunk, int column, const float (&x)[8]) {
     auto &shared = *shared_memory<Shared<T>>();
-    float largest[] = {largest_of(x)};
-    combine_across<Combine::Max, threads>(largest, 1, 8);
-    const Scale scale = Scale::of<T>(largest[0]);
+    const Scale scale = Scale::of<T>(across_warp<Combine::Max>(largest_of(x), 8));
     shared.operand.put_run(chunk, column, x, scale.into);
     if (column == 0)
       store_as(shared.scales + chunk, scale.back);
@@ -168,16 +165,13 @@ struct DiagonalConv {
       shared.in.put_pair(mirrored(side - 1 - j), part, z.re, z.im);
       store_as(&shared.out.at[part][mirrored(j)], narrow<T>(z.re));
       store_as(&shared.out.at[part + 1][mirrored(j)], narrow<T>(-z.im));
-      float tap[] = {(v * z).re + (j == 0 && part == 0 ? skip : 0.0F)};
-      combine_across<Combine::Sum, threads>(tap, 1, warp_size);
+      const float tap = across_warp<Combine::Sum>((v * z).re + (j == 0 && part == 0 ? skip : 0.0F));
       if (part == 0)
-        store_as(shared.taps + j, tap[0]);
+        store_as(shared.taps + j, tap);
     }
     sync_block();
     const auto two = load_as<Complex<float>>(shared.taps + part);
-    float largest[] = {fmaxf(abs(two.re), abs(two.im))};
-    combine_across<Combine::Max, threads>(largest, 1, warp_size);
-    const Scale scale = Scale::of<T>(largest[0]);
+    const Scale scale = Scale::of<T>(across_warp<Combine::Max>(fmaxf(abs(two.re), abs(two.im))));
     for (int from = warp_index(); from < side; from += Chunks::warps) {
       const auto tap = [&](int to) {
         const int lag = mirrored(to) - mirrored(from);

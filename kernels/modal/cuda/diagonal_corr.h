@@ -60,9 +60,15 @@ struct DiagonalCorr {
     float pairs[4][4] = {};
 #pragma unroll 1
     for (Index first = own.begin; first < own.end; first += tile) {
-      float y[8], u[8];
-      read_tile(own, first, y, u);
-      format.visit([&]<class T>(T) { multiply_tile<T>(y, u, pairs); });
+      const int chunk = thread_index() / 8, step = thread_index() % 8 * 8;
+      const Chunks::Place at = chunks.place(own, first + chunk, step);
+      const auto y = load_values<float, 1, 8>(later, at.left, at.row, own.channel, at.time);
+      const auto u = load_values<float, 1, 8>(earlier, at.left, at.row, own.channel, at.time);
+      if (const auto next = chunks.place(own, first + tile + chunk, step); next.left > 0) {
+        prefetch<float>(later, next.row, own.channel, next.time);
+        prefetch<float>(earlier, next.row, own.channel, next.time);
+      }
+      format.visit([&]<class T>(T) { multiply_tile<T>(y.at[0], u.at[0], pairs); });
       if (carries)
         carry(carried, leap, int(least<Index>(tile, own.end - first)));
     }
@@ -78,18 +84,6 @@ struct DiagonalCorr {
     sync_block();
     if (carries && lane_index() < chunks.count_modes)
       finish(own, x, carried);
-  }
-
-  SSMC_INLINE void read_tile(const Chunks::Share &own, Index first, float (&y)[8],
-                             float (&u)[8]) const {
-    const int chunk = thread_index() / 8, step = thread_index() % 8 * 8;
-    const Chunks::Place at = chunks.place(own, first + chunk, step);
-    read_run(y, later, at.left, at.row, own.channel, at.time);
-    read_run(u, earlier, at.left, at.row, own.channel, at.time);
-    if (const auto next = chunks.place(own, first + tile + chunk, step); next.left > 0) {
-      prefetch<float>(later, next.row, own.channel, next.time);
-      prefetch<float>(earlier, next.row, own.channel, next.time);
-    }
   }
 
   /// Leaves the products with the table in `sums`, and adds those of y and u to `pairs`.

@@ -29,14 +29,4 @@ SSMC_INLINE Complex<T> power(Complex<double> x, double l) {
   }
 }
 
-/// The `Count` doubles that `modes` gives for one mode, or zeros past the last mode.
-template <int Count, class Modes>
-SSMC_INLINE Values<double, Count, 1> read_mode(const Modes &modes, const VandermondeShape &shape,
-                                               Index row, Index mode) {
-  Values<double, Count, 1> values{};
-  if (mode < shape.modes)
-    modes(Run<1>{1}, Index(0), row, mode, Nothing{}, values.out());
-  return values;
-}
-
 } // namespace ssmc::cuda

@@ -53,7 +53,7 @@ struct Vandermonde {
   SSMC_INLINE void tabulate(Index row, Index origin, Index first_mode, int count) const {
     Shared &shared = *shared_memory<Shared>();
     if (thread_index() < count) {
-      const auto mode = read_mode<4>(modes, shape, row, first_mode + thread_index());
+      const auto mode = load_values<double, 4>(modes, 1, 0, row, first_mode + thread_index());
       store_as(shared.v + thread_index(), Complex<double>{mode.at[0][0], mode.at[1][0]});
       store_as(shared.x + thread_index(), Complex<double>{mode.at[2][0], mode.at[3][0]});
     }

@@ -35,10 +35,10 @@ struct VandermondeAdjoint {
   SSMC_INLINE void operator()(Index block) const {
     Shared &shared = *shared_memory<Shared>();
     const auto [row, which] = chunks.divide(block);
-    const int lane = thread_index() % warp_size, warp = thread_index() / warp_size;
+    const int lane = lane_index(), warp = warp_index();
     const Index mode = which * chunk + lane;
     if (warp == 0) {
-      const auto values = read_mode<2>(modes, shape, row, mode);
+      const auto values = load_values<double, 2>(modes, shape.modes - mode, 0, row, mode);
       store_as(shared.x + lane, Complex<double>{values.at[0][0], values.at[1][0]});
     }
     sync_block();
@@ -65,10 +65,8 @@ struct VandermondeAdjoint {
     constexpr int width = least<int>(Signal::width, 16 / sizeof(T));
 #pragma unroll 1
     for (int i = thread_index() * width; i < steps; i += threads * width) {
-      Values<T, 1, width> values{};
-      const Index l = origin + i;
-      if (l < shape.length)
-        call<width>(signal, shape.length - l, 0, row, l, Nothing{}, values.out());
+      const auto values =
+          load_values<T, 1, width>(signal, shape.length - origin - i, 0, row, origin + i);
       store_vector(shared_memory<Shared>()->signal + i, values.at[0]);
     }
   }
@@ -83,7 +81,7 @@ struct VandermondeAdjoint {
       Complex<T> fine[piece];
 #pragma unroll
       for (int e = 0; e < piece; ++e)
-        fine[e] = load_as<Complex<T>>(&shared.fine[j + e][thread_index() % warp_size]);
+        fine[e] = load_as<Complex<T>>(&shared.fine[j + e][lane_index()]);
 #pragma unroll
       for (int i = 0; i < share; ++i) {
         T values[piece];

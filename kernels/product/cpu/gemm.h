@@ -69,18 +69,26 @@ template <class T, int RowStride, int DepthStride>
   multiply_tile<tile_rows>(x, RowStride, DepthStride, y, depth, c, c_row, add, &queue);
 }
 
+/// One packed strip of x, a few rows at a time, by a panel of y that is [depth][y_depth].
+template <class T>
+[[gnu::noinline]] void multiply_few_rows(const T *x, bool along_depth, Index rows, const T *y,
+                                         Index y_depth, Index depth, T *c, Index c_row, bool add) {
+  constexpr int few = tile_rows / 3;
+  const Index x_row = along_depth ? strip_pitch<T> : 1, x_depth = along_depth ? 1 : tile_rows;
+  for (Index r = 0; r < rows; r += few)
+    multiply_tile<few>(x + r * x_row, x_row, x_depth, y, depth, c + r * c_row, c_row, add, nullptr,
+                       y_depth);
+}
+
 /// One packed strip of x by one packed panel of y.
 template <class T>
 [[gnu::noinline]] void multiply_strip(const T *x, bool along_depth, Index rows, const T *y,
                                       Index depth, T *c, Index c_row, bool add,
                                       PrefetchQueue &queue) {
-  constexpr int few = tile_rows / 3;
-  if (rows > 2 * few)
+  if (rows > 2 * tile_rows / 3)
     return along_depth ? full_tile<T, strip_pitch<T>, 1>(x, y, depth, c, c_row, add, queue)
                        : full_tile<T, 1, tile_rows>(x, y, depth, c, c_row, add, queue);
-  const Index x_row = along_depth ? strip_pitch<T> : 1, x_depth = along_depth ? 1 : tile_rows;
-  for (Index r = 0; r < rows; r += few)
-    multiply_tile<few>(x + r * x_row, x_row, x_depth, y, depth, c + r * c_row, c_row, add, nullptr);
+  multiply_few_rows(x, along_depth, rows, y, tile_columns<T>, depth, c, c_row, add);
 }
 
 /// A whole strip by a panel whose second half is empty.
@@ -123,6 +131,13 @@ struct Problem {
             ? 0
             : min(most_columns, block_bytes / Index(sizeof(T)) / (depth * y.groups));
     return tile_columns<T> * even(ceil_div(columns, tile_columns<T>), limit / tile_columns<T>);
+  }
+
+  /// A single strip, such as a step of an RNN has, uses each element of y too seldom to repay
+  /// packing it. So it reads this many leading columns of a block where they lie.
+  Index columns_in_place(Index count) const {
+    const bool suits = same<T, In> && rows <= tile_rows && y.side == 1 && sum == y.k;
+    return suits ? count / tile_columns<T> * tile_columns<T> : 0;
   }
 
   Index items() const { return batch * column_blocks * strips; }
@@ -212,9 +227,11 @@ private:
                                   bool add, bool finish) {
     const Block &block = now.block;
     const Index depth = now.chunk.size();
-    if (!has_panels_of(now))
+    const Index in_place = p.columns_in_place(block.columns.size());
+    if (!has_panels_of(now) && in_place < block.columns.size())
       for (int g = 0; g < p.y.groups; ++g)
-        pack_panels(p.y, block.batch, g, block.columns, now.chunk, panels + g * p.pitch * depth);
+        pack_panels(p.y, block.batch, g, {block.columns.begin + in_place, block.columns.end},
+                    now.chunk, panels + (g * p.pitch + in_place) * depth);
     packed = now;
 
     Index number = 0;
@@ -224,8 +241,16 @@ private:
       for (Index g = 0; g < p.groups; ++g) {
         if (g < p.x.groups)
           pack_strip(p.x, block.batch, g, here.rows, now.chunk, strip);
-        const T *group = panels + (p.y.groups > 1 ? g : 0) * p.pitch * depth;
-        for (Index j = 0; j < block.columns.size(); j += tile_columns<T>) {
+        const Index y_group = p.y.groups > 1 ? g : 0;
+        const T *group = panels + y_group * p.pitch * depth;
+        if constexpr (same<T, In>) {
+          const T *y = p.y.data + block.batch * p.y.batch + y_group * p.y.group +
+                       block.columns.begin + now.chunk.begin * p.y.depth;
+          for (Index j = 0; j < in_place; j += tile_columns<T>)
+            multiply_few_rows(strip, p.x.along_depth(), here.rows.size(), y + j, p.y.depth, depth,
+                              values + g * p.pitch + j, p.row_values, add);
+        }
+        for (Index j = in_place; j < block.columns.size(); j += tile_columns<T>) {
           const T *panel = group + j * depth;
           T *c = values + g * p.pitch + j;
           if (block.columns.size() - j <= lanes<T> && here.rows.size() == tile_rows)

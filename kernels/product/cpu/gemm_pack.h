@@ -2,7 +2,6 @@
 #pragma once
 
 #include "product/cpu/tile.h"
-#include "support/cpu/parallel.h"
 
 namespace ssmc::cpu::product {
 

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "support/cpu/prefetch.h"
-#include "support/cpu/vector.h"
 
 namespace ssmc::cpu {
 

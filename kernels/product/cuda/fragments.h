@@ -8,9 +8,6 @@
 
 namespace ssmc::cuda {
 
-SSMC_INLINE int lane_index() { return thread_index() % warp_size; }
-SSMC_INLINE int warp_index() { return thread_index() / warp_size; }
-
 /// The padding keeps the eight rows of an ldmatrix in different banks.
 template <class T, int Rows, int Columns>
 struct alignas(16) SharedMatrix {
@@ -64,13 +61,15 @@ private:
 };
 
 /// sums += a b, for a 16 x 16 left operand and the 16 rows of `b` from this corner.
-template <int Tiles, class T, int Rows, int Columns>
+/// With `Transposed`, `b` holds the transpose of that operand.
+template <bool Transposed = false, int Tiles, class T, int Rows, int Columns>
 SSMC_INLINE void multiply(float (&sums)[Tiles][4], const uint32_t (&a)[4],
                           const SharedMatrix<T, Rows, Columns> &b, int row, int column) {
 #pragma unroll
   for (int j = 0; j < Tiles; j += 2) {
     uint32_t x[4];
-    b.right(x, row, column + 8 * j);
+    b.template right<Transposed>(x, Transposed ? column + 8 * j : row,
+                                 Transposed ? row : column + 8 * j);
     mma<is_bfloat<T>>(sums[j], a, x[0], x[1]);
     mma<is_bfloat<T>>(sums[j + 1], a, x[2], x[3]);
   }
@@ -88,16 +87,28 @@ SSMC_INLINE void multiply(float (&sums)[Tiles][4], const SharedMatrix<T, Rows, D
   }
 }
 
-/// The eight floats that a stage gives from `time` on, with zeros after the `left` that remain.
-template <class Stage>
-SSMC_INLINE void read_run(float (&x)[8], const Stage &stage, Index left, Index row, Index channel,
-                          Index time) {
-  Values<float, 1, 8> values{};
-  if (left > 0)
-    call<8>(stage, left, row, channel, time, Nothing{}, values.out());
+/// Starts to copy a matrix of `rows` by `columns` into the first `Height` rows of `to`, cropped or
+/// padded with zeros to fit. Rows that are not aligned to 16 bytes go through registers.
+template <int Height, int Threads = 256, class In, int Rows, int Columns>
+SSMC_INLINE void fill(SharedMatrix<In, Rows, Columns> &to, const In *from, Index stride, Index rows,
+                      Index columns) {
+  constexpr int across = Columns / 8;
+  const int thread = not_hoisted(thread_index()), column = thread % across * 8,
+            count = int(least<Index>(columns - column, 8));
+#pragma unroll 2
+  for (int row = thread / across; row < Height; row += Threads / across) {
+    const In *piece = from + row * stride + column;
+    if (row < rows && count > 0 && is_aligned<8>(piece)) {
+      copy_async(&to.at[row][column], piece, count * int(sizeof(In)));
+      continue;
+    }
+    Packed<In, 8> packed{};
 #pragma unroll
-  for (int v = 0; v < 8; ++v)
-    x[v] = values.at[0][v];
+    for (int v = 0; v < 8; ++v)
+      if (row < rows && v < count)
+        packed.put(v, piece[v]);
+    store_as(&to.at[row][column], packed.words);
+  }
 }
 
 } // namespace ssmc::cuda

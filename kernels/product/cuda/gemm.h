@@ -17,7 +17,7 @@ Status gemm(const Launch &launch, GemmShape shape, Matrix<const In> a, Matrix<co
             const Store &store) {
   constexpr bool along_n = Store::inner == 2;
   const Index outputs = shape.batch * shape.m * shape.n;
-  const Index fit = Workspace::budget / (outputs * Groups * Index(sizeof(T)));
+  const Index fit = launch.budget / (outputs * Groups * Index(sizeof(T)));
   const Index count = shape.outer > shape.batch ? clamp<Index>(fit, 1, shape.outer) : 1;
   const bool over_outer = count > 1;
 

@@ -57,17 +57,24 @@ struct Stored {
   }
 };
 
-/// Copies a batch of matrices so that their columns follow one another.
-template <class T>
-struct CopyColumns {
-  static constexpr int width = 1;
-  const T *from;
-  T *to;
-  Index rows, columns, leading, stride;
+/// A stage for `map` that copies or broadcasts a batch of matrices into contiguous lines.
+template <class From, class To>
+struct CopyLines {
+  static constexpr int width = 4;
+  const From *from;
+  Index from_batch, from_line, from_step;
+  To *to;
+  Index to_batch, to_line;
 
-  SSMC_INLINE void operator()(Run<width>, Index matrix, Index column, Index row, Nothing,
+  SSMC_INLINE void operator()(Run<width> run, Index batch, Index line, Index i, Nothing,
                               Nothing) const {
-    to[(matrix * columns + column) * rows + row] = from[matrix * stride + column * leading + row];
+    const auto x =
+        read(run, from + batch * from_batch + line * from_line + i * from_step, from_step);
+    auto y = write(run, to + batch * to_batch + line * to_line + i);
+    SSMC_EACH (v, run) {
+      y.set(v, x[v]);
+    }
+    y.finish();
   }
 };
 
@@ -79,8 +86,8 @@ Status separate_columns(const Launch &launch, Workspace &workspace, Index batch,
   const Index matrices = x.stride == 0 ? 1 : batch;
   T *const copy = workspace.take<T>(matrices * x.columns * x.rows);
   SSMC_TRY(map(launch, {matrices, x.columns, x.rows},
-               CopyColumns<T>{static_cast<const T *>(x.data), copy, x.rows, x.columns, x.leading,
-                              x.stride}));
+               CopyLines<T, T>{static_cast<const T *>(x.data), x.stride, x.leading, 1, copy,
+                               x.columns * x.rows, x.rows}));
   x.data = copy;
   x.leading = x.rows;
   x.stride = matrices == 1 ? 0 : x.columns * x.rows;

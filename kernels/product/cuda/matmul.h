@@ -32,30 +32,10 @@ Status matmul(const Launch &launch, GemmShape shape, Matrix<const In> a, Matrix<
   return multiply<T, Tf32>(launch, Workspace(launch), shape, a, b, c, false);
 }
 
-/// Broadcasts the bias into contiguous lines.
-template <class Bias, class Out>
-struct SpreadBias {
-  static constexpr int width = 4;
-  const Bias *bias;
-  Index bias_line, bias_step;
-  Out *to;
-  Index to_batch, to_line;
-
-  SSMC_INLINE void operator()(Run<width> run, Index batch, Index line, Index i, Nothing,
-                              Nothing) const {
-    const auto x = read(run, bias + line * bias_line + i * bias_step, bias_step);
-    auto y = write(run, to + batch * to_batch + line * to_line + i);
-    SSMC_EACH (v, run) {
-      y.set(v, x[v]);
-    }
-    y.finish();
-  }
-};
-
 template <class T, bool Tf32, class In, class Out, class Bias>
 Status matmul(const Launch &launch, GemmShape shape, Matrix<const In> a, Matrix<const In> b,
               Matrix<Out> c, Matrix<const Bias> bias) {
-  using Spread = SpreadBias<Bias, Out>;
+  using Spread = blas::CopyLines<Bias, Out>;
   const blas::Stored stored(c, shape.batch, shape.m, shape.n);
   const Index step = stored.transposed ? bias.column : bias.row;
   const Index line = stored.transposed ? bias.row : bias.column;
@@ -66,7 +46,7 @@ Status matmul(const Launch &launch, GemmShape shape, Matrix<const In> a, Matrix<
     const bool usable = !launch.measure && std::is_same_v<Bias, Out> && step == 1 &&
                         reinterpret_cast<uintptr_t>(bias.data) % 16 == 0;
     if (!usable)
-      SSMC_TRY(map(launch, {1, 1, stored.rows}, Spread{bias.data, 0, step, copy, 0, 0}));
+      SSMC_TRY(map(launch, {1, 1, stored.rows}, Spread{bias.data, 0, 0, step, copy, 0, 0}));
     const void *const vector = usable ? static_cast<const void *>(bias.data) : copy;
     if (const Status status =
             blas::multiply<T, Tf32>(launch, workspace, shape, a, b, c, false, vector);
@@ -74,7 +54,7 @@ Status matmul(const Launch &launch, GemmShape shape, Matrix<const In> a, Matrix<
       return status;
   }
   SSMC_TRY(map(launch, {shape.batch, stored.columns, stored.rows},
-               Spread{bias.data, line, step, c.data, c.batch, stored.leading}));
+               Spread{bias.data, 0, line, step, c.data, c.batch, stored.leading}));
   return multiply<T, Tf32>(launch, workspace, shape, a, b, c, true);
 }
 

@@ -38,6 +38,16 @@ struct MmaGemm {
   Parts<float, Groups, width> parts;
   Store store;
 
+  /// The sum is not split at first.
+  MmaGemm(GemmShape shape, Matrix<const In> a, Matrix<const In> b, const Store &store)
+      : rows(along_n ? a : b, shape, along_n), columns(along_n ? b : a, shape, !along_n),
+        k_steps(ceil_div(shape.k, depth)), steps(shape.outer * k_steps.value),
+        steps_per_split(steps), rows_first(rows.tiles() < columns.tiles()),
+        minor_tiles(least(rows.tiles(), columns.tiles())),
+        major_tiles(most(rows.tiles(), columns.tiles())), batches(shape.batch), store(store) {}
+
+  Index tiles() const { return batches.value * rows.tiles() * columns.tiles(); }
+
   struct Origin {
     Index split, batch, row, column;
   };
@@ -47,8 +57,8 @@ struct MmaGemm {
     uint32_t rows[Rows::fragments][4], columns[Columns::fragments][4];
   };
 
-  static SSMC_INLINE int warp_row() { return thread_index() / warp_size % 2; }
-  static SSMC_INLINE int warp_column() { return thread_index() / warp_size / 2; }
+  static SSMC_INLINE int warp_row() { return warp_index() % 2; }
+  static SSMC_INLINE int warp_column() { return warp_index() / 2; }
   static SSMC_INLINE char *slot(unsigned step) {
     return shared_memory<char>() + step % ring * 2 * MmaTile::bytes;
   }
@@ -78,10 +88,7 @@ struct MmaGemm {
       accumulate<true>(origin, sums);
     else
       accumulate<false>(origin, sums);
-    wait_copies<0>();
-    sync_block();
     stage_sums(sums);
-    sync_block();
     finish(origin);
   }
 
@@ -138,8 +145,11 @@ struct MmaGemm {
     }
   }
 
+  /// Moves the sums to shared memory, once the operands' tiles have left it.
   static SSMC_INLINE void stage_sums(const Sums &sums) {
-    const int lane = thread_index() % warp_size;
+    wait_copies<0>();
+    sync_block();
+    const int lane = lane_index();
     const int row = warp_row() * Rows::fragments * 16 + lane / 4;
     const int column = warp_column() * Columns::fragments * 16 + lane % 4 * 2;
 #pragma unroll
@@ -151,6 +161,7 @@ struct MmaGemm {
         store_as(top + 8 * i * pitch, Vector<float, 2>{pair[0], pair[1]});
       }
     }
+    sync_block();
   }
 
   /// Divides among the threads those runs of a tile that start inside the result.
@@ -192,38 +203,21 @@ struct MmaGemm {
 template <int Groups, class In, class Store>
 Status mma_gemm(const Launch &launch, GemmShape shape, Matrix<const In> a, Matrix<const In> b,
                 const Store &store) {
-  using Kernel = MmaGemm<In, Groups, Store>;
-  const MmaOperand<In, 1> left(a, shape, shape.m, a.row, a.column);
-  const MmaOperand<In, Groups> right(b, shape, shape.n, b.column, b.row);
-  const auto either = [](const auto &yes, const auto &no) {
-    if constexpr (Kernel::along_n)
-      return yes;
-    else
-      return no;
-  };
-  const auto rows = either(left, right);
-  const auto columns = either(right, left);
-  const Index row_tiles = ceil_div(rows.extent, rows.span);
-  const Index column_tiles = ceil_div(columns.extent, columns.span);
-  const Index tiles = shape.batch * row_tiles * column_tiles;
+  MmaGemm<In, Groups, Store> kernel(shape, a, b, store);
 
   // A split must be long enough to justify a trip through the workspace, and its steps fit an int.
   int multiprocessors = 0;
   SSMC_TRY(count_multiprocessors(multiprocessors));
-  const Index k_steps = ceil_div(shape.k, Kernel::depth), steps = shape.outer * k_steps;
-  const auto wanted = clamp<Index>(multiprocessors * Kernel::resident / tiles, 1, steps / 16);
-  const auto steps_per_split = least<Index>(ceil_div(steps, wanted), 1 << 30);
-  const Index splits = ceil_div(steps, steps_per_split);
+  const auto wanted =
+      clamp<Index>(multiprocessors * kernel.resident / kernel.tiles(), 1, kernel.steps / 16);
+  kernel.steps_per_split = least<Index>(ceil_div(kernel.steps, wanted), 1 << 30);
+  const Index splits = ceil_div(kernel.steps, kernel.steps_per_split);
 
   Workspace workspace(launch);
-  Parts<float, Groups, Store::width> parts;
   if (splits > 1)
-    parts = {workspace, splits, {shape.batch, rows.extent, columns.extent}};
-  SSMC_TRY(start(launch, tiles * splits,
-                 Kernel{rows, columns, k_steps, steps, steps_per_split, row_tiles < column_tiles,
-                        least(row_tiles, column_tiles), most(row_tiles, column_tiles), shape.batch,
-                        parts, store}));
-  return splits > 1 ? add_parts(launch, parts, store) : nullptr;
+    kernel.parts = {workspace, splits, {shape.batch, kernel.rows.extent, kernel.columns.extent}};
+  SSMC_TRY(start(launch, kernel.tiles() * splits, kernel));
+  return splits > 1 ? add_parts(launch, kernel.parts, store) : nullptr;
 }
 
 } // namespace ssmc::cuda

@@ -35,6 +35,11 @@ struct MmaOperand : MmaTile {
   Index next_tile, next_outer; ///< From a tile to the next, and from the last along k.
   Index copy_offsets[copies];  ///< From a thread's first chunk to each of its chunks.
 
+  /// `x` is the product's left operand, or otherwise its right.
+  MmaOperand(Matrix<const In> x, GemmShape shape, bool left)
+      : MmaOperand(x, shape, left ? shape.m : shape.n, left ? x.row : x.column,
+                   left ? x.column : x.row) {}
+
   MmaOperand(Matrix<const In> x, GemmShape shape, Index extent, Index line_stride, Index k_stride)
       : data(x.data), extent(extent), batch(shape.batch > 1 ? x.batch : 0),
         outer(shape.outer > 1 ? x.outer : 0), group(Groups > 1 ? x.group : 0),
@@ -48,6 +53,8 @@ struct MmaOperand : MmaTile {
       copy_offsets[i] =
           k_contiguous ? group_of(32 * i) * group + 32 * i % span * leading : 8 * i * leading;
   }
+
+  Index tiles() const { return ceil_div(extent, span); }
 
   __host__ __device__ static constexpr int group_of(int tile_line) {
     return least(tile_line / span, Groups - 1);

@@ -3,7 +3,6 @@
 
 #include "common/mlstm.h"
 #include "product/cpu/tile.h"
-#include "support/cpu/parallel.h"
 
 namespace ssmc::cpu::mlstm {
 

@@ -126,30 +126,25 @@ struct Read {
   static SSMC_INLINE void add_scores(float (&scores)[Tiles][4], int first, Index depth) {
 #pragma unroll 1
     for (int k = 0; k < least<Index>(depth, side); k += 16) {
-      uint32_t x[4], z[4];
+      uint32_t x[4];
       shared().a.left(x, scores_top(), k);
-#pragma unroll
-      for (int j = 0; j < Tiles; j += 2) {
-        shared().b.template right<true>(z, first + 8 * j, k);
-        mma<is_bfloat<In>>(scores[j], x, z[0], z[1]);
-        mma<is_bfloat<In>>(scores[j + 1], x, z[2], z[3]);
-      }
+      multiply<true>(scores, x, shared().b, k, first);
     }
   }
 
   /// Calls visit(y, column) for this lane's values in one of its four rows.
   template <class Visit>
   SSMC_INLINE void for_row(Sums &sums, int row, Visit visit) const {
+    const int left = not_hoisted(y_left());
 #pragma unroll
     for (int j = 0; j < 2 * tiles; ++j)
-      if (const int column = y_left() + along(j / 2 * 4 + j % 2); column < shape.width)
+      if (const int column = left + along(j / 2 * 4 + j % 2); column < shape.width)
         visit(sums.y[row / 2][j / 2][row % 2 * 2 + j % 2], column);
   }
 
   /// Adds `sum` over the four lanes of a row, and stores this warp's share of the step's sum.
   static SSMC_INLINE void share_sum(int which, int share, int t, float sum) {
-    sum += shuffle_xor(sum, 1);
-    sum += shuffle_xor(sum, 2);
+    sum = across_warp<Combine::Sum>(sum, 4);
     if (lane_index() % 4 == 0)
       store_as(&shared().sums[which][share][t], sum);
   }
@@ -229,11 +224,12 @@ struct Read {
       sync_block();
       add_scores(scores, scores_left(), shape.depth - feature);
     }
+    const int top = not_hoisted(scores_top()), left = not_hoisted(scores_left());
     const int ahead = int(source - at.first),
               steps = int(least<Index>(shape.length - source, side));
 #pragma unroll
     for (int i = 0; i < 16; ++i) {
-      const int t = scores_top() + down(i), s = scores_left() + along(i);
+      const int t = top + down(i), s = left + along(i);
       const auto taker = load_as<Step>(shared().targets + t),
                  giver = load_as<Step>(shared().sources + s);
       float &score = scores[i / 4][i % 4];
@@ -339,9 +335,7 @@ struct Read {
     if constexpr (count > 0)
 #pragma unroll
       for (int k = 0; k < count; ++k)
-        for (int mask = 1; mask < team; mask *= 2)
-          known[Before + k] =
-              combine<Phase::combine>(known[Before + k], shuffle_xor(known[Before + k], mask));
+        known[Before + k] = across_warp<Phase::combine>(known[Before + k], team);
     if constexpr (sizeof...(Rest) > 0)
       run_phases<Before + count>(list.rest, row, step, y, known);
     else if (width > 0 && thread_index() % team == 0)
@@ -360,20 +354,10 @@ Status mlstm_read(const Launch &launch, MlstmShape shape, Sequence<const In> a,
                   Sequence<const In> states, const Gates &gates, const Finish &finish,
                   const Phases &...phases) {
   const Index tiles = ceil_div(shape.length, mlstm::side);
-  return start(
-      launch, shape.batch * shape.heads * tiles,
-      mlstm::Read<Keys, Reverse, Width, In, Gates, Finish, Phases...>{shape,
-                                                                      tiles,
-                                                                      shape.heads,
-                                                                      shape.chunk / mlstm::side,
-                                                                      a,
-                                                                      b,
-                                                                      c,
-                                                                      own,
-                                                                      states,
-                                                                      gates,
-                                                                      finish,
-                                                                      {phases...}});
+  using Kernel = mlstm::Read<Keys, Reverse, Width, In, Gates, Finish, Phases...>;
+  return start(launch, shape.batch * shape.heads * tiles,
+               Kernel{shape, tiles, shape.heads, shape.chunk / mlstm::side, a, b, c, own, states,
+                      gates, finish, PhaseList<Phases...>(phases...)});
 }
 
 } // namespace ssmc::cuda

@@ -9,7 +9,6 @@
 #pragma once
 
 #include "reduction/cuda/combine.h"
-#include "support/cuda/element.h"
 
 namespace ssmc::cuda {
 
@@ -29,14 +28,12 @@ struct MlstmStabiliser {
   Store store;
 
   SSMC_INLINE void operator()(Index row) const {
-    const int warp = thread_index() / warp_size;
+    const int warp = warp_index();
     T carried = -T(INFINITY);
 #pragma unroll 1
     for (Index first = 0; first < length; first += threads) {
       const Index t = first + thread_index();
-      Values<T, 2, 1> given{};
-      if (t < length)
-        gates(Run<1>{1}, row, t, Index(0), Nothing{}, given.out());
+      const auto given = load_values<T, 2>(gates, length - t, row, t, 0);
       Step so_far{given.at[0][0], t == 0 ? T(0) : given.at[1][0]}, all = so_far;
       for (int mask = 1; mask < warp_size; mask *= 2) {
         const Step other{shuffle_xor(all.input, mask), shuffle_xor(all.forget, mask)};
@@ -45,7 +42,7 @@ struct MlstmStabiliser {
         all = is_later ? other.then(all) : all.then(other);
       }
       sync_block();
-      if (thread_index() % warp_size == 0)
+      if (lane_index() == 0)
         store_as(shared_memory<Step>() + warp, all);
       sync_block();
       T m = 0;

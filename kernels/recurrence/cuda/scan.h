@@ -8,8 +8,8 @@
 // Cost       Load's bytes once, or twice if lines are cut; store's once.
 #pragma once
 
+#include "recurrence/cuda/sections.h"
 #include "reduction/cuda/combine.h"
-#include "support/cuda/element.h"
 
 namespace ssmc::cuda {
 
@@ -21,10 +21,7 @@ struct Scan {
   static constexpr int width = 8;
   using Run = Values<T, 1, width>;
 
-  Extents extents;
-  Divisor columns, sections;
-  Index section_length;
-  int lane_bits; ///< A block has 1 << lane_bits lines.
+  Sections<threads, width> sections;
   Total *totals; ///< [line][section]
   bool only_totals;
   Load load;
@@ -48,21 +45,15 @@ struct Scan {
   }
 
   SSMC_INLINE void operator()(Index block) const {
-    const int lanes = 1 << lane_bits, rank = thread_index() >> lane_bits;
-    const int team = threads >> lane_bits;
-    const auto [bundle, section] = sections.divide(block);
-    const Index line = bundle * lanes + (thread_index() & (lanes - 1));
-    const auto [c0, c2] = columns.divide(line);
-    const bool exists = c0 < extents.c0;
-
+    const auto [lanes, rank, team, line, section, c0, c2, exists] = sections.place(block);
     Total carry = identity<how, Total>();
     if (!only_totals && section > 0) {
       for (Index earlier = rank; exists && earlier < section; earlier += team)
-        carry = combine<how>(carry, totals[line * sections.value + earlier]);
+        carry = combine<how>(carry, totals[line * sections.count.value + earlier]);
       carry = scan_across<how, threads>(carry, lanes).total;
     }
-    const Index stop = least((section + 1) * section_length, extents.c1);
-    for (Index start = section * section_length; start < stop; start += Index(team) * width) {
+    const Index stop = least((section + 1) * sections.length, sections.extents.c1);
+    for (Index start = section * sections.length; start < stop; start += Index(team) * width) {
       const Index c1 = start + Index(rank) * width, left = exists ? stop - c1 : 0;
       Run x{};
       if (left > 0)
@@ -89,7 +80,7 @@ struct Scan {
     if (only_totals) {
       carry = scan_across<how, threads>(carry, lanes).total;
       if (exists && rank == 0)
-        totals[line * sections.value + section] = carry;
+        totals[line * sections.count.value + section] = carry;
     }
   }
 };
@@ -97,26 +88,16 @@ struct Scan {
 template <class T, class Load, class Store>
 Status scan(const Launch &launch, Extents extents, const Load &load, const Store &store) {
   using Kernel = Scan<T, Load, Store>;
-  // Lines that lie side by side fill a warp; short ones share a block.
-  const int all = ceil_log2(Kernel::threads), across = least(ceil_log2(extents.c2), 5);
-  const int lane_bits = most(all - ceil_log2(ceil_div(extents.c1, Kernel::width)), across);
-  const Index lines = extents.c0 * extents.c2, bundles = ceil_div(lines, Index(1) << lane_bits);
-
-  // A section must be long enough to justify the second launch.
   int multiprocessors = 0;
   SSMC_TRY(count_multiprocessors(multiprocessors));
-  const Index step = Index(Kernel::threads >> lane_bits) * Kernel::width;
-  const Index steps = ceil_div(extents.c1, step);
-  const auto wanted = clamp<Index>(Index(4) * multiprocessors / bundles, 1, steps / 4);
-  const Index length = ceil_div(steps, wanted) * step, sections = ceil_div(extents.c1, length);
-
-  Kernel kernel{extents, extents.c2, sections, length, lane_bits, nullptr, true, load, store};
-  if (sections > 1) {
-    kernel.totals = Workspace(launch).take<typename Kernel::Total>(lines * sections);
-    SSMC_TRY(start(launch, bundles * sections, kernel));
+  const auto sections = decltype(Kernel::sections)::plan(extents, multiprocessors);
+  Kernel kernel{sections, nullptr, true, load, store};
+  if (const Index count = sections.count.value; count > 1) {
+    kernel.totals = Workspace(launch).take<typename Kernel::Total>(sections.lines() * count);
+    SSMC_TRY(start(launch, sections.blocks(), kernel));
   }
   kernel.only_totals = false;
-  return start(launch, bundles * sections, kernel);
+  return start(launch, sections.blocks(), kernel);
 }
 
 } // namespace ssmc::cuda

@@ -18,13 +18,6 @@ constexpr int block_rows = 32;
 
 using Strip = Columns<strip_width>;
 
-/// The `in` of the finish stage, which rounds the totals to T.
-template <class T>
-struct Rounded {
-  const Total<T> *data;
-  SSMC_INLINE T operator()(int k, int v) const { return T(data[k * strip_width + v]); }
-};
-
 template <class Load, class T>
 [[gnu::noinline]] void reset(T *values, Run run) {
   for (int k = 0; k < Load::outputs; ++k)
@@ -86,7 +79,8 @@ Status reduce_columns(const Launch &launch, Extents extents, const Load &load,
         columns::accumulate<T>(load, strip, {0, extents.c1}, totals);
       for (int slice = 1; slice < slices; ++slice)
         columns::merge<Load>(totals, totals + slice * each, strip.run);
-      stage(strip.run, strip.c0, 0, strip.c2, columns::Rounded<T>{totals}, Nothing{});
+      stage(strip.run, strip.c0, 0, strip.c2, Take<T, Total<T>>{totals, columns::strip_width},
+            Nothing{});
     }
   });
   return nullptr;

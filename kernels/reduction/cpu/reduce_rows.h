@@ -12,7 +12,6 @@
 
 #include "reduction/cpu/combine.h"
 #include "support/cpu/cursor.h"
-#include "support/cpu/vector.h"
 
 namespace ssmc::cpu {
 namespace rows {

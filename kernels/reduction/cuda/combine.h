@@ -1,33 +1,28 @@
 // Sums, maxima and minima across the threads of a block, always in the same order.
 #pragma once
 
+#include "common/combine.h"
 #include "support/cuda/grid.h"
 #include "support/cuda/stage.h"
 
 namespace ssmc::cuda {
 
-template <Combine How, class T>
-SSMC_INLINE T identity() {
-  if constexpr (How == Combine::Sum)
-    return 0;
-  else if constexpr (How == Combine::Product)
-    return 1;
-  else if constexpr (std::is_integral_v<T>)
-    return How == Combine::Max ? INT64_MIN : INT64_MAX;
-  else
-    return How == Combine::Max ? -T(INFINITY) : T(INFINITY);
+/// Totals into which nothing has been combined yet.
+template <Combine How, class T, int Count, int Width>
+SSMC_INLINE Values<T, Count, Width> identities() {
+  Values<T, Count, Width> totals;
+#pragma unroll
+  for (int i = 0; i < Count * Width; ++i)
+    totals.at[i / Width][i % Width] = identity<How, T>();
+  return totals;
 }
 
+/// Combines `x` over each group of `lanes` neighbours in a warp, and gives all of them the result.
 template <Combine How, class T>
-SSMC_INLINE T combine(T a, T b) {
-  if constexpr (How == Combine::Sum)
-    return a + b;
-  else if constexpr (How == Combine::Product && std::is_integral_v<T>)
-    return T(uint64_t(a) * uint64_t(b)); // Integers wrap.
-  else if constexpr (How == Combine::Product)
-    return a * b;
-  else
-    return How == Combine::Max ? maximum(a, b) : minimum(a, b);
+SSMC_INLINE T across_warp(T x, int lanes = warp_size) {
+  for (int mask = 1; mask < lanes; mask *= 2)
+    x = combine<How>(x, shuffle_xor(x, mask));
+  return x;
 }
 
 /// Combines each x[n] over the threads whose indices differ only in the bits from `low` up to, but
@@ -65,15 +60,20 @@ struct Prefix {
   T before, total;
 };
 
-/// Among the threads of the block whose indices are equal modulo `low`, a power of two, combines
-/// the `x` of those before this one, and of all. It uses `Threads` values of shared memory.
-template <Combine How, int Threads, class T>
-SSMC_INLINE Prefix<T> scan_across(T x, int low) {
-  T before = identity<How, T>();
+/// Among the threads of the block whose indices are equal modulo `low`, a power of two, joins the
+/// `x` of those before this one, and of all. join(earlier, later) is associative, and `none` is its
+/// identity. It uses `Threads` values of shared memory.
+template <int Threads, class T, class Join>
+SSMC_INLINE Prefix<T> join_across(T x, int low, T none, Join join) {
+  T before = none;
   for (int mask = low; mask < warp_size; mask *= 2) {
-    const T other = shuffle_xor(x, mask);
-    before = thread_index() & mask ? combine<How>(other, before) : before;
-    x = combine<How>(x, other);
+    T earlier = x, later = shuffle_xor(x, mask);
+    if (thread_index() & mask) {
+      earlier = later;
+      later = x;
+      before = join(earlier, before);
+    }
+    x = join(earlier, later);
   }
   const int step = most(low, int(warp_size)), first = thread_index() & (step - 1);
   if (step >= Threads)
@@ -82,11 +82,19 @@ SSMC_INLINE Prefix<T> scan_across(T x, int low) {
   store_as(shared_memory<T>() + thread_index(), x);
   sync_block();
   T total = load_as<T>(shared_memory<T>() + first);
+#pragma unroll 1
   for (int other = first + step; other < Threads; other += step) {
-    before = other == thread_index() ? combine<How>(total, before) : before;
-    total = combine<How>(total, load_as<T>(shared_memory<T>() + other));
+    if (other == thread_index())
+      before = join(total, before);
+    total = join(total, load_as<T>(shared_memory<T>() + other));
   }
   return {before, total};
+}
+
+template <Combine How, int Threads, class T>
+SSMC_INLINE Prefix<T> scan_across(T x, int low) {
+  return join_across<Threads>(x, low, identity<How, T>(),
+                              [](T a, T b) { return combine<How>(a, b); });
 }
 
 } // namespace ssmc::cuda

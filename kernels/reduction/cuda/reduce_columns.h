@@ -38,10 +38,7 @@ struct ReduceColumns {
     const Index c2 = run * width;
     const bool active = c0 < extents.c0;
 
-    Totals totals;
-#pragma unroll
-    for (int i = 0; i < count * width; ++i)
-      totals.at[i / width][i % width] = identity<how, T>();
+    Totals totals = identities<how, T, count, width>();
     const auto add = [&](int k, int v, T x) { totals.at[k][v] = combine<how>(totals.at[k][v], x); };
     if (active && from_parts) {
       for (Index part = rank; part < parts.count; part += depth) {

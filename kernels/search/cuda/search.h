@@ -64,14 +64,9 @@ struct BoundScores {
 
   SSMC_INLINE void operator()(Index block) const {
     const auto origin = product.locate(block);
-    {
-      typename Product::Sums sums = {};
-      product.template accumulate<true>(origin, sums);
-      wait_copies<0>();
-      sync_block();
-      Product::stage_sums(sums);
-      sync_block();
-    }
+    typename Product::Sums sums = {};
+    product.template accumulate<true>(origin, sums);
+    Product::stage_sums(sums);
     if (origin.row + thread_index() >= product.rows.extent)
       return;
 #pragma unroll 1
@@ -174,8 +169,8 @@ struct PickWinners {
   SSMC_INLINE Values<T, count, 1> exact(Index batch, Index query, Index code) const {
     T sum = 0;
     for (Index k = 4 * lane_index(); k < shape.depth; k += 4 * warp_size) {
-      const auto x = read_line<T>(queries, batch, query, k, shape.depth);
-      const auto y = read_line<T>(codes, batch, code, k, shape.depth);
+      const auto x = load_values<T, 1, 4>(queries, shape.depth - k, batch, query, k);
+      const auto y = load_values<T, 1, 4>(codes, shape.depth - k, batch, code, k);
 #pragma unroll
       for (int v = 0; v < 4; ++v)
         sum += x.at[0][v] * y.at[0][v];
@@ -201,25 +196,12 @@ Status search(const Launch &launch, SearchShape shape, const Queries &queries, c
   SSMC_TRY(pack_lines(launch, shape.batch, shape.depth, left, queries));
   SSMC_TRY(pack_lines(launch, shape.batch, shape.depth, right, codes));
 
-  const GemmShape product{shape.batch, shape.queries, shape.codes, left.pitch, 1};
-  const Index steps = ceil_div(product.k, MmaTile::depth);
-  const Index down = ceil_div(product.m, MmaTile::lines),
-              across = ceil_div(product.n, MmaTile::lines);
-  const typename First::Product tiles{{left.matrix(), product, product.m, left.pitch, 1},
-                                      {right.matrix(), product, product.n, right.pitch, 1},
-                                      steps,
-                                      steps,
-                                      steps,
-                                      down < across,
-                                      least(down, across),
-                                      most(down, across),
-                                      shape.batch,
-                                      {},
-                                      {}};
+  const typename First::Product product({shape.batch, shape.queries, shape.codes, left.pitch, 1},
+                                        left.as_rows(), right.as_columns(), {});
   // Both factors are rounded to 11 bits, and each addition may truncate, here and in the recheck.
   const T error = T(0x1.04p-10) + T(shape.depth) * T(0x1p-22);
-  SSMC_TRY(start(launch, shape.batch * down * across,
-                 First{tiles, left.sizes, right.sizes, error, per_query, bounds, score}));
+  SSMC_TRY(start(launch, product.tiles(),
+                 First{product, left.sizes, right.sizes, error, per_query, bounds, score}));
   return start(launch, ceil_div(lines, Last::warps),
                Last{shape, shape.queries, per_query, bounds, queries, codes, score, store});
 }

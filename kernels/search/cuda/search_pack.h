@@ -5,7 +5,6 @@
 // Ownership  A warp has one line, and reads it twice.
 #pragma once
 
-#include "product/cuda/fragments.h"
 #include "reduction/cuda/combine.h"
 
 namespace ssmc::cuda {
@@ -26,26 +25,9 @@ struct PackedLines {
         data(workspace.take<Half>(batch * count * pitch)),
         sizes(workspace.take<LineSize<T>>(batch * count)) {}
 
-  Matrix<const Half> matrix() const { return {data, count * pitch, 0, 0, pitch, 1}; }
+  Matrix<const Half> as_rows() const { return {data, count * pitch, 0, 0, pitch, 1}; }
+  Matrix<const Half> as_columns() const { return {data, count * pitch, 0, 0, 1, pitch}; }
 };
-
-/// Four values of a line from `k` on, with zeros past its end.
-template <class T, class Stage>
-SSMC_INLINE Values<T, 1, 4> read_line(const Stage &stage, Index batch, Index line, Index k,
-                                      Index depth) {
-  Values<T, 1, 4> values{};
-  if (k < depth)
-    call<4>(stage, depth - k, batch, line, k, Nothing{}, values.out());
-  return values;
-}
-
-/// The same value for every lane.
-template <Combine How, class T>
-SSMC_INLINE T across_warp(T x) {
-  T values[1] = {x};
-  combine_across<How, warp_size>(values, 1, warp_size);
-  return values[0];
-}
 
 template <class T, class Stage>
 struct PackLines {
@@ -62,7 +44,7 @@ struct PackLines {
     const auto [batch, line] = lines.divide(number);
     T scale = 0;
     for (Index k = 4 * lane_index(); k < depth; k += 4 * warp_size) {
-      const auto x = read_line<T>(stage, batch, line, k, depth);
+      const auto x = load_values<T, 1, 4>(stage, depth - k, batch, line, k);
 #pragma unroll
       for (const T value : x.at[0])
         scale = maximum(scale, ssmc::abs(value));
@@ -71,7 +53,7 @@ struct PackLines {
 
     float squares = 0;
     for (Index k = 4 * lane_index(); k < packed.pitch; k += 4 * warp_size) {
-      const auto x = read_line<T>(stage, batch, line, k, depth);
+      const auto x = load_values<T, 1, 4>(stage, depth - k, batch, line, k);
       float unit[4];
 #pragma unroll
       for (int v = 0; v < 4; ++v) {

@@ -5,9 +5,7 @@
 // Cost:      the stages' bytes; log2(lanes) / lanes shuffles an element.
 #pragma once
 
-#include "support/cpu/parallel.h"
 #include "support/cpu/prefetch.h"
-#include "support/cpu/vector.h"
 
 namespace ssmc::cpu {
 

@@ -42,8 +42,7 @@ struct Transpose {
       const Index c1 = top + row, c2 = left + column;
       if (c1 >= extents.c1 || c2 >= extents.c2)
         continue;
-      Values<T, 1, Load::width> values{};
-      call<Load::width>(load, extents.c2 - c2, c0, c1, c2, Nothing{}, values.out());
+      const auto values = load_values<T, 1, Load::width>(load, extents.c2 - c2, c0, c1, c2);
 #pragma unroll
       for (int v = 0; v < Load::width; ++v)
         store_as(cell(row, column + v), values.at[0][v]);

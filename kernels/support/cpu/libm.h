@@ -7,6 +7,8 @@
 
 #include "support/cpu/arithmetic.h"
 
+#include "common/scalars.h"
+
 #include <stdint.h> // For the version of glibc.
 
 #if defined(__x86_64__) && !defined(__clang__) && __GLIBC__ * 100 + __GLIBC_MINOR__ >= 235
@@ -125,6 +127,8 @@ SSMC_INLINE Narrow through(Wide (&function)(Wides...), Narrows... x) {
 #define SSMC_LIBM_ARGUMENTS_vv x, y
 #define SSMC_LIBM_BOTH(name, arity)                                                                \
   SSMC_LIBM(name, name, double, arity) SSMC_LIBM(name, name##f, float, arity)
+#define SSMC_LIBM_UNARY(name) SSMC_LIBM_BOTH(name, v)
+#define SSMC_LIBM_BINARY(name) SSMC_LIBM_BOTH(name, vv)
 
 namespace ssmc {
 
@@ -134,24 +138,6 @@ SSMC_LIBM(log, log, double, v)
 SSMC_LIBM(tanh, tanh, double, v)
 SSMC_LIBM(erf, erf, double, v)
 
-SSMC_LIBM_BOTH(expm1, v)
-SSMC_LIBM_BOTH(log1p, v)
-SSMC_LIBM_BOTH(exp2, v)
-SSMC_LIBM_BOTH(log2, v)
-SSMC_LIBM_BOTH(sin, v)
-SSMC_LIBM_BOTH(cos, v)
-SSMC_LIBM_BOTH(tan, v)
-SSMC_LIBM_BOTH(asin, v)
-SSMC_LIBM_BOTH(acos, v)
-SSMC_LIBM_BOTH(atan, v)
-SSMC_LIBM_BOTH(sinh, v)
-SSMC_LIBM_BOTH(cosh, v)
-SSMC_LIBM_BOTH(asinh, v)
-SSMC_LIBM_BOTH(acosh, v)
-SSMC_LIBM_BOTH(atanh, v)
-SSMC_LIBM_BOTH(erfc, v)
-SSMC_LIBM_BOTH(atan2, vv)
-SSMC_LIBM_BOTH(hypot, vv)
-SSMC_LIBM_BOTH(pow, vv)
+SSMC_LIBRARY_FUNCTIONS(SSMC_LIBM_UNARY, SSMC_LIBM_BINARY)
 
 } // namespace ssmc

@@ -27,25 +27,6 @@ SSMC_INLINE float fmod(float x, float y) { return __builtin_fmodf(x, y); }
 SSMC_INLINE double rsqrt(double x) { return 1.0 / sqrt(x); }
 SSMC_INLINE float rsqrt(float x) { return 1.0F / sqrt(x); }
 
-/// The most negative integer is its own absolute value, as in PyTorch.
-template <class T>
-SSMC_INLINE T abs(T x) {
-  return x < T(0) ? T(0 - uint64_t(x)) : x;
-}
-SSMC_INLINE bool abs(bool x) { return x; }
-
-template <class T>
-SSMC_INLINE T maximum(T x, T y) {
-  const T larger = x > y ? x : y;
-  return x != x ? x : larger; // NOLINT(misc-redundant-expression): true for NaN
-}
-
-template <class T>
-SSMC_INLINE T minimum(T x, T y) {
-  const T smaller = x < y ? x : y;
-  return x != x ? x : smaller; // NOLINT(misc-redundant-expression): true for NaN
-}
-
 namespace cpu {
 
 constexpr float log2_e = 1.44269504F;
@@ -54,9 +35,9 @@ constexpr float ln2_high = 0.693359375F, ln2_low = -2.12194440e-4F;
 /// Adding this rounds a small float to an integer, and leaves that integer in the low bits.
 constexpr float rounder = 0x1.8p23F;
 
-/// The polynomial with these coefficients, lowest first.
-template <class... Rest>
-SSMC_INLINE float horner(float x, float first, Rest... rest) {
+/// The polynomial with these coefficients, lowest first, of a float or a vector of them.
+template <class X, class... Rest>
+SSMC_INLINE auto horner(X x, float first, Rest... rest) {
   if constexpr (sizeof...(rest) == 0)
     return first;
   else
@@ -66,14 +47,19 @@ SSMC_INLINE float horner(float x, float first, Rest... rest) {
 /// 2^n, for n in [-126, 127]. Only the low nine bits of n are read.
 SSMC_INLINE float power_of_two(uint32_t n) { return from_bits((n << 23) + to_bits(1.0F)); }
 
+/// (2^r - 1) / r, for r in [-1/2, 1/2].
+template <class X>
+SSMC_INLINE X exp2_slope(X r) {
+  return horner(r, 0.6931472F, 0.24022649F, 0.055503674F, 0.009618307F, 0.001338739F,
+                0.00015383655F);
+}
+
 /// 2^(a b) - 1, for a product in [-126, 0], accurate near zero too.
 SSMC_INLINE float exp2m1(float a, float b) {
   const float shifted = fma(a, b, rounder);
   const float r = fma(a, b, rounder - shifted);
   const float scale = power_of_two(to_bits(shifted));
-  const float fraction = r * horner(r, 0.6931472F, 0.24022649F, 0.055503674F, 0.009618307F,
-                                    0.001338739F, 0.00015383655F);
-  return fma(scale, fraction, scale - 1.0F);
+  return fma(scale, r * exp2_slope(r), scale - 1.0F);
 }
 
 /// e^x = value * 2^exponent, for |x| < 200.

@@ -13,11 +13,8 @@
 
 #include "support/cpu/arithmetic.h" // First, since its pragmas hold for what follows.
 
-#include "common/launch.h"
 #include "common/problems.h"
-#include "common/random.h"
 #include "support/cpu/math.h"
-#include "support/cpu/numbers.h"
 
 // A stage never writes what another element of its run reads, so no overlap checks are needed.
 // Unrolling the loop's remainder would only add compile time.
@@ -33,45 +30,36 @@
 
 namespace ssmc {
 
-struct Half {
-  uint16_t bits;
-};
-
-struct BFloat {
-  uint16_t bits;
-};
-
-template <class T>
-SSMC_INLINE T widen(T x) {
-  return x;
-}
 SSMC_INLINE float widen(Half x) { return cpu::half_to_float(x.bits); }
 SSMC_INLINE float widen(BFloat x) { return cpu::bfloat_to_float(x.bits); }
 
-namespace cpu {
-
-template <class A, class B>
-constexpr bool same = false;
-template <class A>
-constexpr bool same<A, A> = true;
-
-template <class T>
-constexpr bool is_half = same<T, Half> || same<T, BFloat>;
-
-} // namespace cpu
-
 template <class T, class X>
 SSMC_INLINE T narrow(X x) {
-  if constexpr (cpu::same<T, X>)
+  if constexpr (same<T, X>)
     return x;
-  else if constexpr (cpu::same<T, Half>)
+  else if constexpr (same<T, Half>)
     return Half{cpu::float_to_half(float(x))};
-  else if constexpr (cpu::same<T, BFloat>)
+  else if constexpr (same<T, BFloat>)
     return BFloat{cpu::float_to_bfloat(float(x))};
-  else if constexpr (cpu::same<X, bool>)
+  else if constexpr (same<X, bool>)
     return x ? T(1) : T(0); // GCC 12 does not vectorise a cast from bool to floating point.
   else
     return static_cast<T>(x);
+}
+
+/// holds ? a : b, for a condition that is the same all along a run. GCC 12 vectorises such a select
+/// only by copying its loop, which it does not do for a long one.
+template <class T>
+SSMC_INLINE T blend(bool holds, T a, T b) {
+  const auto pick = [&](auto mask) __attribute__((always_inline)) {
+    using Bits = decltype(mask);
+    return __builtin_bit_cast(T, (__builtin_bit_cast(Bits, a) & mask) |
+                                     (__builtin_bit_cast(Bits, b) & ~mask));
+  };
+  if constexpr (sizeof(T) == 4)
+    return pick(-uint32_t(holds));
+  else
+    return pick(-uint64_t(holds));
 }
 
 namespace cpu {
@@ -119,24 +107,30 @@ struct Writer {
   SSMC_INLINE void finish() const {}
 };
 
-/// The `in` of a stage: value k of element v is at data[k * stride + v].
-template <class T>
+/// The `in` of a stage: value k of element v is at data[k * stride + v], and is rounded to T.
+template <class T, class Stored = T>
 struct Take {
-  const T *data;
+  const Stored *data;
   Index stride = 0;
-  SSMC_INLINE T operator()(int k, int v) const { return data[k * stride + v]; }
+  SSMC_INLINE T operator()(int k, int v) const { return T(data[k * stride + v]); }
 };
 
 /// The `out` of a stage, with the same layout.
-template <class T>
+template <class T, class Stored = T>
 struct Give {
-  T *data;
+  Stored *data;
   Index stride = 0;
   SSMC_INLINE void operator()(int k, int v, T x) const { data[k * stride + v] = x; }
 };
 
-/// The `in` or `out` of a stage that exchanges no values.
-struct Nothing {};
+/// Has a stage write one value for each element to `data` if it `Fills`, and otherwise read it.
+template <bool Fills, class Stage, class R, class T>
+SSMC_INLINE void transfer(const Stage &stage, R run, Index c0, Index c1, Index c2, T *data) {
+  if constexpr (Fills)
+    stage(run, c0, c1, c2, Nothing{}, Give<T>{data});
+  else
+    stage(run, c0, c1, c2, Take<T>{data}, Nothing{});
+}
 
 } // namespace cpu
 

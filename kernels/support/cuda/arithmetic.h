@@ -3,7 +3,7 @@
 // compute each of their results only once, so they keep the operators and fused multiply-adds.
 #pragma once
 
-#include "common/random.h"
+#include "common/scalars.h"
 #include "support/cuda/hardware.h"
 
 namespace ssmc {

@@ -5,11 +5,6 @@
 #include "common/launch.h"
 #include "support/cuda/hardware.h"
 
-// A build may override Workspace::budget, in bytes.
-#ifndef SSMC_WORKSPACE_BUDGET
-#define SSMC_WORKSPACE_BUDGET (64 << 20)
-#endif
-
 #define SSMC_TRY(...)                                                                              \
   do {                                                                                             \
     if (const ::ssmc::Status failure = ::ssmc::cuda::to_status(__VA_ARGS__))                       \
@@ -27,6 +22,9 @@ inline Status to_status(cudaError_t error) {
 }
 
 constexpr int warp_size = 32;
+
+SSMC_INLINE int lane_index() { return thread_index() % warp_size; }
+SSMC_INLINE int warp_index() { return thread_index() / warp_size; }
 
 template <class T>
 __host__ __device__ constexpr T least(T a, T b) {
@@ -76,9 +74,6 @@ private:
 /// Hands out 256-byte aligned pieces of a launch's workspace, and measures them.
 class Workspace {
 public:
-  /// The bytes that a template aims to stay within, when it can work piece by piece.
-  static constexpr Index budget = SSMC_WORKSPACE_BUDGET;
-
   explicit Workspace(const Launch &launch) : launch(launch) {}
 
   template <class T>

@@ -3,8 +3,6 @@
 
 #include "support/cuda/arithmetic.h"
 
-#include <type_traits>
-
 namespace ssmc {
 
 // SSMC_UNARY and SSMC_BINARY are for functions that may start by adding to their argument.
@@ -28,29 +26,11 @@ SSMC_PLAIN(ceil, ceil)
 SSMC_PLAIN(trunc, trunc)
 SSMC_PLAIN(round, rint)
 SSMC_PLAIN(abs, fabs)
-SSMC_UNARY(expm1)
+SSMC_LIBRARY_FUNCTIONS(SSMC_UNARY, SSMC_BINARY)
 SSMC_UNARY(log)
-SSMC_UNARY(log1p)
-SSMC_UNARY(exp2)
-SSMC_UNARY(log2)
 SSMC_UNARY(log10)
-SSMC_UNARY(sin)
-SSMC_UNARY(cos)
-SSMC_UNARY(tan)
-SSMC_UNARY(asin)
-SSMC_UNARY(acos)
-SSMC_UNARY(atan)
-SSMC_UNARY(sinh)
-SSMC_UNARY(cosh)
 SSMC_UNARY(tanh)
-SSMC_UNARY(asinh)
-SSMC_UNARY(acosh)
-SSMC_UNARY(atanh)
 SSMC_UNARY(erf)
-SSMC_UNARY(erfc)
-SSMC_BINARY(atan2)
-SSMC_BINARY(hypot)
-SSMC_BINARY(pow)
 SSMC_BINARY(fmod)
 
 #undef SSMC_PLAIN
@@ -65,30 +45,6 @@ SSMC_INLINE float sigmoid(float x) {
 SSMC_INLINE double sigmoid(double x) {
   const double small = exp(-abs(x));
   return (x < 0 ? small : 1.0) / add(1.0, small);
-}
-
-/// The most negative integer is its own absolute value, as in PyTorch.
-template <class T>
-SSMC_INLINE T abs(T x) {
-  if constexpr (std::is_signed_v<T>)
-    return x < 0 ? T(0 - uint64_t(x)) : x;
-  else
-    return x;
-}
-
-template <class T>
-SSMC_INLINE bool is_nan(T x) {
-  return x != x; // NOLINT(misc-redundant-expression)
-}
-
-template <class T>
-SSMC_INLINE T maximum(T x, T y) {
-  return x > y || is_nan(x) ? x : y;
-}
-
-template <class T>
-SSMC_INLINE T minimum(T x, T y) {
-  return x < y || is_nan(x) ? x : y;
 }
 
 } // namespace ssmc

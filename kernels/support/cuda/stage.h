@@ -3,12 +3,11 @@
 // element otherwise.
 #pragma once
 
-#include "common/launch.h"
 #include "common/problems.h"
-#include "common/random.h"
 #include "support/cuda/math.h"
-#include "support/cuda/numbers.h"
 #include "support/cuda/vector.h"
+
+#include <type_traits>
 
 // NOLINTBEGIN(bugprone-macro-parentheses): v is a declarator
 #define SSMC_EACH(v, run)                                                                          \
@@ -17,7 +16,25 @@
 #define SSMC_UNROLL _Pragma("unroll")
 
 namespace ssmc {
+
+SSMC_INLINE float widen(Half x) { return cuda::half_to_float(x.bits); }
+SSMC_INLINE float widen(BFloat x) { return __uint_as_float(uint32_t(x.bits) << 16); }
+
+template <class T, class X>
+SSMC_INLINE T narrow(X x) {
+  if constexpr (is_half<T> && !same<T, X>)
+    return T{uint16_t(cuda::round_pair<same<T, BFloat>>(float(x), 0.0F))};
+  else
+    return static_cast<T>(x);
+}
+
 namespace cuda {
+
+template <class T>
+constexpr bool is_bfloat = same<T, BFloat>;
+
+template <class T>
+using Widened = std::conditional_t<is_half<T>, float, T>;
 
 template <int Width, bool Prefetch = false>
 struct Run {
@@ -132,9 +149,6 @@ struct Values {
   SSMC_INLINE Give out() { return {*this}; }
 };
 
-/// The `in` or `out` of a stage that exchanges no values.
-struct Nothing {};
-
 template <int Width>
 SSMC_INLINE Run<Width> clipped(Index left) {
   return {left < Width ? int(left) : Width};
@@ -151,6 +165,29 @@ SSMC_INLINE void call(const Stage &stage, Index left, Index c0, Index c1, Index 
     stage(Run<Width>{int(left)}, c0, c1, c2, in, out);
 }
 
+/// The `Count` values that a stage gives for each element of a run, with zeros after the `left`
+/// elements that remain. If none remain, the stage is not called.
+template <class T, int Count, int Width = 1, class Stage>
+SSMC_INLINE Values<T, Count, Width> load_values(const Stage &stage, Index left, Index c0, Index c1,
+                                                Index c2) {
+  Values<T, Count, Width> values{};
+  if (left > 0)
+    call<Width>(stage, left, c0, c1, c2, Nothing{}, values.out());
+  return values;
+}
+
+/// These two are for templates whose accesses follow no run.
+template <class T, class Stage>
+SSMC_INLINE T load_element(const Stage &stage, Index c0, Index c1, Index c2) {
+  return load_values<T, 1>(stage, 1, c0, c1, c2).at[0][0];
+}
+
+template <class T, class Stage>
+SSMC_INLINE void store_element(const Stage &stage, Index c0, Index c1, Index c2, T x) {
+  const Values<T, 1, 1> value{{{x}}};
+  stage(Run<1>{1}, c0, c1, c2, value.in(), Nothing{});
+}
+
 /// Starts to fetch into L2 the contiguous runs that a stage would read at these coordinates, by
 /// calling it on no elements: only the stage knows the addresses.
 template <class T, class Stage>
@@ -160,6 +197,11 @@ SSMC_INLINE void prefetch(const Stage &stage, Index c0, Index c1, Index c2) {
 }
 
 } // namespace cuda
+
+template <class T>
+SSMC_INLINE T blend(bool holds, T a, T b) {
+  return holds ? a : b;
+}
 
 template <int Width, bool Prefetch, class T>
 SSMC_INLINE cuda::Packed<T, Width> read(cuda::Run<Width, Prefetch> run, const T *p) {

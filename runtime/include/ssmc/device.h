@@ -5,8 +5,6 @@
 #include "common/launch.h"
 #include "ssmc/runtime.h"
 
-#include <span>
-
 namespace ssmc::runtime {
 
 /// A strided copy within a device: `count` pieces of `stretch` bytes, row-major over the axes.
@@ -58,19 +56,5 @@ struct Device {
 };
 
 extern const Device hostDevice;
-
-/// A generated struct: one pointer for each tensor.
-struct Members {
-  const Device &device;
-  std::span<const ssmc_tensor> tensors;
-};
-
-/// Fills `weights` with new memory that holds the tensors of a safetensors file. A failure leaves
-/// it unchanged.
-ssmc_status loadWeights(const Members &members, const char *path, void *weights);
-
-ssmc_status saveWeights(const Members &members, const char *path, const void *weights);
-
-void freeWeights(const Members &members, void *weights);
 
 } // namespace ssmc::runtime

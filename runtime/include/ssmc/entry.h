@@ -34,8 +34,8 @@ public:
            Exchange exchange = nullptr);
 
   void *argument(size_t index, size_t bytes = 0) const;
-  void *tape(size_t bytes) const;
-  void *scratch(size_t bytes) const;
+  void *tape(size_t bytes) const { return tapeStart + bytes; }
+  void *scratch(size_t bytes) const { return scratchStart + bytes; }
 
   void operator()(Kernel kernel, void *const *buffers, const Index *ints, const double *reals);
   void operator()(Kernel kernel, std::initializer_list<void *> buffers,

@@ -23,7 +23,7 @@ func.func @value_in_schedule(%x: tensor<4xf32>) {
 func.func @too_many_strides(%x: tensor<4xf32>) {
   %0 = ssm.exp %x : tensor<4xf32>
   ssm.schedule {
-    // expected-error @+1 {{needs one stride for each axis of its value}}
+    // expected-error @+1 {{failed to verify that each axis has one stride}}
     ssm.layout %0 [4, 1] : tensor<4xf32>
   }
   return

@@ -257,3 +257,15 @@ func.func @product_of_a_batch_of_one(%x: tensor<1x3x5xf32>, %w: !t) -> tensor<5x
   %1 = ssm.contract %0 [0, 2], %w [2, 1] : (tensor<5x3xf32>, !t) -> tensor<5x2xf32>
   return %1 : tensor<5x2xf32>
 }
+
+// CHECK-LABEL: @split_of_an_outer_product
+// CHECK-NOT:   tensor<6x3x2xf32>
+// CHECK:       ssm.mul {{.*}} : tensor<2x3x3x2xf32>
+// CHECK-NEXT:  return
+func.func @split_of_an_outer_product(%x: tensor<3x6xf32>, %y: tensor<6x2xf32>) -> tensor<2x3x3x2xf32> {
+  %0 = ssm.arrange %x [1, 0] : (tensor<3x6xf32>) -> tensor<6x3x2xf32>
+  %1 = ssm.arrange %y [0, 2] : (tensor<6x2xf32>) -> tensor<6x3x2xf32>
+  %2 = ssm.mul %0, %1 : tensor<6x3x2xf32>
+  %3 = ssm.reshape %2 : (tensor<6x3x2xf32>) -> tensor<2x3x3x2xf32>
+  return %3 : tensor<2x3x3x2xf32>
+}

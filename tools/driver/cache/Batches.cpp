@@ -1,5 +1,6 @@
-#include "tools/driver/cache/Batches.h"
-
+// Divides translation units among the cores. nvcc takes far longer to start than to compile a
+// simple kernel, so the CUDA kernels for one core are joined into one file.
+#include "tools/driver/cache/KernelCache.h"
 #include "tools/driver/support/Programs.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -18,6 +19,8 @@ size_t effortOf(const CachedUnit &unit) {
   for (auto [header, factor] : {std::pair{"/in_tiles.h\"", 16},
                                 {"_conv.h\"", 6},
                                 {"/mlstm_", 6},
+                                {"/matrix_scan", 6},
+                                {"/tensor_scan", 6},
                                 {"/search.h\"", 6},
                                 {"gemm.h\"", 4},
                                 {"/fft.h\"", 3},
@@ -72,13 +75,6 @@ std::vector<Batch> formBatches(const Batch &units, const Platform &platform) {
     if (!filling.units.empty())
       batches.push_back(std::move(filling.units));
   return batches;
-}
-
-std::string batchText(const Batch &batch) {
-  std::string text;
-  for (const CachedUnit *unit : batch)
-    text += unit->text + "\n#undef SSMC_KERNEL\n#undef SSMC_NAMESPACE\n\n";
-  return text;
 }
 
 } // namespace ssmc

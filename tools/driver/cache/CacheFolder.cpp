@@ -3,10 +3,7 @@
 #include "tools/driver/support/Programs.h"
 #include "tools/driver/support/Text.h"
 
-#include "llvm/ADT/StringExtras.h"
-#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/MemoryBuffer.h"
-#include "llvm/Support/Path.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -15,8 +12,6 @@
 namespace ssmc {
 namespace {
 
-namespace fs = llvm::sys::fs;
-using llvm::sys::path::filename;
 using namespace std::chrono_literals;
 
 constexpr const char *locksName = "/.locks", *stampName = "/.trimmed";
@@ -77,32 +72,32 @@ bool belongsToEntry(llvm::StringRef name) {
 
 } // namespace
 
-CacheFolder::CacheFolder() : root(openFolder()), mostBytes(chooseBytes()) {}
+CacheFolder::CacheFolder() : path(openFolder()), mostBytes(chooseBytes()) {}
 
 void CacheFolder::publish(const std::string &content, const std::string &destination) {
   writeFile(destination, content + checksum(destination, content), /*isPrivate=*/true);
 }
 
-std::optional<std::string> CacheFolder::use(const std::string &path) {
-  const auto file = llvm::MemoryBuffer::getFile(path, false, false, /*IsVolatile=*/true);
-  const llvm::StringRef whole = file ? (*file)->getBuffer() : "";
-  if (whole.size() < hashLength || !whole.ends_with(checksum(path, whole.drop_back(hashLength))))
+std::optional<std::string> CacheFolder::use(const std::string &file) {
+  const auto buffer = llvm::MemoryBuffer::getFile(file, false, false, /*IsVolatile=*/true);
+  const llvm::StringRef whole = buffer ? (*buffer)->getBuffer() : "";
+  if (whole.size() < hashLength || !whole.ends_with(checksum(file, whole.drop_back(hashLength))))
     return std::nullopt;
-  utimensat(AT_FDCWD, path.c_str(), nullptr, 0);
+  utimensat(AT_FDCWD, file.c_str(), nullptr, 0);
   return whole.drop_back(hashLength).str();
 }
 
 void CacheFolder::trim() const {
   const auto now = std::chrono::system_clock::now();
   if (fs::file_status stamp;
-      !fs::status(root + stampName, stamp) && now - stamp.getLastModificationTime() < 1min)
+      !fs::status(path + stampName, stamp) && now - stamp.getLastModificationTime() < 1min)
     return;
-  writeFile(root + stampName, "", /*isPrivate=*/true);
+  writeFile(path + stampName, "", /*isPrivate=*/true);
 
   std::map<std::string, CacheEntry> byKey;
   uint64_t total = 0;
   std::error_code error;
-  for (fs::directory_iterator file(root, error), end; !error && file != end;
+  for (fs::directory_iterator file(path, error), end; !error && file != end;
        file.increment(error)) {
     const llvm::StringRef name = filename(file->path());
     const auto status = file->status();
@@ -122,14 +117,14 @@ void CacheFolder::trim() const {
   for (const CacheEntry &entry : entries) {
     if (total <= mostBytes || now - entry.used < inUse)
       break;
-    for (const std::string &path : entry.files)
-      unlink(path.c_str());
+    for (const std::string &file : entry.files)
+      unlink(file.c_str());
     total -= entry.bytes;
   }
 }
 
 CacheFolder::Claim::Claim(const CacheFolder &folder, llvm::StringRef key, bool wait)
-    : descriptor(open((folder.root + locksName).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600)) {
+    : descriptor(open((folder.path + locksName).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600)) {
   // Each key locks one byte of an empty file. The system releases the lock if the process dies.
   struct flock range{.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_len = 1};
   key.take_front(12).getAsInteger(16, range.l_start);

@@ -10,12 +10,10 @@ class CacheFolder {
 public:
   CacheFolder();
 
-  const std::string &path() const { return root; }
-
   /// Writes a file, with a checksum at its end, where ELF's readers never look.
   static void publish(const std::string &content, const std::string &destination);
   /// A file's content, if it is as it was published. It then counts as recently used.
-  static std::optional<std::string> use(const std::string &path);
+  static std::optional<std::string> use(const std::string &file);
 
   /// Removes the least recently used entries while the cache is too large, and the temporary files
   /// of killed processes. It runs at most once a minute.
@@ -34,8 +32,9 @@ public:
     bool granted;
   };
 
+  const std::string path;
+
 private:
-  std::string root;
   uint64_t mostBytes;
 };
 

@@ -1,22 +1,14 @@
 #include "tools/driver/cache/KernelCache.h"
 
-#include "runtime/files/ReadFile.h"
-#include "tools/driver/cache/Batches.h"
 #include "tools/driver/support/Text.h"
 
-#include "llvm/ADT/StringExtras.h"
-#include "llvm/Support/FileSystem.h"
-#include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/ThreadPool.h"
 
 #include <list>
 #include <mutex>
-#include <set>
 
 namespace ssmc {
 namespace {
-
-namespace fs = llvm::sys::fs;
 
 constexpr llvm::StringLiteral symbolPrefix = "ssmc_";
 
@@ -46,40 +38,42 @@ CachedUnit unitForLevels(const KernelSource &kernel, const std::string &context)
                                 hashText(context).substr(0, 8), kernel.code)};
 }
 
-KernelCache::KernelCache(Toolchain toolchain, ProgressStyle progress)
-    : tools(std::move(toolchain)), progressStyle(progress),
-      toolchainKey(hashText(tools.identity())) {}
+KernelCache::KernelCache(Target target, const std::string &arch, ProgressStyle progress)
+    : toolchain(target, arch), context(hashText(toolchain.identity())), progressStyle(progress) {}
 
-CachedUnit KernelCache::locate(CachedUnit unit, const std::vector<std::string> &flags) const {
+CachedUnit KernelCache::locate(CachedUnit unit, const Flags &flags) const {
   unit.flags = flags;
-  unit.key = flags == tools.platform().compileFlags()
+  unit.key = flags == toolchain.platform.compileFlags()
                  ? unit.symbol.substr(symbolPrefix.size())
                  : hashText(unit.symbol + llvm::join(flags, " "));
-  unit.source = folder() + "/" + unit.key + tools.platform().sourceExtension();
-  unit.object = folder() + "/" + unit.key + ".o";
+  unit.source = folder.path + "/" + unit.key + toolchain.platform.sourceExtension();
+  unit.object = folder.path + "/" + unit.key + ".o";
   return unit;
 }
 
 void KernelCache::buildUnit(const CachedUnit &unit) const {
   writeFile(unit.source, unit.text, /*isPrivate=*/true);
-  const TemporaryFile object(folder(), ".o");
-  tools.compile(unit.source, object.path(), unit.flags);
+  const TemporaryFile object(folder.path, ".o");
+  toolchain.compile(unit.source, object.path(), unit.flags);
   CacheFolder::publish(readFile(object.path()), unit.object);
   if (unit.library.empty())
     return;
-  const TemporaryFile library(folder(), ".so");
-  tools.linkShared({object.path()}, unit.text, library.path());
+  const TemporaryFile library(folder.path, ".so");
+  toolchain.linkShared({object.path()}, unit.text, library.path());
   CacheFolder::publish(readFile(library.path()), unit.library);
 }
 
 void KernelCache::buildBatch(const Batch &batch) const {
-  const std::string text = batchText(batch), key = hashText(text);
-  const TemporaryFile source(folder(), tools.platform().sourceExtension());
-  const TemporaryFile object(folder(), ".o"), library(folder(), ".so");
+  std::string text;
+  for (const CachedUnit *unit : batch)
+    text += unit->text + "\n#undef SSMC_KERNEL\n#undef SSMC_NAMESPACE\n\n";
+  const std::string key = hashText(text);
+  const TemporaryFile source(folder.path, toolchain.platform.sourceExtension());
+  const TemporaryFile object(folder.path, ".o"), library(folder.path, ".so");
   writeFile(source.path(), text, /*isPrivate=*/true);
-  tools.compile(source.path(), object.path(), batch.front()->flags);
-  tools.linkShared({object.path()}, text, library.path());
-  CacheFolder::publish(readFile(library.path()), folder() + "/" + key + ".so");
+  toolchain.compile(source.path(), object.path(), batch.front()->flags);
+  toolchain.linkShared({object.path()}, text, library.path());
+  CacheFolder::publish(readFile(library.path()), folder.path + "/" + key + ".so");
   for (const CachedUnit *unit : batch) {
     writeFile(unit->source, unit->text, /*isPrivate=*/true);
     CacheFolder::publish(key, unit->batchKeyFile);
@@ -88,7 +82,7 @@ void KernelCache::buildBatch(const Batch &batch) const {
 
 std::string KernelCache::libraryOf(const CachedUnit &unit) const {
   const std::optional<std::string> key = CacheFolder::use(unit.batchKeyFile);
-  return key ? folder() + "/" + *key + ".so" : "";
+  return key ? folder.path + "/" + *key + ".so" : "";
 }
 
 bool KernelCache::isBuilt(const CachedUnit &unit, std::set<std::string> &intactLibraries) const {
@@ -109,7 +103,7 @@ void KernelCache::build(const std::vector<CachedUnit> &units) const {
     if (seen.insert(unit.key).second && !isBuilt(unit, intact))
       missing.push_back(&unit);
   if (!missing.empty())
-    root.trim();
+    folder.trim();
 
   Progress progress(progressStyle, missing.size());
   std::mutex mutex;
@@ -118,7 +112,7 @@ void KernelCache::build(const std::vector<CachedUnit> &units) const {
     std::set<std::string> libraries;
     Batch own, theirs;
     for (const CachedUnit *unit : batch)
-      if (!claims.emplace_back(root, unit->key, wait))
+      if (!claims.emplace_back(folder, unit->key, wait))
         theirs.push_back(unit);
       else if (!isBuilt(*unit, libraries))
         own.push_back(unit);
@@ -144,7 +138,7 @@ void KernelCache::build(const std::vector<CachedUnit> &units) const {
       }
     });
   };
-  for (const Batch &batch : formBatches(std::exchange(missing, {}), tools.platform()))
+  for (const Batch &batch : formBatches(std::exchange(missing, {}), toolchain.platform))
     submit(batch, /*wait=*/false);
   pool.wait();
   // Now wait for the units that other processes had claimed. A waiting thread holds no other claim,
@@ -158,14 +152,13 @@ void KernelCache::build(const std::vector<CachedUnit> &units) const {
 
 std::vector<CachedUnit> KernelCache::get(const std::vector<KernelSource> &kernels) const {
   std::vector<CachedUnit> units;
-  units.reserve(kernels.size());
   for (const KernelSource &kernel : kernels) {
     CachedUnit &unit = units.emplace_back(
-        locate(translationUnit(kernel, toolchainKey), tools.platform().compileFlags()));
-    if (tools.platform().target() == Target::Cuda)
-      unit.batchKeyFile = folder() + "/" + unit.key + ".in";
+        locate(translationUnit(kernel, context), toolchain.platform.compileFlags()));
+    if (toolchain.platform.target == Target::Cuda)
+      unit.batchKeyFile = folder.path + "/" + unit.key + ".in";
     else
-      unit.library = folder() + "/" + unit.key + ".so";
+      unit.library = folder.path + "/" + unit.key + ".so";
   }
   build(units);
   for (CachedUnit &unit : units)

@@ -14,7 +14,7 @@ struct CachedUnit {
   /// The whole source: a comment, the definitions of the macros, and the code.
   std::string text;
   std::string key; ///< Names its files.
-  std::vector<std::string> flags;
+  Flags flags;
   std::string source, object;
   std::string library; ///< The shared object that holds it, or empty if it is only an object.
   /// Set if the unit is built in a batch. This file then holds the key of the batch's library.
@@ -29,18 +29,21 @@ CachedUnit translationUnit(const KernelSource &kernel, const std::string &contex
 /// The same for a CPU kernel of a library, which is compiled once for each level (ssmc/level.h).
 CachedUnit unitForLevels(const KernelSource &kernel, const std::string &context);
 
+using Batch = std::vector<const CachedUnit *>;
+
+/// How many compilers may run at once: SSMC_JOBS, or else one for each core.
+unsigned compilerJobs();
+
+/// Batches of about equal cost, the slowest first. Units that are not batched are each alone.
+std::vector<Batch> formBatches(const Batch &units, const Platform &platform);
+
 class KernelCache {
 public:
-  KernelCache(Toolchain toolchain, ProgressStyle progress);
-
-  const Toolchain &toolchain() const { return tools; }
-  const std::string &folder() const { return root.path(); }
-
-  /// A hash of the toolchain, to pass as the `context` of a translation unit.
-  const std::string &context() const { return toolchainKey; }
+  KernelCache(Target target, const std::string &arch,
+              ProgressStyle progress = ProgressStyle::Terminal);
 
   /// Fills in the paths that the unit's source and object have when compiled with `flags`.
-  CachedUnit locate(CachedUnit unit, const std::vector<std::string> &flags) const;
+  CachedUnit locate(CachedUnit unit, const Flags &flags) const;
 
   /// Compiles the units that are missing or damaged, on every core.
   void build(const std::vector<CachedUnit> &units) const;
@@ -48,17 +51,19 @@ public:
   /// Locates and builds, so that each `library` is a shared object with the kernel in it.
   std::vector<CachedUnit> get(const std::vector<KernelSource> &kernels) const;
 
+  const Toolchain toolchain;
+  const CacheFolder folder;
+  /// A hash of the toolchain, to pass as the `context` of a translation unit.
+  const std::string context;
+
 private:
   void buildUnit(const CachedUnit &unit) const;
-  void buildBatch(const std::vector<const CachedUnit *> &batch) const;
+  void buildBatch(const Batch &batch) const;
   /// The shared object that a batched unit went into, or an empty string if that is not known.
   std::string libraryOf(const CachedUnit &unit) const;
   bool isBuilt(const CachedUnit &unit, std::set<std::string> &intactLibraries) const;
 
-  Toolchain tools;
   ProgressStyle progressStyle;
-  CacheFolder root;
-  std::string toolchainKey;
 };
 
 } // namespace ssmc

@@ -1,7 +1,8 @@
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
+#include <cstdio>
+#include <unistd.h>
 
 namespace ssmc {
 
@@ -13,15 +14,27 @@ enum class ProgressStyle : uint8_t {
 /// Counts compiled files. Shows nothing when there are none.
 class Progress {
 public:
-  Progress(ProgressStyle style, size_t total);
+  Progress(ProgressStyle style, size_t total) : style(style), total(total) {
+    if (total > 0)
+      advance(0);
+  }
   Progress(const Progress &) = delete;
-  ~Progress();
+  ~Progress() {
+    if (total > 0 && style == ProgressStyle::Terminal && isatty(STDERR_FILENO))
+      std::fputs("\r\033[K", stderr);
+  }
 
-  void advance();
+  void advance(size_t count = 1) {
+    done += count;
+    if (style == ProgressStyle::Counts) {
+      std::printf("%zu %zu\n", done, total);
+      std::fflush(stdout);
+    } else if (isatty(STDERR_FILENO)) {
+      std::fprintf(stderr, "\rssmc: compiling kernels %zu/%zu", done, total);
+    }
+  }
 
 private:
-  void show() const;
-
   ProgressStyle style;
   size_t done = 0, total;
 };

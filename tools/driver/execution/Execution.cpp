@@ -11,14 +11,31 @@ namespace {
 /// A NaN in every float type, so that reading what was never written shows in the results.
 constexpr char poison = '\xff';
 
+constexpr const char *helperCode = R"(#include "ssmc/cuda_device.h"
+
+extern "C" SSMC_API ssmc::Status SSMC_KERNEL(const ssmc::runtime::Device **device) {
+  *device = &ssmc::runtime::cudaDevice;
+  return ssmc::runtime::findGpu();
+}
+)";
+
 void check(Status problem) {
   if (problem)
     throw Failure("ssmc", std::string("cannot run the program: ") + problem);
 }
 
-std::string buildPlan(const Program &program, const Machine &machine) {
-  const KernelCache cache(Toolchain(program.target, machine.arch), ProgressStyle::Terminal);
-  return planText(program, cache.get(program.kernels));
+/// For CUDA this compiles and loads a helper, since ssmc itself does not link CUDA.
+const runtime::Device &openDevice(const KernelCache &cache) {
+  if (cache.toolchain.platform.target == Target::Cpu)
+    return runtime::hostDevice;
+  const CachedUnit helper = cache.get({{"gpu", "// Gives ssmc the GPU's memory.", helperCode}})[0];
+  using OpenGpu = Status (*)(const runtime::Device **device);
+  const auto open = reinterpret_cast<OpenGpu>(runtime::loadSymbol(helper.library, helper.symbol));
+  const runtime::Device *device = nullptr;
+  if (Status problem = open(&device))
+    throw Failure("ssmc", std::string("no GPU is available: ") + problem,
+                  "use `--target cpu`; `ssmc compile` and `ssmc explain` need no GPU");
+  return *device;
 }
 
 std::string initialContent(const Argument &argument, const ArgumentValues &inputs) {
@@ -32,21 +49,22 @@ std::string initialContent(const Argument &argument, const ArgumentValues &input
 } // namespace
 
 Execution::Execution(const Program &program, const ArgumentValues &inputs, int threads)
-    : program(program), machine(openMachine(program.target)),
-      plan(buildPlan(program, machine), "ssmc") {
+    : cache(program.target, ""), device(openDevice(cache)),
+      plan(planText(program, cache.get(program.kernels)), "ssmc") {
+  directions.push_back({"forward", program.forward, plan.forward});
+  if (program.backward)
+    directions.push_back({"backward", *program.backward, *plan.backward});
   std::map<ArgumentKey, void *> memory;
   size_t mostScratch = 0;
-  for (Direction direction : directions()) {
-    std::vector<void *> &pointers = arguments[direction];
-    for (const Argument &argument : entry(direction).arguments) {
+  for (Direction &direction : directions) {
+    for (const Argument &argument : direction.entry.arguments) {
       void *&pointer = memory[keyOf(argument)];
       if (!pointer)
         pointer = allocate(initialContent(argument, inputs));
-      pointers.push_back(pointer);
+      direction.arguments.push_back(pointer);
     }
     size_t scratch = 0;
-    runtime::Entry &measured = direction == Direction::Forward ? plan.forward : *plan.backward;
-    check(runtime::scratchBytes(measured, threads, &scratch).message);
+    check(runtime::scratchBytes(direction.loaded, threads, &scratch).message);
     mostScratch = std::max(mostScratch, scratch);
   }
   call.tape = allocate(std::string(program.tapeBytes, poison));
@@ -56,55 +74,39 @@ Execution::Execution(const Program &program, const ArgumentValues &inputs, int t
 
 void *Execution::allocate(const std::string &content) {
   void *memory = nullptr;
-  check(machine.device.allocate(content.size(), &memory));
-  allocations.emplace_back(memory, machine.device.release);
-  check(machine.device.upload(memory, content.data(), content.size()));
+  check(device.allocate(content.size(), &memory));
+  allocations.emplace_back(memory, device.release);
+  check(device.upload(memory, content.data(), content.size()));
   return memory;
-}
-
-std::vector<Direction> Execution::directions() const {
-  if (program.backward)
-    return {Direction::Forward, Direction::Backward};
-  return {Direction::Forward};
-}
-
-const Entry &Execution::entry(Direction direction) const {
-  return direction == Direction::Forward ? program.forward : *program.backward;
-}
-
-const runtime::PlanEntry &Execution::planEntry(Direction direction) const {
-  return direction == Direction::Forward ? plan.forward : *plan.backward;
 }
 
 void Execution::finish(ssmc_status status) const {
   check(status.message);
-  check(machine.device.synchronize());
+  check(device.synchronize());
 }
 
-void Execution::run(Direction direction) const {
-  finish(runtime::run(planEntry(direction), arguments.at(direction).data(), &call));
+void Execution::run(const Direction &direction) const {
+  finish(runtime::run(direction.loaded, direction.arguments.data(), &call));
 }
 
-void Execution::runLaunch(Direction direction, size_t index) const {
-  runtime::Launcher launcher(planEntry(direction), arguments.at(direction).data(), call);
-  planEntry(direction).steps[index].launch(launcher);
+void Execution::runLaunch(const Direction &direction, size_t index) const {
+  runtime::Launcher launcher(direction.loaded, direction.arguments.data(), call);
+  direction.loaded.steps[index].launch(launcher);
   finish(launcher.status());
 }
 
-std::vector<Execution::Result> Execution::results() const {
-  std::vector<Result> results;
-  for (Direction direction : directions()) {
+Results Execution::results() const {
+  Results results;
+  for (const Direction &direction : directions) {
     run(direction);
-    for (auto [argument, memory] : llvm::zip(entry(direction).arguments, arguments.at(direction))) {
+    for (auto [argument, memory] : llvm::zip(direction.entry.arguments, direction.arguments))
       if (isWritten(argument))
-        results.push_back(
-            {argument, runtime::download(machine.device, layoutOf(argument), memory)});
-    }
+        results.emplace_back(argument, runtime::download(device, layoutOf(argument), memory));
   }
   return results;
 }
 
-void requireChecksHeld(const Program &program, const std::vector<Execution::Result> &results) {
+void requireChecksHeld(const Program &program, const Results &results) {
   for (const auto &[argument, tensor] : results)
     if (argument.role == Role::Status)
       if (const auto failed = size_t(elementsOf(tensor).front()))

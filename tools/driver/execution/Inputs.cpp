@@ -4,6 +4,7 @@
 #include "tools/driver/support/Files.h"
 
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/Regex.h"
 
 #include <random>
 #include <set>
@@ -44,7 +45,7 @@ const Tensor *findIn(const std::optional<TensorFile> &file, const Argument &argu
 
 Tensor defaultCotangent(const Argument &argument, bool random, std::mt19937_64 &generator) {
   std::normal_distribution<double> normal;
-  std::vector<double> elements(elementCount(argument));
+  std::vector<double> elements(llvm::product_of(argument.shape));
   for (auto [index, element] : llvm::enumerate(elements)) {
     const bool imaginary = argument.complex && index % 2 == 1;
     element = random ? normal(generator) : imaginary ? 0 : 1;
@@ -66,7 +67,7 @@ ArgumentValues gatherInputs(const Program &program, const InputSources &sources)
       return tensorOf(argument, {static_cast<double>(sources.seed)});
     if (const Tensor *given = findIn(overrides, argument))
       return *given;
-    if (isCotangent(argument))
+    if (argument.role == Role::OutputCotangent || argument.role == Role::UpdateCotangent)
       return defaultCotangent(argument, sources.randomCotangents, generator);
     try {
       if (!defaults)
@@ -75,17 +76,23 @@ ArgumentValues gatherInputs(const Program &program, const InputSources &sources)
       throw Failure(std::string(failure.what()) + "\nnote: tensor '" + argument.name +
                     "' must come from this file or from --inputs");
     }
+    // A derivative takes the cotangents of the orders below it as inputs.
+    if (llvm::Regex("^cotangent[0-9]+\\.").match(argument.name) &&
+        !defaults->tensors().contains(argument.name))
+      return defaultCotangent(argument, sources.randomCotangents, generator);
     return defaults->get(layoutOf(argument));
   };
-  const auto gather = [&](const Entry &entry) {
-    for (const Argument &argument : entry.arguments)
-      if (!isWritten(argument) && !values.contains(keyOf(argument)))
-        values[keyOf(argument)] = valueOf(argument);
-  };
-  gather(program.forward);
-  if (program.backward)
-    gather(*program.backward);
+  for (const Argument &argument : argumentsOf(program))
+    if (!isWritten(argument) && !values.contains(keyOf(argument)))
+      values[keyOf(argument)] = valueOf(argument);
   return values;
+}
+
+NamedElements elementsOf(const ArgumentValues &values) {
+  NamedElements elements;
+  for (const auto &[key, tensor] : values)
+    elements[key] = elementsOf(tensor);
+  return elements;
 }
 
 } // namespace ssmc

@@ -1,9 +1,8 @@
 // The tensors on which `run`, `check` and `bench` call a program.
 #pragma once
 
+#include "tools/driver/Compiler.h"
 #include "tools/driver/execution/Elements.h"
-
-#include <map>
 
 namespace ssmc {
 
@@ -22,5 +21,8 @@ struct InputSources {
 
 /// A tensor for every argument that forward or backward reads.
 ArgumentValues gatherInputs(const Program &program, const InputSources &sources);
+
+/// The same values, as the interpreter takes them.
+NamedElements elementsOf(const ArgumentValues &values);
 
 } // namespace ssmc

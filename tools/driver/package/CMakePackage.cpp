@@ -1,4 +1,5 @@
-#include "tools/driver/package/CMakePackage.h"
+// Writes the CMake package of a library.
+#include "tools/driver/package/Package.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -66,7 +67,7 @@ constexpr const char *cudaLibraries = "CUDA::cudart;CUDA::cublasLt;CUDA::cufft";
 } // namespace
 
 std::string binaryConfigText(const std::string &name, const Toolchain &toolchain) {
-  const bool cuda = toolchain.platform().target() == Target::Cuda;
+  const bool cuda = toolchain.platform.target == Target::Cuda;
   return llvm::formatv(openingTemplate, name).str() +
          llvm::formatv(binaryTemplate, name, cuda ? "find_dependency(CUDAToolkit)\n" : "",
                        cuda ? cudaLibraries : toolchain.openmpLibrary())
@@ -75,17 +76,17 @@ std::string binaryConfigText(const std::string &name, const Toolchain &toolchain
 
 std::string sourceConfigText(const std::string &name, const Platform &platform,
                              const std::string &host, const std::vector<std::string> &kernels) {
-  const bool cuda = platform.target() == Target::Cuda;
+  const bool cuda = platform.target == Target::Cuda;
   std::string text = llvm::formatv(openingTemplate, name);
   const char *language = cuda ? "CUDA" : "CXX";
   text +=
       llvm::formatv(sourceTemplate, name, language, cuda ? "CUDAToolkit" : "OpenMP COMPONENTS CXX",
                     host, llvm::join(kernels, "\n  "));
   text += llvm::formatv(objectsTemplate, name, "host", "HOST", language,
-                        llvm::join(platform.hostFlags(), " "));
-  for (size_t level = 0; !kernels.empty() && level < platform.levels().size(); ++level)
+                        llvm::join(platform.hostFlags, " "));
+  for (size_t level = 0; !kernels.empty() && level < platform.levels.size(); ++level)
     text += llvm::formatv(objectsTemplate, name, "kernels" + std::to_string(level), "KERNELS",
-                          language, llvm::join(platform.levels()[level], " "));
+                          language, llvm::join(platform.levels[level], " "));
   for (const llvm::StringRef form : {"static", "shared"})
     text += llvm::formatv(sourceLibraryTemplate, name, form, form.upper(),
                           cuda ? cudaLibraries : "OpenMP::OpenMP_CXX");

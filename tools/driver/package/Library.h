@@ -1,4 +1,4 @@
-// The shape of a generated C library: its entry points, their structs, and the shared weights.
+// A generated C library: its entry points, their structs, the shared weights, and its text.
 #pragma once
 
 #include "tools/driver/support/Arguments.h"
@@ -53,10 +53,25 @@ struct Library {
   /// Parameters and buffers are shared by name. Constants belong to their graph.
   std::string weightLabel(const CompiledGraph &graph, const Argument &argument) const;
 
+  /// Whether some graph gives this input a new value.
+  bool changes(const Argument &input) const;
+
   std::string name;
   std::vector<CompiledGraph> graphs;
   std::vector<Field> weights;
   std::vector<Function> functions;
 };
+
+/// The library's documented C header.
+std::string headerText(const Library &library);
+
+/// The kernels of a library, each once.
+struct LibraryKernels {
+  std::map<std::string, std::string> symbols;                      ///< By name.
+  std::map<const CompiledGraph *, std::vector<std::string>> names; ///< In each program's order.
+};
+
+/// The source that lists the launches and defines the header's functions. Include the header first.
+std::string hostText(const Library &library, const LibraryKernels &kernels);
 
 } // namespace ssmc

@@ -1,8 +1,5 @@
-#include "tools/driver/package/LibraryHeader.h"
-
+#include "tools/driver/package/Library.h"
 #include "tools/driver/support/Text.h"
-
-#include "llvm/Support/FormatVariadic.h"
 
 namespace ssmc {
 namespace {
@@ -93,34 +90,6 @@ SSMC_API ssmc_status {1}_state_load(const char *path, const {0}_weights *weights
     const {1}_forward_arguments *arguments);
 )";
 
-std::string purposeOf(const Argument &argument) {
-  switch (argument.role) {
-  case Role::Input:
-    return isWeight(argument) ? "The " + argument.kind : "Reads the input";
-  case Role::Seed:
-    return "Reads a number in [0, 2^53), the random";
-  case Role::Output:
-    return "Writes the output";
-  case Role::Update:
-    return "Writes, to be committed, the new value of";
-  case Role::Rebind:
-    return "Writes, to be committed or used from now on, the new memory of";
-  case Role::Patch:
-    return "Writes, to be committed to their positions, new slices of";
-  case Role::Positions:
-    return "Writes the index of each new slice of";
-  case Role::Status:
-    return "Writes zero if the results can be used, and otherwise a failed check's number:";
-  case Role::OutputCotangent:
-    return "Reads the gradient of the loss for the output";
-  case Role::UpdateCotangent:
-    return "Reads the gradient of the loss for the new value of";
-  case Role::Gradient:
-    return "Writes the gradient for";
-  }
-  __builtin_unreachable();
-}
-
 std::string membersText(const std::vector<Field> &fields) {
   if (fields.empty())
     return "  void *unused; ///< C has no empty struct.\n";
@@ -129,7 +98,8 @@ std::string membersText(const std::vector<Field> &fields) {
     const Argument &argument = *field.argument;
     const bool writable = isWritten(argument) || isWeight(argument);
     text += llvm::formatv(
-        "  /// {0} \"{1}\": {2}, strides {3}{4}.\n  {5}{6} *{7};\n", purposeOf(argument),
+        "  /// {0} \"{1}\": {2}, strides {3}{4}.\n  {5}{6} *{7};\n",
+        isWeight(argument) ? "The " + argument.kind : traitsOf(argument.role).purpose,
         plainText(argument.name), typeText(argument), runtime::listText(argument.strides),
         argument.complex ? "; the last axis holds real and imaginary parts" : "",
         writable ? "" : "const ", runtime::dtypeNamed(argument.dtype).cType, field.name);

@@ -1,12 +1,9 @@
-#include "tools/driver/package/LibraryHost.h"
-
+#include "tools/driver/package/Library.h"
 #include "tools/driver/package/PlanWriter.h"
 #include "tools/driver/report/Report.h"
 #include "tools/driver/support/Text.h"
 
 #include "llvm/ADT/SmallVectorExtras.h"
-#include "llvm/ADT/StringExtras.h"
-#include "llvm/Support/FormatVariadic.h"
 
 #include <cmath>
 
@@ -16,9 +13,8 @@ namespace {
 // In these templates "{{" is a brace.
 
 constexpr const char *hostTemplate = R"(#include "ssmc/{1}.h"
-#include "ssmc/function.h"
+#include "ssmc/library.h"
 #include "ssmc/processor.h"
-#include "ssmc/state.h"
 
 #include <array>
 

@@ -1,9 +1,10 @@
 #include "tools/driver/package/PlanWriter.h"
 
 #include "tools/driver/support/Arguments.h"
-#include "tools/driver/support/OutputFile.h"
+#include "tools/driver/support/Outputs.h"
 #include "tools/driver/support/Text.h"
 
+#include "llvm/Support/JSON.h"
 #include "llvm/Support/xxhash.h"
 
 #include <nlohmann/json.hpp>
@@ -21,7 +22,7 @@ json arrayOf(const Range &range, Convert convert) {
 }
 
 json argumentJson(const Argument &argument) {
-  return {{"role", roleName(argument.role)},
+  return {{"role", traitsOf(argument.role).name},
           {"name", argument.name},
           {"label", labelOf(argument)},
           {"kind", argument.kind},
@@ -74,7 +75,7 @@ size_t alignmentOf(Target target) { return target == Target::Cuda ? SSMC_ALIGNME
 std::string planText(const Program &program, const std::vector<CachedUnit> &units) {
   json kernels = json::array();
   for (auto [kernel, unit] : llvm::zip(program.kernels, units)) {
-    if (validUtf8(unit.library) != unit.library)
+    if (!llvm::json::isUTF8(unit.library))
       throw Failure(unit.library, "the kernel cache's path is not UTF-8", "set SSMC_CACHE");
     kernels.push_back({{"name", kernel.name},
                        {"symbol", unit.symbol},

@@ -1,15 +1,9 @@
-#include "tools/driver/report/Drawing.h"
-
-#include "runtime/files/ReadFile.h"
+// Describes launches in Graphviz's language.
 #include "tools/driver/report/Report.h"
 #include "tools/driver/support/Arguments.h"
-#include "tools/driver/support/OutputFile.h"
+#include "tools/driver/support/Outputs.h"
 #include "tools/driver/support/Programs.h"
 #include "tools/driver/support/Text.h"
-
-#include "llvm/ADT/StringExtras.h"
-#include "llvm/Support/FormatVariadic.h"
-#include "llvm/Support/Path.h"
 
 namespace ssmc {
 namespace {
@@ -34,7 +28,7 @@ std::string launchNode(const LaunchRecord &launch, size_t index) {
     lines.push_back(
         llvm::join(llvm::ArrayRef(launch.fused).drop_front(first).take_front(opsInLine), ", "));
   if (!launch.sources.empty())
-    lines.push_back(llvm::sys::path::filename(launch.sources.front()).str());
+    lines.push_back(filename(launch.sources.front()).str());
   return dotLabel(lines) + (launch.conditional ? R"(, style="filled,dashed")" : "");
 }
 

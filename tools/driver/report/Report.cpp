@@ -2,9 +2,6 @@
 
 #include "tools/driver/support/Text.h"
 
-#include "llvm/ADT/StringExtras.h"
-#include "llvm/Support/FormatVariadic.h"
-
 namespace ssmc {
 namespace {
 

@@ -1,7 +1,5 @@
 #include "tools/driver/support/Files.h"
 
-#include "llvm/Support/FileSystem.h"
-#include "llvm/Support/Path.h"
 #include "llvm/Support/Signals.h"
 #include "llvm/Support/raw_ostream.h"
 
@@ -9,7 +7,6 @@
 
 namespace ssmc {
 
-namespace fs = llvm::sys::fs;
 using Path = llvm::SmallString<256>;
 
 void require(std::error_code error, const std::string &path, const std::string &action) {
@@ -33,7 +30,7 @@ void writeFile(const std::string &path, llvm::StringRef content, bool isPrivate)
   if (fs::exists(path) && !fs::is_regular_file(path))
     return writeTo(path);
   const std::string target = absolutePath(path);
-  const TemporaryFile temporary(llvm::sys::path::parent_path(target).str(), "");
+  const TemporaryFile temporary(parent_path(target).str(), "");
   writeTo(temporary.path());
   if (isPrivate)
     require(fs::setPermissions(temporary.path(), fs::owner_read | fs::owner_write), path,
@@ -66,7 +63,6 @@ std::vector<std::string> listFiles(const std::string &folder, bool followLinks) 
 
 std::string installedPath(const llvm::Twine &relative) {
   const std::string binary = fs::getMainExecutable("ssmc", nullptr);
-  using llvm::sys::path::parent_path;
   return (parent_path(parent_path(binary)) + "/" + relative).str();
 }
 
@@ -84,7 +80,7 @@ std::string temporaryName() {
 }
 
 std::string temporaryFolder() {
-  llvm::SmallString<128> folder;
+  Path folder;
   llvm::sys::path::system_temp_directory(/*erasedOnReboot=*/true, folder);
   return std::string(folder);
 }

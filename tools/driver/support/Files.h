@@ -2,23 +2,20 @@
 #pragma once
 
 #include "runtime/core/Failure.h"
+#include "runtime/files/ReadFile.h"
 
-#include "llvm/ADT/Twine.h"
-#include "llvm/Support/Error.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/Path.h"
 
 #include <map>
 
 namespace ssmc {
 
+namespace fs = llvm::sys::fs;
+using llvm::sys::path::filename, llvm::sys::path::parent_path;
+
 /// Contents by relative path.
 using FileSet = std::map<std::string, std::string>;
-
-template <class T>
-T orThrow(llvm::Expected<T> result) {
-  if (!result)
-    throw Failure(llvm::toString(result.takeError()));
-  return std::move(*result);
-}
 
 /// Throws "PATH: error: cannot ACTION: REASON" if there is an error.
 void require(std::error_code error, const std::string &path, const std::string &action);

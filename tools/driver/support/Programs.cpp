@@ -1,10 +1,8 @@
 #include "tools/driver/support/Programs.h"
 
-#include "runtime/files/ReadFile.h"
 #include "tools/driver/support/Files.h"
 
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Program.h"
 
 #include <cstdlib>
@@ -14,7 +12,7 @@ namespace {
 
 std::optional<std::string> findProgram(llvm::StringRef name) {
   const auto path = llvm::sys::findProgramByName(name);
-  return path && llvm::sys::fs::can_execute(*path) ? std::optional(*path) : std::nullopt;
+  return path && fs::can_execute(*path) ? std::optional(*path) : std::nullopt;
 }
 
 } // namespace

@@ -1,12 +1,8 @@
 #include "tools/driver/support/Text.h"
 
-#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/BLAKE3.h"
-#include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/MathExtras.h"
 #include "llvm/Support/Unicode.h"
-
-#include <nlohmann/json.hpp>
 
 #include <charconv>
 #include <cmath>
@@ -69,11 +65,6 @@ std::string plainText(llvm::StringRef text) {
       result += static_cast<char>(c);
   }
   return result;
-}
-
-std::string validUtf8(const std::string &text) {
-  using nlohmann::json;
-  return json::parse(json(text).dump(-1, ' ', false, json::error_handler_t::replace));
 }
 
 std::string hashText(llvm::StringRef text) {

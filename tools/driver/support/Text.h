@@ -1,7 +1,8 @@
 // Turns the user's names into text that is safe in generated code and on a terminal.
 #pragma once
 
-#include "llvm/ADT/StringRef.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/FormatVariadic.h"
 
 #include <set>
 #include <string>
@@ -24,9 +25,6 @@ private:
 
 /// One line, which can follow `//`: control characters and backslashes are escaped.
 std::string plainText(llvm::StringRef text);
-
-/// Replaces each sequence of bytes that is not UTF-8 by U+FFFD.
-std::string validUtf8(const std::string &text);
 
 /// A short digest, in hexadecimal.
 std::string hashText(llvm::StringRef text);

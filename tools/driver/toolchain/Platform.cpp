@@ -1,10 +1,9 @@
 #include "tools/driver/toolchain/Platform.h"
 
-#include "runtime/files/ReadFile.h"
-#include "tools/driver/toolchain/Gpu.h"
-
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Regex.h"
+
+#include <dlfcn.h>
 
 namespace ssmc {
 namespace {
@@ -19,7 +18,64 @@ FileSet readHeaders(Target target) {
   return headers;
 }
 
+/// Whether a function of NVIDIA's driver exists and succeeds.
+template <class... Arguments>
+bool callDriver(const char *name, Arguments... arguments) {
+  static void *const driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  void *const function = driver ? dlsym(driver, name) : nullptr;
+  return function && reinterpret_cast<int (*)(Arguments...)>(function)(arguments...) == 0;
+}
+
+/// The first visible GPU's compute capability, such as "8.6".
+std::optional<std::string> gpuCapability() {
+  constexpr int majorAttribute = 75, minorAttribute = 76;
+  int device = 0, major = 0, minor = 0;
+  if (!callDriver("cuInit", 0U) || !callDriver("cuDeviceGet", &device, 0) ||
+      !callDriver("cuDeviceGetAttribute", &major, majorAttribute, device) ||
+      !callDriver("cuDeviceGetAttribute", &minor, minorAttribute, device))
+    return std::nullopt;
+  return std::to_string(major) + "." + std::to_string(minor);
+}
+
+std::string cpuArchitecture(const std::string &arch) {
+  if (arch.starts_with("sm_") || !llvm::Regex("^[a-z0-9._+-]*$").match(arch))
+    throw Failure("ssmc", "'" + arch + "' is not a CPU architecture",
+                  "give a value of -march, such as x86-64-v3; for a GPU, add `--target cuda`");
+  return arch.empty() ? "native" : arch;
+}
+
+Flags cpuFlags(const std::string &march, const Flags &more = {}) {
+  Flags flags = {"-std=c++20",         "-O3",
+                 "-march=" + march,    "-fopenmp",
+                 "-fno-fast-math",     "-fno-math-errno",
+                 "-fno-trapping-math", "-fPIC",
+                 "-ffp-contract=off",  "-fvisibility=hidden"};
+#ifdef __x86_64__
+  flags.emplace_back("-mprefer-vector-width=512");
+#endif
+  llvm::append_range(flags, more);
+  return flags;
+}
+
+Flags cudaFlags(const std::string &arch) {
+  // -O applies to the host's code, which only starts launches. Warning 177 is about the constants
+  // of a stage that its template does not read.
+  Flags flags = {"-std=c++20",         "-O1",        "--expt-relaxed-constexpr",
+                 "-diag-suppress=177", "-Xcompiler", "-fPIC,-fvisibility=hidden"};
+  const std::string compute = "compute_" + arch.substr(3), code = "arch=" + compute + ",code=";
+  llvm::append_values(flags, "-gencode", code + arch);
+  // Later chips can compile the PTX, unless a suffix ties it to this one.
+  if (llvm::isDigit(arch.back()))
+    llvm::append_values(flags, "-gencode", code + compute);
+  return flags;
+}
+
 } // namespace
+
+std::optional<int> driverCudaRelease() {
+  int version = 0;
+  return callDriver("cuDriverGetVersion", &version) ? std::optional(version / 1000) : std::nullopt;
+}
 
 std::string cudaArchitecture(const std::string &arch) {
   std::string chosen = arch.empty() ? gpuCapability().value_or("sm_80") : arch;
@@ -33,78 +89,28 @@ std::string cudaArchitecture(const std::string &arch) {
   return chosen;
 }
 
-Platform::Platform(Target target, const std::string &arch)
-    : kind(target), architecture(arch), headerFiles(readHeaders(target)) {
-  if (target == Target::Cuda)
-    configureCuda();
-  else
-    configureCpu();
-  configureLevels();
-}
-
-void Platform::configureCpu() {
-  if (architecture.empty())
-    architecture = "native";
-  if (architecture.starts_with("sm_") || !llvm::Regex("^[a-z0-9._+-]+$").match(architecture))
-    throw Failure("ssmc", "'" + architecture + "' is not a CPU architecture",
-                  "give a value of -march, such as x86-64-v3; for a GPU, add `--target cuda`");
-  flags = {"-std=c++20",
-           "-O3",
-           "-march=" + architecture,
-           "-fopenmp",
-           "-fno-fast-math",
-           "-fno-math-errno",
-           "-fno-trapping-math",
-           "-fPIC",
-           "-ffp-contract=off",
-           "-fvisibility=hidden"};
-#ifdef __x86_64__
-  flags.emplace_back("-mprefer-vector-width=512");
-#endif
-}
-
-void Platform::configureLevels() {
-  flagsOfHost = flags;
-  levelFlags = {flags};
-  if (kind == Target::Cuda)
+Platform::Platform(Target target, const std::string &given)
+    : target(target),
+      arch(target == Target::Cuda ? cudaArchitecture(given) : cpuArchitecture(given)),
+      headers(readHeaders(target)) {
+  if (target == Target::Cuda) {
+    hostFlags = cudaFlags(arch);
+    levels = {hostFlags};
     return;
-  const auto flagsFor = [&](const std::string &march, std::initializer_list<std::string> more) {
-    std::vector<std::string> all = flags;
-    std::ranges::replace(all, "-march=" + architecture, "-march=" + march);
-    all.insert(all.end(), more);
-    return all;
-  };
+  }
 #ifdef __x86_64__
-  flagsOfHost = flagsFor("x86-64", {});
-  if (architecture != portableArchitecture)
+  levels = {cpuFlags(arch)};
+  hostFlags = cpuFlags("x86-64");
+  if (arch != portableArchitecture)
     return;
   // The search's integer products need VNNI, which only the first chips with AVX-512 lack.
-  levelFlags = {flagsFor("x86-64", {}), flagsFor("x86-64-v3", {"-DSSMC_LEVEL=1"}),
-                flagsFor("x86-64-v4", {"-mavx512vnni", "-DSSMC_LEVEL=2"})};
-  flagsOfHost.emplace_back("-DSSMC_LEVELS=3");
+  levels = {hostFlags, cpuFlags("x86-64-v3", {"-DSSMC_LEVEL=1"}),
+            cpuFlags("x86-64-v4", {"-mavx512vnni", "-DSSMC_LEVEL=2"})};
+  hostFlags.emplace_back("-DSSMC_LEVELS=3");
 #else
-  if (architecture == portableArchitecture)
-    levelFlags = {flagsOfHost = flagsFor("native", {})};
+  hostFlags = cpuFlags(arch == portableArchitecture ? "native" : arch);
+  levels = {hostFlags};
 #endif
-  flags = levelFlags.front();
-}
-
-void Platform::configureCuda() {
-  architecture = cudaArchitecture(architecture);
-  // -O applies to the host's code, which only starts launches. Warning 177 is about the constants
-  // of a stage that its template does not read.
-  const std::string compute = "compute_" + architecture.substr(3);
-  flags = {"-std=c++20",
-           "-O1",
-           "--expt-relaxed-constexpr",
-           "-diag-suppress=177",
-           "-Xcompiler",
-           "-fPIC,-fvisibility=hidden",
-           "-gencode",
-           "arch=" + compute + ",code=" + architecture};
-  // Later chips can compile the PTX, unless a suffix ties it to this one.
-  if (llvm::isDigit(architecture.back()))
-    flags.insert(flags.end(), {"-gencode", "arch=" + compute + ",code=" + compute});
 }
 
 std::set<std::string> Platform::includedBy(llvm::StringRef source) const {
@@ -116,7 +122,7 @@ std::set<std::string> Platform::includedBy(llvm::StringRef source) const {
       if (!line.consume_front("#include "))
         continue;
       const auto [name, isNew] = names.insert(line.trim("\"<>").str());
-      if (const auto ours = headerFiles.find(*name); isNew && ours != headerFiles.end())
+      if (const auto ours = headers.find(*name); isNew && ours != headers.end())
         unread.emplace_back(ours->second);
     }
   }
@@ -125,9 +131,9 @@ std::set<std::string> Platform::includedBy(llvm::StringRef source) const {
 
 std::string Platform::identity() const {
   std::string text;
-  for (const std::vector<std::string> &level : levelFlags)
+  for (const Flags &level : levels)
     text += llvm::join(level, " ") + "\n";
-  for (const auto &[name, content] : headerFiles)
+  for (const auto &[name, content] : headers)
     text += llvm::join_items('\0', "", name, content);
   return text;
 }

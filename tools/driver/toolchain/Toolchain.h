@@ -1,7 +1,6 @@
 // The user's C++ compiler or nvcc.
 #pragma once
 
-#include "tools/driver/toolchain/CudaToolkit.h"
 #include "tools/driver/toolchain/Platform.h"
 
 namespace ssmc {
@@ -11,14 +10,11 @@ public:
   /// Says what to install if the compiler is missing. An empty `arch` is the target's default.
   Toolchain(Target target, const std::string &arch);
 
-  const Platform &platform() const { return compiledFor; }
-
   /// Everything other than the source on which the machine code depends.
   std::string identity() const;
 
   /// `flags` are one of the platform's lists.
-  void compile(const std::string &source, const std::string &object,
-               const std::vector<std::string> &flags) const;
+  void compile(const std::string &source, const std::string &object, const Flags &flags) const;
 
   /// `inputs` are objects, archives and further options. `sources` is the code of them all.
   void linkShared(const std::vector<std::string> &inputs, llvm::StringRef sources,
@@ -30,11 +26,18 @@ public:
   /// The name or path of the OpenMP library that the CPU compiler's objects need.
   std::string openmpLibrary() const;
 
+  const Platform platform;
+
 private:
-  Platform compiledFor;
+  /// Prefers an nvcc whose programs this machine's driver can run. A toolkit may lack cuBLASLt and
+  /// cuFFT, and they then come from NVIDIA's Python packages, which PyTorch installs.
+  void findCuda();
+  /// The options that link CUDA's runtime, and the libraries whose headers are among `included`.
+  Flags cudaLibraries(const std::set<std::string> &included) const;
+
   std::string program, version;
-  std::vector<std::string> includeFlags, linkFlags;
-  std::optional<CudaToolkit> cuda;
+  Flags includeFlags, linkFlags;
+  int cudaRelease = 0; ///< The major one, such as 13.
 };
 
 } // namespace ssmc

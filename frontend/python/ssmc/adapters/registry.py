@@ -12,10 +12,13 @@ from ssmc.adapters.libraries import (
     causal_bias,
     checkpoint,
     distributed,
+    mambapy,
     metric_learning,
     quantisers,
     quaterion,
     s4,
+    s5,
+    transformers,
     xlstm,
 )
 from ssmc.state.places import replaced
@@ -46,11 +49,11 @@ class Adapter:
 
 _LIBRARIES = (
     *(causal_bias, checkpoint, deferred, distributed),
-    *(metric_learning, quantisers, quaterion, xlstm),
+    *(mambapy, metric_learning, quantisers, quaterion, s4, s5, transformers, xlstm),
 )
 _REGISTERED = [
     Adapter(module, name, replacement)
-    for library in (s4, *_LIBRARIES)
+    for library in _LIBRARIES
     for (module, name), replacement in library.REPLACEMENTS.items()
 ]
 
@@ -92,7 +95,9 @@ def _holders(adapter: Adapter) -> list[tuple[Any, Any]]:
     modules = {n: m for n, m in list(sys.modules.items()) if first in getattr(m, "__dict__", ())}
     named = [module for name, module in modules.items() if fnmatchcase(name, adapter.module)]
     if not rest:  # A function is also in every module that has imported it by name.
-        targets = [vars(module)[first] for module in named]
+        # A pattern may meet a class of that name, or the None that a failed import has left.
+        targets = [f for module in named if callable(f := vars(module)[first])]
+        targets = [f for f in targets if adapter.registered_by_user or not isinstance(f, type)]
         found = ((module, vars(module)[first]) for module in modules.values())
         return list({id(m): (m, f) for m, f in found if any(f is t for t in targets)}.values())
     owners: list[Any] = named

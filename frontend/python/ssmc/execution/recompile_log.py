@@ -14,9 +14,7 @@ WARN_AFTER = 8
 
 def _signature(recording: Recording) -> list[object]:
     graph = recording.graph
-    return [
-        graph["values"][entry["value"]] for entry in graph["inputs"] if entry["kind"] == "input"
-    ]
+    return [graph["values"][e["value"]] for e in graph["inputs"] if e["kind"] == "input"]
 
 
 class RecompileLog:
@@ -28,50 +26,33 @@ class RecompileLog:
         """`old` ran last, and got as far as `known_reads` host reads before a guard failed."""
         if self._warned or old is None:
             return
-        source, cause, advice = self._cause(new, old, known_reads)
+        source, cause, advice = _cause(new, old, known_reads)
         self._counts[source, cause] += 1
-        if self._counts[source, cause] < WARN_AFTER:
-            return
-        self._warned = True
-        source = source or current_source() or Source("<unknown>", 0)
-        message = f"ssmc keeps recording this model anew, because {cause}; {advice}"
-        warnings.warn_explicit(message, RecordingWarning, source.file, source.line)
+        if self._counts[source, cause] >= WARN_AFTER:
+            self._warned = True
+            source = source or current_source() or Source("<unknown>", 0)
+            message = f"ssmc keeps recording this model anew, because {cause}; {advice}"
+            warnings.warn_explicit(message, RecordingWarning, source.file, source.line)
 
-    @staticmethod
-    def _cause(new: Recording, old: Recording, known_reads: int) -> tuple[Source | None, str, str]:
-        if new.unguarded:
-            return (
-                new.unguarded.source,
-                f"it {new.unguarded.what}",
-                "do that outside the model, and pass the value as a tensor",
-            )
-        if known_reads:
-            return (
-                old.guards[known_reads - 1].source,
-                "this line reads a changing value on the host",
-                "keep it in a tensor, as torch.where and tensor indices do",
-            )
-        if _signature(new) != _signature(old):
-            return (
-                current_source(),
-                "this call's shapes keep changing",
-                "padding them to a few sizes would save the recordings",
-            )
-        if old.edits and new.edits:
-            return (
-                new.edits[0].source,
-                f"this line changes '{new.edits[0].path}' on every call",
-                "keep changing state in a tensor",
-            )
-        pairs = zip(new.graph["nodes"], old.graph["nodes"], strict=False)
-        if differing := next((a for a, b in pairs if a != b), None):
-            return (
-                source_in(differing) or current_source(),
-                "this line uses a Python value that keeps changing",
-                "pass it as a tensor",
-            )
-        return (
-            current_source(),
-            "an argument or attribute of this call keeps changing",
-            "keep counters and logs outside the model",
-        )
+
+def _cause(new: Recording, old: Recording, known_reads: int) -> tuple[Source | None, str, str]:
+    """Returns the line at fault, if one is known, what it does, and advice."""
+    if new.unguarded:
+        advice = "do that outside the model, and pass the value as a tensor"
+        return new.unguarded.source, f"it {new.unguarded.what}", advice
+    if known_reads:
+        cause = "this line reads a changing value on the host"
+        advice = "keep it in a tensor, as torch.where and tensor indices do"
+        return old.guard_of_each_read()[known_reads - 1].source, cause, advice
+    if _signature(new) != _signature(old):
+        advice = "padding them to a few sizes would save the recordings"
+        return current_source(), "this call's shapes keep changing", advice
+    if old.edits and new.edits:
+        cause = f"this line changes '{new.edits[0].path}' on every call"
+        return new.edits[0].source, cause, "keep changing state in a tensor"
+    pairs = zip(new.graph["nodes"], old.graph["nodes"], strict=False)
+    if differing := next((a for a, b in pairs if a != b), None):
+        cause = "this line uses a Python value that keeps changing"
+        return source_in(differing) or current_source(), cause, "pass it as a tensor"
+    cause = "an argument or attribute of this call keeps changing"
+    return current_source(), cause, "keep counters and logs outside the model"

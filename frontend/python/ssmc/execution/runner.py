@@ -101,7 +101,7 @@ class Runner:
             except GuardFailed:
                 unguarded = variant.recording.unguarded
                 misses += bool(unguarded and not unguarded.repeats)
-                if unguarded and misses > _MAX_MISSES + len(variant.recording.guards):
+                if unguarded and misses > _MAX_MISSES + len(variant.path):
                     raise refusal(
                         f"the model {unguarded.what}, and then reads on the host a value that "
                         "differs each time it is recorded",

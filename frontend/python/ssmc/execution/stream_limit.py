@@ -25,6 +25,10 @@ from ssmc.support.errors import Error
 
 #: The lengths to try. The shorter is first, since a model that loops takes long to record.
 _TRIALS = (2**16, 2**24)
+#: A graph with a loop may need time for each step, so it is tried no further than this.
+_LONGEST_LOOP = 2**12
+#: The ops that may become scans.
+_SCANS = {"loop", "linear_scan", "matrix_scan", "logcumsumexp"}
 #: This is half as many elements as the graph format allows in a tensor.
 _MAX_ELEMENTS = 2**39
 
@@ -39,7 +43,7 @@ def with_stream_limit(graph: Json, call: Call, recording: Recording) -> Json:
 def _streaming_form(recording: Recording) -> Json | None:
     """The plan for a single step, or None if the model cannot be streamed."""
     ops = {node["op"].split(".")[1] for node in recording.graph["nodes"]}
-    if {"_fft_c2r", "arange"} <= ops:  # Any diagonal SSM has these.
+    if {"_fft_c2r", "arange"} <= ops or ops & _SCANS:  # Any diagonal SSM has the first two.
         with suppress(Error):
             return compiler.describe_plan(recording.graph, compiler.Options(True, None, stream=1))
     return None
@@ -76,18 +80,21 @@ class _Trials:
         if not self._axes:
             return None
         longest = self._length * _MAX_ELEMENTS // max(map(math.prod, _shapes(self._example)))
-        limit = self._lasting_limit(longest)
-        turn = self._first_turn(min(longest, _TRIALS[-1]) if limit is None else limit)
+        trials, end = [*_TRIALS], _TRIALS[-1]
+        if any(node["op"] == "ssmc.loop" for node in self._example.graph["nodes"]):
+            trials, end = [2 * self._length + 1], _LONGEST_LOOP
+        limit = self._lasting_limit(trials, longest)
+        turn = self._first_turn(min(longest, end) if limit is None else limit)
         return limit if turn is None else turn
 
     def _differs(self, length: int) -> bool:
         wanted = self._form_at(self._length)
         return wanted is None or self._form_at(length) != wanted
 
-    def _lasting_limit(self, longest: int) -> int | None:
+    def _lasting_limit(self, trials: list[int], longest: int) -> int | None:
         """The length beyond which the model goes on computing something else."""
         holds = self._length
-        for trial in _TRIALS:
+        for trial in trials:
             length = min(trial, longest)
             if length > holds and self._differs(length):
                 sizes = sorted(size for size in self._sizes if holds < size < length)

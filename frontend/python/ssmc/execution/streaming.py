@@ -1,6 +1,7 @@
 """Runs the streaming form that the compiler derives from a model's graph."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,8 +9,7 @@ from torch import Tensor
 
 from ssmc.execution.autograd.autograd_plan import AutogradPlan, CallContext
 from ssmc.execution.native import checks, compiler
-from ssmc.execution.native.plan import Argument, Plan
-from ssmc.execution.native.transfers import on_device
+from ssmc.execution.native.plan import Argument
 from ssmc.execution.recorders import recorder_for
 from ssmc.execution.stream_limit import with_stream_limit
 from ssmc.recording.call import Call, model_state
@@ -34,7 +34,7 @@ class Stream:
             recording = self._recording = recorder.record()
         recording.require_no_python("stream")
         self._outside_reads = OutsideReads(recorder.outside, self._model)
-        if recording.edits or recording.written or recording.rebinds:
+        if recording.is_stateful():
             raise refusal(
                 "cannot stream this model: a call changes its state",
                 "call eval() first, and the model once if it sets itself up",
@@ -57,12 +57,10 @@ class Stream:
         )
 
     def _plan_for(self, block: int) -> AutogradPlan:
-        def plan(_: int) -> Plan:
-            options = compiler.Options(True, self._arch, block)
-            return compiler.compile_graph(self._graph, options, False)
-
         if block not in self._autograd_plans:
-            self._autograd_plans[block] = AutogradPlan(plan, self._device, {})
+            options = compiler.Options(True, self._arch, block)
+            plan_for = partial(compiler.compile_graph, self._graph, options, False)
+            self._autograd_plans[block] = AutogradPlan(plan_for, self._recording, {})
         return self._autograd_plans[block]
 
     def __call__(self, *args: Any, state: State | None = None, **kwargs: Any) -> tuple[Any, State]:
@@ -86,18 +84,15 @@ class Stream:
         compiled = self._plan_for(tensors[index].shape[axis])
 
         inputs = {
-            name: on_device(layout.as_stored(tensors[i]), self._device)
+            name: layout.on_device(layout.as_stored(tensors[i]), self._device)
             for name, i in recording.inputs.items()
         }
         inputs |= {**self._constants, **(state or {})}
+        ports = [argument for argument in compiled.plan.forward if argument.role == "input"]
+        if state is None:
+            inputs |= {a.name: a.zeros(self._device) for a in ports if a.name.startswith(_STATE)}
         with torch.no_grad():
-            laid_out = {
-                a.name: self._checked(a, inputs.get(a.name))
-                if state is not None or not a.name.startswith(_STATE)
-                else a.zeros(self._device)
-                for a in compiled.plan.forward
-                if a.role == "input"
-            }
+            laid_out = {a.name: self._checked(a, inputs.get(a.name)) for a in ports}
         results = compiled.run(laid_out, CallContext()).results
         if status := int(results.get(("status", "status"), 0)):
             raise checks.failure(compiled.plan.checks[status - 1])

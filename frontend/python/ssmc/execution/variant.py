@@ -17,8 +17,7 @@ from ssmc.execution.native import checks
 from ssmc.execution.native.compiler import Options
 from ssmc.execution.native.exchanges import Exchanges
 from ssmc.execution.native.plan import CAPTURED
-from ssmc.execution.native.transfers import on_device
-from ssmc.recording.results.recording import Recording, Slot
+from ssmc.recording.results.recording import Guard, Recording, Slot
 from ssmc.state.cursors import Cursor
 from ssmc.state.late_reads import LateCheck
 from ssmc.state.outside import OutsideReads
@@ -29,6 +28,7 @@ from ssmc.state.snapshot import Snapshot
 from ssmc.support import layout
 from ssmc.support.errors import refusal
 from ssmc.support.interrupts import uninterrupted
+from ssmc.support.layout import on_device
 from ssmc.support.modes import is_capturing
 
 
@@ -61,8 +61,7 @@ class GuardFailed(Exception):
 
 
 def fingerprint(value: Tensor) -> object:
-    memory = value.detach().cpu().contiguous().reshape(-1).view(torch.uint8)
-    return value.dtype, value.shape, memory.numpy().tobytes()
+    return value.dtype, value.shape, layout.bytes_of(value).cpu().numpy().tobytes()
 
 
 class Variant:
@@ -70,17 +69,11 @@ class Variant:
         self, recording: Recording, options: Options, attempt: Attempt, outside_reads: OutsideReads
     ) -> None:
         self.recording, self._outside_reads, device = recording, outside_reads, recording.device
-        stateful = bool(recording.written or recording.rebinds or recording.edits)
-        self._forms = Forms(recording, options, stateful)
+        self._forms = Forms(recording, options)
         self._compiled = self._forms.first
         self.plan = self._compiled.plan
-        self._commits = bool(
-            stateful
-            or recording.deferred
-            or recording.flags
-            or recording.detached
-            or recording.reshaped
-        )
+        changes_inputs = recording.flags or recording.detached or recording.reshaped
+        self._commits = bool(recording.is_stateful() or recording.deferred or changes_inputs)
         reaches_host = recording.guards or recording.collectives or recording.on_host
         #: Whether a call must know its status before it returns.
         self._waits = bool(device.type == "cpu" or self._commits or reaches_host)
@@ -193,9 +186,8 @@ class Variant:
         inputs |= self._constants
         for _ in range(len(attempt.known_reads) + 1):
             # A cache that is filled in inference mode must still serve training later.
-            with torch.inference_mode(
-                torch.is_inference_mode_enabled() and not self.recording.edits
-            ):
+            is_inference = torch.is_inference_mode_enabled() and not self.recording.edits
+            with torch.inference_mode(is_inference):
                 run = compiled.run(inputs, CallContext(attempt.seed, exchanges))
             status = self._status_of(run, attempt, capturing)
             if not status:
@@ -203,22 +195,30 @@ class Variant:
             *before, failed = self.plan.checks[:status]
             if not failed.guard:
                 raise checks.failure(failed)
-            number = sum(check.guard for check in before)
-            seen = run.results["output", guards[number].seen]
-            if number >= len(attempt.known_reads):
-                attempt.known_reads = [*self.recording.expected_values()[:number], seen]
-                raise GuardFailed
-            # Another variant read this value in the same call, so it differs only by rounding.
-            inputs[guards[number].expected] = seen.contiguous()
+            self._learn(guards[sum(check.guard for check in before)], run, inputs, attempt)
         for name, value in self._empty.items():
-            dtype = getattr(torch, value["dtype"])
-            run.results["output", name] = torch.empty(
-                value["shape"], dtype=dtype, device=compiled.device
-            )
+            shape, dtype = value["shape"], getattr(torch, value["dtype"])
+            run.results["output", name] = torch.empty(shape, dtype=dtype, device=compiled.device)
         for role, name in self.recording.sources:
             if role == "update" and (role, name) not in run.results:
                 run.results[role, name] = inputs[name].detach().clone()  # The input is empty.
         return run
+
+    def _learn(self, guard: Guard, run: Run, inputs: dict[str, Tensor], attempt: Attempt) -> None:
+        """Takes in the first read that a failed guard got wrong. Later ones mean nothing."""
+        expected = inputs[guard.expected].clone()
+        found, row = run.results["output", guard.seen], 0
+        if guard.reads:
+            agrees = (found == expected) | (found.isnan() & expected.isnan())
+            row = int(agrees.reshape(guard.reads, -1).all(1).byte().argmin())
+        seen = found[row] if guard.reads else found
+        number = self.recording.guard_of_each_read().index(guard) + row
+        if number >= len(attempt.known_reads):
+            attempt.known_reads = [*self.recording.expected_values()[:number], seen]
+            raise GuardFailed
+        # Another variant read this value in the same call, so it differs only by rounding.
+        (expected[row] if guard.reads else expected).copy_(seen)
+        inputs[guard.expected] = expected
 
     def _prepare_for_capture(self, inputs: Mapping[str, Tensor]) -> None:
         recording = self.recording
@@ -279,10 +279,8 @@ class Variant:
 
     def _sparse_edges(self, run: Run, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         return {
-            lookup.probe: lookup.edge(
-                inputs[lookup.table], run.results.get(("output", lookup.indices))
-            )
-            for lookup in self.recording.lookups
+            each.probe: each.edge(inputs[each.table], run.results.get(("output", each.indices)))
+            for each in self.recording.lookups
         }
 
     def _check_inputs(self, inputs: Mapping[str, Tensor]) -> None:

@@ -1,7 +1,7 @@
 """Builds the JSON of docs/graph-format.md."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,7 +9,9 @@ import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils import _pytree as pytree
 
+from ssmc.state.places import replaced
 from ssmc.support.errors import Source, refusal
+from ssmc.support.modes import autocast_dtype, uses_tf32
 
 Json = Any
 #: The op of the node that checks a host read.
@@ -54,12 +56,16 @@ def rename(tensor: torch.Tensor, name: str) -> None:
 
 
 def reference(tensor: torch.Tensor) -> Json:
-    return {"tensor": name_of(tensor)}
+    return named(name_of(tensor))
+
+
+def named(name: str) -> Json:
+    return {"tensor": name}
 
 
 def first_name(tensor: torch.Tensor) -> Json:
     """A reference to the tensor before any in-place op renamed it, which all its views follow."""
-    return {"tensor": getattr(tensor, _FIRST_NAME)}
+    return named(getattr(tensor, _FIRST_NAME))
 
 
 def restart_name(tensor: torch.Tensor) -> None:
@@ -132,14 +138,13 @@ class Graph:
             self.device = device
         while name in self.values:
             name += "_"
+        numbers = self.storage_numbers
         self.values[name] = {
             "dtype": torch_name(tensor.dtype),
             "shape": list(tensor.shape),
             "strides": list(tensor.stride()),
             "offset": tensor.storage_offset(),
-            "storage": self.storage_numbers.setdefault(
-                storage_of(tensor), len(self.storage_numbers)
-            ),
+            "storage": numbers.setdefault(storage_of(tensor), len(numbers)),
         }
         rename(tensor, name)
         return name
@@ -175,7 +180,7 @@ class Graph:
 
     def values_of(self, backward: Json) -> dict[str, Json]:
         """Returns the values that a custom function's backward defines."""
-        names = _names_defined_by([{"results": [], "backward": backward}])
+        names = names_defined_by([{"results": [], "backward": backward}])
         return {name: self.values[name] for name in names}
 
     def is_read(self, name: str) -> bool:
@@ -184,13 +189,8 @@ class Graph:
     @contextmanager
     def nested(self) -> Iterator[list[Json]]:
         """New nodes go to a list of their own."""
-        outer, self.nodes = self.nodes, []
-        self.depth += 1
-        try:
+        with replaced(self, "nodes", []), replaced(self, "depth", self.depth + 1):
             yield self.nodes
-        finally:
-            self.nodes = outer
-            self.depth -= 1
 
     def add_node(
         self,
@@ -218,36 +218,26 @@ class Graph:
         self.nodes.append(node)
         return node
 
-    def source_of(self, tensor: torch.Tensor) -> Source | None:
-        """The line that computed a tensor."""
-        return self.source_of_name(name_of(tensor))
-
-    def source_of_name(self, name: str) -> Source | None:
+    def source_of(self, value: torch.Tensor | str) -> Source | None:
+        """The line that computed a tensor, or the value of that name."""
+        name = value if isinstance(value, str) else name_of(value)
         return next((source_in(n) for n in self.nodes if name in n["results"]), None)
 
-    def to_json(
-        self,
-        outputs: Sequence[Json],
-        other_outputs: Sequence[Json],
-        autocast: torch.dtype | None,
-        tf32: bool,
-        hazards: Sequence[Json],
-    ) -> Json:
-        """Keeps the nodes that `other_outputs` need too, so those can later replace `outputs`."""
-        nodes = _without_unread_detaches(
-            self.nodes, {o["value"] for o in (*outputs, *other_outputs)}
-        )
-        names = [*(entry["value"] for entry in self.inputs), *_names_defined_by(nodes)]
+    def to_json(self, outputs: list[Json], others: list[Json], hazards: list[Json]) -> Json:
+        """Keeps the nodes that the `others` need too, so those can later replace `outputs`."""
+        nodes = _without_unread_detaches(self.nodes, {o["value"] for o in (*outputs, *others)})
+        autocast = autocast_dtype(self.device.type)
+        names = [*(entry["value"] for entry in self.inputs), *names_defined_by(nodes)]
         return {
             "format": "ssmc-graph",
             "version": 1,
             "autocast": torch_name(autocast) if autocast else None,
-            "tf32": tf32,
+            "tf32": self.device.type == "cuda" and uses_tf32(),
             "values": {name: self.values[name] for name in names},
             "inputs": self.inputs,
             "nodes": nodes,
-            "outputs": list(outputs),
-            "hazards": list(hazards),
+            "outputs": outputs,
+            "hazards": hazards,
         }
 
 
@@ -269,11 +259,36 @@ def _without_unread_detaches(nodes: Sequence[Json], read: set[str]) -> list[Json
     return kept[::-1]
 
 
-def _names_defined_by(nodes: Sequence[Json]) -> Iterator[str]:
+def with_nested(nodes: Sequence[Json]) -> Iterator[Json]:
+    """Yields each node, and after it those of its backward or its body."""
     for node in nodes:
+        yield node
+        yield from with_nested((node.get("backward") or node.get("body", {})).get("nodes", ()))
+
+
+def names_defined_by(nodes: Sequence[Json]) -> Iterator[str]:
+    for node in with_nested(nodes):
         yield from filter(None, node["results"])
         yield from node.get("backward", {}).get("cotangents", ())
-        yield from _names_defined_by(node.get("backward", {}).get("nodes", ()))
+        if body := node.get("body"):
+            yield from (*body["carried"], *body["sliced"])
+
+
+def renamed(part: Json, new_name: Callable[[str], str]) -> Json:
+    """Copies part of a graph, with other names for the tensors that it reads."""
+    if isinstance(part, list):
+        return [renamed(item, new_name) for item in part]
+    if not isinstance(part, dict):
+        return part
+    if isinstance(name := part.get("tensor"), str):
+        return named(new_name(name))
+    return {key: renamed(value, new_name) for key, value in part.items()}
+
+
+def function_node(outputs: Sequence[str], inputs: Json, results: Json, backward: Json) -> Json:
+    """A node whose `results` are its `outputs`, with a gradient path of their own to `inputs`."""
+    args = {"outputs": [*map(named, outputs)], "dirty": [False] * len(outputs), "inputs": inputs}
+    return {"op": "ssmc.function", "args": args, "results": results, "backward": backward}
 
 
 def _tensors_in(encoded: Json) -> list[str]:

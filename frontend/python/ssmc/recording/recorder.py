@@ -2,8 +2,10 @@
 
 import contextvars
 import gc
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import dropwhile
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
@@ -11,7 +13,10 @@ from torch._subclasses.fake_tensor import FakeTensor
 from ssmc.recording.call import Call, in_forward_mode, switches
 from ssmc.recording.core import unsupported
 from ssmc.recording.core.inputs import Candidate, Inputs, kind_of
+from ssmc.recording.core.skipping import GAP, Skipping, StepsNeeded
 from ssmc.recording.core.trace import Trace
+from ssmc.recording.graph import GUARD
+from ssmc.recording.loops.induction import Induction
 from ssmc.recording.observing.findings import Findings, Unguarded
 from ssmc.recording.observing.generators import Generators
 from ssmc.recording.observing.observer import Observer
@@ -19,14 +24,15 @@ from ssmc.recording.results.effects import Effects
 from ssmc.recording.results.outcome import Outcome
 from ssmc.recording.results.recording import Recording
 from ssmc.recording.tracing.tracer import Adapted, Tracer
-from ssmc.state import cursors
 from ssmc.state.objects import has_open_attributes
 from ssmc.state.outside import Outside
+from ssmc.state.places import all_of
 from ssmc.state.snapshot import Snapshot
 from ssmc.support import layout
 from ssmc.support.errors import refusal
 
-_MAX_RUNS = 4
+#: Up to two runs may be spent on finding that steps cannot be skipped.
+_MAX_RUNS = 6
 
 
 class ArgumentsOpened(Exception):
@@ -36,6 +42,22 @@ class ArgumentsOpened(Exception):
 def _candidates(snapshot: Snapshot) -> list[Candidate]:
     tensors = snapshot.tensors
     return list(map(Candidate, tensors, snapshot.tensor_names, map(kind_of, tensors)))
+
+
+def _surroundings(tracer: Tracer) -> Hashable:
+    modes = torch._C._len_torch_function_stack(), torch._C._len_torch_dispatch_stack()
+    hooks, checkpoints = len(tracer.hooks.versions()), len(tracer.checkpoints.with_effects)
+    return switches(), modes, hooks, checkpoints, len(tracer.trace.deferred)
+
+
+def _may_come_from_skipping(error: Exception, trace: Trace) -> bool:
+    """An index may have been out of range in an earlier step, or a poor guess of a host read may
+    have sent the model down a path that it never takes."""
+    since_gap = dropwhile(lambda node: node["op"] != GAP, trace.graph.nodes)
+    has_guessed = any(node["op"] == GUARD for node in since_gap)
+    return isinstance(error, StepsNeeded | IndexError) or (
+        has_guessed and not isinstance(error, ArgumentsOpened)
+    )
 
 
 class Recorder:
@@ -74,6 +96,7 @@ class Recorder:
         self._known = self._held
         self._paths = {key: path for key, (path, _) in (arguments.modules | state.modules).items()}
         self._controls_rng = False
+        self._skipping = Skipping.ALL
         self._hooks: list[object] | None = None
 
     def record(self, exporting: bool = False) -> Recording:
@@ -109,17 +132,15 @@ class Recorder:
         findings = Findings(outside, lambda: trace.graph.depth > 0)
         observer = Observer(findings, self._generators)
         trace = Trace(self._known, self._paths, self._fake_device, observer)
+        trace.skipping = self._skipping
         if self._controls_rng:
             observer.calls.note_rng_control()
             findings.unguarded = None
-        tracer, effects = (
-            Tracer(
-                trace, self._importable, self._adapted, self._known_reads, self._call.recompiler
-            ),
-            Effects(*self._inner, findings),
-        )
+        recompiler = self._call.recompiler
+        tracer = Tracer(trace, self._importable, self._adapted, self._known_reads, recompiler)
+        effects = Effects(*self._inner, findings)
         try:
-            result = self._run(tracer, observer, effects, exporting)
+            result = self._run(tracer, effects, exporting)
             effects.settle()
             self.outside = effects.outside
             trace.require_queues_unread(self.outside)
@@ -137,24 +158,31 @@ class Recorder:
             discovered = self._renumber(trace.inputs, bool(findings.unguarded))
             return None if discovered is None else outcome.describe(result, discovered, exporting)
         except Exception as error:
+            if trace.skipped and _may_come_from_skipping(error, trace):
+                self._skipping = Skipping(trace.skipped - 1)
+                return None
             if str(error).startswith("Creating a new Tensor subclass"):
                 raise unsupported.new_subclass(error) from None
             error.args = tuple(str(x) if isinstance(x, FakeTensor) else x for x in error.args)
             raise
         finally:
+            observer.follower = None
             effects.undo()
             outside.finished()
             trace.inputs.release()
             tracer.reads.evaluator.forget()
 
-    def _run(self, tracer: Tracer, observer: Observer, effects: Effects, exporting: bool) -> object:
+    def _run(self, tracer: Tracer, effects: Effects, exporting: bool) -> object:
         for candidate in self._given:
             tracer.trace.inputs.to_fake(candidate.tensor)
-        own = [cursor for snapshot in self._inner for cursor in snapshot.cursors]
-        findings = observer.findings
-        with tracer.watching(), cursors.as_tensors(own):
+        cursors = (cursor.as_tensor() for snapshot in self._inner for cursor in snapshot.cursors)
+        observer, findings = tracer.trace.observer, effects.findings
+        with tracer.watching(), all_of(cursors):
             grad_mode, before = torch.is_grad_enabled(), switches()
+            induction = Induction(tracer, partial(_surroundings, tracer))
+            observer.follower = induction.see if self._skipping is Skipping.ALL else None
             result = observer.run(self._call.run)
+            induction.require_complete()
             if torch.is_grad_enabled() != grad_mode and not exporting:
                 tracer.trace.deferred.append((torch.set_grad_enabled, (not grad_mode,), {}, None))
             torch.set_grad_enabled(grad_mode)

@@ -4,8 +4,8 @@ As plain attributes they would ask for a recording at every step. Instead a tens
 during a call, and the attribute is a number again afterwards, so eager code can take turns.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -72,12 +72,3 @@ class Cursor(Entry):
             )
         if left is not lent:
             self.tensor.fill_(left)
-
-
-@contextmanager
-def as_tensors(cursors: Sequence[Cursor]) -> Iterator[None]:
-    """While a model is recorded, its code finds tensors in these attributes."""
-    with ExitStack() as stack:
-        for cursor in cursors:
-            stack.enter_context(cursor.as_tensor())
-        yield

@@ -16,6 +16,7 @@ from ssmc.state.objects import is_value
 from ssmc.state.places import fetched, same
 from ssmc.state.recipes import Computed, Filler, Given
 from ssmc.support.errors import Error, Source, refusal
+from ssmc.support.layout import bytes_of
 from ssmc.support.modes import is_capturing
 
 
@@ -55,11 +56,6 @@ def changed(value: object, source: Source | None) -> Error:
     )
 
 
-def _bytes_of(tensor: Tensor) -> Tensor:
-    plain = tensor.detach().resolve_conj().resolve_neg()
-    return plain.clone(memory_format=torch.contiguous_format).view(-1).view(torch.uint8)
-
-
 class LateCheck:
     """Checks one call's late reads. The call's node holds it, so it must not hold the results."""
 
@@ -77,7 +73,7 @@ class LateCheck:
             tensor = fill(late.recipe)
             tensor = tensor.detach() if isinstance(late.recipe, Computed) else tensor
             # The version misses a write through `.data`, but a capture cannot compare elements.
-            state = tensor._version if is_capturing(tensor.device) else _bytes_of(tensor)
+            state = tensor._version if is_capturing(tensor.device) else bytes_of(tensor)
             self._tensors.append((tensor, state, late.source))
 
     def __call__(self) -> None:
@@ -89,7 +85,7 @@ class LateCheck:
             if isinstance(state, int):
                 is_intact = tensor._version == state
             else:
-                is_intact = is_capturing(tensor.device) or torch.equal(_bytes_of(tensor), state)
+                is_intact = is_capturing(tensor.device) or torch.equal(bytes_of(tensor), state)
             if not is_intact:
                 raise changed(tensor, source)
 

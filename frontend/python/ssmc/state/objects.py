@@ -20,6 +20,7 @@ BY_VALUE = (
 # These are compared by `repr`, which tells -0.0 from 0.0 and finds NaN equal to itself.
 BY_TEXT = (float, complex, np.generic)
 ARRAYS = (np.ndarray, array.array, bytearray)
+MODULE_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 _IMMUTABLE_TYPE = 1 << 8
 
 

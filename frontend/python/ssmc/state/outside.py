@@ -27,20 +27,6 @@ def is_namespace(value: object) -> bool:
     )
 
 
-class _WeakIdentity:
-    """Equal only for one object, and only while that lives."""
-
-    def __init__(self, target: object) -> None:
-        self._target, self._hash = weakref.ref(target), id(target)
-
-    def __hash__(self) -> int:
-        return self._hash
-
-    def __eq__(self, other: object) -> bool:
-        target = self._target()
-        return isinstance(other, _WeakIdentity) and target is not None and target is other._target()
-
-
 class Outside(Snapshot):
     """A snapshot whose roots are places, in the order in which they were first read.
 
@@ -48,9 +34,12 @@ class Outside(Snapshot):
     known by its identity, and each attribute that was read from it is a root of its own.
     """
 
+    # A recording keeps its key, which must not keep a weakly held object alive.
+    _holds_weakly = True
+
     def __init__(self, inner: Sequence[Snapshot | None], reads: Iterable[Read] = ()) -> None:
         """`inner` holds the snapshots of the arguments and the model, whose objects are skipped."""
-        self._inner = [(which, each) for which, each in enumerate(inner) if each]
+        self._inner = {which: each for which, each in enumerate(inner) if each}
         self.reads: list[Read] = []
         #: Whether it has met one of the arguments' objects.
         self.meets_arguments = False
@@ -64,28 +53,27 @@ class Outside(Snapshot):
 
     def finished(self) -> "Outside":
         """Lets go of the arguments."""
-        self._inner = []
+        self._inner = {}
         return self
 
     def knows(self, value: object) -> bool:
         """Whether any of the call's snapshots has reached this object, so that it is not new."""
-        return id(value) in self.found or any(id(value) in each.found for _, each in self._inner)
+        return id(value) in self.found or any(id(value) in s.found for s in self._inner.values())
 
     def is_argument(self, value: object) -> bool:
-        return any(which == 0 and id(value) in each.found for which, each in self._inner)
+        return 0 in self._inner and id(value) in self._inner[0].found
 
     def path_of(self, value: object) -> str:
-        snapshots = (self, *(each for _, each in self._inner))
-        paths = (each.found[id(value)][1] for each in snapshots if id(value) in each.found)
-        return next(paths, "")
+        snapshots = (self, *self._inner.values())
+        return next((s.found[id(value)][1] for s in snapshots if id(value) in s.found), "")
 
     def all_objects(self) -> list[object]:
         """Returns the objects of all the call's snapshots."""
-        return [*(value for _, each in self._inner for value in each.objects), *self.objects]
+        return [value for each in (*self._inner.values(), self) for value in each.objects]
 
     def places_in(self, holders: Collection[int]) -> list[Place]:
         """The places, in any of the call's snapshots, of the objects that have these ids."""
-        snapshots = (self, *(each for _, each in self._inner)) if holders else ()
+        snapshots = (self, *self._inner.values()) if holders else ()
         return [place for each in snapshots for place in each.places if id(place.holder) in holders]
 
     def covers(self, holder: object, key: Hashable) -> bool:
@@ -93,14 +81,13 @@ class Outside(Snapshot):
         return not self.sites.isdisjoint(sites) or any(
             not each.sites.isdisjoint(sites)
             and key not in each.left_out.get(id(holder), (0, ()))[1]
-            for _, each in self._inner
+            for each in self._inner.values()
         )
 
     def owner_of(self, table: object) -> object:
         """Returns the model's object that has this `__dict__`, if the key omits some entries."""
-        return next(
-            (s.left_out[id(table)][0] for _, s in self._inner if id(table) in s.left_out), None
-        )
+        omitting = (each.left_out for each in self._inner.values() if id(table) in each.left_out)
+        return next((left_out[id(table)][0] for left_out in omitting), None)
 
     def add(self, place: Single, owner: object) -> None:
         self.reads.append((place, owner))
@@ -113,12 +100,8 @@ class Outside(Snapshot):
                 self.follows_weak_reference |= not self.knows(place.saved)
             self._visit_place(place)
 
-    def _identity(self, value: object) -> Hashable:
-        """A recording keeps its key, which must not keep a weakly held object alive."""
-        return _WeakIdentity(value) if type(value).__weakrefoffset__ else super()._identity(value)
-
     def _position_of(self, value: object) -> Hashable:
-        for which, snapshot in self._inner:
+        for which, snapshot in self._inner.items():
             if id(value) in snapshot.found:
                 self.meets_arguments |= which == 0
                 return which, snapshot.found[id(value)][0]
@@ -132,9 +115,7 @@ class Outside(Snapshot):
         return False
 
     def _is_unvisited(self, module: nn.Module) -> bool:
-        return super()._is_unvisited(module) and not any(
-            id(module) in each.modules for _, each in self._inner
-        )
+        return all(id(module) not in each.modules for each in (self, *self._inner.values()))
 
     def _visit_object(self, value: Any, path: str) -> None:
         if is_namespace(value):

@@ -4,8 +4,8 @@ import copy
 import operator
 from abc import ABC, abstractmethod
 from collections import OrderedDict, deque
-from collections.abc import Callable, Collection, Hashable, Iterator, ValuesView
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, ValuesView
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import partial
 from types import CellType
@@ -43,17 +43,25 @@ def replaced(owner: object, name: str, value: object) -> Iterator[None]:
             setattr(owner, name, old)
 
 
+@contextmanager
+def all_of(contexts: Iterable[AbstractContextManager[Any]]) -> Iterator[list[Any]]:
+    with ExitStack() as stack:
+        yield [stack.enter_context(context) for context in contexts]
+
+
 class Place(ABC):
     #: The object that a write to the place changes.
     holder: Any
     path: str
+    #: Its content when it was made.
+    saved: Any
 
     @abstractmethod
     def changes(self) -> dict[Hashable, str]:
         """Returns the key and path of each part that has changed since the place was made."""
 
-    @abstractmethod
-    def restore(self) -> None: ...
+    def restore(self) -> None:
+        self.assign(self.saved)
 
     @abstractmethod
     def content(self) -> object:
@@ -62,9 +70,9 @@ class Place(ABC):
     @abstractmethod
     def assign(self, content: Any) -> None: ...
 
-    @abstractmethod
     def before_and_after(self) -> tuple[object, object]:
         """The parts that have changed, in the same order."""
+        return self.saved, self.content()
 
     @abstractmethod
     def values(self) -> list[Any]:
@@ -125,9 +133,6 @@ class Items(Place):
         unchanged = len(now) == len(self.saved) and all(map(operator.is_, now, self.saved))
         return {} if unchanged else {None: self.path}
 
-    def restore(self) -> None:
-        self.assign(self.saved)
-
     def content(self) -> list[Any]:
         return list(self._class.__iter__(self.holder))
 
@@ -135,11 +140,8 @@ class Items(Place):
         self._class.clear(self.holder)
         (set.update if self._class is set else self._class.extend)(self.holder, content)
 
-    def before_and_after(self) -> tuple[object, object]:
-        return self.saved, self.content()
-
     def values(self) -> list[Any]:
-        return self.saved
+        return list(self.saved)
 
     def replace_tensors(self, replacement: Callable[[Tensor], Tensor]) -> None:
         self.assign([_with_tensors(item, replacement) for item in self.content()])
@@ -164,9 +166,6 @@ class Table(Place):
         keys = (k for k in saved | now if not same(saved.get(k, MISSING), now.get(k, MISSING)))
         paths: dict[Hashable, str] = {key: join(self.path, key) for key in keys}
         return paths or ({} if list(now) == list(saved) else {None: self.path})
-
-    def restore(self) -> None:
-        self.assign(self.saved)
 
     def content(self) -> object:
         changed = self.changes()
@@ -210,14 +209,8 @@ class Single(Place):
     def changes(self) -> dict[Hashable, str]:
         return {} if same(self.saved, self.read()) else {self.key: self.path}
 
-    def restore(self) -> None:
-        self.assign(self.saved)
-
     def content(self) -> object:
         return self.read()
-
-    def before_and_after(self) -> tuple[object, object]:
-        return self.saved, self.read()
 
     def values(self) -> list[Any]:
         return [self.saved]

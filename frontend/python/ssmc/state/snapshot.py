@@ -11,7 +11,7 @@ import functools
 import operator
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from itertools import chain
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -26,6 +26,7 @@ from ssmc.state.objects import (
     ARRAYS,
     BY_TEXT,
     BY_VALUE,
+    MODULE_HOOKS,
     has_open_attributes,
     is_mutable_class,
     is_plain_tensor,
@@ -47,11 +48,11 @@ from ssmc.state.places import (
     join,
     same,
 )
+from ssmc.support.walks import nested_codes
 
 #: For each class, the attributes of its instances that a model has been seen to read.
 Opened = Mapping[type, Collection[str]]
 
-_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 _MODULE_INTERNALS = frozenset(vars(nn.Module())) - {"training"}
 #: Instances of subclasses of these may have attributes too.
 _BASES = (int, float, str, tuple, list, dict)
@@ -80,29 +81,33 @@ class Key:
 
 
 class _Identity:
-    """Equal only for one object, which it keeps alive so that its id is not used again."""
+    """Equal only for one object. It keeps that alive so that its id is not used again, or else
+    holds it `weakly` and equals nothing once it has died."""
 
-    def __init__(self, target: object) -> None:
-        self._target = target
+    __slots__ = ("_hash", "_target")  # With a `__dict__`, walks would enter it.
+
+    def __init__(self, target: object, weakly: bool = False) -> None:
+        is_weak = weakly and type(target).__weakrefoffset__
+        self._target: Callable[[], object] = weakref.ref(target) if is_weak else lambda: target
+        self._hash = id(target)
 
     def __hash__(self) -> int:
-        return id(self._target)
+        return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Identity) and self._target is other._target
+        target = self._target()
+        return isinstance(other, _Identity) and target is not None and target is other._target()
 
 
 @functools.lru_cache(maxsize=1024)
 def _names_in(code: CodeType) -> tuple[str, ...]:
-    nested = (_names_in(inner) for inner in code.co_consts if isinstance(inner, CodeType))
-    return tuple(dict.fromkeys(chain(code.co_names, *nested)))
+    return tuple(dict.fromkeys(name for each in nested_codes(code) for name in each.co_names))
 
 
 @functools.lru_cache(maxsize=1024)
 def _globals_in(code: CodeType) -> tuple[str, ...]:
-    own = (i.argval for i in dis.get_instructions(code) if i.opname.endswith("_GLOBAL"))
-    nested = (_globals_in(inner) for inner in code.co_consts if isinstance(inner, CodeType))
-    return tuple(dict.fromkeys(chain(own, *nested)))
+    instructions = chain(*map(dis.get_instructions, nested_codes(code)))
+    return tuple(dict.fromkeys(i.argval for i in instructions if i.opname.endswith("_GLOBAL")))
 
 
 class Snapshot:
@@ -111,6 +116,8 @@ class Snapshot:
     The walk enters modules, containers, closures, the user's own objects, the globals of their
     functions, and the attributes that are `opened`. Any other object is known by its identity.
     """
+
+    _holds_weakly = False
 
     def __init__(self, roots: Mapping[str, object], opened: Opened | None = None) -> None:
         self.tensors: list[torch.Tensor] = []
@@ -143,25 +150,20 @@ class Snapshot:
         self._sizes = list(map(len, self._containers))
         self._views = [view for place in containers if place.saved for view in place.views]
         self._items = list(chain.from_iterable(self._views))
-        singles = [
-            p
-            for p in self.places
-            if isinstance(p, Single) and not isinstance(p, Cursor | SpecialMethods)
-        ]
+        apart = (Cursor, SpecialMethods)
+        singles = [p for p in self.places if isinstance(p, Single) and not isinstance(p, apart)]
         self._readers, self._values = [p.read for p in singles], [p.saved for p in singles]
         self._instances = [each for each in self.objects if is_written_in_python(type(each))]
         self._classes = list(map(type, self._instances))
 
     def is_current(self) -> bool:
         """Whether every place holds the same objects. It runs on each call, so loops are in C."""
-        values = list(map(operator.call, self._readers))
+        values, saved = list(map(operator.call, self._readers)), self._values
         return (
             list(map(len, self._containers)) == self._sizes
             and all(map(operator.is_, chain.from_iterable(self._views), self._items))
             and list(map(type, self._instances)) == self._classes
-            and (
-                all(map(operator.is_, values, self._values)) or all(map(same, values, self._values))
-            )
+            and (all(map(operator.is_, values, saved)) or all(map(same, values, saved)))
         )
 
     def restore(self) -> None:
@@ -250,12 +252,9 @@ class Snapshot:
             self._visit_opaque(value, path)
 
     def _visit_opaque(self, value: Any, path: str) -> None:
-        self._tokens.append(self._identity(value))
+        self._tokens.append(_Identity(value, self._holds_weakly))
         if isinstance(value, BuiltinFunctionType):  # It may be a method of a list or a generator.
             self._visit(value.__self__, path)
-
-    def _identity(self, value: object) -> Hashable:
-        return _Identity(value)
 
     def _hold(self, place: Items | Table) -> None:
         self.sites.add((id(place.holder), ...))
@@ -299,14 +298,14 @@ class Snapshot:
 
     def _visit_cursors(self, owner: object, path: str) -> Collection[str]:
         """Returns the names of the attributes that are cursors."""
-        ring = ring_of(owner)
-        for name in ring.cursors if ring else ():
-            assert ring
+        if not (ring := ring_of(owner)):
+            return ()
+        for name in ring.cursors:
             cursor = Cursor(vars(owner), name, getattr(owner, ring.memory).device)
             self.cursors.append(cursor)
             self.places.append(cursor)
             self._visit(cursor.tensor, join(path, name))
-        return ring.cursors if ring else ()
+        return ring.cursors
 
     def _visit_module(self, module: nn.Module, path: str) -> None:
         # Registered names come first, so that a stray reference cannot displace a state_dict key.
@@ -323,10 +322,9 @@ class Snapshot:
             self._hold(Table(vars(member), name, apart))
             skipped = _MODULE_INTERNALS.union(apart)
             self._visit(member._modules, name)
-            self._visit_own(
-                member, {k: v for k, v in vars(member).items() if k not in skipped}, name
-            )
-            for hooks in _HOOKS:
+            own = {key: value for key, value in vars(member).items() if key not in skipped}
+            self._visit_own(member, own, name)
+            for hooks in MODULE_HOOKS:
                 visit = self._visit_backward_hooks if "backward" in hooks else self._visit
                 visit(getattr(member, hooks), join(name, hooks))
 

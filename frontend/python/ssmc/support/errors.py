@@ -8,6 +8,8 @@ from functools import cache
 from pathlib import Path
 from types import FrameType
 
+from ssmc.support.walks import stack_from
+
 # Errors skip lines in these packages, which only pass on what the model asked for.
 _LIBRARY_PACKAGES = frozenset({"torch", "ssmc", "einops", "opt_einsum", "numpy"})
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
@@ -56,9 +58,7 @@ def is_user_frame(frame: FrameType) -> bool:
 
 def current_source() -> Source | None:
     """The innermost running line that the user, or the author of their model, wrote."""
-    frame: FrameType | None = sys._getframe()
-    while frame and not is_user_frame(frame):
-        frame = frame.f_back
+    frame = next(filter(is_user_frame, stack_from(sys._getframe(1))), None)
     return Source(frame.f_code.co_filename, frame.f_lineno) if frame else None
 
 

@@ -36,6 +36,26 @@ def memory_of(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.as_strided((extent(tensor) // tensor.element_size(),), (1,))
 
 
+def bytes_of(tensor: torch.Tensor) -> torch.Tensor:
+    """A flat copy of a tensor's values, as bytes."""
+    plain = tensor.detach().resolve_conj().resolve_neg()
+    return plain.clone(memory_format=torch.contiguous_format).view(-1).view(torch.uint8)
+
+
+def on_device(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Returns `tensor` on `device` with the same strides, without waiting for the copy. That is for
+    the CPU scalars and indices that eager lets a model mix with GPU tensors."""
+    if tensor.device == device:
+        return tensor
+    tensor = tensor.detach()
+    if tensor.dim() == 0:  # As in eager, its value becomes an argument of a kernel.
+        return torch.empty((), dtype=tensor.dtype, device=device).fill_(tensor)
+    memory = memory_of(tensor)
+    # Pinned memory would be read only when the stream gets there, after the caller has moved on.
+    memory = memory.clone() if memory.is_pinned() else memory
+    return memory.to(device, non_blocking=True).as_strided(tensor.shape, tensor.stride())
+
+
 @dataclass(frozen=True)
 class Region:
     """The bytes of a storage that a tensor covers."""

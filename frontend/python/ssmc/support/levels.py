@@ -4,7 +4,7 @@ Each transform has a level, which is higher the further inside it is. A tensor h
 wrapper for each, with the highest outermost.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch._C import _functorch as functorch
 from torch._functorch.pyfunctorch import (
+    VmapInterpreter,
     retrieve_all_functorch_interpreters,
     temporarily_clear_interpreter_stack,
 )
@@ -22,6 +23,7 @@ from ssmc.support.errors import refusal
 
 #: Ordinary autograd is below every transform.
 AUTOGRAD = 0
+_Kind = functorch.TransformType
 
 
 def are_active() -> bool:
@@ -84,30 +86,24 @@ class Modes(NamedTuple):
 
 class Levels:
     def __init__(self) -> None:
-        self.vmaps: list[Vmap] = []
-        self.forward_mode: set[int] = set()
         transforms = retrieve_all_functorch_interpreters()
-        for transform in transforms:
-            if isinstance(transform, torch._functorch.pyfunctorch.VmapInterpreter):
-                self.vmaps.append(
-                    Vmap(transform.level(), transform.batch_size(), transform.randomness())
-                )
-            elif transform.key() == functorch.TransformType.Jvp:
-                self.forward_mode.add(transform.level())
-            elif transform.key() != functorch.TransformType.Grad:
-                raise refusal(
-                    "torch.func.functionalize cannot be used over a compiled model",
-                    "give it the model itself",
-                )
+        kinds = [transform.key() for transform in transforms]
+        if not {*kinds} <= {_Kind.Vmap, _Kind.Jvp, _Kind.Grad}:
+            raise refusal(
+                "torch.func.functionalize cannot be used over a compiled model",
+                "give it the model itself",
+            )
+        vmaps = (each for each in transforms if isinstance(each, VmapInterpreter))
+        self.vmaps = [Vmap(each.level(), each.batch_size(), each.randomness()) for each in vmaps]
+        self.forward_mode = {each.level() for each in transforms if each.key() == _Kind.Jvp}
         #: Forward mode is done by differentiating backward, even under `no_grad`.
         self.grad_mode = torch.is_grad_enabled() or bool(self.forward_mode)
-        kinds = [transform.key() for transform in transforms]
-        derivatives = [kind for kind in kinds if kind != functorch.TransformType.Vmap]
+        derivatives = [kind for kind in kinds if kind != _Kind.Vmap]
         self.modes = Modes(
             forward=bool(self.forward_mode),
             forces_grad_mode=self.grad_mode != torch.is_grad_enabled(),
-            within_grad=kinds[-1] == functorch.TransformType.Grad,
-            within_jvp=derivatives[-1:] == [functorch.TransformType.Jvp],
+            within_grad=kinds[-1] == _Kind.Grad,
+            within_jvp=derivatives[-1:] == [_Kind.Jvp],
             derivatives=len(derivatives),
         )
 
@@ -156,7 +152,7 @@ class Levels:
         return self.grad_mode and layer.requires_grad
 
 
-def batched(tensor: Tensor, levels: Sequence[int]) -> Tensor:
+def batched(tensor: Tensor, levels: Iterable[int]) -> Tensor:
     """Gives the tensor's first axes to the vmaps of these levels."""
     for level in levels:
         tensor = functorch._add_batch_dim(tensor, 0, level)

@@ -18,7 +18,7 @@ func.func @irfft_bins(%a: tensor<5x2xf32>) {
 // -----
 
 func.func @fft_pairs(%a: tensor<4x3xf32>) {
-  // expected-error @+1 {{of one shape [..., n, 2]}}
+  // expected-error @+1 {{failed to verify that the shape is [..., n, 2]}}
   %0 = ssm.fft %a : (tensor<4x3xf32>) -> tensor<4x3xf32>
   return
 }

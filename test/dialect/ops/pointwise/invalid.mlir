@@ -33,7 +33,7 @@ func.func @select_of_two_types(%a: tensor<2xi1>, %b: tensor<2xf32>, %c: tensor<2
 // -----
 
 func.func @convert_to_complex(%a: tensor<2xf32>) {
-  // expected-error @+1 {{cannot convert between real and complex}}
+  // expected-error @+1 {{failed to verify that both types are real, or both complex}}
   %0 = ssm.convert %a : (tensor<2xf32>) -> tensor<2xcomplex<f32>>
   return
 }

@@ -28,7 +28,7 @@ func.func @mlstm_state(%g: !g, %m: !m, %n: !n, %x: !x) {
 
 !g = tensor<3xf64>
 func.func @mlstm_stabiliser(%g: !g) {
-  // expected-error @+1 {{needs gates [B, H, S]}}
+  // expected-error @+1 {{failed to verify that the gates are [B, H, S]}}
   %0 = ssm.mlstm_stabiliser %g, %g : (!g, !g) -> !g
   return
 }

@@ -1,7 +1,7 @@
 // RUN: ssmc-opt %s --split-input-file --verify-diagnostics
 
 func.func @real_constant() {
-  // expected-error @+1 {{has an imaginary part but a real type}}
+  // expected-error @+1 {{failed to verify that a real type has no imaginary part}}
   %0 = ssm.constant 1.0 {imaginary = 1.0} : tensor<2xf32>
   return
 }
@@ -9,7 +9,7 @@ func.func @real_constant() {
 // -----
 
 func.func @iota_matrix() {
-  // expected-error @+1 {{must be a vector}}
+  // expected-error @+1 {{failed to verify that the result is a vector}}
   %0 = ssm.iota : tensor<2x2xi64>
   return
 }
@@ -97,7 +97,7 @@ func.func @slice_step(%a: tensor<4xf32>) {
 // -----
 
 func.func @reshape_count(%a: tensor<4xf32>) {
-  // expected-error @+1 {{changes the number of elements}}
+  // expected-error @+1 {{all of {source, result} have same element count}}
   %0 = ssm.reshape %a : (tensor<4xf32>) -> tensor<2x3xf32>
   return
 }

@@ -28,9 +28,7 @@ def _plain_call(
         contexts, forward_context = None, nullcontext()
     # The reentrant form is an autograd.Function, whose only paths are to its arguments.
     is_reentrant = options.get("use_reentrant") is not False
-    has_path = not is_reentrant or any(
-        isinstance(x, torch.Tensor) and x.requires_grad for x in args
-    )
+    has_path = not is_reentrant or any(torch.is_tensor(x) and x.requires_grad for x in args)
     early_stop = torch.utils.checkpoint._enable_checkpoint_early_stop
     early_stop = options.get("early_stop", True) if early_stop is None else early_stop
     checkpoints = Tracer.current().checkpoints
@@ -55,9 +53,8 @@ def _checkpoint(original: _Function, *args: Any, **kwargs: Any) -> Any:
 
 def _implementation(original: _Function, *args: Any, **options: Any) -> Any:
     """Recent versions of PyTorch get here from a decorator, or a `partial` of `checkpoint`."""
-    return (_plain_call if is_unpatched(original, "_checkpoint_impl") else original)(
-        *args, **options
-    )
+    function = _plain_call if is_unpatched(original, "_checkpoint_impl") else original
+    return function(*args, **options)
 
 
 def _generator(original: _Function, *args: Any, **kwargs: Any) -> Iterator[None]:

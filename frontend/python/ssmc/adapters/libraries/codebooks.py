@@ -56,9 +56,8 @@ def _first_means(data: Tensor, valid: Tensor, size: int) -> Tensor:
     drawn = (torch.rand(size, device=data.device).double() * count).long()
     rows = (~valid).argsort(stable=True)[drawn]
     if len(data) >= size:
-        rows = torch.where(
-            count >= size, _shuffled_rows(len(data), valid, data.device)[:size], rows
-        )
+        distinct = _shuffled_rows(len(data), valid, data.device)[:size]
+        rows = torch.where(count >= size, distinct, rows)
     return data[rows]
 
 
@@ -109,18 +108,14 @@ def initialise(
             means = book.sample_fn(data, size)
         else:
             inner.enter_context(only_if(mask.any()))
-            means = torch.stack(
-                [_first_means(*head, size) for head in zip(data, mask, strict=True)]
-            )
+            means = torch.stack([_first_means(*h, size) for h in zip(data, mask, strict=True)])
         for _ in range(book.kmeans_iters):
             scores = data @ means.mT if book.use_cosine_sim else -library.cdist(data, means)
+            nearest = scores.argmax(-1)
             # One more cluster takes the rows that are masked.
-            nearest = (
-                scores.argmax(-1) if mask is None else torch.where(mask, scores.argmax(-1), size)
-            )
-            counts = nearest.new_zeros(len(data), size + 1).scatter_add(
-                1, nearest, torch.ones_like(nearest)
-            )
+            nearest = nearest if mask is None else torch.where(mask, nearest, size)
+            counts = nearest.new_zeros(len(data), size + 1)
+            counts = counts.scatter_add(1, nearest, torch.ones_like(nearest))
             sums = data.new_zeros(len(data), size + 1, data.shape[2])
             sums = sums.scatter_add(1, nearest[..., None].expand_as(data), data)
             book.kmeans_all_reduce_fn(counts)
@@ -151,9 +146,8 @@ def _least_used(dead: Tensor, sizes: Tensor, count: Tensor | int) -> Tensor:
 
 def _crowded(book: Any, distortion: Tensor) -> Tensor:
     """Selects the codes whose nearest neighbour is close, relative to the quantisation error."""
-    error = distortion.sum(-1, keepdim=True) / book.cluster_size.sum(-1, keepdim=True).clamp(
-        min=book.eps
-    )
+    total = distortion.sum(-1, keepdim=True)
+    error = total / book.cluster_size.sum(-1, keepdim=True).clamp(min=book.eps)
     itself = torch.eye(book.codebook_size, dtype=torch.bool, device=error.device)
     gaps = torch.cdist(book.embed, book.embed).masked_fill(itself, torch.inf).amin(-1)
     crowded: Tensor = gaps.square() <= book.dead_code_distance_ratio * error
@@ -185,20 +179,16 @@ def expire(
     sizes, distortion = book.cluster_size.detach(), _distortion(book)
     mean = sizes.mean(-1, keepdim=True)
     if version < 34:
-        dead, reset = (
-            sizes < book.threshold_ema_dead_code,
-            torch.full_like(mean, book.reset_cluster_size),
-        )
-        sizes = torch.zeros_like(sizes)
+        dead = sizes < book.threshold_ema_dead_code
+        reset, sizes = torch.full_like(mean, book.reset_cluster_size), torch.zeros_like(sizes)
     else:
         dead = sizes < mean * book.dead_code_threshold_ratio
         reset = mean.clamp(min=book.eps) * book.reset_cluster_size_ratio
     with Tracer.current().branches.only_if(dead.any()), torch.no_grad():
         dead = dead if distortion is None else dead & _crowded(book, distortion)
         samples = batch_samples.reshape(len(batch_samples), -1, batch_samples.shape[-1])
-        heads = zip(
-            samples, [None] * len(dead) if seq_mask is None else seq_mask, dead, sizes, strict=False
-        )
+        masks = [None] * len(dead) if seq_mask is None else seq_mask
+        heads = zip(samples, masks, dead, sizes, strict=False)
         found = [_replacements(*head, shared) for head in heads]
         codes, replaced = map(torch.stack, zip(*found, strict=True))
         codes = (library.l2norm(codes) if book.use_cosine_sim else codes).to(book.embed)

@@ -13,6 +13,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from types import CodeType
 
+from ssmc.support.walks import nested_codes
+
 _Function = ast.FunctionDef | ast.Lambda
 #: These fields of a node do not change what it computes.
 _IGNORED = frozenset({"annotation", "returns", "type_comment", "kind", "ctx"})
@@ -40,15 +42,13 @@ def _definition(code: CodeType, file: str) -> Definition | None:
     if len(found) != 1 or code not in codes:
         return None
     (function,) = found
-    parts = [
-        function.args,
-        *(function.body if isinstance(function.body, list) else [function.body]),
-    ]
+    body = function.body if isinstance(function.body, list) else [function.body]
+    parts = [function.args, *body]
     everything = [node for part in parts for node in _walk(part)]
     own = {name for node in everything for name in _bound_by(node)}
-    own -= {
-        name for n in everything if isinstance(n, ast.Global | ast.Nonlocal) for name in n.names
-    }
+    own.difference_update(
+        *(n.names for n in everything if isinstance(n, ast.Global | ast.Nonlocal))
+    )
     chains = {chain for node in everything if (chain := _dotted(node))}
     receivers = {"super()", *code.co_varnames[: min(code.co_argcount, 1)]}
     whole = chains - {chain[:-1] for chain in chains}
@@ -68,14 +68,8 @@ def _parsed(text: str) -> tuple[list[_Function], set[CodeType]]:
             module = compile(text, "<source>", "exec", dont_inherit=True)
     except (SyntaxError, ValueError):
         return [], set()
-    return [node for node in ast.walk(tree) if isinstance(node, _Function)], set(_codes(module))
-
-
-def _codes(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _codes(constant)
+    functions = [node for node in ast.walk(tree) if isinstance(node, _Function)]
+    return functions, set(nested_codes(module))
 
 
 def _place(node: _Function) -> tuple[str, int]:

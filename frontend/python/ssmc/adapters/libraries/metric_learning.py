@@ -103,15 +103,12 @@ def _reduced(reducer: Any, terms: Tensor, exists: Tensor, embeddings: Tensor) ->
 
 
 def _is_known(original: Callable[..., Tensor], memory: Any) -> bool:
-    loss = memory.loss
+    loss, names = memory.loss, ("loss", "pos_loss", "neg_loss")
     return (
         method_digest(original, memory) == _MEMORY
         and digest(loss) in _LOSSES
         and digest(loss.distance) in _DISTANCES
-        and all(
-            digest(_reducer_of(loss, name)) in _REDUCERS
-            for name in ("loss", "pos_loss", "neg_loss")
-        )
+        and all(digest(_reducer_of(loss, name)) in _REDUCERS for name in names)
     )
 
 
@@ -157,9 +154,8 @@ def _forward(
     memory.label_memory.index_copy_(0, (start + rows) % size, labels)
     memory.has_been_filled = memory.has_been_filled | (start + count >= size)
     memory.queue_idx = (start + count) % size
-    return torch.stack(
-        [_reduced(_reducer_of(loss, name), *each, embeddings) for name, each in terms.items()]
-    ).sum()
+    parts = [_reduced(_reducer_of(loss, name), *each, embeddings) for name, each in terms.items()]
+    return torch.stack(parts).sum()
 
 
 REPLACEMENTS: dict[tuple[str, str], Callable[..., Any]] = {

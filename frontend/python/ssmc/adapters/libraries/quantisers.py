@@ -25,11 +25,7 @@ from ssmc.support.recording_flag import is_recording
 _PACKAGE = "vector_quantize_pytorch"
 _SEEDS = 10_000
 _SEED_ARGUMENT = "rand_quantize_dropout_fixed_seed"
-_CLASSES = {
-    "residual_vq": "ResidualVQ",
-    "residual_fsq": "ResidualFSQ",
-    "residual_lfq": "ResidualLFQ",
-}
+_CLASSES = {f"residual_{kind.lower()}": f"Residual{kind}" for kind in ("VQ", "FSQ", "LFQ")}
 #: The digests of the `forward` methods of `_CLASSES`, and then of their grouped forms.
 _RESIDUAL = {
     "3d7de60d11d9", "386d9ad14261", "e7a335d1fb08", "ae6533ac30d3",
@@ -116,10 +112,8 @@ def _stages_are_separable(rvq: Any, beam_size: int | None) -> bool:
         or max(beam_size or rvq.beam_size or 1, 1) > 1
         or any(True for _ in layers.parameters())
         or any(map(has_hooks, layers.modules()))
-        or any(
-            digest(stage.forward, stage._codebook.forward) not in _STAGES for stage in rvq.layers
-        )
-        or any(stage._codebook.affine_param for stage in rvq.layers)
+        or any(digest(each.forward, each._codebook.forward) not in _STAGES for each in rvq.layers)
+        or any(each._codebook.affine_param for each in rvq.layers)
     )
 
 
@@ -129,11 +123,7 @@ def _stage(forward: _Function, runs: Tensor, gates: list[Tensor], x: Tensor, **o
     with Tracer.current().branches.only_if(runs, gates[-1] if gates else None) as gate:
         quantised, indices, loss = forward(torch.where(gate, x, 0), **options)
     gates.append(gate)
-    return (
-        torch.where(gate, quantised, 0),
-        torch.where(gate, indices, -1),
-        torch.where(gate, loss, 0),
-    )
+    return tuple(torch.where(gate, *pair) for pair in ((quantised, 0), (indices, -1), (loss, 0)))
 
 
 REPLACEMENTS: dict[tuple[str, str], _Function] = {

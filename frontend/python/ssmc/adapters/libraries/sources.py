@@ -12,6 +12,7 @@ import builtins
 import enum
 import functools
 import hashlib
+import inspect
 import sys
 from collections.abc import Callable
 from types import FunctionType, MethodType, ModuleType
@@ -21,6 +22,7 @@ import torch
 from torch import nn
 
 from ssmc.adapters.libraries.definitions import definition_of
+from ssmc.state.objects import MODULE_HOOKS
 
 #: A function or class from these packages is described by its name alone, whatever their version.
 _TRUSTED_PACKAGES = sys.stdlib_module_names | {
@@ -31,7 +33,6 @@ _VALUES = (type(None), bool, int, float, complex, str, bytes, torch.dtype)
 #: Patches of these functions do not change a digest, since the adapters call the patches too.
 _DRAWS = ("rand", "randint", "randperm")
 _CALLS = ("__call__", "__getattr__", "__getattribute__", "__setattr__")
-_HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
 
 
 def digest(*roots: object) -> str:
@@ -54,12 +55,17 @@ def is_unpatched(function: object, name: str) -> bool:
     return _Walk().describe(function) == name
 
 
+def arguments_of(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> dict[str, Any]:
+    """Returns what each parameter of `function` would be in this call."""
+    call = inspect.signature(function).bind(*args, **kwargs)
+    call.apply_defaults()
+    return call.arguments
+
+
 def has_hooks(module: nn.Module) -> bool:
     """Whether calling the module runs anything besides its `forward`."""
-    return any(
-        getattr(module, f"_{kind}") or getattr(nn.modules.module, f"_global_{kind}")
-        for kind in _HOOKS
-    )
+    everywhere = nn.modules.module
+    return any(getattr(module, n) or getattr(everywhere, f"_global{n}") for n in MODULE_HOOKS)
 
 
 def _package(module: object) -> str:
@@ -149,10 +155,8 @@ class _Walk:
         # These only compile what they wrap, and change their names between versions.
         if inner is not None and home.startswith(("triton.", "torch._dynamo.")):
             return self.describe(inner, receiver)
-        if (
-            inner is not None
-            and _package(getattr(inner, "__module__", "")) not in _TRUSTED_PACKAGES
-        ):
+        inner_package = _package(getattr(inner, "__module__", ""))
+        if inner is not None and inner_package not in _TRUSTED_PACKAGES:
             wrapper = x.__code__.co_name if is_function else type(x).__name__
             return [wrapper, self.describe(inner, receiver)]
         return getattr(x, "__name__", type(x).__name__)
@@ -190,9 +194,8 @@ class _Walk:
             return False
         live = getattr(owner, name)
         if isinstance(member, FunctionType):
-            return not (
-                isinstance(live, MethodType) and live.__func__ is member and live.__self__ is owner
-            )
+            is_bound = isinstance(live, MethodType) and live.__self__ is owner
+            return not (is_bound and live.__func__ is member)
         return getattr(live, "__func__", live) is not getattr(member, "__func__", member)
 
     def _class(self, kind: type) -> object:
@@ -211,11 +214,8 @@ class _Walk:
         methods: dict[str, object] = {}
         for base in _own_bases(type(x)):
             methods = {name: vars(base)[name] for name in _methods(base)} | methods
-        held = [
-            name
-            for name, value in getattr(x, "__dict__", {}).items()
-            if callable(value) and name not in methods
-        ]
+        own = getattr(x, "__dict__", {})
+        held = [name for name, value in own.items() if callable(value) and name not in methods]
         return [
             self._class(type(x)),
             [name for name, member in methods.items() if self._is_shadowed(x, name, member)],

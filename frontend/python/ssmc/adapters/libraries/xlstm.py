@@ -4,7 +4,6 @@ Only the kernels are replaced, each by an mLSTM with that kernel's dtypes and gr
 that picks one and pads its arguments runs as it is written.
 """
 
-import inspect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,8 +13,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from ssmc.adapters.libraries.sources import digest, method_digest
-from ssmc.recording.decompositions.formulas import MlstmOptions, mlstm_with, product_dtype
+from ssmc.adapters.libraries.sources import arguments_of, digest, method_digest
+from ssmc.recording.decompositions.formulas import mlstm_with, product_dtype
 from ssmc.support.errors import refusal
 
 _Function = Callable[..., Any]
@@ -115,9 +114,9 @@ def _sequence(kernel: _Kernel, given: dict[str, Any]) -> Any:
     products, h_dtype, state_dtype = _dtypes(kernel, given)
     normalized = not kernel.sigmoid or given["normalize"]
     detached = kernel.gradient != "autograd"
-    options = MlstmOptions(products, given["eps"], kernel.sigmoid, normalized, detached)
-    q, k, v, i, f = sequences
-    h, state = mlstm_with(options, q, k, v, i, f, (c, n, None if kernel.sigmoid else m))
+    first = (c, n, None if kernel.sigmoid else m)
+    options = (given["eps"], kernel.sigmoid, normalized, detached)
+    h, state = mlstm_with(sequences, first, products, *options)
     last = tuple(part.to(state_dtype) for part in state[: 2 if kernel.sigmoid else 3])
     return (h.to(h_dtype), last) if wants_state else h.to(h_dtype)
 
@@ -126,26 +125,20 @@ def _step(kernel: _Kernel, given: dict[str, Any]) -> Any:
     """Runs one step, or returns None to leave these arguments to upstream's code."""
     q, k, v = (given[name].unsqueeze(-2) for name in "qkv")
     state = [given[name].to(given["dtype_state"]) for name in "cnm"]
-    if given["kwargs"] or not _fit(q, k, v, given["i"], given["f"], *state):
+    sequences = (q, k, v, given["i"], given["f"])
+    if given["kwargs"] or not _fit(*sequences, *state):
         return None
-    options = MlstmOptions(product_dtype(q, k, v), given["eps"])
     # The Triton step has no backward at all.
     with torch.set_grad_enabled(torch.is_grad_enabled() and kernel.gradient == "autograd"):
-        h, last = mlstm_with(options, q, k, v, given["i"], given["f"], state)
+        h, last = mlstm_with(sequences, state, product_dtype(q, k, v), given["eps"])
     return h.squeeze(2).to(q.dtype), tuple(part.to(given["dtype_state"]) for part in last)
-
-
-def _arguments(function: _Function, *args: Any, **kwargs: Any) -> dict[str, Any]:
-    call = inspect.signature(function).bind(*args, **kwargs)
-    call.apply_defaults()
-    return call.arguments
 
 
 def _call(function: _Function, /, *args: Any, **kwargs: Any) -> Any:
     result = None
     if kernel := _KERNELS.get(digest(function)):
         run = _step if kernel.form == "step" else _sequence
-        result = run(kernel, _arguments(function, *args, **kwargs))
+        result = run(kernel, arguments_of(function, *args, **kwargs))
     return function(*args, **kwargs) if result is None else result
 
 
@@ -162,10 +155,8 @@ def _adapted(function: _Function) -> _Function:
 
 def _backend(forward: _Function, backend: Any, *args: Any, **kwargs: Any) -> Any:
     if method_digest(forward, backend) == _BACKEND:
-        functions = {
-            name: _adapted(getattr(backend, name)) for name in ("_train_fn", "_inference_fn")
-        }
-        backend = _With(backend, **functions)
+        names = ("_train_fn", "_inference_fn")
+        backend = _With(backend, **{name: _adapted(getattr(backend, name)) for name in names})
     return forward(backend, *args, **kwargs)
 
 
@@ -181,8 +172,8 @@ def _cell_kernel(function: _Function, **given: Any) -> Any:
     i, f = (given[f"{gate}gate_preact"].squeeze(-1) for gate in "if")
     if not (_fit(q, k, v, i, f) and _is_causal(given["lower_triangular_matrix"], q.shape[2])):
         return function(**given)
-    options = MlstmOptions(product_dtype(q, k, v), _DEFAULT_EPS)
-    return mlstm_with(options, q, k, v, i, f, (None, None, _initial_max(q)))[0]
+    state = (None, None, _initial_max(q))
+    return mlstm_with((q, k, v, i, f), state, product_dtype(q, k, v), _DEFAULT_EPS)[0]
 
 
 def _cell(forward: _Function, cell: Any, *args: Any, **kwargs: Any) -> Any:

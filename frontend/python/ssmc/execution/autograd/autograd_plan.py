@@ -12,16 +12,15 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from ssmc.execution.autograd.cotangents import one_at_a_time
 from ssmc.execution.autograd.gradient_observers import hooks_of
-from ssmc.execution.autograd.replay import require_same_tape
 from ssmc.execution.autograd.round_trip import RoundTrip, samples
 from ssmc.execution.autograd.saved_results import SavedResults
 from ssmc.execution.native import checks
 from ssmc.execution.native.exchanges import Exchanges
 from ssmc.execution.native.plan import Argument, Plan
 from ssmc.recording.autograd.saved_tensor_hooks import are_lossless
-from ssmc.recording.autograd.second_order import SecondOrder
-from ssmc.recording.results.recording import Slot
+from ssmc.recording.results.recording import Recording, Slot
 from ssmc.state.saved_inputs import SavedInputs
+from ssmc.support.errors import Error
 from ssmc.support.levels import is_wrapped
 from ssmc.support.modes import is_capturing
 
@@ -32,6 +31,8 @@ _keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph
 Cotangents = Mapping[Slot, Tensor | None]
 #: A function that replaces a call's ordinary backward. It gets the call's autograd node.
 Route = Callable[[Any, Cotangents], list[Tensor | None]]
+#: Gives an input of a call, by name, as forward saw it.
+Values = Callable[[str], Tensor]
 
 
 def placeholder(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
@@ -72,41 +73,30 @@ class AutogradPlan:
     def __init__(
         self,
         plan_for: Callable[[int], Plan],
-        device: torch.device,
-        sources: Mapping[Slot, frozenset[str]] | None,
-        stateful: bool = False,
+        recording: Recording,
+        fixed: Mapping[str, Tensor],
         order: int = 0,
-        fixed: Mapping[str, Tensor] | None = None,
-        parts: Sequence[frozenset[Slot]] = (),
-        activations: Mapping[torch.dtype, torch.Size] | None = None,
-        second_order: SecondOrder | None = None,
     ) -> None:
-        """`plan_for(n)` compiles the model's nth derivative, and this runs that of `order`.
-
-        `sources` maps each result that has a gradient path to the inputs on that path; by default
-        the plan decides. If `stateful`, a second call would give other results. `fixed` holds the
-        inputs that are the same for every call. The results in each of `parts` can have a backward
-        of their own, without `retain_graph`. `activations` gives the shape of the largest tensor of
-        each dtype that eager would save.
-        """
+        """`plan_for(n)` compiles the model's nth derivative, and this runs that of `order`. `fixed`
+        holds the inputs that are the same for every call."""
         self.plan = plan = plan_for(order)
-        self.device = device
-        self.stateful = stateful
-        self.fixed, self.parts = fixed or {}, parts
-        self.activations, self._second_order = activations or {}, second_order
-        self._plan_for = plan_for
-        self._order = order
+        self.device, self.fixed = recording.device, fixed
+        self._plan_for, self._recording, self._order = plan_for, recording, order
         self.with_gradient = frozenset(a.name for a in plan.backward if a.role == "gradient")
-        if sources is None:
+        self.sources, self.parts = recording.sources, recording.parts
+        self.stateful, self.activations = recording.is_stateful(), recording.activations
+        if order:  # The recording describes only the model itself, so the plan decides.
             cotangents = (a for a in plan.backward if a.role.endswith("_cotangent"))
-            sources = {_slot_of(cotangent): self.with_gradient for cotangent in cotangents}
-        self.sources = sources
+            self.sources = {_slot_of(cotangent): self.with_gradient for cotangent in cotangents}
+            self.parts, self.stateful, self.activations = [], False, {}
         # Autograd must not learn of other inputs, or it would walk histories that eager cuts off.
-        self.tracked = sorted(frozenset().union(*sources.values()))
+        self.tracked = sorted(frozenset().union(*self.sources.values()))
         self.draws = any(argument.role == "seed" for argument in plan.forward)
         self.kept = [a for a in plan.forward if a.role == "input" and a.feeds_gradient]
 
-    def run(self, inputs: Mapping[str, Tensor], context: CallContext) -> Run:
+    def run(
+        self, inputs: Mapping[str, Tensor], context: CallContext, tape: Tensor | None = None
+    ) -> Run:
         """Runs forward, which changes none of the inputs."""
         arguments: list[Tensor | None] = []
         results: dict[Slot, Tensor] = {}
@@ -118,7 +108,7 @@ class AutogradPlan:
             else:
                 results[_slot_of(argument)] = result = argument.empty(self.device)
                 arguments.append(result)
-        tape = self.plan.allocate(self.plan.tape_bytes, self.device)
+        tape = self.plan.allocate(self.plan.tape_bytes, self.device) if tape is None else tape
         self.plan.run(False, arguments, tape, context.exchanges)
         return Run(inputs, context, results, tape)
 
@@ -151,11 +141,7 @@ class AutogradPlan:
         return run.results | dict(zip(slots, tracked, strict=True))
 
     def gradients(
-        self,
-        values: Callable[[str], Tensor],
-        context: CallContext,
-        cotangents: Mapping[Slot, Tensor | None],
-        tape: Tensor,
+        self, values: Values, context: CallContext, cotangents: Cotangents, tape: Tensor
     ) -> dict[str, Tensor]:
         arguments: list[Tensor | None] = []
         gradients: dict[str, Tensor] = {}
@@ -176,22 +162,41 @@ class AutogradPlan:
             checks.require_zero(status, self.plan.checks)
         return gradients
 
-    def tape_from(self, values: Callable[[str], Tensor], context: CallContext) -> Tensor:
+    def tape_from(self, values: Values, context: CallContext, tape: Tensor | None = None) -> Tensor:
         """Runs forward again for its tape, with zeros for inputs that no gradient depends on."""
         inputs = {
             a.name: self._laid_out(a, values(a.name) if a.feeds_gradient else None)
             for a in self.plan.forward
             if a.role == "input"
         }
-        return self.run(inputs, context).tape
+        return self.run(inputs, context, tape).tape
+
+    def require_same_tape(self, values: Values, context: CallContext, tape: Tensor) -> None:
+        """Checks that a call's inputs still give what its forward saved.
+
+        A higher derivative or another form of the graph computes forward again, even from inputs
+        that eager does not save, and a write through NumPy or `.data` advances no version counter.
+        A copy or a checksum of each input would tax every call for what few need. So the check is
+        made only then, against the tape.
+        """
+        read = {a.name for a in self.plan.backward if a.role == "input"}
+        unread = [a.name for a in self.kept if a.name not in read]
+        if not unread or not tape.numel() or is_capturing(tape.device):
+            return
+        with torch.no_grad():
+            # Forward leaves some bytes unwritten, and needs the memory aligned.
+            again = self.plan.allocate(tape.numel(), tape.device).copy_(tape)
+            self.tape_from(values, context, again)
+        if not torch.equal(again, tape):
+            names = ", ".join(map(repr, unread[:4])) + (" and others" if unread[4:] else "")
+            raise Error(
+                f"error: an input of a compiled model, among {names}, has been modified since "
+                "forward, and this backward has to compute from it again\n"
+                "note: write to it after backward, or to a clone, and keep the number of threads"
+            )
 
     def differentiable_gradients(
-        self,
-        values: Callable[[str], Tensor],
-        context: CallContext,
-        cotangents: Mapping[Slot, Tensor | None],
-        edges: Mapping[str, Tensor | None],
-        saved_results: SavedResults | None,
+        self, values: Values, node: Any, cotangents: Cotangents, edges: Mapping[str, Tensor]
     ) -> dict[str, Tensor]:
         """Computes the gradients as the forward of the next derivative, for `create_graph`."""
         if not self.with_gradient:
@@ -208,26 +213,24 @@ class AutogradPlan:
                 for a in derived.plan.forward
                 if a.role == "input"
             }
-        run = derived.run(inputs, context)
+        run = derived.run(inputs, node.context)
         status = run.results.pop(("status", f"status.gradient{order}"), None)
         checks.require_zero(status, derived.plan.checks)
-        if saved_results:
+        if node.saved_results:
             used = {slot for slot, cotangent in cotangents.items() if cotangent is not None}
             known = used if used <= self.sources.keys() else None
-            run.before_backward = saved_results.check_for(known)
-        results = derived.attach(run, {**edges, **given})
+            run.before_backward = node.saved_results.check_for(known)
+        results = derived.attach(run, {**node.edges, **edges, **given})
         return {name.removeprefix(f"gradient{order}."): t for (_, name), t in results.items()}
 
     @cached_property
     def _derivative(self) -> "AutogradPlan":
-        order, paths = self._order + 1, None if self._order else self._second_order
-        return AutogradPlan(self._plan_for, self.device, None, order=order, second_order=paths)
+        return AutogradPlan(self._plan_for, self._recording, {}, self._order + 1)
 
     def without_path(self, used: Collection[Slot]) -> Collection[str]:
         """In a second derivative, the inputs that eager's would not reach from these gradients."""
-        if not (self._order and self._second_order):
-            return ()
-        return self._second_order.unreached(name.removeprefix("gradient1.") for _, name in used)
+        names = (name.removeprefix("gradient1.") for _, name in used)
+        return self._recording.second_order.unreached(names) if self._order == 1 else ()
 
     def _laid_out(self, argument: Argument, tensor: Tensor | None) -> Tensor:
         return argument.zeros(self.device) if tensor is None else argument.conform(tensor)
@@ -358,19 +361,15 @@ class Backward:
                 return known[name]
 
             if self._unchecked is not None and (create_graph or compiled is not node.compiled):
-                seed, exchanges = node.context.seed, node.context.exchanges
-                require_same_tape(node.compiled.plan, self._unchecked, value, seed, exchanges)
+                node.compiled.require_same_tape(value, node.context, self._unchecked)
                 self._unchecked = None
             if create_graph:
-                gradients = compiled.differentiable_gradients(
-                    value, node.context, cotangents, {**node.edges, **edges}, node.saved_results
-                )
+                gradients = compiled.differentiable_gradients(value, node, cotangents, edges)
             else:
                 if compiled not in self._tapes:
                     self._tapes[compiled] = compiled.tape_from(value, node.context)
-                gradients = compiled.gradients(
-                    value, node.context, cotangents, self._tapes[compiled]
-                )
+                tape = self._tapes[compiled]
+                gradients = compiled.gradients(value, node.context, cotangents, tape)
         if not is_capturing(compiled.device):
             checks.settle(node.earlier)  # Earlier calls may have made this call's inputs.
             if node.pending:

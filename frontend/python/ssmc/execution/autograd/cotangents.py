@@ -40,24 +40,25 @@ def _under_transform(backward: _Backward, cotangents: _Tensors) -> _Tensors:
     level = transform.level()
     pairs = [(t, None) if t is None else functorch._unwrap_batched(t, level) for t in cotangents]
     with transform.lower():
-        samples = (
-            [t if t is None or axis is None else t.select(axis, index) for t, axis in pairs]
-            for index in range(transform.batch_size())
-        )
+        size = transform.batch_size()
+        samples = ([sample_of(t, axis, index) for t, axis in pairs] for index in range(size))
         stacked = stack_samples([one_at_a_time(backward, sample) for sample in samples])
     return [t if t is None else functorch._add_batch_dim(t, 0, level) for t in stacked]
 
 
 def _under_old_vmap(backward: _Backward, cotangents: _Tensors, batched: Tensor) -> _Tensors:
     # This vmap has no way to ask for a level, so try each: an absent one gives size zero.
-    sizes = (
-        (n, len(torch._remove_batch_dim(batched, n, 0, 0))) for n in range(_MAX_OLD_VMAP_DEPTH)
-    )
+    depths = range(_MAX_OLD_VMAP_DEPTH)
+    sizes = ((level, len(torch._remove_batch_dim(batched, level, 0, 0))) for level in depths)
     level, size = next((level, size) for level, size in sizes if size)
     whole = [t if t is None else torch._remove_batch_dim(t, level, size, 0) for t in cotangents]
-    samples = ([t if t is None else t[index] for t in whole] for index in range(size))
+    samples = ([sample_of(t, 0, index) for t in whole] for index in range(size))
     stacked = stack_samples([one_at_a_time(backward, sample) for sample in samples])
     return [t if t is None else torch._add_batch_dim(t, 0, level) for t in stacked]
+
+
+def sample_of(batch: Tensor | None, axis: int | None, index: int) -> Tensor | None:
+    return batch if batch is None or axis is None else batch.select(axis, index)
 
 
 def stack_samples(samples: Sequence[_Tensors]) -> _Tensors:

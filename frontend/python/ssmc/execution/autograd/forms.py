@@ -26,16 +26,14 @@ def _has_history_or_hooks(tensor: Any) -> bool:
 
 
 class Forms:
-    def __init__(self, recording: Recording, options: compiler.Options, stateful: bool) -> None:
-        self.recording, self.device = recording, recording.device
-        self._options, self._stateful = options, stateful
+    def __init__(self, recording: Recording, options: compiler.Options) -> None:
+        self.recording, self.device, self._options = recording, recording.device, options
         self._autograd_plans: dict[object, AutogradPlan] = {}
         self.inner = [point for point in recording.points if point.inner]
         self.point_in = {point.slot: point for point in recording.points if point.slot}
         #: Whether the results of a call can all come from one node of autograd's graph.
         self.is_plain = not (recording.points or recording.sensitive or recording.tensor_hooks)
-        #: Whether calls run the graph with cuts (cuts.py), because backward is sure to need it.
-        self.starts_cut = any(point.hooked or point.is_leaf for point in self.inner)
+        self.starts_cut = recording.starts_cut()
         self.first = self.plan_for(self.starts_cut, recording.sources)
         users: dict[frozenset[Slot], list[str]] = defaultdict(list)
         sources = {slot: names for slot, names in recording.sources.items() if names}
@@ -61,7 +59,7 @@ class Forms:
 
     def _make(self, cut: bool, choices: tuple[unused_results.Used | None, ...]) -> AutogradPlan:
         recording, device = self.recording, self.device
-        graph = recording.graph_for_calls()
+        graph = recording.graph_for_calls(cut)
         pairs = zip(recording.sensitive, choices, strict=True)
         if others := {f.name: f.backward(used) for f, used in pairs if used is not None}:
             graph = unused_results.with_backwards(graph, others)
@@ -72,13 +70,4 @@ class Forms:
                 fixed |= cuts.cut_inputs(self.inner, device)
         has_backward = cut or any(recording.sources.values())
         plan_for = partial(compiler.compile_graph, graph, self._options, has_backward)
-        return AutogradPlan(
-            plan_for,
-            device,
-            recording.sources,
-            self._stateful,
-            fixed=fixed,
-            parts=recording.parts,
-            activations=recording.activations,
-            second_order=recording.second_order,
-        )
+        return AutogradPlan(plan_for, recording, fixed)

@@ -4,7 +4,7 @@ import sys
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable
-from types import FrameType
+from itertools import chain
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.autograd.graph import _engine_run_backward
 
 from ssmc.recording.autograd.history import has_hooks
+from ssmc.support.walks import stack_from
 
 _Hook = Callable[[Tensor], Tensor | None]
 
@@ -61,13 +62,9 @@ def _asked_for() -> set[tuple[int, int]]:
     GPU, that frame is on another thread's stack."""
     task = torch._C._current_graph_task_id()
     if (found := _ASKED.get(task)) is None:
-        found = set()
-        frame: FrameType | None
-        for frame in sys._current_frames().values():
-            while frame:
-                if frame.f_code is _engine_run_backward.__code__:
-                    found.update(_edges(*frame.f_locals["args"]))
-                frame = frame.f_back
+        frames = chain(*map(stack_from, sys._current_frames().values()))
+        calls = (frame for frame in frames if frame.f_code is _engine_run_backward.__code__)
+        found = {edge for call in calls for edge in _edges(*call.f_locals["args"])}
         _ASKED.clear()
         _ASKED[task] = found
     return found

@@ -20,12 +20,13 @@ from torch.utils.hooks import BackwardHook
 from ssmc.execution.autograd.autograd_plan import Backward, Cotangents, Run, placeholder
 from ssmc.execution.autograd.forms import Forms, Group
 from ssmc.execution.autograd.gradient_observers import Observers
-from ssmc.recording.autograd.cuts import port_of, probe_of, switch_of, tapped_of
+from ssmc.recording.autograd.cuts import control_of, probe_of
 from ssmc.recording.autograd.points import HIDDEN, Point, Slot
 from ssmc.state.recipes import Filler
 from ssmc.support.errors import refusal
 from ssmc.support.levels import is_wrapped
 from ssmc.support.modes import is_capturing
+from ssmc.support.walks import reachable
 
 #: Maps each point to its tap's result, which the nodes with an edge to it keep alive.
 _Taps = MutableMapping[Point, Tensor]
@@ -56,11 +57,8 @@ class _Pass:
     def arrive(self, slot: Slot, point: Point | None, cotangent: Tensor | None) -> None:
         if cotangent is not None:
             self._used.add(slot)
-            waiting = list(point.parents if point else ())
-            while waiting:
-                if (parent := waiting.pop()) not in self._reached:
-                    self._reached.add(parent)
-                    waiting += parent.parents
+            parents, known = point.parents if point else [], self._reached
+            known.update(reachable(parents, lambda each: [] if each in known else each.parents))
         if point and point in self._handed:
             if self._is_unchanged(cotangent, *self._handed.pop(point)):
                 return
@@ -131,11 +129,12 @@ class _Pass:
         cotangents = dict(self._cotangents)
         for point, given in self._given.items():
             assert point.slot
-            cotangents[("output", port_of(point)) if cut else point.slot] = given
+            cotangents[("output", control_of(point, "port")) if cut else point.slot] = given
         if cut:
             on = torch.ones((), dtype=torch.float32, device=forms.device)
-            cotangents |= {("output", switch_of(p)): on for p in forms.inner if p not in self._cut}
-            cotangents |= {("output", tapped_of(point)): on for point in taps}
+            flags = [control_of(point, "switch") for point in forms.inner if point not in self._cut]
+            flags += [control_of(point, "tapped") for point in taps]
+            cotangents |= {("output", flag): on for flag in flags}
         self._backward = self._backward or Backward(node)
         compiled = forms.plan_for(cut, self._used)
         edges = {probe_of(point): tap for point, tap in taps.items()}
@@ -278,9 +277,9 @@ class Linker:
 
     def _linked(self, slot: Slot, point: Point | None) -> Tensor:
         taps = [self._taps[parent] for parent in point.parents] if point else []
-        state, value = (self._passes, slot, point), self._run.results[slot]
+        earlier = (self._joint, *taps, *self._outlets.get(slot, ()))
         linked: Tensor = _Link.apply(
-            state, [value], self._joint, *taps, *self._outlets.get(slot, ())
+            (self._passes, slot, point), [self._run.results[slot]], *earlier
         )
         return linked
 

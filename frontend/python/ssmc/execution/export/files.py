@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import safetensors.torch
@@ -27,19 +27,14 @@ def graph_text(graph: Json) -> str:
             return "[\n    " + ",\n    ".join(map(json.dumps, value)) + "\n  ]"
         return json.dumps(value)
 
-    return (
-        "{\n" + ",\n".join(f'  "{key}": {member(value)}' for key, value in graph.items()) + "\n}\n"
-    )
+    members = ",\n".join(f'  "{key}": {member(value)}' for key, value in graph.items())
+    return "{\n" + members + "\n}\n"
 
 
-def _weights(tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    copies = {
-        name: layout.as_stored(tensor.detach()).to(
-            "cpu", copy=True, memory_format=torch.contiguous_format
-        )
-        for name, tensor in tensors.items()
-    }
-    return {name: torch.view_as_real(t) if t.is_complex() else t for name, t in copies.items()}
+def _saved_form(tensor: torch.Tensor) -> torch.Tensor:
+    stored = layout.as_stored(tensor.detach())
+    copy = stored.to("cpu", copy=True, memory_format=torch.contiguous_format)
+    return torch.view_as_real(copy) if copy.is_complex() else copy
 
 
 def write_model(path: Path, recording: Recording, tensors: Sequence[torch.Tensor]) -> None:
@@ -53,11 +48,9 @@ def write_model(path: Path, recording: Recording, tensors: Sequence[torch.Tensor
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".ssmc-") as folder:
             graph, weights = Path(folder, "graph"), Path(folder, "weights")
             graph.write_text(graph_text(recording.graph), encoding="utf-8")
-            safetensors.torch.save_file(
-                _weights(inputs | recording.constants),
-                weights,
-                ownership.metadata(path.name, graph),
-            )
+            metadata = ownership.metadata(path.name, graph)
+            saved = {name: _saved_form(t) for name, t in (inputs | recording.constants).items()}
+            safetensors.torch.save_file(saved, weights, metadata)
             ownership.seal(weights)
             weights.chmod(graph.stat().st_mode)
             with uninterrupted():

@@ -25,11 +25,9 @@ from ssmc.support.errors import refusal
 _MAX_LAZY_CALLS = 4
 
 
-def _record(
-    call: Call, known_reads: Sequence[Tensor] = ()
-) -> tuple[Recording, list[Tensor], Snapshot]:
+def _record(call: Call, reads: Sequence[Tensor] = ()) -> tuple[Recording, list[Tensor], Snapshot]:
     """Returns a recording, the tensors that its indices refer to, and its outside reads."""
-    recorder = recorder_for(call, known_reads=known_reads)
+    recorder = recorder_for(call, known_reads=reads)
     recording = recorder.record(exporting=True)
     recording.require_no_python("export")
     return recording, recorder.tensors(recording), recorder.outside
@@ -38,12 +36,11 @@ def _record(
 class _DryRun:
     """Calls a model while its objects temporarily hold copies of its tensors."""
 
-    def __init__(self, original: Call) -> None:
-        self._original = original
+    def __init__(self, call: Call) -> None:
+        self.call = call
         self._memo: dict[int, Any] = {}
         self._foreign: set[int] = set()
         self._snapshots: list[Snapshot] = []
-        self.call = original
 
     def _copy(self, tensor: Tensor) -> Tensor:
         if id(tensor) not in self._memo:
@@ -55,7 +52,7 @@ class _DryRun:
 
     @contextmanager
     def on_copies(self) -> Iterator["_DryRun"]:
-        call = self._original
+        call = self.call
         snapshots = (call.arguments(), model_state(call.model))
         devices = {t.device for snapshot in snapshots for t in snapshot.tensors if t.is_cuda}
         try:

@@ -60,9 +60,8 @@ def running(arguments: Sequence[str | Path]) -> Iterator[Iterable[str]]:
             raise
         if process.wait():
             errors.seek(0)
-            raise Error(
-                errors.read().strip() or f"error: ssmc ended with status {process.returncode}"
-            )
+            message = errors.read().strip()
+            raise Error(message or f"error: ssmc ended with status {process.returncode}")
 
 
 @contextmanager

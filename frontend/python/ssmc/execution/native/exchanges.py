@@ -29,9 +29,9 @@ class Exchanges:
         """Gives the C callback for launches whose buffers all lie in `memory`."""
         failures: list[BaseException] = []
 
-        def call(number: int, condition: int | None, ready: int, source: int, target: int) -> int:
+        def call(number: int, *addresses: int) -> int:
             try:
-                self._exchange(memory, number, (condition, ready), source, target)
+                self._exchange(memory, number, addresses)
             except BaseException as failure:  # An exception cannot pass through C.
                 failures.append(failure)
             return len(failures)
@@ -40,18 +40,11 @@ class Exchanges:
         if failures:
             raise failures.pop()
 
-    def _exchange(
-        self,
-        memory: Sequence[Tensor],
-        number: int,
-        conditions: Sequence[int | None],
-        source: int,
-        target: int,
-    ) -> None:
+    def _exchange(self, memory: Sequence[Tensor], number: int, addresses: Sequence[int]) -> None:
+        *conditions, source, target = addresses
         collective = self.collectives[number]
-        given, result = (
-            _at(memory, address, collective.shape, collective.dtype) for address in (source, target)
-        )
+        shape, dtype = collective.shape, collective.dtype
+        given, result = (_at(memory, address, shape, dtype) for address in (source, target))
         if number in self.received:
             result.copy_(self.received[number])
         elif all(_at(memory, flag, torch.Size(), torch.bool) for flag in conditions if flag):

@@ -129,35 +129,24 @@ class Plan:
     ) -> None:
         if tape.data_ptr() % self._alignment:  # A saved-tensor hook has moved it.
             tape = self.allocate(self.tape_bytes, tape.device).copy_(tape)
-        if tape.is_cuda:
-            with torch.cuda.device(tape.device):
-                if is_capturing(tape.device):
-                    CAPTURED.add(self)
-                stream = torch.cuda.current_stream().cuda_stream
-                self._launch(int(backward), arguments, tape, stream, exchanges)
-        else:
-            self._launch(int(backward), arguments, tape, None, exchanges)
+        entry, threads, device = int(backward), torch.get_num_threads(), tape.device
+        with torch.cuda.device(device) if tape.is_cuda else nullcontext():
+            if is_capturing(device):
+                CAPTURED.add(self)
+            stream = torch.cuda.current_stream().cuda_stream if tape.is_cuda else None
+            scratch = self._scratch(entry, threads, device)
+            pointers = (c_void_p * len(arguments))(*[tensor.data_ptr() for tensor in arguments])
+            call = (self.handle, entry, pointers, tape.data_ptr(), scratch.data_ptr(), threads)
+            memory = (scratch, tape, *arguments)
+            with exchanges.callback(memory) if exchanges else nullcontext() as callback:
+                message = _runtime().ssmc_plan_run_exchanging(*call, stream, callback)
+        _check(message)
 
-    def _launch(
-        self,
-        entry: int,
-        arguments: Sequence[Tensor],
-        tape: Tensor,
-        stream: int | None,
-        exchanges: Exchanges | None,
-    ) -> None:
-        threads = torch.get_num_threads()
-        key = (entry, threads, tape.device)
-        if key not in self._scratch_bytes:
+    def _scratch(self, entry: int, threads: int, device: torch.device) -> Tensor:
+        if (key := (entry, threads, device)) not in self._scratch_bytes:
             if threads > 1:
                 note_openmp_use()
             size = c_size_t()
             _check(_runtime().ssmc_plan_scratch_bytes(self.handle, entry, threads, size))
             self._scratch_bytes[key] = size.value
-        scratch = self.allocate(self._scratch_bytes[key], tape.device)
-        pointers = (c_void_p * len(arguments))(*[tensor.data_ptr() for tensor in arguments])
-        call = (self.handle, entry, pointers, tape.data_ptr(), scratch.data_ptr(), threads, stream)
-        memory = (scratch, tape, *arguments)
-        with exchanges.callback(memory) if exchanges else nullcontext() as callback:
-            message = _runtime().ssmc_plan_run_exchanging(*call, callback)
-        _check(message)
+        return self.allocate(self._scratch_bytes[key], device)

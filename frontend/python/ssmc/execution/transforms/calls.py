@@ -6,6 +6,7 @@ derivative is then one of that call (steps.py).
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
+from itertools import compress
 from typing import Any
 
 import torch
@@ -17,16 +18,16 @@ from torch._subclasses.fake_tensor import FakeTensor
 
 from ssmc.execution.transforms import siblings, steps
 from ssmc.execution.transforms.reach import Reach, held_now
+from ssmc.execution.transforms.steps import Batches
 from ssmc.recording.call import Model
 from ssmc.recording.graph import operands_of, source_in
 from ssmc.recording.tracing.tracer import Tracer
 from ssmc.recording.tracing.transforms import OuterTransforms
+from ssmc.state.places import all_of
 from ssmc.support import layout
 from ssmc.support.errors import Source, refusal
 from ssmc.support.levels import Levels, Modes, Unwrapped, batched, is_wrapped, layers, switched_off
-
-#: Plain tensors, each with a flag for each vmap that says whether that vmap batches it.
-_Batches = Sequence[tuple[Tensor, tuple[bool, ...]]]
+from ssmc.support.walks import reachable
 
 
 def under_vmaps(model: Model) -> Model:
@@ -37,20 +38,16 @@ def under_vmaps(model: Model) -> Model:
         vmaps: Sequence[tuple[int, str]],
         modes: Modes,
         concealed: Sequence[Tensor],
-        batches: _Batches,
+        batches: Batches,
         box: list[Any],
-    ) -> tuple[Any, _Batches, Sequence[object]]:
-        with ExitStack() as nesting:
-            levels = [nesting.enter_context(vmap_increment_nesting(*vmap)) for vmap in vmaps]
+    ) -> tuple[Any, Batches, Sequence[object]]:
+        with all_of(vmap_increment_nesting(*vmap) for vmap in vmaps) as levels:
             tracer = Tracer.current()
             to_fake = tracer.trace.inputs.to_fake
             around = OuterTransforms(levels, modes, {id(to_fake(tensor)) for tensor in concealed})
             tracer.around = around
             tracer.trace.observer.findings.forces_grad_mode = modes.forces_grad_mode
-            wrappers = {
-                id(tensor): batched(to_fake(tensor), _chosen(levels, flags))
-                for tensor, flags in batches
-            }
+            wrappers = {id(t): batched(to_fake(t), compress(levels, on)) for t, on in batches}
             before = Reach(model, box)
             before.exchange(wrappers)
             result: list[Any] = []
@@ -74,10 +71,6 @@ def under_vmaps(model: Model) -> Model:
         return result[0], list(made.values()), around.data_reads
 
     return run
-
-
-def _chosen(levels: Sequence[int], flags: Sequence[bool]) -> list[int]:
-    return [level for level, flag in zip(levels, flags, strict=True) if flag]
 
 
 def _without_vmaps(tensor: Tensor, levels: Sequence[int]) -> tuple[Tensor, tuple[bool, ...]]:
@@ -204,17 +197,10 @@ def call(
             ]
             written = [s for s in given if s.holds_a_write()]
             _require_writes_to_show(given, written, levels)
-            results = [*fresh, *(s.tensor.clone() for s in written)]
-            used = _used_by(results, given, start, plain)
-            step = steps.Call(
-                [s.leaf for s in used],
-                results,
-                [s.batched for s in used],
-                [
-                    *(flags.get(id(tensor), plain) for tensor in fresh),
-                    *(s.batched for s in written),
-                ],
-            )
+            results = [(tensor, flags.get(id(tensor), plain)) for tensor in fresh]
+            results += [(s.tensor.clone(), s.batched) for s in written]
+            used = _used_by((tensor for tensor, _ in results), given, start, plain)
+            step = steps.Call([(s.leaf, s.batched) for s in used], results)
         # Eager's `.data` cuts every path of a tensor that no transform has wrapped.
         bare = {id(s.tensor) for s in given if not is_wrapped(s.original)}
         step.data_reads = [source for tensor, source in data_reads if id(tensor) not in bare]
@@ -250,21 +236,19 @@ def _used_by(
     """
     by_leaf = {id(s.leaf): s for s in given if s.tracked}
     edges = [torch.autograd.graph.get_gradient_edge(y) for y in results if y.requires_grad]
-    waiting: list[Any] = [edge.node for edge in edges]
-    seen, used = set(), []
-    while waiting:
-        node = waiting.pop()
-        if node is None or node in seen:
-            continue
-        seen.add(node)
+
+    def following(node: Any) -> list[Any]:
+        return [n for n, _ in node.next_functions if n] if node._sequence_nr() >= start else []
+
+    used = []
+    node: Any
+    for node in reachable((edge.node for edge in edges), following):
         leaf = node.variable if type(node).__name__ == "AccumulateGrad" else None
         if id(leaf) in by_leaf:
             used.append(by_leaf[id(leaf)])
         elif leaf is not None and not leaf._backward_hooks:  # Such as a global parameter.
             used.append(_StandIn(leaf, Unwrapped(leaf, unbatched, tracked=True, computed=False)))
-        elif leaf is None and node._sequence_nr() >= start:
-            waiting += [earlier for earlier, _ in node.next_functions]
-        else:
+        elif leaf is not None or node._sequence_nr() < start:
             raise refusal(
                 "under torch.func, the model uses a tensor with a history or a hook, and that is "
                 "neither an argument nor among the model's attributes",

@@ -4,15 +4,16 @@ That changes only the gradient of a result from which another was computed. Look
 gradient, by a hook or by `autograd.grad`, is refused.
 """
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ssmc.execution.autograd.gradient_observers import Observers
-from ssmc.recording.autograd.history import Edge, reachable
+from ssmc.recording.autograd.history import Edge
 from ssmc.support.errors import Source, current_source, refusal
+from ssmc.support.walks import reachable
 
 
 def guarded(results: Sequence[Tensor], joined: Sequence[Tensor]) -> list[Tensor]:
@@ -27,7 +28,7 @@ def guarded(results: Sequence[Tensor], joined: Sequence[Tensor]) -> list[Tensor]
     return given
 
 
-def _edges_below(tensor: Tensor) -> set[Edge]:
+def _edges_below(tensor: Tensor) -> Set[Edge]:
     def following(edge: Edge) -> list[Edge]:
         return [*edge[0].next_functions] if edge[0] else []
 

@@ -12,13 +12,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ssmc.execution.autograd.cotangents import stack_samples
+from ssmc.execution.autograd.cotangents import sample_of, stack_samples
 from ssmc.recording.tracing.transforms import nested_data
 from ssmc.support.errors import Source
 from ssmc.support.levels import is_wrapped
 
 Tensors = Sequence[Tensor | None]
 Axes = Sequence[int | None]
+#: Plain tensors, each with a flag for each vmap, outermost first, that says whether it batches it.
+Batches = Sequence[tuple[Tensor, tuple[bool, ...]]]
 
 
 class Step(ABC):
@@ -68,36 +70,27 @@ def _with_axis_first(tensor: Tensor, axis: int | None, size: int) -> Tensor:
 
 
 class Call(Step):
-    def __init__(
-        self,
-        leaves: Sequence[Tensor],
-        results: Sequence[Tensor],
-        leaves_batched: Sequence[Sequence[bool]],
-        results_batched: Sequence[Sequence[bool]],
-    ) -> None:
-        """The `_batched` arguments flag which vmaps, outermost first, batch each tensor."""
+    def __init__(self, leaves: Batches, results: Batches) -> None:
         self._leaves, self._results = leaves, results
-        self._leaves_batched, self._results_batched = leaves_batched, results_batched
 
     def run(self, operands: Tensors) -> Tensors:
-        return [result.detach() for result in self._results]
+        return [result.detach() for result, _ in self._results]
 
     def under_vmap(
         self, size: int, is_new: bool, marker: Tensor, operands: Tensors, axes: Axes
     ) -> Tensors:
-        outer = ([b[:-1] for b in self._leaves_batched], [b[:-1] for b in self._results_batched])
-        self.below = Call(self._leaves, self._results, *outer)
+        sides = self._leaves, self._results
+        self.below = Call(*([(t, flags[:-1]) for t, flags in side] for side in sides))
         self.below.data_reads = self.data_reads
-        self.takes_axis = [flags[-1] for flags in self._leaves_batched]
-        self.gives_axis = [flags[-1] for flags in self._results_batched]
+        self.takes_axis, self.gives_axis = ([flags[-1] for _, flags in side] for side in sides)
         return apply(self.below, marker, self.with_axis(size, operands, axes))
 
     @property
     def graph(self) -> tuple[Tensors, Tensors]:
-        return self._leaves, self._results
+        return [leaf for leaf, _ in self._leaves], [result for result, _ in self._results]
 
     def is_differentiable(self, index: int) -> bool:
-        return self._results[index].requires_grad
+        return self._results[index][0].requires_grad
 
 
 class _Pullback(Step):
@@ -144,7 +137,7 @@ class _Pullback(Step):
             self.below = [_Pullback(part, self._wanted) for part in parts]
             pairs = list(zip(operands, axes, strict=True))
             samples = [
-                apply(part, marker[i], [_sample(operand, axis, i) for operand, axis in pairs])
+                apply(part, marker[i], [sample_of(operand, axis, i) for operand, axis in pairs])
                 for i, part in enumerate(self.below)
             ]
             results = stack_samples(samples)
@@ -157,10 +150,6 @@ class _Pullback(Step):
             results = apply(self.below, marker, self.with_axis(size, operands, axes))
         self.gives_axis = [result is not None for result in results[1:]]
         return results
-
-
-def _sample(operand: Tensor | None, axis: int | None, index: int) -> Tensor | None:
-    return operand if operand is None or axis is None else operand.select(axis, index)
 
 
 class _Joined(torch.autograd.Function):

@@ -17,8 +17,8 @@ from torch._subclasses.fake_tensor import FakeTensor
 
 from ssmc.recording.core.trace import Trace
 from ssmc.state.snapshot import Snapshot
-from ssmc.support import levels
 from ssmc.support.errors import Error, Source, current_source, refusal
+from ssmc.support.modes import autocast_dtype
 
 #: Gives the compiled form of `run_again`, which takes positional arguments and keywords.
 Recompiler = Callable[[], Callable[[Sequence[Any], dict[str, Any]], object]]
@@ -115,15 +115,13 @@ class Checkpoints:
         if not (hooked or region.saves):
             return
         self.with_effects.append(current_source())
-        if not hooked or trace.graph.depth or trace.gate is not None or levels.are_active():
+        if not (hooked and trace.is_plain_forward()):
             raise self.refuse("here")
         if self._recompiler:
             tracked = [isinstance(x, Tensor) and x.requires_grad for x in args]
             kept = list(map(self._as_it_is_now, args))
             tracked = [flag and x is not y for flag, x, y in zip(tracked, args, kept, strict=True)]
-            casts = {
-                d: torch.get_autocast_dtype(d) for d in DEVICES if torch.is_autocast_enabled(d)
-            }
+            casts = {device: dtype for device in DEVICES if (dtype := autocast_dtype(device))}
             call = (function, tuple(kept), dict(kwargs), tracked, contexts, casts, region.limit)
             hook = partial(_on_gradient, self._recompiler, set(), call)
             for tensor in hooked:
@@ -135,11 +133,10 @@ class Checkpoints:
 
     def _made_in(self, region: Region, result: object) -> list[Tensor]:
         """The results whose gradients pass through the function's own nodes."""
+        first = region.first_node
         tensors = (x for x in Snapshot({"": result}).objects if isinstance(x, FakeTensor))
         with self._trace.unrecorded():
-            return [
-                x for x in tensors if x.grad_fn and x.grad_fn._sequence_nr() >= region.first_node
-            ]
+            return [x for x in tensors if x.grad_fn and x.grad_fn._sequence_nr() >= first]
 
     def _as_it_is_now(self, argument: object) -> object:
         """Copies an argument, since its owner may overwrite it. State is passed on uncopied."""
@@ -148,11 +145,7 @@ class Checkpoints:
         trace = self._trace
         with torch._C.DisableTorchFunction():
             entries = trace.inputs.sharing_memory_with(trace.inputs.to_fake(argument))
-        is_state = any(
-            entry.storage in trace.written_inputs
-            or trace.inputs.candidates[entry.index].kind != "input"
-            for entry in entries
-        )
+        is_state = any(e.is_state or e.storage in trace.written_inputs for e in entries)
         return argument if is_state else argument.detach().clone()
 
     @contextmanager

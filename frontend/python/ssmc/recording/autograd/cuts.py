@@ -10,13 +10,13 @@ import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from ssmc.recording.autograd.points import Point
-from ssmc.recording.graph import Json, torch_name
+from ssmc.recording.graph import Json, function_node, named, renamed, torch_name, with_nested
 
 _ONE = "point.one"
 _FUNCTION = "ssmc.function"
@@ -32,16 +32,8 @@ def probe_of(point: Point) -> str:
     return f"point.{point.name}.{point.slot[1] if point.slot else ''}"
 
 
-def port_of(point: Point) -> str:
-    return f"{probe_of(point)}.port"
-
-
-def switch_of(point: Point) -> str:
-    return f"{probe_of(point)}.switch"
-
-
-def tapped_of(point: Point) -> str:
-    return f"{probe_of(point)}.tapped"
+def control_of(point: Point, role: Literal["port", "switch", "tapped"]) -> str:
+    return f"{probe_of(point)}.{role}"
 
 
 def cut_inputs(points: Sequence[Point], device: torch.device) -> dict[str, Tensor]:
@@ -63,10 +55,6 @@ def routes_second_derivative(node: Json, values: Mapping[str, Json]) -> bool:
         return False
     dtypes = {values[name]["dtype"] for name in (*node["results"], node["args"]["self"]["tensor"])}
     return len(dtypes) == 1 and "float" in dtypes.pop()
-
-
-def _reference(name: str) -> Json:
-    return {"tensor": name}
 
 
 @functools.cache
@@ -106,11 +94,11 @@ class _Body:
 
     def value(self, dtype: str | None = None, shape: Sequence[int] | None = None) -> Json:
         shape = self._shape if shape is None else shape
-        return _reference(self._define(next(self._names), dtype or self._dtype, shape))
+        return named(self._define(next(self._names), dtype or self._dtype, shape))
 
     def op(self, name: str, result: Json = None, /, **args: Json) -> Json:
         result = result or self.value()
-        self.nodes.append(_node(f"aten.{name}", [result["tensor"]], **args))
+        self.nodes.append({"op": f"aten.{name}", "args": args, "results": [result["tensor"]]})
         return result
 
     def pull_back(self, maker: Json, g: Json, y: Json) -> Json:
@@ -197,7 +185,7 @@ class _Cutter:
                 self._counter[name] = self._counter[shared] if shared else name
                 if name in writes:
                     self._advanced[self._counter[name]].append(position)
-                if name in writes and _is_tracked(node):
+                if name in writes and (node["op"] == _FUNCTION or not node.get("no_grad")):
                     self._rewritten[self._base[name]].append(position)
 
     def _viewed_by(self, node: Json) -> str | None:
@@ -236,23 +224,19 @@ class _Cutter:
     def _alias(self, name: str) -> str:
         return self._aliases.get(self._first.get(name, name), name)
 
-    def _rerouted(self, part: Any) -> Any:
-        if isinstance(part, list):
-            return list(map(self._rerouted, part))
-        if not isinstance(part, dict):
-            return part
-        if "tensor" in part and isinstance(name := part["tensor"], str):
-            return _reference(self._alias(name))
-        part = {key: self._rerouted(value) for key, value in part.items()}
-        if part.get("op") == "ssmc.grad":  # The model's own gradients pass through each cut.
-            for switch in self._switches[part["results"][0]]:
-                part["args"]["outputs"].append(_reference(switch))
-                part["args"]["grad_outputs"].append(_reference(_ONE))
-        return part
+    def _rerouted(self, node: Json) -> Json:
+        node = renamed(node, self._alias)
+        for each in with_nested([node]):
+            if each["op"] == "ssmc.grad":  # The model's own gradients pass through each cut.
+                for switch in self._switches[each["results"][0]]:
+                    each["args"]["outputs"].append(named(switch))
+                    each["args"]["grad_outputs"].append(named(_ONE))
+        return node
 
     def _cut(self, point: Point) -> None:
         dtype, shape = torch_name(point.geometry.dtype), point.geometry.shape
-        probe, port, flags = probe_of(point), port_of(point), (switch_of(point), tapped_of(point))
+        probe, port = probe_of(point), control_of(point, "port")
+        flags = control_of(point, "switch"), control_of(point, "tapped")
         first = self._first[point.name]
         source = self._alias(first)
         # A view has a history of its own, which an alias can take over. A base that is written
@@ -268,24 +252,18 @@ class _Cutter:
         gradient, operand = body.op("add.Tensor", self=kept, other=given, alpha=1), source
         if maker := self._made_by_saving(source):
             is_tapped = body.op("ne.Scalar", body.value("bool", ()), self=tapped, other=0)
-            beyond, before = _reference(passed), _reference(source)
-            saved = body.op("where.self", condition=is_tapped, self=beyond, other=before)
+            saved = body.op(
+                "where.self", condition=is_tapped, self=named(passed), other=named(source)
+            )
             gradient = body.pull_back(maker, gradient, saved)
             operand = maker["args"]["self"]["tensor"]
-        function = _node(
-            _FUNCTION,
-            [
-                passed,
-                self._define(port, dtype, shape),
-                *(self._define(flag, "float32", ()) for flag in flags),
-            ],
-            outputs=list(map(_reference, (source, probe, _ONE, _ONE))),
-            dirty=[dirty, False, False, False],
-            inputs=list(map(_reference, (operand, probe))),
-        )
+        results = [passed, self._define(port, dtype, shape)]
+        results += [self._define(flag, "float32", ()) for flag in flags]
         cotangents = [cotangent["tensor"] for cotangent in (own, given, on, tapped)]
         backward = {"cotangents": cotangents, "nodes": body.nodes, "gradients": [gradient, own]}
-        self._nodes.append(function | {"backward": backward})
+        inputs = [named(operand), named(probe)]
+        self._nodes.append(function_node((source, probe, _ONE, _ONE), inputs, results, backward))
+        self._nodes[-1]["args"]["dirty"][0] = dirty
         self._outputs += [{"name": name, "value": name} for name in (port, *flags)]
         if not dirty:
             self._aliases[first] = passed
@@ -320,11 +298,3 @@ def _detached_by(node: Json, result: str) -> str | None:
     if node["op"] == _FUNCTION:
         return str(node["args"]["outputs"][node["results"].index(result)]["tensor"])
     return node["args"]["self"]["tensor"] if node["op"] in _DETACHING else None
-
-
-def _is_tracked(node: Json) -> bool:
-    return bool(node["op"] == _FUNCTION or not node.get("no_grad"))
-
-
-def _node(op: str, results: list[str], /, **args: Json) -> Json:
-    return {"op": op, "args": args, "results": results}

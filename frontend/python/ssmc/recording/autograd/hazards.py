@@ -139,22 +139,17 @@ class Hazards:
         if not live_nodes:
             return
         unread = {id(token) for token in unread_saves(ancestors)}
-        unsaved = set()
+        described = {each["value"]: each for each in self._trace.graph.inputs}
         for entry in self._trace.inputs.used:
             saves = self._saves.get(entry.storage, ())
             read = [s.region for s in saves if s.node in live_nodes and id(s.token) not in unread]
             if not covers(read, entry.region):
-                unsaved.add(entry.name)
-        for described in self._trace.graph.inputs:
-            if described["value"] in unsaved:
-                described["saved"] = False
+                described[entry.name]["saved"] = False
 
     def report(self, live_nodes: Collection[int]) -> list[Json]:
         """One entry for each pair of lines, leaving out saves that no result's backward reads."""
         inputs = self._trace.inputs.used
-        state = {
-            e.storage for e in inputs if self._trace.inputs.candidates[e.index].kind != "input"
-        }
+        state = {entry.storage for entry in inputs if entry.is_state}
         for storage in [storage for storage in self._writes if storage in state]:
             for write in self._writes[storage]:
                 self._compare(write, storage, next_call=True)

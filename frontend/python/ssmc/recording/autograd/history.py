@@ -1,7 +1,6 @@
 """Follows the fake tensors through autograd's graph, and records the model's changes to it."""
 
-from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence, Set
 from functools import lru_cache
 from itertools import chain
 from typing import Any, TypeVar
@@ -16,6 +15,7 @@ from ssmc.recording.core.trace import Trace
 from ssmc.recording.graph import Json, first_name, name_of, rename, restart_name
 from ssmc.support import layout
 from ssmc.support.errors import refusal
+from ssmc.support.walks import reachable
 
 _DETACH = "aten.detach.default"
 
@@ -44,15 +44,6 @@ def has_hooks(node: Node) -> bool:
     return count > 0
 
 
-@dataclass(frozen=True)
-class InnerGradient:
-    """A call of `autograd.grad` by the model."""
-
-    #: The name of the first result of its `ssmc.grad` node.
-    name: str
-    outputs: list[Edge]
-
-
 class History:
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
@@ -67,7 +58,8 @@ class History:
         self.saved_outputs: set[Edge] = set()
         #: What the model has hooked so far.
         self.hooked: set[Edge] = set()
-        self.inner_gradients: list[InnerGradient] = []
+        #: The outputs of each `autograd.grad` in the model, by the name of its node's first result.
+        self.inner_gradients: dict[str, list[Edge]] = {}
         #: The sparse lookups, by the sequence numbers of their autograd nodes.
         self.lookups: dict[int, Lookup] = {}
 
@@ -95,7 +87,7 @@ class History:
         used = self._trace.inputs.used
         return {entry.name: [end for end in _ends_of(entry) if end is not None] for entry in used}
 
-    def walk(self, start: Iterable[Edge]) -> set[Edge]:
+    def walk(self, start: Iterable[Edge]) -> Set[Edge]:
         """Returns every edge that a gradient reaches from `start`, including `start`."""
         return reachable(start, lambda edge: self.before(edge[0]))
 
@@ -165,18 +157,14 @@ class History:
             trace.note("ssmc.leaf", {"self": tensor}, tensor)
         elif entry in self.cut:
             rename(tensor, self.cut.pop(entry))
-        else:
-            self._require_from_now(entry)
-        return tensor
-
-    def _require_from_now(self, entry: Input) -> None:
-        graph = self._trace.graph
-        if graph.is_read(entry.name):
+        elif trace.graph.is_read(entry.name):
             raise refusal(
                 f"'{entry.name}' is made to require a gradient after it has been used",
                 "call requires_grad_() before its first use, or on its detach()",
             )
-        graph.set_requires_grad(entry.name, True)
+        else:
+            trace.graph.set_requires_grad(entry.name, True)
+        return tensor
 
     def detach(self, tensor: Tensor) -> Tensor:
         trace = self._trace
@@ -198,38 +186,29 @@ class History:
             self.cut[entry] = name_of(tensor)
         self._trace.note(_DETACH, {"self": tensor}, tensor)
 
-    def grad(
-        self,
-        outputs: Sequence[Tensor],
-        inputs: Sequence[Tensor],
-        grad_outputs: Any = None,
-        create_graph: bool = False,
-        allow_unused: bool | None = None,
-        is_grads_batched: bool = False,
-        materialize_grads: bool = False,
-        **_: object,
-    ) -> tuple[Tensor | None, ...]:
+    def grad(self, outputs: Sequence[Tensor], inputs: Sequence[Tensor], **options: Any) -> Any:
         """Records `torch.autograd.grad` as one node, which the compiler differentiates."""
-        if is_grads_batched or not all(isinstance(t, Tensor) for t in (*outputs, *inputs)):
+        if options["is_grads_batched"] or not all(map(torch.is_tensor, (*outputs, *inputs))):
             raise refusal(
                 "autograd.grad cannot take batched gradients or graph edges in a compiled model",
                 "call it once for each gradient, on tensors",
             )
         if not all(tensor.requires_grad for tensor in (*outputs, *inputs)):
             raise RuntimeError("autograd.grad was given a tensor that does not require grad")
-        given = torch.autograd._tensor_or_tensors_to_tuple(grad_outputs, len(outputs))
-        cotangents: Any = torch.autograd._make_grads(outputs, given, is_grads_batched=False)
+        cotangents = cotangents_for(outputs, options["grad_outputs"])
         reached = self.ancestors(outputs)
         self._require_plain_path(outputs, inputs)
         used = [tensor for tensor in inputs if origin_of(tensor) in reached]
-        if len(used) < len(inputs) and not (allow_unused or materialize_grads):
+        if len(used) < len(inputs) and not (
+            options["allow_unused"] or options["materialize_grads"]
+        ):
             raise RuntimeError(
                 "a differentiated tensor was not used in the graph; set allow_unused"
             )
-        with torch.set_grad_enabled(create_graph):
+        with torch.set_grad_enabled(options["create_graph"]):
             cotangents = [g.to(y.dtype) for g, y in zip(cotangents, outputs, strict=True)]
             found = dict(zip(map(id, used), self.gradients(outputs, cotangents, used), strict=True))
-        absent = torch.zeros_like if materialize_grads else lambda _: None
+        absent = torch.zeros_like if options["materialize_grads"] else lambda _: None
         return tuple(found[id(t)] if id(t) in found else absent(t) for t in inputs)
 
     def _read_for(self, output: Tensor) -> list[Edge]:
@@ -275,7 +254,7 @@ class History:
         }
         self._trace.note("ssmc.grad", args, results)
         edges = [edge_of(y) for y in outputs if y.requires_grad]
-        self.inner_gradients += [InnerGradient(name_of(first), edges) for first in results[:1]]
+        self.inner_gradients |= {name_of(first): edges for first in results[:1]}
         return results
 
 
@@ -286,14 +265,10 @@ def _ends_of(entry: Input) -> list[Hashable]:
     return [id(entry.fake), *entry.origins, id(real) if layout.is_leaf(real) else real.grad_fn]
 
 
-def reachable(start: Iterable[Edge], following: Callable[[Edge], list[Edge]]) -> set[Edge]:
-    found: set[Edge] = set()
-    waiting = list(start)
-    while waiting:
-        if (edge := waiting.pop()) not in found:
-            found.add(edge)
-            waiting += following(edge)
-    return found
+def cotangents_for(outputs: Sequence[Tensor], grad_outputs: Any) -> Any:
+    """Checks the `grad_outputs` of `autograd.grad`, and fills in those that are missing."""
+    given = torch.autograd._tensor_or_tensors_to_tuple(grad_outputs, len(outputs))
+    return torch.autograd._make_grads(outputs, given, is_grads_batched=False)
 
 
 @lru_cache(maxsize=256)

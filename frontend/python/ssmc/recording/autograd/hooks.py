@@ -1,8 +1,8 @@
 """Notes the gradient hooks that a model registers or has. None of them runs while it is recorded:
 each call registers them on real tensors."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -18,9 +18,8 @@ from ssmc.recording.autograd.points import Point, Points, TensorVersion
 from ssmc.recording.core.trace import Trace
 from ssmc.state.places import replaced
 from ssmc.state.recipes import Recipe
-from ssmc.support import levels
 from ssmc.support.errors import Source, current_source, refusal
-from ssmc.support.recording_flag import is_recording
+from ssmc.support.recording_flag import while_recording
 
 
 @dataclass(frozen=True)
@@ -92,18 +91,13 @@ class Hooks:
             self._nodes.append(node)
         return node
 
-    @contextmanager
-    def intercepted(self) -> Iterator[None]:
-        original: Callable[..., Any] = BackwardHook._apply_on_tensors
-
-        def apply(call: BackwardHook, register: Any, values: tuple[Any, ...]) -> Any:
-            if not is_recording():
-                return original(call, register, values)
+    def intercepted(self) -> AbstractContextManager[None]:
+        def apply(_: object, call: BackwardHook, register: Any, values: tuple[Any, ...]) -> Any:
             with self._trace.remembering_refusal():
                 return self._on_module(call, values), None
 
-        with replaced(BackwardHook, "_apply_on_tensors", apply):
-            yield
+        wrapper = while_recording(BackwardHook._apply_on_tensors, apply)
+        return replaced(BackwardHook, "_apply_on_tensors", wrapper)
 
     def _on_module(self, call: BackwardHook, values: tuple[Any, ...]) -> tuple[Any, ...]:
         """Is called with a module's arguments, and later with its results."""
@@ -130,8 +124,7 @@ class Hooks:
 
     def _require_plain_forward(self) -> None:
         self.source = self.source or current_source()
-        trace = self._trace
-        if trace.graph.depth or trace.gate is not None or levels.are_active():
+        if not self._trace.is_plain_forward():
             raise refusal(
                 "a gradient hook cannot be compiled inside a custom backward, a branch on a "
                 "tensor or a transform of torch.func",
@@ -154,15 +147,11 @@ class Hooks:
         return [*own, *(list(filter(None, side)) for side in sides)]
 
     def of_tensors(self, points: Points, recipe: Callable[[object], Recipe]) -> list[TensorHook]:
-        return [
-            TensorHook(
-                points.at(each.version.edge) if each.index is None else each.index,
-                each.method,
-                recipe(each.hook),
-                recipe(each.handle),
-            )
-            for each in self._not_removed()
-        ]
+        def described(each: _Registration) -> TensorHook:
+            target = points.at(each.version.edge) if each.index is None else each.index
+            return TensorHook(target, each.method, recipe(each.hook), recipe(each.handle))
+
+        return list(map(described, self._not_removed()))
 
     def of_modules(self, points: Points, recipe: Callable[[object], Recipe]) -> list[ModuleHooks]:
         return [

@@ -97,9 +97,9 @@ class Points:
             if not point.view:
                 point.slot = point.slot or (HIDDEN, str(number))
                 point.parents = [parent.point for parent in self._nearest(version)]
-        for gradient in history.inner_gradients:
-            for edge in history.walk(gradient.outputs) & self._versions.keys():
-                self.at(edge).crossed_by.append(gradient.name)
+        for name, edges in history.inner_gradients.items():
+            for edge in history.walk(edges) & self._versions.keys():
+                self.at(edge).crossed_by.append(name)
 
     def at(self, edge: Edge) -> Point:
         return self._versions[edge].point
@@ -108,10 +108,8 @@ class Points:
         return list(self._versions.values())
 
     def hidden(self) -> dict[Slot, Edge]:
-        versions = self._versions.values()
-        return {
-            s.point.slot: s.edge for s in versions if s.point.slot and s.point.slot[0] == HIDDEN
-        }
+        slots = ((version.point.slot, version.edge) for version in self._versions.values())
+        return {slot: edge for slot, edge in slots if slot and slot[0] == HIDDEN}
 
     def in_order(self) -> list[Point]:
         """Returns the points that are hooked, are leaves or have a path to or from another point.
@@ -189,7 +187,5 @@ class Points:
                 point.parents = [between]
 
     def _nearest(self, version: TensorVersion) -> list[TensorVersion]:
-        found = (
-            self._versions[edge] for edge in self._history.nearest(version.edge, self._versions)
-        )
-        return sorted(found, key=lambda parent: parent.point.name)
+        edges = self._history.nearest(version.edge, self._versions)
+        return sorted((self._versions[edge] for edge in edges), key=lambda each: each.point.name)

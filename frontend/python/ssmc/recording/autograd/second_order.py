@@ -13,7 +13,7 @@ from operator import or_
 
 from ssmc.recording.autograd.cuts import routes_second_derivative
 from ssmc.recording.autograd.history import Edge, History
-from ssmc.recording.autograd.points import Slot, TensorVersion
+from ssmc.recording.autograd.points import Point, Slot, TensorVersion
 from ssmc.recording.graph import Graph
 from ssmc.support.errors import Source
 
@@ -60,22 +60,14 @@ def describe(
     history: History, graph: Graph, results: Mapping[Slot, Edge], versions: Iterable[TensorVersion]
 ) -> SecondOrder:
     """`versions` are those of the results and of the hooked tensors."""
-    ends = history.ends_of_inputs()
-    bits = {name: 1 << number for number, name in enumerate(ends)}
-    paths = _paths(history, results.values(), ends, bits)
-    saving = [s for s in versions if _is_saved(history, s.edge) and _is_unrouted(graph, s)]
+    saving = [s for s in versions if _is_saved(history, s.edge) and _is_unrouted(graph, s.point)]
     reach = {slot: history.walk([edge]) for slot, edge in results.items()} if saving else {}
-    saved = [
-        SavedResult(
-            version.point.slot,
-            version.point.hooked,
-            frozenset(slot for slot in reach if version.edge in reach[slot]),
-            graph.source_of_name(version.point.name),
-        )
-        for version in saving
-        if version.point.slot and (version.point.hooked or version.point.slot[0] == "output")
-    ]
-    return SecondOrder(bits, paths, saved)
+    saved = []
+    for point, edge in ((version.point, version.edge) for version in saving):
+        if point.slot and (point.hooked or point.slot[0] == "output"):
+            users = frozenset(slot for slot in reach if edge in reach[slot])
+            saved.append(SavedResult(point.slot, point.hooked, users, graph.source_of(point.name)))
+    return SecondOrder(*_paths(history, results.values()), saved)
 
 
 def _is_saved(history: History, edge: Edge) -> bool:
@@ -87,20 +79,15 @@ def _is_saved(history: History, edge: Edge) -> bool:
     )
 
 
-def _is_unrouted(graph: Graph, version: TensorVersion) -> bool:
-    makers = (node for node in graph.nodes if node["results"] == [version.point.name])
-    return not (
-        version.point.inner and any(routes_second_derivative(n, graph.values) for n in makers)
-    )
+def _is_unrouted(graph: Graph, point: Point) -> bool:
+    makers = (node for node in graph.nodes if node["results"] == [point.name])
+    return not (point.inner and any(routes_second_derivative(n, graph.values) for n in makers))
 
 
-def _paths(
-    history: History,
-    results: Iterable[Edge],
-    ends: Mapping[str, Sequence[Hashable]],
-    bits: Mapping[str, int],
-) -> dict[str, int]:
-    """Maps each input to a mask of the inputs that its gradient may depend on."""
+def _paths(history: History, results: Iterable[Edge]) -> tuple[dict[str, int], dict[str, int]]:
+    """Maps each input to its bit, and to a mask of the inputs that its gradient may depend on."""
+    ends = history.ends_of_inputs()
+    bits = {name: 1 << number for number, name in enumerate(ends)}
     before = {node: [n for n, _ in history.before(node)] for node, _ in history.walk(results)}
     order = list(TopologicalSorter(before).static_order())
     inputs: dict[Hashable, int] = defaultdict(int)
@@ -119,4 +106,4 @@ def _paths(
             else:
                 read = inputs[node] if history.may_save(node) else 0
             cotangent[operand] |= cotangent[node] | read
-    return {name: _union(cotangent[node] for node in nodes) for name, nodes in ends.items()}
+    return bits, {name: _union(cotangent[node] for node in nodes) for name, nodes in ends.items()}

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ssmc.recording.graph import Json
+from ssmc.recording.graph import Json, function_node, named
 
 EMBEDDING = "aten.embedding.default"
 #: For each op, the names of its table, its indices and its request for a sparse gradient.
@@ -78,7 +78,7 @@ def with_probes(graph: Json, lookups: Sequence[Lookup]) -> Json:
     values, nodes = dict(graph["values"]), []
     inputs, outputs = list(graph["inputs"]), list(graph["outputs"])
     by_result = {lookup.node["results"][0]: lookup for lookup in lookups}
-    storage = max(value["storage"] for value in values.values())
+    last = max(value["storage"] for value in values.values())
     for node in graph["nodes"]:
         if not is_sparse(node):
             nodes.append(node)
@@ -92,21 +92,17 @@ def with_probes(graph: Json, lookups: Sequence[Lookup]) -> Json:
         found, cotangent, like = f"{probe}.found", f"{probe}.cotangent", values[indices["tensor"]]
         strides = list(torch.empty(like["shape"], device="meta").stride())
         values[found] = values[result]
-        values[probe] = values[result] | {
-            "strides": [0] * len(lookup.shape),
-            "storage": storage + 1,
-        }
-        values[cotangent] = values[result] | {"storage": storage + 2}
-        values[lookup.indices] = like | {"strides": strides, "offset": 0, "storage": storage + 3}
-        storage += 3
+        values[probe] = values[result] | {"strides": [0] * len(lookup.shape), "storage": last + 1}
+        values[cotangent] = values[result] | {"storage": last + 2}
+        values[lookup.indices] = like | {"strides": strides, "offset": 0, "storage": last + 3}
+        last += 3
         inputs.append({"value": probe, "kind": "constant", "requires_grad": True})
         outputs.append({"name": lookup.indices, "value": lookup.indices})
-        operands = {"outputs": [{"tensor": found}], "dirty": [False], "inputs": [{"tensor": probe}]}
-        backward = {"cotangents": [cotangent], "nodes": [], "gradients": [{"tensor": cotangent}]}
+        backward = {"cotangents": [cotangent], "nodes": [], "gradients": [named(cotangent)]}
         nodes += [
             {"op": "aten.clone.default", "args": {"self": indices}, "results": [lookup.indices]},
             dense | {"results": [found]},
-            {"op": "ssmc.function", "args": operands, "results": [result], "backward": backward},
+            function_node([found], [named(probe)], [result], backward),
         ]
     return graph | {"values": values, "inputs": inputs, "nodes": nodes, "outputs": outputs}
 

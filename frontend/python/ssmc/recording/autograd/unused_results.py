@@ -10,7 +10,7 @@ from itertools import combinations
 
 from ssmc.recording.autograd.history import Edge, History
 from ssmc.recording.autograd.points import Slot
-from ssmc.recording.graph import Json, operands_of
+from ssmc.recording.graph import Json, function_node, operands_of, renamed
 
 #: The positions, among the results of a function's node, of those that get a cotangent.
 Used = frozenset[int]
@@ -60,9 +60,9 @@ class SensitiveFunction:
         return None if used == self.usual or is_served else used
 
     def backward(self, used: Used) -> Backward:
-        return (
-            self.backwards.get(used, self.otherwise) if used else refused("it is not used", [], [])
-        )
+        if not used:
+            return refused("it is not used", [], [])
+        return self.backwards.get(used, self.otherwise)
 
 
 @dataclass(frozen=True)
@@ -88,25 +88,13 @@ def with_unused_paths(
     derivative. Such a result gets a path of its own, through the backward for all results."""
     twins = {name: f"{name}.{'.'.join(map(str, sorted(used)))}.twin" for name in results}
     unused = {name: twins[name] for i, name in enumerate(results) if i not in used}
-    body = _renamed(backward.description, unused)
+    body = renamed(backward.description, lambda name: unused.get(name, name))
     if body == backward.description:
         return backward
-    outputs = [{"tensor": name} for name in results]
-    args = {"outputs": outputs, "dirty": [False] * len(results), "inputs": whole.inputs}
-    node = {"op": "ssmc.function", "args": args, "results": list(twins.values())}
-    body["nodes"].insert(0, node | {"backward": _renamed(whole.description, twins)})
+    for_all = renamed(whole.description, lambda name: twins.get(name, name))
+    body["nodes"].insert(0, function_node(results, whole.inputs, [*twins.values()], for_all))
     values |= (own := {twin: values[name] for name, twin in twins.items()})
     return Backward(body, backward.inputs, backward.edges, backward.values | whole.values | own)
-
-
-def _renamed(part: Json, names: Mapping[str, str]) -> Json:
-    if isinstance(part, list):
-        return [_renamed(item, names) for item in part]
-    if not isinstance(part, dict):
-        return part
-    if isinstance(name := part.get("tensor"), str):
-        return {"tensor": names.get(name, name)}
-    return {key: _renamed(value, names) for key, value in part.items()}
 
 
 def choose(applied: Sequence[Applied], history: History, results: Collection[Edge]) -> None:
@@ -115,7 +103,7 @@ def choose(applied: Sequence[Applied], history: History, results: Collection[Edg
         function, node = each.function, each.node
         if not function.backwards:
             continue
-        sweeps = [results, *(inner.outputs for inner in history.inner_gradients)]
+        sweeps = [results, *history.inner_gradients.values()]
         if found := {_among(each.edges, history.walk(edges)) for edges in sweeps} - {frozenset()}:
             chosen = function.backward(found.pop()) if len(found) == 1 else function.otherwise
             node["backward"], node["args"]["inputs"] = chosen.description, chosen.inputs

@@ -16,6 +16,7 @@ from torch._ops import OpOverload
 from torch.utils import _pytree as pytree
 
 from ssmc.recording.core.schema import map_operands
+from ssmc.recording.core.skipping import GAP
 from ssmc.recording.core.trace import Trace
 from ssmc.recording.graph import GUARD, Json, name_of, operands_of
 from ssmc.support import layout
@@ -53,7 +54,7 @@ class Evaluator:
     def forget(self) -> None:
         """Frees every result, so that the next value is computed from the inputs."""
         self._steps: list[_Step] = []
-        self.guard_count = 0
+        self._read_count = 0
         #: The storages whose values can differ from one call to the next.
         self._varying: set[int] = set()
         #: Of the steps not yet run: those that make each storage, and how many read it.
@@ -78,6 +79,11 @@ class Evaluator:
         """Whether a value depends on an input, a random draw or one of ssmc's own nodes."""
         self._add_new_steps()
         return self._storage(name) in self._varying
+
+    def read_count(self) -> int:
+        """How many host reads have been guarded, counting those of skipped steps."""
+        self._add_new_steps()
+        return self._read_count
 
     def value(self, name: str) -> Tensor:
         self._add_new_steps()
@@ -126,14 +132,16 @@ class Evaluator:
             reads, makes = self._storages(operands_of(node)), self._storages(node["results"])
             is_varying = node["op"].startswith("ssmc.") or not self._varying.isdisjoint(reads)
             # A view or a write that nothing reads is never run, and must not keep its memory.
-            step = _Step(
-                position, node, op, arguments, reads - makes if len(makes) == 1 else reads, makes
-            )
+            reads = reads - makes if len(makes) == 1 else reads
+            step = _Step(position, node, op, arguments, reads, makes)
             if is_varying or step.draws():
                 self._varying |= makes
             self._steps.append(step)
             if node["op"] == GUARD:  # Nothing needs its result, so it never runs.
-                self.guard_count += 1
+                self._read_count += 1
+            elif node["op"] == GAP:  # Whatever its loop has touched can only be guessed.
+                self._read_count += node["args"]["reads"]
+                self._varying.update(*(s.makes for s in self._steps[node["args"]["loop_start"] :]))
             else:
                 self._readers.update(step.reads)
             for storage in makes:

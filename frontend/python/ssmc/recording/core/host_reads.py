@@ -4,7 +4,9 @@ The value is a guess, from running in eager PyTorch just the nodes that lead to 
 costs a second recording, never a wrong result.
 """
 
+import math
 from collections.abc import Callable, Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -13,18 +15,15 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from ssmc.recording.core.evaluator import Evaluator
+from ssmc.recording.core.skipping import StepsNeeded
 from ssmc.recording.core.trace import Trace
 from ssmc.recording.graph import GUARD, name_of
 from ssmc.support.errors import refusal
 from ssmc.support.modes import on_real_tensors
 
-HOST_READS = frozenset(
-    getattr(Tensor, name)
-    for name in (
-        *("item", "tolist", "numpy", "__array__"),
-        *("__bool__", "__int__", "__float__", "__complex__", "__index__"),
-    )
-)
+_METHODS = ("item", "tolist", "numpy")
+_CONVERSIONS = ("__array__", "__bool__", "__int__", "__float__", "__complex__", "__index__")
+HOST_READS = frozenset(getattr(Tensor, name) for name in (*_METHODS, *_CONVERSIONS))
 #: A branch that is not taken may loop for ever on the values that it reads.
 _MOST_GUESSES = 32
 
@@ -42,7 +41,22 @@ class Reads:
         #: How many values such branches have been given without a guard. That lets a branch show
         #: which tensors it goes on to use, but its results must be discarded.
         self.guesses = 0
+        #: How many reads needed no guard, since their values depend on no input.
+        self.unguarded = 0
+        #: How many guarded reads came before any step was skipped. Later guesses are poor.
+        self._before_gap = math.inf
         self.evaluator = Evaluator(trace)
+
+    def may_skip(self, values: Sequence[Tensor], steps: int) -> bool:
+        """Whether this many steps may be taken to read these values each. Guards will check it."""
+        known = self._known_reads
+        start = self.evaluator.read_count() if known else 0
+        with on_real_tensors():
+            pairs = zip(known[start : start + len(values) * steps], cycle(values), strict=False)
+            if not all(a.dtype == b.dtype and torch.equal(a.cpu(), b.cpu()) for a, b in pairs):
+                return False
+        self._before_gap = min(self._before_gap, start)
+        return True
 
     def call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Calls `function` with each fake tensor replaced by its value."""
@@ -65,13 +79,16 @@ class Reads:
                 "read it in forward and keep it in ctx, or use torch.where",
             )
         if not self.evaluator.may_vary(name_of(fake)) or fake.numel() == 0:
+            self.unguarded += 1
             return self.evaluator.value(name_of(fake))
         if self.in_branch:
             self.guesses += 1
             if self.guesses > _MOST_GUESSES or not torch.is_grad_enabled():
                 raise ReadInBranch
             return self.evaluator.value(name_of(fake))
-        number = self.evaluator.guard_count
+        number = self.evaluator.read_count()
+        if self._before_gap < len(self._known_reads) <= number:
+            raise StepsNeeded  # One poor guess has failed, and each further one would cost a plan.
         known = self._known_reads[number] if number < len(self._known_reads) else None
         fits = known is not None and (known.shape, known.dtype) == (fake.shape, fake.dtype)
         value = known if known is not None and fits else self.evaluator.value(name_of(fake))

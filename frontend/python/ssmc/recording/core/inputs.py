@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
@@ -9,6 +10,7 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import _disable_current_modes
 
+from ssmc.recording.core.skipping import Placeholder, StepsNeeded
 from ssmc.recording.graph import Graph, storage_of
 from ssmc.state.objects import is_plain_tensor
 from ssmc.state.snapshot import Snapshot
@@ -36,6 +38,8 @@ class Input:
 
     index: int
     name: str
+    #: Whether it is a parameter or a buffer, rather than an argument.
+    is_state: bool
     real: torch.Tensor
     fake: torch.Tensor
     storage: StorageWeakRef
@@ -98,9 +102,6 @@ class Inputs:
         """The input that `tensor` is, whether real or fake."""
         return self._by_id.get(id(tensor))
 
-    def entry(self, real: torch.Tensor) -> Input:
-        return self.find(real) or self._add(real)
-
     def sharing_memory_with(self, fake: torch.Tensor) -> list[Input]:
         storage = storage_of(fake)
         return [entry for entry in self.used if entry.storage == storage]
@@ -112,9 +113,11 @@ class Inputs:
     def to_fake(self, tensor: torch.Tensor) -> torch.Tensor:
         if isinstance(tensor, FakeTensor) and tensor.fake_mode is self._fake_mode:
             return getattr(tensor, SELECTION).form() if self.is_pending(tensor) else tensor
+        if isinstance(tensor, Placeholder):
+            raise StepsNeeded
         if levels.is_wrapped(tensor):  # It has outlived its transform.
             return levels.fake_within(tensor)
-        return self.entry(tensor).fake
+        return (self.find(tensor) or self._add(tensor)).fake
 
     def to_real(self, tensor: torch.Tensor) -> torch.Tensor:
         entry = self.find(tensor)
@@ -148,8 +151,8 @@ class Inputs:
             name = self._graph.add_input(fake, candidate.name, candidate.kind, family)
             self._add_lazy_views(fake, real)
             origins = [fake.grad_fn, *([self._bases[family][1]] if family is not None else [])]
-            region = layout.region(fake)
-            entry = Input(index, name, real, fake, storage_of(fake), region, fake.grad_fn, origins)
+            start = storage_of(fake), layout.region(fake), fake.grad_fn, origins
+            entry = Input(index, name, candidate.kind != "input", real, fake, *start)
         self.used.append(entry)
         self._by_id[id(real)] = self._by_id[id(fake)] = entry
         return entry
@@ -205,16 +208,10 @@ class Inputs:
                 self._bases[family] = (base, base.grad_fn)
             return self._bases[family][0].as_strided(real.shape, real.stride(), start)
 
-    def _in_storage(
-        self,
-        group: int,
-        real: torch.Tensor,
-        offset: int,
-        shape: Sequence[int],
-        strides: Sequence[int],
-    ) -> torch.Tensor:
+    def _in_storage(self, group: int, real: torch.Tensor, *geometry: Any) -> torch.Tensor:
+        """`geometry` is an offset, a shape and strides."""
         fake = torch.empty(0, dtype=real.dtype, device=self._fake_device or real.device)
-        fake.set_(self._storages[group], offset, shape, strides)
+        fake.set_(self._storages[group], *geometry)
         if layout.is_leaf(real):
             return fake.requires_grad_(real.requires_grad)
         # Autograd lets a model write to a computed tensor, but not to a leaf.

@@ -79,17 +79,17 @@ class Outputs:
             return self._output(fake, name)
         return self._view_of(self._output(base, name), base, layout.region(base).start, fake, name)
 
-    def memory_of_input(self, fake: Tensor, name: str) -> View | None:
-        entry = self._input_under(fake, name)
-        return view_in(fake, Given(entry.index), entry.region.start, False) if entry else None
-
-    def memory_of_output(self, fake: Tensor) -> Recipe | None:
-        for name, base in self.computed.items():
-            if storage_of(base) == storage_of(fake) and _placement(base) == _placement(fake):
-                return Computed(name)
-        for name, base in self.computed.items():
-            if storage_of(base) == storage_of(fake) and _covers(base, [fake]):
-                return view_in(fake, Computed(name), layout.region(base).start, False)
+    def shared_memory(self, fake: Tensor, name: str) -> Recipe | None:
+        """The recipe for a tensor's memory, if that is part of an input or of an output."""
+        if entry := self._input_under(fake, name):
+            return view_in(fake, Given(entry.index), entry.region.start, False)
+        sharing = {n: y for n, y in self.computed.items() if storage_of(y) == storage_of(fake)}
+        for output, base in sharing.items():
+            if _placement(base) == _placement(fake):
+                return Computed(output)
+        for output, base in sharing.items():
+            if _covers(base, [fake]):
+                return view_in(fake, Computed(output), layout.region(base).start, False)
         return None
 
     def _view_of(

@@ -18,16 +18,14 @@ from ssmc.support.modes import on_real_tensors
 
 aten = torch.ops.aten
 #: These ops use their first tensor, if they take any, only for its shape and dtype.
-_SHAPED = frozenset(
-    (
-        *(aten.rand, aten.randn, aten.randint, aten.randperm),
-        *(aten.rand_like, aten.randn_like, aten.randint_like),
-        *(aten.uniform_, aten.normal_, aten.bernoulli_, aten.exponential_, aten.random_),
-        *(aten.cauchy_, aten.geometric_, aten.log_normal_),
-    )
-)
+_SHAPED = {
+    *(aten.rand, aten.randn, aten.randint, aten.randperm),
+    *(aten.rand_like, aten.randn_like, aten.randint_like),
+    *(aten.uniform_, aten.normal_, aten.bernoulli_, aten.exponential_, aten.random_),
+    *(aten.cauchy_, aten.geometric_, aten.log_normal_),
+}
 #: These ops read the values of their tensors, and have no gradient.
-_FROM_VALUES = frozenset((aten.bernoulli, aten.multinomial, aten.poisson, aten.binomial))
+_FROM_VALUES = {aten.bernoulli, aten.multinomial, aten.poisson, aten.binomial}
 
 
 def drawn_on_host(
@@ -47,9 +45,7 @@ def drawn_on_host(
         named = schema.by_name(op, args, kwargs)
         noise = like.new_empty(like.shape).normal_(generator=kwargs.get("generator"))
         return (noise * named["std"] + named["mean"]).detach()
-    if "out" in kwargs or not (
-        packet in _SHAPED or packet in _FROM_VALUES or packet is aten.normal
-    ):
+    if "out" in kwargs or packet not in {*_SHAPED, *_FROM_VALUES, aten.normal}:
         return NotImplemented
 
     first = args[0] if args and isinstance(args[0], Tensor) else None

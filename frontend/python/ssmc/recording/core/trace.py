@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from queue import Queue
-from types import FrameType
 from typing import Any
 
 import torch
@@ -13,10 +12,14 @@ from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from ssmc.recording.core.inputs import Candidate, Inputs
+from ssmc.recording.core.skipping import Skipping
 from ssmc.recording.graph import Graph, Json, reference
 from ssmc.recording.observing.observer import Observer
+from ssmc.state.places import replaced
 from ssmc.state.snapshot import Snapshot
+from ssmc.support import levels
 from ssmc.support.errors import Error, Source, current_source, refusal
+from ssmc.support.walks import stack_from
 
 #: The op of a collective's node.
 EXCHANGE = "ssmc.exchange"
@@ -42,9 +45,8 @@ class Trace:
         self.observer = observer
         self.graph = Graph()
         self.fake_mode = FakeTensorMode(allow_fallback_kernels=False)
-        self.inputs = Inputs(
-            self.graph, self.fake_mode, known, fake_device, observer.findings.outside
-        )
+        outside = observer.findings.outside
+        self.inputs = Inputs(self.graph, self.fake_mode, known, fake_device, outside)
         self.paused = False
         #: Whether the call is made in inference mode. The model is recorded outside it.
         self.in_inference_mode = torch.is_inference_mode_enabled()
@@ -61,17 +63,19 @@ class Trace:
         self.deferred: list[tuple[Callable[..., object], Sequence[Any], object, Source | None]] = []
         #: The first refusal, which is raised again if the model catches it.
         self.refusal: Error | None = None
+        #: Which loops may have steps skipped, and the highest kind that has.
+        self.skipping = self.skipped = Skipping.NONE
         self._module_paths = module_paths
 
     @contextmanager
     def unrecorded(self) -> Iterator[None]:
         """Ops on fakes run, but add no nodes."""
-        before, self.paused = self.paused, True
-        try:
-            with torch._C.DisableTorchFunction():
-                yield
-        finally:
-            self.paused = before
+        with replaced(self, "paused", True), torch._C.DisableTorchFunction():
+            yield
+
+    def is_plain_forward(self) -> bool:
+        """Whether the next node is outside every custom backward, branch and transform."""
+        return not (self.graph.depth or levels.are_active()) and self.gate is None
 
     @contextmanager
     def remembering_refusal(self) -> Iterator[None]:
@@ -103,11 +107,9 @@ class Trace:
 
     def _module(self) -> str:
         # Skip this frame: its locals would form a cycle that keeps the whole stack's tensors alive.
-        frame: FrameType | None = sys._getframe(1)
-        while frame:
+        for frame in stack_from(sys._getframe(1)):
             if frame.f_code.co_varnames[:1] == ("self",):
                 path = self._module_paths.get(id(frame.f_locals.get("self")))
                 if path is not None:
                     return path
-            frame = frame.f_back
         return ""

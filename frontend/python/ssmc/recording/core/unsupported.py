@@ -16,33 +16,12 @@ def memory_access(what: str) -> Error:
     )
 
 
-def value_dependent_shape(what: str) -> Error:
-    return refusal(
-        f"the shape of {what}'s result depends on tensor values",
-        "keep the shape and zero the rest, as in torch.where(valid, values, 0)",
-    )
-
-
-def shapeless_op(op: str) -> Error:
-    return refusal(
-        f"{op} cannot be recorded, because only running it tells its result's shape",
-        "run this op outside the compiled model, or register an adapter for its caller",
-    )
-
-
 def require_one_device(op: str, operands: Sequence[Tensor]) -> None:
     if len(devices := dict.fromkeys(str(operand.device) for operand in operands)) > 1:
         raise refusal(
             f"{op} is given tensors on {' and '.join(devices)}",
             "move the model and its inputs to one device",
         ) from None
-
-
-def collective(op: str) -> Error:
-    return refusal(
-        f"the collective {op} cannot be compiled",
-        "use all_reduce, broadcast or all_gather of torch.distributed, or do it outside",
-    )
 
 
 def inner_autograd(what: str) -> Error:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.amp.autocast_mode import _cast
 from torch.nn import functional
 
 from ssmc.recording.core.current import current_tracer
@@ -29,8 +30,7 @@ def scaled_dot_product(
     """Calls PyTorch's math backend directly, since selecting it would affect every thread."""
     mask, device = attn_mask, query.device.type
     if dtype := autocast_dtype(device):
-        query, key, value = (_autocast(x, dtype) for x in (query, key, value))
-        mask = None if mask is None else _autocast(mask, dtype)
+        query, key, value, mask = _cast((query, key, value, mask), device, dtype)
     if not query.dtype == key.dtype == value.dtype:
         raise RuntimeError(
             "Expected query, key, and value to have the same dtype, but got "
@@ -67,10 +67,6 @@ def without_causal_bias(args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[
     return given | {"attn_mask": bias._materialize(device)}
 
 
-def _autocast(x: Tensor, dtype: torch.dtype) -> Tensor:
-    return x.to(dtype) if x.is_floating_point() and x.dtype != torch.float64 else x
-
-
 def flash_on_the_cpu(
     query: Tensor,
     key: Tensor,
@@ -84,9 +80,8 @@ def flash_on_the_cpu(
     """The kernel itself, which TorchScript reaches. It also gives the scores' `logsumexp`."""
     wide = torch.promote_types(query.dtype, torch.float32)
     key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], 1) for x in (key, value))
-    scores = (
-        query.to(wide) @ key.to(wide).mT * (query.shape[-1] ** -0.5 if scale is None else scale)
-    )
+    scale = query.shape[-1] ** -0.5 if scale is None else scale
+    scores = query.to(wide) @ key.to(wide).mT * scale
     if is_causal:
         scores = scores.masked_fill(torch.ones_like(scores, dtype=torch.bool).triu(1), -torch.inf)
     scores = scores if attn_mask is None else scores + attn_mask

@@ -26,12 +26,9 @@ def is_composite(op: OpOverload) -> bool:
 
 def rewrites_of(op: OpOverload) -> list[Callable[..., Any]]:
     # The table's entries are often written in prims, each of which names its ATen equivalent.
-    found = (
-        getattr(op, "impl_aten", None) if op.namespace == "prims" else decomposition_table.get(op)
-    )
-    return [
-        rewrite for rewrite in (found, _tensor_by_tensor(op), _by_its_plain_form(op)) if rewrite
-    ]
+    is_prim = op.namespace == "prims"
+    found = getattr(op, "impl_aten", None) if is_prim else decomposition_table.get(op)
+    return list(filter(None, (found, _tensor_by_tensor(op), _by_its_plain_form(op))))
 
 
 def _tensor_by_tensor(op: OpOverload) -> Callable[..., Any] | None:
@@ -62,12 +59,8 @@ def _by_its_plain_form(op: OpOverload) -> Callable[..., Any] | None:
     """Rewrites an in-place or `out=` op as the plain op and a copy."""
     plain = getattr(torch.ops.aten, base_name(str(op)).partition(".")[2], None)
     outs = [formal.name for formal in op._schema.arguments if formal.is_out]
-    if (
-        plain is None
-        or not op._schema.is_mutable
-        or torch.Tag.inplace_view in op.tags
-        or not op._schema.returns
-    ):
+    writes_values = op._schema.is_mutable and torch.Tag.inplace_view not in op.tags
+    if plain is None or not (writes_values and op._schema.returns):
         return None
 
     def rewrite(*args: Any, **kwargs: Any) -> Any:

@@ -8,7 +8,6 @@ from torch import Tensor
 
 from ssmc.recording.core.current import current_tracer
 from ssmc.recording.observing.exception_handlers import model_may_catch
-from ssmc.support import levels
 from ssmc.support.errors import refusal
 
 
@@ -35,8 +34,8 @@ def _eliminate(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
 
 def check_errors(info: Tensor, api_name: str, *, is_matrix: bool) -> None:
     tracer = current_tracer()
-    is_plain = not (tracer.trace.graph.depth or levels.are_active()) and tracer.trace.gate is None
-    if is_plain and model_may_catch():  # A host read lets the model catch eager's exception.
+    # A host read lets the model catch eager's exception.
+    if tracer.trace.is_plain_forward() and model_may_catch():
         check = torch.ops.aten._linalg_check_errors.default
         tracer.reads.call(check, info, api_name, is_matrix=is_matrix)
         return

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ssmc.recording.loops import gaps
+
 _NEVER = -torch.inf
 
 
@@ -35,7 +37,7 @@ def ctc_loss(
     blank: int = 0,
     zero_infinity: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """The forward recursion of Graves and others (2006), unrolled over time.
+    """The forward recursion of Graves and others (2006).
 
     Lengths that are tensors stay on the device. The second result serves only PyTorch's backward.
     """
@@ -58,16 +60,20 @@ def ctc_loss(
     may_skip = states != F.pad(states, (2, 0), value=blank)[:, :-2]
     scores = log_probs.gather(2, states.expand(steps, -1, -1))
 
-    alpha = F.pad(log_probs.new_zeros(batch, 1), (0, 2 * longest), value=_NEVER)
-    for step, score in enumerate(scores):
+    inside = torch.arange(steps, device=device)[:, None] < frames
+
+    def step(t: int, carries: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        (alpha,) = carries
         padded = F.pad(alpha, (2, 0), value=_NEVER)
         ways = [alpha, padded[:, 1:-1], torch.where(may_skip, padded[:, :-2], _NEVER)]
-        alpha = torch.where((frames > step)[:, None], _log_sum(ways) + score, alpha)
+        return [torch.where(inside[t][:, None], _log_sum(ways) + scores[t], alpha)], []
+
+    first = F.pad(log_probs.new_zeros(batch, 1), (0, 2 * longest), value=_NEVER)
+    (alpha,), _ = gaps.repeat(step, [first], steps)
     padded, last = F.pad(alpha, (1, 0), value=_NEVER), 2 * sizes[:, None]
     loss = -_log_sum([padded.gather(1, last), padded.gather(1, last + 1)])[:, 0]
 
     # PyTorch's gradient also has exp(log_probs), which a log_softmax before it cancels.
-    inside = torch.arange(steps, device=device)[:, None] < frames
     mass = torch.where(inside, log_probs.exp().sum(2), 0).sum(0)
     return loss + (mass - mass.detach()), log_probs.new_zeros(0)
 

@@ -1,22 +1,25 @@
-"""The layers of `nn.RNN`, `nn.GRU` and `nn.LSTM`, unrolled, and packed sequences.
+"""The layers of `nn.RNN`, `nn.GRU` and `nn.LSTM` as loops, and packed sequences.
 
 Eager runs a whole layer as one kernel of oneDNN or cuDNN, and the switches that would stop it hold
-for every thread. A packed sequence's lengths are host reads.
+for every thread. A packed sequence's lengths are host reads, and it runs padded, under a mask.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import linear
 
 from ssmc.recording.core.current import current_tracer
+from ssmc.recording.loops import gaps
 
 _State = Sequence[Tensor]
+_Mask = NDArray[np.bool_]
 #: Maps the projected input, the projected hidden state and the states to the next states.
 _Cell = Callable[[Tensor, Tensor, _State], _State]
 
@@ -48,48 +51,72 @@ class _Weights:
 
 
 def _direction(
-    cell: _Cell, rows: Tensor, sizes: Sequence[int], state: _State, weights: _Weights, reverse: bool
+    cell: _Cell, x: Tensor, live: Tensor | None, state: _State, weights: _Weights, reverse: bool
 ) -> tuple[Tensor, _State]:
-    """Runs one direction of a layer. Step t takes `sizes[t]` rows, one for each live sequence."""
-    steps, outputs = linear(rows, weights.input, weights.input_bias).split(list(sizes)), []
-    for x in reversed(steps) if reverse else steps:
-        is_whole = len(x) == len(state[0])
-        active = state if is_whole else [part[: len(x)] for part in state]
-        h, *others = cell(x, linear(active[0], weights.hidden, weights.hidden_bias), active)
+    """Runs one direction of a layer. A sequence keeps its state where it is not `live`."""
+    projected = linear(x, weights.input, weights.input_bias)
+
+    def step(t: int, state: _State) -> tuple[_State, _State]:
+        h, *others = cell(
+            projected[t], linear(state[0], weights.hidden, weights.hidden_bias), state
+        )
         new = [h if weights.projection is None else linear(h, weights.projection), *others]
-        outputs.append(new[0])
-        pairs = zip(new, state, strict=True)
-        state = new if is_whole else [torch.cat([a, b[len(x) :]]) for a, b in pairs]
-    return torch.cat(outputs[::-1] if reverse else outputs), state
+        if live is not None:
+            new = [torch.where(live[t], a, b) for a, b in zip(new, state, strict=True)]
+        return new, new[:1]
+
+    last, (outputs,) = gaps.repeat(step, state, len(x), reverse)
+    return outputs, last
 
 
 def _layers(cell: _Cell, x: Tensor, *args: Any) -> tuple[Tensor, ...]:
-    if is_packed := isinstance(args[2], list | tuple):
+    if isinstance(args[2], list | tuple):
         batch_sizes, first, flat, has_biases, count, dropout, train, bidirectional = args
-        rows, sizes = x, _read(batch_sizes)
+        mask, batch_first = _mask(_read(batch_sizes)), False
+        x, live = _padded(x, mask, 0), torch.tensor(mask[..., None].tolist(), device=x.device)
     else:
         first, flat, has_biases, count, dropout, train, bidirectional, batch_first = args
-        x = x.transpose(0, 1) if batch_first else x
-        rows, sizes = x.flatten(0, 1), [x.shape[1]] * len(x)
-    if not sizes:
+        x, live = x.transpose(0, 1) if batch_first else x, None
+    if not len(x):
         raise RuntimeError("Expected sequence length to be larger than 0 in RNN")
     first = [first] if isinstance(first, Tensor) else first
     directions, last = 1 + bidirectional, []
     each = len(flat) // (count * directions)
     for layer in range(count):
-        rows = torch.dropout(rows, dropout, train) if layer and dropout else rows
+        x = torch.dropout(x, dropout, train) if layer and dropout else x
         outputs = []
         for index in range(layer * directions, (layer + 1) * directions):
             weights = _Weights.of(flat[index * each : (index + 1) * each], has_biases)
             state = [part[index] for part in first]
-            output, final = _direction(cell, rows, sizes, state, weights, index % directions == 1)
+            output, final = _direction(cell, x, live, state, weights, index % directions == 1)
             outputs.append(output)
             last.append(final)
-        rows = torch.cat(outputs, 1)
-    if not is_packed:
-        rows = rows.unflatten(0, x.shape[:2])
-        rows = rows.transpose(0, 1) if batch_first else rows
-    return rows, *map(torch.stack, zip(*last, strict=True))
+        x = torch.cat(outputs, 2)
+    x = x if live is None else _packed(x, mask)
+    results = x.transpose(0, 1) if batch_first else x, *map(torch.stack, zip(*last, strict=True))
+    is_onednn = cell is lstm and live is None and weights.projection is None and x.is_cpu
+    if is_onednn and torch.backends.mkldnn.enabled and torch.is_autocast_enabled("cpu"):
+        # Autocast covers that whole kernel, and so sets the dtype of its results.
+        dtype = torch.get_autocast_dtype("cpu")
+        return tuple(y if y.dtype == torch.float64 else y.to(dtype) for y in results)
+    return results
+
+
+def _mask(sizes: Sequence[int]) -> _Mask:
+    """Which sequences are live at each step, given how many are."""
+    return np.arange(max(sizes, default=0)) < np.array(sizes)[:, None]
+
+
+def _padded(rows: Tensor, mask: _Mask, padding_value: float) -> Tensor:
+    places = np.where(mask, mask.cumsum().reshape(mask.shape) - 1, len(rows))
+    rows = torch.cat([rows, rows.new_full((1, *rows.shape[1:]), padding_value)])
+    return rows[torch.tensor(places.tolist(), device=rows.device)]
+
+
+def _packed(x: Tensor, mask: _Mask) -> Tensor:
+    return x[: len(mask)].flatten(0, 1)[
+        torch.tensor(np.flatnonzero(mask).tolist(), device=x.device)
+    ]
 
 
 def _read(counts: Tensor) -> list[int]:
@@ -109,24 +136,17 @@ def _pack(x: Tensor, lengths: Tensor, batch_first: bool) -> tuple[Tensor, Tensor
         raise RuntimeError("`lengths` array must be sorted in decreasing order when enforce_sorted")
     if counts[-1] <= 0 or counts[0] > len(x):
         raise RuntimeError("Length of all samples has to be greater than 0, and fit the tensor")
-    sizes = [sum(count > step for count in counts) for step in range(counts[0])]
-    return torch.cat([x[step, :size] for step, size in enumerate(sizes)]), _literal(sizes)
+    mask = np.arange(counts[0])[:, None] < np.array(counts)
+    return _packed(x, mask), _literal(mask.sum(1).tolist())
 
 
 def _pad(
     rows: Tensor, batch_sizes: Tensor, batch_first: bool, padding_value: float, total_length: int
 ) -> tuple[Tensor, Tensor]:
     sizes = _read(batch_sizes)
-    all_sizes = sizes + [0] * (total_length - len(sizes))
-    # The row after the last is the padding.
-    places = [
-        [end - size + i if i < size else len(rows) for i in range(sizes[0])]
-        for size, end in zip(all_sizes, accumulate(all_sizes), strict=True)
-    ]
-    rows = torch.cat([rows, rows.new_full((1, *rows.shape[1:]), padding_value)])
-    padded = rows[torch.tensor(places, device=rows.device)]
-    lengths = [sum(size > i for size in sizes) for i in range(sizes[0])]
-    return padded.transpose(0, 1) if batch_first else padded, _literal(lengths)
+    mask = _mask(sizes + [0] * (total_length - len(sizes)))
+    padded = _padded(rows, mask, padding_value)
+    return padded.transpose(0, 1) if batch_first else padded, _literal(mask.sum(0).tolist())
 
 
 _BY_NAME: dict[str, Callable[..., Any]] = {

@@ -11,7 +11,14 @@ from torch import Tensor
 from torch._ops import OpOverload
 
 from ssmc.recording.autograd.history import History
-from ssmc.recording.decompositions import attention, linear_algebra, losses, recurrent, special
+from ssmc.recording.decompositions import (
+    attention,
+    experts,
+    linear_algebra,
+    losses,
+    recurrent,
+    special,
+)
 
 aten = torch.ops.aten
 _Rewrite = Callable[..., Any]
@@ -59,10 +66,6 @@ def _index_put(x: Tensor, indices: _Indices, values: Tensor, accumulate: bool = 
     values = values.reshape(values.shape[max(values.dim() - rest, 0) :]).to(x.device, x.dtype)
     chosen = mask.to(x.device, torch.bool).reshape(*mask.shape, *[1] * rest)
     return x.copy_(torch.where(chosen, x + values if accumulate else values, x))
-
-
-def _index_put_copy(x: Tensor, indices: _Indices, values: Tensor, accumulate: bool = False) -> Any:
-    return _index_put(x.clone(), indices, values, accumulate)
 
 
 def _masked_select(x: Tensor, mask: Tensor) -> Tensor:
@@ -156,14 +159,6 @@ def _normal(mean: Any, std: Tensor, *, generator: Any = None) -> Any:
     return (torch.randn_like(like) * std + mean).detach()
 
 
-def _equal(a: Tensor, b: Tensor) -> bool:
-    return a.shape == b.shape and bool((a == b).all())
-
-
-def _allclose(a: Tensor, b: Tensor, *args: Any, **kwargs: Any) -> bool:
-    return bool(torch.isclose(a, b, *args, **kwargs).all())
-
-
 def _embedding_renorm(weight: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> Tensor:
     indices = indices.reshape(-1).long()
     rows = weight.index_select(0, indices)
@@ -201,9 +196,8 @@ def _embedding_bag(
         largest = totals.index_reduce(0, bag, rows.detach(), "amax", include_self=False)
         places = torch.arange(count, device=bag.device)[:, None]
         places = torch.where((rows == largest[bag]) | rows.isnan(), places, count)
-        first = torch.full_like(totals, count, dtype=torch.int64).index_reduce(
-            0, bag, places, "amin"
-        )
+        none = torch.full_like(totals, count, dtype=torch.int64)
+        first = none.index_reduce(0, bag, places, "amin")
         totals = torch.cat([rows, totals[:1]]).gather(0, first)
     else:
         totals = totals.index_add(0, bag, rows)
@@ -265,12 +259,8 @@ def _max_unpool(x: Tensor, indices: Tensor, size: Sequence[int], *_: object) -> 
     return (zeros.scatter(-1, places, flat.detach()) + path).view(*flat.shape[:-1], *size)
 
 
-def _resize(
-    x: Tensor, size: Sequence[int], memory_format: torch.memory_format | None = None
-) -> Any:
-    if memory_format not in (None, torch.contiguous_format):
-        return NotImplemented
-    if math.prod(size) > x.numel():
+def _resize(x: Tensor, size: Sequence[int], memory_format: object = None) -> Any:
+    if memory_format not in (None, torch.contiguous_format) or math.prod(size) > x.numel():
         return NotImplemented
     return x.as_strided_(size, [math.prod(size[axis + 1 :]) for axis in range(len(size))])
 
@@ -318,9 +308,7 @@ def _max_pool_backward(axes: int, g: Tensor, x: Tensor, *args: Any) -> Tensor:
     return zeros.scatter_add(-1, indices.flatten(-axes), g.flatten(-axes)).view(x.shape)
 
 
-def _cdist_backward(
-    history: History, g: Tensor, a: Tensor, b: Tensor, p: float, _: Tensor
-) -> Tensor:
+def _cdist_backward(history: History, g: Tensor, a: Tensor, b: Tensor, p: float, _: Tensor) -> Any:
     with torch.enable_grad():
         a = a.expand(*g.shape[:-2], -1, -1).clone()
         distances = linear_algebra.cdist(a, b.clone(), p, None)
@@ -343,18 +331,19 @@ _FROM_VALUES: dict[OpOverload, _Rewrite] = {
     aten.nonzero.default: _nonzero,
     aten.index.Tensor: _index,
     aten.index_put_.default: _index_put,
-    aten.index_put.default: _index_put_copy,
+    aten.index_put.default: lambda x, *args, **kwargs: _index_put(x.clone(), *args, **kwargs),
     aten.masked_select.default: _masked_select,
     aten.repeat_interleave.Tensor: _repeat_indices,
     aten.bincount.default: _bincount,
-    aten.equal.default: _equal,
-    aten.allclose.default: _allclose,
+    aten.equal.default: lambda a, b: a.shape == b.shape and bool((a == b).all()),
+    aten.allclose.default: lambda *args, **kwargs: bool(torch.isclose(*args, **kwargs).all()),
     aten._linalg_check_errors.default: linear_algebra.check_errors,
     aten._standard_gamma.default: special.standard_gamma,
     aten._standard_gamma_grad.default: lambda alpha, x: special.gamma_slope(alpha, x).to(x.dtype),
     aten.cudnn_grid_sampler.default: lambda x, grid: aten.grid_sampler_2d(x, grid, 0, 0, True),
     aten._ctc_loss.default: losses.ctc_loss,
     aten._ctc_loss.Tensor: losses.ctc_loss,
+    aten._grouped_mm.default: experts.grouped_mm,  # Its fake form takes only bfloat16.
     aten._embedding_bag.default: _embedding_bag,
     aten._embedding_bag_forward_only.default: _embedding_bag,
 }
@@ -371,6 +360,7 @@ _OTHERS: dict[OpOverload, _Rewrite] = {
     aten.clamp_max.default: _clamp_max,
     aten.clamp_max_.default: partial(_in_place, _clamp_max),
     **dict.fromkeys((aten.normal.Tensor_Tensor, aten.normal.float_Tensor), _normal),
+    aten.histc.default: experts.histc,
     aten.sinc.default: _sinc,
     aten.masked_scatter.default: _masked_scatter,
     aten.searchsorted.Tensor: _searchsorted,
@@ -444,7 +434,3 @@ def gives_its_own_layout(op: OpOverload) -> bool:
     """Whether `op` cannot run on fakes, which in PyTorch 2.11 includes some recurrent cells."""
     is_fused = op.__name__.startswith("_thnn_fused_")
     return op in _FROM_VALUES or op.overloadpacket in _SHIFTS or is_fused
-
-
-def rewritten_ops() -> set[OpOverload]:
-    return {*_FROM_VALUES, *_OTHERS, *_ADJOINTS}

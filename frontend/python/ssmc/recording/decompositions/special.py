@@ -52,9 +52,8 @@ def digamma(x: Tensor) -> Tensor:
     positive, small, z, angle = _parts(x)
     y = z.log() - 0.5 / z - _series(z, [b / n for n, b in _BERNOULLI.items()]) / z / z
     y = torch.where(small, y - _over_steps(positive, torch.add, torch.reciprocal), y)
-    return torch.where(
-        x < 0, torch.where(angle == 0, math.nan, y - math.pi * angle.cos() / angle.sin()), y
-    )
+    reflected = torch.where(angle == 0, math.nan, y - math.pi * angle.cos() / angle.sin())
+    return torch.where(x < 0, reflected, y)
 
 
 def polygamma(order: int, x: Tensor) -> Any:

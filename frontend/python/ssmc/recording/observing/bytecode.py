@@ -2,6 +2,7 @@
 
 import dis
 import functools
+import re
 import sys
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -40,28 +41,40 @@ class Step:
     keywords: tuple[str, ...] = ()
 
 
-#: Maps an instruction's name to its action and its number of operands.
-_PLAIN = {
-    **dict.fromkeys(("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM"), (Action.GET_ATTRIBUTE, 1)),
-    **dict.fromkeys(("STORE_ATTR", "DELETE_ATTR"), (Action.SET_ATTRIBUTE, 1)),
-    **dict.fromkeys(("LOAD_GLOBAL", "LOAD_NAME"), (Action.GET_GLOBAL, 0)),
-    **dict.fromkeys(("STORE_GLOBAL", "DELETE_GLOBAL"), (Action.SET_GLOBAL, 0)),
-    **dict.fromkeys(("STORE_SUBSCR", "DELETE_SUBSCR"), (Action.SET_ITEM, 2)),
-    **dict.fromkeys(
-        ("GET_ITER", "GET_YIELD_FROM_ITER", "UNPACK_SEQUENCE", "UNPACK_EX"), (Action.ITERATE, 1)
+@dataclass(frozen=True, slots=True)
+class Instruction:
+    name: str
+    argument: int
+    offset: int
+    #: The offset to which it may jump, or zero.
+    target: int
+    #: The frame's slots that hold the stack before it runs.
+    stack: range
+    #: The variables that it uses, each with whether it assigns that.
+    variables: tuple[tuple[str, bool], ...]
+
+
+#: The instructions that have each action and number of operands.
+_INSTRUCTIONS = {
+    (Action.GET_ATTRIBUTE, 1): ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM"),
+    (Action.SET_ATTRIBUTE, 1): ("STORE_ATTR", "DELETE_ATTR"),
+    (Action.GET_GLOBAL, 0): ("LOAD_GLOBAL", "LOAD_NAME"),
+    (Action.SET_GLOBAL, 0): ("STORE_GLOBAL", "DELETE_GLOBAL"),
+    (Action.SET_ITEM, 2): ("STORE_SUBSCR", "DELETE_SUBSCR"),
+    (Action.ITERATE, 1): (
+        *("GET_ITER", "GET_YIELD_FROM_ITER", "UNPACK_SEQUENCE", "UNPACK_EX"),
+        *("LIST_EXTEND", "SET_UPDATE", "DICT_UPDATE", "DICT_MERGE"),
     ),
-    **dict.fromkeys(
-        ("LIST_EXTEND", "SET_UPDATE", "DICT_UPDATE", "DICT_MERGE"), (Action.ITERATE, 1)
-    ),
-    "LOAD_SUPER_ATTR": (Action.GET_FROM_SUPER, 2),
-    "MATCH_CLASS": (Action.MATCH, 3),
-    "BINARY_SUBSCR": (Action.GET_ITEM, 2),
-    "CONTAINS_OP": (Action.HAS_ITEM, 2),
-    **dict.fromkeys(("COMPARE_OP", "FORMAT_WITH_SPEC"), (Action.COMBINE, 2)),
-    **dict.fromkeys(("FORMAT_VALUE", "FORMAT_SIMPLE", "CONVERT_VALUE"), (Action.COMBINE, 1)),
-    "BINARY_SLICE": (Action.COMBINE, 3),
-    "STORE_SLICE": (Action.UPDATE, 3),
+    (Action.GET_FROM_SUPER, 2): ("LOAD_SUPER_ATTR",),
+    (Action.MATCH, 3): ("MATCH_CLASS",),
+    (Action.GET_ITEM, 2): ("BINARY_SUBSCR",),
+    (Action.HAS_ITEM, 2): ("CONTAINS_OP",),
+    (Action.COMBINE, 1): ("FORMAT_VALUE", "FORMAT_SIMPLE", "CONVERT_VALUE"),
+    (Action.COMBINE, 2): ("COMPARE_OP", "FORMAT_WITH_SPEC"),
+    (Action.COMBINE, 3): ("BINARY_SLICE",),
+    (Action.UPDATE, 3): ("STORE_SLICE",),
 }
+_PLAIN = {name: kind for kind, names in _INSTRUCTIONS.items() for name in names}
 _CELLS = {
     "LOAD_DEREF": Action.GET_CELL,
     **dict.fromkeys(("STORE_DEREF", "DELETE_DEREF"), Action.SET_CELL),
@@ -71,12 +84,10 @@ _CALLS = {
     "CALL_KW": Action.CALL_WITH_NAMES,
     "CALL_FUNCTION_EX": Action.CALL_UNPACKED,
 }
-_LAST = frozenset(
-    (
-        *("RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE"),
-        *("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT"),
-    )
-)
+_LAST = {
+    *("RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE"),
+    *("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT"),
+}
 
 
 def _depths(code: CodeType, instructions: list[dis.Instruction]) -> dict[int, int]:
@@ -125,12 +136,40 @@ def _step(
     return Step(action, name, range(top - count, top), keywords)
 
 
+def variables_of(code: CodeType) -> list[str]:
+    """In the order of a frame's slots."""
+    return [*dict.fromkeys((*code.co_varnames, *code.co_cellvars)), *code.co_freevars]
+
+
+@functools.lru_cache(maxsize=4096)
+def instructions_of(code: CodeType) -> dict[int, Instruction]:
+    """Maps the offset of each reachable instruction, and those of its prefixes, to it."""
+    instructions = list(dis.get_instructions(code))
+    depths, bottom = _depths(code, instructions), len(variables_of(code))
+    found: dict[int, Instruction] = {}
+    offsets: list[int] = []
+    for each in instructions:
+        offsets.append(each.offset)
+        if each.opname == "EXTENDED_ARG":
+            continue
+        verbs = re.findall("(LOAD|STORE)_(?:FAST|DEREF)", each.opname)
+        names = each.argval if isinstance(each.argval, tuple) else [each.argval]
+        used = tuple((name, verb == "STORE") for name, verb in zip(names, verbs, strict=False))
+        target = each.argval if each.opcode in dis.hasjrel else 0
+        if (depth := depths.get(each.offset)) is not None:
+            stack = range(bottom, bottom + depth)
+            instruction = Instruction(each.opname, each.arg or 0, offsets[0], target, stack, used)
+            found.update(dict.fromkeys(offsets, instruction))
+        offsets = []
+    return found
+
+
 @functools.lru_cache(maxsize=4096)
 def steps_of(code: CodeType) -> dict[int, Step]:
     """Maps the offset of each instruction that must be followed to its step."""
     instructions = list(dis.get_instructions(code))
     depths = _depths(code, instructions)
-    variables = len({*code.co_varnames, *code.co_cellvars}) + len(code.co_freevars)
+    variables = len(variables_of(code))
     steps: dict[int, Step] = {}
     offsets: list[int] = []
     keywords: tuple[str, ...] = ()

@@ -2,19 +2,18 @@
 
 import dis
 import sys
+from itertools import takewhile
 from types import FrameType
 from typing import Any
 
 from ssmc.support.errors import is_user_frame
+from ssmc.support.walks import stack_from
 
 
 def model_may_catch() -> bool:
-    frame: FrameType | None = sys._getframe(1)
-    while frame and frame.f_globals.get("__name__") != "ssmc.recording.observing.observer":
-        if is_user_frame(frame) and _has_except(frame):
-            return True
-        frame = frame.f_back
-    return False
+    name = "ssmc.recording.observing.observer"
+    inside = takewhile(lambda f: f.f_globals.get("__name__") != name, stack_from(sys._getframe(1)))
+    return any(is_user_frame(frame) and _has_except(frame) for frame in inside)
 
 
 def _has_except(frame: FrameType) -> bool:

@@ -4,6 +4,7 @@ import enum
 import inspect
 import operator
 import threading
+import types
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
@@ -11,14 +12,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
-from types import (
-    BuiltinFunctionType,
-    CellType,
-    FunctionType,
-    GetSetDescriptorType,
-    MemberDescriptorType,
-    ModuleType,
-)
 from typing import Any
 
 import numpy as np
@@ -81,8 +74,8 @@ class Findings:
         self.labelled: dict[int, tuple[Tensor, set[str]]] = {}
         self._in_backward = in_backward
         self._members: dict[tuple[tuple[type, ...], str], object] = {}
-        self._cells: dict[int, FunctionType] = {}
-        self._functions: set[FunctionType] = set()
+        self._cells: dict[int, types.FunctionType] = {}
+        self._functions: set[types.FunctionType] = set()
 
     def cannot_guard(self, what: str, repeats: bool) -> None:
         if self._in_backward():  # Backward is recorded in forward, so this would be too early.
@@ -156,9 +149,8 @@ class Findings:
         if name in _LABELS:
             return
         if kind is super:
-            self.get_inherited(
-                owner.__thisclass__, owner.__self_class__ or owner.__thisclass__, name
-            )
+            after = owner.__thisclass__
+            self.get_inherited(after, owner.__self_class__ or after, name)
         elif kind in weakref.ProxyTypes:
             self.get_attribute(self._referent(owner), name)
         elif issubclass(kind, type):
@@ -169,7 +161,7 @@ class Findings:
             if kind.__module__.startswith("torch.backends"):  # Its attributes are switches.
                 self.answer(owner, name, partial(getattr, owner, name, MISSING), name)
             member = self.member((Tensor if kind is FakeTensor else kind).__mro__, name)
-            if issubclass(kind, ModuleType):
+            if issubclass(kind, types.ModuleType):
                 self.entry(vars(owner), name, path=owner.__name__)
             elif self._was_there(owner):
                 self._get_own(owner, name, member)
@@ -195,7 +187,7 @@ class Findings:
 
     def _get_own(self, owner: Any, name: str, member: object) -> None:
         kind, path = type(owner), self.outside.path_of(owner)
-        table = _table_of(owner)
+        table, is_slot = _table_of(owner), type(member) is types.MemberDescriptorType
         if name == "_version" and issubclass(kind, Tensor):
             self.cannot_guard("reads a tensor's version", repeats=True)
         if isinstance(member, property) or issubclass(kind, Tensor | np.ndarray):
@@ -203,20 +195,18 @@ class Findings:
         if name == "__dict__":
             if table is None or not self.outside.covers(table, ...):
                 self.answer(owner, name, partial(getattr, owner, name, MISSING), path)
-        elif kind is CellType:
+        elif kind is types.CellType:
             self._cell(owner, path)
-        elif type(member) is MemberDescriptorType or name in FUNCTION_PARTS:
+        elif is_slot or name in FUNCTION_PARTS:
             self.attribute(owner, name, path)
-        elif type(member) is GetSetDescriptorType:
+        elif type(member) is types.GetSetDescriptorType:
             self.answer(owner, name, partial(getattr, owner, name, MISSING), join(path, name))
         elif issubclass(kind, threading.local):
-            if type(member) is not FunctionType:
+            if type(member) is not types.FunctionType:
                 self.attribute(owner, name, path)
         elif table is not None:
             self.entry(table, name, owner, path)
-        if is_written_in_python(kind) and (
-            table is not None or type(member) is MemberDescriptorType
-        ):
+        if is_written_in_python(kind) and (table is not None or is_slot):
             self.opened[kind].add(name)
 
     def set_attribute(self, owner: Any, name: str) -> None:
@@ -225,7 +215,7 @@ class Findings:
         self.get_attribute(owner, name)
         if type(owner) is FakeTensor:
             self.labelled.setdefault(id(owner), (owner, set()))[1].add(name)
-        elif issubclass(type(owner), type | ModuleType) or self._was_there(owner):
+        elif issubclass(type(owner), type | types.ModuleType) or self._was_there(owner):
             self.wrote(owner, name)
             if (table := _table_of(owner)) is not None:
                 self.wrote(table, name)
@@ -241,7 +231,7 @@ class Findings:
         if type(container) in (dict, list) and is_value(key):
             self._note_late(operator.getitem, container, key, self.outside.knows(container))
 
-    def enter(self, function: FunctionType) -> None:
+    def enter(self, function: types.FunctionType) -> None:
         """Guards a function's code and defaults, unless this call has made it."""
         if function in self._functions:
             return
@@ -251,12 +241,12 @@ class Findings:
                 self.attribute(function, name, function.__name__)
             self._cells.update(dict.fromkeys(map(id, function.__closure__ or ()), function))
 
-    def get_cell(self, cell: CellType, name: str) -> None:
+    def get_cell(self, cell: types.CellType, name: str) -> None:
         if id(cell) in self._cells:
             self._cell(cell, name)
         self._note_late(getattr, cell, "cell_contents", id(cell) in self._cells)
 
-    def _cell(self, cell: CellType, path: str) -> None:
+    def _cell(self, cell: types.CellType, path: str) -> None:
         if not self.outside.covers(cell, "cell_contents"):
             self.outside.add(Cell(cell, path), self._cells.get(id(cell), cell))
 
@@ -291,7 +281,7 @@ class Findings:
 def _is_code(value: object) -> bool:
     """Whether this is a module, class, function or descriptor, which we assume is not replaced."""
     kind = type(value)
-    is_definition = issubclass(kind, ModuleType | type | BuiltinFunctionType)
+    is_definition = issubclass(kind, types.ModuleType | type | types.BuiltinFunctionType)
     return value is MISSING or is_definition or hasattr(kind, "__get__")
 
 

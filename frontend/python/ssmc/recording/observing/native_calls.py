@@ -6,19 +6,10 @@ import operator
 import os
 import re
 import threading
+import types
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
-from types import (
-    BuiltinFunctionType,
-    FunctionType,
-    MappingProxyType,
-    MethodDescriptorType,
-    MethodType,
-    MethodWrapperType,
-    ModuleType,
-    WrapperDescriptorType,
-)
 from typing import Any
 
 import numpy as np
@@ -35,13 +26,11 @@ from ssmc.state.places import Variable
 #: These use only an object's class or identity.
 _INSPECTING = frozenset(("isinstance", "issubclass", "type", "id", "callable", "print"))
 #: These leave a container as it is.
-_READING = frozenset(
-    (
-        *("len", "get", "keys", "values", "items", "copy", "index", "count", "iter", "reversed"),
-        *("list", "tuple", "dict", "set", "sorted", "enumerate", "zip", "sum", "min", "max"),
-        *("any", "all", "bool", "str", "repr", "cat", "stack", "__getitem__", "__contains__"),
-    )
-)
+_READING = {
+    *("len", "get", "keys", "values", "items", "copy", "index", "count", "iter", "reversed"),
+    *("list", "tuple", "dict", "set", "sorted", "enumerate", "zip", "sum", "min", "max"),
+    *("any", "all", "bool", "str", "repr", "cat", "stack", "__getitem__", "__contains__"),
+}
 #: These take an object's whole state, for `copy` and `pickle`.
 _COPYING = frozenset(("__reduce__", "__reduce_ex__", "__getstate__"))
 _ATTRIBUTE_READS = frozenset(("getattr", "hasattr", "__getattribute__"))
@@ -55,10 +44,10 @@ _SWITCHES = (
 
 def _bound_to(callee: object) -> object:
     """Returns the object of which this is a native method, or None for a plain function."""
-    is_bound = isinstance(callee, BuiltinFunctionType | MethodWrapperType)
+    is_bound = isinstance(callee, types.BuiltinFunctionType | types.MethodWrapperType)
     owner = getattr(callee, "__self__", None) if is_bound else None
     is_record = type(owner).__name__.startswith(("pybind11_", "PyCapsule"))
-    return None if is_record or isinstance(owner, ModuleType) else owner
+    return None if is_record or isinstance(owner, types.ModuleType) else owner
 
 
 class NativeCalls:
@@ -75,7 +64,7 @@ class NativeCalls:
 
     def call(self, callee: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         kind = type(callee)
-        if kind is MethodType:
+        if kind is types.MethodType:
             self.call(callee.__func__, (callee.__self__, *args), kwargs)
         elif kind is functools.partial:
             self.call(callee.func, (*callee.args, *args), {**callee.keywords, **kwargs})
@@ -87,9 +76,8 @@ class NativeCalls:
             if self._outside.knows(callee):
                 self._findings.answer(callee, None, callee, self._outside.path_of(callee))
         elif callee is logging.Logger.isEnabledFor and self._outside.knows(args[0]):
-            self._findings.answer(
-                args[0], (callee, *args[1:]), functools.partial(callee, *args), ""
-            )
+            ask = functools.partial(callee, *args)
+            self._findings.answer(args[0], (callee, *args[1:]), ask, "")
         elif callee is torch.is_grad_enabled:
             self._findings.read_grad_mode()
         elif any(callee is switch for switch in _SWITCHES):
@@ -105,8 +93,8 @@ class NativeCalls:
     def _runs_python(self, callee: Any) -> bool:
         kind = type(callee)
         if issubclass(kind, type):
-            return type(self._findings.member(callee.__mro__, "__init__")) is FunctionType
-        return FunctionType in (kind, type(self._findings.member(kind.__mro__, "__call__")))
+            return type(self._findings.member(callee.__mro__, "__init__")) is types.FunctionType
+        return types.FunctionType in (kind, type(self._findings.member(kind.__mro__, "__call__")))
 
     def _native(self, callee: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         name, receiver = getattr(callee, "__name__", ""), None
@@ -115,7 +103,7 @@ class NativeCalls:
                 self._findings.use_identity(args[0])
             self._operands.iterate(kwargs.get("file"))
             return
-        if isinstance(callee, MethodDescriptorType | WrapperDescriptorType):
+        if isinstance(callee, types.MethodDescriptorType | types.WrapperDescriptorType):
             receiver = args[0] if args else None
         elif (receiver := _bound_to(callee)) is not None:
             args = (receiver, *args)
@@ -126,7 +114,9 @@ class NativeCalls:
                 self._findings.set_attribute(*args[:2])
         elif callee is vars and args:
             self._operands.get_attribute(args[0], "__dict__")
-        elif name == "get" and len(args) > 1 and isinstance(receiver, dict | MappingProxyType):
+        elif (
+            name == "get" and len(args) > 1 and isinstance(receiver, dict | types.MappingProxyType)
+        ):
             self._operands.get_item(*args[:2])
         else:
             for value in (*args, *kwargs.values()):
@@ -142,9 +132,8 @@ class NativeCalls:
     def _fields(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         """Guards the attributes that `str.format`, `attrgetter` or `reduce(getattr)` will read."""
         given = (*args, *kwargs.values())
-        paths = [
-            path for x in given if type(x) is operator.attrgetter for path in x.__reduce__()[1]
-        ]
+        getters = (x for x in given if type(x) is operator.attrgetter)
+        paths = [path for getter in getters for path in getter.__reduce__()[1]]
         owners = [item for x in given if paths and type(x) in (list, tuple) for item in x]
         if name == "format" and args and type(args[0]) is str:
             paths, owners = re.findall(r"{\w*\.([\w.]+)", args[0]), list(given[1:])
@@ -161,7 +150,13 @@ class NativeCalls:
         if issubclass(kind, GENERATORS):
             if self._outside.knows(value) and kind is not torch.Generator:
                 self._draw(value)
-        elif kind is BuiltinFunctionType and name in ("map", "iter", "filter", "sorted", "starmap"):
+        elif kind is types.BuiltinFunctionType and name in (
+            "map",
+            "iter",
+            "filter",
+            "sorted",
+            "starmap",
+        ):
             self._native(value, (), {})
         else:
             self._operands.iterate(value)
@@ -208,9 +203,7 @@ class NativeCalls:
     def draw(self, op: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Runs a random op of PyTorch on real tensors."""
         own = kwargs.get("generator")
-        used = [
-            each for each in ([own] if own else defaults_of_torch()) if self._generators.has(each)
-        ]
+        used = list(filter(self._generators.has, [own] if own else defaults_of_torch()))
         for generator in used:
             self._generators.before_use(generator)
         result = op(*args, **kwargs)

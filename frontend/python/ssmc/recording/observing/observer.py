@@ -3,7 +3,6 @@
 import gc
 import sys
 import threading
-import traceback
 import weakref
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -26,6 +25,7 @@ from ssmc.recording.observing.scope import Scope, is_called_by_ssmc, is_torch_or
 from ssmc.recording.observing.torch_calls import TorchCalls
 from ssmc.support.errors import Error
 from ssmc.support.modes import outside_recording
+from ssmc.support.walks import stack_from
 
 _PROXIES = frozenset(weakref.ProxyTypes)
 
@@ -38,6 +38,8 @@ class Observer:
         #: Whether another trace function, such as a debugger's, replaced ours during the run.
         self.was_displaced = False
         self.comparisons = Comparisons()
+        #: Is told of every instruction too, with its frame, its offset and its step if it has one.
+        self.follower: Callable[[FrameType, int, Step | None], None] | None = None
         self._generators = generators
         self._torch_calls = TorchCalls(findings)
         self._refusal: Error | None = None
@@ -149,6 +151,8 @@ class Observer:
             except Error as error:
                 self._refusal = self._refusal or error
                 raise
+        if self.follower:
+            self.follower(frame, offset, step)
 
     def _settle_generators(self) -> None:
         with torch._C.DisableTorchFunction():
@@ -190,9 +194,8 @@ class Observer:
                 findings.get_cell(values[0], name)
             case Action.GET_FROM_SUPER:
                 after, owner = values
-                findings.get_inherited(
-                    after, type(owner) if isinstance(owner, after) else owner, name
-                )
+                kind = type(owner) if isinstance(owner, after) else owner
+                findings.get_inherited(after, kind, name)
             case Action.MATCH:
                 for each in (*values[2], *getattr(values[1], "__match_args__", ())):
                     used.get_attribute(values[0], each)
@@ -229,7 +232,7 @@ class Observer:
         latest = self.calls.latest
         if is_torch_or_native(function) or not is_torch_or_native(latest):
             return function
-        frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+        frames = stack_from(sys._getframe(1))
         running = [function_of(frame) for frame in frames if self._instructions.is_chosen(frame)]
         if not running or (isinstance(function, FunctionType) and function not in running):
             return function

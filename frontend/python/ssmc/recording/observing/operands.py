@@ -15,12 +15,10 @@ from ssmc.state.outside import is_namespace
 
 CONTAINERS = (dict, list, set, deque)
 #: Native objects from these packages hold no hidden state that can change a result.
-_GUARDABLE_PACKAGES = frozenset(
-    (
-        *("builtins", "collections", "torch", "numpy", "re", "_thread", "_contextvars"),
-        *("decimal", "datetime", "_struct", "functools", "operator", "weakref", "types", "typing"),
-    )
-)
+_GUARDABLE_PACKAGES = {
+    *("builtins", "collections", "torch", "numpy", "re", "_thread", "_contextvars"),
+    *("decimal", "datetime", "_struct", "functools", "operator", "weakref", "types", "typing"),
+}
 
 
 class Operands:
@@ -32,13 +30,16 @@ class Operands:
     def require_guardable(self, value: object, use: str) -> None:
         kind = type(value)
         native = next(base for base in kind.__mro__ if not is_written_in_python(base))
-        if (
-            (kind is memoryview or native.__module__.partition(".")[0] not in _GUARDABLE_PACKAGES)
-            and not isinstance(value, (*CONTAINERS, *ARRAYS, tuple, torch.Tensor, ModuleType))
-            and self._outside.knows(value)
-            and not _is_console(value)
-        ):
-            raise unrepeatable(f"{use} '{self._outside.path_of(value)}', a {kind.__name__}")
+        package = native.__module__.partition(".")[0]
+        guarded = (*CONTAINERS, *ARRAYS, tuple, torch.Tensor, ModuleType)
+        is_opaque = kind is memoryview or package not in _GUARDABLE_PACKAGES
+        if is_opaque and not isinstance(value, guarded):
+            self._refuse_if_lasting(value, use)
+
+    def _refuse_if_lasting(self, value: object, use: str) -> None:
+        consoles = (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)
+        if self._outside.knows(value) and not any(value is stream for stream in consoles):
+            raise unrepeatable(f"{use} '{self._outside.path_of(value)}', a {type(value).__name__}")
 
     def iterate(self, value: Any) -> None:
         """Notes that native code may iterate over `value`."""
@@ -46,13 +47,8 @@ class Operands:
         if self._is_namespace(value):
             for key in list(value) if value is not sys.modules else ():
                 self.get_item(value, key)
-        elif (
-            hasattr(kind, "__next__")
-            and type(kind.__next__) is not FunctionType
-            and self._outside.knows(value)
-            and not _is_console(value)
-        ):
-            raise unrepeatable(f"advances '{self._outside.path_of(value)}', a {kind.__name__}")
+        elif hasattr(kind, "__next__") and type(kind.__next__) is not FunctionType:
+            self._refuse_if_lasting(value, "advances")
 
     def _is_namespace(self, value: object) -> bool:
         if type(value) is MappingProxyType:
@@ -104,9 +100,3 @@ class Operands:
         if isinstance(target, CONTAINERS):
             self._findings.wrote(target)
             self.iterate(other)
-
-
-def _is_console(value: object) -> bool:
-    return any(
-        value is stream for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)
-    )

@@ -1,21 +1,17 @@
 """Decides which running code is the model's own, and so must be watched."""
 
+import types
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, auto
-from types import (
-    BuiltinFunctionType,
-    EllipsisType,
-    FrameType,
-    FunctionType,
-    MethodDescriptorType,
-    MethodWrapperType,
-    WrapperDescriptorType,
-)
+from itertools import takewhile
+from typing import Any
 
 from torch import Tensor
 
 from ssmc.state.objects import is_value
 from ssmc.support.errors import is_standard
+from ssmc.support.walks import stack_from
 
 
 class Scope(Enum):
@@ -33,65 +29,65 @@ class Scope(Enum):
     SEEDING = auto()
 
 
-_NATIVE = (BuiltinFunctionType, MethodDescriptorType, MethodWrapperType, WrapperDescriptorType)
-_INERT = (Tensor, tuple, list, slice, EllipsisType)
-#: The scope of each package or module. The longest match counts.
-_SCOPES = {
-    **dict.fromkeys(
-        ("torch.nn", "torch.distributions", "torch.optim", "torch.ao", "torch.utils.data"),
-        Scope.MODEL,
+_NATIVE = (
+    *(types.BuiltinFunctionType, types.MethodDescriptorType),
+    *(types.MethodWrapperType, types.WrapperDescriptorType),
+)
+_INERT = (Tensor, tuple, list, slice, types.EllipsisType)
+#: The packages and modules in each scope. The longest match counts.
+_MEMBERS = {
+    Scope.MODEL: (
+        *("torch.nn", "torch.distributions", "torch.optim", "torch.ao", "torch.utils.data"),
+        *("ssmc.adapters.libraries", "ssmc.module"),
     ),
-    **dict.fromkeys(("ssmc.adapters.libraries", "ssmc.module"), Scope.MODEL),
-    **dict.fromkeys(
-        ("numpy", "torch.nn.functional", "torch.nn.init", "torch.utils.weak"), Scope.HELPER
-    ),
+    Scope.HELPER: ("numpy", "torch.nn.functional", "torch.nn.init", "torch.utils.weak"),
     # Apart from caches, these depend only on their arguments and PyTorch's switches.
-    **dict.fromkeys(
-        (
-            *("ssmc", "torch", "torchgen", "functorch", "torch.nn.attention", "torch.nn.parameter"),
-            *("einops", "einx", "opt_einsum", "optree", "sympy", "mpmath"),
-        ),
-        Scope.MACHINERY,
+    Scope.MACHINERY: (
+        *("ssmc", "torch", "torchgen", "functorch", "torch.nn.attention", "torch.nn.parameter"),
+        *("einops", "einx", "opt_einsum", "optree", "sympy", "mpmath"),
     ),
-    **dict.fromkeys(
-        (
-            *("logging", "warnings", "_py_warnings", "traceback", "linecache", "pdb", "bdb"),
-            *("inspect", "typing", "typing_extensions", "abc", "re", "packaging"),
-            *("ipykernel", "_pytest", "importlib.metadata"),
-        ),
-        Scope.IGNORED,
+    Scope.IGNORED: (
+        *("logging", "warnings", "_py_warnings", "traceback", "linecache", "pdb", "bdb"),
+        *("inspect", "typing", "typing_extensions", "abc", "re", "packaging"),
+        *("ipykernel", "_pytest", "importlib.metadata"),
     ),
-    **dict.fromkeys(("importlib", "_frozen_importlib"), Scope.IMPORT),
-    **dict.fromkeys(("torch.random", "torch.cuda.random"), Scope.SEEDING),
+    Scope.IMPORT: ("importlib", "_frozen_importlib"),
+    Scope.SEEDING: ("torch.random", "torch.cuda.random"),
 }
+#: This is a finaliser too. PyTorch's table of fake tensors runs it wherever the model drops one.
+_FORGETTING = vars(weakref.WeakValueDictionary())["_remove"].__code__
+_SCOPES = {name: scope for scope, names in _MEMBERS.items() for name in names}
 
 
-def scope_of(frame: FrameType) -> Scope:
-    if frame.f_code.co_name == "__del__":
+def scope_of(frame: types.FrameType) -> Scope:
+    return _scope(frame.f_code, frame.f_globals)
+
+
+def scope_of_function(function: types.FunctionType) -> Scope:
+    return _scope(function.__code__, function.__globals__)
+
+
+def _scope(code: types.CodeType, module: Mapping[str, object]) -> Scope:
+    if code.co_name == "__del__" or code is _FORGETTING:
         return Scope.IGNORED
-    name = str(frame.f_globals.get("__name__"))
+    name = str(module.get("__name__"))
     while name and name not in _SCOPES:
         name = name.rpartition(".")[0]
-    return _SCOPES.get(name, Scope.HELPER if is_standard(frame.f_code.co_filename) else Scope.MODEL)
+    return _SCOPES.get(name, Scope.HELPER if is_standard(code.co_filename) else Scope.MODEL)
 
 
-def is_called_by_ssmc(frame: FrameType, is_watched: Callable[[FrameType], bool]) -> bool:
+def is_called_by_ssmc(
+    frame: types.FrameType, is_watched: Callable[[types.FrameType], bool]
+) -> bool:
     """Whether the nearest caller that is neither PyTorch nor Python's library is the recorder."""
-    caller = frame.f_back
-    while caller and not is_watched(caller):
-        if str(caller.f_globals.get("__name__")).startswith("ssmc.recording."):
-            return True
-        caller = caller.f_back
-    return False
+    callers = takewhile(lambda caller: not is_watched(caller), stack_from(frame.f_back))
+    return any(str(c.f_globals.get("__name__")).startswith("ssmc.recording.") for c in callers)
 
 
-def is_torch_or_native(function: object) -> bool:
+def is_torch_or_native(function: Any) -> bool:
     """Whether a callable is native, or belongs to PyTorch or ssmc."""
-    module = (
-        function.__globals__.get("__name__")
-        if isinstance(function, FunctionType)
-        else type(function).__module__
-    )
+    is_python = isinstance(function, types.FunctionType)
+    module = function.__globals__.get("__name__") if is_python else type(function).__module__
     return isinstance(function, (type, *_NATIVE)) or str(module).startswith(("torch.", "ssmc."))
 
 
@@ -99,7 +95,7 @@ def stays_in_torch(function: object, args: Sequence[object], kwargs: Mapping[str
     """Whether a call that a function mode sees can run none of the model's own code."""
     given = (*args, *kwargs.values())
     return (
-        isinstance(function, (FunctionType, *_NATIVE))
+        isinstance(function, (types.FunctionType, *_NATIVE))
         and is_torch_or_native(function)
         and all(isinstance(each, _INERT) or is_value(each) for each in given)
     )

@@ -46,30 +46,27 @@ class SharedArrays:
         pair = _Pair(array, array.tobytes(), current_source())
         self.pairs.setdefault(storage_of(fake), []).append(pair)
 
+    def _of(self, fakes: Iterable[Tensor]) -> list[_Pair]:
+        return [pair for fake in fakes for pair in self.pairs.get(storage_of(fake), ())]
+
+    def _stale_in(self, arrays: Sequence[Array]) -> list[_Pair]:
+        stale = (pair for pairs in self.pairs.values() for pair in pairs if pair.is_stale)
+        return [pair for pair in stale if any(np.may_share_memory(pair.array, a) for a in arrays)]
+
     def before_op(self, read: Iterable[Tensor], written: Iterable[Tensor]) -> None:
-        for fake in read:
-            if any(pair.array_has_changed() for pair in self.pairs.get(storage_of(fake), ())):
-                raise diverged()
-        for fake in written:
-            for pair in self.pairs.get(storage_of(fake), ()):
-                pair.is_stale = True
+        if any(pair.array_has_changed() for pair in self._of(read)):
+            raise diverged()
+        for pair in self._of(written):
+            pair.is_stale = True
 
     def before_use(self, array: Array) -> None:
-        for pairs in self.pairs.values():
-            for pair in pairs:
-                if pair.is_stale and np.may_share_memory(pair.array, array):
-                    raise diverged()
+        if self._stale_in([array]):
+            raise diverged()
 
     def at_end(self, arrays: Sequence[Array], fakes: Iterable[Tensor]) -> None:
         """Checks the arrays and tensors that outlive the call."""
-        for pairs in self.pairs.values():
-            for pair in pairs:
-                if pair.is_stale and any(np.may_share_memory(pair.array, a) for a in arrays):
-                    raise diverged(pair.source)
-        for fake in fakes:
-            for pair in self.pairs.get(storage_of(fake), ()):
-                if pair.array_has_changed():
-                    raise diverged(pair.source)
+        for pair in (*self._stale_in(arrays), *filter(_Pair.array_has_changed, self._of(fakes))):
+            raise diverged(pair.source)
 
 
 def overlaps(array: Array, real: Tensor) -> bool:

@@ -5,8 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
 from ssmc.recording.autograd import second_order, unused_results
@@ -15,16 +14,16 @@ from ssmc.recording.autograd.points import Points
 from ssmc.recording.core.inputs import Input
 from ssmc.recording.core.outputs import Outputs, view_in
 from ssmc.recording.core.trace import EXCHANGE
-from ssmc.recording.graph import GUARD, Json, name_of, source_in, storage_of
+from ssmc.recording.graph import Json, name_of, source_in, storage_of
 from ssmc.recording.observing import shared_arrays
 from ssmc.recording.results.effects import Effects
-from ssmc.recording.results.recording import Deferred, Edit, Guard, Recording, Slot
+from ssmc.recording.results.folded import guards_of, with_loops
+from ssmc.recording.results.recording import Deferred, Edit, Recording, Slot
 from ssmc.recording.results.values import Values
 from ssmc.recording.tracing.tracer import Tracer
 from ssmc.state.places import Place
 from ssmc.state.recipes import Constant, Given, Recipe, View
 from ssmc.support.errors import Source, refusal
-from ssmc.support.modes import autocast_dtype, uses_tf32
 
 
 def _as_outputs(outputs: Iterable[tuple[str, str]]) -> list[Json]:
@@ -37,9 +36,7 @@ def _path_of(place: Place) -> str:
 
 class Outcome:
     def __init__(self, tracer: Tracer, effects: Effects) -> None:
-        self._tracer = tracer
-        self._trace = tracer.trace
-        self._inputs = tracer.trace.inputs
+        self._tracer, self._trace, self._inputs = tracer, tracer.trace, tracer.trace.inputs
         self._effects = effects
         self._closures = tracer.hooks.closures()
 
@@ -71,12 +68,10 @@ class Outcome:
         self._require_arrays_in_step(fakes.values(), [place for *_, place in places])
         rebound = (entry.fake for entry in self._tracer.rebound)
         outputs = Outputs(self._trace, [*fakes.values(), *rebound])
-        values = Values(
-            self._effects,
-            lambda t, name: outputs.recipe(self._inputs.to_fake(t), name),
-            self._closures,
-        )
+        to_fake = self._inputs.to_fake
+        values = Values(self._effects, lambda t, n: outputs.recipe(to_fake(t), n), self._closures)
         returned, *contents, _ = (values.recipe(value, name) for name, value in left.items())
+        contents, passed = contents[: len(places)], contents[len(places) :]
         recipe = partial(values.recipe, name="hooks")
 
         graph, history = self._trace.graph, self._tracer.history
@@ -91,11 +86,7 @@ class Outcome:
         edges |= points.hidden()
         reachable = (*fakes.values(), *(entry.fake for entry in self._inputs.used))
         retained = [recipe(self._inputs.to_real(f)) for f in reachable if f.retains_grad]
-        guards = [
-            Guard(node["results"][0], node["args"]["expected"]["tensor"], source_in(node))
-            for node in graph.nodes
-            if node["op"] == GUARD
-        ]
+        guards = guards_of(graph.nodes)
         needed = _as_outputs((name, name_of(fake)) for name, fake in outputs.computed.items())
         needed += _as_outputs((guard.seen, guard.seen) for guard in guards)
         needed += _as_outputs((name, name) for name in self._trace.awaited)
@@ -104,12 +95,10 @@ class Outcome:
         if not exporting:  # A caller in C gives backward the inputs that it gave forward.
             self._tracer.hazards.mark_unsaved(live_nodes, history.ancestors(paths.values()))
         hazards = self._tracer.hazards.report(live_nodes)
-        device = graph.device
-        tf32 = device.type == "cuda" and uses_tf32()
-        writes = self._tracer.ops.writes
-        return Recording(
-            graph=graph.to_json(shown, needed, autocast_dtype(device.type), tf32, hazards),
-            device=device,
+        writes, answers = self._tracer.ops.writes, self._tracer.queries.answers
+        recording = Recording(
+            graph=graph.to_json(shown, needed, hazards),
+            device=graph.device,
             on_host=self._on_host(outputs),
             inputs={entry.name: entry.index for entry in self._inputs.used},
             constants=self._inputs.constants,
@@ -137,7 +126,7 @@ class Outcome:
             deferred=[
                 Deferred(function, arguments, source)
                 for (function, *_, source), arguments in zip(
-                    self._trace.deferred, contents[len(places) :], strict=True
+                    self._trace.deferred, passed, strict=True
                 )
             ],
             late_reads=[
@@ -157,11 +146,9 @@ class Outcome:
             detached=[entry.name for entry in history.detached],
             reshaped=self._reshaped(exporting),
             addressed=self._tracer.addressed,
-            queries=[
-                (e.index, query, answer)
-                for (e, query), answer in self._tracer.queries.answers.items()
-            ],
+            queries=[(e.index, query, answer) for (e, query), answer in answers.items()],
         )
+        return with_loops(recording, self._trace.has_drawn)
 
     def _line_of(self, place: Place) -> Source | None:
         write = self._effects.write_to(place)
@@ -196,11 +183,8 @@ class Outcome:
         def collect(tensor: Tensor, name: str) -> Recipe:
             fake = self._inputs.to_fake(tensor)
             is_new_leaf = fake.is_leaf and not self._inputs.find(fake) and fake._base is None
-            if (
-                name.startswith("state")
-                and is_new_leaf
-                and ((exporting and fake.requires_grad) or isinstance(fake, torch.nn.Parameter))
-            ):
+            is_parameter = (exporting and fake.requires_grad) or isinstance(fake, nn.Parameter)
+            if name.startswith("state") and is_new_leaf and is_parameter:
                 raise refusal(
                     "the model makes and keeps a new parameter",
                     "call the model once before compiling it",
@@ -244,8 +228,7 @@ class Outcome:
     def _reshaped(self, exporting: bool) -> dict[str, View]:
         views = {}
         for entry, source in self._tracer.ops.reshaped.items():
-            is_state = self._inputs.candidates[entry.index].kind != "input"
-            if entry in self._tracer.rebound or (exporting and is_state):
+            if entry in self._tracer.rebound or (exporting and entry.is_state):
                 raise refusal(
                     f"this changes the shape or strides of '{entry.name}' itself",
                     "use the op without its trailing underscore",
@@ -258,11 +241,8 @@ class Outcome:
         rebinds: dict[str, Recipe | None] = {}
         storages = set()
         for entry in self._tracer.rebound:
-            memory = entry.fake.detach()
-            if (
-                storage_of(memory) in storages
-                or entry.fake.requires_grad != entry.real.requires_grad
-            ):
+            memory, flag = entry.fake.detach(), entry.fake.requires_grad
+            if storage_of(memory) in storages or flag != entry.real.requires_grad:
                 raise refusal(
                     f"'{entry.name}' is assigned memory that other state is assigned too, or after "
                     "its requires_grad has changed",
@@ -270,8 +250,7 @@ class Outcome:
                     self._trace.graph.source_of(entry.fake),
                 )
             storages.add(storage_of(memory))
-            view = outputs.memory_of_input(memory, entry.name)
-            rebinds[entry.name] = view or outputs.memory_of_output(memory)
+            rebinds[entry.name] = outputs.shared_memory(memory, entry.name)
         return rebinds
 
     def _assign_in_graph(self, places: list[Place]) -> list[Place]:

@@ -28,6 +28,12 @@ class Guard:
     seen: str
     expected: str
     source: Source | None
+    #: If it checks the reads of a loop's steps, their number. Each is a row of the two values.
+    reads: int | None
+
+    def split(self, value: Tensor) -> list[Tensor]:
+        """The part of the seen or expected value for each host read."""
+        return list(value.unbind()) if self.reads else [value]
 
 
 @dataclass(frozen=True)
@@ -108,9 +114,16 @@ class Recording:
     addressed: dict[str, Source | None]
     #: Properties of tensors that the model read: a tensor's index, a getter and the value it gave.
     queries: list[tuple[int, Callable[[Tensor], object], object]]
+    #: The graph with every inner point outside its loops, if `graph` has some inside.
+    graph_for_cuts: Json | None = None
 
-    def graph_for_calls(self) -> Json:
-        return with_probes(self.graph | {"outputs": self.outputs}, self.lookups)
+    def graph_for_calls(self, cut: bool = False) -> Json:
+        graph = (self.graph_for_cuts if cut else None) or self.graph
+        return with_probes(graph | {"outputs": self.outputs}, self.lookups)
+
+    def starts_cut(self) -> bool:
+        """Whether calls run the graph with cuts (cuts.py), because backward is sure to need it."""
+        return any(point.inner and (point.hooked or point.is_leaf) for point in self.points)
 
     def require_no_python(self, purpose: str) -> None:
         """Refuses a graph that cannot run repeatedly without the model's Python."""
@@ -122,10 +135,18 @@ class Recording:
             problem = f"cannot {purpose} a model that calls {call.function.__qualname__}"
             raise refusal(problem, advice, call.source)
 
+    def is_stateful(self) -> bool:
+        """Whether a second call could give other results."""
+        return bool(self.written or self.rebinds or self.edits)
+
     def changes_more_than(self, arguments: int) -> bool:
         """Whether it changes anything but the call's arguments, which have this many tensors."""
         tensors = (self.inputs[name] for name in (*self.written, *self.rebinds))
         return any(index >= arguments for index in tensors) or any(e.snapshot for e in self.edits)
 
     def expected_values(self) -> list[Tensor]:
-        return [self.constants[guard.expected] for guard in self.guards]
+        """One for each host read."""
+        return [row for guard in self.guards for row in guard.split(self.constants[guard.expected])]
+
+    def guard_of_each_read(self) -> list[Guard]:
+        return [guard for guard in self.guards for _ in range(guard.reads or 1)]

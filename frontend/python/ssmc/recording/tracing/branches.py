@@ -16,6 +16,7 @@ from ssmc.recording.autograd.hazards import Hazards
 from ssmc.recording.core.host_reads import Reads
 from ssmc.recording.core.trace import Trace
 from ssmc.recording.graph import storage_of
+from ssmc.state.places import replaced
 from ssmc.support import layout
 from ssmc.support.errors import refusal
 
@@ -36,7 +37,7 @@ class Branches:
         self._trace, self._reads, self._hazards = trace, reads, hazards
         #: For each running branch, the state that it has written and what that held before.
         self._written: list[dict[object, tuple[Tensor, Tensor]]] = []
-        self._isolations: list[_Isolation] = []
+        self._isolation: _Isolation | None = None
 
     @contextmanager
     def only_if(self, holds: Tensor, within: Tensor | None = None) -> Iterator[Tensor]:
@@ -45,8 +46,8 @@ class Branches:
         The caller passes each result, and each input with a gradient, through `torch.where` on the
         condition. Writes must have no gradient path, and go to state or the branch's own tensors.
         """
-        trace, before = self._trace, self._trace.gate
-        outer = before if within is None else within
+        trace = self._trace
+        outer = trace.gate if within is None else within
         holds = trace.inputs.to_fake(holds.reshape(()))
         with trace.unrecorded():
             gate = holds.new_empty(())
@@ -54,43 +55,35 @@ class Branches:
             _NODE, torch.logical_and, (holds, holds if outer is None else outer), {}
         )
         trace.note(_NODE, {"self": holds, "outer": outer}, gate)
-        trace.gate = gate
-        self._written.append({})
-        try:
+        written: dict[object, tuple[Tensor, Tensor]] = {}
+        with replaced(trace, "gate", gate), replaced(self, "_written", [*self._written, written]):
             yield gate
-        finally:
-            trace.gate = before
-            written = self._written.pop()
-        self._hazards.muted = True
-        for state, old in reversed(written.values()):
-            state.data.copy_(torch.where(gate, state.data, old))
-        self._hazards.muted = False
+        with replaced(self._hazards, "muted", True):
+            for state, old in reversed(written.values()):
+                state.data.copy_(torch.where(gate, state.data, old))
 
     @contextmanager
     def isolated(self, gate: Tensor, taken: list[Tensor]) -> Iterator[None]:
         """For a branch that the model wrote. No gradient leaves it while `gate` is closed, since
         that might be a NaN, and it may write only to tensors of its own. The tensors from
         outside that it has used, and that have a gradient path, are added to `taken`."""
-        self._isolations.append(_Isolation(gate, self._trace.graph.storages()))
-        self._reads.in_branch = True
+        branch = _Isolation(gate, self._trace.graph.storages())
         try:
-            yield
+            with replaced(self, "_isolation", branch), replaced(self._reads, "in_branch", True):
+                yield
         finally:
-            admitted = self._isolations.pop().admitted.values()
-            taken += [tensor for tensor, gated in admitted if tensor is not gated]
-            self._reads.in_branch = bool(self._isolations)
+            taken += [tensor for tensor, gated in branch.admitted.values() if tensor is not gated]
 
-    def _is_from_outside(self, tensor: Tensor) -> bool:
+    def _is_outside(self, branch: _Isolation, tensor: Tensor) -> bool:
         is_input = bool(self._trace.inputs.sharing_memory_with(tensor))
-        return is_input or storage_of(tensor) in self._isolations[-1].outside
+        return is_input or storage_of(tensor) in branch.outside
 
     def admit(self, tensor: Tensor) -> Tensor:
         """Returns the operand to use in a branch, whose gradient is zero if that is not taken."""
-        if not self._isolations:
+        if not (branch := self._isolation):
             return tensor
-        branch = self._isolations[-1]
         with torch._C.DisableTorchFunction():
-            if not (tensor.requires_grad and self._is_from_outside(tensor)):
+            if not (tensor.requires_grad and self._is_outside(branch, tensor)):
                 return tensor
             if id(tensor) not in branch.admitted:
                 with torch.enable_grad():
@@ -101,7 +94,7 @@ class Branches:
         return branch.admitted[id(tensor)][1]
 
     def before_write(self, tensor: Tensor) -> None:
-        if self._isolations and self._is_from_outside(tensor):
+        if self._isolation and self._is_outside(self._isolation, tensor):
             raise refusal(
                 "a branch of torch.cond writes to a tensor from outside it",
                 "return the new value from both branches, or use a plain if",

@@ -1,9 +1,10 @@
-"""PyTorch's higher-order ops. `cond` is recorded with both branches, and the loops are unrolled."""
+"""PyTorch's higher-order ops. `cond` is recorded with both branches, and the loops step by step."""
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from torch.utils import _pytree as pytree
 
 from ssmc.recording.core.current import current_tracer
 from ssmc.recording.core.host_reads import ReadInBranch, Reads
+from ssmc.recording.loops import gaps
 from ssmc.recording.tracing import transforms
 from ssmc.recording.tracing.branches import Branches
 from ssmc.support import levels
@@ -137,12 +139,17 @@ def _scan(
 ) -> Any:
     if not len(xs[0]):
         raise refusal("scan is given no steps", "leave it out for an empty sequence")
-    outputs = []
-    for step in zip(*(x.unbind() for x in xs), strict=True):
-        last, output = combine(*carried, *step, *others)
-        carried = pytree.tree_leaves(last)
-        outputs.append(output)
-    return last, _stacked(outputs)
+    nestings = []
+
+    def step(t: int, carried: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        last, output = combine(*carried, *(x[t] for x in xs), *others)
+        nestings.append((last, output))
+        # The copies make each result a tensor of this step, even if it is only passed on.
+        leaves = pytree.tree_leaves(last), pytree.tree_leaves(output)
+        return [x.clone() for x in leaves[0]], [y.clone() for y in leaves[1] if y is not None]
+
+    made = iter(chain(*gaps.repeat(step, carried, len(xs[0]))))
+    return pytree.tree_map_only(Tensor, lambda _: next(made), nestings[-1])
 
 
 def _map(function: _Function, xs: Sequence[Tensor], others: Sequence[Any], **_: object) -> Any:

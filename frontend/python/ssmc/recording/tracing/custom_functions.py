@@ -8,6 +8,8 @@ import inspect
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import torch
@@ -15,17 +17,10 @@ from torch import Tensor
 from torch.autograd.function import BackwardCFunction, Function, FunctionCtx, once_differentiable
 from torch.utils import _pytree as pytree
 
+from ssmc.recording.autograd import unused_results
 from ssmc.recording.autograd.hazards import Hazards
 from ssmc.recording.autograd.history import History, edge_of
-from ssmc.recording.autograd.unused_results import (
-    Applied,
-    Backward,
-    SensitiveFunction,
-    Used,
-    refused,
-    used_sets,
-    with_unused_paths,
-)
+from ssmc.recording.autograd.unused_results import Applied, Backward, SensitiveFunction, Used
 from ssmc.recording.core.current import current_tracer
 from ssmc.recording.core.trace import Trace
 from ssmc.recording.graph import Json, name_of, reference
@@ -49,6 +44,19 @@ class _Context(FunctionCtx):
         self.to_save = self.dirty_tensors = self.non_differentiable = ()
         self.saved_tensors: tuple[Any, ...] = ()
         self.materialize_grads = True
+
+
+@dataclass(frozen=True)
+class _Forward:
+    """A run of a function's `forward`."""
+
+    function: Any
+    context: _Context
+    args: Sequence[Any]
+    #: What the caller gets, and the positions there of the tensors that have a gradient path.
+    results: Sequence[Any]
+    tracked: Sequence[int]
+    source: Source | None
 
 
 def _is_inexact(value: object) -> bool:
@@ -85,15 +93,10 @@ class CustomFunctions:
     def _apply(self, function: Any, node: Any, grad_mode: bool, args: Any, kwargs: Any) -> Any:
         """Replaces `forward`. The real `apply` around it links the results to autograd."""
         source = current_source()
-        args = (
-            (*args, *kwargs.values()) if function.setup_context is Function.setup_context else args
-        )
         context, args, returned = self._forward(function, node, grad_mode, args, kwargs)
         to_fake = self._trace.inputs.to_fake
-        outputs = [
-            to_fake(y) if isinstance(y, Tensor) else y
-            for y in (returned if isinstance(returned, tuple) else (returned,))
-        ]
+        returned_tuple = returned if isinstance(returned, tuple) else (returned,)
+        outputs = [to_fake(y) if isinstance(y, Tensor) else y for y in returned_tuple]
         dirty = {id(to_fake(tensor)) for tensor in context.dirty_tensors}
         fixed = {id(to_fake(tensor)) for tensor in context.non_differentiable}
         if not any(context.needs_input_grad):
@@ -103,7 +106,7 @@ class CustomFunctions:
             i for i, y in enumerate(outputs) if _is_inexact(y) and y.numel() and id(y) not in fixed
         ]
         if tracked:
-            self._record(function, node, context, args, outputs, results, tracked, source)
+            self._record(_Forward(function, context, args, results, tracked, source), node, outputs)
             node.mark_dirty(*(y for y in results if id(y) in dirty))
         others = [y for i, y in enumerate(results) if tracked and i not in tracked]
         node.mark_non_differentiable(*(y for y in others if isinstance(y, Tensor)))
@@ -117,6 +120,8 @@ class CustomFunctions:
             bound = inspect.signature(function.forward).bind(*args, **kwargs)
             bound.apply_defaults()
             args = bound.args
+        else:
+            args = (*args, *kwargs.values())
         # Ask the fakes, since the model may have changed `requires_grad` during this call.
         with current_tracer().showing_paths():
             needed = [grad_mode and isinstance(x, Tensor) and x.requires_grad for x in args]
@@ -147,27 +152,16 @@ class CustomFunctions:
             )
         return output
 
-    def _record(
-        self,
-        function: Any,
-        node: Any,
-        context: _Context,
-        args: Sequence[Any],
-        outputs: Sequence[Any],
-        results: Sequence[Any],
-        tracked: Sequence[int],
-        source: Source | None,
-    ) -> None:
+    def _record(self, forward: _Forward, node: Any, outputs: Sequence[Any]) -> None:
+        function, context, args = forward.function, forward.context, forward.args
+        results, tracked, source = forward.results, forward.tracked, forward.source
         trace, graph = self._trace, self._trace.graph
         operands = {
             "outputs": [outputs[i] for i in tracked],
             "dirty": [outputs[i] is results[i] for i in tracked],
         }
-        before = {
-            i: reference(trace.inputs.to_fake(args[i]))
-            for i, needed in enumerate(context.needs_input_grad)
-            if needed
-        }
+        needed = compress(range(len(args)), context.needs_input_grad)
+        before = {i: reference(trace.inputs.to_fake(args[i])) for i in needed}
         entry = trace.note("ssmc.function", operands, [results[i] for i in tracked], source)
         saved = [None if t is None else trace.inputs.to_fake(t) for t in context.to_save]
         # A saved output is on the function's own gradient path, which a second derivative follows.
@@ -181,7 +175,8 @@ class CustomFunctions:
             edges = {i: edge_of(trace.inputs.to_fake(args[i])) for i in before}
 
         def refuse(reason: str) -> Backward:
-            return refused(f"{function.__name__}{reason}", [*before.values()], [*edges.values()])
+            reason = f"{function.__name__}{reason}"
+            return unused_results.refused(reason, [*before.values()], [*edges.values()])
 
         def record(used: Used) -> Backward:
             if self._nesting[function] >= _MAX_DEPTH:
@@ -189,9 +184,7 @@ class CustomFunctions:
             self._nesting[function] += 1
             try:
                 with graph.nested() as nodes, torch.enable_grad(), torch._C._DisableAutocast():
-                    cotangents, gradients = self._backward(
-                        function, context, args, results, tracked, used, source
-                    )
+                    cotangents, gradients = self._backward(forward, used)
             finally:
                 self._nesting[function] -= 1
             body = {"cotangents": cotangents, "nodes": nodes, "gradients": [*gradients.values()]}
@@ -210,9 +203,9 @@ class CustomFunctions:
         backwards = {}
         if not context.materialize_grads and len(tracked) > 1:
             backwards[every] = whole
-            for used in used_sets(len(tracked)):
+            for used in unused_results.used_sets(len(tracked)):
                 try:
-                    backwards[used] = with_unused_paths(
+                    backwards[used] = unused_results.with_unused_paths(
                         record(used), used, whole, entry["results"], graph.values
                     )
                 except Exception as error:  # Eager raises only if these results are unused.
@@ -221,18 +214,11 @@ class CustomFunctions:
         sensitive = SensitiveFunction(entry["results"][0], backwards, otherwise)
         self.applied.append(Applied(sensitive, entry, [(node, index) for index in tracked]))
 
-    def _backward(
-        self,
-        function: Any,
-        context: _Context,
-        args: Sequence[Any],
-        results: Sequence[Any],
-        tracked: Sequence[int],
-        used: Used,
-        source: Source | None,
-    ) -> tuple[list[str], dict[int, Json]]:
+    def _backward(self, forward: _Forward, used: Used) -> tuple[list[str], dict[int, Json]]:
         """Records the backward at once, on what forward has just saved. Returns the cotangents'
         names, and a gradient for each argument that gets one."""
+        function, context, args = forward.function, forward.context, forward.args
+        results, tracked, source = forward.results, forward.tracked, forward.source
         trace, graph = self._trace, self._trace.graph
         old_storages, old_writes = graph.storages(), self._ops.writes
         self._ops.writes = {}
@@ -287,11 +273,10 @@ class CustomFunctions:
         returned = returned if isinstance(returned, tuple) else (returned,)
         if len(returned) < len(args) and any(context.needs_input_grad[len(returned) :]):
             raise RuntimeError(f"{function.__name__}.backward returned too few gradients")
+        pairs = enumerate(zip(returned, context.needs_input_grad, strict=False))
         gradients = {
-            index: self._shaped_like(gradient, args[index])
-            for index, (gradient, needed) in enumerate(
-                zip(returned, context.needs_input_grad, strict=False)
-            )
+            index: _shaped_like(gradient, args[index])
+            for index, (gradient, needed) in pairs
             if needed and gradient is not None and gradient.numel()
         }
         if graph.depth == 1:
@@ -299,21 +284,14 @@ class CustomFunctions:
             trace.observer.findings.end_backward()
         if once:
             sources = [*(given[tracked[i]] for i in used), *(args[i] for i in gradients)]
-            self._forbid_derivative(list(gradients.values()), sources, function, source)
+            values, inputs = [*gradients.values()], list(map(trace.inputs.to_fake, sources))
+            operands = {"outputs": values, "dirty": [False] * len(values), "inputs": inputs}
+            reason = f"{function.__name__} has a backward that is not differentiable"
+            trace.note("ssmc.function", operands, values, source)["backward"] = {"refusal": reason}
         return names, {index: reference(gradient) for index, gradient in gradients.items()}
 
-    @staticmethod
-    def _shaped_like(gradient: Tensor, argument: Tensor) -> Tensor:
-        if gradient.is_complex() and not argument.is_complex():
-            gradient = gradient.real
-        return gradient.sum_to_size(argument.shape).to(argument.dtype).clone()
 
-    def _forbid_derivative(
-        self, values: list[Tensor], inputs: list[Tensor], function: type, source: Source | None
-    ) -> None:
-        inputs = list(map(self._trace.inputs.to_fake, inputs))
-        operands = {"outputs": values, "dirty": [False] * len(values), "inputs": inputs}
-        entry = self._trace.note("ssmc.function", operands, values, source)
-        entry["backward"] = {
-            "refusal": f"{function.__name__} has a backward that is not differentiable"
-        }
+def _shaped_like(gradient: Tensor, argument: Tensor) -> Tensor:
+    if gradient.is_complex() and not argument.is_complex():
+        gradient = gradient.real
+    return gradient.sum_to_size(argument.shape).to(argument.dtype).clone()

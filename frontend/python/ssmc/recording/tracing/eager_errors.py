@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
+from torch._prims_common import is_expandable_to
 
 from ssmc.recording.core import schema
 from ssmc.support import layout
@@ -32,7 +33,8 @@ logging.getLogger("torch._subclasses.fake_tensor").addFilter(lambda _: not is_re
 
 def raise_if_any(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
     operands = schema.operands(args, kwargs)
-    if op.namespace != "aten" or not _runs_on_the_cpu(op):
+    has_kernel = torch._C._dispatch_has_computed_kernel_for_dispatch_key
+    if op.namespace != "aten" or not has_kernel(op.name(), "CPU"):
         return
     if torch.Tag.nondeterministic_seeded in op.tags:
         if "generator" not in schema.by_name(op, args, kwargs):
@@ -45,10 +47,6 @@ def raise_if_any(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any])
             op(*args, **{key: value for key, value in kwargs.items() if key != "device"})
         except Exception as error:
             raise error.with_traceback(None) from None
-
-
-def _runs_on_the_cpu(op: OpOverload) -> bool:
-    return bool(torch._C._dispatch_has_computed_kernel_for_dispatch_key(op.name(), "CPU"))
 
 
 def _stand_in(fake: Tensor) -> Tensor:
@@ -70,10 +68,8 @@ def looks_wrong(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) 
     for name in _axis_names(op):
         axes = named[name] if isinstance(named[name], list | tuple) else [named[name]]
         axes = [axis for axis in axes if axis is not None]
-        if rank and (
-            not all(-rank <= axis < rank for axis in axes)
-            or len({axis % rank for axis in axes}) < len(axes)
-        ):
+        is_outside = not all(-rank <= axis < rank for axis in axes)
+        if rank and (is_outside or len({axis % rank for axis in axes}) < len(axes)):
             return True
     return bool(check and check(named))
 
@@ -95,12 +91,6 @@ def _axis_names(op: OpOverload) -> list[str]:
     return [formal.name for formal in op._schema.arguments if formal.name in ("dim", "dims")]
 
 
-def _fits(shape: Sequence[int], target: Sequence[int]) -> bool:
-    """Whether it broadcasts to the target."""
-    pairs = zip(reversed(shape), reversed(target), strict=False)
-    return len(shape) <= len(target) and all(size in (1, wanted) for size, wanted in pairs)
-
-
 def _slices_differ(named: _Named) -> bool:
     x, index, source = named["self"], named["index"], named["source"]
     shape = list(x.shape)
@@ -113,7 +103,7 @@ def _values_do_not_fit(named: _Named) -> bool:
     indices, values = named["indices"], named["values"]
     if values.numel() == 1 or any(i is not None and i.dtype.itemsize == 1 for i in indices):
         return False  # What a mask selects is known only once it has been counted.
-    return not _fits(values.shape, aten.index(named["self"], indices).shape)
+    return not is_expandable_to(values.shape, aten.index(named["self"], indices).shape)
 
 
 def _dtypes_differ(named: _Named) -> bool:
@@ -122,7 +112,7 @@ def _dtypes_differ(named: _Named) -> bool:
 
 def _addend_does_not_fit(named: _Named) -> bool:
     product = (*named["mat1"].shape[:1], *named["mat2"].shape[1:])
-    return _dtypes_differ(named) or not _fits(named["self"].shape, product)
+    return _dtypes_differ(named) or not is_expandable_to(named["self"].shape, product)
 
 
 def _filter_does_not_fit(named: _Named) -> bool:

@@ -5,8 +5,8 @@ As with adapters, other threads go on calling the originals.
 
 import importlib
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -15,9 +15,9 @@ from torch._functorch import eager_transforms
 
 from ssmc.recording.autograd import saved_tensor_hooks
 from ssmc.recording.core.current import current_tracer
-from ssmc.recording.decompositions import attention, special
+from ssmc.recording.decompositions import associative, attention, special
 from ssmc.recording.tracing import control_flow, tensor_queries, transforms
-from ssmc.state.places import replaced
+from ssmc.state.places import all_of, replaced
 from ssmc.support.errors import refusal
 from ssmc.support.recording_flag import while_recording
 
@@ -40,6 +40,7 @@ def _convert(
     return apply(module, convert, recurse) if changing else module
 
 
+_ASSOCIATIVE = importlib.import_module("torch._higher_order_ops.associative_scan")
 #: Each replacement gets the original function, then the call's arguments.
 _TABLE: list[tuple[object, str, _Function]] = [
     (torch, "compile", control_flow.uncompiled),
@@ -50,6 +51,7 @@ _TABLE: list[tuple[object, str, _Function]] = [
     (torch.autograd.graph, "disable_saved_tensors_hooks", transforms.without_our_hooks),
     (torch.autograd.graph.saved_tensors_hooks, "__enter__", saved_tensor_hooks.enter),
     (nn.functional, "scaled_dot_product_attention", attention.within_torch),
+    (_ASSOCIATIVE, "generic_associative_scan", associative.generic_scan),
     (nn.TransformerEncoder, "forward", attention.encoder),
     (torch.distributions.dirichlet._Dirichlet, "apply", special.dirichlet),
     (nn.Module, "_apply", _convert),
@@ -67,12 +69,10 @@ _IN_DYNAMO: dict[str, _Function] = {
 }
 
 
-@contextmanager
-def intercepted() -> Iterator[None]:
+def intercepted() -> AbstractContextManager[object]:
     dynamo = importlib.import_module("torch._dynamo.eval_frame")
     present = [(dynamo, name, new) for name, new in _IN_DYNAMO.items() if hasattr(dynamo, name)]
-    with ExitStack() as undo:
-        for owner, name, replacement in (*_TABLE, *present):
-            wrapper = while_recording(getattr(owner, name), replacement)
-            undo.enter_context(replaced(owner, name, wrapper))
-        yield
+    return all_of(
+        replaced(owner, name, while_recording(getattr(owner, name), replacement))
+        for owner, name, replacement in (*_TABLE, *present)
+    )

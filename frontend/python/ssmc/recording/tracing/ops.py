@@ -19,6 +19,7 @@ from ssmc.recording.core import schema, unsupported
 from ssmc.recording.core.host_reads import Reads
 from ssmc.recording.core.inputs import Input
 from ssmc.recording.core.random_draws import drawn_on_host
+from ssmc.recording.core.skipping import GAP, STEP
 from ssmc.recording.core.trace import Trace
 from ssmc.recording.decompositions import expand, linear_algebra, rewrites
 from ssmc.recording.graph import has_name, name_of, rename, restart_name, storage_of
@@ -64,7 +65,11 @@ class OpRecorder(TorchDispatchMode):
             return func(*args, **kwargs)
         with trace.remembering_refusal(), torch._C.DisableTorchFunction():
             if "c10d" in func.namespace:
-                raise unsupported.collective(str(func))
+                raise refusal(
+                    f"the collective {func} cannot be compiled",
+                    "use all_reduce, broadcast or all_gather of torch.distributed, "
+                    "or do it outside",
+                )
             if func in (aten.lift_fresh.default, aten.lift_fresh_copy.default):
                 return self._lifted(args[0])
             if any(map(trace.inputs.is_pending, schema.operands(args, kwargs))):
@@ -205,11 +210,17 @@ class OpRecorder(TorchDispatchMode):
         try:
             result = op(*args, **kwargs)
         except fake_tensor.DynamicOutputShapeException:
-            raise unsupported.value_dependent_shape(name) from None
+            raise refusal(
+                f"the shape of {name}'s result depends on tensor values",
+                "keep the shape and zero the rest, as in torch.where(valid, values, 0)",
+            ) from None
         except fake_tensor.DataDependentOutputException:
             raise unsupported.memory_access(name) from None
         except fake_tensor.UnsupportedOperatorException:
-            raise unsupported.shapeless_op(str(op)) from None
+            raise refusal(
+                f"{op} cannot be recorded, because only running it tells its result's shape",
+                "run this op outside the compiled model, or register an adapter for its caller",
+            ) from None
         except RuntimeError as error:
             if "device" not in str(error).lower():
                 raise
@@ -265,7 +276,8 @@ class OpRecorder(TorchDispatchMode):
         finally:
             self._expanding.pop()
         if result is not NotImplemented and all(
-            self._is_importable(node["op"]) for node in graph.nodes[start:]
+            self._is_importable(node["op"]) or node["op"] in (GAP, STEP)
+            for node in graph.nodes[start:]
         ):
             return result
         # The importer's error should name the op that the user wrote, not a part of it.

@@ -57,12 +57,8 @@ class Selections:
 
     def index(self, x: Tensor, key: Any) -> Tensor:
         is_mask = isinstance(key, Tensor) and key.dtype == torch.bool and key.dim() > 0
-        if (
-            not is_mask
-            or key.shape != x.shape[: key.dim()]
-            or not x.numel()
-            or self._trace.graph.depth
-        ):
+        fits = is_mask and key.shape == x.shape[: key.dim()]
+        if not (fits and x.numel()) or self._trace.graph.depth:
             return x[key]
         selection = Selection(x, key.to(x.device), self._resume)
         with self._trace.unrecorded():

@@ -26,7 +26,8 @@ from ssmc.recording.core import schema, unsupported
 from ssmc.recording.core.host_reads import HOST_READS, Reads
 from ssmc.recording.core.inputs import Input
 from ssmc.recording.core.trace import Trace
-from ssmc.recording.decompositions import attention, losses, mlstm, recurrent
+from ssmc.recording.decompositions import attention, losses, nodes, recurrent
+from ssmc.recording.loops import gaps
 from ssmc.recording.observing.frames import untraced
 from ssmc.recording.observing.scope import stays_in_torch
 from ssmc.recording.tracing import control_flow, custom_ops, interceptions, transforms
@@ -35,6 +36,7 @@ from ssmc.recording.tracing.custom_functions import CustomFunctions
 from ssmc.recording.tracing.ops import OpRecorder
 from ssmc.recording.tracing.selections import Selections
 from ssmc.recording.tracing.tensor_queries import TensorQueries
+from ssmc.state.places import replaced
 from ssmc.support import levels
 from ssmc.support.errors import Source, current_source
 from ssmc.support.recording_flag import TRACER
@@ -52,7 +54,7 @@ _PLAIN_FORMS: dict[object, Callable[..., Any]] = attention.FORMS | recurrent.FOR
 #: These replace handlers when an operand is a wrapper of `torch.func`. Others run unchanged.
 _FOR_WRAPPERS: dict[object, Callable[..., Any]] = {
     torch.autograd.grad: transforms.grad,
-    mlstm.mlstm_node: mlstm.recurrence,
+    nodes.add_node: nodes.record_wrapped,
 }
 
 
@@ -118,7 +120,7 @@ class Tracer(TorchFunctionMode):
             **self.hooks.handlers(),
             torch.nn.functional.one_hot: self._checked_one_hot,
             torch.nn.functional.ctc_loss: losses.ctc_with_tensor_lengths,
-            mlstm.mlstm_node: partial(mlstm.record, trace, self.reads),
+            nodes.add_node: partial(nodes.record, trace, self.reads),
         }
 
     @staticmethod
@@ -152,14 +154,9 @@ class Tracer(TorchFunctionMode):
                 if self.trace.refusal:
                     raise self.trace.refusal from None
 
-    @contextmanager
-    def showing_paths(self) -> Iterator[None]:
+    def showing_paths(self) -> AbstractContextManager[None]:
         """Makes `requires_grad` give the fake's own value, rather than imitate the caller's jvp."""
-        around, self.around = self.around, None
-        try:
-            yield
-        finally:
-            self.around = around
+        return replaced(self, "around", None)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         observer = self.trace.observer
@@ -175,6 +172,8 @@ class Tracer(TorchFunctionMode):
         with self.trace.remembering_refusal():
             if not kwargs and (total := self.selections.reduced(func, args)) is not None:
                 return total
+            if self.trace.skipped and gaps.is_join_over_gap(func, args):
+                return gaps.join(func, *args, **kwargs or {})
             if func is torch._C._nn.scaled_dot_product_attention:
                 args, kwargs = (), attention.without_causal_bias(args, kwargs or {})
             args, kwargs = pytree.tree_map_only(
@@ -239,10 +238,9 @@ class Tracer(TorchFunctionMode):
                 self.addressed.setdefault(entry.name, current_source())
 
     def _read_version(self, tensor: Tensor) -> int:
-        entry = self.trace.inputs.find(tensor)
-        return (
-            entry.real._version + (entry.storage in self.ops.writes) if entry else tensor._version
-        )
+        if entry := self.trace.inputs.find(tensor):
+            return entry.real._version + (entry.storage in self.ops.writes)
+        return tensor._version
 
     def _format(self, tensor: Tensor, spec: str) -> str:
         """A format spec reads the value on the host. Without one, the fake itself is printed."""

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch._C import _functorch as functorch
 
+from ssmc.recording.autograd.history import cotangents_for
 from ssmc.recording.core.current import current_tracer
 from ssmc.support.errors import Error, Source, current_source, refusal
 from ssmc.support.levels import Modes, fake_within, is_wrapped
@@ -46,26 +47,17 @@ def without_our_hooks(disable: Callable[[str], Any], message: str) -> Iterator[N
             autograd._push_saved_tensors_default_hooks(*hooks)
 
 
-def grad(
-    outputs: Sequence[Tensor],
-    inputs: Sequence[Tensor],
-    grad_outputs: Any = None,
-    retain_graph: bool | None = None,
-    create_graph: bool = False,
-    allow_unused: bool | None = None,
-    is_grads_batched: bool = False,
-    materialize_grads: bool = False,
-    **_: object,
-) -> tuple[Tensor | None, ...]:
+def grad(outputs: Sequence[Tensor], inputs: Sequence[Tensor], **options: Any) -> Any:
     """`torch.autograd.grad` at a transform's level. The ops of backward are recorded."""
-    if is_grads_batched or not all(map(functorch.is_gradtrackingtensor, (*outputs, *inputs))):
+    are_tracked = all(map(functorch.is_gradtrackingtensor, (*outputs, *inputs)))
+    if options["is_grads_batched"] or not are_tracked:
         raise refusal(
             "a compiled model cannot call autograd.grad under vmap",
             "use torch.func.grad, vjp or jacrev in its place",
         )
-    given = torch.autograd._tensor_or_tensors_to_tuple(grad_outputs, len(outputs))
-    cotangents = torch.autograd._make_grads(outputs, given, is_grads_batched=False)
-    keep = create_graph if retain_graph is None else retain_graph
+    cotangents = cotangents_for(outputs, options["grad_outputs"])
+    create_graph, materialize_grads = options["create_graph"], options["materialize_grads"]
+    keep = create_graph if options["retain_graph"] is None else options["retain_graph"]
     # The engine is called directly so that a custom backward runs under the function mode.
     with current_tracer(), torch.autograd.set_multithreading_enabled(False):
         found = torch.autograd.graph._engine_run_backward(
@@ -74,7 +66,7 @@ def grad(
             keep,
             create_graph,
             tuple(inputs),
-            bool(allow_unused or materialize_grads),
+            bool(options["allow_unused"] or materialize_grads),
             accumulate_grad=False,
         )
     return tuple(

@@ -72,6 +72,8 @@ void mma(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
   emulator::mma(c, a, b0, b1, IsBFloat);
 }
 
+inline float fast_exp2(float x) { return x < -126 ? 0 : __builtin_exp2f(x); }
+
 using cpu::half_to_float;
 
 template <bool IsBFloat>

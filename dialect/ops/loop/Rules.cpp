@@ -1,0 +1,167 @@
+// The verifier, the float64 meaning and the canonical form of a loop. Its derivative is in
+// passes/differentiate/LoopGradients.cpp.
+
+#include "dialect/core/Interpreter.h"
+#include "dialect/ops/loop/Loop.h"
+
+namespace mlir::ssm {
+namespace {
+
+bool isStackOf(Value stack, int64_t count, Value slice) {
+  return elementOf(stack) == elementOf(slice) &&
+         shapeOf(stack) == ArrayRef(replaced(shapeOf(slice), 0, 0, count));
+}
+
+SmallVector<Elements> runSteps(LoopOp loop, Operands operands, bool roundEveryOp) {
+  SmallVector<Elements> arguments, results;
+  for (auto [argument, first] : llvm::zip_equal(loop.getBody()->getArguments(), operands))
+    arguments.emplace_back(first, first + countOf(argument));
+  for (Value result : loop.getResults())
+    results.emplace_back(countOf(result));
+  auto store = [&](size_t result, int64_t slot, const Elements &slice) {
+    llvm::copy(slice, results[result].begin() + slot * int64_t(slice.size()));
+  };
+  bool reverse = loop.getReverse();
+  for (unsigned carry : llvm::seq(loop.carries()))
+    store(carry, reverse ? loop.length() : 0, arguments[carry]);
+  for (int64_t done = 0; done < loop.length(); ++done) {
+    int64_t t = reverse ? loop.length() - 1 - done : done;
+    for (size_t i = loop.carries(); i < loop.carries() + loop.getSequences().size(); ++i)
+      std::copy_n(operands[i] + t * arguments[i].size(), arguments[i].size(), arguments[i].begin());
+    SmallVector<Elements> yielded = interpretBlock(*loop.getBody(), arguments, roundEveryOp);
+    for (auto [i, slice] : llvm::enumerate(yielded)) {
+      store(i, t + (i < loop.carries() && !reverse), slice);
+      if (i < loop.carries())
+        arguments[i] = std::move(slice);
+    }
+  }
+  return results;
+}
+
+/// The values of the body that a used result depends on, at any step.
+DenseSet<Value> liveValues(LoopOp op) {
+  DenseSet<Value> live;
+  for (auto [place, result, value] : llvm::enumerate(op.getResults(), op.yielded()))
+    if (!result.use_empty())
+      live.insert(place < op.carries() ? op.carried()[place] : value);
+  for (size_t before = 0; before != live.size();) {
+    before = live.size();
+    for (auto [carried, next] : llvm::zip(op.carried(), op.yielded()))
+      if (live.contains(carried))
+        live.insert(next);
+    for (Operation &step : llvm::reverse(op.getBody()->without_terminator()))
+      if (llvm::any_of(step.getResults(), [&](Value result) { return live.contains(result); }))
+        live.insert_range(inputsOf(&step));
+  }
+  return live;
+}
+
+/// Drops the results that nothing reads, and the ops and operands that only they need.
+LogicalResult dropUnused(LoopOp op, PatternRewriter &rewriter) {
+  Block &body = *op.getBody();
+  DenseSet<Value> live = liveValues(op);
+  llvm::BitVector unreadArguments(body.getNumArguments()), unreadResults(op.getNumResults());
+  for (BlockArgument argument : body.getArguments())
+    unreadArguments[argument.getArgNumber()] = !live.contains(argument);
+  for (OpResult result : op.getResults())
+    unreadResults[result.getResultNumber()] = result.use_empty();
+  for (unsigned carry : llvm::seq(op.carries()))
+    unreadResults[carry] = bool(unreadArguments[carry]);
+  if (unreadArguments.none() && unreadResults.none())
+    return rewriter.notifyMatchFailure(op, "everything is used");
+
+  auto read = [&](OperandRange operands) {
+    SmallVector<Value> kept;
+    for (OpOperand &operand : MutableArrayRef(operands.getBase(), operands.size()))
+      if (!unreadArguments[operand.getOperandNumber()])
+        kept.push_back(operand.get());
+    return kept;
+  };
+  SmallVector<Value> old;
+  for (unsigned index : llvm::seq(op.getNumResults()))
+    if (!unreadResults[index])
+      old.push_back(op.getResult(index));
+  auto lean = LoopOp::create(rewriter, op.getLoc(), ValueRange(old).getTypes(),
+                             read(op.getInitial()), read(op.getSequences()),
+                             read(op.getInvariants()), op.getSteps(), op.getReverse(), nullptr);
+  rewriter.inlineRegionBefore(op.getStep(), lean.getStep(), lean.getStep().end());
+  rewriter.modifyOpInPlace(&body.back(), [&] { body.back().eraseOperands(unreadResults); });
+  for (Operation &step : llvm::make_early_inc_range(llvm::reverse(body)))
+    if (!isa<NextOp>(step) && step.use_empty())
+      rewriter.eraseOp(&step);
+  body.eraseArguments(unreadArguments);
+  rewriter.replaceAllUsesWith(old, lean.getResults());
+  rewriter.eraseOp(op);
+  return success();
+}
+
+/// How many steps must run to give the slices that a user of `result` reads.
+int64_t stepsNeeded(LoopOp op, OpResult result, Operation *user) {
+  auto slice = dyn_cast<SliceOp>(user);
+  if (!slice || slice.getAxis() != 0)
+    return op.length();
+  auto [low, high] =
+      std::minmax({slice.first(), slice.first() + (slice.count() - 1) * slice.stride()});
+  return op.getReverse() ? op.length() - low : high + (result.getResultNumber() >= op.carries());
+}
+
+/// Drops the last steps, if nothing reads them. Eager's backward does not visit those either, so
+/// a NaN in them must not reach the gradients.
+LogicalResult dropUnreadSteps(LoopOp op, PatternRewriter &rewriter) {
+  int64_t steps = 1;
+  for (OpResult result : op.getResults())
+    for (Operation *user : result.getUsers())
+      steps = std::max(steps, stepsNeeded(op, result, user));
+  int64_t dropped = op.length() - steps, before = op.getReverse() ? dropped : 0;
+  if (dropped == 0)
+    return rewriter.notifyMatchFailure(op, "the last step is read");
+
+  OpSite site(rewriter, op.getLoc());
+  auto sequences = llvm::map_to_vector(
+      op.getSequences(), [&](Value x) -> Value { return site(x).slice(0, before, steps); });
+  auto types = llvm::map_to_vector(op.getResults(), [&](Value x) -> Type {
+    return RankedTensorType::get(resized(shapeOf(x), 0, shapeOf(x)[0] - dropped), elementOf(x));
+  });
+  auto shorter = LoopOp::create(rewriter, op.getLoc(), types, op.getInitial(), sequences,
+                                op.getInvariants(), steps, op.getReverse(), nullptr);
+  rewriter.inlineRegionBefore(op.getStep(), shorter.getStep(), shorter.getStep().end());
+  rewriter.replaceOp(op, llvm::map_to_vector(shorter.getResults(), [&](Value x) -> Value {
+                       return site(x).pad(0, before, dropped - before);
+                     }));
+  return success();
+}
+
+} // namespace
+
+LogicalResult LoopOp::verifyRegions() {
+  if (getBody()->empty() || !isa<NextOp>(getBody()->back()) ||
+      getBody()->getNumArguments() != getNumOperands() || yielded().size() != getNumResults() ||
+      getNumResults() < carries())
+    return emitOpError(
+        "needs a body with an argument for each operand, and a value for each result");
+  if (!llvm::equal(carried().getTypes(), getInitial().getTypes()) ||
+      !llvm::equal(yielded().take_front(carries()).getTypes(), getInitial().getTypes()))
+    return emitOpError("needs each carried value to keep its type");
+  if (!llvm::equal(fixed().getTypes(), getInvariants().getTypes()) ||
+      !llvm::equal(getSequences(), sliced(),
+                   [&](Value all, Value one) { return isStackOf(all, length(), one); }))
+    return emitOpError("needs a body that takes a slice of each sequence, and each invariant");
+  for (auto [place, result, value] : llvm::enumerate(getResults(), yielded()))
+    if (!isStackOf(result, length() + (place < carries()), value))
+      return emitOpError("needs each result to stack the body's value of that place");
+  return success();
+}
+
+SmallVector<Elements> LoopOp::evaluate(Operands operands) {
+  return runSteps(*this, operands, false);
+}
+
+SmallVector<Elements> LoopOp::evaluateRounded(Operands operands) {
+  return runSteps(*this, operands, true);
+}
+
+const Family loopFamily{.addCanonicalPatterns = [](RewritePatternSet &patterns) {
+  patterns.add(dropUnused).add(dropUnreadSteps);
+}};
+
+} // namespace mlir::ssm

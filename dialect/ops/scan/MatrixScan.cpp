@@ -1,0 +1,86 @@
+// The algorithms of `ssm.matrix_scan`. Its kernels store a state only once for each chunk of steps,
+// and backward recomputes the others. They have only a first derivative, so the loop remains for
+// higher ones.
+
+#include "dialect/ops/scan/MatrixScan.h"
+
+#include "dialect/ops/Match.h"
+#include "dialect/ops/control/Custom.h"
+
+#include "llvm/Support/FormatVariadic.h"
+
+namespace mlir::ssm {
+namespace {
+
+constexpr int64_t mostKeysOnChip = 512;
+
+Decay decayOf(MatrixScanOp op) {
+  return op.getRates() ? Decay::Rates : shapeOf(op.getDecay())[3] == 1 ? Decay::Head : Decay::Key;
+}
+
+/// The steps between checkpoints. On a CPU, these then take no more elements than the values do.
+int64_t checkpointInterval(MatrixScanOp op, ssmc::Target target) {
+  if (target == ssmc::Target::Cuda)
+    return 64;
+  return std::max<int64_t>(16, llvm::PowerOf2Ceil(shapeOf(op.getK())[3]));
+}
+
+std::string describeScan(MatrixScanOp op) {
+  ArrayRef<int64_t> state = shapeOf(op.getInitial());
+  StringRef decays = op.getRates() ? "element" : decayOf(op) == Decay::Head ? "head" : "key";
+  return llvm::formatv("{0} of length {1} (a {2} x {3} state, with a decay for each {4})",
+                       op.getErase() ? "delta rule" : "matrix scan", shapeOf(op.getQ())[2],
+                       state[2], state[3], decays);
+}
+
+/// Why the kernels cannot take `op`; empty if they can.
+StringRef obstacleToKernels(MatrixScanOp op, const Choice &choice) {
+  if (choice.decompose || op->getParentOfType<CustomOp>())
+    return "fusion is off, or this is part of a derivative";
+  if (choice.target == ssmc::Target::Cuda && shapeOf(op.getK())[3] > mostKeysOnChip)
+    return "a head has over 512 keys";
+  return "";
+}
+
+} // namespace
+
+SmallVector<Term> buildMatrixKernels(MatrixScanOp op, OpSite site, int64_t chunk,
+                                     bool tensorCores) {
+  site.location = raisedLocation(op, MatrixScanOp::getOperationName());
+  auto swapped = [&](Value x) { return site(x).moveAxis(2, 1); };
+  SmallVector<Term> inputs{swapped(op.getQ()), swapped(op.getK()), swapped(op.getV()),
+                           swapped(op.getDecay()), site(op.getInitial())};
+  if (op.getErase())
+    inputs.push_back(swapped(op.getErase()));
+  if (op.getRates())
+    inputs.push_back(site(op.getRates()).broadcast(resized(shapeOf(op.getInitial()), 0, 1)));
+
+  MatrixScanForwardOp forward = buildMatrixForward(inputs, decayOf(op), chunk, tensorCores);
+  auto gradients = [&](const SmallVector<Term> &, const SmallVector<Term> &g) {
+    SmallVector<Term> operands = inputs;
+    operands[4] = site(forward.getCheckpoints());
+    operands.insert(operands.begin() + 5, g.begin(), g.end());
+    return SmallVector<Term>(
+        site(buildMatrixBackward(operands, decayOf(op), chunk, tensorCores).getGradients()));
+  };
+  SmallVector<Term> results =
+      withBackward({site(forward.getY()), site(forward.getLast())}, inputs, gradients);
+  return {swapped(results[0]), results[1]};
+}
+
+void offerMatrixScan(MatrixScanOp op, Choice &choice) {
+  choice.subject = describeScan(op);
+  choice.obstacle = obstacleToKernels(op, choice);
+  if (!choice.obstacle.empty()) {
+    choice.algorithms.push_back(
+        {"a loop", 0, [=](OpSite site) mutable { return op.decompose(site); }});
+    return;
+  }
+  int64_t chunk = checkpointInterval(op, choice.target);
+  choice.algorithms.push_back({"recurrent kernels", 0, [=](OpSite site) {
+                                 return buildMatrixKernels(op, site, chunk, /*tensorCores=*/false);
+                               }});
+  offerTensorCores(op, chunk, choice);
+}
+
+} // namespace mlir::ssm

@@ -1,0 +1,1 @@
+"""Turns the repeated steps of a recording into `ssmc.loop` nodes."""
