@@ -64,7 +64,7 @@ def LowerLaunches : Ssm_Pass<"ssm-lower-launches", "Scheduled", "Launches"> {
 }
 
 def Tile : Ssm_Pass<"ssm-tile", "Launches"> {
-  let summary = "Make each diagonal SSM and the launches around it run tile by tile, on the CPU";
+  let summary = "On the CPU, run each diagonal SSM and its neighbours in tiles, and each loop by rows";
 }
 
 def Plan : Ssm_Pass<"ssm-plan", "Launches", "Planned"> {

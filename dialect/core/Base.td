@@ -96,6 +96,11 @@ def Pointwise : Ssm_Interface<"Pointwise"> {
       }], "::llvm::StringRef", "code">,
     InterfaceMethod<"The rough cost of one element, in additions.", "unsigned", "cost">,
   ];
+  let extraClassDeclaration = [{
+    /// Arithmetic up to the first cost takes no longer than the load of one operand. The second is
+    /// the least that a function such as exp has.
+    static constexpr unsigned freeCost = 4, costOfFunction = 12;
+  }];
 }
 
 def Splittable : Ssm_Interface<"Splittable"> {

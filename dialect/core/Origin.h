@@ -18,6 +18,8 @@ struct Origin {
   static Origin of(Location location);
   Location location(MLIRContext *context) const;
 
+  /// Such as "gelu".
+  StringRef opName() const { return op.split('.').second.split('.').first; }
   /// "file:line", or the file alone if the line is unknown.
   std::string place() const;
 };

@@ -69,6 +69,11 @@ def CarriesState : Ssm_Interface<"CarriesState"> {
   ];
 }
 
+def RunsSteps : Ssm_Interface<"RunsSteps"> {
+  let description = "A launch that runs the launches in its body once for each step.";
+  let methods = [InterfaceMethod<"", "int64_t", "getSteps">];
+}
+
 def BufferArgument : Ssm_Interface<"BufferArgument"> {
   let description = "Memory that a kernel template reads or writes itself, not through a stage.";
   let methods = [

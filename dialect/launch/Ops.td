@@ -36,15 +36,24 @@ def InTilesLaunch : LaunchOp<"tiled", "in_tiles", (ins), TileShape, []> {
   }];
 }
 
-def LoopLaunch : LaunchOp<"loop", "run_steps", (ins), NoProblem, [], (ins Int64:$steps)> {
-  let summary = "Runs the launches in its body once for each step";
+def LoopLaunch
+    : LaunchOp<"loop", "run_steps", (ins), NoProblem, [], (ins Int64:$steps), [RunsSteps]>;
+
+def RowShares : Problem<"RowShares", ["rows", "row_bytes", "shared_bytes"]>;
+def LoopByRowsLaunch
+    : LaunchOp<"loop", "run_steps_by_rows", (ins), RowShares, [], (ins Int64:$steps), [RunsSteps]> {
+  let summary = "A loop whose threads each take some rows through all steps";
+  let description = "The cuts of its launches treat the rows as the steps of one sequence.";
 }
 
-def StepBufferOp : Ssm_Op<"step_buffer", [HasParent<"LoopLaunch">]> {
+def StepBufferOp : Ssm_Op<"step_buffer", [ParentOneOf<["LoopLaunch", "LoopByRowsLaunch"]>]> {
   let summary = "The part of `buffer` that starts at offset + stride * step";
   let arguments = (ins Buffer:$buffer, Int64:$offset, Int64:$stride);
   let results = (outs Buffer:$result);
   let assemblyFormat = "$buffer attr-dict `:` functional-type(operands, results)";
+  let extraClassDeclaration = [{
+    RunsSteps loop() { return cast<RunsSteps>((*this)->getParentOp()); }
+  }];
   let hasVerifier = 1;
 }
 

@@ -42,7 +42,7 @@ LogicalResult StoreOp::verify() { return verifyAccess(*this, getBuffer()); }
 LogicalResult PositionOp::verify() { return verifyAccess(*this, {}); }
 
 LogicalResult StepBufferOp::verify() {
-  int64_t steps = getParentOp().getSteps(), first = getOffset();
+  int64_t steps = loop().getSteps(), first = getOffset();
   auto [lowest, highest] = std::minmax({first, first + (steps - 1) * getStride()});
   if (lowest < 0 || highest + countOf(*this) > countOf(getBuffer()))
     return emitOpError("reaches outside its buffer");
@@ -51,11 +51,12 @@ LogicalResult StepBufferOp::verify() {
 
 LogicalResult verifyLaunch(Operation *launch, ArrayRef<Slot> slots) {
   if (bool(cast<Launch>(launch).getCutAttr()) !=
-      isa_and_present<InTilesLaunch>(launch->getParentOp()))
-    return launch->emitOpError("needs a cut inside in_tiles, and none elsewhere");
+      isa_and_present<InTilesLaunch, LoopByRowsLaunch>(launch->getParentOp()))
+    return launch->emitOpError(
+        "needs a cut inside in_tiles and run_steps_by_rows, and none elsewhere");
   Block &body = launch->getRegion(0).front();
   auto next = body.begin();
-  while (isa<InTilesLaunch, LoopLaunch>(launch) && next != body.end() &&
+  while (isa<InTilesLaunch, RunsSteps>(launch) && next != body.end() &&
          isa<AllocOp, StepBufferOp, Launch>(*next))
     ++next;
   for (const Slot &slot : slots) {

@@ -32,7 +32,7 @@ LogicalResult Simulator::run(Block &launches) {
     launch.simulate(simulated);
     if (simulated.leftItsSizes)
       return launch.emitOpError("calls a stage outside its sizes");
-    auto loop = dyn_cast<LoopLaunch>(*launch);
+    auto loop = dyn_cast<RunsSteps>(*launch);
     for (int64_t step : llvm::seq(loop ? loop.getSteps() : 1)) {
       steps[launch] = step;
       if (failed(run(launch.arguments())))
@@ -177,5 +177,6 @@ void ReduceColumnsLaunch::simulate(SimulatedLaunch &run) {
 /// The simulator goes on to the launches in the body, and runs each on its whole problem.
 void InTilesLaunch::simulate(SimulatedLaunch &) {}
 void LoopLaunch::simulate(SimulatedLaunch &) {}
+void LoopByRowsLaunch::simulate(SimulatedLaunch &) {}
 
 } // namespace mlir::ssm

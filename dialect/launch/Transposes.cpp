@@ -71,6 +71,15 @@ Memory transposedCopy(LaunchBuilder &launches, Location location, const Memory &
   return copy;
 }
 
+/// Whether a load is strided along `inner` and reads each of its elements many times, as that of a
+/// filter's taps does. On the CPU, one such load can keep a whole stage from being vectorised.
+bool isSmallAndStrided(LoadOp load, ArrayRef<int64_t> sizes, int64_t inner) {
+  constexpr int64_t manyTimes = 64;
+  int64_t stride = load.getStrides()[inner], reads = countOf(sizes);
+  return stride != 0 && stride != 1 && sizes[inner] >= shortestSide &&
+         reads >= manyTimes * std::max(countTouched(sizes, load.getStrides()), fewestElements / 8);
+}
+
 /// Succeeds if `body` has one store, and all its large loads are strided in that store's order.
 LogicalResult launchAsTranspose(LaunchBuilder &launches, StageOp body) {
   if (!llvm::hasSingleElement(body.getOps<StoreOp>()))
@@ -95,7 +104,10 @@ StageOp alignAccesses(LaunchBuilder &launches, StageOp stage, ArrayRef<int64_t> 
   int64_t inner = order.back();
   for (Access access : stage.getOps<Access>()) {
     int64_t fastest = transposeAxis(stage.getSizes(), access.getStrides(), inner);
-    if (fastest < 0 || isa<PositionOp, LookupOp>(access))
+    auto load = dyn_cast<LoadOp>(*access);
+    bool isSmall = fastest < 0 && load && launches.target == ssmc::Target::Cpu &&
+                   isSmallAndStrided(load, stage.getSizes(), inner);
+    if ((fastest < 0 && !isSmall) || isa<PositionOp, LookupOp>(access))
       continue;
     Shape sizes(stage.getSizes());
     for (auto [size, stride] : llvm::zip_equal(sizes, access.getStrides()))
@@ -103,8 +115,8 @@ StageOp alignAccesses(LaunchBuilder &launches, StageOp stage, ArrayRef<int64_t> 
     OpOperand &buffer = access->getOpOperands().back();
     Location location = access.getLoc();
     Memory original = accessedBy(access), copy;
-    if (auto load = dyn_cast<LoadOp>(*access)) {
-      copy = transposedCopy(launches, location, original, sizes, order);
+    if (load) {
+      copy = (isSmall ? copyInOrder : transposedCopy)(launches, location, original, sizes, order);
       load.setOffset(0);
     } else {
       copy = launches.allocate(location, elementOf(original.buffer), sizes, order);

@@ -38,6 +38,14 @@ Sliding checked(const Node &n, Sliding sliding) {
 /// With one input channel a group and few taps, a convolution is a sum of shifted products, which
 /// fuses with its neighbours. `x` is [batch, group, 1, spatial...].
 Term sumOfShifts(Term x, Term weight, ArrayRef<Sliding> slidings, ArrayRef<int64_t> shape) {
+  if (const Sliding &only = slidings[0]; slidings.size() == 1 && only.stride == 1 &&
+                                         only.taps > 1 && weight.size(1) == 1 &&
+                                         isa<FloatType>(x.element()))
+    return x.site
+        .make<ShortConvOp>(
+            without(shape, 2), accumulatorType(x.element()), x.reshape(without(x.shape(), 2)),
+            weight.reshape({1, shape[1], only.taps}), 2, -only.padding, only.dilation)
+        .reshape(shape);
   for (auto [i, sliding] : llvm::enumerate(slidings))
     x = sliding.padded(x, int64_t(i) + 3);
   SmallVector<Term> shifts{x};

@@ -59,6 +59,12 @@ struct Cut {
   Index batch, time, per_step;
 };
 
+/// The rows of a loop that do not depend on each other.
+struct RowShares {
+  Index rows;
+  Index row_bytes, shared_bytes; ///< What a step touches for one row, and for all rows alike.
+};
+
 /// The largest `count` of short_argsort, and the longest line that suits short_scatter.
 constexpr Index longest_short_sort = 128, longest_short_scatter = 16;
 

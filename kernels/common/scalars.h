@@ -6,7 +6,7 @@
 /// The functions that each target takes from its C library, for both float and double.
 // clang-format off
 #define SSMC_LIBRARY_FUNCTIONS(UNARY, BINARY)                                                      \
-  UNARY(expm1) UNARY(log1p) UNARY(exp2) UNARY(log2) UNARY(erfc)                                    \
+  UNARY(expm1) UNARY(exp2) UNARY(log2) UNARY(erfc)                                    \
   UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan)                             \
   UNARY(sinh) UNARY(cosh) UNARY(asinh) UNARY(acosh) UNARY(atanh)                                   \
   BINARY(atan2) BINARY(hypot) BINARY(pow)

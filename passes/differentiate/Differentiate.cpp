@@ -111,6 +111,9 @@ struct Differentiate : impl::DifferentiateBase<Differentiate> {
     status.addResult(function, "status.backward");
     markInputsOfGradients(function, outputs);
     eraseGradientPaths(function);
+    if (!function.getOps<ShortConvOp>().empty())
+      simplify(function); // Slices of a short convolution shorten it only until it is expanded.
+    function.walk([](ShortConvOp op) { op.expand(); });
     simplify(function);
     if (function.getNumArguments() > inputs)
       extractBackward(function, inputs, outputs, exchanges);

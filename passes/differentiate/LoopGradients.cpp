@@ -1,5 +1,6 @@
 #include "passes/differentiate/LoopGradients.h"
 
+#include "dialect/launch/FusionRoots.h"
 #include "dialect/ops/loop/Distribution.h"
 #include "passes/Simplify.h"
 #include "passes/differentiate/Reverse.h"
@@ -10,13 +11,14 @@ namespace {
 /// Whether backward loads this value of a step rather than compute it again. A product or a sum
 /// must be loaded, since another kernel could round it differently.
 bool isWorthStacking(Value value) {
-  constexpr unsigned costOfFunction = 12;
   Operation *op = value.getDefiningOp();
   if (auto pointwise = dyn_cast<Pointwise>(op))
-    return pointwise.cost() >= costOfFunction;
+    return pointwise.cost() >= Pointwise::costOfFunction;
   if (auto slice = dyn_cast<SliceOp>(op))
     return slice.getSource().getDefiningOp<ContractOp>();
-  return !isa<Reindexing, ConstantOp, IotaOp, ConcatOp, AsRealOp, AsComplexOp, CustomOp>(op);
+  // A step stores the operand of a reshape that merges in any case.
+  return isAliasingReshape(op) ||
+         !isa<Reindexing, ConstantOp, IotaOp, ConcatOp, AsRealOp, AsComplexOp, CustomOp>(op);
 }
 
 /// Copies `loop` with `values` as its outputs, and moves its users to the copy. Simplification
@@ -35,22 +37,15 @@ LoopOp copyStacking(OpBuilder builder, LoopOp loop, ArrayRef<Value> values) {
 
 /// The body's values that a cotangent reaches, at any step.
 DenseSet<Value> reachedValues(LoopOp loop, ArrayRef<Value> cotangents, const Activity &inside) {
-  DenseSet<Value> reached;
-  for (auto [place, value, g] : llvm::enumerate(loop.yielded(), cotangents))
-    if (g)
-      reached.insert(place < loop.carries() ? loop.carried()[place] : value);
-  for (size_t before = 0; before != reached.size();) {
-    before = reached.size();
-    for (Operation &op : llvm::reverse(loop.getBody()->without_terminator()))
-      if (llvm::any_of(op.getResults(), [&](Value result) { return reached.contains(result); }))
-        for (OpOperand &operand : op.getOpOperands())
-          if (inside.flowsInto(operand))
-            reached.insert(operand.get());
-    for (auto [carried, next] : llvm::zip(loop.carried(), loop.yielded()))
-      if (reached.contains(carried))
-        reached.insert(next);
-  }
-  return reached;
+  auto activeOperands = [&](Operation *op) {
+    SmallVector<Value> active;
+    for (OpOperand &operand : op->getOpOperands())
+      if (inside.flowsInto(operand))
+        active.push_back(operand.get());
+    return active;
+  };
+  return valuesBehind(
+      loop, [&](unsigned place) { return bool(cotangents[place]); }, activeOperands);
 }
 
 } // namespace

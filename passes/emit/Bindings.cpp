@@ -20,7 +20,7 @@ std::string Bindings::pointer(Value buffer, int64_t offset, bool written) {
     int64_t stride = part.getStride();
     return stride == 0
                ? start
-               : "(" + start + " + " + stepName(part.getParentOp()) + " * " + integer(stride) + ")";
+               : "(" + start + " + " + stepName(part.loop()) + " * " + integer(stride) + ")";
   }
   if (auto tiles = dyn_cast<InTilesLaunch>(buffer.getParentBlock()->getParentOp())) {
     ssmc::TileShape shape = tiles.getShape();
@@ -46,8 +46,8 @@ std::string Bindings::pointer(Value buffer, int64_t offset, bool written) {
                        record.buffers.size() - 1);
 }
 
-std::string stepName(LoopLaunch loop) {
-  auto outer = loop->getParentOfType<LoopLaunch>();
+std::string stepName(RunsSteps loop) {
+  auto outer = loop->getParentOfType<RunsSteps>();
   return outer ? "inner_" + stepName(outer) : "step";
 }
 

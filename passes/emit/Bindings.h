@@ -25,7 +25,7 @@ private:
 };
 
 /// The variable that counts the steps of a loop.
-std::string stepName(LoopLaunch loop);
+std::string stepName(RunsSteps loop);
 
 /// Such as "const float *".
 std::string pointerType(Value buffer, bool written);

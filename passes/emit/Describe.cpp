@@ -22,7 +22,7 @@ void addOnce(std::vector<std::string> &items, const std::string &item) {
 
 /// Accesses that start at the same element of a buffer count once, as the largest of them.
 int64_t bytesMoved(Launch kernel) {
-  if (auto loop = dyn_cast<LoopLaunch>(*kernel))
+  if (auto loop = dyn_cast<RunsSteps>(*kernel))
     return loop.getSteps() *
            llvm::sum_of(llvm::map_range(kernel.arguments().getOps<Launch>(), bytesMoved));
   DenseMap<std::pair<Value, uint64_t>, int64_t> touched;
@@ -65,7 +65,7 @@ ssmc::LaunchRecord describeLaunch(Launch kernel) {
   for (const Origin &origin : originsOf(kernel)) {
     if (launch.module.empty())
       launch.module = origin.module;
-    addOnce(launch.fused, origin.op.split('.').second.split('.').first.str());
+    addOnce(launch.fused, origin.opName().str());
     if (origin.line && launch.sources.empty())
       launch.text = origin.text.trim();
     if (origin.line)

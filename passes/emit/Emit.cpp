@@ -46,7 +46,7 @@ std::string printCall(Launch launch, const Twine &scope, SmallVector<std::string
                              : bindings.integer(cast<IntegerAttr>(scalar).getInt()));
   }
   std::string steps;
-  auto loop = dyn_cast<LoopLaunch>(*launch);
+  auto loop = dyn_cast<RunsSteps>(*launch);
   for (auto [index, argument] : llvm::enumerate(launch.arguments())) {
     if (auto stage = dyn_cast<StageOp>(argument)) {
       arguments.push_back(stagePrefix.str() + printStage(stage, bindings, out));
@@ -56,7 +56,7 @@ std::string printCall(Launch launch, const Twine &scope, SmallVector<std::string
       std::string name = llvm::formatv("{0}{1}", inner.kernel(), index + 1);
       std::string prefix = (stagePrefix + name + "::").str();
       out << "namespace " << name << " {\n\n";
-      if (loop) {
+      if (!inner.getCutAttr()) {
         steps += "    if (const ssmc::Status failure = " +
                  printCall(inner, scope, {"each"}, prefix, bindings, out) +
                  ")\n      return failure;\n";
@@ -68,11 +68,12 @@ std::string printCall(Launch launch, const Twine &scope, SmallVector<std::string
       out << "} // namespace " << name << "\n\n";
     }
   }
-  if (loop)
+  if (isa<LoopLaunch>(*launch))
     arguments.push_back("[=](const ssmc::Launch &each, Index " + stepName(loop) +
                         ") -> ssmc::Status {\n" + steps + "    return nullptr;\n  }");
   else if (!steps.empty())
-    arguments.push_back("[=](const auto &tile) {\n" + steps + "  }");
+    arguments.push_back("[=](const auto &tile" + (loop ? ", Index " + stepName(loop) : "") +
+                        ") {\n" + steps + "  }");
   std::string parameters = llvm::join(launch.templateArguments(), ", ");
   return (scope + "::" + launch.kernel() + (parameters.empty() ? "" : "<" + parameters + ">") +
           "(\n      " + llvm::join(arguments, ",\n      ") + ")")
@@ -85,7 +86,7 @@ std::string printKernel(Launch kernel, ssmc::Target target, Bindings &bindings) 
   llvm::raw_string_ostream out(code);
   std::set<std::string> headers;
   kernel.walk([&](Launch each) {
-    if (!each.getCutAttr()) // The header of in_tiles has its own form of each template.
+    if (!each.getCutAttr()) // The launch around it has its own form of each template.
       headers.insert(llvm::formatv("{0}/{1}/{2}.h", each.family(), folder, each.kernel()));
   });
   for (const std::string &header : headers)

@@ -57,6 +57,13 @@ SmallVector<SliceOp> splitResult(Value whole, int64_t axis, ArrayRef<int64_t> si
   return slices;
 }
 
+bool isMostOfFirstAxis(Value value) {
+  auto slice = value.getDefiningOp<SliceOp>();
+  return slice && slice.getAxis() == 0 && slice.stride() == 1 &&
+         (2 * slice.count() > shapeOf(slice.getSource())[0] ||
+          slice.getSource().getDefiningOp<LoopOp>());
+}
+
 bool compatible(Value value, const Placement &held, const Placement &wanted) {
   if (held.destination && wanted.destination)
     return false;
@@ -110,6 +117,9 @@ void Placements::require(OpOperand &use, Placement wanted) {
   Operation *op = value.getDefiningOp();
   bool serves =
       op ? !isa<Reindexing, ConstantOp, IotaOp>(op) || isResultPiece(value) : !wanted.destination;
+  // The operand of a row-major result that only reshapes it can be computed in that result's place.
+  serves |= isAliasingReshape(op) && isa<func::ReturnOp>(use.getOwner()) &&
+            wanted.strides == denseStrides(shapeOf(value));
   if (!serves || !compatible(value, placements.lookup(value), wanted)) {
     OpBuilder builder(use.getOwner());
     if (op)
@@ -132,11 +142,17 @@ void Placements::requireOperands(Operation *op) {
     bool stored = number < rules.storedOperands || (isa<GatherOp>(op) && number == 1);
     if (isa<ConcatOp>(op)) {
       require(operand, {.destination = &operand});
-    } else if (auto steps = operand.get().getDefiningOp<SliceOp>();
-               isa<LoopOp>(op) && steps && steps.getAxis() == 0 && steps.stride() == 1 &&
-               steps.getSource().getDefiningOp<LoopOp>()) {
-      continue; // Consecutive steps of another loop's result are row-major already.
-    } else if ((stored && rules.rowMajorOperands) || isAliasingReshape(op)) {
+    } else if (isa<LoopOp>(op)) {
+      // Consecutive steps of a row-major value are row-major too.
+      OpOperand *base = &operand;
+      while (isMostOfFirstAxis(base->get()) && !isResultPiece(base->get()))
+        base = &base->get().getDefiningOp()->getOpOperand(0);
+      if (!isAliasingReshape(base->get().getDefiningOp()))
+        require(*base, {.strides = denseStrides(shapeOf(base->get()))});
+    } else if (isAliasingReshape(op)) {
+      require(operand, {denseStrides(shapeOf(operand.get())),
+                        placements.lookup(op->getResult(0)).destination});
+    } else if (stored && rules.rowMajorOperands) {
       require(operand, {.strides = denseStrides(shapeOf(operand.get()))});
     } else if (stored) {
       // The kernel can read through linear views, so only the value behind them is stored.

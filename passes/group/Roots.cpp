@@ -5,8 +5,6 @@
 namespace mlir::ssm {
 namespace {
 
-/// Arithmetic up to this cost takes no longer than the load of one operand.
-constexpr unsigned freeCost = 4;
 /// These bound a kernel's registers, its arguments and the time to compile it.
 constexpr unsigned largestTree = 64, maxLeaves = 12;
 
@@ -37,7 +35,7 @@ bool isWorthComputingOnce(Value value, const FusionRoots &roots, const Placement
         return leaf.first.getDefiningOp<ContractOp>() || placements.isResultPiece(leaf.first);
       }))
     return true;
-  return isReused(value) && (tree.cost > freeCost || fullSize.size() > 1);
+  return isReused(value) && (tree.cost > Pointwise::freeCost || fullSize.size() > 1);
 }
 
 } // namespace

@@ -31,8 +31,11 @@ void replaceByLaunches(func::FuncOp function, ssmc::Target target, bool fusedPro
   LaunchBuilder launches(lowered, schedule, target, fusedProducts);
   for (BlockArgument argument : function.getArguments())
     launches.bind(argument, bufferFor(lowered, argumentPort(argument), elementOf(argument)));
-  for (auto [index, result] : llvm::enumerate(returnedBy(function)))
-    launches.bind(result, bufferFor(lowered, resultPort(function, index), elementOf(result)));
+  for (auto [index, result] : llvm::enumerate(returnedBy(function))) {
+    Operation *op = result.getDefiningOp();
+    launches.bind(isAliasingReshape(op) ? op->getOperand(0) : result,
+                  bufferFor(lowered, resultPort(function, index), elementOf(result)));
+  }
   for (Group &group : schedule.groups) {
     launches.condition = group.condition;
     if (group.anchor)

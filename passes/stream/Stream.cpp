@@ -269,6 +269,7 @@ struct Stream : impl::StreamBase<Stream> {
   LogicalResult run(ModuleOp module) override {
     module.walk([](ArgmaxOp op) { op.expand(); });
     module.walk([](OverlapAddOp op) { op.expand(); });
+    module.walk([](ShortConvOp op) { op.expand(); });
     auto function = module.lookupSymbol<func::FuncOp>("forward");
     if (!function || block < 1)
       return module.emitError("needs a function @forward, and a block of at least one");

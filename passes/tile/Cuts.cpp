@@ -13,36 +13,48 @@ Shape parallelExtents(Launch launch) {
   return TypeSwitch<Operation *, Shape>(launch)
       .Case<MapLaunch, TransposeLaunch>([](auto op) { return Shape(op.shapeFields()); })
       .Case([](ReduceRowsLaunch op) { return Shape{op.getShape().c0}; })
-      .Case([](GemmLaunch op) {
-        return Shape{op.getShape().batch, op.getShape().m, op.getShape().n};
-      })
+      .Case<GemmLaunch, ThinGemmLaunch>(
+          [](auto op) { return Shape{op.getShape().batch, op.getShape().m, op.getShape().n}; })
       .Default(Shape());
 }
 
-Digits axesOf(Access access) {
+void describeAxes(Access access, Use &use) {
   auto stage = cast<StageOp>(access->getParentOp());
-  Digits axes(3, {1, 0});
+  use.axes.assign(3, {1, 0});
   for (auto [size, coordinate, stride] :
        llvm::zip_equal(stage.getSizes(), stage.getCoordinates(), access.getStrides())) {
-    auto &[extent, step] = axes[coordinate];
-    if (extent > 1 && step != size * stride)
-      return {};
-    extent *= size;
-    step = stride;
+    auto [extent, step] = use.axes[coordinate];
+    if (use.below[coordinate] == 1 && (extent == 1 || step == size * stride)) {
+      use.axes[coordinate] = {extent * size, stride};
+    } else {
+      use.below[coordinate] *= size;
+      use.axes.emplace_back(size, stride);
+    }
   }
-  return axes;
 }
 
 Digits axesOf(BufferArgument argument) {
-  auto gemm = dyn_cast<GemmLaunch>(argument->getParentOp());
-  if (!gemm)
-    return {};
-  auto x = cast<MatrixOp>(*argument);
-  ssmc::GemmShape shape = gemm.getShape();
-  bool isLhs = !x->getPrevNode();
-  return {{shape.batch, x.batch()},          {shape.m, isLhs ? x.row() : 0},
-          {shape.n, isLhs ? 0 : x.column()}, {shape.k, isLhs ? x.column() : x.row()},
-          {shape.outer, x.outer()},          {gemm.getGroups(), x.group()}};
+  return TypeSwitch<Operation *, Digits>(argument->getParentOp())
+      .Case<GemmLaunch, ThinGemmLaunch>([&](auto gemm) -> Digits {
+        auto x = cast<MatrixOp>(*argument);
+        ssmc::GemmShape shape = gemm.getShape();
+        bool isLhs = !x->getPrevNode();
+        return {{shape.batch, x.batch()},          {shape.m, isLhs ? x.row() : 0},
+                {shape.n, isLhs ? 0 : x.column()}, {shape.k, isLhs ? x.column() : x.row()},
+                {shape.outer, x.outer()},          {gemm.getGroups(), x.group()}};
+      })
+      .Default(Digits());
+}
+
+/// Makes a use of a step's part of a buffer one of the whole buffer, with the step as an axis.
+void widenToAllSteps(Use &use) {
+  while (auto part = use.buffer.getDefiningOp<StepBufferOp>()) {
+    int64_t steps = part.loop().getSteps(), stride = part.getStride();
+    use.buffer = part.getBuffer();
+    use.offset += part.getOffset() + std::min<int64_t>(0, (steps - 1) * stride);
+    if (!use.axes.empty())
+      use.axes.emplace_back(steps, std::abs(stride));
+  }
 }
 
 /// Whether the index along `axes[which]` can be recovered as address / stride % size.
@@ -64,14 +76,15 @@ bool isDigit(const Digits &axes, size_t which, int64_t offset) {
 } // namespace
 
 std::optional<Pitch> Use::pitch(Cut cut, ssmc::TileShape sequences) const {
-  if (axes.empty())
+  if (axes.empty() || cut.per_step % below[cut.time] != 0 ||
+      (cut.batch != cut.time && below[cut.batch] != 1))
     return std::nullopt;
   Digits all = axes;
-  int64_t time = all[cut.time].second * cut.per_step;
+  int64_t perStep = cut.per_step / below[cut.time], time = all[cut.time].second * perStep;
   int64_t batch = cut.batch == cut.time ? time * sequences.length : all[cut.batch].second;
   batch = sequences.batch == 1 ? 0 : batch;
   all[cut.batch].first = 1;
-  all[cut.time].first = cut.per_step;
+  all[cut.time].first = perStep;
   all.append({{sequences.batch, batch}, {sequences.length, time}});
   if (!isDigit(all, all.size() - 2, offset) || !isDigit(all, all.size() - 1, offset))
     return std::nullopt;
@@ -91,13 +104,12 @@ SmallVector<Use> usesOf(Launch launch) {
       // The stage of a recurrence's parameters has coordinates other than batch, channel and time.
       Operation *stage = op->getParentOp();
       bool parameters = isa<CarriesState>(stage->getParentOp()) && !stage->getPrevNode();
-      uses.push_back({op->getOperands().back(), isa<StoreOp>(op), access.getOffset(),
-                      parameters || isa<LookupOp>(op) ? Digits() : axesOf(access)});
+      uses.push_back({op->getOperands().back(), isa<StoreOp>(op), access.getOffset()});
+      if (!parameters && !isa<LookupOp>(op))
+        describeAxes(access, uses.back());
     }
   });
-  for (Use &use : uses)
-    while (auto part = use.buffer.getDefiningOp<StepBufferOp>())
-      use = {part.getBuffer(), use.written};
+  llvm::for_each(uses, widenToAllSteps);
   return uses;
 }
 

@@ -19,9 +19,13 @@ struct Use {
   Value buffer;
   bool written;
   int64_t offset;
-  /// The size and stride of each coordinate, and then of any other index. It is empty if the
-  /// address is not a linear function of those.
+  /// The size and stride of each coordinate's leading digit, and then of any other index. It is
+  /// empty if the address is not a linear function of those.
   SmallVector<std::pair<int64_t, int64_t>> axes;
+  /// For each coordinate, how many of its values have the same leading digit.
+  std::array<int64_t, 3> below{1, 1, 1};
+  /// The bytes of the buffer that one step of a loop can reach.
+  int64_t stepBytes = bytesOf(buffer);
 
   /// Null unless the sequence and the step can be told from the address alone. If two launches use
   /// a buffer with the same pitch, a step of one can thus depend only on that step of the other.

@@ -4,9 +4,12 @@
 //
 // Backward is not tiled. The gradients of the weights sum over all steps, so its buffers would stay
 // whole and only live longer.
+//
+// The same analysis of addresses then divides each loop's rows among the threads.
 
 #include "passes/Passes.h"
 #include "passes/tile/Cuts.h"
+#include "passes/tile/LoopRows.h"
 
 namespace mlir::ssm {
 
@@ -176,6 +179,8 @@ struct Tile : impl::TileBase<Tile> {
       for (CarriesState op : llvm::to_vector(function.getOps<CarriesState>()))
         if (auto launch = cast<Launch>(*op); op.sequences() && !launch.getCondition())
           TiledBlock(launch, *op.sequences()).build();
+    for (auto function : module.getOps<func::FuncOp>())
+      llvm::for_each(llvm::to_vector(function.getOps<LoopLaunch>()), divideByRows);
     return success();
   }
 };

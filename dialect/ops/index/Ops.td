@@ -62,6 +62,25 @@ def OverlapAddOp : Ssm_ValueOp<"overlap_add"> {
   let hasVerifier = 1;
 }
 
+def ShortConvOp : Ssm_ValueOp<"short_conv"> {
+  let summary = "y[t] = sum_k taps[k] source[t + offset + k * dilation] along one axis";
+  let description = [{
+    The source is zero outside its bounds. Along the other axes, the taps have its size or one. With
+    `adjoint`, the source is a cotangent, and the products are those of `ssm.grad_mul`.
+
+    It stays an op until the last derivative is built. The derivative of its expansion would store
+    a padded product for each tap.
+  }];
+  let arguments = (ins FloatValues:$source, FloatValues:$taps, Int64:$axis, Int64:$offset,
+                       ConfinedAttr<Int64, [IntPositive]>:$dilation, UnitAttr:$adjoint);
+  let results = (outs WideFloatValues:$result);
+  let extraClassDeclaration = [{
+    /// Replaces the op by a sum of shifted products, which fuses with its neighbours.
+    void expand();
+  }];
+  let hasVerifier = 1;
+}
+
 def ArgmaxOp : Ssm_ValueOp<"argmax", [InfersType, Lowered<["fusionRules"]>,
                                       Implements<FusesProducers>], differentiable = 0> {
   let summary = "The first place of the largest element along one axis, which is dropped";

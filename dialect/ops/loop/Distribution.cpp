@@ -124,7 +124,7 @@ Term Distribution::outside(Value value) {
       mapping.map(operand, Value(outside(operand)));
     for (auto [old, copy] : llvm::zip(op->getResults(), builder.clone(*op, mapping)->getResults()))
       made[old] = copy;
-  } else if (Term all = cycleOf(value) == noCycle ? batched(op) : Term()) {
+  } else if (Term all = cycleOf(value) == noCycle ? batched(op) : viewOfStack(value)) {
     made[value] = all;
   } else {
     buildPart(value);
@@ -134,6 +134,31 @@ Term Distribution::outside(Value value) {
 
 Term Distribution::stacked(Value value) {
   return outside(value).broadcast(replaced(shapeOf(value), 0, 0, loop.length()));
+}
+
+/// The use of a value on a cycle as a piece of a concat on the same one, if it has such a use.
+OpOperand *Distribution::joiningUse(Value value) const {
+  for (OpOperand &use : value.getUses())
+    if (auto whole = dyn_cast<ConcatOp>(use.getOwner());
+        whole && cycleOf(value) != noCycle && cycleOf(whole) == cycleOf(value))
+      return &use;
+  return nullptr;
+}
+
+/// Whether a value on a cycle lies within another, so that stacking both would store it twice.
+bool Distribution::isViewOfStack(Value value) const {
+  auto arranged = value.getDefiningOp<ArrangeOp>();
+  return joiningUse(value) || value.getDefiningOp<ReshapeOp>() ||
+         (arranged && arranged.keepsOrder());
+}
+
+Term Distribution::viewOfStack(Value value) {
+  OpOperand *use = joiningUse(value);
+  if (!use)
+    return isViewOfStack(value) ? batched(value.getDefiningOp()) : Term();
+  auto whole = cast<ConcatOp>(use->getOwner());
+  return outside(whole).slice(whole.getAxis() + 1, whole.startOf(use->getOperandNumber()),
+                              shapeOf(value)[whole.getAxis()]);
 }
 
 /// The op for all steps at once, or null if it has no such form.
@@ -205,12 +230,11 @@ Term Distribution::totalOf(Value value) {
 
 /// Whether a part computes this value itself, since that is cheaper than to store it for all steps.
 bool Distribution::isRepeatedInside(Value value) const {
-  constexpr unsigned cheap = 4;
   Operation *op = value.getDefiningOp();
   auto pointwise = dyn_cast_if_present<Pointwise>(op);
   return op && cycleOf(value) == noCycle &&
          (isLinearView(op) || isa<ConstantOp, IotaOp>(op) ||
-          (pointwise && pointwise.cost() <= cheap && varying.contains(value)));
+          (pointwise && pointwise.cost() <= Pointwise::freeCost && varying.contains(value)));
 }
 
 /// Builds the loop of the cycle that `member` is on, or of its op alone if it is on none.
@@ -235,7 +259,7 @@ void Distribution::buildPart(Value member) {
     ops.push_back(&op);
     needed.insert_range(llvm::make_filter_range(inputsOf(&op), std::not_fn(isOwn)));
     for (Value value : op.getResults())
-      if (isOwn(value) && !llvm::is_contained(yielded, value))
+      if (isOwn(value) && !isViewOfStack(value) && !llvm::is_contained(yielded, value))
         yielded.push_back(value);
   }
 

@@ -31,6 +31,9 @@ private:
   Term totalOf(Value value);
   Term history(unsigned carry);
 
+  OpOperand *joiningUse(Value value) const;
+  bool isViewOfStack(Value value) const;
+  Term viewOfStack(Value value);
   Term batched(Operation *op);
   Term batchedProduct(ContractOp op);
   Term batchedLookup(GatherOp op);

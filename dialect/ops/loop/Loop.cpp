@@ -65,7 +65,7 @@ LoopOp buildLoop(OpSite site, ArrayRef<Term> initial, ArrayRef<Term> sequences, 
         replaced(shapeOf(value), 0, 0, steps + (place < initial.size())), elementOf(value)));
   LoopOp loop = create(detached, types, captureInvariants(body));
   loop.getStep().takeBody(draft.getStep());
-  draft.erase();
+  IRRewriter(builder).eraseOp(draft); // A listener has heard of it as the parent of the step's ops.
   builder.insert(loop);
   for (auto [check, holds] : llvm::zip(checks, loop.getResults().take_back(checks.size()))) {
     check->setOperand(0, holds);
@@ -112,6 +112,24 @@ void unroll(LoopOp loop) {
 
 void report(LoopOp loop, const Twine &outcome) {
   emitRemark(loop.getLoc()) << raisedRemark << "loop of " << loop.length() << " steps " << outcome;
+}
+
+DenseSet<Value> valuesBehind(LoopOp loop, function_ref<bool(unsigned)> wanted,
+                             function_ref<SmallVector<Value>(Operation *)> follow) {
+  DenseSet<Value> found;
+  for (auto [place, value] : llvm::enumerate(loop.yielded()))
+    if (wanted(place))
+      found.insert(place < loop.carries() ? loop.carried()[place] : value);
+  for (size_t before = 0; before != found.size();) {
+    before = found.size();
+    for (auto [carried, next] : llvm::zip(loop.carried(), loop.yielded()))
+      if (found.contains(carried))
+        found.insert(next);
+    for (Operation &op : llvm::reverse(loop.getBody()->without_terminator()))
+      if (llvm::any_of(op.getResults(), [&](Value result) { return found.contains(result); }))
+        found.insert_range(follow(&op));
+  }
+  return found;
 }
 
 SmallVector<Value> inputsOf(Operation *op) {

@@ -27,6 +27,11 @@ void unroll(LoopOp loop);
 /// A line of `ssmc explain`, which says what became of `loop`.
 void report(LoopOp loop, const Twine &outcome);
 
+/// The values of the body that the `wanted` results depend on, at any step. `follow` gives the
+/// values that an op's results depend on.
+DenseSet<Value> valuesBehind(LoopOp loop, function_ref<bool(unsigned result)> wanted,
+                             function_ref<SmallVector<Value>(Operation *)> follow);
+
 /// The operands of an op, and the values of its own block that its regions use.
 SmallVector<Value> inputsOf(Operation *op);
 

@@ -38,28 +38,11 @@ SmallVector<Elements> runSteps(LoopOp loop, Operands operands, bool roundEveryOp
   return results;
 }
 
-/// The values of the body that a used result depends on, at any step.
-DenseSet<Value> liveValues(LoopOp op) {
-  DenseSet<Value> live;
-  for (auto [place, result, value] : llvm::enumerate(op.getResults(), op.yielded()))
-    if (!result.use_empty())
-      live.insert(place < op.carries() ? op.carried()[place] : value);
-  for (size_t before = 0; before != live.size();) {
-    before = live.size();
-    for (auto [carried, next] : llvm::zip(op.carried(), op.yielded()))
-      if (live.contains(carried))
-        live.insert(next);
-    for (Operation &step : llvm::reverse(op.getBody()->without_terminator()))
-      if (llvm::any_of(step.getResults(), [&](Value result) { return live.contains(result); }))
-        live.insert_range(inputsOf(&step));
-  }
-  return live;
-}
-
 /// Drops the results that nothing reads, and the ops and operands that only they need.
 LogicalResult dropUnused(LoopOp op, PatternRewriter &rewriter) {
   Block &body = *op.getBody();
-  DenseSet<Value> live = liveValues(op);
+  DenseSet<Value> live =
+      valuesBehind(op, [&](unsigned place) { return !op.getResult(place).use_empty(); }, inputsOf);
   llvm::BitVector unreadArguments(body.getNumArguments()), unreadResults(op.getNumResults());
   for (BlockArgument argument : body.getArguments())
     unreadArguments[argument.getArgNumber()] = !live.contains(argument);
@@ -131,6 +114,53 @@ LogicalResult dropUnreadSteps(LoopOp op, PatternRewriter &rewriter) {
   return success();
 }
 
+/// Whether each use of a carry is a slice within one piece of the concat that gives its next value.
+bool isReadByPieces(Value carried, ConcatOp next) {
+  return llvm::all_of(carried.getUsers(), [&](Operation *user) {
+    auto slice = dyn_cast<SliceOp>(user);
+    return slice && slice.getAxis() == next.getAxis() && slice.stride() == 1 &&
+           llvm::none_of(llvm::seq(next.getNumOperands()), [&](unsigned piece) {
+             int64_t start = next.startOf(piece);
+             return slice.first() < start && start < slice.first() + slice.count();
+           });
+  });
+}
+
+/// Splits a carry that only packs several states together, as `torch.stack((h, c))` does. Each then
+/// has a history and a cotangent only if it needs one, and may have a cycle of its own.
+LogicalResult splitPackedCarry(LoopOp op, PatternRewriter &rewriter) {
+  for (unsigned carry : llvm::seq(op.carries())) {
+    auto next = op.yielded()[carry].getDefiningOp<ConcatOp>();
+    if (!next || tensorsMayAlias(op) || !isReadByPieces(op.carried()[carry], next))
+      continue;
+    OpSite site(rewriter, op.getLoc());
+    int64_t axis = next.getAxis(), count = next.getNumOperands();
+    auto split = [&](SmallVector<Term, 2> all) {
+      auto pieces = llvm::map_to_vector(llvm::seq(next.getNumOperands()), [&](unsigned piece) {
+        return all[carry].slice(axis, next.startOf(piece), shapeOf(next.getOperand(piece))[axis]);
+      });
+      all.insert(all.erase(all.begin() + carry), pieces.begin(), pieces.end());
+      return all;
+    };
+    auto joined = [&](ArrayRef<Term> given, int64_t along) {
+      auto all = llvm::to_vector(given);
+      all[carry] = concat(given.slice(carry, count), along);
+      all.erase(all.begin() + carry + 1, all.begin() + carry + count);
+      return all;
+    };
+    LoopOp apart =
+        buildLoop(site, split(site(op.getInitial())), site(op.getSequences()), op.length(),
+                  op.getReverse(), [&](ArrayRef<Term> carried, ArrayRef<Term> sliced) {
+                    IRMapping copies =
+                        copyStep(site, op, joined(carried, axis), sliced, site(op.getInvariants()));
+                    return split(site(op.yielded(), copies));
+                  });
+    rewriter.replaceOp(op, llvm::to_vector_of<Value>(joined(site(apart.getResults()), axis + 1)));
+    return success();
+  }
+  return rewriter.notifyMatchFailure(op, "no carry is packed");
+}
+
 } // namespace
 
 LogicalResult LoopOp::verifyRegions() {
@@ -161,7 +191,7 @@ SmallVector<Elements> LoopOp::evaluateRounded(Operands operands) {
 }
 
 const Family loopFamily{.addCanonicalPatterns = [](RewritePatternSet &patterns) {
-  patterns.add(dropUnused).add(dropUnreadSteps);
+  patterns.add(dropUnused).add(dropUnreadSteps).add(splitPackedCarry);
 }};
 
 } // namespace mlir::ssm

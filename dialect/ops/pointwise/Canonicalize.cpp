@@ -7,8 +7,7 @@ namespace {
 
 /// Whether IEEE 754 leaves the last bit of the result open. Those are the costly ops.
 bool isApproximated(Pointwise op) {
-  constexpr unsigned costOfFunction = 12;
-  return op.cost() >= costOfFunction && !isa<SqrtOp, FmodOp, RandomOp>(op);
+  return op.cost() >= Pointwise::costOfFunction && !isa<SqrtOp, FmodOp, RandomOp>(op);
 }
 
 Value foldConstants(Pointwise op, OpSite site) {

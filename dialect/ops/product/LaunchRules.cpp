@@ -35,12 +35,22 @@ SmallVector<Term> simulateProducts(SimulatedLaunch &run, ssmc::GemmShape shape, 
 } // namespace
 
 LogicalResult GemmLaunch::verifyProblem() { return verifyMatrices(*this, getShape(), getGroups()); }
+LogicalResult ThinGemmLaunch::verifyProblem() {
+  auto matrices = llvm::to_vector(getBody()->getOps<MatrixOp>());
+  bool alongN = cast<StageOp>(getBody()->back()).getInner() == 2;
+  if ((alongN ? matrices[1].column() : matrices[0].row()) != 1)
+    return emitOpError("needs an operand that is contiguous along its stage's runs");
+  return verifyMatrices(*this, getShape(), getGroups());
+}
 LogicalResult MmaGemmLaunch::verifyProblem() {
   return verifyMatrices(*this, getShape(), getGroups());
 }
 LogicalResult MatmulLaunch::verifyProblem() { return verifyMatrices(*this, getShape(), 1); }
 
 void GemmLaunch::simulate(SimulatedLaunch &run) {
+  run.store(0, simulateProducts(run, getShape(), getGroups()));
+}
+void ThinGemmLaunch::simulate(SimulatedLaunch &run) {
   run.store(0, simulateProducts(run, getShape(), getGroups()));
 }
 void MmaGemmLaunch::simulate(SimulatedLaunch &run) {

@@ -12,6 +12,8 @@ class ProductLaunch<string kernel, dag parameters, list<Slot> results>
 
 def GemmLaunch : ProductLaunch<"gemm", (ins FloatSums:$element, I64Attr:$groups, BoolAttr:$tf32),
                                [Takes<"store", -1>]>;
+def ThinGemmLaunch : ProductLaunch<"thin_gemm", (ins FloatSums:$element, I64Attr:$groups),
+                                   [Takes<"store", -1>]>;
 def MmaGemmLaunch : ProductLaunch<"mma_gemm", (ins I64Attr:$groups), [Takes<"store", -1>]>;
 def MatmulLaunch : ProductLaunch<"matmul", (ins FloatSums:$element, BoolAttr:$tf32),
                                  [Slot<"matrix", "c">, Slot<"matrix", "bias", "Optional">]>;

@@ -1,4 +1,4 @@
-// Lowers a contract and its epilogue to gemm, mma_gemm or matmul. The kernels read their operands
+// Lowers a contract and its epilogue to one of the product kernels. Those read their operands
 // in place and store in any layout, so the transposes around a linear layer cost nothing.
 
 #include "dialect/launch/Transposes.h"
@@ -122,6 +122,8 @@ public:
     SmallVector<Operation *> arguments{operand(0), operand(1), store};
     if (ownKernel)
       launches.launch<MmaGemmLaunch>(op.getLoc(), arguments, groups, shape());
+    else if (isThinStep(alongM))
+      launches.launch<ThinGemmLaunch>(op.getLoc(), arguments, element, groups, shape());
     else
       launches.launch<GemmLaunch>(op.getLoc(), arguments, elementOf(op), groups, tf32(), shape());
   }
@@ -141,6 +143,17 @@ private:
            !launches.target.needsPlainKernels() &&
            (launches.fusedProducts || launches.condition ||
             (!gemm.outer.empty() && gemm.extent(gemm.k) < longSum));
+  }
+
+  /// Whether this is a step of a loop on the CPU, with few rows and with the weights laid out for
+  /// it. Other products keep one kernel for all sizes.
+  bool isThinStep(bool alongM) {
+    constexpr int64_t fewRows = 64;
+    unsigned weights = alongM ? 0 : 1;
+    return launches.target == ssmc::Target::Cpu && !isHalf(element) &&
+           op->getParentOfType<func::FuncOp>().isPrivate() &&
+           strideOf(memory[weights], gemm.lines[weights]) == 1 &&
+           gemm.extent(gemm.lines[1 - weights]) <= fewRows;
   }
 
   /// For a product that gives its result as equal slices, adds a label that counts them. The kernel

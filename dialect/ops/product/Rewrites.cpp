@@ -10,8 +10,8 @@ namespace {
 Value absorbMerge(ContractOp op, unsigned side, ReshapeOp merge, OpSite site) {
   SmallVector<Shape> factors =
       llvm::map_to_vector<4>(op.labelSizes(), [](int64_t size) { return Shape{size}; });
-  for (const ReshapeOp::Span &span : merge.spans())
-    factors[op.labelsOf(side)[span.result[0]]] = picked(shapeOf(merge.getSource()), span.source);
+  for (auto [label, sizes] : llvm::zip_equal(op.labelsOf(side), merge.factors()))
+    factors[label] = sizes;
   Axes firsts{0}; // The first new label of each old one.
   for (const Shape &sizes : factors)
     firsts.push_back(firsts.back() + int64_t(sizes.size()));

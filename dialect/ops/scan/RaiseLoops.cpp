@@ -168,9 +168,8 @@ bool isUntracked(LoopOp loop) {
   return !activity.inside(loop).has(loop.yielded()[0]);
 }
 
-Coefficients coefficientsOf(OpSite site, LoopOp loop, Type element) {
+Coefficients coefficientsOf(OpSite site, LoopOp loop, Type element, bool untracked) {
   DenseSet<Value> dependent = dependingOnCarries(loop);
-  bool untracked = isUntracked(loop);
   Coefficients found{};
   auto step = [&](ArrayRef<Term>, ArrayRef<Term> sliced) -> SmallVector<Term> {
     IRMapping copies =
@@ -194,7 +193,7 @@ Coefficients coefficientsOf(OpSite site, LoopOp loop, Type element) {
 
 void reportObstacle(LoopOp loop, Value obstacle, StringRef problem) {
   Origin origin = Origin::of(obstacle.getLoc());
-  StringRef op = origin.op.split('.').second.split('.').first;
+  StringRef op = origin.opName();
   if (op.empty())
     op = obstacle.getDefiningOp()->getName().stripDialect();
   report(loop, "runs step by step, because " + op + " at " + origin.place() + " " + problem);
@@ -206,7 +205,7 @@ void reportStepwise(LoopOp loop, Value obstacle) {
   for (Operation &op : loop.getBody()->without_terminator()) {
     auto count = llvm::count_if(op.getOperands(), [&](Value x) { return dependent.contains(x); });
     bool linear = isa<AddOp, SubOp, SelectOp, Reindexing>(op) || op.hasTrait<RealLinear>() ||
-                  (count == 1 && isa<MulOp, ContractOp>(op)) ||
+                  (count == 1 && isa<MulOp, ContractOp, ShortConvOp>(op)) ||
                   (isa<DivOp>(op) && !dependent.contains(op.getOperand(1)));
     if (count > 0 && !linear)
       return reportObstacle(loop, op.getResult(0), "is not linear in the state");
@@ -237,12 +236,12 @@ bool isPlainSum(LoopOp loop, LoopOp coefficients) {
          llvm::all_of(loop.getResult(0).getUsers(), isLast);
 }
 
-void raiseToSum(LoopOp loop, LoopOp coefficients) {
+void raiseToSum(LoopOp loop, LoopOp coefficients, bool untracked) {
   report(loop, "only adds its steps up, and becomes a sum");
   OpBuilder builder(loop);
   Term terms = Distribution(builder, coefficients).total(1);
   Term initial = OpSite(builder, loop.getLoc())(loop.getInitial()[0]);
-  initial = isUntracked(loop) ? detach(initial) : initial;
+  initial = untracked ? detach(initial) : initial;
   Term total = (initial.to(terms.element()) + terms).to(initial.element());
   loop.getResult(0).replaceAllUsesWith(total.broadcast(shapeOf(loop.getResult(0))));
   loop.erase();
@@ -255,21 +254,23 @@ void raiseToScan(LoopOp loop) {
   OpBuilder builder(loop);
   OpSite site(builder, loop.getLoc());
   Term initial = site(loop.getInitial()[0]);
-  Coefficients found = coefficientsOf(site, loop, accumulatorType(initial.element()));
+  bool untracked = isUntracked(loop);
+  Coefficients found = coefficientsOf(site, loop, accumulatorType(initial.element()), untracked);
   if (found.obstacle) {
     found.loop.erase();
     return reportStepwise(loop, found.obstacle);
   }
   if (isPlainSum(loop, found.loop))
-    return raiseToSum(loop, found.loop);
+    return raiseToSum(loop, found.loop, untracked);
   if (found.addsDecays) {
     found.loop.erase();
     Type wide = builder.getF64Type();
-    found = coefficientsOf(site, loop, isComplex(initial) ? ComplexType::get(wide) : wide);
+    found =
+        coefficientsOf(site, loop, isComplex(initial) ? ComplexType::get(wide) : wide, untracked);
   }
 
   SmallVector<Term> x = site(found.loop.getResults());
-  Term start = (isUntracked(loop) ? detach(initial) : initial).to(x[0].element());
+  Term start = (untracked ? detach(initial) : initial).to(x[0].element());
   Term states = x.size() == 2 ? site.infer<LinearScanOp>(x[0], x[1], start, 0, loop.getReverse())
                               : site.infer<FeedbackScanOp>(x[0], x[1], x[2], x[3], start,
                                                            found.summed + 1, loop.getReverse());

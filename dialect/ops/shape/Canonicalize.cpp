@@ -69,6 +69,76 @@ Value splitBeforeOuterProduct(ReshapeOp op, OpSite site) {
   return (first * split(product.getB())).to(elementOf(op));
 }
 
+/// A reshape that only merges dimensions, as the sizes that make up each dimension of its result.
+struct Merge {
+  static std::optional<Merge> of(Value value) {
+    auto op = value.getDefiningOp<ReshapeOp>();
+    return op && op.merges() ? std::optional(Merge{op.factors()}) : std::nullopt;
+  }
+
+  /// The dimensions before the merge that make up these.
+  Axes axesOf(ArrayRef<int64_t> merged) const {
+    Axes axes;
+    for (int64_t axis : merged) {
+      int64_t first = 0;
+      for (const Shape &sizes : ArrayRef(factors).take_front(axis))
+        first += int64_t(sizes.size());
+      llvm::append_range(axes, llvm::seq<int64_t>(first, first + int64_t(factors[axis].size())));
+    }
+    return axes;
+  }
+  Shape shape() const {
+    Shape all;
+    for (const Shape &sizes : factors)
+      all.append(sizes);
+    return all;
+  }
+
+  SmallVector<Shape> factors;
+};
+
+/// sum(merge(x))  ->  merge(sum(x)), so that a norm over heads is one launch with its neighbours.
+Value reduceBeforeMerge(Reduction op, OpSite site) {
+  std::optional<Merge> merge = Merge::of(op->getOperand(0));
+  if (!merge)
+    return {};
+  Value result = op->getResult(0);
+  Axes axes = merge->axesOf(op.getAxes());
+  Term totals = site.remake(op, site(op->getOperand(0)).reshape(merge->shape()),
+                            without(merge->shape(), axes), elementOf(result));
+  totals.getDefiningOp()->setAttr("axes", site.builder->getDenseI64ArrayAttr(axes));
+  return totals.reshape(shapeOf(result));
+}
+
+/// broadcast(merge(x))  ->  merge(broadcast(x)), if the users can then move above the merge too.
+Value broadcastBeforeMerge(ArrangeOp op, OpSite site) {
+  std::optional<Merge> merge = Merge::of(op.getSource());
+  if (!merge || !op.broadcasts() || llvm::is_contained(op.getAxes(), -1) ||
+      !llvm::all_of(op->getUsers(), llvm::IsaPred<Pointwise, ReshapeOp>))
+    return {};
+  Merge wide{llvm::map_to_vector(shapeOf(op), [](int64_t size) { return Shape{size}; })};
+  for (auto [axis, sizes] : llvm::zip_equal(op.getAxes(), merge->factors))
+    wide.factors[axis] = sizes;
+  return site(op.getSource())
+      .reshape(merge->shape())
+      .arrange(wide.axesOf(op.getAxes()), wide.shape())
+      .reshape(shapeOf(op));
+}
+
+/// [merge(x), merge(y)]  ->  merge([x, y]), so that the pieces are computed in their places.
+Value joinBeforeMerge(ConcatOp op, OpSite site) {
+  std::optional<Merge> merge = Merge::of(op.getOperand(0));
+  auto isAlike = [&](Value piece) {
+    std::optional<Merge> own = Merge::of(piece);
+    return own && own->factors == merge->factors && piece.hasOneUse();
+  };
+  if (!merge || !llvm::all_of(op.getPieces(), isAlike))
+    return {};
+  auto unmerged = [&](Term piece) { return piece.reshape(merge->shape()); };
+  return concat(llvm::map_to_vector(site(op.getPieces()), unmerged), merge->axesOf(op.getAxis())[0])
+      .reshape(shapeOf(op));
+}
+
 /// Windows with no gap or overlap, such as those of a 1 x 1 convolution, are only a reshape.
 Value simplifyStrided(StridedOp op, OpSite site) {
   if (op.getOffset() != 0 || countOf(op) != countOf(op.getSource()))
@@ -134,6 +204,26 @@ Value sliceBeforeComputing(SliceOp op, OpSite site) {
       .remake(producer, operands, shapeOf(op), elementOf(op));
 }
 
+/// A causal convolution is often written as a longer one, whose end is cut off.
+Value convolveOnlySlice(SliceOp op, OpSite site) {
+  auto whole = op.getSource().getDefiningOp<ShortConvOp>();
+  if (!whole || !whole->hasOneUse() || whole.getAxis() != op.getAxis() || op.stride() != 1)
+    return {};
+  return OpSite(*site.builder, whole.getLoc())
+      .make<ShortConvOp>(shapeOf(op), elementOf(op), whole.getSource(), whole.getTaps(),
+                         op.getAxis(), whole.getOffset() + op.first(), whole.getDilation(),
+                         whole.getAdjoint());
+}
+
+/// slice([x, y])  ->  [slice(x), slice(y)] across the axis of a concat that has no other use.
+Value sliceBeforeJoining(SliceOp op, OpSite site) {
+  auto whole = op.getSource().getDefiningOp<ConcatOp>();
+  if (!whole || !whole->hasOneUse() || whole.getAxis() == op.getAxis())
+    return {};
+  auto sliced = [&](Term x) { return x.slice(op.getAxis(), op.first(), op.count(), op.stride()); };
+  return concat(llvm::map_to_vector(site(whole.getPieces()), sliced), whole.getAxis());
+}
+
 /// [x[a:b], x[b:c]]  ->  x[a:c]. A complex value that is split and paired again has this form.
 Value joinAdjacentSlices(ConcatOp op, OpSite site) {
   auto head = op.getOperand(0).getDefiningOp<SliceOp>();
@@ -152,8 +242,10 @@ Value joinAdjacentSlices(ConcatOp op, OpSite site) {
 
 const Family shapeFamily{.addCanonicalPatterns = [](RewritePatternSet &patterns) {
   addRules(patterns, viewOfConstant, simplifyArrange, simplifyReshape, splitBeforeOuterProduct,
-           simplifyStrided, simplifySlice, sliceBeforeComputing, joinAdjacentSlices,
-           cancelInverse<AsRealOp, AsComplexOp>, cancelInverse<AsComplexOp, AsRealOp>);
+           simplifyStrided, simplifySlice, sliceBeforeComputing, convolveOnlySlice,
+           sliceBeforeJoining, joinAdjacentSlices, reduceBeforeMerge, broadcastBeforeMerge,
+           joinBeforeMerge, cancelInverse<AsRealOp, AsComplexOp>,
+           cancelInverse<AsComplexOp, AsRealOp>);
 }};
 
 } // namespace mlir::ssm

@@ -83,6 +83,8 @@ def ReshapeOp : ViewOp<"reshape", [MapsTimeAxis, AllElementCountsMatch<["source"
     SmallVector<Span> spans();
     /// Whether it joins some dimensions and splits none.
     bool merges();
+    /// If it merges, the sizes that make up each dimension of the result.
+    SmallVector<Shape> factors();
   }];
 }
 

@@ -188,6 +188,13 @@ bool ReshapeOp::merges() {
          llvm::any_of(all, [](const Span &span) { return span.source.size() > 1; });
 }
 
+SmallVector<Shape> ReshapeOp::factors() {
+  SmallVector<Shape> all(rankOf(*this), Shape{1});
+  for (const Span &span : spans())
+    all[span.result[0]] = picked(shapeOf(getSource()), span.source);
+  return all;
+}
+
 /// Splitting a dimension is linear in the result's indices; joining two needs a division.
 AffineMap ReshapeOp::sourceIndex() {
   SmallVector<AffineExpr> index(rankOf(getSource()), getAffineConstantExpr(0, getContext()));

@@ -13,7 +13,7 @@
 //            prefetched from inside the register tile's loop.
 #pragma once
 
-#include "product/cpu/gemm_pack.h"
+#include "product/cpu/oriented.h"
 
 namespace ssmc::cpu {
 namespace product {
@@ -21,47 +21,6 @@ namespace product {
 /// The share of L2 for a packed block of y, and likewise for a block of partial sums.
 constexpr Index block_bytes = 384 << 10;
 constexpr Index most_columns = 256;
-/// Multiply-adds that take as long as one element of pointwise work.
-constexpr Index products_per_element = 32;
-
-/// A strip or block of the result. Its values are [row][group][pitch].
-struct Block {
-  Index batch;
-  Range rows, columns;
-};
-
-/// The store stage behind function pointers, which keeps it from being compiled twice.
-template <class T>
-struct Epilogue {
-  const void *stage;
-  void (*store)(const void *, const Block &, const T *values, Index pitch);
-  void (*queue_prefetch)(const void *, const Block &, PrefetchQueue &);
-};
-
-template <class T, int Groups, class Store>
-struct EpilogueOf {
-  template <class R>
-  static SSMC_INLINE void call(const Store &stage, R run, const Block &block, Index row,
-                               Take<T> in) {
-    if constexpr (Store::inner == 2)
-      stage(run, block.batch, row, block.columns.begin, in, Nothing{});
-    else
-      stage(run, block.batch, block.columns.begin, row, in, Nothing{});
-  }
-
-  static void store(const void *erased, const Block &strip, const T *values, Index pitch) {
-    const Store stage = *static_cast<const Store *>(erased);
-    const Block block = strip;
-    for (Index row = block.rows.begin; row < block.rows.end; ++row, values += Groups * pitch)
-      call(stage, Run{int(block.columns.size())}, block, row, {values, pitch});
-  }
-
-  static void queue_prefetch(const void *erased, const Block &block, PrefetchQueue &queue) {
-    for (Index row = block.rows.begin; row < block.rows.end; ++row)
-      call(*static_cast<const Store *>(erased), QueueRun{&queue, block.columns.size()}, block, row,
-           {nullptr});
-  }
-};
 
 template <class T, int RowStride, int DepthStride>
 [[gnu::noinline]] void full_tile(const T *x, const T *y, Index depth, T *c, Index c_row, bool add,
@@ -69,26 +28,18 @@ template <class T, int RowStride, int DepthStride>
   multiply_tile<tile_rows>(x, RowStride, DepthStride, y, depth, c, c_row, add, &queue);
 }
 
-/// One packed strip of x, a few rows at a time, by a panel of y that is [depth][y_depth].
-template <class T>
-[[gnu::noinline]] void multiply_few_rows(const T *x, bool along_depth, Index rows, const T *y,
-                                         Index y_depth, Index depth, T *c, Index c_row, bool add) {
-  constexpr int few = tile_rows / 3;
-  const Index x_row = along_depth ? strip_pitch<T> : 1, x_depth = along_depth ? 1 : tile_rows;
-  for (Index r = 0; r < rows; r += few)
-    multiply_tile<few>(x + r * x_row, x_row, x_depth, y, depth, c + r * c_row, c_row, add, nullptr,
-                       y_depth);
-}
-
 /// One packed strip of x by one packed panel of y.
 template <class T>
 [[gnu::noinline]] void multiply_strip(const T *x, bool along_depth, Index rows, const T *y,
                                       Index depth, T *c, Index c_row, bool add,
                                       PrefetchQueue &queue) {
-  if (rows > 2 * tile_rows / 3)
+  constexpr int few = tile_rows / 3;
+  if (rows > 2 * few)
     return along_depth ? full_tile<T, strip_pitch<T>, 1>(x, y, depth, c, c_row, add, queue)
                        : full_tile<T, 1, tile_rows>(x, y, depth, c, c_row, add, queue);
-  multiply_few_rows(x, along_depth, rows, y, tile_columns<T>, depth, c, c_row, add);
+  const Index x_row = along_depth ? strip_pitch<T> : 1, x_depth = along_depth ? 1 : tile_rows;
+  for (Index r = 0; r < rows; r += few)
+    multiply_tile<few>(x + r * x_row, x_row, x_depth, y, depth, c + r * c_row, c_row, add, nullptr);
 }
 
 /// A whole strip by a panel whose second half is empty.
@@ -103,10 +54,9 @@ template <class T>
 
 /// The sizes of the blocks, which depend on the shape alone.
 template <class T, class In>
-struct Problem {
-  Operand<In> x, y;
-  Index batch, rows, columns, sum;
-  Epilogue<T> epilogue;
+struct Problem : Oriented<T, In> {
+  using Base = Oriented<T, In>;
+  using Base::x, Base::y, Base::batch, Base::rows, Base::columns, Base::sum;
 
   Index groups = x.groups * y.groups;
   Index depth = min(sum, most_depth<T>);
@@ -131,13 +81,6 @@ struct Problem {
             ? 0
             : min(most_columns, block_bytes / Index(sizeof(T)) / (depth * y.groups));
     return tile_columns<T> * even(ceil_div(columns, tile_columns<T>), limit / tile_columns<T>);
-  }
-
-  /// A single strip, such as a step of an RNN has, uses each element of y too seldom to repay
-  /// packing it. So it reads this many leading columns of a block where they lie.
-  Index columns_in_place(Index count) const {
-    const bool suits = same<T, In> && rows <= tile_rows && y.side == 1 && sum == y.k;
-    return suits ? count / tile_columns<T> * tile_columns<T> : 0;
   }
 
   Index items() const { return batch * column_blocks * strips; }
@@ -227,11 +170,9 @@ private:
                                   bool add, bool finish) {
     const Block &block = now.block;
     const Index depth = now.chunk.size();
-    const Index in_place = p.columns_in_place(block.columns.size());
-    if (!has_panels_of(now) && in_place < block.columns.size())
+    if (!has_panels_of(now))
       for (int g = 0; g < p.y.groups; ++g)
-        pack_panels(p.y, block.batch, g, {block.columns.begin + in_place, block.columns.end},
-                    now.chunk, panels + (g * p.pitch + in_place) * depth);
+        pack_panels(p.y, block.batch, g, block.columns, now.chunk, panels + g * p.pitch * depth);
     packed = now;
 
     Index number = 0;
@@ -241,16 +182,8 @@ private:
       for (Index g = 0; g < p.groups; ++g) {
         if (g < p.x.groups)
           pack_strip(p.x, block.batch, g, here.rows, now.chunk, strip);
-        const Index y_group = p.y.groups > 1 ? g : 0;
-        const T *group = panels + y_group * p.pitch * depth;
-        if constexpr (same<T, In>) {
-          const T *y = p.y.data + block.batch * p.y.batch + y_group * p.y.group +
-                       block.columns.begin + now.chunk.begin * p.y.depth;
-          for (Index j = 0; j < in_place; j += tile_columns<T>)
-            multiply_few_rows(strip, p.x.along_depth(), here.rows.size(), y + j, p.y.depth, depth,
-                              values + g * p.pitch + j, p.row_values, add);
-        }
-        for (Index j = in_place; j < block.columns.size(); j += tile_columns<T>) {
+        const T *group = panels + (p.y.groups > 1 ? g : 0) * p.pitch * depth;
+        for (Index j = 0; j < block.columns.size(); j += tile_columns<T>) {
           const T *panel = group + j * depth;
           T *c = values + g * p.pitch + j;
           if (block.columns.size() - j <= lanes<T> && here.rows.size() == tile_rows)
@@ -317,18 +250,7 @@ Status run(const Launch &launch, const Problem<T, In> &p) {
 template <class T, int Groups, bool Tf32, class In, class Store>
 Status gemm(const Launch &launch, GemmShape shape, Matrix<const In> a, Matrix<const In> b,
             const Store &store) {
-  using Stage = product::EpilogueOf<T, Groups, Store>;
-  const product::Operand<In> left{a.data, a.batch, a.outer, 0, a.row, a.column, shape.k, 1};
-  const product::Operand<In> right{b.data,   b.batch, b.outer, b.group,
-                                   b.column, b.row,   shape.k, Groups};
-  constexpr bool along_n = Store::inner == 2;
-  return product::run<T, In>(launch, {.x = along_n ? left : right,
-                                      .y = along_n ? right : left,
-                                      .batch = shape.batch,
-                                      .rows = along_n ? shape.m : shape.n,
-                                      .columns = along_n ? shape.n : shape.m,
-                                      .sum = shape.outer * shape.k,
-                                      .epilogue = {&store, Stage::store, Stage::queue_prefetch}});
+  return product::run<T, In>(launch, {product::oriented<T, Groups>(shape, a, b, store)});
 }
 
 } // namespace ssmc::cpu

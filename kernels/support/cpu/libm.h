@@ -132,9 +132,10 @@ SSMC_INLINE Narrow through(Wide (&function)(Wides...), Narrows... x) {
 
 namespace ssmc {
 
-// For float, math.h implements these four itself.
+// For float, math.h implements these five itself.
 SSMC_LIBM(exp, exp, double, v)
 SSMC_LIBM(log, log, double, v)
+SSMC_LIBM(log1p, log1p, double, v)
 SSMC_LIBM(tanh, tanh, double, v)
 SSMC_LIBM(erf, erf, double, v)
 

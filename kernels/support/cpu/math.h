@@ -111,6 +111,14 @@ SSMC_INLINE float log(float x) {
   return x == 0.0F ? -__builtin_inff() : result;
 }
 
+/// The second term restores what rounding 1 + x has lost.
+SSMC_INLINE float log1p(float x) {
+  const float sum = 1.0F + x;
+  const float lost = (x - (sum - 1.0F)) / sum;
+  const float result = log(sum) + (abs(lost) < 1.0F ? lost : 0.0F);
+  return x == 0.0F ? x : result;
+}
+
 SSMC_INLINE float tanh(float x) {
   const float t = cpu::exp2m1(abs(x) > 10.0F ? 10.0F : abs(x), -2.0F * cpu::log2_e);
   return __builtin_copysignf(t / (t + 2.0F), x);

@@ -10,39 +10,13 @@
 //            and packs a product's weights again.
 #pragma once
 
+#include "loop/cpu/windows.h"
 #include "modal/cpu/diagonal_conv.h"
-#include "pointwise/cpu/map.h"
-#include "product/cpu/gemm.h"
-#include "reduction/cpu/reduce_rows.h"
-#include "shape/cpu/transpose.h"
 
 namespace ssmc::cpu {
 namespace tiled {
 
-template <class Stage>
-struct Shifted : Stage {
-  Extents origin;
-
-  template <class Run, class In, class Out>
-  SSMC_INLINE void operator()(Run run, Index c0, Index c1, Index c2, In in, Out out) const {
-    Stage::operator()(run, origin.c0 + c0, origin.c1 + c1, origin.c2 + c2, in, out);
-  }
-};
-
-/// The part of one launch that lies in a tile.
-struct Window {
-  Extents origin, extents;
-
-  template <class Stage>
-  Shifted<Stage> operator()(const Stage &stage) const {
-    return {stage, origin};
-  }
-};
-
-struct Tile {
-  Launch launch;
-  Range batches, steps;
-  Index length; ///< The steps of a whole sequence.
+struct Tile : Part {
   char *locals;
   Index capacity; ///< The steps that each local buffer has room for.
   Carry carry;
@@ -54,20 +28,6 @@ struct Tile {
     // The address may lie outside any object, so it cannot be reached by adding to a pointer.
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
     return reinterpret_cast<void *>(reinterpret_cast<uintptr_t>(locals) + shift);
-  }
-
-  Window window(Cut cut, Extents whole) const {
-    Index origin[3] = {}, extents[3] = {whole.c0, whole.c1, whole.c2};
-    origin[cut.time] = steps.begin * cut.per_step;
-    extents[cut.time] = steps.size() * cut.per_step;
-    if (cut.batch == cut.time) {
-      origin[cut.time] += batches.begin * length * cut.per_step;
-      extents[cut.time] *= batches.size();
-    } else {
-      origin[cut.batch] = batches.begin;
-      extents[cut.batch] = batches.size();
-    }
-    return {{origin[0], origin[1], origin[2]}, {extents[0], extents[1], extents[2]}};
   }
 };
 
@@ -102,7 +62,7 @@ using Body = void (*)(const void *, const Tile &);
 inline Room measure(const Launch &launch, TileShape shape, Schedule plan, Body body,
                     const void *context) {
   size_t carry = 0, launches = 0;
-  Tile tile{launch, {0, plan.batches}, {}, shape.length, nullptr, 0, {}};
+  Tile tile{{launch, {0, plan.batches}, {}, shape.length}, nullptr, 0, {}};
   tile.launch.measure = &launches;
   tile.launch.threads = plan.threads_each;
   if (plan.batches * plan.steps < shape.batch * shape.length)
@@ -127,7 +87,7 @@ inline Status run(const Launch &launch, TileShape shape, Body body, const void *
   const Room room = measure(launch, shape, plan, body, context);
   parallel(launch, plan.owners, [&](int owner) {
     char *own = static_cast<char *>(launch.workspace) + owner * room.bytes();
-    Tile tile{launch, {}, {}, shape.length, own, plan.capacity(), {}};
+    Tile tile{{launch, {}, {}, shape.length}, own, plan.capacity(), {}};
     tile.launch.workspace = own + room.locals + room.carry;
     tile.launch.threads = plan.threads_each;
     if (room.carry > 0)
@@ -145,8 +105,6 @@ inline Status run(const Launch &launch, TileShape shape, Body body, const void *
   return nullptr;
 }
 
-// Each template on one tile. None of them can fail.
-
 template <class T, bool Reverse, class Modes, class Signal, class Store>
 void diagonal_conv(const Tile &tile, Cut cut, DiagonalShape shape, const Modes &modes,
                    const Signal &signal, const Store &store) {
@@ -155,35 +113,6 @@ void diagonal_conv(const Tile &tile, Cut cut, DiagonalShape shape, const Modes &
   cpu::diagonal_conv<T, Reverse>(tile.launch,
                                  {part.extents.c0, shape.channels, part.extents.c2, shape.modes},
                                  modes, part(signal), part(store), tile.carry);
-}
-
-template <class T, int Groups, bool Tf32, class In, class Store>
-void gemm(const Tile &tile, Cut cut, GemmShape shape, Matrix<const In> a, Matrix<const In> b,
-          const Store &store) {
-  const Window part = tile.window(cut, {shape.batch, shape.m, shape.n});
-  a.data += part.origin.c0 * a.batch + part.origin.c1 * a.row;
-  b.data += part.origin.c0 * b.batch + part.origin.c2 * b.column;
-  cpu::gemm<T, Groups, Tf32>(
-      tile.launch, {part.extents.c0, part.extents.c1, part.extents.c2, shape.k, shape.outer}, a, b,
-      part(store));
-}
-
-template <class T, class... Stages>
-void reduce_rows(const Tile &tile, Cut cut, Extents extents, const Stages &...stages) {
-  const Window part = tile.window(cut, extents);
-  cpu::reduce_rows<T>(tile.launch, part.extents, part(stages)...);
-}
-
-template <class T, class Load, class Store>
-void transpose(const Tile &tile, Cut cut, Extents extents, const Load &load, const Store &store) {
-  const Window part = tile.window(cut, extents);
-  cpu::transpose<T>(tile.launch, part.extents, part(load), part(store));
-}
-
-template <class Stage>
-void map(const Tile &tile, Cut cut, Extents extents, const Stage &stage) {
-  const Window part = tile.window(cut, extents);
-  cpu::map(tile.launch, part.extents, part(stage));
 }
 
 } // namespace tiled

@@ -142,7 +142,7 @@ func.func @stage_yields_too_little() {
 // -----
 
 func.func @cut_outside_tiles() {
-  // expected-error @+1 {{needs a cut inside in_tiles, and none elsewhere}}
+  // expected-error @+1 {{needs a cut inside in_tiles and run_steps_by_rows, and none elsewhere}}
   ssm.launch.map (c0 = 1, c1 = 1, c2 = 1) cut [0, 0, 1] {
     ssm.stage "Body" sizes [] coordinates [] {
       ssm.yield
@@ -155,7 +155,7 @@ func.func @cut_outside_tiles() {
 
 func.func @no_cut_inside_tiles() {
   ssm.launch.in_tiles (batch = 1, length = 1, channels = 1, local_bytes = 0) {
-    // expected-error @+1 {{needs a cut inside in_tiles, and none elsewhere}}
+    // expected-error @+1 {{needs a cut inside in_tiles and run_steps_by_rows, and none elsewhere}}
     ssm.launch.map (c0 = 1, c1 = 1, c2 = 1) {
     }
   }

@@ -1,6 +1,10 @@
 #include "product.h"
 
 #include SSMC_HEADER(product, gemm)
+#if __has_include(SSMC_HEADER(product, thin_gemm))
+#include SSMC_HEADER(product, thin_gemm)
+#define HAS_THIN_GEMM
+#endif
 
 namespace ssmc::test {
 namespace {
@@ -35,6 +39,26 @@ void check_shapes() {
     check<T, In, Groups, Inner>({1, 530, 130, 390, 1}, 2);
 }
 
+#ifdef HAS_THIN_GEMM
+/// The shapes are for a stage along n, and are mirrored for one along m.
+template <class T, int Groups, int Inner>
+void check_thin() {
+  const GemmShape shapes[] = {{1, 1, 2, 1, 1},    {3, 7, 3, 130, 2},   {2, 5, 37, 19, 3},
+                              {1, 35, 117, 9, 1}, {1, 4, 2100, 40, 1}, {2, 16, 128, 300, 1}};
+  for (GemmShape s : shapes)
+    for (const int free : {0, int(Inner == 2 ? TransposedA : TransposedB), int(OddBatches)}) {
+      const GemmShape own = Inner == 2 ? s : GemmShape{s.batch, s.n, s.m, s.k, s.outer};
+      describe("thin_gemm", {sizeof(T), Groups, Inner, s.batch, s.m, s.n, s.k, s.outer, free});
+      const Product<T> p(own, Groups, free | (Inner == 2 ? 0 : TransposedA));
+      check_stores<T, Inner, Groups>(
+          {own.batch, own.m, own.n}, p.direct(), tolerance<T>(1e-6, 1e-14),
+          [&](const Launch &launch, auto store) {
+            return target::thin_gemm<T, Groups>(launch, own, p.a, p.b, store);
+          });
+    }
+}
+#endif
+
 } // namespace
 } // namespace ssmc::test
 
@@ -49,5 +73,10 @@ int main() {
   check_shapes<double, double, 2, 2>();
   if (on_cpu)
     check<float, float, 1, 2>({1, 13, 20, 4096, 64}, 1);
+#ifdef HAS_THIN_GEMM
+  check_thin<float, 3, 2>();
+  check_thin<float, 2, 1>();
+  check_thin<double, 2, 2>();
+#endif
   return report();
 }

@@ -55,3 +55,12 @@ func.func @scan_of_complex(%a: tensor<2xcomplex<f32>>) {
   %0 = ssm.cumulative Max %a {axis = 0} : tensor<2xcomplex<f32>>
   return
 }
+
+// -----
+
+func.func @taps_for_other_channels(%a: tensor<4x9xf32>, %w: tensor<2x3xf32>) {
+  // expected-error @+1 {{needs taps that broadcast along the source's other axes}}
+  %0 = ssm.short_conv %a, %w {axis = 1, offset = 0, dilation = 1}
+      : (tensor<4x9xf32>, tensor<2x3xf32>) -> tensor<4x7xf32>
+  return
+}

@@ -92,3 +92,15 @@ func.func @many_windows_meet(%a: tensor<12xf64>) -> tensor<7x6xf64> {
   %y = ssm.strided %a {axis = 0, strides = array<i64: 1, 1>} : (tensor<12xf64>) -> tensor<7x6xf64>
   return %y : tensor<7x6xf64>
 }
+
+// CHECK: @short_conv result0: 10 50 31 40 20 64{{$}}
+// CHECK: @short_conv result1: 5 3 0 0 2 6 0 0{{$}}
+!taps = tensor<1x2xf64>
+func.func @short_conv(%a: !m {ssm.example = dense<[[1.0, 5.0, 3.0], [4.0, 2.0, 6.0]]> : !m},
+                      %w: !taps {ssm.example = dense<[[1.0, 10.0]]> : !taps})
+    -> (!m, tensor<2x4xf64>) {
+  %0 = ssm.short_conv %a, %w {axis = 1, offset = -2, dilation = 2} : (!m, !taps) -> !m
+  %1 = ssm.short_conv %a, %w {axis = 1, offset = 1, dilation = 2, adjoint}
+      : (!m, !taps) -> tensor<2x4xf64>
+  return %0, %1 : !m, tensor<2x4xf64>
+}
