@@ -226,6 +226,17 @@ std::vector<ssmc::Hazard> hazardsOf(const Json &graph) {
   return hazards;
 }
 
+/// Passes on to `ssmc explain` why the recorder did not fold these loops.
+void reportUnfolded(const Json &loops, MLIRContext *context) {
+  for (const Json &loop : loops.items()) {
+    Origin origin{loop["source"]["file"].text(), unsigned(loop["source"]["line"].integer())};
+    int64_t steps = loop["steps"].integer();
+    StringRef reason = loop["reason"].text();
+    emitRemark(origin.location(context))
+        << raisedRemark << "loop of " << steps << " steps stays unrolled, because " << reason;
+  }
+}
+
 void importModule(const Json &graph, ModuleOp module) {
   if (graph.textOr("format") != "ssmc-graph")
     graph.fail("this is not a graph from ssmc.export: \"format\" must be \"ssmc-graph\"");
@@ -241,6 +252,8 @@ void importModule(const Json &graph, ModuleOp module) {
     module->setAttr(streamLimitAttribute,
                     builder.getI64IntegerAttr(graph["stream_limit"].integer()));
   hazardsOf(graph); // Only to find what is malformed.
+  if (graph.has("unfolded"))
+    reportUnfolded(graph["unfolded"], module.getContext());
   Importer(graph, createFunction(builder, module.getLoc(), "forward")).run();
 }
 

@@ -17,6 +17,7 @@ from ssmc.execution.streaming import Stream
 from ssmc.module import CompiledModule, uncompiled
 from ssmc.recording.autograd.checkpoints import cannot_repeat
 from ssmc.recording.call import Call, Model
+from ssmc.recording.loops.unfolded import with_reasons
 from ssmc.support import modes
 from ssmc.support.recording_flag import RECORDING
 
@@ -69,7 +70,8 @@ def explain(
     with RECORDING, _call(model, args, kwargs, method) as call:
         recording = recorder_for(call).record()
     options = compiler.Options(fuse, compiler.architecture(recording.device))
-    return compiler.explain_graph(recording.graph_for_calls(), options, draw)
+    graph = with_reasons(recording.graph_for_calls(), recording.constants)
+    return compiler.explain_graph(graph, options, draw)
 
 
 def stream(

@@ -242,7 +242,7 @@ class Graph:
 
 
 def operands_of(node: Json) -> list[str]:
-    return _tensors_in(list(node["args"].values()))
+    return list(references([*node["args"].values()]))
 
 
 def _without_unread_detaches(nodes: Sequence[Json], read: set[str]) -> list[Json]:
@@ -251,7 +251,7 @@ def _without_unread_detaches(nodes: Sequence[Json], read: set[str]) -> list[Json
     for node in reversed(nodes):
         if "nodes" in node.get("backward", ()):
             backward = node["backward"]
-            read.update(_tensors_in(backward["gradients"]))
+            read.update(references(backward["gradients"]))
             backward["nodes"] = _without_unread_detaches(backward["nodes"], read)
         if node["op"] != "aten.detach.default" or node["results"][0] in read:
             kept.append(node)
@@ -291,7 +291,15 @@ def function_node(outputs: Sequence[str], inputs: Json, results: Json, backward:
     return {"op": "ssmc.function", "args": args, "results": results, "backward": backward}
 
 
-def _tensors_in(encoded: Json) -> list[str]:
-    if isinstance(encoded, list):
-        return [name for item in encoded for name in _tensors_in(item)]
-    return [encoded["tensor"]] if isinstance(encoded, dict) and "tensor" in encoded else []
+def references(part: Json) -> Iterator[str]:
+    """Every name that a part of a graph refers to, in bodies and backwards too."""
+    if type(part) is list:
+        for item in part:
+            yield from references(item)
+    elif type(part) is dict:
+        if type(name := part.get("tensor")) is str:
+            yield name
+        else:
+            for item in part.values():
+                if type(item) in (list, dict):
+                    yield from references(item)

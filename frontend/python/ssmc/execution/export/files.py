@@ -10,6 +10,7 @@ import torch
 
 from ssmc.execution.export import ownership
 from ssmc.recording.graph import Json
+from ssmc.recording.loops.unfolded import with_reasons
 from ssmc.recording.results.recording import Recording
 from ssmc.support import layout
 from ssmc.support.errors import Error
@@ -47,7 +48,8 @@ def write_model(path: Path, recording: Recording, tensors: Sequence[torch.Tensor
         ownership.require_replaceable(path, weights_path)
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".ssmc-") as folder:
             graph, weights = Path(folder, "graph"), Path(folder, "weights")
-            graph.write_text(graph_text(recording.graph), encoding="utf-8")
+            text = graph_text(with_reasons(recording.graph, recording.constants))
+            graph.write_text(text, encoding="utf-8")
             metadata = ownership.metadata(path.name, graph)
             saved = {name: _saved_form(t) for name, t in (inputs | recording.constants).items()}
             safetensors.torch.save_file(saved, weights, metadata)

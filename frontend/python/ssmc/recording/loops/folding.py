@@ -6,19 +6,19 @@ graph that was given: steps that do not fit a loop simply stay as they are.
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from torch import Tensor
 
 from ssmc.recording.core.skipping import GAP, SKIPPED, STEP, StepsNeeded
-from ssmc.recording.graph import Json, names_defined_by, with_nested
+from ssmc.recording.graph import Json, names_defined_by, references, with_nested
 from ssmc.recording.loops import joins, runs
 from ssmc.recording.loops.listing import Listing, without_copies
 from ssmc.recording.loops.loop_node import Folded, LoopWriter
-from ssmc.recording.loops.nodes import SPLITS, free_names, references, stem
+from ssmc.recording.loops.nodes import free_names
 from ssmc.recording.loops.plan import Plan, Unfit
 from ssmc.recording.loops.runs import MIN_STEPS, Run
-from ssmc.recording.loops.wiring import Window, Wiring, window_of
+from ssmc.recording.loops.wiring import Window, Wiring, pieces_of
 from ssmc.recording.loops.writer import Tables, Writer
 
 #: A step may call the same code several times, so its period may be a multiple of the one found.
@@ -33,7 +33,7 @@ def fold(
     """Returns the graph and its constants. The `kept` values still exist afterwards, and so do the
     very nodes that make the `pinned` ones."""
     tables = Tables(graph["values"], constants)
-    pinned = {*pinned, *_pinned_by(graph["nodes"])}
+    pinned = {*pinned, *pinned_by(graph["nodes"])}
     nodes = _fold_list(graph["nodes"], tables, [*kept, *pinned], pinned)
     if any(node["op"] == GAP or SKIPPED in node for node in nodes):
         raise StepsNeeded
@@ -51,7 +51,7 @@ def fold(
     return graph | {"values": values, "inputs": inputs, "nodes": nodes}, used
 
 
-def _pinned_by(nodes: Sequence[Json]) -> Iterator[str]:
+def pinned_by(nodes: Sequence[Json]) -> Iterator[str]:
     for node in with_nested(nodes):
         if node["op"] == "ssmc.grad":
             yield from references(node["args"]["inputs"])
@@ -107,7 +107,7 @@ class _Pass:
 
     def run(self) -> list[Json] | None:
         for node in self._listing.nodes:
-            self._pieces |= self._pieces_of(node)
+            self._pieces |= pieces_of(self._listing, node)
         for run in runs.find(self._listing):
             self._fold_run(run)
         if self._gaps < len(self._listing.gaps):
@@ -175,28 +175,14 @@ class _Pass:
                 self._written.append(node)
         self._position = max(self._position, stop)
 
-    def _pieces_of(self, node: Json) -> dict[str, Window]:
-        listing = self._listing
-        if listing.is_pinned(node) or "when" in node:
-            return {}
-        if (window := window_of(node, listing.values)) and node["args"].get("step", 1) == 1:
-            return {node["results"][0]: replace(window, no_grad=node["no_grad"])}
-        if stem(node["op"]) not in SPLITS or len(node["results"]) < MIN_STEPS:
-            return {}
-        source, pieces, start = node["args"]["self"]["tensor"], {}, 0
-        dim = node["args"]["dim"] % len(listing.values[source]["shape"])
-        for name in node["results"]:
-            width = None if stem(node["op"]) == "unbind" else listing.values[name]["shape"][dim]
-            pieces[name] = Window(source, dim, start, width, node["no_grad"])
-            start += 1 if width is None else width
-        return pieces
-
     def _finished(self) -> list[Json]:
         read, nodes = set(self._kept), []
         for each in reversed(self._written):
             if isinstance(each, _OnDemand):
                 added = self._demanded(each, read)
-            elif not (pieces := self._pieces_of(each)) or free_names(each)[0] not in self._sliced:
+            elif not (pieces := pieces_of(self._listing, each)) or (
+                free_names(each)[0] not in self._sliced
+            ):
                 added = [each]
             elif len(pieces) == 1:
                 added = [] if read.isdisjoint(pieces) else [each]

@@ -109,13 +109,13 @@ class Listing:
         known: dict[object, int] = {}
         return [
             known.setdefault(
-                node_facts.outline(node, self.values) if self._may_repeat(node) else position,
+                node_facts.outline(node, self.values) if self.may_repeat(node) else position,
                 len(known),
             )
             for position, node in enumerate(self.nodes)
         ]
 
-    def _may_repeat(self, node: Json) -> bool:
+    def may_repeat(self, node: Json) -> bool:
         is_allowed = node["op"].startswith("aten.") or node["op"] in _REPEATABLE
         return is_allowed and not ("when" in node or SKIPPED in node or self.is_pinned(node))
 

@@ -1,12 +1,11 @@
 """What folding needs to know of a single node: what it reads, writes, views and defines."""
 
 import functools
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 
-from ssmc.recording.graph import Json, names_defined_by
+from ssmc.recording.graph import Json, names_defined_by, references
 
 LOOP = "ssmc.loop"
 FUNCTION = "ssmc.function"
@@ -108,20 +107,6 @@ def viewed(node: Json, position: int) -> str | None:
     if node["op"] == "ssmc.set_data":
         return str(args["value"]["tensor"])
     return args["self"]["tensor"] if is_view(node) else None
-
-
-def references(part: Json) -> Iterator[str]:
-    """Every name that a part of a graph refers to, in bodies and backwards too."""
-    if type(part) is list:
-        for item in part:
-            yield from references(item)
-    elif type(part) is dict:
-        if type(name := part.get("tensor")) is str:
-            yield name
-        else:
-            for item in part.values():
-                if type(item) in (list, dict):
-                    yield from references(item)
 
 
 def is_nested(node: Json) -> bool:

@@ -5,7 +5,8 @@ could tell such a copy from the tensor that the model's Python held.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from ssmc.recording.graph import GUARD, Json
@@ -34,6 +35,21 @@ _DIVISIONS = ("div", "floor_divide", "fmod", "remainder")
 
 class Unfit(Exception):
     """These steps cannot be a loop."""
+
+    #: Why, for `ssmc explain`, and the nodes of which `{}` in that stands for the first.
+    reason = "a value or a number of its steps cannot be carried or put in a table"
+    culprits: Sequence[Json] = ()
+
+
+@contextmanager
+def _because(reason: str, culprits: Iterable[Json] = ()) -> Iterator[None]:
+    try:
+        yield
+    except Unfit as unfit:
+        unfit.culprits = list(culprits)
+        if unfit.culprits or "{}" not in reason:
+            unfit.reason = reason
+        raise
 
 
 def _require(condition: object) -> None:
@@ -91,16 +107,28 @@ class Plan:
         self.guards = [place for place, node in enumerate(self.nodes) if node["op"] == GUARD]
         self._written_carries: set[Slot] = set()
         self._hoisted_names: dict[object, str] = {}
-        self._find_windows(wiring)
+        with _because(
+            "{} takes a moving part of a value that the loop computes",
+            (self.nodes[place] for place in wiring.moving if place not in self.windows),
+        ):
+            self._find_windows(wiring)
         self._find_numbers()
         self._find_carries()
         self._find_escapes()
-        self._find_buffers()
-        self._check_reads()
-        self._check_carries()
-        self._check_escapes()
-        self._check_guards()
-        self._check_length()
+        with _because(
+            "{} writes to memory that is also reached by another view",
+            filter(node_facts.written, self.nodes),
+        ):
+            self._find_buffers()
+            self._check_reads()
+            self._check_carries()
+            self._check_escapes()
+        with _because(
+            "it reads a value on the host, and {} can fail", filter(self._may_fail, self.nodes)
+        ):
+            self._check_guards()
+        with _because("it is short, and walks along no sequence"):
+            self._check_length()
         if self.run.gap:  # Autograd must have seen every path from one carry to another.
             _require(self.run.count > sum(map(len, self.initial.values())) + len(self.buffers))
 

@@ -69,7 +69,14 @@ def _aligned(listing: Listing, start: int, stop: int, period: int) -> Run:
 
 
 def _between(listing: Listing, low: int, high: int, longest: float = math.inf) -> Iterator[Run]:
-    kinds, following, latest = listing.kinds, {}, dict[int, int]()
+    return of_kinds(listing, listing.kinds, range(low, high), longest)
+
+
+def of_kinds(
+    listing: Listing, kinds: Sequence[int], positions: range, longest: float = math.inf
+) -> Iterator[Run]:
+    """The runs in which `kinds`, a number for each node, repeats."""
+    low, high, following, latest = positions.start, positions.stop, {}, dict[int, int]()
     for position in range(low, high):
         if kinds[position] in latest:
             following[latest[kinds[position]]] = position

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from ssmc.recording.graph import Json
 from ssmc.recording.loops.listing import Listing
-from ssmc.recording.loops.nodes import stem
-from ssmc.recording.loops.runs import Run
+from ssmc.recording.loops.nodes import SPLITS, stem
+from ssmc.recording.loops.runs import MIN_STEPS, Run
 
 #: How many steps back a value may be carried.
 MAX_LAG = 8
@@ -78,6 +78,23 @@ def window_of(node: Json, values: Json) -> Window | None:
     return Window(source, dim, start, width)
 
 
+def pieces_of(listing: Listing, node: Json) -> dict[str, Window]:
+    """The node's results, if they are windows of its operand."""
+    if listing.is_pinned(node) or "when" in node:
+        return {}
+    if (window := window_of(node, listing.values)) and node["args"].get("step", 1) == 1:
+        return {node["results"][0]: replace(window, no_grad=node["no_grad"])}
+    if stem(node["op"]) not in SPLITS or len(node["results"]) < MIN_STEPS:
+        return {}
+    source, pieces, start = node["args"]["self"]["tensor"], {}, 0
+    dim = node["args"]["dim"] % len(listing.values[source]["shape"])
+    for name in node["results"]:
+        width = None if stem(node["op"]) == "unbind" else listing.values[name]["shape"][dim]
+        pieces[name] = Window(source, dim, start, width, node["no_grad"])
+        start += 1 if width is None else width
+    return pieces
+
+
 class Wiring:
     """The wiring of one step of a run, the model, and the steps around it that have the same."""
 
@@ -98,6 +115,8 @@ class Wiring:
         self.moving: dict[int, tuple[int, int]] = {}
         self._starts: dict[int, tuple[int, int]] = {}
         self.first = self.stop = self.model
+        #: The place of the last node that was found to be wired otherwise in some step.
+        self.misfit: int | None = None
         if run.count >= self.model + 2 and self._describe() and self._agrees(self.model):
             self._extend()
 
@@ -108,6 +127,7 @@ class Wiring:
             pairs = zip(listing.operands[here], listing.operands[here + run.period], strict=True)
             sources = [self._source(name, following) for name, following in pairs]
             if None in sources:
+                self.misfit = place
                 return False
             self.sources.append([source for source in sources if source])
             if window := window_of(listing.nodes[here], listing.values):
@@ -148,11 +168,13 @@ class Wiring:
                         is_alike = (value["dtype"], (*value["shape"],)) == (dtype, shape)
                         agrees = name in self._constants and is_alike
                 if not agrees:
+                    self.misfit = place
                     return False
             if place in self._starts:
                 start, stride = self._starts[place]
                 window = window_of(listing.nodes[here], listing.values)
                 if not window or window.start != start + (index - self._index) * stride:
+                    self.misfit = place
                     return False
         return True
 

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ssmc.recording.autograd.sparse import is_sparse
-from ssmc.recording.graph import GUARD, Json, source_in
+from ssmc.recording.graph import GUARD, Json, references, source_in
 from ssmc.recording.loops.folding import fold
-from ssmc.recording.loops.nodes import references
 from ssmc.recording.results.recording import Guard, Recording
 
 
