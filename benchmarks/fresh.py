@@ -70,10 +70,12 @@ def _resident_bytes(field: str) -> int:
 
 def first_call(workload: Workload, contestant: str, depth: int = DEPTH) -> FirstCall:
     model, inputs = workload.model(depth), workload.inputs()
+    # Training imports PyTorch's compiler in any case. Only the compilers wait for it here.
+    waited = first_optimiser().seconds * (contestant != "eager")
     if workload.device == "cuda":
         torch.cuda.reset_peak_memory_stats()
     resident = _resident_bytes("VmRSS")
-    elapsed = seconds(
+    elapsed = waited + seconds(
         lambda: workload.step(CONTESTANTS[contestant].make(model), model, inputs), workload.device
     )
     if workload.device == "cuda":
