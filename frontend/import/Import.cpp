@@ -1,5 +1,6 @@
 #include "frontend/import/Import.h"
 
+#include "dialect/ops/loop/Loop.h"
 #include "frontend/import/Node.h"
 
 #include "mlir/IR/Verifier.h"
@@ -230,10 +231,8 @@ std::vector<ssmc::Hazard> hazardsOf(const Json &graph) {
 void reportUnfolded(const Json &loops, MLIRContext *context) {
   for (const Json &loop : loops.items()) {
     Origin origin{loop["source"]["file"].text(), unsigned(loop["source"]["line"].integer())};
-    int64_t steps = loop["steps"].integer();
-    StringRef reason = loop["reason"].text();
-    emitRemark(origin.location(context))
-        << raisedRemark << "loop of " << steps << " steps stays unrolled, because " << reason;
+    report(origin.location(context), loop["steps"].integer(),
+           "stays unrolled, because " + loop["reason"].text());
   }
 }
 

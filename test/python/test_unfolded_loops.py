@@ -95,3 +95,30 @@ def test_layers_and_folded_loops_are_not_reported():
     report = ssmc.explain(Deep(), (torch.rand(2, 10, 3),))
     assert "runs step by step" in report
     assert "stays unrolled" not in report
+
+
+def norm(x):
+    return x * x.square().mean(-1, keepdim=True).add(1e-6).rsqrt()
+
+
+def straight(x):
+    x = norm(norm(norm(x) + 1).sin())
+    x = norm(norm(norm(x).cos()) * 2)
+    x = norm(norm(norm(x) - 1).exp())
+    return norm(x.tanh())
+
+
+class Residual(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(3, 3) for _ in range(12))
+
+    def forward(self, x):
+        for layer in self.layers:
+            x = norm(x + layer(norm(x)).relu())
+        return x + sum(weight.square().sum() for weight in self.parameters())
+
+
+@pytest.mark.parametrize("model", [straight, Residual()], ids=["helper", "residual"])
+def test_other_repeated_code_is_not_reported(model):
+    assert "stays unrolled" not in ssmc.explain(model, (torch.rand(2, 3),))

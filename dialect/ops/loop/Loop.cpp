@@ -110,8 +110,8 @@ void unroll(LoopOp loop) {
   loop.erase();
 }
 
-void report(LoopOp loop, const Twine &outcome) {
-  emitRemark(loop.getLoc()) << raisedRemark << "loop of " << loop.length() << " steps " << outcome;
+void report(Location location, int64_t steps, const Twine &outcome) {
+  emitRemark(location) << raisedRemark << "loop of " << steps << " steps " << outcome;
 }
 
 DenseSet<Value> valuesBehind(LoopOp loop, function_ref<bool(unsigned)> wanted,

@@ -24,8 +24,11 @@ IRMapping copyStep(OpSite site, LoopOp loop, ArrayRef<Term> carried, ArrayRef<Te
 /// Replaces `loop` by a copy of its body for each step.
 void unroll(LoopOp loop);
 
-/// A line of `ssmc explain`, which says what became of `loop`.
-void report(LoopOp loop, const Twine &outcome);
+/// A line of `ssmc explain`, which says what became of a loop.
+void report(Location location, int64_t steps, const Twine &outcome);
+inline void report(LoopOp loop, const Twine &outcome) {
+  report(loop.getLoc(), loop.length(), outcome);
+}
 
 /// The values of the body that the `wanted` results depend on, at any step. `follow` gives the
 /// values that an op's results depend on.

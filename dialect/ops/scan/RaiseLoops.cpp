@@ -208,7 +208,8 @@ void reportStepwise(LoopOp loop, Value obstacle) {
                   (count == 1 && isa<MulOp, ContractOp, ShortConvOp>(op)) ||
                   (isa<DivOp>(op) && !dependent.contains(op.getOperand(1)));
     if (count > 0 && !linear)
-      return reportObstacle(loop, op.getResult(0), "is not linear in the state");
+      return reportObstacle(loop, op.getResult(0),
+                            isa<LoopOp>(op) ? "lies within it" : "is not linear in the state");
   }
   if (loop.carries() == 0)
     reportObstacle(loop, loop.yielded()[0], "cannot take all steps at once");
@@ -299,9 +300,14 @@ void raiseLoops(func::FuncOp function) {
   // Inner loops come first, so that an outer one can batch their scans.
   SmallVector<LoopOp> loops;
   function.walk([&](LoopOp loop) { loops.push_back(loop); });
-  for (LoopOp loop : loops)
-    for (LoopOp part : distribute(loop))
-      raiseToScan(part);
+  for (LoopOp loop : loops) {
+    Location location = loop.getLoc();
+    int64_t steps = loop.length();
+    SmallVector<LoopOp> parts = distribute(loop);
+    if (parts.empty())
+      report(location, steps, "has no state that feeds back, and takes all steps at once");
+    llvm::for_each(parts, raiseToScan);
+  }
 }
 
 } // namespace mlir::ssm

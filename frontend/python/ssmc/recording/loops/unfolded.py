@@ -6,7 +6,7 @@ from statistics import median_low
 
 from torch import Tensor
 
-from ssmc.recording.graph import Json
+from ssmc.recording.graph import Json, references
 from ssmc.recording.loops import runs
 from ssmc.recording.loops.folding import pinned_by
 from ssmc.recording.loops.listing import Listing
@@ -14,7 +14,7 @@ from ssmc.recording.loops.loop_node import LoopWriter
 from ssmc.recording.loops.nodes import is_view, stem
 from ssmc.recording.loops.plan import Plan, Unfit
 from ssmc.recording.loops.runs import MIN_STEPS, Run
-from ssmc.recording.loops.wiring import Window, Wiring, pieces_of
+from ssmc.recording.loops.wiring import MAX_LAG, Window, Wiring, pieces_of
 from ssmc.recording.loops.writer import Tables
 
 
@@ -27,14 +27,22 @@ def with_reasons(graph: Json, constants: dict[str, Tensor]) -> Json:
     kinds = [known.setdefault(_kind(node), len(known)) for node in listing.nodes]
     found, rest, low = [], [], 0
     for run in runs.of_kinds(listing, kinds, range(len(kinds))):
-        step = listing.nodes[run.start : run.at(1)]
+        stretch = listing.nodes[run.start : run.stop]
         rest += listing.nodes[low : run.start]
         low = run.stop
-        if not all(map(is_view, step)):
+        if not all(map(is_view, stretch)):
             tables = Tables(graph["values"], constants)
-            found.append((step[0], run.count, _obstacle(listing, run, pieces, tables)))
+            found.append((stretch, run.count, _obstacle(listing, run, pieces, tables)))
     found += _irregular([*rest, *listing.nodes[low:]])
-    loops = [{"source": n["source"], "steps": c, "reason": r} for n, c, r in found if "source" in n]
+    weights = {entry["value"] for entry in graph["inputs"] if entry["kind"] == "parameter"}
+    loops = [
+        {"source": stretch[0]["source"], "steps": steps, "reason": reason}
+        for stretch, steps, reason in found
+        # Steps that each have weights or modules of their own are layers, and no recurrence.
+        if len(weights.intersection(references(stretch))) < steps
+        and len({node.get("module") for node in stretch}) < steps
+        and "source" in stretch[0]
+    ]
     return graph | {"unfolded": loops} if loops else graph
 
 
@@ -66,7 +74,7 @@ def _obstacle(listing: Listing, run: Run, pieces: Mapping[str, Window], tables: 
     if wiring.stop - wiring.first < MIN_STEPS and wiring.misfit is not None:
         return (
             f"{_named(listing.nodes[run.start + wiring.misfit])} takes an operand that is not"
-            " carried, the same in all steps, or a slice that moves evenly"
+            f" carried for up to {MAX_LAG} steps, the same in all, or a slice that moves evenly"
         )
     try:
         LoopWriter(Plan(listing, run, wiring, wiring.first, wiring.stop), tables).write()
@@ -79,7 +87,7 @@ def _shapes(listing: Listing, position: int) -> list[Json]:
     return [listing.values[name]["shape"] for name in listing.nodes[position]["results"] if name]
 
 
-def _irregular(nodes: Sequence[Json]) -> Iterator[tuple[Json, int, str]]:
+def _irregular(nodes: Sequence[Json]) -> Iterator[tuple[Sequence[Json], int, str]]:
     """The stretches that mostly repeat their ops, and have a line that only some steps run."""
     counts, last = Counter(map(_kind, nodes)), {_kind(node): at for at, node in enumerate(nodes)}
     start = stop = -1
@@ -93,5 +101,7 @@ def _irregular(nodes: Sequence[Json]) -> Iterator[tuple[Json, int, str]]:
         steps = median_low(repeats)
         usual = {_line(each) for each in stretch if counts[_kind(each)] >= steps - 1}
         odd = next((each for each in stretch if _line(each) not in usual), None)
-        if odd and 2 * len(repeats) > len(stretch):
-            yield stretch[0], steps, f"only some of its steps run {_named(odd)}"
+        # Code that merely calls one helper often is otherwise made of ops that run once.
+        once = sum(counts[_kind(each)] == 1 for each in stretch)
+        if odd and 2 * len(repeats) > len(stretch) and 2 * once < steps:
+            yield stretch, steps, f"only some of its steps run {_named(odd)}"
