@@ -4,6 +4,7 @@ import collections
 import copy
 import dataclasses
 import gc
+import inspect
 import os
 import pickle
 import pty
@@ -90,6 +91,21 @@ def test_a_bound_method(x):
     fast = ssmc.compile(model.step)
     assert_close(fast(x), model.step(x))
     assert list(fast.state_dict()) == list(model.state_dict())
+
+
+def test_a_compiled_method_replaces_the_models_own(x):
+    model = Scale()
+    expected, keys, signature = model(x), list(model.state_dict()), inspect.signature(model.forward)
+    with pytest.raises(ssmc.Error, match="cannot be its own forward"):
+        model.forward = ssmc.compile(model)
+    model.forward = ssmc.compile(model.forward)
+    assert (list(model.eval().state_dict()), inspect.signature(model.forward)) == (keys, signature)
+    copies = [copy.deepcopy(model), pickle.loads(pickle.dumps(model))]
+    assert_close(model(x), expected)
+    nn.init.zeros_(model.gain)
+    for other in copies:
+        assert_close(other(x), expected)
+        assert len(other.forward._ssmc_runner.variants) == 1
 
 
 def test_a_function_gets_the_tensors_that_it_reaches(x):

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.modules.module import register_module_module_registration_hook
 
 from ssmc.execution.runner import Runner
 from ssmc.execution.transforms import calls
@@ -85,6 +86,8 @@ class CompiledModule(nn.Module):
         is_models = owner is model or owner is getattr(model, "__self__", None)
         own.update(_ssmc_runner=Runner(model, fuse), _ssmc_owner=owner)
         own.update(_ssmc_loose={} if is_models else dict(owner._parameters))
+        if is_models and owner is not model:
+            own["__wrapped__"] = model  # Callers such as `generate` inspect a method's signature.
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():  # Dynamo must call this, not trace it.
@@ -140,6 +143,23 @@ class CompiledModule(nn.Module):
     state_dict = _passed_on("state_dict")
     load_state_dict = _passed_on("load_state_dict")
     _load_from_state_dict = _passed_on("_load_from_state_dict")
+
+
+def _keep_out_of_children(parent: nn.Module, name: str, child: nn.Module | None) -> None:
+    """Makes `model.forward = ssmc.compile(model.forward)` set a plain attribute. As a child, the
+    compiled module would contain its parent, and the class's method would hide it."""
+    if not isinstance(child, CompiledModule) or child._ssmc_owner is not parent:
+        return
+    if name == "forward" and uncompiled(child) is parent:
+        raise refusal(
+            "a compiled model cannot be its own forward, since it would call itself",
+            "write model.forward = ssmc.compile(model.forward)",
+        )
+    # After this hook, nn.Module puts the child into the dictionary that it had before.
+    vars(parent).update({name: child, "_modules": parent._modules.copy()})
+
+
+register_module_module_registration_hook(_keep_out_of_children)
 
 
 def uncompiled(model: Model) -> Model:

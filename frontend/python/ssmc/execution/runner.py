@@ -19,6 +19,7 @@ from ssmc.recording.observing.generators import Generators
 from ssmc.recording.recorder import ArgumentsOpened
 from ssmc.recording.tracing.tracer import Tracer
 from ssmc.state.outside import OutsideReads
+from ssmc.state.snapshot import Snapshot
 from ssmc.support import layout, modes
 from ssmc.support.errors import refusal
 from ssmc.support.forks import fork_safe
@@ -44,7 +45,8 @@ class Runner:
         self.variants: OrderedDict[Variant, Hashable] = OrderedDict()
         #: The variants of one key differ in the values that they read on the host.
         self._paths: dict[Hashable, list[Variant]] = {}
-        self._state = model_state(model)
+        #: Taken at the first call, since a model that is being copied is not whole yet.
+        self._state: Snapshot | None = None
         self._opened: dict[type, frozenset[str]] = {}
         self._outside_reads: WeakValueDictionary[Hashable, OutsideReads] = WeakValueDictionary()
         #: Once a call has changed the model, calls hold this so that none undoes another's changes.
@@ -74,7 +76,7 @@ class Runner:
 
     def _attempt(self, call: Call, generators: Generators, has_lock: bool) -> Any:
         state = self._state
-        if not state.is_current():
+        if state is None or not state.is_current():
             with RECORDING:
                 state = self._state = model_state(self.model)
         argument_key, tensors, arguments = call.argument_tensors()
