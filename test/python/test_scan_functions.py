@@ -260,5 +260,14 @@ def test_what_is_not_supported_is_named():
         ours.mamba_chunk_scan_combined(v, beta, beta[0, 0], k, q, 4, return_varlen_states=True)
     with pytest.raises(ValueError, match=r"decay for each head must be \[2, 7, 4\]"):
         ours.chunk_gated_delta_rule(q, k, v, g, beta)
+    with pytest.raises(TypeError, match="no argument g; its gates are: gk"):
+        ours.fused_recurrent_gla(q, k, v, g=g)
+    with pytest.raises(ValueError, match=r"D must be \[4\]"):
+        ours.mamba_chunk_scan_combined(v, beta, beta[0, 0], k, q, 4, D=v[0, 0].flatten())
+    for bounds in ([1, 2, T], [0, 4, 2], [0, 2, T + 1]):
+        for wanted in (False, True):
+            options = {"cu_seqlens": torch.tensor(bounds), "output_final_state": wanted}
+            with pytest.raises(ssmc.Error, match="cu_seqlens must start at 0"):
+                ours.chunk_gla(q[:1], k[:1], v[:1], g[:1], **options)
     with pytest.raises(ValueError, match=r"with cu_seqlens, k must be \[1, "):
         ours.chunk_gla(q, k, v, g, cu_seqlens=torch.tensor([0, T]))

@@ -19,6 +19,7 @@ _Result = tuple[Tensor, Tensor | None]
 _LinearResult = tuple[Tensor, Tensor | tuple[Tensor | None, Tensor] | None]
 
 _FIELDS = frozenset(field.name for field in fields(Attention)) - {"dtype"}
+_GATES = ("g", "gk", "g_gamma", "beta")
 #: These arguments only tune the package's own kernels.
 _HINTS = frozenset(
     {"chunk_indices", "chunk_size", "cu_seqlens_cpu", "disable_recompute", "max_num_seqs"}
@@ -26,9 +27,17 @@ _HINTS = frozenset(
 )
 
 
-def _attention(given: dict[str, Any]) -> Attention:
+def _merged(given: dict[str, Any]) -> dict[str, Any]:
     """`given` holds a function's arguments, and those that it does not name under "options"."""
-    given = given | given.get("options", {})
+    options: dict[str, Any] = given.get("options", {})
+    if gate := next((name for name in _GATES if options.get(name) is not None), None):
+        own = ", ".join(name for name in _GATES if name in given) or "none"
+        raise TypeError(f"this function has no argument {gate}; its gates are: {own}")
+    return given | options | {"options": {}}
+
+
+def _attention(given: dict[str, Any]) -> Attention:
+    given = _merged(given)
     if given.pop("transpose_state_layout", False):
         given["state_v_first"] = True
     for name in sorted(given.keys() - _FIELDS - _HINTS - {"options"}):
@@ -58,7 +67,7 @@ def _retention(given: dict[str, Any]) -> _Result:
 
 def _delta_rule(given: dict[str, Any], gate: str = "g") -> _Result:
     """Applies the activations that the package would fuse. The argument `g` becomes `gate`."""
-    given = given | given.get("options", {}) | {"options": {}}
+    given = _merged(given)
     names = ("g", "beta", "A_log", "dt_bias", "lower_bound")
     g, beta, A_log, dt_bias, lower_bound = (given.pop(name, None) for name in names)
     v = given["v"]

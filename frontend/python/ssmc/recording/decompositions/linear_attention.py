@@ -94,6 +94,10 @@ class Attention:
         if self.cu_seqlens is not None:
             require_shape("with cu_seqlens, k", self.k, 1, *self.k.shape[1:])
             states = require_shape("cu_seqlens", self.cu_seqlens, None)[0] - 1
+            bounds = self.cu_seqlens
+            is_sorted = (bounds[0] == 0) & (bounds[1:] >= bounds[:-1]).all()
+            message = f"cu_seqlens must start at 0, never fall, and end at or before {length}"
+            torch._assert_async(is_sorted & (bounds[-1] <= length), message)
         matrix = (values, keys) if self.state_v_first else (keys, values)
         for name, x, shape in (
             ("the decay for each head", self.g, (batch, length, heads)),

@@ -1,6 +1,7 @@
 """The main functions of the packages mamba_ssm and causal_conv1d, as they are recorded."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -9,6 +10,12 @@ from torch.nn.functional import pad, silu, softplus
 from ssmc.recording.decompositions.formulas import product_dtype, require_shape
 from ssmc.recording.decompositions.scans import linear_scan, matrix_scan, repeated, state_dtype
 from ssmc.support.errors import refusal
+
+
+def _require_optional(**given: tuple[Tensor | None, Sequence[int]]) -> None:
+    for name, (x, shape) in given.items():
+        if x is not None:
+            require_shape(name, x, *shape)
 
 
 def selective_scan_fn(
@@ -32,6 +39,7 @@ def selective_scan_fn(
     batch, channels, length = require_shape("u", u, None, None, None)
     require_shape("delta", delta, *u.shape)
     _, size = require_shape("A", A, channels, None)
+    _require_optional(D=(D, [channels]), z=(z, u.shape), delta_bias=(delta_bias, [channels]))
     wide = state_dtype(u.dtype)
     x, step = u.to(wide), delta.to(wide)
     step = step if delta_bias is None else step + delta_bias[:, None]
@@ -44,6 +52,8 @@ def selective_scan_fn(
             return given[None, :, None]
         given = given.unsqueeze(1) if given.dim() == 3 else given
         require_shape(name, given, batch, None, size, length * (1 + A.is_complex()))
+        if not given.shape[1] or channels % given.shape[1]:
+            raise ValueError(f"{channels} channels cannot share {name}'s {given.shape[1]} groups")
         if A.is_complex():
             given = torch.complex(*given.to(wide).unflatten(3, (length, 2)).unbind(4))
         return given.mT
@@ -87,19 +97,23 @@ def mamba_chunk_scan_combined(
 
     `x` and `z` are [batch, length, heads, P], `dt` is [batch, length, heads], `B` and `C` are
     [batch, length, groups, N], `D` is [heads] or [heads, P], and a state is [batch, heads, P, N].
-    The state is forgotten where `seq_idx`, [batch, length], changes. The compiler chooses its own
-    `chunk_size`, and `cu_seqlens` serves only `return_varlen_states`, which is not supported.
+    The state is forgotten where `seq_idx`, [batch, length], changes, or starts above zero. The
+    compiler chooses its own `chunk_size`, and `cu_seqlens` serves only `return_varlen_states`,
+    which is not supported.
     """
     if return_varlen_states:
         raise refusal(
             "mamba_chunk_scan_combined does not support return_varlen_states",
             "call it for each sequence, with return_final_states",
         )
+    *_, heads, width = require_shape("x", x, None, None, None, None)
+    skip = [heads, width] if D is not None and D.dim() == 2 else [heads]
+    _require_optional(D=(D, skip), z=(z, x.shape), dt_bias=(dt_bias, [heads]))
     wide = state_dtype(x.dtype)
     dt = dt.to(wide) if dt_bias is None else dt.to(wide) + dt_bias
     dt = (softplus(dt) if dt_softplus else dt).clamp(*dt_limit)
     y, last = state_space_dual(product_dtype(x, B, C), x, dt, A, B, C, initial_states, seq_idx)
-    y = y.to(wide) if D is None else y + D.reshape(x.shape[2], -1) * x.to(wide)
+    y = y.to(wide) if D is None else y + D.reshape(heads, -1) * x.to(wide)
     y = (y if z is None else y * silu(z.to(wide))).to(x.dtype).contiguous()
     return (y, last) if return_final_states else y
 
@@ -153,6 +167,7 @@ def causal_conv1d_fn(
         raise ValueError(f"activation must be None, 'silu' or 'swish', not {activation!r}")
     batch, channels, length = require_shape("x", x, None, None, None)
     _, taps = require_shape("weight", weight, channels, None)
+    _require_optional(bias=(bias, [channels]))
     if seq_idx is not None:
         require_shape("seq_idx", seq_idx, batch, length)
         if initial_states is not None or return_final_states:

@@ -1,7 +1,7 @@
 """Finds the loops that folding has left in a graph, and says why, for `ssmc explain`."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from statistics import median_low
 
 from torch import Tensor
@@ -87,7 +87,7 @@ def _shapes(listing: Listing, position: int) -> list[Json]:
     return [listing.values[name]["shape"] for name in listing.nodes[position]["results"] if name]
 
 
-def _irregular(nodes: Sequence[Json]) -> Iterator[tuple[Sequence[Json], int, str]]:
+def _irregular(nodes: list[Json]) -> Iterator[tuple[list[Json], int, str]]:
     """The stretches that mostly repeat their ops, and have a line that only some steps run."""
     counts, last = Counter(map(_kind, nodes)), {_kind(node): at for at, node in enumerate(nodes)}
     start = stop = -1
