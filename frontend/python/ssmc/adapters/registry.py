@@ -89,10 +89,20 @@ def _stand_in(original: Any, adapter: Adapter) -> Any:
     return call
 
 
-def _holders(adapter: Adapter) -> list[tuple[Any, Any]]:
-    """Returns each class or module that holds the target, paired with the attribute's value."""
+def _modules_with(names: set[str]) -> dict[str, dict[str, Any]]:
+    """For each name, the modules that have such a global. Thousands may be loaded, so all names
+    are looked for in one pass."""
+    found: dict[str, dict[str, Any]] = {name: {} for name in names}
+    for module_name, module in list(sys.modules.items()):
+        for name in getattr(module, "__dict__", {}).keys() & names:
+            found[name][module_name] = module
+    return found
+
+
+def _holders(adapter: Adapter, modules: dict[str, Any]) -> list[tuple[Any, Any]]:
+    """Returns each class or module that holds the target, paired with the attribute's value.
+    `modules` are those that have the first part of its name."""
     first, *rest = adapter.name.split(".")
-    modules = {n: m for n, m in list(sys.modules.items()) if first in getattr(m, "__dict__", ())}
     named = [module for name, module in modules.items() if fnmatchcase(name, adapter.module)]
     if not rest:  # A function is also in every module that has imported it by name.
         # A pattern may meet a class of that name, or the None that a failed import has left.
@@ -113,9 +123,11 @@ def _holders(adapter: Adapter) -> list[tuple[Any, Any]]:
 
 @contextmanager
 def adapted() -> Iterator[None]:
+    firsts = {adapter: adapter.name.partition(".")[0] for adapter in registered()}
+    modules = _modules_with(set(firsts.values()))
     with ExitStack() as undo:
-        for adapter in registered():
+        for adapter, first in firsts.items():
             name = adapter.name.rpartition(".")[2]
-            for owner, original in _holders(adapter):
+            for owner, original in _holders(adapter, modules[first]):
                 undo.enter_context(replaced(owner, name, _stand_in(original, adapter)))
         yield
