@@ -1,6 +1,7 @@
 """Settings that every test shares."""
 
 import ctypes
+import gc
 import os
 import tempfile
 from pathlib import Path
@@ -17,6 +18,13 @@ def pytest_configure(config):
     os.environ.setdefault("SSMC_CXX", str(Path(__file__).with_name("quick-c++")))
     # Each worker has OpenMP threads of its own, which would spin on the others' cores.
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    # The tests start many interpreters, some on a PyTorch that was installed without bytecode.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+
+def pytest_collection_finish():
+    # Collection imports every library, whose objects the garbage collector need not visit again.
+    gc.freeze()
 
 
 def _has_gpu():
