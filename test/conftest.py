@@ -27,6 +27,10 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # Extensions report objects that are never freed as leaks.
+
+
 def _has_gpu():
     """A real one, or that of test/mock_gpu/run."""
     try:

@@ -156,7 +156,8 @@ Results power(const Node &n) {
 }
 
 /// At a bound that is a number the gradient is zero. A bound that is a tensor takes half of it,
-/// unless the two bounds meet. In a node marked "closed", a value at a bound keeps all of it.
+/// unless the two bounds meet. In a node marked "closed", a value at a bound keeps all of it. In
+/// one marked "numbers", tensors stand for numbers.
 Term clamp(const Node &n, Term x, StringRef lower, StringRef upper) {
   bool closed = n.json.flagOr("closed");
   Term y = x;
@@ -164,7 +165,7 @@ Term clamp(const Node &n, Term x, StringRef lower, StringRef upper) {
     if (!n.has(key))
       return Term();
     Term bound = n.operand(key);
-    bool isTensor = n.arg(key).has("tensor");
+    bool isTensor = n.arg(key).has("tensor") && !n.json.flagOr("numbers");
     y = isTensor && !closed
             ? extreme(y, bound)
             : select(closed ? within(y, bound) : inside(y, bound), y, extreme(detach(y), bound));

@@ -1,5 +1,6 @@
 """Runs a model's CUDA code on CPU tensors. SSMC_NVCC must name test/emulator/nvcc."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -33,6 +34,7 @@ def compiling_for_emulator() -> Iterator[None]:
     """Calls are recorded as if on a GPU and compiled for sm_80, but their plans take CPU memory."""
     with (
         RECORDING,
+        mock.patch.dict(os.environ, SSMC_CACHE_RECORDINGS="0"),  # They are not the CPU's.
         mock.patch.object(recorders, "Recorder", _GpuRecorder),
         mock.patch.object(compiler, "architecture", return_value="sm_80"),
     ):

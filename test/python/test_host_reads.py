@@ -209,12 +209,12 @@ class Restless(nn.Module):
 
     def count(self, x):
         y = x * 2
-        self.steps += 1
+        self.steps = f"{self.steps}."
         return y
 
     def scale(self, x):
         y = x * 2
-        return y * self.rate
+        return y * float(self.rate)
 
     def plain(self, x):
         return x * 2
@@ -225,8 +225,8 @@ class Restless(nn.Module):
     ("method", "line", "says"),
     [
         ("read", "x.max().item()", "reads a changing value"),
-        ("count", "self.steps += 1", "changes 'steps' on every call"),
-        ("scale", "y * self.rate", "Python value that keeps changing"),
+        ("count", 'self.steps = f"', "changes 'steps' on every call"),
+        ("scale", "y * float(self.rate)", "Python number that keeps changing"),
         ("plain", "fast(x)", "shapes keep changing"),
     ],
 )

@@ -102,10 +102,16 @@ def observe(seed, wrap):
     return seen
 
 
+def compiled_for_each_call(model):
+    """Each call then has only the recordings on disk, as in a new process."""
+    return lambda *args: ssmc.compile(model)(*args)
+
+
 @pytest.mark.parametrize(
     "seed", range(*map(int, os.environ.get("SSMC_STATE_PROGRAMS", "0:12").split(":")))
 )
-def test_agrees_with_eager(seed):
+@pytest.mark.parametrize("wrap", [ssmc.compile, compiled_for_each_call])
+def test_agrees_with_eager(seed, wrap):
     expected = observe(seed, lambda model: model)
     with interpreted():
-        torch.testing.assert_close(observe(seed, ssmc.compile), expected, rtol=1e-4, atol=1e-4)
+        torch.testing.assert_close(observe(seed, wrap), expected, rtol=1e-4, atol=1e-4)

@@ -1,3 +1,4 @@
+#include "tools/driver/cache/PlanCache.h"
 #include "tools/driver/package/Package.h"
 #include "tools/driver/package/PlanWriter.h"
 #include "tools/driver/support/Outputs.h"
@@ -17,11 +18,18 @@ KernelCache openCache(const Options &options, const std::string &arch) {
 void writePlan(const Options &options) {
   if (options.graphs.size() != 1)
     throw Failure("ssmc", "--plan takes one graph");
-  const Program program = compileGraph(options.graphs.front(), options.compile);
-  writeOutput(options.plan,
-              planText(program, options.sourceOnly
-                                    ? std::vector<CachedUnit>()
-                                    : openCache(options, options.arch).get(program.kernels)));
+  const std::string &graph = options.graphs.front();
+  if (options.sourceOnly)
+    return writeOutput(options.plan, planText(compileGraph(graph, options.compile), {}));
+  const KernelCache kernels = openCache(options, options.arch);
+  const PlanCache plans(kernels, graph, options.compile);
+  std::optional<std::string> plan = plans.find();
+  if (!plan) {
+    const Program program = compileGraph(graph, options.compile);
+    plan = planText(program, kernels.get(program.kernels));
+    plans.keep(*plan);
+  }
+  writeOutput(options.plan, *plan);
 }
 
 /// The block sizes that --add-stream asks of one graph.

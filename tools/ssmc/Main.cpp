@@ -1,4 +1,5 @@
 // The command line. CLI11 is slow to compile, so only this file includes it.
+#include "tools/driver/cache/CacheFolder.h"
 #include "tools/driver/toolchain/Toolchain.h"
 #include "tools/ssmc/Commands.h"
 
@@ -48,6 +49,9 @@ public:
              "Print nvcc and the options that kernels get, one to a line, and exit");
     addValue(app, "--cxx-command", "ARCH", cxxArch, "The same for the C++ compiler and CPU kernels")
         ->excludes("--nvcc-command");
+    // These two serve the Python package, and are left out of the help.
+    app.add_option("--load-recordings", loadKey)->group("");
+    app.add_option("--store-recordings", storeKey)->group("");
     app.require_subcommand(0, 1);
     options.threads = llvm::hardware_concurrency().compute_thread_count();
     addCompile();
@@ -70,6 +74,15 @@ public:
     if (const std::string arch = nvccArch + cxxArch; !arch.empty())
       return printLines(
           Toolchain(cxxArch.empty() ? Target::Cuda : Target::Cpu, arch).programCommand());
+    if (!loadKey.empty()) {
+      std::cout << CacheFolder::use(CacheFolder().recordingsFile(loadKey)).value_or("");
+      return 0;
+    }
+    if (!storeKey.empty()) {
+      const CacheFolder folder;
+      folder.offer(readFile("/dev/stdin"), folder.recordingsFile(storeKey));
+      return 0;
+    }
     if (!command) {
       std::cerr << app.help();
       return usageStatus;
@@ -225,7 +238,7 @@ private:
   CLI::App app;
   Options options;
   Command command = nullptr;
-  std::string target, products, nvccArch, cxxArch;
+  std::string target, products, nvccArch, cxxArch, loadKey, storeKey;
   bool listOps = false, cmakeDir = false;
   bool noFuse = false, backward = false, noBackward = false, noRepeatedChecks = false;
 };

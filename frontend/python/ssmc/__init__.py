@@ -14,13 +14,14 @@ __all__ = [
     "export",
     "nn",
     "register_adapter",
+    "stats",
     "stream",
 ]
 
 if TYPE_CHECKING:
     from ssmc import nn
     from ssmc.adapters.registry import Adapter, register_adapter
-    from ssmc.api import compile, explain, export, stream
+    from ssmc.api import compile, explain, export, stats, stream
 else:
 
     def __getattr__(name: str) -> object:

@@ -12,6 +12,7 @@ from ssmc.execution.export import files
 from ssmc.execution.export.steady_state import steady_recording
 from ssmc.execution.native import compiler
 from ssmc.execution.recorders import recorder_for
+from ssmc.execution.stats import Stats
 from ssmc.execution.stream_limit import with_stream_limit
 from ssmc.execution.streaming import Stream
 from ssmc.module import CompiledModule, uncompiled
@@ -91,6 +92,16 @@ def stream(
     """
     with _call(model, args, kwargs, method) as call:
         return Stream(call)
+
+
+def stats(compiled: torch.nn.Module) -> Stats:
+    """Tells how often a compiled module has been recorded and compiled, for how long, and why.
+
+    Printing the result gives a line for each time.
+    """
+    if not isinstance(compiled, CompiledModule):
+        raise TypeError(f"expected what ssmc.compile returns, not {type(compiled).__name__}")
+    return compiled._ssmc_runner.log.stats()
 
 
 def _callable(model: Model) -> Model:

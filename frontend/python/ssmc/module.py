@@ -101,7 +101,7 @@ class CompiledModule(nn.Module):
     @cached_property
     def _ssmc_transformed(self) -> Runner:
         own = self._ssmc_runner
-        return type(own)(calls.under_vmaps(own.model), own.fuse)
+        return type(own)(calls.under_vmaps(own.model), own.fuse, own.log)
 
     def _call_impl(self, *args: Any, **kwargs: Any) -> Any:
         """Skips the global hooks, which run for the model's own call and must not run twice."""

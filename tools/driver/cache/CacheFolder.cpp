@@ -15,7 +15,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr const char *locksName = "/.locks", *stampName = "/.trimmed";
-/// An entry used this recently is never removed, since another process may be about to load it.
+/// A kernel used this recently is never removed, since another process may be about to load it.
 constexpr auto inUse = 30min;
 
 std::string chooseFolder() {
@@ -67,7 +67,7 @@ struct CacheEntry {
 bool belongsToEntry(llvm::StringRef name) {
   const auto [key, extension] = name.split('.');
   return key.size() == hashLength && llvm::all_of(key, llvm::isHexDigit) &&
-         llvm::is_contained({"cpp", "cu", "in", "o", "so"}, extension);
+         llvm::is_contained({"cpp", "cu", "in", "o", "plan", "rec", "so"}, extension);
 }
 
 } // namespace
@@ -76,6 +76,19 @@ CacheFolder::CacheFolder() : path(openFolder()), mostBytes(chooseBytes()) {}
 
 void CacheFolder::publish(const std::string &content, const std::string &destination) {
   writeFile(destination, content + checksum(destination, content), /*isPrivate=*/true);
+}
+
+void CacheFolder::offer(const std::string &content, const std::string &destination) const {
+  try {
+    trim();
+    publish(content, destination);
+  } catch (const Failure &) {
+    return;
+  }
+}
+
+std::string CacheFolder::recordingsFile(llvm::StringRef description) const {
+  return path + "/" + hashText(description) + ".rec";
 }
 
 std::optional<std::string> CacheFolder::use(const std::string &file) {
@@ -115,8 +128,12 @@ void CacheFolder::trim() const {
   auto entries = llvm::to_vector_of<CacheEntry, 0>(llvm::make_second_range(byKey));
   std::ranges::sort(entries, {}, &CacheEntry::used);
   for (const CacheEntry &entry : entries) {
-    if (total <= mostBytes || now - entry.used < inUse)
+    if (total <= mostBytes)
       break;
+    // Plans and recordings are read at once, so no process is about to need them.
+    const llvm::StringRef name = entry.files.front();
+    if (now - entry.used < inUse && !name.ends_with(".plan") && !name.ends_with(".rec"))
+      continue;
     for (const std::string &file : entry.files)
       unlink(file.c_str());
     total -= entry.bytes;

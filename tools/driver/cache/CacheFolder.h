@@ -12,8 +12,13 @@ public:
 
   /// Writes a file, with a checksum at its end, where ELF's readers never look.
   static void publish(const std::string &content, const std::string &destination);
+  /// Publishes a file that only saves time, so a full or read-only cache is no error.
+  void offer(const std::string &content, const std::string &destination) const;
   /// A file's content, if it is as it was published. It then counts as recently used.
   static std::optional<std::string> use(const std::string &file);
+
+  /// The file in which the Python package keeps the recordings that `description` stands for.
+  std::string recordingsFile(llvm::StringRef description) const;
 
   /// Removes the least recently used entries while the cache is too large, and the temporary files
   /// of killed processes. It runs at most once a minute.

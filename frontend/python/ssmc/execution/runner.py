@@ -2,23 +2,20 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any
-from weakref import WeakValueDictionary
 
 from ssmc.adapters.registry import registered
-from ssmc.execution.native import compiler
-from ssmc.execution.recompile_log import RecompileLog
-from ssmc.execution.recorders import recorder_for
+from ssmc.execution.guards import Attempt, CallKey
 from ssmc.execution.second_run import run_again
-from ssmc.execution.variant import Attempt, GuardFailed, Variant
+from ssmc.execution.stats import Log
+from ssmc.execution.variant import GuardFailed, Variant
+from ssmc.execution.variant_maker import VariantMaker
 from ssmc.recording.call import Call, Model, model_state, switches
 from ssmc.recording.observing.generators import Generators
 from ssmc.recording.recorder import ArgumentsOpened
 from ssmc.recording.tracing.tracer import Tracer
-from ssmc.state.outside import OutsideReads
 from ssmc.state.snapshot import Snapshot
 from ssmc.support import layout, modes
 from ssmc.support.errors import refusal
@@ -38,21 +35,21 @@ class _NeedsLock(Exception):
 
 
 class Runner:
-    def __init__(self, model: Model, fuse: bool) -> None:
+    def __init__(self, model: Model, fuse: bool, log: Log | None = None) -> None:
         self.model = model
         self.fuse = fuse
+        self.log = log or Log()
         #: Maps each variant to its key. The one that ran most recently is last.
-        self.variants: OrderedDict[Variant, Hashable] = OrderedDict()
-        #: The variants of one key differ in the values that they read on the host.
-        self._paths: dict[Hashable, list[Variant]] = {}
+        self.variants: OrderedDict[Variant, CallKey] = OrderedDict()
+        #: The variants of one key differ in what their `Guards` check.
+        self._paths: dict[CallKey, list[Variant]] = {}
         #: Taken at the first call, since a model that is being copied is not whole yet.
         self._state: Snapshot | None = None
         self._opened: dict[type, frozenset[str]] = {}
-        self._outside_reads: WeakValueDictionary[Hashable, OutsideReads] = WeakValueDictionary()
         #: Once a call has changed the model, calls hold this so that none undoes another's changes.
         self._lock: threading.RLock | None = None
-        self._recompiles = RecompileLog()
-        self._recompiler = cache(partial(type(self), run_again, fuse))
+        self._maker = VariantMaker(fuse, self.log)
+        self._recompiler = cache(partial(type(self), run_again, fuse, self.log))
 
     def __call__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if is_recording():  # An enclosing model is being recorded, so this one is inlined.
@@ -67,32 +64,44 @@ class Runner:
         generators = Generators()
         try:
             while True:
-                lock = self._lock
-                with suppress(ArgumentsOpened, _NeedsLock), lock or nullcontext():
-                    return self._attempt(call, generators, has_lock=lock is not None)
+                try:
+                    if self._lock is None:
+                        return self._attempt(call, generators, has_lock=False)
+                    with self._lock:
+                        return self._attempt(call, generators, has_lock=True)
+                except (ArgumentsOpened, _NeedsLock):
+                    continue
         except BaseException:
             generators.rewind()
             raise
 
     def _attempt(self, call: Call, generators: Generators, has_lock: bool) -> Any:
         state = self._state
-        if state is None or not state.is_current():
+        if state is None or (numbers := state.current_numbers()) is None:
             with RECORDING:
                 state = self._state = model_state(self.model)
+            numbers = state.numbers
         argument_key, tensors, arguments = call.argument_tensors()
-        cursors = [*(arguments.cursors if arguments else ()), *state.cursors]
+        cursors = [*arguments.cursors, *state.cursors] if arguments else state.cursors
         for cursor in cursors:
             cursor.load()
-        attempt = Attempt([*tensors, *state.tensors], arguments, state, id(self), cursors)
-        key = (state.key, argument_key, switches(), registered(), layout.signature(attempt.tensors))
+        held, given = tensors + state.tensors, arguments.numbers if arguments else []
+        attempt = Attempt(held, arguments, state, (given, numbers, []), id(self), cursors)
+        key = CallKey(state.key, argument_key, switches(), registered(), layout.signature(held))
         misses = 0
         # Each iteration learns the value of at least one more host read.
         while True:
-            paths = self._paths.get(key, ())
-            variant = next((v for v in paths if v.matches(attempt)), None)
-            variant = variant or self._compile(call, attempt, generators)
+            for variant in self._paths.get(key, ()):
+                if variant.guards.hold(attempt):
+                    break
+            else:
+                variant = self._compile(call, key, attempt, generators)
             self._remember(key, variant)
-            if not has_lock and variant.recording.changes_more_than(len(tensors)):
+            if (
+                variant.commits
+                and not has_lock
+                and variant.recording.changes_more_than(len(tensors))
+            ):
                 with _VARIANTS_LOCK:
                     self._lock = self._lock or fork_safe(threading.RLock())
                 raise _NeedsLock
@@ -103,7 +112,7 @@ class Runner:
             except GuardFailed:
                 unguarded = variant.recording.unguarded
                 misses += bool(unguarded and not unguarded.repeats)
-                if unguarded and misses > _MAX_MISSES + len(variant.path):
+                if unguarded and misses > _MAX_MISSES + len(variant.guards.path):
                     raise refusal(
                         f"the model {unguarded.what}, and then reads on the host a value that "
                         "differs each time it is recorded",
@@ -111,7 +120,7 @@ class Runner:
                         unguarded.source,
                     ) from None
 
-    def _remember(self, key: Hashable, variant: Variant) -> None:
+    def _remember(self, key: CallKey, variant: Variant) -> None:
         with _VARIANTS_LOCK:
             if variant is next(reversed(self.variants), None):
                 return
@@ -130,23 +139,15 @@ class Runner:
                 if kept := [v for v in self._paths.pop(its_key, ()) if v is not oldest]:
                     self._paths[its_key] = kept
 
-    def _compile(self, call: Call, attempt: Attempt, generators: Generators) -> Variant:
+    def _compile(
+        self, call: Call, key: CallKey, attempt: Attempt, generators: Generators
+    ) -> Variant:
         if any(is_capturing(tensor.device) for tensor in attempt.tensors):
             raise refusal(
                 "a call of a new kind cannot be compiled while a CUDA graph is being captured",
                 "make the same call once before the capture",
             )
-        with RECORDING:
-            state, reads = attempt.state, attempt.known_reads
-            recorder = recorder_for(call, state, known_reads=reads, generators=generators)
-            recording = recorder.record()
-            latest = next(reversed(self.variants), None)
-            self._recompiles.note(recording, latest.recording if latest else None, len(reads))
-            attempt.outside = recorder.outside
-            outside_reads = self._outside_reads.setdefault(
-                OutsideReads.identity(recorder.outside), OutsideReads(recorder.outside, state)
-            )
-        if recording.unguarded and not recording.unguarded.repeats:
-            attempt.known_reads = ()  # The next recording may read other values.
-        options = compiler.Options(self.fuse, compiler.architecture(recording.device))
-        return Variant(recording, options, attempt, outside_reads)
+        with _VARIANTS_LOCK:
+            latest = next(reversed(self.variants.items()), None)
+        rivals = len(self._paths.get(key, ()))
+        return self._maker.make(call, key, attempt, generators, latest, rivals)

@@ -15,9 +15,9 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
+from ssmc.execution.guards import fingerprint
 from ssmc.execution.native import compiler
 from ssmc.execution.recorders import recorder_for
-from ssmc.execution.variant import fingerprint
 from ssmc.recording.call import Call
 from ssmc.recording.graph import Json
 from ssmc.recording.results.recording import Recording

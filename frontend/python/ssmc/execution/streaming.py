@@ -70,11 +70,14 @@ class Stream:
     def _step(self, call: Call, state: State | None) -> tuple[Any, State]:
         recording = self._recording
         key, given, arguments = call.argument_tensors()
-        if key != self._call.argument_tensors()[0]:
+        numbers, recorded = arguments.numbers if arguments else [], recording.numbers.recorded
+        if key != self._call.argument_tensors()[0] or numbers != recorded[0]:
             raise Error("error: a block must be passed as the example was, with equal options")
-        now = self._model if self._model.is_current() else model_state(call.model)
-        outside = self._outside_reads.snapshot(arguments, now)
-        if now.key != self._model.key or outside.key != recording.outside:
+        is_current = self._model.current_numbers() == self._model.numbers
+        now = self._model if is_current else model_state(call.model)
+        outside, its_numbers = self._outside_reads.snapshot(arguments, now)
+        has_same_keys = now.key == self._model.key and outside.key == recording.outside
+        if not has_same_keys or (numbers, now.numbers, its_numbers) != recorded:
             raise Error("error: the model has changed\nnote: call ssmc.stream again")
         self._model = now
         tensors = [*given, *now.tensors, *outside.tensors, *recording.discovered]

@@ -1,30 +1,26 @@
 """One compiled recording: runs it on a call's tensors, commits its writes, builds its result."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ssmc.execution.autograd.autograd_plan import CallContext, Run, draw_seed
-from ssmc.execution.autograd.forms import Forms
+from ssmc.execution.autograd.forms import Compile, Forms
 from ssmc.execution.autograd.links import Linker
 from ssmc.execution.autograd.saved_results import SavedResults
+from ssmc.execution.guards import Attempt, Guards
 from ssmc.execution.native import checks
-from ssmc.execution.native.compiler import Options
 from ssmc.execution.native.exchanges import Exchanges
 from ssmc.execution.native.plan import CAPTURED
-from ssmc.recording.results.recording import Guard, Recording, Slot
-from ssmc.state.cursors import Cursor
+from ssmc.recording.results.recording import Guard, Slot
 from ssmc.state.late_reads import LateCheck
-from ssmc.state.outside import OutsideReads
 from ssmc.state.patches import patch_for, write_patch
 from ssmc.state.recipes import Filler
 from ssmc.state.saved_inputs import overwriting
-from ssmc.state.snapshot import Snapshot
 from ssmc.support import layout
 from ssmc.support.errors import refusal
 from ssmc.support.interrupts import uninterrupted
@@ -32,78 +28,43 @@ from ssmc.support.layout import on_device
 from ssmc.support.modes import is_capturing
 
 
-@dataclass
-class Attempt:
-    """One call, which may try several variants."""
-
-    #: The tensors of the arguments, followed by those of the model.
-    tensors: Sequence[Tensor]
-    arguments: Snapshot | None
-    state: Snapshot
-    #: Identifies the compiled module.
-    owner: int
-    cursors: Sequence[Cursor]
-    #: The values that compiled code has found so far for the first host reads.
-    known_reads: Sequence[Tensor] = ()
-    #: All variants get the same seed, so that a host read of a random value does not change.
-    seed: Tensor | None = None
-    #: What its collectives have given so far.
-    received: dict[int, Tensor] = field(default_factory=dict)
-    #: The current snapshot of what the variant being tried reads outside the model and arguments.
-    outside: Snapshot = field(init=False)
-
-    def tensors_of(self, recording: Recording) -> list[Tensor]:
-        return [*self.tensors, *self.outside.tensors, *recording.discovered]
-
-
 class GuardFailed(Exception):
     """A guard has failed and nothing was committed. The attempt now knows the value it read."""
 
 
-def fingerprint(value: Tensor) -> object:
-    return value.dtype, value.shape, layout.bytes_of(value).cpu().numpy().tobytes()
-
-
 class Variant:
-    def __init__(
-        self, recording: Recording, options: Options, attempt: Attempt, outside_reads: OutsideReads
-    ) -> None:
-        self.recording, self._outside_reads, device = recording, outside_reads, recording.device
-        self._forms = Forms(recording, options)
+    def __init__(self, guards: Guards, compile: Compile, attempt: Attempt) -> None:
+        self.guards = guards
+        self.recording = recording = guards.recording
+        self._forms, device = Forms(recording, compile), recording.device
         self._compiled = self._forms.first
         self.plan = self._compiled.plan
         changes_inputs = recording.flags or recording.detached or recording.reshaped
-        self._commits = bool(recording.is_stateful() or recording.deferred or changes_inputs)
+        self.commits = bool(recording.is_stateful() or recording.deferred or changes_inputs)
         reaches_host = recording.guards or recording.collectives or recording.on_host
         #: Whether a call must know its status before it returns.
-        self._waits = bool(device.type == "cpu" or self._commits or reaches_host)
+        self._waits = bool(device.type == "cpu" or self.commits or reaches_host)
         self._constants = {name: value.to(device) for name, value in recording.constants.items()}
         self._constants |= self._compiled.fixed
-        self._outside_signature = self._signature_with_outside(attempt)
+        #: Whether its inputs are on the plan's device and not lazily conjugated or negated.
+        self._takes_inputs_as_given = all(
+            tensor.device == device and not (tensor.is_conj() or tensor.is_neg())
+            for tensor in map(attempt.tensors_of(recording).__getitem__, recording.inputs.values())
+        )
+        self._updated = [name for role, name in recording.sources if role == "update"]
+        extras = (
+            *(recording.lookups, recording.on_host, recording.retained, recording.late_reads),
+            *(recording.late_tensors, recording.second_order.saved_results, attempt.cursors),
+        )
+        #: Whether all that follows forward is one node of autograd's graph, and the result.
+        self._is_simple = (
+            self._takes_inputs_as_given
+            and self._forms.is_plain
+            and not (self.commits or any(extras))
+        )
         values = recording.graph["values"]
         outputs = ((output["name"], values[output["value"]]) for output in recording.outputs)
         self._empty = {name: value for name, value in outputs if 0 in value["shape"]}
-
-    @cached_property
-    def path(self) -> list[object]:
-        return list(map(fingerprint, self.recording.expected_values()))
-
-    def _signature_with_outside(self, attempt: Attempt) -> object:
-        has_more = attempt.outside.tensors or self.recording.discovered
-        return layout.signature(attempt.tensors_of(self.recording)) if has_more else None
-
-    def matches(self, attempt: Attempt) -> bool:
-        """Checks the guards that the key omits: outside reads, host reads and tensor queries."""
-        attempt.outside = self._outside_reads.snapshot(attempt.arguments, attempt.state)
-        if attempt.outside.key != self.recording.outside:
-            return False
-        known = list(map(fingerprint, attempt.known_reads))
-        tensors = attempt.tensors_of(self.recording)
-        return (
-            (not known or self.path[: len(known)] == known)
-            and self._signature_with_outside(attempt) == self._outside_signature
-            and all(ask(tensors[index]) == answer for index, ask, answer in self.recording.queries)
-        )
 
     def __call__(self, attempt: Attempt) -> Any:
         recording = self.recording
@@ -113,17 +74,25 @@ class Variant:
         device = self._compiled.device
         if capturing := is_capturing(device):
             self._prepare_for_capture(originals)
-        inputs = {name: on_device(layout.as_stored(t), device) for name, t in originals.items()}
+        if self._takes_inputs_as_given:
+            inputs = originals.copy()
+        else:
+            inputs = {name: on_device(layout.as_stored(t), device) for name, t in originals.items()}
         run = self._run(inputs, attempt, capturing)
+        snapshots = attempt.arguments, attempt.state, attempt.outside
+        fill = Filler(tensors, run.results, snapshots, attempt.values)
+        if self._is_simple and not self._forms.exposed(originals):
+            run.results |= self._compiled.attach(run, originals)
+            return fill(recording.result)
 
-        with uninterrupted() if self._commits else nullcontext():
-            result, passed = self._finish(run, attempt, tensors, originals)
+        with uninterrupted() if self.commits else nullcontext():
+            result, passed = self._finish(run, attempt, fill, originals)
         for call, (args, kwargs) in zip(recording.deferred, passed, strict=True):
             call.function(*args, **kwargs)
         return result
 
     def _finish(
-        self, run: Run, attempt: Attempt, tensors: Sequence[Tensor], originals: Mapping[str, Tensor]
+        self, run: Run, attempt: Attempt, fill: Filler, originals: Mapping[str, Tensor]
     ) -> Any:
         """Commits the writes and builds the result. It cannot fail, so a call is all or nothing."""
         recording = self.recording
@@ -132,8 +101,6 @@ class Variant:
         with torch.enable_grad():
             stored = {name: layout.as_stored(tensor) for name, tensor in originals.items()}
         edges = stored | self._sparse_edges(run, stored) if recording.lookups else stored
-        # Views refer to the memory that an input had before any assignment to its `.data`.
-        fill = Filler(tensors, run.results, (attempt.arguments, attempt.state, attempt.outside))
         late = LateCheck() if recording.late_reads or recording.late_tensors else None
         run.before_backward = late
         if recording.second_order.saved_results:
@@ -159,6 +126,7 @@ class Variant:
             name: fill(shared).detach() if shared else results["rebind", name]
             for name, shared in recording.rebinds.items()
         }
+        # Views refer to the memory that an input had before any assignment to its `.data`.
         for name, memory in memories.items():
             originals[name].data = memory
         for name, view in recording.reshaped.items():
@@ -184,10 +152,13 @@ class Variant:
         collectives = self.recording.collectives
         exchanges = Exchanges(collectives, attempt.received) if collectives else None
         inputs |= self._constants
+        for name, index, dtype in self.recording.scalars:
+            inputs[name] = torch.full(
+                (), attempt.values[index], dtype=dtype, device=compiled.device
+            )
         for _ in range(len(attempt.known_reads) + 1):
             # A cache that is filled in inference mode must still serve training later.
-            is_inference = torch.is_inference_mode_enabled() and not self.recording.edits
-            with torch.inference_mode(is_inference):
+            with torch.inference_mode(False) if self.recording.edits else nullcontext():
                 run = compiled.run(inputs, CallContext(attempt.seed, exchanges))
             status = self._status_of(run, attempt, capturing)
             if not status:
@@ -199,9 +170,9 @@ class Variant:
         for name, value in self._empty.items():
             shape, dtype = value["shape"], getattr(torch, value["dtype"])
             run.results["output", name] = torch.empty(shape, dtype=dtype, device=compiled.device)
-        for role, name in self.recording.sources:
-            if role == "update" and (role, name) not in run.results:
-                run.results[role, name] = inputs[name].detach().clone()  # The input is empty.
+        for name in self._updated:
+            if ("update", name) not in run.results:  # The input is empty.
+                run.results["update", name] = inputs[name].detach().clone()
         return run
 
     def _learn(self, guard: Guard, run: Run, inputs: dict[str, Tensor], attempt: Attempt) -> None:
@@ -293,8 +264,8 @@ class Variant:
                     f"leave the offset out and slice instead, or pass a clone of '{name}'",
                     source,
                 )
-        for role, name in recording.sources:
-            if role == "update" and not _can_gain_history(inputs[name]):
+        for name in self._updated:
+            if not _can_gain_history(inputs[name]):
                 raise refusal(
                     f"autograd lets no write change the history of '{name}', which is a view of a "
                     "leaf, one of several views from one op, or made without gradients",

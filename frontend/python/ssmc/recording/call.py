@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -11,9 +11,9 @@ from torch._functorch import eager_transforms
 from torch.overrides import TorchFunctionMode
 
 from ssmc.recording.autograd.checkpoints import Recompiler
-from ssmc.state.objects import is_plain_tensor
+from ssmc.state.objects import is_dense_and_unwrapped
 from ssmc.state.snapshot import ModelSnapshot, Snapshot
-from ssmc.support.modes import autocast_dtype, entered, uses_tf32
+from ssmc.support.modes import autocast_dtype, default_device, entered, uses_tf32
 
 Model = Callable[..., Any]
 
@@ -50,18 +50,26 @@ class Call:
         roots = {**dict(zip(keys, self.args, strict=True)), **self.kwargs}
         return Snapshot({**roots, "<modes>": tuple(self.modes)}, self.opened)
 
+    def with_arguments(self, snapshot: Snapshot) -> "Call":
+        """The call with the arguments that are now the roots of `snapshot`."""
+        args = [snapshot.roots[str(position)] for position in range(len(self.args))]
+        return replace(self, args=args, kwargs={key: snapshot.roots[key] for key in self.kwargs})
+
     def argument_tensors(self) -> tuple[Hashable, list[torch.Tensor], Snapshot | None]:
         """Returns the arguments' key, tensors and snapshot. Plain tensors need no snapshot."""
         args = self.args
         if (
             not (self.kwargs or self.modes)
-            and all(type(x) is torch.Tensor and not x.__dict__ for x in args)
-            and all(map(is_plain_tensor, args))
-            and len({*map(id, args)}) == len(args)
+            and all(map(_is_bare_tensor, args))
+            and (len(args) == 1 or len({*map(id, args)}) == len(args))
         ):
             return len(args), list(args), None
         snapshot = self.arguments()
         return snapshot.key, snapshot.tensors, snapshot
+
+
+def _is_bare_tensor(value: object) -> bool:
+    return type(value) is torch.Tensor and not value.__dict__ and is_dense_and_unwrapped(value)
 
 
 def model_state(model: Model) -> Snapshot:
@@ -73,7 +81,14 @@ def in_forward_mode() -> bool:
     return torch.autograd.forward_ad._current_level >= 0 and not eager_transforms.JVP_NESTING
 
 
-def switches() -> Hashable:
+#: What each of `switches()` is called in messages.
+SWITCH_NAMES = (
+    *("grad mode", "inference mode", "autocast", "autocast", "TF32", "the default dtype"),
+    *("the default device", "the current GPU", "forward mode", "the process group"),
+)
+
+
+def switches() -> tuple[Hashable, ...]:
     """The global and thread-local settings that can change what a model's Python does."""
     return (
         torch.is_grad_enabled(),
@@ -82,7 +97,7 @@ def switches() -> Hashable:
         autocast_dtype("cuda"),
         uses_tf32(),
         torch.get_default_dtype(),
-        torch.get_default_device(),
+        default_device(),
         torch.cuda.current_device() if torch.cuda.is_initialized() else 0,
         in_forward_mode(),
         dist.is_available() and dist.is_initialized() and (dist.get_rank(), dist.get_world_size()),

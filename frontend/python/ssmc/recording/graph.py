@@ -10,6 +10,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils import _pytree as pytree
 
 from ssmc.state.places import replaced
+from ssmc.state.symbols import fixed
 from ssmc.support.errors import Source, refusal
 from ssmc.support.modes import autocast_dtype, uses_tf32
 
@@ -86,7 +87,7 @@ def storage_of(tensor: torch.Tensor) -> StorageWeakRef:
 
 
 def _encode(value: object) -> Json:
-    match value:
+    match value := fixed(value):
         case torch.Tensor():
             return reference(value)
         case float() if not math.isfinite(value):

@@ -9,6 +9,7 @@ from itertools import dropwhile
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
+from torch.utils import _pytree as pytree
 
 from ssmc.recording.call import Call, in_forward_mode, switches
 from ssmc.recording.core import unsupported
@@ -71,6 +72,8 @@ class Recorder:
 
     #: What the last run read beyond the model and the arguments.
     outside: Outside
+    #: What it used that may differ in another process, if anything.
+    of_this_process: str | None
 
     def __init__(
         self,
@@ -142,7 +145,7 @@ class Recorder:
         try:
             result = self._run(tracer, effects, exporting)
             effects.settle()
-            self.outside = effects.outside
+            self.outside, self.of_this_process = effects.outside, findings.of_this_process
             trace.require_queues_unread(self.outside)
             self._open_arguments(findings)
             if observer.calls.controls_torch_rng and trace.has_drawn:
@@ -179,6 +182,7 @@ class Recorder:
         observer, findings = tracer.trace.observer, effects.findings
         with tracer.watching(), all_of(cursors):
             grad_mode, before = torch.is_grad_enabled(), switches()
+            pytree_nodes = len(pytree.SUPPORTED_NODES)
             induction = Induction(tracer, partial(_surroundings, tracer))
             observer.follower = induction.see if self._skipping is Skipping.ALL else None
             result = observer.run(self._call.run)
@@ -188,6 +192,8 @@ class Recorder:
             torch.set_grad_enabled(grad_mode)
             if switches() != before:
                 findings.cannot_guard("leaves one of PyTorch's switches changed", repeats=False)
+            if len(pytree.SUPPORTED_NODES) != pytree_nodes:
+                findings.of_this_process = "registers a class with PyTorch's pytrees"
             findings.guard_special_methods()
             # The outside was read with the adapters in place, so compare it before they are gone.
             foreign = effects.foreign_change(effects.outside)

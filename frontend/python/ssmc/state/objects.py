@@ -4,8 +4,10 @@ import argparse
 import array
 import dataclasses
 import enum
+import math
 import sys
 from types import BuiltinFunctionType, MemberDescriptorType, SimpleNamespace
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,6 +21,8 @@ BY_VALUE = (
 )
 # These are compared by `repr`, which tells -0.0 from 0.0 and finds NaN equal to itself.
 BY_TEXT = (float, complex, np.generic)
+#: The exact types of the numbers that may change without a new recording.
+NUMBERS = (int, float, np.float64)
 ARRAYS = (np.ndarray, array.array, bytearray)
 MODULE_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 _IMMUTABLE_TYPE = 1 << 8
@@ -30,9 +34,15 @@ def is_plain_tensor(value: object) -> bool:
         isinstance(value, torch.Tensor)
         and type(value).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
         and not nn.parameter.is_lazy(value)
-        and value.layout == torch.strided
-        and not (value.is_nested or value.is_quantized)
-        and not torch._C._functorch.is_functorch_wrapped_tensor(value)
+        and is_dense_and_unwrapped(value)
+    )
+
+
+def is_dense_and_unwrapped(tensor: torch.Tensor) -> bool:
+    return (
+        tensor.layout == torch.strided
+        and not (tensor.is_nested or tensor.is_quantized)
+        and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
     )
 
 
@@ -63,6 +73,14 @@ def is_mutable_class(kind: type) -> bool:
 def slots_of(kind: type) -> list[str]:
     members = (item for base in kind.__mro__ for item in vars(base).items())
     return [name for name, member in members if isinstance(member, MemberDescriptorType)]
+
+
+def is_number(value: Any) -> bool:
+    """Whether this is one of `NUMBERS` that `==` tells from all others, unlike NaN and -0.0."""
+    kind = type(value)
+    return kind is int or (
+        kind in NUMBERS and (value > 0 or value < 0 or (value == 0 and math.copysign(1, value) > 0))
+    )
 
 
 def is_value(value: object) -> bool:

@@ -49,10 +49,10 @@ class Outside(Snapshot):
         super().__init__({})
         for place, owner in reads:
             self.add(place.as_it_is_now(), owner)
-        self._seal()
 
     def finished(self) -> "Outside":
-        """Lets go of the arguments."""
+        """Makes the key, and lets go of the arguments."""
+        self._seal()
         self._inner = {}
         return self
 
@@ -92,7 +92,7 @@ class Outside(Snapshot):
     def add(self, place: Single, owner: object) -> None:
         self.reads.append((place, owner))
         # The owner's position is in the key, since an equal object in its place has other places.
-        self._tokens.append(self._position_of(owner))
+        self.tokens.append(self._position_of(owner))
         if not self.covers(place.holder, place.key):
             if isinstance(place, Entry):
                 self._entries[id(place.holder)].add(place.key)
@@ -111,7 +111,7 @@ class Outside(Snapshot):
         # The call's signature already says which tensors are the same object.
         if isinstance(value, Tensor) or not self.knows(value):
             return super()._is_new(value, path)
-        self._tokens.append(("again", self._position_of(value)))
+        self.tokens.append(("again", self._position_of(value)))
         return False
 
     def _is_unvisited(self, module: nn.Module) -> bool:
@@ -177,19 +177,22 @@ class OutsideReads:
             return object()
         return tuple((id(place.holder), place.key) for place, _ in outside.reads)
 
-    def snapshot(self, arguments: Snapshot | None, state: Snapshot) -> Outside:
+    def snapshot(self, arguments: Snapshot | None, state: Snapshot) -> tuple[Outside, list[Any]]:
+        """Returns a snapshot that is current but for its numbers, and those."""
         if self._latest is None:
             with RECORDING:
                 reads = filter(None, [find() for find in self._weak_reads])
-                return Outside((arguments, state), reads).finished()
+                outside = Outside((arguments, state), reads).finished()
+            return outside, outside.numbers
         outside, its_state = self._latest
         if (
-            its_state() is not state
-            or outside.meets_arguments
-            or (arguments and not outside.found.keys().isdisjoint(arguments.found))
-            or not outside.is_current()
+            its_state() is state
+            and not outside.meets_arguments
+            and (not arguments or outside.found.keys().isdisjoint(arguments.found))
+            and (numbers := outside.current_numbers()) is not None
         ):
-            with RECORDING:
-                outside = Outside((arguments, state), outside.reads).finished()
-            self._latest = outside, weakref.ref(state)
-        return outside
+            return outside, numbers
+        with RECORDING:
+            outside = Outside((arguments, state), outside.reads).finished()
+        self._latest = outside, weakref.ref(state)
+        return outside, outside.numbers

@@ -100,7 +100,7 @@ def same(before: object, after: object) -> bool:
     """Assigning an equal number or string, as in `self.length = 128`, changes nothing."""
     return before is after or (
         type(before) is type(after)
-        and isinstance(before, int | float | str)
+        and issubclass(type(before), int | float | str)
         and repr(before) == repr(after)
     )
 
@@ -125,8 +125,9 @@ class Items(Place):
     def __init__(self, items: list[Any] | set[Any] | deque[Any], path: str) -> None:
         self.holder, self.path, self._class = items, path, built_in_class(items)
         self.saved = self.content()
-        #: While these yield the same objects, the place has not changed.
-        self.views: tuple[Collection[Any], ...] = (items,)
+        #: While these two yield the same objects, the place has not changed.
+        self.live_keys: Collection[Any] = items if self._class is set else ()
+        self.live_values: Collection[Any] = () if self._class is set else items
 
     def changes(self) -> dict[Hashable, str]:
         now = self.content()
@@ -154,8 +155,8 @@ class Table(Place):
         self.holder, self.path, self._apart = table, path, apart
         self._class = built_in_class(table)
         self.saved = self._entries()
-        values = _OtherValues(table, apart) if apart else self._class.values(table)
-        self.views: tuple[Collection[Any], ...] = (self._class.keys(table), values)
+        self.live_keys: Collection[Any] = self._class.keys(table)
+        self.live_values = _OtherValues(table, apart) if apart else self._class.values(table)
 
     def _entries(self) -> dict[Any, Any]:
         entries = list(self._class.items(self.holder))  # Other threads may write meanwhile.

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -38,6 +39,13 @@ class Computed:
     """The graph's output of this name."""
 
     name: str
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A number that the call computes in Python, by its index in the recording's formulas."""
+
+    index: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,24 +89,26 @@ class Built:
     parts: Sequence["Recipe"]
 
 
-Recipe = Constant | Existing | Given | Computed | View | Built
+Recipe = Constant | Existing | Given | Computed | Formula | View | Built
 
 
 def like(original: object, names: Sequence[str]) -> Callable[[list[Any]], object]:
     """Makes copies of an object, with other values for these attributes."""
-    slots = slots_of(type(original))
+    kind = type(original)
+    native = None if is_written_in_python(kind) else original
+    return partial(_with_values, kind, native, names, slots_of(kind))
 
-    def make(values: list[Any]) -> object:
-        kind = type(original)
-        made = object.__new__(kind) if is_written_in_python(kind) else copy.copy(original)
-        for name, value in zip(names, values, strict=True):
-            if name in slots:
-                object.__setattr__(made, name, value)
-            else:
-                vars(made)[name] = value
-        return made
 
-    return make
+def _with_values(
+    kind: type, native: object, names: Sequence[str], slots: Sequence[str], values: list[Any]
+) -> object:
+    made: object = object.__new__(kind) if native is None else copy.copy(native)
+    for name, value in zip(names, values, strict=True):
+        if name in slots:
+            object.__setattr__(made, name, value)
+        else:
+            vars(made)[name] = value
+    return made
 
 
 @dataclass
@@ -108,6 +118,8 @@ class Filler:
     tensors: Sequence[Tensor]
     outputs: Mapping[tuple[str, str], Tensor]
     snapshots: Sequence[Snapshot | None]
+    #: The values of the formulas.
+    values: Sequence[object] = ()
     _made: dict[int, Any] = field(default_factory=dict)
 
     def __call__(self, recipe: Recipe) -> Any:
@@ -118,6 +130,8 @@ class Filler:
                 return self.tensors[index]
             case Constant(value):
                 return value
+            case Formula(index):
+                return self.values[index]
             case Existing(which, number):
                 return self.snapshot(which).objects[number]
         if id(recipe) not in self._made:

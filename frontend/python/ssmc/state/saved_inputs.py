@@ -12,6 +12,7 @@ import threading
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -37,11 +38,13 @@ def _geometry(tensor: Tensor) -> tuple[int, torch.Size, tuple[int, ...], torch.d
 class _Kept:
     def __init__(self, tensor: Tensor, held: bool) -> None:
         """A tensor that is not `held` goes through autograd's hooks, which may free its memory."""
-        self.storage = StorageWeakRef(tensor.untyped_storage())
-        self.geometry = _geometry(tensor)
         #: Shares the version counter, and keeps its memory when `tensor.data` is assigned.
         self.alias = tensor.detach()
         if not held:
+            self.storage, self.geometry = (
+                StorageWeakRef(tensor.untyped_storage()),
+                _geometry(tensor),
+            )
             self.alias.data = tensor.new_empty(0)
         self.version: int | None = tensor._version
         self.copy: Tensor | None = None
@@ -54,6 +57,14 @@ class _Kept:
         #: A copy of this entry's values, which an older entry may take and roll back further.
         self.rolled_back: Tensor | None = None
         self._index: weakref.WeakSet[_Kept] | None = None
+
+    @cached_property
+    def storage(self) -> StorageWeakRef:
+        return StorageWeakRef(self.alias.untyped_storage())
+
+    @cached_property
+    def geometry(self) -> tuple[int, torch.Size, tuple[int, ...], torch.dtype]:
+        return _geometry(self.alias)
 
     def is_intact(self) -> bool:
         return self.alias._version == self.version

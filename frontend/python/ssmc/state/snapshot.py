@@ -11,8 +11,8 @@ import functools
 import operator
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
-from itertools import chain
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from itertools import chain, compress
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -22,6 +22,7 @@ from torch import nn
 from torch.utils import _pytree as pytree
 
 from ssmc.state.cursors import Cursor, ring_of
+from ssmc.state.keys import Identity, Key, StringSet
 from ssmc.state.objects import (
     ARRAYS,
     BY_TEXT,
@@ -29,6 +30,7 @@ from ssmc.state.objects import (
     MODULE_HOOKS,
     has_open_attributes,
     is_mutable_class,
+    is_number,
     is_plain_tensor,
     is_user_module,
     is_value,
@@ -48,6 +50,8 @@ from ssmc.state.places import (
     join,
     same,
 )
+from ssmc.state.spots import Spot
+from ssmc.state.symbols import is_symbol
 from ssmc.support.walks import nested_codes
 
 #: For each class, the attributes of its instances that a model has been seen to read.
@@ -57,46 +61,6 @@ _MODULE_INTERNALS = frozenset(vars(nn.Module())) - {"training"}
 #: Instances of subclasses of these may have attributes too.
 _BASES = (int, float, str, tuple, list, dict)
 FUNCTION_PARTS = ("__code__", "__defaults__", "__kwdefaults__")
-
-
-class Key:
-    """A long tuple, hashed once."""
-
-    def __init__(self, tokens: Iterable[Hashable]) -> None:
-        self._tokens = tuple(tokens)
-        self._hash = hash(self._tokens)
-
-    def __hash__(self) -> int:
-        return self._hash
-
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Key) or self._hash != other._hash:
-            return False
-        if self._tokens is not other._tokens:
-            if self._tokens != other._tokens:
-                return False
-            # Equal keys come to share one tuple, which makes the next comparison immediate.
-            self._tokens = other._tokens = min(self._tokens, other._tokens, key=id)
-        return True
-
-
-class _Identity:
-    """Equal only for one object. It keeps that alive so that its id is not used again, or else
-    holds it `weakly` and equals nothing once it has died."""
-
-    __slots__ = ("_hash", "_target")  # With a `__dict__`, walks would enter it.
-
-    def __init__(self, target: object, weakly: bool = False) -> None:
-        is_weak = weakly and type(target).__weakrefoffset__
-        self._target: Callable[[], object] = weakref.ref(target) if is_weak else lambda: target
-        self._hash = id(target)
-
-    def __hash__(self) -> int:
-        return self._hash
-
-    def __eq__(self, other: object) -> bool:
-        target = self._target()
-        return isinstance(other, _Identity) and target is not None and target is other._target()
 
 
 @functools.lru_cache(maxsize=1024)
@@ -135,36 +99,61 @@ class Snapshot:
         self.sites: set[tuple[int, Hashable]] = set()
         #: By the id of an object's `__dict__`, the object and the names whose values are left out.
         self.left_out: dict[int, tuple[object, Collection[str]]] = {}
+        #: The ints and floats that could be replaced, and where they are. The key has their types.
+        self.numbers: list[Any] = []
+        self.spots: list[Spot] = []
+        self.roots = dict(roots)
+        self.tokens: list[Any] = []
+        self._starts: list[tuple[int, str]] = []
         self._opened = opened or {}
-        self._tokens: list[Any] = []
         for name, root in roots.items():
-            self._tokens.append(name)
-            self._visit(root, name)
+            self.tokens.append(name)
+            self._visit(root, name, self.roots, name)
         self._seal()
 
     def _seal(self) -> None:
-        self.key = Key(self._tokens)
+        #: Equal for snapshots that differ at most in their `numbers` and their tensors.
+        self.key = Key(self.tokens, self._starts)
         containers = [place for place in self.places if isinstance(place, Items | Table)]
         self._containers = [place.holder for place in containers]
         self._containers += [vars(p.holder) for p in self.places if isinstance(p, SpecialMethods)]
         self._sizes = list(map(len, self._containers))
-        self._views = [view for place in containers if place.saved for view in place.views]
-        self._items = list(chain.from_iterable(self._views))
+        self._live_keys = [place.live_keys for place in containers if place.saved]
+        self._keys = list(chain.from_iterable(self._live_keys))
+        self._live_values = [place.live_values for place in containers if place.saved]
         apart = (Cursor, SpecialMethods)
         singles = [p for p in self.places if isinstance(p, Single) and not isinstance(p, apart)]
-        self._readers, self._values = [p.read for p in singles], [p.saved for p in singles]
+        self._readers = [place.read for place in singles]
+        values = [*chain.from_iterable(self._live_values), *(place.saved for place in singles)]
+        #: What the places held when they were last compared, and the numbers among that.
+        self._seen = values, self.numbers
         self._instances = [each for each in self.objects if is_written_in_python(type(each))]
         self._classes = list(map(type, self._instances))
 
-    def is_current(self) -> bool:
-        """Whether every place holds the same objects. It runs on each call, so loops are in C."""
-        values, saved = list(map(operator.call, self._readers)), self._values
-        return (
+    def current_numbers(self) -> list[Any] | None:
+        """Returns what the spots hold now, or None if anything but a number has changed. It runs on
+        each call, so loops are in C."""
+        before, numbers = self._seen
+        now = [*chain.from_iterable(self._live_values), *map(operator.call, self._readers)]
+        if not (
             list(map(len, self._containers)) == self._sizes
-            and all(map(operator.is_, chain.from_iterable(self._views), self._items))
+            and all(map(operator.is_, chain.from_iterable(self._live_keys), self._keys))
             and list(map(type, self._instances)) == self._classes
-            and (all(map(operator.is_, values, saved)) or all(map(same, values, saved)))
-        )
+        ):
+            return None
+        if all(map(operator.is_, now, before)):
+            return numbers
+        pairs = compress(zip(before, now, strict=False), map(operator.is_not, now, before))
+        changed = [(old, new) for old, new in pairs if not same(old, new)]
+        if not all(type(a) is type(b) and is_number(a) and is_number(b) for a, b in changed):
+            return None
+        if changed:
+            try:
+                numbers = list(map(Spot.read, self.spots))
+            except (LookupError, TypeError):  # Another thread has changed a holder meanwhile.
+                return None
+        self._seen = now, numbers
+        return numbers
 
     def restore(self) -> None:
         for place in reversed(self.places):
@@ -173,7 +162,7 @@ class Snapshot:
 
     def _is_new(self, value: object, path: str) -> bool:
         if id(value) in self.found:
-            self._tokens.append(("again", self.found[id(value)][0]))
+            self.tokens.append(("again", self.found[id(value)][0]))
             return False
         self._list(value, path)
         return True
@@ -182,35 +171,61 @@ class Snapshot:
         self.found[id(value)] = (len(self.objects), path)
         self.objects.append(value)
 
-    def _visit(self, value: Any, path: str) -> None:
+    def _visit(self, value: Any, path: str, holder: object = None, key: object = None) -> None:
+        """With a `holder`, the value can be replaced: the two are those of its `Spot`."""
+        self._starts.append((len(self.tokens), path))
         if type(value) in weakref.ProxyTypes:  # It would pass for its referent, or raise.
-            self._tokens.append(identity := _Identity(value))
+            self.tokens.append(identity := Identity(value))
             self.found.setdefault(id(value), (len(self.objects), path))
             self.objects.append(identity)
             return
+        if is_symbol(value) or (holder is not None and is_number(value)):
+            self.tokens.append(value.__class__)
+            self.numbers.append(value)
+            self.spots.append(Spot(holder, key, path))
+            return
         if isinstance(value, BY_VALUE):
-            self._tokens.append((type(value), value))
+            self.tokens.append((type(value), value))
         elif isinstance(value, BY_TEXT):
-            self._tokens.append((type(value), repr(value)))
-        elif isinstance(value, tuple | frozenset):
-            self._tokens.append(type(value))
-            fields = getattr(type(value), "_fields", None) or range(len(value))
-            self._visit_each(zip(fields, value, strict=True), path)
+            self.tokens.append((type(value), repr(value)))
+        elif isinstance(value, frozenset):
+            self.tokens.append(type(value))
+            self._visit_set(list(value), path)
+        elif isinstance(value, tuple):
+            self._visit_tuple(value, Spot(holder, key, path))
         elif isinstance(value, slice):
             self._visit((slice, value.start, value.stop, value.step), path)
         elif self._is_new(value, path):
-            self._tokens.append(type(value))
+            self.tokens.append(type(value))
             self._visit_object(value, path)
         is_derived = isinstance(value, _BASES) and is_mutable_class(type(value))
         is_derived = is_derived and hasattr(value, "__dict__")
         if is_derived and not isinstance(value, enum.Enum) and vars(value) is not value:
             self._visit(vars(value), path)
 
-    def _visit_each(self, items: Iterable[tuple[object, object]], path: str) -> None:
+    def _visit_each(
+        self, items: Iterable[tuple[object, object]], path: str, holder: object = None
+    ) -> None:
         for step, item in items:
-            self._tokens.append(step)
-            self._visit(item, join(path, step))
-        self._tokens.append("end")
+            self.tokens.append(step)
+            self._visit(item, join(path, step), holder, step)
+        self.tokens.append("end")
+
+    def _visit_tuple(self, items: tuple[object, ...], spot: Spot) -> None:
+        kind, fields = type(items), getattr(type(items), "_fields", None)
+        can_be_rebuilt = kind is tuple or (hasattr(kind, "_make") and not kind.__dictoffset__)
+        holder = spot if can_be_rebuilt and spot.holder is not None else None
+        self.tokens.append(kind)
+        for index, (step, item) in enumerate(zip(fields or range(len(items)), items, strict=True)):
+            self.tokens.append(step)
+            self._visit(item, join(spot.path, step), holder, index)
+        self.tokens.append("end")
+
+    def _visit_set(self, items: list[Any], path: str) -> None:
+        if all(type(item) is str for item in items):
+            self.tokens.append(StringSet(items))
+        else:
+            self._visit_each(enumerate(items), path)
 
     def _visit_object(self, value: Any, path: str) -> None:
         self.reaches_tensors |= isinstance(value, torch.Tensor)
@@ -222,12 +237,15 @@ class Snapshot:
             self._visit_module(value, path)
         elif isinstance(value, dict):
             self._visit_dict(value, path)
-        elif isinstance(value, list | set | deque):
+        elif isinstance(value, set):
             self._hold(items := Items(value, path))
-            self._visit_each(enumerate(items.saved), path)
+            self._visit_set(items.saved, path)
+        elif isinstance(value, list | deque):
+            self._hold(items := Items(value, path))
+            self._visit_each(enumerate(items.saved), path, value)
         elif isinstance(value, ARRAYS):
             self.places.append(contents := Contents(value, path))
-            self._tokens += (np.asarray(value).dtype.str, np.shape(value), contents.bytes)
+            self.tokens += (np.asarray(value).dtype.str, np.shape(value), contents.bytes)
         elif isinstance(value, MethodType):
             self._visit(value.__self__, path)
             self._visit(value.__func__, path)
@@ -246,13 +264,13 @@ class Snapshot:
             self._visit_opened(value, path)
         elif type(value) in pytree.SUPPORTED_NODES:
             leaves, structure = pytree.tree_flatten(value)
-            self._tokens.append(str(structure))
+            self.tokens.append(str(structure))
             self._visit_each(enumerate(leaves), path)
         else:
             self._visit_opaque(value, path)
 
     def _visit_opaque(self, value: Any, path: str) -> None:
-        self._tokens.append(_Identity(value, self._holds_weakly))
+        self.tokens.append(Identity(value, self._holds_weakly))
         if isinstance(value, BuiltinFunctionType):  # It may be a method of a list or a generator.
             self._visit(value.__self__, path)
 
@@ -263,14 +281,14 @@ class Snapshot:
     def _visit_dict(self, table: dict[Any, Any], path: str, apart: Collection[str] = ()) -> None:
         """The values under the keys `apart` are places of their own."""
         self._hold(place := Table(table, path, apart))
-        self._visit_each(place.saved.items(), path)
+        self._visit_each(place.saved.items(), path, table)
         self._visit(tuple(key for key in place.saved if not is_value(key)), path)
 
     def _visit_place(self, place: Single) -> None:
         if (site := (id(place.holder), place.key)) not in self.sites:
             self.sites.add(site)
             self.places.append(place)
-            self._visit(place.saved, place.path)
+            self._visit(place.saved, place.path, place)
 
     def _visit_attributes(self, value: object, path: str) -> None:
         if hasattr(value, "__dict__"):
@@ -282,7 +300,7 @@ class Snapshot:
             self._visit(call, path)
 
     def _visit_own(self, owner: object, attributes: Mapping[str, object], path: str) -> None:
-        self._visit_each(attributes.items(), path)
+        self._visit_each(attributes.items(), path, vars(owner))
 
     def _visit_opened(self, value: object, path: str) -> None:
         names, slots = self._opened[type(value)], slots_of(type(value))
@@ -290,7 +308,7 @@ class Snapshot:
             self._visit_attributes(value, path)
             return
         for name in sorted(names):
-            self._tokens.append(name)
+            self.tokens.append(name)
             if name in slots:
                 self._visit_place(Attribute(value, name, join(path, name)))
             elif hasattr(value, "__dict__"):
@@ -314,7 +332,7 @@ class Snapshot:
         for name, member in family:
             if id(member) not in self.found:
                 self._list(member, name)
-            self._tokens.append(type(member))
+            self.tokens.append(type(member))
             self._visit(member._parameters, name)
             self._visit(member._buffers, name)
         for name, member in family:
@@ -332,7 +350,7 @@ class Snapshot:
         """Backward hooks run as Python in each backward, so only their identity is in the key."""
         if self._is_new(table, path):
             self._hold(Table(table, path))
-            self._tokens.append(tuple(map(_Identity, table.values())))
+            self.tokens.append(tuple(map(Identity, table.values())))
 
     def _is_unvisited(self, module: nn.Module) -> bool:
         return id(module) not in self.modules
@@ -340,7 +358,7 @@ class Snapshot:
     def _visit_function(self, function: FunctionType) -> None:
         """Functions with the same code and equal closures are equal, as a loop's lambdas are."""
         code, table = function.__code__, function.__globals__
-        self._tokens += (_Identity(code), _Identity(table))
+        self.tokens += (Identity(code), Identity(table))
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             self._visit_place(Cell(cell, name))
         for name in FUNCTION_PARTS:
@@ -372,7 +390,7 @@ class ModelSnapshot(Snapshot):
 
 def _is_plain_data(value: Any, depth: int = 3) -> bool:
     if not depth or type(value) not in (list, deque, dict, defaultdict):
-        return is_value(value)
+        return is_value(value) or is_symbol(value)
     items = list(value.values() if isinstance(value, dict) else value)
     return all(_is_plain_data(item, depth - 1) for item in items)
 

@@ -2,13 +2,11 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
 
 import numpy as np
 import torch
 
 _MAX_WORK = 1 << 20
-_properties = attrgetter("shape", "dtype", "device", "requires_grad")
 
 
 def is_leaf(tensor: torch.Tensor) -> bool:
@@ -143,9 +141,21 @@ def families(
     return {index: found[0] for found in members.values() if len(found) > 1 for index in found}
 
 
-def signature(tensors: Sequence[torch.Tensor]) -> Hashable:
+def signature(tensors: Sequence[torch.Tensor]) -> tuple[Hashable, ...]:
     """Equal for two lists of tensors exactly when one recording serves both."""
-    each = [(_properties(t), t.stride(), is_leaf(t), t.is_conj(), t.is_neg()) for t in tensors]
+    each = [
+        (
+            t.shape,
+            t.stride(),
+            t.dtype,
+            t.device,
+            t.requires_grad,
+            is_leaf(t),
+            t.is_conj(),
+            t.is_neg(),
+        )
+        for t in tensors
+    ]
     if shared := overlaps(tensors):
         first: dict[int, int] = {}
         twins = [first.setdefault(id(tensor), index) for index, tensor in enumerate(tensors)]

@@ -82,7 +82,13 @@ def autocast_dtype(device_type: str) -> torch.dtype | None:
 
 
 def uses_tf32() -> bool:
-    return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")
+    return bool(torch._C._get_fp32_precision_getter("cuda", "matmul") == "tf32")
+
+
+def default_device() -> str:
+    """`torch.get_default_device` is slow, and needed only under the mode that sets one."""
+    has_modes = torch._C._len_torch_function_stack()
+    return str(torch.get_default_device()) if has_modes else torch._C._get_default_device()
 
 
 def is_capturing(device: torch.device) -> bool:

@@ -4,6 +4,7 @@ import functools
 import threading
 from collections.abc import Callable
 from contextvars import ContextVar
+from types import FunctionType
 from typing import Any
 
 from ssmc.support.forks import fork_safe
@@ -28,3 +29,11 @@ def while_recording(original: Any, replacement: Callable[..., Any]) -> Callable[
         return original(*args, **kwargs)
 
     return call
+
+
+_STAND_IN = while_recording(print, print).__code__
+
+
+def is_stand_in(value: object) -> bool:
+    """Whether `while_recording` has made this."""
+    return type(value) is FunctionType and value.__code__ is _STAND_IN

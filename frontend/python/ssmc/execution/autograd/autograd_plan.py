@@ -1,7 +1,7 @@
 """Joins a plan's forward and backward to autograd."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -93,21 +93,20 @@ class AutogradPlan:
         self.tracked = sorted(frozenset().union(*self.sources.values()))
         self.draws = any(argument.role == "seed" for argument in plan.forward)
         self.kept = [a for a in plan.forward if a.role == "input" and a.feeds_gradient]
+        self._slots = [(argument.role, argument.name) for argument in plan.forward]
+        self._results = {
+            (a.role, a.name): a for a in plan.forward if a.role not in ("input", "seed")
+        }
 
     def run(
         self, inputs: Mapping[str, Tensor], context: CallContext, tape: Tensor | None = None
     ) -> Run:
         """Runs forward, which changes none of the inputs."""
-        arguments: list[Tensor | None] = []
-        results: dict[Slot, Tensor] = {}
-        for argument in self.plan.forward:
-            if argument.role == "input":
-                arguments.append(inputs[argument.name])
-            elif argument.role == "seed":
-                arguments.append(context.seed)
-            else:
-                results[_slot_of(argument)] = result = argument.empty(self.device)
-                arguments.append(result)
+        results = {slot: argument.empty(self.device) for slot, argument in self._results.items()}
+        arguments = [
+            inputs[name] if role == "input" else results.get((role, name), context.seed)
+            for role, name in self._slots
+        ]
         tape = self.plan.allocate(self.plan.tape_bytes, self.device) if tape is None else tape
         self.plan.run(False, arguments, tape, context.exchanges)
         return Run(inputs, context, results, tape)
@@ -127,7 +126,7 @@ class AutogradPlan:
         slots = self.sources if slots is None else slots
         if not slots:
             return run.results
-        with torch.enable_grad():
+        with nullcontext() if torch.is_grad_enabled() else torch.enable_grad():
             ends = [edges.get(name) for name in self.tracked]
             lasting = [e if e is None or e.is_leaf else _Handle.apply(e) for e in ends]
             if withheld or not ends:

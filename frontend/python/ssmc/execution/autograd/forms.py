@@ -4,7 +4,7 @@ Each of the others is compiled when it is first needed, and computes forward aga
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any
 
@@ -12,13 +12,16 @@ import torch
 from torch import Tensor
 
 from ssmc.execution.autograd.autograd_plan import AutogradPlan
-from ssmc.execution.native import compiler
+from ssmc.execution.native.plan import Plan
 from ssmc.recording.autograd import cuts, unused_results
+from ssmc.recording.graph import Json
 from ssmc.recording.results.recording import Recording, Slot
 from ssmc.support.layout import is_leaf
 
 #: Some results, and the inputs that exactly those depend on.
 Group = tuple[frozenset[Slot], list[str]]
+#: Compiles a graph, with or without backward, or that derivative of it.
+Compile = Callable[[Json, bool, int], Plan]
 
 
 def _has_history_or_hooks(tensor: Any) -> bool:
@@ -26,8 +29,8 @@ def _has_history_or_hooks(tensor: Any) -> bool:
 
 
 class Forms:
-    def __init__(self, recording: Recording, options: compiler.Options) -> None:
-        self.recording, self.device, self._options = recording, recording.device, options
+    def __init__(self, recording: Recording, compile: Compile) -> None:
+        self.recording, self.device, self._compile = recording, recording.device, compile
         self._autograd_plans: dict[object, AutogradPlan] = {}
         self.inner = [point for point in recording.points if point.inner]
         self.point_in = {point.slot: point for point in recording.points if point.slot}
@@ -69,5 +72,4 @@ class Forms:
                 graph = cuts.cut_at(graph, self.inner)
                 fixed |= cuts.cut_inputs(self.inner, device)
         has_backward = cut or any(recording.sources.values())
-        plan_for = partial(compiler.compile_graph, graph, self._options, has_backward)
-        return AutogradPlan(plan_for, recording, fixed)
+        return AutogradPlan(partial(self._compile, graph, has_backward), recording, fixed)

@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
+from ssmc.execution.guards import fingerprint
 from ssmc.execution.recorders import recorder_for
 from ssmc.execution.runner import Runner
-from ssmc.execution.variant import fingerprint
 from ssmc.recording.call import Call, model_state
 from ssmc.recording.results.recording import Recording
 from ssmc.state.snapshot import Snapshot

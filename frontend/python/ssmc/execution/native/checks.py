@@ -76,6 +76,8 @@ _LOCK = fork_safe(threading.Lock())
 
 def of_this_thread() -> list[PendingStatus]:
     """Returns the pending statuses of this thread, and of threads that have ended."""
+    if not _PENDING:
+        return []
     with _LOCK:
         earlier = list(_PENDING)
     return [p for p in earlier if p.thread is threading.current_thread() or not p.thread.is_alive()]

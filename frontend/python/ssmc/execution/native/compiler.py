@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -22,6 +23,7 @@ from ssmc.support.errors import Error
 from ssmc.support.installation import environment, installed
 
 _PLANS: "weakref.WeakValueDictionary[bytes, Plan]" = weakref.WeakValueDictionary()
+_THIS_THREAD = threading.local()
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,20 @@ def running(arguments: Sequence[str | Path]) -> Iterator[Iterable[str]]:
             raise Error(message or f"error: ssmc ended with status {process.returncode}")
 
 
+def exchange(arguments: Sequence[str], given: bytes = b"") -> bytes:
+    """Runs the binary on this input, and returns its output. A failure raises its message."""
+    done = subprocess.run([installed("bin/ssmc"), *arguments], input=given, capture_output=True)
+    if done.returncode:
+        message = done.stderr.decode(errors="replace").strip()
+        raise Error(message or f"error: ssmc ended with status {done.returncode}")
+    return done.stdout
+
+
+def kernels_compiled() -> int:
+    """How many kernels this thread has waited for so far."""
+    return int(getattr(_THIS_THREAD, "kernels", 0))
+
+
 @contextmanager
 def graph_file(text: str) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="ssmc-") as folder:
@@ -75,7 +91,7 @@ def graph_file(text: str) -> Iterator[Path]:
 def _draw_progress(lines: Iterable[str]) -> None:
     """Each line is `DONE TOTAL`. Nothing is drawn if every kernel is in the cache already."""
     watched = sys.stderr.isatty() or "ipykernel" in sys.modules
-    bar = None
+    bar, total = None, 0
     for line in lines:
         done, total = map(int, line.split())
         if bar is None and watched and done < total:
@@ -84,6 +100,7 @@ def _draw_progress(lines: Iterable[str]) -> None:
             bar.update(done - bar.n)
     if bar is not None:
         bar.close()
+    _THIS_THREAD.kernels = kernels_compiled() + total
 
 
 @functools.cache

@@ -5,8 +5,8 @@ import functools
 import json
 import os
 import weakref
+from array import array
 from collections.abc import Sequence
-from contextlib import nullcontext
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
 from dataclasses import dataclass
 from pathlib import Path
@@ -129,17 +129,32 @@ class Plan:
     ) -> None:
         if tape.data_ptr() % self._alignment:  # A saved-tensor hook has moved it.
             tape = self.allocate(self.tape_bytes, tape.device).copy_(tape)
-        entry, threads, device = int(backward), torch.get_num_threads(), tape.device
-        with torch.cuda.device(device) if tape.is_cuda else nullcontext():
-            if is_capturing(device):
+        if not tape.is_cuda:
+            return self._launch(int(backward), arguments, tape, None, exchanges)
+        with torch.cuda.device(tape.device):
+            if is_capturing(tape.device):
                 CAPTURED.add(self)
-            stream = torch.cuda.current_stream().cuda_stream if tape.is_cuda else None
-            scratch = self._scratch(entry, threads, device)
-            pointers = (c_void_p * len(arguments))(*[tensor.data_ptr() for tensor in arguments])
-            call = (self.handle, entry, pointers, tape.data_ptr(), scratch.data_ptr(), threads)
-            memory = (scratch, tape, *arguments)
-            with exchanges.callback(memory) if exchanges else nullcontext() as callback:
-                message = _runtime().ssmc_plan_run_exchanging(*call, stream, callback)
+            stream = torch.cuda.current_stream().cuda_stream
+            return self._launch(int(backward), arguments, tape, stream, exchanges)
+
+    def _launch(
+        self,
+        entry: int,
+        arguments: Sequence[Tensor],
+        tape: Tensor,
+        stream: int | None,
+        exchanges: Exchanges | None,
+    ) -> None:
+        threads = torch.get_num_threads()
+        scratch = self._scratch(entry, threads, tape.device)
+        pointers = array("Q", map(Tensor.data_ptr, arguments))
+        memory = pointers.buffer_info()[0], tape.data_ptr(), scratch.data_ptr()
+        call = self.handle, entry, *memory, threads, stream
+        if exchanges:
+            with exchanges.callback((scratch, tape, *arguments)) as callback:
+                message = _runtime().ssmc_plan_run_exchanging(*call, callback)
+        else:
+            message = _runtime().ssmc_plan_run_exchanging(*call, None)
         _check(message)
 
     def _scratch(self, entry: int, threads: int, device: torch.device) -> Tensor:

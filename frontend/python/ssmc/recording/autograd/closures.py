@@ -17,6 +17,7 @@ from torch.autograd.graph import Node
 from torch.utils.hooks import RemovableHandle
 
 from ssmc.state.recipes import Built, Constant, Recipe
+from ssmc.state.symbols import is_symbol
 from ssmc.support.errors import Source, refusal
 
 _MAX_DEPTH = 32
@@ -35,8 +36,8 @@ class Closures:
             self._compare(earlier, present)
 
     def _holds_fakes(self, value: object, depth: int) -> bool:
-        if isinstance(value, Tensor):
-            return isinstance(value, FakeTensor)
+        if isinstance(value, Tensor) or is_symbol(value):
+            return isinstance(value, FakeTensor) or is_symbol(value)
         if id(value) not in self._lasting and id(value) not in self._fresh:
             self._lasting[id(value)] = value
             is_closed = not depth or isinstance(value, type | ModuleType | nn.Module)
@@ -49,7 +50,7 @@ class Closures:
         waiting = [(earlier, present)]
         while waiting:
             old, new = waiting.pop()
-            if isinstance(new, Tensor) or id(new) in self._fresh:
+            if isinstance(new, Tensor) or is_symbol(new) or id(new) in self._fresh:
                 continue
             if old is new and not isinstance(new, tuple):  # A tuple may hold this call's arguments.
                 self._lasting[id(new)] = new

@@ -125,6 +125,7 @@ class Evaluator:
         if count and (count > len(nodes) or nodes[count - 1] is not self._steps[-1].node):
             self.forget()  # An expansion has failed, and its nodes were removed.
         self._varying |= self._storages(entry.name for entry in self._trace.inputs.used)
+        self._varying |= self._storages(self._trace.inputs.scalars.values())
         for position in range(len(self._steps), len(nodes)):
             node = nodes[position]
             name, *call = self._calls.get(position, ("",))

@@ -65,6 +65,8 @@ class Inputs:
         self.candidates = list(known)
         self.used: list[Input] = []
         self.constants: dict[str, torch.Tensor] = {}
+        #: For the index of a formula and a dtype, the input that holds its value.
+        self.scalars: dict[tuple[int, torch.dtype], str] = {}
         self._graph = graph
         self._fake_mode = fake_mode
         self._indices = {id(c.tensor): i for i, c in reversed(list(enumerate(known)))}
@@ -133,6 +135,15 @@ class Inputs:
             name = self._graph.add_input(fake, f"constant.{len(self.constants)}", "constant")
             self.constants[name] = value.to(self.real_device(fake.device))
         return fake
+
+    def scalar(self, formula: int, dtype: torch.dtype) -> str:
+        """Returns the name of the input that each call fills with a formula's value."""
+        if (formula, dtype) not in self.scalars:
+            with torch._C.DisableTorchFunction(), _disable_current_modes(), self._fake_mode:
+                fake = torch.empty((), dtype=dtype, device="cpu")
+                name = self._graph.add_input(fake, f"scalar.{len(self.scalars)}", "constant")
+            self.scalars[formula, dtype] = name
+        return self.scalars[formula, dtype]
 
     def _add(self, real: torch.Tensor) -> Input:
         with (

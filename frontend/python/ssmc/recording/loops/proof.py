@@ -27,6 +27,7 @@ from ssmc.recording.observing.bytecode import Action, Instruction, Step
 from ssmc.recording.observing.frames import operands
 from ssmc.recording.observing.scope import Scope, scope_of_function
 from ssmc.state.objects import is_value
+from ssmc.state.symbols import is_symbol
 
 #: These only move references, or build a container around them.
 _MOVING = (
@@ -246,7 +247,9 @@ class Proof:
     def _operator(self, step: Step, values: list[Any]) -> Callable[[Any], None] | None:
         first, indices = values[0], sum(id(value) in self._indices for value in values)
         if len(values) > 1 and any(isinstance(value, Tensor) for value in values[:2]):
-            is_number_or_tensor = (is_value(x) or isinstance(x, Tensor) for x in values)
+            is_number_or_tensor = (
+                is_value(x) or is_symbol(x) or isinstance(x, Tensor) for x in values
+            )
             _require(all(is_number_or_tensor) and type(first) is not str)
             return None
         if indices:

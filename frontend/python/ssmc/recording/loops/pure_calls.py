@@ -30,6 +30,7 @@ _MODULES = (
     *("torch.functional", "torch._tensor", "torch._jit_internal", "torch.overrides", "torch._ops"),
     *("torch.autograd.function", "torch.autograd.grad_mode", "torch.amp.autocast_mode"),
     *("torch.utils._contextlib", "torch.compiler", "einops.einops", "einops.packing"),
+    "ssmc.recording.tracing.scalars",  # Its stand-ins for the functions of `math`.
 )
 _FUNCTIONS = {id(f) for f in (torch.is_tensor, torch._assert)}
 _NATIVE_QUERIES = ("_get_tracing_state", "_is_tracing", "is_grad_enabled", "is_autocast_enabled")

@@ -70,6 +70,8 @@ class Findings:
         #: `settle_late_reads` raises this, since the model could catch it if raised at once.
         self._refusal: Error | None = None
         self.unguarded: Unguarded | None = None
+        #: What it used that stays fixed in this process but may differ in another, if anything.
+        self.of_this_process: str | None = None
         #: Maps the id of each fake that the model gave attributes to the fake and their names.
         self.labelled: dict[int, tuple[Tensor, set[str]]] = {}
         self._in_backward = in_backward

@@ -40,6 +40,8 @@ class Memoised:
                     if all(map(self._lasts, given)):
                         key = (tuple(args), tuple(kwargs.items()))
                         self._findings.answer(function, key, ask, function.__name__)
+                    elif not str(function.__module__).startswith("ssmc."):
+                        self._findings.of_this_process = f"calls the cached {function.__name__}()"
                     return
                 function.cache_clear()
         self._holding_fakes.add(function)

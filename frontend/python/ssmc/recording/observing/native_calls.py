@@ -19,9 +19,10 @@ from ssmc.recording.observing.findings import Findings
 from ssmc.recording.observing.generators import GENERATORS, Generators, defaults_of_torch
 from ssmc.recording.observing.memoised import MEMOISED, Memoised
 from ssmc.recording.observing.operands import CONTAINERS, Operands
-from ssmc.recording.observing.system_calls import what_it_reads
+from ssmc.recording.observing.system_calls import is_of_this_process, what_it_reads
 from ssmc.state.objects import slots_of
 from ssmc.state.places import Variable
+from ssmc.state.symbols import is_symbol
 
 #: These use only an object's class or identity.
 _INSPECTING = frozenset(("isinstance", "issubclass", "type", "id", "callable", "print"))
@@ -31,6 +32,13 @@ _READING = {
     *("list", "tuple", "dict", "set", "sorted", "enumerate", "zip", "sum", "min", "max"),
     *("any", "all", "bool", "str", "repr", "cat", "stack", "__getitem__", "__contains__"),
 }
+#: The results of these do not depend on the order of a set that they are given.
+_IN_ANY_ORDER = {
+    *("len", "sorted", "any", "all", "min", "max", "bool", "frozenset", "set"),
+    *(vars(set).keys() - {"pop", "__iter__", "__repr__", "__reduce__"}),
+}
+#: The native functions of these packages use a symbol only through its methods.
+_TAKING_SYMBOLS = ("builtins", "math", "_operator", "collections", "types", "torch")
 #: These take an object's whole state, for `copy` and `pickle`.
 _COPYING = frozenset(("__reduce__", "__reduce_ex__", "__getstate__"))
 _ATTRIBUTE_READS = frozenset(("getattr", "hasattr", "__getattribute__"))
@@ -48,6 +56,18 @@ def _bound_to(callee: object) -> object:
     owner = getattr(callee, "__self__", None) if is_bound else None
     is_record = type(owner).__name__.startswith(("pybind11_", "PyCapsule"))
     return None if is_record or isinstance(owner, types.ModuleType) else owner
+
+
+def _takes_symbols(callee: Any) -> bool:
+    """Others might take a symbol for no number, and go another way without an error."""
+    owner = _bound_to(callee)
+    is_function = isinstance(owner, type) and issubclass(owner, torch.autograd.Function)
+    is_tuple = isinstance(callee, type) and issubclass(callee, tuple)
+    if is_function or is_tuple or isinstance(owner, (*CONTAINERS, torch.Tensor)):
+        return True
+    home = getattr(callee, "__objclass__", callee if owner is None else type(owner))
+    package = str(getattr(home, "__module__", None)).partition(".")[0]
+    return package in _TAKING_SYMBOLS and callee is not type and callee is not id
 
 
 class NativeCalls:
@@ -98,6 +118,11 @@ class NativeCalls:
 
     def _native(self, callee: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         name, receiver = getattr(callee, "__name__", ""), None
+        for symbol in filter(is_symbol, (*args, *kwargs.values())):
+            if not _takes_symbols(callee):
+                symbol.give_up()
+        if is_of_this_process(callee):
+            self._findings.of_this_process = f"calls {name}()"
         if name in _INSPECTING:
             if name == "id" and args:
                 self._findings.use_identity(args[0])
@@ -159,7 +184,7 @@ class NativeCalls:
         ):
             self._native(value, (), {})
         else:
-            self._operands.iterate(value)
+            self._operands.iterate(value, in_order=name not in _IN_ANY_ORDER)
             self._operands.look_into(value)
 
     def _draw(self, generator: Any) -> None:

@@ -23,6 +23,7 @@ from ssmc.recording.observing.native_calls import NativeCalls
 from ssmc.recording.observing.operands import Operands
 from ssmc.recording.observing.scope import Scope, is_called_by_ssmc, is_torch_or_native, scope_of
 from ssmc.recording.observing.torch_calls import TorchCalls
+from ssmc.state.symbols import current_algebra
 from ssmc.support.errors import Error
 from ssmc.support.modes import outside_recording
 from ssmc.support.walks import stack_from
@@ -40,7 +41,7 @@ class Observer:
         self.comparisons = Comparisons()
         #: Is told of every instruction too, with its frame, its offset and its step if it has one.
         self.follower: Callable[[FrameType, int, Step | None], None] | None = None
-        self._generators = generators
+        self._generators, self._algebra = generators, current_algebra()
         self._torch_calls = TorchCalls(findings)
         self._refusal: Error | None = None
         #: The scope of each code object, by its id. The entry keeps the code alive.
@@ -106,7 +107,9 @@ class Observer:
         self._ignored, frame.f_trace_lines = frame, False
         return self._on_ignored
 
-    def _on_ignored(self, frame: FrameType, event: str, _: object) -> Any:
+    def _on_ignored(self, frame: FrameType, event: str, raised: Any) -> Any:
+        if event == "exception" and issubclass(raised[0], ImportError):
+            self.findings.of_this_process = "tries an import that fails"
         if event == "return":
             self._ignored = None
             self._until_return.close()
@@ -144,6 +147,9 @@ class Observer:
     def _on_instruction(self, frame: FrameType, offset: int) -> None:
         if self.calls.in_use:
             self._settle_generators()
+        if self._algebra and isinstance(sys.exception(), TypeError):
+            # The model handles an error that native code may have raised only for a symbol.
+            self._algebra.give_up_all()
         if step := self._steps[id(frame.f_code)].get(offset):
             try:
                 with torch._C.DisableTorchFunction():

@@ -41,10 +41,13 @@ class Operands:
         if self._outside.knows(value) and not any(value is stream for stream in consoles):
             raise unrepeatable(f"{use} '{self._outside.path_of(value)}', a {type(value).__name__}")
 
-    def iterate(self, value: Any) -> None:
+    def iterate(self, value: Any, in_order: bool = True) -> None:
         """Notes that native code may iterate over `value`."""
         kind = type(value)
-        if self._is_namespace(value):
+        if issubclass(kind, set | frozenset):
+            if in_order and len(value) > 1 and not all(type(item) is int for item in value):
+                self._findings.of_this_process = "goes through a set in its order"
+        elif self._is_namespace(value):
             for key in list(value) if value is not sys.modules else ():
                 self.get_item(value, key)
         elif hasattr(kind, "__next__") and type(kind.__next__) is not FunctionType:
@@ -93,10 +96,10 @@ class Operands:
         if self._is_namespace(container) or isinstance(container, dict):
             self.get_item(container, key)
         else:
-            self.iterate(container)
+            self.iterate(container, in_order=False)
 
     def update(self, target: Any, other: Any) -> None:
         """Notes an in-place operator such as `+=`."""
         if isinstance(target, CONTAINERS):
             self._findings.wrote(target)
-            self.iterate(other)
+            self.iterate(other, in_order=not isinstance(target, set))

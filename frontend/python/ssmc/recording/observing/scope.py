@@ -10,6 +10,7 @@ from typing import Any
 from torch import Tensor
 
 from ssmc.state.objects import is_value
+from ssmc.state.symbols import is_symbol
 from ssmc.support.errors import is_standard
 from ssmc.support.walks import stack_from
 
@@ -71,9 +72,14 @@ def _scope(code: types.CodeType, module: Mapping[str, object]) -> Scope:
     if code.co_name == "__del__" or code is _FORGETTING:
         return Scope.IGNORED
     name = str(module.get("__name__"))
+    is_pythons = is_standard(code.co_filename) or name.startswith("namedtuple_")
+    return scope_of_module(name, Scope.HELPER if is_pythons else Scope.MODEL)
+
+
+def scope_of_module(name: str, default: Scope = Scope.MODEL) -> Scope:
     while name and name not in _SCOPES:
         name = name.rpartition(".")[0]
-    return _SCOPES.get(name, Scope.HELPER if is_standard(code.co_filename) else Scope.MODEL)
+    return _SCOPES.get(name, default)
 
 
 def is_called_by_ssmc(
@@ -97,5 +103,5 @@ def stays_in_torch(function: object, args: Sequence[object], kwargs: Mapping[str
     return (
         isinstance(function, (types.FunctionType, *_NATIVE))
         and is_torch_or_native(function)
-        and all(isinstance(each, _INERT) or is_value(each) for each in given)
+        and all(isinstance(each, _INERT) or is_value(each) or is_symbol(each) for each in given)
     )

@@ -8,6 +8,7 @@ from ssmc.state.cursors import Cursor
 from ssmc.state.outside import Outside
 from ssmc.state.places import Contents, Items, Place, Table
 from ssmc.state.snapshot import Snapshot
+from ssmc.support.recording_flag import is_stand_in
 
 
 class Effects:
@@ -55,7 +56,8 @@ class Effects:
         changed = [(p, p.content()) for which, _, p in self.changed_places() if which == 2]
         for place, _ in reversed(changed):
             place.restore()
-        self.outside = Outside(self._inner, self.outside.reads).finished()
+        reads = [(place, owner) for place, owner in self.outside.reads if not is_stand_in(owner)]
+        self.outside = Outside(self._inner, reads).finished()
         for place, content in changed:
             place.assign(content)
 

@@ -21,8 +21,10 @@ from ssmc.recording.results.folded import guards_of, with_loops
 from ssmc.recording.results.recording import Deferred, Edit, Recording, Slot
 from ssmc.recording.results.values import Values
 from ssmc.recording.tracing.tracer import Tracer
+from ssmc.state.formulas import Formulas, NumberGuard
 from ssmc.state.places import Place
 from ssmc.state.recipes import Constant, Given, Recipe, View
+from ssmc.state.symbols import current_algebra, is_symbol
 from ssmc.support.errors import Source, refusal
 
 
@@ -147,8 +149,22 @@ class Outcome:
             reshaped=self._reshaped(exporting),
             addressed=self._tracer.addressed,
             queries=[(e.index, query, answer) for (e, query), answer in answers.items()],
+            scalars=[(name, *formula) for formula, name in self._inputs.scalars.items()],
+            numbers=self._number_guard(),
         )
         return with_loops(recording, self._trace.has_drawn)
+
+    def _number_guard(self) -> NumberGuard:
+        algebra, free = current_algebra(), []
+        first, second, third = recorded = [list(s.numbers) for s in self._effects.snapshots]
+        for which, numbers in enumerate(recorded):
+            for position, number in enumerate(numbers):
+                if is_symbol(number):
+                    numbers[position] = number.recorded
+                    free += [(which, position, number.formula)] if number.is_live() else []
+        return NumberGuard(
+            (first, second, third), free, algebra.formulas if algebra else Formulas()
+        )
 
     def _line_of(self, place: Place) -> Source | None:
         write = self._effects.write_to(place)

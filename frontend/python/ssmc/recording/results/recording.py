@@ -16,9 +16,10 @@ from ssmc.recording.core.trace import Collective
 from ssmc.recording.graph import Json
 from ssmc.recording.observing.comparisons import Comparisons
 from ssmc.recording.observing.findings import Unguarded
+from ssmc.state.formulas import NumberGuard
+from ssmc.state.keys import Key
 from ssmc.state.late_reads import LateRead, LateTensor
 from ssmc.state.recipes import Recipe, View
-from ssmc.state.snapshot import Key
 from ssmc.support.errors import Source, refusal
 
 
@@ -114,6 +115,9 @@ class Recording:
     addressed: dict[str, Source | None]
     #: Properties of tensors that the model read: a tensor's index, a getter and the value it gave.
     queries: list[tuple[int, Callable[[Tensor], object], object]]
+    #: The inputs that hold the value of a formula: each one's name, its index and its dtype.
+    scalars: list[tuple[str, int, torch.dtype]]
+    numbers: NumberGuard
     #: The graph with every inner point outside its loops, if `graph` has some inside.
     graph_for_cuts: Json | None = None
 

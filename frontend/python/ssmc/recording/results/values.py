@@ -21,8 +21,9 @@ from ssmc.recording.observing.generators import GENERATORS
 from ssmc.recording.results.effects import Effects
 from ssmc.state.objects import ARRAYS, has_open_attributes, is_written_in_python, slots_of
 from ssmc.state.outside import is_namespace
-from ssmc.state.recipes import Built, Constant, Existing, Recipe, like
+from ssmc.state.recipes import Built, Constant, Existing, Formula, Recipe, like
 from ssmc.state.snapshot import Snapshot
+from ssmc.state.symbols import is_symbol
 from ssmc.support.errors import refusal
 
 #: Objects of these types are never rebuilt from their attributes.
@@ -60,6 +61,8 @@ class Values:
         return self._known[id(value)][0]
 
     def _describe(self, value: Any, name: str) -> Recipe:
+        if is_symbol(value):
+            return Formula(value.formula) if value.is_live() else Constant(value.recorded)
         if isinstance(value, Tensor):
             _, given = self._findings.labelled.get(id(value), (None, ()))
             labels = sorted(vars(value).keys() & given)
@@ -90,6 +93,8 @@ class Values:
             if is_plain or any(map(_has_tensors, parts)):
                 return Built(like(value, list(attributes)), parts)
         reached = Snapshot({name: (value, getattr(value, "__self__", None))})
+        for symbol in filter(is_symbol, reached.numbers):
+            symbol.give_up()
         if reached.reaches_tensors or (isinstance(value, _LAZY) and self._holds_fakes(value)):
             raise refusal(
                 f"'{name}' is a {type(value).__name__}, whose tensors ssmc cannot fill in",
@@ -103,7 +108,9 @@ class Values:
     def _is_new(self, value: object) -> bool:
         return not isinstance(self.reference(value), Existing)
 
-    def _holds_fakes(self, value: object, depth: int = 6) -> bool:
+    def _holds_fakes(self, value: Any, depth: int = 6) -> bool:
+        if is_symbol(value):
+            value.give_up()
         if isinstance(value, (Tensor, type, types.ModuleType)) or is_namespace(value):
             return isinstance(value, FakeTensor)
         parts = gc.get_referents(value) if depth and self._is_new(value) else ()

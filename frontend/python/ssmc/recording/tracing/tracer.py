@@ -34,6 +34,7 @@ from ssmc.recording.tracing import control_flow, custom_ops, interceptions, tran
 from ssmc.recording.tracing.branches import Branches
 from ssmc.recording.tracing.custom_functions import CustomFunctions
 from ssmc.recording.tracing.ops import OpRecorder
+from ssmc.recording.tracing.scalars import Scalars
 from ssmc.recording.tracing.selections import Selections
 from ssmc.recording.tracing.tensor_queries import TensorQueries
 from ssmc.state.places import replaced
@@ -93,6 +94,7 @@ class Tracer(TorchFunctionMode):
             trace, self.reads, self.hazards, self.history, self.branches, importable
         )
         self.queries = TensorQueries(trace)
+        self._scalars = Scalars(trace)
         #: The inputs that the model addressed by their position in their storage, and where.
         self.addressed: dict[str, Source | None] = {}
         #: The inputs whose `.data` was assigned.
@@ -142,6 +144,7 @@ class Tracer(TorchFunctionMode):
             interceptions.intercepted(),
             self.functions.intercepted(),
             self.hooks.intercepted(),
+            self._scalars.intercepted(),
             hooks,
         ):
             token = TRACER.set(self)
@@ -217,6 +220,8 @@ class Tracer(TorchFunctionMode):
     def _call(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if self.around and (seen := self.around.as_in_eager(func, args)) is not NotImplemented:
             return seen
+        if (result := self._scalars.rewritten(func, args, kwargs)) is not NotImplemented:
+            return result
         if handler := self._handlers.get(func):
             operands = schema.operands(args, kwargs)
             if any(map(levels.is_wrapped, operands)):

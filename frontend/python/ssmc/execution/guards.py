@@ -1,0 +1,99 @@
+"""Decides whether a recording serves a call."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from ssmc.recording.results.recording import Recording
+from ssmc.state.cursors import Cursor
+from ssmc.state.formulas import Numbers
+from ssmc.state.keys import Key
+from ssmc.state.outside import OutsideReads
+from ssmc.state.snapshot import Snapshot
+from ssmc.support import layout
+
+
+class CallKey(NamedTuple):
+    """Finds the few variants that may serve a call. Their `Guards` decide."""
+
+    state: Key
+    #: A snapshot's key, or the number of arguments if all are plain tensors.
+    arguments: Hashable
+    switches: tuple[Hashable, ...]
+    adapters: Hashable
+    tensors: tuple[Any, ...]
+
+
+@dataclass(slots=True)
+class Attempt:
+    """One call, which may try several variants."""
+
+    #: The tensors of the arguments, followed by those of the model.
+    tensors: Sequence[Tensor]
+    arguments: Snapshot | None
+    state: Snapshot
+    #: The numbers of the arguments and the model, and those of `outside`.
+    numbers: Numbers
+    #: Identifies the compiled module.
+    owner: int
+    cursors: Sequence[Cursor]
+    #: The values that compiled code has found so far for the first host reads.
+    known_reads: Sequence[Tensor] = ()
+    #: All variants get the same seed, so that a host read of a random value does not change.
+    seed: Tensor | None = None
+    #: What its collectives have given so far.
+    received: dict[int, Tensor] = field(default_factory=dict)
+    #: The current snapshot of what the variant being tried reads outside the model and arguments.
+    outside: Snapshot = field(init=False)
+    #: The values of that variant's formulas.
+    values: Sequence[Any] = ()
+
+    def tensors_of(self, recording: Recording) -> list[Tensor]:
+        return [*self.tensors, *self.outside.tensors, *recording.discovered]
+
+    def signature_with_outside(self, recording: Recording) -> Hashable:
+        has_more = self.outside.tensors or recording.discovered
+        return layout.signature(self.tensors_of(recording)) if has_more else None
+
+
+def fingerprint(value: Tensor) -> object:
+    return value.dtype, value.shape, layout.bytes_of(value).cpu().numpy().tobytes()
+
+
+@dataclass(eq=False)
+class Guards:
+    """What the key omits: outside reads, numbers, host reads and questions about tensors."""
+
+    recording: Recording
+    outside_reads: OutsideReads
+    outside_signature: Hashable
+
+    @cached_property
+    def path(self) -> list[object]:
+        return list(map(fingerprint, self.recording.expected_values()))
+
+    def look_outside(self, attempt: Attempt) -> None:
+        attempt.outside, numbers = self.outside_reads.snapshot(attempt.arguments, attempt.state)
+        attempt.numbers = attempt.numbers[0], attempt.numbers[1], numbers
+
+    def hold(self, attempt: Attempt) -> bool:
+        """If they do, the attempt is left with this recording's outside and values."""
+        recording = self.recording
+        self.look_outside(attempt)
+        if attempt.outside.key != recording.outside:
+            return False
+        if (values := recording.numbers.values_for(attempt.numbers)) is None:
+            return False
+        attempt.values = values
+        known = attempt.known_reads
+        if known and self.path[: len(known)] != list(map(fingerprint, known)):
+            return False
+        if attempt.signature_with_outside(recording) != self.outside_signature:
+            return False
+        return not recording.queries or all(
+            ask(attempt.tensors_of(recording)[index]) == answer
+            for index, ask, answer in recording.queries
+        )

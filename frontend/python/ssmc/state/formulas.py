@@ -1,0 +1,72 @@
+"""The arithmetic that a recording did on changing Python numbers, which each call repeats."""
+
+from collections.abc import Callable, Sequence, Set
+from dataclasses import dataclass, field
+from typing import Any
+
+from ssmc.state.places import same
+from ssmc.support.errors import Source
+from ssmc.support.walks import reachable
+
+#: The numbers in the snapshots of the arguments, the model and the outside.
+Numbers = tuple[list[Any], list[Any], list[Any]]
+
+
+@dataclass(frozen=True)
+class Formulas:
+    """A straight-line program. Each of its values is a constant, an input or a step's result."""
+
+    #: All values, as they were when the model was recorded.
+    values: list[Any] = field(default_factory=list)
+    #: By the index of its result, each step's function and operands, in order.
+    steps: dict[int, tuple[Callable[..., Any], tuple[int, ...]]] = field(default_factory=dict)
+    #: The values that must stay as they were, each with the line that depends on it.
+    required: dict[int, Source | None] = field(default_factory=dict)
+
+    def behind(self, index: int) -> Set[int]:
+        """A value, and all from which it is computed."""
+        return reachable([index], lambda each: self.steps[each][1] if each in self.steps else ())
+
+    def evaluate(self, inputs: dict[int, Any]) -> list[Any] | int:
+        """Returns all values, or the index of the first with which the recording does not hold."""
+        recorded, required, values = self.values, self.required, self.values.copy()
+        for index, value in inputs.items():
+            if index in required and value != recorded[index]:
+                return index
+            values[index] = value
+        for index, (function, operands) in self.steps.items():
+            try:
+                value = values[index] = function(*[values[operand] for operand in operands])
+            except (ArithmeticError, ValueError):  # A new recording raises it in the model.
+                return index
+            if type(value) is not type(recorded[index]) or (
+                index in required and not same(value, recorded[index])
+            ):
+                return index
+        return values
+
+
+@dataclass(frozen=True)
+class NumberGuard:
+    """Says for which numbers a recording holds."""
+
+    recorded: Numbers
+    #: The numbers that may differ: each one's snapshot, its position, and its index in `formulas`.
+    free: Sequence[tuple[int, int, int]]
+    formulas: Formulas
+
+    def values_for(self, numbers: Numbers) -> list[Any] | None:
+        """The values of the formulas, or None if the recording does not hold for these numbers."""
+        if numbers == self.recorded:
+            return self.formulas.values
+        outcome = self.evaluate(numbers) if self.free else None
+        return outcome if isinstance(outcome, list) else None
+
+    def evaluate(self, numbers: Numbers) -> list[Any] | int | None:
+        """As `Formulas.evaluate`, or None if a number that is not free has changed."""
+        others = tuple(map(list, numbers))
+        for which, position, _ in self.free:
+            others[which][position] = self.recorded[which][position]
+        if others != self.recorded:
+            return None
+        return self.formulas.evaluate({i: numbers[which][at] for which, at, i in self.free})
