@@ -15,6 +15,7 @@ from unittest import mock
 
 import torch
 
+import ssmc
 from benchmarks.contestants import CONTESTANTS
 from benchmarks.timing import seconds
 from benchmarks.workloads import DEPTH, Workload
@@ -81,6 +82,12 @@ def first_call(workload: Workload, contestant: str, depth: int = DEPTH) -> First
     if workload.device == "cuda":
         return FirstCall(elapsed, torch.cuda.max_memory_allocated())
     return FirstCall(elapsed, _resident_bytes("VmHWM") - resident)
+
+
+def first_step(workload: Workload, depth: int) -> float:
+    """The seconds for ssmc's first step, with whatever it has to import."""
+    model, inputs = workload.model(depth), workload.inputs()
+    return seconds(lambda: workload.step(ssmc.compile(model), model, inputs), workload.device)
 
 
 def first_optimiser() -> FirstCall:

@@ -1,12 +1,18 @@
 """How long a user waits for ssmc."""
 
 import dataclasses
+import random
+import statistics
 import subprocess
 import sys
 import tempfile
+import timeit
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
+
+import torch
+from torch import Tensor, nn
 
 import ssmc
 from benchmarks import fresh
@@ -17,9 +23,13 @@ from ssmc.support.installation import installed
 _WAITS = (
     "  first call, empty cache",
     "  first call in a new process, warm cache",
-    "  a batch that is one larger",
-    "  seven eighths of the length",
+    "  a later call",
+    "  a new batch size, over a repeated one",
+    "  a new length, over a repeated one",
+    "  a new Python float, over a repeated one",
 )
+#: The number, the batch sizes and the lengths of the batches of random size, and their width.
+_RANDOM_BATCHES, _RANDOM_WIDTH = (120, (2, 8), (200, 1500)), 64
 
 # A child's peak memory starts from its parent's, so a small process has to be the parent.
 _MEASURE = """
@@ -53,23 +63,55 @@ def _with_compiles(cache: Path, wait: Callable[[], float]) -> str:
     return f"{elapsed:.2f} s, {len(sources() - before)} kernels compiled"
 
 
+def _extra(calls: Sequence[Callable[[], None]], device: str) -> str:
+    """How much longer the last few calls take than their repeats. The others warm up."""
+    extras = [seconds(call, device) - seconds(call, device) for call in calls]
+    return f"{statistics.median(extras[-3:]) * 1e3:.0f} ms"
+
+
 def _waits(workload: Workload, depth: int) -> Iterator[str]:
-    """The first four of `_WAITS`."""
+    """Each of `_WAITS`."""
     with fresh.empty_caches() as cache:
         for _ in ("empty", "warm"):
-            yield _with_compiles(
-                cache,
-                lambda: fresh.in_new_process(fresh.first_call, workload, "ssmc", depth).seconds,
-            )
-        model = workload.model(depth)
+            first = partial(fresh.in_new_process, fresh.first_step, workload, depth)
+            yield _with_compiles(cache, first)
+        model, device = workload.model(depth), workload.device
         fast = ssmc.compile(model)
-        workload.step(fast, model, workload.inputs())
-        for other in (
-            dataclasses.replace(workload, batch=workload.batch + 1),
-            dataclasses.replace(workload, length=workload.length * 7 // 8),
-        ):
-            step = partial(workload.step, fast, model, other.inputs())
-            yield _with_compiles(cache, partial(seconds, step, workload.device))
+        step = partial(workload.step, fast, model, workload.inputs())
+        yield f"{min(seconds(step, device) for _ in range(3)):.2f} s"
+        # Small batches, so that the steps' own noise does not hide the waits.
+        batches = [dataclasses.replace(workload, batch=batch) for batch in range(2, 8)]
+        lengths = [dataclasses.replace(batches[0], length=workload.length - n) for n in range(1, 7)]
+        for others in (batches, lengths):
+            steps = [partial(other.step, fast, model, other.inputs()) for other in others]
+            yield _extra(steps, device)
+        scaled, (x,) = ssmc.compile(lambda x, scale: model(x) * scale), batches[0].inputs()
+        calls = (partial(scaled, scale=1 + n / 7) for n in range(6))
+        yield _extra([partial(workload.step, call, model, [x]) for call in calls], device)
+
+
+def _random_batches(workload: Workload, contestant: str) -> float:
+    """The seconds for steps on batches of random sizes, with all waiting."""
+    count, batches, lengths = _RANDOM_BATCHES
+    workload = dataclasses.replace(workload, width=_RANDOM_WIDTH, length=lengths[1])
+    model, draw, total = workload.model(), random.Random(0), 0.0
+    call = ssmc.compile(model) if contestant == "ssmc" else model
+    for _ in range(count):
+        batch, length = draw.randint(*batches), draw.randint(*lengths)
+        inputs = dataclasses.replace(workload, batch=batch, length=length).inputs()
+        total += seconds(partial(workload.step, call, model, inputs), workload.device)
+    return total
+
+
+def _call_cost(layers: int, device: str) -> str:
+    """The best time of a forward pass that does next to no work."""
+    stack = nn.Sequential(*(nn.Linear(8, 8) for _ in range(layers))).to(device)
+    model, x = stack[0] if layers == 1 else stack, torch.randn(4, 8, device=device)
+
+    def microseconds(call: Callable[[Tensor], object]) -> float:
+        return min(timeit.repeat(partial(call, x), number=200, repeat=25)) / 200 * 1e6
+
+    return f"{microseconds(ssmc.compile(model)):.0f} µs, eager {microseconds(model):.0f} µs"
 
 
 def rows(workload: Workload) -> Iterator[Sequence[str]]:
@@ -83,3 +125,15 @@ def rows(workload: Workload) -> Iterator[Sequence[str]]:
     shared = fresh.in_new_process(fresh.first_optimiser)
     cost = f"{shared.seconds:.2f} s, {shared.peak_bytes / 1e6:.0f} MB"
     yield "  a first call's imports that torch.optim makes too", cost, cost
+    if workload.small:
+        return
+    with fresh.empty_caches():
+        ours, eager = (
+            fresh.in_new_process(_random_batches, workload, c) for c in ("ssmc", "eager")
+        )
+    times = f"{ours:.1f} s, eager {eager:.1f} s: {eager / ours:.2f}x"
+    yield f"  {_RANDOM_BATCHES[0]} batches of random size, empty cache", times, ""
+    yield (
+        "  a call of Linear(8, 8), and of eight",
+        *(_call_cost(n, workload.device) for n in (1, 8)),
+    )

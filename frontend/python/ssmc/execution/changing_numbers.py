@@ -6,8 +6,9 @@ from typing import Any, TypeVar
 
 from ssmc.execution.guards import Attempt
 from ssmc.recording.recorder import ArgumentsOpened
+from ssmc.state.formulas import NumberGuard
 from ssmc.state.spots import Spot
-from ssmc.state.symbols import Algebra
+from ssmc.state.symbols import Algebra, NeedsPlainNumber
 
 _Result = TypeVar("_Result")
 #: A number's snapshot, and its path.
@@ -60,6 +61,20 @@ class ChangingNumbers:
             suspects |= culprits or wanted
         result = record()
         self._unfit |= suspects
+        return result
+
+    @staticmethod
+    def recorded_as(guard: NumberGuard, attempt: Attempt, record: Callable[[], _Result]) -> _Result:
+        """Calls `record` with symbols where the call's recording, with this guard, had them."""
+        snapshots: Any = attempt.arguments, attempt.state, attempt.outside
+        by_index = {index: snapshots[which].spots[at] for which, at, index in guard.free}
+        if not by_index:
+            return record()
+        algebra = Algebra()
+        with algebra.active(), _symbols_in([*by_index.values()], algebra):
+            result = record()
+        if algebra.unfit:
+            raise NeedsPlainNumber
         return result
 
 

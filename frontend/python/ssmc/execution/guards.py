@@ -54,9 +54,9 @@ class Attempt:
     def tensors_of(self, recording: Recording) -> list[Tensor]:
         return [*self.tensors, *self.outside.tensors, *recording.discovered]
 
-    def signature_with_outside(self, recording: Recording) -> Hashable:
+    def signature_with_outside(self, recording: Recording) -> tuple[Hashable, ...]:
         has_more = self.outside.tensors or recording.discovered
-        return layout.signature(self.tensors_of(recording)) if has_more else None
+        return layout.signature(self.tensors_of(recording)) if has_more else ()
 
 
 def fingerprint(value: Tensor) -> object:
@@ -69,7 +69,7 @@ class Guards:
 
     recording: Recording
     outside_reads: OutsideReads
-    outside_signature: Hashable
+    outside_signature: tuple[Hashable, ...]
 
     @cached_property
     def path(self) -> list[object]:
@@ -79,8 +79,9 @@ class Guards:
         attempt.outside, numbers = self.outside_reads.snapshot(attempt.arguments, attempt.state)
         attempt.numbers = attempt.numbers[0], attempt.numbers[1], numbers
 
-    def hold(self, attempt: Attempt) -> bool:
-        """If they do, the attempt is left with this recording's outside and values."""
+    def hold(self, attempt: Attempt, any_sizes: bool = False) -> bool:
+        """If they do, the attempt is left with this recording's outside and values. With
+        `any_sizes`, the tensors that the key covers may differ from the recording's."""
         recording = self.recording
         self.look_outside(attempt)
         if attempt.outside.key != recording.outside:
@@ -91,7 +92,9 @@ class Guards:
         known = attempt.known_reads
         if known and self.path[: len(known)] != list(map(fingerprint, known)):
             return False
-        if attempt.signature_with_outside(recording) != self.outside_signature:
+        signature, expected = attempt.signature_with_outside(recording), self.outside_signature
+        start = len(attempt.tensors) if any_sizes else 0
+        if signature[start:] != expected[start:]:
             return False
         return not recording.queries or all(
             ask(attempt.tensors_of(recording)[index]) == answer

@@ -1,12 +1,20 @@
 """Makes recorders that know the compiler's ops and apply the registered adapters."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from ssmc.adapters.registry import adapted
 from ssmc.execution.native.compiler import importable_ops
 from ssmc.recording.call import Call, model_state
 from ssmc.recording.recorder import Recorder
+from ssmc.recording.results.recording import Recording
 from ssmc.state.snapshot import Snapshot
+
+
+class Recorded(NamedTuple):
+    recording: Recording
+    recorder: Recorder
+    #: The snapshot of the model that the recorder had.
+    state: Snapshot
 
 
 def recorder_for(call: Call, state: Snapshot | None = None, **options: Any) -> Recorder:

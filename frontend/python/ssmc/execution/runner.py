@@ -11,7 +11,7 @@ from ssmc.execution.guards import Attempt, CallKey
 from ssmc.execution.second_run import run_again
 from ssmc.execution.stats import Log
 from ssmc.execution.variant import GuardFailed, Variant
-from ssmc.execution.variant_maker import VariantMaker
+from ssmc.execution.variant_maker import Miss, VariantMaker
 from ssmc.recording.call import Call, Model, model_state, switches
 from ssmc.recording.observing.generators import Generators
 from ssmc.recording.recorder import ArgumentsOpened
@@ -150,4 +150,4 @@ class Runner:
         with _VARIANTS_LOCK:
             latest = next(reversed(self.variants.items()), None)
         rivals = len(self._paths.get(key, ()))
-        return self._maker.make(call, key, attempt, generators, latest, rivals)
+        return self._maker.make(Miss(call, key, attempt, generators, latest, rivals))

@@ -13,7 +13,7 @@ from ssmc.support.errors import RecordingWarning, Source, current_source
 WARN_AFTER = 8
 MAX_EVENTS = 1000
 
-Kind = Literal["recorded", "loaded", "compiled"]
+Kind = Literal["recorded", "loaded", "resized", "compiled"]
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Event:
     cause: str
     file: str
     line: int
-    #: How many kernels were compiled, or why a recording was not kept on disk.
+    #: Such as how many kernels were compiled, or why a recording was not kept on disk.
     note: str = ""
 
     def __str__(self) -> str:
@@ -33,9 +33,12 @@ class Event:
 
 @dataclass(frozen=True)
 class Stats:
-    #: How often the model was recorded, a recording was loaded from disk, and a plan was made.
+    #: How often the model was recorded.
     recordings: int
+    #: How often a recording came from disk instead, or from one with symbolic sizes.
     loads: int
+    resizes: int
+    #: How many plans were made.
     compilations: int
     #: The time that all those took.
     seconds: float
@@ -43,7 +46,8 @@ class Stats:
     events: Sequence[Event] = field(repr=False)
 
     def __str__(self) -> str:
-        counts = f"{self.recordings} recorded, {self.loads} loaded, {self.compilations} compiled"
+        counts = f"{self.recordings} recorded, {self.loads} loaded, {self.resizes} resized, "
+        counts += f"{self.compilations} compiled"
         return "\n".join([f"{counts}, in {self.seconds:.2f} s", *map(str, self.events)])
 
 
@@ -57,7 +61,7 @@ class Log:
 
     def stats(self) -> Stats:
         counts = self._counts
-        totals = counts["recorded"], counts["loaded"], counts["compiled"]
+        totals = counts["recorded"], counts["loaded"], counts["resized"], counts["compiled"]
         return Stats(*totals, self._seconds, tuple(self._events))
 
     def note(self, kind: Kind, seconds: float, cause: Cause, note: str = "") -> None:
@@ -65,7 +69,7 @@ class Log:
         self._events.append(Event(kind, seconds, cause.detail, source.file, source.line, note))
         self._counts[kind] += 1
         self._seconds += seconds
-        if kind != "recorded" or self._has_warned or self._counts[kind] == 1:
+        if kind != "recorded" or not cause.habit or self._has_warned or self._counts[kind] == 1:
             return
         self._habits[source, cause.habit] += 1
         if self._habits[source, cause.habit] >= WARN_AFTER:

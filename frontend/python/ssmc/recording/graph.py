@@ -90,6 +90,8 @@ def _encode(value: object) -> Json:
     match value := fixed(value):
         case torch.Tensor():
             return reference(value)
+        case torch.SymInt() | torch.SymFloat() | torch.SymBool():
+            return value
         case float() if not math.isfinite(value):
             return {"float": str(value)}
         case None | bool() | int() | float() | str() | {"tensor": _}:

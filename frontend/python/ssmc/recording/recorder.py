@@ -3,6 +3,7 @@
 import contextvars
 import gc
 from collections.abc import Collection, Hashable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import dropwhile
@@ -14,6 +15,7 @@ from torch.utils import _pytree as pytree
 from ssmc.recording.call import Call, in_forward_mode, switches
 from ssmc.recording.core import unsupported
 from ssmc.recording.core.inputs import Candidate, Inputs, kind_of
+from ssmc.recording.core.sizes import Position, SymbolicSizes, with_guarded_text
 from ssmc.recording.core.skipping import GAP, Skipping, StepsNeeded
 from ssmc.recording.core.trace import Trace
 from ssmc.recording.graph import GUARD
@@ -22,8 +24,10 @@ from ssmc.recording.observing.findings import Findings, Unguarded
 from ssmc.recording.observing.generators import Generators
 from ssmc.recording.observing.observer import Observer
 from ssmc.recording.results.effects import Effects
+from ssmc.recording.results.folded import with_loops
 from ssmc.recording.results.outcome import Outcome
 from ssmc.recording.results.recording import Recording
+from ssmc.recording.results.sized import SizedRecording
 from ssmc.recording.tracing.tracer import Adapted, Tracer
 from ssmc.state.objects import has_open_attributes
 from ssmc.state.outside import Outside
@@ -67,13 +71,18 @@ class Recorder:
     Ops that are not `importable` are expanded where possible. With a `fake_device`, the graph is
     the one that the call would give on that device, so its tensors need no memory. `known_reads`
     holds the values that compiled code has found for the first host reads. A caller that passes
-    `generators` takes over the job of undoing the model's random draws.
+    `generators` takes over the job of undoing the model's random draws. The sizes that are
+    `varying` are symbols while the model runs.
     """
 
     #: What the last run read beyond the model and the arguments.
     outside: Outside
     #: What it used that may differ in another process, if anything.
     of_this_process: str | None
+    #: A hash of the instructions that it ran.
+    instructions: int
+    #: What the last run gave, if it had symbolic sizes.
+    sized: SizedRecording
 
     def __init__(
         self,
@@ -84,6 +93,7 @@ class Recorder:
         fake_device: torch.device | None = None,
         known_reads: Sequence[torch.Tensor] = (),
         generators: Generators | None = None,
+        varying: Collection[Position] = (),
     ) -> None:
         self._call, self._importable, self._adapted = call, importable, adapted
         self._fake_device, self._known_reads = fake_device, known_reads
@@ -98,7 +108,7 @@ class Recorder:
         self._held = [*self._given, *_candidates(state)]
         self._known = self._held
         self._paths = {key: path for key, (path, _) in (arguments.modules | state.modules).items()}
-        self._controls_rng = False
+        self._controls_rng, self._varying = False, varying
         self._skipping = Skipping.ALL
         self._hooks: list[object] | None = None
 
@@ -134,7 +144,9 @@ class Recorder:
         outside = Outside(self._inner)
         findings = Findings(outside, lambda: trace.graph.depth > 0)
         observer = Observer(findings, self._generators)
-        trace = Trace(self._known, self._paths, self._fake_device, observer)
+        held = [candidate.tensor for candidate in self._held]
+        sizes = SymbolicSizes(held, self._varying) if self._varying else None
+        trace = Trace(self._known, self._paths, self._fake_device, observer, sizes)
         trace.skipping = self._skipping
         if self._controls_rng:
             observer.calls.note_rng_control()
@@ -146,6 +158,7 @@ class Recorder:
             result = self._run(tracer, effects, exporting)
             effects.settle()
             self.outside, self.of_this_process = effects.outside, findings.of_this_process
+            self.instructions = observer.instructions
             trace.require_queues_unread(self.outside)
             self._open_arguments(findings)
             if observer.calls.controls_torch_rng and trace.has_drawn:
@@ -159,7 +172,13 @@ class Recorder:
             outcome = Outcome(tracer, effects)
             outcome.find_tensors(result)
             discovered = self._renumber(trace.inputs, bool(findings.unguarded))
-            return None if discovered is None else outcome.describe(result, discovered, exporting)
+            if discovered is None:
+                return None
+            unfolded = outcome.describe(result, discovered, exporting)
+            if sizes:
+                self.sized = SizedRecording(unfolded, trace.has_drawn, sizes)
+                unfolded = self.sized.unfolded([(t.shape, t.stride()) for t in held])
+            return with_loops(unfolded, trace.has_drawn)
         except Exception as error:
             if trace.skipped and _may_come_from_skipping(error, trace):
                 self._skipping = Skipping(trace.skipped - 1)
@@ -180,7 +199,8 @@ class Recorder:
             tracer.trace.inputs.to_fake(candidate.tensor)
         cursors = (cursor.as_tensor() for snapshot in self._inner for cursor in snapshot.cursors)
         observer, findings = tracer.trace.observer, effects.findings
-        with tracer.watching(), all_of(cursors):
+        texts = with_guarded_text() if self._varying else nullcontext()
+        with tracer.watching(), all_of(cursors), texts:
             grad_mode, before = torch.is_grad_enabled(), switches()
             pytree_nodes = len(pytree.SUPPORTED_NODES)
             induction = Induction(tracer, partial(_surroundings, tracer))

@@ -7,7 +7,7 @@ is the same. A symbol is no subclass of `int` or `float`, since native code woul
 
 import math
 import operator
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NoReturn
@@ -36,7 +36,7 @@ class Algebra:
         self.unfit: set[int] = set()
         #: Runs a function of PyTorch's that is given symbols.
         self.in_torch: Callable[[Any, Sequence[Any], dict[str, Any]], Any] = call_with_values
-        self._known: dict[Hashable, int] = {}
+        self._known: dict[object, int] = {}
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -87,7 +87,7 @@ class Algebra:
         value = operand.recorded if is_symbol(operand) else operand
         return self._intern((type(value), repr(value)), value)
 
-    def _intern(self, key: Hashable, value: object) -> int:
+    def _intern(self, key: object, value: object) -> int:
         if key not in self._known:
             self._known[key] = len(self.formulas.values)
             self.formulas.values.append(value)
@@ -128,7 +128,7 @@ def compute(function: Callable[..., Any], *operands: Any, **options: Any) -> Any
     return function(*map(fixed, operands), **options)
 
 
-def _operator(function: Callable[..., Any], reflected: bool = False) -> Any:
+def _operator(function: Any, reflected: bool = False) -> Any:
     def method(self: "Symbol", *others: Any) -> Any:
         # A tensor's own operator takes the symbol, and a list's `*=` must stay in place.
         if any(issubclass(type(other), Tensor | list) for other in others):

@@ -3,6 +3,7 @@
 import linecache
 import sys
 import sysconfig
+import traceback
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -60,6 +61,12 @@ def current_source() -> Source | None:
     """The innermost running line that the user, or the author of their model, wrote."""
     frame = next(filter(is_user_frame, stack_from(sys._getframe(1))), None)
     return Source(frame.f_code.co_filename, frame.f_lineno) if frame else None
+
+
+def raised_at(error: BaseException) -> Source | None:
+    """The innermost of the user's lines that an error has passed through."""
+    lines = reversed(list(traceback.walk_tb(error.__traceback__)))
+    return next((Source(f.f_code.co_filename, line) for f, line in lines if is_user_frame(f)), None)
 
 
 def refusal(problem: str, advice: str, source: Source | None = None) -> Error:

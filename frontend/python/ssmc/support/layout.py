@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import torch
@@ -79,9 +80,14 @@ class Region:
         return bool(np.may_share_memory(a, b, _MAX_WORK))  # type: ignore[arg-type]
 
 
+def offset_of(tensor: torch.Tensor) -> int:
+    """In bytes, from the start of its storage. A symbolic offset stays symbolic."""
+    return cast(int, tensor.storage_offset()) * tensor.element_size()
+
+
 def region(tensor: torch.Tensor) -> Region:
     size = tensor.element_size()
-    start, strides = int(tensor.storage_offset()) * size, (s * size for s in tensor.stride())
+    start, strides = offset_of(tensor), (stride * size for stride in tensor.stride())
     return Region(start, start + extent(tensor), (*tensor.shape, size), (*strides, 1))
 
 

@@ -16,6 +16,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.autograd.graph import Node
 from torch.utils.hooks import RemovableHandle
 
+from ssmc.recording.core.sizes import SYMBOLIC
 from ssmc.state.recipes import Built, Constant, Recipe
 from ssmc.state.symbols import is_symbol
 from ssmc.support.errors import Source, refusal
@@ -50,7 +51,7 @@ class Closures:
         waiting = [(earlier, present)]
         while waiting:
             old, new = waiting.pop()
-            if isinstance(new, Tensor) or is_symbol(new) or id(new) in self._fresh:
+            if isinstance(new, (Tensor, *SYMBOLIC)) or is_symbol(new) or id(new) in self._fresh:
                 continue
             if old is new and not isinstance(new, tuple):  # A tuple may hold this call's arguments.
                 self._lasting[id(new)] = new

@@ -16,6 +16,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from ssmc.recording.autograd.reliance import covers, unread_saves
+from ssmc.recording.core.sizes import hint
 from ssmc.recording.core.trace import Trace
 from ssmc.recording.graph import Json, source_json, storage_of
 from ssmc.state.late_reads import LateTensor, changed
@@ -132,7 +133,9 @@ class Hazards:
         """The shape of the largest real or complex tensor of each dtype that eager would save."""
         saved = (s.tensor for saves in self._saves.values() for s in saves if s.node in live_nodes)
         inexact = [tensor for tensor in saved if tensor.is_floating_point() or tensor.is_complex()]
-        return {tensor.dtype: tensor.shape for tensor in sorted(inexact, key=Tensor.numel)}
+        return {
+            tensor.dtype: tensor.shape for tensor in sorted(inexact, key=lambda t: hint(t.numel()))
+        }
 
     def mark_unsaved(self, live_nodes: Collection[int], ancestors: Iterable[object]) -> None:
         """Marks as unsaved each input that eager's backward would not read in full."""

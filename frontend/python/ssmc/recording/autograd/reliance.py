@@ -58,10 +58,14 @@ def _steps(region: Region) -> list[tuple[int, int]]:
 def covers(saved: Sequence[Region], whole: Region) -> bool:
     """Whether regions of one storage include each byte of `whole`. False if it is hard to tell."""
     max_pieces = 16
-    distinct = {(region.start, *_steps(region)): region for region in saved}
-    if (whole.start, *_steps(whole)) in distinct:
-        return True
-    pieces = [region for region in distinct.values() if whole.contains(region)]
+    # A symbolic size has no hash, so these are lists.
+    forms, pieces = [(whole.start, *_steps(whole))], list[Region]()
+    for region in saved:
+        if (form := (region.start, *_steps(region))) == forms[0]:
+            return True
+        if len(pieces) <= max_pieces and form not in forms and whole.contains(region):
+            forms.append(form)
+            pieces.append(region)
     sizes = (math.prod(size for _, size in _steps(region)) for region in pieces)
     return (
         len(pieces) <= max_pieces

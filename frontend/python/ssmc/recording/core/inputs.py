@@ -10,6 +10,7 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import _disable_current_modes
 
+from ssmc.recording.core.sizes import SYMBOLIC, Geometry
 from ssmc.recording.core.skipping import Placeholder, StepsNeeded
 from ssmc.recording.graph import Graph, storage_of
 from ssmc.state.objects import is_plain_tensor
@@ -59,9 +60,11 @@ class Inputs:
         known: Sequence[Candidate],
         fake_device: torch.device | None,
         outside: Snapshot,
+        geometry: Geometry,
     ) -> None:
-        """With a `fake_device`, every fake is on that device, wherever its real tensor is."""
-        self._fake_device, self._outside = fake_device, outside
+        """With a `fake_device`, every fake is on that device, wherever its real tensor is.
+        `geometry` may give symbolic shapes and strides to the first of the `known`."""
+        self._fake_device, self._outside, self._geometry = fake_device, outside, geometry
         self.candidates = list(known)
         self.used: list[Input] = []
         self.constants: dict[str, torch.Tensor] = {}
@@ -199,6 +202,10 @@ class Inputs:
         group, offset = self._overlaps.get(index, (index, 0))
         device = self._fake_device or real.device
         with self._fake_mode, torch.inference_mode(False):
+            shape, strides = self._geometry[index] if index < len(self._geometry) else ((), ())
+            if any(isinstance(size, SYMBOLIC) for size in (*shape, *strides)):
+                fake = torch.empty_strided(shape, strides, dtype=real.dtype, device=device)
+                return _with_history_of(real, fake)
             if group not in self._storages:
                 ends = [
                     start + layout.extent(self.candidates[member].tensor)
@@ -223,12 +230,16 @@ class Inputs:
         """`geometry` is an offset, a shape and strides."""
         fake = torch.empty(0, dtype=real.dtype, device=self._fake_device or real.device)
         fake.set_(self._storages[group], *geometry)
-        if layout.is_leaf(real):
-            return fake.requires_grad_(real.requires_grad)
-        # Autograd lets a model write to a computed tensor, but not to a leaf.
-        computed = torch.empty_like(fake, requires_grad=True).clone()
-        computed.data = fake
-        return computed
+        return _with_history_of(real, fake)
+
+
+def _with_history_of(real: torch.Tensor, fake: torch.Tensor) -> torch.Tensor:
+    if layout.is_leaf(real):
+        return fake.requires_grad_(real.requires_grad)
+    # Autograd lets a model write to a computed tensor, but not to a leaf.
+    computed = torch.empty_like(fake, requires_grad=True).clone()
+    computed.data = fake
+    return computed
 
 
 def kind_of(state: torch.Tensor) -> str:

@@ -17,7 +17,7 @@ def _root(tensor: Tensor) -> Tensor:
 
 
 def view_in(fake: Tensor, base: Given | Computed, start: int, differentiable: bool) -> View:
-    offset = int(fake.storage_offset()) * fake.element_size() - start
+    offset = layout.offset_of(fake) - start
     flags = (fake.is_conj(), fake.is_neg(), differentiable)
     return View(base, tuple(fake.shape), fake.stride(), offset, fake.dtype, *flags)
 

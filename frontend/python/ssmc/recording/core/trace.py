@@ -12,6 +12,7 @@ from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from ssmc.recording.core.inputs import Candidate, Inputs
+from ssmc.recording.core.sizes import SymbolicSizes
 from ssmc.recording.core.skipping import Skipping
 from ssmc.recording.graph import Graph, Json, reference
 from ssmc.recording.observing.observer import Observer
@@ -41,12 +42,15 @@ class Trace:
         module_paths: Mapping[int, str],
         fake_device: torch.device | None,
         observer: Observer,
+        sizes: SymbolicSizes | None,
     ) -> None:
         self.observer = observer
         self.graph = Graph()
-        self.fake_mode = FakeTensorMode(allow_fallback_kernels=False)
-        outside = observer.findings.outside
-        self.inputs = Inputs(self.graph, self.fake_mode, known, fake_device, outside)
+        self.fake_mode = FakeTensorMode(
+            allow_fallback_kernels=False, shape_env=sizes.environment if sizes else None
+        )
+        outside, geometry = observer.findings.outside, sizes.geometry if sizes else ()
+        self.inputs = Inputs(self.graph, self.fake_mode, known, fake_device, outside, geometry)
         self.paused = False
         #: Whether the call is made in inference mode. The model is recorded outside it.
         self.in_inference_mode = torch.is_inference_mode_enabled()

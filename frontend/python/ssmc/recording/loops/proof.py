@@ -21,6 +21,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import FunctionCtx
 
+from ssmc.recording.core.sizes import SYMBOLIC
 from ssmc.recording.loops import pure_calls
 from ssmc.recording.loops.variables import RECENT
 from ssmc.recording.observing.bytecode import Action, Instruction, Step
@@ -248,7 +249,7 @@ class Proof:
         first, indices = values[0], sum(id(value) in self._indices for value in values)
         if len(values) > 1 and any(isinstance(value, Tensor) for value in values[:2]):
             is_number_or_tensor = (
-                is_value(x) or is_symbol(x) or isinstance(x, Tensor) for x in values
+                is_value(x) or is_symbol(x) or isinstance(x, (Tensor, *SYMBOLIC)) for x in values
             )
             _require(all(is_number_or_tensor) and type(first) is not str)
             return None

@@ -39,6 +39,8 @@ class Observer:
         #: Whether another trace function, such as a debugger's, replaced ours during the run.
         self.was_displaced = False
         self.comparisons = Comparisons()
+        #: A hash of the instructions that have run, in order.
+        self.instructions = 0
         #: Is told of every instruction too, with its frame, its offset and its step if it has one.
         self.follower: Callable[[FrameType, int, Step | None], None] | None = None
         self._generators, self._algebra = generators, current_algebra()
@@ -145,6 +147,7 @@ class Observer:
                 self.findings.member(kind.__mro__, name)
 
     def _on_instruction(self, frame: FrameType, offset: int) -> None:
+        self.instructions = hash((self.instructions, id(frame.f_code), offset))
         if self.calls.in_use:
             self._settle_generators()
         if self._algebra and isinstance(sys.exception(), TypeError):

@@ -7,6 +7,7 @@ from enum import Enum, auto
 from itertools import takewhile
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from ssmc.state.objects import is_value
@@ -34,7 +35,7 @@ _NATIVE = (
     *(types.BuiltinFunctionType, types.MethodDescriptorType),
     *(types.MethodWrapperType, types.WrapperDescriptorType),
 )
-_INERT = (Tensor, tuple, list, slice, types.EllipsisType)
+_INERT = (Tensor, tuple, list, slice, types.EllipsisType, torch.SymInt, torch.SymFloat)
 #: The packages and modules in each scope. The longest match counts.
 _MEMBERS = {
     Scope.MODEL: (

@@ -17,7 +17,7 @@ from ssmc.recording.core.trace import EXCHANGE
 from ssmc.recording.graph import Json, name_of, source_in, storage_of
 from ssmc.recording.observing import shared_arrays
 from ssmc.recording.results.effects import Effects
-from ssmc.recording.results.folded import guards_of, with_loops
+from ssmc.recording.results.folded import guards_of
 from ssmc.recording.results.recording import Deferred, Edit, Recording, Slot
 from ssmc.recording.results.values import Values
 from ssmc.recording.tracing.tracer import Tracer
@@ -56,7 +56,7 @@ class Outcome:
         self._fakes_in(self._outliving(result, (p for *_, p in self._effects.changed_places())))
 
     def describe(self, result: object, discovered: list[Tensor], exporting: bool) -> Recording:
-        """Builds the recording. When `exporting`, `self.x = tensor` becomes a state update."""
+        """Builds the unfolded recording. When `exporting`, `self.x = tensor` is a state update."""
         places = list(self._effects.changed_places())
         findings = self._effects.findings
         if exporting:
@@ -98,7 +98,7 @@ class Outcome:
             self._tracer.hazards.mark_unsaved(live_nodes, history.ancestors(paths.values()))
         hazards = self._tracer.hazards.report(live_nodes)
         writes, answers = self._tracer.ops.writes, self._tracer.queries.answers
-        recording = Recording(
+        return Recording(
             graph=graph.to_json(shown, needed, hazards),
             device=graph.device,
             on_host=self._on_host(outputs),
@@ -152,7 +152,6 @@ class Outcome:
             scalars=[(name, *formula) for formula, name in self._inputs.scalars.items()],
             numbers=self._number_guard(),
         )
-        return with_loops(recording, self._trace.has_drawn)
 
     def _number_guard(self) -> NumberGuard:
         algebra, free = current_algebra(), []

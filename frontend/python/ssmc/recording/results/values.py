@@ -4,7 +4,7 @@ import copy
 import enum
 import gc
 import types
-from collections.abc import Callable, Iterator, MappingView, Sequence
+from collections.abc import Callable, Iterable, Iterator, MappingView, Sequence
 from dataclasses import fields
 from functools import partial
 from typing import Any
@@ -15,6 +15,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils import _pytree as pytree
 
 from ssmc.recording.autograd.closures import Closures
+from ssmc.recording.core.sizes import SYMBOLIC
 from ssmc.recording.observing.bytecode import Action, steps_of
 from ssmc.recording.observing.findings import Unguarded
 from ssmc.recording.observing.generators import GENERATORS
@@ -63,6 +64,8 @@ class Values:
     def _describe(self, value: Any, name: str) -> Recipe:
         if is_symbol(value):
             return Formula(value.formula) if value.is_live() else Constant(value.recorded)
+        if isinstance(value, SYMBOLIC) or (type(value) is torch.Size and _has_symbols(value)):
+            return Constant(value)
         if isinstance(value, Tensor):
             _, given = self._findings.labelled.get(id(value), (None, ()))
             labels = sorted(vars(value).keys() & given)
@@ -95,7 +98,11 @@ class Values:
         reached = Snapshot({name: (value, getattr(value, "__self__", None))})
         for symbol in filter(is_symbol, reached.numbers):
             symbol.give_up()
-        if reached.reaches_tensors or (isinstance(value, _LAZY) and self._holds_fakes(value)):
+        if (
+            reached.reaches_tensors
+            or _has_symbols(reached.objects)
+            or (isinstance(value, _LAZY) and self._holds_fakes(value))
+        ):
             raise refusal(
                 f"'{name}' is a {type(value).__name__}, whose tensors ssmc cannot fill in",
                 "make it before compiling, or keep its tensors in a tuple, list, dict or dataclass",
@@ -113,6 +120,8 @@ class Values:
             value.give_up()
         if isinstance(value, (Tensor, type, types.ModuleType)) or is_namespace(value):
             return isinstance(value, FakeTensor)
+        if isinstance(value, SYMBOLIC):
+            return True
         parts = gc.get_referents(value) if depth and self._is_new(value) else ()
         return any(self._holds_fakes(part, depth - 1) for part in parts)
 
@@ -122,6 +131,10 @@ class Values:
             isinstance(each, _STATEFUL) or _assigns_its_closure(each)
             for each in filter(self._is_new, reached.objects)
         )
+
+
+def _has_symbols(values: Iterable[object]) -> bool:
+    return any(isinstance(value, SYMBOLIC) for value in values)
 
 
 def _assigns_its_closure(value: object) -> bool:

@@ -1,11 +1,13 @@
 """The dispatch mode: turns each ATen op into nodes that the compiler knows."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._dispatch.python import enable_python_dispatcher
 from torch._ops import OpOverload
 from torch._subclasses import fake_tensor
 from torch.multiprocessing.reductions import StorageWeakRef
@@ -61,8 +63,10 @@ class OpRecorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         trace, kwargs = self._trace, kwargs or {}
-        if trace.paused or func.namespace in ("prim", "profiler"):
+        if func.namespace in ("prim", "profiler"):
             return func(*args, **kwargs)
+        if trace.paused:
+            return self._on_fakes(func, args, kwargs)
         with trace.remembering_refusal(), torch._C.DisableTorchFunction():
             if "c10d" in func.namespace:
                 raise refusal(
@@ -91,7 +95,7 @@ class OpRecorder(TorchDispatchMode):
             try:
                 return self._dispatch(func, args, kwargs)
             except Exception as error:
-                if not (self._expanding or isinstance(error, Error)):
+                if not (self._expanding or trace.fake_mode.shape_env or isinstance(error, Error)):
                     eager_errors.raise_if_any(func, args, kwargs)
                 raise
 
@@ -205,10 +209,16 @@ class OpRecorder(TorchDispatchMode):
             with self:
                 self._branches.before_write(tensor)
 
+    def _on_fakes(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """Many ops take symbolic sizes only in their Python forms. Those are not used above this
+        mode, where they would expand an op otherwise than eager does."""
+        with enable_python_dispatcher() if self._trace.fake_mode.shape_env else nullcontext():
+            return op(*args, **kwargs)
+
     def _run(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         name = op.overloadpacket.__name__
         try:
-            result = op(*args, **kwargs)
+            result = self._on_fakes(op, args, kwargs)
         except fake_tensor.DynamicOutputShapeException:
             raise refusal(
                 f"the shape of {name}'s result depends on tensor values",

@@ -1,0 +1,59 @@
+"""Compares a recording that had symbolic sizes with a plain one of the same call."""
+
+from collections.abc import Iterator
+from itertools import count, zip_longest
+
+from ssmc.recording.graph import Json, named, renamed, with_nested
+from ssmc.recording.results.recording import Recording
+from ssmc.support import layout
+
+_NESTED = ("results", "body", "backward")
+#: The keys of a body or a backward that define names before its nodes, and that use them after.
+_STARTS = ("carried", "sliced", "cotangents")
+_ENDS = ("next", "outputs", "gradients", "refusal")
+
+
+def first_difference(a: Recording, b: Recording) -> Json | None:
+    """Returns the first node of `b` that differs, or an empty one if something else does."""
+    for (_, ours), (node, theirs) in zip_longest(_parts(a), _parts(b), fillvalue=({}, None)):
+        if ours != theirs:
+            return node
+    rest = [(r.inputs, r.unguarded, [*r.sources.values()]) for r in (a, b)]
+    return None if rest[0] == rest[1] else {}
+
+
+def _parts(recording: Recording) -> Iterator[tuple[Json, object]]:
+    """Yields each node with its meaning. Indexing leaves out a slice of a whole axis only if it
+    knows the size, so those do not count, and values are numbered anew."""
+    graph, values = recording.graph, recording.graph["values"]
+    numbers: dict[str, str] = {}
+    counter = count()
+
+    def defined(name: str) -> object:
+        numbers[name] = str(next(counter))
+        return _layout(values[name])
+
+    for entry in graph["inputs"]:
+        constant = recording.constants.get(entry["value"])
+        content = None if constant is None else layout.bytes_of(constant).cpu().numpy().tobytes()
+        yield {}, (entry | {"value": defined(entry["value"])}, content)
+    ends = []
+    for node in with_nested(graph["nodes"]):
+        if node["op"] in ("aten.slice.Tensor", "aten.alias.default"):
+            source, (result,) = node["args"]["self"]["tensor"], node["results"]
+            if _layout(values[source]) == _layout(values[result]):
+                numbers[result] = numbers[source]
+                continue
+        own = {key: item for key, item in node.items() if key not in _NESTED}
+        inner = node.get("body") or node.get("backward") or {}
+        given = [*node["results"], *(name for key in _STARTS for name in inner.get(key, ()))]
+        ends.append([inner.get(key) for key in _ENDS])
+        yield node, (renamed(own, numbers.__getitem__), [name and defined(name) for name in given])
+    ends.append([named(output["value"]) for output in recording.outputs])
+    yield {}, renamed(ends, numbers.__getitem__)
+
+
+def _layout(value: Json) -> Json:
+    """The stride of an axis with one element means nothing."""
+    pairs = zip(value["shape"], value["strides"], strict=True)
+    return value | {"strides": [stride for size, stride in pairs if size > 1]}

@@ -1,0 +1,223 @@
+"""Batch sizes and lengths that change: which need no new recording, and that all are right."""
+
+import math
+import os
+import random
+
+import einops
+import pytest
+import torch
+from comparing import assert_same, gradients, leaf, to_second_order
+from models import s4d
+from models.interpreted import interpreted
+from torch import nn
+from torch.nn import functional as F
+
+import ssmc
+
+pytestmark = pytest.mark.filterwarnings("ignore::ssmc.RecordingWarning")
+
+#: The third is the one with symbols, and has two equal sizes, which equal the width too.
+SIZES = [(2, 5), (3, 7), (4, 4), (5, 9), (2, 12), (7, 2)]
+AWKWARD = [*SIZES, (1, 6), (3, 1), (6, 6), (2, 16), (3, 17)]
+
+
+@pytest.fixture(autouse=True)
+def _recorded_here(monkeypatch):
+    monkeypatch.setenv("SSMC_CACHE_RECORDINGS", "0")
+
+
+def over(sizes, make=lambda batch, length: leaf(batch, length, 4)):
+    def scenario(call, _):
+        seen = []
+        for size in sizes:
+            y, *rest = result if isinstance(result := call(x := make(*size)), tuple) else [result]
+            seen.append((y, gradients(y, x), rest))
+        return seen
+
+    return scenario
+
+
+def resized(fast):
+    return ssmc.stats(fast).resizes
+
+
+class Attention(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.TransformerEncoderLayer(4, 2, 8, dropout=0.0, batch_first=True)
+
+    def forward(self, x):
+        return self.layer(x, torch.ones(x.size(1), x.size(1), dtype=torch.bool).triu(1))
+
+
+class Convolution(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.convolution, self.norm = nn.Conv1d(4, 4, 3, padding=2), nn.BatchNorm1d(4)
+
+    def forward(self, x):
+        return self.norm(self.convolution(x.mT)[..., : x.shape[1]]), self.norm.running_var.clone()
+
+
+def written(x):
+    y = torch.zeros_like(x)
+    y[:, 1:] = x[:, :-1]
+    y[:, -1] += 1
+    return y
+
+
+SYMBOLIC = {
+    "layers": lambda: nn.Sequential(nn.Linear(4, 6), nn.LayerNorm(6), nn.GLU()),
+    "attention": Attention,
+    "convolution": Convolution,
+    "sizes as numbers": lambda: lambda x: x.sum(1) / x.size(1) * x.shape[0] ** -0.5,
+    "positions": lambda: lambda x: x * torch.arange(x.shape[1])[:, None].cos(),
+    "einops": lambda: lambda x: einops.rearrange(x.sin(), "b t (h d) -> (b h) d t", h=2) * 2,
+    "writes": lambda: written,
+    "views and sizes as results": lambda: lambda x: (x.sin()[:, -1], x[1:], x.shape, x.numel()),
+    "host read": lambda: lambda x: x.sin() if x.isfinite().all() else x,
+}
+
+
+@pytest.mark.parametrize("name", SYMBOLIC)
+def test_later_sizes_need_no_recording(name):
+    with interpreted():
+        fast = assert_same(SYMBOLIC[name](), over([*SIZES[:-1], (7, 3)]))
+    assert (ssmc.stats(fast).recordings, resized(fast)) == (4, 3), str(ssmc.stats(fast))
+
+
+def chunked(x):
+    padded = F.pad(x, (0, 0, 0, -x.shape[1] % 4))
+    return padded.unflatten(1, (-1, 4)).cumsum(2).flatten(1, 2)[:, : x.shape[1]]
+
+
+def looped(x):
+    state = x.new_zeros(x.shape[0], 4)
+    for step in range(x.shape[1]):
+        state = state * 0.5 + x[:, step]
+    return state
+
+
+def caught(x):
+    try:
+        return x.view(-1, 3, 4).sin()
+    except RuntimeError:
+        return x.cos()
+
+
+GUARDED = {
+    "branch": lambda x: x.sin() if x.shape[1] > 5 else x.cos(),
+    "equal sizes": lambda x: x.transpose(0, 1) + x if x.shape[0] == x.shape[1] else x * 2,
+    "remainder": lambda x: x[:, x.shape[1] % 3 :: 2] * 2,
+    "clamped slice": lambda x: x[:, -6:8] * 2,
+    "chunks": chunked,
+    "pieces": lambda x: sum(piece.sin().sum(1) * i for i, piece in enumerate(x.split(3, 1), 1)),
+    "squeeze": lambda x: x[:, ::4].squeeze().sum(0),
+    "length": lambda x: x * len(x) * math.sqrt(x.shape[1]),
+    "loop": looped,
+    "type test": lambda x: x.sin() if isinstance(x.shape[1], int) and x.shape[1] > 8 else x * 2,
+    "text": lambda x: x * ("9" in str(x.shape[1])) * 2 + x * ("12" in f"{x.shape}"),
+    "key": lambda x: x * {9: 2, 12: 3}.get(x.shape[1], 5),
+    "constant": lambda x: x * sum(torch.arange(x.shape[1]).tolist()) + torch.tensor(x.shape[0]),
+    "caught error": caught,
+    "mask": lambda x: x[x > 0].sin(),
+    "transform": lambda x: torch.fft.irfft(torch.fft.rfft(x, dim=1) ** 2, x.shape[1], dim=1),
+}
+
+
+@pytest.mark.parametrize("name", GUARDED)
+def test_what_depends_on_a_size_is_guarded(name):
+    with interpreted():
+        assert_same(GUARDED[name], over(AWKWARD))
+
+
+def test_a_loop_over_time_keeps_its_batch_symbolic():
+    with interpreted():
+        fast = assert_same(looped, over([(batch, 70) for batch in (2, 3, 4, 5, 9)]))
+    assert resized(fast) == 2
+    assert all(len(v.recording.graph["nodes"]) < 30 for v in fast._ssmc_runner.variants)
+
+
+def test_slices_of_a_padded_batch_and_empty_ones():
+    def make(batch, length):
+        return leaf(batch, length + batch, 4)[:, :length]
+
+    with interpreted():
+        fast = assert_same(nn.Linear(4, 2), over([*SIZES, (0, 3), (1, 1), (3, 3)], make))
+    assert resized(fast) >= 3
+
+
+@pytest.mark.usefixtures("interpreter")
+def test_sizes_that_do_not_fit_raise_as_in_eager():
+    fast = ssmc.compile(lambda a, b: a * b)
+    for size in (2, 3, 4, 5):
+        fast(torch.ones(size), torch.ones(size))
+    assert resized(fast) == 1
+    with pytest.raises(RuntimeError, match="must match the size"):
+        fast(torch.ones(6), torch.ones(7))
+
+
+class Carried(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.block, self.last = s4d.S4Block(4), 0
+
+    def forward(self, x, temperature):
+        self.last = x.shape[0]
+        return (self.block(x.mT)[0] / temperature).softmax(1)
+
+
+@pytest.mark.usefixtures("unoptimised")
+def test_compiled_code_with_sizes_and_numbers_that_both_change():
+    def scenario(call, model):
+        seen = []
+        for step, size in enumerate([(2, 20), (3, 21), (4, 22), (5, 19), (2, 23)]):
+            y = call(x := leaf(*size, 4), 1 + step / 3)
+            seen.append((y, gradients(y, [x, *model.parameters()]), model.last))
+        return seen
+
+    assert resized(assert_same(Carried(), scenario)) == 2
+
+
+def test_hooks_and_second_derivatives():
+    def model(x):
+        y = x.sin()
+        y.register_hook(lambda gradient: gradient * x.shape[1])
+        return y, y.cos().sum(1)
+
+    def scenario(call, _):
+        inputs = [leaf(*size) for size in SIZES[:5]]
+        return [to_second_order(call(x)[1], [x]) for x in inputs]
+
+    with interpreted():
+        assert resized(assert_same(model, scenario)) == 2
+
+
+STEPS = [
+    *("x.sin() + x.mean(1, keepdim=True)", "x.flip(1) * x.size(0)", "x.cumsum(1) / x.shape[1]"),
+    *("x[:, 1:] if x.shape[1] > 3 else x", "torch.cat([x, x[:, :2]], 1)", "x[:, ::2]"),
+    *("x.transpose(0, 1)", "x.reshape(x.shape[1], -1, 4)", "x.softmax(1)", "x[:3]"),
+    *("(x @ x.mT).softmax(-1) @ x", "F.pad(x, (0, 0, x.shape[1] % 2, 1))", "x.roll(x.size(0), 1)"),
+    *("x.clone().mul_(x.shape[1] // 2 + 1)", "x.repeat(1, 2, 1)", "x[:, -3:]", "x.contiguous()"),
+    *("F.avg_pool1d(x.mT, 3, 2, 1).mT", "F.interpolate(x.mT, scale_factor=2).mT", "x.sort(1)[0]"),
+    *("x + x[:, -1:].expand_as(x)", "x * (x.shape[0] < x.shape[1])", "x.tril() + x.chunk(2)[0][0]"),
+    *("torch.fft.irfft(torch.fft.rfft(x, 2 * x.size(1), 1), dim=1)[:, : x.size(1)]", "x * t"),
+]
+
+
+@pytest.mark.usefixtures("float64")
+@pytest.mark.parametrize(
+    "seed", range(*map(int, os.environ.get("SSMC_SIZE_PROGRAMS", "0:8").split(":")))
+)
+def test_random_programs_agree_with_eager(seed):
+    draw, scope = random.Random(seed), {"__name__": __name__, "torch": torch, "F": F}
+    lines = [f"x = {step}" for step in draw.choices(STEPS, k=draw.randint(2, 5))]
+    exec("\n    ".join(["def model(x, t):", *lines, "return x * 1"]), scope)
+    calls = [(draw.randint(1, 6), draw.randint(1, 12), draw.random()) for _ in range(12)]
+
+    def scenario(call, _):
+        return [(y := call(x := leaf(*size, 4), t), gradients(y, x)) for *size, t in calls]
+
+    with interpreted():
+        assert_same(scope["model"], scenario)
