@@ -3,23 +3,28 @@
 A new compiled module knows only the disk, so most tests use that in place of a new process.
 """
 
+import abc
 import collections
 import dataclasses
 import enum
 import functools
-import importlib
+import importlib.util
 import json
 import os
 import random
 import subprocess
 import sys
+import types
 
+import numpy as np
 import pytest
 import torch
 from comparing import gradients, leaf
+from einops.layers.torch import Reduce
 from models import s4d
 from models.interpreted import interpreted
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import ssmc
 
@@ -140,6 +145,69 @@ def test_a_change_of_anything_that_was_read(name):
     assert is_loaded(model)
 
 
+def scaling_function(scale):
+    class Scaling(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x.clone()
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return gradient * scale
+
+    return Scaling.apply
+
+
+def reading(held, read):
+    return lambda x: x * read(held)
+
+
+def named(name):
+    def function(): ...
+
+    function.__name__ = name
+    return function
+
+
+def registered_as(is_member):
+    base = abc.ABCMeta("Base", (), {"__module__": __name__})
+    if is_member:
+        base.register(Settings)
+    return base
+
+
+VARIANTS = {
+    "einops layer": lambda b: Reduce("a b -> a", "max" if b else "mean"),
+    "closure of a custom function": lambda b: scaling_function(2 + b),
+    "bound of a deque": lambda b: reading(collections.deque([1], 2 + b), lambda d: d.maxlen),
+    "frozen mapping": lambda b: reading(types.MappingProxyType({"k": 2 + b}), lambda m: m["k"]),
+    "factory": lambda b: reading(
+        collections.defaultdict(float if b else str), lambda d: len(str(d.copy()[0]))
+    ),
+    "function's name": lambda b: reading(named("ab"[: 1 + b]), lambda f: len(f.__name__)),
+    "field names": lambda b: reading(
+        np.zeros(1, [("ab"[: 1 + b], "f4")]), lambda a: len(a.dtype.names[0])
+    ),
+    "virtual subclass": lambda b: reading(registered_as(b), lambda c: isinstance(SETTINGS, c)),
+}
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_models_that_differ_in_one_detail(name):
+    assert [is_loaded(VARIANTS[name](b)) for b in (False, True, False)] == [False, False, True]
+
+
+def test_switches_and_variables_count_only_if_they_are_read(monkeypatch):
+    def model(x):
+        return x * torch.backends.cuda.flash_sdp_enabled() + len(os.environ.get("TEST_GAIN", ""))
+
+    assert not is_loaded(model)
+    with sdpa_kernel(SDPBackend.MATH):
+        assert not is_loaded(model)
+    monkeypatch.setenv("TEST_JOB", "2")
+    assert is_loaded(model)
+
+
 def test_a_change_of_the_call():
     model, x = nn.Sequential(nn.Linear(3, 3), nn.LeakyReLU(0.1)), leaf(2, 3)
     assert not any(is_loaded(model, given) for given in (x, leaf(4, 3), leaf(3, 2).T))
@@ -219,12 +287,22 @@ def failed_import(x):
         (lambda x: x * (hash("text") % 5), "calls hash()"),
         (lambda x: torch.cat([x * len(s) for s in {"a", "bc"}]), "goes through a set"),
         (lambda x: x * (random.random() < 2), "draws from a random generator"),
+        (lambda x: x * len(max({"a", "b"}, key=len) + f"{[{'a', 'b'}]}"), "goes through a set"),
+        (lambda x: x * bool(importlib.util.find_spec("missing")), "looks for a module"),
         (failed_import, "tries an import that fails"),
     ],
 )
 def test_what_another_process_may_see_differently_is_not_stored(model, says, cache):
     assert says in first_event(model).note
     assert not [*cache.glob("*.rec")]
+
+
+def test_an_op_of_a_library_is_not_stored():
+    with torch.library._scoped_library("stored", "DEF") as library:
+        library.define("op(Tensor x) -> Tensor")
+        library.impl("op", helper, "CompositeImplicitAutograd")
+        op = torch.ops.stored.op
+        assert "not stored" in first_event(lambda x: op(x)).note
 
 
 def test_a_damaged_entry_is_recorded_again(cache):

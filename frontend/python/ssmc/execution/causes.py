@@ -32,7 +32,7 @@ def difference(call: Call, key: CallKey, attempt: Attempt, old: Guards, old_key:
     if recording.unguarded:
         what, advice = recording.unguarded.what, "do that outside, and pass the value as a tensor"
         return Cause(f"the model {what}", recording.unguarded.source, f"it {what}", advice)
-    if attempt.known_reads:
+    if 0 < len(attempt.known_reads) <= len(recording.guard_of_each_read()):
         return Cause(
             f"this line reads {reprlib.repr(attempt.known_reads[-1].tolist())} on the host",
             recording.guard_of_each_read()[len(attempt.known_reads) - 1].source,

@@ -25,6 +25,11 @@ BY_TEXT = (float, complex, np.generic)
 NUMBERS = (int, float, np.float64)
 ARRAYS = (np.ndarray, array.array, bytearray)
 MODULE_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+#: The packages whose code, for the most part, runs unwatched while a model is recorded.
+UNWATCHED_PACKAGES = (
+    *("torch", "torchgen", "functorch"),
+    *("einops", "einx", "opt_einsum", "optree", "sympy", "mpmath"),
+)
 _IMMUTABLE_TYPE = 1 << 8
 
 

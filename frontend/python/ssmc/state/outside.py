@@ -1,13 +1,13 @@
 """What a recording read beyond the objects that its model and arguments hold."""
 
 import copy
-import gc
+import os
 import sys
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from functools import partial
-from types import FunctionType, MappingProxyType
+from types import FunctionType
 from typing import Any
 
 from torch import Tensor, nn
@@ -18,13 +18,15 @@ from ssmc.support.recording_flag import RECORDING
 
 #: A place that was read, and the object whose part it is.
 Read = tuple[Single, object]
+ENVIRONMENT = vars(os.environ)["_data"]
 
 
 def is_namespace(value: object) -> bool:
-    """Whether this is a dict of modules or of global variables, of which a model reads only few."""
-    return value is sys.modules or (
-        type(value) is dict and ("__builtins__" in value or "__spec__" in value)
-    )
+    """Whether this is a dict of modules, or of global or environment variables, of which a model
+    reads only few."""
+    if value is sys.modules or value is ENVIRONMENT:
+        return True
+    return type(value) is dict and ("__builtins__" in value or "__spec__" in value)
 
 
 class Outside(Snapshot):
@@ -136,8 +138,6 @@ class Outside(Snapshot):
             self._visit((value.fget, value.fset, value.fdel), path)
         elif isinstance(value, staticmethod | classmethod):
             self._visit(value.__func__, path)
-        elif isinstance(value, MappingProxyType):
-            self._visit(gc.get_referents(value)[0], path)
         elif isinstance(value, FunctionType):
             self._visit(vars(value).get("__wrapped__"), path)
 

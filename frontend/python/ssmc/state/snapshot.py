@@ -8,12 +8,20 @@ What that Python reads beyond these objects is found by watching it run (outside
 import dis
 import enum
 import functools
+import gc
 import operator
 import weakref
 from collections import defaultdict, deque
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from itertools import chain, compress
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    MappingProxyType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any
 
 import numpy as np
@@ -28,6 +36,7 @@ from ssmc.state.objects import (
     BY_TEXT,
     BY_VALUE,
     MODULE_HOOKS,
+    UNWATCHED_PACKAGES,
     has_open_attributes,
     is_mutable_class,
     is_number,
@@ -224,6 +233,9 @@ class Snapshot:
     def _visit_set(self, items: list[Any], path: str) -> None:
         if all(type(item) is str for item in items):
             self.tokens.append(StringSet(items))
+        elif all(isinstance(item, type) for item in items):  # Their order is that of their ids.
+            self.tokens.append(StringSet(map(repr, items)))
+            self._visit_each(enumerate(sorted(items, key=repr)), path)
         else:
             self._visit_each(enumerate(items), path)
 
@@ -237,15 +249,19 @@ class Snapshot:
             self._visit_module(value, path)
         elif isinstance(value, dict):
             self._visit_dict(value, path)
+            if isinstance(value, defaultdict):
+                name = "default_factory"
+                self._visit_place(Attribute(value, name, join(path, name)))
         elif isinstance(value, set):
             self._hold(items := Items(value, path))
             self._visit_set(items.saved, path)
         elif isinstance(value, list | deque):
             self._hold(items := Items(value, path))
+            self.tokens.append(value.maxlen if isinstance(value, deque) else None)
             self._visit_each(enumerate(items.saved), path, value)
         elif isinstance(value, ARRAYS):
             self.places.append(contents := Contents(value, path))
-            self.tokens += (np.asarray(value).dtype.str, np.shape(value), contents.bytes)
+            self.tokens += (np.asarray(value).dtype, np.shape(value), contents.bytes)
         elif isinstance(value, MethodType):
             self._visit(value.__self__, path)
             self._visit(value.__func__, path)
@@ -273,6 +289,8 @@ class Snapshot:
         self.tokens.append(Identity(value, self._holds_weakly))
         if isinstance(value, BuiltinFunctionType):  # It may be a method of a list or a generator.
             self._visit(value.__self__, path)
+        elif isinstance(value, MappingProxyType):
+            self._visit(gc.get_referents(value)[0], path)
 
     def _hold(self, place: Items | Table) -> None:
         self.sites.add((id(place.holder), ...))
@@ -358,7 +376,7 @@ class Snapshot:
     def _visit_function(self, function: FunctionType) -> None:
         """Functions with the same code and equal closures are equal, as a loop's lambdas are."""
         code, table = function.__code__, function.__globals__
-        self.tokens += (Identity(code), Identity(table))
+        self.tokens += (Identity(code), Identity(table), function.__name__)
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             self._visit_place(Cell(cell, name))
         for name in FUNCTION_PARTS:
@@ -378,11 +396,11 @@ class Snapshot:
 
 class ModelSnapshot(Snapshot):
     """Its key leaves out plain attributes, such as a step count or a log, which matter only where
-    they are read. Those of PyTorch's layers stay, since code that is not watched may read them."""
+    they are read. Those of PyTorch's and einops' layers stay, since unwatched code reads them."""
 
     def _visit_own(self, owner: object, attributes: Mapping[str, object], path: str) -> None:
         names = {name for name, value in attributes.items() if _is_plain_data(value)} - {"training"}
-        if not any(map(_is_a_layer_of_torch, type(owner).__mro__)):
+        if not any(map(_is_unwatched_layer, type(owner).__mro__)):
             self.left_out[id(vars(owner))] = (owner, names)
             attributes = {**attributes, **dict.fromkeys(names)}
         super()._visit_own(owner, attributes, path)
@@ -395,8 +413,8 @@ def _is_plain_data(value: Any, depth: int = 3) -> bool:
     return all(_is_plain_data(item, depth - 1) for item in items)
 
 
-def _is_a_layer_of_torch(kind: type) -> bool:
-    return kind is not nn.Module and kind.__module__.startswith("torch.")
+def _is_unwatched_layer(kind: type) -> bool:
+    return kind is not nn.Module and kind.__module__.partition(".")[0] in UNWATCHED_PACKAGES
 
 
 def own_attribute(owner: object, name: str, path: str) -> Single:

@@ -6,6 +6,7 @@ functions and instances are described with all that they hold. A description inc
 time of the file that defines the object.
 """
 
+import abc
 import enum
 import functools
 import hashlib
@@ -107,7 +108,8 @@ class Descriptions:
 
     def _class(self, kind: type) -> object:
         return (
-            (self._home(kind.__module__), kind.__qualname__, vars(kind).get("_fields")),
+            (self._home(kind.__module__), kind.__qualname__, kind.__name__),
+            (vars(kind).get("_fields"), _registered_with(kind)),
             [self.of(base) for base in (*kind.__bases__, type(kind))],
             [(name, self.of(method.__code__)) for name, method in methods_of(kind).items()],
         )
@@ -127,7 +129,9 @@ class Descriptions:
             return getattr(value, "__module__", None), value.__name__, deeper(value.__self__)
         if kind in _DESCRIPTORS:
             return self.of(value.__objclass__), value.__name__
-        if issubclass(kind, OpOverload | OpOverloadPacket) and str(value).startswith("aten."):
+        if issubclass(kind, OpOverload | OpOverloadPacket):
+            if not str(value).startswith(("aten.", "prims.")):
+                raise NotPortable(f"calls {value}, whose kernels are registered at run time")
             return str(value)
         if issubclass(kind, _BY_TEXT) or kind.__name__ == "_tuplegetter" or _is_native_enum(kind):
             return repr(value)
@@ -159,6 +163,7 @@ class Descriptions:
 
     def _function(self, function: types.FunctionType, depth: int) -> object:
         described = [self.of(function.__code__), self.of(function.__globals__)]
+        described += map(str, (function.__name__, function.__qualname__, function.__doc__))
         if depth or scope_of_function(function) is not Scope.MODEL:
             cells = [fetched(getattr, cell, "cell_contents") for cell in function.__closure__ or ()]
             held = (function.__defaults__, function.__kwdefaults__, *cells)
@@ -173,6 +178,13 @@ def methods_of(kind: type) -> dict[str, types.FunctionType]:
     members = vars(kind).items() if is_found_unseen or is_user_module(str(kind.__module__)) else ()
     plain = {n: m.__func__ if isinstance(m, staticmethod | classmethod) else m for n, m in members}
     return {name: member for name, member in plain.items() if type(member) is types.FunctionType}
+
+
+def _registered_with(kind: type) -> list[str]:
+    """The virtual subclasses of a user's abstract class."""
+    if not isinstance(kind, abc.ABCMeta) or not is_user_module(str(kind.__module__)):
+        return []
+    return sorted(repr(reference()) for reference in vars(abc)["_get_dump"](kind)[0])
 
 
 def _is_native_enum(kind: type) -> bool:

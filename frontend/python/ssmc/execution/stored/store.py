@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.utils import _pytree as pytree
 
 from ssmc.adapters.registry import registered
 from ssmc.execution.native import compiler
@@ -22,6 +23,7 @@ from ssmc.execution.stored.descriptions import NotPortable, file_stamp
 from ssmc.execution.stored.directory import Directory
 from ssmc.execution.stored.entries import Inner
 from ssmc.recording.results.recording import Recording
+from ssmc.state.objects import is_user_module
 from ssmc.state.outside import Outside, Read
 from ssmc.support.errors import is_installed
 from ssmc.support.installation import installed
@@ -48,6 +50,12 @@ def _hardware() -> tuple[object, ...]:
     return count, *names
 
 
+def _pytree_nodes() -> str:
+    """Those of the user's classes. Libraries register theirs as their parts are imported."""
+    own = (kind for kind in pytree.SUPPORTED_NODES if is_user_module(str(kind.__module__)))
+    return ascii(sorted(map(repr, own)))
+
+
 @contextmanager
 def _any_failure() -> Iterator[None]:
     """A model may hold anything, and what cannot be stored must not fail its call."""
@@ -69,7 +77,7 @@ class Store:
 
     def _directory(self) -> Directory:
         directory = Directory()
-        directory.note((_software(), _hardware(), self._circumstances), whole=True)
+        directory.note((_software(), _hardware(), _pytree_nodes(), self._circumstances), whole=True)
         for snapshot in filter(None, self._inner):
             directory.take_in(snapshot)
         for adapter in registered():

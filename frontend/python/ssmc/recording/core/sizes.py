@@ -69,7 +69,7 @@ class Expressions:
                 if eval(self.condition, scope)
                 else None
             )
-        except ArithmeticError:
+        except (ArithmeticError, ValueError):
             return None
 
 

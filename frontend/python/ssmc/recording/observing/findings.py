@@ -25,7 +25,7 @@ from ssmc.state.objects import is_mutable_class, is_value, is_written_in_python
 from ssmc.state.outside import Outside
 from ssmc.state.places import MISSING, Answer, Attribute, Cell, Entry, SpecialMethods, fetched, join
 from ssmc.state.snapshot import FUNCTION_PARTS
-from ssmc.support.errors import Error, Source, current_source, refusal
+from ssmc.support.errors import Error, Source, current_source, is_standard, refusal
 
 #: These attributes need no guard: they are fixed, or the guard on the object's class covers them.
 _LABELS = frozenset(("__class__", "__name__", "__qualname__", "__module__", "__doc__"))
@@ -78,6 +78,9 @@ class Findings:
         self._members: dict[tuple[tuple[type, ...], str], object] = {}
         self._cells: dict[int, types.FunctionType] = {}
         self._functions: set[types.FunctionType] = set()
+        #: By id: the code that has run, and the code of the functions that it can make.
+        self._entered: dict[int, types.CodeType] = {}
+        self._inner_codes: set[int] = set()
 
     def cannot_guard(self, what: str, repeats: bool) -> None:
         if self._in_backward():  # Backward is recorded in forward, so this would be too early.
@@ -237,7 +240,16 @@ class Findings:
         """Guards a function's code and defaults, unless this call has made it."""
         if function in self._functions:
             return
-        if self.outside.knows(function) or "<locals>" not in function.__code__.co_qualname:
+        code, is_known = function.__code__, self.outside.knows(function)
+        if id(code) not in self._entered:
+            self._entered[id(code)] = code
+            self._inner_codes.update(
+                id(each) for each in code.co_consts if type(each) is type(code)
+            )
+        is_local = "<locals>" in code.co_qualname or code.co_name.startswith("<")
+        if is_known or not (is_local and id(code) in self._inner_codes):
+            if not is_known and _is_third_partys(function):
+                self.of_this_process = f"reaches {code.co_qualname} through a registry"
             self._functions.add(function)
             for name in FUNCTION_PARTS:
                 self.attribute(function, name, function.__name__)
@@ -278,6 +290,12 @@ class Findings:
             if not is_same(value, fetched(read.fetch, read.holder, read.key)):
                 raise changed(value, read.source)
         return [read for place, (read, _) in self._late.items() if place in self._lasting]
+
+
+def _is_third_partys(function: types.FunctionType) -> bool:
+    package = str(function.__globals__.get("__name__")).partition(".")[0]
+    is_pythons = is_standard(function.__code__.co_filename) or package.startswith("namedtuple_")
+    return not is_pythons and package not in ("ssmc", "torch", "numpy")
 
 
 def _is_code(value: object) -> bool:

@@ -5,6 +5,7 @@ import logging
 import operator
 import os
 import re
+import sys
 import threading
 import types
 import weakref
@@ -37,6 +38,8 @@ _IN_ANY_ORDER = {
     *("len", "sorted", "any", "all", "min", "max", "bool", "frozenset", "set"),
     *(vars(set).keys() - {"pop", "__iter__", "__repr__", "__reduce__"}),
 }
+#: These go through the items of what they are given too.
+_NESTING = ("map", "starmap", "from_iterable", "chain", "str", "repr", "format", "array")
 #: The native functions of these packages use a symbol only through its methods.
 _TAKING_SYMBOLS = ("builtins", "math", "_operator", "collections", "types", "torch")
 #: These take an object's whole state, for `copy` and `pickle`.
@@ -47,7 +50,15 @@ _OF_NUMPYS_GENERATOR = (np.random.seed, np.random.get_state, np.random.set_state
 _SWITCHES = (
     *(torch.are_deterministic_algorithms_enabled, torch.get_float32_matmul_precision),
     *(torch.is_anomaly_enabled, torch.get_num_threads, threading.get_ident, os.getpid),
+    *(torch.get_autocast_dtype, sys.getrecursionlimit),
 )
+
+
+def _is_switch(callee: Any) -> bool:
+    """Whether it tells a global setting."""
+    if type(callee) is types.FunctionType and str(callee.__module__).startswith("torch.backends"):
+        return callee.__name__.endswith("_enabled")
+    return any(callee is switch for switch in _SWITCHES)
 
 
 def _bound_to(callee: object) -> object:
@@ -100,8 +111,9 @@ class NativeCalls:
             self._findings.answer(args[0], (callee, *args[1:]), ask, "")
         elif callee is torch.is_grad_enabled:
             self._findings.read_grad_mode()
-        elif any(callee is switch for switch in _SWITCHES):
-            self._findings.answer(callee, None, callee, callee.__name__)
+        elif _is_switch(callee) and not kwargs and all(type(x) is str for x in args):
+            ask = functools.partial(callee, *args)
+            self._findings.answer(callee, tuple(args), ask, callee.__name__)
         else:
             self.latest = callee
             for value in (*args, *kwargs.values()):
@@ -145,7 +157,7 @@ class NativeCalls:
             self._operands.get_item(*args[:2])
         else:
             for value in (*args, *kwargs.values()):
-                self._given(value, name)
+                self._given(value, name, has_key="key" in kwargs)
             self._fields(name, args, kwargs)
             if what := what_it_reads(callee, args, kwargs):
                 self._findings.cannot_guard(what, repeats=False)
@@ -167,7 +179,7 @@ class NativeCalls:
         for owner in owners:
             self._get_paths(owner, paths)
 
-    def _given(self, value: Any, name: str) -> None:
+    def _given(self, value: Any, name: str, has_key: bool) -> None:
         """Notes what the native function called `name` may do with one of its arguments."""
         kind = type(value)
         if issubclass(kind, CONTAINERS) and name not in _READING:
@@ -184,7 +196,8 @@ class NativeCalls:
         ):
             self._native(value, (), {})
         else:
-            self._operands.iterate(value, in_order=name not in _IN_ANY_ORDER)
+            in_order = has_key or name not in _IN_ANY_ORDER
+            self._operands.iterate(value, in_order, depth=2 * (name in _NESTING))
             self._operands.look_into(value)
 
     def _draw(self, generator: Any) -> None:

@@ -103,6 +103,8 @@ class Observer:
             return None
         if scope is Scope.IMPORT and is_watched:
             self._until_return.enter_context(outside_recording())
+            if code.co_name == "find_spec":
+                self.findings.of_this_process = "looks for a module"
         elif scope is Scope.SEEDING and not is_called_by_ssmc(frame, self._instructions.is_chosen):
             with torch._C.DisableTorchFunction():
                 self.calls.note_rng_control()
@@ -197,6 +199,8 @@ class Observer:
             case Action.COMBINE:
                 for value in values:
                     used.look_into(value)
+                if len(values) == 1:  # It is formatted.
+                    used.note_order_of_sets(values[0])
             case Action.ITERATE:
                 used.iterate(values[0])
             case Action.GET_CELL:
@@ -206,6 +210,7 @@ class Observer:
                 kind = type(owner) if isinstance(owner, after) else owner
                 findings.get_inherited(after, kind, name)
             case Action.MATCH:
+                used.get_attribute(values[1], "__match_args__")
                 for each in (*values[2], *getattr(values[1], "__match_args__", ())):
                     used.get_attribute(values[0], each)
             case Action.SET_ATTRIBUTE:

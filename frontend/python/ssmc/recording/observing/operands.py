@@ -3,6 +3,8 @@
 import gc
 import sys
 from collections import deque
+from functools import partial
+from itertools import islice
 from types import FunctionType, MappingProxyType, ModuleType, SimpleNamespace, WrapperDescriptorType
 from typing import Any
 
@@ -11,9 +13,10 @@ import torch
 from ssmc.recording.observing.findings import Findings
 from ssmc.recording.observing.system_calls import unrepeatable
 from ssmc.state.objects import ARRAYS, is_value, is_written_in_python
-from ssmc.state.outside import is_namespace
+from ssmc.state.outside import ENVIRONMENT, is_namespace
 
 CONTAINERS = (dict, list, set, deque)
+_MAX_ITEMS = 64
 #: Native objects from these packages hold no hidden state that can change a result.
 _GUARDABLE_PACKAGES = {
     *("builtins", "collections", "torch", "numpy", "re", "_thread", "_contextvars"),
@@ -41,17 +44,28 @@ class Operands:
         if self._outside.knows(value) and not any(value is stream for stream in consoles):
             raise unrepeatable(f"{use} '{self._outside.path_of(value)}', a {type(value).__name__}")
 
-    def iterate(self, value: Any, in_order: bool = True) -> None:
-        """Notes that native code may iterate over `value`."""
+    def iterate(self, value: Any, in_order: bool = True, depth: int = 0) -> None:
+        """Notes that native code may iterate over `value`, and to this `depth` over its items."""
         kind = type(value)
-        if issubclass(kind, set | frozenset):
-            if in_order and len(value) > 1 and not all(type(item) is int for item in value):
-                self._findings.of_this_process = "goes through a set in its order"
-        elif self._is_namespace(value):
+        if in_order:
+            self.note_order_of_sets(value, depth)
+        if value is ENVIRONMENT:
+            self._findings.answer(value, "names", partial(tuple, value), "os.environ")
+        if self._is_namespace(value):
             for key in list(value) if value is not sys.modules else ():
                 self.get_item(value, key)
         elif hasattr(kind, "__next__") and type(kind.__next__) is not FunctionType:
             self._refuse_if_lasting(value, "advances")
+
+    def note_order_of_sets(self, value: Any, depth: int = 2) -> None:
+        """Notes the sets in a value. Unless one holds integers, each process has its own order."""
+        if issubclass(type(value), set | frozenset):
+            if len(value) > 1 and not all(type(item) is int for item in value):
+                self._findings.of_this_process = "goes through a set in its order"
+        elif depth and type(value) in (list, tuple, dict) and not self._is_namespace(value):
+            for item in islice(value.values() if type(value) is dict else value, _MAX_ITEMS):
+                if issubclass(type(item), (*CONTAINERS, tuple, frozenset)):
+                    self.note_order_of_sets(item, depth - 1)
 
     def _is_namespace(self, value: object) -> bool:
         if type(value) is MappingProxyType:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ssmc.state.objects import is_value
+from ssmc.state.objects import UNWATCHED_PACKAGES, is_value
 from ssmc.state.symbols import is_symbol
 from ssmc.support.errors import is_standard
 from ssmc.support.walks import stack_from
@@ -44,10 +44,7 @@ _MEMBERS = {
     ),
     Scope.HELPER: ("numpy", "torch.nn.functional", "torch.nn.init", "torch.utils.weak"),
     # Apart from caches, these depend only on their arguments and PyTorch's switches.
-    Scope.MACHINERY: (
-        *("ssmc", "torch", "torchgen", "functorch", "torch.nn.attention", "torch.nn.parameter"),
-        *("einops", "einx", "opt_einsum", "optree", "sympy", "mpmath"),
-    ),
+    Scope.MACHINERY: ("ssmc", *UNWATCHED_PACKAGES, "torch.nn.attention", "torch.nn.parameter"),
     Scope.IGNORED: (
         *("logging", "warnings", "_py_warnings", "traceback", "linecache", "pdb", "bdb"),
         *("inspect", "typing", "typing_extensions", "abc", "re", "packaging"),

@@ -27,7 +27,8 @@ def unrepeatable(what: str) -> Error:
 def is_of_this_process(function: Any) -> bool:
     """Whether it may answer differently in another process, as `os.getcwd` and `hash` do."""
     name, module = getattr(function, "__name__", ""), getattr(function, "__module__", None)
-    return function is hash or (module in _MODULES and not name.startswith(("fspath", "_path")))
+    is_hash = function is hash or name == "__hash__"
+    return is_hash or (module in _MODULES and not name.startswith(("fspath", "_path")))
 
 
 def what_it_reads(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:

@@ -64,7 +64,7 @@ class Values:
     def _describe(self, value: Any, name: str) -> Recipe:
         if is_symbol(value):
             return Formula(value.formula) if value.is_live() else Constant(value.recorded)
-        if isinstance(value, SYMBOLIC) or (type(value) is torch.Size and _has_symbols(value)):
+        if isinstance(value, SYMBOLIC) or type(value) is torch.Size:
             return Constant(value)
         if isinstance(value, Tensor):
             _, given = self._findings.labelled.get(id(value), (None, ()))

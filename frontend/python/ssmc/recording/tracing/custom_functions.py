@@ -78,6 +78,10 @@ class CustomFunctions:
                 if not is_recording() or levels.are_active():
                     return
                 function, grad_mode = node._forward_cls, torch.is_grad_enabled()
+                findings = self._trace.observer.findings
+                if findings.outside.knows(function):  # PyTorch looks these up unseen.
+                    for name in ("forward", "setup_context", "backward", "vjp"):
+                        findings.member(function.__mro__, name)
 
                 def forward(*args: Any, **kwargs: Any) -> Any:
                     pending.close()
