@@ -68,7 +68,14 @@ def hooked(x, t):
     return y.cos()
 
 
+def assigned(x, t):
+    y = x.clone()
+    y[0, 1:], y[y > 0.9] = t, t / 2
+    return y
+
+
 ARITHMETIC = {
+    "assignment": assigned,
     "operators": lambda x, t: (t + x) * t - x / (t + 3) + (t - x) * (2 / (t + 3)) + t / x,
     "in place": lambda x, t: x.clone().mul_(t).add_(x, alpha=t).sub_(t).div_(t + 4),
     "powers": lambda x, t: x.abs() ** t + (t + 2) ** x,
@@ -137,6 +144,7 @@ def grown_in_place(x, n):
 VALUES = {
     "branch": (lambda x, t: x * t if t > 0.6 else x.sin(), FLOATS),
     "branch behind a type test": (lambda x, t: x + 1 if type(t) is float and t > 1 else x, FLOATS),
+    "identity": (lambda x, t: x * ((t + 0) is t) + (t is FLOATS[2]), FLOATS),
     "truth": (lambda x, t: x * t if t else x.cos(), FLOATS),
     "extremes": (lambda x, t: x * max(min(t, 1), 0.4), FLOATS),
     "conversions": (lambda x, t: x * float(t) + int(t) + len(f"{t:.3g}"), FLOATS),

@@ -5,6 +5,7 @@ import os
 import random
 
 import einops
+import numpy as np
 import pytest
 import torch
 from comparing import assert_same, gradients, leaf, to_second_order
@@ -71,6 +72,7 @@ SYMBOLIC = {
     "layers": lambda: nn.Sequential(nn.Linear(4, 6), nn.LayerNorm(6), nn.GLU()),
     "attention": Attention,
     "convolution": Convolution,
+    "causal": lambda: lambda x: F.scaled_dot_product_attention(x, x, x, is_causal=True),
     "sizes as numbers": lambda: lambda x: x.sum(1) / x.size(1) * x.shape[0] ** -0.5,
     "positions": lambda: lambda x: x * torch.arange(x.shape[1])[:, None].cos(),
     "einops": lambda: lambda x: einops.rearrange(x.sin(), "b t (h d) -> (b h) d t", h=2) * 2,
@@ -106,7 +108,25 @@ def caught(x):
         return x.cos()
 
 
+def caught_division(x):
+    try:
+        return x / (1 / (x.shape[1] - 4))
+    except ZeroDivisionError:
+        return x
+
+
+def caught_later(x):
+    try:
+        return x * (12 // (x.shape[1] - 9))
+    except ZeroDivisionError:
+        return x
+
+
 GUARDED = {
+    "caught division": caught_division,
+    "division that fails later": caught_later,
+    "types": lambda x: (x * 2, isinstance(x.shape[0], int), (x.shape[0] > 3) is True),
+    "numpy": lambda x: x * float(np.float16(0.1) * x.shape[1]) * np.array(x.shape).itemsize,
     "branch": lambda x: x.sin() if x.shape[1] > 5 else x.cos(),
     "equal sizes": lambda x: x.transpose(0, 1) + x if x.shape[0] == x.shape[1] else x * 2,
     "remainder": lambda x: x[:, x.shape[1] % 3 :: 2] * 2,
@@ -130,6 +150,40 @@ GUARDED = {
 def test_what_depends_on_a_size_is_guarded(name):
     with interpreted():
         assert_same(GUARDED[name], over(AWKWARD))
+
+
+@pytest.mark.parametrize(
+    "count",
+    [
+        lambda n: int(n - n * 0.9),
+        lambda n: math.floor(n * 0.7 * 10) % 7,
+        lambda n: math.floor(n // 1.6),
+        lambda n: int(n * (1 / 3)),
+        lambda n: math.ceil(n / 4),
+    ],
+)
+def test_floats_of_sizes_round_as_in_python(count):
+    lengths = [13, 14, 17, 30, 40, 12, 8, 16]
+    with interpreted():
+        assert_same(lambda x: x[:, : count(x.shape[1])] * 2, over([(2, n) for n in lengths]))
+
+
+class Counting(nn.Module):
+    seen, last = 0, None
+
+    def forward(self, x):
+        self.seen += x.shape[0]
+        self.last = x.shape[2:]
+        return x * (x.shape[1] / self.seen), self.seen
+
+
+def test_a_counter_of_sizes_and_a_kept_shape():
+    def scenario(call, model):
+        seen = over([*SIZES, (3, 3), (6, 8)])(call, model)
+        return seen, model.last.numel()
+
+    with interpreted():
+        assert resized(assert_same(Counting(), scenario)) >= 2
 
 
 def test_a_loop_over_time_keeps_its_batch_symbolic():

@@ -111,12 +111,15 @@ def _of_numbers(call: Call, attempt: Attempt, recording: Recording) -> Cause:
     free = {(which, position): index for which, position, index in guard.free}
     # None stands for the numbers that are not free.
     culprits = guard.formulas.behind(failed) if isinstance(failed, int) else {None}
-    which, position = next(
+    changed = [
         (which, position)
         for which, numbers in enumerate(attempt.numbers)
         for position, number in enumerate(numbers)
         if number != guard.recorded[which][position] and free.get((which, position)) in culprits
-    )
+    ]
+    if not changed:
+        return Cause("a number that is computed from a size has changed", None)
+    which, position = changed[0]
     snapshot = (attempt.arguments, attempt.state, attempt.outside)[which]
     path = snapshot.spots[position].path if snapshot else ""
     now, then = attempt.numbers[which][position], guard.recorded[which][position]

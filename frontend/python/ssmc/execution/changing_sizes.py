@@ -5,14 +5,13 @@ for the third size that a kind of call has, and is kept only if it runs the very
 gives the very graph, that the plain run for that size did.
 """
 
-import textwrap
 from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 
 from ssmc.execution.guards import Attempt, CallKey, Guards
 from ssmc.execution.recorders import Recorded
-from ssmc.recording.core.sizes import Geometry, Position, size_at
+from ssmc.recording.core.sizes import Geometry, NeedsPlainSize, Position, size_at
 from ssmc.recording.graph import source_in
 from ssmc.recording.results.equality import first_difference
 from ssmc.recording.results.recording import Recording
@@ -68,10 +67,11 @@ class ChangingSizes:
         if geometry not in kind.seen:
             kind.seen.append(geometry)
         for sized, guards in kind.recordings:
-            if guards.hold(attempt, any_sizes=True) and (recording := sized.at(geometry)):
-                kind.credit += 1
+            if guards.hold_apart_from_sizes(attempt) and (recording := sized.at(geometry)):
                 signature = attempt.signature_with_outside(recording)
-                return Guards(recording, guards.outside_reads, signature)
+                if (own := Guards(recording, guards.outside_reads, signature)).hold(attempt):
+                    kind.credit += 1
+                    return own
         return None
 
     def varying(self, key: CallKey, attempt: Attempt, recording: Recording) -> set[Position]:
@@ -99,9 +99,11 @@ class ChangingSizes:
         credit, kind.credit = kind.credit, 0
         try:
             recording, recorder, state = record()
+        except NeedsPlainSize as error:
+            return f"sizes stay fixed, since the model {error}", raised_at(error)
         except Exception as error:  # The plain run has shown that it comes from a symbol.
-            what = textwrap.shorten(f"{type(error).__name__}: {error}", 80)
-            return f"sizes stay fixed, since symbols raise {what}", raised_at(error)
+            what = f"sizes stay fixed, since this line takes no symbols ({type(error).__name__})"
+            return what, raised_at(error)
         found, expected = ([*map(id, r.outside.tensors)] for r in (recorder, plain.recorder))
         if recorder.instructions != plain.recorder.instructions or found != expected:
             return "sizes stay fixed, since the model's Python tells a symbol from an int", None
@@ -115,7 +117,7 @@ class ChangingSizes:
         kind.pinned.update(recorder.sized.pinned)
         kind.credit = credit - 1
         if pinned := [size_at(geometry, position) for position in recorder.sized.pinned]:
-            return f"with symbolic sizes, but the model needs the value of {pinned}", None
+            return f"with symbolic sizes, but this line fixes {pinned}", recorder.sized.first_pin
         return "with symbolic sizes", None
 
 

@@ -79,9 +79,16 @@ class Guards:
         attempt.outside, numbers = self.outside_reads.snapshot(attempt.arguments, attempt.state)
         attempt.numbers = attempt.numbers[0], attempt.numbers[1], numbers
 
-    def hold(self, attempt: Attempt, any_sizes: bool = False) -> bool:
-        """If they do, the attempt is left with this recording's outside and values. With
-        `any_sizes`, the tensors that the key covers may differ from the recording's."""
+    def hold_apart_from_sizes(self, attempt: Attempt) -> bool:
+        """Whether the outside is the same. The tensors that the key covers may differ."""
+        self.look_outside(attempt)
+        count, recording = len(attempt.tensors), self.recording
+        return attempt.outside.key == recording.outside and (
+            attempt.signature_with_outside(recording)[count:] == self.outside_signature[count:]
+        )
+
+    def hold(self, attempt: Attempt) -> bool:
+        """If they do, the attempt is left with this recording's outside and values."""
         recording = self.recording
         self.look_outside(attempt)
         if attempt.outside.key != recording.outside:
@@ -92,9 +99,7 @@ class Guards:
         known = attempt.known_reads
         if known and self.path[: len(known)] != list(map(fingerprint, known)):
             return False
-        signature, expected = attempt.signature_with_outside(recording), self.outside_signature
-        start = len(attempt.tensors) if any_sizes else 0
-        if signature[start:] != expected[start:]:
+        if attempt.signature_with_outside(recording) != self.outside_signature:
             return False
         return not recording.queries or all(
             ask(attempt.tensors_of(recording)[index]) == answer

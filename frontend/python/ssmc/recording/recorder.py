@@ -13,9 +13,9 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils import _pytree as pytree
 
 from ssmc.recording.call import Call, in_forward_mode, switches
-from ssmc.recording.core import unsupported
+from ssmc.recording.core import size_operators, unsupported
 from ssmc.recording.core.inputs import Candidate, Inputs, kind_of
-from ssmc.recording.core.sizes import Position, SymbolicSizes, with_guarded_text
+from ssmc.recording.core.sizes import Position, SymbolicSizes
 from ssmc.recording.core.skipping import GAP, Skipping, StepsNeeded
 from ssmc.recording.core.trace import Trace
 from ssmc.recording.graph import GUARD
@@ -23,6 +23,7 @@ from ssmc.recording.loops.induction import Induction
 from ssmc.recording.observing.findings import Findings, Unguarded
 from ssmc.recording.observing.generators import Generators
 from ssmc.recording.observing.observer import Observer
+from ssmc.recording.observing.symbol_uses import SymbolUses
 from ssmc.recording.results.effects import Effects
 from ssmc.recording.results.folded import with_loops
 from ssmc.recording.results.outcome import Outcome
@@ -143,9 +144,11 @@ class Recorder:
         """Runs the model once. Returns None if it found something that requires another run."""
         outside = Outside(self._inner)
         findings = Findings(outside, lambda: trace.graph.depth > 0)
-        observer = Observer(findings, self._generators)
         held = [candidate.tensor for candidate in self._held]
         sizes = SymbolicSizes(held, self._varying) if self._varying else None
+        observer = Observer(
+            findings, self._generators, SymbolUses(sizes.give_up if sizes else None)
+        )
         trace = Trace(self._known, self._paths, self._fake_device, observer, sizes)
         trace.skipping = self._skipping
         if self._controls_rng:
@@ -155,7 +158,7 @@ class Recorder:
         tracer = Tracer(trace, self._importable, self._adapted, self._known_reads, recompiler)
         effects = Effects(*self._inner, findings)
         try:
-            result = self._run(tracer, effects, exporting)
+            result = self._run(tracer, effects, exporting, sizes)
             effects.settle()
             self.outside, self.of_this_process = effects.outside, findings.of_this_process
             self.instructions = observer.instructions
@@ -194,13 +197,15 @@ class Recorder:
             trace.inputs.release()
             tracer.reads.evaluator.forget()
 
-    def _run(self, tracer: Tracer, effects: Effects, exporting: bool) -> object:
+    def _run(
+        self, tracer: Tracer, effects: Effects, exporting: bool, sizes: SymbolicSizes | None
+    ) -> object:
         for candidate in self._given:
             tracer.trace.inputs.to_fake(candidate.tensor)
         cursors = (cursor.as_tensor() for snapshot in self._inner for cursor in snapshot.cursors)
         observer, findings = tracer.trace.observer, effects.findings
-        texts = with_guarded_text() if self._varying else nullcontext()
-        with tracer.watching(), all_of(cursors), texts:
+        operators = size_operators.guarded(sizes) if sizes else nullcontext()
+        with tracer.watching(), all_of(cursors), operators:
             grad_mode, before = torch.is_grad_enabled(), switches()
             pytree_nodes = len(pytree.SUPPORTED_NODES)
             induction = Induction(tracer, partial(_surroundings, tracer))

@@ -22,6 +22,8 @@ class Formulas:
     steps: dict[int, tuple[Callable[..., Any], tuple[int, ...]]] = field(default_factory=dict)
     #: The values that must stay as they were, each with the line that depends on it.
     required: dict[int, Source | None] = field(default_factory=dict)
+    #: The values that are sizes of tensors, as these are in the call that it now serves.
+    sizes: dict[int, Any] = field(default_factory=dict)
 
     def behind(self, index: int) -> Set[int]:
         """A value, and all from which it is computed."""
@@ -30,7 +32,7 @@ class Formulas:
     def evaluate(self, inputs: dict[int, Any]) -> list[Any] | int:
         """Returns all values, or the index of the first with which the recording does not hold."""
         recorded, required, values = self.values, self.required, self.values.copy()
-        for index, value in inputs.items():
+        for index, value in (inputs | self.sizes).items():
             if index in required and value != recorded[index]:
                 return index
             values[index] = value
@@ -57,7 +59,7 @@ class NumberGuard:
 
     def values_for(self, numbers: Numbers) -> list[Any] | None:
         """The values of the formulas, or None if the recording does not hold for these numbers."""
-        if numbers == self.recorded:
+        if numbers == self.recorded and not self.formulas.sizes:
             return self.formulas.values
         outcome = self.evaluate(numbers) if self.free else None
         return outcome if isinstance(outcome, list) else None

@@ -13,6 +13,7 @@ from contextvars import ContextVar
 from typing import Any, NoReturn
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ssmc.state.formulas import Formulas
@@ -84,6 +85,10 @@ class Algebra:
     def _index_of(self, operand: Any) -> int:
         if is_symbol(operand) and operand.algebra is self:
             return int(operand.formula)
+        if type(operand) is torch.SymInt:
+            index = self._intern(("size", operand.node.expr), operand.node.hint)
+            self.formulas.sizes[index] = operand
+            return index
         value = operand.recorded if is_symbol(operand) else operand
         return self._intern((type(value), repr(value)), value)
 
@@ -122,7 +127,7 @@ def compute(function: Callable[..., Any], *operands: Any, **options: Any) -> Any
     """Calls a pure function of numbers, any of which may be symbols."""
     algebra = current_algebra()
     symbols = [operand for operand in operands if is_symbol(operand)]
-    are_numbers = all(is_symbol(x) or type(x) in (*NUMBERS, bool) for x in operands)
+    are_numbers = all(is_symbol(x) or type(x) in (*NUMBERS, bool, torch.SymInt) for x in operands)
     if algebra and symbols and are_numbers and not options:
         return algebra.apply(function, *operands)
     return function(*map(fixed, operands), **options)

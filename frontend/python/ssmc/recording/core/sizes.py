@@ -4,16 +4,16 @@ PyTorch adds a guard wherever its own code or the model's depends on a size. Gua
 here as Python expressions, so no `ShapeEnv` outlives a recording.
 """
 
-import sys
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import AbstractContextManager
+import functools
+import logging
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
-from ssmc.state.places import all_of, replaced
+from ssmc.support.errors import Source, current_source
 from ssmc.support.recording_flag import is_recording
 
 #: A tensor's index among the call's, 0 for its shape or 1 for its strides, and an axis.
@@ -21,8 +21,13 @@ Position = tuple[int, int, int]
 #: The shape and the strides of each tensor.
 Geometry = Sequence[tuple[Sequence[Any], Sequence[Any]]]
 
-_PLAIN_TYPES: dict[type, type] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
+PLAIN_TYPES: dict[type, type] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_ROUNDED = "_ssmc_rounded"
+
+# These would log each error in a symbol's arithmetic, which only makes sizes stay fixed.
+for _name in ("symbolic_shapes", "recording", "sym_node"):
+    logging.getLogger(f"torch.fx.experimental.{_name}").addFilter(lambda _: not is_recording())
 
 
 def hint(size: Any) -> Any:
@@ -35,18 +40,39 @@ def size_at(geometry: Geometry, position: Position) -> Any:
     return geometry[index][part][axis]
 
 
-def with_guarded_text() -> AbstractContextManager[object]:
-    """A symbol's text is its name, with no guard. Here only PyTorch itself gets that."""
+def is_rounded(value: Any) -> bool:
+    """Whether this is a symbolic float whose formula may round otherwise than Python did."""
+    return type(value) is torch.SymFloat and hasattr(value.node, _ROUNDED)
 
-    def guarded(original: Callable[[Any], str]) -> Callable[[Any], str]:
-        def text(size: Any) -> str:
-            caller = str(sys._getframe(1).f_globals.get("__name__")).partition(".")[0]
-            is_models = is_recording() and caller not in ("torch", "logging")
-            return repr(_PLAIN_TYPES[type(size)](size)) if is_models else original(size)
 
-        return text
+def mark_rounded(value: Any) -> None:
+    setattr(value.node, _ROUNDED, True)
 
-    return all_of(replaced(kind, "__repr__", guarded(kind.__repr__)) for kind in SYMBOLIC)
+
+class NeedsPlainSize(Exception):
+    """The model uses a size in a way that no guard covers. The message says how."""
+
+
+class _Guards(list[Any]):
+    """A `ShapeEnv`'s list of guards, which notes the line of the first that fixes a size."""
+
+    first_pin: Source | None = None
+
+    def append(self, guard: Any) -> None:
+        if not self.first_pin and guard.expr.is_Equality and guard.expr.lhs.is_Symbol:
+            self.first_pin = current_source() if guard.expr.rhs.is_number else None
+        super().append(guard)
+
+
+@functools.cache
+def _printer() -> Any:
+    from torch.utils._sympy.printers import PythonPrinter
+
+    class Printer(PythonPrinter):
+        def _print_Float(self, number: Any) -> str:
+            return repr(float(number))  # The default leaves digits out.
+
+    return Printer()
 
 
 @dataclass(frozen=True)
@@ -82,6 +108,9 @@ class SymbolicSizes:
         from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
         self.environment = ShapeEnv(duck_shape=False)
+        self.environment.guards = self._guards = _Guards()
+        #: What `give_up` has raised, which the model may have caught.
+        self._failure: NeedsPlainSize | None = None
         self._symbols: dict[Position, Any] = {}
         self._names: dict[str, Position] = {}
         self._formulas: dict[str, int] = {}
@@ -115,23 +144,28 @@ class SymbolicSizes:
         self._symbols[position] = self.environment.create_symintnode(symbol, hint=value)
         return self._symbols[position]
 
+    def give_up(self, what: str) -> NoReturn:
+        self._failure = self._failure or NeedsPlainSize(what)
+        raise self._failure
+
+    def first_pin(self) -> Source | None:
+        return self._guards.first_pin
+
     def pinned(self) -> list[Position]:
         """The sizes whose values something has needed."""
         return [position for position, size in self._symbols.items() if size.node.expr.is_number]
 
     def number_of(self, size: Any) -> int:
         """Returns the position of a size's formula in `expressions`. Call it after the run."""
-        from torch.utils._sympy.printers import PythonPrinter
-
         if (key := (type(size), size.node.expr)) not in self._numbers:
-            text = f"{_PLAIN_TYPES[key[0]].__name__}({PythonPrinter().doprint(key[1])})"
+            text = f"{PLAIN_TYPES[key[0]].__name__}({_printer().doprint(key[1])})"
             self._numbers[key] = self._formulas.setdefault(text, len(self._formulas))
         return self._numbers[key]
 
     def expressions(self) -> Expressions:
-        from torch.utils._sympy.printers import PythonPrinter
-
-        environment, printer = self.environment, PythonPrinter()
+        if self._failure:
+            raise self._failure
+        environment, printer = self.environment, _printer()
         conditions = [f"{name} >= 2" for name in self._names]
         for symbol, bounds in environment.var_to_range.items():
             ends = ((bounds.lower, ">="), (bounds.upper, "<="))

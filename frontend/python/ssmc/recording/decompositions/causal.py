@@ -51,9 +51,9 @@ def attend(
     scale = 1 / math.sqrt(q.shape[-1]) if scale is None else scale
     queries, keys = (torch.arange(x.shape[-2], device=q.device) for x in (q, k))
     scores = torch.where(keys <= queries[:, None], (q * scale) @ k.mT, -torch.inf)
-    weights = torch.dropout(torch.ops.aten._safe_softmax(scores, -1), dropout_p, train=True)
+    weights = torch.dropout(torch.ops.aten._safe_softmax(scores, -1), dropout_p, True)
     clean, finite = finite_part(v)
     nans = nan_after_failure(finite, -2)
-    if len(queries) != len(keys):
-        nans = nans.index_select(-2, queries.clamp(max=len(keys) - 1))
+    if q.shape[-2] != k.shape[-2]:
+        nans = nans.index_select(-2, queries.clamp(max=k.shape[-2] - 1))
     return (weights @ clean + nans).to(query.dtype)

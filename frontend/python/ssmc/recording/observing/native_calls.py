@@ -20,10 +20,10 @@ from ssmc.recording.observing.findings import Findings
 from ssmc.recording.observing.generators import GENERATORS, Generators, defaults_of_torch
 from ssmc.recording.observing.memoised import MEMOISED, Memoised
 from ssmc.recording.observing.operands import CONTAINERS, Operands
+from ssmc.recording.observing.symbol_uses import SymbolUses
 from ssmc.recording.observing.system_calls import is_of_this_process, what_it_reads
 from ssmc.state.objects import slots_of
 from ssmc.state.places import Variable
-from ssmc.state.symbols import is_symbol
 
 #: These use only an object's class or identity.
 _INSPECTING = frozenset(("isinstance", "issubclass", "type", "id", "callable", "print"))
@@ -40,8 +40,6 @@ _IN_ANY_ORDER = {
 }
 #: These go through the items of what they are given too.
 _NESTING = ("map", "starmap", "from_iterable", "chain", "str", "repr", "format", "array")
-#: The native functions of these packages use a symbol only through its methods.
-_TAKING_SYMBOLS = ("builtins", "math", "_operator", "collections", "types", "torch")
 #: These take an object's whole state, for `copy` and `pickle`.
 _COPYING = frozenset(("__reduce__", "__reduce_ex__", "__getstate__"))
 _ATTRIBUTE_READS = frozenset(("getattr", "hasattr", "__getattribute__"))
@@ -69,20 +67,10 @@ def _bound_to(callee: object) -> object:
     return None if is_record or isinstance(owner, types.ModuleType) else owner
 
 
-def _takes_symbols(callee: Any) -> bool:
-    """Others might take a symbol for no number, and go another way without an error."""
-    owner = _bound_to(callee)
-    is_function = isinstance(owner, type) and issubclass(owner, torch.autograd.Function)
-    is_tuple = isinstance(callee, type) and issubclass(callee, tuple)
-    if is_function or is_tuple or isinstance(owner, (*CONTAINERS, torch.Tensor)):
-        return True
-    home = getattr(callee, "__objclass__", callee if owner is None else type(owner))
-    package = str(getattr(home, "__module__", None)).partition(".")[0]
-    return package in _TAKING_SYMBOLS and callee is not type and callee is not id
-
-
 class NativeCalls:
-    def __init__(self, findings: Findings, operands: Operands, generators: Generators) -> None:
+    def __init__(
+        self, findings: Findings, operands: Operands, generators: Generators, symbols: SymbolUses
+    ) -> None:
         #: The generators that the last call was given.
         self.in_use: list[Any] = []
         #: Whether the model seeds, saves or restores one of PyTorch's generators, or has its own.
@@ -90,7 +78,7 @@ class NativeCalls:
         #: What the model has called last.
         self.latest: object = None
         self.memoised = Memoised(findings)
-        self._operands = operands
+        self._operands, self._symbols = operands, symbols
         self._findings, self._outside, self._generators = findings, findings.outside, generators
 
     def call(self, callee: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
@@ -130,9 +118,8 @@ class NativeCalls:
 
     def _native(self, callee: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         name, receiver = getattr(callee, "__name__", ""), None
-        for symbol in filter(is_symbol, (*args, *kwargs.values())):
-            if not _takes_symbols(callee):
-                symbol.give_up()
+        if self._symbols.has_symbols:
+            self._symbols.native_call(callee, _bound_to(callee), args, kwargs)
         if is_of_this_process(callee):
             self._findings.of_this_process = f"calls {name}()"
         if name in _INSPECTING:

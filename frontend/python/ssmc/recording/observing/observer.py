@@ -22,8 +22,8 @@ from ssmc.recording.observing.instructions import Instructions
 from ssmc.recording.observing.native_calls import NativeCalls
 from ssmc.recording.observing.operands import Operands
 from ssmc.recording.observing.scope import Scope, is_called_by_ssmc, is_torch_or_native, scope_of
+from ssmc.recording.observing.symbol_uses import SymbolUses
 from ssmc.recording.observing.torch_calls import TorchCalls
-from ssmc.state.symbols import current_algebra
 from ssmc.support.errors import Error
 from ssmc.support.modes import outside_recording
 from ssmc.support.walks import stack_from
@@ -32,10 +32,10 @@ _PROXIES = frozenset(weakref.ProxyTypes)
 
 
 class Observer:
-    def __init__(self, findings: Findings, generators: Generators) -> None:
+    def __init__(self, findings: Findings, generators: Generators, symbols: SymbolUses) -> None:
         self.findings = findings
         self._operands = Operands(findings)
-        self.calls = NativeCalls(findings, self._operands, generators)
+        self.calls = NativeCalls(findings, self._operands, generators, symbols)
         #: Whether another trace function, such as a debugger's, replaced ours during the run.
         self.was_displaced = False
         self.comparisons = Comparisons()
@@ -43,7 +43,7 @@ class Observer:
         self.instructions = 0
         #: Is told of every instruction too, with its frame, its offset and its step if it has one.
         self.follower: Callable[[FrameType, int, Step | None], None] | None = None
-        self._generators, self._algebra = generators, current_algebra()
+        self._generators, self._symbols = generators, symbols
         self._torch_calls = TorchCalls(findings)
         self._refusal: Error | None = None
         #: The scope of each code object, by its id. The entry keeps the code alive.
@@ -152,9 +152,9 @@ class Observer:
         self.instructions = hash((self.instructions, id(frame.f_code), offset))
         if self.calls.in_use:
             self._settle_generators()
-        if self._algebra and isinstance(sys.exception(), TypeError):
-            # The model handles an error that native code may have raised only for a symbol.
-            self._algebra.give_up_all()
+        if self._symbols.has_symbols:
+            with torch._C.DisableTorchFunction():
+                self._symbols.instruction(frame, offset)
         if step := self._steps[id(frame.f_code)].get(offset):
             try:
                 with torch._C.DisableTorchFunction():

@@ -8,18 +8,17 @@ from typing import Any, cast
 
 import torch
 
-from ssmc.recording.core.sizes import SYMBOLIC, Geometry, SymbolicSizes
+from ssmc.recording.core.sizes import SYMBOLIC, Geometry, SymbolicSizes, is_rounded
 from ssmc.recording.core.skipping import StepsNeeded
 from ssmc.recording.observing.comparisons import Comparisons
 from ssmc.recording.results.folded import with_loops
 from ssmc.recording.results.recording import Recording
-from ssmc.state.formulas import NumberGuard
 from ssmc.state.keys import Key
 from ssmc.state.recipes import Constant
 
 _COPIED = (str, int, float, bool, type(None), dict, list, tuple, set, frozenset, functools.partial)
 #: These hold no size, and are known by their identity or are large.
-_SHARED = (Key, NumberGuard, Comparisons)
+_SHARED = (Key, Comparisons)
 
 
 class OtherSizes(Exception):
@@ -45,6 +44,8 @@ class _Writer(pickle.Pickler):
             return None
         if kind in SYMBOLIC:
             return self._sizes.number_of(value)
+        if kind is Constant and is_rounded(value.value):
+            self._sizes.give_up("keeps or returns a float that it computes from a size")
         is_shared = kind in _SHARED or (kind is Constant and not holds_sizes(value.value))
         if kind.__module__.startswith("ssmc.") and not (is_shared or isinstance(value, Exception)):
             return None
@@ -65,7 +66,7 @@ class SizedRecording:
         writer.dump((unfolded, sizes.geometry))
         self._data, self._shared, self._draws = file.getvalue(), writer.shared[::-1], draws
         self._expressions = sizes.expressions()
-        self.pinned = sizes.pinned()
+        self.pinned, self.first_pin = sizes.pinned(), sizes.first_pin()
 
     def unfolded(self, geometry: Geometry) -> Recording:
         """Raises `OtherSizes` unless it holds for tensors with these shapes and strides."""
