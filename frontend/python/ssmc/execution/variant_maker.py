@@ -4,6 +4,7 @@ import time
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 from weakref import WeakSet, WeakValueDictionary
 
 from torch import Tensor
@@ -124,7 +125,8 @@ class VariantMaker:
         self, miss: Miss, plain: Recorded, varying: Collection[Position]
     ) -> None:
         start, attempt = time.perf_counter(), miss.attempt
-        once = partial(_record, miss, plain.recording.expected_values(), varying)
+        options = {"varying": varying, "plain_count": plain.recorder.instructions[0]}
+        once = partial(_record, miss, plain.recording.expected_values(), **options)
         record = partial(self._numbers.recorded_as, plain.recording.numbers, attempt, once)
         note, source = self._sizes.generalise(miss.key, attempt, plain, record)
         cause = Cause("the sizes keep changing", source, habit="")
@@ -154,7 +156,7 @@ class VariantMaker:
         return plan
 
 
-def _record(miss: Miss, reads: Sequence[Tensor], varying: Collection[Position] = ()) -> Recorded:
+def _record(miss: Miss, reads: Sequence[Tensor], **options: Any) -> Recorded:
     attempt, call = miss.attempt, miss.call
     call = call.with_arguments(attempt.arguments) if attempt.arguments else call
     # The call's own snapshot may hold older numbers. If another thread has changed more than those,
@@ -162,9 +164,7 @@ def _record(miss: Miss, reads: Sequence[Tensor], varying: Collection[Position] =
     state = model_state(call.model)
     if state.key != attempt.state.key or not _have_same_tensors(state, attempt.state):
         state = attempt.state
-    recorder = recorder_for(
-        call, state, known_reads=reads, generators=miss.generators, varying=varying
-    )
+    recorder = recorder_for(call, state, known_reads=reads, generators=miss.generators, **options)
     return Recorded(recorder.record(), recorder, state)
 
 

@@ -73,15 +73,16 @@ class Recorder:
     the one that the call would give on that device, so its tensors need no memory. `known_reads`
     holds the values that compiled code has found for the first host reads. A caller that passes
     `generators` takes over the job of undoing the model's random draws. The sizes that are
-    `varying` are symbols while the model runs.
+    `varying` are symbols while the model runs, and `plain_count` is then the number of its
+    instructions without them.
     """
 
     #: What the last run read beyond the model and the arguments.
     outside: Outside
     #: What it used that may differ in another process, if anything.
     of_this_process: str | None
-    #: A hash of the instructions that it ran.
-    instructions: int
+    #: How many instructions it ran, and their hash.
+    instructions: tuple[int, int]
     #: What the last run gave, if it had symbolic sizes.
     sized: SizedRecording
 
@@ -95,6 +96,7 @@ class Recorder:
         known_reads: Sequence[torch.Tensor] = (),
         generators: Generators | None = None,
         varying: Collection[Position] = (),
+        plain_count: int = 0,
     ) -> None:
         self._call, self._importable, self._adapted = call, importable, adapted
         self._fake_device, self._known_reads = fake_device, known_reads
@@ -109,7 +111,7 @@ class Recorder:
         self._held = [*self._given, *_candidates(state)]
         self._known = self._held
         self._paths = {key: path for key, (path, _) in (arguments.modules | state.modules).items()}
-        self._controls_rng, self._varying = False, varying
+        self._controls_rng, self._varying, self._plain_count = False, varying, plain_count
         self._skipping = Skipping.ALL
         self._hooks: list[object] | None = None
 
@@ -146,9 +148,8 @@ class Recorder:
         findings = Findings(outside, lambda: trace.graph.depth > 0)
         held = [candidate.tensor for candidate in self._held]
         sizes = SymbolicSizes(held, self._varying) if self._varying else None
-        observer = Observer(
-            findings, self._generators, SymbolUses(sizes.give_up if sizes else None)
-        )
+        symbols = SymbolUses(sizes.give_up if sizes else None, self._plain_count)
+        observer = Observer(findings, self._generators, symbols)
         trace = Trace(self._known, self._paths, self._fake_device, observer, sizes)
         trace.skipping = self._skipping
         if self._controls_rng:

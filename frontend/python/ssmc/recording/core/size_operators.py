@@ -47,7 +47,9 @@ def _method(sizes: SymbolicSizes, name: str, original: Callable[..., Any]) -> Ca
         is_models = is_models and caller != "torch"
         result = (_as_for_numbers(sizes, name, original) if is_models else original)(*operands)
         is_second_step = is_models and any(type(x) is torch.SymFloat for x in operands)
-        if type(result) is torch.SymFloat and (was_rounded or is_second_step or "pow" in name):
+        if type(result) is torch.SymFloat and (
+            was_rounded or is_second_step or "pow" in name or result.node.expr.is_zero
+        ):  # A zero has lost its sign.
             mark_rounded(result)
         return result
 

@@ -39,8 +39,8 @@ class Observer:
         #: Whether another trace function, such as a debugger's, replaced ours during the run.
         self.was_displaced = False
         self.comparisons = Comparisons()
-        #: A hash of the instructions that have run, in order.
-        self.instructions = 0
+        #: How many instructions have run, and a hash of them in order.
+        self.instructions = 0, 0
         #: Is told of every instruction too, with its frame, its offset and its step if it has one.
         self.follower: Callable[[FrameType, int, Step | None], None] | None = None
         self._generators, self._symbols = generators, symbols
@@ -149,12 +149,13 @@ class Observer:
                 self.findings.member(kind.__mro__, name)
 
     def _on_instruction(self, frame: FrameType, offset: int) -> None:
-        self.instructions = hash((self.instructions, id(frame.f_code), offset))
+        count, so_far = self.instructions
+        self.instructions = count + 1, hash((so_far, id(frame.f_code), offset))
         if self.calls.in_use:
             self._settle_generators()
         if self._symbols.has_symbols:
             with torch._C.DisableTorchFunction():
-                self._symbols.instruction(frame, offset)
+                self._symbols.instruction(frame, offset, count)
         if step := self._steps[id(frame.f_code)].get(offset):
             try:
                 with torch._C.DisableTorchFunction():

@@ -21,12 +21,16 @@ _SIZES: dict[type, object] = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBoo
 
 
 class SymbolUses:
-    def __init__(self, give_up_sizes: Callable[[str], None] | None) -> None:
+    def __init__(self, give_up_sizes: Callable[[str], None] | None, plain_count: int) -> None:
+        """With symbolic sizes, `plain_count` is how many instructions ran without them."""
+        self._plain_count = plain_count
         self._algebra, self._give_up_sizes = current_algebra(), give_up_sizes
         self.has_symbols = bool(self._algebra or give_up_sizes)
         self._instructions: dict[int, dict[int, Instruction]] = {}
 
-    def instruction(self, frame: types.FrameType, offset: int) -> None:
+    def instruction(self, frame: types.FrameType, offset: int, count: int) -> None:
+        if self._give_up_sizes and count > 2 * self._plain_count:
+            self._give_up_sizes("runs more steps of a loop with symbols")
         if self._algebra and isinstance(sys.exception(), TypeError):
             self._algebra.give_up_all()  # Native code may have raised it only for a symbol.
         if id(frame.f_code) not in self._instructions:

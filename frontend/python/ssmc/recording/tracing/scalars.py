@@ -73,7 +73,7 @@ class Scalars:
         if func is Tensor.__rtruediv__ and is_symbol(args[1]):
             return args[0].reciprocal() * args[1]
         if func is Tensor.__setitem__ and is_symbol(args[2]) and args[0].is_floating_point():
-            return func(*args[:2], args[0].new_full((), args[2]))
+            return func(args[0], args[1], args[0].new_full((), args[2]))
         if func in (torch.tensor, torch.as_tensor, Tensor.new_tensor):
             if func is Tensor.new_tensor and len(args) == 2 and is_symbol(args[1]):
                 return args[0].new_full((), args[1], **kwargs)
