@@ -4,6 +4,7 @@ import statistics
 import subprocess
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from ssmc.support.installation import installed
 #: As in step.c.
 _CHECKED_STEP = 50
 _ROUNDS = 9
+_LONGEST_STREAM = 2**24
 
 
 def _program(graph: Path, x: Tensor, *options: str) -> list[Path]:
@@ -36,7 +38,8 @@ def _program(graph: Path, x: Tensor, *options: str) -> list[Path]:
 @torch.no_grad()
 def steps(workload: Workload) -> Iterator[tuple[str, str]]:
     """Pairs of a form of the step and its time."""
-    model: Any = workload.model().eval()
+    # Upstream's block cuts its filter at the length that it is made for, and a stream ends there.
+    model: Any = replace(workload, length=_LONGEST_STREAM).model().eval()
     x = torch.randn(1, workload.width)
     for block in model.blocks:
         block.setup_step()
