@@ -14,8 +14,10 @@ from ssmc.execution.native import compiler
 from ssmc.execution.runner import Runner
 from ssmc.execution.variant import Variant
 from ssmc.module import CompiledModule
+from ssmc.recording import recorder
 from ssmc.recording.call import Model
 from ssmc.recording.recorder import Recorder
+from ssmc.recording.results.outcome import Outcome
 from ssmc.recording.results.recording import Recording
 from ssmc.support.recording_flag import RECORDING
 
@@ -25,8 +27,10 @@ class _GpuRecorder(Recorder):
         options["fake_device"] = torch.device("cuda", 0)
         super().__init__(*args, **options)
 
-    def record(self, exporting: bool = False) -> Recording:
-        return replace(super().record(exporting), device=torch.device("cpu"))
+
+class _HostOutcome(Outcome):
+    def describe(self, *args: Any, **kwargs: Any) -> Recording:
+        return replace(super().describe(*args, **kwargs), device=torch.device("cpu"))
 
 
 @contextmanager
@@ -36,6 +40,7 @@ def compiling_for_emulator() -> Iterator[None]:
         RECORDING,
         mock.patch.dict(os.environ, SSMC_CACHE_RECORDINGS="0"),  # They are not the CPU's.
         mock.patch.object(recorders, "Recorder", _GpuRecorder),
+        mock.patch.object(recorder, "Outcome", _HostOutcome),
         mock.patch.object(compiler, "architecture", return_value="sm_80"),
     ):
         yield

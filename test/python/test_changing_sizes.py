@@ -234,6 +234,15 @@ def test_compiled_code_with_sizes_and_numbers_that_both_change():
     assert resized(assert_same(Carried(), scenario)) == 2
 
 
+def test_on_a_gpu(backend):
+    def scenario(call, _):
+        inputs = [leaf(*size, device=backend.device) for size in SIZES[:4]]
+        return [(y := call(x), gradients(y, x)) for x in inputs]
+
+    fast = assert_same(lambda x: x.softmax(1) / x.shape[0], scenario, backend.compile)
+    assert resized(fast) == 1
+
+
 def test_hooks_and_second_derivatives():
     def model(x):
         y = x.sin()

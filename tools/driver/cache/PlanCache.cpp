@@ -54,9 +54,9 @@ std::optional<std::string> PlanCache::find() const {
     const std::string source = kernel.at("source"), library = kernel.at("library");
     if (!fs::exists(source) || (libraries.insert(library).second && !CacheFolder::use(library)))
       return std::nullopt;
-    // A kernel that is not in a batch has an object file too.
+    // A kernel also has an object file or, if it is in a batch, a file that names the batch.
     const std::string stem = llvm::StringRef(source).rsplit('.').first.str();
-    if (library == stem + ".so" && !CacheFolder::use(stem + ".o"))
+    if (!CacheFolder::use(stem + (library == stem + ".so" ? ".o" : ".in")))
       return std::nullopt;
   }
   return plan;

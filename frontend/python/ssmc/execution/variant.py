@@ -40,7 +40,11 @@ class Variant:
         self._compiled = self._forms.first
         self.plan = self._compiled.plan
         changes_inputs = recording.flags or recording.detached or recording.reshaped
-        self.commits = bool(recording.is_stateful() or recording.deferred or changes_inputs)
+        # A batch norm writes its statistics though its schema does not say so. The plan knows.
+        writes = any(argument.role in ("update", "patch") for argument in self.plan.forward)
+        self.commits = bool(
+            writes or recording.is_stateful() or recording.deferred or changes_inputs
+        )
         reaches_host = recording.guards or recording.collectives or recording.on_host
         #: Whether a call must know its status before it returns.
         self._waits = bool(device.type == "cpu" or self.commits or reaches_host)

@@ -5,7 +5,6 @@ import functools
 import json
 import os
 import weakref
-from array import array
 from collections.abc import Sequence
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
 from dataclasses import dataclass
@@ -147,9 +146,8 @@ class Plan:
     ) -> None:
         threads = torch.get_num_threads()
         scratch = self._scratch(entry, threads, tape.device)
-        pointers = array("Q", map(Tensor.data_ptr, arguments))
-        memory = pointers.buffer_info()[0], tape.data_ptr(), scratch.data_ptr()
-        call = self.handle, entry, *memory, threads, stream
+        pointers = (c_void_p * len(arguments))(*map(Tensor.data_ptr, arguments))
+        call = self.handle, entry, pointers, tape.data_ptr(), scratch.data_ptr(), threads, stream
         if exchanges:
             with exchanges.callback((scratch, tape, *arguments)) as callback:
                 message = _runtime().ssmc_plan_run_exchanging(*call, callback)
