@@ -56,7 +56,8 @@ std::optional<std::string> PlanCache::find() const {
       return std::nullopt;
     // A kernel also has an object file or, if it is in a batch, a file that names the batch.
     const std::string stem = llvm::StringRef(source).rsplit('.').first.str();
-    if (!CacheFolder::use(stem + (library == stem + ".so" ? ".o" : ".in")))
+    const bool isBatched = library != stem + ".so";
+    if (!CacheFolder::use(stem + (isBatched ? ".in" : ".o")))
       return std::nullopt;
   }
   return plan;
