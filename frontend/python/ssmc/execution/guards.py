@@ -60,7 +60,7 @@ class Attempt:
 
 
 def fingerprint(value: Tensor) -> object:
-    return value.dtype, value.shape, layout.bytes_of(value).cpu().numpy().tobytes()
+    return value.dtype, value.shape, layout.host_bytes(value)
 
 
 @dataclass(eq=False)
@@ -101,7 +101,7 @@ class Guards:
             return False
         if attempt.signature_with_outside(recording) != self.outside_signature:
             return False
-        return not recording.queries or all(
-            ask(attempt.tensors_of(recording)[index]) == answer
-            for index, ask, answer in recording.queries
-        )
+        if not recording.queries:
+            return True
+        tensors = attempt.tensors_of(recording)
+        return all(ask(tensors[index]) == answer for index, ask, answer in recording.queries)

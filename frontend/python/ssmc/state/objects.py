@@ -71,6 +71,11 @@ def is_written_in_python(kind: type) -> bool:
     return is_mutable_class(kind) and BuiltinFunctionType not in map(type, constructors)
 
 
+def is_native_record(kind: type) -> bool:
+    """Whether this is the type of the `__self__` of an extension's plain function."""
+    return kind.__name__.startswith(("pybind11_", "PyCapsule"))
+
+
 def is_mutable_class(kind: type) -> bool:
     return not kind.__flags__ & _IMMUTABLE_TYPE
 

@@ -41,6 +41,10 @@ def bytes_of(tensor: torch.Tensor) -> torch.Tensor:
     return plain.clone(memory_format=torch.contiguous_format).view(-1).view(torch.uint8)
 
 
+def host_bytes(tensor: torch.Tensor) -> bytes:
+    return bytes_of(tensor).cpu().numpy().tobytes()
+
+
 def on_device(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     """Returns `tensor` on `device` with the same strides, without waiting for the copy. That is for
     the CPU scalars and indices that eager lets a model mix with GPU tensors."""

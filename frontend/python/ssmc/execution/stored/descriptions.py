@@ -27,7 +27,13 @@ from torch._ops import OpOverload, OpOverloadPacket
 
 from ssmc.recording.observing.memoised import MEMOISED
 from ssmc.recording.observing.scope import Scope, scope_of_function, scope_of_module
-from ssmc.state.objects import is_user_module, is_value, is_written_in_python, slots_of
+from ssmc.state.objects import (
+    is_native_record,
+    is_user_module,
+    is_value,
+    is_written_in_python,
+    slots_of,
+)
 from ssmc.state.outside import is_namespace
 from ssmc.state.places import fetched
 
@@ -141,7 +147,7 @@ class Descriptions:
             kind is object
             or value is torch._C._VariableFunctions
             or kind.__module__ == "_thread"
-            or _is_native_record(kind)
+            or is_native_record(kind)
         ):
             return self.of(kind)
         # A snapshot follows these itself, where they are not within something that it does not.
@@ -189,11 +195,6 @@ def _registered_with(kind: type) -> list[str]:
 
 def _is_native_enum(kind: type) -> bool:
     return type(kind).__name__ == "pybind11_type" and "__members__" in vars(kind)
-
-
-def _is_native_record(kind: type) -> bool:
-    """Whether this is the `__self__` of an extension's function."""
-    return kind.__name__.startswith(("pybind11_", "PyCapsule"))
 
 
 def _parts(value: Any) -> list[object] | None:

@@ -19,13 +19,14 @@ import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
 
+from ssmc.recording.observing.scope import is_pythons_own
 from ssmc.recording.observing.shared_arrays import SharedArrays
 from ssmc.state.late_reads import LateRead, changed, is_same
 from ssmc.state.objects import is_mutable_class, is_value, is_written_in_python
 from ssmc.state.outside import Outside
 from ssmc.state.places import MISSING, Answer, Attribute, Cell, Entry, SpecialMethods, fetched, join
 from ssmc.state.snapshot import FUNCTION_PARTS
-from ssmc.support.errors import Error, Source, current_source, is_standard, refusal
+from ssmc.support.errors import Error, Source, current_source, refusal
 
 #: These attributes need no guard: they are fixed, or the guard on the object's class covers them.
 _LABELS = frozenset(("__class__", "__name__", "__qualname__", "__module__", "__doc__"))
@@ -294,8 +295,7 @@ class Findings:
 
 def _is_third_partys(function: types.FunctionType) -> bool:
     package = str(function.__globals__.get("__name__")).partition(".")[0]
-    is_pythons = is_standard(function.__code__.co_filename) or package.startswith("namedtuple_")
-    return not is_pythons and package not in ("ssmc", "torch", "numpy")
+    return not (is_pythons_own(function.__code__, package) or package in ("ssmc", "torch", "numpy"))
 
 
 def _is_code(value: object) -> bool:

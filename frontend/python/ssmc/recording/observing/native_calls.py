@@ -22,7 +22,7 @@ from ssmc.recording.observing.memoised import MEMOISED, Memoised
 from ssmc.recording.observing.operands import CONTAINERS, Operands
 from ssmc.recording.observing.symbol_uses import SymbolUses
 from ssmc.recording.observing.system_calls import is_of_this_process, what_it_reads
-from ssmc.state.objects import slots_of
+from ssmc.state.objects import is_native_record, slots_of
 from ssmc.state.places import Variable
 
 #: These use only an object's class or identity.
@@ -63,8 +63,7 @@ def _bound_to(callee: object) -> object:
     """Returns the object of which this is a native method, or None for a plain function."""
     is_bound = isinstance(callee, types.BuiltinFunctionType | types.MethodWrapperType)
     owner = getattr(callee, "__self__", None) if is_bound else None
-    is_record = type(owner).__name__.startswith(("pybind11_", "PyCapsule"))
-    return None if is_record or isinstance(owner, types.ModuleType) else owner
+    return None if is_native_record(type(owner)) or isinstance(owner, types.ModuleType) else owner
 
 
 class NativeCalls:

@@ -35,7 +35,7 @@ def _parts(recording: Recording) -> Iterator[tuple[Json, object]]:
 
     for entry in graph["inputs"]:
         constant = recording.constants.get(entry["value"])
-        content = None if constant is None else layout.bytes_of(constant).cpu().numpy().tobytes()
+        content = None if constant is None else layout.host_bytes(constant)
         yield {}, (entry | {"value": defined(entry["value"])}, content)
     ends = []
     for node in with_nested(graph["nodes"]):
