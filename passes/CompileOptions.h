@@ -3,6 +3,8 @@
 
 #include "passes/emit/Program.h"
 
+#include <map>
+
 namespace ssmc {
 
 struct CompileOptions {
@@ -22,6 +24,8 @@ struct CompileOptions {
   bool fusedProducts = false;
   /// Whether a derivative also makes the checks of the function that it is taken of.
   bool repeatChecks = true;
+  /// The values of a graph's symbolic sizes. One that is left out takes the graph's example.
+  std::map<std::string, int64_t> sizes;
 };
 
 } // namespace ssmc

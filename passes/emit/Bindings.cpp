@@ -5,12 +5,12 @@
 namespace mlir::ssm {
 
 std::string Bindings::integer(int64_t number) {
-  record.ints.push_back(number);
+  record.ints.push_back({number});
   return llvm::formatv("ints[{0}]", record.ints.size() - 1);
 }
 
 std::string Bindings::real(double number) {
-  record.reals.push_back(number);
+  record.reals.push_back({number});
   return llvm::formatv("launch->reals[{0}]", record.reals.size() - 1);
 }
 
@@ -31,7 +31,7 @@ std::string Bindings::pointer(Value buffer, int64_t offset, bool written) {
                          llvm::iterator_range(numbers));
   }
   using Space = ssmc::Address::Space;
-  ssmc::Address address{Space::Argument, 0, offset * bytesOf(elementOf(buffer)), written};
+  ssmc::Address address{Space::Argument, 0, {offset * bytesOf(elementOf(buffer))}, written};
   if (auto argument = dyn_cast<BlockArgument>(buffer)) {
     address.argument = argument.getArgNumber();
   } else {
@@ -39,7 +39,7 @@ std::string Bindings::pointer(Value buffer, int64_t offset, bool written) {
     address.space = tape ? Space::Tape : Space::Scratch;
     address.value =
         tape ? tape.getSlot() : scratch.try_emplace(buffer, scratch.size()).first->second;
-    address.bytes += buffer.getDefiningOp()->getAttrOfType<IntegerAttr>("at").getInt();
+    address.bytes.value += buffer.getDefiningOp()->getAttrOfType<IntegerAttr>("at").getInt();
   }
   record.buffers.push_back(address);
   return llvm::formatv("static_cast<{0}>(buffers[{1}])", pointerType(buffer, written),

@@ -109,6 +109,13 @@ std::string printKernel(Launch kernel, ssmc::Target target, Bindings &bindings) 
   return code;
 }
 
+std::vector<ssmc::Sized<int64_t>> fixed(ArrayRef<int64_t> numbers) {
+  std::vector<ssmc::Sized<int64_t>> sized;
+  for (int64_t number : numbers)
+    sized.push_back({number});
+  return sized;
+}
+
 ssmc::Argument argumentOf(BlockArgument buffer) {
   Port port = argumentPort(buffer);
   static_assert(int(Role::Gradient) == int(ssmc::Argument::Role::Gradient));
@@ -117,17 +124,18 @@ ssmc::Argument argumentOf(BlockArgument buffer) {
           port.kind,
           dtypeName(elementOf(buffer)).str(),
           port.complex,
-          {port.shape.begin(), port.shape.end()},
-          {port.strides.begin(), port.strides.end()},
+          fixed(port.shape),
+          fixed(port.strides),
           port.feedsGradient};
 }
 
 void printLaunches(StringRef name, const ssmc::Entry &entry, const ssmc::Program &program) {
-  llvm::outs() << "// " << name << ": " << entry.scratchBytes << " bytes of scratch\n";
+  llvm::outs() << "// " << name << ": " << entry.scratchBytes.value << " bytes of scratch\n";
+  const auto value = [](auto number) { return number.value; };
   for (const ssmc::LaunchRecord &launch : entry.launches)
     llvm::outs() << llvm::formatv(
         "//   {0} ints [{1}] reals [{2}]\n", program.kernels[launch.kernel].name,
-        llvm::iterator_range(launch.ints), llvm::iterator_range(launch.reals));
+        llvm::map_range(launch.ints, value), llvm::map_range(launch.reals, value));
 }
 
 struct Emit : impl::EmitBase<Emit> {
@@ -155,8 +163,8 @@ ssmc::Program emitProgram(ModuleOp module, ssmc::Target target) {
   llvm::StringMap<int64_t> kernels;
   DenseMap<Value, int64_t> scratch;
   auto entryOf = [&](func::FuncOp function) {
-    ssmc::Entry entry{.scratchBytes = bytesReached<AllocOp>(function)};
-    program.tapeBytes = std::max(program.tapeBytes, bytesReached<TapeOp>(function));
+    ssmc::Entry entry{.scratchBytes = {bytesReached<AllocOp>(function)}};
+    program.tapeBytes.value = std::max(program.tapeBytes.value, bytesReached<TapeOp>(function));
     llvm::transform(function.getArguments(), std::back_inserter(entry.arguments), argumentOf);
     for (Launch kernel : function.getOps<Launch>()) {
       ssmc::LaunchRecord &record = entry.launches.emplace_back(describeLaunch(kernel));

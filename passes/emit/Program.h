@@ -3,6 +3,7 @@
 #pragma once
 
 #include "dialect/core/Target.h"
+#include "runtime/include/ssmc/formulas.h"
 
 #include <cstdint>
 #include <optional>
@@ -10,6 +11,22 @@
 #include <vector>
 
 namespace ssmc {
+
+/// A number of a program, which may follow from the call's sizes.
+template <class T>
+struct Sized {
+  T value{};            ///< At the sizes that the program was compiled for.
+  int64_t formula = -1; ///< An index into `Program::formulas`, or -1 if it is always `value`.
+
+  bool operator==(const Sized &) const = default;
+};
+
+/// A size that a graph leaves to each call.
+struct Size {
+  std::string name;
+  int64_t least, most; ///< The declared bounds. `most` is INT64_MAX if there is none.
+  int64_t value;       ///< What the program was compiled for.
+};
 
 struct KernelSource {
   /// A C identifier made from the user's module names; unique within a program.
@@ -28,7 +45,7 @@ struct Address {
   enum class Space : uint8_t { Argument, Tape, Scratch };
   Space space;
   int64_t argument; ///< An index into `Entry::arguments`, for `Space::Argument`.
-  int64_t bytes;
+  Sized<int64_t> bytes;
   bool written = false;
   /// Identifies the value within the tape or the scratch arena, where several may reuse one
   /// address.
@@ -45,8 +62,8 @@ struct LaunchRecord {
   int64_t bytesMoved;
   bool conditional; ///< It does nothing unless its branch is taken.
   std::vector<Address> buffers;
-  std::vector<int64_t> ints;
-  std::vector<double> reals;
+  std::vector<Sized<int64_t>> ints;
+  std::vector<Sized<double>> reals;
 };
 
 /// A tensor that the caller of an entry point passes. No two written arguments may overlap.
@@ -69,9 +86,9 @@ struct Argument {
   std::string kind;  ///< For an Input: "input", "parameter", "buffer" or "constant".
   std::string dtype; ///< As in the graph format, but never complex.
   bool complex;      ///< If set, the last axis has size 2 and holds real and imaginary parts.
-  std::vector<int64_t> shape;
+  std::vector<Sized<int64_t>> shape;
   /// In elements. An Input has the recorded strides; every other role is dense.
-  std::vector<int64_t> strides;
+  std::vector<Sized<int64_t>> strides;
   /// For an Input or the Seed: some gradient depends on it, so a second derivative will read it.
   bool feedsGradient = false;
 };
@@ -87,7 +104,7 @@ struct Entry {
   std::vector<Argument> arguments;
   std::vector<LaunchRecord> launches;
   /// The arena for intermediate values. The kernels' own workspace comes on top of it.
-  int64_t scratchBytes = 0;
+  Sized<int64_t> scratchBytes;
 };
 
 struct Program {
@@ -99,10 +116,20 @@ struct Program {
   /// each result that has a gradient path. It gives a Gradient for each input that a path reaches,
   /// and leaves the tape unchanged.
   std::optional<Entry> backward;
-  int64_t tapeBytes = 0;
+  Sized<int64_t> tapeBytes;
   std::vector<Check> checks;
   /// One line for each algorithm that raise found, starting with "file:line: ".
   std::vector<std::string> raised;
+
+  /// Sorted by name. A graph with fixed sizes has none, and no formulas.
+  std::vector<Size> sizes;
+  /// First the steps that the conditions need, and then the others.
+  std::vector<Formula> formulas;
+  /// The steps that are not zero at the sizes which this program serves. They hold at
+  /// `Size::value`, and only within the declared bounds.
+  std::vector<int64_t> conditions;
+  /// If the program serves no sizes but `Size::value`, because of one op: its line and the reason.
+  std::string fixedBy;
 };
 
 } // namespace ssmc

@@ -119,6 +119,8 @@ NamedElements interpretGraph(const std::string &path, const CompileOptions &opti
   return results;
 }
 
+GraphSizes graphSizes(const std::string &) { return {}; }
+
 std::vector<Hazard> graphHazards(const std::string &path) { return importer::readHazards(path); }
 
 std::vector<std::string> supportedOps() { return importer::importableOps(); }

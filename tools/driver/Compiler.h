@@ -24,6 +24,16 @@ enum class Rounding : uint8_t {
 NamedElements interpretGraph(const std::string &path, const CompileOptions &options,
                              const NamedElements &given, Rounding rounding);
 
+/// A graph's symbolic sizes, and how the shapes of its inputs follow from them.
+struct GraphSizes {
+  std::vector<Size> sizes; ///< Sorted by name. Each `value` is the example.
+  std::vector<Formula> formulas;
+  std::map<std::string, std::vector<Sized<int64_t>>> inputShapes; ///< As in the graph, by name.
+};
+
+/// Runs no pass. It is empty for a graph with fixed sizes.
+GraphSizes graphSizes(const std::string &path);
+
 std::vector<Hazard> graphHazards(const std::string &path);
 
 /// The ops that the importer knows, without overload, such as "aten.add". Their in-place

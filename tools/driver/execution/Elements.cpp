@@ -58,7 +58,7 @@ std::vector<double> elementsOf(const Tensor &tensor) {
 
 Tensor tensorOf(const Argument &argument, const std::vector<double> &elements) {
   const Dtype &dtype = runtime::dtypeNamed(argument.dtype);
-  Tensor tensor{&dtype, argument.shape, std::string(elements.size() * dtype.bytes, 0)};
+  Tensor tensor{&dtype, valuesOf(argument.shape), std::string(elements.size() * dtype.bytes, 0)};
   for (size_t i = 0; i < elements.size(); ++i) {
     const uint64_t bits = encode(dtype, elements[i]);
     std::memcpy(&tensor.bytes[i * dtype.bytes], &bits, dtype.bytes);

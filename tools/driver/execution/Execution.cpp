@@ -39,10 +39,10 @@ const runtime::Device &openDevice(const KernelCache &cache) {
 }
 
 std::string initialContent(const Argument &argument, const ArgumentValues &inputs) {
-  const ssmc_tensor layout = layoutOf(argument);
-  std::string content(layout.bytes, poison);
+  const Layout layout(argument);
+  std::string content(layout.tensor.bytes, poison);
   if (!isWritten(argument))
-    runtime::layOut(inputs.at(keyOf(argument)), layout, content.data());
+    runtime::layOut(inputs.at(keyOf(argument)), layout.tensor, content.data());
   return content;
 }
 
@@ -67,7 +67,7 @@ Execution::Execution(const Program &program, const ArgumentValues &inputs, int t
     check(runtime::scratchBytes(direction.loaded, threads, &scratch).message);
     mostScratch = std::max(mostScratch, scratch);
   }
-  call.tape = allocate(std::string(program.tapeBytes, poison));
+  call.tape = allocate(std::string(program.tapeBytes.value, poison));
   call.scratch = allocate(std::string(mostScratch, poison));
   call.threads = threads;
 }
@@ -101,7 +101,7 @@ Results Execution::results() const {
     run(direction);
     for (auto [argument, memory] : llvm::zip(direction.entry.arguments, direction.arguments))
       if (isWritten(argument))
-        results.emplace_back(argument, runtime::download(device, layoutOf(argument), memory));
+        results.emplace_back(argument, runtime::download(device, Layout(argument).tensor, memory));
   }
   return results;
 }

@@ -38,14 +38,14 @@ const Tensor *findIn(const std::optional<TensorFile> &file, const Argument &argu
   const std::string label = labelOf(argument);
   if (!file || !file->tensors().contains(label))
     return nullptr;
-  ssmc_tensor layout = layoutOf(argument);
-  layout.name = label.c_str();
-  return &file->get(layout);
+  Layout layout(argument);
+  layout.tensor.name = label.c_str();
+  return &file->get(layout.tensor);
 }
 
 Tensor defaultCotangent(const Argument &argument, bool random, std::mt19937_64 &generator) {
   std::normal_distribution<double> normal;
-  std::vector<double> elements(llvm::product_of(argument.shape));
+  std::vector<double> elements(llvm::product_of(valuesOf(argument.shape)));
   for (auto [index, element] : llvm::enumerate(elements)) {
     const bool imaginary = argument.complex && index % 2 == 1;
     element = random ? normal(generator) : imaginary ? 0 : 1;
@@ -80,7 +80,7 @@ ArgumentValues gatherInputs(const Program &program, const InputSources &sources)
     if (llvm::Regex("^cotangent[0-9]+\\.").match(argument.name) &&
         !defaults->tensors().contains(argument.name))
       return defaultCotangent(argument, sources.randomCotangents, generator);
-    return defaults->get(layoutOf(argument));
+    return defaults->get(Layout(argument).tensor);
   };
   for (const Argument &argument : argumentsOf(program))
     if (!isWritten(argument) && !values.contains(keyOf(argument)))

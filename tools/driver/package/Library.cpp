@@ -9,7 +9,7 @@ namespace ssmc {
 namespace {
 
 std::string layoutText(const Argument &argument) {
-  return typeText(argument) + " with strides " + runtime::listText(argument.strides);
+  return typeText(argument) + " with strides " + runtime::listText(valuesOf(argument.strides));
 }
 
 /// The stride of an axis of one element means nothing.
@@ -17,7 +17,7 @@ bool sameLayout(const Argument &a, const Argument &b) {
   if (a.dtype != b.dtype || a.shape != b.shape)
     return false;
   for (size_t axis = 0; axis < a.shape.size(); ++axis)
-    if (a.shape[axis] > 1 && a.strides[axis] != b.strides[axis])
+    if (a.shape[axis].value > 1 && a.strides[axis] != b.strides[axis])
       return false;
   return true;
 }
@@ -72,9 +72,10 @@ void tapeChangingInputs(CompiledGraph &graph, const Library &library) {
     return;
   for (const Argument &input : program.backward->arguments)
     if (input.role == Role::Input && library.changes(input)) {
-      const auto start = int64_t(llvm::alignTo(program.tapeBytes, SSMC_ALIGNMENT));
+      const auto start = int64_t(llvm::alignTo(program.tapeBytes.value, SSMC_ALIGNMENT));
       graph.tapedInputs[input.name] = start;
-      program.tapeBytes = int64_t(llvm::alignTo(start + layoutOf(input).bytes, SSMC_ALIGNMENT));
+      program.tapeBytes.value =
+          int64_t(llvm::alignTo(start + Layout(input).tensor.bytes, SSMC_ALIGNMENT));
     }
 }
 

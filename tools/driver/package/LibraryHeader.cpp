@@ -100,7 +100,7 @@ std::string membersText(const std::vector<Field> &fields) {
     text += llvm::formatv(
         "  /// {0} \"{1}\": {2}, strides {3}{4}.\n  {5}{6} *{7};\n",
         isWeight(argument) ? "The " + argument.kind : traitsOf(argument.role).purpose,
-        plainText(argument.name), typeText(argument), runtime::listText(argument.strides),
+        plainText(argument.name), typeText(argument), runtime::listText(valuesOf(argument.strides)),
         argument.complex ? "; the last axis holds real and imaginary parts" : "",
         writable ? "" : "const ", runtime::dtypeNamed(argument.dtype).cType, field.name);
   }

@@ -179,7 +179,8 @@ std::string intText(int64_t number) {
   return number == INT64_MIN ? "INT64_MIN" : std::to_string(number);
 }
 
-std::string realText(double real) {
+std::string realText(Sized<double> number) {
+  const double real = number.value;
   if (std::isnan(real))
     return "__builtin_nan(\"\")";
   if (std::isinf(real))
@@ -197,8 +198,9 @@ std::string checkText(const Check &check) {
 std::string addressText(const Address &address) {
   if (address.space != Address::Space::Argument)
     return llvm::formatv("launch.{0}({1})",
-                         address.space == Address::Space::Tape ? "tape" : "scratch", address.bytes);
-  const std::string offset = address.bytes ? ", " + intText(address.bytes) : "";
+                         address.space == Address::Space::Tape ? "tape" : "scratch",
+                         address.bytes.value);
+  const std::string offset = address.bytes.value ? ", " + intText(address.bytes.value) : "";
   return llvm::formatv("launch.argument({0}{1})", address.argument, offset);
 }
 
@@ -208,14 +210,14 @@ std::string tensorsText(const std::vector<Field> &fields) {
     const Argument &argument = *field.argument;
     std::string layout = "nullptr, nullptr";
     if (!argument.shape.empty()) {
-      axes +=
-          llvm::formatv("constexpr int64_t shape{0}[] = {{{1}}, strides{0}[] = {{{2}};\n", index,
-                        joined(argument.shape, intText), joined(argument.strides, intText));
+      axes += llvm::formatv("constexpr int64_t shape{0}[] = {{{1}}, strides{0}[] = {{{2}};\n",
+                            index, joined(valuesOf(argument.shape), intText),
+                            joined(valuesOf(argument.strides), intText));
       layout = llvm::formatv("shape{0}, strides{0}", index);
     }
     tensors += llvm::formatv("    /* {0} */ {{{1}, \"{2}\", {3}, {4}, {5}},\n", index,
                              stringLiteral(field.label), argument.dtype, argument.shape.size(),
-                             layout, layoutOf(argument).bytes);
+                             layout, Layout(argument).tensor.bytes);
   }
   return llvm::formatv("{0}constexpr std::array<ssmc_tensor, {1}> tensors = {{{{\n{2}}};\n", axes,
                        fields.size(), tensors);
@@ -231,7 +233,7 @@ std::string launchesText(const Entry &entry, const std::vector<std::string> &ker
     text += llvm::formatv(
         "  launch(ssmc::kernels::{0}[level],\n         {{{1}},\n         {{{2}}, {{{3}});\n",
         kernelNames[launch.kernel], joined(launch.buffers, addressText),
-        joined(launch.ints, intText), joined(launch.reals, realText));
+        joined(valuesOf(launch.ints), intText), joined(launch.reals, realText));
   }
   return text;
 }
@@ -254,11 +256,12 @@ std::string functionText(const Library &library, const Function &function,
       taped.push_back(llvm::formatv("{{{0}, {1}}", index, graph.tapedInputs.at(argument.name)));
   }
   // If the caller gives no memory for the status, it is stored after the arena.
-  const int64_t statusOffset = int64_t(llvm::alignTo(function.entry->scratchBytes, SSMC_ALIGNMENT));
+  const int64_t statusOffset =
+      int64_t(llvm::alignTo(function.entry->scratchBytes.value, SSMC_ALIGNMENT));
   const int64_t arenaBytes =
-      status < 0 ? function.entry->scratchBytes : statusOffset + int64_t(sizeof(int64_t));
+      status < 0 ? function.entry->scratchBytes.value : statusOffset + int64_t(sizeof(int64_t));
   return llvm::formatv(functionTemplate, library.name, function.name, tensorsText(function.sources),
-                       launchesText(*function.entry, kernelNames), graph.program.tapeBytes,
+                       launchesText(*function.entry, kernelNames), graph.program.tapeBytes.value,
                        arenaBytes, alignmentOf(library.target()), members.size(),
                        joined(members, intText), function.sources.size(), pointers,
                        llvm::formatv(callTemplate, taped.size(), llvm::join(taped, ", "),
@@ -304,7 +307,7 @@ std::string hostText(const Library &library, const LibraryKernels &kernels) {
   for (const Function &function : library.functions) {
     const CompiledGraph &graph = *function.graph;
     if (function.isForward())
-      text += llvm::formatv(graphTemplate, graph.name, graph.program.tapeBytes,
+      text += llvm::formatv(graphTemplate, graph.name, graph.program.tapeBytes.value,
                             graph.program.checks.size(), joined(graph.program.checks, checkText));
     text += functionText(library, function, kernels.names.at(&graph));
     if (function.isForward())

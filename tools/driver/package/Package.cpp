@@ -27,7 +27,7 @@ void addWeights(const Library &library, FileSet &files) {
     const runtime::TensorFile &file = open && open->path() == path ? *open : open.emplace(path);
     for (const Argument &argument :
          llvm::make_filter_range(graph.program.forward.arguments, isWeight)) {
-      const runtime::Tensor &tensor = file.get(layoutOf(argument));
+      const runtime::Tensor &tensor = file.get(Layout(argument).tensor);
       const auto kept = weights.try_emplace(library.weightLabel(graph, argument), tensor).first;
       // A buffer that some graph writes to is state, and starts as the first graph has it.
       if (kept->second.bytes != tensor.bytes &&

@@ -28,29 +28,30 @@ json argumentJson(const Argument &argument) {
           {"kind", argument.kind},
           {"dtype", argument.dtype},
           {"complex", argument.complex},
-          {"shape", argument.shape},
-          {"strides", argument.strides},
+          {"shape", valuesOf(argument.shape)},
+          {"strides", valuesOf(argument.strides)},
           {"feeds_gradient", argument.feedsGradient}};
 }
 
 json addressJson(const Address &address) {
   if (address.space == Address::Space::Argument)
-    return {{"space", "argument"}, {"argument", address.argument}, {"bytes", address.bytes}};
+    return {{"space", "argument"}, {"argument", address.argument}, {"bytes", address.bytes.value}};
   return {{"space", address.space == Address::Space::Tape ? "tape" : "scratch"},
-          {"bytes", address.bytes}};
+          {"bytes", address.bytes.value}};
 }
 
 json launchJson(const LaunchRecord &launch) {
-  return {{"kernel", launch.kernel},
-          {"module", launch.module},
-          {"algorithm", launch.algorithm},
-          {"fused", launch.fused},
-          {"sources", launch.sources},
-          {"bytes_moved", launch.bytesMoved},
-          {"conditional", launch.conditional},
-          {"buffers", arrayOf(launch.buffers, addressJson)},
-          {"ints", launch.ints},
-          {"reals", arrayOf(launch.reals, exactText)}};
+  return {
+      {"kernel", launch.kernel},
+      {"module", launch.module},
+      {"algorithm", launch.algorithm},
+      {"fused", launch.fused},
+      {"sources", launch.sources},
+      {"bytes_moved", launch.bytesMoved},
+      {"conditional", launch.conditional},
+      {"buffers", arrayOf(launch.buffers, addressJson)},
+      {"ints", valuesOf(launch.ints)},
+      {"reals", arrayOf(launch.reals, [](Sized<double> real) { return exactText(real.value); })}};
 }
 
 /// Tells two kernels apart without compiling them.
@@ -65,7 +66,7 @@ json checkJson(const Check &check) {
 json entryJson(const Entry &entry) {
   return {{"arguments", arrayOf(entry.arguments, argumentJson)},
           {"launches", arrayOf(entry.launches, launchJson)},
-          {"scratch_bytes", entry.scratchBytes}};
+          {"scratch_bytes", entry.scratchBytes.value}};
 }
 
 } // namespace
@@ -88,7 +89,7 @@ std::string planText(const Program &program, const std::vector<CachedUnit> &unit
                      {"kernel_digests", arrayOf(program.kernels, digestJson)},
                      {"forward", entryJson(program.forward)},
                      {"backward", program.backward ? entryJson(*program.backward) : nullptr},
-                     {"tape_bytes", program.tapeBytes},
+                     {"tape_bytes", program.tapeBytes.value},
                      {"checks", arrayOf(program.checks, checkJson)},
                      {"raised", program.raised},
                      {"_seal", blankSeal()}};

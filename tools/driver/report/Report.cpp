@@ -83,8 +83,8 @@ std::string reportText(const Program &program) {
       bytesText(bytesMoved(forward) + bytesMoved(backward)));
   text += llvm::formatv(
       "Memory: tape {0}; scratch {1} forward and {2} backward, plus the kernels' workspace\n",
-      bytesText(program.tapeBytes), bytesText(forward.scratchBytes),
-      bytesText(backward.scratchBytes));
+      bytesText(program.tapeBytes.value), bytesText(forward.scratchBytes.value),
+      bytesText(backward.scratchBytes.value));
   return text;
 }
 

@@ -67,15 +67,30 @@ inline bool isWeight(const Argument &argument) {
   return argument.role == Role::Input && argument.kind != "input";
 }
 
-/// The result points into the argument, and has its name rather than its label.
-inline ssmc_tensor layoutOf(const Argument &argument) {
-  return runtime::describeTensor(argument.name, runtime::dtypeNamed(argument.dtype), argument.shape,
-                                 argument.strides);
+/// The numbers at the sizes that their program was compiled for.
+inline std::vector<int64_t> valuesOf(const std::vector<Sized<int64_t>> &numbers) {
+  std::vector<int64_t> values(numbers.size());
+  std::ranges::transform(numbers, values.begin(), &Sized<int64_t>::value);
+  return values;
 }
+
+/// Describes an argument at those sizes. `tensor` has its name rather than its label.
+class Layout {
+  std::vector<int64_t> shape, strides;
+
+public:
+  explicit Layout(const Argument &argument)
+      : shape(valuesOf(argument.shape)), strides(valuesOf(argument.strides)),
+        tensor(runtime::describeTensor(argument.name, runtime::dtypeNamed(argument.dtype), shape,
+                                       strides)) {}
+  Layout(const Layout &) = delete;
+
+  ssmc_tensor tensor; ///< It points into this object and into the argument.
+};
 
 /// Such as "float32 [2, 3]".
 inline std::string typeText(const Argument &argument) {
-  return runtime::typeText(argument.dtype, argument.shape);
+  return runtime::typeText(argument.dtype, valuesOf(argument.shape));
 }
 
 } // namespace ssmc
