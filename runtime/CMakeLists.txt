@@ -1,7 +1,7 @@
 # The archive goes into every generated library. Python loads the shared object, which adds plans.
 file(GLOB sources CONFIGURE_DEPENDS core/*.cpp files/*.cpp)
 add_library(ssmc-runtime STATIC ${sources} platform/HostDevice.cpp platform/Processor.cpp)
-add_library(ssmc-plan OBJECT platform/Plan.cpp)
+add_library(ssmc-plan OBJECT platform/Plan.cpp platform/PlanText.cpp)
 add_library(ssmc-runtime-shared SHARED)
 
 target_include_directories(ssmc-runtime PUBLIC include ${PROJECT_SOURCE_DIR}

@@ -39,7 +39,7 @@ Launcher::Launcher(const Entry &entry, int threads, size_t &workspaceBytes)
     : tapeStart(nowhere), scratchStart(nowhere) {
   launch.measure = &workspaceBytes;
   launch.threads = threads;
-  launch.resources = &entry.resources;
+  launch.resources = entry.resources;
 }
 
 Launcher::Launcher(const Entry &entry, const void *const *arguments, const ssmc_call &call,
@@ -50,7 +50,7 @@ Launcher::Launcher(const Entry &entry, const void *const *arguments, const ssmc_
   launch.workspace = arenaEnd + (SSMC_ALIGNMENT - misalignment(arenaEnd, SSMC_ALIGNMENT));
   launch.stream = call.stream;
   launch.exchange = exchange;
-  launch.resources = &entry.resources;
+  launch.resources = entry.resources;
   launch.threads = std::max(call.threads, 1);
 }
 

@@ -62,10 +62,10 @@ std::string typeText(std::string_view dtype, std::span<const int64_t> shape) {
 }
 
 ssmc_tensor describeTensor(const std::string &name, const Dtype &dtype,
-                           const std::vector<int64_t> &shape, const std::vector<int64_t> &strides) {
+                           std::span<const int64_t> shape, std::span<const int64_t> strides) {
   size_t elements = 1;
   for (size_t axis = 0; axis < shape.size(); ++axis)
-    elements += (shape[axis] - 1) * strides.at(axis);
+    elements += (shape[axis] - 1) * strides[axis];
   if (std::ranges::count(shape, 0))
     elements = 0;
   return {name.c_str(), dtype.name,     shape.size(),

@@ -40,7 +40,7 @@ std::string typeText(std::string_view dtype, std::span<const int64_t> shape);
 
 /// The result points into the arguments, which must outlive it.
 ssmc_tensor describeTensor(const std::string &name, const Dtype &dtype,
-                           const std::vector<int64_t> &shape, const std::vector<int64_t> &strides);
+                           std::span<const int64_t> shape, std::span<const int64_t> strides);
 
 /// Copies a tensor of the layout's dtype and shape to the layout's strides. Returns false if
 /// elements that differ fall on one address, as under a stride of zero.

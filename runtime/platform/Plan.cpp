@@ -1,100 +1,72 @@
 #include "runtime/platform/Plan.h"
 
 #include "runtime/core/Failure.h"
-#include "runtime/core/Tensor.h"
 #include "runtime/files/ReadFile.h"
+#include "runtime/platform/PlanText.h"
 #include "ssmc/plan.h"
 
-#include <nlohmann/json.hpp>
-
 #include <alloca.h>
-#include <charconv>
 #include <dlfcn.h>
 
 namespace ssmc::runtime {
-namespace {
 
-using nlohmann::json;
-using Space = PlanEntry::Buffer::Space;
-
-PlanEntry::Buffer parseBuffer(const json &buffer, size_t argumentCount) {
-  const json &space = buffer.at("space");
-  if (space == "tape" || space == "scratch")
-    return {space == "tape" ? Space::Tape : Space::Scratch, 0, buffer.at("bytes")};
-  const size_t argument = buffer.at("argument");
-  if (argument >= argumentCount)
-    throw std::out_of_range("a launch names an argument that does not exist");
-  return {Space::Argument, argument, buffer.at("bytes")};
-}
-
-/// Reals are strings, since JSON has no infinity.
-double parseReal(const std::string &text) {
-  double real = 0;
-  if (std::from_chars(text.data(), text.data() + text.size(), real).ec != std::errc())
-    throw std::invalid_argument("'" + text + "' is not a number");
-  return real;
-}
-
-void parseEntry(const json &plan, const json &description, const std::vector<Kernel> &kernels,
-                PlanEntry &entry) {
-  for (const json &argument : description.at("arguments")) {
-    entry.layouts.push_back({argument.at("label"), argument.at("shape"), argument.at("strides")});
-    const auto &[name, shape, strides] = entry.layouts.back();
-    const Dtype &dtype = dtypeNamed(argument.at("dtype").get<std::string>());
-    entry.tensors.push_back(describeTensor(name, dtype, shape, strides));
-  }
-  for (const json &launch : description.at("launches")) {
-    PlanEntry::Step step{kernels.at(launch.at("kernel")), {}, launch.at("ints"), {}};
-    for (const json &buffer : launch.at("buffers"))
-      step.buffers.push_back(parseBuffer(buffer, entry.tensors.size()));
-    for (const json &real : launch.at("reals"))
-      step.reals.push_back(parseReal(real));
-    entry.steps.push_back(std::move(step));
-  }
-  entry.arguments = entry.tensors;
-  entry.tapeBytes = plan.at("tape_bytes");
-  entry.arenaBytes = description.at("scratch_bytes");
-  entry.alignment = plan.at("alignment");
-  if (entry.alignment == 0)
-    throw std::invalid_argument("its alignment is zero");
-  entry.launches = [](Launcher &launcher, const Entry &self) {
-    for (const PlanEntry::Step &step : static_cast<const PlanEntry &>(self).steps)
-      step.launch(launcher);
+PlanEntry::PlanEntry(const PlanText &plan, const EntryText &text, const int64_t *values)
+    : text(text), ints(text.ints.at(values)), reals(text.reals.at(values)) {
+  const std::span<const int64_t> numbers = ints;
+  tensors.reserve(text.arguments.size());
+  for (const auto &[label, dtype, rank, shape, strides] : text.arguments)
+    tensors.push_back(describeTensor(label, *dtype, numbers.subspan(shape, rank),
+                                     numbers.subspan(strides, rank)));
+  arguments = tensors;
+  tapeBytes = ints[text.tapeBytes];
+  arenaBytes = ints[text.arenaBytes];
+  alignment = plan.alignment;
+  resources = &kept;
+  launches = [](Launcher &launcher, const Entry &entry) {
+    const auto &self = static_cast<const PlanEntry &>(entry);
+    for (size_t index = 0; index < self.text.steps.size(); ++index)
+      self.launch(index, launcher);
   };
 }
 
-} // namespace
-
-void PlanEntry::Step::launch(Launcher &launcher) const {
-  auto **pointers = static_cast<void **>(alloca((buffers.size() + 1) * sizeof(void *)));
-  for (size_t i = 0; i < buffers.size(); ++i) {
-    const auto &[space, argument, bytes] = buffers[i];
-    pointers[i] = space == Space::Argument ? launcher.argument(argument, bytes)
-                  : space == Space::Tape   ? launcher.tape(bytes)
-                                           : launcher.scratch(bytes);
+void PlanEntry::launch(size_t index, Launcher &launcher) const {
+  using Space = EntryText::Buffer::Space;
+  const EntryText::Step &step = text.steps[index];
+  auto **pointers = static_cast<void **>(alloca((step.buffers.size() + 1) * sizeof(void *)));
+  for (size_t i = 0; i < step.buffers.size(); ++i) {
+    const auto &[space, argument, bytes] = step.buffers[i];
+    pointers[i] = space == Space::Argument ? launcher.argument(argument, ints[bytes])
+                  : space == Space::Tape   ? launcher.tape(ints[bytes])
+                                           : launcher.scratch(ints[bytes]);
   }
-  launcher(kernel, pointers, ints.data(), reals.data());
+  launcher(step.kernel, pointers, ints.data() + step.ints, reals.data() + step.reals);
 }
 
-Plan::Plan(const std::string &text, const std::string &place) {
-  const auto invalid = [&](const std::exception &error) {
-    return Failure(place, std::string("not a valid plan: ") + error.what(),
-                   "write it again with `ssmc compile --plan`");
-  };
-  try {
-    const json plan = json::parse(text);
-    std::vector<Kernel> kernels;
-    for (const json &kernel : plan.at("kernels"))
-      kernels.push_back(
-          reinterpret_cast<Kernel>(loadSymbol(kernel.at("library"), kernel.at("symbol"))));
-    parseEntry(plan, plan.at("forward"), kernels, forward);
-    if (!plan.at("backward").is_null())
-      parseEntry(plan, plan.at("backward"), kernels, backward.emplace());
-  } catch (const json::exception &error) {
-    throw invalid(error);
-  } catch (const std::logic_error &error) {
-    throw invalid(error);
-  }
+Plan::Plan(const std::string &json, const std::string &place)
+    : text(std::make_shared<PlanText>(json, place)) {
+  std::vector<int64_t> values(formulaCount());
+  if (!serves(text->compiledSizes.data(), values.data()))
+    throw Failure(place, "not a valid plan: it does not serve the sizes that it was compiled at");
+  makeEntries(values.data());
+}
+
+Plan::Plan(const Plan &other, const int64_t *values) : text(other.text) { makeEntries(values); }
+
+void Plan::makeEntries(const int64_t *values) {
+  forward.emplace(*text, text->forward, values);
+  if (text->backward)
+    backward.emplace(*text, *text->backward, values);
+}
+
+size_t Plan::sizeCount() const { return text->bounds.size(); }
+
+size_t Plan::formulaCount() const { return text->formulas.size(); }
+
+bool Plan::serves(const int64_t *sizes, int64_t *values) const {
+  for (size_t i = 0; i < sizeCount(); ++i)
+    if (const auto [least, most] = text->bounds[i]; sizes[i] < least || sizes[i] > most)
+      return false;
+  return evaluate(text->formulas, text->conditions, sizes, values);
 }
 
 void *loadSymbol(const std::string &library, const std::string &symbol) {
@@ -119,7 +91,7 @@ constexpr const char *noSuchEntry = "the plan has no such entry";
 
 Entry *findEntry(ssmc_plan *plan, int entry) {
   if (plan && entry == 0)
-    return &plan->forward;
+    return &*plan->forward;
   return plan && entry == 1 && plan->backward ? &*plan->backward : nullptr;
 }
 
@@ -131,6 +103,17 @@ const char *ssmc_plan_open(const char *path, ssmc_plan **out) {
   *out = nullptr;
   return catching(SSMC_INVALID_FILE, [&] { *out = new ssmc_plan(ssmc::readFile(path), path); })
       .message;
+}
+
+const char *ssmc_plan_resize(const ssmc_plan *plan, const int64_t *sizes, int64_t *values,
+                             ssmc_plan **out) {
+  if (out)
+    *out = nullptr;
+  if (!plan || !out || (!sizes && plan->sizeCount() > 0) || (!values && plan->formulaCount() > 0))
+    return "ssmc_plan_resize was given a null pointer";
+  if (!plan->serves(sizes, values))
+    return nullptr;
+  return catching(SSMC_INVALID_ARGUMENT, [&] { *out = new ssmc_plan(*plan, values); }).message;
 }
 
 void ssmc_plan_close(ssmc_plan *plan) { delete plan; }
@@ -149,6 +132,10 @@ const char *ssmc_plan_run_exchanging(ssmc_plan *plan, int entry, void *const *ar
                                      void *scratch, int threads, void *stream,
                                      ssmc_exchange exchange) {
   const Entry *found = findEntry(plan, entry);
-  const ssmc_call call{sizeof call, tape, scratch, stream, threads};
+  ssmc_call call = SSMC_CALL_INIT;
+  call.tape = tape;
+  call.scratch = scratch;
+  call.stream = stream;
+  call.threads = threads;
   return found ? run(*found, arguments, &call, exchange).message : noSuchEntry;
 }

@@ -3,50 +3,56 @@
 
 #include "ssmc/entry.h"
 
-#include <deque>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 namespace ssmc::runtime {
 
-struct PlanEntry : Entry {
-  struct Buffer {
-    enum class Space : uint8_t { Argument, Tape, Scratch };
-    Space space;
-    size_t argument, bytes;
-  };
+/// What a plan's file says, which holds at all sizes. Resized plans share it.
+struct PlanText;
+struct EntryText;
 
-  struct Step {
-    Kernel kernel;
-    std::vector<Buffer> buffers;
-    std::vector<Index> ints;
-    std::vector<double> reals;
-
-    void launch(Launcher &launcher) const;
-  };
-
-  /// What an `ssmc_tensor` points into.
-  struct Layout {
-    std::string name;
-    std::vector<int64_t> shape, strides;
-  };
-
-  PlanEntry() = default;
+/// Forward or backward at one choice of sizes.
+class PlanEntry : public Entry {
+public:
+  /// `values` has the value of each formula.
+  PlanEntry(const PlanText &plan, const EntryText &text, const int64_t *values);
   PlanEntry(const PlanEntry &) = delete;
-  ~PlanEntry() { destroy_resources(resources); }
+  ~PlanEntry() { destroy_resources(kept); }
 
-  std::deque<Layout> layouts;
+  void launch(size_t index, Launcher &launcher) const;
+
+private:
+  const EntryText &text;
+  std::vector<int64_t> ints;
+  std::vector<double> reals;
   std::vector<ssmc_tensor> tensors;
-  std::vector<Step> steps;
+  Resource *kept = nullptr;
 };
 
-struct Plan {
-  /// Loads the kernels. `place` names the text in errors.
-  Plan(const std::string &text, const std::string &place);
+class Plan {
+  std::shared_ptr<const PlanText> text;
 
-  PlanEntry forward;
-  std::optional<PlanEntry> backward;
+public:
+  /// Loads the kernels, for the sizes that the plan was compiled at. `place` names the text in
+  /// errors.
+  Plan(const std::string &json, const std::string &place);
+
+  /// The same plan at other sizes. `values` must come from `other.serves`.
+  Plan(const Plan &other, const int64_t *values);
+
+  size_t sizeCount() const;
+  size_t formulaCount() const;
+
+  /// Whether the plan is right at these sizes. If so, `values` gets the value of each formula.
+  bool serves(const int64_t *sizes, int64_t *values) const;
+
+  std::optional<PlanEntry> forward, backward; ///< There is always a forward.
+
+private:
+  void makeEntries(const int64_t *values);
 };
 
 /// Finds a symbol in a shared object, which stays loaded: OpenMP's idle threads run in a library

@@ -62,7 +62,7 @@ def test_state_on_an_emulated_gpu(cli, folder, check_instances):
 @pytest.mark.parametrize("sanitizers", ["address,undefined", "thread"])
 def test_under_sanitizers(cli, folder, check_instances, sanitizers):
     cli("compile", "model.json", "-o", "out", "--source-only")
-    runtime = (path for path in (ROOT / "runtime").rglob("*.cpp") if path.name != "Plan.cpp")
+    runtime = (path for path in (ROOT / "runtime").rglob("*.cpp") if not path.match("Plan*"))
     # As one file, the headers are read once.
     (folder / "all.cpp").write_text(
         "".join(

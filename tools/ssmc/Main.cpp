@@ -29,6 +29,20 @@ CLI::Option *addChoice(CLI::App &app, const char *name, const std::vector<std::s
       ->check(CLI::IsMember(choices).description(""));
 }
 
+/// Reads "batch=4,length=100".
+std::map<std::string, int64_t> parseSizes(const std::string &text) {
+  std::map<std::string, int64_t> sizes;
+  for (const llvm::StringRef item : llvm::split(text, ',')) {
+    const auto [name, number] = item.split('=');
+    int64_t value = 0;
+    if (name.trim().empty() || number.trim().getAsInteger(10, value))
+      throw CLI::ValidationError("--sizes", "give names and integers, as in batch=4,length=100");
+    if (!sizes.try_emplace(name.trim().str(), value).second)
+      throw CLI::ValidationError("--sizes", "a size is given twice");
+  }
+  return sizes;
+}
+
 class CommandLine {
 public:
   CommandLine() {
@@ -123,6 +137,11 @@ private:
     graphs->type_name("FILE")->required();
     addChoice(sub, "--target", {"cpu", "cuda"}, target, "Where the code runs (default: cpu)");
     sub.add_flag("--no-fuse", noFuse, "Turn every fusion off");
+    sub.add_option_function<std::string>(
+           "--sizes", [this](const std::string &text) { options.compile.sizes = parseSizes(text); },
+           action == compileCommand ? "The values of symbolic sizes. A library then takes no others"
+                                    : "The values of symbolic sizes (default: as in the inputs)")
+        ->type_name("NAME=N,...");
     addValue(sub, "--derivative", "N", options.compile.derivative,
              "Take the Nth derivative as the model: 1 makes backward a double backward")
         ->check(CLI::Range(0, 8).description(""));
@@ -231,6 +250,8 @@ private:
                    "  ssmc explain model.json\n"
                    "  ssmc explain model.json --target cuda\n"
                    "  ssmc explain model.json --draw fusion.svg");
+    addValue(sub, "--inputs", "FILE", options.inputs,
+             "Safetensors whose shapes give the values of symbolic sizes");
     addValue(sub, "--draw", "FILE", options.drawing,
              "Draw the launches before and after fusion: .svg, .png, .pdf or .dot");
   }

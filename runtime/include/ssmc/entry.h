@@ -19,10 +19,8 @@ struct Entry {
   size_t arenaBytes = 0;
   size_t alignment = SSMC_ALIGNMENT; ///< Required of the tape and the scratch.
   void (*launches)(Launcher &, const Entry &) = nullptr;
+  Resource **resources = nullptr; ///< The list of what the kernels keep between calls.
   std::atomic<int> measuredThreads = 0;
-  /// What the kernels keep between calls. A generated library never frees these, since CUDA may
-  /// shut down before the destructors of its static entries run.
-  mutable Resource *resources = nullptr;
 };
 
 /// Calls kernels in order, until one fails.

@@ -16,6 +16,13 @@ typedef struct ssmc_plan ssmc_plan;
 /// Loads the plan's kernels, which then stay loaded until the process ends.
 SSMC_API const char *ssmc_plan_open(const char *path, ssmc_plan **out);
 
+/// Takes a value for each of the plan's `sizes`, and sets `*out` to null if it does not serve them.
+/// Otherwise `*out` is a new plan for them, which may outlive `plan`, and `values` holds the value
+/// of each of the plan's `formulas`: an integer, or the bits of a double.
+SSMC_API const char *ssmc_plan_resize(const ssmc_plan *plan, const int64_t *sizes, int64_t *values,
+                                      ssmc_plan **out);
+
+/// Also frees the tables that the kernels built for this plan.
 SSMC_API void ssmc_plan_close(ssmc_plan *plan);
 
 /// Entry 0 is forward and 1 is backward. Call this before the first run with that many threads.

@@ -51,7 +51,7 @@ std::string initialContent(const Argument &argument, const ArgumentValues &input
 Execution::Execution(const Program &program, const ArgumentValues &inputs, int threads)
     : cache(program.target, ""), device(openDevice(cache)),
       plan(planText(program, cache.get(program.kernels)), "ssmc") {
-  directions.push_back({"forward", program.forward, plan.forward});
+  directions.push_back({"forward", program.forward, *plan.forward});
   if (program.backward)
     directions.push_back({"backward", *program.backward, *plan.backward});
   std::map<ArgumentKey, void *> memory;
@@ -91,7 +91,7 @@ void Execution::run(const Direction &direction) const {
 
 void Execution::runLaunch(const Direction &direction, size_t index) const {
   runtime::Launcher launcher(direction.loaded, direction.arguments.data(), call);
-  direction.loaded.steps[index].launch(launcher);
+  direction.loaded.launch(index, launcher);
   finish(launcher.status());
 }
 

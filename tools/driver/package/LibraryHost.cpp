@@ -100,7 +100,9 @@ void launches(Launcher &launch, const Entry &) {{
   [[maybe_unused]] const int level = shared::level;
 {3}}
 
-constinit Entry entry{{tensors, /*tapeBytes=*/{4}, /*arenaBytes=*/{5}, /*alignment=*/{6}, launches};
+constinit ssmc::Resource *resources = nullptr;
+constinit Entry entry{{tensors, /*tapeBytes=*/{4}, /*arenaBytes=*/{5}, /*alignment=*/{6}, launches,
+                      &resources};
 
 {11}
 constexpr std::array<int, {7}> members = {{{8}};

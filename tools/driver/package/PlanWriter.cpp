@@ -1,5 +1,6 @@
 #include "tools/driver/package/PlanWriter.h"
 
+#include "runtime/core/FormulaNames.h"
 #include "tools/driver/support/Arguments.h"
 #include "tools/driver/support/Outputs.h"
 #include "tools/driver/support/Text.h"
@@ -21,6 +22,14 @@ json arrayOf(const Range &range, Convert convert) {
   return array;
 }
 
+json intJson(Sized<int64_t> number) {
+  return number.formula < 0 ? json(number.value) : json{{"formula", number.formula}};
+}
+
+json realJson(Sized<double> number) {
+  return number.formula < 0 ? json(exactText(number.value)) : json{{"formula", number.formula}};
+}
+
 json argumentJson(const Argument &argument) {
   return {{"role", traitsOf(argument.role).name},
           {"name", argument.name},
@@ -28,30 +37,30 @@ json argumentJson(const Argument &argument) {
           {"kind", argument.kind},
           {"dtype", argument.dtype},
           {"complex", argument.complex},
-          {"shape", valuesOf(argument.shape)},
-          {"strides", valuesOf(argument.strides)},
+          {"shape", arrayOf(argument.shape, intJson)},
+          {"strides", arrayOf(argument.strides, intJson)},
           {"feeds_gradient", argument.feedsGradient}};
 }
 
 json addressJson(const Address &address) {
   if (address.space == Address::Space::Argument)
-    return {{"space", "argument"}, {"argument", address.argument}, {"bytes", address.bytes.value}};
+    return {
+        {"space", "argument"}, {"argument", address.argument}, {"bytes", intJson(address.bytes)}};
   return {{"space", address.space == Address::Space::Tape ? "tape" : "scratch"},
-          {"bytes", address.bytes.value}};
+          {"bytes", intJson(address.bytes)}};
 }
 
 json launchJson(const LaunchRecord &launch) {
-  return {
-      {"kernel", launch.kernel},
-      {"module", launch.module},
-      {"algorithm", launch.algorithm},
-      {"fused", launch.fused},
-      {"sources", launch.sources},
-      {"bytes_moved", launch.bytesMoved},
-      {"conditional", launch.conditional},
-      {"buffers", arrayOf(launch.buffers, addressJson)},
-      {"ints", valuesOf(launch.ints)},
-      {"reals", arrayOf(launch.reals, [](Sized<double> real) { return exactText(real.value); })}};
+  return {{"kernel", launch.kernel},
+          {"module", launch.module},
+          {"algorithm", launch.algorithm},
+          {"fused", launch.fused},
+          {"sources", launch.sources},
+          {"bytes_moved", launch.bytesMoved},
+          {"conditional", launch.conditional},
+          {"buffers", arrayOf(launch.buffers, addressJson)},
+          {"ints", arrayOf(launch.ints, intJson)},
+          {"reals", arrayOf(launch.reals, realJson)}};
 }
 
 /// Tells two kernels apart without compiling them.
@@ -66,7 +75,22 @@ json checkJson(const Check &check) {
 json entryJson(const Entry &entry) {
   return {{"arguments", arrayOf(entry.arguments, argumentJson)},
           {"launches", arrayOf(entry.launches, launchJson)},
-          {"scratch_bytes", entry.scratchBytes.value}};
+          {"scratch_bytes", intJson(entry.scratchBytes)}};
+}
+
+json formulaJson(const Formula &step) {
+  return json::array({formulaNames[size_t(step.kind)], step.a, step.b});
+}
+
+json sizesJson(const Program &program) {
+  return {
+      {"sizes", arrayOf(program.sizes, &Size::name)},
+      {"bounds", arrayOf(program.sizes,
+                         [](const Size &size) { return json::array({size.least, size.most}); })},
+      {"compiled_sizes", arrayOf(program.sizes, &Size::value)},
+      {"formulas", arrayOf(program.formulas, formulaJson)},
+      {"conditions", program.conditions},
+      {"fixed_by", program.fixedBy}};
 }
 
 } // namespace
@@ -83,16 +107,18 @@ std::string planText(const Program &program, const std::vector<CachedUnit> &unit
                        {"source", unit.source},
                        {"library", unit.library}});
   }
-  const json plan = {{"target", program.target == Target::Cuda ? "cuda" : "cpu"},
-                     {"alignment", alignmentOf(program.target)},
-                     {"kernels", std::move(kernels)},
-                     {"kernel_digests", arrayOf(program.kernels, digestJson)},
-                     {"forward", entryJson(program.forward)},
-                     {"backward", program.backward ? entryJson(*program.backward) : nullptr},
-                     {"tape_bytes", program.tapeBytes.value},
-                     {"checks", arrayOf(program.checks, checkJson)},
-                     {"raised", program.raised},
-                     {"_seal", blankSeal()}};
+  json plan = {{"target", program.target == Target::Cuda ? "cuda" : "cpu"},
+               {"alignment", alignmentOf(program.target)},
+               {"kernels", std::move(kernels)},
+               {"kernel_digests", arrayOf(program.kernels, digestJson)},
+               {"forward", entryJson(program.forward)},
+               {"backward", program.backward ? entryJson(*program.backward) : nullptr},
+               {"tape_bytes", intJson(program.tapeBytes)},
+               {"checks", arrayOf(program.checks, checkJson)},
+               {"raised", program.raised},
+               {"_seal", blankSeal()}};
+  if (!program.sizes.empty())
+    plan.update(sizesJson(program));
   return plan.dump(-1, ' ', false, json::error_handler_t::replace) + "\n";
 }
 
