@@ -1,6 +1,8 @@
 // The forms that the IR takes between passes. Passes.td says which each pass takes and gives.
 #pragma once
 
+#include "dialect/core/SymbolicSizes.h"
+
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/Pass/Pass.h"
 
@@ -24,9 +26,14 @@ struct ContractPass : OperationPass<ModuleOp> {
   virtual LogicalResult run(ModuleOp module) = 0;
   void runOnOperation() final {
     ModuleOp module = getOperation();
-    if (failed(verifyContract(module, Takes)) || failed(run(module)) ||
-        failed(verifyContract(module, Gives)))
-      signalPassFailure();
+    try {
+      if (failed(verifyContract(module, Takes)) || failed(run(module)) ||
+          failed(verifyContract(module, Gives)))
+        signalPassFailure();
+    } catch (ExtentsMerged &merged) {
+      merged.cause = "the pass " + getArgument().str();
+      throw;
+    }
   }
 };
 

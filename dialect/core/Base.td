@@ -11,7 +11,7 @@ include "mlir/Interfaces/SideEffectInterfaces.td"
 def Ssm_Dialect : Dialect {
   let name = "ssm";
   let cppNamespace = "::mlir::ssm";
-  let summary = "Statically shaped tensor programs of sequence models";
+  let summary = "Tensor programs of sequence models";
   let hasCanonicalizer = 1;
   // These check the attribute `ssm.port`.
   let hasRegionArgAttrVerify = 1;
@@ -36,8 +36,26 @@ def BoolValues : Ssm_TensorOf<[I1], "i1">;
 def Ordered : Ssm_TensorOf<[F32, F64, I64], "f32, f64 or i64">;
 def Summable : Ssm_TensorOf<[F32, F64, I64, Ssm_Complex], "f32, f64, i64 or complex numbers">;
 
-// As I64Attr, but signed in C++, like the sizes and strides that it is used with.
+// As I64Attr, but signed in C++, like the axes that it is used with.
 def Int64 : TypedSignlessIntegerAttrBase<I64, "int64_t", I64Attr.summary>;
+
+// These hold the classes of Extent.h, which their getters and builders use.
+class HoldingAttr<Attr held, string type, string build, string read>
+    : Attr<held.predicate, held.summary> {
+  let storageType = held.storageType;
+  let valueType = held.valueType;
+  let returnType = type;
+  let constBuilderCall = build;
+  let convertFromStorage = read;
+}
+def ExtentAttr : HoldingAttr<I64Attr, "::mlir::ssm::Extent",
+    "$_builder.getI64IntegerAttr(::mlir::ssm::Extent($0).stored())",
+    "::mlir::ssm::Extent($_self.getInt())">;
+def ExtentsAttr : HoldingAttr<DenseI64ArrayAttr, "::llvm::ArrayRef<::mlir::ssm::Extent>",
+    "$_builder.getDenseI64ArrayAttr(::mlir::ssm::stored($0))", "::mlir::ssm::asExtents($_self)">;
+def RealAttr : HoldingAttr<F64Attr, "::mlir::ssm::Real",
+    "$_builder.getF64FloatAttr(::mlir::ssm::Real($0).stored())",
+    "::mlir::ssm::Real($_self.getValueAsDouble())">;
 
 // The cases have the names of those of the kernels' ssmc::Combine.
 def Combine : I32EnumAttr<"Combine", "the operation that combines two elements",
@@ -183,16 +201,16 @@ def Recurrent : Ssm_Interface<"Recurrent"> {
         once with a shape, to get the state before the block: complex128, and zero at first.
       }], "std::pair<Term, Term>", "advance",
       (ins "::llvm::ArrayRef<Term>":$block,
-           "::llvm::function_ref<Term(ArrayRef<int64_t>)>":$addState)>,
+           "::llvm::function_ref<Term(ArrayRef<Extent>)>":$addState)>,
   ];
 }
 
 def Access : Ssm_Interface<"Access"> {
   let description = "Uses the position offset + sum_i strides[i] * index[i] over its stage's axes.";
   let methods = [
-    InterfaceMethod<"", "::llvm::ArrayRef<int64_t>", "getStrides">,
-    InterfaceMethod<"", "void", "setStrides", (ins "::llvm::ArrayRef<int64_t>":$strides)>,
-    InterfaceMethod<"", "int64_t", "getOffset">,
+    InterfaceMethod<"", "::llvm::ArrayRef<Extent>", "getStrides">,
+    InterfaceMethod<"", "void", "setStrides", (ins "::llvm::ArrayRef<Extent>":$strides)>,
+    InterfaceMethod<"", "Extent", "getOffset">,
   ];
 }
 

@@ -37,7 +37,7 @@ struct RealLinear : OpTrait::TraitBase<Op, RealLinear> {};
 
 /// The type of an op's result, or else what is wrong with its operands and attributes.
 struct Inferred {
-  Inferred(ArrayRef<int64_t> shape, Type element) : type(RankedTensorType::get(shape, element)) {}
+  Inferred(ArrayRef<Extent> shape, Type element) : type(tensorType(shape, element)) {}
   Inferred(const Twine &problem) : problem(problem.str()) {}
 
   Type type;

@@ -7,8 +7,8 @@ constexpr StringLiteral portAttribute = "ssm.port";
 constexpr std::array<StringLiteral, 12> roleNames{
     "input",     "seed",   "output",           "update",           "rebind",   "patch",
     "positions", "status", "output_cotangent", "update_cotangent", "gradient", "saved"};
-constexpr std::array<std::pair<StringLiteral, int64_t Port::*>, 3> numberFields{
-    {{"storage", &Port::storage}, {"offset", &Port::offset}, {"family", &Port::family}}};
+constexpr std::array<std::pair<StringLiteral, int64_t Port::*>, 2> numberFields{
+    {{"storage", &Port::storage}, {"family", &Port::family}}};
 constexpr std::array<std::pair<StringLiteral, bool Port::*>, 4> flagFields{
     {{"requires_grad", &Port::requiresGrad},
      {"complex", &Port::complex},
@@ -17,7 +17,7 @@ constexpr std::array<std::pair<StringLiteral, bool Port::*>, 4> flagFields{
 
 Port parse(DictionaryAttr fields, Type type, Role role, std::string name) {
   Port port{role, std::move(name)};
-  port.shape = Shape(cast<ShapedType>(type).getShape());
+  port.shape = Shape(shapeOf(type));
   if (!fields)
     fields = DictionaryAttr::get(type.getContext());
   if (auto text = fields.getAs<StringAttr>("role"))
@@ -29,10 +29,12 @@ Port parse(DictionaryAttr fields, Type type, Role role, std::string name) {
   for (auto [key, member] : numberFields)
     if (auto number = fields.getAs<IntegerAttr>(key))
       port.*member = number.getInt();
+  if (auto offset = fields.getAs<IntegerAttr>("offset"))
+    port.offset = offset.getInt();
   if (auto numbers = fields.getAs<DenseI64ArrayAttr>("shape"))
-    port.shape = Shape(numbers.asArrayRef());
+    port.shape = Shape(asExtents(numbers));
   auto strides = fields.getAs<DenseI64ArrayAttr>("strides");
-  port.strides = strides ? Strides(strides.asArrayRef()) : denseStrides(port.shape);
+  port.strides = strides ? Strides(asExtents(strides)) : denseStrides(port.shape);
   for (auto [key, member] : flagFields)
     port.*member = fields.contains(key);
   return port;
@@ -46,7 +48,7 @@ bool isValidField(StringRef key, Attribute value) {
     return isa<StringAttr>(value);
   if (key == "shape" || key == "strides")
     return isa<DenseI64ArrayAttr>(value);
-  if (llvm::is_contained(llvm::make_first_range(numberFields), key))
+  if (key == "offset" || llvm::is_contained(llvm::make_first_range(numberFields), key))
     return isa<IntegerAttr>(value) && cast<IntegerAttr>(value).getType().isSignlessInteger(64);
   return llvm::is_contained(llvm::make_first_range(flagFields), key) && isa<UnitAttr>(value);
 }
@@ -68,7 +70,7 @@ LogicalResult verifyPort(Operation *function, Type type, NamedAttribute attribut
     return function->emitOpError("needs one stride for each axis of port '") << port.name << "'";
   // A buffer is flat, so there the port alone gives the shape.
   if (auto tensor = dyn_cast<RankedTensorType>(type);
-      tensor && tensor.getShape() != ArrayRef(port.shape))
+      tensor && shapeOf(tensor) != ArrayRef(port.shape))
     return function->emitOpError("gives port '") << port.name << "' another shape than its tensor";
   return success();
 }
@@ -77,8 +79,8 @@ DictionaryAttr Port::asAttributes(MLIRContext *context) const {
   return DictionaryAttr::get(context, NamedAttribute(portAttribute, attribute(context)));
 }
 
-int64_t Port::span() const {
-  int64_t span = 1;
+Extent Port::span() const {
+  Extent span = 1;
   for (auto [size, stride] : llvm::zip_equal(shape, strides))
     span += (size - 1) * stride;
   return span;
@@ -95,9 +97,11 @@ DictionaryAttr Port::attribute(MLIRContext *context) const {
   NamedAttrList fields;
   fields.set("role", b.getStringAttr(roleNames[size_t(role)]));
   fields.set("name", b.getStringAttr(name));
-  fields.set("shape", b.getDenseI64ArrayAttr(shape));
+  fields.set("shape", b.getDenseI64ArrayAttr(stored(shape)));
   if (strides != denseStrides(shape))
-    fields.set("strides", b.getDenseI64ArrayAttr(strides));
+    fields.set("strides", b.getDenseI64ArrayAttr(stored(strides)));
+  if (offset != 0)
+    fields.set("offset", b.getI64IntegerAttr(offset.stored()));
   if (!kind.empty())
     fields.set("kind", b.getStringAttr(kind));
   for (auto [key, member] : numberFields)

@@ -41,7 +41,7 @@ struct Port {
   bool transient = false;
   /// Inputs with the same storage may overlap. Negative if the memory is the input's own.
   int64_t storage = -1;
-  int64_t offset = 0; ///< The position of the first element in the storage.
+  Extent offset = 0; ///< The position of the first element in the storage.
   /// Inputs of one family are views of one tensor to autograd. Negative for none.
   int64_t family = -1;
   Shape shape;
@@ -51,10 +51,10 @@ struct Port {
   bool isLeaf() const { return kind == "parameter" && requiresGrad; }
 
   /// How many elements lie from the first to the last in memory.
-  int64_t span() const;
+  Extent span() const;
 
   /// The port of a row-major tensor.
-  static Port dense(Role role, std::string name, ArrayRef<int64_t> shape, bool complex = false) {
+  static Port dense(Role role, std::string name, ArrayRef<Extent> shape, bool complex = false) {
     return {.role = role,
             .name = std::move(name),
             .complex = complex,

@@ -22,9 +22,12 @@ public:
   SmallVector<Term, 2> operator()(ValueRange values) const;
   /// The values that `mapping` gives for these.
   SmallVector<Term, 2> operator()(ValueRange values, const IRMapping &mapping) const;
-  Term constant(ArrayRef<int64_t> shape, Type element, Scalar number, bool runtime = false) const;
+  Term constant(ArrayRef<Extent> shape, Type element, Scalar number, bool runtime = false) const;
+  /// A constant that depends on the shapes. Kernels take it as an argument, so new shapes reuse
+  /// them.
+  Term runtimeConstant(ArrayRef<Extent> shape, Type element, Real number) const;
   /// An i64 tensor that holds each element's index along `axis`.
-  Term iota(ArrayRef<int64_t> shape, int64_t axis) const;
+  Term iota(ArrayRef<Extent> shape, int64_t axis) const;
 
   /// Builds an op that infers its result's type. Throws std::invalid_argument if it cannot, which
   /// the importer reports to the user.
@@ -32,9 +35,9 @@ public:
   Term infer(Arguments &&...arguments) const;
   /// Builds an op whose operands and attributes leave its result's type open.
   template <class Op, class... Arguments>
-  Term make(ArrayRef<int64_t> shape, Type element, Arguments &&...arguments) const;
+  Term make(ArrayRef<Extent> shape, Type element, Arguments &&...arguments) const;
   /// Builds an op with the name and attributes of `op`, but with other operands and result type.
-  Term remake(Operation *op, ValueRange operands, ArrayRef<int64_t> shape, Type element) const;
+  Term remake(Operation *op, ValueRange operands, ArrayRef<Extent> shape, Type element) const;
 
   OpBuilder *builder = nullptr;
   LocationAttr location;
@@ -50,44 +53,42 @@ public:
   Term() = default;
   Term(Value value, OpSite site) : Value(value), site(site) {}
 
-  ArrayRef<int64_t> shape() const { return shapeOf(*this); }
+  ArrayRef<Extent> shape() const { return shapeOf(*this); }
   int64_t rank() const { return rankOf(*this); }
   /// A negative axis counts from the end.
-  int64_t size(int64_t axis) const { return shape()[axis < 0 ? axis + rank() : axis]; }
+  Extent size(int64_t axis) const { return shape()[axis < 0 ? axis + rank() : axis]; }
   Type element() const { return elementOf(*this); }
 
   /// A constant of this term's type.
   Term like(Scalar number) const { return site.constant(shape(), element(), number); }
-  /// A constant that depends on the shapes. Kernels take it as an argument, so new shapes reuse
-  /// them.
-  Term likeRuntime(double number) const { return site.constant(shape(), element(), number, true); }
+  Term likeRuntime(Real number) const { return site.runtimeConstant(shape(), element(), number); }
 
   /// Converts between any two element types. Complex to real keeps the real part.
   Term to(Type target) const;
   Term widened() const { return to(accumulatorType(element())); }
 
-  Term arrange(ArrayRef<int64_t> axes, ArrayRef<int64_t> shape) const;
+  Term arrange(ArrayRef<int64_t> axes, ArrayRef<Extent> shape) const;
   /// Broadcasts as NumPy does, aligning the last dimensions.
-  Term broadcast(ArrayRef<int64_t> shape) const;
+  Term broadcast(ArrayRef<Extent> shape) const;
   /// Undoes a reduction's dropping of `axes` from `shape`, by repeating along them.
-  Term spread(ArrayRef<int64_t> axes, ArrayRef<int64_t> shape) const;
+  Term spread(ArrayRef<int64_t> axes, ArrayRef<Extent> shape) const;
   /// Dimension `i` of the result is dimension `order[i]` of this term.
   Term permute(ArrayRef<int64_t> order) const;
   Term moveAxis(int64_t from, int64_t to) const;
-  Term reshape(ArrayRef<int64_t> shape) const;
-  Term slice(int64_t axis, int64_t start, int64_t count, int64_t step = 1) const;
+  Term reshape(ArrayRef<Extent> shape) const;
+  Term slice(int64_t axis, Extent start, Extent count, int64_t step = 1) const;
   /// One index along an axis, which is dropped.
-  Term pick(int64_t axis, int64_t index) const;
+  Term pick(int64_t axis, Extent index) const;
   Term flip(int64_t axis) const { return slice(axis, size(axis) - 1, size(axis), -1); }
   /// As `ssm.strided`.
-  Term strided(int64_t axis, ArrayRef<int64_t> sizes, ArrayRef<int64_t> strides,
-               int64_t offset = 0) const;
+  Term strided(int64_t axis, ArrayRef<Extent> sizes, ArrayRef<Extent> strides,
+               Extent offset = 0) const;
   /// Joins `count` dimensions, from `axis` on, into one.
   Term merge(int64_t axis, int64_t count) const;
   /// Splits a dimension into several.
-  Term split(int64_t axis, ArrayRef<int64_t> sizes) const;
+  Term split(int64_t axis, ArrayRef<Extent> sizes) const;
   /// A negative amount crops.
-  Term pad(int64_t axis, int64_t before, int64_t after, Scalar fill = 0) const;
+  Term pad(int64_t axis, Extent before, Extent after, Scalar fill = 0) const;
 
   /// These accumulate in `accumulatorType`, and convert back.
   Term sum(ArrayRef<int64_t> axes) const;
@@ -98,8 +99,8 @@ public:
 };
 
 template <class Op, class... Arguments>
-Term OpSite::make(ArrayRef<int64_t> shape, Type element, Arguments &&...arguments) const {
-  return {Op::create(*builder, location, RankedTensorType::get(shape, element),
+Term OpSite::make(ArrayRef<Extent> shape, Type element, Arguments &&...arguments) const {
+  return {Op::create(*builder, location, tensorType(shape, element),
                      std::forward<Arguments>(arguments)...),
           *this};
 }
@@ -191,13 +192,12 @@ Term concat(ArrayRef<Term> pieces, int64_t axis);
 Term stack(ArrayRef<Term> pieces, int64_t axis);
 SmallVector<Term> unstack(Term whole, int64_t axis);
 /// A slice with a positive step. If `x` is a concat along `axis`, it is slices of that op's pieces.
-SmallVector<Term> sliceInPieces(Term x, int64_t axis, int64_t start, int64_t count,
-                                int64_t step = 1);
+SmallVector<Term> sliceInPieces(Term x, int64_t axis, Extent start, Extent count, int64_t step = 1);
 
 /// As the ops of ops/index/Ops.td, on any element type. An index of rank one lies along the axis,
 /// and serves every line.
 Term gather(Term source, Term index, int64_t axis);
-Term scatter(Term source, Term index, int64_t axis, int64_t size, Combine combine = Combine::Sum);
+Term scatter(Term source, Term index, int64_t axis, Extent size, Combine combine = Combine::Sum);
 Term cumulativeSum(Term source, int64_t axis);
 Term cumulativeProduct(Term source, int64_t axis);
 Term runningMaximum(Term source, int64_t axis);
@@ -206,28 +206,28 @@ Term sumSinceFlag(Term x, Term flags, int64_t axis);
 /// Zero up to the first place along `axis` at which `holds` is false, and NaN from there on.
 Term nanAfterFailure(Term holds, int64_t axis, Type element);
 /// The first `count` of the indices that sort each line.
-Term argsort(Term source, int64_t axis, bool descending, int64_t count);
+Term argsort(Term source, int64_t axis, bool descending, Extent count);
 Term argmax(Term source, int64_t axis, bool smallest, bool unique = false);
 /// For each j below `size`, the last position along `axis` at which `index` holds j. It is negative
 /// if there is none.
-Term lastOccurrence(Term index, int64_t axis, int64_t size);
+Term lastOccurrence(Term index, int64_t axis, Extent size);
 /// For each element of the vector `wanted`, the last place in the vector `positions` that holds the
 /// same number, or -1. It compares every pair.
 Term lastMatch(Term wanted, Term positions);
 /// As lastMatch(positions, positions) for numbers below `size`, without comparing every pair.
-Term lastRepeat(Term positions, int64_t size);
+Term lastRepeat(Term positions, Extent size);
 /// `base` with `values` written at `index`. The last write wins, and only it gets a gradient.
 Term overwrite(Term base, Term values, Term index, int64_t axis);
 /// The adjoint of `strided`: adds the elements into the `size` places that they came from.
-Term overlapAdd(Term x, int64_t axis, ArrayRef<int64_t> strides, int64_t offset, int64_t size);
+Term overlapAdd(Term x, int64_t axis, ArrayRef<Extent> strides, Extent offset, Extent size);
 
 /// The labels are as for `ssm.contract`, but any may be missing from either operand, and
 /// dimensions of size one broadcast. The result has the operands' `accumulatorType`.
 Term contract(Term a, ArrayRef<int64_t> aLabels, Term b, ArrayRef<int64_t> bLabels,
-              ArrayRef<int64_t> shape);
+              ArrayRef<Extent> shape);
 /// A contraction as pointwise ops. `space` has each label's size, and the first `rank` are kept.
 Term sumOfProducts(Term a, ArrayRef<int64_t> aLabels, Term b, ArrayRef<int64_t> bLabels,
-                   ArrayRef<int64_t> space, int64_t rank);
+                   ArrayRef<Extent> space, int64_t rank);
 
 /// A complex value as two real ones. A null part is zero, so that `1j * x` costs nothing.
 struct Parts {
@@ -240,8 +240,10 @@ struct Parts {
 /// (a + ib)(c + id) = ac - bd + i(ad + bc), for any bilinear `product`.
 Parts multiply(const Parts &x, const Parts &y, function_ref<Term(Term, Term)> product);
 
-/// The constant that `value` is, seen through broadcasts and the like.
+/// The constant that `value` is, seen through broadcasts and the like, unless that is symbolic.
 std::optional<Scalar> constantOf(Value value);
+/// The same for a real constant, which may be symbolic.
+std::optional<Real> realConstantOf(Value value);
 inline bool isZero(Value value) { return constantOf(value) == Scalar(0); }
 
 } // namespace mlir::ssm

@@ -42,7 +42,43 @@ double roundFloat(FloatType type, double number) {
   return narrow.convertToDouble();
 }
 
+template <class T>
+SmallVector<T> itemsWithout(ArrayRef<T> items, ArrayRef<int64_t> axes) {
+  SmallVector<T> kept;
+  for (auto [axis, item] : llvm::enumerate(items))
+    if (!llvm::is_contained(axes, int64_t(axis)))
+      kept.push_back(item);
+  return kept;
+}
+
+template <class T>
+SmallVector<T> itemsAt(ArrayRef<T> items, ArrayRef<int64_t> axes) {
+  return llvm::map_to_vector(axes, [&](int64_t axis) { return axis < 0 ? T(axis) : items[axis]; });
+}
+
+template <class T>
+SmallVector<T> spliced(ArrayRef<T> items, int64_t axis, int64_t count, ArrayRef<T> others) {
+  SmallVector<T> result(items.take_front(axis));
+  llvm::append_range(result, others);
+  llvm::append_range(result, items.drop_front(axis + count));
+  return result;
+}
+
 } // namespace
+
+RankedTensorType tensorType(ArrayRef<Extent> shape, Type element) {
+  for (Extent size : shape)
+    if (size.isSymbolic() && size < 2 && size != 1 && size != 0)
+      throw std::invalid_argument("a size is negative");
+  return RankedTensorType::get(stored(shape), element);
+}
+
+Extent countOf(ArrayRef<Extent> shape) {
+  Extent count = 1;
+  for (Extent size : shape)
+    count *= size;
+  return count;
+}
 
 Type partType(Type element) {
   auto complex = dyn_cast<ComplexType>(element);
@@ -104,17 +140,11 @@ Elements splitPairs(ArrayRef<Scalar> numbers) {
   return parts;
 }
 
-SmallVector<int64_t> without(ArrayRef<int64_t> items, ArrayRef<int64_t> axes) {
-  SmallVector<int64_t> kept;
-  for (auto [axis, item] : llvm::enumerate(items))
-    if (!llvm::is_contained(axes, int64_t(axis)))
-      kept.push_back(item);
-  return kept;
-}
+Axes without(ArrayRef<int64_t> items, ArrayRef<int64_t> axes) { return itemsWithout(items, axes); }
+Shape without(ArrayRef<Extent> items, ArrayRef<int64_t> axes) { return itemsWithout(items, axes); }
 
-SmallVector<int64_t> picked(ArrayRef<int64_t> items, ArrayRef<int64_t> axes) {
-  return llvm::map_to_vector(axes, [&](int64_t axis) { return axis < 0 ? axis : items[axis]; });
-}
+Axes picked(ArrayRef<int64_t> items, ArrayRef<int64_t> axes) { return itemsAt(items, axes); }
+Shape picked(ArrayRef<Extent> items, ArrayRef<int64_t> axes) { return itemsAt(items, axes); }
 
 int64_t positionOf(ArrayRef<int64_t> items, int64_t item) {
   const auto *found = llvm::find(items, item);
@@ -126,7 +156,7 @@ Axes positionsOf(ArrayRef<int64_t> items, ArrayRef<int64_t> wanted) {
       wanted, [&](int64_t item) { return item < 0 ? item : positionOf(items, item); });
 }
 
-Axes nonUnitAxes(ArrayRef<int64_t> sizes, ArrayRef<int64_t> order,
+Axes nonUnitAxes(ArrayRef<Extent> sizes, ArrayRef<int64_t> order,
                  std::optional<ArrayRef<int64_t>> among) {
   return llvm::filter_to_vector(order, [&](int64_t axis) {
     return sizes[axis] > 1 && (!among || llvm::is_contained(*among, axis));
@@ -140,20 +170,25 @@ Axes endingIn(ArrayRef<int64_t> order, int64_t axis) {
   return moved;
 }
 
-Shape resized(ArrayRef<int64_t> shape, int64_t axis, int64_t size) {
+Shape resized(ArrayRef<Extent> shape, int64_t axis, Extent size) {
   return replaced(shape, axis, 1, size);
 }
 
-Shape replaced(ArrayRef<int64_t> shape, int64_t axis, int64_t count, ArrayRef<int64_t> sizes) {
-  Shape result(shape.take_front(axis));
-  llvm::append_range(result, sizes);
-  llvm::append_range(result, shape.drop_front(axis + count));
-  return result;
+Axes resized(ArrayRef<int64_t> items, int64_t axis, int64_t item) {
+  return replaced(items, axis, 1, item);
 }
 
-Strides denseStrides(ArrayRef<int64_t> shape, ArrayRef<int64_t> order) {
+Shape replaced(ArrayRef<Extent> shape, int64_t axis, int64_t count, ArrayRef<Extent> sizes) {
+  return spliced(shape, axis, count, sizes);
+}
+
+Axes replaced(ArrayRef<int64_t> items, int64_t axis, int64_t count, ArrayRef<int64_t> others) {
+  return spliced(items, axis, count, others);
+}
+
+Strides denseStrides(ArrayRef<Extent> shape, ArrayRef<int64_t> order) {
   Strides strides(shape.size());
-  int64_t stride = 1;
+  Extent stride = 1;
   for (int64_t axis : llvm::reverse(order)) {
     strides[axis] = stride;
     stride *= shape[axis];
@@ -161,13 +196,13 @@ Strides denseStrides(ArrayRef<int64_t> shape, ArrayRef<int64_t> order) {
   return strides;
 }
 
-Axes layoutOrder(ArrayRef<int64_t> shape, ArrayRef<int64_t> strides) {
+Axes layoutOrder(ArrayRef<Extent> shape, ArrayRef<Extent> strides) {
   Axes order = allAxes(shape.size());
   Axes places = llvm::filter_to_vector(
       order, [&](int64_t axis) { return shape[axis] > 1 && strides[axis] != 0; });
   Axes sorted = places;
   llvm::sort(sorted, [&](int64_t a, int64_t b) {
-    return std::pair(std::abs(strides[b]), a) < std::pair(std::abs(strides[a]), b);
+    return std::pair(std::abs(strides[b].hint()), a) < std::pair(std::abs(strides[a].hint()), b);
   });
   for (auto [place, axis] : llvm::zip_equal(places, sorted))
     order[place] = axis;

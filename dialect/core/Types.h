@@ -1,6 +1,8 @@
 // Shapes and element types.
 #pragma once
 
+#include "dialect/core/Extent.h"
+
 #include "mlir/IR/BuiltinTypes.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "mlir/IR/Value.h"
@@ -11,9 +13,9 @@
 namespace mlir::ssm {
 
 /// The size of each dimension.
-using Shape = SmallVector<int64_t>;
+using Shape = SmallVector<Extent>;
 /// The distance in elements between neighbours along each dimension.
-using Strides = SmallVector<int64_t>;
+using Strides = SmallVector<Extent>;
 /// Numbers of dimensions, such as a permutation or the labels of a product.
 using Axes = SmallVector<int64_t>;
 
@@ -23,13 +25,18 @@ using Elements = std::vector<Scalar>;
 /// The row-major elements of each operand of an op.
 using Operands = ArrayRef<const Scalar *>;
 
-inline ArrayRef<int64_t> shapeOf(Value value) {
-  return cast<ShapedType>(value.getType()).getShape();
+/// A symbolic size in a type is at least two, which becomes a condition if it is not known.
+RankedTensorType tensorType(ArrayRef<Extent> shape, Type element);
+inline MemRefType bufferType(Extent count, Type element) {
+  return MemRefType::get({count.stored()}, element);
 }
+
+inline ArrayRef<Extent> shapeOf(Type type) { return asExtents(cast<ShapedType>(type).getShape()); }
+inline ArrayRef<Extent> shapeOf(Value value) { return shapeOf(value.getType()); }
 inline int64_t rankOf(Value value) { return int64_t(shapeOf(value).size()); }
 inline bool hasAxis(Value value, int64_t axis) { return axis >= 0 && axis < rankOf(value); }
-inline int64_t countOf(ArrayRef<int64_t> shape) { return ShapedType::getNumElements(shape); }
-inline int64_t countOf(Value value) { return countOf(shapeOf(value)); }
+Extent countOf(ArrayRef<Extent> shape);
+inline Extent countOf(Value value) { return countOf(shapeOf(value)); }
 inline Type elementOf(Value value) { return getElementTypeOrSelf(value); }
 
 inline bool isHalf(Type element) { return element.isF16() || element.isBF16(); }
@@ -43,7 +50,7 @@ Type accumulatorType(Type element);
 /// f64 for a float, complex128 for a complex number, and an integer type itself.
 Type inDoubles(Type element);
 int64_t bytesOf(Type element);
-inline int64_t bytesOf(Value value) { return countOf(value) * bytesOf(elementOf(value)); }
+inline Extent bytesOf(Value value) { return countOf(value) * bytesOf(elementOf(value)); }
 
 /// From and to PyTorch's names, such as "bfloat16". An unknown name gives a null type.
 Type dtypeNamed(MLIRContext *context, StringRef name);
@@ -61,31 +68,35 @@ Elements splitPairs(ArrayRef<Scalar> numbers);
 /// 0, 1, ..., count - 1.
 inline Axes allAxes(int64_t count) { return llvm::to_vector(llvm::seq<int64_t>(count)); }
 /// The items whose positions are not in `axes`.
-SmallVector<int64_t> without(ArrayRef<int64_t> items, ArrayRef<int64_t> axes);
+Axes without(ArrayRef<int64_t> items, ArrayRef<int64_t> axes);
+Shape without(ArrayRef<Extent> items, ArrayRef<int64_t> axes);
 /// The items at the positions `axes`. An axis of -1 gives -1, so this also composes lists of axes.
-SmallVector<int64_t> picked(ArrayRef<int64_t> items, ArrayRef<int64_t> axes);
+Axes picked(ArrayRef<int64_t> items, ArrayRef<int64_t> axes);
+Shape picked(ArrayRef<Extent> items, ArrayRef<int64_t> axes);
 /// The position of `item` among `items`, or -1.
 int64_t positionOf(ArrayRef<int64_t> items, int64_t item);
 Axes positionsOf(ArrayRef<int64_t> items, ArrayRef<int64_t> wanted);
 /// The axes of `order` that are longer than one and, if `among` is given, are in it.
-Axes nonUnitAxes(ArrayRef<int64_t> sizes, ArrayRef<int64_t> order,
+Axes nonUnitAxes(ArrayRef<Extent> sizes, ArrayRef<int64_t> order,
                  std::optional<ArrayRef<int64_t>> among = std::nullopt);
-inline Axes nonUnitAxes(ArrayRef<int64_t> sizes) {
+inline Axes nonUnitAxes(ArrayRef<Extent> sizes) {
   return nonUnitAxes(sizes, allAxes(sizes.size()));
 }
 /// `order`, with `axis` moved to its end.
 Axes endingIn(ArrayRef<int64_t> order, int64_t axis);
 /// `shape` with one size replaced.
-Shape resized(ArrayRef<int64_t> shape, int64_t axis, int64_t size);
+Shape resized(ArrayRef<Extent> shape, int64_t axis, Extent size);
+Axes resized(ArrayRef<int64_t> items, int64_t axis, int64_t item);
 /// `shape` with `count` sizes, from `axis` on, replaced by others.
-Shape replaced(ArrayRef<int64_t> shape, int64_t axis, int64_t count, ArrayRef<int64_t> sizes);
+Shape replaced(ArrayRef<Extent> shape, int64_t axis, int64_t count, ArrayRef<Extent> sizes);
+Axes replaced(ArrayRef<int64_t> items, int64_t axis, int64_t count, ArrayRef<int64_t> others);
 
 /// Dense strides for dimensions laid out in `order`, the slowest first.
-Strides denseStrides(ArrayRef<int64_t> shape, ArrayRef<int64_t> order);
-inline Strides denseStrides(ArrayRef<int64_t> shape) {
+Strides denseStrides(ArrayRef<Extent> shape, ArrayRef<int64_t> order);
+inline Strides denseStrides(ArrayRef<Extent> shape) {
   return denseStrides(shape, allAxes(shape.size()));
 }
 /// The axes from largest stride to smallest. Those of size one or stride zero keep their place.
-Axes layoutOrder(ArrayRef<int64_t> shape, ArrayRef<int64_t> strides);
+Axes layoutOrder(ArrayRef<Extent> shape, ArrayRef<Extent> strides);
 
 } // namespace mlir::ssm

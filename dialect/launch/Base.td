@@ -19,14 +19,16 @@ class FieldsSyntax<string attribute, list<string> names> {
   string text = "custom<Fields>($" # attribute # [{, "\"}] # !interleave(names, " ") # [{\"")}];
 }
 
-// A struct of common/problems.h, with its fields in order. Builders and getters use the struct.
+// A struct of common/problems.h, with its fields in order. Builders and getters use its twin in
+// Problems.h.
 class Problem<string name, list<string> names>
     : Attr<And<[DenseI64ArrayAttr.predicate, DenseArrayCount<!size(names)>.predicate,
                 DenseArrayNonNegative<DenseI64ArrayAttr>.predicate]>,
            "the fields of " # name # ", none negative"> {
   list<string> fields = names;
   let storageType = "::mlir::DenseI64ArrayAttr";
-  let returnType = "ssmc::" # name;
+  let returnType = "::mlir::ssm::" # name;
+  string kernelType = "ssmc::" # name;
   let convertFromStorage = "unpackFields<" # returnType # ", " # !size(names) # ">($_self)";
   let constBuilderCall = "packFields($_builder, $0)";
 }
@@ -60,7 +62,7 @@ class LaunchAttribute<dag attributes, int i> {
 }
 
 // A call of the template `kernel` of kernels/`folder`/. It is skipped if its `condition` holds
-// false. Inside `ssm.launch.in_tiles`, it has an ssmc::Cut, which says which of its coordinates
+// false. Inside `ssm.launch.in_tiles`, it has a Cut, which says which of its coordinates
 // count sequences and steps.
 class LaunchOp<string folder, string kernel, dag parameters, Problem problem, list<Slot> slots,
                dag scalars = (ins), list<Trait> traits = []>
@@ -69,7 +71,7 @@ class LaunchOp<string folder, string kernel, dag parameters, Problem problem, li
   defvar compileTime = !foreach(i, !range(!size(parameters)), LaunchAttribute<parameters, i>);
   defvar runTime = !foreach(i, !range(!size(scalars)), LaunchAttribute<scalars, i>);
   let arguments = !con((ins Optional<MemRefRankOf<[I1], [1]>>:$condition,
-                            DefaultValuedAttr<Int64, "0">:$conditionOffset,
+                            DefaultValuedAttr<ExtentAttr, "0">:$conditionOffset,
                             OptionalAttr<Cut>:$cut),
                        parameters, !if(sized, (ins problem:$shape), (ins)), scalars);
   let regions = (region SizedRegion<1>:$arguments);
@@ -85,8 +87,8 @@ class LaunchOp<string folder, string kernel, dag parameters, Problem problem, li
   let extraClassDeclaration = !if(checksProblem, "LogicalResult verifyProblem();", "") # [{
     StringRef family() { return "}] # folder # [{"; }
     SmallVector<std::string> templateArguments();
-    StringRef shapeType() { return "}] # !if(sized, problem.returnType, "") # [{"; }
-    ArrayRef<int64_t> shapeFields() { return }] # !if(sized, "getShapeAttr()", "{}") # [{; }
+    StringRef shapeType() { return "}] # !if(sized, problem.kernelType, "") # [{"; }
+    ArrayRef<Extent> shapeFields() { return }] # !if(sized, "asExtents(getShapeAttr())", "{}") # [{; }
     SmallVector<Attribute> scalars();
     void simulate(SimulatedLaunch &run);
   }];
@@ -115,13 +117,13 @@ class BufferArgumentOp<string mnemonic, string cpp, list<string> names>
     : Ssm_Op<mnemonic, [BufferArgument, InLaunch]> {
   defvar strided = !not(!empty(names));
   let arguments = !con((ins Buffer:$buffer), !if(strided,
-      (ins ConfinedAttr<DenseI64ArrayAttr, [DenseArrayCount<!size(names)>]>:$strides), (ins)),
-      (ins DefaultValuedAttr<Int64, "0">:$offset, UnitAttr:$written));
+      (ins ConfinedAttr<ExtentsAttr, [DenseArrayCount<!size(names)>]>:$strides), (ins)),
+      (ins DefaultValuedAttr<ExtentAttr, "0">:$offset, UnitAttr:$written));
   let assemblyFormat = "$buffer " # !if(strided, FieldsSyntax<"strides", names>.text, "") #
                        " attr-dict `:` type($buffer)";
   let extraClassDeclaration = [{
     StringRef cppTemplate() { return "}] # cpp # [{"; }
-    ArrayRef<int64_t> strides() { return }] # !if(strided, "getStrides()", "{}") # [{; }
+    ArrayRef<Extent> strides() { return }] # !if(strided, "getStrides()", "{}") # [{; }
   }] # !interleave(!foreach(i, !range(names),
-      "int64_t " # names[i] # "() { return getStrides()[" # i # "]; }"), "\n");
+      "Extent " # names[i] # "() { return getStrides()[" # i # "]; }"), "\n");
 }

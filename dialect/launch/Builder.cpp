@@ -2,8 +2,8 @@
 
 namespace mlir::ssm {
 
-Value LaunchBuilder::newBuffer(Location location, Type element, int64_t count) {
-  return AllocOp::create(builder, location, MemRefType::get({count}, element), IntegerAttr());
+Value LaunchBuilder::newBuffer(Location location, Type element, Extent count) {
+  return AllocOp::create(builder, location, bufferType(count, element), IntegerAttr());
 }
 
 Memory LaunchBuilder::memoryOf(Value value, AffineMap index) {
@@ -19,7 +19,7 @@ Memory LaunchBuilder::memoryOf(Value value, AffineMap index) {
   return {buffer, place.position.through(index)};
 }
 
-Memory LaunchBuilder::allocate(Location location, Type element, ArrayRef<int64_t> sizes,
+Memory LaunchBuilder::allocate(Location location, Type element, ArrayRef<Extent> sizes,
                                ArrayRef<int64_t> order) {
   return {newBuffer(location, element, extentOf(sizes, order)),
           {0, denseStrides(sizes, nonUnitAxes(sizes, order))}};
@@ -85,14 +85,14 @@ Value ElementBuilder::build(Value value, AffineMap index) {
 
 Value ElementBuilder::lookUp(GatherOp op, AffineMap index) {
   Value source = op.getSource(), wanted = at(op.getIndex(), index);
-  int64_t count = shapeOf(source)[op.getAxis()];
-  int64_t step = launches.memoryOf(source, ownIndex(source)).position.strides[op.getAxis()];
+  Extent count = shapeOf(source)[op.getAxis()];
+  Extent step = launches.memoryOf(source, ownIndex(source)).position.strides[op.getAxis()];
   Memory line = launches.memoryOf(source, lineStart(op, index));
   OpBuilder builder = OpBuilder::atBlockTerminator(stage.getBody());
   Term place(wanted, {builder, op.getLoc()});
   Term found = place.site.make<LookupOp>({}, elementOf(source), place, line.buffer, step, count,
                                          line.position.strides, line.position.offset);
-  return select((place >= 0) & (place < place.likeRuntime(double(count))), found, 0);
+  return select((place >= 0) & (place < place.likeRuntime(count)), found, 0);
 }
 
 void ElementBuilder::take(Value value, AffineMap index) {

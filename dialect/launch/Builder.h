@@ -25,8 +25,7 @@ public:
   /// The memory of a root, or of a view of one, at `index`.
   Memory memoryOf(Value value, AffineMap index);
   /// New memory for the axes of `sizes` that are in `order`. Any other axis has stride zero.
-  Memory allocate(Location location, Type element, ArrayRef<int64_t> sizes,
-                  ArrayRef<int64_t> order);
+  Memory allocate(Location location, Type element, ArrayRef<Extent> sizes, ArrayRef<int64_t> order);
 
   /// A stage that yields the elements of `operand`.
   StageOp operandStage(StringRef role, Value operand);
@@ -62,10 +61,10 @@ public:
   /// The launches that follow are skipped while this truth value is false. It may be null.
   Value condition;
   /// The transposed copies of each buffer so far, by their offset, sizes and strides in it.
-  DenseMap<Value, std::map<SmallVector<int64_t>, Value>> transposed;
+  DenseMap<Value, std::map<Shape, Value, StoredOrder>> transposed;
 
 private:
-  Value newBuffer(Location location, Type element, int64_t count);
+  Value newBuffer(Location location, Type element, Extent count);
   void finish(Operation *launch, ArrayRef<Operation *> arguments);
 
   OpBuilder builder;

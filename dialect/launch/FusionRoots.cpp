@@ -2,7 +2,7 @@
 
 namespace mlir::ssm {
 
-bool spans(AffineMap index, ArrayRef<int64_t> space) {
+bool spans(AffineMap index, ArrayRef<Extent> space) {
   return llvm::all_of(nonUnitAxes(space),
                       [&](int64_t axis) { return index.isFunctionOfDim(axis); });
 }

@@ -50,6 +50,6 @@ inline bool isAliasingReshape(Operation *op) {
 AffineMap lineStart(GatherOp op, AffineMap index);
 
 /// Whether `index` changes along every axis of `space`.
-bool spans(AffineMap index, ArrayRef<int64_t> space);
+bool spans(AffineMap index, ArrayRef<Extent> space);
 
 } // namespace mlir::ssm

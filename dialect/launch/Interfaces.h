@@ -3,6 +3,7 @@
 
 #include "dialect/core/Target.h"
 #include "dialect/core/Types.h"
+#include "dialect/launch/Problems.h"
 
 #include "common/problems.h"
 
@@ -53,7 +54,7 @@ struct Slot {
 };
 LogicalResult verifyLaunch(Operation *launch, ArrayRef<Slot> slots);
 
-/// A struct of integers from common/problems.h is stored as an array attribute.
+/// A struct of Problems.h is stored as an array attribute.
 template <class Struct>
 DenseI64ArrayAttr packFields(Builder builder, const Struct &fields) {
   return builder.getDenseI64ArrayAttr(

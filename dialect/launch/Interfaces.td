@@ -41,15 +41,15 @@ def Launch : Ssm_Interface<"Launch"> {
     InterfaceMethod<"", "::llvm::SmallVector<::std::string>", "templateArguments">,
     InterfaceMethod<"The C++ struct that holds the problem's sizes, or an empty name if none does.",
       "::llvm::StringRef", "shapeType">,
-    InterfaceMethod<"", "::llvm::ArrayRef<int64_t>", "shapeFields">,
+    InterfaceMethod<"", "::llvm::ArrayRef<Extent>", "shapeFields">,
     InterfaceMethod<"The integers and floats that follow that struct in the call.",
       "::llvm::SmallVector<::mlir::Attribute>", "scalars">,
     InterfaceMethod<"The template's float64 meaning, for tests. Each launch op defines it.",
       "void", "simulate", (ins "SimulatedLaunch &":$run)>,
     InterfaceMethod<"", "::mlir::Value", "getCondition">,
-    InterfaceMethod<"", "int64_t", "getConditionOffset">,
-    InterfaceMethod<"", "::mlir::DenseI64ArrayAttr", "getCutAttr">,
-    InterfaceMethod<"", "void", "setCut", (ins "::std::optional<::ssmc::Cut>":$cut)>,
+    InterfaceMethod<"", "Extent", "getConditionOffset">,
+    InterfaceMethod<"", "::std::optional<Cut>", "getCut">,
+    InterfaceMethod<"", "void", "setCut", (ins "::std::optional<Cut>":$cut)>,
   ];
   let extraClassDeclaration = [{
     /// The name of the template, such as "gemm".
@@ -65,13 +65,13 @@ def CarriesState : Ssm_Interface<"CarriesState"> {
   }];
   let methods = [
     InterfaceMethod<"The sizes of its sequences, or null if this launch cannot run in tiles.",
-      "::std::optional<::ssmc::TileShape>", "sequences">,
+      "::std::optional<TileShape>", "sequences">,
   ];
 }
 
 def RunsSteps : Ssm_Interface<"RunsSteps"> {
   let description = "A launch that runs the launches in its body once for each step.";
-  let methods = [InterfaceMethod<"", "int64_t", "getSteps">];
+  let methods = [InterfaceMethod<"", "Extent", "getSteps">];
 }
 
 def BufferArgument : Ssm_Interface<"BufferArgument"> {
@@ -80,8 +80,8 @@ def BufferArgument : Ssm_Interface<"BufferArgument"> {
     InterfaceMethod<"The C++ class template of the argument, or an empty name for a plain pointer.",
       "::llvm::StringRef", "cppTemplate">,
     InterfaceMethod<"", "::mlir::Value", "getBuffer">,
-    InterfaceMethod<"", "int64_t", "getOffset">,
-    InterfaceMethod<"", "::llvm::ArrayRef<int64_t>", "strides">,
+    InterfaceMethod<"", "Extent", "getOffset">,
+    InterfaceMethod<"", "::llvm::ArrayRef<Extent>", "strides">,
     InterfaceMethod<"", "bool", "getWritten">,
   ];
 }

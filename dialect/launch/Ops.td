@@ -8,14 +8,14 @@ def Element : TensorRankOf<[Ssm_Float, Ssm_Integer], [0]>;
 
 def AllocOp : Ssm_Op<"alloc"> {
   let summary = "A buffer, which plan gives a byte offset in the scratch arena";
-  let arguments = (ins OptionalAttr<Int64>:$at);
+  let arguments = (ins OptionalAttr<ExtentAttr>:$at);
   let results = (outs Buffer:$result);
   let assemblyFormat = "attr-dict `:` type($result)";
 }
 
 def TapeOp : Ssm_Op<"tape"> {
   let summary = "A buffer that forward writes and backward reads; plan gives its byte offset";
-  let arguments = (ins Int64:$slot, OptionalAttr<Int64>:$at);
+  let arguments = (ins Int64:$slot, OptionalAttr<ExtentAttr>:$at);
   let results = (outs Buffer:$result);
   let assemblyFormat = "$slot attr-dict `:` type($result)";
 }
@@ -37,18 +37,18 @@ def InTilesLaunch : LaunchOp<"tiled", "in_tiles", (ins), TileShape, []> {
 }
 
 def LoopLaunch
-    : LaunchOp<"loop", "run_steps", (ins), NoProblem, [], (ins Int64:$steps), [RunsSteps]>;
+    : LaunchOp<"loop", "run_steps", (ins), NoProblem, [], (ins ExtentAttr:$steps), [RunsSteps]>;
 
 def RowShares : Problem<"RowShares", ["rows", "row_bytes", "shared_bytes"]>;
 def LoopByRowsLaunch
-    : LaunchOp<"loop", "run_steps_by_rows", (ins), RowShares, [], (ins Int64:$steps), [RunsSteps]> {
+    : LaunchOp<"loop", "run_steps_by_rows", (ins), RowShares, [], (ins ExtentAttr:$steps), [RunsSteps]> {
   let summary = "A loop whose threads each take some rows through all steps";
   let description = "The cuts of its launches treat the rows as the steps of one sequence.";
 }
 
 def StepBufferOp : Ssm_Op<"step_buffer", [ParentOneOf<["LoopLaunch", "LoopByRowsLaunch"]>]> {
   let summary = "The part of `buffer` that starts at offset + stride * step";
-  let arguments = (ins Buffer:$buffer, Int64:$offset, Int64:$stride);
+  let arguments = (ins Buffer:$buffer, ExtentAttr:$offset, ExtentAttr:$stride);
   let results = (outs Buffer:$result);
   let assemblyFormat = "$buffer attr-dict `:` functional-type(operands, results)";
   let extraClassDeclaration = [{
@@ -69,7 +69,7 @@ def StageOp : Ssm_Op<"stage", [InLaunch, SingleBlock]> {
     the block's arguments do not change along it. A reduction or a scan applies `combine` to what
     the stage yields. `role` names the struct in the generated code.
   }];
-  let arguments = (ins StrAttr:$role, DenseI64ArrayAttr:$sizes, DenseI64ArrayAttr:$coordinates,
+  let arguments = (ins StrAttr:$role, ExtentsAttr:$sizes, DenseI64ArrayAttr:$coordinates,
                        DefaultValuedAttr<Int64, "2">:$inner, OptionalAttr<Combine>:$combine,
                        UnitAttr:$uniform);
   let regions = (region SizedRegion<1>:$work);
@@ -86,8 +86,8 @@ def YieldOp : Ssm_Op<"yield", [HasParent<"StageOp">, Terminator]> {
 
 class AccessOp<string mnemonic, dag values, list<Trait> traits = []>
     : Ssm_Op<mnemonic, !listconcat([HasParent<"StageOp">, Access], traits)> {
-  let arguments = !con(values, (ins DenseI64ArrayAttr:$strides,
-                                    DefaultValuedAttr<Int64, "0">:$offset));
+  let arguments = !con(values, (ins ExtentsAttr:$strides,
+                                    DefaultValuedAttr<ExtentAttr, "0">:$offset));
   let hasVerifier = 1;
 }
 
@@ -101,7 +101,7 @@ def LoadOp : AccessOp<"load", (ins Buffer:$buffer), [ElementOfBuffer<"result">]>
 }
 
 def LookupOp : AccessOp<"lookup", (ins TensorRankOf<[I64], [0]>:$index, Buffer:$buffer,
-                                       Int64:$step, Int64:$count), [ElementOfBuffer<"result">]> {
+                                       ExtentAttr:$step, ExtentAttr:$count), [ElementOfBuffer<"result">]> {
   let summary = "Loads from position + index * step, with the index clamped to [0, count)";
   let results = (outs Element:$result);
   let assemblyFormat = "$index `,` $buffer $strides attr-dict `:` type($index) `,` type($buffer)";

@@ -73,7 +73,7 @@ void lowerReduction(LaunchBuilder &launches, const Group &group) {
   SmallVector<Operation *> arguments;
   for (StageOp stage : stages)
     arguments.push_back(assignCoordinates(stage, coordinates));
-  ssmc::Extents extents = extentsOf(group.space, coordinates);
+  Extents extents = extentsOf(group.space, coordinates);
   if (rows)
     launches.launch<ReduceRowsLaunch>(finish.getLoc(), arguments, element, extents);
   else

@@ -7,11 +7,11 @@
 namespace mlir::ssm {
 namespace {
 
-LogicalResult verifyAccess(Access op, Value buffer, int64_t furthest = 0) {
-  ArrayRef<int64_t> sizes = cast<StageOp>(op->getParentOp()).getSizes();
+LogicalResult verifyAccess(Access op, Value buffer, Extent furthest = 0) {
+  ArrayRef<Extent> sizes = cast<StageOp>(op->getParentOp()).getSizes();
   if (op.getStrides().size() != sizes.size())
     return op.emitOpError("needs one stride for each axis of its stage");
-  int64_t lowest = op.getOffset(), highest = lowest;
+  Extent lowest = op.getOffset(), highest = lowest;
   (furthest < 0 ? lowest : highest) += furthest;
   for (auto [size, stride] : llvm::zip_equal(sizes, op.getStrides()))
     (stride < 0 ? lowest : highest) += (size - 1) * stride;
@@ -42,7 +42,7 @@ LogicalResult StoreOp::verify() { return verifyAccess(*this, getBuffer()); }
 LogicalResult PositionOp::verify() { return verifyAccess(*this, {}); }
 
 LogicalResult StepBufferOp::verify() {
-  int64_t steps = loop().getSteps(), first = getOffset();
+  Extent steps = loop().getSteps(), first = getOffset();
   auto [lowest, highest] = std::minmax({first, first + (steps - 1) * getStride()});
   if (lowest < 0 || highest + countOf(*this) > countOf(getBuffer()))
     return emitOpError("reaches outside its buffer");
@@ -50,7 +50,7 @@ LogicalResult StepBufferOp::verify() {
 }
 
 LogicalResult verifyLaunch(Operation *launch, ArrayRef<Slot> slots) {
-  if (bool(cast<Launch>(launch).getCutAttr()) !=
+  if (bool(cast<Launch>(launch).getCut()) !=
       isa_and_present<InTilesLaunch, LoopByRowsLaunch>(launch->getParentOp()))
     return launch->emitOpError(
         "needs a cut inside in_tiles and run_steps_by_rows, and none elsewhere");

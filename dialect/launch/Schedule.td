@@ -12,14 +12,14 @@ def ScheduleOp : Ssm_Op<"schedule", [HasParent<"func::FuncOp">, NoTerminator, Si
 def LayoutOp : Ssm_Op<"layout", [HasParent<"ScheduleOp">,
     Requires<"each axis has one stride", "getStrides().size() == shapeOf(getValue()).size()">]> {
   let summary = "The strides, in elements, of a value that has its own buffer";
-  let arguments = (ins RealValues:$value, DenseI64ArrayAttr:$strides);
+  let arguments = (ins RealValues:$value, ExtentsAttr:$strides);
   let assemblyFormat = "$value $strides attr-dict `:` type($value)";
 }
 
 def GroupOp : Ssm_Op<"group", [HasParent<"ScheduleOp">, NoTerminator, SingleBlock,
                                NoRegionArguments]> {
   let summary = "Values that are computed together. The struct Group describes the attributes.";
-  let arguments = (ins DenseI64ArrayAttr:$space, OptionalAttr<DenseI64ArrayAttr>:$reduced,
+  let arguments = (ins ExtentsAttr:$space, OptionalAttr<DenseI64ArrayAttr>:$reduced,
                        OptionalAttr<DenseI64ArrayAttr>:$order, Optional<BoolValues>:$condition,
                        DefaultValuedAttr<I64Attr, "1">:$phases);
   let regions = (region SizedRegion<1>:$members);

@@ -11,9 +11,9 @@ double &Simulator::cell(Value buffer, int64_t index) {
   int64_t byte = index * bytesOf(elementOf(buffer));
   if (auto alloc = buffer.getDefiningOp<AllocOp>();
       alloc && !isa<InTilesLaunch>(alloc->getParentOp()))
-    return scratch.at(alloc.getAtAttr().getInt() + byte);
+    return scratch.at(*alloc.getAt() + byte);
   if (auto slot = buffer.getDefiningOp<TapeOp>())
-    return tape.at(slot.getAtAttr().getInt() + byte);
+    return tape.at(*slot.getAt() + byte);
   return arguments.try_emplace(buffer, countOf(buffer), NAN).first->second.at(index);
 }
 
@@ -33,7 +33,7 @@ LogicalResult Simulator::run(Block &launches) {
     if (simulated.leftItsSizes)
       return launch.emitOpError("calls a stage outside its sizes");
     auto loop = dyn_cast<RunsSteps>(*launch);
-    for (int64_t step : llvm::seq(loop ? loop.getSteps() : 1)) {
+    for (int64_t step : llvm::seq<int64_t>(loop ? loop.getSteps() : Extent(1))) {
       steps[launch] = step;
       if (failed(run(launch.arguments())))
         return failure();
@@ -49,10 +49,9 @@ SimulatedLaunch::SimulatedLaunch(Simulator &memory, Launch launch)
   builder.setInsertionPointToEnd(&formula);
 }
 
-Term SimulatedLaunch::hold(ArrayRef<int64_t> shape, Elements elements) {
+Term SimulatedLaunch::hold(ArrayRef<Extent> shape, Elements elements) {
   OpSite site(builder, builder.getUnknownLoc());
-  Value value =
-      formula.addArgument(RankedTensorType::get(shape, builder.getF64Type()), site.location);
+  Value value = formula.addArgument(tensorType(shape, builder.getF64Type()), site.location);
   held[value] = std::move(elements);
   return site(value);
 }
@@ -110,10 +109,9 @@ Elements SimulatedLaunch::callAt(StageOp stage, Point point, ArrayRef<Scalar> in
   return yielded;
 }
 
-SmallVector<Term> SimulatedLaunch::call(unsigned number, ssmc::Extents extents,
-                                        ArrayRef<Term> inputs) {
+SmallVector<Term> SimulatedLaunch::call(unsigned number, Extents extents, ArrayRef<Term> inputs) {
   StageOp stage = stages[number];
-  auto [c0, c1, c2] = extents;
+  int64_t c0 = extents.c0, c1 = extents.c1, c2 = extents.c2;
   auto given = llvm::map_to_vector(inputs, [&](Term x) { return elementsOf(x); });
   SmallVector<Elements> outputs(stage.getBody()->getTerminator()->getNumOperands());
   for (int64_t at : llvm::seq(c0 * c1 * c2)) {
@@ -129,9 +127,8 @@ void SimulatedLaunch::store(unsigned stage, ArrayRef<Term> values) {
   call(stage, {values[0].size(0), values[0].size(1), values[0].size(2)}, values);
 }
 
-void SimulatedLaunch::reduce(llvm::iota_range<size_t> phases, unsigned finish,
-                             ssmc::Extents extents, ArrayRef<int64_t> axes,
-                             SmallVector<Term> known) {
+void SimulatedLaunch::reduce(llvm::iota_range<size_t> phases, unsigned finish, Extents extents,
+                             ArrayRef<int64_t> axes, SmallVector<Term> known) {
   for (size_t phase : phases)
     for (Term x : call(phase, extents, known)) {
       std::optional<Combine> how = StageOp(stages[phase]).getCombine();
@@ -146,7 +143,7 @@ void SimulatedLaunch::reduce(llvm::iota_range<size_t> phases, unsigned finish,
   store(finish, known);
 }
 
-void SimulatedLaunch::forEachCell(unsigned buffer, ArrayRef<int64_t> shape,
+void SimulatedLaunch::forEachCell(unsigned buffer, ArrayRef<Extent> shape,
                                   function_ref<void(double &)> visit) {
   BufferArgument argument = buffers[buffer];
   Strided position{argument.getOffset(), denseStrides(shape)};
@@ -155,7 +152,7 @@ void SimulatedLaunch::forEachCell(unsigned buffer, ArrayRef<int64_t> shape,
                     [&](int64_t at) { visit(memory.cell(argument.getBuffer(), at)); });
 }
 
-Term SimulatedLaunch::read(unsigned buffer, ArrayRef<int64_t> shape) {
+Term SimulatedLaunch::read(unsigned buffer, ArrayRef<Extent> shape) {
   Elements elements;
   forEachCell(buffer, shape, [&](double &cell) { elements.emplace_back(cell); });
   return hold(shape, elements);

@@ -32,16 +32,16 @@ public:
 
   /// Calls a stage at every point of `extents`, with those elements of `inputs` as its arguments.
   /// Returns a term [c0, c1, c2] for each value that it yields.
-  SmallVector<Term> call(unsigned stage, ssmc::Extents extents, ArrayRef<Term> inputs = {});
-  Term load(unsigned stage, ssmc::Extents extents) { return call(stage, extents)[0]; }
+  SmallVector<Term> call(unsigned stage, Extents extents, ArrayRef<Term> inputs = {});
+  Term load(unsigned stage, Extents extents) { return call(stage, extents)[0]; }
   void store(unsigned stage, ArrayRef<Term> values);
   /// Runs the stages `phases` in turn, and then `finish` once for each row. Each takes `known`, and
   /// the totals along `axes` of what the earlier phases yielded.
-  void reduce(llvm::iota_range<size_t> phases, unsigned finish, ssmc::Extents extents,
+  void reduce(llvm::iota_range<size_t> phases, unsigned finish, Extents extents,
               ArrayRef<int64_t> axes, SmallVector<Term> known = {});
 
   /// The leading axes have the argument's strides, and the rest are row-major.
-  Term read(unsigned buffer, ArrayRef<int64_t> shape);
+  Term read(unsigned buffer, ArrayRef<Extent> shape);
   void write(unsigned buffer, Term values);
 
   const SmallVector<StageOp> stages;
@@ -51,8 +51,8 @@ public:
 private:
   using Point = std::array<int64_t, 3>;
   Elements callAt(StageOp stage, Point point, ArrayRef<Scalar> inputs);
-  void forEachCell(unsigned buffer, ArrayRef<int64_t> shape, function_ref<void(double &)> visit);
-  Term hold(ArrayRef<int64_t> shape, Elements elements);
+  void forEachCell(unsigned buffer, ArrayRef<Extent> shape, function_ref<void(double &)> visit);
+  Term hold(ArrayRef<Extent> shape, Elements elements);
   const Scalar *elementsOf(Value value);
 
   Simulator &memory;

@@ -2,7 +2,7 @@
 
 namespace mlir::ssm {
 
-StageOp createStage(Location location, StringRef role, ArrayRef<int64_t> sizes) {
+StageOp createStage(Location location, StringRef role, ArrayRef<Extent> sizes) {
   OpBuilder builder(location.getContext());
   auto stage =
       StageOp::create(builder, location, role, sizes, Axes(sizes.size()), 2, CombineAttr());
@@ -12,7 +12,7 @@ StageOp createStage(Location location, StringRef role, ArrayRef<int64_t> sizes) 
 }
 
 Value addStageInput(StageOp stage, Type element) {
-  return stage.getBody()->addArgument(RankedTensorType::get({}, element), stage.getLoc());
+  return stage.getBody()->addArgument(tensorType({}, element), stage.getLoc());
 }
 
 void addStageOutput(StageOp stage, Value value) {
@@ -22,8 +22,8 @@ void addStageOutput(StageOp stage, Value value) {
 
 Value appendLoad(StageOp stage, Location location, const Memory &from) {
   OpBuilder builder = OpBuilder::atBlockTerminator(stage.getBody());
-  return LoadOp::create(builder, location, RankedTensorType::get({}, elementOf(from.buffer)),
-                        from.buffer, from.position.strides, from.position.offset);
+  return LoadOp::create(builder, location, tensorType({}, elementOf(from.buffer)), from.buffer,
+                        from.position.strides, from.position.offset);
 }
 
 void appendStore(StageOp stage, Location location, Value value, const Memory &to) {
@@ -39,29 +39,29 @@ SmallVector<Strides> stridesOf(ArrayRef<StageOp> stages) {
   return strides;
 }
 
-ssmc::Extents extentsOf(ArrayRef<int64_t> sizes, const Coordinates &coordinates) {
+Extents extentsOf(ArrayRef<Extent> sizes, const Coordinates &coordinates) {
   auto [c0, c1, c2] = coordinates;
   return {extentOf(sizes, c0), extentOf(sizes, c1), extentOf(sizes, c2)};
 }
 
-int64_t fastestAxis(ArrayRef<int64_t> sizes, ArrayRef<int64_t> strides) {
+int64_t fastestAxis(ArrayRef<Extent> sizes, ArrayRef<Extent> strides) {
   constexpr int64_t shortestVector = 4;
   int64_t best = -1;
   for (int64_t axis : allAxes(sizes.size()))
-    if (sizes[axis] >= shortestVector && strides[axis] != 0 &&
-        (best < 0 || std::abs(strides[axis]) <= std::abs(strides[best])))
+    if (sizes[axis].hint() >= shortestVector && strides[axis] != 0 &&
+        (best < 0 || std::abs(strides[axis].hint()) <= std::abs(strides[best].hint())))
       best = axis;
   return best;
 }
 
-int64_t countTouched(ArrayRef<int64_t> sizes, ArrayRef<int64_t> strides) {
-  int64_t count = 1;
+Extent countTouched(ArrayRef<Extent> sizes, ArrayRef<Extent> strides) {
+  Extent count = 1;
   for (auto [size, stride] : llvm::zip_equal(sizes, strides))
-    count *= stride == 0 ? 1 : size;
+    count *= stride == 0 ? Extent(1) : size;
   return count;
 }
 
-Axes popCollapsible(Axes &axes, ArrayRef<int64_t> sizes, ArrayRef<Strides> accesses) {
+Axes popCollapsible(Axes &axes, ArrayRef<Extent> sizes, ArrayRef<Strides> accesses) {
   Axes taken;
   auto continues = [&](const Strides &strides) {
     return strides[axes.back()] == strides[taken.front()] * sizes[taken.front()];

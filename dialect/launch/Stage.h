@@ -19,10 +19,10 @@ inline Memory accessedBy(Access access) {
 
 /// The size of a planned function's scratch arena for AllocOp, or of its tape for TapeOp.
 template <class Op>
-int64_t bytesReached(func::FuncOp function) {
-  int64_t end = 0;
+Extent bytesReached(func::FuncOp function) {
+  Extent end = 0;
   for (Op buffer : function.getOps<Op>())
-    end = std::max(end, buffer.getAtAttr().getInt() + bytesOf(buffer));
+    end = larger(end, *buffer.getAt() + bytesOf(buffer));
   return end;
 }
 
@@ -30,7 +30,7 @@ int64_t bytesReached(func::FuncOp function) {
 using Coordinates = std::array<Axes, 3>;
 
 /// An empty stage that belongs to no launch yet.
-StageOp createStage(Location location, StringRef role, ArrayRef<int64_t> sizes);
+StageOp createStage(Location location, StringRef role, ArrayRef<Extent> sizes);
 
 Value addStageInput(StageOp stage, Type element);
 void addStageOutput(StageOp stage, Value value);
@@ -41,18 +41,18 @@ void appendStore(StageOp stage, Location location, Value value, const Memory &to
 /// The strides of every access of `stages`.
 SmallVector<Strides> stridesOf(ArrayRef<StageOp> stages);
 
-inline int64_t extentOf(ArrayRef<int64_t> sizes, ArrayRef<int64_t> axes) {
+inline Extent extentOf(ArrayRef<Extent> sizes, ArrayRef<int64_t> axes) {
   return countOf(picked(sizes, axes));
 }
-ssmc::Extents extentsOf(ArrayRef<int64_t> sizes, const Coordinates &coordinates);
+Extents extentsOf(ArrayRef<Extent> sizes, const Coordinates &coordinates);
 
 /// The axis with the smallest nonzero stride among those long enough to fill a vector, or -1.
-int64_t fastestAxis(ArrayRef<int64_t> sizes, ArrayRef<int64_t> strides);
+int64_t fastestAxis(ArrayRef<Extent> sizes, ArrayRef<Extent> strides);
 /// How many elements an access with these strides touches.
-int64_t countTouched(ArrayRef<int64_t> sizes, ArrayRef<int64_t> strides);
+Extent countTouched(ArrayRef<Extent> sizes, ArrayRef<Extent> strides);
 
 /// Removes and returns the longest suffix of `axes` that every access can treat as a single axis.
-Axes popCollapsible(Axes &axes, ArrayRef<int64_t> sizes, ArrayRef<Strides> accesses);
+Axes popCollapsible(Axes &axes, ArrayRef<Extent> sizes, ArrayRef<Strides> accesses);
 
 /// Merges the axes of each coordinate where it can, and drops those of size one. Returns `stage`.
 StageOp assignCoordinates(StageOp stage, const Coordinates &coordinates, int64_t inner = 2);

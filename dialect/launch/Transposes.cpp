@@ -7,11 +7,11 @@ namespace {
 constexpr int64_t shortestSide = 16, fewestElements = 4096;
 
 /// The contiguous axis of an access that is large and is strided along `inner`; otherwise -1.
-int64_t transposeAxis(ArrayRef<int64_t> sizes, ArrayRef<int64_t> strides, int64_t inner) {
+int64_t transposeAxis(ArrayRef<Extent> sizes, ArrayRef<Extent> strides, int64_t inner) {
   int64_t fastest = fastestAxis(sizes, strides);
   bool pays = fastest >= 0 && fastest != inner && strides[inner] != 0 && strides[fastest] == 1 &&
-              std::min(sizes[fastest], sizes[inner]) >= shortestSide &&
-              countTouched(sizes, strides) >= fewestElements;
+              std::min(sizes[fastest].hint(), sizes[inner].hint()) >= shortestSide &&
+              countTouched(sizes, strides).hint() >= fewestElements;
   return pays ? fastest : -1;
 }
 
@@ -19,7 +19,7 @@ int64_t transposeAxis(ArrayRef<int64_t> sizes, ArrayRef<int64_t> strides, int64_
 int64_t commonTransposeAxis(StageOp stage, int64_t inner) {
   int64_t common = -1;
   for (LoadOp load : stage.getOps<LoadOp>()) {
-    if (countTouched(stage.getSizes(), load.getStrides()) < countOf(stage.getSizes()))
+    if (countTouched(stage.getSizes(), load.getStrides()) != countOf(stage.getSizes()))
       continue;
     int64_t axis = transposeAxis(stage.getSizes(), load.getStrides(), inner);
     if (axis < 0 || (common >= 0 && axis != common))
@@ -46,7 +46,7 @@ void transpose(LaunchBuilder &launches, StageOp source, int64_t from, int64_t on
 }
 
 StageOp loadingStage(Location location, StringRef role, const Memory &from,
-                     ArrayRef<int64_t> sizes) {
+                     ArrayRef<Extent> sizes) {
   StageOp stage = createStage(location, role, sizes);
   addStageOutput(stage, appendLoad(stage, location, from));
   return stage;
@@ -54,9 +54,9 @@ StageOp loadingStage(Location location, StringRef role, const Memory &from,
 
 /// A buffer is written only once, so an earlier copy can be reused if it was unconditional.
 Memory transposedCopy(LaunchBuilder &launches, Location location, const Memory &original,
-                      ArrayRef<int64_t> sizes, ArrayRef<int64_t> order) {
+                      ArrayRef<Extent> sizes, ArrayRef<int64_t> order) {
   Axes moving = nonUnitAxes(sizes, order);
-  SmallVector<int64_t> key{original.position.offset};
+  Shape key{original.position.offset};
   for (int64_t axis : moving)
     key.append({sizes[axis], original.position.strides[axis]});
   Value &known = launches.transposed[original.buffer][key];
@@ -73,11 +73,12 @@ Memory transposedCopy(LaunchBuilder &launches, Location location, const Memory &
 
 /// Whether a load is strided along `inner` and reads each of its elements many times, as that of a
 /// filter's taps does. On the CPU, one such load can keep a whole stage from being vectorised.
-bool isSmallAndStrided(LoadOp load, ArrayRef<int64_t> sizes, int64_t inner) {
+bool isSmallAndStrided(LoadOp load, ArrayRef<Extent> sizes, int64_t inner) {
   constexpr int64_t manyTimes = 64;
-  int64_t stride = load.getStrides()[inner], reads = countOf(sizes);
-  return stride != 0 && stride != 1 && sizes[inner] >= shortestSide &&
-         reads >= manyTimes * std::max(countTouched(sizes, load.getStrides()), fewestElements / 8);
+  Extent stride = load.getStrides()[inner];
+  int64_t touched = countTouched(sizes, load.getStrides()).hint();
+  return stride != 0 && stride != 1 && sizes[inner].hint() >= shortestSide &&
+         countOf(sizes).hint() >= manyTimes * std::max(touched, fewestElements / 8);
 }
 
 /// Succeeds if `body` has one store, and all its large loads are strided in that store's order.
@@ -111,7 +112,7 @@ StageOp alignAccesses(LaunchBuilder &launches, StageOp stage, ArrayRef<int64_t> 
       continue;
     Shape sizes(stage.getSizes());
     for (auto [size, stride] : llvm::zip_equal(sizes, access.getStrides()))
-      size = stride == 0 ? 1 : size;
+      size = stride == 0 ? Extent(1) : size;
     OpOperand &buffer = access->getOpOperands().back();
     Location location = access.getLoc();
     Memory original = accessedBy(access), copy;
@@ -144,7 +145,7 @@ StageOp alignOperand(LaunchBuilder &launches, StageOp stage, ArrayRef<int64_t> o
 }
 
 Memory copyInOrder(LaunchBuilder &launches, Location location, const Memory &from,
-                   ArrayRef<int64_t> sizes, ArrayRef<int64_t> order) {
+                   ArrayRef<Extent> sizes, ArrayRef<int64_t> order) {
   Shape own(sizes.size(), 1);
   for (int64_t axis : order)
     own[axis] = sizes[axis];

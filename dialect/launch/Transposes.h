@@ -24,6 +24,6 @@ void launchMap(LaunchBuilder &launches, StageOp body, ArrayRef<int64_t> order);
 
 /// Copies `from` to new memory that is dense in `order`. That expands an axis of stride zero.
 Memory copyInOrder(LaunchBuilder &launches, Location location, const Memory &from,
-                   ArrayRef<int64_t> sizes, ArrayRef<int64_t> order);
+                   ArrayRef<Extent> sizes, ArrayRef<int64_t> order);
 
 } // namespace mlir::ssm

@@ -37,7 +37,7 @@ Value cancelInverse(Op op, OpSite) {
 }
 
 /// The same constant in another shape.
-inline Term refill(Value constant, ArrayRef<int64_t> shape, OpSite site) {
+inline Term refill(Value constant, ArrayRef<Extent> shape, OpSite site) {
   return site.remake(constant.getDefiningOp(), {}, shape, elementOf(constant));
 }
 

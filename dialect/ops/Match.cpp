@@ -12,7 +12,7 @@ Embedded::Embedded(Value start, ArrayRef<int64_t> startAxes) : value(start), axe
       axis = -1;
 }
 
-Term Embedded::arranged(OpSite site, ArrayRef<int64_t> from, ArrayRef<int64_t> shape) const {
+Term Embedded::arranged(OpSite site, ArrayRef<int64_t> from, ArrayRef<Extent> shape) const {
   if (auto constant = as<ConstantOp>())
     return site.remake(constant, {}, shape, elementOf(value));
   return site(value).arrange(positionsOf(from, axes), shape);

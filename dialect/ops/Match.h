@@ -23,7 +23,7 @@ struct Embedded {
   bool variesAlong(int64_t axis) const { return llvm::is_contained(axes, axis); }
 
   /// The value in another space, whose axis `j` is this one's `from[j]`.
-  Term arranged(OpSite site, ArrayRef<int64_t> from, ArrayRef<int64_t> shape) const;
+  Term arranged(OpSite site, ArrayRef<int64_t> from, ArrayRef<Extent> shape) const;
 
   bool operator==(const Embedded &) const = default;
 

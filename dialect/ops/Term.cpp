@@ -32,7 +32,7 @@ SmallVector<Term, 2> OpSite::operator()(ValueRange values, const IRMapping &mapp
   return llvm::map_to_vector(values, [&](Value value) { return (*this)(mapping.lookup(value)); });
 }
 
-Term OpSite::constant(ArrayRef<int64_t> shape, Type element, Scalar number, bool runtime) const {
+Term OpSite::constant(ArrayRef<Extent> shape, Type element, Scalar number, bool runtime) const {
   if (!isInexact(element) || isHalf(element))
     number = roundTo(element, number);
   bool imaginary = isa<ComplexType>(element) && number.imag() != 0;
@@ -41,13 +41,21 @@ Term OpSite::constant(ArrayRef<int64_t> shape, Type element, Scalar number, bool
                           runtime ? builder->getUnitAttr() : UnitAttr());
 }
 
-Term OpSite::iota(ArrayRef<int64_t> shape, int64_t axis) const {
+Term OpSite::runtimeConstant(ArrayRef<Extent> shape, Type element, Real number) const {
+  if (!number.isSymbolic())
+    return constant(shape, element, number.stored(), /*runtime=*/true);
+  // A formula cannot be rounded here, so a conversion does that.
+  Type wide = element.isInteger(1) ? builder->getF64Type() : accumulatorType(partType(element));
+  return make<ConstantOp>(shape, wide, number, FloatAttr(), /*runtime=*/true).to(element);
+}
+
+Term OpSite::iota(ArrayRef<Extent> shape, int64_t axis) const {
   return make<IotaOp>(shape[axis], builder->getI64Type()).arrange(axis, shape);
 }
 
-Term OpSite::remake(Operation *op, ValueRange operands, ArrayRef<int64_t> shape,
+Term OpSite::remake(Operation *op, ValueRange operands, ArrayRef<Extent> shape,
                     Type element) const {
-  Type type = RankedTensorType::get(shape, element);
+  Type type = tensorType(shape, element);
   Operation *made =
       builder->create(location, op->getName().getIdentifier(), operands, type, op->getAttrs());
   return (*this)(made->getResult(0));
@@ -83,7 +91,7 @@ Term Term::to(Type target) const {
   return target.isInteger(1) ? ~equal(*this, 0) : real(*this).to(target);
 }
 
-Term Term::arrange(ArrayRef<int64_t> axes, ArrayRef<int64_t> target) const {
+Term Term::arrange(ArrayRef<int64_t> axes, ArrayRef<Extent> target) const {
   Axes normal(axes);
   bool same = target == shape();
   for (int64_t axis : allAxes(rank())) {
@@ -95,11 +103,11 @@ Term Term::arrange(ArrayRef<int64_t> axes, ArrayRef<int64_t> target) const {
   return same ? *this : site.make<ArrangeOp>(target, element(), *this, normal);
 }
 
-Term Term::broadcast(ArrayRef<int64_t> target) const {
+Term Term::broadcast(ArrayRef<Extent> target) const {
   return arrange(ArrayRef(allAxes(target.size())).take_back(rank()), target);
 }
 
-Term Term::spread(ArrayRef<int64_t> axes, ArrayRef<int64_t> target) const {
+Term Term::spread(ArrayRef<int64_t> axes, ArrayRef<Extent> target) const {
   return arrange(without(allAxes(target.size()), axes), target);
 }
 
@@ -111,7 +119,9 @@ Term Term::moveAxis(int64_t from, int64_t to) const {
   return permute(replaced(without(allAxes(rank()), from), to, 0, from));
 }
 
-Term Term::reshape(ArrayRef<int64_t> target) const {
+Term Term::reshape(ArrayRef<Extent> target) const {
+  if (!isEqual(countOf(*this), countOf(target)))
+    throw std::invalid_argument("a reshape changes the number of elements");
   Axes from = nonUnitAxes(shape()), onto = nonUnitAxes(target);
   if (!llvm::equal(from, onto, [&](int64_t a, int64_t b) { return size(a) == target[b]; }))
     return site.make<ReshapeOp>(target, element(), *this);
@@ -121,7 +131,7 @@ Term Term::reshape(ArrayRef<int64_t> target) const {
   return arrange(axes, target);
 }
 
-Term Term::slice(int64_t axis, int64_t start, int64_t count, int64_t step) const {
+Term Term::slice(int64_t axis, Extent start, Extent count, int64_t step) const {
   if (count == 1)
     step = 1;
   if (count == size(axis) && step == 1)
@@ -129,12 +139,12 @@ Term Term::slice(int64_t axis, int64_t start, int64_t count, int64_t step) const
   return site.make<SliceOp>(resized(shape(), axis, count), element(), *this, axis, start, step);
 }
 
-Term Term::pick(int64_t axis, int64_t index) const {
+Term Term::pick(int64_t axis, Extent index) const {
   return slice(axis, index, 1).reshape(without(shape(), axis));
 }
 
-Term Term::strided(int64_t axis, ArrayRef<int64_t> sizes, ArrayRef<int64_t> strides,
-                   int64_t offset) const {
+Term Term::strided(int64_t axis, ArrayRef<Extent> sizes, ArrayRef<Extent> strides,
+                   Extent offset) const {
   return site.make<StridedOp>(replaced(shape(), axis, 1, sizes), element(), *this, axis, strides,
                               offset);
 }
@@ -143,15 +153,17 @@ Term Term::merge(int64_t axis, int64_t count) const {
   return reshape(replaced(shape(), axis, count, countOf(shape().slice(axis, count))));
 }
 
-Term Term::split(int64_t axis, ArrayRef<int64_t> sizes) const {
+Term Term::split(int64_t axis, ArrayRef<Extent> sizes) const {
   return reshape(replaced(shape(), axis, 1, sizes));
 }
 
-Term Term::pad(int64_t axis, int64_t before, int64_t after, Scalar fill) const {
-  int64_t total = size(axis) + before + after;
-  int64_t start = std::clamp<int64_t>(before, 0, total);
-  int64_t stop = std::clamp<int64_t>(before + size(axis), 0, total);
-  auto filler = [&](int64_t count) {
+Term Term::pad(int64_t axis, Extent before, Extent after, Scalar fill) const {
+  if (before == 0 && after == 0)
+    return *this;
+  Extent total = size(axis) + before + after;
+  Extent start = std::clamp<Extent>(before, 0, total);
+  Extent stop = std::clamp<Extent>(before + size(axis), 0, total);
+  auto filler = [&](Extent count) {
     return site.constant(resized(shape(), axis, count), element(), fill);
   };
   SmallVector<Term> pieces;
@@ -226,22 +238,22 @@ Term concat(ArrayRef<Term> pieces, int64_t axis) {
 }
 
 Term stack(ArrayRef<Term> pieces, int64_t axis) {
-  Shape shape = replaced(pieces.front().shape(), axis, 0, 1);
+  Shape shape = replaced(pieces.front().shape(), axis, 0, {1});
   return concat(llvm::map_to_vector<4>(pieces, [&](Term piece) { return piece.reshape(shape); }),
                 axis);
 }
 
 SmallVector<Term> unstack(Term whole, int64_t axis) {
-  return llvm::map_to_vector(llvm::seq(whole.size(axis)),
+  return llvm::map_to_vector(llvm::seq<int64_t>(whole.size(axis)),
                              [&](int64_t index) { return whole.pick(axis, index); });
 }
 
-SmallVector<Term> sliceInPieces(Term x, int64_t axis, int64_t start, int64_t count, int64_t step) {
+SmallVector<Term> sliceInPieces(Term x, int64_t axis, Extent start, Extent count, int64_t step) {
   auto whole = x.getDefiningOp<ConcatOp>();
   SmallVector<Term> parts;
   for (Value piece : whole &&whole.getAxis() == axis ? whole.getPieces() : ValueRange(x)) {
-    int64_t size = shapeOf(piece)[axis];
-    int64_t taken = std::clamp<int64_t>(llvm::divideCeilSigned(size - start, step), 0, count);
+    Extent size = shapeOf(piece)[axis];
+    Extent taken = std::clamp<Extent>(ceilDivide(size - start, step), 0, count);
     if (taken > 0)
       parts.push_back(x.site(piece).slice(axis, start, taken, step));
     start += taken * step - size;
@@ -251,13 +263,13 @@ SmallVector<Term> sliceInPieces(Term x, int64_t axis, int64_t start, int64_t cou
 }
 
 Term sumOfProducts(Term a, ArrayRef<int64_t> aLabels, Term b, ArrayRef<int64_t> bLabels,
-                   ArrayRef<int64_t> space, int64_t rank) {
+                   ArrayRef<Extent> space, int64_t rank) {
   Term left = a.arrange(aLabels, space), terms = left * b.arrange(bLabels, space);
   return terms.sum(ArrayRef(allAxes(terms.rank())).drop_front(rank));
 }
 
 Term contract(Term a, ArrayRef<int64_t> aLabels, Term b, ArrayRef<int64_t> bLabels,
-              ArrayRef<int64_t> shape) {
+              ArrayRef<Extent> shape) {
   auto rank = int64_t(shape.size());
   Type element = accumulatorType(a.element());
   std::array<Term, 2> terms{a, b};
@@ -275,7 +287,7 @@ Term contract(Term a, ArrayRef<int64_t> aLabels, Term b, ArrayRef<int64_t> bLabe
   }
 
   // Renumber the labels that are left from zero, keeping their order.
-  std::map<int64_t, int64_t> sizes;
+  std::map<int64_t, Extent> sizes;
   for (int side : {0, 1})
     for (auto [label, size] : llvm::zip_equal(labels[side], terms[side].shape()))
       sizes[label] = size;
@@ -305,12 +317,26 @@ Term onlyIf(Term taken, Term x, Operand fill) {
   return select(taken.broadcast(x.shape()), x, fill);
 }
 
-std::optional<Scalar> constantOf(Value value) {
+static ConstantOp constantBehind(Value value) {
   while (auto view = value.getDefiningOp<Reindexing>())
     value = view->getOperand(0);
-  if (auto constant = value.getDefiningOp<ConstantOp>())
-    return constant.number();
-  return std::nullopt;
+  return value.getDefiningOp<ConstantOp>();
+}
+
+std::optional<Scalar> constantOf(Value value) {
+  ConstantOp constant = constantBehind(value);
+  if (!constant || constant.getValue().isSymbolic())
+    return std::nullopt;
+  return constant.number();
+}
+
+std::optional<Real> realConstantOf(Value value) {
+  if (auto parts = value.getDefiningOp<ComplexOp>(); parts && isZero(parts.getB()))
+    value = parts.getA();
+  ConstantOp constant = constantBehind(value);
+  if (!constant || constant.getImaginaryAttr())
+    return std::nullopt;
+  return constant.getValue();
 }
 
 } // namespace mlir::ssm

@@ -17,7 +17,10 @@ Term indices(const Node &n, int64_t axis, Type element) {
 
 Results arange(const Node &n) {
   Type element = n.result().element;
-  if ((!n.has("start") || n.real("start") == 0) && (!n.has("step") || n.real("step") == 1))
+  auto is = [&](StringRef key, double usual) {
+    return !n.has(key) || (!n.arg(key).isFormula() && n.real(key) == usual);
+  };
+  if (is("start", 0) && is("step", 1))
     return indices(n, 0, element);
   Type wide = isInexact(element) ? Type(n.site.builder->getF64Type()) : accumulatorType(element);
   Term steps = indices(n, 0, wide);
@@ -29,17 +32,18 @@ Results linspace(const Node &n) {
   if (isa<ComplexType>(n.result().element))
     wide = ComplexType::get(wide);
   Term steps = indices(n, 0, wide), start = n.operand("start", wide);
-  Term gaps = steps.likeRuntime(double(std::max<int64_t>(countOf(steps) - 1, 1)));
+  Term gaps = steps.likeRuntime(larger(countOf(steps) - 1, 1));
   return start + (n.operand("end", wide) - start) * steps / gaps;
 }
 
 Results hannWindow(const Node &n) {
   Term steps = indices(n, 0, n.site.builder->getF64Type());
-  int64_t length = countOf(steps);
+  Extent length = countOf(steps);
   if (length == 1)
     return filled(n, 1);
   bool periodic = n.flag("periodic", true);
-  return 0.5 - 0.5 * cos(steps * steps.likeRuntime(2 * llvm::numbers::pi / (length - !periodic)));
+  return 0.5 -
+         0.5 * cos(steps * steps.likeRuntime(2 * llvm::numbers::pi / Real(length - !periodic)));
 }
 
 /// How far right of the main diagonal each element lies.
@@ -47,6 +51,8 @@ Term diagonalOffset(const Node &n) {
   Type index = n.site.builder->getI64Type();
   return indices(n, -1, index) - indices(n, -2, index);
 }
+
+Term chosenDiagonal(const Node &n) { return n.operand("diagonal", n.site.builder->getI64Type()); }
 
 /// Draws have 24 bits. Keeping only those that the dtype holds stops them from rounding up to one.
 Term uniform(const Node &n) {
@@ -73,9 +79,12 @@ Results integers(const Node &n) {
   Term draws = n.random().to(wide);
   draws = draws + n.random().to(wide) * 0x1p-24;
   draws = draws + trunc(n.random().to(wide) * 32) * 0x1p-53;
-  double low = n.has("low") ? n.real("low") : 0, range = n.real("high") - low;
-  n.require(range > 0, "a range with a number in it");
-  return minimum(trunc(draws * range), trunc(draws.like(std::nextafter(range, 0)))) + low;
+  Real low = n.has("low") ? n.arg("low").real() : 0.0, range = n.arg("high").real() - low;
+  n.require(0.0 < range, "a range with a number in it");
+  Term count = draws.likeRuntime(range);
+  // The factor gives the next double below the count.
+  return minimum(trunc(draws * count), trunc(count * std::nextafter(1.0, 0))) +
+         draws.likeRuntime(low);
 }
 
 Results bernoulli(const Node &n) {
@@ -107,8 +116,8 @@ void addCreation(Lowerings &table) {
   add({"linspace"}, linspace);
   add({"hann_window"}, hannWindow);
   add({"eye"}, LOWERING(equal(diagonalOffset(n), 0)));
-  add({"tril"}, LOWERING(select(diagonalOffset(n) <= n.real("diagonal"), n.operand(), 0)));
-  add({"triu"}, LOWERING(select(diagonalOffset(n) >= n.real("diagonal"), n.operand(), 0)));
+  add({"tril"}, LOWERING(select(diagonalOffset(n) <= chosenDiagonal(n), n.operand(), 0)));
+  add({"triu"}, LOWERING(select(diagonalOffset(n) >= chosenDiagonal(n), n.operand(), 0)));
 
   add({"rand", "rand_like"}, LOWERING(uniform(n)));
   add({"uniform"}, LOWERING(n.real("from") + (n.real("to") - n.real("from")) * uniform(n)));

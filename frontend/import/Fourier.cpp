@@ -6,10 +6,10 @@ namespace mlir::ssm::importer {
 namespace {
 
 /// `normalization` is 0 for none, 1 for the root of the size and 2 for the size.
-APFloat scaleOf(const Node &n, int64_t size) {
+Real scaleOf(const Node &n, Extent size) {
   int64_t mode = n.arg("normalization").integer();
   n.require(mode >= 0 && mode <= 2, "a normalization of 0, 1 or 2");
-  return APFloat(mode == 0 ? 1 : 1 / (mode == 1 ? std::sqrt(double(size)) : double(size)));
+  return mode == 0 ? 1.0 : 1.0 / (mode == 1 ? Real(size).squareRoot() : Real(size));
 }
 
 /// The operand in at least single precision, and the axes to transform.
@@ -35,7 +35,8 @@ Results realToComplex(const Node &n) {
   auto [x, axes] = operandOf(n, false);
   if (!n.arg("onesided").flag())
     return transformComplex(n, x.to(ComplexType::get(x.element())), axes, false);
-  int64_t axis = axes.pop_back_val(), last = x.rank() - 1, size = x.size(axis);
+  int64_t axis = axes.pop_back_val(), last = x.rank() - 1;
+  Extent size = x.size(axis);
   Term spectrum = asComplex(n.site.infer<RfftOp>(x.moveAxis(axis, last), scaleOf(n, size)));
   return transformComplex(n, spectrum.moveAxis(last, axis), axes, false);
 }
@@ -43,7 +44,7 @@ Results realToComplex(const Node &n) {
 Results complexToReal(const Node &n) {
   auto [x, axes] = operandOf(n, true);
   int64_t axis = axes.pop_back_val(), last = x.rank() - 1;
-  int64_t size = n.bounded(n.arg("last_dim_size").integer());
+  Extent size = n.bounded(n.arg("last_dim_size").extent());
   x = transformComplex(n, x, axes, true).moveAxis(axis, last);
   Term pairs = asReal(x.pad(last, 0, size / 2 + 1 - x.size(last)));
   return n.site

@@ -1,7 +1,9 @@
 #include "frontend/import/Import.h"
 
+#include "dialect/core/SymbolicSizes.h"
 #include "dialect/ops/loop/Loop.h"
 #include "frontend/import/Node.h"
+#include "frontend/import/Sizes.h"
 
 #include "mlir/IR/Verifier.h"
 #include "llvm/ADT/StringSet.h"
@@ -9,7 +11,7 @@
 namespace mlir::ssm::importer {
 namespace {
 
-constexpr int64_t formatVersion = 1, deepestBackward = 32;
+constexpr int64_t latestVersion = 2, deepestBackward = 32;
 
 const Lowerings &lowerings() {
   static const Lowerings table = [] {
@@ -31,7 +33,7 @@ Port portOf(Role role, StringRef name, const Recorded &value) {
   port.offset = value.offset;
   if (port.complex) {
     port.offset *= 2;
-    for (int64_t &stride : port.strides)
+    for (Extent &stride : port.strides)
       stride *= 2;
     port.shape.push_back(2);
     port.strides.push_back(1);
@@ -101,7 +103,7 @@ private:
     port.transient = !input.flagOr("saved", true);
     port.storage = value.storage;
     port.family = input.has("family") ? input["family"].integer() : -1;
-    Type type = RankedTensorType::get(port.shape, partType(value.element));
+    Type type = tensorType(port.shape, partType(value.element));
     Term argument(addArgument(scope.function, type, port), {builder, scope.function.getLoc()});
     scope.define(input["value"], port.complex ? asComplex(argument) : argument);
   }
@@ -138,6 +140,10 @@ private:
     } catch (const std::invalid_argument &problem) {
       node.refuse("on these operands: " + Twine(problem.what()),
                   "if they are complex, write the op on their .real and .imag parts");
+    } catch (ExtentsMerged &merged) {
+      if (merged.cause.empty())
+        merged.cause = Origin::of(node.site.location).place() + ": " + node.name;
+      throw;
     }
   }
 
@@ -183,7 +189,8 @@ private:
           term = apply<CopyOp>(term);
         }
       }
-      node.require(term.getType() == RankedTensorType::get(expected.shape, expected.element),
+      node.require(term.element() == expected.element &&
+                       llvm::equal(term.shape(), expected.shape, isEqual),
                    "a result of another shape or dtype than \"" + resultName.text() + "\" has");
       scope.define(resultName, term);
     }
@@ -231,25 +238,48 @@ std::vector<ssmc::Hazard> hazardsOf(const Json &graph) {
 void reportUnfolded(const Json &loops, MLIRContext *context) {
   for (const Json &loop : loops.items()) {
     Origin origin{loop["source"]["file"].text(), unsigned(loop["source"]["line"].integer())};
-    report(origin.location(context), loop["steps"].integer(),
+    report(origin.location(context), loop["steps"].extent(),
            "stays unrolled, because " + loop["reason"].text());
   }
 }
 
-void importModule(const Json &graph, ModuleOp module) {
-  if (graph.textOr("format") != "ssmc-graph")
-    graph.fail("this is not a graph from ssmc.export: \"format\" must be \"ssmc-graph\"");
-  if (int64_t version = graph["version"].integer(); version != formatVersion)
-    graph["version"].fail("this ssmc reads version " + Twine(formatVersion) + ", not " +
-                          Twine(version) + "; upgrade ssmc, or export the model again");
+/// Calls `use` with the graph of `file` that holds at the sizes.
+void withSizes(const Json &file, ImportedSizes &sizes, function_ref<void(const Json &)> use) {
+  if (file.textOr("format") != "ssmc-graph")
+    file.fail("this is not a graph from ssmc.export: \"format\" must be \"ssmc-graph\"");
+  if (int64_t version = file["version"].integer(); version < 1 || version > latestVersion)
+    file["version"].fail("this ssmc reads versions 1 to " + Twine(latestVersion) + ", not " +
+                         Twine(version) + "; upgrade ssmc, or export the model again");
+  sizes.declared = declaredSizes(file, sizes.given);
+  Json graph = graphFor(file, sizes.declared);
+  SizeValues values = bindSizes(sizes.declared);
+  use(graph.with(values));
+}
+
+/// Reports whatever `work` finds wrong with a file.
+LogicalResult withGraphFile(Location location, StringRef path,
+                            function_ref<void(const Json &)> work) {
+  try {
+    withJson(path, work);
+    return success();
+  } catch (const Malformed &error) {
+    return emitError(location) << (error.path.empty() ? "" : "at " + error.path + ": ")
+                               << error.problem;
+  } catch (const Unsupported &error) {
+    return refuse(error.location, error.problem, error.advice);
+  }
+}
+
+void importModule(const Json &file, const Json &graph, ModuleOp module) {
+  assumeConditions(graph);
   OpBuilder builder = OpBuilder::atBlockEnd(module.getBody());
-  if (!graph.textOr("autocast").empty())
-    module->setAttr(autocastAttribute, builder.getStringAttr(graph["autocast"].text()));
-  if (graph.flagOr("tf32"))
+  if (!file.textOr("autocast").empty())
+    module->setAttr(autocastAttribute, builder.getStringAttr(file["autocast"].text()));
+  if (file.flagOr("tf32"))
     module->setAttr(tf32Attribute, builder.getUnitAttr());
-  if (graph.has("stream_limit"))
+  if (file.has("stream_limit"))
     module->setAttr(streamLimitAttribute,
-                    builder.getI64IntegerAttr(graph["stream_limit"].integer()));
+                    builder.getI64IntegerAttr(file["stream_limit"].integer()));
   hazardsOf(graph); // Only to find what is malformed.
   if (graph.has("unfolded"))
     reportUnfolded(graph["unfolded"], module.getContext());
@@ -258,19 +288,29 @@ void importModule(const Json &graph, ModuleOp module) {
 
 } // namespace
 
-OwningOpRef<ModuleOp> importGraph(MLIRContext &context, StringRef path) {
+OwningOpRef<ModuleOp> importGraph(MLIRContext &context, StringRef path, ImportedSizes &sizes) {
   context.loadDialect<SsmDialect, func::FuncDialect>();
-  Location file = FileLineColLoc::get(&context, path, 0, 0);
-  OwningOpRef<ModuleOp> module = ModuleOp::create(file);
-  try {
-    withJson(path, [&](const Json &graph) { importModule(graph, *module); });
-    return module;
-  } catch (const Malformed &error) {
-    emitError(file) << (error.path.empty() ? "" : "at " + error.path + ": ") << error.problem;
-  } catch (const Unsupported &error) {
-    (void)refuse(error.location, error.problem, error.advice);
-  }
-  return nullptr;
+  OwningOpRef<ModuleOp> module = ModuleOp::create(FileLineColLoc::get(&context, path, 0, 0));
+  auto import = [&](const Json &file) {
+    withSizes(file, sizes, [&](const Json &graph) { importModule(file, graph, *module); });
+  };
+  return succeeded(withGraphFile(module->getLoc(), path, import)) ? std::move(module) : nullptr;
+}
+
+FailureOr<std::map<std::string, Shape>> importInputShapes(MLIRContext &context, StringRef path,
+                                                          ImportedSizes &sizes) {
+  std::map<std::string, Shape> shapes;
+  auto addShapes = [&](const Json &graph) {
+    if (sizes.declared.empty())
+      return;
+    for (const Json &input : graph["inputs"].items())
+      shapes[input["value"].text().str()] =
+          graph["values"][input["value"].text()]["shape"].extents();
+  };
+  if (failed(withGraphFile(FileLineColLoc::get(&context, path, 0, 0), path,
+                           [&](const Json &file) { withSizes(file, sizes, addShapes); })))
+    return failure();
+  return shapes;
 }
 
 std::vector<ssmc::Hazard> readHazards(StringRef path) {

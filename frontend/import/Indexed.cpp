@@ -6,21 +6,21 @@ namespace mlir::ssm::importer {
 namespace {
 
 /// PyTorch lets a scalar stand for a vector of one element here.
-Term atLeastVector(Term x) { return x.rank() == 0 ? x.reshape(1) : x; }
+Term atLeastVector(Term x) { return x.rank() == 0 ? x.reshape({1}) : x; }
 Term flat(Term x) { return x.reshape(countOf(x)); }
 
 /// An argument as i64 indices into `size` elements. With `wraps`, negative ones count from the end.
-Term checkedIndex(const Node &n, const Json &reference, int64_t size, bool wraps) {
+Term checkedIndex(const Node &n, const Json &reference, Extent size, bool wraps) {
   Term index = n.tensor(reference);
   n.require(index.element().isInteger() && !index.element().isInteger(1), "integer indices");
   index = index.to(n.site.builder->getI64Type());
-  Term count = index.likeRuntime(double(size));
+  Term count = index.likeRuntime(size);
   if (wraps)
     index = select(index < 0, index + count, index);
   if (!StringRef(n.name).starts_with("aten._unsafe"))
     n.check((index >= 0) & (index < count),
-            "an index of " + n.name.substr(n.name.find('.') + 1) +
-                " is out of range for an axis of size " + Twine(size),
+            "an index of " + n.name.substr(n.name.find('.') + 1) + " is out of range" +
+                (size.isSymbolic() ? "" : " for an axis of size " + std::to_string(size.hint())),
             CheckKind::Bounds);
   return index;
 }
@@ -31,7 +31,7 @@ Term indexAlong(const Node &n, Term x, int64_t axis, bool wraps = false) {
 }
 
 /// `x` cut to `shape` along every axis but `kept`.
-Term cropped(const Node &n, Term x, ArrayRef<int64_t> shape, int64_t kept = -1) {
+Term cropped(const Node &n, Term x, ArrayRef<Extent> shape, int64_t kept = -1) {
   n.require(x.rank() == int64_t(shape.size()), "an index with the rank of its other tensors");
   for (int64_t axis : without(allAxes(x.rank()), kept))
     x = x.slice(axis, 0, shape[axis]);
@@ -78,7 +78,7 @@ struct Advanced {
     }
     for (auto [own, index] : llvm::zip_equal(axes, indices)) {
       Term next = n.broadcast(index, shape);
-      positions = positions ? positions * next.likeRuntime(double(x.size(own))) + next : next;
+      positions = positions ? positions * next.likeRuntime(x.size(own)) + next : next;
     }
     positions = flat(positions);
     count = int64_t(axes.size());
@@ -111,8 +111,8 @@ Term put(Term base, Term positions, Term values, int64_t axis) {
 /// Adds slices of `values` to `base` at `positions`. If they are few, it sums the slices that share
 /// a position and writes only those, so that the rest of `base` is not touched.
 Term accumulate(Term base, Term positions, Term values, int64_t axis) {
-  int64_t count = positions.size(0), size = base.size(axis);
-  if (2 * count > size)
+  Extent count = positions.size(0), size = base.size(axis);
+  if (2 * count.hint() > size.hint())
     return base + scatter(values, positions, axis, size);
   Term last = lastRepeat(positions, size);
   return put(base, positions, gather(base, positions, axis) + scatter(values, last, axis, count),
@@ -149,7 +149,7 @@ Term scatterProduct(const Node &n, Term terms, function_ref<Term(Term)> total) {
 
 /// Combines `values` into `x` at `index`, which has their shape. `x` takes part as further terms.
 Term reduceInto(const Node &n, Term x, Term index, Term values, int64_t axis, StringRef how) {
-  int64_t size = x.size(axis);
+  Extent size = x.size(axis);
   if (how == "add" || (how == "sum" && n.arg("include_self").flag()))
     return x + scatter(values, index, axis, size);
   Term own = x.site.iota(x.shape(), axis);
@@ -175,7 +175,7 @@ Term reduceInto(const Node &n, Term x, Term index, Term values, int64_t axis, St
 /// target.
 bool writesFew(const Node &n, Term target, Term values) {
   constexpr int64_t elementsPerWrite = 256;
-  return n.inPlace && countOf(values) * elementsPerWrite <= countOf(target);
+  return n.inPlace && countOf(values).hint() * elementsPerWrite <= countOf(target).hint();
 }
 
 /// As `reduceInto`, for a vector of positions, but it reads and writes only the slices at those
@@ -191,7 +191,7 @@ Term placesOf(Term index, Term x, int64_t axis) {
   Term places = index.like(0);
   for (Strides strides = denseStrides(x.shape()); int64_t own : allAxes(x.rank()))
     places = places + (own == axis ? index : index.site.iota(index.shape(), own)) *
-                          index.likeRuntime(double(strides[own]));
+                          index.likeRuntime(strides[own]);
   return flat(places);
 }
 
@@ -207,7 +207,7 @@ Results scatterAlong(const Node &n) {
   StringRef how = n.has("reduce") ? n.arg("reduce").text() : "add";
   Term padded = index, paddedValues = values;
   for (int64_t other : without(allAxes(index.rank()), axis)) {
-    int64_t missing = n.bounded(x.size(other) - index.size(other), 0);
+    Extent missing = n.bounded(x.size(other) - index.size(other), 0);
     padded = padded.pad(other, 0, missing, -1);
     paddedValues = paddedValues.pad(other, 0, missing);
   }
@@ -241,12 +241,11 @@ Results writeSlices(const Node &n) {
 Results nonzeroStatic(const Node &n) {
   Term x = n.tensorOfRank("self", 1), set = flat(x.to(n.site.builder->getI1Type()));
   Term ranks = select(set, cumulativeSum(set.to(n.site.builder->getI64Type()), 0) - 1, -1);
-  Term places = lastOccurrence(ranks, 0, n.bounded(n.arg("size").integer()));
+  Term places = lastOccurrence(ranks, 0, n.bounded(n.arg("size").extent()));
   SmallVector<Term> coordinates;
   for (int64_t axis : allAxes(x.rank())) {
-    Term before =
-        apply<QuotientOp>(places, places.likeRuntime(double(denseStrides(x.shape())[axis])));
-    Term size = places.likeRuntime(double(x.size(axis)));
+    Term before = apply<QuotientOp>(places, places.likeRuntime(denseStrides(x.shape())[axis]));
+    Term size = places.likeRuntime(x.size(axis));
     coordinates.push_back(
         select(places < 0, n.real("fill_value"), before - apply<QuotientOp>(before, size) * size));
   }

@@ -1,5 +1,6 @@
 #include "frontend/import/Json.h"
 
+#include "frontend/import/Formula.h"
 #include "runtime/core/Failure.h"
 #include "runtime/files/BoundedJson.h"
 #include "runtime/files/ReadFile.h"
@@ -27,14 +28,14 @@ Json Json::operator[](StringRef key) const {
   auto found = value->find(std::string_view(key));
   if (found == value->end())
     fail("\"" + key + "\" is missing");
-  return {*found, path + "." + key.str()};
+  return {*found, path + "." + key.str(), sizes};
 }
 
 std::vector<Json> Json::items() const {
   expect(isList(), "a list");
   std::vector<Json> all;
   for (const nlohmann::json &item : *value)
-    all.emplace_back(item, path + "[" + std::to_string(all.size()) + "]");
+    all.emplace_back(item, path + "[" + std::to_string(all.size()) + "]", sizes);
   return all;
 }
 
@@ -49,10 +50,16 @@ std::vector<StringRef> Json::keys() const {
 bool Json::isNull() const { return value->is_null(); }
 bool Json::isList() const { return value->is_array(); }
 bool Json::isBool() const { return value->is_boolean(); }
-bool Json::isInteger() const { return value->is_number_integer(); }
+bool Json::isText() const { return value->is_string(); }
+
+bool Json::isInteger() const {
+  return isFormula()
+             ? std::holds_alternative<Extent>(evaluateFormula((*this)["formula"], sizeValues()))
+             : value->is_number_integer();
+}
 
 StringRef Json::text() const {
-  expect(value->is_string(), "a string");
+  expect(isText(), "a string");
   return value->get_ref<const std::string &>();
 }
 
@@ -62,6 +69,8 @@ bool Json::flag() const {
 }
 
 int64_t Json::integer() const {
+  if (isFormula())
+    return extent();
   // JSON has one kind of number, so other writers may give 1 as 1.0, and the largest int64 as the
   // double beside it.
   if (value->is_number_float())
@@ -77,6 +86,8 @@ SmallVector<int64_t> Json::integers() const {
 }
 
 Scalar Json::number() const {
+  if (isFormula())
+    return isInteger() ? double(integer()) : real().fixed();
   if (isBool())
     return flag();
   if (value->is_number())
@@ -87,8 +98,40 @@ Scalar Json::number() const {
       return {parts[0].number().real(), parts[1].number().real()};
   }
   if (double special = 0; has("float") && !(*this)["float"].text().getAsDouble(special))
-    return special;
+    return std::isnan(special) ? NAN : special; // Another NaN could pass for a symbolic real.
   fail("expected a number");
+}
+
+const SizeValues &Json::sizeValues() const {
+  if (!sizes)
+    fail("a formula cannot stand here");
+  return *sizes;
+}
+
+Extent Json::extent() const {
+  if (!isFormula()) {
+    Extent number = integer();
+    if (number.isSymbolic())
+      fail("is too large for a size or a position");
+    return number;
+  }
+  Quantity result = evaluateFormula((*this)["formula"], sizeValues());
+  if (!std::holds_alternative<Extent>(result))
+    fail("expected an integer, but the formula gives a float");
+  return std::get<Extent>(result);
+}
+
+Shape Json::extents() const { return llvm::map_to_vector(items(), std::mem_fn(&Json::extent)); }
+
+Real Json::real() const {
+  return isFormula() ? toReal(evaluateFormula((*this)["formula"], sizeValues())) : number().real();
+}
+
+bool Json::holds() const {
+  Quantity result = evaluateFormula(*this, sizeValues());
+  if (!std::holds_alternative<Extent>(result))
+    fail("expected a condition, but the formula gives a float");
+  return std::get<Extent>(result) != 0;
 }
 
 void withJson(StringRef path, function_ref<void(const Json &)> use) {

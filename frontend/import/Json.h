@@ -3,6 +3,8 @@
 
 #include "dialect/core/Types.h"
 
+#include "llvm/ADT/StringMap.h"
+
 #include <nlohmann/json_fwd.hpp>
 
 namespace mlir::ssm::importer {
@@ -12,9 +14,16 @@ struct Malformed {
   std::string path, problem;
 };
 
+/// What each of a graph's symbolic sizes stands for.
+using SizeValues = llvm::StringMap<Extent>;
+
 class Json {
 public:
-  Json(const nlohmann::json &value, std::string path) : value(&value), path(std::move(path)) {}
+  Json(const nlohmann::json &value, std::string path, const SizeValues *sizes = nullptr)
+      : value(&value), path(std::move(path)), sizes(sizes) {}
+
+  /// The same value, in which formulas can use these sizes.
+  Json with(const SizeValues &values) const { return {*value, path, &values}; }
 
   [[noreturn]] void fail(const Twine &problem) const;
 
@@ -27,7 +36,9 @@ public:
   bool isNull() const;
   bool isList() const;
   bool isBool() const;
+  bool isText() const;
   bool isInteger() const;
+  bool isFormula() const { return has("formula"); }
 
   StringRef text() const;
   bool flag() const;
@@ -41,11 +52,21 @@ public:
   /// A bool, a number, or the format's spelling of a complex or non-finite one.
   Scalar number() const;
 
+  // A formula stays symbolic in these, whereas those above fix its value.
+
+  Extent extent() const;
+  Shape extents() const;
+  Real real() const;
+  /// Whether this value, which is itself a formula, is true.
+  bool holds() const;
+
 private:
   void expect(bool holds, StringRef what) const;
+  const SizeValues &sizeValues() const;
 
   const nlohmann::json *value;
   std::string path;
+  const SizeValues *sizes;
 };
 
 /// Parses a file, and calls `use` with the whole document.

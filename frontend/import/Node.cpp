@@ -5,8 +5,8 @@ namespace {
 
 constexpr int64_t maxElements = int64_t(1) << 40, maxRank = 32;
 
-std::string describe(ArrayRef<int64_t> shape) {
-  return llvm::formatv("[{0}]", llvm::make_range(shape.begin(), shape.end()));
+std::string describe(ArrayRef<Extent> shape) {
+  return llvm::formatv("[{0}]", llvm::map_range(shape, std::mem_fn(&Extent::hint)));
 }
 
 /// Bool, integer, float, complex.
@@ -24,8 +24,8 @@ Type join(Type a, Type b) {
 } // namespace
 
 Recorded Recorded::parse(const Json &json, MLIRContext *context) {
-  Recorded value{dtypeNamed(context, json["dtype"].text()), json["shape"].integers(),
-                 json["strides"].integers(), json["offset"].integer(), json["storage"].integer()};
+  Recorded value{dtypeNamed(context, json["dtype"].text()), json["shape"].extents(),
+                 json["strides"].extents(), json["offset"].extent(), json["storage"].integer()};
   if (!value.element)
     json["dtype"].fail("ssmc has no dtype \"" + json["dtype"].text() + "\"");
   if (value.shape.size() > maxRank)
@@ -34,12 +34,12 @@ Recorded Recorded::parse(const Json &json, MLIRContext *context) {
     json["strides"].fail("needs one stride for each dimension of the shape");
   if (value.offset < 0)
     json["offset"].fail("lies before the start of its storage");
-  double count = 1, reach = double(value.offset);
+  double count = 1, reach = double(value.offset.hint());
   for (auto [size, stride] : llvm::zip_equal(value.shape, value.strides)) {
-    if (size < 0 || stride < 0)
+    if (size.hint() < 0 || stride.hint() < 0)
       json.fail("has a negative size or stride");
-    count *= double(std::max<int64_t>(size, 1));
-    reach += double(size) * double(stride);
+    count *= double(std::max<int64_t>(size.hint(), 1));
+    reach += double(size.hint()) * double(stride.hint());
   }
   if (std::max(count, reach) > maxElements)
     json.fail("spans more than 2^40 elements");
@@ -74,9 +74,10 @@ void Node::require(bool holds, const Twine &what) const {
     json.fail(json["op"].text() + " needs " + what);
 }
 
-int64_t Node::bounded(int64_t number, int64_t lowest) const {
-  require(number >= lowest && number <= maxElements,
-          "a number from " + Twine(lowest) + " to 2^40 where it has " + Twine(number));
+Extent Node::bounded(Extent number, Extent lowest) const {
+  require(number >= lowest && number.hint() <= maxElements,
+          "a number from " + Twine(lowest.hint()) + " to 2^40 where it has " +
+              Twine(number.hint()));
   return number;
 }
 
@@ -129,10 +130,12 @@ Type Node::arithmetic() const {
   return isHalf(element) ? accumulatorType(element) : element;
 }
 
-Term Node::operand(StringRef key, Type element, ArrayRef<int64_t> shape) const {
+Term Node::operand(StringRef key, Type element, ArrayRef<Extent> shape) const {
   Json value = arg(key);
   if (value.has("tensor"))
     return broadcast(tensor(value).to(element), shape);
+  if (value.isFormula())
+    return site.runtimeConstant(shape, element, value.real());
   // Constants are doubles. The largest integer is kept too: it is a common fill value.
   if (value.isInteger() && element.isInteger() && value.integer() != INT64_MAX &&
       (long double)value.integer() != (long double)double(value.integer()))
@@ -177,17 +180,17 @@ Axes Node::axes(StringRef key, int64_t rank) const {
   return all;
 }
 
-Term Node::broadcast(Term x, ArrayRef<int64_t> shape) const {
+Term Node::broadcast(Term x, ArrayRef<Extent> shape) const {
   bool fits = x.shape().size() <= shape.size() &&
               llvm::equal(x.shape(), shape.take_back(x.rank()),
-                          [](int64_t from, int64_t to) { return from == to || from == 1; });
+                          [](Extent from, Extent to) { return from == 1 || isEqual(from, to); });
   if (!fits)
     require(false, "to broadcast " + describe(x.shape()) + " to " + describe(shape));
   return x.broadcast(shape);
 }
 
-Term Node::reshape(Term x, ArrayRef<int64_t> shape) const {
-  if (countOf(x) != countOf(shape))
+Term Node::reshape(Term x, ArrayRef<Extent> shape) const {
+  if (!isEqual(countOf(x), countOf(shape)))
     require(false, "a value of shape " + describe(shape) + " but has " + describe(x.shape()));
   return x.reshape(shape);
 }
@@ -197,13 +200,12 @@ Term Node::random() const {
     refuse("with its own torch.Generator", "use the default generator and torch.manual_seed");
   Type index = site.builder->getI64Type();
   if (!scope.seed)
-    scope.seed =
-        addArgument(scope.function, RankedTensorType::get({}, index), {Role::Seed, "seed"});
+    scope.seed = addArgument(scope.function, tensorType({}, index), {Role::Seed, "seed"});
   Shape shape = result().shape;
   Term places = site.iota(countOf(shape), 0).reshape(shape);
   if (scope.step) {
     Term step = site(scope.step);
-    places = places + (step * step.likeRuntime(double(countOf(shape)))).broadcast(shape);
+    places = places + (step * step.likeRuntime(countOf(shape))).broadcast(shape);
   }
   return site.infer<RandomOp>(site(scope.seed).broadcast(shape),
                               site.constant(shape, index, double(scope.streams++), true), places);

@@ -24,7 +24,8 @@ struct Recorded {
   Type element;
   Shape shape;
   Strides strides;
-  int64_t offset, storage;
+  Extent offset;
+  int64_t storage;
 
   static Recorded parse(const Json &json, MLIRContext *context);
 };
@@ -62,7 +63,7 @@ public:
   double real(StringRef key) const { return arg(key).number().real(); }
   bool flag(StringRef key, bool absent = false) const { return json["args"].flagOr(key, absent); }
   /// A size or a count, which must lie in [lowest, 2^40].
-  int64_t bounded(int64_t number, int64_t lowest = 1) const;
+  Extent bounded(Extent number, Extent lowest = 1) const;
 
   /// Whether this refers to a tensor with no elements, which has no term.
   bool isEmpty(const Json &reference) const;
@@ -79,7 +80,7 @@ public:
   Type arithmetic() const;
 
   /// A tensor or a number, converted and broadcast; by default, ready to compute the result.
-  Term operand(StringRef key, Type element, ArrayRef<int64_t> shape) const;
+  Term operand(StringRef key, Type element, ArrayRef<Extent> shape) const;
   Term operand(StringRef key, Type element) const { return operand(key, element, result().shape); }
   Term operand(StringRef key = "self") const { return operand(key, arithmetic()); }
   /// The type to which PyTorch promotes two tensors or numbers.
@@ -90,7 +91,7 @@ public:
   int64_t axis(StringRef key, int64_t rank) const { return axis(arg(key).integer(), rank); }
   /// `x` with at least one axis, and the axis that `dim` names.
   std::pair<Term, int64_t> along(Term x) const {
-    return {x.rank() ? x : x.reshape(1), axis("dim", std::max<int64_t>(x.rank(), 1))};
+    return {x.rank() ? x : x.reshape({1}), axis("dim", std::max<int64_t>(x.rank(), 1))};
   }
   /// The same, but without `dim` it gives all the elements in row-major order.
   std::pair<Term, int64_t> alongOrFlat(Term x) const {
@@ -99,8 +100,8 @@ public:
   /// One axis or a list of them, in the order given.
   Axes axes(StringRef key, int64_t rank) const;
 
-  Term broadcast(Term x, ArrayRef<int64_t> shape) const;
-  Term reshape(Term x, ArrayRef<int64_t> shape) const;
+  Term broadcast(Term x, ArrayRef<Extent> shape) const;
+  Term reshape(Term x, ArrayRef<Extent> shape) const;
 
   /// Fresh draws, uniform on [0, 1), in the result's shape.
   Term random() const;

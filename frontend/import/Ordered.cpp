@@ -55,7 +55,7 @@ Results product(const Node &n) {
       setAside = setAside ? setAside + sum : sum;
       reach = 2;
     }
-    int64_t half = x.size(axis) / 2, rest = x.size(axis) - half;
+    Extent half = x.size(axis) / 2, rest = x.size(axis) - half;
     x = x.slice(axis, 0, rest) * x.slice(axis, rest, half).pad(axis, 0, rest - half, 1);
   }
   if (!setAside)
@@ -67,7 +67,7 @@ Results product(const Node &n) {
 
 Results sorted(const Node &n) {
   auto [x, axis] = n.along(n.tensor());
-  int64_t count = n.has("k") ? n.bounded(n.arg("k").integer()) : x.size(axis);
+  Extent count = n.has("k") ? n.bounded(n.arg("k").extent()) : x.size(axis);
   Term index = argsort(x, axis, n.arg(n.has("k") ? "largest" : "descending").flag(), count);
   return {gather(x, index, axis), index};
 }

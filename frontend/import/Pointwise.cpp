@@ -77,7 +77,9 @@ Term divisor(const Node &n) {
     return b;
   std::optional<Scalar> number = constantOf(b);
   if (!number || roundTo(b.element(), *number) == 0.0) {
-    Term each = n.operand("other", b.element(), number ? b.shape() : n.tensor("other").shape());
+    Term each = n.arg("other").has("tensor") && !number
+                    ? n.operand("other", b.element(), n.tensor("other").shape())
+                    : b;
     n.check(~equal(each, 0), "an integer is divided by zero (ZeroDivisionError)");
   }
   return b;
@@ -211,7 +213,8 @@ Term logit(const Node &n, Term x) {
 
 Results glu(const Node &n) {
   Term x = n.tensor();
-  int64_t axis = n.axis("dim", x.rank()), half = n.bounded(x.size(axis) / 2);
+  int64_t axis = n.axis("dim", x.rank());
+  Extent half = n.bounded(x.size(axis) / 2);
   return x.slice(axis, 0, half).to(n.arithmetic()) *
          sigmoid(x.slice(axis, half, half).to(n.arithmetic()));
 }

@@ -13,10 +13,10 @@ Term product(const Node &n, StringRef first, ArrayRef<int64_t> aLabels, StringRe
   Term a = n.tensor(first), b = n.tensor(second);
   Shape shape = n.result().shape;
   Shape sizes = shape;
-  sizes.push_back(a.rank() > 0 ? a.size(-1) : 0);
+  sizes.push_back(a.rank() > 0 ? a.size(-1) : Extent(0));
   auto fits = [&](Term x, ArrayRef<int64_t> labels) {
-    return llvm::equal(labels, x.shape(), [&](int64_t label, int64_t size) {
-      return label < int64_t(sizes.size()) && sizes[label] == size;
+    return llvm::equal(labels, x.shape(), [&](int64_t label, Extent size) {
+      return label < int64_t(sizes.size()) && isEqual(sizes[label], size);
     });
   };
   n.require(aLabels.back() == int64_t(shape.size()) && fits(a, aLabels) && fits(b, bLabels) &&

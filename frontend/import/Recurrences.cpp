@@ -15,11 +15,12 @@ SmallVector<Term> tensorList(const Node &n, const Json &references) {
 
 Results loop(const Node &n) {
   Json body = n.json["body"];
-  int64_t steps = n.bounded(n.arg("steps").integer());
+  Extent steps = n.bounded(n.arg("steps").extent());
   SmallVector<Term> initial = tensorList(n, n.arg("initial")),
                     sequences = tensorList(n, n.arg("sequences"));
   for (Term sequence : sequences)
-    n.require(sequence.rank() > 0 && sequence.size(0) == steps, "a slice of each sequence a step");
+    n.require(sequence.rank() > 0 && isEqual(sequence.size(0), steps),
+              "a slice of each sequence a step");
   sequences.push_back(n.site.iota(steps, 0));
 
   size_t results = 0;
@@ -34,7 +35,8 @@ Results loop(const Node &n) {
     define("sliced", sliced.drop_back());
     Term number = sliced.back();
     llvm::SaveAndRestore<Value> inLoop(
-        n.scope.step, n.scope.step ? n.site(n.scope.step) * double(steps) + number : number);
+        n.scope.step,
+        n.scope.step ? n.site(n.scope.step) * number.likeRuntime(steps) + number : number);
     for (const Json &node : body["nodes"].items()) {
       if (llvm::is_contained(
               {"ssmc.guard", "ssmc.exchange", "ssmc.grad", "ssmc.set_data", "ssmc.gate"},
@@ -48,7 +50,8 @@ Results loop(const Node &n) {
               "a next value like each initial one");
     yielded.append(tensorList(n, body["outputs"]));
     for (Term value : yielded)
-      n.require(double(countOf(value)) * double(steps) <= 0x1p40, "at most 2^40 elements a stack");
+      n.require(double(countOf(value).hint()) * double(steps.hint()) <= 0x1p40,
+                "at most 2^40 elements a stack");
     results = yielded.size();
     return yielded;
   };

@@ -13,9 +13,7 @@ Axes reducedAxes(const Node &n, Term x) {
   return axes.empty() ? allAxes(x.rank()) : axes;
 }
 
-double countAlong(Term x, ArrayRef<int64_t> axes) {
-  return double(countOf(picked(x.shape(), axes)));
-}
+Real countAlong(Term x, ArrayRef<int64_t> axes) { return countOf(picked(x.shape(), axes)); }
 
 Term mean(Term x, ArrayRef<int64_t> axes) {
   Term total = x.sum(axes);
@@ -35,8 +33,8 @@ Moments momentsOf(Term x, ArrayRef<int64_t> axes) {
 }
 
 /// Rescales a variance for `correction` fewer degrees of freedom.
-Term corrected(Term variance, double count, double correction) {
-  return variance * variance.likeRuntime(count / std::max(0.0, count - correction));
+Term corrected(Term variance, Real count, double correction) {
+  return variance * variance.likeRuntime(count / std::max<Real>(0.0, count - correction));
 }
 
 /// The derivative of the root is taken as zero at zero, as PyTorch does for norms.
@@ -70,7 +68,7 @@ Results variance(const Node &n) {
         select(abs(centre) < INFINITY, centre, mean(x * 0x1p-40, axes) * 0x1p40), centre);
   Term scale =
       single
-          ? scaleFor(abs(detach(x)).sum(axes) * real(centre).likeRuntime(1 / countAlong(x, axes)))
+          ? scaleFor(abs(detach(x)).sum(axes) * real(centre).likeRuntime(1.0 / countAlong(x, axes)))
           : real(centre).like(1);
   Term centred = x - spread(centre), scaled = centred * spread(scale);
   // The mean of the centred values is the first mean's rounding error, which matters if the values

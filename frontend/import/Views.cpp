@@ -25,21 +25,23 @@ Results transpose(const Node &n) {
 
 Results slice(const Node &n) {
   Term x = n.tensor();
-  int64_t axis = n.axis("dim", x.rank()), size = x.size(axis);
-  int64_t step = n.bounded(n.arg("step").integer());
-  auto bound = [&](StringRef key, int64_t absent) {
-    int64_t at = n.has(key) ? n.arg(key).integer() : absent;
-    return std::clamp<int64_t>(at < 0 ? at + size : at, 0, size);
+  int64_t axis = n.axis("dim", x.rank()), step = n.bounded(n.arg("step").integer());
+  Extent size = x.size(axis);
+  auto bound = [&](StringRef key, Extent absent) {
+    Extent at = n.has(key) ? n.arg(key).extent() : absent;
+    if (std::abs(double(at.hint())) > 0x1p40 && !at.isSymbolic()) // It lies beyond any size.
+      return at < 0 ? Extent(0) : size;
+    return std::clamp<Extent>(at < 0 ? at + size : at, 0, size);
   };
-  int64_t start = bound("start", 0), stop = bound("end", size);
-  return start < stop ? x.slice(axis, start, llvm::divideCeilSigned(stop - start, step), step)
-                      : Term();
+  Extent start = bound("start", 0), stop = bound("end", size);
+  return start < stop ? x.slice(axis, start, ceilDivide(stop - start, step), step) : Term();
 }
 
 /// Every kind of split: the recorded results say how long each piece is.
 Results split(const Node &n) {
   Term x = n.tensor();
-  int64_t axis = n.axis("dim", x.rank()), start = 0;
+  int64_t axis = n.axis("dim", x.rank());
+  Extent start = 0;
   Results pieces;
   for (size_t i : llvm::seq(n.json["results"].items().size())) {
     Shape shape = n.result(i).shape;
@@ -47,16 +49,17 @@ Results split(const Node &n) {
     pieces.push_back(shape[axis] > 0 ? x.slice(axis, start, shape[axis]) : Term());
     start += shape[axis];
   }
-  n.require(start == x.size(axis), "pieces that add up to its operand");
+  n.require(isEqual(start, x.size(axis)), "pieces that add up to its operand");
   return pieces;
 }
 
 Results unbind(const Node &n) {
   Term x = n.tensor();
   int64_t axis = n.axis("dim", x.rank());
-  n.require(int64_t(n.json["results"].items().size()) == x.size(axis), "a result for each index");
+  n.require(int64_t(n.json["results"].items().size()) == int64_t(x.size(axis)),
+            "a result for each index");
   Results pieces;
-  for (int64_t index : llvm::seq(x.size(axis)))
+  for (int64_t index : llvm::seq<int64_t>(x.size(axis)))
     pieces.push_back(x.pick(axis, index));
   return pieces;
 }
@@ -66,13 +69,14 @@ Results unbind(const Node &n) {
 Term restrided(Term x, const Recorded &from, const Recorded &onto) {
   // Runs of memory, the slowest first; neighbours with no gap between them count as one.
   struct Run {
-    int64_t size, stride, used = 0;
+    Extent size, stride, used = 0;
   };
   SmallVector<Run> runs;
   Axes order = allAxes(x.rank());
-  llvm::stable_sort(order, [&](int64_t a, int64_t b) { return from.strides[a] > from.strides[b]; });
+  llvm::stable_sort(
+      order, [&](int64_t a, int64_t b) { return from.strides[a].hint() > from.strides[b].hint(); });
   for (int64_t axis : order) {
-    int64_t size = from.shape[axis], stride = from.strides[axis];
+    Extent size = from.shape[axis], stride = from.strides[axis];
     if (stride == 0 || size == 1)
       x = x.slice(axis, 0, 1);
     else if (!runs.empty() && runs.back().stride == size * stride)
@@ -82,19 +86,19 @@ Term restrided(Term x, const Recorded &from, const Recorded &onto) {
   }
 
   bool fits = onto.offset >= from.offset;
-  auto inElements = [&](int64_t distance, int64_t times) {
-    int64_t elements = 0;
+  auto inElements = [&](Extent distance, Extent times) {
+    Extent elements = 0;
     for (Run &run : runs) {
-      int64_t steps = times > 0 ? distance / run.stride : 0;
+      Extent steps = times > 0 ? distance / run.stride : Extent(0);
       distance -= steps * run.stride;
       run.used += steps * times;
       fits &= run.used < run.size;
-      elements = fits ? elements * run.size + steps : 0;
+      elements = fits ? elements * run.size + steps : Extent(0);
     }
     fits &= distance == 0 || times == 0;
     return elements;
   };
-  int64_t offset = fits ? inElements(onto.offset - from.offset, 1) : 0;
+  Extent offset = fits ? inElements(onto.offset - from.offset, 1) : Extent(0);
   Shape sizes{1};
   Strides strides{0};
   for (auto [size, stride] : llvm::zip_equal(onto.shape, onto.strides)) {
@@ -129,9 +133,10 @@ Results asStrided(const Node &n) {
 Results unfold(const Node &n) {
   Term x = n.tensor();
   if (x.rank() == 0)
-    return x.reshape(1);
-  int64_t axis = n.axis("dimension", x.rank()), step = n.bounded(n.arg("step").integer());
-  int64_t size = n.bounded(n.arg("size").integer()), room = n.bounded(x.size(axis) - size, 0);
+    return x.reshape({1});
+  int64_t axis = n.axis("dimension", x.rank());
+  Extent step = n.bounded(n.arg("step").extent());
+  Extent size = n.bounded(n.arg("size").extent()), room = n.bounded(x.size(axis) - size, 0);
   return x.strided(axis, {room / step + 1, size}, {step, 1}).moveAxis(axis + 1, x.rank());
 }
 
@@ -139,7 +144,8 @@ Results diagonal(const Node &n) {
   Term x = n.tensor();
   int64_t rows = n.axis("dim1", x.rank()), columns = n.axis("dim2", x.rank());
   n.require(rows != columns && int64_t(n.result().shape.size()) == x.rank() - 1, "distinct axes");
-  int64_t width = x.size(columns), offset = n.arg("offset").integer(), last = x.rank() - 2;
+  Extent width = x.size(columns), offset = n.arg("offset").extent();
+  int64_t last = x.rank() - 2;
   n.require(offset > -x.size(rows) && offset < width, "a diagonal of its operand");
   Axes order = without(allAxes(x.rank()), {rows, columns});
   order.append({rows, columns});
@@ -164,15 +170,14 @@ Results join(const Node &n, bool newAxis) {
 
 /// Calls `pad(x, axis, before, after)` for each pair of a padding list, which starts at the last
 /// axis.
-Term padAxes(const Node &n, StringRef key,
-             function_ref<Term(Term, int64_t, int64_t, int64_t)> pad) {
+Term padAxes(const Node &n, StringRef key, function_ref<Term(Term, int64_t, Extent, Extent)> pad) {
   Term x = n.tensor();
-  SmallVector<int64_t> amounts = n.arg(key).integers();
+  Shape amounts = n.arg(key).extents();
   n.require(amounts.size() % 2 == 0, "pairs of amounts");
   for (int64_t pair : llvm::seq(int64_t(amounts.size()) / 2)) {
     int64_t axis = n.axis(-1 - pair, x.rank());
-    int64_t before = n.bounded(amounts[2 * pair], -x.size(axis));
-    int64_t after = n.bounded(amounts[2 * pair + 1], -x.size(axis));
+    Extent before = n.bounded(amounts[2 * pair], -x.size(axis));
+    Extent after = n.bounded(amounts[2 * pair + 1], -x.size(axis));
     n.bounded(x.size(axis) + before + after);
     x = pad(x, axis, before, after);
   }
@@ -182,8 +187,8 @@ Term padAxes(const Node &n, StringRef key,
 /// Pads with copies of the tensor's own elements: mirrored for a step of -1, the edge's for 0.
 template <int Step>
 Results padFromEdges(const Node &n) {
-  return padAxes(n, "padding", [](Term x, int64_t axis, int64_t before, int64_t after) {
-    auto border = [&](int64_t edge, int64_t first, int64_t count) {
+  return padAxes(n, "padding", [](Term x, int64_t axis, Extent before, Extent after) {
+    auto border = [&](Extent edge, Extent first, Extent count) {
       return Step ? x.slice(axis, first, count, Step)
                   : x.slice(axis, edge, 1).broadcast(resized(x.shape(), axis, count));
     };
@@ -192,13 +197,12 @@ Results padFromEdges(const Node &n) {
       pieces.insert(pieces.begin(), border(0, before, before));
     if (after > 0)
       pieces.push_back(border(x.size(axis) - 1, x.size(axis) - 2, after));
-    return concat(pieces, axis)
-        .pad(axis, std::min<int64_t>(before, 0), std::min<int64_t>(after, 0));
+    return concat(pieces, axis).pad(axis, std::min<Extent>(before, 0), std::min<Extent>(after, 0));
   });
 }
 
 Results repeat(const Node &n) {
-  Shape times = n.arg("repeats").integers();
+  Shape times = n.arg("repeats").extents();
   Term x = n.tensorOfRank("self", 0, int64_t(times.size()));
   Shape sizes(times.size() - x.rank(), 1), tiled;
   Axes axes;
@@ -212,7 +216,7 @@ Results repeat(const Node &n) {
 
 Results roll(const Node &n) {
   Term x = n.tensor();
-  SmallVector<int64_t> shifts = n.arg("shifts").integers();
+  Shape shifts = n.arg("shifts").extents();
   Axes axes = n.arg("dims").integers();
   if (axes.empty()) {
     x = x.reshape(countOf(x));
@@ -220,7 +224,8 @@ Results roll(const Node &n) {
   }
   n.require(shifts.size() == axes.size(), "a shift for each axis");
   for (auto [shift, given] : llvm::zip_equal(shifts, axes)) {
-    int64_t axis = n.axis(given, x.rank()), size = x.size(axis), tail = llvm::mod(shift, size);
+    int64_t axis = n.axis(given, x.rank());
+    Extent size = x.size(axis), tail = shift % size;
     if (tail > 0)
       x = concat({x.slice(axis, size - tail, tail), x.slice(axis, 0, size - tail)}, axis);
   }
@@ -254,7 +259,9 @@ void addViews(Lowerings &table) {
   view("aten.select", [](const Node &n) -> Results {
     Term x = n.tensor();
     int64_t axis = n.axis("dim", x.rank());
-    return x.pick(axis, n.axis("index", x.size(axis)));
+    Extent index = n.arg("index").extent(), size = x.size(axis);
+    n.require(index >= -size && index < size, "an index within its axis");
+    return x.pick(axis, index < 0 ? index + size : index);
   });
   view("aten.permute", [](const Node &n) -> Results {
     Term x = n.tensor();
@@ -280,7 +287,7 @@ void addViews(Lowerings &table) {
     table[("aten.replication_pad" + axes).str()] = {padFromEdges<0>};
   }
   table["aten.constant_pad_nd"] = {[](const Node &n) -> Results {
-    return padAxes(n, "pad", [&](Term x, int64_t axis, int64_t before, int64_t after) {
+    return padAxes(n, "pad", [&](Term x, int64_t axis, Extent before, Extent after) {
       return x.pad(axis, before, after, n.arg("value").number());
     });
   }};

@@ -7,10 +7,10 @@ namespace {
 
 /// How windows slide along one axis.
 struct Sliding {
-  int64_t taps, stride, padding, dilation, count;
+  Extent taps, stride, padding, dilation, count;
 
   /// The padded elements that the windows reach.
-  int64_t reach() const { return (count - 1) * stride + (taps - 1) * dilation + 1; }
+  Extent reach() const { return (count - 1) * stride + (taps - 1) * dilation + 1; }
   Term padded(Term x, int64_t axis, Scalar fill = 0) const {
     return x.pad(axis, padding, reach() - padding - x.size(axis), fill);
   }
@@ -21,15 +21,15 @@ struct Sliding {
 };
 
 /// An argument with one number for each of `axes` spatial axes, or one for all.
-int64_t setting(const Node &n, StringRef key, int64_t axis, int64_t axes, int64_t lowest) {
-  SmallVector<int64_t> values = n.arg(key).integers();
+Extent setting(const Node &n, StringRef key, int64_t axis, int64_t axes, int64_t lowest) {
+  Shape values = n.arg(key).extents();
   n.require(values.size() == 1 || int64_t(values.size()) == axes, "a " + key + " per axis");
   return n.bounded(values[values.size() == 1 ? 0 : axis], lowest);
 }
 
 Sliding checked(const Node &n, Sliding sliding) {
-  n.require(double(sliding.count) * double(sliding.stride) +
-                    double(sliding.taps) * double(sliding.dilation) <
+  n.require(double(sliding.count.hint()) * double(sliding.stride.hint()) +
+                    double(sliding.taps.hint()) * double(sliding.dilation.hint()) <
                 0x1p40,
             "windows that span at most 2^40 elements");
   return sliding;
@@ -37,7 +37,7 @@ Sliding checked(const Node &n, Sliding sliding) {
 
 /// With one input channel a group and few taps, a convolution is a sum of shifted products, which
 /// fuses with its neighbours. `x` is [batch, group, 1, spatial...].
-Term sumOfShifts(Term x, Term weight, ArrayRef<Sliding> slidings, ArrayRef<int64_t> shape) {
+Term sumOfShifts(Term x, Term weight, ArrayRef<Sliding> slidings, ArrayRef<Extent> shape) {
   if (const Sliding &only = slidings[0]; slidings.size() == 1 && only.stride == 1 &&
                                          only.taps > 1 && weight.size(1) == 1 &&
                                          isa<FloatType>(x.element()))
@@ -51,7 +51,7 @@ Term sumOfShifts(Term x, Term weight, ArrayRef<Sliding> slidings, ArrayRef<int64
   SmallVector<Term> shifts{x};
   for (auto [i, sliding] : llvm::enumerate(slidings))
     for (Term shift : std::exchange(shifts, {}))
-      for (int64_t tap : llvm::seq(sliding.taps))
+      for (int64_t tap : llvm::seq<int64_t>(sliding.taps))
         shifts.push_back(
             shift.slice(int64_t(i) + 3, tap * sliding.dilation, sliding.count, sliding.stride));
   int64_t rank = x.rank();
@@ -67,9 +67,9 @@ Term sumOfShifts(Term x, Term weight, ArrayRef<Sliding> slidings, ArrayRef<int64
 
 /// Contracts the windows of `x`, [batch, group, input, spatial...], with the weight,
 /// [group, output, input, taps...].
-Term convolve(Term x, Term weight, ArrayRef<Sliding> slidings, ArrayRef<int64_t> shape) {
+Term convolve(Term x, Term weight, ArrayRef<Sliding> slidings, ArrayRef<Extent> shape) {
   constexpr int64_t mostUnrolled = 9;
-  if (countOf(weight.shape().drop_front(2)) <= mostUnrolled && weight.size(2) == 1)
+  if (numberOrMost(countOf(weight.shape().drop_front(2))) <= mostUnrolled && weight.size(2) == 1)
     return sumOfShifts(x, weight, slidings, shape);
   int64_t rank = x.rank();
   Axes xLabels{0, 1, rank}, weightLabels{1, 2, rank};
@@ -85,7 +85,7 @@ Term convolve(Term x, Term weight, ArrayRef<Sliding> slidings, ArrayRef<int64_t>
 }
 
 /// The transposed convolution. Its weight is [group, input, output, taps...].
-Term convolveTransposed(Term x, Term weight, ArrayRef<Sliding> slidings, ArrayRef<int64_t> shape) {
+Term convolveTransposed(Term x, Term weight, ArrayRef<Sliding> slidings, ArrayRef<Extent> shape) {
   auto rank = int64_t(3 + 2 * slidings.size());
   Shape columns(shape.take_front(3));
   Axes xLabels{0, 1, rank}, weightLabels{1, rank, 2};
@@ -96,7 +96,8 @@ Term convolveTransposed(Term x, Term weight, ArrayRef<Sliding> slidings, ArrayRe
   }
   Term y = contract(x, xLabels, weight, weightLabels, columns);
   for (auto [i, sliding] : llvm::enumerate(slidings)) {
-    int64_t axis = int64_t(i) + 3, stop = sliding.padding + shape[axis];
+    int64_t axis = int64_t(i) + 3;
+    Extent stop = sliding.padding + shape[axis];
     y = overlapAdd(y, axis, {sliding.dilation, sliding.stride}, 0, std::max(sliding.reach(), stop))
             .slice(axis, sliding.padding, shape[axis]);
   }
@@ -155,27 +156,28 @@ public:
 
   Sliding sliding(int64_t i) const {
     StringRef stride = n.arg("stride").items().empty() ? "kernel_size" : "stride";
-    return checked(n, {setting(n, "kernel_size", i, axes, 1), setting(n, stride, i, axes, 1),
-                       setting(n, "padding", i, axes, 0),
-                       n.has("dilation") ? setting(n, "dilation", i, axes, 1) : 1, count(i)});
+    return checked(n,
+                   {setting(n, "kernel_size", i, axes, 1), setting(n, stride, i, axes, 1),
+                    setting(n, "padding", i, axes, 0),
+                    n.has("dilation") ? setting(n, "dilation", i, axes, 1) : Extent(1), count(i)});
   }
 
-  int64_t count(int64_t i) const { return shape[shape.size() - axes + i]; }
+  Extent count(int64_t i) const { return shape[shape.size() - axes + i]; }
 
   Term x;
 
 private:
   /// Window j is [floor(j size / count), ceil((j + 1) size / count)).
   Term adaptive(Term y, int64_t axis, int64_t i, Scalar fill) const {
-    int64_t size = y.size(axis), windows = count(i), taps = size / windows;
+    Extent size = y.size(axis), windows = count(i), taps = size / windows;
     if (size % windows == 0)
       return y.strided(axis, {taps, windows}, {1, taps});
     Shape space{taps + 2, windows};
     Term scaled = y.site.iota(space, 1);
-    scaled = scaled * scaled.likeRuntime(double(size));
-    Term parts = scaled.likeRuntime(double(windows));
+    scaled = scaled * scaled.likeRuntime(size);
+    Term parts = scaled.likeRuntime(windows);
     Term place = apply<QuotientOp>(scaled, parts) + y.site.iota(space, 0);
-    Term inside = place * parts < scaled + scaled.likeRuntime(double(size));
+    Term inside = place * parts < scaled + scaled.likeRuntime(size);
     Term taken = gather(y, place.merge(0, 2), axis).split(axis, space);
     return select(inside.arrange({axis, axis + 1}, taken.shape()), taken, taken.like(fill));
   }
@@ -203,9 +205,9 @@ Results averagePool(const Node &n) {
   counts = n.site.constant(shape, sum.element(), 1);
   for (int64_t i : llvm::seq<int64_t>(SpatialAxes)) {
     Sliding sliding = pool.sliding(i);
-    Term start = n.site.iota(shape, i).to(sum.element()) * double(sliding.stride);
-    Term end = start.likeRuntime(double(pool.x.size(i - SpatialAxes) + 2 * sliding.padding));
-    counts = counts * minimum(end - start, double(sliding.taps));
+    Term start = n.site.iota(shape, i).to(sum.element()) * counts.likeRuntime(sliding.stride);
+    Term end = start.likeRuntime(pool.x.size(i - SpatialAxes) + 2 * sliding.padding);
+    counts = counts * minimum(end - start, counts.likeRuntime(sliding.taps));
   }
   return sum / counts.broadcast(sum.shape());
 }
@@ -219,7 +221,7 @@ Results maxPool(const Node &n) {
   Type key = isInexact(x.element()) ? x.element() : n.site.builder->getF64Type();
   Term windows = pool.windows(detach(x).to(key), -INFINITY);
   Axes taps = pool.tapsOf(windows);
-  ArrayRef<int64_t> image = x.shape().take_back(SpatialAxes);
+  ArrayRef<Extent> image = x.shape().take_back(SpatialAxes);
   Term places = pool.windows(n.site.iota(countOf(image), 0).reshape(image), nowhere);
   Term found = equal(windows, windows.max(taps).spread(taps, windows.shape())) | isNan(windows);
   Term index = select(found, n.broadcast(places, windows.shape()), nowhere).min(taps);

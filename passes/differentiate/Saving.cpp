@@ -43,7 +43,7 @@ DenseSet<Value> writtenAnyway(func::FuncOp joint, const DenseSet<Value> &forward
       bool shared = isShared(operand);
       while (Operation *producer = operand.getDefiningOp()) {
         bool widens = !product && isa<ConvertOp>(producer) &&
-                      bytesOf(operand) > bytesOf(producer->getOperand(0));
+                      bytesOf(operand).hint() > bytesOf(producer->getOperand(0)).hint();
         if (!widens && !isPlainView(producer) && !isa<SliceOp>(producer))
           break;
         operand = producer->getOperand(0);
@@ -67,7 +67,7 @@ SmallVector<Value> chooseSaved(func::FuncOp joint, const DenseSet<Value> &forwar
     edges[value] = {in, out};
     // An argument has to be read once more, to be copied.
     int64_t passes = written.contains(value) ? 1 : isa<BlockArgument>(value) ? 3 : 2;
-    int64_t traffic = bytesOf(value) * passes;
+    int64_t traffic = bytesOf(value).hint() * passes;
     auto product = value.getDefiningOp<MatrixProduct>();
     bool never = isPlainView(value.getDefiningOp()) || (product && product.isStoredInSlices());
     network.addEdge(in, out, never ? Network::unlimited : traffic);

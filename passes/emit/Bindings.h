@@ -15,9 +15,9 @@ public:
   Bindings(ssmc::LaunchRecord &record, DenseMap<Value, int64_t> &scratch)
       : record(record), scratch(scratch) {}
 
-  std::string integer(int64_t number);
-  std::string real(double number);
-  std::string pointer(Value buffer, int64_t offset, bool written);
+  std::string integer(Extent number);
+  std::string real(Real number);
+  std::string pointer(Value buffer, Extent offset, bool written);
 
 private:
   ssmc::LaunchRecord &record;

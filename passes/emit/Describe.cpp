@@ -23,9 +23,9 @@ void addOnce(std::vector<std::string> &items, const std::string &item) {
 /// Accesses that start at the same element of a buffer count once, as the largest of them.
 int64_t bytesMoved(Launch kernel) {
   if (auto loop = dyn_cast<RunsSteps>(*kernel))
-    return loop.getSteps() *
+    return loop.getSteps().hint() *
            llvm::sum_of(llvm::map_range(kernel.arguments().getOps<Launch>(), bytesMoved));
-  DenseMap<std::pair<Value, uint64_t>, int64_t> touched;
+  DenseMap<std::pair<Value, Extent>, int64_t> touched;
   kernel.walk([&](Access access) {
     if (isa<PositionOp>(access))
       return;
@@ -33,14 +33,14 @@ int64_t bytesMoved(Launch kernel) {
     int64_t bytes = bytesOf(elementOf(buffer));
     for (auto [size, stride] :
          llvm::zip_equal(cast<StageOp>(access->getParentOp()).getSizes(), access.getStrides()))
-      bytes *= stride == 0 && !isa<LookupOp>(access) ? 1 : size;
+      bytes *= stride == 0 && !isa<LookupOp>(access) ? 1 : size.hint();
     int64_t &most = touched[{buffer, access.getOffset()}];
     most = std::max(most, bytes);
   });
   kernel.walk([&](Operation *op) {
     if (isa<BufferArgument, Launch>(op))
       for (Value buffer : op->getOperands())
-        touched[{buffer, 0}] = bytesOf(buffer);
+        touched[{buffer, 0}] = bytesOf(buffer).hint();
   });
   for (auto &[place, bytes] : touched)
     if (place.first.getParentBlock() == &kernel.arguments())

@@ -5,6 +5,7 @@
 #include "passes/Passes.h"
 #include "passes/emit/Bindings.h"
 #include "passes/emit/Describe.h"
+#include "passes/emit/Formulas.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -18,8 +19,8 @@ namespace mlir::ssm {
 
 namespace {
 
-std::string printFields(ArrayRef<int64_t> fields, Bindings &bindings) {
-  auto texts = llvm::map_to_vector(fields, [&](int64_t x) { return bindings.integer(x); });
+std::string printFields(ArrayRef<Extent> fields, Bindings &bindings) {
+  auto texts = llvm::map_to_vector(fields, [&](Extent x) { return bindings.integer(x); });
   return "{" + llvm::join(texts, ", ") + "}";
 }
 
@@ -28,7 +29,7 @@ std::string printBuffer(BufferArgument argument, Bindings &bindings) {
   std::string text = bindings.pointer(buffer, argument.getOffset(), argument.getWritten());
   if (argument.cppTemplate().empty())
     return text;
-  for (int64_t stride : argument.strides())
+  for (Extent stride : argument.strides())
     text += ", " + bindings.integer(stride);
   return llvm::formatv("{0}<{1}{2}>{{{3}}", argument.cppTemplate(),
                        argument.getWritten() ? "" : "const ", cppName(elementOf(buffer)), text);
@@ -56,12 +57,12 @@ std::string printCall(Launch launch, const Twine &scope, SmallVector<std::string
       std::string name = llvm::formatv("{0}{1}", inner.kernel(), index + 1);
       std::string prefix = (stagePrefix + name + "::").str();
       out << "namespace " << name << " {\n\n";
-      if (!inner.getCutAttr()) {
+      if (std::optional<Cut> own = inner.getCut(); !own) {
         steps += "    if (const ssmc::Status failure = " +
                  printCall(inner, scope, {"each"}, prefix, bindings, out) +
                  ")\n      return failure;\n";
       } else {
-        std::string cut = printFields(inner.getCutAttr(), bindings);
+        std::string cut = printFields({own->batch, own->time, own->perStep}, bindings);
         steps += "    " +
                  printCall(inner, scope + "::tiled", {"tile", cut}, prefix, bindings, out) + ";\n";
       }
@@ -86,7 +87,7 @@ std::string printKernel(Launch kernel, ssmc::Target target, Bindings &bindings) 
   llvm::raw_string_ostream out(code);
   std::set<std::string> headers;
   kernel.walk([&](Launch each) {
-    if (!each.getCutAttr()) // The launch around it has its own form of each template.
+    if (!each.getCut()) // The launch around it has its own form of each template.
       headers.insert(llvm::formatv("{0}/{1}/{2}.h", each.family(), folder, each.kernel()));
   });
   for (const std::string &header : headers)
@@ -109,13 +110,6 @@ std::string printKernel(Launch kernel, ssmc::Target target, Bindings &bindings) 
   return code;
 }
 
-std::vector<ssmc::Sized<int64_t>> fixed(ArrayRef<int64_t> numbers) {
-  std::vector<ssmc::Sized<int64_t>> sized;
-  for (int64_t number : numbers)
-    sized.push_back({number});
-  return sized;
-}
-
 ssmc::Argument argumentOf(BlockArgument buffer) {
   Port port = argumentPort(buffer);
   static_assert(int(Role::Gradient) == int(ssmc::Argument::Role::Gradient));
@@ -124,8 +118,8 @@ ssmc::Argument argumentOf(BlockArgument buffer) {
           port.kind,
           dtypeName(elementOf(buffer)).str(),
           port.complex,
-          fixed(port.shape),
-          fixed(port.strides),
+          sized(port.shape),
+          sized(port.strides),
           port.feedsGradient};
 }
 
@@ -162,9 +156,10 @@ ssmc::Program emitProgram(ModuleOp module, ssmc::Target target) {
   ssmc::Program program{target};
   llvm::StringMap<int64_t> kernels;
   DenseMap<Value, int64_t> scratch;
+  Extent tapeBytes = 0;
   auto entryOf = [&](func::FuncOp function) {
-    ssmc::Entry entry{.scratchBytes = {bytesReached<AllocOp>(function)}};
-    program.tapeBytes.value = std::max(program.tapeBytes.value, bytesReached<TapeOp>(function));
+    ssmc::Entry entry{.scratchBytes = sized(bytesReached<AllocOp>(function))};
+    tapeBytes = larger(tapeBytes, bytesReached<TapeOp>(function));
     llvm::transform(function.getArguments(), std::back_inserter(entry.arguments), argumentOf);
     for (Launch kernel : function.getOps<Launch>()) {
       ssmc::LaunchRecord &record = entry.launches.emplace_back(describeLaunch(kernel));
@@ -182,6 +177,7 @@ ssmc::Program emitProgram(ModuleOp module, ssmc::Target target) {
   program.forward = entryOf(module.lookupSymbol<func::FuncOp>("forward"));
   if (auto backward = module.lookupSymbol<func::FuncOp>("backward"))
     program.backward = entryOf(backward);
+  program.tapeBytes = sized(tapeBytes);
   if (auto checks = module->getAttrOfType<ArrayAttr>(checksAttribute))
     for (auto check : checks.getAsRange<DictionaryAttr>())
       program.checks.push_back({check.getAs<StringAttr>("message").str(), check.contains("guard"),

@@ -108,7 +108,7 @@ private:
     initialisers.push_back(std::move(initialiser));
     return name;
   }
-  std::string integerField(StringRef stem, int64_t number) {
+  std::string integerField(StringRef stem, Extent number) {
     return field("Index ", stem, bindings.integer(number));
   }
 
@@ -148,8 +148,8 @@ private:
       if (stride == 0)
         continue;
       bool inner = stage.getCoordinates()[axis] == int64_t(stage.getInner());
-      bool fixed = stride == 1 || (inner && std::abs(stride) <= 2);
-      std::string factor = fixed ? std::to_string(stride) : integerField("stride", stride);
+      bool fixed = stride == 1 || (inner && std::abs(numberOrMost(stride)) <= 2);
+      std::string factor = fixed ? std::to_string(stride.hint()) : integerField("stride", stride);
       terms.push_back(stride == 1 ? indices[axis] : indices[axis] + " * " + factor);
       if (inner)
         position.step = factor;
@@ -174,12 +174,12 @@ private:
 
   /// Real and imaginary parts share a pointer, so that the compiler can move them in whole vectors.
   std::string partOfPair(Access access, Value buffer, bool written) {
-    int64_t offset = access.getOffset();
+    Extent offset = access.getOffset();
     std::string &pair = pairs[{buffer, offset / 2, unsigned(written)}];
     if (pair.empty())
       pair = field(pointerType(buffer, written), written ? "to" : "from",
                    bindings.pointer(buffer, offset / 2 * 2, written));
-    return offset % 2 ? pair + " + 1" : pair;
+    return offset % 2 == 1 ? pair + " + 1" : pair;
   }
 
   std::string pointerField(Access access, Value buffer, bool written) {
@@ -249,10 +249,9 @@ private:
   void printOp(ConstantOp op) {
     Type element = elementOf(op);
     StringRef type = arithmeticName(element);
-    double number = op.number().real();
     if (op.getRuntime())
-      names[op] = field(type + " ", "k", formatv("{0}({1})", type, bindings.real(number)));
-    else if (std::signbit(number))
+      names[op] = field(type + " ", "k", formatv("{0}({1})", type, bindings.real(op.getValue())));
+    else if (double number = op.number().real(); std::signbit(number))
       names[op] = "(" + literal(element, number) + ")";
     else
       names[op] = literal(element, number);
@@ -291,8 +290,8 @@ private:
   int64_t width = 0;
   llvm::StringMap<unsigned> counts;
   SmallVector<std::string> indices, initialisers;
-  std::map<Strides, Position> positions;
-  DenseMap<std::tuple<Value, int64_t, unsigned>, std::string> pairs;
+  std::map<Strides, Position, StoredOrder> positions;
+  DenseMap<std::tuple<Value, Extent, unsigned>, std::string> pairs;
   DenseMap<Value, std::string> names;
   DenseSet<Value> varying;
   std::string fields, before, each, results, after;

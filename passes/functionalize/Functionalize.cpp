@@ -107,8 +107,7 @@ private:
     if (!few)
       return replay(op.getOperation());
     index = read(op.getIndex(), op);
-    Term inRange =
-        (index >= 0) & (index < index.likeRuntime(double(shapeOf(op.getSource())[axis])));
+    Term inRange = (index >= 0) & (index < index.likeRuntime(shapeOf(op.getSource())[axis]));
     roots.hold(op, select(inRange, few.reshape(shapeOf(op)), 0));
     return success();
   }
@@ -119,7 +118,7 @@ private:
       // An index is not checked in a branch that is not taken, so clamp it to the target.
       Term positions = read(put.getPositions(), op);
       int64_t axis = put.getAxis();
-      Term last = positions.likeRuntime(double(shapeOf(put)[axis] - 1));
+      Term last = positions.likeRuntime(shapeOf(put)[axis] - 1);
       log.add({put.getBase(), minimum(maximum(positions, 0), last), axis},
               read(put.getValues(), op));
     } else {

@@ -30,21 +30,21 @@ std::optional<Patches::Edit> Patches::slicesOf(BlockArgument argument, Value val
     allValues.push_back(isComplex(edit.values) ? asReal(edit.values) : edit.values);
   }
   Term positions = concat(allPositions, 0);
-  if (2 * positions.size(0) > shapeOf(argument)[axis])
+  if (!canAssumeLess(2 * positions.size(0) - 1, shapeOf(argument)[axis]))
     return std::nullopt;
   return Edit{chain.back().base, positions, concat(allValues, axis), axis};
 }
 
 LogicalResult Patches::addResults(func::FuncOp function, BlockArgument argument, Value value,
                                   const WriteLog &log) const {
-  if (bytesOf(argument) < fewestPatchedBytes)
+  if (bytesOf(argument).hint() < fewestPatchedBytes)
     return failure();
   Port port = argumentPort(argument);
   std::optional<Edit> edit = slicesOf(argument, value, port.complex);
-  int64_t size = edit ? shapeOf(argument)[edit->axis] : 0;
+  Extent size = edit ? shapeOf(argument)[edit->axis] : Extent(0);
   // Slices are simpler to commit, so use the log's rows only if they are much smaller than the
   // slices.
-  int64_t bytes = bytesOf(edit ? Value(edit->values) : Value(argument));
+  int64_t bytes = bytesOf(edit ? Value(edit->values) : Value(argument)).hint();
   if (auto rows = log.written(argument, bytes < fewestPatchedBytes ? 0 : bytes / 2)) {
     edit = Edit{{}, rows->positions, rows->values, 0};
     size = countOf(argument) / countOf(rows->values.shape().drop_front());

@@ -47,9 +47,9 @@ Term maskBefore(Operation *alias, Term base, Term mask) {
 }
 
 /// Where each element of a port lies, in row-major order, counted from `origin` of the storage.
-Term placesOf(const Port &port, int64_t origin, OpSite site) {
+Term placesOf(const Port &port, Extent origin, OpSite site) {
   Term places = site.iota(port.span(), 0);
-  places = places + places.likeRuntime(double(port.offset - origin));
+  places = places + places.likeRuntime(port.offset - origin);
   if (!port.shape.empty())
     places = places.strided(0, port.shape, port.strides);
   return places.reshape(countOf(port.shape));
@@ -57,8 +57,9 @@ Term placesOf(const Port &port, int64_t origin, OpSite site) {
 
 bool mayOverlapItself(const Port &port) {
   Axes order = allAxes(port.shape.size());
-  llvm::sort(order, [&](int64_t a, int64_t b) { return port.strides[a] < port.strides[b]; });
-  int64_t reach = 0;
+  llvm::sort(order,
+             [&](int64_t a, int64_t b) { return port.strides[a].hint() < port.strides[b].hint(); });
+  Extent reach = 0;
   for (int64_t axis : order) {
     if (port.shape[axis] > 1 && port.strides[axis] <= reach)
       return true;
@@ -153,7 +154,7 @@ LogicalResult Roots::write(Value tensor, Write change) {
   }
   if (auto slice = dyn_cast<SliceOp>(op); slice && isa<BlockArgument>(rootOf(tensor))) {
     Term steps = site.iota(slice.count(), 0);
-    Term positions = steps.likeRuntime(double(slice.first())) + steps * double(slice.stride());
+    Term positions = steps.likeRuntime(slice.first()) + steps * double(slice.stride());
     patches.note(updated, {base, positions, change.value, slice.getAxis()});
   }
   Term mask = change.mask ? maskBefore(op, base, change.mask) : Term();

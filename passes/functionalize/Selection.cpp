@@ -2,8 +2,6 @@
 
 #include "passes/functionalize/Roots.h"
 
-#include <numeric>
-
 namespace mlir::ssm {
 namespace {
 
@@ -19,31 +17,31 @@ struct ViewMap {
     if (!isComplex(op->getResult(0)))
       return;
     source.offset *= 2;
-    for (int64_t &stride : source.strides)
+    for (Extent &stride : source.strides)
       stride *= 2;
     shape.push_back(2);
     source.strides.push_back(1);
   }
 
-  int64_t runLength() const {
-    int64_t run = 1;
+  Extent runLength() const {
+    Extent run = 1;
     size_t outer = shape.size();
     while (outer > 0 && (shape[outer - 1] == 1 || source.strides[outer - 1] == run))
       run *= shape[--outer];
     for (size_t axis : llvm::seq(outer))
-      run = std::gcd(run, source.strides[axis]);
-    return std::gcd(run, source.offset);
+      run = commonFactorOf(run, source.strides[axis]);
+    return commonFactorOf(run, source.offset);
   }
 
   /// From row-major indices of the view to those of its source.
   Term apply(Term index) const {
-    Term place = index.likeRuntime(double(source.offset));
+    Term place = index.likeRuntime(source.offset);
     for (auto [size, stride] : llvm::zip(llvm::reverse(shape), llvm::reverse(source.strides))) {
       if (size == 1)
         continue;
-      Term divisor = index.likeRuntime(double(size));
+      Term divisor = index.likeRuntime(size);
       Term outer = ssm::apply<QuotientOp>(index, divisor);
-      place = place + (index - outer * divisor) * index.likeRuntime(double(stride));
+      place = place + (index - outer * divisor) * index.likeRuntime(stride);
       index = outer;
     }
     return place;
@@ -65,32 +63,32 @@ std::optional<SmallVector<ViewMap>> viewMapsOf(Value view) {
 
 } // namespace
 
-int64_t Selection::count() const {
-  int64_t whole = countOf(view) * partsOf(view);
+Extent Selection::count() const {
+  Extent whole = countOf(view) * partsOf(view);
   if (!positions)
     return whole;
   return whole / shapeOf(view)[axis] * positions.size(positions.rank() == 1 ? 0 : axis);
 }
 
-std::optional<int64_t> Selection::runLength() const {
+std::optional<Extent> Selection::runLength() const {
   std::optional<SmallVector<ViewMap>> maps = viewMapsOf(view);
   if (!maps)
     return std::nullopt;
-  int64_t run = partsOf(view);
+  Extent run = partsOf(view);
   if (!positions || positions.rank() == 1)
     run *= countOf(shapeOf(view).drop_front(positions ? axis + 1 : 0));
   for (const ViewMap &map : *maps)
-    run = std::gcd(run, map.runLength());
+    run = commonFactorOf(run, map.runLength());
   return run;
 }
 
-Term Selection::rows(int64_t length, OpSite site) const {
+Term Selection::rows(Extent length, OpSite site) const {
   Term numbers = site.iota(count() / length, 0);
-  auto number = [&](int64_t value) { return numbers.likeRuntime(double(value)); };
+  auto number = [&](Extent value) { return numbers.likeRuntime(value); };
   if (positions) {
-    ArrayRef<int64_t> shape = shapeOf(view);
-    int64_t outer = countOf(shape.take_front(axis));
-    int64_t inner = countOf(shape.drop_front(axis + 1)) * partsOf(view) / length;
+    ArrayRef<Extent> shape = shapeOf(view);
+    Extent outer = countOf(shape.take_front(axis));
+    Extent inner = countOf(shape.drop_front(axis + 1)) * partsOf(view) / length;
     Shape space{outer, countOf(numbers) / (outer * inner), inner};
     Term along = site(positions);
     if (along.rank() == 1)

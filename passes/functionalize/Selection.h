@@ -14,15 +14,15 @@ struct Selection {
   Term positions;
   int64_t axis = 0;
 
-  int64_t count() const;
+  Extent count() const;
 
   /// The length of the contiguous, aligned runs in which the selected elements lie in the root. It
   /// is null if a view on the way changes values, as a conjugation does.
-  std::optional<int64_t> runLength() const;
+  std::optional<Extent> runLength() const;
 
   /// With the root cut into rows of `length`, which divides `runLength`, the number of each
   /// selected row.
-  Term rows(int64_t length, OpSite site) const;
+  Term rows(Extent length, OpSite site) const;
 };
 
 } // namespace mlir::ssm

@@ -2,8 +2,6 @@
 
 #include "passes/functionalize/Roots.h"
 
-#include <numeric>
-
 namespace mlir::ssm {
 namespace {
 
@@ -20,26 +18,28 @@ public:
   explicit RowCost(Value input) : input(input), run(countOf(input)) {}
 
   void add(const Selection &selection) {
-    std::optional<int64_t> own = selection.runLength();
+    std::optional<Extent> own = selection.runLength();
     known &= own.has_value();
-    run = std::gcd(run, own.value_or(1));
+    run = commonFactorOf(run, own.value_or(1));
     elements += selection.count();
   }
 
   /// The shape of a row: the most trailing axes, short of all, that every selection covers whole.
-  ArrayRef<int64_t> rowShape() const {
-    ArrayRef<int64_t> shape = shapeOf(input).drop_front();
-    while (run % countOf(shape) != 0)
+  ArrayRef<Extent> rowShape() const {
+    ArrayRef<Extent> shape = shapeOf(input).drop_front();
+    while (!isMultipleOf(run, countOf(shape)))
       shape = shape.drop_front();
     return shape;
   }
-  int64_t rows() const { return elements / countOf(rowShape()); }
-  int64_t bytes() const { return elements * bytesOf(elementOf(input)); }
-  bool isCheap() const { return known && 2 * (bytes() + rows() * bytesPerRow) <= bytesOf(input); }
+  Extent rows() const { return elements / countOf(rowShape()); }
+  Extent bytes() const { return elements * bytesOf(elementOf(input)); }
+  bool isCheap() const {
+    return known && canAssumeLess(2 * (bytes() + rows() * bytesPerRow) - 1, bytesOf(input));
+  }
 
 private:
   Value input;
-  int64_t run, elements = 0;
+  Extent run, elements = 0;
   bool known = true;
 };
 
@@ -61,7 +61,7 @@ WriteLog::WriteLog(func::FuncOp function) {
   auto storages = llvm::map_to_vector(function.getArguments(),
                                       [](BlockArgument x) { return argumentPort(x).storage; });
   for (auto [argument, storage] : llvm::zip_equal(function.getArguments(), storages))
-    if (bytesOf(argument) >= fewestPatchedBytes &&
+    if (bytesOf(argument).hint() >= fewestPatchedBytes &&
         (storage < 0 || llvm::count(storages, storage) == 1))
       logs.try_emplace(argument);
 }
@@ -71,7 +71,7 @@ void WriteLog::add(const Selection &target, Term values) {
     log->second.push_back({target, values});
 }
 
-WriteLog::Rows WriteLog::rowsOf(ArrayRef<Write> writes, ArrayRef<int64_t> rowShape) {
+WriteLog::Rows WriteLog::rowsOf(ArrayRef<Write> writes, ArrayRef<Extent> rowShape) {
   SmallVector<Term> positions, values;
   for (const Write &write : writes) {
     positions.push_back(write.target.rows(countOf(rowShape), write.values.site));
@@ -89,7 +89,7 @@ std::optional<WriteLog::Rows> WriteLog::written(BlockArgument argument, int64_t 
   for (const Write &write : log->second)
     cost.add(write.target);
   bool splitsComplexNumbers = cost.rowShape().empty() && argumentPort(argument).complex;
-  if (!cost.isCheap() || cost.bytes() > mostBytes || splitsComplexNumbers)
+  if (!cost.isCheap() || cost.bytes().hint() > mostBytes || splitsComplexNumbers)
     return std::nullopt;
   return rowsOf(log->second, cost.rowShape());
 }
@@ -109,10 +109,11 @@ Term WriteLog::read(const Selection &source, OpSite site) const {
   cost.add(source);
   for (const Write &write : writes)
     cost.add(write.target);
-  int64_t length = countOf(cost.rowShape()), wanted = source.count() / length;
+  Extent length = countOf(cost.rowShape()), wanted = source.count() / length;
   Port port = argumentPort(argument);
   if (!cost.isCheap() || port.strides != denseStrides(port.shape) ||
-      cost.rows() - wanted > bytesOf(argument) / (wanted * bytesPerComparison))
+      (cost.rows() - wanted).hint() >
+          bytesOf(argument).hint() / (wanted.hint() * bytesPerComparison))
     return {};
 
   Term rows = source.rows(length, site);

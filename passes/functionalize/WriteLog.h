@@ -33,7 +33,7 @@ private:
     Selection target;
     Term values;
   };
-  static Rows rowsOf(ArrayRef<Write> writes, ArrayRef<int64_t> rowShape);
+  static Rows rowsOf(ArrayRef<Write> writes, ArrayRef<Extent> rowShape);
 
   /// Has an entry for each large input that shares its memory with no other.
   DenseMap<Value, SmallVector<Write, 0>> logs;

@@ -25,7 +25,7 @@ struct OpenGroup {
 /// A root that is about to be put in a group.
 struct Candidate {
   Operation *op;
-  ArrayRef<int64_t> space; ///< The shape of its operands.
+  ArrayRef<Extent> space; ///< The shape of its operands.
   SmallVector<Read> reads;
   SmallVector<Value, 1> gathered;
   SetVector<OpenGroup *> producers;
@@ -47,7 +47,7 @@ std::optional<Axes> align(const Candidate &candidate, const Group &group, Affine
 
 /// A group can pass over its rows more than once if they are short, and no kept axis follows them.
 bool mayRepeatRows(const Group &group, ArrayRef<int64_t> reduced) {
-  return countOf(group.space) / countOf(without(group.space, reduced)) <= longestRepeatedRow &&
+  return countOf(picked(group.space, reduced)).hint() <= longestRepeatedRow &&
          countOf(ArrayRef(group.space).drop_front(reduced.back() + 1)) == 1;
 }
 
@@ -128,7 +128,7 @@ public:
   }
 
 private:
-  OpenGroup &start(const Candidate &candidate, ArrayRef<int64_t> space) {
+  OpenGroup &start(const Candidate &candidate, ArrayRef<Extent> space) {
     return all.emplace_back(OpenGroup{
         {.condition = conditions.lookup(candidate.op), .space = Shape(space)}, ++lastPosition});
   }

@@ -15,9 +15,9 @@ SmallVector<SliceOp> tilingSlices(ContractOp op) {
   }
   if (slices.size() < 2 || slices.size() > maxSlices)
     return {};
-  llvm::sort(slices, [](SliceOp a, SliceOp b) { return a.first() < b.first(); });
+  llvm::sort(slices, [](SliceOp a, SliceOp b) { return a.first().hint() < b.first().hint(); });
   int64_t axis = slices[0].getAxis();
-  int64_t count = slices[0].count();
+  Extent count = slices[0].count();
   for (auto [place, slice] : llvm::enumerate(slices))
     if (slice.getAxis() != axis || slice.stride() != 1 || slice.count() != count ||
         slice.first() != int64_t(place) * count)
@@ -30,12 +30,12 @@ SmallVector<SliceOp> tilingSlices(ContractOp op) {
 }
 
 /// Cuts `whole` into slices of these sizes along `axis`, and makes every user read through them.
-SmallVector<SliceOp> splitResult(Value whole, int64_t axis, ArrayRef<int64_t> sizes) {
+SmallVector<SliceOp> splitResult(Value whole, int64_t axis, ArrayRef<Extent> sizes) {
   auto users = llvm::to_vector(llvm::SetVector<Operation *>(llvm::from_range, whole.getUsers()));
   OpBuilder builder(whole.getContext());
   builder.setInsertionPointAfterValue(whole);
   SmallVector<Term> pieces;
-  for (int64_t start = 0; int64_t size : sizes)
+  for (Extent start = 0; Extent size : sizes)
     pieces.push_back(Term(whole, {builder, whole.getLoc()})
                          .slice(axis, std::exchange(start, start + size), size));
   auto slices =
@@ -60,7 +60,7 @@ SmallVector<SliceOp> splitResult(Value whole, int64_t axis, ArrayRef<int64_t> si
 bool isMostOfFirstAxis(Value value) {
   auto slice = value.getDefiningOp<SliceOp>();
   return slice && slice.getAxis() == 0 && slice.stride() == 1 &&
-         (2 * slice.count() > shapeOf(slice.getSource())[0] ||
+         (2 * slice.count().hint() > shapeOf(slice.getSource())[0].hint() ||
           slice.getSource().getDefiningOp<LoopOp>());
 }
 

@@ -13,10 +13,11 @@ constexpr unsigned largestTree = 64, maxLeaves = 12;
 bool isReused(Value value) {
   while (!value.use_empty() && llvm::all_equal(value.getUsers())) {
     Operation *user = *value.user_begin();
-    bool widens = isa<ConvertOp>(user) && bytesOf(user->getResult(0)) > bytesOf(value);
+    bool widens =
+        isa<ConvertOp>(user) && bytesOf(user->getResult(0)).hint() > bytesOf(value).hint();
     if (!isa<Reindexing>(user) && !widens)
       return false;
-    if (countOf(user->getResult(0)) > countOf(value))
+    if (countOf(user->getResult(0)).hint() > countOf(value).hint())
       return true;
     value = user->getResult(0);
   }

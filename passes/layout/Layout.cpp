@@ -82,13 +82,13 @@ private:
       if (std::optional<Place> place = schedule.placeOf(root)) {
         int64_t axis = fastestAxis(group.space, place->position.through(member.index).strides);
         if (axis >= 0)
-          scores[axis] += bytesOf(root);
+          scores[axis] += bytesOf(root).hint();
         continue;
       }
       for (auto [axis, count] :
            llvm::zip(axesFollowed(member.index), preferences.lookup(outermostConcat(root))))
         if (axis >= 0)
-          scores[axis] += count * bytesOf(root);
+          scores[axis] += count * bytesOf(root).hint();
     }
     return scores;
   }
@@ -119,11 +119,12 @@ private:
       if (!place)
         return;
       Strides strides = place->position.through(index).strides;
-      int64_t axis = fastestAxis(group.space, strides), count = countTouched(group.space, strides);
+      int64_t axis = fastestAxis(group.space, strides);
+      Extent count = countTouched(group.space, strides);
       if (axis < 0)
         return;
       // The extra byte lets an existing layout win a tie against a preference.
-      scores[axis] += isRead ? count * bytesOf(elementOf(root)) + 1 : 0;
+      scores[axis] += isRead ? count.hint() * bytesOf(elementOf(root)) + 1 : 0;
       if (count == countOf(group.space))
         existingOrders.try_emplace(axis, endingIn(layoutOrder(group.space, strides), axis));
     };
@@ -134,7 +135,7 @@ private:
       // A transposed copy costs less if a later group needs it anyway.
       for (auto [axis, count] : llvm::zip(axesFollowed(index), preferences.lookup(root)))
         if (axis >= 0 && count > 0 && spans(index, group.space))
-          scores[axis] += countOf(group.space) * bytesOf(elementOf(root)) / 2;
+          scores[axis] += countOf(group.space).hint() * bytesOf(elementOf(root)) / 2;
     }
     Axes order = bestOf(ordersOf(group), scores);
     return existingOrders.lookup_or(order.back(), order);

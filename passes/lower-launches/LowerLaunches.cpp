@@ -17,10 +17,10 @@ Value bufferFor(func::FuncOp function, const Port &port, Type element) {
     OpBuilder builder(function.front().getTerminator());
     uint64_t slot = 0;
     StringRef(port.name).getAsInteger(10, slot);
-    return TapeOp::create(builder, function.getLoc(),
-                          MemRefType::get({countOf(port.shape)}, element), slot, IntegerAttr());
+    return TapeOp::create(builder, function.getLoc(), bufferType(countOf(port.shape), element),
+                          slot, IntegerAttr());
   }
-  return addArgument(function, MemRefType::get({port.span()}, element), port);
+  return addArgument(function, bufferType(port.span(), element), port);
 }
 
 void replaceByLaunches(func::FuncOp function, ssmc::Target target, bool fusedProducts) {

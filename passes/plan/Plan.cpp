@@ -15,24 +15,37 @@ namespace {
 
 constexpr int64_t alignment = 256;
 
-int64_t paddedBytes(Value buffer) { return int64_t(llvm::alignTo(bytesOf(buffer), alignment)); }
+Extent paddedBytes(Value buffer) { return roundUp(bytesOf(buffer), alignment); }
 
-/// A first-fit allocator. It lists gaps, because a long backward has thousands of live buffers.
+/// A first-fit allocator. It fits the blocks at the sizes' hints. At other sizes they keep that
+/// order, and each starts at the highest end of the blocks that were its neighbours below.
 class Arena {
 public:
-  int64_t take(int64_t bytes) {
+  using Block = size_t;
+
+  Block take(Extent bytes) {
+    // It searches the gaps, because a long backward has thousands of live blocks.
     auto gap = llvm::find_if(gaps, [&](auto each) {
-      return each.second == INT64_MAX || each.second - each.first >= bytes;
+      return each.second == INT64_MAX || each.second - each.first >= bytes.hint();
     });
     auto [start, end] = *gap;
     gaps.erase(gap);
-    if (start + bytes < end)
-      gaps[start + bytes] = end;
-    return start;
+    if (start + bytes.hint() < end)
+      gaps[start + bytes.hint()] = end;
+
+    Block block = blocks.size();
+    blocks.push_back({start, bytes, {}});
+    auto own = live.emplace(start, block).first;
+    if (own != live.begin())
+      blocks[block].below.push_back(std::prev(own)->second);
+    if (std::next(own) != live.end())
+      blocks[std::next(own)->second].below.push_back(block);
+    return block;
   }
 
-  void release(int64_t start, int64_t bytes) {
-    int64_t end = start + bytes;
+  void release(Block block) {
+    int64_t start = blocks[block].start, end = start + blocks[block].bytes.hint();
+    live.erase(start);
     if (auto next = gaps.extract(end))
       end = next.mapped();
     if (auto after = gaps.lower_bound(start);
@@ -41,7 +54,26 @@ public:
     gaps[start] = end;
   }
 
+  /// Where each block starts.
+  Shape offsets() const {
+    auto order = llvm::to_vector(llvm::seq(blocks.size()));
+    llvm::stable_sort(order, [&](Block a, Block b) { return blocks[a].start < blocks[b].start; });
+    Shape offsets(blocks.size());
+    for (Block block : order)
+      for (Block below : blocks[block].below)
+        offsets[block] = larger(offsets[block], offsets[below] + blocks[below].bytes);
+    return offsets;
+  }
+
 private:
+  struct Placed {
+    int64_t start;
+    Extent bytes;
+    SmallVector<Block, 2> below;
+  };
+
+  std::vector<Placed> blocks;
+  std::map<int64_t, Block> live;                   ///< By their starts.
   std::map<int64_t, int64_t> gaps{{0, INT64_MAX}}; ///< Maps the start of each gap to its end.
 };
 
@@ -83,7 +115,7 @@ void planScratch(func::FuncOp function) {
       alloc.erase();
 
   Arena arena;
-  DenseMap<Value, int64_t> places;
+  llvm::MapVector<Value, Arena::Block> places;
   for (Launch launch : function.getOps<Launch>()) {
     SetVector<Value> buffers = scratchBuffers(launch);
     auto lastRead = llvm::filter_to_vector(buffers, [&](Value buffer) {
@@ -94,23 +126,26 @@ void planScratch(func::FuncOp function) {
         continue;
       auto *donor =
           llvm::find_if(lastRead, [&](Value old) { return mayOverwrite(launch, old, buffer); });
-      int64_t place = donor == lastRead.end() ? arena.take(paddedBytes(buffer)) : places[*donor];
+      Arena::Block place =
+          donor == lastRead.end() ? arena.take(paddedBytes(buffer)) : places[*donor];
       if (donor != lastRead.end()) {
         lastUse[*donor] = nullptr; // Its memory is released with the new buffer.
         lastRead.erase(donor);
       }
       places[buffer] = place;
-      buffer.getDefiningOp<AllocOp>().setAt(place);
     }
     for (Value buffer : buffers)
       if (lastUse[buffer] == launch)
-        arena.release(places[buffer], paddedBytes(buffer));
+        arena.release(places[buffer]);
   }
+  Shape offsets = arena.offsets();
+  for (auto [buffer, block] : places)
+    buffer.getDefiningOp<AllocOp>().setAt(offsets[block]);
 }
 
 LogicalResult planTape(ModuleOp module) {
   DenseMap<uint64_t, TapeOp> slots;
-  int64_t end = 0;
+  Extent end = 0;
   for (auto function : module.getOps<func::FuncOp>())
     for (TapeOp tape : function.getOps<TapeOp>()) {
       auto [slot, fresh] = slots.try_emplace(tape.getSlot(), tape);

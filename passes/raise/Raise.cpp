@@ -19,7 +19,7 @@ bool isBetterUnrolled(LoopOp loop) {
     return isa<Composite, KernelLowering>(op) &&
            !isa<ContractOp, CumulativeOp, ScatterOp, ArgsortOp, LoopOp>(op);
   };
-  return loop.length() <= fewSteps &&
+  return numberOrMost(loop.length()) <= fewSteps &&
          (loop.getSequences().empty() || llvm::any_of(*loop.getBody(), isSpecial));
 }
 

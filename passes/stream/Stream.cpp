@@ -172,7 +172,7 @@ private:
       // reports.
       if (!streamed.insert(argument))
         return OpSite(builder, value.getLoc())(value).slice(time, 0, 1).broadcast(shape);
-      return addArgument(function, RankedTensorType::get(shape, elementOf(value)),
+      return addArgument(function, tensorType(shape, elementOf(value)),
                          inBlocks(argumentPort(argument), time, block));
     }
     Operation *op = value.getDefiningOp();
@@ -192,18 +192,17 @@ private:
   }
 
   /// A new argument. Its next value must be put into `states` before another is added.
-  Term addState(OpSite site, ArrayRef<int64_t> shape) {
+  Term addState(OpSite site, ArrayRef<Extent> shape) {
     Port port = Port::dense(Role::Input, "stream_state." + std::to_string(states.size()),
-                            replaced(shape, shape.size(), 0, 2), /*complex=*/true);
+                            replaced(shape, shape.size(), 0, {2}), /*complex=*/true);
     port.kind = "input";
-    return site(
-        addArgument(function, RankedTensorType::get(port.shape, builder.getF64Type()), port));
+    return site(addArgument(function, tensorType(port.shape, builder.getF64Type()), port));
   }
 
   Term advance(Recurrent op, ArrayRef<Term> x) {
     Term stored;
     auto [y, next] = op.advance(
-        x, [&](ArrayRef<int64_t> shape) { return asComplex(stored = addState(x[0].site, shape)); });
+        x, [&](ArrayRef<Extent> shape) { return asComplex(stored = addState(x[0].site, shape)); });
     states.emplace_back(cast<BlockArgument>(stored), asReal(next));
     return y;
   }
@@ -222,7 +221,7 @@ private:
   Term checkLimit(Value status, int64_t limit) {
     OpSite site(builder, first.getLoc());
     Term one = site.constant({1}, builder.getF64Type(), 1);
-    Term steps = accumulate(one.likeRuntime(double(block)), 0).reshape({});
+    Term steps = accumulate(one.likeRuntime(block), 0).reshape({});
 
     Operation *module = function->getParentOp();
     SmallVector<Attribute> checks;
@@ -238,7 +237,7 @@ private:
     module->setAttr(checksAttribute, builder.getArrayAttr(checks));
 
     Term number = site.constant({}, builder.getI64Type(), double(checks.size()), /*runtime=*/true);
-    Term own = select(steps <= steps.likeRuntime(double(limit)), 0, number);
+    Term own = select(steps <= steps.likeRuntime(limit), 0, number);
     return status ? select(equal(site(status), 0), own, site(status)) : own;
   }
 

@@ -5,7 +5,7 @@
 namespace mlir::ssm {
 namespace {
 
-using Digits = SmallVector<std::pair<int64_t, int64_t>>;
+using Digits = SmallVector<std::pair<Extent, Extent>>;
 
 /// The extents of the leading coordinates whose indices the kernel computes independently. There
 /// are none for a kernel that has no tiled form.
@@ -37,11 +37,14 @@ Digits axesOf(BufferArgument argument) {
   return TypeSwitch<Operation *, Digits>(argument->getParentOp())
       .Case<GemmLaunch, ThinGemmLaunch>([&](auto gemm) -> Digits {
         auto x = cast<MatrixOp>(*argument);
-        ssmc::GemmShape shape = gemm.getShape();
+        GemmShape shape = gemm.getShape();
         bool isLhs = !x->getPrevNode();
-        return {{shape.batch, x.batch()},          {shape.m, isLhs ? x.row() : 0},
-                {shape.n, isLhs ? 0 : x.column()}, {shape.k, isLhs ? x.column() : x.row()},
-                {shape.outer, x.outer()},          {gemm.getGroups(), x.group()}};
+        return {{shape.batch, x.batch()},
+                {shape.m, isLhs ? x.row() : Extent(0)},
+                {shape.n, isLhs ? Extent(0) : x.column()},
+                {shape.k, isLhs ? x.column() : x.row()},
+                {shape.outer, x.outer()},
+                {gemm.getGroups(), x.group()}};
       })
       .Default(Digits());
 }
@@ -49,40 +52,40 @@ Digits axesOf(BufferArgument argument) {
 /// Makes a use of a step's part of a buffer one of the whole buffer, with the step as an axis.
 void widenToAllSteps(Use &use) {
   while (auto part = use.buffer.getDefiningOp<StepBufferOp>()) {
-    int64_t steps = part.loop().getSteps(), stride = part.getStride();
+    Extent steps = part.loop().getSteps(), stride = part.getStride();
     use.buffer = part.getBuffer();
-    use.offset += part.getOffset() + std::min<int64_t>(0, (steps - 1) * stride);
+    use.offset += part.getOffset() + std::min<Extent>(0, (steps - 1) * stride);
     if (!use.axes.empty())
-      use.axes.emplace_back(steps, std::abs(stride));
+      use.axes.emplace_back(steps, abs(stride));
   }
 }
 
 /// Whether the index along `axes[which]` can be recovered as address / stride % size.
-bool isDigit(const Digits &axes, size_t which, int64_t offset) {
+bool isDigit(const Digits &axes, size_t which, Extent offset) {
   auto [count, unit] = axes[which];
   if (unit <= 0)
     return count == 1;
-  int64_t period = count * unit, below = offset % period;
+  Extent period = count * unit, below = offset % period;
   for (auto [i, axis] : llvm::enumerate(axes)) {
     auto [size, stride] = axis;
     if (stride < 0)
       return false;
-    if (i != which && stride % period != 0)
+    if (i != which && !isMultipleOf(stride, period))
       below += (size - 1) * stride;
   }
-  return below < unit;
+  return canAssumeLess(below, unit);
 }
 
 } // namespace
 
-std::optional<Pitch> Use::pitch(Cut cut, ssmc::TileShape sequences) const {
-  if (axes.empty() || cut.per_step % below[cut.time] != 0 ||
+std::optional<Pitch> Use::pitch(Cut cut, TileShape sequences) const {
+  if (axes.empty() || !isMultipleOf(cut.perStep, below[cut.time]) ||
       (cut.batch != cut.time && below[cut.batch] != 1))
     return std::nullopt;
   Digits all = axes;
-  int64_t perStep = cut.per_step / below[cut.time], time = all[cut.time].second * perStep;
-  int64_t batch = cut.batch == cut.time ? time * sequences.length : all[cut.batch].second;
-  batch = sequences.batch == 1 ? 0 : batch;
+  Extent perStep = cut.perStep / below[cut.time], time = all[cut.time].second * perStep;
+  Extent batch = cut.batch == cut.time ? time * sequences.length : all[cut.batch].second;
+  batch = sequences.batch == 1 ? Extent(0) : batch;
   all[cut.batch].first = 1;
   all[cut.time].first = perStep;
   all.append({{sequences.batch, batch}, {sequences.length, time}});
@@ -113,15 +116,16 @@ SmallVector<Use> usesOf(Launch launch) {
   return uses;
 }
 
-SmallVector<Cut> cutsOf(Launch launch, ssmc::TileShape sequences) {
+SmallVector<Cut> cutsOf(Launch launch, TileShape sequences) {
   if (launch.getCondition())
     return {};
   Shape extents = parallelExtents(launch);
   SmallVector<Cut> cuts;
   for (int64_t time : llvm::seq<int64_t>(extents.size()))
     for (int64_t batch : llvm::seq<int64_t>(extents.size())) {
-      int64_t steps = sequences.length * (batch == time ? sequences.batch : 1);
-      if (extents[time] % steps == 0 && (batch == time || extents[batch] == sequences.batch))
+      Extent steps = sequences.length * (batch == time ? sequences.batch : Extent(1));
+      if (isMultipleOf(extents[time], steps) &&
+          (batch == time || extents[batch] == sequences.batch))
         cuts.push_back({batch, time, extents[time] / steps});
     }
   return cuts;

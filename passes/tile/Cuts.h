@@ -6,11 +6,9 @@
 
 namespace mlir::ssm {
 
-using ssmc::Cut;
-
 /// How many elements an address moves from one sequence to the next, and from one step to the next.
 struct Pitch {
-  int64_t batch, time;
+  Extent batch, time;
   bool operator==(const Pitch &) const = default;
 };
 
@@ -18,23 +16,23 @@ struct Pitch {
 struct Use {
   Value buffer;
   bool written;
-  int64_t offset;
+  Extent offset;
   /// The size and stride of each coordinate's leading digit, and then of any other index. It is
   /// empty if the address is not a linear function of those.
-  SmallVector<std::pair<int64_t, int64_t>> axes;
+  SmallVector<std::pair<Extent, Extent>> axes;
   /// For each coordinate, how many of its values have the same leading digit.
-  std::array<int64_t, 3> below{1, 1, 1};
+  std::array<Extent, 3> below{1, 1, 1};
   /// The bytes of the buffer that one step of a loop can reach.
-  int64_t stepBytes = bytesOf(buffer);
+  Extent stepBytes = bytesOf(buffer);
 
   /// Null unless the sequence and the step can be told from the address alone. If two launches use
   /// a buffer with the same pitch, a step of one can thus depend only on that step of the other.
-  std::optional<Pitch> pitch(Cut cut, ssmc::TileShape sequences) const;
+  std::optional<Pitch> pitch(Cut cut, TileShape sequences) const;
 };
 
 SmallVector<Use> usesOf(Launch launch);
 
 /// The cuts that fit the extents of a launch, along which its kernel has no dependences.
-SmallVector<Cut> cutsOf(Launch launch, ssmc::TileShape sequences);
+SmallVector<Cut> cutsOf(Launch launch, TileShape sequences);
 
 } // namespace mlir::ssm

@@ -18,7 +18,7 @@ public:
   }
 
   /// Gives every launch a cut, if all can agree on the rows of each buffer that the loop writes.
-  bool cutInto(int64_t rows, Cut first) {
+  bool cutInto(Extent rows, Cut first) {
     DenseMap<Value, Pitch> pitches;
     SmallVector<Cut> chosen;
     for (auto [launch, own] : llvm::zip_equal(launches, uses)) {
@@ -33,20 +33,18 @@ public:
     return true;
   }
 
-  ssmc::RowShares shares(int64_t rows) {
-    DenseMap<Value, int64_t> divided, shared;
+  RowShares shares(Extent rows) {
+    DenseMap<Value, Extent> divided, shared;
     for (auto [launch, own] : llvm::zip_equal(launches, uses))
       for (const Use &use : own) {
-        ArrayRef<int64_t> cut = launch.getCutAttr();
-        int64_t &bytes =
-            (use.pitch({cut[0], cut[1], cut[2]}, {1, rows}) ? divided : shared)[use.buffer];
-        bytes = std::max(bytes, use.stepBytes);
+        Extent &bytes = (use.pitch(*launch.getCut(), {1, rows}) ? divided : shared)[use.buffer];
+        bytes = larger(bytes, use.stepBytes);
       }
     return {rows, llvm::sum_of(llvm::make_second_range(divided)) / rows,
             llvm::sum_of(llvm::make_second_range(shared))};
   }
 
-  static SmallVector<Cut> cutsAlongOne(Launch launch, int64_t rows) {
+  static SmallVector<Cut> cutsAlongOne(Launch launch, Extent rows) {
     return llvm::filter_to_vector(cutsOf(launch, {1, rows}),
                                   [](Cut cut) { return cut.batch == cut.time; });
   }
@@ -55,7 +53,7 @@ public:
 
 private:
   /// If it returns true, it has added the pitches of these uses.
-  bool agrees(ArrayRef<Use> own, Cut cut, int64_t rows, DenseMap<Value, Pitch> &pitches) const {
+  bool agrees(ArrayRef<Use> own, Cut cut, Extent rows, DenseMap<Value, Pitch> &pitches) const {
     DenseMap<Value, Pitch> all = pitches;
     for (const Use &use : own)
       if (written.contains(use.buffer)) {
@@ -71,18 +69,19 @@ private:
   DenseSet<Value> written;
 };
 
-/// Those above one, from the largest down.
-SmallVector<int64_t> divisorsOf(int64_t number) {
-  SmallVector<int64_t> large, small;
+/// Those above one that divide it at all sizes, from the largest down.
+Shape divisorsOf(Extent whole) {
+  int64_t number = constantFactorOf(whole);
+  Shape divisors;
   for (int64_t factor = 1; factor * factor <= number; ++factor)
-    if (number % factor == 0) {
-      large.push_back(number / factor);
-      if (factor * factor < number)
-        small.push_back(factor);
-    }
-  large.append(small.rbegin(), small.rend());
-  large.pop_back();
-  return large;
+    if (number % factor == 0)
+      divisors.append({factor, number / factor, whole / factor, whole / (number / factor)});
+  llvm::erase(divisors, 1);
+  llvm::sort(divisors, [](Extent a, Extent b) {
+    return std::pair(a.hint(), a.stored()) > std::pair(b.hint(), b.stored());
+  });
+  divisors.erase(llvm::unique(divisors), divisors.end());
+  return divisors;
 }
 
 } // namespace
@@ -91,10 +90,10 @@ void divideByRows(LoopLaunch loop) {
   RowFinder finder(loop);
   if (finder.launches.empty())
     return;
-  // With one row, a cut's `per_step` is its coordinate's extent.
+  // With one row, a cut's `perStep` is its coordinate's extent.
   for (Cut whole : RowFinder::cutsAlongOne(finder.launches.front(), 1))
-    for (int64_t rows : divisorsOf(whole.per_step))
-      if (finder.cutInto(rows, {whole.time, whole.time, whole.per_step / rows})) {
+    for (Extent rows : divisorsOf(whole.perStep))
+      if (finder.cutInto(rows, {whole.time, whole.time, whole.perStep / rows})) {
         OpBuilder builder(loop);
         auto divided = LoopByRowsLaunch::create(builder, loop.getLoc(), loop.getCondition(),
                                                 loop.getConditionOffset(), nullptr,

@@ -42,7 +42,7 @@ private:
 
 class TiledBlock {
 public:
-  TiledBlock(Launch ssm, ssmc::TileShape shape) : ssm(ssm), shape(shape) {
+  TiledBlock(Launch ssm, TileShape shape) : ssm(ssm), shape(shape) {
     members.insert({ssm, {0, 2, 1}});
     for (size_t next = 0; next < members.size(); ++next)
       for (const Use &use : usesOf(members.begin()[next].first))
@@ -65,8 +65,8 @@ public:
       for (const Use &use : usesOf(launch))
         if (auto alloc = use.buffer.getDefiningOp<AllocOp>(); alloc && isLocal(use)) {
           alloc->moveBefore(&body, body.end());
-          alloc.setAt(shape.local_bytes);
-          shape.local_bytes += bytesOf(alloc) / (shape.batch * shape.length);
+          alloc.setAt(shape.localBytes);
+          shape.localBytes += bytesOf(alloc) / (shape.batch * shape.length);
         }
     tiles.setShape(shape);
     for (Launch launch : ordered) {
@@ -155,10 +155,10 @@ private:
   /// Whether `use` is the first store to a buffer that can shrink to one tile. Only members may use
   /// such a buffer, and it must be laid out one step after another.
   bool isLocal(const Use &use) const {
-    int64_t steps = shape.batch * shape.length, each = countOf(use.buffer) / steps;
-    Pitch dense{shape.batch == 1 ? 0 : each * shape.length, each};
+    Extent steps = shape.batch * shape.length, each = countOf(use.buffer) / steps;
+    Pitch dense{shape.batch == 1 ? Extent(0) : each * shape.length, each};
     return use.written && !use.buffer.getDefiningOp<AllocOp>().getAt() &&
-           countOf(use.buffer) % steps == 0 &&
+           isMultipleOf(countOf(use.buffer), steps) &&
            llvm::all_of(use.buffer.getUsers(), [&](Operation *user) {
              Launch launch = launchOf(user);
              return members.contains(launch) && llvm::all_of(usesOf(launch), [&](const Use &other) {
@@ -169,7 +169,7 @@ private:
   }
 
   Launch ssm;
-  ssmc::TileShape shape;
+  TileShape shape;
   llvm::MapVector<Launch, Cut> members;
 };
 

@@ -32,7 +32,8 @@ bool isGraph(std::string_view text) { return text.starts_with("{"); }
 void compile(const std::string &path) {
   mlir::MLIRContext context(mlir::MLIRContext::Threading::DISABLED);
   const mlir::ScopedDiagnosticHandler quiet(&context, [](mlir::Diagnostic &) {});
-  auto module = mlir::ssm::importer::importGraph(context, path);
+  mlir::ssm::importer::ImportedSizes examples;
+  auto module = mlir::ssm::importer::importGraph(context, path, examples);
   mlir::PassManager manager(&context);
   mlir::ssm::addAllPasses(manager, {});
   if (module && succeeded(manager.run(*module)))

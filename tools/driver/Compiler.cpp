@@ -3,6 +3,7 @@
 #include "dialect/core/Interpreter.h"
 #include "frontend/import/Import.h"
 #include "passes/Passes.h"
+#include "passes/emit/Formulas.h"
 #include "runtime/core/Failure.h"
 
 #include "mlir/Pass/PassManager.h"
@@ -24,21 +25,31 @@ void requireNoGradients(func::FuncOp function) {
   }
 }
 
-/// One graph after a pipeline, and what was said about it.
+/// A graph, and what was said about it.
 class Compilation {
 public:
-  Compilation(const std::string &path, const CompileOptions &options,
-              function_ref<void(OpPassManager &, const CompileOptions &)> addPasses)
+  Compilation()
       : context(MLIRContext::Threading::DISABLED),
         handler(&context, [this](Diagnostic &diagnostic) { record(diagnostic); }) {
     context.printOpOnDiagnostic(false);
-    module = importer::importGraph(context, path);
+  }
+
+  void run(const std::string &path, const CompileOptions &options, importer::ImportedSizes &sizes,
+           function_ref<void(OpPassManager &, const CompileOptions &)> addPasses) {
+    module = importer::importGraph(context, path, sizes);
     require(success(bool(module)));
     if (!options.backward && options.derivative == 0)
       requireNoGradients(function("forward"));
     PassManager manager(&context);
     addPasses(manager, options);
     require(manager.run(*module));
+  }
+
+  std::map<std::string, Shape> inputShapes(const std::string &path,
+                                           importer::ImportedSizes &sizes) {
+    auto shapes = importer::importInputShapes(context, path, sizes);
+    require(shapes);
+    return *shapes;
   }
 
   /// Null for a backward that the graph does not need.
@@ -81,19 +92,21 @@ LogicalResult call(func::FuncOp function, PortValues &values, Rounding rounding)
     // Compiled code takes no cotangent for a result that it has found to be constant.
     bool cotangent = port.role == Role::OutputCotangent || port.role == Role::UpdateCotangent;
     auto given =
-        values.try_emplace({port.role, port.name}, cotangent ? countOf(argument) : 0).first;
+        values.try_emplace({port.role, port.name}, cotangent ? int64_t(countOf(argument)) : 0)
+            .first;
     if (int64_t(given->second.size()) != countOf(argument))
       return function.emitError("the interpreter needs ")
-             << countOf(argument) << " elements for '" << port.name << "', but was given "
+             << countOf(argument).hint() << " elements for '" << port.name << "', but was given "
              << given->second.size();
   }
   return interpret(function, values, rounding == Rounding::EveryOp);
 }
 
-} // namespace
-
-Program compileGraph(const std::string &path, const CompileOptions &options) {
-  Compilation compilation(path, options, addAllPasses);
+/// Its numbers are symbolic if a `SymbolicSizes` exists.
+Program compileOnce(const std::string &path, const CompileOptions &options,
+                    importer::ImportedSizes &sizes) {
+  Compilation compilation;
+  compilation.run(path, options, sizes, addAllPasses);
   Program program = emitProgram(*compilation.module, options.target);
   if (!options.backward)
     program.backward.reset();
@@ -101,9 +114,66 @@ Program compileGraph(const std::string &path, const CompileOptions &options) {
   return program;
 }
 
+/// Calls `work` until it gets through without finding two extents equal. Each time removes a
+/// variable, but new quotients may appear, so there is a limit. Returns what first fixed an extent.
+std::string untilNothingMerges(function_ref<void()> work) {
+  constexpr int mostAttempts = 32;
+  std::string fixedBy;
+  for (int attempt = 0; attempt < mostAttempts; ++attempt) {
+    try {
+      work();
+      return fixedBy;
+    } catch (const ExtentsMerged &merged) {
+      if (merged.fixesExtent && fixedBy.empty())
+        fixedBy = (merged.cause.empty() ? "the graph" : merged.cause) + " needs a size's value";
+    }
+  }
+  throw std::runtime_error("too many of the graph's extents are equal only at these sizes");
+}
+
+/// Makes a program of plain numbers serve just the sizes that it was compiled for.
+void requireOwnSizes(Program &program) {
+  for (auto [number, size] : llvm::enumerate(program.sizes)) {
+    auto first = int64_t(program.formulas.size());
+    program.formulas.insert(program.formulas.end(), {{Formula::Kind::Size, int64_t(number)},
+                                                     {Formula::Kind::Constant, size.value},
+                                                     {Formula::Kind::Equal, first, first + 1}});
+    program.conditions.push_back(first + 2);
+  }
+}
+
+} // namespace
+
+Program compileGraph(const std::string &path, const CompileOptions &options) {
+  importer::ImportedSizes sizes{options.sizes};
+  if (options.stream > 0) // A stream's block takes the place of the length.
+    return compileOnce(path, options, sizes);
+
+  Program program;
+  std::string fixedBy;
+  try {
+    SymbolicSizes symbols;
+    fixedBy = untilNothingMerges([&] { program = compileOnce(path, options, sizes); });
+    addFormulas(program, symbols);
+    program.sizes = sizes.declared;
+  } catch (const std::exception &error) {
+    if (sizes.declared.empty())
+      throw;
+    // An op may not see that two formulas are equal. Any other error comes again.
+    fixedBy = error.what();
+    program = compileOnce(path, options, sizes);
+    program.sizes = sizes.declared;
+    requireOwnSizes(program);
+  }
+  program.fixedBy = fixedBy;
+  return program;
+}
+
 NamedElements interpretGraph(const std::string &path, const CompileOptions &options,
                              const NamedElements &given, Rounding rounding) {
-  Compilation compilation(path, options, addReferencePasses);
+  importer::ImportedSizes sizes{options.sizes};
+  Compilation compilation;
+  compilation.run(path, options, sizes, addReferencePasses);
   PortValues values;
   for (const auto &[key, elements] : given)
     values[{Role(key.first), key.second}].assign(elements.begin(), elements.end());
@@ -119,7 +189,19 @@ NamedElements interpretGraph(const std::string &path, const CompileOptions &opti
   return results;
 }
 
-GraphSizes graphSizes(const std::string &) { return {}; }
+GraphSizes graphSizes(const std::string &path) {
+  importer::ImportedSizes sizes;
+  SymbolicSizes symbols;
+  std::map<std::string, Shape> shapes;
+  untilNothingMerges([&] { shapes = Compilation().inputShapes(path, sizes); });
+  GraphSizes graph{sizes.declared};
+  SmallVector<int64_t *> uses;
+  for (const auto &[name, shape] : shapes)
+    for (Sized<int64_t> &size : graph.inputShapes[name] = sized(shape))
+      uses.push_back(&size.formula);
+  graph.formulas = extractFormulas(symbols, uses, {});
+  return graph;
+}
 
 std::vector<Hazard> graphHazards(const std::string &path) { return importer::readHazards(path); }
 

@@ -45,7 +45,7 @@ LogicalResult check(func::FuncOp function, func::FuncOp joint, StringRef order,
   llvm::StringMap<Elements> cotangents, gradients;
   // A result that takes no cotangent claims to be constant, whatever its weight in the loss.
   for (auto [index, type] : llvm::enumerate(function.getResultTypes()))
-    cotangents[resultPort(joint, index).name].assign(cast<ShapedType>(type).getNumElements(), 1);
+    cotangents[resultPort(joint, index).name].assign(countOf(shapeOf(type)), 1);
   for (unsigned index : llvm::seq(inputs, joint.getNumArguments()))
     cotangents[argumentPort(joint, index).name] = arguments[index];
   SmallVector<Elements> results = *interpret(joint, arguments);

@@ -14,7 +14,8 @@ struct ImportPass : impl::ImportPassBase<ImportPass> {
   using ImportPassBase::ImportPassBase;
 
   LogicalResult run(ModuleOp module) override {
-    OwningOpRef<ModuleOp> imported = importer::importGraph(getContext(), graph);
+    importer::ImportedSizes examples;
+    OwningOpRef<ModuleOp> imported = importer::importGraph(getContext(), graph, examples);
     if (!imported)
       return failure();
     module.getBodyRegion().takeBody(imported->getBodyRegion());

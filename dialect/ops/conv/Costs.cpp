@@ -13,7 +13,7 @@ void offerTransforms(Operation *op, Choice &choice) {
   auto conv = dyn_cast<LongConvOp>(op);
   if (!conv)
     return;
-  choice.subject = "general filter of length " + std::to_string(shapeOf(conv.getU()).back());
+  choice.subject = "general filter of length " + std::to_string(shapeOf(conv.getU()).back().hint());
   auto offer = [&](bool tensorCores, double picoseconds) {
     choice.algorithms.push_back(
         {tensorCores ? "tensor-fft" : "fft", picoseconds, [=](OpSite) mutable {
@@ -21,7 +21,7 @@ void offerTransforms(Operation *op, Choice &choice) {
            return SmallVector<Term>();
          }});
   };
-  unsigned log2Size = log2Transform(conv.factors());
+  unsigned log2Size = likelyLog2Transform(conv.factors());
   bool wide = elementOf(conv).isF64();
   if (choice.target == ssmc::Target::Cpu) {
     // This is fitted to `tools/bench --algorithms` on two Xeon cores with AVX-512. A transform

@@ -7,7 +7,12 @@ namespace mlir::ssm {
 
 /// A kernel's transforms are a power of two, and no shorter than 32.
 inline unsigned log2Transform(const ConvolutionFactors &factors) {
-  return llvm::Log2_64_Ceil(std::max<int64_t>(factors.transformSize(), 32));
+  return log2Ceiling(factors.transformSize(), 5);
+}
+
+/// The same for a cost, so that an algorithm without transforms serves every length.
+inline unsigned likelyLog2Transform(const ConvolutionFactors &factors) {
+  return log2Ceiling(factors.transformSize().hint(), 5);
 }
 /// Longer transforms do not fit on a GPU's multiprocessor.
 inline unsigned log2LargestOnChip(ssmc::Target target) {

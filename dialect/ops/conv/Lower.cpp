@@ -37,8 +37,8 @@ StageOp Signals::load(LaunchBuilder &launches, StringRef role, Value operand) co
   auto contiguous = [&](const Axes &order) {
     int64_t count = 0;
     for (LoadOp op : stage.getOps<LoadOp>())
-      if (std::abs(op.getStrides()[order.back()]) == 1)
-        count += countTouched(stage.getSizes(), op.getStrides());
+      if (abs(op.getStrides()[order.back()]) == 1)
+        count += countTouched(stage.getSizes(), op.getStrides()).hint();
     return count;
   };
   Axes order = std::ranges::max(loopOrders(launches.target), {}, contiguous);
@@ -56,8 +56,7 @@ void launchConvolution(LaunchBuilder &launches, const Group &group, const Convol
   Operation *op = group.anchor;
   Signals signals(f.y, f.k);
   auto [batch, channels, outputs] = signals.extents();
-  ssmc::ConvShape shape{batch,   channels, shapeOf(f.u).back(), shapeOf(f.k).back(),
-                        outputs, f.offset};
+  ConvShape shape{batch, channels, shapeOf(f.u).back(), shapeOf(f.k).back(), outputs, f.offset};
   SmallVector<Operation *> stages{signals.load(launches, "First", op->getOperand(0)),
                                   signals.load(launches, "Second", op->getOperand(1)),
                                   signals.store(launches, group)};
@@ -78,7 +77,7 @@ template <class Op>
 void simulateConvolution(SimulatedLaunch &run, Op op) {
   auto [batch, channels, inputs, taps, outputs, offset] = op.getShape();
   // The factors y, u and k, in the order of ConvResult. The stages give all but one of them.
-  SmallVector<ssmc::Extents> given{
+  SmallVector<Extents> given{
       {batch, channels, outputs}, {batch, channels, inputs}, {1, channels, taps}};
   auto [c0, c1, c2] = given[int(op.getComputes())];
   given.erase(given.begin() + int(op.getComputes()));

@@ -8,7 +8,7 @@
 class ConvolutionOp<string mnemonic, dag factors>
     : SignalOp<mnemonic, [SameOperandsAndResultElementType,
                           Lowered<["fusionRules", "loopOrders"]>]> {
-  let arguments = !con(factors, (ins DefaultValuedAttr<Int64, "0">:$offset,
+  let arguments = !con(factors, (ins DefaultValuedAttr<ExtentAttr, "0">:$offset,
                                      UnitAttr:$tensorCores));
   let extraClassDeclaration = "struct ConvolutionFactors factors();";
 }

@@ -7,14 +7,14 @@ namespace {
 /// A real signal whose spectrum is a factor of a product.
 struct Signal {
   Embedded samples;
-  int64_t length; ///< Without the zeros that pad it.
-  int64_t rows;
+  Extent length; ///< Without the zeros that pad it.
+  Extent rows;
 };
 
 /// How many elements of the last axis come before its padding with zeros.
-int64_t unpaddedLength(Value padded) {
+Extent unpaddedLength(Value padded) {
   Embedded seen(padded);
-  int64_t length = shapeOf(padded).back();
+  Extent length = shapeOf(padded).back();
   auto pieces = seen.as<ConcatOp>();
   if (!pieces || seen.axes[pieces.getAxis()] != rankOf(padded) - 1)
     return length;
@@ -28,13 +28,12 @@ int64_t unpaddedLength(Value padded) {
 
 /// Finds the spectra in a product, and gathers its real constant factors into `scale`.
 LogicalResult findSignals(const Embedded &product, IrfftOp inverse, SmallVector<Signal> &signals,
-                          double &scale) {
+                          Real &scale) {
   for (const Embedded &factor : factorsOf(product)) {
     auto quotient = factor.as<DivOp>();
-    if (std::optional<Scalar> number = constantOf(quotient ? quotient.getB() : factor.value)) {
-      scale *= quotient ? 1 / number->real() : number->real();
-      if (number->imag() != 0 ||
-          (quotient && failed(findSignals(factor.operand(0), inverse, signals, scale))))
+    if (std::optional<Real> number = realConstantOf(quotient ? quotient.getB() : factor.value)) {
+      scale = scale * (quotient ? 1.0 / *number : *number);
+      if (quotient && failed(findSignals(factor.operand(0), inverse, signals, scale)))
         return failure();
       continue;
     }
@@ -43,7 +42,7 @@ LogicalResult findSignals(const Embedded &product, IrfftOp inverse, SmallVector<
     if (!forward || factor.axes.back() != rankOf(inverse) - 1 ||
         shapeOf(forward.getSource()).back() != shapeOf(inverse).back())
       return failure();
-    scale *= forward.getScale().convertToDouble();
+    scale = scale * forward.getScale();
     Value samples = forward.getSource();
     signals.push_back(
         {{samples, factor.axes}, unpaddedLength(samples), countOf(shapeOf(samples).drop_back())});
@@ -52,13 +51,13 @@ LogicalResult findSignals(const Embedded &product, IrfftOp inverse, SmallVector<
 }
 
 /// The range of the last axis that the users of `value` read.
-std::pair<int64_t, int64_t> usedRange(Value value) {
-  int64_t begin = shapeOf(value).back(), end = 0;
+std::pair<Extent, Extent> usedRange(Value value) {
+  Extent begin = shapeOf(value).back(), end = 0;
   for (Operation *user : value.getUsers()) {
     auto slice = dyn_cast<SliceOp>(user);
     if (!slice || slice.getAxis() != rankOf(value) - 1)
       return {0, shapeOf(value).back()};
-    int64_t last = slice.first() + (slice.count() - 1) * slice.stride();
+    Extent last = slice.first() + (slice.count() - 1) * slice.stride();
     begin = std::min({begin, slice.first(), last});
     end = std::max({end, slice.first() + 1, last + 1});
   }
@@ -72,19 +71,20 @@ std::pair<int64_t, int64_t> usedRange(Value value) {
 /// negative lags, and moving them to the front gives a two-sided filter; but only while no tap
 /// serves two lags, which would make the convolution truly circular.
 LogicalResult raiseLongConv(IrfftOp op, PatternRewriter &rewriter) {
-  int64_t size = shapeOf(op).back(), time = rankOf(op) - 1;
-  double scale = op.getScale().convertToDouble() * double(size);
+  Extent size = shapeOf(op).back();
+  int64_t time = rankOf(op) - 1;
+  Real scale = op.getScale().isSame(1.0 / Real(size)) ? 1.0 : op.getScale() * size;
   auto pairs = op.getSource().getDefiningOp<AsRealOp>();
   SmallVector<Signal> signals;
   if (!pairs || failed(findSignals(Embedded(pairs.getSource()), op, signals, scale)) ||
       signals.size() != 2)
     return rewriter.notifyMatchFailure(op, "not a product of two spectra of its own size");
-  if (signals[0].rows < signals[1].rows)
+  if (signals[0].rows.hint() < signals[1].rows.hint())
     std::swap(signals[0], signals[1]);
   const Signal &input = signals[0], &filter = signals[1];
 
   auto [begin, end] = usedRange(op);
-  int64_t lowestLag = begin - input.length + 1;
+  Extent lowestLag = begin - input.length + 1;
   bool wraps = lowestLag + size < filter.length;
   if (wraps && end - lowestLag > size)
     return rewriter.notifyMatchFailure(op, "convolution is circular");
@@ -101,12 +101,12 @@ LogicalResult raiseLongConv(IrfftOp op, PatternRewriter &rewriter) {
   Term k = filter.samples.arranged(site, axes, filterShape);
   k = wraps ? concat({k.slice(time, size + lowestLag, -lowestLag), k.slice(time, 0, end)}, time)
             : k.slice(time, 0, filter.length);
-  if (std::abs(scale - 1) > 1e-14) // 1 / n times n need not be exactly one.
+  if (scale.isSymbolic() || std::abs(scale.fixed() - 1) > 1e-14) // 1 / n times n may be inexact.
     k = k * k.likeRuntime(scale);
   Term y = site.make<LongConvOp>(resized(shapeOf(op), time, end - begin), u.element(), u, k,
                                  wraps ? begin - lowestLag : begin);
   emitRemark(op.getLoc()) << raisedRemark << (wraps ? "two-sided" : "causal")
-                          << " long convolution of length " << input.length;
+                          << " long convolution of length " << input.length.hint();
   // Every user reads within the range, so the padding folds away.
   rewriter.replaceOp(op, y.pad(time, begin, size - end));
   return success();
@@ -145,7 +145,7 @@ LogicalResult foldSkipIntoFilter(AddOp op, PatternRewriter &rewriter) {
       return rewriter.notifyMatchFailure(op, "the gain varies where the filter cannot");
 
   Term tap = site.iota(k.shape(), time);
-  Term lagZero = equal(tap, tap.likeRuntime(double(conv.getOffset())));
+  Term lagZero = equal(tap, tap.likeRuntime(conv.getOffset()));
   k = k + select(lagZero, gain.arranged(site, y.axes, k.shape()).to(k.element()), 0);
   Term folded =
       OpSite(rewriter, conv.getLoc()).remake(conv, {conv.getU(), k}, shapeOf(conv), k.element());

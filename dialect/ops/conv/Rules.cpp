@@ -23,7 +23,7 @@ LogicalResult verifyFactors(Operation *op, const ConvolutionFactors &f) {
 /// The direct sum. The operands are the factors other than `wanted`, in the order y, u, k.
 Elements evaluateFactor(const ConvolutionFactors &f, Factor wanted, Operands operands) {
   std::array<Value, 3> values{f.y, f.u, f.k};
-  ArrayRef<int64_t> rows = shapeOf(f.y).drop_back();
+  ArrayRef<Extent> rows = shapeOf(f.y).drop_back();
   std::array starts{rowMajor(f.y, ownIndex(f.y)), rowMajor(f.u, ownIndex(f.u)),
                     rowMajor(f.k, ownIndex(f.k))};
   int64_t outputs = shapeOf(f.y).back(), inputs = shapeOf(f.u).back(), taps = shapeOf(f.k).back();
@@ -52,7 +52,7 @@ Value pullBackFactor(const ConvolutionFactors &f, Factor result, unsigned operan
 
 } // namespace
 
-Term convolve(ConvResult wanted, ArrayRef<int64_t> shape, Term a, Term b, int64_t offset,
+Term convolve(ConvResult wanted, ArrayRef<Extent> shape, Term a, Term b, Extent offset,
               bool tensorCores) {
   if (wanted == ConvResult::Output)
     return a.site.make<LongConvOp>(shape, a.element(), a, b, offset, tensorCores);
@@ -61,14 +61,15 @@ Term convolve(ConvResult wanted, ArrayRef<int64_t> shape, Term a, Term b, int64_
   return a.site.make<LongCorrOp>(shape, a.element(), a, b, offset, tensorCores);
 }
 
-bool broadcastsOver(Value signal, ArrayRef<int64_t> filters) {
+bool broadcastsOver(Value signal, ArrayRef<Extent> filters) {
   return llvm::equal(filters, shapeOf(signal).drop_back(),
-                     [](int64_t filter, int64_t rows) { return filter == rows || filter == 1; });
+                     [](Extent filter, Extent rows) { return filter == rows || filter == 1; });
 }
 
-int64_t ConvolutionFactors::transformSize() const {
-  int64_t inputs = shapeOf(u).back(), taps = shapeOf(k).back();
-  return std::max({inputs, taps, offset + shapeOf(y).back(), inputs + taps - 1 - offset});
+Extent ConvolutionFactors::transformSize() const {
+  Extent inputs = shapeOf(u).back(), taps = shapeOf(k).back();
+  return larger(larger(inputs, taps),
+                larger(offset + shapeOf(y).back(), inputs + taps - 1 - offset));
 }
 
 #define SSM_CONVOLUTION_RULES(Op, result, y, u, k)                                                 \

@@ -10,7 +10,7 @@ public:
   /// The leading axes along which `filter` changes are the channels, and the rest are the batch.
   Signals(Value signal, Value filter);
 
-  ssmc::Extents extents() const { return extentsOf(shape, coordinates); }
+  Extents extents() const { return extentsOf(shape, coordinates); }
   SmallVector<Axes> loopOrders(ssmc::Target target) const;
 
   StageOp load(LaunchBuilder &launches, StringRef role, Value operand) const;
@@ -19,7 +19,7 @@ public:
 private:
   StageOp finish(StageOp stage, ArrayRef<int64_t> order) const;
 
-  ArrayRef<int64_t> shape;
+  ArrayRef<Extent> shape;
   Coordinates coordinates;
 };
 

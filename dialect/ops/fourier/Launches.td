@@ -2,4 +2,4 @@ def FftKind : KernelEnum<"FftKind", ["RealToComplex", "ComplexToReal", "Forward"
 
 def FftLaunch : LaunchOp<"fourier", "fft", (ins FloatSums:$element, FftKind:$kind),
                          Problem<"FftShape", ["rows", "size"]>,
-                         [Slot<"pointer", "in">, Slot<"pointer", "out">], (ins F64Attr:$scale)>;
+                         [Slot<"pointer", "in">, Slot<"pointer", "out">], (ins RealAttr:$scale)>;

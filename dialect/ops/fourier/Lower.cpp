@@ -7,11 +7,10 @@ namespace mlir::ssm {
 
 /// `signal` is the shape of the side that is not a half spectrum, without an axis of parts.
 template <class Op>
-static void launchFft(LaunchBuilder &launches, Op op, FftKind kind, ArrayRef<int64_t> signal) {
+static void launchFft(LaunchBuilder &launches, Op op, FftKind kind, ArrayRef<Extent> signal) {
   launches.launch<FftLaunch>(
       op.getLoc(), {launches.pointerTo(op.getSource(), false), launches.pointerTo(op, true)},
-      elementOf(op), kind, ssmc::FftShape{countOf(signal.drop_back()), signal.back()},
-      op.getScale());
+      elementOf(op), kind, FftShape{countOf(signal.drop_back()), signal.back()}, op.getScale());
 }
 
 void RfftOp::lower(LaunchBuilder &launches, const Group &) {

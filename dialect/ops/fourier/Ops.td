@@ -9,7 +9,7 @@ class SignalOp<string mnemonic, list<Trait> traits = []> : Ssm_ValueOp<mnemonic,
 // The transform spans the last `axes` axes of the result. Time may be any axis before those.
 class FourierOp<string mnemonic, Trait type, int axes>
     : SignalOp<mnemonic, [type, MapsTimeAxis, Lowered<["fusionRules"]>]> {
-  dag common = (ins WideFloatValues:$source, DefaultValuedAttr<F64Attr, "1.0">:$scale);
+  dag common = (ins WideFloatValues:$source, DefaultValuedAttr<RealAttr, "1.0">:$scale);
   let arguments = common;
   let extraClassDefinition = [{
     FusionRules $cppClass::fusionRules() { return FusionRules::unfused(1); }

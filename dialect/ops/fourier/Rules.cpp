@@ -23,14 +23,14 @@ Elements splitTransform(const Scalar *x, ArrayRef<Scalar> roots, size_t stride =
 
 /// The first `kept` bins of the transform of each row of `size` numbers.
 Elements transformRows(ArrayRef<Scalar> rows, int64_t size, int64_t kept, bool inverse,
-                       const APFloat &scale) {
+                       Real scale) {
   Elements roots, bins;
   for (int64_t k : llvm::seq(size))
     roots.push_back(std::polar(1.0, (inverse ? 2 : -2) * llvm::numbers::pi * k / size));
   for (; !rows.empty(); rows = rows.drop_front(size))
     for (Elements all = splitTransform(rows.data(), roots);
          Scalar bin : ArrayRef(all).take_front(kept))
-      bins.push_back(bin * scale.convertToDouble());
+      bins.push_back(bin * scale.fixed());
   return bins;
 }
 
@@ -42,9 +42,9 @@ Inferred halfSpectrumOf(Value signal) {
 }
 
 /// A half spectrum times `factor` in every bin that stands for two of the whole spectrum.
-Term scaleMirroredBins(Term spectrum, int64_t size, double factor) {
+Term scaleMirroredBins(Term spectrum, Extent size, double factor) {
   Term bin = spectrum.site.iota(spectrum.shape(), spectrum.rank() - 2);
-  Term single = equal(bin, 0) | equal(bin * 2, bin.likeRuntime(double(size)));
+  Term single = equal(bin, 0) | equal(bin * 2, bin.likeRuntime(size));
   return select(single, spectrum, spectrum * factor);
 }
 
@@ -59,7 +59,7 @@ Elements RfftOp::evaluate(Operands operands) {
 }
 
 Value RfftOp::pullBack(unsigned, Term g) {
-  ArrayRef<int64_t> shape = shapeOf(getSource());
+  ArrayRef<Extent> shape = shapeOf(getSource());
   return g.site.make<IrfftOp>(shape, g.element(), scaleMirroredBins(g, shape.back(), 0.5),
                               getScale());
 }

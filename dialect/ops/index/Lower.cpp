@@ -45,7 +45,7 @@ void ScatterOp::lower(LaunchBuilder &launches, const Group &group) {
   StageOp load = launches.operandStage("Load", getSource()), store = launches.epilogue(group);
   load.setCombine(getCombine());
   Coordinates coordinates = lineCoordinates(group, axis, {where, load, store});
-  ssmc::Extents extents = extentsOf(shapeOf(getSource()), coordinates);
+  Extents extents = extentsOf(shapeOf(getSource()), coordinates);
   bool isShort = launches.target == ssmc::Target::Cuda && extents.c1 <= ssmc::longest_short_scatter;
   bool segments = !isShort && getCombine() == Combine::Sum && movesRows(where, coordinates);
   SmallVector<Operation *> stages{segments ? assignCoordinates(where, coordinates, 1)
@@ -72,13 +72,14 @@ void CumulativeOp::lower(LaunchBuilder &launches, const Group &group) {
 }
 
 void ArgsortOp::lower(LaunchBuilder &launches, const Group &group) {
-  int64_t axis = getAxis(), count = group.space[axis];
+  int64_t axis = getAxis();
+  Extent count = group.space[axis];
   Coordinates coordinates{nonUnitAxes(group.space, without(allAxes(rankOf(*this)), axis)), {axis}};
   SmallVector<Operation *> stages{
       assignLineCoordinates(launches.operandStage("Load", getSource()), coordinates),
       assignLineCoordinates(launches.epilogue(group), coordinates)};
   Type element = elementOf(getSource());
-  ssmc::Extents extents = extentsOf(shapeOf(getSource()), coordinates);
+  Extents extents = extentsOf(shapeOf(getSource()), coordinates);
   if (launches.target == ssmc::Target::Cuda && count <= ssmc::longest_short_sort)
     launches.launch<ShortArgsortLaunch>(getLoc(), stages, element, getDescending(), extents, count);
   else

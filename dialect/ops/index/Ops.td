@@ -51,11 +51,11 @@ def OverlapAddOp : Ssm_ValueOp<"overlap_add"> {
   let description = [{
     It stays an op until the last derivative is built, since its own is only a view.
   }];
-  let arguments = (ins AnyValues:$source, Int64:$axis, DenseI64ArrayAttr:$strides,
-                       DefaultValuedAttr<Int64, "0">:$offset);
+  let arguments = (ins AnyValues:$source, Int64:$axis, ExtentsAttr:$strides,
+                       DefaultValuedAttr<ExtentAttr, "0">:$offset);
   let results = (outs AnyValues:$result);
   let extraClassDeclaration = [{
-    ArrayRef<int64_t> sizes() { return shapeOf(getSource()).slice(getAxis(), getStrides().size()); }
+    ArrayRef<Extent> sizes() { return shapeOf(getSource()).slice(getAxis(), getStrides().size()); }
     /// Replaces the op by gathers or a scatter.
     void expand();
   }];
@@ -71,7 +71,7 @@ def ShortConvOp : Ssm_ValueOp<"short_conv"> {
     It stays an op until the last derivative is built. The derivative of its expansion would store
     a padded product for each tap.
   }];
-  let arguments = (ins FloatValues:$source, FloatValues:$taps, Int64:$axis, Int64:$offset,
+  let arguments = (ins FloatValues:$source, FloatValues:$taps, Int64:$axis, ExtentAttr:$offset,
                        ConfinedAttr<Int64, [IntPositive]>:$dilation, UnitAttr:$adjoint);
   let results = (outs WideFloatValues:$result);
   let extraClassDeclaration = [{

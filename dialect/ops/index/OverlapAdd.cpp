@@ -17,17 +17,16 @@ bool isFollowed(Operation *op) {
 /// Adds the taps of the windows one by one, or returns null if there are many. This form does not
 /// constrain the layout of `source`, so a product with two axes of windows can store it as a
 /// matrix.
-Term sumOverTaps(Term source, int64_t axis, ArrayRef<int64_t> strides, int64_t offset,
-                 int64_t size) {
+Term sumOverTaps(Term source, int64_t axis, ArrayRef<Extent> strides, Extent offset, Extent size) {
   constexpr int64_t mostTaps = 7;
   if (strides.size() != 2 || llvm::is_contained(strides, 0))
     return {};
-  int taps = source.size(axis + 1) < source.size(axis);
-  if (source.size(axis + taps) > mostTaps)
+  int taps = numberOrMost(source.size(axis + 1)) < numberOrMost(source.size(axis));
+  if (numberOrMost(source.size(axis + taps)) > mostTaps)
     return {};
-  Term total, t = source.site.iota(size, 0), hop = t.likeRuntime(double(strides[1 - taps]));
-  for (int64_t tap : llvm::seq(source.size(axis + taps))) {
-    Term start = t - t.likeRuntime(double(offset + tap * strides[taps]));
+  Term total, t = source.site.iota(size, 0), hop = t.likeRuntime(strides[1 - taps]);
+  for (int64_t tap : llvm::seq<int64_t>(source.size(axis + taps))) {
+    Term start = t - t.likeRuntime(offset + tap * strides[taps]);
     Term window = apply<QuotientOp>(start, hop);
     Term term =
         gather(source.pick(axis + taps, tap), select(equal(window * hop, start), window, -1), axis);
@@ -39,16 +38,15 @@ Term sumOverTaps(Term source, int64_t axis, ArrayRef<int64_t> strides, int64_t o
 /// Element hop * w + phase is the sum over j of tap hop * j + phase of window w - j. With zeros
 /// after each tap's windows those terms are a strided view, so nothing is gathered. Null if the
 /// windows are dilated or overlap little, or if the zeros would outweigh them.
-Term sumOverPhases(Term source, int64_t axis, ArrayRef<int64_t> strides, int64_t offset,
-                   int64_t size) {
+Term sumOverPhases(Term source, int64_t axis, ArrayRef<Extent> strides, Extent offset,
+                   Extent size) {
   if (strides.size() != 2 || llvm::is_contained(strides, 0))
     return {};
-  int taps =
-      std::pair(strides[1], source.size(axis + 1)) < std::pair(strides[0], source.size(axis));
-  int64_t hop = strides[1 - taps], count = source.size(axis + taps);
-  int64_t terms = llvm::divideCeilSigned(count, hop),
-          row = source.size(axis + 1 - taps) + terms - 1;
-  if (strides[taps] != 1 || terms <= mostUnrolled || row < 2 * terms)
+  int taps = std::pair(numberOrMost(strides[1]), numberOrMost(source.size(axis + 1))) <
+             std::pair(numberOrMost(strides[0]), numberOrMost(source.size(axis)));
+  Extent hop = strides[1 - taps], count = source.size(axis + taps);
+  Extent terms = ceilDivide(count, hop), row = source.size(axis + 1 - taps) + terms - 1;
+  if (strides[taps] != 1 || terms.hint() <= mostUnrolled || row.hint() < 2 * terms.hint())
     return {};
   Term padded = source.moveAxis(axis + taps, axis)
                     .pad(axis, 0, terms * hop - count)
@@ -62,24 +60,24 @@ Term sumOverPhases(Term source, int64_t axis, ArrayRef<int64_t> strides, int64_t
 
 /// Lets each element of the result gather its terms from the few windows that contain it, so that
 /// no two threads write to one place. Returns null if most of the gathered terms would be zeros.
-Term sumOverWindows(Term flat, int64_t axis, ArrayRef<int64_t> sizes, ArrayRef<int64_t> strides,
-                    int64_t offset, int64_t size) {
+Term sumOverWindows(Term flat, int64_t axis, ArrayRef<Extent> sizes, ArrayRef<Extent> strides,
+                    Extent offset, Extent size) {
   constexpr int64_t mostWaste = 8;
   if (sizes.size() != 2 || llvm::is_contained(strides, 0))
     return {};
   auto termsWithTapsAlong = [&](int side) {
-    return strides[side] == 1 ? llvm::divideCeilSigned(sizes[side], strides[1 - side])
-                              : sizes[side];
+    return strides[side] == 1 ? ceilDivide(sizes[side], strides[1 - side]) : sizes[side];
   };
-  int taps = termsWithTapsAlong(1) < termsWithTapsAlong(0), windows = 1 - taps;
-  int64_t terms = termsWithTapsAlong(taps);
-  if (terms * size > mostWaste * flat.size(axis))
+  int taps = numberOrMost(termsWithTapsAlong(1)) < numberOrMost(termsWithTapsAlong(0)),
+      windows = 1 - taps;
+  Extent terms = termsWithTapsAlong(taps);
+  if ((terms * size).hint() > mostWaste * flat.size(axis).hint())
     return {};
 
   Shape space{terms, size};
   Strides steps = denseStrides(sizes);
   Term term = flat.site.iota(space, 0), t = flat.site.iota(space, 1);
-  auto number = [&](int64_t value) { return t.likeRuntime(double(value)); };
+  auto number = [&](Extent value) { return t.likeRuntime(value); };
   Term hop = number(strides[windows]);
   t = t - number(offset);
   Term tap = strides[taps] == 1 ? t - (apply<QuotientOp>(t, hop) - term) * hop : term;
@@ -88,7 +86,7 @@ Term sumOverWindows(Term flat, int64_t axis, ArrayRef<int64_t> sizes, ArrayRef<i
                 (window < number(sizes[windows])) & (tap < number(sizes[taps]));
   Term index = select(exists, window * number(steps[windows]) + tap * number(steps[taps]), -1);
 
-  if (terms <= mostUnrolled) {
+  if (numberOrMost(terms) <= mostUnrolled) {
     Term total = gather(flat, index.pick(0, 0), axis);
     for (int64_t i : llvm::seq<int64_t>(1, terms))
       total = total + gather(flat, index.pick(0, i), axis);
@@ -108,8 +106,8 @@ LogicalResult OverlapAddOp::verify() {
 Elements OverlapAddOp::evaluate(Operands operands) {
   int64_t axis = getAxis();
   Strides dense = denseStrides(shapeOf(*this));
-  Strides steps = llvm::map_to_vector(getStrides(), [&](int64_t s) { return s * dense[axis]; });
-  ArrayRef<int64_t> space = shapeOf(getSource());
+  Strides steps = llvm::map_to_vector(getStrides(), [&](Extent s) { return s * dense[axis]; });
+  ArrayRef<Extent> space = shapeOf(getSource());
   Elements result(countOf(*this));
   forEachElement<2>(space,
                     {Strided{0, denseStrides(space)},
@@ -125,7 +123,8 @@ Value OverlapAddOp::pullBack(unsigned, Term g) {
 void OverlapAddOp::expand() {
   IRRewriter builder(*this);
   OpSite site(builder, getLoc());
-  int64_t axis = getAxis(), offset = getOffset(), size = shapeOf(*this)[axis];
+  int64_t axis = getAxis();
+  Extent offset = getOffset(), size = shapeOf(*this)[axis];
   Term source = site(getSource());
   Term total = isFollowed(*this) ? sumOverTaps(source, axis, getStrides(), offset, size) : Term();
   total = total ? total : sumOverPhases(source, axis, getStrides(), offset, size);

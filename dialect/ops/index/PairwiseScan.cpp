@@ -7,7 +7,7 @@ namespace {
 Tuple joinAcross(const Tuple &earlier, const Tuple &later, int64_t distance, int64_t axis,
                  Join join) {
   Term steps = later[0].site.iota(later[0].size(axis), 0);
-  Term places = steps - steps.likeRuntime(double(distance));
+  Term places = steps - steps.likeRuntime(distance);
   Tuple joined =
       join(llvm::map_to_vector(earlier, [&](Term x) { return gather(x, places, axis); }), later);
   for (auto [both, own] : llvm::zip_equal(joined, later))
@@ -19,7 +19,7 @@ Tuple joinAcross(const Tuple &earlier, const Tuple &later, int64_t distance, int
 /// pairs gives the results at odd places, and one more join gives each of the others. The rest is
 /// Hillis and Steele's, which does more work but needs only one kernel.
 Tuple scanInRounds(Tuple x, int64_t axis, int rounds, Join join) {
-  int64_t length = x[0].size(axis);
+  Extent length = x[0].size(axis);
   if (rounds == 0) {
     for (int64_t distance = 1; distance < length; distance *= 2)
       x = joinAcross(x, x, distance, axis, join);
@@ -40,10 +40,10 @@ Tuple scanInRounds(Tuple x, int64_t axis, int rounds, Join join) {
 
 Tuple pairwiseScan(const Tuple &x, int64_t axis, Join join) {
   constexpr int64_t longestShort = 128;
-  int64_t length = x[0].size(axis);
+  Extent length = x[0].size(axis);
   int rounds = length > longestShort ? 3 : 0;
-  Tuple padded = llvm::map_to_vector(
-      x, [&](Term part) { return part.pad(axis, 0, -length & ((1 << rounds) - 1)); });
+  Tuple padded =
+      llvm::map_to_vector(x, [&](Term part) { return part.pad(axis, 0, -length % (1 << rounds)); });
   return llvm::map_to_vector(scanInRounds(padded, axis, rounds, join),
                              [&](Term part) { return part.slice(axis, 0, length); });
 }

@@ -224,7 +224,7 @@ void ArgmaxOp::expand() {
   Term x(getSource(), {builder, getLoc()});
   int64_t axis = getAxis();
   Term found = equal(x, (getSmallest() ? x.min(axis) : x.max(axis)).spread(axis, x.shape()));
-  Term places = x.site.iota(x.shape(), axis), end = places.likeRuntime(double(x.size(axis)));
+  Term places = x.site.iota(x.shape(), axis), end = places.likeRuntime(x.size(axis));
   Term first = select(found | isNan(x), places, end).min(axis);
   if (getUnique())
     first = select(equal(found.to(first.element()).sum(axis), 1), first, -1);

@@ -10,7 +10,8 @@ int64_t reach(ShortConvOp op) { return (tapCount(op) - 1) * op.getDilation(); }
 
 /// For each tap, the elements of the source that it multiplies. All are views of one padded copy.
 SmallVector<Term> shiftsOf(ShortConvOp op, OpSite site) {
-  int64_t axis = op.getAxis(), length = shapeOf(op)[axis];
+  int64_t axis = op.getAxis();
+  Extent length = shapeOf(op)[axis];
   Term source = site(op.getSource());
   Term padded =
       source.pad(axis, -op.getOffset(), op.getOffset() + reach(op) + length - source.size(axis));
@@ -22,12 +23,12 @@ SmallVector<Term> shiftsOf(ShortConvOp op, OpSite site) {
 } // namespace
 
 LogicalResult ShortConvOp::verify() {
-  ArrayRef<int64_t> source = shapeOf(getSource()), taps = shapeOf(getTaps());
+  ArrayRef<Extent> source = shapeOf(getSource()), taps = shapeOf(getTaps());
   if (!hasAxis(getSource(), getAxis()) || rankOf(*this) != rankOf(getSource()) ||
       without(shapeOf(*this), getAxis()) != without(source, getAxis()))
     return emitOpError("may change only the size of its axis");
   if (!llvm::equal(without(taps, getAxis()), without(source, getAxis()),
-                   [](int64_t own, int64_t size) { return own == 1 || own == size; }) ||
+                   [](Extent own, Extent size) { return own == 1 || own == size; }) ||
       taps.size() != source.size())
     return emitOpError("needs taps that broadcast along the source's other axes");
   return success();
@@ -40,7 +41,7 @@ Elements ShortConvOp::evaluate(Operands operands) {
   int64_t sourceStep = std::exchange(source[axis], 0), tapStep = std::exchange(taps[axis], 0);
   time[axis] = 1;
   for (auto [stride, size] : llvm::zip_equal(taps, shapeOf(getTaps())))
-    stride = size == 1 ? 0 : stride;
+    stride = size == 1 ? Extent(0) : stride;
   Elements result;
   forEachElement<3>(
       shapeOf(*this), {Strided{0, source}, Strided{0, taps}, Strided{getOffset(), time}},

@@ -11,7 +11,7 @@ Term onEveryLine(Term index, Term x, int64_t axis) {
 }
 
 Term lastRepeatBySorting(Term positions) {
-  int64_t count = positions.size(0);
+  Extent count = positions.size(0);
   // The sort is stable, so in reverse each run of equal positions starts with the last of them.
   Term order = argsort(positions, 0, /*descending=*/false, count).flip(0);
   Term sorted = gather(positions, order, 0), steps = positions.site.iota(count, 0);
@@ -25,7 +25,7 @@ Term gather(Term source, Term index, int64_t axis) {
   return source.site.infer<GatherOp>(onEveryLine(index, source, axis), source, axis);
 }
 
-Term scatter(Term source, Term index, int64_t axis, int64_t size, Combine combine) {
+Term scatter(Term source, Term index, int64_t axis, Extent size, Combine combine) {
   Term wide = source.widened();
   return source.site
       .make<ScatterOp>(resized(source.shape(), axis, size), wide.element(),
@@ -53,12 +53,12 @@ Term sumSinceFlag(Term x, Term flags, int64_t axis) {
 
 Term nanAfterFailure(Term holds, int64_t axis, Type element) {
   Term place = holds.site.iota(holds.shape(), axis);
-  Term first = select(holds, place.likeRuntime(double(place.size(axis))), place).min(axis);
+  Term first = select(holds, place.likeRuntime(place.size(axis)), place).min(axis);
   return select(place < first.spread(axis, place.shape()),
                 holds.site.constant(holds.shape(), element, 0), NAN);
 }
 
-Term argsort(Term source, int64_t axis, bool descending, int64_t count) {
+Term argsort(Term source, int64_t axis, bool descending, Extent count) {
   return source.site.make<ArgsortOp>(resized(source.shape(), axis, count),
                                      source.site.builder->getI64Type(), source.widened(), axis,
                                      descending);
@@ -71,7 +71,7 @@ Term argmax(Term source, int64_t axis, bool smallest, bool unique) {
   return source.site.infer<ArgmaxOp>(source.widened(), axis, smallest, unique);
 }
 
-Term lastOccurrence(Term index, int64_t axis, int64_t size) {
+Term lastOccurrence(Term index, int64_t axis, Extent size) {
   int64_t own = index.rank() == 1 ? 0 : axis;
   return scatter(index.site.iota(index.shape(), own), index, own, size, Combine::Max);
 }
@@ -82,12 +82,12 @@ Term lastMatch(Term wanted, Term positions) {
   return select(same, wanted.site.iota(pairs, 1), -1).max(1);
 }
 
-Term lastRepeat(Term positions, int64_t size) {
+Term lastRepeat(Term positions, Extent size) {
   // A table with an entry for each slice of the axis is the cheapest way, if it stays in cache or
   // is not much longer than the positions.
   constexpr int64_t smallTable = 1 << 16, entriesPerSortedPosition = 64, mostComparedInPairs = 128;
-  int64_t count = positions.size(0);
-  if (size <= std::max(smallTable, entriesPerSortedPosition * count))
+  int64_t count = positions.size(0).hint();
+  if (size.hint() <= std::max(smallTable, entriesPerSortedPosition * count))
     return gather(lastOccurrence(positions, 0, size), positions, 0);
   return count <= mostComparedInPairs ? lastMatch(positions, positions)
                                       : lastRepeatBySorting(positions);
@@ -98,7 +98,7 @@ Term overwrite(Term base, Term values, Term index, int64_t axis) {
   return select(onEveryLine(last >= 0, base, axis), gather(values, last, axis), base);
 }
 
-Term overlapAdd(Term x, int64_t axis, ArrayRef<int64_t> strides, int64_t offset, int64_t size) {
+Term overlapAdd(Term x, int64_t axis, ArrayRef<Extent> strides, Extent offset, Extent size) {
   return x.site.make<OverlapAddOp>(replaced(x.shape(), axis, int64_t(strides.size()), size),
                                    x.element(), x, axis, strides, offset);
 }

@@ -20,7 +20,7 @@ SmallVector<Value> captureInvariants(Block &body) {
 
 } // namespace
 
-LoopOp buildLoop(OpSite site, ArrayRef<Term> initial, ArrayRef<Term> sequences, int64_t steps,
+LoopOp buildLoop(OpSite site, ArrayRef<Term> initial, ArrayRef<Term> sequences, Extent steps,
                  bool reverse, StepBuilder step) {
   // The operands and results are known only once the body is, so that is built in a draft.
   OpBuilder &builder = *site.builder;
@@ -33,8 +33,8 @@ LoopOp buildLoop(OpSite site, ArrayRef<Term> initial, ArrayRef<Term> sequences, 
   };
   LoopOp draft = create(unheard, {}, {});
   Block &body = draft.getStep().emplaceBlock();
-  auto addArgument = [&](ArrayRef<int64_t> shape, Type element) {
-    return site(body.addArgument(RankedTensorType::get(shape, element), site.location));
+  auto addArgument = [&](ArrayRef<Extent> shape, Type element) {
+    return site(body.addArgument(tensorType(shape, element), site.location));
   };
   SmallVector<Term> carried, sliced;
   for (Term x : initial)
@@ -61,8 +61,8 @@ LoopOp buildLoop(OpSite site, ArrayRef<Term> initial, ArrayRef<Term> sequences, 
 
   SmallVector<Type> types;
   for (auto [place, value] : llvm::enumerate(yielded))
-    types.push_back(RankedTensorType::get(
-        replaced(shapeOf(value), 0, 0, steps + (place < initial.size())), elementOf(value)));
+    types.push_back(tensorType(replaced(shapeOf(value), 0, 0, steps + (place < initial.size())),
+                               elementOf(value)));
   LoopOp loop = create(detached, types, captureInvariants(body));
   loop.getStep().takeBody(draft.getStep());
   IRRewriter(builder).eraseOp(draft); // A listener has heard of it as the parent of the step's ops.
@@ -92,8 +92,8 @@ void unroll(LoopOp loop) {
   SmallVector<SmallVector<Term>> slices(loop.getNumResults());
   for (auto [all, initial] : llvm::zip(slices, carried))
     all.push_back(initial);
-  for (int64_t done : llvm::seq(loop.length())) {
-    int64_t t = loop.getReverse() ? loop.length() - 1 - done : done;
+  for (int64_t done : llvm::seq<int64_t>(loop.length())) {
+    int64_t t = loop.getReverse() ? int64_t(loop.length()) - 1 - done : done;
     auto sliced =
         llvm::map_to_vector(site(loop.getSequences()), [&](Term x) { return x.pick(0, t); });
     SmallVector<Term> yielded =
@@ -110,8 +110,8 @@ void unroll(LoopOp loop) {
   loop.erase();
 }
 
-void report(Location location, int64_t steps, const Twine &outcome) {
-  emitRemark(location) << raisedRemark << "loop of " << steps << " steps " << outcome;
+void report(Location location, Extent steps, const Twine &outcome) {
+  emitRemark(location) << raisedRemark << "loop of " << steps.hint() << " steps " << outcome;
 }
 
 DenseSet<Value> valuesBehind(LoopOp loop, function_ref<bool(unsigned)> wanted,

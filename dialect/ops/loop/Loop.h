@@ -13,7 +13,7 @@ using StepBuilder = function_ref<SmallVector<Term>(ArrayRef<Term> carried, Array
 
 /// The step may use any value from outside, which becomes an invariant. An `ssm.check` in it
 /// becomes a further output, and one check after the loop.
-LoopOp buildLoop(OpSite site, ArrayRef<Term> initial, ArrayRef<Term> sequences, int64_t steps,
+LoopOp buildLoop(OpSite site, ArrayRef<Term> initial, ArrayRef<Term> sequences, Extent steps,
                  bool reverse, StepBuilder step);
 
 /// Copies the body of `loop` to `site`, with these values for its arguments. Returns the map from
@@ -25,7 +25,7 @@ IRMapping copyStep(OpSite site, LoopOp loop, ArrayRef<Term> carried, ArrayRef<Te
 void unroll(LoopOp loop);
 
 /// A line of `ssmc explain`, which says what became of a loop.
-void report(Location location, int64_t steps, const Twine &outcome);
+void report(Location location, Extent steps, const Twine &outcome);
 inline void report(LoopOp loop, const Twine &outcome) {
   report(loop.getLoc(), loop.length(), outcome);
 }

@@ -12,15 +12,15 @@ void LoopOp::lower(LaunchBuilder &launches, const Group &) {
   OpBuilder detached(getContext());
   SmallVector<Operation *> arguments;
   // The memory of `slice` at each step: slice `first` of `stack` at the first, and so on.
-  auto addBuffer = [&](Value stack, Value slice, int64_t first, int64_t direction) {
+  auto addBuffer = [&](Value stack, Value slice, Extent first, int64_t direction) {
     Memory memory = launches.memoryOf(stack, ownIndex(stack));
-    int64_t size = countOf(slice);
-    arguments.push_back(StepBufferOp::create(
-        detached, getLoc(), MemRefType::get({size}, elementOf(slice)), memory.buffer,
-        memory.position.offset + first * size, direction * size));
+    Extent size = countOf(slice);
+    arguments.push_back(StepBufferOp::create(detached, getLoc(), bufferType(size, elementOf(slice)),
+                                             memory.buffer, memory.position.offset + first * size,
+                                             direction * size));
   };
   int64_t direction = getReverse() ? -1 : 1;
-  int64_t firstStep = getReverse() ? length() - 1 : 0, start = getReverse() ? length() : 0;
+  Extent start = getReverse() ? length() : Extent(0), firstStep = start - getReverse();
 
   for (auto [initial, history] : llvm::zip(getInitial(), getResults())) {
     StageOp copy = createStage(getLoc(), "Body", shapeOf(initial));

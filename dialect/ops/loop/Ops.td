@@ -18,7 +18,7 @@ def LoopOp : Ssm_Op<"loop", [ValueEffects, AttrSizedOperandSegments, IsolatedFro
     `outlined` names the copy of the body that outline-loops makes for the fuser.
   }];
   let arguments = (ins Variadic<AnyValues>:$initial, Variadic<AnyValues>:$sequences,
-                       Variadic<AnyValues>:$invariants, ConfinedAttr<Int64, [IntPositive]>:$steps,
+                       Variadic<AnyValues>:$invariants, ConfinedAttr<ExtentAttr, [IntPositive]>:$steps,
                        UnitAttr:$reverse, OptionalAttr<FlatSymbolRefAttr>:$outlined);
   let results = (outs Variadic<AnyValues>:$results);
   let regions = (region SizedRegion<1>:$step);
@@ -27,7 +27,7 @@ def LoopOp : Ssm_Op<"loop", [ValueEffects, AttrSizedOperandSegments, IsolatedFro
     `:` functional-type(operands, results) $step
   }];
   let extraClassDeclaration = [{
-    int64_t length() { return getSteps(); }
+    Extent length() { return getSteps(); }
     unsigned carries() { return getInitial().size(); }
     /// The body's arguments, which match the operands one to one.
     ValueRange carried() { return getBody()->getArguments().take_front(carries()); }
@@ -39,8 +39,8 @@ def LoopOp : Ssm_Op<"loop", [ValueEffects, AttrSizedOperandSegments, IsolatedFro
     /// Views of a history, or of its cotangent.
     Term beforeSteps(Term history) { return history.slice(0, getReverse(), length()); }
     Term afterSteps(Term history) { return history.slice(0, !getReverse(), length()); }
-    Term atStart(Term history) { return history.pick(0, getReverse() ? length() : 0); }
-    Term atEnd(Term history) { return history.pick(0, getReverse() ? 0 : length()); }
+    Term atStart(Term history) { return history.pick(0, getReverse() ? length() : Extent(0)); }
+    Term atEnd(Term history) { return history.pick(0, getReverse() ? Extent(0) : length()); }
     /// The history that these two are the views `atStart` and `afterSteps` of.
     Term historyOf(Term start, Term after);
   }];

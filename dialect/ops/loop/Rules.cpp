@@ -7,7 +7,7 @@
 namespace mlir::ssm {
 namespace {
 
-bool isStackOf(Value stack, int64_t count, Value slice) {
+bool isStackOf(Value stack, Extent count, Value slice) {
   return elementOf(stack) == elementOf(slice) &&
          shapeOf(stack) == ArrayRef(replaced(shapeOf(slice), 0, 0, count));
 }
@@ -22,10 +22,11 @@ SmallVector<Elements> runSteps(LoopOp loop, Operands operands, bool roundEveryOp
     llvm::copy(slice, results[result].begin() + slot * int64_t(slice.size()));
   };
   bool reverse = loop.getReverse();
+  int64_t steps = loop.length();
   for (unsigned carry : llvm::seq(loop.carries()))
-    store(carry, reverse ? loop.length() : 0, arguments[carry]);
-  for (int64_t done = 0; done < loop.length(); ++done) {
-    int64_t t = reverse ? loop.length() - 1 - done : done;
+    store(carry, reverse ? steps : 0, arguments[carry]);
+  for (int64_t done = 0; done < steps; ++done) {
+    int64_t t = reverse ? steps - 1 - done : done;
     for (size_t i = loop.carries(); i < loop.carries() + loop.getSequences().size(); ++i)
       std::copy_n(operands[i] + t * arguments[i].size(), arguments[i].size(), arguments[i].begin());
     SmallVector<Elements> yielded = interpretBlock(*loop.getBody(), arguments, roundEveryOp);
@@ -79,7 +80,7 @@ LogicalResult dropUnused(LoopOp op, PatternRewriter &rewriter) {
 }
 
 /// How many steps must run to give the slices that a user of `result` reads.
-int64_t stepsNeeded(LoopOp op, OpResult result, Operation *user) {
+Extent stepsNeeded(LoopOp op, OpResult result, Operation *user) {
   auto slice = dyn_cast<SliceOp>(user);
   if (!slice || slice.getAxis() != 0)
     return op.length();
@@ -91,11 +92,11 @@ int64_t stepsNeeded(LoopOp op, OpResult result, Operation *user) {
 /// Drops the last steps, if nothing reads them. Eager's backward does not visit those either, so
 /// a NaN in them must not reach the gradients.
 LogicalResult dropUnreadSteps(LoopOp op, PatternRewriter &rewriter) {
-  int64_t steps = 1;
+  Extent steps = 1;
   for (OpResult result : op.getResults())
     for (Operation *user : result.getUsers())
-      steps = std::max(steps, stepsNeeded(op, result, user));
-  int64_t dropped = op.length() - steps, before = op.getReverse() ? dropped : 0;
+      steps = larger(steps, stepsNeeded(op, result, user));
+  Extent dropped = op.length() - steps, before = op.getReverse() ? dropped : Extent(0);
   if (dropped == 0)
     return rewriter.notifyMatchFailure(op, "the last step is read");
 
@@ -103,7 +104,7 @@ LogicalResult dropUnreadSteps(LoopOp op, PatternRewriter &rewriter) {
   auto sequences = llvm::map_to_vector(
       op.getSequences(), [&](Value x) -> Value { return site(x).slice(0, before, steps); });
   auto types = llvm::map_to_vector(op.getResults(), [&](Value x) -> Type {
-    return RankedTensorType::get(resized(shapeOf(x), 0, shapeOf(x)[0] - dropped), elementOf(x));
+    return tensorType(resized(shapeOf(x), 0, shapeOf(x)[0] - dropped), elementOf(x));
   });
   auto shorter = LoopOp::create(rewriter, op.getLoc(), types, op.getInitial(), sequences,
                                 op.getInvariants(), steps, op.getReverse(), nullptr);
@@ -120,7 +121,7 @@ bool isReadByPieces(Value carried, ConcatOp next) {
     auto slice = dyn_cast<SliceOp>(user);
     return slice && slice.getAxis() == next.getAxis() && slice.stride() == 1 &&
            llvm::none_of(llvm::seq(next.getNumOperands()), [&](unsigned piece) {
-             int64_t start = next.startOf(piece);
+             Extent start = next.startOf(piece);
              return slice.first() < start && start < slice.first() + slice.count();
            });
   });

@@ -26,7 +26,7 @@ SmallVector<Term> fromPlanes(Term planes) {
 }
 
 Inferred CauchyOp::infer(Adaptor op) {
-  ArrayRef<int64_t> v = shapeOf(op.getV()), z = shapeOf(op.getZ()), w = shapeOf(op.getW());
+  ArrayRef<Extent> v = shapeOf(op.getV()), z = shapeOf(op.getZ()), w = shapeOf(op.getW());
   if (v.size() < 2 || z.empty() || v[0] % 2 != 0 || w != ArrayRef(resized(v, 0, 2)) ||
       z.drop_back() != w.drop_back())
     return {"needs v [2G, ..., N], z [2, ..., L] and w [2, ..., N]"};

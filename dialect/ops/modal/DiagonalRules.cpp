@@ -19,10 +19,10 @@ bool isSystem(Value signal, Value modes) {
 /// Calls `visit(start, filter)` with the position of each row of `signal`, and its filter's number.
 template <class Visit>
 void forEachRow(Value signal, Value modes, Visit visit) {
-  ArrayRef<int64_t> filters = shapeOf(modes).drop_back(2);
+  ArrayRef<Extent> filters = shapeOf(modes).drop_back(2);
   std::array<Strided, 2> starts{{{0, denseStrides(shapeOf(signal))}, {0, denseStrides(filters)}}};
   for (auto [stride, size] : llvm::zip_equal(starts[1].strides, filters))
-    stride = size == 1 ? 0 : stride;
+    stride = size == 1 ? Extent(0) : stride;
   forEachElement<2>(shapeOf(signal).drop_back(), starts, visit);
 }
 

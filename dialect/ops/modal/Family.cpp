@@ -39,7 +39,7 @@ public:
     return system;
   }
 
-  int64_t modes() const { return shapeOf(kernel->as<VandermondeOp>().getX()).drop_back().back(); }
+  Extent modes() const { return shapeOf(kernel->as<VandermondeOp>().getX()).drop_back().back(); }
 
   /// The operands v, x and skip of a diagonal_conv, but with `v` and `x` complex.
   std::array<Term, 3> build(OpSite site) const {
@@ -92,7 +92,7 @@ void offerChunked(Operation *op, Choice &choice) {
   std::optional<DiagonalSystem> system = conv ? DiagonalSystem::of(conv) : std::nullopt;
   if (!system)
     return;
-  choice.subject = "diagonal SSM of length " + std::to_string(shapeOf(conv).back());
+  choice.subject = "diagonal SSM of length " + std::to_string(shapeOf(conv).back().hint());
   constexpr int64_t mostModesOnGpu = 32;
   double picoseconds = picosecondsPerSlot * (slotsPerTensorProduct * 11 * 64 + 3 * 32);
   if (choice.target == ssmc::Target::Cpu) {
@@ -100,9 +100,9 @@ void offerChunked(Operation *op, Choice &choice) {
     // The chunked form pads its modes to a vector, and spreads its tables' cost over the length.
     double scale = elementOf(conv).isF64() ? 2 : 1;
     for (Algorithm &transform : choice.algorithms)
-      transform.picoseconds += scale * 70 * double(system->modes());
-    picoseconds = scale * (5500 + 430 * double(llvm::alignTo(system->modes(), 16)) +
-                           5.6e6 / std::exp2(log2Transform(conv.factors())));
+      transform.picoseconds += scale * 70 * double(system->modes().hint());
+    picoseconds = scale * (5500 + 430 * double(llvm::alignTo(system->modes().hint(), 16)) +
+                           5.6e6 / std::exp2(likelyLog2Transform(conv.factors())));
   } else if (system->modes() > mostModesOnGpu || !mayUseTensorCores(conv, choice)) {
     return;
   }
@@ -127,7 +127,7 @@ struct StreamedSystem : Recurrent::ExternalModel<StreamedSystem, LongConvOp> {
   ///   s' = z^T s + sum_t u[t] z^(T - 1 - t).
   /// The state is f64, like the modes, so that no error builds up however long the stream runs.
   std::pair<Term, Term> advance(Operation *op, ArrayRef<Term> operands,
-                                function_ref<Term(ArrayRef<int64_t>)> addState) const {
+                                function_ref<Term(ArrayRef<Extent>)> addState) const {
     DiagonalSystem system = *DiagonalSystem::of(cast<LongConvOp>(op));
     Term u = operands[0];
     OpSite site = u.site;
@@ -146,7 +146,7 @@ struct StreamedSystem : Recurrent::ExternalModel<StreamedSystem, LongConvOp> {
                      skip.to(u.element()).broadcast(k.shape()), 0);
       y = site.make<LongConvOp>(u.shape(), u.element(), u, k);
       y = y + vandermonde(weights * decayed, rates, block, u.element());
-      next = state * exp(x * x.likeRuntime(double(block))).broadcast(shape);
+      next = state * exp(x * x.likeRuntime(block)).broadcast(shape);
       next = next + project(u.flip(time), rates);
     }
     return {y, next};

@@ -11,7 +11,7 @@ namespace {
 
 /// Yields the parts of each operand, and then the `skip` of the mode's row, if there is one.
 StageOp modesStage(LaunchBuilder &launches, ValueRange operands, Value skip = {}) {
-  ArrayRef<int64_t> space = shapeOf(operands[0]).drop_back();
+  ArrayRef<Extent> space = shapeOf(operands[0]).drop_back();
   auto rank = int64_t(space.size());
   StageOp stage = createStage(operands[0].getLoc(), "Modes", space);
   ElementBuilder elements(launches, stage);
@@ -26,7 +26,7 @@ StageOp modesStage(LaunchBuilder &launches, ValueRange operands, Value skip = {}
 /// Takes the parts of `result` from the template, and stores them.
 StageOp storeModes(LaunchBuilder &launches, Value result) {
   StageOp store = createStage(result.getLoc(), "Store", shapeOf(result).drop_back());
-  for (int64_t part : llvm::seq(shapeOf(result).back()))
+  for (int64_t part : llvm::seq<int64_t>(shapeOf(result).back()))
     appendStore(store, result.getLoc(), addStageInput(store, elementOf(result)),
                 launches.memoryOf(result, indexWithout(result, rankOf(result) - 1, part)));
   return assignRowCoordinates(store);
@@ -37,12 +37,12 @@ SmallVector<Axes> partsOutermost(Value modes) {
   return {replaced(allAxes(rankOf(modes) - 1), 0, 0, rankOf(modes) - 1)};
 }
 
-ssmc::VandermondeShape vandermondeShape(Value modes, Value signal) {
-  ArrayRef<int64_t> shape = shapeOf(modes).drop_back();
+VandermondeShape vandermondeShape(Value modes, Value signal) {
+  ArrayRef<Extent> shape = shapeOf(modes).drop_back();
   return {countOf(shape.drop_back()), shape.back(), shapeOf(signal).back()};
 }
 
-ssmc::DiagonalShape diagonalShape(const Signals &signals, Value modes) {
+DiagonalShape diagonalShape(const Signals &signals, Value modes) {
   auto [batch, channels, length] = signals.extents();
   return {batch, channels, length, shapeOf(modes).drop_back().back()};
 }
@@ -52,7 +52,7 @@ StageOp planesStage(LaunchBuilder &launches, StringRef role, ValueRange operands
   StageOp stage = createStage(operands[0].getLoc(), role, shapeOf(operands[0]).drop_front());
   ElementBuilder elements(launches, stage);
   for (Value planes : operands)
-    for (int64_t plane : llvm::seq(shapeOf(planes)[0]))
+    for (int64_t plane : llvm::seq<int64_t>(shapeOf(planes)[0]))
       elements.give(planes, indexWithout(planes, 0, plane));
   return assignRowCoordinates(stage);
 }
@@ -96,10 +96,10 @@ void DiagonalConvOp::lower(LaunchBuilder &launches, const Group &group) {
       elementOf(*this), getReverse(), diagonalShape(signals, getX()));
 }
 
-std::optional<ssmc::TileShape> DiagonalConvLaunch::sequences() {
+std::optional<TileShape> DiagonalConvLaunch::sequences() {
   if (getReverse())
     return std::nullopt;
-  return ssmc::TileShape{getShape().batch, getShape().length, getShape().channels};
+  return TileShape{getShape().batch, getShape().length, getShape().channels};
 }
 
 FusionRules DiagonalCorrOp::fusionRules() { return {.epilogue = Epilogue::None}; }
@@ -122,13 +122,13 @@ FusionRules CauchyOp::fusionRules() { return {.pieceSizes = Shape(shapeOf(*this)
 
 void CauchyOp::lower(LaunchBuilder &launches, const Group &group) {
   StageOp store = assignRowCoordinates(alignedEpilogue(launches, group));
-  ArrayRef<int64_t> shape = shapeOf(*this).drop_front();
+  ArrayRef<Extent> shape = shapeOf(*this).drop_front();
   launches.launch<CauchyLaunch>(
       getLoc(),
       {planesStage(launches, "Sources", {getW(), getV()}), planesStage(launches, "Targets", getZ()),
        store},
       elementOf(*this), getPower(),
-      ssmc::CauchyShape{countOf(shape.drop_back()), shapeOf(getW()).back(), shape.back()});
+      CauchyShape{countOf(shape.drop_back()), shapeOf(getW()).back(), shape.back()});
 }
 
 void VandermondeLaunch::simulate(SimulatedLaunch &run) {

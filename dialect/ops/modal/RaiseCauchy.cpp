@@ -20,7 +20,7 @@ FailureOr<Embedded> takeDivisor(SmallVector<Embedded> &factors) {
 
 /// Joins `pieces`, which have size one along `axes`, in row-major order along those. A slice of
 /// the whole that takes one piece then folds to it, and so can join the kernel that makes it.
-Term tile(ArrayRef<Term> pieces, ArrayRef<int64_t> axes, ArrayRef<int64_t> shape) {
+Term tile(ArrayRef<Term> pieces, ArrayRef<int64_t> axes, ArrayRef<Extent> shape) {
   if (axes.empty())
     return pieces[0];
   SmallVector<Term> blocks;
@@ -35,7 +35,7 @@ SmallVector<Term> untile(Term whole, ArrayRef<int64_t> axes) {
   if (axes.empty())
     return {whole};
   SmallVector<Term> pieces;
-  for (int64_t index : llvm::seq(whole.size(axes[0])))
+  for (int64_t index : llvm::seq<int64_t>(whole.size(axes[0])))
     pieces.append(untile(whole.slice(axes[0], index, 1), axes.drop_front()));
   return pieces;
 }
@@ -60,8 +60,8 @@ LogicalResult raiseCauchy(SumOfProducts sum, PatternRewriter &rewriter) {
     if (targets < 0 && z.variesAlong(axis) && !ofSources) {
       targets = axis;
     } else if (!z.variesAlong(axis) && !w.variesAlong(axis)) {
-      bool fits = groups * space[axis] <= mostGroups;
-      groups *= fits ? space[axis] : 1;
+      bool fits = numberOrMost(space[axis]) <= mostGroups / groups;
+      groups *= fits ? int64_t(space[axis]) : 1;
       (fits ? groupAxes : rows).push_back(axis);
     } else {
       rows.push_back(axis);
@@ -90,15 +90,16 @@ LogicalResult raiseCauchy(SumOfProducts sum, PatternRewriter &rewriter) {
   SmallVector<Term> sums = fromPlanes(site.infer<CauchyOp>(planes, points, toPlanes(poles)));
 
   rows.push_back(targets);
-  ArrayRef<int64_t> shape = shapeOf(op->getResult(0));
+  ArrayRef<Extent> shape = shapeOf(op->getResult(0));
   Shape pieceShape(shape);
   Axes tiled = sum.resultAxes(groupAxes);
   for (int64_t axis : tiled)
     pieceShape[axis] = 1;
   for (Term &piece : sums)
     piece = piece.arrange(sum.resultAxes(rows), pieceShape);
-  emitRemark(op->getLoc()) << raisedRemark << "Cauchy sum of " << space[summed] << " poles at "
-                           << space[targets] << " points, for " << groups << " numerators at once";
+  emitRemark(op->getLoc()) << raisedRemark << "Cauchy sum of " << space[summed].hint()
+                           << " poles at " << space[targets].hint() << " points, for " << groups
+                           << " numerators at once";
   rewriter.replaceOp(op, tile(sums, tiled, shape));
   return success();
 }

@@ -21,7 +21,7 @@ public:
     Operation *op = value.getDefiningOp();
     bool recomputes =
         isa_and_present<Pointwise, Reindexing, ConstantOp, ConcatOp, AsRealOp, AsComplexOp>(op) &&
-        !isa<RandomOp, ConvertOp>(op) && countOf(value) <= mostElements;
+        !isa<RandomOp, ConvertOp>(op) && countOf(value).hint() <= mostElements;
     if (!recomputes)
       return narrow.site(widened[value] = narrow.to(wide));
     auto operands =
@@ -77,7 +77,7 @@ class ModeSpace {
 public:
   ModeSpace(const SumOfProducts &sum, int64_t time, int64_t modes, OpSite site)
       : axes(endingIn(without(allAxes(sum.space.size()), time), modes)), shape(sum.sizesOf(axes)),
-        site(site), widen(*site.builder, 2 * countOf(shape)) {}
+        site(site), widen(*site.builder, 2 * countOf(shape).hint()) {}
 
   /// In complex128.
   Term product(ArrayRef<Embedded> factors) {
@@ -111,8 +111,8 @@ LogicalResult raiseKernel(const SumOfProducts &sum, const Powers &powers,
         .moveAxis(v.rank() - 1, sum.resultAxes(powers.time)[0]);
   };
   Term realPart = kernel(v);
-  emitRemark(sum.op->getLoc()) << raisedRemark << "Vandermonde kernel of " << v.size(-1)
-                               << " modes and length " << sum.space[powers.time];
+  emitRemark(sum.op->getLoc()) << raisedRemark << "Vandermonde kernel of " << v.size(-1).hint()
+                               << " modes and length " << sum.space[powers.time].hint();
   rewriter.replaceOp(sum.op,
                      isComplex(result) ? complex(realPart, kernel(v * v.like({0, -1}))) : realPart);
   return success();
@@ -144,8 +144,8 @@ LogicalResult raiseProjection(const SumOfProducts &sum, const Powers &powers,
     total = total + project(imag(u), x) * total.like({0, 1});
   total = total * modes.product(weights);
   Value result = sum.op->getResult(0);
-  emitRemark(sum.op->getLoc()) << raisedRemark << "projection of " << u.size(-1) << " steps onto "
-                               << total.size(-1) << " modes";
+  emitRemark(sum.op->getLoc()) << raisedRemark << "projection of " << u.size(-1).hint()
+                               << " steps onto " << total.size(-1).hint() << " modes";
   rewriter.replaceOp(
       sum.op, total.to(elementOf(result)).arrange(sum.resultAxes(modes.axes), shapeOf(result)));
   return success();

@@ -8,7 +8,7 @@ namespace mlir::ssm {
 /// sum_l signal[l] exp(x l), as complex numbers.
 Term project(Term signal, Value x);
 /// Re sum_n v[n] exp(x[n] l), for complex `v`.
-Term vandermonde(Term v, Value x, int64_t length, Type element);
+Term vandermonde(Term v, Value x, Extent length, Type element);
 /// signal[l] times l, the factor that differentiating exp(x l) by x brings down.
 Term timesStep(Term signal);
 

@@ -27,7 +27,7 @@ Term project(Term signal, Value x) {
   return asComplex(signal.site.infer<VandermondeAdjointOp>(signal, x));
 }
 
-Term vandermonde(Term v, Value x, int64_t length, Type element) {
+Term vandermonde(Term v, Value x, Extent length, Type element) {
   return v.site.make<VandermondeOp>(resized(v.shape(), v.rank() - 1, length), element, asReal(v),
                                     x);
 }

@@ -10,10 +10,35 @@ bool isApproximated(Pointwise op) {
   return op.cost() >= Pointwise::costOfFunction && !isa<SqrtOp, FmodOp, RandomOp>(op);
 }
 
+/// The value that a kernel has for a constant of f32 or f64.
+std::optional<Real> roundedConstant(Value x) {
+  std::optional<Real> number = realConstantOf(x);
+  if (number && elementOf(x).isF32())
+    return number->roundedToFloat();
+  return elementOf(x).isF64() ? number : std::nullopt;
+}
+
+/// Arithmetic on constants of which some are symbolic gives another formula.
+Value foldFormulas(Pointwise op, OpSite site) {
+  Value result = op->getResult(0);
+  std::optional<Real> a = roundedConstant(op->getOperand(0)),
+                      b = roundedConstant(op->getOperands().back());
+  if (!a || !b || !isa<AddOp, SubOp, MulOp, DivOp, NegOp>(op))
+    return {};
+  Real number = isa<AddOp>(op)   ? *a + *b
+                : isa<SubOp>(op) ? *a - *b
+                : isa<MulOp>(op) ? *a * *b
+                : isa<DivOp>(op) ? *a / *b
+                                 : *a * -1.0;
+  return site.runtimeConstant(shapeOf(result), elementOf(result), number);
+}
+
 Value foldConstants(Pointwise op, OpSite site) {
   Value result = op->getResult(0);
   if (!llvm::all_of(op->getOperands(), [](Value x) { return x.getDefiningOp<ConstantOp>(); }))
     return {};
+  if (!llvm::all_of(op->getOperands(), [](Value x) { return constantOf(x).has_value(); }))
+    return foldFormulas(op, site);
   Elements numbers;
   bool runtime = false;
   for (Value x : op->getOperands()) {
@@ -22,7 +47,7 @@ Value foldConstants(Pointwise op, OpSite site) {
   }
   // Evaluate a copy of the op that has one element.
   OwningOpRef<Operation *> copy = op->clone();
-  copy->getResult(0).setType(RankedTensorType::get({}, elementOf(result)));
+  copy->getResult(0).setType(tensorType({}, elementOf(result)));
   auto pointers = llvm::map_to_vector(numbers, [](const Scalar &number) { return &number; });
   Scalar number = cast<Computation>(*copy).evaluate(pointers)[0];
 
@@ -52,7 +77,7 @@ Value hoistAboveArrange(Pointwise op, OpSite site) {
   }
   if (!common)
     return {};
-  ArrayRef<int64_t> shape = shapeOf(common.getSource());
+  ArrayRef<Extent> shape = shapeOf(common.getSource());
   auto operands = llvm::map_to_vector(op->getOperands(), [&](Value x) -> Value {
     auto arranged = x.getDefiningOp<ArrangeOp>();
     return arranged ? Value(arranged.getSource()) : refill(x, shape, site);
@@ -65,7 +90,7 @@ Value hoistAboveArrange(Pointwise op, OpSite site) {
 Value hoistAboveMerge(Pointwise op, OpSite site) {
   for (Value x : op->getOperands())
     if (auto reshape = x.getDefiningOp<ReshapeOp>(); reshape && reshape.merges()) {
-      ArrayRef<int64_t> shape = shapeOf(reshape.getSource());
+      ArrayRef<Extent> shape = shapeOf(reshape.getSource());
       auto operands = llvm::map_to_vector(op->getOperands(),
                                           [&](Value y) -> Value { return site(y).reshape(shape); });
       return site.remake(op, operands, shape, elementOf(op->getResult(0))).reshape(shapeOf(x));
@@ -77,7 +102,7 @@ template <class Op, int Neutral, bool Commutes>
 Value dropNeutral(Op op, OpSite) {
   for (unsigned side = Commutes ? 0 : 1; side < 2; ++side)
     if (auto constant = op.getOperand(side).template getDefiningOp<ConstantOp>();
-        constant && constant.number() == Scalar(Neutral))
+        constant && constantOf(constant) == Scalar(Neutral))
       return op.getOperand(1 - side);
   return {};
 }
@@ -97,7 +122,9 @@ Value simplifyGradMul(GradMulOp op, OpSite site) {
   if (isZero(op.getA()))
     return op.getA();
   std::optional<Scalar> factor = constantOf(op.getB());
-  if (factor && std::isfinite(std::abs(roundTo(elementOf(op), *factor))))
+  std::optional<Real> formula = factor ? std::nullopt : roundedConstant(op.getB());
+  if (factor ? std::isfinite(std::abs(roundTo(elementOf(op), *factor)))
+             : formula && *formula * 0.0 == 0.0)
     return site(op.getA()) * site(op.getB());
   return {};
 }
@@ -138,14 +165,15 @@ Value addDisjointPieces(AddOp op, OpSite site) {
   int64_t axis = a.getAxis();
   struct Segment {
     Value piece;
-    int64_t start, count;
+    Extent start, count;
   };
   SmallVector<Segment> segments;
   // Position `at` lies in piece i of `a`, which starts at aStart, and likewise in piece j of `b`.
-  for (int64_t at = 0, i = 0, j = 0, aStart = 0, bStart = 0; at < shapeOf(op)[axis];) {
+  unsigned i = 0, j = 0;
+  for (Extent at, aStart, bStart; i < a.getNumOperands() && j < b.getNumOperands();) {
     Value aPiece = a.getOperand(i), bPiece = b.getOperand(j);
-    int64_t aStop = aStart + shapeOf(aPiece)[axis], bStop = bStart + shapeOf(bPiece)[axis];
-    int64_t stop = std::min(aStop, bStop);
+    Extent aStop = aStart + shapeOf(aPiece)[axis], bStop = bStart + shapeOf(bPiece)[axis];
+    Extent stop = std::min(aStop, bStop);
     if (isZero(bPiece))
       segments.push_back({aPiece, at - aStart, stop - at});
     else if (isZero(aPiece))
@@ -153,9 +181,9 @@ Value addDisjointPieces(AddOp op, OpSite site) {
     else
       return {};
     at = stop;
-    if (at == aStop)
+    if (isEqual(at, aStop))
       ++i, aStart = at;
-    if (at == bStop)
+    if (isEqual(at, bStop))
       ++j, bStart = at;
   }
   return concat(

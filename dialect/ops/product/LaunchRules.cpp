@@ -6,19 +6,20 @@ namespace mlir::ssm {
 namespace {
 
 /// Checks that a launch's matrices suit a BLAS, and lie inside their buffers.
-LogicalResult verifyMatrices(Operation *launch, ssmc::GemmShape shape, int64_t groups) {
+LogicalResult verifyMatrices(Operation *launch, GemmShape shape, int64_t groups) {
   Block &body = launch->getRegion(0).front();
   for (StageOp store : body.getOps<StageOp>())
     if (store.getBody()->getNumArguments() != groups)
       return store.emitOpError("needs one argument for each group of its product");
   // The rows and columns of a, b and c. A bias may have any strides.
-  std::array<std::array<int64_t, 2>, 3> sizes{
+  std::array<std::array<Extent, 2>, 3> sizes{
       {{shape.m, shape.k}, {shape.k, shape.n}, {shape.m, shape.n}}};
   for (auto [x, size] : llvm::zip(body.getOps<MatrixOp>(), sizes)) {
-    if ((x.row() != 1 && x.column() != 1) || *llvm::min_element(x.strides()) < 0)
+    if ((x.row() != 1 && x.column() != 1) ||
+        llvm::any_of(x.strides(), [](Extent stride) { return stride < 0; }))
       return x.emitOpError("needs contiguous rows or columns, and no negative stride");
-    int64_t last = x.getOffset() + (shape.batch - 1) * x.batch() + (shape.outer - 1) * x.outer() +
-                   (groups - 1) * x.group() + (size[0] - 1) * x.row() + (size[1] - 1) * x.column();
+    Extent last = x.getOffset() + (shape.batch - 1) * x.batch() + (shape.outer - 1) * x.outer() +
+                  (groups - 1) * x.group() + (size[0] - 1) * x.row() + (size[1] - 1) * x.column();
     if (last >= countOf(x.getBuffer()))
       return x.emitOpError("reaches outside its buffer");
   }
@@ -26,7 +27,7 @@ LogicalResult verifyMatrices(Operation *launch, ssmc::GemmShape shape, int64_t g
 }
 
 /// The product [batch, m, n] of the first two matrices, for each group.
-SmallVector<Term> simulateProducts(SimulatedLaunch &run, ssmc::GemmShape shape, int64_t groups) {
+SmallVector<Term> simulateProducts(SimulatedLaunch &run, GemmShape shape, int64_t groups) {
   auto [batch, m, n, k, outer] = shape;
   Term a = run.read(0, {batch, outer, 1, m, k}), b = run.read(1, {batch, outer, groups, k, n});
   return unstack(contract(a, {0, 4, 3, 1, 5}, b, {0, 4, 3, 5, 2}, {batch, m, n, groups}), 3);

@@ -17,27 +17,27 @@ struct GemmAxes {
   Axes batch, outer, k;
   std::array<Axes, 2> lines; ///< m and n.
 
-  int64_t extent(ArrayRef<int64_t> axes) const { return extentOf(sizes, axes); }
+  Extent extent(ArrayRef<int64_t> axes) const { return extentOf(sizes, axes); }
   /// The rows and the columns of matrix 0 or 1, which are the operands, or of the result, 2.
   std::array<Axes, 2> of(unsigned matrix) const {
     return {matrix == 1 ? k : lines[0], matrix == 0 ? k : lines[1]};
   }
 };
 
-int64_t strideOf(const Memory &memory, ArrayRef<int64_t> axes) {
-  return axes.empty() ? 0 : memory.position.strides[axes.back()];
+Extent strideOf(const Memory &memory, ArrayRef<int64_t> axes) {
+  return axes.empty() ? Extent(0) : memory.position.strides[axes.back()];
 }
 
 /// The strides along a matrix's rows and columns, if they suit a BLAS.
-std::optional<std::array<int64_t, 2>> matrixStrides(const Memory &memory, const GemmAxes &gemm,
-                                                    unsigned matrix) {
+std::optional<std::array<Extent, 2>> matrixStrides(const Memory &memory, const GemmAxes &gemm,
+                                                   unsigned matrix) {
   auto [rows, columns] = gemm.of(matrix);
-  int64_t height = gemm.extent(rows), width = gemm.extent(columns);
-  int64_t row = strideOf(memory, rows), column = strideOf(memory, columns);
+  Extent height = gemm.extent(rows), width = gemm.extent(columns);
+  Extent row = strideOf(memory, rows), column = strideOf(memory, columns);
   if ((width == 1 || column == 1) && (height == 1 || row >= width))
-    return std::array<int64_t, 2>{height == 1 ? width : row, 1};
+    return std::array<Extent, 2>{height == 1 ? width : row, 1};
   if ((height == 1 || row == 1) && column >= height)
-    return std::array<int64_t, 2>{1, column};
+    return std::array<Extent, 2>{1, column};
   return std::nullopt;
 }
 
@@ -130,7 +130,7 @@ public:
 
 private:
   bool tf32() { return op->getParentOfType<ModuleOp>()->hasAttr(tf32Attribute); }
-  ssmc::GemmShape shape() const {
+  GemmShape shape() const {
     return {gemm.extent(gemm.batch), gemm.extent(gemm.lines[0]), gemm.extent(gemm.lines[1]),
             gemm.extent(gemm.k), gemm.extent(gemm.outer)};
   }
@@ -142,7 +142,7 @@ private:
     return launches.target == ssmc::Target::Cuda && isHalf(element) &&
            !launches.target.needsPlainKernels() &&
            (launches.fusedProducts || launches.condition ||
-            (!gemm.outer.empty() && gemm.extent(gemm.k) < longSum));
+            (!gemm.outer.empty() && gemm.extent(gemm.k).hint() < longSum));
   }
 
   /// Whether this is a step of a loop on the CPU, with few rows and with the weights laid out for
@@ -200,8 +200,9 @@ private:
     });
     Axes summed = llvm::to_vector(llvm::seq<int64_t>(rankOf(op), op.labelSizes().size()));
     made.outer = nonUnitAxes(gemm.sizes, summed);
-    llvm::stable_sort(made.outer,
-                      [&](int64_t a, int64_t b) { return strides[lead][a] > strides[lead][b]; });
+    llvm::stable_sort(made.outer, [&](int64_t a, int64_t b) {
+      return strides[lead][a].hint() > strides[lead][b].hint();
+    });
     made.k = popCollapsible(made.outer, gemm.sizes, strides);
     return made;
   }
@@ -218,13 +219,13 @@ private:
   /// counts as a copy, and so does reading it again for every few lines of the other operand.
   int64_t packingCost(const GemmAxes &as) const {
     constexpr int64_t shortRun = 16, fewLines = 64;
-    bool shortRuns = !as.outer.empty() && as.extent(as.k) < shortRun;
+    bool shortRuns = !as.outer.empty() && as.extent(as.k).hint() < shortRun;
     int64_t cost = 0;
     for (unsigned side : {0U, 1U}) {
-      int64_t lines = as.extent(as.lines[1 - side]);
-      int64_t again = lines < fewLines ? as.extent(own[1 - side]) / lines - 1 : 0;
+      int64_t lines = as.extent(as.lines[1 - side]).hint();
+      int64_t again = lines < fewLines ? as.extent(own[1 - side]).hint() / lines - 1 : 0;
       cost += (int(!isMatrix(side, as)) + int(shortRuns) + again) *
-              countTouched(as.sizes, memory[side].position.strides);
+              countTouched(as.sizes, memory[side].position.strides).hint();
     }
     return cost;
   }
@@ -237,7 +238,7 @@ private:
     auto [rows, columns] = gemm.of(side);
     bool shared = llvm::all_of(gemm.batch, [&](int64_t axis) { return strideOf(x, axis) == 0; });
     Axes order = shared ? Axes() : gemm.batch;
-    bool rowsFaster = std::abs(strideOf(x, rows)) < std::abs(strideOf(x, columns));
+    bool rowsFaster = std::abs(strideOf(x, rows).hint()) < std::abs(strideOf(x, columns).hint());
     for (const Axes &axes : {gemm.outer, side ? sliceAxis : Axes(), rowsFaster ? columns : rows,
                              rowsFaster ? rows : columns})
       order.append(axes);
@@ -245,7 +246,7 @@ private:
   }
 
   /// `step` is the stride from one slice to the next.
-  MatrixOp matrix(const Memory &x, unsigned which, int64_t step = 0) {
+  MatrixOp matrix(const Memory &x, unsigned which, Extent step = 0) {
     auto [row, column] = matrixStrides(x, gemm, which).value(); // NOLINT(*-optional-access)
     Strides strides{strideOf(x, gemm.batch), strideOf(x, gemm.outer), step, row, column};
     return launches.argument<MatrixOp>(x, /*written=*/which == 2, strides);
@@ -254,7 +255,7 @@ private:
   /// The operand as a Matrix, starting at one of its slices.
   MatrixOp operand(unsigned side, int64_t slice = 0) {
     Memory x = memory[side];
-    int64_t step = side ? strideOf(x, sliceAxis) : 0;
+    Extent step = side ? strideOf(x, sliceAxis) : Extent(0);
     x.position.offset += slice * step;
     return matrix(x, side, step);
   }

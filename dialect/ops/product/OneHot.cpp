@@ -10,7 +10,7 @@ static Axes joined(ArrayRef<int64_t> a, ArrayRef<int64_t> b, ArrayRef<int64_t> c
 
 /// Sums `terms` over the axes `summed`, separately for each index of the one-hot axis.
 static Term sumByClass(OpSite site, const OneHot &hot, const Embedded &terms,
-                       ArrayRef<int64_t> space, ArrayRef<int64_t> summed, Type element) {
+                       ArrayRef<Extent> space, ArrayRef<int64_t> summed, Type element) {
   Axes rows = hot.rows(), kept = without(allAxes(space.size()), summed);
   Axes batch = llvm::filter_to_vector(rows, [&](int64_t a) { return llvm::is_contained(kept, a); });
   Axes rest = llvm::filter_to_vector(
@@ -52,7 +52,7 @@ Axes OneHot::rows() const {
   return axes;
 }
 
-Term OneHot::places(OpSite site, ArrayRef<int64_t> along, ArrayRef<int64_t> space) const {
+Term OneHot::places(OpSite site, ArrayRef<int64_t> along, ArrayRef<Extent> space) const {
   Shape shape = picked(space, along);
   Term places = index.arranged(site, along, shape);
   for (const auto &[mask, keeps] : masks) {
@@ -62,7 +62,7 @@ Term OneHot::places(OpSite site, ArrayRef<int64_t> along, ArrayRef<int64_t> spac
   return places;
 }
 
-Term OneHot::pick(OpSite site, const Embedded &source, ArrayRef<int64_t> space) const {
+Term OneHot::pick(OpSite site, const Embedded &source, ArrayRef<Extent> space) const {
   Axes indexed = rows();
   auto group = [&](bool ofSource, bool ofIndex) {
     return llvm::filter_to_vector(allAxes(space.size()), [&](int64_t a) {
@@ -99,7 +99,8 @@ static LogicalResult raiseOneHotProduct(ContractOp op, PatternRewriter &rewriter
         return success();
       }
       if (!isShared(label) && llvm::all_of(hot->rows(), isShared)) {
-        emitRemark(op.getLoc()) << raisedRemark << "segmented sum into " << space[label] << " rows";
+        emitRemark(op.getLoc()) << raisedRemark << "segmented sum into " << space[label].hint()
+                                << " rows";
         rewriter.replaceOp(op, sumByClass(site, *hot, other, space, summed, elementOf(op)));
         return success();
       }
@@ -109,7 +110,7 @@ static LogicalResult raiseOneHotProduct(ContractOp op, PatternRewriter &rewriter
 
 /// reshape(one_hot(i))  ->  one_hot(reshape(i)), so that its product or sum can be raised.
 static LogicalResult reshapeIndexInstead(ReshapeOp op, PatternRewriter &rewriter) {
-  ArrayRef<int64_t> from = shapeOf(op.getSource()), onto = shapeOf(op);
+  ArrayRef<Extent> from = shapeOf(op.getSource()), onto = shapeOf(op);
   for (const ReshapeOp::Span &span : op.spans()) {
     if (span.source.size() > 1 || span.result.size() > 1)
       continue;
@@ -128,7 +129,7 @@ static LogicalResult reshapeIndexInstead(ReshapeOp op, PatternRewriter &rewriter
 }
 
 static LogicalResult raiseOneHotCount(SumOp op, PatternRewriter &rewriter) {
-  ArrayRef<int64_t> space = shapeOf(op.getSource());
+  ArrayRef<Extent> space = shapeOf(op.getSource());
   for (int64_t axis : without(allAxes(space.size()), op.getAxes()))
     if (std::optional<OneHot> hot = OneHot::of(Embedded(op.getSource()), axis)) {
       OpSite site(rewriter, op.getLoc());

@@ -12,11 +12,11 @@ struct OneHot {
   /// The axes along which the index changes, in ascending order.
   Axes rows() const;
   /// The index along these axes of `space`; -1 for a row of zeros.
-  Term places(OpSite site, ArrayRef<int64_t> along, ArrayRef<int64_t> space) const;
+  Term places(OpSite site, ArrayRef<int64_t> along, ArrayRef<Extent> space) const;
   /// The elements of `source` at the positions of the ones, in `space` without the one-hot axis.
   /// `source` is not broadcast before the gather, so that the gather's adjoint is no larger than
   /// it.
-  Term pick(OpSite site, const Embedded &source, ArrayRef<int64_t> space) const;
+  Term pick(OpSite site, const Embedded &source, ArrayRef<Extent> space) const;
 
   int64_t axis;
   Embedded index;

@@ -9,7 +9,7 @@ namespace {
 /// Replaces each label by the labels of the dimensions that were merged into it.
 Value absorbMerge(ContractOp op, unsigned side, ReshapeOp merge, OpSite site) {
   SmallVector<Shape> factors =
-      llvm::map_to_vector<4>(op.labelSizes(), [](int64_t size) { return Shape{size}; });
+      llvm::map_to_vector<4>(op.labelSizes(), [](Extent size) { return Shape{size}; });
   for (auto [label, sizes] : llvm::zip_equal(op.labelsOf(side), merge.factors()))
     factors[label] = sizes;
   Axes firsts{0}; // The first new label of each old one.

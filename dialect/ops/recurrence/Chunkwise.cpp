@@ -18,14 +18,15 @@ public:
   Chunkwise(Term queries, Term keys, Term values, const ChunkWeights &form, ssmc::Target target)
       : form(form), wide(form.initial.element()), length(form.level.size(timeAxis)),
         operand(target == ssmc::Target::Cuda ? queries.element() : wide), q(queries.to(operand)),
-        k(keys.to(operand)), v(values.to(operand)), chunk(chunkFor(k.size(3), v.size(3), target)) {
+        k(keys.to(operand)), v(values.to(operand)),
+        chunk(chunkFor(k.size(3).hint(), v.size(3).hint(), target)) {
     Term ones = form.level.like(1), states = statesOf(k, v, ones, form.initial, false);
     Term read = readOf(q, k, v, states, ones, /*reverse=*/false);
     // The last state goes to the caller, so it is computed again if the others are rounded to half
     // precision.
-    Term last = operand == wide ? states
-                                : statesOf(k, v, ones, form.initial, false, wide,
-                                           int64_t(llvm::alignTo(length, chunk)));
+    Term last = operand == wide
+                    ? states
+                    : statesOf(k, v, ones, form.initial, false, wide, roundUp(length, chunk));
     results = withBackward({read.slice(3, 0, v.size(3)), read.pick(3, v.size(3)),
                             last.pick(timeAxis, last.size(timeAxis) - 1)},
                            {q, k, v, form.source, form.level, form.initial},
@@ -37,7 +38,7 @@ public:
 private:
   ChunkWeights form;
   Type wide;
-  int64_t length;
+  Extent length;
   Type operand;
   Term q, k, v;
   int64_t chunk;
@@ -51,9 +52,9 @@ private:
   }
 
   Term statesOf(Term keys, Term values, Term extra, Term initial, bool reverse, Type element = {},
-                int64_t steps = 0) const {
-    steps = steps ? steps : chunk;
-    Shape shape = replaced(initial.shape(), timeAxis, 0, llvm::divideCeilSigned(length, steps) + 1);
+                Extent steps = 0) const {
+    steps = steps == 0 ? Extent(chunk) : steps;
+    Shape shape = replaced(initial.shape(), timeAxis, 0, ceilDivide(length, steps) + 1);
     return q.site.make<MlstmStatesOp>(shape, element ? element : operand, keys, values, initial,
                                       form.source, form.level, extra, steps, reverse);
   }
@@ -72,7 +73,7 @@ private:
     Term dq = readOf(g, v, k, states, extra, /*reverse=*/false, q);
     Term dk = readOf(v, g, q, adjoints, extra, /*reverse=*/true, k);
     Term dv = readOf(k, q, g, adjoints, extra.like(0), /*reverse=*/true);
-    int64_t width = k.size(3);
+    Extent width = k.size(3);
     auto sum = [&](Term read, int64_t which) { return read.pick(3, width + which).to(exact); };
     Term taken = sum(dq, 0) + (sum(dq, 1) + sum(dq, 2));
     Term givenOn = sum(dk, 0), given = givenOn + (sum(dk, 1) + sum(dk, 2));
@@ -82,7 +83,7 @@ private:
     // also follows directly from the state and its cotangent. The difference between the two is
     // added at each chunk's first step, which keeps errors within their chunk. In exact arithmetic
     // it is zero for inner chunks.
-    int64_t chunks = states.size(timeAxis) - 1;
+    Extent chunks = states.size(timeAxis) - 1;
     Term through =
         states.slice(timeAxis, 0, chunks).to(wide) * adjoints.slice(timeAxis, 1, chunks).to(wide);
     Term first = q.site.iota(chunks, 0) * double(chunk), next = first + double(chunk);
@@ -103,7 +104,7 @@ private:
             adjoints.pick(timeAxis, 0).to(wide)};
   }
 
-  Term lastStep(Term like) const { return like.likeRuntime(double(length - 1)); }
+  Term lastStep(Term like) const { return like.likeRuntime(length - 1); }
 
   /// Zero for an index out of range.
   static Term at(Term x, Term index) { return gather(x, index, timeAxis); }
@@ -136,7 +137,7 @@ void offerMlstm(Operation *any, Choice &choice) {
   auto op = dyn_cast<MlstmOp>(any);
   if (!op)
     return;
-  choice.subject = "mLSTM of length " + std::to_string(shapeOf(op.getQ())[timeAxis]);
+  choice.subject = "mLSTM of length " + std::to_string(shapeOf(op.getQ())[timeAxis].hint());
   choice.obstacle = obstacleToChunks(op.getK(), op.getV(), choice.target);
   if (choice.obstacle.empty() && (choice.decompose || op->getParentOfType<CustomOp>()))
     choice.obstacle = "fusion is off, or this is part of a derivative";

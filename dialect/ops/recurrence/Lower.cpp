@@ -32,7 +32,7 @@ SmallVector<Operation *> chunkArguments(LaunchBuilder &launches, Operation *op, 
 }
 
 /// A chunk launch's gates, each as [B, H, S].
-SmallVector<Term> simulateGates(SimulatedLaunch &run, ssmc::MlstmShape shape) {
+SmallVector<Term> simulateGates(SimulatedLaunch &run, MlstmShape shape) {
   return llvm::map_to_vector(
       run.call(0, {1, shape.batch * shape.heads, shape.length}),
       [&](Term x) { return x.reshape({shape.batch, shape.heads, shape.length}); });
@@ -78,8 +78,8 @@ void MlstmReadOp::lower(LaunchBuilder &launches, const Group &group) {
     arguments.push_back(assignCoordinates(stage, {Axes{0, 1}, {2}, {3}}));
   IntegerAttr paddedWidth;
   if (launches.target == ssmc::Target::Cuda)
-    paddedWidth = Builder(getContext())
-                      .getI64IntegerAttr(std::max<int64_t>(64, llvm::PowerOf2Ceil(sizes().width)));
+    paddedWidth =
+        Builder(getContext()).getI64IntegerAttr(int64_t(1) << log2Ceiling(sizes().width, 6));
   launches.launch<MlstmReadLaunch>(getLoc(), arguments, getKeys(), getReverse(), paddedWidth,
                                    sizes());
 }
@@ -115,7 +115,7 @@ void MlstmReadLaunch::simulate(SimulatedLaunch &run) {
                                           g[1], g[2], chunk, getReverse(), getKeys());
   y = y.merge(0, 2);
   SmallVector<Term> known{y.slice(2, 0, width)};
-  for (int64_t sum : llvm::seq(width, y.size(2)))
+  for (int64_t sum : llvm::seq<int64_t>(width, y.size(2)))
     known.push_back(y.slice(2, sum, 1).broadcast(known[0].shape()));
   run.reduce(llvm::seq<size_t>(2, run.stages.size()), 1, {batch * heads, length, width}, {2},
              known);

@@ -7,9 +7,7 @@ namespace mlir::ssm {
 
 constexpr int64_t timeAxis = 2;
 
-inline int64_t countChunks(ssmc::MlstmShape sizes) {
-  return llvm::divideCeilSigned(sizes.length, sizes.chunk);
-}
+inline Extent countChunks(MlstmShape sizes) { return ceilDivide(sizes.length, sizes.chunk); }
 
 /// How many features ssm.mlstm_read gives beyond those of its operand c.
 inline int64_t countSums(bool keys, bool reverse) { return keys ? 3 : !reverse; }

@@ -45,9 +45,9 @@ class ChunkOp<string mnemonic, dag sequences, list<Trait> traits, dag flags = (i
     : Ssm_ValueOp<mnemonic, [AllTypesMatch<["source", "level", "extra"]>] # traits,
                   differentiable = 0> {
   let arguments = !con(sequences, (ins LogGates:$source, LogGates:$level, LogGates:$extra,
-                                       Int64:$chunk, UnitAttr:$reverse), flags);
+                                       ExtentAttr:$chunk, UnitAttr:$reverse), flags);
   let results = (outs FloatValues:$result);
-  let extraClassDeclaration = "ssmc::MlstmShape sizes();";
+  let extraClassDeclaration = "MlstmShape sizes();";
 }
 
 def MlstmStatesOp : ChunkOp<"mlstm_states",

@@ -13,7 +13,7 @@ constexpr double lowestStabiliser = -1e30;
 Term detachedIfAsked(MlstmOp op, Term x) { return op.getDetached() ? detach(x) : x; }
 
 Term divisorOf(MlstmOp op, Term sums, Term m) {
-  Term root = sums.likeRuntime(std::sqrt(double(shapeOf(op.getQ()).back())));
+  Term root = sums.likeRuntime(Real(shapeOf(op.getQ()).back()).squareRoot());
   if (op.getUnnormalised())
     return root;
   return detachedIfAsked(op, maximum(abs(sums), exp(-m.to(sums.element())) * root) +
@@ -56,7 +56,7 @@ SmallVector<Term> oneStep(MlstmOp op, OpSite site) {
 }
 
 /// Whether s <= t, for a `square` [..., t, s].
-Term isCausal(OpSite site, ArrayRef<int64_t> square) {
+Term isCausal(OpSite site, ArrayRef<Extent> square) {
   auto s = int64_t(square.size()) - 1;
   return site.iota(square, s) <= site.iota(square, s - 1);
 }
@@ -85,13 +85,16 @@ Term causalWeights(Term source, Term level, Type element) {
 SmallVector<Term> inPlainChunks(MlstmOp op, OpSite site) {
   MlstmForm form(op, site);
   Type element = form.initial.element();
-  int64_t length = form.level.size(timeAxis), dk = form.initial.size(3),
-          dv = form.initial.size(2) - 1;
+  Extent length = form.level.size(timeAxis), dk = form.initial.size(3),
+         dv = form.initial.size(2) - 1;
   // With this chunk length, the work within chunks about equals the work between them.
-  double balanced = std::cbrt(double(length) * double(dk * dv) / double(dk + dv));
-  int64_t count = std::max<int64_t>(1, length / std::max<int64_t>(32, int64_t(balanced)));
-  int64_t chunk = llvm::divideCeilSigned(length, count), missing = count * chunk - length;
-
+  double balanced = std::cbrt(double((length * dk * dv).hint()) / double((dk + dv).hint()));
+  Extent chunk = std::max<int64_t>(32, int64_t(balanced)), count = ceilDivide(length, chunk);
+  if (!length.isSymbolic()) { // Chunks of nearly equal length need less padding.
+    count = std::max<Extent>(1, length / chunk);
+    chunk = ceilDivide(length, count);
+  }
+  Extent missing = count * chunk - length;
   Term last = form.level.slice(timeAxis, length - 1, 1);
   auto steps = [&](Term x) { return x.pad(timeAxis, 0, missing).split(timeAxis, {count, chunk}); };
   auto gates = [&](Term x) {
@@ -161,18 +164,18 @@ MlstmForm::MlstmForm(MlstmOp op, OpSite site) : op(op) {
 Term MlstmForm::divisor(Term sums) const { return divisorOf(op, sums, m); }
 
 SmallVector<Term> MlstmForm::results(Term h, Term state) const {
-  int64_t dv = state.size(2) - 1;
+  Extent dv = state.size(2) - 1;
   return {h, lastMemory(op, state.slice(2, 0, dv).permute({0, 1, 3, 2})),
           detachedIfAsked(op, state.pick(2, dv)), m.pick(timeAxis, m.size(timeAxis) - 1)};
 }
 
 LogicalResult MlstmOp::verify() {
-  ArrayRef<int64_t> q = shapeOf(getQ()), v = shapeOf(getV()), gates = shapeOf(getInput());
+  ArrayRef<Extent> q = shapeOf(getQ()), v = shapeOf(getV()), gates = shapeOf(getInput());
   if (q.size() != 4 || v.size() != 4 || q.drop_back() != gates || v.drop_back() != gates)
     return emitOpError("needs q and k [B, H, S, dk], v [B, H, S, dv] and gates [B, H, S]");
   Type wide = accumulatorType(elementOf(getQ()));
-  if (getC().getType() != RankedTensorType::get({q[0], q[1], q[3], v[3]}, wide) ||
-      getN().getType() != RankedTensorType::get({q[0], q[1], q[3]}, wide) ||
+  if (getC().getType() != tensorType({q[0], q[1], q[3], v[3]}, wide) ||
+      getN().getType() != tensorType({q[0], q[1], q[3]}, wide) ||
       shapeOf(getM()) != q.take_front(2))
     return emitOpError("needs c [B, H, dk, dv] and n [B, H, dk] in q's sums' type, and m [B, H]");
   return success();
@@ -185,7 +188,7 @@ SmallVector<Elements> MlstmOp::evaluate(Operands operands) {
   Elements n(operands[6], operands[6] + countOf(getN())),
       m(operands[7], operands[7] + countOf(getM()));
   double root = std::sqrt(double(dk)), eps = getEps().convertToDouble();
-  for (int64_t step : llvm::seq(countOf(getInput()))) {
+  for (int64_t step : llvm::seq<int64_t>(countOf(getInput()))) {
     int64_t row = step / length;
     double kept = at(4, step) + m[row].real(), sum = 0;
     double now = getBounded() ? 0 : std::max({kept, at(3, step), lowestStabiliser});
@@ -213,7 +216,7 @@ SmallVector<Term> MlstmOp::decompose(OpSite site) {
 
 Elements MlstmStabiliserOp::evaluate(Operands operands) {
   Elements m(operands[0], operands[0] + countOf(*this));
-  for (int64_t step : llvm::seq(countOf(*this)))
+  for (int64_t step : llvm::seq<int64_t>(countOf(*this)))
     if (step % shapeOf(*this)[timeAxis] > 0)
       m[step] = combined(Combine::Max, m[step], operands[1][step] + m[step - 1]);
   return m;

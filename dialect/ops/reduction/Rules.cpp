@@ -12,7 +12,7 @@ Inferred reducedType(Value source, ArrayRef<int64_t> axes) {
 }
 
 Elements fold(Reduction op, const Scalar *next, Scalar start) {
-  ArrayRef<int64_t> source = shapeOf(op->getOperand(0));
+  ArrayRef<Extent> source = shapeOf(op->getOperand(0));
   Axes kept = without(allAxes(source.size()), op.getAxes());
   Elements totals(countOf(op->getResult(0)), start);
   forEachElement<1>(source, {rowMajor(op->getResult(0), followAxes(op.getContext(), source, kept))},

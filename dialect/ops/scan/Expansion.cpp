@@ -9,8 +9,8 @@ namespace {
 constexpr int deepest = 12;
 constexpr size_t mostTerms = 6;
 
-Shape joined(ArrayRef<int64_t> a, ArrayRef<int64_t> b) {
-  return llvm::map_to_vector(llvm::zip_equal(a, b), [](auto sizes) -> int64_t {
+Shape joined(ArrayRef<Extent> a, ArrayRef<Extent> b) {
+  return llvm::map_to_vector(llvm::zip_equal(a, b), [](auto sizes) -> Extent {
     return std::max(std::get<0>(sizes), std::get<1>(sizes));
   });
 }
@@ -37,7 +37,7 @@ Sum plus(Sum a, const Sum &b) {
 
 //===-- Views ---------------------------------------------------------------------------------===//
 
-View View::arranging(ArrayRef<int64_t> from, ArrayRef<int64_t> axes, ArrayRef<int64_t> to) {
+View View::arranging(ArrayRef<Extent> from, ArrayRef<int64_t> axes, ArrayRef<Extent> to) {
   View view{Shape(from), Shape(to), {}, false};
   for (auto [own, axis] : llvm::enumerate(axes))
     if (from[own] > 1)
@@ -71,7 +71,7 @@ Axes View::axes() const {
   return all;
 }
 
-Shape View::operator()(ArrayRef<int64_t> compact) const {
+Shape View::operator()(ArrayRef<Extent> compact) const {
   Shape shape(to.size(), 1);
   for (const auto &[source, result] : spans)
     if (countOf(picked(compact, source)) > 1)
@@ -86,7 +86,7 @@ Term View::operator()(Term compact) const {
                   : compact.arrange(axes(), shape);
 }
 
-Path Path::within(ArrayRef<int64_t> space) {
+Path Path::within(ArrayRef<Extent> space) {
   return {{View::arranging(space, allAxes(int64_t(space.size())), space)}};
 }
 
@@ -175,7 +175,7 @@ Shape Expander::compactShape(Value value) {
     shape.assign(shape.size(), 1);
     // The last operand is least often the head of a long chain, such as a residual stream.
     for (Value operand : llvm::reverse(op->getOperands()))
-      if (countOf(shape) < countOf(value))
+      if (countOf(shape) != countOf(value))
         shape = joined(shape, compactShape(operand));
   }
   return shapes[value] = shape;
@@ -217,7 +217,7 @@ std::optional<Sum> Expander::expandOp(Operation *op, const Path &path, int64_t k
   if (!isa<Pointwise>(op))
     return std::nullopt;
   Shape shape = path(compactShape(value));
-  bool isLarge = wanted.contains(value) || countOf(shape) >= large;
+  bool isLarge = wanted.contains(value) || countOf(shape).hint() >= large;
   if (!isLarge && (key < 0 || shape[key] == 1))
     return std::nullopt;
 
@@ -295,7 +295,8 @@ Term Expander::compacted(Term x, DenseMap<Value, Term> &made) {
 Term Expander::build(OpSite site, const Product &product, int64_t rank, Type element) {
   auto factors = product.factors;
   llvm::stable_sort(factors, [](const Factor &a, const Factor &b) {
-    return std::pair(a.isMask(), countOf(a.shape)) < std::pair(b.isMask(), countOf(b.shape));
+    return std::pair(a.isMask(), countOf(a.shape).hint()) <
+           std::pair(b.isMask(), countOf(b.shape).hint());
   });
   DenseMap<Value, Term> made;
   Term all = site.constant(Shape(rank, 1), element, product.negative ? -1 : 1);

@@ -10,7 +10,7 @@ namespace mlir::ssm::expansion {
 
 /// An arrange or a reshape, which also applies to compact shapes and terms.
 struct View {
-  static View arranging(ArrayRef<int64_t> from, ArrayRef<int64_t> axes, ArrayRef<int64_t> to);
+  static View arranging(ArrayRef<Extent> from, ArrayRef<int64_t> axes, ArrayRef<Extent> to);
   static std::optional<View> of(Operation *op);
 
   bool broadcasts() const { return countOf(from) != countOf(to); }
@@ -18,7 +18,7 @@ struct View {
   View inverse() const;
   /// Those of an arrange.
   Axes axes() const;
-  Shape operator()(ArrayRef<int64_t> compact) const;
+  Shape operator()(ArrayRef<Extent> compact) const;
   Term operator()(Term compact) const;
   bool operator==(const View &) const = default;
 
@@ -30,7 +30,7 @@ struct View {
 
 /// The views that take a value into some index space, in the order in which they apply.
 struct Path {
-  static Path within(ArrayRef<int64_t> space);
+  static Path within(ArrayRef<Extent> space);
   Path after(const View &first) const;
   Path then(const Path &next) const;
   Path inverse() const;

@@ -22,7 +22,7 @@ void offerLinearScan(Operation *op, Choice &choice) {
                                  [sums](OpSite site) mutable { return sums.decompose(site); }});
   } else if (auto scan = dyn_cast<LinearScanOp>(op)) {
     choice.subject =
-        "linear recurrence of " + std::to_string(shapeOf(scan)[scan.getAxis()]) + " steps";
+        "linear recurrence of " + std::to_string(shapeOf(scan)[scan.getAxis()].hint()) + " steps";
     choice.obstacle = obstacleToMatrixScan(op);
     choice.algorithms.push_back(
         {choice.obstacle.empty() ? "an elementwise scan" : "a scan that stores every state", 0,

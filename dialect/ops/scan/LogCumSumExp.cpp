@@ -11,7 +11,7 @@ LogicalResult LogCumSumExpOp::verify() {
 }
 
 SmallVector<Elements> LogCumSumExpOp::evaluate(Operands operands) {
-  ArrayRef<int64_t> shape = shapeOf(getSource());
+  ArrayRef<Extent> shape = shapeOf(getSource());
   int64_t inner = countOf(shape.drop_front(getAxis() + 1));
   Elements result(operands[0], operands[0] + countOf(shape));
   for (int64_t at = 0; at < countOf(shape); ++at)

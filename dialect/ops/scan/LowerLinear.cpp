@@ -12,7 +12,7 @@ SmallVector<Axes> scanOrders(const Group &group, int64_t time) {
   SmallVector<Axes> orders = plainLoopOrders(group);
   llvm::erase_if(orders, [&](const Axes &order) {
     ArrayRef<int64_t> channels = ArrayRef(order).drop_front(positionOf(order, time) + 1);
-    return !channels.empty() && extentOf(group.space, channels) < fewestChannels;
+    return !channels.empty() && extentOf(group.space, channels).hint() < fewestChannels;
   });
   if (llvm::none_of(orders, [&](const Axes &order) { return order.back() == time; }))
     orders.push_back(endingIn(allAxes(int64_t(group.space.size())), time));
@@ -75,7 +75,7 @@ Parts LinearScanOp::split(ArrayRef<Parts> x) {
     for (Term part : {operand.realOrZero(), operand.imagOrZero()})
       planes.push_back(stack(part, 0));
   Term both = x[0].im.site.make<ComplexScanOp>(
-      replaced(shapeOf(*this), 0, 0, 2), x[0].im.element(), planes[0], planes[1], planes[2],
+      replaced(shapeOf(*this), 0, 0, {2}), x[0].im.element(), planes[0], planes[1], planes[2],
       planes[3], planes[4], planes[5], getAxis() + 1, getReverse(), getExclusive());
   return {both.pick(0, 0), both.pick(0, 1)};
 }
@@ -93,7 +93,7 @@ void LinearScanOp::lower(LaunchBuilder &launches, const Group &group) {
 }
 
 LogicalResult ComplexScanOp::verify() {
-  ArrayRef<int64_t> plane = shapeOf(getARe());
+  ArrayRef<Extent> plane = shapeOf(getARe());
   if (getAxis() < 1 || !hasAxis(getARe(), getAxis()) || plane[0] != 1 ||
       shapeOf(*this) != ArrayRef(resized(plane, 0, 2)) ||
       shapeOf(getInitialRe()) != ArrayRef(without(plane, getAxis())))
@@ -104,7 +104,7 @@ LogicalResult ComplexScanOp::verify() {
 Elements ComplexScanOp::evaluate(Operands operands) {
   std::array<Elements, 3> numbers;
   for (auto [index, joined] : llvm::enumerate(numbers))
-    for (int64_t i : llvm::seq(countOf(getOperand(2 * index))))
+    for (int64_t i : llvm::seq<int64_t>(countOf(getOperand(2 * index))))
       joined.emplace_back(operands[2 * index][i].real(), operands[2 * index + 1][i].real());
   Elements states =
       LinearScanOp::statesOf(shapeOf(getARe()), getAxis(), getReverse(), getExclusive(),

@@ -49,20 +49,19 @@ public:
   }
 
   template <class Recurrent, class OnTensorCores>
-  void launch(ssmc::MatrixScanShape sizes) {
-    op.getTensorCores() ? launchAs<OnTensorCores>(sizes, 32) : launchAs<Recurrent>(sizes, 16);
+  void launch(MatrixScanShape sizes) {
+    op.getTensorCores() ? launchAs<OnTensorCores>(sizes, 5) : launchAs<Recurrent>(sizes, 4);
   }
 
   SmallVector<SequenceOp> all;
 
 private:
   template <class LaunchOp>
-  void launchAs(ssmc::MatrixScanShape sizes, int64_t fewestKeys) {
+  void launchAs(MatrixScanShape sizes, unsigned log2FewestKeys) {
     IntegerAttr paddedKeys;
     if (launches.target == ssmc::Target::Cuda)
-      paddedKeys =
-          Builder(op.getContext())
-              .getI64IntegerAttr(std::max<int64_t>(fewestKeys, llvm::PowerOf2Ceil(sizes.keys)));
+      paddedKeys = Builder(op.getContext())
+                       .getI64IntegerAttr(int64_t(1) << log2Ceiling(sizes.keys, log2FewestKeys));
     launches.launch<LaunchOp>(op.getLoc(), llvm::to_vector_of<Operation *>(all), op.getMode(),
                               op.getExtra() && op.getMode() != Decay::Rates, paddedKeys, sizes);
   }
@@ -78,7 +77,7 @@ public:
   SimulatedMatrixScan(SimulatedLaunch &run, LaunchOp launch)
       : run(run), sizes(launch.getShape()), mode(launch.getMode()), erases(launch.getErases()),
         operands{steps(0, sizes.keys), steps(1, sizes.keys), steps(2, sizes.values),
-                 steps(3, ssmc::count_decays(ssmc::Decay(mode), sizes))} {}
+                 steps(3, countDecays(mode, sizes))} {}
 
   void forward() {
     operands.push_back(run.read(5, stackedStates(sizes)));
@@ -91,8 +90,8 @@ public:
   }
 
   void backward() {
-    operands.append({run.read(5, stackedStates(sizes, ssmc::count_chunks(sizes))),
-                     steps(6, sizes.values), run.read(7, stackedStates(sizes))});
+    operands.append({run.read(5, stackedStates(sizes, countChunks(sizes))), steps(6, sizes.values),
+                     run.read(7, stackedStates(sizes))});
     addExtra();
     ResultRange gradients = buildMatrixBackward(operands, mode, sizes.chunk).getGradients();
     for (unsigned which : llvm::seq(4U))
@@ -120,7 +119,7 @@ private:
   }
 
   SimulatedLaunch &run;
-  ssmc::MatrixScanShape sizes;
+  MatrixScanShape sizes;
   Decay mode;
   bool erases;
   SmallVector<Term> operands;
@@ -132,7 +131,7 @@ FusionRules MatrixScanForwardOp::fusionRules() { return readsInPlace(*this); }
 FusionRules MatrixScanBackwardOp::fusionRules() { return readsInPlace(*this); }
 
 void MatrixScanForwardOp::lower(LaunchBuilder &launches, const Group &) {
-  ssmc::MatrixScanShape sizes = matrixSizes(*this);
+  MatrixScanShape sizes = matrixSizes(*this);
   MatrixArguments arguments(launches, *this);
   arguments.states(getInitial());
   arguments.steps(getY());

@@ -10,24 +10,23 @@ namespace {
 /// The types of a forward op's operands, which are also those of the gradients.
 template <class Op>
 SmallVector<Type> forwardTypes(Op op) {
-  ssmc::MatrixScanShape sizes = matrixSizes(op);
+  MatrixScanShape sizes = matrixSizes(op);
   Type narrow = elementOf(op.getQ()), wide = accumulatorType(narrow);
-  auto steps = [&](int64_t features, Type element) -> Type {
-    return RankedTensorType::get({sizes.batch, sizes.length, sizes.heads, features}, element);
+  auto steps = [&](Extent features, Type element) -> Type {
+    return tensorType({sizes.batch, sizes.length, sizes.heads, features}, element);
   };
-  SmallVector<Type> types{steps(sizes.keys, narrow), steps(sizes.keys, narrow),
-                          steps(sizes.values, narrow),
-                          steps(ssmc::count_decays(ssmc::Decay(op.getMode()), sizes), wide),
-                          RankedTensorType::get(stackedStates(sizes), wide)};
+  SmallVector<Type> types{
+      steps(sizes.keys, narrow), steps(sizes.keys, narrow), steps(sizes.values, narrow),
+      steps(countDecays(op.getMode(), sizes), wide), tensorType(stackedStates(sizes), wide)};
   if (op.getMode() == Decay::Rates)
-    types.push_back(RankedTensorType::get(resized(stackedStates(sizes), 0, 1), wide));
+    types.push_back(tensorType(resized(stackedStates(sizes), 0, 1), wide));
   else if (op.getExtra())
     types.push_back(types[0]);
   return types;
 }
 
-Type checkpointsType(ssmc::MatrixScanShape sizes, Value decay) {
-  return RankedTensorType::get(stackedStates(sizes, ssmc::count_chunks(sizes)), elementOf(decay));
+Type checkpointsType(MatrixScanShape sizes, Value decay) {
+  return tensorType(stackedStates(sizes, countChunks(sizes)), elementOf(decay));
 }
 
 template <class Op>
@@ -69,7 +68,7 @@ struct StateColumn {
 
   double get(unsigned operand, int64_t index) const { return operands[operand][index].real(); }
   Numbers state(unsigned operand, int64_t which = 0, int64_t count = 1) const {
-    return llvm::map_to_vector(llvm::seq(sizes.keys),
+    return llvm::map_to_vector(llvm::seq<int64_t>(sizes.keys),
                                [&](int64_t i) { return get(operand, row(i, which, count)); });
   }
   double factor(int64_t t, int64_t i) const {
@@ -87,12 +86,12 @@ struct StateColumn {
     double written = get(2, value(t));
     for (auto [i, x] : llvm::enumerate(state))
       written -= times(erase(t, int64_t(i)), x);
-    for (int64_t i : llvm::seq(sizes.keys))
+    for (int64_t i : llvm::seq<int64_t>(sizes.keys))
       state[i] = times(factor(t, i), state[i]) + get(1, key(t, i)) * written;
     return written;
   }
 
-  ssmc::MatrixScanShape sizes;
+  MatrixScanShape sizes;
   Decay mode;
   Operands operands;
   const Scalar *extra;
@@ -107,8 +106,8 @@ eachColumn(Op op, Operands operands,
   SmallVector<Elements> results;
   for (Value result : op->getResults())
     results.emplace_back(countOf(result));
-  ssmc::MatrixScanShape sizes = matrixSizes(op);
-  for (int64_t at : llvm::seq(sizes.batch * sizes.heads * sizes.values))
+  MatrixScanShape sizes = matrixSizes(op);
+  for (int64_t at : llvm::seq<int64_t>(sizes.batch * sizes.heads * sizes.values))
     visit({sizes, op.getMode(), operands, op.getExtra() ? operands.back() : nullptr,
            at / sizes.values / sizes.heads, at / sizes.values % sizes.heads, at % sizes.values},
           results);
@@ -119,12 +118,11 @@ eachColumn(Op op, Operands operands,
 
 MatrixScanForwardOp buildMatrixForward(ArrayRef<Term> x, Decay mode, int64_t chunk,
                                        bool tensorCores) {
-  Shape checkpoints =
-      resized(x[4].shape(), 2, llvm::divideCeilSigned(x[0].size(1), chunk) * x[4].size(2));
-  return MatrixScanForwardOp::create(
-      *x[0].site.builder, x[0].site.location, x[2].getType(), x[4].getType(),
-      RankedTensorType::get(checkpoints, x[4].element()), x[0], x[1], x[2], x[3], x[4],
-      x.size() > 5 ? Value(x[5]) : Value(), mode, uint64_t(chunk), tensorCores);
+  Shape checkpoints = resized(x[4].shape(), 2, ceilDivide(x[0].size(1), chunk) * x[4].size(2));
+  return MatrixScanForwardOp::create(*x[0].site.builder, x[0].site.location, x[2].getType(),
+                                     x[4].getType(), tensorType(checkpoints, x[4].element()), x[0],
+                                     x[1], x[2], x[3], x[4], x.size() > 5 ? Value(x[5]) : Value(),
+                                     mode, uint64_t(chunk), tensorCores);
 }
 
 MatrixScanBackwardOp buildMatrixBackward(ArrayRef<Term> x, Decay mode, int64_t chunk,
@@ -159,14 +157,14 @@ SmallVector<Elements> MatrixScanForwardOp::evaluate(Operands operands) {
   return eachColumn(*this, operands, [](const StateColumn &c, SmallVector<Elements> &results) {
     Elements &y = results[0], &last = results[1], &checkpoints = results[2];
     StateColumn::Numbers state = c.state(4);
-    for (int64_t t : llvm::seq(c.sizes.length)) {
+    for (int64_t t : llvm::seq<int64_t>(c.sizes.length)) {
       for (int64_t i = 0; t % c.sizes.chunk == 0 && i < c.sizes.keys; ++i)
-        checkpoints[c.row(i, t / c.sizes.chunk, ssmc::count_chunks(c.sizes))] = state[i];
+        checkpoints[c.row(i, t / c.sizes.chunk, countChunks(c.sizes))] = state[i];
       c.step(t, state);
-      for (int64_t i : llvm::seq(c.sizes.keys))
+      for (int64_t i : llvm::seq<int64_t>(c.sizes.keys))
         y[c.value(t)] += c.get(0, c.key(t, i)) * state[i];
     }
-    for (int64_t i : llvm::seq(c.sizes.keys))
+    for (int64_t i : llvm::seq<int64_t>(c.sizes.keys))
       last[c.row(i)] = state[i];
   });
 }
@@ -179,23 +177,23 @@ SmallVector<Elements> MatrixScanBackwardOp::evaluate(Operands operands) {
     enum { Dq, Dk, Dv, Ddecay, Dinitial, Dextra };
     SmallVector<StateColumn::Numbers, 0> before;
     StateColumn::Numbers state, g = c.state(6);
-    for (int64_t t : llvm::seq(c.sizes.length)) {
+    for (int64_t t : llvm::seq<int64_t>(c.sizes.length)) {
       if (t % c.sizes.chunk == 0)
-        state = c.state(4, t / c.sizes.chunk, ssmc::count_chunks(c.sizes));
+        state = c.state(4, t / c.sizes.chunk, countChunks(c.sizes));
       before.push_back(state);
       c.step(t, state);
     }
-    for (int64_t t : llvm::reverse(llvm::seq(c.sizes.length))) {
+    for (int64_t t : llvm::reverse(llvm::seq<int64_t>(c.sizes.length))) {
       state = before[t];
       double written = c.step(t, state), dy = c.get(5, c.value(t)), dv = 0;
-      for (int64_t i : llvm::seq(c.sizes.keys)) {
+      for (int64_t i : llvm::seq<int64_t>(c.sizes.keys)) {
         g[i] += c.get(0, c.key(t, i)) * dy;
         results[Dq][c.key(t, i)] += state[i] * dy;
         results[Dk][c.key(t, i)] += g[i] * written;
         dv += c.get(1, c.key(t, i)) * g[i];
       }
       results[Dv][c.value(t)] = dv;
-      for (int64_t i : llvm::seq(c.sizes.keys)) {
+      for (int64_t i : llvm::seq<int64_t>(c.sizes.keys)) {
         double factor = c.factor(t, i), dd = g[i] * before[t][i];
         if (c.mode == Decay::Rates) {
           double dlog = g[i] * StateColumn::times(factor, before[t][i]);
@@ -208,7 +206,7 @@ SmallVector<Elements> MatrixScanBackwardOp::evaluate(Operands operands) {
         g[i] = StateColumn::times(factor, g[i]) - StateColumn::times(c.erase(t, i), dv);
       }
     }
-    for (int64_t i : llvm::seq(c.sizes.keys))
+    for (int64_t i : llvm::seq<int64_t>(c.sizes.keys))
       results[Dinitial][c.row(i)] = g[i];
   });
 }

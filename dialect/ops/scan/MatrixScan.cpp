@@ -22,15 +22,15 @@ Decay decayOf(MatrixScanOp op) {
 int64_t checkpointInterval(MatrixScanOp op, ssmc::Target target) {
   if (target == ssmc::Target::Cuda)
     return 64;
-  return std::max<int64_t>(16, llvm::PowerOf2Ceil(shapeOf(op.getK())[3]));
+  return std::max<int64_t>(16, llvm::PowerOf2Ceil(shapeOf(op.getK())[3].hint()));
 }
 
 std::string describeScan(MatrixScanOp op) {
-  ArrayRef<int64_t> state = shapeOf(op.getInitial());
+  ArrayRef<Extent> state = shapeOf(op.getInitial());
   StringRef decays = op.getRates() ? "element" : decayOf(op) == Decay::Head ? "head" : "key";
   return llvm::formatv("{0} of length {1} (a {2} x {3} state, with a decay for each {4})",
-                       op.getErase() ? "delta rule" : "matrix scan", shapeOf(op.getQ())[2],
-                       state[2], state[3], decays);
+                       op.getErase() ? "delta rule" : "matrix scan", shapeOf(op.getQ())[2].hint(),
+                       state[2].hint(), state[3].hint(), decays);
 }
 
 /// Why the kernels cannot take `op`; empty if they can.

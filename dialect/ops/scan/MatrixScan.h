@@ -17,13 +17,20 @@ SmallVector<Term> buildMatrixKernels(MatrixScanOp op, OpSite site, int64_t chunk
 
 /// The problem of `ssm.matrix_scan_forward` or `ssm.matrix_scan_backward`.
 template <class Op>
-ssmc::MatrixScanShape matrixSizes(Op op) {
-  ArrayRef<int64_t> k = shapeOf(op.getK());
+MatrixScanShape matrixSizes(Op op) {
+  ArrayRef<Extent> k = shapeOf(op.getK());
   return {k[0], k[2], k[1], k[3], shapeOf(op.getV())[3], int64_t(op.getChunk())};
 }
 
+inline Extent countChunks(MatrixScanShape sizes) { return ceilDivide(sizes.length, sizes.chunk); }
+
+/// The features of the operand `decay`.
+inline Extent countDecays(Decay mode, MatrixScanShape sizes) {
+  return mode == Decay::Head ? Extent(1) : mode == Decay::Key ? sizes.keys : sizes.values;
+}
+
 /// The shape of `count` states that are stacked as checkpoints are.
-inline Shape stackedStates(ssmc::MatrixScanShape sizes, int64_t count = 1) {
+inline Shape stackedStates(MatrixScanShape sizes, Extent count = 1) {
   return {sizes.batch, sizes.heads, count * sizes.keys, sizes.values};
 }
 

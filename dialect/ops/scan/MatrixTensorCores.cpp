@@ -53,8 +53,8 @@ SmallVector<Term> buildChunkwiseScan(MatrixScanOp op, OpSite site, ssmc::Target 
 class MatrixScanCosts {
 public:
   explicit MatrixScanCosts(MatrixScanOp op)
-      : keys(double(shapeOf(op.getK())[3])), values(double(shapeOf(op.getV())[3])),
-        decays(double(shapeOf(op.getDecay())[3])), erases(op.getErase() ? 1 : 0) {}
+      : keys(double(shapeOf(op.getK())[3].hint())), values(double(shapeOf(op.getV())[3].hint())),
+        decays(double(shapeOf(op.getDecay())[3].hint())), erases(op.getErase() ? 1 : 0) {}
 
   /// One kernel does nearly all the work, so its traffic and its arithmetic overlap.
   double recurrent(int64_t chunk) const {
@@ -116,12 +116,12 @@ void offerTensorCores(MatrixScanOp op, int64_t recurrentChunk, Choice &choice) {
     choice.algorithms.push_back({name, costs.picoseconds(slots), std::move(build)});
   };
 
-  int64_t keys = shapeOf(op.getK())[3];
+  Extent keys = shapeOf(op.getK())[3];
   choice.obstacle = keys > mostKeysOnTensorCores ? "a head has over 256 keys"
                                                  : "tensor cores are counted to be no faster";
   if (keys <= mostKeysOnTensorCores) {
     // The checkpoints then take no more memory than twice the values.
-    auto chunk = std::max<int64_t>(64, int64_t(llvm::PowerOf2Ceil(keys)));
+    auto chunk = std::max<int64_t>(64, int64_t(llvm::PowerOf2Ceil(keys.hint())));
     offer("tensor-core tiles", costs.tiled(chunk),
           [=](OpSite site) { return buildMatrixKernels(op, site, chunk, /*tensorCores=*/true); });
   }

@@ -18,7 +18,7 @@ def LinearScanOp
   let results = (outs ScanValues:$result);
   let extraClassDeclaration = [{
     /// The float64 meaning, for any shape.
-    static Elements statesOf(ArrayRef<int64_t> shape, int64_t axis, bool reverse, bool exclusive,
+    static Elements statesOf(ArrayRef<Extent> shape, int64_t axis, bool reverse, bool exclusive,
                              Operands operands);
   }];
   let hasVerifier = 1;

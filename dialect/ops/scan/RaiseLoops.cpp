@@ -229,8 +229,9 @@ void reportStepwise(LoopOp loop, Value obstacle) {
 bool isPlainSum(LoopOp loop, LoopOp coefficients) {
   auto isLast = [&](Operation *user) {
     auto slice = dyn_cast<SliceOp>(user);
-    return isOpTriviallyDead(user) || (slice && slice.getAxis() == 0 && slice.count() == 1 &&
-                                       slice.first() == (loop.getReverse() ? 0 : loop.length()));
+    return isOpTriviallyDead(user) ||
+           (slice && slice.getAxis() == 0 && slice.count() == 1 &&
+            slice.first() == (loop.getReverse() ? Extent(0) : loop.length()));
   };
   return coefficients.getNumResults() == 2 && constantOf(coefficients.yielded()[0]) == Scalar(1) &&
          loop.getResults().drop_front().use_empty() &&
@@ -302,7 +303,7 @@ void raiseLoops(func::FuncOp function) {
   function.walk([&](LoopOp loop) { loops.push_back(loop); });
   for (LoopOp loop : loops) {
     Location location = loop.getLoc();
-    int64_t steps = loop.length();
+    Extent steps = loop.length();
     SmallVector<LoopOp> parts = distribute(loop);
     if (parts.empty())
       report(location, steps, "has no state that feeds back, and takes all steps at once");

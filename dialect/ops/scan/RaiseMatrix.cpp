@@ -41,7 +41,7 @@ public:
   explicit MatrixMatch(Operation *scan)
       : scan(scan), states(scan->getResult(0)), shape(shapeOf(states)), rank(rankOf(states)),
         feedback(dyn_cast<FeedbackScanOp>(scan)), own(Path::within(shape)),
-        expander(countOf(states)) {
+        expander(countOf(states).hint()) {
     auto linear = dyn_cast<LinearScanOp>(scan);
     time = linear ? linear.getAxis() : 0;
     reverse = linear ? linear.getReverse() : feedback.getReverse();
@@ -100,13 +100,13 @@ private:
   bool isExpanded() {
     return llvm::any_of(expander.expand(scan->getOperand(1), own, -1), [&](const Product &term) {
       return llvm::all_of(term.factors,
-                          [&](const Factor &x) { return countOf(x.shape) < countOf(states); });
+                          [&](const Factor &x) { return countOf(x.shape) != countOf(states); });
     });
   }
 
   bool isLastState(SliceOp slice) {
     return slice && unconverted(slice.getSource()) == states && slice.getAxis() == time &&
-           slice.count() == 1 && slice.first() == (reverse ? 0 : shape[time] - 1);
+           slice.count() == 1 && slice.first() == (reverse ? Extent(0) : shape[time] - 1);
   }
 
   /// Follows the states to the sums over them, and marks the values on the way to be taken apart.
@@ -212,9 +212,9 @@ private:
       return refuse(held.value.getDefiningOp(), "changes the states before they are summed");
     reading.path = held.path;
     Path back = held.path.inverse();
-    int64_t size = readOut.space[readOut.summed];
+    Extent size = readOut.space[readOut.summed];
     Shape summed = back(resized(Shape(readOut.space.size(), 1), readOut.summed, size));
-    reading.key = positionOf(summed, size);
+    reading.key = positionOf(stored(summed), size.stored());
     if (countOf(readOut.space) != countOf(states) || countOf(summed) != size || size == 1 ||
         reading.key < 0 || reading.key == time)
       return refuse(readOut.op, "does not read each state once, along one of its axes");
@@ -311,7 +311,7 @@ private:
       bool varies = countOf(picked(x.shape(), group)) > 1;
       order.append(group);
       apart.append(varies ? picked(shape, group) : Shape(group.size(), 1));
-      together.push_back(varies ? countOf(picked(shape, group)) : 1);
+      together.push_back(varies ? countOf(picked(shape, group)) : Extent(1));
     }
     return x.arrange(positionsOf(order, allAxes(rank)), apart)
         .reshape(together)
@@ -428,7 +428,7 @@ private:
 
   Operation *scan;
   Value states;
-  ArrayRef<int64_t> shape;
+  ArrayRef<Extent> shape;
   int64_t rank, time;
   bool reverse;
   FeedbackScanOp feedback;

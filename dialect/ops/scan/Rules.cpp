@@ -29,7 +29,7 @@ Term delayed(Term x, Term first, int64_t axis, bool reverse) {
   Term from = x.site.iota(x.size(axis), 0) + (reverse ? 1 : -1), rest = gather(x, from, axis);
   if (isZero(first))
     return rest;
-  Term outside = equal(from, reverse ? from.likeRuntime(double(x.size(axis))) : from.like(-1));
+  Term outside = equal(from, reverse ? from.likeRuntime(x.size(axis)) : from.like(-1));
   return select(outside.arrange(axis, x.shape()), first.spread(axis, x.shape()), rest);
 }
 
@@ -41,7 +41,7 @@ Elements LinearScanOp::evaluate(Operands operands) {
   return statesOf(shapeOf(*this), getAxis(), getReverse(), getExclusive(), operands);
 }
 
-Elements LinearScanOp::statesOf(ArrayRef<int64_t> shape, int64_t axis, bool reverse, bool exclusive,
+Elements LinearScanOp::statesOf(ArrayRef<Extent> shape, int64_t axis, bool reverse, bool exclusive,
                                 Operands operands) {
   int64_t steps = shape[axis], inner = countOf(shape.drop_front(axis + 1));
   Elements result(countOf(shape));
@@ -71,7 +71,7 @@ Value LinearScanOp::pullBack(unsigned operand, Term g) {
     return gradMul(total, exclusive ? states : delayed(states, initial, axis, getReverse()));
   if (operand == 1)
     return total;
-  int64_t first = getReverse() ? a.size(axis) - 1 : 0;
+  Extent first = getReverse() ? a.size(axis) - 1 : Extent(0);
   Term through = decayed(a.pick(axis, first), total.pick(axis, first));
   return exclusive ? through + g.pick(axis, first) : through;
 }
@@ -83,12 +83,12 @@ LogicalResult FeedbackScanOp::verify() {
 }
 
 SmallVector<Elements> FeedbackScanOp::evaluate(Operands operands) {
-  ArrayRef<int64_t> shape = shapeOf(getResult());
+  ArrayRef<Extent> shape = shapeOf(getResult());
   int64_t size = countOf(getInitial()), inner = countOf(shape.drop_front(getSummed() + 1));
   auto lineOf = [&](int64_t i) { return i / inner / shape[getSummed()] * inner + i % inner; };
   Elements result(countOf(shape)), state(operands[4], operands[4] + size);
   for (int64_t done = 0; done < shape[0]; ++done) {
-    int64_t start = (getReverse() ? shape[0] - 1 - done : done) * size;
+    int64_t start = (getReverse() ? int64_t(shape[0]) - 1 - done : done) * size;
     Elements sums(size / shape[getSummed()]);
     for (int64_t i = 0; i < size; ++i)
       sums[lineOf(i)] += decayed(operands[3][start + i], state[i]);
@@ -117,10 +117,8 @@ LogicalResult MatrixScanOp::verify() {
       (getErase() && getErase().getType() != getK().getType()))
     return emitOpError("needs q, k and erase [B, H, T, K] and v [B, H, T, V], of one element type");
   Type wide = accumulatorType(elementOf(getQ()));
-  ArrayRef<int64_t> keys = shapeOf(getK());
-  auto is = [&](Value x, ArrayRef<int64_t> shape) {
-    return x.getType() == RankedTensorType::get(shape, wide);
-  };
+  ArrayRef<Extent> keys = shapeOf(getK());
+  auto is = [&](Value x, ArrayRef<Extent> shape) { return x.getType() == tensorType(shape, wide); };
   if (!is(getInitial(), {keys[0], keys[1], keys[3], shapeOf(getV())[3]}))
     return emitOpError("needs a state [B, H, K, V] of ") << wide;
   if (getRates() && (getErase() || !is(getRates(), shapeOf(getInitial()).drop_front())))
@@ -133,7 +131,7 @@ LogicalResult MatrixScanOp::verify() {
 }
 
 SmallVector<Elements> MatrixScanOp::evaluate(Operands operands) {
-  ArrayRef<int64_t> shape = shapeOf(getK());
+  ArrayRef<Extent> shape = shapeOf(getK());
   int64_t heads = shape[1], steps = shape[2], keys = shape[3], values = shapeOf(getV())[3];
   int64_t decays = shapeOf(getDecay())[3];
   auto at = [&](int operand, int64_t index) { return operands[operand][index].real(); };
@@ -159,7 +157,7 @@ SmallVector<Elements> MatrixScanOp::evaluate(Operands operands) {
 SmallVector<Term> MatrixScanOp::decompose(OpSite site) {
   constexpr int64_t time = 2;
   Term initial = site(getInitial());
-  ArrayRef<int64_t> shape = initial.shape();
+  ArrayRef<Extent> shape = initial.shape();
   SmallVector<Term> sequences;
   for (Value x : SmallVector<Value>{getQ(), getK(), getV(), getDecay(), getErase()})
     if (x)

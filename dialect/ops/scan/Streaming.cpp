@@ -7,7 +7,7 @@ namespace {
 
 /// A stream's state starts at zero, so it holds the change from the scan's own initial state.
 struct CarriedState {
-  CarriedState(Term initial, function_ref<Term(ArrayRef<int64_t>)> addState)
+  CarriedState(Term initial, function_ref<Term(ArrayRef<Extent>)> addState)
       : change(addState(initial.shape())), start(initial.to(change.element())),
         before((start + change).to(initial.element())) {}
 
@@ -27,7 +27,7 @@ struct StreamedLinearScan : Recurrent::ExternalModel<StreamedLinearScan, LinearS
   StringRef streamableForm(Operation *) const { return "a recurrence that runs forwards in time"; }
 
   std::pair<Term, Term> advance(Operation *op, ArrayRef<Term> x,
-                                function_ref<Term(ArrayRef<int64_t>)> addState) const {
+                                function_ref<Term(ArrayRef<Extent>)> addState) const {
     int64_t time = timeAxes(op)[0];
     CarriedState state(x[2], addState);
     Term h = x[0].site.infer<LinearScanOp>(x[0], x[1], state.before, time);
@@ -45,7 +45,7 @@ struct StreamedMatrixScan : Recurrent::ExternalModel<StreamedMatrixScan, MatrixS
   StringRef streamableForm(Operation *) const { return "a scan's result for each step"; }
 
   std::pair<Term, Term> advance(Operation *op, ArrayRef<Term> x,
-                                function_ref<Term(ArrayRef<int64_t>)> addState) const {
+                                function_ref<Term(ArrayRef<Extent>)> addState) const {
     auto whole = cast<MatrixScanOp>(op);
     CarriedState state(x[4], addState);
     OpSite site = x[0].site;

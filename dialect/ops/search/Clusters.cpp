@@ -47,8 +47,8 @@ Cluster isolate(const Search &search) {
   }
   cluster.base = copies.lookup(ContractOp(search.score.product).getOperation());
   emitRemark(first.getLoc()) << raisedRemark << "search of "
-                             << shapeOf(first.getSource())[first.getAxis()] << " codes for "
-                             << countOf(first) << " queries, with no matrix of scores";
+                             << shapeOf(first.getSource())[first.getAxis()].hint() << " codes for "
+                             << countOf(first).hint() << " queries, with no matrix of scores";
   return cluster;
 }
 

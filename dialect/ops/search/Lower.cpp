@@ -53,9 +53,9 @@ void ArgmaxOp::lower(LaunchBuilder &launches, const Group &group) {
   assignCoordinates(codes, {batch, column, depth});
   assignCoordinates(rank, {batch, rows, column}, cpu ? 1 : 2);
   assignCoordinates(store, {batch, rows, {}});
-  launches.launch<SearchLaunch>(getLoc(), {queries, codes, rank, store}, elementOf(product), unique,
-                                ssmc::SearchShape{extentOf(space, batch), extentOf(space, rows),
-                                                  space[column[0]], space.back()});
+  launches.launch<SearchLaunch>(
+      getLoc(), {queries, codes, rank, store}, elementOf(product), unique,
+      SearchShape{extentOf(space, batch), extentOf(space, rows), space[column[0]], space.back()});
 }
 
 void SearchLaunch::simulate(SimulatedLaunch &run) {

@@ -53,7 +53,7 @@ struct Extreme {
 /// can.
 class Picker {
 public:
-  Picker(OpSite site, OneHot place, ArrayRef<int64_t> space)
+  Picker(OpSite site, OneHot place, ArrayRef<Extent> space)
       : site(site), place(std::move(place)), space(space) {}
 
   Term at(const Embedded &x, ContractOp product = {}) {

@@ -86,12 +86,14 @@ private:
     int64_t column = score.column();
     return isa<FloatType>(elementOf(product)) && column < rankOf(product) &&
            int64_t(product.labelSizes().size()) == rankOf(product) + 1 &&
-           shapeOf(product)[column] >= fewestCodes && shapeOf(product)[column] <= mostCodes &&
+           shapeOf(product)[column].hint() >= fewestCodes &&
+           shapeOf(product)[column] <= mostCodes &&
            !llvm::is_contained(product.labelsOf(1 - score.codes()), column) &&
            !without(allAxes(rankOf(product)), product.labelsOf(score.codes())).empty();
   }
 
-  int64_t count, visited = 0;
+  Extent count;
+  int64_t visited = 0;
   Score score;
   bool fits = true;
   DenseMap<Value, Axes> dependent;

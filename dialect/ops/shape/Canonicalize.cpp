@@ -116,7 +116,7 @@ Value broadcastBeforeMerge(ArrangeOp op, OpSite site) {
   if (!merge || !op.broadcasts() || llvm::is_contained(op.getAxes(), -1) ||
       !llvm::all_of(op->getUsers(), llvm::IsaPred<Pointwise, ReshapeOp>))
     return {};
-  Merge wide{llvm::map_to_vector(shapeOf(op), [](int64_t size) { return Shape{size}; })};
+  Merge wide{llvm::map_to_vector(shapeOf(op), [](Extent size) { return Shape{size}; })};
   for (auto [axis, sizes] : llvm::zip_equal(op.getAxes(), merge->factors))
     wide.factors[axis] = sizes;
   return site(op.getSource())
@@ -151,7 +151,8 @@ Value simplifyStrided(StridedOp op, OpSite site) {
 }
 
 Value simplifySlice(SliceOp op, OpSite site) {
-  int64_t axis = op.getAxis(), start = op.first(), step = op.stride(), count = op.count();
+  int64_t axis = op.getAxis(), step = op.stride();
+  Extent start = op.first(), count = op.count();
   Value source = op.getSource();
   if (auto inner = source.getDefiningOp<SliceOp>(); inner && inner.getAxis() == op.getAxis())
     return site(inner.getSource())
@@ -166,14 +167,15 @@ Value simplifySlice(SliceOp op, OpSite site) {
 
   if (auto inner = source.getDefiningOp<ConcatOp>(); inner && inner.getAxis() == op.getAxis()) {
     auto [low, high] = std::minmax({start, start + (count - 1) * step});
-    int64_t begin = 0;
+    Extent begin = 0;
     for (Value piece : inner.getPieces()) {
-      if (low >= begin && high < begin + shapeOf(piece)[axis])
+      if (Extent end = begin + shapeOf(piece)[axis];
+          high.hint() < end.hint() && canAssumeLess(begin - 1, low) && high < end)
         return site(piece).slice(axis, start - begin, count, step);
       begin += shapeOf(piece)[axis];
     }
     // A few elements of a large concat come from its pieces, so that the whole need not be made.
-    if (step > 0 && 4 * count <= begin)
+    if (step > 0 && 4 * count.hint() <= begin.hint())
       return concat(sliceInPieces(site(source), axis, start, count, step), axis);
   }
 
@@ -193,9 +195,9 @@ Value sliceBeforeComputing(SliceOp op, OpSite site) {
   for (Operation *user : producer->getUsers()) {
     if (!isa<SliceOp>(user))
       return {};
-    taken += countOf(user->getResult(0));
+    taken += countOf(user->getResult(0)).hint();
   }
-  if (taken > countOf(op.getSource()))
+  if (taken > countOf(op.getSource()).hint())
     return {};
   auto operands = llvm::map_to_vector(producer->getOperands(), [&](Value x) -> Value {
     return site.remake(op, x, shapeOf(op), elementOf(x));
@@ -227,7 +229,7 @@ Value sliceBeforeJoining(SliceOp op, OpSite site) {
 /// [x[a:b], x[b:c]]  ->  x[a:c]. A complex value that is split and paired again has this form.
 Value joinAdjacentSlices(ConcatOp op, OpSite site) {
   auto head = op.getOperand(0).getDefiningOp<SliceOp>();
-  int64_t next = head ? head.first() : 0;
+  Extent next = head ? head.first() : Extent(0);
   for (Value piece : op.getPieces()) {
     auto slice = piece.getDefiningOp<SliceOp>();
     if (!slice || slice.getSource() != head.getSource() || slice.getAxis() != op.getAxis() ||

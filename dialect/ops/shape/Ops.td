@@ -6,9 +6,9 @@ def ConstantOp : Ssm_ValueOp<"constant", [Stepwise,
   let summary = "One number, in every element";
   let description = [{
     A `runtime` constant follows from the shapes, as 1 / length does. Kernels take it as an
-    argument, so that a new shape needs no new kernel.
+    argument, so that a new shape needs no new kernel. Only such a constant may be symbolic.
   }];
-  let arguments = (ins F64Attr:$value, OptionalAttr<F64Attr>:$imaginary, UnitAttr:$runtime);
+  let arguments = (ins RealAttr:$value, OptionalAttr<F64Attr>:$imaginary, UnitAttr:$runtime);
   let results = (outs AnyValues:$result);
   let assemblyFormat = "$value attr-dict `:` type($result)";
   let extraClassDeclaration = "Scalar number();";
@@ -46,12 +46,12 @@ def ArrangeOp : ViewOp<"arrange"> {
 
 def SliceOp : ViewOp<"slice", [Stepwise]> {
   let summary = "Elements start, start + step, ... along one axis; the step may be negative";
-  let arguments = (ins AnyValues:$source, Int64:$axis, DefaultValuedAttr<I64Attr, "0">:$start,
+  let arguments = (ins AnyValues:$source, Int64:$axis, DefaultValuedAttr<ExtentAttr, "0">:$start,
                        DefaultValuedAttr<I64Attr, "1">:$step);
   let extraClassDeclaration = [{
-    int64_t first() { return getStart(); }
+    Extent first() { return getStart(); }
     int64_t stride() { return getStep(); }
-    int64_t count() { return getType().getDimSize(getAxis()); }
+    Extent count() { return shapeOf(*this)[getAxis()]; }
   }];
 }
 
@@ -61,17 +61,18 @@ def StridedOp : ViewOp<"strided"> {
     Axis `axis` of the source is replaced by one axis for each stride, and is read at
     offset + sum_i strides[i] * index[i].
   }];
-  let arguments = (ins AnyValues:$source, Int64:$axis, DenseI64ArrayAttr:$strides,
-                       DefaultValuedAttr<Int64, "0">:$offset);
+  let arguments = (ins AnyValues:$source, Int64:$axis, ExtentsAttr:$strides,
+                       DefaultValuedAttr<ExtentAttr, "0">:$offset);
   let extraClassDeclaration = [{
-    ArrayRef<int64_t> sizes() { return getType().getShape().slice(getAxis(), getStrides().size()); }
+    ArrayRef<Extent> sizes() { return shapeOf(*this).slice(getAxis(), getStrides().size()); }
     /// Checks that `windows` is what this op would make of `whole`, and reports an error at `op`.
     static LogicalResult verifyWindows(Operation *op, Value whole, Value windows, size_t axis,
-                                       ArrayRef<int64_t> strides, int64_t offset);
+                                       ArrayRef<Extent> strides, Extent offset);
   }];
 }
 
-def ReshapeOp : ViewOp<"reshape", [MapsTimeAxis, AllElementCountsMatch<["source", "result"]>]> {
+def ReshapeOp : ViewOp<"reshape", [MapsTimeAxis, 
+    Requires<"all of {source, result} have same element count", "countOf(getSource()) == countOf(*this)">]> {
   let hasVerifier = 0;
   let summary = "The same elements, in row-major order, in another shape";
   let arguments = (ins AnyValues:$source);
@@ -93,7 +94,7 @@ def ConcatOp : Ssm_ValueOp<"concat", [SameOperandsAndResultElementType, InfersTy
   let summary = "The operands, end to end along one axis";
   let arguments = (ins Variadic<AnyValues>:$pieces, Int64:$axis);
   let results = (outs AnyValues:$result);
-  let extraClassDeclaration = "int64_t startOf(unsigned piece);";
+  let extraClassDeclaration = "Extent startOf(unsigned piece);";
 }
 
 class PairingOp<string mnemonic, Type from, Type to, Trait stepwise>

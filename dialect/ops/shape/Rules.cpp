@@ -13,7 +13,8 @@ Elements viewed(Reindexing op, const Scalar *source) {
 
 /// Puts the elements of a slice back where they came from, with zeros between and around them.
 Term unslice(SliceOp op, Term values) {
-  int64_t axis = op.getAxis(), start = op.first(), step = op.stride(), count = op.count();
+  int64_t axis = op.getAxis(), step = op.stride();
+  Extent start = op.first(), count = op.count();
   if (step < 0) {
     values = values.flip(axis);
     start += (count - 1) * step;
@@ -31,8 +32,7 @@ Term unslice(SliceOp op, Term values) {
 //===-- constant and iota ---------------------------------------------------------------------===//
 
 Scalar ConstantOp::number() {
-  return {getValueAttr().getValueAsDouble(),
-          getImaginaryAttr() ? getImaginaryAttr().getValueAsDouble() : 0};
+  return {getValue().fixed(), getImaginaryAttr() ? getImaginaryAttr().getValueAsDouble() : 0};
 }
 
 Elements ConstantOp::evaluate(Operands) { return Elements(countOf(*this), number()); }
@@ -51,8 +51,8 @@ LogicalResult ArrangeOp::verify() {
   for (auto [axis, size] : llvm::zip_equal(getAxes(), shapeOf(getSource()))) {
     if (axis < -1 || axis >= rankOf(*this) || (axis >= 0 && llvm::count(getAxes(), axis) > 1))
       return emitOpError("has an axis that is repeated or out of range: ") << axis;
-    if (size != (axis < 0 ? 1 : shapeOf(*this)[axis]))
-      return emitOpError("changes the size of a dimension of size ") << size;
+    if (size != (axis < 0 ? Extent(1) : shapeOf(*this)[axis]))
+      return emitOpError("changes the size of a dimension of size ") << size.hint();
   }
   return success();
 }
@@ -82,20 +82,21 @@ Value ArrangeOp::writeBack(Term base, Term updated) {
 //===-- slice ---------------------------------------------------------------------------------===//
 
 LogicalResult SliceOp::verify() {
-  ArrayRef<int64_t> source = shapeOf(getSource());
+  ArrayRef<Extent> source = shapeOf(getSource());
   if (!hasAxis(getSource(), getAxis()) || rankOf(*this) != rankOf(getSource()) ||
       ArrayRef(resized(source, getAxis(), count())) != shapeOf(*this))
     return emitOpError("may change only the size of its axis");
-  int64_t last = first() + (count() - 1) * stride();
+  Extent last = first() + (count() - 1) * stride();
   if (stride() == 0 || std::min(first(), last) < 0 || std::max(first(), last) >= source[getAxis()])
     return emitOpError("reaches outside its source, or has a step of zero");
   return success();
 }
 
 AffineMap SliceOp::sourceIndex() {
-  auto index = llvm::to_vector(ownIndex(*this).getResults());
-  index[getAxis()] = index[getAxis()] * stride() + first();
-  return AffineMap::get(rankOf(*this), 0, index, getContext());
+  SmallVector<Strided> index = positionsOf(ownIndex(*this));
+  index[getAxis()].offset = first();
+  index[getAxis()].strides[getAxis()] *= stride();
+  return linearMap(getContext(), rankOf(*this), index);
 }
 
 Elements SliceOp::evaluate(Operands operands) { return viewed(*this, operands[0]); }
@@ -107,7 +108,8 @@ Value SliceOp::writeBack(Term base, Term updated) {
     return select(unslice(*this, covered), unslice(*this, updated), base);
   }
   // With its pieces reused, a loop that fills `base` slice by slice does not copy it each time.
-  int64_t axis = getAxis(), stop = first() + count();
+  int64_t axis = getAxis();
+  Extent stop = first() + count();
   SmallVector<Term> pieces = sliceInPieces(base, axis, 0, first());
   pieces.push_back(updated);
   pieces.append(sliceInPieces(base, axis, stop, base.size(axis) - stop));
@@ -117,18 +119,21 @@ Value SliceOp::writeBack(Term base, Term updated) {
 //===-- strided -------------------------------------------------------------------------------===//
 
 LogicalResult StridedOp::verifyWindows(Operation *op, Value whole, Value windows, size_t axis,
-                                       ArrayRef<int64_t> strides, int64_t offset) {
-  ArrayRef<int64_t> source = shapeOf(whole), result = shapeOf(windows);
+                                       ArrayRef<Extent> strides, Extent offset) {
+  ArrayRef<Extent> source = shapeOf(whole), result = shapeOf(windows);
   size_t count = strides.size();
   if (axis >= source.size() || count == 0 || result.size() != source.size() + count - 1 ||
       source.take_front(axis) != result.take_front(axis) ||
       source.drop_front(axis + 1) != result.drop_front(axis + count) ||
       elementOf(whole) != elementOf(windows))
     return op->emitOpError("may only replace its axis by one for each stride");
-  auto last = double(offset);
-  for (auto [size, stride] : llvm::zip_equal(result.slice(axis, count), strides))
-    last += double(size - 1) * double(stride);
-  if (offset < 0 || *llvm::min_element(strides) < 0 || last >= double(source[axis]))
+  bool fits = offset >= 0 && offset < source[axis];
+  Extent last = offset;
+  for (auto [size, stride] : llvm::zip_equal(result.slice(axis, count), strides)) {
+    bool overflows = double(size.hint() - 1) * double(stride.hint()) > 0x1p56;
+    fits = fits && stride >= 0 && !overflows && (last += (size - 1) * stride) < source[axis];
+  }
+  if (!fits)
     return op->emitOpError("reaches outside its source, or has a negative stride");
   return success();
 }
@@ -138,14 +143,13 @@ LogicalResult StridedOp::verify() {
 }
 
 AffineMap StridedOp::sourceIndex() {
-  auto index = llvm::to_vector(ownIndex(*this).getResults());
-  auto *first = index.begin() + getAxis();
-  AffineExpr position = getAffineConstantExpr(getOffset(), getContext());
-  for (auto [i, stride] : llvm::enumerate(getStrides()))
-    position = position + first[i] * stride;
-  *first = position;
+  SmallVector<Strided> index = positionsOf(ownIndex(*this));
+  Strided *first = index.begin() + getAxis();
+  Strides strides(rankOf(*this));
+  llvm::copy(getStrides(), strides.begin() + getAxis());
+  *first = Strided{getOffset(), strides}.through(ownIndex(*this));
   index.erase(first + 1, first + getStrides().size());
-  return AffineMap::get(rankOf(*this), 0, index, getContext());
+  return linearMap(getContext(), rankOf(*this), index);
 }
 
 Elements StridedOp::evaluate(Operands operands) { return viewed(*this, operands[0]); }
@@ -166,12 +170,12 @@ Value StridedOp::writeBack(Term base, Term updated) { return {}; }
 //===-- reshape -------------------------------------------------------------------------------===//
 
 SmallVector<ReshapeOp::Span> ReshapeOp::spans() {
-  ArrayRef<int64_t> from = shapeOf(getSource()), onto = shapeOf(*this);
+  ArrayRef<Extent> from = shapeOf(getSource()), onto = shapeOf(*this);
   SmallVector<Span> all;
-  int64_t taken = 1, given = 1;
+  Extent taken = 1, given = 1;
   for (size_t i = 0, j = 0; i < from.size() || j < onto.size();) {
-    bool takes = i < from.size() && taken <= given;
-    int64_t size = takes ? from[i++] : onto[j++];
+    bool takes = i < from.size() && taken.hint() <= given.hint();
+    Extent size = takes ? from[i++] : onto[j++];
     if (size == 1)
       continue;
     if (taken == given)
@@ -197,15 +201,13 @@ SmallVector<Shape> ReshapeOp::factors() {
 
 /// Splitting a dimension is linear in the result's indices; joining two needs a division.
 AffineMap ReshapeOp::sourceIndex() {
-  SmallVector<AffineExpr> index(rankOf(getSource()), getAffineConstantExpr(0, getContext()));
+  SmallVector<Strided> index(rankOf(getSource()), {0, Strides(rankOf(*this))});
   for (const Span &span : spans()) {
     if (span.source.size() > 1)
       return {};
-    AffineExpr &joined = index[span.source[0]];
-    for (int64_t axis : span.result)
-      joined = joined * shapeOf(*this)[axis] + getAffineDimExpr(axis, getContext());
+    index[span.source[0]].strides = denseStrides(shapeOf(*this), span.result);
   }
-  return AffineMap::get(rankOf(*this), 0, index, getContext());
+  return linearMap(getContext(), rankOf(*this), index);
 }
 
 FailureOr<Axes> ReshapeOp::operandTimeAxes(int64_t time) {
@@ -237,8 +239,8 @@ Inferred ConcatOp::infer(Adaptor op) {
   return {shape, elementOf(op.getPieces()[0])};
 }
 
-int64_t ConcatOp::startOf(unsigned piece) {
-  int64_t start = 0;
+Extent ConcatOp::startOf(unsigned piece) {
+  Extent start = 0;
   for (Value earlier : getPieces().take_front(piece))
     start += shapeOf(earlier)[getAxis()];
   return start;
@@ -263,7 +265,7 @@ Value ConcatOp::pullBack(unsigned operand, Term g) {
 
 Inferred AsRealOp::infer(Adaptor op) {
   Value numbers = op.getSource();
-  return {replaced(shapeOf(numbers), rankOf(numbers), 0, 2), partType(elementOf(numbers))};
+  return {replaced(shapeOf(numbers), rankOf(numbers), 0, {2}), partType(elementOf(numbers))};
 }
 
 FailureOr<Axes> AsRealOp::operandTimeAxes(int64_t time) {

@@ -30,6 +30,7 @@ struct Formula {
     DivideReals,
     Power,
     SquareRoot,
+    RoundToFloat,
     EqualReals,
     LessReals,
     Floor, ///< An integer.
@@ -41,7 +42,9 @@ struct Formula {
   constexpr int operandCount() const {
     if (kind == Kind::Constant || kind == Kind::Size)
       return 0;
-    return kind == Kind::ToReal || kind == Kind::SquareRoot || kind == Kind::Floor ? 1 : 2;
+    const bool isUnary = kind == Kind::ToReal || kind == Kind::SquareRoot ||
+                         kind == Kind::RoundToFloat || kind == Kind::Floor;
+    return isUnary ? 1 : 2;
   }
 };
 
@@ -87,6 +90,8 @@ inline bool evaluate(const Formula &step, const int64_t *sizes, const int64_t *v
     return real(std::pow(x, y));
   case SquareRoot:
     return real(std::sqrt(x));
+  case RoundToFloat:
+    return real(float(x));
   case EqualReals:
     return integer(x == y);
   case LessReals:
