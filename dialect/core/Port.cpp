@@ -53,6 +53,12 @@ bool isValidField(StringRef key, Attribute value) {
   return llvm::is_contained(llvm::make_first_range(flagFields), key) && isa<UnitAttr>(value);
 }
 
+DictionaryAttr withPort(DictionaryAttr attributes, const Port &port, MLIRContext *context) {
+  NamedAttrList all(attributes);
+  all.set(portAttribute, port.attribute(context));
+  return all.getDictionary(context);
+}
+
 } // namespace
 
 LogicalResult verifyPort(Operation *function, Type type, NamedAttribute attribute) {
@@ -73,10 +79,6 @@ LogicalResult verifyPort(Operation *function, Type type, NamedAttribute attribut
       tensor && shapeOf(tensor) != ArrayRef(port.shape))
     return function->emitOpError("gives port '") << port.name << "' another shape than its tensor";
   return success();
-}
-
-DictionaryAttr Port::asAttributes(MLIRContext *context) const {
-  return DictionaryAttr::get(context, NamedAttribute(portAttribute, attribute(context)));
 }
 
 Extent Port::span() const {
@@ -128,24 +130,44 @@ Port resultPort(func::FuncOp function, unsigned index) {
                function.getResultTypes()[index], Role::Output, "result" + std::to_string(index));
 }
 
-void setArgumentPort(func::FuncOp function, unsigned index, const Port &port) {
-  function.setArgAttr(index, portAttribute, port.attribute(function.getContext()));
+SignatureEdit::SignatureEdit(func::FuncOp function) : function(function) {
+  function.getAllArgAttrs(arguments);
+  function.getAllResultAttrs(results);
 }
 
-void setResultPort(func::FuncOp function, unsigned index, const Port &port) {
-  function.setResultAttr(index, portAttribute, port.attribute(function.getContext()));
+SignatureEdit::~SignatureEdit() {
+  Operation *exit = function.front().getTerminator();
+  exit->insertOperands(exit->getNumOperands(), added);
+  function.setFunctionType(FunctionType::get(
+      function.getContext(), function.front().getArgumentTypes(), exit->getOperandTypes()));
+  function.setAllArgAttrs(arguments);
+  function.setAllResultAttrs(results);
+}
+
+Value SignatureEdit::addArgument(Type type, const Port &port) {
+  arguments.push_back(withPort({}, port, type.getContext()));
+  return function.front().addArgument(type, function.getLoc());
+}
+
+void SignatureEdit::addResult(Value value, const Port &port) {
+  results.push_back(withPort({}, port, value.getContext()));
+  added.push_back(value);
+}
+
+void SignatureEdit::setArgumentPort(unsigned index, const Port &port) {
+  arguments[index] = withPort(arguments[index], port, function.getContext());
+}
+
+void SignatureEdit::setResultPort(unsigned index, const Port &port) {
+  results[index] = withPort(results[index], port, function.getContext());
 }
 
 Value addArgument(func::FuncOp function, Type type, const Port &port) {
-  (void)function.insertArgument(function.getNumArguments(), type,
-                                port.asAttributes(type.getContext()), function.getLoc());
-  return function.getArguments().back();
+  return SignatureEdit(function).addArgument(type, port);
 }
 
 void addResult(func::FuncOp function, Value value, const Port &port) {
-  unsigned index = function.getNumResults();
-  (void)function.insertResult(index, value.getType(), port.asAttributes(value.getContext()));
-  function.front().getTerminator()->insertOperands(index, value);
+  SignatureEdit(function).addResult(value, port);
 }
 
 void eraseResults(func::FuncOp function, unsigned begin, unsigned end) {

@@ -65,8 +65,6 @@ struct Port {
   Port as(Role other) const;
 
   DictionaryAttr attribute(MLIRContext *context) const;
-  /// The attributes of an argument or a result that has this port and nothing else.
-  DictionaryAttr asAttributes(MLIRContext *context) const;
 };
 
 /// Checks an attribute of an argument or a result of `type`, if it is `ssm.port`.
@@ -77,8 +75,24 @@ Port argumentPort(func::FuncOp function, unsigned index);
 Port argumentPort(BlockArgument argument);
 Port resultPort(func::FuncOp function, unsigned index);
 
-void setArgumentPort(func::FuncOp function, unsigned index, const Port &port);
-void setResultPort(func::FuncOp function, unsigned index, const Port &port);
+/// Changes many ports of a function. MLIR copies the whole signature for each change, so this makes
+/// them all when it is destroyed. Until then the function reports its old ports.
+class SignatureEdit {
+public:
+  explicit SignatureEdit(func::FuncOp function);
+  SignatureEdit(const SignatureEdit &) = delete;
+  ~SignatureEdit();
+
+  Value addArgument(Type type, const Port &port);
+  void addResult(Value value, const Port &port);
+  void setArgumentPort(unsigned index, const Port &port);
+  void setResultPort(unsigned index, const Port &port);
+
+private:
+  func::FuncOp function;
+  SmallVector<DictionaryAttr> arguments, results;
+  SmallVector<Value> added;
+};
 
 Value addArgument(func::FuncOp function, Type type, const Port &port);
 void addResult(func::FuncOp function, Value value, const Port &port);

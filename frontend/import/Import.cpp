@@ -62,15 +62,15 @@ public:
   void run() {
     scope.function->setAttr(aliasingAttribute, builder.getUnitAttr());
     findWatched(graph["nodes"]);
-    for (const Json &input : graph["inputs"].items())
-      importInput(input);
+    for (SignatureEdit signature(scope.function); const Json &input : graph["inputs"].items())
+      importInput(input, signature);
     for (const Json &node : graph["nodes"].items())
       importNode(node);
     llvm::StringSet<> names;
-    for (const Json &output : graph["outputs"].items()) {
+    for (SignatureEdit signature(scope.function); const Json &output : graph["outputs"].items()) {
       if (!names.insert(output["name"].text()).second)
         output["name"].fail("two outputs have this name");
-      importOutput(output);
+      importOutput(output, signature);
     }
   }
 
@@ -89,7 +89,7 @@ private:
     }
   }
 
-  void importInput(const Json &input) {
+  void importInput(const Json &input, SignatureEdit &signature) {
     Recorded value = scope.recorded(input["value"].text());
     if (countOf(value.shape) == 0)
       return scope.define(input["value"], {});
@@ -104,11 +104,11 @@ private:
     port.storage = value.storage;
     port.family = input.has("family") ? input["family"].integer() : -1;
     Type type = tensorType(port.shape, partType(value.element));
-    Term argument(addArgument(scope.function, type, port), {builder, scope.function.getLoc()});
+    Term argument(signature.addArgument(type, port), {builder, scope.function.getLoc()});
     scope.define(input["value"], port.complex ? asComplex(argument) : argument);
   }
 
-  void importOutput(const Json &output) {
+  void importOutput(const Json &output, SignatureEdit &signature) {
     Json name = output["value"];
     if (!scope.defined.contains(name.text()))
       name.fail("\"" + name.text() + "\" is not an input or the result of a node");
@@ -116,8 +116,8 @@ private:
     if (!value) // It has no elements to write.
       return;
     Port port = portOf(Role::Output, output["name"].text(), scope.recorded(name.text()));
-    addResult(scope.function, port.complex ? asReal({value, {builder, value.getLoc()}}) : value,
-              port.as(Role::Output));
+    signature.addResult(port.complex ? asReal({value, {builder, value.getLoc()}}) : value,
+                        port.as(Role::Output));
   }
 
   Location locationOf(const Json &node) {

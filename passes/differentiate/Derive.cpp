@@ -19,19 +19,21 @@ LogicalResult derive(func::FuncOp function, unsigned order, bool repeatChecks) {
   unsigned inputs = function.getNumArguments(), outputs = function.getNumResults();
   if (failed(appendGradients(function)))
     return failure();
-  for (unsigned index : llvm::seq(inputs, function.getNumArguments())) {
+  for (SignatureEdit edit(function);
+       unsigned index : llvm::seq(inputs, function.getNumArguments())) {
     Port port = argumentPort(function, index);
     port.name = llvm::formatv("cotangent{0}.{1}{2}", order,
                               port.role == Role::UpdateCotangent ? "update." : "", port.name);
     port.role = Role::Input;
     port.kind = "input";
     port.requiresGrad = port.transient = true;
-    setArgumentPort(function, index, port);
+    edit.setArgumentPort(index, port);
   }
-  for (unsigned index : llvm::seq(outputs, function.getNumResults())) {
+  for (SignatureEdit edit(function);
+       unsigned index : llvm::seq(outputs, function.getNumResults())) {
     Port port = resultPort(function, index).as(Role::Output);
     port.name = llvm::formatv("gradient{0}.{1}", order, port.name);
-    setResultPort(function, index, port);
+    edit.setResultPort(index, port);
   }
   Status status(function->getParentOfType<ModuleOp>());
   for (unsigned index : llvm::seq(outputs))

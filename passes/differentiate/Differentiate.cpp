@@ -36,11 +36,11 @@ DenseSet<Value> dependencesOf(func::FuncOp joint, ArrayRef<Value> wanted) {
 void markInputsOfGradients(func::FuncOp joint, unsigned outputs) {
   DenseSet<Value> needed =
       dependencesOf(joint, llvm::to_vector(returnedBy(joint).drop_front(outputs)));
-  for (BlockArgument argument : joint.getArguments())
+  for (SignatureEdit edit(joint); BlockArgument argument : joint.getArguments())
     if (needed.contains(argument) && isGiven(argument)) {
       Port port = argumentPort(argument);
       port.feedsGradient = true;
-      setArgumentPort(joint, argument.getArgNumber(), port);
+      edit.setArgumentPort(argument.getArgNumber(), port);
     }
 }
 
@@ -60,16 +60,17 @@ void extractBackward(func::FuncOp joint, unsigned inputs, unsigned outputs,
   func::FuncOp backward = createFunction(builder, joint.getLoc(), "backward");
   builder.setInsertionPoint(backward.front().getTerminator());
   IRMapping mapping;
-  for (BlockArgument argument : joint.getArguments())
-    if (!llvm::is_contained(saved, argument))
-      mapping.map(argument, addArgument(backward, argument.getType(), argumentPort(argument)));
+  DenseSet<Value> isSaved(llvm::from_range, saved);
+  for (SignatureEdit edit(backward); BlockArgument argument : joint.getArguments())
+    if (!isSaved.contains(argument))
+      mapping.map(argument, edit.addArgument(argument.getType(), argumentPort(argument)));
 
   auto ops = llvm::to_vector(llvm::make_pointer_range(joint.front().without_terminator()));
-  for (auto [slot, value] : llvm::enumerate(saved)) {
+  for (SignatureEdit gives(joint), takes(backward); auto [slot, value] : llvm::enumerate(saved)) {
     Value stored = isComplex(value) ? asReal({value, {atExit, value.getLoc()}}) : value;
     Port port = Port::dense(Role::Saved, std::to_string(slot), shapeOf(stored));
-    addResult(joint, stored, port);
-    Term loaded(addArgument(backward, stored.getType(), port), {builder, value.getLoc()});
+    gives.addResult(stored, port);
+    Term loaded(takes.addArgument(stored.getType(), port), {builder, value.getLoc()});
     mapping.map(value, Value(isComplex(value) ? asComplex(loaded) : loaded));
   }
 
@@ -85,8 +86,8 @@ void extractBackward(func::FuncOp joint, unsigned inputs, unsigned outputs,
   for (Operation *op : ops)
     if (!forward.contains(op->getResult(0)))
       provide(provide, op->getResult(0));
-  for (unsigned index : llvm::seq(outputs, results))
-    addResult(backward, provide(provide, exit->getOperand(index)), resultPort(joint, index));
+  for (SignatureEdit edit(backward); unsigned index : llvm::seq(outputs, results))
+    edit.addResult(provide(provide, exit->getOperand(index)), resultPort(joint, index));
 
   eraseResults(joint, outputs, results);
   for (Operation *op : llvm::reverse(ops))

@@ -184,9 +184,9 @@ LogicalResult appendGradients(func::FuncOp function) {
   FailureOr<SmallVector<Value>> gradients = buildGradients(builder, outputs, cotangents, inputs);
   if (failed(gradients))
     return failure();
-  for (auto [input, gradient] : llvm::zip_equal(inputs, *gradients))
+  for (SignatureEdit edit(function); auto [input, gradient] : llvm::zip_equal(inputs, *gradients))
     if (gradient)
-      addResult(function, gradient, argumentPort(cast<BlockArgument>(input)).as(Role::Gradient));
+      edit.addResult(gradient, argumentPort(cast<BlockArgument>(input)).as(Role::Gradient));
   return success();
 }
 

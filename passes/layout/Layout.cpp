@@ -154,16 +154,12 @@ void passOnSavedLayouts(const Schedule &schedule, func::FuncOp backward) {
   for (OpOperand &result : forward.front().getTerminator()->getOpOperands())
     if (Port port = resultPort(forward, result.getOperandNumber()); port.role == Role::Saved)
       saved[port.name] = result.get();
-  // Setting one argument's attributes copies those of all, so they are set together.
-  SmallVector<DictionaryAttr> attributes;
-  backward.getAllArgAttrs(attributes);
-  for (auto [index, own] : llvm::enumerate(attributes))
+  for (SignatureEdit edit(backward); unsigned index : llvm::seq(backward.getNumArguments()))
     if (Port port = argumentPort(backward, index);
         port.role == Role::Saved && saved.contains(port.name)) {
       port.strides = schedule.strides.at(saved[port.name]);
-      own = port.asAttributes(backward.getContext());
+      edit.setArgumentPort(index, port);
     }
-  backward.setAllArgAttrs(attributes);
 }
 
 struct LayoutPass : impl::LayoutPassBase<LayoutPass> {

@@ -12,7 +12,7 @@ namespace mlir::ssm {
 namespace {
 
 /// The buffer behind a port: an argument of `function`, or a slot of the tape.
-Value bufferFor(func::FuncOp function, const Port &port, Type element) {
+Value bufferFor(func::FuncOp function, SignatureEdit &signature, const Port &port, Type element) {
   if (port.role == Role::Saved) {
     OpBuilder builder(function.front().getTerminator());
     uint64_t slot = 0;
@@ -20,7 +20,7 @@ Value bufferFor(func::FuncOp function, const Port &port, Type element) {
     return TapeOp::create(builder, function.getLoc(), bufferType(countOf(port.shape), element),
                           slot, IntegerAttr());
   }
-  return addArgument(function, bufferType(port.span(), element), port);
+  return signature.addArgument(bufferType(port.span(), element), port);
 }
 
 void replaceByLaunches(func::FuncOp function, ssmc::Target target, bool fusedProducts) {
@@ -28,13 +28,15 @@ void replaceByLaunches(func::FuncOp function, ssmc::Target target, bool fusedPro
   OpBuilder builder(function);
   func::FuncOp lowered = createFunction(builder, function.getLoc(), function.getName());
   lowered.setVisibility(function.getVisibility());
+  SignatureEdit signature(lowered);
   LaunchBuilder launches(lowered, schedule, target, fusedProducts);
   for (BlockArgument argument : function.getArguments())
-    launches.bind(argument, bufferFor(lowered, argumentPort(argument), elementOf(argument)));
+    launches.bind(argument,
+                  bufferFor(lowered, signature, argumentPort(argument), elementOf(argument)));
   for (auto [index, result] : llvm::enumerate(returnedBy(function))) {
     Operation *op = result.getDefiningOp();
     launches.bind(isAliasingReshape(op) ? op->getOperand(0) : result,
-                  bufferFor(lowered, resultPort(function, index), elementOf(result)));
+                  bufferFor(lowered, signature, resultPort(function, index), elementOf(result)));
   }
   for (Group &group : schedule.groups) {
     launches.condition = group.condition;

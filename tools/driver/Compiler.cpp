@@ -18,10 +18,10 @@ namespace {
 static_assert(int(Role::Gradient) == int(Argument::Role::Gradient));
 
 void requireNoGradients(func::FuncOp function) {
-  for (unsigned index : llvm::seq(function.getNumArguments())) {
+  for (SignatureEdit edit(function); unsigned index : llvm::seq(function.getNumArguments())) {
     Port port = argumentPort(function, index);
     port.requiresGrad = false;
-    setArgumentPort(function, index, port);
+    edit.setArgumentPort(index, port);
   }
 }
 

@@ -20,11 +20,11 @@ constexpr double step = 1e-5, tolerance = 1e-6;
 OwningOpRef<func::FuncOp> withGradients(func::FuncOp function) {
   func::FuncOp copy = function.clone();
   copy.removeResAttrsAttr();
-  for (BlockArgument argument : copy.getArguments()) {
+  for (SignatureEdit edit(copy); BlockArgument argument : copy.getArguments()) {
     Port port = argumentPort(copy, argument.getArgNumber());
     port.name = "arg" + std::to_string(argument.getArgNumber());
     port.requiresGrad = isInexact(elementOf(argument));
-    setArgumentPort(copy, argument.getArgNumber(), port);
+    edit.setArgumentPort(argument.getArgNumber(), port);
   }
   (void)appendGradients(copy); // On failure it reports an error, and the check fails too.
   return copy;
