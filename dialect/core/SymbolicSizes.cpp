@@ -189,6 +189,16 @@ std::optional<int64_t> SymbolicSizes::leastOf(Step variable) const {
 
 /// A proof only saves a condition that would always hold, so this tries just the common ones.
 bool SymbolicSizes::isKnownNonNegative(const Polynomial &p) const {
+  constexpr int mostQuotients = 3;
+  try {
+    return provesNonNegative(p, mostQuotients);
+  } catch (const std::overflow_error &) {
+    return false;
+  }
+}
+
+/// It may replace `depth` quotients by their bounds.
+bool SymbolicSizes::provesNonNegative(const Polynomial &p, int depth) const {
   if (p.isConstant())
     return p.constant() >= 0;
   Bound bound(p);
@@ -209,7 +219,7 @@ bool SymbolicSizes::isKnownNonNegative(const Polynomial &p) const {
   // If p = slope (n // d) + rest, then d (n // d) lies between n - (d - 1) and n.
   Step last = p.variables().back();
   auto divided = quotients.find(last);
-  if (divided == quotients.end())
+  if (depth == 0 || divided == quotients.end())
     return false;
   const auto &[numerator, divisor] = divided->second;
   auto [slope, rest] = p.dividedBy(Polynomial::of(last));
@@ -217,8 +227,9 @@ bool SymbolicSizes::isKnownNonNegative(const Polynomial &p) const {
     return false;
   bool rises = isKnownNonNegative(slope);
   return (rises || isKnownNonNegative(slope * -1)) &&
-         isKnownNonNegative(slope * (numerator - (rises ? divisor - 1 : 0)) + rest * divisor +
-                            (divisor - 1));
+         provesNonNegative(slope * (numerator - (rises ? divisor - 1 : 0)) + rest * divisor +
+                               (divisor - 1),
+                           depth - 1);
 }
 
 void SymbolicSizes::assumeNonNegative(const Polynomial &p) {
@@ -273,7 +284,7 @@ void SymbolicSizes::merge(const Polynomial &zero, bool fixesExtent) {
   Polynomial primitive = zero.dividedBy(zero.content()).first;
   Step solved = zero.variables().back();
   Polynomial value = hints[solved];
-  for (Step step : llvm::reverse(zero.variables()))
+  for (SmallVector<Step> steps = zero.variables(); Step step : llvm::reverse(steps))
     if (auto [slope, rest] = primitive.dividedBy(Polynomial::of(step)); slope == 1 || slope == -1) {
       solved = step;
       value = rest * slope * -1;

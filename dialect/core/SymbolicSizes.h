@@ -85,6 +85,7 @@ private:
 
   std::optional<int64_t> leastOf(Step variable) const;
   bool isKnownNonNegative(const Polynomial &p) const;
+  bool provesNonNegative(const Polynomial &p, int depth) const;
   void assumeNonNegative(const Polynomial &p);
   [[noreturn]] void merge(const Polynomial &zero, bool fixesExtent);
 
