@@ -1,9 +1,12 @@
 """Makes compiled modules run in the float64 interpreter, so that a test compiles no kernel."""
 
+import functools
 import json
+import math
+import operator
 import os
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,6 +19,7 @@ from torch import Tensor
 from ssmc import Error
 from ssmc.execution.native import compiler
 from ssmc.execution.native.plan import Argument, Plan
+from ssmc.recording.core.size_formulas import as_json
 from ssmc.recording.graph import Json
 from ssmc.support.installation import installed
 
@@ -135,9 +139,58 @@ class SimulatedPlan(InterpretedPlan):
             _run(installed("bin/ssmc-opt"), os.devnull, "-o", os.devnull, *flags)
 
 
+_OF_ONE: dict[str, Any] = {"float": float, "not": operator.not_}
+_OF_ONE |= {name: getattr(math, name) for name in ("sqrt", "floor", "ceil", "trunc")}
+_OF_TWO: dict[str, Any] = {"min": min, "max": max, "**": math.pow, "/": operator.truediv}
+_OF_TWO |= {"+": operator.add, "-": operator.sub, "*": operator.mul, "//": operator.floordiv}
+_OF_TWO |= {"==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le}
+_OF_TWO |= {"%": operator.mod, "and": operator.and_, "or": operator.or_}
+
+
+def _value(formula: Json, sizes: Mapping[str, int]) -> Any:
+    if not isinstance(formula, list):
+        return sizes[formula] if isinstance(formula, str) else formula
+    name, operands = formula[0], [_value(each, sizes) for each in formula[1:]]
+    return (
+        _OF_ONE[name](*operands) if name in _OF_ONE else functools.reduce(_OF_TWO[name], operands)
+    )
+
+
+def substituted(text: str, sizes: Mapping[str, int]) -> Json | None:
+    """Reads the file of a graph of version 2 as the format defines it, for these sizes."""
+
+    def number(part: dict[str, Json]) -> Json:
+        return _value(part["formula"], sizes) if "formula" in part else part
+
+    whole = json.loads(text)
+    for name, bounds in whole.pop("sizes").items():
+        if not bounds["min"] <= sizes[name] <= (bounds["max"] or math.inf):
+            return None
+    for graph in (whole, *whole.pop("alternatives", ())):
+        if all(_value(each, sizes) for each in graph["conditions"]):
+            return json.loads(json.dumps(whole | graph | {"version": 1}), object_hook=number)
+    return None
+
+
+class _SizedPlan:
+    """Makes a plan of the graph's numbers for each call."""
+
+    fixed_by = ""
+
+    def __init__(self, kind: type[Plan], graph: Json, _: object, *request: Any) -> None:
+        self._kind, self._text, self._request = kind, json.dumps(graph, default=as_json), request
+
+    def at(self, sizes: Mapping[str, int]) -> Plan:
+        graph = substituted(self._text, sizes)
+        assert graph, "the graph's own conditions fail"
+        plan: Any = self._kind(graph, *self._request)
+        plan.elements = 0
+        return plan
+
+
 @contextmanager
 def interpreted(simulated: bool = False) -> Iterator[None]:
-    with mock.patch.object(
-        compiler, "compile_graph", SimulatedPlan if simulated else InterpretedPlan
-    ):
+    kind = SimulatedPlan if simulated else InterpretedPlan
+    sized = functools.partial(_SizedPlan, kind)
+    with mock.patch.multiple(compiler, compile_graph=kind, compile_sized=sized):
         yield

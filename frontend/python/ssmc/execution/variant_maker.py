@@ -1,33 +1,37 @@
 """Makes the variant for a call that none serves: finds or records it, and compiles its plans."""
 
 import time
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
-from weakref import WeakSet, WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 
 from torch import Tensor
 
 from ssmc.execution import causes
 from ssmc.execution.causes import Cause
 from ssmc.execution.changing_numbers import ChangingNumbers
-from ssmc.execution.changing_sizes import ChangingSizes
+from ssmc.execution.changing_sizes import ChangingSizes, resized, without_sizes
 from ssmc.execution.guards import Attempt, CallKey, Guards
 from ssmc.execution.native import compiler
 from ssmc.execution.native.plan import Plan
 from ssmc.execution.recorders import Recorded, recorder_for
+from ssmc.execution.sized_plans import SizedPlans
 from ssmc.execution.stats import Kind, Log
 from ssmc.execution.stored import store
 from ssmc.execution.stored.descriptions import NotPortable
+from ssmc.execution.symbolic_runs import SizesStayFixed, record_with_symbols
 from ssmc.execution.variant import Variant
 from ssmc.recording.call import Call, model_state
-from ssmc.recording.core.sizes import Position
+from ssmc.recording.core.sizes import Position, Varying, size_at
 from ssmc.recording.graph import Json
 from ssmc.recording.observing.generators import Generators
-from ssmc.recording.recorder import Recorder
+from ssmc.recording.recorder import Recorder, Sizing
+from ssmc.recording.results.recording import Recording
+from ssmc.recording.results.sized import Sized
 from ssmc.state.outside import Outside, OutsideReads
 from ssmc.state.snapshot import Snapshot
+from ssmc.support.errors import Source
 from ssmc.support.recording_flag import RECORDING
 
 #: A module that has made more recordings than this would only fill the disk with them.
@@ -54,6 +58,8 @@ class VariantMaker:
         self._numbers, self._sizes = ChangingNumbers(), ChangingSizes()
         self._outside_reads: WeakValueDictionary[Hashable, OutsideReads] = WeakValueDictionary()
         self._plans: WeakSet[Plan] = WeakSet()
+        self._sized_plans: WeakKeyDictionary[Sized, dict[Hashable, SizedPlans]]
+        self._sized_plans = WeakKeyDictionary()
         self._stored = 0
 
     def make(self, miss: Miss) -> Variant:
@@ -70,39 +76,44 @@ class VariantMaker:
             cause = causes.with_line(cause, recording, old.recording) if miss.latest else cause
             self._log.note(kind, time.perf_counter() - start, cause, note)
             if new and (varying := self._sizes.varying(miss.key, attempt, recording)):
-                self._record_for_other_sizes(miss, new, varying)
+                guards = self._record_for_other_sizes(miss, new, varying) or guards
         if recording.unguarded and not recording.unguarded.repeats:
             attempt.known_reads = ()  # The next recording may read other values.
         options = compiler.Options(self._fuse, compiler.architecture(recording.device))
-        return Variant(guards, partial(self._plan, cause, options, []), attempt)
+        return Variant(guards, partial(self._plan, guards.recording, cause, options, []), attempt)
 
     def _find(self, miss: Miss) -> tuple[Guards, Kind, str, Recorded | None]:
         """Also returns where the recording came from, a note, and more if it is new."""
         attempt, old = miss.attempt, miss.latest[0] if miss.latest else None
         if guards := self._sizes.find(miss.key, attempt):
             return guards, "resized", "", None
-        stored, reason = None, ""
-        repeats = miss.rivals >= store.MAX_ENTRIES or (old and old.recording.unguarded)
-        if store.is_enabled() and not repeats:
-            plain = miss.key.switches, miss.key.tensors, len(miss.call.args)
-            try:
-                stored = store.Store((attempt.arguments, attempt.state), plain)
-            except NotPortable as error:
-                reason = str(error)
-        for recording, outside, signature in stored.recordings() if stored else ():
-            guards = Guards(recording, self._reads_of(outside, attempt.state), signature)
+        stored, reason = _store_for(miss, miss.key)
+        for guards in self._load(stored, attempt):
             if guards.hold(attempt):
                 return guards, "loaded", "", None
+        symbolic = _store_for(miss, without_sizes(miss.key, attempt))[0] if stored else None
+        for general in self._load(symbolic, attempt):
+            if guards := resized(general, miss.key, attempt):
+                self._sizes.keep(miss.key, attempt, guards)
+                return guards, "loaded", "with symbolic sizes", None
         if old:  # The numbers that it read outside are those that may have changed.
             old.guards.look_outside(attempt)
-        record = partial(_record, miss, attempt.known_reads)
-        recording, recorder, state = new = self._numbers.recorded(attempt, record)
+        new = self._numbers.recorded(attempt, partial(_record, miss, attempt.known_reads))
+        guards = self._guards_of(new, attempt)
+        reason = self._keep(stored, guards, new.recorder) if stored else reason
+        return guards, "recorded", reason and f"not stored: the model {reason}", new
+
+    def _load(self, stored: store.Store | None, attempt: Attempt) -> Iterator[Guards]:
+        for recording, outside, signature in stored.recordings() if stored else ():
+            yield Guards(recording, self._reads_of(outside, attempt.state), signature)
+
+    def _guards_of(self, new: Recorded, attempt: Attempt) -> Guards:
+        """Also leaves the attempt as if those had just held."""
+        recording, recorder, state = new
         attempt.outside, attempt.numbers = recorder.outside, recording.numbers.recorded
         attempt.values = recording.numbers.formulas.values
         reads = self._reads_of(recorder.outside, state)
-        guards = Guards(recording, reads, attempt.signature_with_outside(recording))
-        reason = self._keep(stored, guards, recorder) if stored else reason
-        return guards, "recorded", reason and f"not stored: the model {reason}", new
+        return Guards(recording, reads, attempt.signature_with_outside(recording))
 
     def _reads_of(self, outside: Outside, state: Snapshot) -> OutsideReads:
         reads = OutsideReads(outside, state)
@@ -122,18 +133,32 @@ class VariantMaker:
         return ""
 
     def _record_for_other_sizes(
-        self, miss: Miss, plain: Recorded, varying: Collection[Position]
-    ) -> None:
+        self, miss: Miss, plain: Recorded, varying: Mapping[Position, Varying]
+    ) -> Guards | None:
         start, attempt = time.perf_counter(), miss.attempt
-        options = {"varying": varying, "plain_count": plain.recorder.instructions[0]}
-        once = partial(_record, miss, plain.recording.expected_values(), **options)
-        record = partial(self._numbers.recorded_as, plain.recording.numbers, attempt, once)
-        note, source = self._sizes.generalise(miss.key, attempt, plain, record)
+
+        def record(sizing: Sizing) -> Recorded:
+            once = partial(_record, miss, plain.recording.expected_values(), sizing)
+            return self._numbers.recorded_as(plain.recording.numbers, attempt, once)
+
+        try:
+            new = record_with_symbols(plain, varying, record)
+        except SizesStayFixed as error:
+            self._sizes.give_up(miss.key, attempt)
+            guards, note, source = None, f"sizes stay fixed, since {error}", error.source
+        else:
+            guards, (note, source) = self._guards_of(new, attempt), _pins(new.recording, miss)
+            self._sizes.keep(miss.key, attempt, guards)
+            if stored := _store_for(miss, without_sizes(miss.key, attempt))[0]:
+                reason = self._keep(stored, guards, new.recorder)
+                note += reason and f"; not stored: the model {reason}"
         cause = Cause("the sizes keep changing", source, habit="")
         self._log.note("recorded", time.perf_counter() - start, cause, note)
+        return guards
 
     def _plan(
         self,
+        recording: Recording,
         cause: Cause,
         options: compiler.Options,
         earlier: list[int],
@@ -142,21 +167,50 @@ class VariantMaker:
         derivative: int,
     ) -> Plan:
         """Compiles one form of a variant. `earlier` lists the derivatives that it has had."""
-        start, kernels = time.perf_counter(), compiler.kernels_compiled()
-        plan = compiler.compile_graph(graph, options, backward, derivative)
+        start, kernels, reason = time.perf_counter(), compiler.kernels_compiled(), ""
         if derivative:
             cause = Cause(f"a derivative of order {derivative + 1} is taken", None)
         elif earlier:
             cause = Cause("a backward observes other gradients, or leaves results out", None)
         earlier.append(derivative)
+        if recording.sized and recording.sizes:
+            forms = self._sized_plans.setdefault(recording.sized, {})
+            new = SizedPlans(graph, options, backward, derivative)
+            plans = forms.setdefault((id(graph), backward, derivative), new)
+            if plan := plans.find(recording.sizes):
+                return plan
+            plan, reason = plans.compile(recording.sizes)
+        else:
+            plan = compiler.compile_graph(graph, options, backward, derivative)
         if plan not in self._plans:
             self._plans.add(plan)
             note = f"{compiler.kernels_compiled() - kernels} new kernels"
+            note += reason and f"; for these sizes only: {reason}"
             self._log.note("compiled", time.perf_counter() - start, cause, note)
         return plan
 
 
-def _record(miss: Miss, reads: Sequence[Tensor], **options: Any) -> Recorded:
+def _store_for(miss: Miss, key: CallKey) -> tuple[store.Store | None, str]:
+    """Also returns why there is none, if that is for the model to change."""
+    unguarded = miss.latest and miss.latest[0].recording.unguarded
+    if not store.is_enabled() or miss.rivals >= store.MAX_ENTRIES or unguarded:
+        return None, ""
+    plain = key.switches, key.tensors, len(miss.call.args)
+    try:
+        return store.Store((miss.attempt.arguments, miss.attempt.state), plain), ""
+    except NotPortable as error:
+        return None, str(error)
+
+
+def _pins(recording: Recording, miss: Miss) -> tuple[str, Source | None]:
+    """A note on a symbolic recording, and its line."""
+    if recording.sized and recording.sized.pinned:
+        values = [size_at(miss.key.tensors, position) for position in recording.sized.pinned]
+        return f"with symbolic sizes, but this line fixes {values}", recording.sized.first_pin
+    return "with symbolic sizes", None
+
+
+def _record(miss: Miss, reads: Sequence[Tensor], sizing: Sizing | None = None) -> Recorded:
     attempt, call = miss.attempt, miss.call
     call = call.with_arguments(attempt.arguments) if attempt.arguments else call
     # The call's own snapshot may hold older numbers. If another thread has changed more than those,
@@ -164,7 +218,9 @@ def _record(miss: Miss, reads: Sequence[Tensor], **options: Any) -> Recorded:
     state = model_state(call.model)
     if state.key != attempt.state.key or not _have_same_tensors(state, attempt.state):
         state = attempt.state
-    recorder = recorder_for(call, state, known_reads=reads, generators=miss.generators, **options)
+    recorder = recorder_for(
+        call, state, known_reads=reads, generators=miss.generators, sizing=sizing
+    )
     return Recorded(recorder.record(), recorder, state)
 
 

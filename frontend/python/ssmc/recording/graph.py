@@ -43,6 +43,10 @@ def torch_name(constant: object) -> str:
     return str(constant).removeprefix("torch.")
 
 
+def dense_strides(shape: Sequence[Any]) -> list[Any]:
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
 def has_name(tensor: torch.Tensor) -> bool:
     return hasattr(tensor, _NAME)
 

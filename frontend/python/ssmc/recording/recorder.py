@@ -2,11 +2,12 @@
 
 import contextvars
 import gc
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import dropwhile
+from types import FrameType
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
@@ -15,11 +16,14 @@ from torch.utils import _pytree as pytree
 from ssmc.recording.call import Call, in_forward_mode, switches
 from ssmc.recording.core import size_operators, unsupported
 from ssmc.recording.core.inputs import Candidate, Inputs, kind_of
-from ssmc.recording.core.sizes import Position, SymbolicSizes
+from ssmc.recording.core.sized_loops import NeedsWholeSequence, SizedLoops
+from ssmc.recording.core.sizes import Position, SymbolicSizes, Varying
 from ssmc.recording.core.skipping import GAP, Skipping, StepsNeeded
 from ssmc.recording.core.trace import Trace
 from ssmc.recording.graph import GUARD
+from ssmc.recording.loops.hidden_lengths import HiddenLengths
 from ssmc.recording.loops.induction import Induction
+from ssmc.recording.observing.bytecode import Step, instructions_of
 from ssmc.recording.observing.findings import Findings, Unguarded
 from ssmc.recording.observing.generators import Generators
 from ssmc.recording.observing.observer import Observer
@@ -28,7 +32,8 @@ from ssmc.recording.results.effects import Effects
 from ssmc.recording.results.folded import with_loops
 from ssmc.recording.results.outcome import Outcome
 from ssmc.recording.results.recording import Recording
-from ssmc.recording.results.sized import SizedRecording
+from ssmc.recording.results.symbolic import at_present_sizes, generalised
+from ssmc.recording.tracing.size_calls import SizeCalls
 from ssmc.recording.tracing.tracer import Adapted, Tracer
 from ssmc.state.objects import has_open_attributes
 from ssmc.state.outside import Outside
@@ -37,8 +42,23 @@ from ssmc.state.snapshot import Snapshot
 from ssmc.support import layout
 from ssmc.support.errors import refusal
 
-#: Up to two runs may be spent on finding that steps cannot be skipped.
-_MAX_RUNS = 6
+#: How many ranges and tuples may be found, each by a run of its own, to be needed whole.
+_MAX_BARRED = 3
+#: Up to two runs may be spent on finding that steps cannot be skipped, and one that `len`, `range`
+#: and their kin must give plain numbers.
+_MAX_RUNS = 7 + _MAX_BARRED
+
+
+@dataclass(frozen=True)
+class Sizing:
+    """How a run treats sizes. By default they are plain numbers."""
+
+    #: The sizes that are symbols.
+    varying: Mapping[Position, Varying] = field(default_factory=dict)
+    #: How many instructions the model runs without those.
+    plain_count: int = 0
+    #: The `sized_loops` of a run with symbols, which this plain one is to imitate.
+    like: Collection[int] = ()
 
 
 class ArgumentsOpened(Exception):
@@ -66,15 +86,28 @@ def _may_come_from_skipping(error: Exception, trace: Trace) -> bool:
     )
 
 
+def _follow_sizes(
+    trace: Trace,
+    lengths: HiddenLengths,
+    calls: SizeCalls,
+    frame: FrameType,
+    offset: int,
+    step: Step | None,
+) -> None:
+    if instruction := instructions_of(frame.f_code).get(offset):
+        with trace.remembering_refusal(), torch._C.DisableTorchFunction():
+            if trace.loops.claimed:
+                lengths.see(frame, instruction, step)
+            calls.see(frame, instruction, step)
+
+
 class Recorder:
     """Runs the model as often as it takes to get a `Recording`, and undoes each run's changes.
 
     Ops that are not `importable` are expanded where possible. With a `fake_device`, the graph is
     the one that the call would give on that device, so its tensors need no memory. `known_reads`
     holds the values that compiled code has found for the first host reads. A caller that passes
-    `generators` takes over the job of undoing the model's random draws. The sizes that are
-    `varying` are symbols while the model runs, and `plain_count` is then the number of its
-    instructions without them.
+    `generators` takes over the job of undoing the model's random draws.
     """
 
     #: What the last run read beyond the model and the arguments.
@@ -83,8 +116,10 @@ class Recorder:
     of_this_process: str | None
     #: How many instructions it ran, and their hash.
     instructions: tuple[int, int]
-    #: What the last run gave, if it had symbolic sizes.
-    sized: SizedRecording
+    #: What it gave, with plain sizes and with its loops not yet folded.
+    unfolded: Recording
+    #: The instructions at which it prepared a loop over a symbolic size.
+    sized_loops: Collection[int]
 
     def __init__(
         self,
@@ -95,8 +130,7 @@ class Recorder:
         fake_device: torch.device | None = None,
         known_reads: Sequence[torch.Tensor] = (),
         generators: Generators | None = None,
-        varying: Collection[Position] = (),
-        plain_count: int = 0,
+        sizing: Sizing | None = None,
     ) -> None:
         self._call, self._importable, self._adapted = call, importable, adapted
         self._fake_device, self._known_reads = fake_device, known_reads
@@ -111,8 +145,10 @@ class Recorder:
         self._held = [*self._given, *_candidates(state)]
         self._known = self._held
         self._paths = {key: path for key, (path, _) in (arguments.modules | state.modules).items()}
-        self._controls_rng, self._varying, self._plain_count = False, varying, plain_count
+        self._controls_rng, self._sizing = False, sizing or Sizing()
         self._skipping = Skipping.ALL
+        #: Where real ranges and tuples are made. It is None if they are everywhere.
+        self._barred: set[Hashable] | None = set()
         self._hooks: list[object] | None = None
 
     def record(self, exporting: bool = False) -> Recording:
@@ -147,22 +183,24 @@ class Recorder:
         outside = Outside(self._inner)
         findings = Findings(outside, lambda: trace.graph.depth > 0)
         held = [candidate.tensor for candidate in self._held]
-        sizes = SymbolicSizes(held, self._varying) if self._varying else None
-        symbols = SymbolUses(sizes.give_up if sizes else None, self._plain_count)
+        sizing = self._sizing
+        sizes = SymbolicSizes(held, sizing.varying) if sizing.varying else None
+        symbols = SymbolUses(sizes.give_up if sizes else None, sizing.plain_count)
         observer = Observer(findings, self._generators, symbols)
-        trace = Trace(self._known, self._paths, self._fake_device, observer, sizes)
+        loops = SizedLoops(lambda: observer.instructions[0], sizing.like, self._barred)
+        trace = Trace(self._known, self._paths, self._fake_device, observer, sizes, loops)
         trace.skipping = self._skipping
         if self._controls_rng:
             observer.calls.note_rng_control()
             findings.unguarded = None
         recompiler = self._call.recompiler
         tracer = Tracer(trace, self._importable, self._adapted, self._known_reads, recompiler)
-        effects = Effects(*self._inner, findings)
+        effects, calls = Effects(*self._inner, findings), SizeCalls(trace, self._barred is not None)
         try:
-            result = self._run(tracer, effects, exporting, sizes)
+            result = self._run(tracer, effects, exporting, sizes, calls)
             effects.settle()
             self.outside, self.of_this_process = effects.outside, findings.of_this_process
-            self.instructions = observer.instructions
+            self.instructions, self.sized_loops = observer.instructions, loops.claimed
             trace.require_queues_unread(self.outside)
             self._open_arguments(findings)
             if observer.calls.controls_torch_rng and trace.has_drawn:
@@ -179,11 +217,17 @@ class Recorder:
             if discovered is None:
                 return None
             unfolded = outcome.describe(result, discovered, exporting)
+            self.unfolded = at_present_sizes(unfolded) if sizes else unfolded
             if sizes:
-                self.sized = SizedRecording(unfolded, trace.has_drawn, sizes)
-                unfolded = self.sized.unfolded([(t.shape, t.stride()) for t in held])
+                return generalised(unfolded, trace.has_drawn, sizes)
             return with_loops(unfolded, trace.has_drawn)
         except Exception as error:
+            if sizes and (loops.claimed or calls.has_kept_symbol) and self._barred is not None:
+                if isinstance(error, NeedsWholeSequence) and len(self._barred) < _MAX_BARRED:
+                    self._barred.add(error.origin)
+                else:
+                    self._barred = None
+                return None
             if trace.skipped and _may_come_from_skipping(error, trace):
                 self._skipping = Skipping(trace.skipped - 1)
                 return None
@@ -192,14 +236,19 @@ class Recorder:
             error.args = tuple(str(x) if isinstance(x, FakeTensor) else x for x in error.args)
             raise
         finally:
-            observer.follower = None
+            observer.followers = []
             effects.undo()
             outside.finished()
             trace.inputs.release()
             tracer.reads.evaluator.forget()
 
     def _run(
-        self, tracer: Tracer, effects: Effects, exporting: bool, sizes: SymbolicSizes | None
+        self,
+        tracer: Tracer,
+        effects: Effects,
+        exporting: bool,
+        sizes: SymbolicSizes | None,
+        calls: SizeCalls,
     ) -> object:
         for candidate in self._given:
             tracer.trace.inputs.to_fake(candidate.tensor)
@@ -210,7 +259,10 @@ class Recorder:
             grad_mode, before = torch.is_grad_enabled(), switches()
             pytree_nodes = len(pytree.SUPPORTED_NODES)
             induction = Induction(tracer, partial(_surroundings, tracer))
-            observer.follower = induction.see if self._skipping is Skipping.ALL else None
+            observer.followers += [induction.see] if self._skipping is Skipping.ALL else []
+            if sizes or self._sizing.like:
+                lengths = HiddenLengths(induction.lacking_counts)
+                observer.followers.append(partial(_follow_sizes, tracer.trace, lengths, calls))
             result = observer.run(self._call.run)
             induction.require_complete()
             if torch.is_grad_enabled() != grad_mode and not exporting:

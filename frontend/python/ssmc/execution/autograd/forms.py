@@ -62,14 +62,10 @@ class Forms:
 
     def _make(self, cut: bool, choices: tuple[unused_results.Used | None, ...]) -> AutogradPlan:
         recording, device = self.recording, self.device
-        graph = recording.graph_for_calls(cut)
-        pairs = zip(recording.sensitive, choices, strict=True)
-        if others := {f.name: f.backward(used) for f, used in pairs if used is not None}:
-            graph = unused_results.with_backwards(graph, others)
+        graph = recording.form(cut, choices)
         with torch.inference_mode(False):
             fixed = {lookup.probe: lookup.zeros(device) for lookup in recording.lookups}
             if cut:
-                graph = cuts.cut_at(graph, self.inner)
                 fixed |= cuts.cut_inputs(self.inner, device)
         has_backward = cut or any(recording.sources.values())
         return AutogradPlan(partial(self._compile, graph, has_backward), recording, fixed)

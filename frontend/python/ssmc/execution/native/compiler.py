@@ -9,21 +9,25 @@ import sys
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar, cast
 
 import torch
 from tqdm import tqdm
 
 from ssmc.execution.native.plan import Plan
+from ssmc.execution.native.sized_plan import SizedPlan
+from ssmc.recording.core.size_formulas import as_json
 from ssmc.recording.graph import Json
 from ssmc.support.errors import Error
 from ssmc.support.installation import environment, installed
 
 _PLANS: "weakref.WeakValueDictionary[bytes, Plan]" = weakref.WeakValueDictionary()
 _THIS_THREAD = threading.local()
+_Plan = TypeVar("_Plan", bound=Plan)
 
 
 @dataclass(frozen=True)
@@ -111,20 +115,35 @@ def importable_ops() -> frozenset[str]:
 
 def compile_graph(graph: Json, options: Options, backward: bool, derivative: int = 0) -> Plan:
     """Compiles a graph, or returns the live plan that has the same graph and flags."""
+    return _compile(Plan, graph, _flags(options, backward, derivative))
+
+
+def compile_sized(
+    graph: Json, sizes: Mapping[str, int], options: Options, backward: bool, derivative: int = 0
+) -> SizedPlan:
+    """Compiles a graph with symbolic sizes, for these sizes and as many others as can be."""
+    given = ",".join(f"{name}={size}" for name, size in sizes.items())
+    return _compile(SizedPlan, graph, [*_flags(options, backward, derivative), "--sizes", given])
+
+
+def _flags(options: Options, backward: bool, derivative: int) -> list[str]:
     flags = options.flags()
     # Forward has already made its checks, and the inputs that only checks read were not saved.
     flags += ["--derivative", str(derivative), "--no-repeat-checks"] if derivative else []
-    flags += [] if backward else ["--no-backward"]
-    text = json.dumps(graph)
+    return flags + ([] if backward else ["--no-backward"])
+
+
+def _compile(kind: type[_Plan], graph: Json, flags: Sequence[str]) -> _Plan:
+    text = json.dumps(graph, default=as_json)
     toolchain = sorted((name, value) for name, value in os.environ.items() if "SSMC_" in name)
     key = hashlib.sha256(repr((text, flags, toolchain)).encode()).digest()
     if (known := _PLANS.get(key)) is not None:
-        return known
+        return cast(_Plan, known)
     with graph_file(text) as path:
         output = path.with_name("plan.json")
         with running(["compile", path, "--plan", output, "--progress", *flags]) as lines:
             _draw_progress(lines)
-        return _PLANS.setdefault(key, Plan(output))
+        return cast(_Plan, _PLANS.setdefault(key, kind(output)))
 
 
 def describe_plan(graph: Json, options: Options) -> Json:

@@ -16,7 +16,15 @@ import torch
 from torch import Tensor
 
 from ssmc.recording.autograd.points import Point
-from ssmc.recording.graph import Json, function_node, named, renamed, torch_name, with_nested
+from ssmc.recording.graph import (
+    Json,
+    dense_strides,
+    function_node,
+    named,
+    renamed,
+    torch_name,
+    with_nested,
+)
 
 _ONE = "point.one"
 _FUNCTION = "ssmc.function"
@@ -283,7 +291,7 @@ class _Cutter:
 
     def _define(self, name: str, dtype: str, shape: Sequence[int]) -> str:
         self._storage += 1
-        strides = list(torch.empty(shape, device="meta").stride())
+        strides = dense_strides(shape)
         layout = {"shape": list(shape), "strides": strides, "offset": 0, "storage": self._storage}
         self._values[name] = {"dtype": dtype, **layout}
         return name

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ssmc.recording.graph import Json, function_node, named
+from ssmc.recording.graph import Json, dense_strides, function_node, named
 
 EMBEDDING = "aten.embedding.default"
 #: For each op, the names of its table, its indices and its request for a sparse gradient.
@@ -90,7 +90,7 @@ def with_probes(graph: Json, lookups: Sequence[Lookup]) -> Json:
             continue
         probe, indices = lookup.probe, node["args"][index]
         found, cotangent, like = f"{probe}.found", f"{probe}.cotangent", values[indices["tensor"]]
-        strides = list(torch.empty(like["shape"], device="meta").stride())
+        strides = dense_strides(like["shape"])
         values[found] = values[result]
         values[probe] = values[result] | {"strides": [0] * len(lookup.shape), "storage": last + 1}
         values[cotangent] = values[result] | {"storage": last + 2}

@@ -1,18 +1,20 @@
 """Symbolic sizes for a recording's inputs, on PyTorch's `ShapeEnv`.
 
 PyTorch adds a guard wherever its own code or the model's depends on a size. Guards and sizes leave
-here as Python expressions, so no `ShapeEnv` outlives a recording.
+here as formulas for the graph and as Python expressions, so no `ShapeEnv` outlives a recording.
 """
 
 import functools
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from types import CodeType
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
+from ssmc.recording.core.size_formulas import NoSpelling, SizeFormula, Tree, spelled
 from ssmc.support.errors import Source, current_source
 from ssmc.support.recording_flag import is_recording
 
@@ -35,6 +37,11 @@ def hint(size: Any) -> Any:
     return size.node.hint if isinstance(size, SYMBOLIC) else size
 
 
+def is_free(size: Any) -> bool:
+    """Whether it is a symbol whose value nothing has needed yet."""
+    return isinstance(size, SYMBOLIC) and not size.node.expr.is_number
+
+
 def size_at(geometry: Geometry, position: Position) -> Any:
     index, part, axis = position
     return geometry[index][part][axis]
@@ -53,56 +60,85 @@ class NeedsPlainSize(Exception):
     """The model uses a size in a way that no guard covers. The message says how."""
 
 
-class _Guards(list[Any]):
-    """A `ShapeEnv`'s list of guards, which notes the line of the first that fixes a size."""
+@dataclass(frozen=True)
+class Varying:
+    """A size that is `scale` times the symbol of this name, plus `offset`."""
 
-    first_pin: Source | None = None
+    name: str
+    scale: int = 1
+    offset: int = 0
+
+    def solve(self, size: int) -> int:
+        return (size - self.offset) // self.scale
+
+
+@dataclass(frozen=True)
+class Condition:
+    #: As a Python expression, and as a formula if the graph format has a spelling for it.
+    text: str
+    tree: Tree | None
+    names: frozenset[str]
+    source: Source | None
+
+
+class _Guards(list[Any]):
+    """A `ShapeEnv`'s list of guards, which notes the line of each."""
+
+    def __init__(self) -> None:
+        self.sources: dict[Any, Source | None] = {}
 
     def append(self, guard: Any) -> None:
-        if not self.first_pin and guard.expr.is_Equality and guard.expr.lhs.is_Symbol:
-            self.first_pin = current_source() if guard.expr.rhs.is_number else None
+        self.sources.setdefault(guard.expr, current_source())
         super().append(guard)
 
 
-@functools.cache
-def _printer() -> Any:
+def _printer(names: Mapping[Any, str]) -> Any:
     from torch.utils._sympy.printers import PythonPrinter
 
     class Printer(PythonPrinter):
         def _print_Float(self, number: Any) -> str:
             return repr(float(number))  # The default leaves digits out.
 
+        def _print_Symbol(self, symbol: Any) -> str:
+            return names[symbol]
+
     return Printer()
+
+
+@functools.lru_cache(maxsize=256)
+def _compiled(text: str) -> CodeType:
+    return compile(text, "<sizes>", "eval")
 
 
 @dataclass(frozen=True)
 class Expressions:
-    """Formulas in some of a call's sizes, and the condition under which a recording holds."""
+    """Formulas in some of a call's sizes, and the conditions under which a recording holds."""
 
     #: Where each symbol's value is found.
-    symbols: Mapping[str, Position]
-    condition: str
+    symbols: Mapping[str, tuple[Position, Varying]]
+    conditions: Sequence[Condition]
     formulas: Sequence[str]
 
-    def values_for(self, geometry: Geometry) -> list[Any] | None:
+    def sizes_in(self, geometry: Geometry) -> dict[str, int]:
+        pairs = self.symbols.items()
+        return {name: size.solve(size_at(geometry, position)) for name, (position, size) in pairs}
+
+    def values_for(self, sizes: Mapping[str, int]) -> list[Any] | None:
         from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
 
-        values = {name: size_at(geometry, position) for name, position in self.symbols.items()}
-        scope = {**SYMPY_INTERP, **values}
+        condition = " and ".join(f"({each.text})" for each in self.conditions) or "True"
+        code = _compiled(f"[{', '.join(self.formulas)}] if {condition} else None")
         try:
-            return (
-                eval(f"[{', '.join(self.formulas)}]", scope)
-                if eval(self.condition, scope)
-                else None
-            )
+            values: list[Any] | None = eval(code, {**SYMPY_INTERP, **sizes})
         except (ArithmeticError, ValueError):
             return None
+        return values
 
 
 class SymbolicSizes:
     """Those of one run of a model."""
 
-    def __init__(self, tensors: Sequence[Tensor], varying: Collection[Position]) -> None:
+    def __init__(self, tensors: Sequence[Tensor], varying: Mapping[Position, Varying]) -> None:
         """Sizes and strides that are not `varying`, or are 0 or 1, stay as they are."""
         # This takes a second to import, which a call that finds its recording on disk is spared.
         from torch.fx.experimental.symbolic_shapes import ShapeEnv
@@ -111,18 +147,23 @@ class SymbolicSizes:
         self.environment.guards = self._guards = _Guards()
         #: What `give_up` has raised, which the model may have caught.
         self._failure: NeedsPlainSize | None = None
-        self._symbols: dict[Position, Any] = {}
-        self._names: dict[str, Position] = {}
+        self._symbols: dict[str, Any] = {}
+        self._places: dict[str, tuple[Position, Varying]] = {}
+        #: By SymPy's symbol.
+        self._names: dict[Any, str] = {}
+        self._printer = _printer(self._names)
         self._formulas: dict[str, int] = {}
         self._numbers: dict[object, int] = {}
+        #: The formulas that a guard holds to their present values.
+        self._fixed: set[object] = set()
         self.geometry = [self._symbolic(index, t, varying) for index, t in enumerate(tensors)]
 
     def _symbolic(
-        self, index: int, tensor: Tensor, varying: Collection[Position]
+        self, index: int, tensor: Tensor, varying: Mapping[Position, Varying]
     ) -> tuple[list[Any], list[Any]]:
         def size(part: int, axis: int, value: int) -> Any:
             position = index, part, axis
-            return self._symbol(position, value) if position in varying and value > 1 else value
+            return self._size(position, varying[position], value) if position in varying else value
 
         shape = [size(0, axis, value) for axis, value in enumerate(tensor.shape)]
         strides: list[Any] = list(tensor.stride())
@@ -134,46 +175,105 @@ class SymbolicSizes:
                 dense = strides[axis] * shape[axis]
         return shape, strides
 
-    def _symbol(self, position: Position, value: int) -> Any:
+    def _size(self, position: Position, size: Varying, value: int) -> Any:
         from torch._dynamo.source import ConstantSource
         from torch.fx.experimental.symbolic_shapes import DimDynamic
 
-        source = ConstantSource("size{}_{}_{}".format(*position))
-        symbol = self.environment.create_symbol(value, source, DimDynamic.DYNAMIC)
-        self._names[str(symbol)] = position
-        self._symbols[position] = self.environment.create_symintnode(symbol, hint=value)
-        return self._symbols[position]
+        name, own = size.name, size.solve(value)
+        if own < 2:
+            return value
+        if name not in self._symbols:
+            symbol = self.environment.create_symbol(own, ConstantSource(name), DimDynamic.DYNAMIC)
+            self._names[symbol], self._places[name] = name, (position, size)
+            self._symbols[name] = self.environment.create_symintnode(symbol, hint=own)
+        return self._symbols[name] * size.scale + size.offset
 
     def give_up(self, what: str) -> NoReturn:
         self._failure = self._failure or NeedsPlainSize(what)
         raise self._failure
 
     def first_pin(self) -> Source | None:
-        return self._guards.first_pin
+        """The line of the first guard that fixes a size."""
+        equalities = (pair for pair in self._guards.sources.items() if pair[0].is_Equality)
+        return next((line for e, line in equalities if e.lhs.is_Symbol and e.rhs.is_number), None)
 
     def pinned(self) -> list[Position]:
         """The sizes whose values something has needed."""
-        return [position for position, size in self._symbols.items() if size.node.expr.is_number]
+        return [self._places[name][0] for name, size in self._symbols.items() if not is_free(size)]
+
+    def settle(self, extents: Iterable[Any], others: Iterable[Any]) -> None:
+        """Adds the guards that a graph with these numbers needs: a formula has a spelling, an axis
+        that has one element or none has that at all sizes, and no other becomes empty."""
+        extents = list(extents)
+        for size in (*extents, *others):
+            try:
+                spelled(size.node.expr, self._names)
+            except NoSpelling:
+                self.fix([size])
+        self.fix(size for size in extents if hint(size) < 2 or not size >= 1)
+
+    def fix(self, sizes: Iterable[Any]) -> None:
+        """Guards their values, which then stand for them in the graph."""
+        for size in sizes:
+            self._fixed.add(size.node.expr)
+            PLAIN_TYPES[type(size)](size)
+
+    def formula_of(self, size: Any) -> Any:
+        """What stands for a size in a graph. Call it after `settle`."""
+        if not is_free(size) or size.node.expr in map(self.environment.replace, self._fixed):
+            return hint(size)
+        tree = spelled(size.node.expr, self._names)
+        return SizeFormula(("float", tree) if type(size) is torch.SymFloat else tree)
+
+    def bounds(self) -> dict[str, dict[str, int | None]]:
+        """The graph's `sizes`: each symbol that neither a number nor another has replaced."""
+        found: dict[str, dict[str, int | None]] = {}
+        for symbol, name in self._names.items():
+            if self._symbols[name].node.expr == symbol:
+                ends = self.environment.var_to_range[symbol]
+                most = int(ends.upper) if ends.upper.is_Integer and ends.upper < 2**53 else None
+                least, example = max(int(ends.lower), 2), hint(self._symbols[name])
+                found[name] = {"min": least, "max": most, "example": example}
+        return found
 
     def number_of(self, size: Any) -> int:
         """Returns the position of a size's formula in `expressions`. Call it after the run."""
         if (key := (type(size), size.node.expr)) not in self._numbers:
-            text = f"{PLAIN_TYPES[key[0]].__name__}({_printer().doprint(key[1])})"
+            text = f"{PLAIN_TYPES[key[0]].__name__}({self._printer.doprint(key[1])})"
             self._numbers[key] = self._formulas.setdefault(text, len(self._formulas))
         return self._numbers[key]
 
     def expressions(self) -> Expressions:
         if self._failure:
             raise self._failure
-        environment, printer = self.environment, _printer()
-        conditions = [f"{name} >= 2" for name in self._names]
-        for symbol, bounds in environment.var_to_range.items():
-            ends = ((bounds.lower, ">="), (bounds.upper, "<="))
-            conditions += [f"{symbol} {sign} {end}" for end, sign in ends if end.is_Integer]
-        conditions += [f"{s} == {printer.doprint(e)}" for s, e in environment.replacements.items()]
+        conditions: dict[Any, Condition] = {}
+        for expression, source in self._required():
+            if expression.free_symbols and expression not in conditions:
+                try:
+                    tree = spelled(expression, self._names)
+                except NoSpelling:
+                    tree = None
+                names = frozenset(self._names[symbol] for symbol in expression.free_symbols)
+                text = self._printer.doprint(expression)
+                conditions[expression] = Condition(text, tree, names, source)
+        return Expressions(self._places, [*conditions.values()], list(self._formulas))
+
+    def _required(self) -> Iterator[tuple[Any, Source | None]]:
+        """Yields each condition with its line, so that the earlier keep the later from raising."""
+        import sympy
+
+        environment, sources = self.environment, self._guards.sources
+        for symbol in self._names:
+            yield sympy.Ge(symbol, 2, evaluate=False), None
         asserts: Any = (
             each for group in environment.deferred_runtime_asserts.values() for each in group
         )
-        conditions += [printer.doprint(each.expr) for each in (*environment.guards, *asserts)]
-        condition = " and ".join(f"({each})" for each in dict.fromkeys(conditions))
-        return Expressions(self._names, condition or "True", list(self._formulas))
+        for guard in (*environment.guards, *asserts):
+            yield guard.expr, sources.get(guard.expr)
+            yield environment.replace(guard.expr), sources.get(guard.expr)
+        for symbol, value in environment.replacements.items():
+            yield sympy.Eq(symbol, value, evaluate=False), None
+        for symbol, ends in environment.var_to_range.items():
+            for end, relation in ((ends.lower, sympy.Ge), (ends.upper, sympy.Le)):
+                if end.is_Integer and abs(end) < 2**53:
+                    yield relation(symbol, end, evaluate=False), None

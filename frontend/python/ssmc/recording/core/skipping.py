@@ -35,3 +35,5 @@ class Placeholder(torch.Tensor):
     siblings: tuple["Placeholder", ...]
     #: The names of the items before and after those.
     neighbours: list[str]
+    #: The number of the siblings, which may be a symbolic size.
+    steps: int

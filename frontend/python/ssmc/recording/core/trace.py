@@ -12,6 +12,7 @@ from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from ssmc.recording.core.inputs import Candidate, Inputs
+from ssmc.recording.core.sized_loops import SizedLoops
 from ssmc.recording.core.sizes import SymbolicSizes
 from ssmc.recording.core.skipping import Skipping
 from ssmc.recording.graph import Graph, Json, reference
@@ -43,8 +44,9 @@ class Trace:
         fake_device: torch.device | None,
         observer: Observer,
         sizes: SymbolicSizes | None,
+        loops: SizedLoops,
     ) -> None:
-        self.observer = observer
+        self.observer, self.loops = observer, loops
         self.graph = Graph()
         self.fake_mode = FakeTensorMode(
             allow_fallback_kernels=False, shape_env=sizes.environment if sizes else None

@@ -65,7 +65,7 @@ def _direction(
             new = [torch.where(live[t], a, b) for a, b in zip(new, state, strict=True)]
         return new, new[:1]
 
-    last, (outputs,) = gaps.repeat(step, state, len(x), reverse)
+    last, (outputs,) = gaps.repeat(step, state, x.shape[0], reverse)
     return outputs, last
 
 
@@ -77,7 +77,7 @@ def _layers(cell: _Cell, x: Tensor, *args: Any) -> tuple[Tensor, ...]:
     else:
         first, flat, has_biases, count, dropout, train, bidirectional, batch_first = args
         x, live = x.transpose(0, 1) if batch_first else x, None
-    if not len(x):
+    if not x.shape[0]:
         raise RuntimeError("Expected sequence length to be larger than 0 in RNN")
     first = [first] if isinstance(first, Tensor) else first
     directions, last = 1 + bidirectional, []

@@ -125,11 +125,11 @@ class _Pass:
             self._fold_run(inner)
         if self._loops > loops:
             return
-        while run.steps >= MIN_STEPS:
+        while run.is_long:
             done = 0
             for multiple in range(1, 2 if run.gap else _MAX_MULTIPLE + 1):
                 longer = Run(run.start, run.period * multiple, run.count // multiple, run.gap)
-                if longer.steps < MIN_STEPS:
+                if not longer.is_long:
                     break
                 wiring = Wiring(self._listing, longer, self._pieces, self._tables.constants)
                 if stop := self._fold_steps(longer, wiring):

@@ -14,16 +14,21 @@ import torch
 from torch import Tensor
 
 from ssmc.recording.core.current import CurrentTracer, current_tracer
+from ssmc.recording.core.sizes import hint
 from ssmc.recording.core.skipping import GAP, SKIPPED, STEP, Placeholder, Skipping, StepsNeeded
 from ssmc.recording.graph import GUARD, name_of
 from ssmc.support import levels
 from ssmc.support.modes import on_real_tensors
 
-_JOINING = (torch.stack, torch.cat, torch.concat, torch.concatenate)
+JOINING = (torch.stack, torch.cat, torch.concat, torch.concatenate)
 #: How many steps run before a gap, at least. The first may differ, and the rest give the strides.
 HEAD = 4
 #: Fewer steps than these are not worth a gap.
 _MIN_SKIPPED = 16
+#: The same for a loop over a symbolic size. PyTorch would guard whether fewer are none or one.
+_MIN_SKIPPED_SIZED = 2
+#: No loop with fewer steps has a gap.
+FEWEST_SIZED = HEAD + _MIN_SKIPPED_SIZED + 2
 
 
 def tail_for(carries: int) -> int:
@@ -34,7 +39,9 @@ def tail_for(carries: int) -> int:
 class Gap:
     """Make this where a loop starts."""
 
-    def __init__(self, tracer: CurrentTracer, kind: Skipping) -> None:
+    def __init__(self, tracer: CurrentTracer, kind: Skipping, is_sized: bool = False) -> None:
+        """`is_sized` tells whether it is one of the trace's `loops`."""
+        self.fewest = _MIN_SKIPPED_SIZED if is_sized else _MIN_SKIPPED
         self._trace, self._reads, self._kind = tracer.trace, tracer.reads, kind
         self._loop_start = self._step_start = len(self._trace.graph.nodes)
         self._unguarded = 0
@@ -59,7 +66,7 @@ class Gap:
         """Lets the step that has just ended stand for that many more, if the graph can say so."""
         nodes = self._trace.graph.nodes
         ops = [node["op"] for node in nodes[self._step_start :]]
-        if steps < _MIN_SKIPPED or not ops or STEP in ops or not self.is_possible():
+        if not ops or STEP in ops or not self.is_possible() or steps < self.fewest:
             return False
         if self._reads.unguarded != self._unguarded:
             return False
@@ -70,9 +77,9 @@ class Gap:
         with on_real_tensors():  # Values that differ between two steps will hardly stay the same.
             if not all(map(torch.equal, earlier, values)):
                 return False
-        if not self._reads.may_skip(values, steps):
+        if not self._reads.may_skip(values, hint(steps)):
             return False
-        args = {"steps": steps, "reads": count * steps, "loop_start": self._loop_start}
+        args = {"steps": steps, "reads": count * hint(steps), "loop_start": self._loop_start}
         self._trace.note(GAP, args, None)
         self._trace.skipped = max(self._trace.skipped, self._kind)
         return True
@@ -82,14 +89,14 @@ def insert_placeholders(items: list[Any], place: int, count: int) -> None:
     neighbours = list(map(name_of, items[place - 1 : place + 1]))
     with on_real_tensors():
         blank = torch.empty(0, device="meta")
-        made = tuple(Tensor._make_subclass(Placeholder, blank) for _ in range(count))
+        made = tuple(Tensor._make_subclass(Placeholder, blank) for _ in range(hint(count)))
     for each in made:
-        each.siblings, each.neighbours = made, neighbours
+        each.siblings, each.neighbours, each.steps = made, neighbours, count
     items[place:place] = made
 
 
 def is_join_over_gap(function: object, args: Sequence[object]) -> bool:
-    tensors = args[0] if args and any(function is each for each in _JOINING) else None
+    tensors = args[0] if args and any(function is each for each in JOINING) else None
     return isinstance(tensors, list | tuple) and Placeholder in map(type, tensors)
 
 
@@ -107,7 +114,7 @@ def join(
             is_whole = all(map(operator.is_, run, tensors[at:end]))
             if not is_whole or list(map(name_of, around)) != first.neighbours[::order]:
                 raise StepsNeeded
-            skipped.append((len(present), len(run)))
+            skipped.append((len(present), first.steps))
             at += len(run)
         present.append(tracer.operand(tensors[at]))
         at += 1
@@ -141,7 +148,7 @@ def _guess(
     function: Callable[..., Tensor], skipped: list[tuple[int, int]], parts: list[Tensor], dim: int
 ) -> Tensor:
     for place, count in reversed(skipped):
-        parts = [*parts[:place], *[parts[place]] * count, *parts[place:]]
+        parts = [*parts[:place], *[parts[place]] * hint(count), *parts[place:]]
     return function(parts, dim)
 
 
@@ -154,15 +161,19 @@ def repeat(
 ) -> tuple[Sequence[Tensor], list[Tensor]]:
     """Records a loop whose steps are known to be alike, in a time that does not depend on their
     number. Returns the last carries, and each output stacked by index."""
-    gap, rows, skipped = Gap(current_tracer(), Skipping.OWN), list[Sequence[Tensor]](), 0
-    count = steps - HEAD - tail_for(len(carries))
+    tracer, unskipped = current_tracer(), HEAD + tail_for(len(carries))
+    is_sized = hint(steps) >= unskipped + _MIN_SKIPPED_SIZED and tracer.trace.loops.claims(steps)
+    gap, rows, skipped = Gap(tracer, Skipping.OWN, is_sized), list[Sequence[Tensor]](), 0
+    steps = steps if is_sized and gap.is_possible() else int(steps)
+    count = steps - unskipped
     while (done := len(rows) + skipped) < steps:
-        is_model = done == HEAD - 1 and count >= _MIN_SKIPPED and gap.is_possible()
+        is_model = len(rows) == HEAD - 1 and count >= gap.fewest and gap.is_possible()
         if is_model:
             gap.start_step()
         carries, outputs = step(steps - 1 - done if reverse else done, carries)
         rows.append(outputs)
-        skipped = count if is_model and gap.skip(count) else skipped
+        if is_model:
+            steps, skipped = (steps, count) if gap.skip(count) else (int(steps), 0)
     columns = map(list, zip(*(rows[::-1] if reverse else rows), strict=True))
     if not skipped:
         return carries, [torch.stack(column) for column in columns]

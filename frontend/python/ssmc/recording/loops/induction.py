@@ -5,11 +5,9 @@ One step must be shown to depend on nothing but the loop's variables and, linear
 steps then do the same. A loop for which that cannot be shown runs every step.
 """
 
-from collections import deque
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
 from types import CodeType, FrameType
 from typing import Any
 
@@ -53,7 +51,8 @@ class _Loop:
 
 
 class Induction:
-    """Follows one loop at a time: of nested ones, the longest."""
+    """Follows one loop at a time. Of nested ones, that is one over a symbolic size, or else the
+    longest."""
 
     def __init__(self, tracer: CurrentTracer, surroundings: Callable[[], Hashable]) -> None:
         """`surroundings` describes the state that PyTorch's own code could change in a step."""
@@ -65,6 +64,8 @@ class Induction:
         self._finished: dict[int, object] = {}
         #: For the iterator of each loop with a gap: the lists that lack items, where and how many.
         self._lacking: dict[int, list[tuple[list[object], int, int]]] = {}
+        #: By the id of each of those lists, how many.
+        self.lacking_counts: dict[int, int] = {}
 
     def see(self, frame: FrameType, offset: int, step: Step | None) -> None:
         """Takes each instruction of the model's Python before it runs."""
@@ -114,14 +115,16 @@ class Induction:
         if id(iterator) in self._lacking and not iterators.remaining(iterator):
             for items, place, count in self._lacking.pop(id(iterator)):
                 gaps.insert_placeholders(items, place, count)
+                del self.lacking_counts[id(items)]
         if not (loop and loop.iterator is iterator):
             # The steps after a gap must run as those before it did, with their inner loops whole.
             is_barred = id(iterator) in self._finished or self._lacking
-            steps = 0 if is_barred else iterators.remaining(iterator)
-            if steps < MIN_STEPS or (loop and iterators.remaining(loop.iterator) >= steps):
+            is_sized, steps = merit = (False, 0) if is_barred else _merit(iterator)
+            fewest = gaps.FEWEST_SIZED if is_sized else MIN_STEPS
+            if steps < fewest or (loop and _merit(loop.iterator) >= merit):
                 return False
             self._finish()
-            gap = gaps.Gap(self._tracer, Skipping.ALL)
+            gap = gaps.Gap(self._tracer, Skipping.ALL, is_sized)
             loop = self._loop = _Loop(id(frame), frame.f_code, head, iterator, gap)
         elif id(frame) != loop.frame or head is not loop.head:
             return False
@@ -166,13 +169,18 @@ class Induction:
             )
         ):
             return False
-        count = iterators.remaining(loop.iterator) - gaps.tail_for(carries)
+        count = iterators.remaining(loop.iterator, symbolic=True) - gaps.tail_for(carries)
         if not loop.gap.skip(count):
             return False
-        deque(islice(loop.iterator, count), maxlen=0)
-        lists = (items for items, _ in proof.grown.values())
+        iterators.leap(loop.iterator, count)
+        lists = [items for items, _ in proof.grown.values()]
+        self.lacking_counts.update(dict.fromkeys(map(id, lists), count))
         self._lacking[id(loop.iterator)] = [(items, len(items), count) for items in lists]
         return True
+
+
+def _merit(iterator: object) -> tuple[bool, int]:
+    return bool(iterators.lazy_leaves(iterator)), iterators.remaining(iterator)
 
 
 def _is_new(item: object, variables: Variables) -> bool:

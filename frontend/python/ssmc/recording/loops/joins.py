@@ -12,19 +12,26 @@ JOINS = ("aten.stack.default", "aten.cat.default")
 _MAX_GROUP = 8
 
 
-_Item = Window | str
+#: The last kind stands for that many windows in a row.
+_Item = Window | str | tuple[Sliding, int]
 
 
 def _items(node: Json, names: Sequence[str], pieces: Mapping[str, Window]) -> list[_Item]:
     items: list[_Item] = [pieces.get(name, name) for name in names]
     for place, count in reversed(node.get(SKIPPED, ())):
         before, after = items[place - 1], items[place]
-        if isinstance(before, str) or isinstance(after, str):
+        if not (isinstance(before, Window) and isinstance(after, Window)):
             raise StepsNeeded
         stride = 1 if after.start > before.start else -1
         if after != before.moved(stride * (count + 1)):
             raise StepsNeeded
-        items[place:place] = [before.moved(stride * (step + 1)) for step in range(count)]
+        start, stop = place - 1, place + 1
+        while start and items[start - 1] == before.moved(stride * (start - place)):
+            start -= 1
+        while stop < len(items) and items[stop] == after.moved(stride * (stop - place)):
+            stop += 1
+        first = before.moved(stride * (start - place + 1))
+        items[start:stop] = [(Sliding(first, stride), stop - start + count)]
     return items
 
 
@@ -56,16 +63,17 @@ def rewritten(
     dim = node["args"]["dim"] % len(tables.values[result]["shape"])
     parts, at = [], 0
     while at < len(items):
-        group, count = _progression(items, at)
+        item = items[at]
+        group, count = ([item[0]], item[1]) if isinstance(item, tuple) else _progression(items, at)
         types = {repr(_type(tables, sliding.window.source)) for sliding in group}
-        if count > 1 and len(types) == 1:
+        if isinstance(item, tuple) or (count > 1 and len(types) == 1):
             blocks = [writer.sequence(sliding, count) for sliding in group]
             rows = blocks[0] if len(blocks) == 1 else writer.merge(writer.stack(blocks, 1), 0)
             rows = writer.move(rows, 0, dim)
             parts.append(rows if is_stack else writer.merge(rows, dim))
-            at += count * len(group)
+            at += 1 if isinstance(item, tuple) else count * len(group)
         else:
-            name = item if isinstance(item := items[at], str) else writer.window(item)
+            name = item if isinstance(item, str) else writer.window(item)
             parts.append(writer.unsqueeze(name, dim) if is_stack else name)
             at += 1
     if len(parts) == 1:

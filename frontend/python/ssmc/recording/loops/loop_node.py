@@ -4,12 +4,13 @@ from dataclasses import dataclass, field
 
 import torch
 
-from ssmc.recording.graph import GUARD, Json, named, renamed
+from ssmc.recording.core.extents import Extent
+from ssmc.recording.graph import GUARD, Json, named, renamed, torch_name
 from ssmc.recording.loops import nodes as node_facts
 from ssmc.recording.loops.nodes import COMPARISONS, FILLS, LOOP, stem
-from ssmc.recording.loops.plan import Buffer, Plan, Unfit
+from ssmc.recording.loops.plan import Buffer, Line, Plan, Unfit
 from ssmc.recording.loops.wiring import Fixed, Literal, Made, Sliding, Slot, Source, Window
-from ssmc.recording.loops.writer import Tables, Writer
+from ssmc.recording.loops.writer import Rows, Tables, Writer
 
 
 @dataclass
@@ -121,15 +122,20 @@ class LoopWriter:
         return self._outputs[name]
 
     def _literals(self, place: int, number: int) -> torch.Tensor:
-        plan, run = self._plan, self._plan.run
-        names = (plan.operand(place, number, step) for step in range(run.count))
+        """The constant of each recorded step."""
+        names = (self._plan.operand(place, number, step) for step in range(self._plan.run.count))
         rows = [self._tables.constants[name] for name in names]
-        if run.gap:
-            at = run.step_at(run.gap.position)
-            if place not in plan.guards and not all(torch.equal(row, rows[0]) for row in rows):
-                raise Unfit
-            rows[at:at] = [rows[at - 1]] * run.gap.steps
+        if any(isinstance(row, Rows) for row in rows):
+            raise Unfit
         return torch.stack(rows)
+
+    def _literal(self, place: int, number: int) -> str:
+        rows = self._literals(place, number)
+        if not self._plan.run.gap:
+            return self._table(rows)
+        if not all(torch.equal(row, rows[0]) for row in rows):
+            raise Unfit
+        return self._plan.operand(place, number, 0)
 
     def _operand(self, source: Source, place: int, number: int) -> str:
         match source:
@@ -140,7 +146,7 @@ class LoopWriter:
             case Sliding():
                 return self._slice(source)
             case Literal():
-                return self._table(self._literals(place, number))
+                return self._literal(place, number)
 
     def _window(self, sliding: Sliding) -> str:
         """A window of a buffer holds what this step or an earlier one wrote, if one did."""
@@ -181,20 +187,18 @@ class LoopWriter:
                 new = self._with_table(new, key, plan.numbers[place, key])
         body.nodes.append(new)
 
-    def _with_table(self, node: Json, key: str, numbers: list[float]) -> Json:
+    def _with_table(self, node: Json, key: str, numbers: list[float] | Line) -> Json:
         """Gives the node a tensor of rank zero in place of a number that changes."""
         name, args, values = stem(node["op"]), node["args"], self._tables.values
         result = values[node["results"][0]]
         dtype = getattr(torch, result["dtype"])
         if name in COMPARISONS:
             own = getattr(torch, values[args["self"]["tensor"]]["dtype"])
-            dtype = torch.result_type(torch.empty(1, dtype=own, device="cpu"), numbers[0])
+            sample = 0 if isinstance(numbers, Line) else numbers[0]
+            dtype = torch.result_type(torch.empty(1, dtype=own, device="cpu"), sample)
         elif name not in FILLS and dtype in (torch.float16, torch.bfloat16):
             dtype = torch.float32  # Eager does not round the number to a half type.
-        exact = torch.tensor(numbers, dtype=torch.float64, device="cpu")
-        if not (dtype.is_floating_point or dtype.is_complex or exact.to(dtype).eq(exact).all()):
-            raise Unfit
-        number = self._table(exact.to(dtype))
+        number = self._number(numbers, dtype)
         if name in FILLS:
             filled = {"self": named(self._body.expand(number, result["shape"]))}
             return node | {"op": "aten.clone.default", "args": filled}
@@ -203,6 +207,18 @@ class LoopWriter:
         if not hasattr(getattr(torch.ops.aten, packet), overload):
             raise Unfit
         return node | {"op": f"{space}.{packet}.{overload}", "args": args | {key: named(number)}}
+
+    def _number(self, numbers: list[float] | Line, dtype: torch.dtype) -> str:
+        is_inexact = dtype.is_floating_point or dtype.is_complex
+        if isinstance(numbers, Line):
+            if not (is_inexact or dtype == torch.int64):
+                raise Unfit
+            line = self._outside.line(numbers.first, numbers.stride, self._steps, torch_name(dtype))
+            return self._sliced_from(self._outside.flip(line) if self._reverse else line)
+        exact = torch.tensor(numbers, dtype=torch.float64, device="cpu")
+        if not (is_inexact or exact.to(dtype).eq(exact).all()):
+            raise Unfit
+        return self._table(exact.to(dtype))
 
     def _name_results(self, folded: Folded) -> None:
         plan, run = self._plan, self._plan.run
@@ -237,7 +253,13 @@ class LoopWriter:
         plan, first = self._plan, self._plan.nodes[self._plan.guards[0]]
         tested = self._stacked(self._body.stack(self._tested, 0))
         tested = after.merge(after.flip(tested) if self._reverse else tested, 0)
-        expected = torch.stack([self._literals(place, 1) for place in plan.guards], 1).flatten(0, 1)
+        by_step = torch.stack([self._literals(place, 1) for place in plan.guards], 1)
+        expected: torch.Tensor | Rows = by_step.flatten(0, 1)
+        if gap := plan.run.gap:
+            at = plan.run.step_at(gap.position)
+            ends = by_step[:at].flatten(0, 1), by_step[at:].flatten(0, 1)
+            expected = Rows(ends[0], by_step[at - 1], gap.steps, ends[1])
+            expected = expected if isinstance(gap.steps, Extent) else expected.tensor()
         args = {"self": named(tested), "expected": named(self._tables.constant(expected))}
         node = first | {"args": args, "results": [self._tables.like(tested)]}
-        after.nodes.append(node | {"reads": len(expected)})
+        after.nodes.append(node | {"reads": expected.shape[0]})

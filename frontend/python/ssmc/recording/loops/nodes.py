@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from ssmc.recording.core.extents import Extent, number_type
 from ssmc.recording.graph import Json, names_defined_by, references
 
 LOOP = "ssmc.loop"
@@ -58,7 +59,8 @@ def draws(node: Json) -> bool:
 
 def varying_arguments(node: Json) -> list[str]:
     args = node["args"]
-    return [k for k in _VARYING.get(stem(node["op"]), ()) if type(args.get(k)) in (int, float)]
+    keys = _VARYING.get(stem(node["op"]), ())
+    return [key for key in keys if type(args.get(key)) in (int, float, Extent)]
 
 
 @functools.cache
@@ -124,7 +126,7 @@ def free_names(node: Json) -> list[str]:
 def outline(node: Json, values: Json) -> str:
     """All of a node but the names of its operands, its strides and its varying numbers."""
     own = {name: str(number) for number, name in enumerate(names_defined_by([node]))}
-    args = node["args"] | {key: type(node["args"][key]) for key in varying_arguments(node)}
+    args = node["args"] | {key: number_type(node["args"][key]) for key in varying_arguments(node)}
 
     def plain(part: Json) -> object:
         if type(part) is list:

@@ -8,12 +8,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 
+from ssmc.recording.core.extents import Extent, number_type
 from ssmc.recording.graph import GUARD, Json
 from ssmc.recording.loops import nodes as node_facts
 from ssmc.recording.loops.listing import Listing
 from ssmc.recording.loops.nodes import is_untracked, is_view, stem
-from ssmc.recording.loops.runs import MIN_STEPS, Run
+from ssmc.recording.loops.runs import Run
 from ssmc.recording.loops.wiring import (
     MAX_LAG,
     Fixed,
@@ -57,6 +59,14 @@ def _require(condition: object) -> None:
         raise Unfit
 
 
+@dataclass(frozen=True)
+class Line:
+    """An integer that is `first` in the first step, and grows by `stride` in each."""
+
+    first: int
+    stride: int
+
+
 @dataclass
 class Buffer:
     """A tensor from before the loop to which the steps write."""
@@ -85,7 +95,7 @@ class Plan:
 
     def __init__(self, listing: Listing, whole: Run, wiring: Wiring, first: int, stop: int) -> None:
         self.listing, self.run = listing, whole.part(first, stop)
-        _require(self.run.steps >= MIN_STEPS and self.run.gap == whole.gap)
+        _require(self.run.is_long and self.run.gap == whole.gap)
         #: The step whose nodes become the body.
         self.model = min(max(wiring.model - first, 0), self.run.count - 1)
         self.nodes = listing.nodes[self.run.at(self.model) : self.run.at(self.model + 1)]
@@ -98,7 +108,7 @@ class Plan:
         #: The nodes that take a window of a value from before the loop.
         self.windows: dict[int, Sliding] = {}
         #: Each step's number, for each argument whose number changes.
-        self.numbers: dict[tuple[int, str], list[float]] = {}
+        self.numbers: dict[tuple[int, str], list[float] | Line] = {}
         #: For each carried slot, its values from 1, 2, ... steps before the first.
         self.initial: dict[Slot, list[str]] = {}
         self.buffers: dict[object, Buffer] = {}
@@ -189,13 +199,23 @@ class Plan:
                 _require(not run.gap or place in self.windows or not self._varying(place))
                 continue
             for key, column in self._varying(place).items():
-                if run.gap:  # Steps are skipped only if their numbers are linear integers.
-                    first, stride = column[0], column[-1] - column[-2]
-                    line = (first + run.index(step) * stride for step in range(run.count))
-                    _require(type(first) is int and column == [*line])
-                    column = [first + index * stride for index in range(run.steps)]
-                _require(all(abs(number) < 2**53 for number in column))
-                self.numbers[place, key] = column
+                self.numbers[place, key] = self._numbers_of(column)
+
+    def _numbers_of(self, column: list[Any]) -> list[float] | Line:
+        """Steps are skipped only if their numbers are linear integers. So are those that a table
+        cannot hold, since they or the number of steps depend on a symbolic size."""
+        run = self.run
+        is_symbolic = Extent in map(type, (run.steps, *column))
+        if run.gap or is_symbolic:
+            _require(number_type(column[0]) is int)
+            first, stride = column[0], column[-1] - column[-2]
+            _require(column == [first + run.index(step) * stride for step in range(run.count)])
+            if is_symbolic:
+                _require(all(type(x) is Extent or abs(x) < 2**31 for x in (first, stride)))
+                return Line(first, stride)
+            column = [first + index * stride for index in range(run.steps)]
+        _require(all(abs(number) < 2**53 for number in column))
+        return column
 
     def _find_carries(self) -> None:
         found: dict[Slot, dict[int, str]] = defaultdict(dict)
@@ -360,6 +380,6 @@ class Plan:
         overlaps = any((s.window.width or 1) > abs(s.stride) for s in slidings)
         has_outputs = any(len(names) > 1 for names in self.escaping.values())
         is_over_sequence = (slidings or has_outputs) and not overlaps
-        _require(is_over_sequence or self.run.steps >= _MIN_OTHER_STEPS)
+        _require(is_over_sequence or self.run.gap or self.run.steps >= _MIN_OTHER_STEPS)
         _require(self.initial or self.buffers or self.escaping or self.guards)
         _require(self.run.gap or not all(map(is_view, self.nodes)))

@@ -23,8 +23,9 @@ from torch.autograd.function import FunctionCtx
 
 from ssmc.recording.core.sizes import SYMBOLIC
 from ssmc.recording.loops import pure_calls
+from ssmc.recording.loops.sequences import is_integer
 from ssmc.recording.loops.variables import RECENT
-from ssmc.recording.observing.bytecode import Action, Instruction, Step
+from ssmc.recording.observing.bytecode import CALLS, Action, Instruction, Step
 from ssmc.recording.observing.frames import operands
 from ssmc.recording.observing.scope import Scope, scope_of_function
 from ssmc.state.objects import is_value
@@ -43,7 +44,6 @@ _MOVING = (
 _TRUTH = ("POP_JUMP_", "JUMP_IF_", "TO_BOOL", "UNARY_NOT")
 _LEAVING = ("RETURN_VALUE", "RETURN_CONST", "RETURN_GENERATOR", "YIELD_VALUE")
 _MAKING = ("BUILD_MAP", "BUILD_CONST_KEY_MAP", "BUILD_LIST", "GET_ITER")
-_CALLS = (Action.CALL, Action.CALL_WITH_NAMES, Action.CALL_UNPACKED)
 _NATIVE_CALLABLES = (types.BuiltinFunctionType, types.MethodDescriptorType, types.MethodWrapperType)
 
 
@@ -83,7 +83,7 @@ def sign_of_test(frame: types.FrameType, instruction: Instruction) -> int | None
         (a,), b = operands(frame, instruction.stack[-1:]), 0
     else:
         return None
-    return (a > b) - (a < b) if type(a) is type(b) is int else None
+    return bool(a > b) - bool(a < b) if is_integer(a) and is_integer(b) else None
 
 
 class Proof:
@@ -109,7 +109,7 @@ class Proof:
         #: By id, the lists whose last few items it reads.
         self.peeked: dict[int, object] = {}
         #: By id: the index and the integers made from it, and the objects that the step has made.
-        self._indices: dict[int, int] = {}
+        self._indices: dict[int, object] = {}
         self._fresh: dict[int, object] = {}
         #: By id, the pieces of a tensor that belong to this step. Their identity shows the index.
         self._pieces: dict[int, object] = {}
@@ -118,7 +118,7 @@ class Proof:
         self._waiting: dict[int, Callable[[Any], None]] = {self._frame: self._note_item}
 
     def _note_item(self, item: object) -> None:
-        self._indices |= {id(x): x for x in _contents(item) if type(x) is int}
+        self._indices |= {id(x): x for x in _contents(item) if is_integer(x)}
         self._pieces |= {id(x): x for x in _contents(item) if isinstance(x, Tensor)}
 
     def _note_fresh(self, value: object) -> None:
@@ -208,7 +208,7 @@ class Proof:
                 self._hand_over(values, shallow=True)
             case Action.HAS_ITEM:
                 self._compare(values)
-            case action if action in _CALLS:
+            case action if action in CALLS:
                 if action is Action.CALL_UNPACKED:
                     _require(type(values[1]) in (tuple, list))
                     self._hand_over([values[1]], shallow=True)
@@ -256,7 +256,7 @@ class Proof:
         if indices:
             operator = step.name.removesuffix("=")
             is_linear = operator in ("+", "-") or (operator == "*" and indices == 1)
-            _require(is_linear and [*map(type, values)] == [int, int])
+            _require(is_linear and len(values) == 2 and all(map(is_integer, values)))
             return self._note_item
         self._compare(values)
         _require(len(values) > 1 or not isinstance(first, Tensor))  # Its text shows its history.
@@ -276,7 +276,7 @@ class Proof:
                 _require(type(args[0]) is list and id(args[0]) not in self.grown)
                 self.grown[id(args[0])] = args[0], args[1]
             return None
-        if _is_watched(callee):
+        if is_watched(callee):
             is_generator = isinstance(callee, types.FunctionType) and (
                 callee.__code__.co_flags & inspect.CO_GENERATOR
             )
@@ -296,10 +296,10 @@ class Proof:
         return self._note_fresh if makes else None
 
 
-def _is_watched(callee: Any) -> bool:
+def is_watched(callee: Any) -> bool:
     """Whether a call runs only Python whose instructions are all reported."""
     if isinstance(callee, type):
-        return issubclass(callee, tuple) and _is_watched(callee.__new__)  # A named tuple.
+        return issubclass(callee, tuple) and is_watched(callee.__new__)  # A named tuple.
     if isinstance(callee, nn.Module):
         callee = type(callee).__call__
     return isinstance(callee, types.FunctionType) and (

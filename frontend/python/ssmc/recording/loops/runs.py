@@ -27,6 +27,10 @@ class Run:
     def steps(self) -> int:
         return self.count + (self.gap.steps if self.gap else 0)
 
+    @property
+    def is_long(self) -> bool:
+        return bool(self.gap) or self.count >= MIN_STEPS
+
     def at(self, step: int) -> int:
         """The position of a recorded step's first node."""
         return self.start + step * self.period

@@ -1,24 +1,41 @@
 """Writes the nodes that surround a loop: mostly views, which put the steps on axis zero."""
 
-import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from ssmc.recording.graph import Json, named, torch_name
+from ssmc.recording.graph import Json, dense_strides, named, torch_name
 from ssmc.recording.loops.wiring import Sliding, Window
 
 
-def _dense_strides(shape: Sequence[int]) -> list[int]:
-    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+@dataclass(frozen=True)
+class Rows:
+    """A constant in which some rows repeat as often as a symbolic size says."""
+
+    before: Tensor
+    repeated: Tensor
+    count: int
+    after: Tensor
+
+    @property
+    def shape(self) -> list[int]:
+        rows = len(self.before) + len(self.repeated) * self.count + len(self.after)
+        return [rows, *self.repeated.shape[1:]]
+
+    def tensor(self) -> Tensor:
+        middle = self.repeated.expand(self.count, *self.repeated.shape).flatten(0, 1)
+        return torch.cat([self.before, middle, self.after])
 
 
 class Tables:
     """A graph's values and constants, to which folding adds."""
 
     def __init__(self, values: Json, constants: dict[str, Tensor]) -> None:
-        self.values, self.constants = dict(values), dict(constants)
+        self.values = dict(values)
+        self.constants: dict[str, Any] = dict(constants)
         self._storage = max((value["storage"] for value in values.values()), default=0)
 
     def define(self, value: Json) -> str:
@@ -29,17 +46,18 @@ class Tables:
     def fresh(self, dtype: str, shape: Sequence[int]) -> Json:
         """The description of a contiguous value in new memory."""
         self._storage += 1
-        layout = {"strides": _dense_strides(shape), "offset": 0, "storage": self._storage}
+        layout = {"strides": dense_strides(shape), "offset": 0, "storage": self._storage}
         return {"dtype": dtype, "shape": list(shape), **layout}
 
     def like(self, name: str, leading: Sequence[int] = ()) -> str:
         value = self.values[name]
         return self.define(self.fresh(value["dtype"], [*leading, *value["shape"]]))
 
-    def constant(self, value: Tensor) -> str:
+    def constant(self, value: Tensor | Rows) -> str:
         name = f"constant.loop.{len(self.values)}"
-        self.constants[name] = value.contiguous()
-        self.values[name] = self.fresh(torch_name(value.dtype), value.shape)
+        self.constants[name] = value.contiguous() if isinstance(value, Tensor) else value
+        dtype = value.dtype if isinstance(value, Tensor) else value.repeated.dtype
+        self.values[name] = self.fresh(torch_name(dtype), value.shape)
         return name
 
 
@@ -113,7 +131,7 @@ class Writer:
         """Joins axis `dim` and the next."""
         shape = self.shape(x)
         shape[dim : dim + 2] = [shape[dim] * shape[dim + 1]]
-        axes = list(zip(shape, _dense_strides(shape), strict=True))
+        axes = list(zip(shape, dense_strides(shape), strict=True))
         return self._view("view.default", self.clone(x), axes, 0, size=shape)
 
     def clone(self, x: str, name: str | None = None, no_grad: bool = False) -> str:
@@ -124,6 +142,19 @@ class Writer:
     def flip(self, x: str) -> str:
         result = self.tables.like(x)
         self.add("aten.flip.default", [result], {"self": named(x), "dims": [0]})
+        return result
+
+    def line(self, first: int, stride: int, count: int, dtype: str) -> str:
+        """The numbers `first`, `first + stride` and so on."""
+        options = dict.fromkeys(("layout", "device", "pin_memory"))
+        indices, scaled, exact, result = (
+            self.tables.define(self.tables.fresh(each, [count])) for each in (*["int64"] * 3, dtype)
+        )
+        self.add("aten.arange.default", [indices], {"end": count, "dtype": "int64", **options})
+        self.add("aten.mul.Tensor", [scaled], {"self": named(indices), "other": stride})
+        self.add("aten.add.Tensor", [exact], {"self": named(scaled), "other": first, "alpha": 1})
+        options |= {"dtype": dtype, "non_blocking": False, "memory_format": None}
+        self.add("aten._to_copy.default", [result], {"self": named(exact), **options})
         return result
 
     def stack(self, parts: Sequence[str], dim: int) -> str:

@@ -31,6 +31,9 @@ class Action(Enum):
     CALL_UNPACKED = auto()  # callee, positional arguments, maybe a dict
 
 
+CALLS = (Action.CALL, Action.CALL_WITH_NAMES, Action.CALL_UNPACKED)
+
+
 @dataclass(frozen=True, slots=True)
 class Step:
     action: Action

@@ -1,4 +1,4 @@
-"""Reads the operands of the instruction that a traced frame is about to run.
+"""Reads and replaces the operands of the instruction that a traced frame is about to run.
 
 Python shows a tracer each instruction but not its operands, so they are read from CPython's own
 record of the frame. Where things lie in that record is found by looking for known objects in one.
@@ -65,6 +65,23 @@ def operands(frame: FrameType, slots: Iterable[int]) -> list[Any]:
     """Empty slots, such as that of `self` in a call of a plain function, are left out."""
     start = _record(frame) + _offsets()[1]
     return [_object(address) for slot in slots if (address := _word(start + slot * _WORD))]
+
+
+_INCREF, _DECREF = (
+    ctypes.PYFUNCTYPE(None, ctypes.c_void_p)((f"Py_{verb}Ref", ctypes.pythonapi))
+    for verb in ("Inc", "Dec")
+)
+
+
+def replace_operand(frame: FrameType, slots: Iterable[int], value: object) -> None:
+    """Puts `value` in the first of these slots of the stack that is not empty."""
+    start = _record(frame) + _offsets()[1]
+    address = next(start + slot * _WORD for slot in slots if _word(start + slot * _WORD))
+    reference = _Word.from_address(address)
+    _INCREF(id(value))
+    old, reference.value = reference.value, id(value)
+    if old == old & _ADDRESS:  # A reference with a flag is not counted.
+        _DECREF(old)
 
 
 _THREAD = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThreadState_Get", ctypes.pythonapi))

@@ -41,8 +41,8 @@ class Observer:
         self.comparisons = Comparisons()
         #: How many instructions have run, and a hash of them in order.
         self.instructions = 0, 0
-        #: Is told of every instruction too, with its frame, its offset and its step if it has one.
-        self.follower: Callable[[FrameType, int, Step | None], None] | None = None
+        #: These are told of every instruction too: its frame, its offset and its step, if any.
+        self.followers: list[Callable[[FrameType, int, Step | None], None]] = []
         self._generators, self._symbols = generators, symbols
         self._torch_calls = TorchCalls(findings)
         self._refusal: Error | None = None
@@ -163,8 +163,8 @@ class Observer:
             except Error as error:
                 self._refusal = self._refusal or error
                 raise
-        if self.follower:
-            self.follower(frame, offset, step)
+        for follower in self.followers:
+            follower(frame, offset, step)
 
     def _settle_generators(self) -> None:
         with torch._C.DisableTorchFunction():

@@ -17,7 +17,7 @@ from ssmc.state.symbols import current_algebra, is_symbol
 
 #: The native functions of these packages use a symbol only through its methods.
 _TAKING_SYMBOLS = ("builtins", "math", "_operator", "collections", "types", "torch")
-_SIZES: dict[type, object] = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}
+_SIZES = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
 class SymbolUses:
@@ -48,10 +48,7 @@ class SymbolUses:
         self, callee: Any, owner: object, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> None:
         """`owner` is the object of which `callee` is a method, if it is one."""
-        if callee is isinstance and len(args) == 2 and type(args[0]) in _SIZES:
-            if isinstance(*args) != isinstance(_SIZES[type(args[0])], args[1]):
-                self._give_up(args, "isinstance()")
-        elif not _takes_symbols(callee, owner):
+        if not _takes_symbols(callee, owner):
             given = [*args, *kwargs.values()]
             if callee is not type and callee is not id:
                 given += [item for x in given if type(x) in (tuple, list, torch.Size) for item in x]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import count, zip_longest
 
+from ssmc.recording.core.skipping import GAP
 from ssmc.recording.graph import Json, named, renamed, with_nested
 from ssmc.recording.results.recording import Recording
 from ssmc.support import layout
@@ -45,6 +46,8 @@ def _parts(recording: Recording) -> Iterator[tuple[Json, object]]:
                 numbers[result] = numbers[source]
                 continue
         own = {key: item for key, item in node.items() if key not in _NESTED}
+        if node["op"] == GAP:  # This position counts the slices too.
+            own["args"] = node["args"] | {"loop_start": None}
         inner = node.get("body") or node.get("backward") or {}
         given = [*node["results"], *(name for key in _STARTS for name in inner.get(key, ()))]
         ends.append([inner.get(key) for key in _ENDS])

@@ -1,21 +1,24 @@
 """A graph, and how it relates to the Python objects of the call that it came from."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
 
+from ssmc.recording.autograd.cuts import cut_at
 from ssmc.recording.autograd.hooks import ModuleHooks, TensorHook
 from ssmc.recording.autograd.points import Point
 from ssmc.recording.autograd.points import Slot as Slot
 from ssmc.recording.autograd.second_order import SecondOrder
 from ssmc.recording.autograd.sparse import Lookup, with_probes
-from ssmc.recording.autograd.unused_results import SensitiveFunction
+from ssmc.recording.autograd.unused_results import SensitiveFunction, Used, with_backwards
+from ssmc.recording.core.sizes import Geometry
 from ssmc.recording.core.trace import Collective
 from ssmc.recording.graph import Json
 from ssmc.recording.observing.comparisons import Comparisons
 from ssmc.recording.observing.findings import Unguarded
+from ssmc.recording.results.sized import Sized
 from ssmc.state.formulas import NumberGuard
 from ssmc.state.keys import Key
 from ssmc.state.late_reads import LateRead, LateTensor
@@ -120,6 +123,32 @@ class Recording:
     numbers: NumberGuard
     #: The graph with every inner point outside its loops, if `graph` has some inside.
     graph_for_cuts: Json | None = None
+    #: If the graphs have formulas: what other sizes need, and the value of each of their `sizes`.
+    #: All other fields hold the numbers for those values.
+    sized: Sized | None = None
+    sizes: dict[str, int] = field(default_factory=dict)
+
+    def at(self, geometry: Geometry) -> "Recording | None":
+        """The recording for tensors with these shapes and strides, if its symbols cover them."""
+        if not (self.sized and (parts := self.sized.parts_for(geometry))):
+            return None
+        values, fields, rows = parts
+        constants = self.constants | {name: each.tensor() for name, each in rows.items()}
+        sizes = {name: values[name] for name in self.graph.get("sizes", ())}
+        return replace(self, **fields, constants=constants, sizes=sizes)
+
+    def form(self, cut: bool, choices: tuple[Used | None, ...]) -> Json:
+        """The graph with or without cuts, and with these backwards of its `sensitive` functions.
+        All sizes get the same object."""
+        if sized := self.sized:
+            if (cut, choices) not in sized.forms:
+                symbolic = replace(self, **sized.for_forms, sized=None)
+                sized.forms.setdefault((cut, choices), symbolic.form(cut, choices))
+            return sized.forms[cut, choices]
+        graph, pairs = self.graph_for_calls(cut), zip(self.sensitive, choices, strict=True)
+        if others := {f.name: f.backward(used) for f, used in pairs if used is not None}:
+            graph = with_backwards(graph, others)
+        return cut_at(graph, [point for point in self.points if point.inner]) if cut else graph
 
     def graph_for_calls(self, cut: bool = False) -> Json:
         graph = (self.graph_for_cuts if cut else None) or self.graph

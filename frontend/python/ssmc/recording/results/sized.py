@@ -1,40 +1,34 @@
-"""A recording with symbolic sizes, which gives a plain one for each call that meets its guards."""
+"""What a recording with symbolic sizes needs to serve a call of other sizes."""
 
 import functools
 import io
 import pickle
-from collections.abc import Sequence
-from typing import Any, cast
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 
-from ssmc.recording.core.sizes import SYMBOLIC, Geometry, SymbolicSizes, is_rounded
-from ssmc.recording.core.skipping import StepsNeeded
-from ssmc.recording.observing.comparisons import Comparisons
-from ssmc.recording.results.folded import with_loops
-from ssmc.recording.results.recording import Recording
-from ssmc.state.keys import Key
+from ssmc.recording.core.extents import Extent, as_size
+from ssmc.recording.core.sizes import (
+    SYMBOLIC,
+    Expressions,
+    Geometry,
+    NeedsPlainSize,
+    Position,
+    is_rounded,
+)
+from ssmc.recording.graph import Json
 from ssmc.state.recipes import Constant
+from ssmc.support.errors import Source
 
 _COPIED = (str, int, float, bool, type(None), dict, list, tuple, set, frozenset, functools.partial)
-#: These hold no size, and are known by their identity or are large.
-_SHARED = (Key, Comparisons)
-
-
-class OtherSizes(Exception):
-    """A guard on the sizes fails."""
-
-
-def holds_sizes(value: object) -> bool:
-    return isinstance(value, (*SYMBOLIC, torch.Size))
 
 
 class _Writer(pickle.Pickler):
-    """Writes the structure of a recording. Sizes and the model's objects are left as references."""
-
-    def __init__(self, file: io.BytesIO, sizes: SymbolicSizes) -> None:
+    def __init__(self, file: io.BytesIO, number_of: Callable[[Any], int]) -> None:
         super().__init__(file)
-        self._sizes = sizes
+        self._number_of = number_of
         self.shared: list[object] = []
 
     def persistent_id(self, value: Any) -> int | None:
@@ -42,43 +36,62 @@ class _Writer(pickle.Pickler):
         kind = type(value)
         if kind in _COPIED or kind is torch.Size:
             return None
-        if kind in SYMBOLIC:
-            return self._sizes.number_of(value)
+        if kind in SYMBOLIC or kind is Extent:
+            return self._number_of(as_size(value))
         if kind is Constant and is_rounded(value.value):
-            self._sizes.give_up("keeps or returns a float that it computes from a size")
-        is_shared = kind in _SHARED or (kind is Constant and not holds_sizes(value.value))
+            raise NeedsPlainSize("keeps or returns a float that it computes from a size")
+        is_shared = kind is Constant and not isinstance(value.value, (*SYMBOLIC, torch.Size))
         if kind.__module__.startswith("ssmc.") and not (is_shared or isinstance(value, Exception)):
             return None
         self.shared.append(value)
         return -len(self.shared)
 
 
+class Template:
+    """A structure with holes for its sizes. Its copies share the model's objects."""
+
+    def __init__(self, structure: object, number_of: Callable[[Any], int]) -> None:
+        writer = _Writer(file := io.BytesIO(), number_of)
+        writer.dump(structure)
+        self._data, self._shared = file.getvalue(), writer.shared[::-1]
+
+    def filled(self, values: Sequence[object]) -> Any:
+        return _Reader(self._data, [*values, *self._shared]).load()
+
+
 class _Reader(pickle.Unpickler):
     def __init__(self, data: bytes, values: Sequence[object]) -> None:
         super().__init__(io.BytesIO(data))
-        self.persistent_load = values.__getitem__  # type: ignore[method-assign]
+        self._values = values
+
+    def persistent_load(self, number: int) -> object:
+        return self._values[number]
 
 
-class SizedRecording:
-    def __init__(self, unfolded: Recording, draws: bool, sizes: SymbolicSizes) -> None:
-        """Loops are folded for each size. `draws` tells whether the graph draws random numbers."""
-        writer = _Writer(file := io.BytesIO(), sizes)
-        writer.dump((unfolded, sizes.geometry))
-        self._data, self._shared, self._draws = file.getvalue(), writer.shared[::-1], draws
-        self._expressions = sizes.expressions()
-        self.pinned, self.first_pin = sizes.pinned(), sizes.first_pin()
+@dataclass(eq=False)
+class Sized:
+    """All sizes share this, and the graph."""
 
-    def unfolded(self, geometry: Geometry) -> Recording:
-        """Raises `OtherSizes` unless it holds for tensors with these shapes and strides."""
-        if (values := self._expressions.values_for(geometry)) is None:
-            raise OtherSizes
-        recording, expected = _Reader(self._data, [*values, *self._shared]).load()
-        if expected != [(list(shape), list(strides)) for shape, strides in geometry]:
-            raise OtherSizes
-        return cast(Recording, recording)
+    expressions: Expressions
+    #: Holds the recording's few small fields that have sizes, its `Rows`, and the shape and strides
+    #: of each tensor that has a symbol.
+    template: Template
+    #: The shape and strides of every other tensor, by its index.
+    fixed: dict[int, tuple[Sequence[int], Sequence[int]]]
+    #: The recording's fields from which the graph's other forms are made, with formulas.
+    for_forms: dict[str, Any]
+    #: The sizes whose values the model has needed, and the first line that did.
+    pinned: Sequence[Position]
+    first_pin: Source | None
+    forms: dict[Hashable, Json] = field(default_factory=dict)
 
-    def at(self, geometry: Geometry) -> Recording | None:
-        try:
-            return with_loops(self.unfolded(geometry), self._draws)
-        except (OtherSizes, StepsNeeded):
+    def parts_for(self, geometry: Geometry) -> tuple[dict[str, int], Any, Any] | None:
+        """Returns the sizes, the fields and the rows, unless a guard fails."""
+        sizes = self.expressions.sizes_in(geometry)
+        if (values := self.expressions.values_for(sizes)) is None:
             return None
+        fields, rows, layouts = self.template.filled(values)
+        expected = self.fixed | layouts
+        if all(expected[index] == layout for index, layout in enumerate(geometry)):
+            return sizes, fields, rows
+        return None

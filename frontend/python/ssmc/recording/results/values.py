@@ -15,7 +15,9 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils import _pytree as pytree
 
 from ssmc.recording.autograd.closures import Closures
+from ssmc.recording.core.sized_loops import NeedsWholeSequence
 from ssmc.recording.core.sizes import SYMBOLIC
+from ssmc.recording.loops.sequences import LazySequence
 from ssmc.recording.observing.bytecode import Action, steps_of
 from ssmc.recording.observing.findings import Unguarded
 from ssmc.recording.observing.generators import GENERATORS
@@ -64,6 +66,8 @@ class Values:
     def _describe(self, value: Any, name: str) -> Recipe:
         if is_symbol(value):
             return Formula(value.formula) if value.is_live() else Constant(value.recorded)
+        if type(value) is LazySequence:
+            raise NeedsWholeSequence(value.origin)
         if isinstance(value, SYMBOLIC) or type(value) is torch.Size:
             return Constant(value)
         if isinstance(value, Tensor):

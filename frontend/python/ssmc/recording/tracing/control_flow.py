@@ -137,7 +137,7 @@ def _while_loop(
 def _scan(
     combine: _Function, carried: Sequence[Tensor], xs: Sequence[Tensor], others: Sequence[Any]
 ) -> Any:
-    if not len(xs[0]):
+    if not xs[0].shape[0]:
         raise refusal("scan is given no steps", "leave it out for an empty sequence")
     nestings = []
 
@@ -148,7 +148,7 @@ def _scan(
         leaves = pytree.tree_leaves(last), pytree.tree_leaves(output)
         return [x.clone() for x in leaves[0]], [y.clone() for y in leaves[1] if y is not None]
 
-    made = iter(chain(*gaps.repeat(step, carried, len(xs[0]))))
+    made = iter(chain(*gaps.repeat(step, carried, xs[0].shape[0])))
     return pytree.tree_map_only(Tensor, lambda _: next(made), nestings[-1])
 
 
