@@ -9,14 +9,12 @@ from typing import Any
 import torch
 
 from ssmc.execution.export import files
-from ssmc.execution.export.steady_state import steady_recording
+from ssmc.execution.export.graphs import graph_to_export
 from ssmc.execution.native import compiler
 from ssmc.execution.recorders import recorder_for
 from ssmc.execution.stats import Stats
-from ssmc.execution.stream_limit import with_stream_limit
 from ssmc.execution.streaming import Stream
 from ssmc.module import CompiledModule, uncompiled
-from ssmc.recording.autograd.checkpoints import cannot_repeat
 from ssmc.recording.call import Call, Model
 from ssmc.recording.loops.unfolded import with_reasons
 from ssmc.support import modes
@@ -40,19 +38,20 @@ def export(
     *,
     kwargs: Mapping[str, Any] | None = None,
     method: str | None = None,
+    dynamic_shapes: Any = None,
 ) -> None:
     """Writes the graph of `model(*args, **kwargs)` to `path`, for the `ssmc` command.
 
     The weights, state and example inputs go beside it, in a file that ends in .safetensors.
     `method` names a method of the model to record instead of the model's own call. If the first
     calls set something up, they are made on a copy, and the files hold the state after them.
+
+    `dynamic_shapes` leaves sizes to each call of the graph, as it does for `torch.export`:
+
+        export(model, (x,), "model.json", dynamic_shapes={"x": {0: Dim("batch", max=64)}})
     """
     with RECORDING, _call(model, args, kwargs, method) as call:
-        recording, tensors = steady_recording(call)
-        if recording.checkpoints:
-            raise cannot_repeat("in an exported graph", recording.checkpoints[0])
-        recording.graph = with_stream_limit(recording.graph, call, recording)
-        files.write_model(Path(path), recording, tensors)
+        files.write_model(Path(path), *graph_to_export(call, dynamic_shapes))
 
 
 def explain(

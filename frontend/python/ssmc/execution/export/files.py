@@ -1,17 +1,16 @@
-"""Writes a recording as model.json and model.safetensors."""
+"""Writes a graph and its inputs as model.json and model.safetensors."""
 
 import json
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 import safetensors.torch
 import torch
 
 from ssmc.execution.export import ownership
+from ssmc.recording.core.size_formulas import as_json
 from ssmc.recording.graph import Json
-from ssmc.recording.loops.unfolded import with_reasons
-from ssmc.recording.results.recording import Recording
 from ssmc.support import layout
 from ssmc.support.errors import Error
 from ssmc.support.interrupts import uninterrupted
@@ -19,17 +18,21 @@ from ssmc.support.interrupts import uninterrupted
 
 def graph_text(graph: Json) -> str:
     """JSON with one value, input or node a line, so that it can be read and compared."""
+    return _laid_out(graph, 2, "") + "\n"
 
-    def member(value: Json) -> str:
-        if isinstance(value, dict) and value:
-            lines = [f"{json.dumps(key)}: {json.dumps(item)}" for key, item in value.items()]
-            return "{\n    " + ",\n    ".join(lines) + "\n  }"
-        if isinstance(value, list) and value:
-            return "[\n    " + ",\n    ".join(map(json.dumps, value)) + "\n  ]"
-        return json.dumps(value)
 
-    members = ",\n".join(f'  "{key}": {member(value)}' for key, value in graph.items())
-    return "{\n" + members + "\n}\n"
+def _laid_out(part: Json, depth: int, indent: str) -> str:
+    """Gives each item its own line, down to this depth."""
+    if not (depth and part and isinstance(part, dict | list)):
+        return json.dumps(part, default=as_json)
+    inner = indent + "  "
+    if isinstance(part, list):
+        ends, lines = "[]", [_laid_out(item, depth - 1, inner) for item in part]
+    else:
+        depths = {key: 3 if key == "alternatives" and depth > 1 else depth - 1 for key in part}
+        texts = ((key, _laid_out(item, depths[key], inner)) for key, item in part.items())
+        ends, lines = "{}", [f"{json.dumps(key)}: {text}" for key, text in texts]
+    return f"{ends[0]}\n{inner}" + f",\n{inner}".join(lines) + f"\n{indent}{ends[1]}"
 
 
 def _saved_form(tensor: torch.Tensor) -> torch.Tensor:
@@ -38,20 +41,18 @@ def _saved_form(tensor: torch.Tensor) -> torch.Tensor:
     return torch.view_as_real(copy) if copy.is_complex() else copy
 
 
-def write_model(path: Path, recording: Recording, tensors: Sequence[torch.Tensor]) -> None:
+def write_model(path: Path, described: Json, inputs: Mapping[str, torch.Tensor]) -> None:
     """Writes both files under temporary names first, so that a failure leaves no partial file."""
     weights_path = path.with_suffix(".safetensors")
     if weights_path == path:
         raise Error(f"error: {path} would be both the graph and its weights\nnote: end it in .json")
-    inputs = {name: tensors[index] for name, index in recording.inputs.items()}
     try:
         ownership.require_replaceable(path, weights_path)
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".ssmc-") as folder:
             graph, weights = Path(folder, "graph"), Path(folder, "weights")
-            text = graph_text(with_reasons(recording.graph, recording.constants))
-            graph.write_text(text, encoding="utf-8")
+            graph.write_text(graph_text(described), encoding="utf-8")
             metadata = ownership.metadata(path.name, graph)
-            saved = {name: _saved_form(t) for name, t in (inputs | recording.constants).items()}
+            saved = {name: _saved_form(t) for name, t in inputs.items()}
             safetensors.torch.save_file(saved, weights, metadata)
             ownership.seal(weights)
             weights.chmod(graph.stat().st_mode)

@@ -6,7 +6,7 @@ A lazy first call, which fills a cache or sets a flag, is run on a copy of the m
 import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -14,8 +14,9 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from ssmc.execution.guards import fingerprint
-from ssmc.execution.recorders import recorder_for
+from ssmc.execution.recorders import Recorded, recorder_for
 from ssmc.execution.runner import Runner
+from ssmc.recording.autograd.checkpoints import cannot_repeat
 from ssmc.recording.call import Call, model_state
 from ssmc.recording.results.recording import Recording
 from ssmc.state.snapshot import Snapshot
@@ -25,11 +26,40 @@ from ssmc.support.errors import refusal
 _MAX_LAZY_CALLS = 4
 
 
-def _record(call: Call, reads: Sequence[Tensor] = ()) -> tuple[Recording, list[Tensor], Snapshot]:
-    """Returns a recording, the tensors that its indices refer to, and its outside reads."""
-    recorder = recorder_for(call, known_reads=reads)
+@dataclass(frozen=True)
+class Steady:
+    """The first call after set-up, or the very first if the path keeps changing."""
+
+    call: Call
+    #: The values of its host reads.
+    reads: Sequence[Tensor]
+    recording: Recording
+    #: The tensors to which the recording's indices refer.
+    tensors: Sequence[Tensor]
+
+
+def recorded_for_export(call: Call, reads: Sequence[Tensor], **options: Any) -> Recorded:
+    state = model_state(call.model)
+    recorder = recorder_for(call, state, known_reads=reads, **options)
     recording = recorder.record(exporting=True)
     recording.require_no_python("export")
+    return Recorded(recording, recorder, state)
+
+
+def require_steady(recording: Recording) -> None:
+    for edit in recording.edits:
+        raise refusal(
+            f"every call changes '{edit.path}', a Python value that a graph cannot hold",
+            "keep changing state in a registered buffer",
+            edit.source,
+        )
+    if recording.checkpoints:
+        raise cannot_repeat("in an exported graph", recording.checkpoints[0])
+
+
+def _record(call: Call, reads: Sequence[Tensor] = ()) -> tuple[Recording, list[Tensor], Snapshot]:
+    """Returns a recording, the tensors that its indices refer to, and its outside reads."""
+    recording, recorder, _ = recorded_for_export(call, reads)
     return recording, recorder.tensors(recording), recorder.outside
 
 
@@ -95,11 +125,14 @@ class _DryRun:
         return recording, next(reversed(runner.variants)).recording.expected_values()
 
 
-def steady_recording(call: Call) -> tuple[Recording, list[Tensor]]:
-    """Records the first call after set-up, or the very first if the path keeps changing."""
+@contextmanager
+def steady_state(call: Call) -> Iterator[Steady]:
+    """The model is in that state while the context lasts."""
     first, tensors, _ = _record(call)
     if not first.guards and not first.edits:
-        return first, tensors
+        require_steady(first)
+        yield Steady(call, (), first, tensors)
+        return
     runner = Runner(call.model, fuse=True)
     paths: list[object] = []
     reads, lazy = [], None
@@ -114,11 +147,5 @@ def steady_recording(call: Call) -> tuple[Recording, list[Tensor]]:
         for _ in range(lazy or 0):
             dry_run.advance(runner)
         recording, tensors, _ = _record(dry_run.call, reads[lazy or 0])
-        if recording.edits:
-            edit = recording.edits[0]
-            raise refusal(
-                f"every call changes '{edit.path}', a Python value that a graph cannot hold",
-                "keep changing state in a registered buffer",
-                edit.source,
-            )
-        return recording, tensors
+        require_steady(recording)
+        yield Steady(dry_run.call, reads[lazy or 0], recording, tensors)

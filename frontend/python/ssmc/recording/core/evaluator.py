@@ -16,6 +16,8 @@ from torch._ops import OpOverload
 from torch.utils import _pytree as pytree
 
 from ssmc.recording.core.schema import map_operands
+from ssmc.recording.core.size_dependence import SizeDependence
+from ssmc.recording.core.sizes import hint
 from ssmc.recording.core.skipping import GAP
 from ssmc.recording.core.trace import Trace
 from ssmc.recording.graph import GUARD, Json, name_of, operands_of
@@ -57,6 +59,7 @@ class Evaluator:
         self._read_count = 0
         #: The storages whose values can differ from one call to the next.
         self._varying: set[int] = set()
+        self._sizes = SizeDependence()
         #: Of the steps not yet run: those that make each storage, and how many read it.
         self._makers: dict[int, deque[_Step]] = defaultdict(deque)
         self._readers: Counter[int] = Counter()
@@ -79,6 +82,11 @@ class Evaluator:
         """Whether a value depends on an input, a random draw or one of ssmc's own nodes."""
         self._add_new_steps()
         return self._storage(name) in self._varying
+
+    def sizes_behind(self, name: str) -> list[Any]:
+        """The symbolic sizes on which a value depends, unless it `may_vary` anyway."""
+        self._add_new_steps()
+        return self._sizes.behind(self._storage(name))
 
     def read_count(self) -> int:
         """How many host reads have been guarded, counting those of skipped steps."""
@@ -137,6 +145,8 @@ class Evaluator:
             step = _Step(position, node, op, arguments, reads, makes)
             if is_varying or step.draws():
                 self._varying |= makes
+            elif self._trace.fake_mode.shape_env:
+                self._sizes.note(step.op, step.arguments, step.reads, step.makes)
             self._steps.append(step)
             if node["op"] == GUARD:  # Nothing needs its result, so it never runs.
                 self._read_count += 1
@@ -201,7 +211,7 @@ class Evaluator:
         def real(leaf: object) -> object:
             if isinstance(leaf, torch.device):
                 return inputs.real_device(leaf)
-            return self._real(leaf.name) if isinstance(leaf, _Named) else leaf
+            return self._real(leaf.name) if isinstance(leaf, _Named) else hint(leaf)
 
         positional, keywords = pytree.tree_map(real, step.arguments)
         try:
@@ -213,6 +223,9 @@ class Evaluator:
         device = inputs.real_device(self._graph.device)
         values = (name and self._graph.values[name] for name in node["results"])
         return [
-            v and torch.zeros(v["shape"], dtype=getattr(torch, v["dtype"]), device=device)
+            v
+            and torch.zeros(
+                [*map(hint, v["shape"])], dtype=getattr(torch, v["dtype"]), device=device
+            )
             for v in values
         ]

@@ -1,4 +1,4 @@
-"""Symbolic sizes in a finished graph, for code that was written for integers.
+"""Symbolic sizes for code that was written for integers.
 
 A comparison gives its outcome at the present sizes and adds a guard for that outcome, as a
 `SymInt`'s does. So whatever such code decides holds wherever the guards do. Unlike a `SymInt`, an
@@ -34,7 +34,7 @@ class Extents:
     def apply(self, function: _Operator, *operands: Any) -> Any:
         if not all(type(x) in (int, float, Extent) for x in operands):
             return NotImplemented
-        key = function, *((type(x), id(x) if type(x) is Extent else x) for x in operands)
+        key = function, *(x.key if type(x) is Extent else (type(x), x) for x in operands)
         if key not in self._results:
             self._results[key] = self.of(function(*map(as_size, operands)))
         return self._results[key]
@@ -49,7 +49,7 @@ def _method(function: _Operator, is_reflected: bool = False) -> _Operator:
 
 class Extent:
     def __init__(self, size: Any, table: Extents) -> None:
-        self.size, self.table = size, table
+        self.size, self.table, self.key = size, table, (type(size), size.node.expr)
 
     __add__ = __radd__ = _method(operator.add)
     __mul__ = __rmul__ = _method(operator.mul)

@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from ssmc.recording.core.evaluator import Evaluator
+from ssmc.recording.core.sizes import plain
 from ssmc.recording.core.skipping import StepsNeeded
 from ssmc.recording.core.trace import Trace
 from ssmc.recording.graph import GUARD, name_of
@@ -78,8 +79,12 @@ class Reads:
                 "the backward of an autograd.Function reads a tensor's value on the host",
                 "read it in forward and keep it in ctx, or use torch.where",
             )
+        for size in fake.shape:
+            plain(size)
         if not self.evaluator.may_vary(name_of(fake)) or fake.numel() == 0:
             self.unguarded += 1
+            for size in self.evaluator.sizes_behind(name_of(fake)):
+                plain(size)
             return self.evaluator.value(name_of(fake))
         if self.in_branch:
             self.guesses += 1

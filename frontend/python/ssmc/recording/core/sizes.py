@@ -37,6 +37,11 @@ def hint(size: Any) -> Any:
     return size.node.hint if isinstance(size, SYMBOLIC) else size
 
 
+def plain(size: Any) -> Any:
+    """Its value, with a guard."""
+    return PLAIN_TYPES[type(size)](size) if isinstance(size, SYMBOLIC) else size
+
+
 def is_free(size: Any) -> bool:
     """Whether it is a symbol whose value nothing has needed yet."""
     return isinstance(size, SYMBOLIC) and not size.node.expr.is_number
@@ -216,7 +221,7 @@ class SymbolicSizes:
         """Guards their values, which then stand for them in the graph."""
         for size in sizes:
             self._fixed.add(size.node.expr)
-            PLAIN_TYPES[type(size)](size)
+            plain(size)
 
     def formula_of(self, size: Any) -> Any:
         """What stands for a size in a graph. Call it after `settle`."""

@@ -18,6 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from ssmc.recording.core import schema
 from ssmc.recording.core.current import current_tracer
+from ssmc.recording.core.extents import Extents, as_size
 from ssmc.recording.decompositions.scans import linear_scan
 from ssmc.recording.graph import storage_of
 from ssmc.support import levels
@@ -35,6 +36,11 @@ class _Variable:
     shape: tuple[int, ...]
     #: Whether it stands for the exponential of the leaf.
     is_exponential: bool = False
+
+
+def _shape_of(x: Tensor) -> tuple[int, ...]:
+    """It can be hashed, even if it is symbolic."""
+    return tuple(map(Extents().of, x.shape))
 
 
 class _Polynomial(dict[tuple[_Variable, ...], complex]):
@@ -138,7 +144,7 @@ def _exponential(polynomial: _Polynomial) -> _Polynomial:
 
 
 def _reshaped(polynomial: _Polynomial, source: Tensor, result: Tensor) -> _Polynomial:
-    before, after = tuple(source.shape), tuple(result.shape)
+    before, after = _shape_of(source), _shape_of(result)
     if before == after:
         return polynomial
     moves_elements = [n for n in before if n != 1] != [n for n in after if n != 1]
@@ -152,13 +158,13 @@ def _reshaped(polynomial: _Polynomial, source: Tensor, result: Tensor) -> _Polyn
 def _combined(combine: Combine, leaves: Sequence[Tensor]) -> list[tuple[Tensor, _Polynomial]]:
     """Returns each leaf of a combined element, as a fake and as a polynomial."""
     trace, analysis = current_tracer().trace, _Analysis()
-    likes = [(x.shape, x.dtype, x.device) for x in leaves]
+    likes = [(_shape_of(x), x.dtype, x.device) for x in leaves]
     TRACER.set(None)  # A vmap within `combine` must not take these fakes for the model's.
     with trace.unrecorded(), levels.switched_off(), torch.enable_grad():
         arguments = [
             analysis.argument(
-                torch.empty(shape, dtype=dtype, device=device),
-                _Variable(leaf, is_later, tuple(shape)),
+                torch.empty([*map(as_size, shape)], dtype=dtype, device=device),
+                _Variable(leaf, is_later, shape),
             )
             for is_later in (False, True)
             for leaf, (shape, dtype, device) in enumerate(likes)
@@ -169,7 +175,7 @@ def _combined(combine: Combine, leaves: Sequence[Tensor]) -> list[tuple[Tensor, 
 
 
 def _sides(leaf: int, x: Tensor) -> Iterator[_Polynomial]:
-    return (_Polynomial.of(_Variable(leaf, later, tuple(x.shape))) for later in (False, True))
+    return (_Polynomial.of(_Variable(leaf, later, _shape_of(x))) for later in (False, True))
 
 
 def affine_scan(
@@ -200,7 +206,7 @@ def affine_scan(
             products.add(leaf)
         for a in polynomial.variables():
             # The factor's time must be the axis `dim` of the product, too.
-            is_aligned = a.shape[: dim + 1] == leaves[a.leaf].shape[: dim + 1]
+            is_aligned = a.shape[: dim + 1] == _shape_of(leaves[a.leaf])[: dim + 1]
             if polynomial == _Polynomial.of(a) * earlier + later and a.is_later:
                 factors[leaf] = a if is_aligned and len(a.shape) == x.dim() else None
     if len(sums) + len(products) + len(factors) != len(leaves) or not all(
@@ -210,7 +216,7 @@ def affine_scan(
 
     def scanned(leaf: int, x: Tensor) -> Tensor:
         if a := factors.get(leaf):
-            factor = leaves[a.leaf].reshape(a.shape)
+            factor = leaves[a.leaf].reshape([*map(as_size, a.shape)])
             factor = factor.exp() if a.is_exponential else factor
             # A tree's backward need not read all of `x`, so the caller may change it.
             return linear_scan(factor, x.clone(), dim, reverse=reverse)

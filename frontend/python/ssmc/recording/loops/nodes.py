@@ -83,13 +83,17 @@ def overwritten(node: Json) -> dict[str, str]:
     }
 
 
+def statistics_written(node: Json) -> tuple[str, ...]:
+    """The arguments that a batch norm updates, though its schema may not say so."""
+    is_training = stem(node["op"]) in _BATCH_NORMS and node["args"]["training"]
+    return ("running_mean", "running_var") if is_training else ()
+
+
 def written(node: Json) -> list[str]:
     args = node["args"]
     if node["op"] == FUNCTION:
         return list(overwritten(node).values())
-    keys = _written_arguments(node["op"])
-    if stem(node["op"]) in _BATCH_NORMS and args["training"]:  # Their schemas do not say so.
-        keys = ("running_mean", "running_var")
+    keys = statistics_written(node) or _written_arguments(node["op"])
     return list(references([args.get(key) for key in keys])) if keys else []
 
 

@@ -21,7 +21,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import FunctionCtx
 
-from ssmc.recording.core.sizes import SYMBOLIC
+from ssmc.recording.core.sizes import SYMBOLIC, hint
 from ssmc.recording.loops import pure_calls
 from ssmc.recording.loops.sequences import is_integer
 from ssmc.recording.loops.variables import RECENT
@@ -43,6 +43,7 @@ _MOVING = (
 #: These ask whether their operand is true, or is None.
 _TRUTH = ("POP_JUMP_", "JUMP_IF_", "TO_BOOL", "UNARY_NOT")
 _LEAVING = ("RETURN_VALUE", "RETURN_CONST", "RETURN_GENERATOR", "YIELD_VALUE")
+_SHARED_INTEGERS = range(-5, 257)
 _MAKING = ("BUILD_MAP", "BUILD_CONST_KEY_MAP", "BUILD_LIST", "GET_ITER")
 _NATIVE_CALLABLES = (types.BuiltinFunctionType, types.MethodDescriptorType, types.MethodWrapperType)
 
@@ -69,6 +70,13 @@ def _contents(value: Any, depth: int = 0) -> Iterator[Any]:
         _require(depth < 8)
         for item in value:
             yield from _contents(item, depth + 1)
+
+
+def _identity(value: object) -> int:
+    """A symbolic size is confused with an index just where its number would be, so that a run with
+    symbols skips the same steps as one without."""
+    is_shared = type(value) is torch.SymInt and hint(value) in _SHARED_INTEGERS
+    return id(int(hint(value)) if is_shared else value)
 
 
 def _is_iterator(value: object) -> bool:
@@ -118,14 +126,14 @@ class Proof:
         self._waiting: dict[int, Callable[[Any], None]] = {self._frame: self._note_item}
 
     def _note_item(self, item: object) -> None:
-        self._indices |= {id(x): x for x in _contents(item) if is_integer(x)}
+        self._indices |= {_identity(x): x for x in _contents(item) if is_integer(x)}
         self._pieces |= {id(x): x for x in _contents(item) if isinstance(x, Tensor)}
 
     def _note_fresh(self, value: object) -> None:
         self._fresh[id(value)] = value
 
     def _has_index(self, value: object) -> bool:
-        return any(id(x) in self._indices for x in _contents(value))
+        return any(_identity(x) in self._indices for x in _contents(value))
 
     def _compare(self, values: Sequence[object]) -> None:
         """These values are compared or hashed."""
@@ -175,7 +183,7 @@ class Proof:
         if name in _LEAVING:  # The caller may be native code.
             _require(not is_own)
             self._hand_over(newest[-1:])
-        elif name == "UNARY_NEGATIVE" and id(newest[-1]) in self._indices:
+        elif name == "UNARY_NEGATIVE" and _identity(newest[-1]) in self._indices:
             return self._note_item
         elif name.startswith((*_TRUTH, "UNARY_")):
             # A list to which each step appends is never empty again.
@@ -194,13 +202,17 @@ class Proof:
                 pass
             case Action.GET_ATTRIBUTE:
                 owner = values[0]
-                _require(id(owner) not in self._indices and not isinstance(owner, types.FrameType))
+                _require(
+                    _identity(owner) not in self._indices and not isinstance(owner, types.FrameType)
+                )
                 _require(not (isinstance(owner, Tensor) and pure_calls.is_hidden_state(step.name)))
             case Action.SET_ATTRIBUTE:
                 _require(isinstance(values[0], FunctionCtx) and self._applies_function)
             case Action.GET_ITEM | Action.SET_ITEM:
                 self._subscript(values[0], values[1], step.action is Action.SET_ITEM)
-                is_piece = id(values[1]) in self._indices and not isinstance(values[0], Tensor)
+                is_piece = _identity(values[1]) in self._indices and not isinstance(
+                    values[0], Tensor
+                )
                 return self._note_item if is_piece else None
             case Action.COMBINE | Action.UPDATE:
                 return self._operator(step, values)
@@ -223,7 +235,7 @@ class Proof:
     ) -> None:
         """Native code gets these values, and may look at all of them."""
         for x in values if shallow else _contents(tuple(values)):
-            _require(indexes or id(x) not in self._indices)
+            _require(indexes or _identity(x) not in self._indices)
             _require(not _is_iterator(x) or id(x) in self._fresh)
             _require(not isinstance(x, torch.Generator | partial))
             _require(not isinstance(x, _NATIVE_CALLABLES) or pure_calls.is_pure(x))
@@ -234,7 +246,7 @@ class Proof:
     def _subscript(self, container: Any, key: object, is_write: bool) -> None:
         if isinstance(container, Tensor):
             return self._hand_over([key], indexes=True)
-        if id(key) in self._indices:
+        if _identity(key) in self._indices:
             _require(not is_write and self._are_pieces(container))
         elif type(container) is list and type(key) is int and -RECENT <= key < 0 and not is_write:
             self.peeked[id(container)] = container
@@ -246,7 +258,7 @@ class Proof:
         return self._hand_over([container], shallow=True)
 
     def _operator(self, step: Step, values: list[Any]) -> Callable[[Any], None] | None:
-        first, indices = values[0], sum(id(value) in self._indices for value in values)
+        first, indices = values[0], sum(_identity(value) in self._indices for value in values)
         if len(values) > 1 and any(isinstance(value, Tensor) for value in values[:2]):
             is_number_or_tensor = (
                 is_value(x) or is_symbol(x) or isinstance(x, (Tensor, *SYMBOLIC)) for x in values

@@ -19,6 +19,7 @@ from ssmc.recording.core.sizes import (
     is_rounded,
 )
 from ssmc.recording.graph import Json
+from ssmc.recording.loops.writer import Rows
 from ssmc.state.recipes import Constant
 from ssmc.support.errors import Source
 
@@ -80,6 +81,8 @@ class Sized:
     fixed: dict[int, tuple[Sequence[int], Sequence[int]]]
     #: The recording's fields from which the graph's other forms are made, with formulas.
     for_forms: dict[str, Any]
+    #: The constants whose lengths are formulas.
+    rows: dict[str, Rows]
     #: The sizes whose values the model has needed, and the first line that did.
     pinned: Sequence[Position]
     first_pin: Source | None

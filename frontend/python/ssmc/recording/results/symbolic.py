@@ -1,6 +1,5 @@
 """Makes the recording of a run with symbolic sizes into one with a graph of version 2."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -14,11 +13,10 @@ from ssmc.recording.results.folded import with_loops
 from ssmc.recording.results.recording import Recording
 from ssmc.recording.results.sized import Sized, Template
 
-#: The fields of a recording that may hold sizes, or share an object with one that does.
-_SIZED_FIELDS = (
-    *("result", "points", "tensor_hooks", "module_hooks", "retained", "lookups", "sensitive"),
-    *("activations", "guards", "collectives", "edits", "deferred", "late_reads", "late_tensors"),
-    *("rebinds", "reshaped", "queries"),
+#: All sizes share these fields of a recording. They are large, or known by their identity.
+_SHARED = (
+    *("graph", "graph_for_cuts", "constants", "outputs", "inputs", "sources", "parts", "written"),
+    *("second_order", "comparisons", "outside", "sized", "sizes"),
 )
 _FOR_FORMS = ("points", "lookups", "sensitive")
 
@@ -35,22 +33,24 @@ def generalised(unfolded: Recording, draws: bool, sizes: SymbolicSizes) -> Recor
     recording = with_loops(replace(unfolded, graph=graph), draws)
     graphs = [recording.graph, recording.graph_for_cuts]
     for_forms: list[Any] = []
-    forms = Template({name: getattr(recording, name) for name in _FOR_FORMS}, _listing(for_forms))
+    rows = {name: value for name, value in recording.constants.items() if isinstance(value, Rows)}
+    parts = {name: getattr(recording, name) for name in _FOR_FORMS}
+    forms = Template((parts, rows), _listing(for_forms))
     _settle(sizes, recording, [*map(extents.of, for_forms)])
 
-    formula_of = functools.cache(lambda number: sizes.formula_of(as_size(by_id[number])))
-    by_id = {id(extent): extent for extent in _extents_in(graphs)}
-    graphs = mapped(graphs, (Extent,), lambda extent: formula_of(id(extent)))
-    rows = {name: value for name, value in recording.constants.items() if isinstance(value, Rows)}
+    formulas = {id(extent): sizes.formula_of(extent.size) for extent in _extents_in(graphs)}
+    graphs = mapped(graphs, (Extent,), lambda extent: formulas[id(extent)])
     layouts = {index: (tuple(a), tuple(b)) for index, (a, b) in enumerate(sizes.geometry)}
     own = {i: pair for i, pair in layouts.items() if {*map(type, sum(pair, ()))} - {int}}
-    fields = {name: getattr(recording, name) for name in _SIZED_FIELDS}
+    fields = {name: value for name, value in vars(recording).items() if name not in _SHARED}
     template = Template((fields, rows, own), sizes.number_of)
+    parts, rows = forms.filled([*map(sizes.formula_of, for_forms)])
     sized = Sized(
         expressions=sizes.expressions(),
         template=template,
         fixed={index: layout for index, layout in layouts.items() if index not in own},
-        for_forms=forms.filled([*map(sizes.formula_of, for_forms)]),
+        for_forms=parts,
+        rows=rows,
         pinned=sizes.pinned(),
         first_pin=sizes.first_pin(),
     )

@@ -14,8 +14,10 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 from torch._prims_common import is_expandable_to
+from torch.utils import _pytree as pytree
 
 from ssmc.recording.core import schema
+from ssmc.recording.core.sizes import SYMBOLIC, hint, plain
 from ssmc.support import layout
 from ssmc.support.modes import on_real_tensors
 from ssmc.support.recording_flag import is_recording
@@ -40,20 +42,25 @@ def raise_if_any(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any])
         if "generator" not in schema.by_name(op, args, kwargs):
             return
         kwargs = {**kwargs, "generator": torch.Generator()}
+    sizes = [x for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, SYMBOLIC)]
     with on_real_tensors():
         real = {id(fake): _stand_in(fake) for fake in operands}
         args, kwargs = schema.map_operands(lambda fake: real[id(fake)], args, kwargs)
+        args, kwargs = pytree.tree_map(hint, (args, kwargs)) if sizes else (args, kwargs)
         try:
             op(*args, **{key: value for key, value in kwargs.items() if key != "device"})
         except Exception as error:
+            # The model may catch it, and so depends on all these sizes.
+            for size in (*sizes, *(size for fake in operands for size in fake.shape)):
+                plain(size)
             raise error.with_traceback(None) from None
 
 
 def _stand_in(fake: Tensor) -> Tensor:
     """Makes a real operand. Integers are zero, which is a valid index; floats are uninitialised."""
     make = torch.empty if fake.is_floating_point() or fake.is_complex() else torch.zeros
-    memory = make(layout.extent(fake) // fake.element_size(), dtype=fake.dtype, device="cpu")
-    return memory.as_strided(fake.shape, fake.stride())
+    memory = make(hint(layout.extent(fake)) // fake.element_size(), dtype=fake.dtype, device="cpu")
+    return memory.as_strided([*map(hint, fake.shape)], [*map(hint, fake.stride())])
 
 
 def looks_wrong(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
@@ -80,7 +87,9 @@ def _number_does_not_fit(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool
     if dtype not in _LIMITS:
         return False
     lowest, highest = _LIMITS[dtype].min, _LIMITS[dtype].max
-    numbers = (x for x in (*args, *kwargs.values()) if type(x) in (int, float) and math.isfinite(x))
+    given = (*args, *kwargs.values())
+    numbers = [x for x in given if type(x) in (int, float) and math.isfinite(x)]
+    numbers += (x for x in given if type(x) is torch.SymInt and dtype.itemsize <= 2)
     return not all(lowest <= number <= highest for number in numbers)
 
 

@@ -6,7 +6,7 @@ As with adapters, other threads go on calling the originals.
 import importlib
 import sys
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -40,6 +40,15 @@ def _convert(
     return apply(module, convert, recurse) if changing else module
 
 
+def _convolution_backend(select: _Function, *args: Any, **options: Any) -> Any:
+    """A fake convolution asks for this only to lay its result out. That of a plain filter along one
+    axis is the same with every backend, so the sizes at which those take turns need no guard."""
+    sizes = current_tracer().trace.fake_mode.shape_env
+    is_plain = sizes and len(args) > 1 and args[1].dim() == 3 and args[1].is_contiguous()
+    with sizes.suppress_guards() if sizes and is_plain else nullcontext():
+        return select(*args, **options)
+
+
 _ASSOCIATIVE = importlib.import_module("torch._higher_order_ops.associative_scan")
 #: Each replacement gets the original function, then the call's arguments.
 _TABLE: list[tuple[object, str, _Function]] = [
@@ -54,6 +63,7 @@ _TABLE: list[tuple[object, str, _Function]] = [
     (_ASSOCIATIVE, "generic_associative_scan", associative.generic_scan),
     (nn.TransformerEncoder, "forward", attention.encoder),
     (torch.distributions.dirichlet._Dirichlet, "apply", special.dirichlet),
+    (torch._C, "_select_conv_backend", _convolution_backend),
     (nn.Module, "_apply", _convert),
     (nn.RNNBase, "_apply", _convert),
     # The original moves the weights into one block of memory for cuDNN.

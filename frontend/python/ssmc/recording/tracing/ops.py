@@ -25,6 +25,7 @@ from ssmc.recording.core.skipping import GAP, STEP
 from ssmc.recording.core.trace import Trace
 from ssmc.recording.decompositions import expand, linear_algebra, rewrites
 from ssmc.recording.graph import has_name, name_of, rename, restart_name, storage_of
+from ssmc.recording.loops.nodes import statistics_written
 from ssmc.recording.tracing import eager_errors
 from ssmc.recording.tracing.branches import Branches
 from ssmc.support import layout
@@ -202,12 +203,15 @@ class OpRecorder(TorchDispatchMode):
                     f"{op} updates elements that share memory, which PyTorch leaves undefined",
                     "clone() the view first, or write to one window at a time",
                 )
-            self.writes.setdefault(storage_of(tensor), current_source())
-            if self._trace.inputs.sharing_memory_with(tensor):
-                self._trace.written_inputs.append(storage_of(tensor))
+            self._note_changed(tensor)
             self._hazards.written(tensor)
             with self:
                 self._branches.before_write(tensor)
+
+    def _note_changed(self, tensor: Tensor) -> None:
+        self.writes.setdefault(storage_of(tensor), current_source())
+        if self._trace.inputs.sharing_memory_with(tensor):
+            self._trace.written_inputs.append(storage_of(tensor))
 
     def _on_fakes(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Many ops take symbolic sizes only in their Python forms. Those are not used above this
@@ -247,7 +251,10 @@ class OpRecorder(TorchDispatchMode):
         if op is aten._efficientzerotensor.default:  # Forward mode's missing tangent.
             op = aten.zeros.default
         self._reads.evaluator.log(str(op), op, args, kwargs)
-        node = self._trace.note(str(op), schema.by_name(op, args, kwargs), result)
+        node = self._trace.note(str(op), named := schema.by_name(op, args, kwargs), result)
+        for statistic in (named[key] for key in statistics_written(node)):
+            if statistic is not None:  # Autograd does not see this write, so it is no hazard.
+                self._note_changed(statistic)
         if is_sparse(node):
             self._history.note_lookup(node, args[0], result)
         return result
