@@ -39,10 +39,10 @@ const runtime::Device &openDevice(const KernelCache &cache) {
 }
 
 std::string initialContent(const Argument &argument, const ArgumentValues &inputs) {
-  const ssmc_tensor layout = layoutOf(argument);
-  std::string content(layout.bytes, poison);
+  const Layout layout(argument);
+  std::string content(layout.tensor.bytes, poison);
   if (!isWritten(argument))
-    runtime::layOut(inputs.at(keyOf(argument)), layout, content.data());
+    runtime::layOut(inputs.at(keyOf(argument)), layout.tensor, content.data());
   return content;
 }
 
@@ -51,7 +51,7 @@ std::string initialContent(const Argument &argument, const ArgumentValues &input
 Execution::Execution(const Program &program, const ArgumentValues &inputs, int threads)
     : cache(program.target, ""), device(openDevice(cache)),
       plan(planText(program, cache.get(program.kernels)), "ssmc") {
-  directions.push_back({"forward", program.forward, plan.forward});
+  directions.push_back({"forward", program.forward, *plan.forward});
   if (program.backward)
     directions.push_back({"backward", *program.backward, *plan.backward});
   std::map<ArgumentKey, void *> memory;
@@ -67,7 +67,7 @@ Execution::Execution(const Program &program, const ArgumentValues &inputs, int t
     check(runtime::scratchBytes(direction.loaded, threads, &scratch).message);
     mostScratch = std::max(mostScratch, scratch);
   }
-  call.tape = allocate(std::string(program.tapeBytes, poison));
+  call.tape = allocate(std::string(program.tapeBytes.value, poison));
   call.scratch = allocate(std::string(mostScratch, poison));
   call.threads = threads;
 }
@@ -91,7 +91,7 @@ void Execution::run(const Direction &direction) const {
 
 void Execution::runLaunch(const Direction &direction, size_t index) const {
   runtime::Launcher launcher(direction.loaded, direction.arguments.data(), call);
-  direction.loaded.steps[index].launch(launcher);
+  direction.loaded.launch(index, launcher);
   finish(launcher.status());
 }
 
@@ -101,7 +101,7 @@ Results Execution::results() const {
     run(direction);
     for (auto [argument, memory] : llvm::zip(direction.entry.arguments, direction.arguments))
       if (isWritten(argument))
-        results.emplace_back(argument, runtime::download(device, layoutOf(argument), memory));
+        results.emplace_back(argument, runtime::download(device, Layout(argument).tensor, memory));
   }
   return results;
 }
