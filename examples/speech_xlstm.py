@@ -7,6 +7,7 @@ public domain, and CMU Sphinx's playing cards. They are far too few to generalis
 import argparse
 import re
 from collections.abc import Callable, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +15,6 @@ import torch
 import torch.nn.functional as F
 import waves
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pad_sequence
 from xlstm.xlstm_large.model import xLSTMLargeBlockStack, xLSTMLargeConfig
 
 import ssmc
@@ -45,14 +45,19 @@ def utterances(transcript: Path) -> list[tuple[Tensor, Tensor]]:
     return found
 
 
-def segments(transcripts: Sequence[Path], device: str) -> list[Segment]:
-    """Each transcript is one row of the batch."""
+def segments(
+    transcripts: Sequence[Path], device: str, noise: Sequence[float] = (0.0, 0.2)
+) -> list[Segment]:
+    """A batch is one utterance, with a row for each level of noise. So nothing is padded, and each
+    batch has its own length."""
     made = []
-    for rows in zip(*map(utterances, transcripts), strict=True):
-        columns = [list(column) for column in zip(*rows, strict=True)]
-        padded = (pad_sequence(column, batch_first=True) for column in columns)
-        counts = (torch.tensor([*map(len, column)]) for column in columns)
-        made.append(Segment(*(part.to(device) for part in (*padded, *counts))))
+    for features, letters in chain(*map(utterances, transcripts)):
+        rows = [
+            features + level * torch.randn_like(features) if level else features for level in noise
+        ]
+        counts = (torch.full((len(rows),), len(part)) for part in (features, letters))
+        parts = torch.stack(rows), letters.repeat(len(rows), 1), *counts
+        made.append(Segment(*(part.to(device) for part in parts)))
     return made
 
 
@@ -112,8 +117,7 @@ def transcribe(model: nn.Module, data: Sequence[Segment]) -> None:
     state = None
     for segment in data:
         logits, state = model(segment.features, state)
-        for best, count in zip(logits.argmax(-1), segment.frame_counts, strict=True):
-            print(" ", "".join(ALPHABET[i] for i in best[:count].unique_consecutive() if i))
+        print(" ", "".join(ALPHABET[i] for i in logits[0].argmax(-1).unique_consecutive() if i))
 
 
 def main() -> None:

@@ -215,9 +215,8 @@ def gradients(model, loss_of, data, autocast=nullcontext, scale=1.0):
 @pytest.mark.parametrize("ctc", ["outside", "inside"])
 def test_speech_with_carried_state(backend, ctc):
     """Eager needs a chunk that divides every length, and hooks that keep what it overwrites."""
-    data = speech.segments(speech.TRANSCRIPTS[:1] * 2, backend.device)
+    data = speech.segments(speech.TRANSCRIPTS[:1], backend.device, noise=(0, 0))
     assert len({segment.features.shape[1] for segment in data}) >= 4
-    data = data[:2] if ctc == "inside" else data  # There each length has a graph of its own size.
     kernels = NATIVE | {"chunkwise_kernel": "chunkwise--native_custbw"}
     eager = speech.Recogniser(depth=1, chunk_size=1, **kernels).to(backend.device)
     model, wide = speech.Recogniser(depth=1).to(backend.device), copy.deepcopy(eager).double()

@@ -4,8 +4,10 @@ PyTorch adds a guard wherever its own code or the model's depends on a size. Gua
 here as formulas for the graph and as Python expressions, so no `ShapeEnv` outlives a recording.
 """
 
+import builtins
 import functools
 import logging
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import CodeType
@@ -26,6 +28,7 @@ Geometry = Sequence[tuple[Sequence[Any], Sequence[Any]]]
 PLAIN_TYPES: dict[type, type] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _ROUNDED = "_ssmc_rounded"
+_KNOWN_NAMES = frozenset((*dir(builtins), *dir(math)))
 
 # These would log each error in a symbol's arithmetic, which only makes sizes stay fixed.
 for _name in ("symbolic_shapes", "recording", "sym_node"):
@@ -129,12 +132,16 @@ class Expressions:
         return {name: size.solve(size_at(geometry, position)) for name, (position, size) in pairs}
 
     def values_for(self, sizes: Mapping[str, int]) -> list[Any] | None:
-        from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
-
         condition = " and ".join(f"({each.text})" for each in self.conditions) or "True"
         code = _compiled(f"[{', '.join(self.formulas)}] if {condition} else None")
+        scope = {"math": math, "torch": torch, **sizes}
+        if not all(name in scope or name in _KNOWN_NAMES for name in code.co_names):
+            # This takes a second to import, which a recording from disk is usually spared.
+            from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
+
+            scope = SYMPY_INTERP | scope
         try:
-            values: list[Any] | None = eval(code, {**SYMPY_INTERP, **sizes})
+            values: list[Any] | None = eval(code, scope)
         except (ArithmeticError, ValueError):
             return None
         return values
