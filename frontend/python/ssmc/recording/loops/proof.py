@@ -21,10 +21,11 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import FunctionCtx
 
-from ssmc.recording.core.sizes import SYMBOLIC
+from ssmc.recording.core.sizes import SYMBOLIC, hint
 from ssmc.recording.loops import pure_calls
+from ssmc.recording.loops.sequences import is_integer
 from ssmc.recording.loops.variables import RECENT
-from ssmc.recording.observing.bytecode import Action, Instruction, Step
+from ssmc.recording.observing.bytecode import CALLS, Action, Instruction, Step
 from ssmc.recording.observing.frames import operands
 from ssmc.recording.observing.scope import Scope, scope_of_function
 from ssmc.state.objects import is_value
@@ -42,8 +43,8 @@ _MOVING = (
 #: These ask whether their operand is true, or is None.
 _TRUTH = ("POP_JUMP_", "JUMP_IF_", "TO_BOOL", "UNARY_NOT")
 _LEAVING = ("RETURN_VALUE", "RETURN_CONST", "RETURN_GENERATOR", "YIELD_VALUE")
+_SHARED_INTEGERS = range(-5, 257)
 _MAKING = ("BUILD_MAP", "BUILD_CONST_KEY_MAP", "BUILD_LIST", "GET_ITER")
-_CALLS = (Action.CALL, Action.CALL_WITH_NAMES, Action.CALL_UNPACKED)
 _NATIVE_CALLABLES = (types.BuiltinFunctionType, types.MethodDescriptorType, types.MethodWrapperType)
 
 
@@ -71,6 +72,13 @@ def _contents(value: Any, depth: int = 0) -> Iterator[Any]:
             yield from _contents(item, depth + 1)
 
 
+def _identity(value: object) -> int:
+    """A symbolic size is confused with an index just where its number would be, so that a run with
+    symbols skips the same steps as one without."""
+    is_shared = type(value) is torch.SymInt and hint(value) in _SHARED_INTEGERS
+    return id(int(hint(value)) if is_shared else value)
+
+
 def _is_iterator(value: object) -> bool:
     return hasattr(type(value), "__next__")
 
@@ -83,7 +91,7 @@ def sign_of_test(frame: types.FrameType, instruction: Instruction) -> int | None
         (a,), b = operands(frame, instruction.stack[-1:]), 0
     else:
         return None
-    return (a > b) - (a < b) if type(a) is type(b) is int else None
+    return bool(a > b) - bool(a < b) if is_integer(a) and is_integer(b) else None
 
 
 class Proof:
@@ -109,7 +117,7 @@ class Proof:
         #: By id, the lists whose last few items it reads.
         self.peeked: dict[int, object] = {}
         #: By id: the index and the integers made from it, and the objects that the step has made.
-        self._indices: dict[int, int] = {}
+        self._indices: dict[int, object] = {}
         self._fresh: dict[int, object] = {}
         #: By id, the pieces of a tensor that belong to this step. Their identity shows the index.
         self._pieces: dict[int, object] = {}
@@ -118,14 +126,14 @@ class Proof:
         self._waiting: dict[int, Callable[[Any], None]] = {self._frame: self._note_item}
 
     def _note_item(self, item: object) -> None:
-        self._indices |= {id(x): x for x in _contents(item) if type(x) is int}
+        self._indices |= {_identity(x): x for x in _contents(item) if is_integer(x)}
         self._pieces |= {id(x): x for x in _contents(item) if isinstance(x, Tensor)}
 
     def _note_fresh(self, value: object) -> None:
         self._fresh[id(value)] = value
 
     def _has_index(self, value: object) -> bool:
-        return any(id(x) in self._indices for x in _contents(value))
+        return any(_identity(x) in self._indices for x in _contents(value))
 
     def _compare(self, values: Sequence[object]) -> None:
         """These values are compared or hashed."""
@@ -175,7 +183,7 @@ class Proof:
         if name in _LEAVING:  # The caller may be native code.
             _require(not is_own)
             self._hand_over(newest[-1:])
-        elif name == "UNARY_NEGATIVE" and id(newest[-1]) in self._indices:
+        elif name == "UNARY_NEGATIVE" and _identity(newest[-1]) in self._indices:
             return self._note_item
         elif name.startswith((*_TRUTH, "UNARY_")):
             # A list to which each step appends is never empty again.
@@ -194,13 +202,17 @@ class Proof:
                 pass
             case Action.GET_ATTRIBUTE:
                 owner = values[0]
-                _require(id(owner) not in self._indices and not isinstance(owner, types.FrameType))
+                _require(
+                    _identity(owner) not in self._indices and not isinstance(owner, types.FrameType)
+                )
                 _require(not (isinstance(owner, Tensor) and pure_calls.is_hidden_state(step.name)))
             case Action.SET_ATTRIBUTE:
                 _require(isinstance(values[0], FunctionCtx) and self._applies_function)
             case Action.GET_ITEM | Action.SET_ITEM:
                 self._subscript(values[0], values[1], step.action is Action.SET_ITEM)
-                is_piece = id(values[1]) in self._indices and not isinstance(values[0], Tensor)
+                is_piece = _identity(values[1]) in self._indices and not isinstance(
+                    values[0], Tensor
+                )
                 return self._note_item if is_piece else None
             case Action.COMBINE | Action.UPDATE:
                 return self._operator(step, values)
@@ -208,7 +220,7 @@ class Proof:
                 self._hand_over(values, shallow=True)
             case Action.HAS_ITEM:
                 self._compare(values)
-            case action if action in _CALLS:
+            case action if action in CALLS:
                 if action is Action.CALL_UNPACKED:
                     _require(type(values[1]) in (tuple, list))
                     self._hand_over([values[1]], shallow=True)
@@ -223,7 +235,7 @@ class Proof:
     ) -> None:
         """Native code gets these values, and may look at all of them."""
         for x in values if shallow else _contents(tuple(values)):
-            _require(indexes or id(x) not in self._indices)
+            _require(indexes or _identity(x) not in self._indices)
             _require(not _is_iterator(x) or id(x) in self._fresh)
             _require(not isinstance(x, torch.Generator | partial))
             _require(not isinstance(x, _NATIVE_CALLABLES) or pure_calls.is_pure(x))
@@ -234,7 +246,7 @@ class Proof:
     def _subscript(self, container: Any, key: object, is_write: bool) -> None:
         if isinstance(container, Tensor):
             return self._hand_over([key], indexes=True)
-        if id(key) in self._indices:
+        if _identity(key) in self._indices:
             _require(not is_write and self._are_pieces(container))
         elif type(container) is list and type(key) is int and -RECENT <= key < 0 and not is_write:
             self.peeked[id(container)] = container
@@ -246,7 +258,7 @@ class Proof:
         return self._hand_over([container], shallow=True)
 
     def _operator(self, step: Step, values: list[Any]) -> Callable[[Any], None] | None:
-        first, indices = values[0], sum(id(value) in self._indices for value in values)
+        first, indices = values[0], sum(_identity(value) in self._indices for value in values)
         if len(values) > 1 and any(isinstance(value, Tensor) for value in values[:2]):
             is_number_or_tensor = (
                 is_value(x) or is_symbol(x) or isinstance(x, (Tensor, *SYMBOLIC)) for x in values
@@ -256,7 +268,7 @@ class Proof:
         if indices:
             operator = step.name.removesuffix("=")
             is_linear = operator in ("+", "-") or (operator == "*" and indices == 1)
-            _require(is_linear and [*map(type, values)] == [int, int])
+            _require(is_linear and len(values) == 2 and all(map(is_integer, values)))
             return self._note_item
         self._compare(values)
         _require(len(values) > 1 or not isinstance(first, Tensor))  # Its text shows its history.
@@ -276,7 +288,7 @@ class Proof:
                 _require(type(args[0]) is list and id(args[0]) not in self.grown)
                 self.grown[id(args[0])] = args[0], args[1]
             return None
-        if _is_watched(callee):
+        if is_watched(callee):
             is_generator = isinstance(callee, types.FunctionType) and (
                 callee.__code__.co_flags & inspect.CO_GENERATOR
             )
@@ -296,10 +308,10 @@ class Proof:
         return self._note_fresh if makes else None
 
 
-def _is_watched(callee: Any) -> bool:
+def is_watched(callee: Any) -> bool:
     """Whether a call runs only Python whose instructions are all reported."""
     if isinstance(callee, type):
-        return issubclass(callee, tuple) and _is_watched(callee.__new__)  # A named tuple.
+        return issubclass(callee, tuple) and is_watched(callee.__new__)  # A named tuple.
     if isinstance(callee, nn.Module):
         callee = type(callee).__call__
     return isinstance(callee, types.FunctionType) and (
