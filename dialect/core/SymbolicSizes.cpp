@@ -133,6 +133,8 @@ Polynomial SymbolicSizes::quotient(const Polynomial &numerator, int64_t divisor)
   }
   Step step = addStep(Kind::FloorDivide, stepOf(rest + offset), addStep(Kind::Constant, divisor));
   quotients.try_emplace(step, Quotient{rest + offset, divisor});
+  if (isKnownNonNegative(rest + offset))
+    nonNegative.insert(step);
   return whole + variable(step);
 }
 
@@ -180,11 +182,7 @@ SymbolicSizes::Bound::Bound(const Polynomial &p) : primitive(p - p.constant()) {
 std::optional<int64_t> SymbolicSizes::leastOf(Step variable) const {
   if (auto known = lowerBounds.find(Polynomial::of(variable)); known != lowerBounds.end())
     return known->second;
-  auto divided = quotients.find(variable);
-  if (nonNegative.contains(variable) ||
-      (divided != quotients.end() && isKnownNonNegative(divided->second.numerator)))
-    return 0;
-  return std::nullopt;
+  return nonNegative.contains(variable) ? std::optional(0) : std::nullopt;
 }
 
 /// A proof only saves a condition that would always hold, so this tries just the common ones.

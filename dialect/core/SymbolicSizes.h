@@ -100,7 +100,7 @@ private:
   std::map<Polynomial, uint32_t> places;
   DenseMap<std::tuple<unsigned, Extent, Extent>, Extent> results;
   std::map<Step, Quotient> quotients;
-  DenseSet<Step> nonNegative; ///< Other variables that are known never to be negative.
+  DenseSet<Step> nonNegative; ///< The variables that are known never to be negative.
 
   // What has been assumed.
   std::map<Polynomial, int64_t> lowerBounds;

@@ -47,6 +47,8 @@ Results product(const Node &n) {
   // A bound on the size of the factors' exponents, which each round doubles.
   double reach = partType(x.element()).isF64() ? widestExponent : 150;
   x = x.to(inDoubles(x.element()));
+  if (x.size(axis).isSymbolic()) // The rounds then depend only on this power of two.
+    x = x.pad(axis, 0, (int64_t(1) << log2Ceiling(x.size(axis))) - x.size(axis), 1);
   Term setAside;
   for (; x.size(axis) > 1; reach *= 2) {
     if (isInexact(x.element()) && 2 * reach > widestExponent) {

@@ -16,19 +16,24 @@ from ssmc.module import CompiledModule
 
 
 def _normal(*shape, dtype=torch.float32):
-    return lambda: torch.randn(shape, dtype=dtype).requires_grad_()
+    return lambda sized: torch.randn(sized(shape), dtype=dtype).requires_grad_()
 
 
-def _between(low, high, *shape):
-    return lambda: torch.empty(shape or (3, 5)).uniform_(low, high).requires_grad_()
+def _between(low, high):
+    return lambda sized: torch.empty(sized((3, 5))).uniform_(low, high).requires_grad_()
 
 
 def _integers(low, high, dtype):
-    return lambda: torch.randint(low, high, (3, 5), dtype=dtype)
+    return lambda sized: torch.randint(low, high, sized((3, 5)), dtype=dtype)
 
 
 def _exactly(*numbers, gradient=False):
-    return lambda: torch.tensor(numbers).reshape(3, 5).requires_grad_(gradient)
+    def make(sized):
+        rows, columns = sized((3, 5))
+        cycle = torch.tensor(numbers)[torch.arange(rows * columns) % len(numbers)]
+        return cycle.reshape(rows, columns).requires_grad_(gradient)
+
+    return make
 
 
 _INF, _NAN = math.inf, math.nan
@@ -44,7 +49,7 @@ OPERANDS = {
     **dict.fromkeys(["i", "j"], _integers(-9, 10, torch.int64)),
     **dict.fromkeys(["b", "c"], _integers(0, 2, torch.bool)),
     "places": _integers(0, 3, torch.int64),
-    "slots": lambda: torch.tensor([2, 0]),
+    "slots": lambda _: torch.tensor([2, 0]),
     "volume": _normal(1, 2, 4, 3, 5),
     "unit": _between(-0.9, 0.9),
     "wide": _between(-30, 30),
@@ -62,14 +67,14 @@ OPERANDS = {
     "i16": _integers(-999, 999, torch.int16),
     "i32": _integers(-9, 10, torch.int32),
     "divisor": _exactly(*[1, -1, 2, -2, 3] * 3),
-    "huge": lambda: torch.randint(2**60, 2**61, (3, 5)),
+    "huge": _integers(2**60, 2**61, torch.int64),
     # Zeros, halves and ties, where functions have their corners.
     "corner": _exactly(0, 0, 0, 0, 0, 1, 1, -1, -1, 0.5, 3, -3, 3, 2.5, -1.5, gradient=True),
     # These have no gradient, so a sample may write to them.
     "odd": _exactly(0, -0.0, _INF, -_INF, 1, _NAN, 1e-30, -1e30, 100, _NAN, -100, 1, 2, -1, 0.5),
-    "state": lambda: torch.randn(3, 5),
-    "zstate": lambda: torch.randn(3, 5, dtype=torch.complex64),
-    **dict.fromkeys(["mean", "variance"], lambda: torch.rand(4) + 0.5),
+    "state": lambda sized: torch.randn(sized((3, 5))),
+    "zstate": lambda sized: torch.randn(sized((3, 5)), dtype=torch.complex64),
+    **dict.fromkeys(["mean", "variance"], lambda _: torch.rand(4) + 0.5),
 }
 
 # Both relative and absolute: two units in the last place for the half types.
@@ -83,11 +88,12 @@ TOLERANCES = {
 }
 
 
-def operands(sample):
+def operands(sample, sizes=None):
+    """`sizes` maps the usual size of an axis to another."""
     made = []
     for name in inspect.signature(sample).parameters:
         torch.manual_seed(zlib.crc32(name.encode()))
-        made.append(OPERANDS[name]())
+        made.append(OPERANDS[name](lambda shape: [(sizes or {}).get(n, n) for n in shape]))
     return made
 
 
@@ -101,9 +107,9 @@ def _cotangent(y):
     return (draws if y.is_complex() else draws.real).to(y.dtype)
 
 
-def _observe(function, samples):
+def observe(function, samples, sizes=None):
     """For each sample: its results, what its inputs hold afterwards, and their gradients."""
-    inputs = [operands(sample) for sample in samples]
+    inputs = [operands(sample, sizes) for sample in samples]
     results = function(inputs)
     tracked = [y for y in pytree.tree_leaves(results) if y.requires_grad]
     torch.autograd.backward(tracked, [_cotangent(y) for y in tracked])
@@ -120,8 +126,11 @@ def _observe(function, samples):
 def differences(samples, references=None, fuse=True, module=CompiledModule):
     """One message for each tensor that differs from eager's. By default a sample is its own
     reference."""
-    expected = _observe(together(references or samples), samples)
-    actual = _observe(module(together(samples), fuse), samples)
+    expected = observe(together(references or samples), samples)
+    return compare(samples, observe(module(together(samples), fuse), samples), expected)
+
+
+def compare(samples, actual, expected):
     found = []
     for sample, ours, eager in zip(samples, actual, expected, strict=True):
         for kind in eager:
