@@ -2,6 +2,7 @@
 
 Each folder of test/formats has a graph with its weights, the state that its C library saved after
 two calls, and what eager PyTorch gave from the start ("fresh") and from that state ("resumed").
+From version 2 on, that state is eager's, and comes with an input of other sizes.
 """
 
 import json

@@ -168,7 +168,9 @@ def substituted(text: str, sizes: Mapping[str, int]) -> Json | None:
             return None
     for graph in (whole, *whole.pop("alternatives", ())):
         if all(_value(each, sizes) for each in graph["conditions"]):
-            return json.loads(json.dumps(whole | graph | {"version": 1}), object_hook=number)
+            plain = whole | graph | {"version": 1}
+            del plain["conditions"]
+            return json.loads(json.dumps(plain), object_hook=number)
     return None
 
 

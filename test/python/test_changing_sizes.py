@@ -1,5 +1,7 @@
 """Batch sizes and lengths that change: which need no new recording, and that all are right."""
 
+import gc
+import itertools
 import math
 import os
 import random
@@ -15,6 +17,9 @@ from torch import nn
 from torch.nn import functional as F
 
 import ssmc
+from ssmc.execution.native import compiler
+from ssmc.execution.native.sized_plan import SizedPlan
+from ssmc.execution.runner import MAX_VARIANTS
 
 pytestmark = pytest.mark.filterwarnings("ignore::ssmc.RecordingWarning")
 
@@ -79,6 +84,13 @@ SYMBOLIC = {
     "writes": lambda: written,
     "views and sizes as results": lambda: lambda x: (x.sin()[:, -1], x[1:], x.shape, x.numel()),
     "host read": lambda: lambda x: x.sin() if x.isfinite().all() else x,
+    "built-in functions": lambda: lambda x: x * len(x) / math.sqrt(int(x.size(1))) * float(len(x)),
+    "type test": lambda: lambda x: x * 2 if isinstance(x.shape[1], int) else x,
+    "fixed pieces": lambda: (
+        lambda x: x.chunk(2, -1)[0] * x.split([1, 3], 2)[0] * x.unbind(2)[3][0, 0]
+    ),
+    "read of zeros": lambda: lambda x: x.sin() if torch.all(torch.zeros(len(x)) == 0) else x,
+    "empty part": lambda: lambda x: torch.cat([torch.tensor([]), x.sin()], -2),
 }
 
 
@@ -141,6 +153,8 @@ GUARDED = {
     "key": lambda x: x * {9: 2, 12: 3}.get(x.shape[1], 5),
     "constant": lambda x: x * sum(torch.arange(x.shape[1]).tolist()) + torch.tensor(x.shape[0]),
     "caught error": caught,
+    "read of positions": lambda x: x.sin() if (torch.arange(x.shape[1]) < 8).all() else x.cos(),
+    "empty at some sizes": lambda x: (x[:, 5:].sin(), x[:0] * 2),
     "mask": lambda x: x[x > 0].sin(),
     "transform": lambda x: torch.fft.irfft(torch.fft.rfft(x, dim=1) ** 2, x.shape[1], dim=1),
 }
@@ -202,6 +216,48 @@ def test_slices_of_a_padded_batch_and_empty_ones():
     assert resized(fast) >= 3
 
 
+def test_a_batch_of_one_has_a_symbolic_length_too():
+    sizes = [*SIZES[:3], *((1, length) for length in (3, 4, 5, 6, 7))]
+    with interpreted():
+        stats = ssmc.stats(assert_same(nn.Linear(4, 2), over(sizes)))
+    assert (stats.recordings, stats.resizes) == (8, 2), str(stats)
+
+
+def test_a_symbolic_recording_is_stored(monkeypatch, tmp_path):
+    monkeypatch.setenv("SSMC_CACHE", str(tmp_path))
+    monkeypatch.delenv("SSMC_CACHE_RECORDINGS")
+    with interpreted():
+        assert_same(Convolution(), over(SIZES[:3]))
+        stats = ssmc.stats(assert_same(Convolution(), over([*SIZES[3:5], (1, 9)])))
+    assert (stats.loads, stats.resizes, stats.recordings) == (1, 1, 1), str(stats)
+
+
+@pytest.mark.usefixtures("unoptimised")
+def test_one_plan_serves_many_sizes_and_few_are_kept():
+    fast = ssmc.compile(lambda x: x.sin() / len(x))
+    for batch, length in itertools.product(range(8, 20), range(20, 40)):
+        x = torch.randn(batch, length)
+        torch.testing.assert_close(fast(x), x.sin() / batch)
+    stats = ssmc.stats(fast)
+    assert (stats.recordings, stats.resizes, stats.compilations) == (6, 236, 4), str(stats)
+    gc.collect()
+    alive = [x for x in gc.get_objects() if type(x) is SizedPlan]
+    assert MAX_VARIANTS <= len(alive) <= MAX_VARIANTS + 8
+    fast(torch.ones(400, 400))
+    assert ssmc.stats(fast).compilations == 5, "a far larger call gets a plan of its own"
+
+
+def test_a_graph_whose_symbols_the_compiler_refuses_is_compiled_for_each_size(monkeypatch):
+    def refuse(*_):
+        raise ssmc.Error("error: too hard")
+
+    with interpreted(), monkeypatch.context() as patch:
+        patch.setattr(compiler, "compile_sized", refuse)
+        stats = ssmc.stats(assert_same(SYMBOLIC["sizes as numbers"](), over(SIZES)))
+    assert (stats.recordings, stats.compilations) == (4, 6)
+    assert "for these sizes only: error: too hard" in stats.events[-1].note
+
+
 @pytest.mark.usefixtures("interpreter")
 def test_sizes_that_do_not_fit_raise_as_in_eager():
     fast = ssmc.compile(lambda a, b: a * b)
@@ -243,6 +299,16 @@ def test_on_a_gpu(backend):
     assert resized(fast) == 1
 
 
+def test_sparse_gradients():
+    def scenario(call, model):
+        ys = [call(torch.randint(9, size)) for size in SIZES[:4]]
+        return [(y, gradients(y, model.weight)[0].to_dense()) for y in ys]
+
+    with interpreted():
+        assert resized(assert_same(nn.Embedding(9, 4, sparse=True), scenario)) == 1
+
+
+@pytest.mark.usefixtures("unoptimised")
 def test_hooks_and_second_derivatives():
     def model(x):
         y = x.sin()
@@ -253,8 +319,8 @@ def test_hooks_and_second_derivatives():
         inputs = [leaf(*size) for size in SIZES[:5]]
         return [to_second_order(call(x)[1], [x]) for x in inputs]
 
-    with interpreted():
-        assert resized(assert_same(model, scenario)) == 2
+    stats = ssmc.stats(assert_same(model, scenario))
+    assert (stats.resizes, stats.events[-1].kind, stats.events[-2].kind) == (2, *["resized"] * 2)
 
 
 STEPS = [
@@ -283,4 +349,7 @@ def test_random_programs_agree_with_eager(seed):
         return [(y := call(x := leaf(*size, 4), t), gradients(y, x)) for *size, t in calls]
 
     with interpreted():
-        assert_same(scope["model"], scenario)
+        stats = ssmc.stats(assert_same(scope["model"], scenario))
+    symbolic = [event for event in stats.events if event.cause == "the sizes keep changing"]
+    assert symbolic, str(stats)
+    assert stats.compilations <= stats.recordings - len(symbolic), "no resized call is compiled"
