@@ -182,7 +182,7 @@ class _SizedPlan:
     def __init__(self, kind: type[Plan], graph: Json, _: object, *request: Any) -> None:
         self._kind, self._text, self._request = kind, json.dumps(graph, default=as_json), request
 
-    def at(self, sizes: Mapping[str, int]) -> Plan:
+    def at(self, sizes: Mapping[str, int]) -> Any:
         graph = substituted(self._text, sizes)
         assert graph, "the graph's own conditions fail"
         plan: Any = self._kind(graph, *self._request)

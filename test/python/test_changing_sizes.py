@@ -223,6 +223,15 @@ def test_a_batch_of_one_has_a_symbolic_length_too():
     assert (stats.recordings, stats.resizes) == (8, 2), str(stats)
 
 
+def test_a_size_that_once_equals_another_does_not_stay_fixed():
+    def model(x):
+        return x.sin() if x.shape[1] == x.shape[2] else x.cos()
+
+    with interpreted():
+        stats = ssmc.stats(assert_same(model, over([(2, n) for n in (2, 3, 4, 5, 6, 7)])))
+    assert (stats.recordings, stats.resizes) == (6, 2), str(stats)
+
+
 def test_a_symbolic_recording_is_stored(monkeypatch, tmp_path):
     monkeypatch.setenv("SSMC_CACHE", str(tmp_path))
     monkeypatch.delenv("SSMC_CACHE_RECORDINGS")

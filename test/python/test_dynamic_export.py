@@ -118,6 +118,20 @@ def test_automatic_sizes_are_fixed_shared_or_limited_as_the_model_needs(tmp_path
         exported.check(inputs, x_0=batch, x_1=length)
 
 
+def test_the_inputs_tell_each_size_even_if_no_graph_has_a_symbol_for_it(tmp_path):
+    def model(x, y):
+        return x.flatten() * y * len(str(len(x)))
+
+    shapes = [Dim("rows", min=9, max=10), Dim.DYNAMIC], [Dim.DYNAMIC]
+    Exported(tmp_path, model, (torch.ones(9, 2), torch.ones(18)), shapes)
+    inputs, given = {"x": torch.randn(10, 3), "y": torch.randn(30)}, tmp_path / "given.safetensors"
+    safetensors.torch.save_file(inputs, given)
+    command = [installed("bin/ssmc"), "run", tmp_path / "model.json", "--interpret"]
+    subprocess.run([*command, "--inputs", given, "-o", tmp_path / "results"], check=True)
+    results = safetensors.torch.load_file(tmp_path / "results")
+    torch.testing.assert_close(results["output"], model(**inputs))
+
+
 def test_nested_arguments_and_keywords(tmp_path):
     def model(pair, *, extra):
         return pair[0] + pair[1]["b"] * extra

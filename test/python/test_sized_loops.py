@@ -102,6 +102,11 @@ def test_what_could_tell_the_length_guards_it(name):
     stats_of(FIXED[name])
 
 
+@pytest.mark.parametrize("use", ["h * len(ys)", "torch.stack([*ys]).sum(0)"])
+def test_the_last_step_sees_the_whole_list(use):
+    stats_of(loop(OVER_TIME, f"{STEP}; y = {use} if t == n - 1 else None", "y"), [(2, 70)])
+
+
 def test_a_length_that_was_too_short_at_first_becomes_free():
     stats = stats_of(FREE["range"], [(2, 2), (2, 3), (2, 4), (2, 30), (2, 17), (2, 12)])
     assert (stats.recordings, stats.resizes) == (6, 2), str(stats)

@@ -3,7 +3,7 @@
 A run with symbolic sizes is slow, so it is made only for the third size that a kind of call has.
 """
 
-from collections import OrderedDict, deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
@@ -14,7 +14,7 @@ from ssmc.recording.results.recording import Recording
 #: Training often has just two sizes, since only its last batch is smaller.
 _SIZES_BEFORE = 3
 #: How many more symbolic runs a kind of call gets than these have saved recordings.
-_CREDIT = 3
+_CREDIT = 4
 #: A smaller size may have been fixed only because its loop was too short for the induction.
 _LONG_ENOUGH = 16
 _MAX_KINDS = _MAX_SIZES = 64
@@ -26,8 +26,8 @@ class _Kind:
     seen: deque[Geometry] = field(default_factory=lambda: deque(maxlen=_MAX_SIZES))
     #: The sizes that have had a symbol.
     symbolic: set[Position] = field(default_factory=set)
-    #: The sizes whose values the model has needed, each with the largest such value.
-    pinned: dict[Position, int] = field(default_factory=dict)
+    #: The sizes whose values the model has needed, each with those values.
+    pinned: dict[Position, set[int]] = field(default_factory=lambda: defaultdict(set))
     #: The guards of each symbolic recording, for the sizes that it was made at.
     recordings: deque[Guards] = field(default_factory=lambda: deque(maxlen=_MAX_RECORDINGS))
     credit: int = _CREDIT
@@ -89,11 +89,7 @@ class ChangingSizes:
         changed = kind.symbolic | _changes(now, list(kind.seen))
         # A size that is 0 or 1 stays fixed too, so others must have changed while it was the same.
         fixed = {p for p in changed if p[1] == 0 and size_at(now, p) < 2}
-        fixed |= {
-            position
-            for position, largest in kind.pinned.items()
-            if largest >= _LONG_ENOUGH or size_at(now, position) < _LONG_ENOUGH
-        }
+        fixed |= {p for p, values in kind.pinned.items() if _stays_fixed(size_at(now, p), values)}
         alike = [g for g in kind.seen if all(size_at(g, p) == size_at(now, p) for p in fixed)]
         if len(alike) < _SIZES_BEFORE:
             return {}
@@ -105,11 +101,17 @@ class ChangingSizes:
         assert sized
         kind.recordings.appendleft(guards)
         kind.symbolic.update(position for position, _ in sized.expressions.symbols.values())
-        kind.pinned |= {p: max(size_at(now, p), kind.pinned.get(p, 0)) for p in sized.pinned}
+        for position in sized.pinned:
+            kind.pinned[position].add(size_at(now, position))
         kind.credit -= 1
 
     def give_up(self, key: CallKey, attempt: Attempt) -> None:
         self._kind(key, attempt).credit = 0
+
+
+def _stays_fixed(size: int, pinned: set[int]) -> bool:
+    """A single value may have been needed only because it equals another size."""
+    return sum(value >= _LONG_ENOUGH or size < _LONG_ENOUGH for value in pinned) > 1
 
 
 def _changes(now: Geometry, seen: list[Geometry]) -> set[Position]:

@@ -7,7 +7,6 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import dropwhile
-from types import FrameType
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
@@ -21,9 +20,7 @@ from ssmc.recording.core.sizes import Position, SymbolicSizes, Varying
 from ssmc.recording.core.skipping import GAP, Skipping, StepsNeeded
 from ssmc.recording.core.trace import Trace
 from ssmc.recording.graph import GUARD
-from ssmc.recording.loops.hidden_lengths import HiddenLengths
 from ssmc.recording.loops.induction import Induction
-from ssmc.recording.observing.bytecode import Step, instructions_of
 from ssmc.recording.observing.findings import Findings, Unguarded
 from ssmc.recording.observing.generators import Generators
 from ssmc.recording.observing.observer import Observer
@@ -84,21 +81,6 @@ def _may_come_from_skipping(error: Exception, trace: Trace) -> bool:
     return isinstance(error, StepsNeeded | IndexError) or (
         has_guessed and not isinstance(error, ArgumentsOpened)
     )
-
-
-def _follow_sizes(
-    trace: Trace,
-    lengths: HiddenLengths,
-    calls: SizeCalls,
-    frame: FrameType,
-    offset: int,
-    step: Step | None,
-) -> None:
-    if instruction := instructions_of(frame.f_code).get(offset):
-        with trace.remembering_refusal(), torch._C.DisableTorchFunction():
-            if trace.loops.claimed:
-                lengths.see(frame, instruction, step)
-            calls.see(frame, instruction, step)
 
 
 class Recorder:
@@ -187,7 +169,8 @@ class Recorder:
         sizes = SymbolicSizes(held, sizing.varying) if sizing.varying else None
         symbols = SymbolUses(sizes.give_up if sizes else None, sizing.plain_count)
         observer = Observer(findings, self._generators, symbols)
-        loops = SizedLoops(lambda: observer.instructions[0], sizing.like, self._barred)
+        barred = self._barred if self._skipping is Skipping.ALL else None
+        loops = SizedLoops(lambda: observer.instructions[0], sizing.like, barred)
         trace = Trace(self._known, self._paths, self._fake_device, observer, sizes, loops)
         trace.skipping = self._skipping
         if self._controls_rng:
@@ -260,9 +243,7 @@ class Recorder:
             pytree_nodes = len(pytree.SUPPORTED_NODES)
             induction = Induction(tracer, partial(_surroundings, tracer))
             observer.followers += [induction.see] if self._skipping is Skipping.ALL else []
-            if sizes or self._sizing.like:
-                lengths = HiddenLengths(induction.lacking_counts)
-                observer.followers.append(partial(_follow_sizes, tracer.trace, lengths, calls))
+            observer.followers += [calls.see] if sizes or self._sizing.like else []
             result = observer.run(self._call.run)
             induction.require_complete()
             if torch.is_grad_enabled() != grad_mode and not exporting:

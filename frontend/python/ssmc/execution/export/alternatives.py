@@ -149,7 +149,7 @@ class Alternatives:
         return refusal(
             f"the size '{name}' cannot be dynamic, since {failure or 'this line needs its value'}",
             "use it only in arithmetic, shapes and loops whose steps are alike, or leave it static",
-            failure.source if failure else pin and pin.source,
+            failure.source if failure else pin.source if pin else None,
         )
 
 

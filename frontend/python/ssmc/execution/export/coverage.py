@@ -20,7 +20,7 @@ _MAX_TURNS = 16
 
 
 def holds(conditions: Iterable[Tree], sizes: Mapping[str, Any]) -> Any:
-    result = np.True_
+    result: Any = np.True_
     with np.errstate(all="ignore"):  # A division by zero comes after a condition that is false.
         for condition in conditions:
             result = result & np.bool_(evaluate(condition, sizes))

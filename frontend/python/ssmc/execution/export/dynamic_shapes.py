@@ -86,7 +86,8 @@ def declared_by(shapes: Any, call: Call) -> Declared:
     if shapes is None:
         return Declared()
     if isinstance(shapes, torch.export.ShapesCollection | torch.export.AdditionalInputs):
-        shapes = shapes.dynamic_shapes(call.model, tuple(call.args), dict(call.kwargs))
+        collection: Any = shapes
+        shapes = collection.dynamic_shapes(call.model, tuple(call.args), dict(call.kwargs))
     arguments, declared = _by_name(call), Declared()
     if isinstance(shapes, tuple | list):
         if len(shapes) != len(arguments):
@@ -150,7 +151,7 @@ def _declare(declared: Declared, position: Position, dim: Any, path: str, value:
     if dim is None or hint == "STATIC":
         return
     if type(dim) is int or (isinstance(dim, torch.export.Dim) and dim.min == dim.max):
-        if value != (wanted := dim if type(dim) is int else dim.min):
+        if value != (wanted := getattr(dim, "min", dim)):
             raise _error(f"fixes {where} at {wanted}, but it is {value}")
         return
     if hint:

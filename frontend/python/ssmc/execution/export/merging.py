@@ -8,6 +8,7 @@ from torch import Tensor
 from ssmc.execution.export.alternatives import Alternative
 from ssmc.execution.export.dynamic_shapes import Declared
 from ssmc.execution.guards import fingerprint
+from ssmc.recording.core.size_formulas import SizeFormula
 from ssmc.recording.graph import Json, named, renamed
 from ssmc.recording.loops.writer import Tables, Writer
 from ssmc.support.errors import refusal
@@ -34,12 +35,24 @@ def merged(found: Sequence[Alternative], declared: Declared) -> tuple[Json, dict
     # A caller's sizes are read from the shapes of the first graph's inputs.
     first = max(range(len(found)), key=lambda n: _free_sizes(found[n], declared))
     main, sizes = graphs.pop(first), declared.sizes.items()
+    _declare_shapes(main, found[first], declared)
     bounds = {
         n: {"min": size.least, "max": size.most, "example": size.example} for n, size in sizes
     }
     others = [{key: graph[key] for key in _OWN_KEYS} for graph in graphs]
     header = {"format": main["format"], "version": 2, "sizes": bounds, "conditions": None}
     return header | main | {"version": 2, "sizes": bounds, "alternatives": others}, inputs
+
+
+def _declare_shapes(graph: Json, alternative: Alternative, declared: Declared) -> None:
+    """Names the sizes that even this graph has replaced, by what its conditions say they equal."""
+    names = {index: name for name, index in alternative.recording.inputs.items()}
+    for (index, _, axis), size in declared.varying.items():
+        if size.name not in alternative.recording.graph.get("sizes", ()):
+            value = graph["values"][names[index]]
+            shape = list(value["shape"])
+            shape[axis] = SizeFormula(("+", size.offset, ("*", size.scale, size.name)))
+            graph["values"][names[index]] = value | {"shape": shape}
 
 
 def _free_sizes(alternative: Alternative, declared: Declared) -> int:

@@ -1,16 +1,17 @@
-"""Watches the sequences whose length is a symbolic size, which no method of a list could guard.
+"""Watches the sequences that are not what they would be if every step had run.
 
-A list to which skipped steps would have added has its present length. Anything that could tell that
-length guards it. A `LazySequence` is no real range or tuple, so the model is run again with a real
-one if it does more than go through it.
+Until its loop ends, a list lacks the items of skipped steps, so only its end may be used. After
+that it has placeholders for them. If their number is a symbolic size, anything that could tell the
+list's length guards it. A `LazySequence` is no real range or tuple, so the model is run again with
+a real one if it does more than go through it.
 """
 
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from ssmc.recording.core.sized_loops import NeedsWholeSequence
-from ssmc.recording.core.skipping import Placeholder
+from ssmc.recording.core.skipping import Placeholder, StepsNeeded
 from ssmc.recording.loops.gaps import JOINING
 from ssmc.recording.loops.proof import is_watched
 from ssmc.recording.loops.sequences import LazySequence, is_integer
@@ -22,7 +23,7 @@ from ssmc.recording.observing.frames import operands
 _ITERATING = (len, iter, zip, enumerate, reversed, list, tuple, sum, map)
 #: These only move a list's items.
 _MOVING = (list, tuple, list.append, list.reverse, list.copy, isinstance, *JOINING)
-_NESTING = (tuple, list, dict, type({}.values()), type({}.items()))
+_NESTING: Any = (tuple, list, dict, type({}.values()), type({}.items()))
 _DEPTH = 4
 
 
@@ -39,8 +40,8 @@ def _is_one_of(callee: object, functions: Sequence[object]) -> bool:
 
 
 class HiddenLengths:
-    def __init__(self, lacking: dict[int, Any]) -> None:
-        """`lacking` holds, by id, the lists that have no placeholders yet for so many steps."""
+    def __init__(self, lacking: Collection[int]) -> None:
+        """`lacking` holds the ids of the lists that have no placeholders yet."""
         self._lacking = lacking
 
     def see(self, frame: types.FrameType, instruction: Instruction, step: Step | None) -> None:
@@ -57,7 +58,7 @@ class HiddenLengths:
                 values = [values[0], *unpacked, *values[2:]]
             self._call(values[0], values[1:])
         elif step.action is Action.ITERATE:
-            self._show_lists([] if name == "LIST_EXTEND" else values)
+            (self._show_lacking if name == "LIST_EXTEND" else self._show_lists)(values)
         elif step.action is Action.GET_ITEM:
             self._subscript(*values)
         elif name == "BINARY_SLICE":
@@ -85,7 +86,7 @@ class HiddenLengths:
             self._require_whole(found)
         if not _is_one_of(callee, _MOVING):
             self._show_lists(found)
-        elif callee is not list.append:
+        elif not _is_one_of(callee, (list.append, isinstance)):
             self._show_lacking(args)
         return None
 
@@ -116,8 +117,8 @@ class HiddenLengths:
                 int(steps)
 
     def _show_lacking(self, values: Sequence[object]) -> None:
-        for value in values:
-            int(self._lacking.get(id(value), 0))
+        if any(id(value) in self._lacking for value in values):
+            raise StepsNeeded
 
 
 def _stays_clear(items: Sequence[object], key: Any) -> bool:

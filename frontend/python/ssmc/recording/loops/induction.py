@@ -19,6 +19,7 @@ from ssmc.recording.core.current import CurrentTracer
 from ssmc.recording.core.skipping import Skipping, StepsNeeded
 from ssmc.recording.graph import has_name
 from ssmc.recording.loops import gaps, iterators
+from ssmc.recording.loops.hidden_lengths import HiddenLengths
 from ssmc.recording.loops.proof import Proof, Unproven, sign_of_test
 from ssmc.recording.loops.variables import Variables
 from ssmc.recording.observing.bytecode import Instruction, Step, instructions_of, variables_of
@@ -64,8 +65,8 @@ class Induction:
         self._finished: dict[int, object] = {}
         #: For the iterator of each loop with a gap: the lists that lack items, where and how many.
         self._lacking: dict[int, list[tuple[list[object], int, int]]] = {}
-        #: By the id of each of those lists, how many.
-        self.lacking_counts: dict[int, int] = {}
+        self._lacking_lists: set[int] = set()
+        self._lengths = HiddenLengths(self._lacking_lists)
 
     def see(self, frame: FrameType, offset: int, step: Step | None) -> None:
         """Takes each instruction of the model's Python before it runs."""
@@ -77,6 +78,9 @@ class Induction:
         latest, self._latest = self._latest, (id(frame), instruction)
         if offset != instruction.offset and latest == self._latest:  # Its prefix was reported.
             return
+        if self._lacking_lists or self._tracer.trace.loops.claimed:
+            with self._tracer.trace.remembering_refusal(), torch._C.DisableTorchFunction():
+                self._lengths.see(frame, instruction, step)
         if not (loop or instruction.name == "FOR_ITER"):
             return
         with torch._C.DisableTorchFunction():
@@ -115,7 +119,7 @@ class Induction:
         if id(iterator) in self._lacking and not iterators.remaining(iterator):
             for items, place, count in self._lacking.pop(id(iterator)):
                 gaps.insert_placeholders(items, place, count)
-                del self.lacking_counts[id(items)]
+                self._lacking_lists.discard(id(items))
         if not (loop and loop.iterator is iterator):
             # The steps after a gap must run as those before it did, with their inner loops whole.
             is_barred = id(iterator) in self._finished or self._lacking
@@ -174,7 +178,7 @@ class Induction:
             return False
         iterators.leap(loop.iterator, count)
         lists = [items for items, _ in proof.grown.values()]
-        self.lacking_counts.update(dict.fromkeys(map(id, lists), count))
+        self._lacking_lists.update(map(id, lists))
         self._lacking[id(loop.iterator)] = [(items, len(items), count) for items in lists]
         return True
 

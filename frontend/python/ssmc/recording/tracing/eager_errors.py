@@ -89,7 +89,7 @@ def _number_does_not_fit(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool
     lowest, highest = _LIMITS[dtype].min, _LIMITS[dtype].max
     given = (*args, *kwargs.values())
     numbers = [x for x in given if type(x) in (int, float) and math.isfinite(x)]
-    numbers += (x for x in given if type(x) is torch.SymInt and dtype.itemsize <= 2)
+    numbers += (x for x in given if type(x) is torch.SymInt and highest < 2**16)
     return not all(lowest <= number <= highest for number in numbers)
 
 

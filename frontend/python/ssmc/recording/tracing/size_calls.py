@@ -21,7 +21,7 @@ from ssmc.recording.core.trace import Trace
 from ssmc.recording.graph import first_name, storage_of
 from ssmc.recording.loops import gaps, iterators
 from ssmc.recording.loops.sequences import LazyIterator, LazySequence, is_integer
-from ssmc.recording.observing.bytecode import CALLS, Action, Instruction, Step
+from ssmc.recording.observing.bytecode import CALLS, Action, Step, instructions_of
 from ssmc.recording.observing.frames import operands, replace_operand
 
 _TENSORS = (Tensor, FakeTensor, torch.nn.Parameter)
@@ -49,16 +49,16 @@ class SizeCalls:
             id(zip): self._zip,
         }
 
-    def see(self, frame: types.FrameType, instruction: Instruction, step: Step | None) -> None:
+    def see(self, frame: types.FrameType, offset: int, step: Step | None) -> None:
         """Call it last, since others must see the model's own callee."""
-        origin = id(frame.f_code), instruction.offset
+        origin = id(frame.f_code), offset
         if step and step.action in CALLS:
             callee, *args = operands(frame, step.slots)
             if step.action is Action.CALL_UNPACKED:
-                args = args[0] if type(args[0]) in (tuple, list) else ()
+                args = list(args[0]) if type(args[0]) in (tuple, list) else []
             if form := self._form_of(origin, callee, args[0] if args else None):
                 replace_operand(frame, step.slots, form)
-        elif step and instruction.name == "GET_ITER":
+        elif step and instructions_of(frame.f_code)[offset].name == "GET_ITER":
             (value,) = operands(frame, step.slots)
             if type(value) in _TENSORS:
                 replace_operand(frame, step.slots, _Iterable(partial(self._rows, origin, value)))
