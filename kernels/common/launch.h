@@ -16,7 +16,7 @@ using Status = const char *;
 using Exchange = int (*)(Index number, const bool *condition, const bool *ready, const void *from,
                          void *to);
 
-/// Something that a kernel keeps between calls, such as cuFFT's plans. Resources form a linked
+/// Something that a kernel keeps between calls, such as an FFT's tables. Resources form a linked
 /// list, which the caller of the kernels owns.
 struct Resource {
   const void *kind; ///< A tag by which a kernel finds its own resource.
@@ -55,8 +55,13 @@ struct Launch {
 
   Exchange exchange = nullptr;
 
-  /// CUDA only: the head of the caller's list of resources.
+  /// The head of the caller's list of resources. On the CPU it may be null while measuring: the
+  /// kernel then keeps nothing, and asks for room to build its tables in the workspace.
   Resource **resources = nullptr;
+
+  /// CPU only. If set, measuring gives enough for every run in which no extent is larger. That may
+  /// be more than these extents need, since a template divides a small problem differently.
+  bool covers_smaller = false;
 
   Launch only_if(const bool *holds) const {
     Launch copy = *this;

@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from programs import SHARED, product_command, run
+from programs import HERE, SHARED, product_command, run
 
 
 @pytest.mark.parametrize("source", SHARED, ids=lambda path: path.stem)
@@ -16,3 +16,9 @@ def test_template(source, tmp_path):
     threaded = run([program], OMP_WAIT_POLICY="passive")
     # The report ends in a hash of all results, which must not depend on the threads granted.
     assert run([program], OMP_THREAD_LIMIT="1").stdout == threaded.stdout
+
+
+def test_a_bound_on_the_workspace_covers_smaller_problems(tmp_path):
+    compiler, flags = product_command("--cxx-command", "native")
+    run([compiler, HERE / "support/cpu/workspace.cpp", *flags, "-O0", "-o", tmp_path / "program"])
+    run([tmp_path / "program"])

@@ -254,6 +254,9 @@ Status long_conv(const Launch &launch, ConvShape shape, const First &first, cons
   constexpr bool filter = Result == ConvResult::Filter;
   constexpr bool banded = First::inner == 1 || (filter ? Second::inner : Store::inner) == 1;
   const conv::Problem<T, Log2Size, filter ? 3 : 2> problem{launch, shape, banded};
+  // Under the limit on the workspace, narrower bands may fit where another of these would not.
+  if (launch.covers_smaller && problem.widest_band > 1)
+    launch.measuring((problem.parts + 1) * problem.part_bytes);
   if (launch.measuring(problem.parts * problem.part_bytes)) {
     typename decltype(problem)::Fft{}; // Builds the twiddles, which takes a lock.
     return nullptr;

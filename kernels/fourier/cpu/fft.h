@@ -131,6 +131,16 @@ struct Batch {
   }
 };
 
+/// Enough for any shape that is no larger, with its tables.
+template <class T>
+Index most_workspace(const Launch &launch, FftShape shape) {
+  const Index points = Plan<T>::most_padded(shape.size) + 1;
+  const Index plane =
+      min(points * min(lanes<T>, shape.rows), max(points, most_part_bytes / Index(4 * sizeof(T))));
+  return min(launch.threads, shape.rows) * 4 * whole_lines<T>(plane) * sizeof(T) +
+         Plan<T>::most_table_bytes(shape.size);
+}
+
 } // namespace fourier
 
 template <class T, FftKind Kind>
@@ -140,18 +150,27 @@ Status fft(const Launch &launch, FftShape shape, double scale, const T *in, T *o
   const Index size = shape.size, half_spectrum = size / 2 * 2 + 2;
   const Index in_values = from_real ? size : to_real ? half_spectrum : 2 * size;
   const Index out_values = to_real ? size : from_real ? half_spectrum : 2 * size;
-  const auto *plan =
-      fourier::Plan<T>::find((from_real || to_real) && size % 2 == 0 ? size / 2 : size);
-  if (!plan)
-    return "fft: out of memory for the tables of twiddle factors";
-
-  const Index points = plan->padded + 1; // One more for the Nyquist bin.
+  fourier::Plan<T> own_plan((from_real || to_real) && size % 2 == 0 ? size / 2 : size);
+  const Index points = own_plan.padded + 1; // One more for the Nyquist bin.
   const Index fitting = fourier::most_part_bytes / Index(4 * points * sizeof(T));
   const Index rows = max(1, min(min(lanes<T>, shape.rows), fitting));
   const Index batches = ceil_div(shape.rows, rows), plane = whole_lines<T>(points * rows);
   const int parts = count_parts(launch, 4 * shape.rows * points, batches);
-  if (launch.measuring(parts * 4 * plane * sizeof(T)))
+  const Index plane_bytes = parts * 4 * plane * sizeof(T);
+
+  const auto *plan = fourier::KeptPlan<T>::find(launch.resources, own_plan.size);
+  if (launch.measure && launch.resources && !plan &&
+      !fourier::KeptPlan<T>::add(launch.resources, own_plan.size))
+    return "fft: out of memory for the tables of twiddle factors";
+  if (launch.covers_smaller)
+    launch.measuring(fourier::most_workspace<T>(launch, shape));
+  if (launch.measuring(plane_bytes + (launch.resources ? 0 : own_plan.table_bytes())))
     return nullptr;
+  if (!plan) {
+    own_plan.build(static_cast<char *>(launch.workspace) + plane_bytes,
+                   static_cast<T *>(launch.workspace));
+    plan = &own_plan;
+  }
 
   parallel(launch, parts, [&](int part) {
     T *own = static_cast<T *>(launch.workspace) + part * 4 * plane;

@@ -24,6 +24,9 @@ Status segment_sum(const Launch &launch, Extents extents, Index targets, const W
       min(targets, max(totals_bytes / sizeof(Wide) / pitch, ceil_div(8 * targets, pitch)));
   const Index work = extents.c0 * max(extents.c1, targets) * extents.c2;
   const int parts = count_parts(launch, work, bundles * targets);
+  if (launch.covers_smaller)
+    launch.measuring(parts * min(targets * pitch * sizeof(Wide),
+                                 max(totals_bytes, (8 * targets + pitch) * sizeof(Wide))));
   if (launch.measuring(parts * span * pitch * sizeof(Wide)))
     return nullptr;
 

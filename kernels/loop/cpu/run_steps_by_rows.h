@@ -50,6 +50,14 @@ struct Owners {
 
 inline Status run(const Launch &launch, RowShares shape, Index steps, Step step,
                   const void *context) {
+  if (launch.covers_smaller) {
+    // Either one owner has every thread, or each owner has one thread and at most all rows.
+    Owners only(shape, 1);
+    launch.measuring(min(launch.threads, shape.rows) * only.bytes(launch, step, context));
+    only.threads_each = launch.threads;
+    launch.measuring(only.bytes(launch, step, context));
+    return nullptr;
+  }
   for (int threads = 1; launch.measure && threads <= launch.threads; ++threads) {
     const Owners owners(shape, threads);
     launch.measuring(owners.count * owners.bytes(launch, step, context));

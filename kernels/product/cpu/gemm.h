@@ -86,6 +86,14 @@ struct Problem : Oriented<T, In> {
   Index items() const { return batch * column_blocks * strips; }
   Index packed_values() const { return tile_rows * strip_pitch<T> + y.groups * pitch * depth; }
 
+  /// No thread needs more values in any problem that is no larger, whether or not it is split.
+  Index most_values() const {
+    const Index widest = min(round_up(columns, tile_columns<T>), most_columns);
+    const Index sums = sum > depth ? 2 * block_bytes / sizeof(T) : 0;
+    return whole_lines<T>(tile_rows * strip_pitch<T> + y.groups * widest * depth +
+                          max(tile_rows * groups * widest, sums));
+  }
+
   /// The block that starts at an item and has at most `count` strips.
   Block block_at(Index item, Index count) const {
     const Index row = item % strips * tile_rows, column = item / strips % column_blocks * pitch;
@@ -216,6 +224,8 @@ Status run(const Launch &launch, const Problem<T, In> &p) {
   const bool split = slices > 1 && 2 * slices > parts;
   const Index whole_each = whole_lines<T>(p.packed_values() + p.kept_rows * p.row_values);
   const Index split_each = whole_lines<T>(p.packed_values() + items * item_values);
+  if (launch.covers_smaller)
+    launch.measuring(launch.threads * p.most_values() * sizeof(T));
   // A run with fewer threads may decide otherwise about `split`, so measure both cases.
   if (launch.measuring(max(parts * whole_each, slices > 1 ? slices * split_each : 0) * sizeof(T)))
     return nullptr;

@@ -54,8 +54,11 @@ Status reduce_columns(const Launch &launch, Extents extents, const Load &load,
   constexpr int each = Load::outputs * columns::strip_width;
   const Index elements = extents.c0 * extents.c1 * extents.c2;
   const Index strips = columns::Strip::count(extents);
-  const int slices =
-      strips < 4 * launch.threads ? count_parts(launch, elements, extents.c1 / 8) : 1;
+  const Index few = 4 * Index(launch.threads);
+  const int most_slices = count_parts(launch, elements, extents.c1 / 8);
+  const int slices = strips < few ? most_slices : 1;
+  if (launch.covers_smaller && most_slices > 1)
+    launch.measuring(min(strips, few) * most_slices * each * sizeof(Total<T>));
   if (launch.measuring(slices > 1 ? strips * slices * each * sizeof(Total<T>) : 0))
     return nullptr;
 

@@ -184,6 +184,9 @@ Status reduce_rows(const Launch &launch, Extents extents, const Finish &finish,
   const Index length = extents.c1 * extents.c2;
   const int pieces = count_parts(launch, extents.c0 * length, length / (2 * rows::block));
   const bool split = pieces > 1 && extents.c0 < 4 * launch.threads;
+  if (launch.covers_smaller)
+    launch.measuring((1 + pieces) * min(extents.c0, 4 * Index(launch.threads)) * stride *
+                     sizeof(Total<T>));
   if (launch.measuring(split ? (1 + pieces) * extents.c0 * stride * sizeof(Total<T>) : 0))
     return nullptr;
 

@@ -91,6 +91,13 @@ Status matrix_scan_backward(const Launch &launch, MatrixScanShape shape, Sequenc
     const Division division(launch, threads, shape, width);
     Allocator counter{nullptr};
     (void)Shared(division, counter);
+    if (launch.covers_smaller && division.strips > 1 && division.parts > 1) {
+      // Heads are split only if they are fewer than the parts, into at most twice as many items.
+      Division split = division;
+      split.shape.batch = split.shape.heads = 1;
+      split.splits = min(2 * Index(division.parts), division.heads * division.strips);
+      (void)Shared(split, counter);
+    }
     launch.measuring(counter.used + division.parts * division.bytes_of<Worker>());
   }
   if (launch.measure)

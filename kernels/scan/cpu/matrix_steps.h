@@ -112,7 +112,8 @@ struct Division {
     const Index all = ceil_div(shape.values, width);
     launch.threads = threads;
     parts = count_parts(launch, heads * shape.length * shape.keys * all * width / 4, heads * all);
-    splits = min(all, ceil_div(parts, heads));
+    // With one split, a worker has the most strips that it can have.
+    splits = launch.covers_smaller ? 1 : min(all, ceil_div(parts, heads));
     strips = ceil_div(all, splits);
   }
 

@@ -33,13 +33,23 @@ Status search(const Launch &launch, SearchShape shape, const Queries &queries, c
   using Exact = searching::Exact<T, Queries, Codes, Score>;
   using Screen = searching::Screen<Unique, Exact>;
   constexpr bool screens = same<T, float> && multiplies_pairs;
-  Exact blank{shape, width, queries, codes, score};
-  Allocator sizes{nullptr};
-  blank.take(sizes);
-  if constexpr (screens)
-    if (Screen::is_faster(shape))
-      Screen{blank}.take(sizes);
-  const Index each = sizes.used, leader_bytes = Leaders::bytes(count * width);
+  const auto bytes_each = [&](Exact exact) {
+    Allocator sizes{nullptr};
+    exact.take(sizes);
+    if constexpr (screens)
+      if (launch.covers_smaller || Screen::is_faster(shape))
+        Screen{exact}.take(sizes);
+    return sizes.used;
+  };
+  if (launch.covers_smaller) {
+    const Index widest = min(round_up(shape.queries, tile_columns<T>), product::most_columns);
+    const Index threads = launch.threads, tiles = ceil_div(shape.queries + widest, tile_columns<T>);
+    launch.measuring(threads * bytes_each({shape, widest, queries, codes, score}) +
+                     max(shape.batch * tiles * Leaders::bytes(count * tile_columns<T>),
+                         2 * threads * threads * Leaders::bytes(count * widest)));
+  }
+  const Exact blank{shape, width, queries, codes, score};
+  const Index each = bytes_each(blank), leader_bytes = Leaders::bytes(count * width);
   if (launch.measuring(parts * each + blocks * shares * leader_bytes))
     return nullptr;
   char *const workspace = static_cast<char *>(launch.workspace);

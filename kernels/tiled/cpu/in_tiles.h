@@ -35,6 +35,7 @@ struct Tile : Part {
 struct Schedule {
   Index batches, steps; ///< The size of a tile.
   int owners, threads_each;
+  bool carries; ///< Whether there is more than one tile.
 
   Schedule(TileShape shape, int threads) {
     constexpr Index tile_elements = 1 << 18, cached_tiles = 4, channels_each = 16;
@@ -46,6 +47,7 @@ struct Schedule {
     steps = whole ? shape.length : min(most, shape.length);
     owners = owned && !whole ? threads : 1;
     threads_each = threads / owners;
+    carries = batches * steps < shape.batch * shape.length;
   }
 
   Index capacity() const { return round_up(batches * steps, 256); }
@@ -65,7 +67,7 @@ inline Room measure(const Launch &launch, TileShape shape, Schedule plan, Body b
   Tile tile{{launch, {0, plan.batches}, {}, shape.length}, nullptr, 0, {}};
   tile.launch.measure = &launches;
   tile.launch.threads = plan.threads_each;
-  if (plan.batches * plan.steps < shape.batch * shape.length)
+  if (plan.carries)
     tile.carry = {.measure = &carry, .length = shape.length};
   const Index sizes[] = {plan.steps, (shape.length - 1) % plan.steps + 1};
   for (const Index steps : sizes) {
@@ -76,7 +78,23 @@ inline Room measure(const Launch &launch, TileShape shape, Schedule plan, Body b
           round_up(Index(launches), 256)};
 }
 
+/// Enough for any shape that is no larger: one tile of everything, or tiles as long as a sequence.
+inline Index most_workspace(const Launch &launch, TileShape shape, Body body, const void *context) {
+  const auto bytes = [&](Index batches, int threads, bool carries) {
+    Schedule plan(shape, threads);
+    plan.batches = batches;
+    plan.steps = shape.length;
+    plan.threads_each = threads;
+    plan.carries = carries;
+    return measure(launch, shape, plan, body, context).bytes();
+  };
+  return max(max(bytes(shape.batch, launch.threads, false), bytes(1, launch.threads, true)),
+             min(launch.threads, 5 * shape.batch / 4) * bytes(1, 1, true));
+}
+
 inline Status run(const Launch &launch, TileShape shape, Body body, const void *context) {
+  if (launch.covers_smaller && launch.measuring(most_workspace(launch, shape, body, context)))
+    return nullptr;
   for (int threads = 1; launch.measure && threads <= launch.threads; ++threads) {
     const Schedule plan(shape, threads);
     launch.measuring(plan.owners * measure(launch, shape, plan, body, context).bytes());
