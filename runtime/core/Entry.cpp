@@ -25,7 +25,7 @@ ssmc_status checkMemory(const char *name, const void *memory, size_t bytes, size
 } // namespace
 
 ssmc_status checkCall(const Entry &entry, const ssmc_call *call) {
-  if (!call || call->size < sizeof(ssmc_call))
+  if (!call || call->size < offsetof(ssmc_call, sizes))
     return {SSMC_INVALID_ARGUMENT, "the ssmc_call must start from SSMC_CALL_INIT"};
   if (std::max(call->threads, 1) > entry.measuredThreads)
     return {SSMC_INVALID_ARGUMENT, "ask for the scratch size with this many threads first"};
@@ -35,8 +35,9 @@ ssmc_status checkCall(const Entry &entry, const ssmc_call *call) {
   return checkMemory("scratch", call->scratch, SSMC_ALIGNMENT, entry.alignment);
 }
 
-Launcher::Launcher(const Entry &entry, int threads, size_t &workspaceBytes)
+Launcher::Launcher(const Entry &entry, int threads, size_t &workspaceBytes, bool coversSmaller)
     : tapeStart(nowhere), scratchStart(nowhere) {
+  launch.covers_smaller = coversSmaller;
   launch.measure = &workspaceBytes;
   launch.threads = threads;
   launch.resources = entry.resources;
@@ -77,12 +78,12 @@ void Launcher::operator()(Kernel kernel, std::initializer_list<void *> buffers,
   (*this)(kernel, buffers.begin(), ints.begin(), reals.begin());
 }
 
-ssmc_status scratchBytes(Entry &entry, int threads, size_t *out) {
+ssmc_status scratchBytes(Entry &entry, int threads, size_t *out, bool coversSmaller) {
   if (!out)
     return {SSMC_INVALID_ARGUMENT, "the place for the scratch size is null"};
   threads = std::max(threads, 1);
   size_t workspaceBytes = 0;
-  Launcher launcher(entry, threads, workspaceBytes);
+  Launcher launcher(entry, threads, workspaceBytes, coversSmaller);
   entry.launches(launcher, entry);
   if (launcher.status().code)
     return launcher.status();

@@ -15,6 +15,10 @@ ssmc_status Function::operator()(const void **tensors, const ssmc_call *call) co
 
   if (const ssmc_status result = run(entry, tensors, call); result.code)
     return result;
+  for (const int result : cleared)
+    if (Status problem = device.clear(const_cast<void *>(tensors[result]),
+                                      entry.arguments[result].bytes, call->stream))
+      return {SSMC_LAUNCH_FAILED, problem};
 
   if (isForward)
     for (const auto &[input, offset] : taped)

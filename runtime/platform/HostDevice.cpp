@@ -33,9 +33,15 @@ Status copyStretches(const Copy &stretches, void *) {
 
 Status await(const int64_t *from, int64_t *to, void *) { return copy(to, from, sizeof *to); }
 
+Status clear(void *memory, size_t bytes, void *) {
+  std::fill_n(static_cast<char *>(memory), bytes, 0);
+  return nullptr;
+}
+
 } // namespace
 
 constinit const Device hostDevice = {
-    allocate, std::free, copy, copy, []() -> Status { return nullptr; }, copyStretches, await};
+    allocate,      std::free, copy, copy, []() -> Status { return nullptr; },
+    copyStretches, await,     clear};
 
 } // namespace ssmc::runtime

@@ -18,9 +18,9 @@ from safetensors.torch import load_file
 
 import ssmc
 from cli import graphs
+from cli.applications import REALTIME, build_with_sanitizers
 from cli.command import CONSUMER, EMULATOR, ROOT, tool
 
-WRAPPED = ["posix_memalign", "pthread_mutex_lock", "__cxa_guard_acquire", "GOMP_parallel"]
 CXX = ["c++", "-std=c++20", "-Iout/include", "-o", "app", CONSUMER / "instances.cpp"]
 
 
@@ -47,8 +47,7 @@ def check_instances(folder):
 
 def test_calls_neither_allocate_nor_lock(cli, folder, check_instances):
     cli("compile", "model.json", "-o", "out")
-    wraps = [f"-Wl,--wrap={name}" for name in WRAPPED]
-    tool(*CXX, CONSUMER / "realtime.cpp", "out/lib/libmodel.a", *wraps, "-lgomp", folder=folder)
+    tool(*CXX, *REALTIME, "out/lib/libmodel.a", "-lgomp", folder=folder)
     check_instances()
 
 
@@ -60,21 +59,8 @@ def test_state_on_an_emulated_gpu(cli, folder, check_instances):
 
 
 @pytest.mark.parametrize("sanitizers", ["address,undefined", "thread"])
-def test_under_sanitizers(cli, folder, check_instances, sanitizers):
-    cli("compile", "model.json", "-o", "out", "--source-only")
-    runtime = (path for path in (ROOT / "runtime").rglob("*.cpp") if not path.match("Plan*"))
-    # As one file, the headers are read once.
-    (folder / "all.cpp").write_text(
-        "".join(
-            f'#include "{path}"\n#undef SSMC_KERNEL\n#undef SSMC_NAMESPACE\n'
-            for path in (folder / "out/src/kernels").iterdir()
-        )
-    )
-    (folder / "runtime.cpp").write_text("".join(f'#include "{path}"\n' for path in runtime))
-    flags = [f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all", "-fopenmp-simd", "-w"]
-    includes = [f"-I{ROOT / name}" for name in (".", "kernels", "runtime/include")]
-    sources = ["all.cpp", "runtime.cpp", "out/src/model.cpp"]
-    tool("clang++-22", *CXX[1:], *flags, *includes, *sources, folder=folder)
+def test_under_sanitizers(cli, check_instances, sanitizers):
+    build_with_sanitizers(cli, "model", CONSUMER / "instances.cpp", sanitizers)
     check_instances()
 
 

@@ -1,7 +1,8 @@
 #include "tools/driver/execution/Execution.h"
 #include "tools/driver/report/Report.h"
+#include "tools/driver/support/Formulas.h"
 #include "tools/driver/support/Text.h"
-#include "tools/ssmc/Commands.h"
+#include "tools/ssmc/Call.h"
 
 #include "llvm/ADT/MapVector.h"
 
@@ -119,12 +120,9 @@ std::string lineTable(const std::vector<Timings> &timings) {
 } // namespace
 
 void benchCommand(const Options &options) {
-  const std::string &graph = options.graphs.front();
-  const Program program = compileGraph(graph, options.compile);
-  const Execution execution(
-      program,
-      gatherInputs(program, {graph, options.inputs, options.seed, /*randomCotangents=*/true}),
-      options.threads);
+  const Call call(options, /*randomCotangents=*/true);
+  const Program &program = call.program;
+  const Execution execution(program, call.inputs(), options.threads);
 
   timeRounds(execution, warmUpRounds, 0);
   const std::vector<Timings> timings = timeRounds(execution, fewestRounds, options.seconds);
@@ -138,7 +136,7 @@ void benchCommand(const Options &options) {
   std::cout << lineTable(timings) << "\nMedian of " << timings.front().whole.size() << " runs on "
             << (program.target == Target::Cuda ? "the GPU"
                                                : countText(options.threads, "thread", "threads"))
-            << ":\n"
+            << (program.sizes.empty() ? "" : ", at " + sizesText(program.sizes)) << ":\n"
             << tableText("lr", totals);
 }
 

@@ -1,6 +1,6 @@
 #include "tools/driver/execution/Execution.h"
 #include "tools/driver/support/Text.h"
-#include "tools/ssmc/Commands.h"
+#include "tools/ssmc/Call.h"
 
 #include <cmath>
 #include <iostream>
@@ -60,14 +60,14 @@ Comparison compare(const runtime::Dtype &dtype, std::span<const double> actual,
 
 void checkCommand(const Options &options) {
   const std::string &graph = options.graphs.front();
-  const Program program = compileGraph(graph, options.compile);
-  const ArgumentValues inputs =
-      gatherInputs(program, {graph, options.inputs, options.seed, /*randomCotangents=*/true});
+  const Call call(options, /*randomCotangents=*/true);
+  const Program &program = call.program;
+  const ArgumentValues inputs = call.inputs();
   const auto results = Execution(program, inputs, options.threads).results();
   requireChecksHeld(program, results);
   const NamedElements given = elementsOf(inputs);
-  NamedElements reference = interpretGraph(graph, options.compile, given, Rounding::None);
-  const NamedElements eager = interpretGraph(graph, options.compile, given, Rounding::EveryOp);
+  NamedElements reference = interpretGraph(graph, call.options, given, Rounding::None);
+  const NamedElements eager = interpretGraph(graph, call.options, given, Rounding::EveryOp);
 
   std::vector<std::vector<std::string>> rows = {{"tensor", "type", "error", "bound", ""}};
   size_t failures = 0;

@@ -49,15 +49,40 @@ std::set<int64_t> addedStreams(const Options &options, const std::string &path) 
   return sizes;
 }
 
+bool hasBackward(const CompiledGraph &graph) {
+  return llvm::any_of(graph.variants,
+                      [](const Variant &each) { return each.program.backward.has_value(); });
+}
+
+/// The options for each graph, with only those of --sizes that it has.
+std::vector<Options> optionsForEachGraph(const Options &options) {
+  std::vector<Options> all(options.graphs.size(), options);
+  if (all.size() == 1 || options.compile.sizes.empty())
+    return all;
+  std::map<std::string, int64_t> unused = options.compile.sizes;
+  for (auto [path, own] : llvm::zip_equal(options.graphs, all)) {
+    own.compile.sizes.clear();
+    for (const Size &size : graphSizes(path).sizes)
+      if (const auto given = options.compile.sizes.find(size.name);
+          given != options.compile.sizes.end()) {
+        own.compile.sizes.insert(*given);
+        unused.erase(size.name);
+      }
+  }
+  if (!unused.empty())
+    throw Failure("ssmc", "no graph has a size named '" + plainText(unused.begin()->first) + "'");
+  return all;
+}
+
 /// Adds a graph, and the gradient and streams that the options ask for.
 void addForms(const Options &options, const std::string &path, const std::string &name,
               std::vector<CompiledGraph> &graphs) {
   const auto add = [&](const std::string &suffix, const CompileOptions &form) {
-    graphs.push_back({path, name + suffix, compileGraph(path, form), name});
+    graphs.push_back({path, name + suffix, compileVariants(path, form), name});
   };
   add("", options.compile);
   if (CompileOptions form = options.compile;
-      options.addDoubleBackward && graphs.back().program.backward) {
+      options.addDoubleBackward && hasBackward(graphs.back())) {
     ++form.derivative;
     add("_gradient", form);
   }
@@ -79,10 +104,9 @@ void writeLibrary(const Options &options) {
   };
   const std::string name = options.name.empty() ? nameOf(options.graphs.front()) : options.name;
   std::vector<CompiledGraph> graphs;
-  for (const std::string &path : options.graphs)
-    addForms(options, path, options.graphs.size() == 1 ? name : nameOf(path), graphs);
-  if (options.addDoubleBackward &&
-      llvm::none_of(graphs, [](const CompiledGraph &g) { return g.program.backward.has_value(); }))
+  for (const auto &[path, own] : llvm::zip_equal(options.graphs, optionsForEachGraph(options)))
+    addForms(own, path, options.graphs.size() == 1 ? name : nameOf(path), graphs);
+  if (options.addDoubleBackward && llvm::none_of(graphs, hasBackward))
     throw Failure(options.graphs.front(), "there is no backward, since no result needs a gradient",
                   "export the model with gradients enabled, or leave out --add-double-backward");
 
@@ -96,9 +120,14 @@ void writeLibrary(const Options &options) {
     return;
   std::cout << "Wrote " << (options.sourceOnly ? "the source of lib" : "lib") << name << " to "
             << options.output << "; its interface is include/" << library.headerPath() << "\n";
-  for (const Function &function : library.functions)
+  for (const Function &function : library.functions) {
     std::cout << "  " << function.name << ": "
-              << countText(function.entry->launches.size(), "launch", "launches") << "\n";
+              << countText(function.entry->launches.size(), "launch", "launches");
+    if (const CompiledGraph &graph = *function.graph; graph.isSymbolic())
+      std::cout << " at " << sizesText(graph.program().sizes) << "; "
+                << countText(graph.variants.size(), "program", "programs") << " for all sizes";
+    std::cout << "\n";
+  }
 }
 
 } // namespace

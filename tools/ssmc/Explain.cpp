@@ -1,3 +1,4 @@
+#include "tools/driver/execution/InputSizes.h"
 #include "tools/driver/report/Report.h"
 #include "tools/ssmc/Commands.h"
 
@@ -11,10 +12,13 @@ void explainCommand(const Options &options) {
   // Hazards may explain an error, so they are printed even if the graph does not compile.
   if (!hazards.empty())
     std::cout << hazardsText(hazards);
-  const Program after = compileGraph(graph, options.compile);
+  const CompileOptions sized = options.inputs.empty()
+                                   ? options.compile
+                                   : withSizesOfInputs(options.compile, graph, {options.inputs});
+  const Program after = compileGraph(graph, sized);
   std::cout << (hazards.empty() ? hazardsText({}) : "") << reportText(after);
   if (!options.drawing.empty()) {
-    CompileOptions unfused = options.compile;
+    CompileOptions unfused = sized;
     unfused.fuse = false;
     drawFusion(compileGraph(graph, unfused), after, options.drawing);
   }

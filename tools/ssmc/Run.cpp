@@ -2,7 +2,7 @@
 #include "tools/driver/execution/Execution.h"
 #include "tools/driver/support/Outputs.h"
 #include "tools/driver/support/Text.h"
-#include "tools/ssmc/Commands.h"
+#include "tools/ssmc/Call.h"
 
 #include "llvm/Support/Format.h"
 
@@ -30,12 +30,11 @@ std::vector<std::string> summaryRow(const Argument &argument, const Tensor &tens
 }
 
 /// What `Execution::results` would give, computed in float64 and then rounded.
-Results interpretedResults(const Options &options, const Program &program,
-                           const ArgumentValues &inputs) {
+Results interpretedResults(const Call &call, const ArgumentValues &inputs) {
   const NamedElements elements =
-      interpretGraph(options.graphs.front(), options.compile, elementsOf(inputs), Rounding::None);
+      interpretGraph(call.sources.graph, call.options, elementsOf(inputs), Rounding::None);
   Results results;
-  for (const Argument &argument : argumentsOf(program))
+  for (const Argument &argument : argumentsOf(call.program))
     if (isWritten(argument))
       results.emplace_back(argument, tensorOf(argument, elements.at(keyOf(argument))));
   return results;
@@ -50,16 +49,17 @@ void runCommand(const Options &options) {
       throw Failure(options.output, "the results would replace the command's own inputs",
                     "give -o another file");
   requireReplaceableFile(options.output);
-  const Program program = compileGraph(graph, options.compile);
+  const Call call(options, /*randomCotangents=*/false);
+  const Program &program = call.program;
   if (options.compile.backward && !program.backward)
     throw Failure(graph,
                   "there is no backward: no result depends on an input that needs a gradient",
                   "leave out --backward, or export the model with gradients enabled");
-  const ArgumentValues inputs = gatherInputs(program, {graph, options.inputs, options.seed});
+  const ArgumentValues inputs = call.inputs();
 
   std::vector<std::vector<std::string>> rows = {{"tensor", "type", "min", "mean", "max"}};
   runtime::NamedTensors tensors;
-  Results results = options.interpret ? interpretedResults(options, program, inputs)
+  Results results = options.interpret ? interpretedResults(call, inputs)
                                       : Execution(program, inputs, options.threads).results();
   requireChecksHeld(program, results);
   for (auto &[argument, tensor] : results) {

@@ -47,6 +47,9 @@ constexpr Device cudaDevice = {
       SSMC_TRY(cudaMemcpyAsync(to, from, sizeof *to, cudaMemcpyDeviceToHost, cudaStream_t(stream)));
       return cuda::to_status(cudaStreamSynchronize(cudaStream_t(stream)));
     },
+    [](void *memory, size_t bytes, void *stream) {
+      return cuda::to_status(cudaMemsetAsync(memory, 0, bytes, cudaStream_t(stream)));
+    },
 };
 
 /// Fails where there is no GPU.

@@ -53,6 +53,7 @@ struct Device {
   Status (*copy)(const Copy &copy, void *stream);
   /// Waits for the stream, and then copies one number to the host.
   Status (*await)(const int64_t *from, int64_t *to, void *stream);
+  Status (*clear)(void *memory, size_t bytes, void *stream);
 };
 
 extern const Device hostDevice;

@@ -19,7 +19,8 @@ struct Entry {
   size_t arenaBytes = 0;
   size_t alignment = SSMC_ALIGNMENT; ///< Required of the tape and the scratch.
   void (*launches)(Launcher &, const Entry &) = nullptr;
-  Resource **resources = nullptr; ///< The list of what the kernels keep between calls.
+  Resource **resources = nullptr;  ///< The list of what the kernels keep between calls.
+  const int64_t *values = nullptr; ///< Those of the formulas, in a library with symbolic sizes.
   std::atomic<int> measuredThreads = 0;
 };
 
@@ -27,7 +28,7 @@ struct Entry {
 class Launcher {
 public:
   /// Runs nothing, and raises `workspaceBytes` to what the kernels will need.
-  Launcher(const Entry &entry, int threads, size_t &workspaceBytes);
+  Launcher(const Entry &entry, int threads, size_t &workspaceBytes, bool coversSmaller);
   Launcher(const Entry &entry, const void *const *arguments, const ssmc_call &call,
            Exchange exchange = nullptr);
 
@@ -49,7 +50,8 @@ private:
 };
 
 /// Measures the arena plus the kernels' workspace. The kernels also build their tables and plans.
-ssmc_status scratchBytes(Entry &entry, int threads, size_t *out);
+/// `coversSmaller` is as in `Launch`.
+ssmc_status scratchBytes(Entry &entry, int threads, size_t *out, bool coversSmaller = false);
 
 /// Checks the tape, the scratch and the number of threads.
 ssmc_status checkCall(const Entry &entry, const ssmc_call *call);

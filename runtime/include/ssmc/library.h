@@ -37,6 +37,8 @@ struct Function {
   /// Where in the scratch the status goes if the caller gives it no memory.
   size_t statusOffset;
   ssmc_status (*describeStatus)(int64_t status);
+  /// The results that are zero, and that no launch writes.
+  std::span<const int> cleared = {};
 
   /// Takes a pointer for each argument of `entry`, and may replace them. It returns a failed check,
   /// except on a GPU if the caller gave memory for the status. It neither allocates nor locks.

@@ -40,6 +40,12 @@ typedef struct ssmc_tensor {
   size_t bytes;           ///< The memory that those strides span.
 } ssmc_tensor;
 
+/// Describes a tensor at given sizes. `tensor` points into this struct, so do not copy it.
+typedef struct ssmc_sized_tensor {
+  ssmc_tensor tensor;
+  int64_t shape[33], strides[33];
+} ssmc_sized_tensor;
+
 /// The memory and the processors of one call. Start from `SSMC_CALL_INIT`.
 typedef struct ssmc_call {
   size_t size;   ///< `sizeof(ssmc_call)`, so that later releases can append fields.
@@ -47,9 +53,16 @@ typedef struct ssmc_call {
   void *scratch; ///< Dead once the call has finished.
   void *stream;  ///< CUDA only: a `cudaStream_t`.
   int threads;   ///< CPU only.
+
+  // Only the functions of a graph with symbolic sizes read the rest.
+
+  const void *sizes; ///< The library's struct `LIBRARY_sizes`. Null stands for the example's sizes.
+  /// How much memory `tape` and `scratch` point to. A call that needs more is refused. If `sizes`
+  /// is null, they may be left at zero.
+  size_t tape_bytes, scratch_bytes;
 } ssmc_call;
 
-#define SSMC_CALL_INIT {sizeof(ssmc_call), NULL, NULL, NULL, 1}
+#define SSMC_CALL_INIT {sizeof(ssmc_call), NULL, NULL, NULL, 1, NULL, 0, 0}
 
 /// An alignment for tape and scratch that suits both targets. The CPU needs only 64.
 #define SSMC_ALIGNMENT 256

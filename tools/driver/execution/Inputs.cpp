@@ -53,13 +53,52 @@ Tensor defaultCotangent(const Argument &argument, bool random, std::mt19937_64 &
   return tensorOf(argument, elements);
 }
 
+/// Cuts each axis short, or repeats it, to the argument's length. Nothing if the tensor fits
+/// already, or differs in more than that.
+std::optional<Tensor> fitted(const Tensor &tensor, const Argument &argument) {
+  const std::vector<int64_t> shape = valuesOf(argument.shape);
+  if (tensor.dtype->name != argument.dtype || tensor.shape.size() != shape.size() ||
+      tensor.shape == shape || tensor.bytes.empty())
+    return std::nullopt;
+  const size_t element = tensor.dtype->bytes;
+  Tensor result{tensor.dtype, shape, std::string(llvm::product_of(shape) * element, 0)};
+  for (size_t to = 0; to < result.bytes.size(); to += element) {
+    size_t from = 0, rest = to / element, stride = element;
+    for (size_t axis = shape.size(); axis-- > 0; stride *= tensor.shape[axis]) {
+      from += rest % shape[axis] % tensor.shape[axis] * stride;
+      rest /= shape[axis];
+    }
+    std::copy_n(&tensor.bytes[from], element, &result.bytes[to]);
+  }
+  return result;
+}
+
+/// The inputs whose shapes follow from the sizes.
+std::set<std::string> sizedInputs(const std::string &graph) {
+  std::set<std::string> names;
+  for (const auto &[name, shape] : graphSizes(graph).inputShapes)
+    if (llvm::any_of(shape, [](Sized<int64_t> length) { return length.formula >= 0; }))
+      names.insert(name);
+  return names;
+}
+
 } // namespace
+
+std::vector<std::string> filesWithSizes(const InputSources &sources) {
+  std::vector<std::string> files;
+  if (!sources.overrides.empty())
+    files.push_back(sources.overrides);
+  if (!sources.fitDefaults && fs::exists(weightsBeside(sources.graph)))
+    files.push_back(weightsBeside(sources.graph));
+  return files;
+}
 
 ArgumentValues gatherInputs(const Program &program, const InputSources &sources) {
   std::optional<TensorFile> overrides, defaults;
   if (!sources.overrides.empty())
     refuseUnknownNames(program.forward, overrides.emplace(sources.overrides));
 
+  const auto resizable = sources.fitDefaults ? sizedInputs(sources.graph) : std::set<std::string>();
   ArgumentValues values;
   std::mt19937_64 generator(sources.seed);
   const auto valueOf = [&](const Argument &argument) {
@@ -80,6 +119,9 @@ ArgumentValues gatherInputs(const Program &program, const InputSources &sources)
     if (llvm::Regex("^cotangent[0-9]+\\.").match(argument.name) &&
         !defaults->tensors().contains(argument.name))
       return defaultCotangent(argument, sources.randomCotangents, generator);
+    if (resizable.contains(argument.name) && defaults->tensors().contains(argument.name))
+      if (std::optional<Tensor> tensor = fitted(defaults->tensors().at(argument.name), argument))
+        return std::move(*tensor);
     return defaults->get(Layout(argument).tensor);
   };
   for (const Argument &argument : argumentsOf(program))

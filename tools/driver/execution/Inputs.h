@@ -17,7 +17,12 @@ struct InputSources {
   std::string overrides; ///< A safetensors file that overrides them, or empty.
   int64_t seed = 0;
   bool randomCotangents = false; ///< Otherwise a cotangent that is not given is all ones.
+  /// Whether the sizes were chosen apart from the defaults, which are then cut or repeated to fit.
+  bool fitDefaults = false;
 };
+
+/// The files whose tensors are used as they are, and so give the values of symbolic sizes.
+std::vector<std::string> filesWithSizes(const InputSources &sources);
 
 /// A tensor for every argument that forward or backward reads.
 ArgumentValues gatherInputs(const Program &program, const InputSources &sources);

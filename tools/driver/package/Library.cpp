@@ -3,23 +3,11 @@
 #include "runtime/core/Failure.h"
 #include "tools/driver/support/Text.h"
 
-#include "llvm/Support/MathExtras.h"
-
 namespace ssmc {
 namespace {
 
 std::string layoutText(const Argument &argument) {
   return typeText(argument) + " with strides " + runtime::listText(valuesOf(argument.strides));
-}
-
-/// The stride of an axis of one element means nothing.
-bool sameLayout(const Argument &a, const Argument &b) {
-  if (a.dtype != b.dtype || a.shape != b.shape)
-    return false;
-  for (size_t axis = 0; axis < a.shape.size(); ++axis)
-    if (a.shape[axis].value > 1 && a.strides[axis] != b.strides[axis])
-      return false;
-  return true;
 }
 
 /// Adds functions to a library. Each weight gets one field, whichever graphs use it.
@@ -66,16 +54,17 @@ private:
   std::map<std::string, std::pair<size_t, const CompiledGraph *>> firstUses;
 };
 
-void tapeChangingInputs(CompiledGraph &graph, const Library &library) {
-  Program &program = graph.program;
+void tapeChangingInputs(Variant &variant, const Library &library) {
+  Program &program = variant.program;
   if (!program.backward)
     return;
+  Arithmetic arithmetic(program.formulas);
   for (const Argument &input : program.backward->arguments)
     if (input.role == Role::Input && library.changes(input)) {
-      const auto start = int64_t(llvm::alignTo(program.tapeBytes.value, SSMC_ALIGNMENT));
-      graph.tapedInputs[input.name] = start;
-      program.tapeBytes.value =
-          int64_t(llvm::alignTo(start + Layout(input).tensor.bytes, SSMC_ALIGNMENT));
+      const Number start = arithmetic.roundUp(program.tapeBytes, SSMC_ALIGNMENT);
+      variant.tapedInputs[input.name] = start;
+      program.tapeBytes =
+          arithmetic.roundUp(arithmetic.add(start, arithmetic.bytesOf(input)), SSMC_ALIGNMENT);
     }
 }
 
@@ -88,17 +77,23 @@ bool isMember(const Argument &argument) {
 Library::Library(std::string libraryName, std::vector<CompiledGraph> compiledGraphs)
     : name(std::move(libraryName)), graphs(std::move(compiledGraphs)) {
   std::map<std::string, std::string> paths;
+  UniqueNames sizeNames;
   Builder builder(*this);
   for (CompiledGraph &graph : graphs) {
-    tapeChangingInputs(graph, *this);
+    for (Variant &variant : graph.variants)
+      tapeChangingInputs(variant, *this);
+    alignArguments(graph.variants, graph.path);
+    for (const Size &size : graph.program().sizes)
+      if (!sizeMembers.contains(size.name))
+        sizeMembers[size.name] = sizeNames.claim(identifier(size.name, "size"));
     if (const auto [other, isNew] = paths.try_emplace(graph.name, graph.path); !isNew)
       throw Failure(graph.path,
                     "this graph and " + other->second + " would both define " + graph.name +
                         "_forward",
                     "entry points are named after their files; rename one");
-    builder.addFunction(graph, "_forward", graph.program.forward);
-    if (graph.program.backward)
-      builder.addFunction(graph, "_backward", *graph.program.backward);
+    builder.addFunction(graph, "_forward", graph.program().forward);
+    if (graph.program().backward)
+      builder.addFunction(graph, "_backward", *graph.program().backward);
   }
 }
 
@@ -109,9 +104,10 @@ std::string Library::weightLabel(const CompiledGraph &graph, const Argument &arg
 
 bool Library::changes(const Argument &input) const {
   for (const CompiledGraph &graph : graphs)
-    for (const Argument &argument : graph.program.forward.arguments)
-      if (isNewValue(argument) && argument.name == input.name)
-        return true;
+    for (const Variant &variant : graph.variants)
+      for (const Argument &argument : variant.program.forward.arguments)
+        if (isNewValue(argument) && argument.name == input.name)
+          return true;
   return false;
 }
 

@@ -1,9 +1,7 @@
 // A generated C library: its entry points, their structs, the shared weights, and its text.
 #pragma once
 
-#include "tools/driver/support/Arguments.h"
-
-#include <map>
+#include "tools/driver/package/Variants.h"
 
 namespace ssmc {
 
@@ -13,12 +11,13 @@ bool isMember(const Argument &argument);
 
 struct CompiledGraph {
   std::string path;
-  std::string name; ///< The C identifier that starts the names of its functions.
-  Program program;
+  std::string name;              ///< The C identifier that starts the names of its functions.
+  std::vector<Variant> variants; ///< A graph with fixed sizes has one.
   std::string owner; ///< The original graph's name, if this is its gradient or stream; else `name`.
-  /// The inputs that backward reads and a commit may change, and where on the tape forward copies
-  /// each. `Library` fills this in, and lengthens the program's tape.
-  std::map<std::string, int64_t> tapedInputs;
+
+  /// The program at the example's sizes.
+  const Program &program() const { return variants.front().program; }
+  bool isSymbolic() const { return !program().sizes.empty(); }
 };
 
 /// A member of a generated struct.
@@ -32,14 +31,14 @@ struct Field {
 struct Function {
   std::string name;
   const CompiledGraph *graph;
-  const Entry *entry;
+  const Entry *entry; ///< Of the first variant.
   /// The members of its arguments struct: everything but weights.
   std::vector<Field> fields;
   /// For each of the entry's arguments: "weights->FIELD", "arguments->FIELD" or "nullptr", and its
   /// label.
   std::vector<Field> sources;
 
-  bool isForward() const { return entry == &graph->program.forward; }
+  bool isForward() const { return entry == &graph->program().forward; }
 };
 
 struct Library {
@@ -47,7 +46,7 @@ struct Library {
   Library(std::string name, std::vector<CompiledGraph> graphs);
   Library(const Library &) = delete;
 
-  Target target() const { return graphs.front().program.target; }
+  Target target() const { return graphs.front().program().target; }
   std::string headerPath() const { return name + "/" + name + ".h"; }
 
   /// Parameters and buffers are shared by name. Constants belong to their graph.
@@ -60,6 +59,8 @@ struct Library {
   std::vector<CompiledGraph> graphs;
   std::vector<Field> weights;
   std::vector<Function> functions;
+  /// The name in the struct of sizes of each size that some graph has. Members are in this order.
+  std::map<std::string, std::string> sizeMembers;
 };
 
 /// The library's documented C header.
@@ -67,8 +68,8 @@ std::string headerText(const Library &library);
 
 /// The kernels of a library, each once.
 struct LibraryKernels {
-  std::map<std::string, std::string> symbols;                      ///< By name.
-  std::map<const CompiledGraph *, std::vector<std::string>> names; ///< In each program's order.
+  std::map<std::string, std::string> symbols;                ///< By name.
+  std::map<const Variant *, std::vector<std::string>> names; ///< In each program's order.
 };
 
 /// The source that lists the launches and defines the header's functions. Include the header first.

@@ -1,11 +1,5 @@
-#include "tools/driver/package/Library.h"
+#include "tools/driver/package/HostText.h"
 #include "tools/driver/package/PlanWriter.h"
-#include "tools/driver/report/Report.h"
-#include "tools/driver/support/Text.h"
-
-#include "llvm/ADT/SmallVectorExtras.h"
-
-#include <cmath>
 
 namespace ssmc {
 namespace {
@@ -13,7 +7,7 @@ namespace {
 // In these templates "{{" is a brace.
 
 constexpr const char *hostTemplate = R"(#include "ssmc/{1}.h"
-#include "ssmc/library.h"
+#include "ssmc/{6}.h"
 #include "ssmc/processor.h"
 
 #include <array>
@@ -66,28 +60,27 @@ constexpr const bool *extensions[] = {{SSMC_EACH_LEVEL({0}_extensions)};
 )";
 
 constexpr const char *choiceOfLevel = R"(
-ssmc_status prepare(Entry &entry, int threads, size_t *bytes) {
-  if (int chosen = 0; entry.measuredThreads == 0) {
-    using ssmc::kernels::extensions;
-    if (ssmc_status status = chooseLevel(extensions, std::size(extensions), &chosen); status.code)
-      return status;
+ssmc_status setLevel() {
+  using ssmc::kernels::extensions;
+  int chosen = 0;
+  const ssmc_status status = chooseLevel(extensions, std::size(extensions), &chosen);
+  if (!status.code)
     level = chosen;
-  }
-  return scratchBytes(entry, threads, bytes);
+  return status;
 }
 )";
 
-constexpr const char *onlyLevel = "constexpr auto prepare = scratchBytes;\n";
+constexpr const char *onlyLevel = "ssmc_status setLevel() { return {}; }\n";
+
+/// A GPU's resources are never freed, since CUDA may have shut down by then.
+constexpr const char *releaseOnUnload =
+    "[[gnu::destructor]] void unload() { destroy_resources(resources); }\n";
 
 constexpr const char *graphTemplate = R"(
 size_t {0}_tape_bytes(void) {{ return {1}; }
 
 ssmc_status {0}_status(int64_t status) {{
-  static constexpr std::array<ssmc_status, {2} + 1> all = {{{{{{SSMC_OK, nullptr}, {3}}};
-  if (uint64_t(status) >= all.size())
-    return {{SSMC_INVALID_ARGUMENT, "this is not a status that {0}_forward writes"};
-  return all[status];
-}
+{2}}
 )";
 
 constexpr const char *functionTemplate = R"(
@@ -103,16 +96,9 @@ void launches(Launcher &launch, const Entry &) {{
 constinit ssmc::Resource *resources = nullptr;
 constinit Entry entry{{tensors, /*tapeBytes=*/{4}, /*arenaBytes=*/{5}, /*alignment=*/{6}, launches,
                       &resources};
-
-{11}
-constexpr std::array<int, {7}> members = {{{8}};
-
-std::array<const void *, {9}> pointers([[maybe_unused]] const {0}_weights *weights,
-    [[maybe_unused]] const {1}_arguments *arguments) {{
-  return {{
-{10}  };
-}
-
+{7}
+{8}
+{9}
 } // namespace {1}_code
 } // namespace
 
@@ -122,7 +108,9 @@ const ssmc_tensor *{1}_describe(size_t index) {{
 }
 
 ssmc_status {1}_scratch_bytes(int threads, size_t *bytes) {{
-  return shared::prepare({1}_code::entry, threads, bytes);
+  using namespace {1}_code;
+  const ssmc_status status = entry.measuredThreads == 0 ? shared::setLevel() : ssmc_status{{};
+  return status.code ? status : scratchBytes(entry, threads, bytes);
 }
 
 ssmc_status {1}(const {0}_weights *weights,
@@ -172,119 +160,28 @@ ssmc_status {1}_state_{2}(const char *path, const {0}_weights *weights,
 }
 )";
 
-template <class Range, class Convert>
-std::string joined(const Range &range, Convert convert) {
-  return llvm::join(llvm::map_to_vector(range, convert), ", ");
-}
-
-std::string intText(int64_t number) {
-  return number == INT64_MIN ? "INT64_MIN" : std::to_string(number);
-}
-
-std::string realText(Sized<double> number) {
-  const double real = number.value;
-  if (std::isnan(real))
-    return "__builtin_nan(\"\")";
-  if (std::isinf(real))
-    return real < 0 ? "-__builtin_inf()" : "__builtin_inf()";
-  const std::string text = exactText(real);
-  return text.find_first_of(".e") == std::string::npos ? text + ".0" : text;
-}
-
-std::string checkText(const Check &check) {
-  return llvm::formatv("\n      {{{0}, {1}}",
-                       check.guard ? "SSMC_GUARD_FAILED" : "SSMC_CHECK_FAILED",
-                       stringLiteral(check.message));
-}
-
-std::string addressText(const Address &address) {
-  if (address.space != Address::Space::Argument)
-    return llvm::formatv("launch.{0}({1})",
-                         address.space == Address::Space::Tape ? "tape" : "scratch",
-                         address.bytes.value);
-  const std::string offset = address.bytes.value ? ", " + intText(address.bytes.value) : "";
-  return llvm::formatv("launch.argument({0}{1})", address.argument, offset);
-}
-
-std::string tensorsText(const std::vector<Field> &fields) {
-  std::string axes, tensors;
-  for (auto [index, field] : llvm::enumerate(fields)) {
-    const Argument &argument = *field.argument;
-    std::string layout = "nullptr, nullptr";
-    if (!argument.shape.empty()) {
-      axes += llvm::formatv("constexpr int64_t shape{0}[] = {{{1}}, strides{0}[] = {{{2}};\n",
-                            index, joined(valuesOf(argument.shape), intText),
-                            joined(valuesOf(argument.strides), intText));
-      layout = llvm::formatv("shape{0}, strides{0}", index);
-    }
-    tensors += llvm::formatv("    /* {0} */ {{{1}, \"{2}\", {3}, {4}, {5}},\n", index,
-                             stringLiteral(field.label), argument.dtype, argument.shape.size(),
-                             layout, Layout(argument).tensor.bytes);
-  }
-  return llvm::formatv("{0}constexpr std::array<ssmc_tensor, {1}> tensors = {{{{\n{2}}};\n", axes,
-                       fields.size(), tensors);
-}
-
-std::string launchesText(const Entry &entry, const std::vector<std::string> &kernelNames) {
-  std::string text;
-  for (const LaunchRecord &launch : entry.launches) {
-    text += llvm::formatv("  // {0}: {1} ({2})\n", plainText(moduleText(launch)), launch.algorithm,
-                          plainText(llvm::join(launch.fused, ", ")));
-    if (!launch.sources.empty())
-      text += "  // " + plainText(llvm::join(launch.sources, ", ")) + "\n";
-    text += llvm::formatv(
-        "  launch(ssmc::kernels::{0}[level],\n         {{{1}},\n         {{{2}}, {{{3}});\n",
-        kernelNames[launch.kernel], joined(launch.buffers, addressText),
-        joined(valuesOf(launch.ints), intText), joined(launch.reals, realText));
-  }
-  return text;
-}
-
 std::string functionText(const Library &library, const Function &function,
-                         const std::vector<std::string> &kernelNames) {
+                         const LibraryKernels &kernels) {
   const CompiledGraph &graph = *function.graph;
-  std::vector<int64_t> members;
-  std::vector<std::string> taped;
-  std::string pointers;
-  int64_t status = -1;
-  for (auto [index, source] : llvm::enumerate(function.sources)) {
-    pointers += "      " + source.name + ",\n";
-    const Argument &argument = *source.argument;
-    if (isMember(argument))
-      members.push_back(index);
-    if (argument.role == Role::Status)
-      status = int64_t(index);
-    if (argument.role == Role::Input && graph.tapedInputs.contains(argument.name))
-      taped.push_back(llvm::formatv("{{{0}, {1}}", index, graph.tapedInputs.at(argument.name)));
-  }
-  // If the caller gives no memory for the status, it is stored after the arena.
-  const int64_t statusOffset =
-      int64_t(llvm::alignTo(function.entry->scratchBytes.value, SSMC_ALIGNMENT));
-  const int64_t arenaBytes =
-      status < 0 ? function.entry->scratchBytes.value : statusOffset + int64_t(sizeof(int64_t));
-  return llvm::formatv(functionTemplate, library.name, function.name, tensorsText(function.sources),
-                       launchesText(*function.entry, kernelNames), graph.program.tapeBytes.value,
-                       arenaBytes, alignmentOf(library.target()), members.size(),
-                       joined(members, intText), function.sources.size(), pointers,
-                       llvm::formatv(callTemplate, taped.size(), llvm::join(taped, ", "),
-                                     function.isForward(), status, statusOffset, graph.name));
-}
-
-std::string stateText(const Library &library, const CompiledGraph &graph) {
-  const std::vector<Argument> &arguments = graph.program.forward.arguments;
-  const auto place = [&](Role role, const std::string &name) -> int64_t {
-    const auto found = llvm::find_if(
-        arguments, [&](const Argument &other) { return other.role == role && other.name == name; });
-    return found == arguments.end() ? -1 : found - arguments.begin();
-  };
-  std::vector<std::string> writes;
-  for (auto [index, value] : llvm::enumerate(arguments))
-    if (isNewValue(value))
-      writes.push_back(
-          llvm::formatv("{{{0}, {1}, {2}}", place(Role::Input, value.name), index,
-                        value.role == Role::Patch ? place(Role::Positions, value.name) : -1));
-  std::string text = llvm::formatv(stateTemplate, library.name, graph.name, writes.size(),
-                                   llvm::join(writes, ", "), place(Role::Status, "status"));
+  const Variant &variant = graph.variants.front();
+  std::vector<Formula> none;
+  Arithmetic arithmetic(none);
+  const CallText call(variant, function.isForward(), arithmetic);
+  std::string text;
+  if (function.isForward())
+    text = llvm::formatv(graphTemplate, graph.name, call.tapeBytes,
+                         statusText(graph, variant.program));
+  text += llvm::formatv(
+      functionTemplate, library.name, function.name, tensorsText(function.sources),
+      launchesText(*function.entry, kernels.names.at(&variant)), call.tapeBytes, call.arenaBytes,
+      alignmentOf(library.target()), library.target() == Target::Cpu ? releaseOnUnload : "",
+      llvm::formatv(callTemplate, call.taped.size(), llvm::join(call.taped, ", "),
+                    function.isForward(), call.status, call.statusOffset, graph.name),
+      membersText(library, function));
+  if (!function.isForward())
+    return text;
+  text += llvm::formatv(stateTemplate, library.name, graph.name, call.writes.size(),
+                        llvm::join(call.writes, ", "), call.statusMember);
   for (const char *action : {"save", "load"})
     text += llvm::formatv(stateFileTemplate, library.name, graph.name, action);
   return text;
@@ -305,16 +202,13 @@ std::string hostText(const Library &library, const LibraryKernels &kernels) {
   std::string text =
       llvm::formatv(hostTemplate, library.name, cuda ? "cuda_device" : "device",
                     cuda ? "cudaDevice" : "hostDevice", declarations, tensorsText(library.weights),
-                    choosesLevel ? choiceOfLevel : onlyLevel);
-  for (const Function &function : library.functions) {
-    const CompiledGraph &graph = *function.graph;
-    if (function.isForward())
-      text += llvm::formatv(graphTemplate, graph.name, graph.program.tapeBytes.value,
-                            graph.program.checks.size(), joined(graph.program.checks, checkText));
-    text += functionText(library, function, kernels.names.at(&graph));
-    if (function.isForward())
-      text += stateText(library, graph);
-  }
+                    choosesLevel ? choiceOfLevel : onlyLevel,
+                    library.sizeMembers.empty() ? "library" : "sized_library");
+  for (const Function &function : library.functions)
+    if (!function.graph->isSymbolic())
+      text += functionText(library, function, kernels);
+    else if (function.isForward())
+      text += sizedGraphText(library, *function.graph, kernels);
   return text;
 }
 

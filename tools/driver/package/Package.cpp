@@ -26,7 +26,7 @@ void addWeights(const Library &library, FileSet &files) {
     const std::string path = weightsBeside(graph.path);
     const runtime::TensorFile &file = open && open->path() == path ? *open : open.emplace(path);
     for (const Argument &argument :
-         llvm::make_filter_range(graph.program.forward.arguments, isWeight)) {
+         llvm::make_filter_range(graph.program().forward.arguments, isWeight)) {
       const runtime::Tensor &tensor = file.get(Layout(argument).tensor);
       const auto kept = weights.try_emplace(library.weightLabel(graph, argument), tensor).first;
       // A buffer that some graph writes to is state, and starts as the first graph has it.
@@ -73,9 +73,9 @@ std::vector<CachedUnit> addSources(const Library &library, const Platform &platf
   LibraryKernels kernels;
   std::map<std::string, std::string> namesBySymbol;
   UniqueNames names;
-  for (const CompiledGraph &graph : library.graphs) {
-    std::vector<std::string> &graphNames = kernels.names[&graph];
-    for (const KernelSource &kernel : graph.program.kernels) {
+  const auto addKernels = [&](const Variant &variant) {
+    std::vector<std::string> &ownNames = kernels.names[&variant];
+    for (const KernelSource &kernel : variant.program.kernels) {
       CachedUnit unit = platform.target == Target::Cpu ? unitForLevels(kernel, context)
                                                        : translationUnit(kernel, context);
       std::string &name = namesBySymbol[unit.symbol];
@@ -85,9 +85,11 @@ std::vector<CachedUnit> addSources(const Library &library, const Platform &platf
         files["src/kernels/" + name + platform.sourceExtension()] = unit.text;
         units.push_back(std::move(unit));
       }
-      graphNames.push_back(name);
+      ownNames.push_back(name);
     }
-  }
+  };
+  for (const CompiledGraph &graph : library.graphs)
+    llvm::for_each(graph.variants, addKernels);
 
   const std::string header = headerText(library), host = hostText(library, kernels);
   files["include/" + library.headerPath()] = header;

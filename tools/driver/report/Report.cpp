@@ -1,5 +1,7 @@
 #include "tools/driver/report/Report.h"
 
+#include "tools/driver/support/Formulas.h"
+#include "tools/driver/support/Intervals.h"
 #include "tools/driver/support/Text.h"
 
 namespace ssmc {
@@ -22,6 +24,36 @@ std::vector<std::string> checkLines(const Program &program) {
       lines.push_back(line);
   }
   return lines;
+}
+
+bool followsFromBounds(const Program &program, int64_t condition) {
+  std::vector<Interval> sizes(program.sizes.size()), intervals(condition + 1);
+  llvm::transform(program.sizes, sizes.begin(),
+                  [](const Size &size) { return Interval{size.least, size.most}; });
+  for (const int64_t step : stepsNeededBy(program.formulas, condition)) {
+    const std::optional<Interval> found = intervalOf(program.formulas[step], sizes, intervals);
+    if (!found)
+      return false;
+    intervals[step] = *found;
+  }
+  return intervals.back().least > 0;
+}
+
+/// Says for which sizes the plan holds.
+std::string sizesSection(const Program &program) {
+  if (program.sizes.empty())
+    return "";
+  std::vector<std::string> lines;
+  lines.reserve(program.sizes.size() + program.conditions.size());
+  for (const Size &size : program.sizes)
+    lines.push_back(size.name + " is " + boundsText(size));
+  for (const int64_t condition : program.conditions)
+    if (!followsFromBounds(program, condition))
+      lines.push_back(formulaText(program.formulas, program.sizes, {0, condition}));
+  return listSection("Compiled at " + sizesText(program.sizes) + ". The plan holds wherever",
+                     lines) +
+         (program.fixedBy.empty() ? ""
+                                  : listSection("A size is fixed, because", {program.fixedBy}));
 }
 
 int64_t bytesMoved(const Entry &entry) {
@@ -71,7 +103,8 @@ std::string hazardsText(const std::vector<Hazard> &hazards) {
 std::string reportText(const Program &program) {
   const Entry &forward = program.forward;
   const Entry backward = program.backward.value_or(Entry{});
-  std::string text = listSection("Checked on each call", checkLines(program)) +
+  std::string text = sizesSection(program) +
+                     listSection("Checked on each call", checkLines(program)) +
                      listSection("Raised", program.raised) + entrySection("Forward", forward);
   text += program.backward ? entrySection("Backward", backward)
                            : "Backward: none, since no result needs a gradient\n\n";

@@ -88,6 +88,16 @@ public:
   ssmc_tensor tensor; ///< It points into this object and into the argument.
 };
 
+/// The stride of an axis of one element means nothing.
+inline bool sameLayout(const Argument &a, const Argument &b) {
+  if (a.dtype != b.dtype || a.shape != b.shape)
+    return false;
+  for (size_t axis = 0; axis < a.shape.size(); ++axis)
+    if (a.shape[axis].value > 1 && a.strides[axis] != b.strides[axis])
+      return false;
+  return true;
+}
+
 /// Such as "float32 [2, 3]".
 inline std::string typeText(const Argument &argument) {
   return runtime::typeText(argument.dtype, valuesOf(argument.shape));

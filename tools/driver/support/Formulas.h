@@ -1,0 +1,78 @@
+// Reads, prints and extends the formulas by which a program's numbers follow from its sizes.
+#pragma once
+
+#include "passes/emit/Program.h"
+
+#include "llvm/ADT/ArrayRef.h"
+
+#include <map>
+
+namespace ssmc {
+
+using Number = Sized<int64_t>;
+
+/// The steps that these depend on, and themselves, in order.
+std::vector<int64_t> stepsNeededBy(llvm::ArrayRef<Formula> formulas, int64_t step);
+
+/// The indices of the sizes that one step depends on.
+std::vector<int64_t> sizesReadBy(llvm::ArrayRef<Formula> formulas, int64_t step);
+
+/// Nothing if it overflows or divides by zero.
+std::optional<int64_t> valueAt(llvm::ArrayRef<Formula> formulas, Number number,
+                               llvm::ArrayRef<int64_t> sizes);
+
+/// Such as "2 * length + 1". A very long one is cut short.
+std::string formulaText(llvm::ArrayRef<Formula> formulas, llvm::ArrayRef<Size> sizes,
+                        Number number);
+
+/// Such as "batch = 4, length = 100".
+std::string sizesText(llvm::ArrayRef<Size> sizes);
+
+/// Such as "from 1 to 64", or "at least 1".
+std::string boundsText(const Size &size);
+
+/// Calls `visit` on each `Sized` number of a program.
+template <class Visit>
+void forEachNumber(Program &program, Visit visit) {
+  visit(program.tapeBytes);
+  for (Entry *entry : {&program.forward, program.backward ? &*program.backward : nullptr}) {
+    if (!entry)
+      continue;
+    visit(entry->scratchBytes);
+    for (Argument &argument : entry->arguments) {
+      std::ranges::for_each(argument.shape, visit);
+      std::ranges::for_each(argument.strides, visit);
+    }
+    for (LaunchRecord &launch : entry->launches) {
+      for (Address &address : launch.buffers)
+        visit(address.bytes);
+      std::ranges::for_each(launch.ints, visit);
+      std::ranges::for_each(launch.reals, visit);
+    }
+  }
+}
+
+/// Makes a program that of a graph with fixed sizes: those that it was compiled for.
+void fixSizes(Program &program);
+
+/// Arithmetic that appends to a list of formulas, unless its operands are fixed.
+class Arithmetic {
+public:
+  explicit Arithmetic(std::vector<Formula> &formulas) : formulas(formulas) {}
+
+  Number add(Number a, Number b);
+  Number multiply(Number a, Number b);
+  Number roundUp(Number a, int64_t unit);
+
+  /// The memory that an argument's strides span.
+  Number bytesOf(const Argument &argument);
+
+private:
+  Number apply(Formula::Kind kind, Number a, Number b);
+  int64_t append(Formula step);
+
+  std::vector<Formula> &formulas;
+  std::map<std::tuple<Formula::Kind, int64_t, int64_t>, int64_t> appended;
+};
+
+} // namespace ssmc
