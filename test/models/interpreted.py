@@ -168,7 +168,9 @@ def substituted(text: str, sizes: Mapping[str, int]) -> Json | None:
             return None
     for graph in (whole, *whole.pop("alternatives", ())):
         if all(_value(each, sizes) for each in graph["conditions"]):
-            return json.loads(json.dumps(whole | graph | {"version": 1}), object_hook=number)
+            plain = whole | graph | {"version": 1}
+            del plain["conditions"]
+            return json.loads(json.dumps(plain), object_hook=number)
     return None
 
 
@@ -180,7 +182,7 @@ class _SizedPlan:
     def __init__(self, kind: type[Plan], graph: Json, _: object, *request: Any) -> None:
         self._kind, self._text, self._request = kind, json.dumps(graph, default=as_json), request
 
-    def at(self, sizes: Mapping[str, int]) -> Plan:
+    def at(self, sizes: Mapping[str, int]) -> Any:
         graph = substituted(self._text, sizes)
         assert graph, "the graph's own conditions fail"
         plan: Any = self._kind(graph, *self._request)
