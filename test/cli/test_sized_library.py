@@ -12,15 +12,26 @@ import torch
 from comparing import reference
 from safetensors.numpy import save_file
 
+import ssmc
 from cli import graphs, sized_graphs
 from cli.applications import REALTIME, build_with_sanitizers
-from cli.command import CONSUMER, EMULATOR, tool
+from cli.command import CONSUMER, EMULATOR, ROOT, tool
 from cli.graphs import assert_close, gate_results, numbers
 from cli.sized_graphs import WIDTH, bounds, edit, make_symbolic
 
 CXX = ["c++", "-std=c++20", "-Iout/include", "-o", "app", CONSUMER / "sizes.cpp"]
 #: The example, both alternatives, the bounds, and a length that takes Bluestein's algorithm.
 SIZES = [(7, 11), (1, 2), (1, 40), (2, 37), (9, 40)]
+
+
+def linked(name):
+    return [f"out/lib/lib{name}.a", "-lgomp", "-lstdc++", "-lm", "-o", "app"]
+
+
+def sized_call(sizes, scratch):
+    """An `ssmc_call` with no tape."""
+    fields = (64, 0, scratch.data_ptr(), 0, 1, ctypes.addressof(sizes), 0, len(scratch))
+    return (ctypes.c_size_t * 8)(*fields)
 
 
 @pytest.fixture
@@ -40,7 +51,9 @@ def check_mixer(folder):
                     y = model(x.requires_grad_(), carry, torch.tensor([1]))
                 gradients = torch.autograd.grad(y, (x, model.gain), x, materialize_grads=True)
                 expected += [tensor.detach().flatten() for tensor in (y, *gradients)]
-        np.testing.assert_allclose(np.array(printed.split(), float), torch.cat(expected), 1e-4, 1e-4)
+        np.testing.assert_allclose(
+            np.array(printed.split(), float), torch.cat(expected), 1e-4, 1e-4
+        )
 
     return check
 
@@ -69,9 +82,8 @@ def test_a_program_for_fixed_sizes_runs_at_the_example(cli, folder):
     cli("compile", "gate.json", "-o", "out", "--name", "model", "--add-double-backward")
     x, cotangent = numbers(3, 5, seed=3), numbers(3, 5, seed=4)
     save_file({"x": x, "cotangent.output": cotangent}, folder / "in.safetensors")
-    flags = ["-std=c11", "-Wall", "-Wextra", "-Werror", "-Iout/include", "-o", "app"]
-    linked = ["out/lib/libmodel.a", "-lgomp", "-lstdc++", "-lm"]
-    tool("cc", *flags, CONSUMER / "generic.c", *linked, folder=folder)
+    flags = ["-std=c11", "-Wall", "-Wextra", "-Werror", "-Iout/include"]
+    tool("cc", *flags, CONSUMER / "generic.c", *linked("model"), folder=folder)
     tool("./app", "out/model.safetensors", "in.safetensors", folder=folder)
     expected = {name: tensor.ravel() for name, tensor in gate_results(x, cotangent).items()}
     assert_close({name: np.fromfile(folder / name, np.float32) for name in expected}, expected)
@@ -85,6 +97,65 @@ def test_a_program_for_fixed_sizes_runs_at_the_example(cli, folder):
     assert library.model_forward_scratch_bytes(1, ctypes.byref(ctypes.c_size_t())) == 0
     assert library.model_forward(weights, arguments, call) == 0
     assert_close({"output": output.ravel()}, {"output": expected["output"]})
+
+
+def test_the_manuals_program(cli, folder):
+    graph = graphs.Graph()
+    graph.output(graph.op("aten.mul.Tensor", self_=graph.input("x", numbers(3, 5)), other=2.0))
+    sizes = bounds(batch=(2, 3, 8), length=(2, 5, 4096))
+    edit(graph.write(folder / "model.json"), {3: "batch", 5: "length"}, sizes=sizes)
+    cli("compile", "model.json", "-o", "out", "--arch", "native")
+    manual = (ROOT / "docs/library.md").read_text(encoding="utf-8")
+    (body,) = re.findall(r"```c\n(model_sizes .*?)```", manual, re.DOTALL)
+    (folder / "main.c").write_text(
+        "#include <model/model.h>\n#include <stdlib.h>\nint main(void) {\n"
+        "model_weights weights = {0};\nssmc_status status;\nfloat x[3000] = {[2999] = 4};\n"
+        f"{body}return status.code || arguments.output[2999] != 8;\n}}\n"
+    )
+    tool("cc", "main.c", "-Iout/include", *linked("model"), folder=folder)
+    tool("./app", folder=folder)
+
+
+class Member(ctypes.Structure):
+    """An `ssmc_sized_tensor`."""
+
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("layout", ctypes.c_size_t * 4),
+        ("bytes", ctypes.c_size_t),
+        ("axes", ctypes.c_int64 * 66),
+    )
+
+
+def test_a_write_is_an_update_or_a_patch_by_size(cli, folder):
+    def put(cache, at, x):
+        cache[at] = x
+        return x * 2
+
+    at, x, path = torch.tensor([4]), torch.randn(1, 4), folder / "put.json"
+    ssmc.export(put, (torch.zeros(11, 4), at, x), path)
+    large = make_symbolic(json.loads(path.read_text()), {11: "rows"}, [["<=", 100, "rows"]])
+    sizes = bounds(rows=(5, 11, 10000))
+    edit(path, {11: "rows"}, [["<", "rows", 100]], sizes=sizes, alternatives=[large])
+    cli("compile", "put.json", "-o", "out", "--arch", "native")
+    library, needed = ctypes.CDLL(folder / "out/lib/libput.so"), ctypes.c_size_t()
+    assert library.put_forward_scratch_bytes_max(1, ctypes.byref(needed)) == 0
+    scratch, output = torch.empty(needed.value, dtype=torch.uint8), torch.empty_like(x)
+    arguments = (ctypes.c_void_p * 8)(None, at.data_ptr(), x.data_ptr(), output.data_ptr())
+    for rows, unused in [(50, {b"patch.cache", b"positions.cache"}), (9000, {b"update.cache"})]:
+        given, members = (ctypes.c_int64 * 1)(rows), [Member() for _ in arguments]
+        for index, member in enumerate(members):
+            assert library.put_forward_describe_for(given, index, ctypes.byref(member)) == 0
+        assert {member.name for member in members if not member.bytes} == unused
+
+        call = sized_call(given, scratch)
+        assert library.put_state_create(arguments) == 0
+        assert library.put_forward(arguments, arguments, call) == 0
+        assert library.put_commit(arguments, arguments, call) == 0
+        cache = np.frombuffer(ctypes.string_at(arguments[0], rows * 16), np.float32)
+        assert cache.tolist() == [0] * 16 + x[0].tolist() + [0] * (rows - 5) * 4
+        library.put_state_free(arguments)
+        assert [bool(pointer) for pointer in arguments] == [False, True, True, True] + [False] * 4
 
 
 def write_cases(path, conditions, **sizes):
@@ -120,9 +191,8 @@ def test_each_size_finds_its_alternative(cli, folder):
     scratch, x = torch.empty(bytes_needed.value, dtype=torch.uint8), torch.ones(6 * 8 * 30 + 1)
     for a, b, c in itertools.product(range(2, 7), range(2, 9), range(2, 31)):
         sizes, y = (ctypes.c_int64 * 3)(a, b, c), torch.zeros_like(x)
-        fields = (64, 0, scratch.data_ptr(), 0, 1, ctypes.addressof(sizes), 0, len(scratch))
         arguments = (ctypes.c_void_p * 2)(x.data_ptr(), y.data_ptr())
-        assert library.cases_forward(arguments, arguments, (ctypes.c_size_t * 8)(*fields)) == 0
+        assert library.cases_forward(arguments, arguments, sized_call(sizes, scratch)) == 0
         number = [c % 4 > 1, a * b * c < 200, (c / a) ** 0.5 < 1.5, a == b, True].index(True)
         assert y[: a * b * c + 1].tolist() == [number + 2] * (a * b * c) + [0]
 
@@ -138,10 +208,11 @@ def test_wide_bounds_are_covered(cli, folder):
     [
         ([["<", 0, "a"]], None, ["a greatest value for the size 'c'", "--sizes c=7"]),
         ([["<", "c", 20]], 30, ["does not hold for a = 6, b = 8, c = 30", "must serve all sizes"]),
-        (
+        pytest.param(
             [["==", "c", c] for c in range(7, 265)],
             264,
             ["more than 256 programs", "narrower bounds on 'c' (now from 7 to 264)"],
+            marks=pytest.mark.slow,
         ),
     ],
     ids=["unbounded", "gap", "too many"],
@@ -150,6 +221,20 @@ def test_bounds_that_no_library_can_serve(cli, folder, conditions, most, message
     write_cases(folder / "cases.json", conditions, a=(2, 3, 6), b=(2, 5, 8), c=(7, 7, most))
     complaint = cli.error("compile", "cases.json", "-o", "out", "--source-only")
     assert all(message in complaint for message in messages), complaint
+
+
+def test_an_op_that_needs_a_value_takes_a_program_for_each(cli, folder):
+    def write(most):
+        ssmc.export(lambda x: x.round(decimals=11), (torch.randn(11),), folder / f"to{most}.json")
+        edit(folder / f"to{most}.json", {11: "n"}, sizes=bounds(n=(8, 11, most)))
+        return f"to{most}.json"
+
+    narrow, wide = write(13), write(1000)
+    assert "; 6 programs" in cli("compile", narrow, "-o", "out", "--source-only")
+    assert '"output": float32 [n], strides [1]' in (folder / "out/include/to13/to13.h").read_text()
+    assert re.search(r"A size is fixed, because:\n.*aten.round", cli("explain", wide))
+    complaint = cli.error("compile", wide, "-o", "out", "--source-only")
+    assert re.search(r"more than 256 programs .* because .*aten.round", complaint)
 
 
 def test_given_sizes_are_the_only_ones(cli, folder):

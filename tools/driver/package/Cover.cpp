@@ -57,8 +57,10 @@ void requireRoom(const std::vector<Variant> &variants, const Regions &rest,
     return;
   std::string problem =
       llvm::formatv("a library would need more than {0} programs for these bounds", mostVariants);
-  if (fixed)
-    problem += ", because " + variants.back().program.fixedBy;
+  const Program &latest = variants.back().program;
+  problem +=
+      fixed ? ", because " + latest.fixedBy
+            : "; the last holds only where " + llvm::join(conditionsBeyondBounds(latest), " and ");
   throw Failure(path, problem, narrowingAdvice(variants));
 }
 

@@ -235,8 +235,8 @@ std::string variantText(size_t number, llvm::ArrayRef<const Function *> function
     upperBounds.push_back(intText(interval.most));
   }
   std::string meanings;
-  for (const int64_t condition : program.conditions)
-    meanings += "\n//   " + plainText(formulaText(formulas, program.sizes, {0, condition}));
+  for (const std::string &condition : conditionsBeyondBounds(program))
+    meanings += "\n//   " + plainText(condition);
   return llvm::formatv(variantTemplate, number, plainText(sizesText(program.sizes)), steps.size(),
                        wrapped(steps, 4), program.conditions.size(),
                        joined(program.conditions, intText), meanings,
@@ -275,7 +275,7 @@ std::string sizedGraphText(const Library &library, const CompiledGraph &graph,
       graphTemplate, library.name, graph.name, variants, joined(example.sizes, sizeText),
       wrapped(names, 4),
       example.backward ? "constinit SizedFunction backward(graph, &Variant::backward);\n" : "",
-      example.tapeBytes.value, mostTapeBytes);
+      example.tapeBytes.value, llvm::alignTo(mostTapeBytes, SSMC_ALIGNMENT));
   for (const char *action : {"save", "load"})
     text += llvm::formatv(stateFileTemplate, library.name, graph.name, action);
   for (const Function *function : functions) {

@@ -1,7 +1,6 @@
 #include "tools/driver/report/Report.h"
 
 #include "tools/driver/support/Formulas.h"
-#include "tools/driver/support/Intervals.h"
 #include "tools/driver/support/Text.h"
 
 namespace ssmc {
@@ -26,19 +25,6 @@ std::vector<std::string> checkLines(const Program &program) {
   return lines;
 }
 
-bool followsFromBounds(const Program &program, int64_t condition) {
-  std::vector<Interval> sizes(program.sizes.size()), intervals(condition + 1);
-  llvm::transform(program.sizes, sizes.begin(),
-                  [](const Size &size) { return Interval{size.least, size.most}; });
-  for (const int64_t step : stepsNeededBy(program.formulas, condition)) {
-    const std::optional<Interval> found = intervalOf(program.formulas[step], sizes, intervals);
-    if (!found)
-      return false;
-    intervals[step] = *found;
-  }
-  return intervals.back().least > 0;
-}
-
 /// Says for which sizes the plan holds.
 std::string sizesSection(const Program &program) {
   if (program.sizes.empty())
@@ -47,9 +33,7 @@ std::string sizesSection(const Program &program) {
   lines.reserve(program.sizes.size() + program.conditions.size());
   for (const Size &size : program.sizes)
     lines.push_back(size.name + " is " + boundsText(size));
-  for (const int64_t condition : program.conditions)
-    if (!followsFromBounds(program, condition))
-      lines.push_back(formulaText(program.formulas, program.sizes, {0, condition}));
+  llvm::append_range(lines, conditionsBeyondBounds(program));
   return listSection("Compiled at " + sizesText(program.sizes) + ". The plan holds wherever",
                      lines) +
          (program.fixedBy.empty() ? ""

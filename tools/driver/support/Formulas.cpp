@@ -2,6 +2,7 @@
 
 #include "runtime/core/Failure.h"
 #include "runtime/core/Tensor.h"
+#include "tools/driver/support/Intervals.h"
 #include "tools/driver/support/Text.h"
 
 namespace ssmc {
@@ -125,6 +126,19 @@ private:
   int stepsLeft = 60; ///< Steps are shared, so the whole text could be exponentially long.
 };
 
+bool followsFromBounds(const Program &program, int64_t condition) {
+  std::vector<Interval> sizes(program.sizes.size()), intervals(condition + 1);
+  llvm::transform(program.sizes, sizes.begin(),
+                  [](const Size &size) { return Interval{size.least, size.most}; });
+  for (const int64_t step : stepsNeededBy(program.formulas, condition)) {
+    const std::optional<Interval> found = intervalOf(program.formulas[step], sizes, intervals);
+    if (!found)
+      return false;
+    intervals[step] = *found;
+  }
+  return intervals.back().least > 0;
+}
+
 } // namespace
 
 std::vector<int64_t> stepsNeededBy(llvm::ArrayRef<Formula> formulas, int64_t step) {
@@ -163,6 +177,14 @@ std::string formulaText(llvm::ArrayRef<Formula> formulas, llvm::ArrayRef<Size> s
                         Number number) {
   return number.formula < 0 ? std::to_string(number.value)
                             : Printer(formulas, sizes).print(number.formula);
+}
+
+std::vector<std::string> conditionsBeyondBounds(const Program &program) {
+  std::vector<std::string> texts;
+  for (const int64_t condition : program.conditions)
+    if (!followsFromBounds(program, condition))
+      texts.push_back(formulaText(program.formulas, program.sizes, {0, condition}));
+  return texts;
 }
 
 std::string sizesText(llvm::ArrayRef<Size> sizes) {

@@ -11,7 +11,7 @@ namespace ssmc {
 
 using Number = Sized<int64_t>;
 
-/// The steps that these depend on, and themselves, in order.
+/// The steps that one step depends on, in order, and then itself.
 std::vector<int64_t> stepsNeededBy(llvm::ArrayRef<Formula> formulas, int64_t step);
 
 /// The indices of the sizes that one step depends on.
@@ -24,6 +24,9 @@ std::optional<int64_t> valueAt(llvm::ArrayRef<Formula> formulas, Number number,
 /// Such as "2 * length + 1". A very long one is cut short.
 std::string formulaText(llvm::ArrayRef<Formula> formulas, llvm::ArrayRef<Size> sizes,
                         Number number);
+
+/// The text of each of a program's conditions that its bounds do not already imply.
+std::vector<std::string> conditionsBeyondBounds(const Program &program);
 
 /// Such as "batch = 4, length = 100".
 std::string sizesText(llvm::ArrayRef<Size> sizes);
