@@ -28,8 +28,8 @@ std::vector<Axis> axesIn(const std::vector<std::string> &files, const GraphSizes
         continue;
       // A complex tensor has one more axis. Any other rank is reported when the tensor is read.
       const size_t rank = shape->second.size();
-      if (tensor.shape.size() != rank &&
-          !(tensor.shape.size() == rank + 1 && tensor.shape.back() == 2))
+      const bool isComplex = tensor.shape.size() == rank + 1 && tensor.shape.back() == 2;
+      if (tensor.shape.size() != rank && !isComplex)
         continue;
       for (auto [index, number] : llvm::enumerate(shape->second))
         if (number.formula >= 0)

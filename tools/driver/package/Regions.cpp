@@ -163,7 +163,8 @@ private:
   static constexpr size_t costOfCopy = 32;
 
   void charge(size_t cost) {
-    if ((divider.stepsLeft -= int64_t(cost)) < 0)
+    divider.stepsLeft -= int64_t(cost);
+    if (divider.stepsLeft < 0)
       throw Failure(divider.place,
                     "it takes too long to find the sizes at which " +
                         formulaText(formulas, sizes, {0, steps.back()}),

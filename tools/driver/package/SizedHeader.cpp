@@ -22,7 +22,7 @@ constexpr const char *boundsTemplate = R"(#define {0}_MIN_{1} INT64_C({2})
 #define {0}_EXAMPLE_{1} INT64_C({4})
 )";
 
-constexpr const char *functionDeclarations = R"(
+constexpr const char *sizedDeclarations = R"(
 /// Describes a member at these sizes. One that has no bytes is not used at them, and may be null.
 SSMC_API ssmc_status {1}_describe_for(const {0}_sizes *sizes, size_t index,
     ssmc_sized_tensor *out);
@@ -143,7 +143,7 @@ std::string sizesStructText(const Library &library) {
 std::string sizedDeclarationsText(const Library &library, const Function &function) {
   const bool cpu = library.target() == Target::Cpu;
   std::string text = llvm::formatv(
-      functionDeclarations, library.name, function.name,
+      sizedDeclarations, library.name, function.name,
       cpu ? "all sizes" : "them.\n/// A call at sizes that are not prepared is refused");
   text += llvm::formatv(cpu ? cpuDeclarations : cudaDeclarations, function.name);
   if (function.isForward())

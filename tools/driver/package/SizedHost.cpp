@@ -52,7 +52,7 @@ ssmc_status {0}(const int64_t *v, Visitor visit) {{
 {7}}
 )";
 
-constexpr const char *callTemplate =
+constexpr const char *sizedCallTemplate =
     R"(  // Each is an input, and the place of its copy on the tape.
   const std::array<Function::Taped, {0}> taped = {{{{{1}}};
   static constexpr std::array<int, {2}> cleared = {{{3}};
@@ -69,7 +69,7 @@ constexpr const char *visitWithState =
 
 constexpr const char *visitWithoutState = "  return visit({entry, function, members, nullptr});\n";
 
-constexpr const char *graphTemplate = R"(
+constexpr const char *sizedGraphTemplate = R"(
 namespace {{
 namespace {1}_graph {{
 
@@ -114,7 +114,7 @@ ssmc_status {1}_commit(const {0}_weights *weights,
 }
 )";
 
-constexpr const char *stateFileTemplate = R"(
+constexpr const char *sizedStateFileTemplate = R"(
 ssmc_status {1}_state_{2}(const char *path, const {0}_weights *weights,
     const {1}_forward_arguments *arguments) {{
   return {1}_state_{2}_for(nullptr, path, weights, arguments);
@@ -129,7 +129,7 @@ ssmc_status {1}_state_{2}_for(const {0}_sizes *sizes, const char *path,
 }
 )";
 
-constexpr const char *functionTemplate = R"(
+constexpr const char *sizedFunctionTemplate = R"(
 const ssmc_tensor *{1}_describe(size_t index) {{
   using namespace {1}_code;
   return index < members.size() ? &tensors[members[index]] : nullptr;
@@ -197,9 +197,9 @@ std::string entryText(const Function &function, const Variant &variant,
                       const LibraryKernels &kernels, Arithmetic &arithmetic) {
   const Entry &entry = variant.entry(function.isForward());
   const CallText call(variant, function.isForward(), arithmetic);
-  std::string visit = llvm::formatv(callTemplate, call.taped.size(), llvm::join(call.taped, ", "),
-                                    call.cleared.size(), llvm::join(call.cleared, ", "),
-                                    function.isForward(), call.status, call.statusOffset);
+  std::string visit = llvm::formatv(
+      sizedCallTemplate, call.taped.size(), llvm::join(call.taped, ", "), call.cleared.size(),
+      llvm::join(call.cleared, ", "), function.isForward(), call.status, call.statusOffset);
   if (function.isForward())
     visit += llvm::formatv(visitWithState, call.writes.size(), llvm::join(call.writes, ", "),
                            call.statusMember);
@@ -272,15 +272,15 @@ std::string sizedGraphText(const Library &library, const CompiledGraph &graph,
   };
   const Program &example = graph.program();
   text += llvm::formatv(
-      graphTemplate, library.name, graph.name, variants, joined(example.sizes, sizeText),
+      sizedGraphTemplate, library.name, graph.name, variants, joined(example.sizes, sizeText),
       wrapped(names, 4),
       example.backward ? "constinit SizedFunction backward(graph, &Variant::backward);\n" : "",
       example.tapeBytes.value, llvm::alignTo(mostTapeBytes, SSMC_ALIGNMENT));
   for (const char *action : {"save", "load"})
-    text += llvm::formatv(stateFileTemplate, library.name, graph.name, action);
+    text += llvm::formatv(sizedStateFileTemplate, library.name, graph.name, action);
   for (const Function *function : functions) {
     const std::string object = graph.name + "_graph::" + directionOf(*function);
-    text += llvm::formatv(functionTemplate, library.name, function->name, object);
+    text += llvm::formatv(sizedFunctionTemplate, library.name, function->name, object);
     text +=
         llvm::formatv(library.target() == Target::Cpu ? cpuFunctionTemplate : cudaFunctionTemplate,
                       function->name, object);

@@ -2,144 +2,10 @@
 
 #include "runtime/core/Failure.h"
 #include "runtime/core/Tensor.h"
-#include "tools/driver/support/Intervals.h"
-#include "tools/driver/support/Text.h"
+
+#include <set>
 
 namespace ssmc {
-namespace {
-
-using Kind = Formula::Kind;
-
-/// Prints as Python would, with only the parentheses that it needs.
-class Printer {
-public:
-  Printer(llvm::ArrayRef<Formula> formulas, llvm::ArrayRef<Size> sizes)
-      : formulas(formulas), sizes(sizes) {}
-
-  std::string print(int64_t index) { return operand(index, Level::Comparison, false); }
-
-private:
-  enum class Level : uint8_t { Comparison, Sum, Product, Atom };
-  struct Text {
-    std::string text;
-    Level level = Level::Atom;
-  };
-
-  std::optional<int64_t> constant(int64_t index) const {
-    return formulas[index].kind == Kind::Constant ? std::optional(formulas[index].a) : std::nullopt;
-  }
-
-  /// If a step has this kind and one operand that is this constant, the other operand.
-  std::optional<int64_t> beside(int64_t index, Kind kind, int64_t value) const {
-    const Formula &step = formulas[index];
-    if (step.kind == kind && constant(step.a) == value)
-      return step.b;
-    return step.kind == kind && constant(step.b) == value ? std::optional(step.a) : std::nullopt;
-  }
-
-  std::string operand(int64_t index, Level least, bool real) {
-    if (--stepsLeft < 0)
-      return "...";
-    if (const auto bits = constant(index); bits && real)
-      return exactText(std::bit_cast<double>(*bits));
-    const auto [text, level] = step(index);
-    return level < least ? "(" + text + ")" : text;
-  }
-
-  Text infix(int64_t a, const char *symbol, int64_t b, Level level, bool real = false) {
-    const auto above = Level(int(level) + 1);
-    const std::string left = operand(a, level == Level::Comparison ? above : level, real);
-    return {left + " " + symbol + " " + operand(b, above, real), level};
-  }
-
-  Text call(const char *name, const Formula &step, bool real) {
-    std::string operands = operand(step.a, Level::Comparison, real);
-    if (step.operandCount() > 1)
-      operands += ", " + operand(step.b, Level::Comparison, real);
-    return {name + ("(" + operands + ")")};
-  }
-
-  Text sum(int64_t a, int64_t b) {
-    if (constant(a) || beside(a, Kind::Multiply, -1))
-      std::swap(a, b);
-    if (const auto negated = beside(b, Kind::Multiply, -1))
-      return infix(a, "-", *negated, Level::Sum);
-    if (const auto number = constant(b); number && *number < 0)
-      return {operand(a, Level::Sum, false) + " - " + std::to_string(*number).substr(1),
-              Level::Sum};
-    return infix(a, "+", b, Level::Sum);
-  }
-
-  Text equality(int64_t index) {
-    // A comparison that equals zero is its opposite.
-    if (const auto other = beside(index, Kind::Equal, 0))
-      if (const auto &[kind, a, b] = formulas[*other]; kind == Kind::Less || kind == Kind::Equal)
-        return infix(a, kind == Kind::Less ? ">=" : "!=", b, Level::Comparison);
-    return infix(formulas[index].a, "==", formulas[index].b, Level::Comparison);
-  }
-
-  Text step(int64_t index) {
-    const auto &[kind, a, b] = formulas[index];
-    switch (kind) {
-    case Kind::Constant:
-      return {std::to_string(a)};
-    case Kind::Size:
-      return {sizes[a].name};
-    case Kind::Add:
-      return sum(a, b);
-    case Kind::Multiply:
-      return constant(b) ? infix(b, "*", a, Level::Product) : infix(a, "*", b, Level::Product);
-    case Kind::FloorDivide:
-      return infix(a, "//", b, Level::Product);
-    case Kind::Max:
-      return call("max", formulas[index], false);
-    case Kind::Equal:
-      return equality(index);
-    case Kind::Less:
-      return infix(a, "<", b, Level::Comparison);
-    case Kind::ToReal:
-      return call("float", formulas[index], false);
-    case Kind::AddReals:
-      return infix(a, "+", b, Level::Sum, true);
-    case Kind::MultiplyReals:
-      return infix(a, "*", b, Level::Product, true);
-    case Kind::DivideReals:
-      return infix(a, "/", b, Level::Product, true);
-    case Kind::Power:
-      return call("pow", formulas[index], true);
-    case Kind::SquareRoot:
-      return call("sqrt", formulas[index], true);
-    case Kind::RoundToFloat:
-      return call("float32", formulas[index], true);
-    case Kind::EqualReals:
-      return infix(a, "==", b, Level::Comparison, true);
-    case Kind::LessReals:
-      return infix(a, "<", b, Level::Comparison, true);
-    case Kind::Floor:
-      return call("floor", formulas[index], true);
-    }
-    llvm_unreachable("every kind is printed above");
-  }
-
-  llvm::ArrayRef<Formula> formulas;
-  llvm::ArrayRef<Size> sizes;
-  int stepsLeft = 60; ///< Steps are shared, so the whole text could be exponentially long.
-};
-
-bool followsFromBounds(const Program &program, int64_t condition) {
-  std::vector<Interval> sizes(program.sizes.size()), intervals(condition + 1);
-  llvm::transform(program.sizes, sizes.begin(),
-                  [](const Size &size) { return Interval{size.least, size.most}; });
-  for (const int64_t step : stepsNeededBy(program.formulas, condition)) {
-    const std::optional<Interval> found = intervalOf(program.formulas[step], sizes, intervals);
-    if (!found)
-      return false;
-    intervals[step] = *found;
-  }
-  return intervals.back().least > 0;
-}
-
-} // namespace
 
 std::vector<int64_t> stepsNeededBy(llvm::ArrayRef<Formula> formulas, int64_t step) {
   std::set<int64_t> needed;
@@ -157,7 +23,7 @@ std::vector<int64_t> stepsNeededBy(llvm::ArrayRef<Formula> formulas, int64_t ste
 std::vector<int64_t> sizesReadBy(llvm::ArrayRef<Formula> formulas, int64_t step) {
   std::set<int64_t> sizes;
   for (const int64_t index : stepsNeededBy(formulas, step))
-    if (formulas[index].kind == Kind::Size)
+    if (formulas[index].kind == Formula::Kind::Size)
       sizes.insert(formulas[index].a);
   return {sizes.begin(), sizes.end()};
 }
@@ -171,33 +37,6 @@ std::optional<int64_t> valueAt(llvm::ArrayRef<Formula> formulas, Number number,
     if (!evaluate(formulas[index], sizes.data(), values.data(), values[index]))
       return std::nullopt;
   return values.back();
-}
-
-std::string formulaText(llvm::ArrayRef<Formula> formulas, llvm::ArrayRef<Size> sizes,
-                        Number number) {
-  return number.formula < 0 ? std::to_string(number.value)
-                            : Printer(formulas, sizes).print(number.formula);
-}
-
-std::vector<std::string> conditionsBeyondBounds(const Program &program) {
-  std::vector<std::string> texts;
-  for (const int64_t condition : program.conditions)
-    if (!followsFromBounds(program, condition))
-      texts.push_back(formulaText(program.formulas, program.sizes, {0, condition}));
-  return texts;
-}
-
-std::string sizesText(llvm::ArrayRef<Size> sizes) {
-  std::vector<std::string> parts;
-  for (const Size &size : sizes)
-    parts.push_back(llvm::formatv("{0} = {1}", size.name, size.value));
-  return llvm::join(parts, ", ");
-}
-
-std::string boundsText(const Size &size) {
-  if (size.most == INT64_MAX)
-    return "at least " + std::to_string(size.least);
-  return llvm::formatv("from {0} to {1}", size.least, size.most);
 }
 
 void fixSizes(Program &program) {
@@ -222,7 +61,7 @@ Number Arithmetic::apply(Formula::Kind kind, Number a, Number b) {
     throw Failure("ssmc", "the memory that a call needs is too large for a 64-bit integer");
   if (a.formula >= 0 || b.formula >= 0) {
     const auto stepOf = [&](Number number) {
-      return number.formula >= 0 ? number.formula : append({Kind::Constant, number.value});
+      return number.formula >= 0 ? number.formula : append({Formula::Kind::Constant, number.value});
     };
     result.formula = append({kind, stepOf(a), stepOf(b)});
   }
@@ -230,15 +69,15 @@ Number Arithmetic::apply(Formula::Kind kind, Number a, Number b) {
 }
 
 Number Arithmetic::add(Number a, Number b) {
-  return a == Number{0} ? b : b == Number{0} ? a : apply(Kind::Add, a, b);
+  return a == Number{0} ? b : b == Number{0} ? a : apply(Formula::Kind::Add, a, b);
 }
 
 Number Arithmetic::multiply(Number a, Number b) {
-  return a == Number{1} ? b : b == Number{1} ? a : apply(Kind::Multiply, a, b);
+  return a == Number{1} ? b : b == Number{1} ? a : apply(Formula::Kind::Multiply, a, b);
 }
 
 Number Arithmetic::roundUp(Number a, int64_t unit) {
-  return multiply(apply(Kind::FloorDivide, add(a, {unit - 1}), {unit}), {unit});
+  return multiply(apply(Formula::Kind::FloorDivide, add(a, {unit - 1}), {unit}), {unit});
 }
 
 Number Arithmetic::bytesOf(const Argument &argument) {
