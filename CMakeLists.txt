@@ -13,6 +13,7 @@ find_package(nlohmann_json 3.11 REQUIRED)
 include(cmake/StaticMlir.cmake)
 
 add_subdirectory(dialect)
+add_subdirectory(frontend/extension)
 add_subdirectory(frontend/import)
 add_subdirectory(passes)
 add_subdirectory(runtime)

@@ -14,6 +14,7 @@ from ssmc.state.keys import Key
 from ssmc.state.outside import OutsideReads
 from ssmc.state.snapshot import Snapshot
 from ssmc.support import layout
+from ssmc.support.signatures import Signatures
 
 
 class CallKey(NamedTuple):
@@ -70,6 +71,7 @@ class Guards:
     recording: Recording
     outside_reads: OutsideReads
     outside_signature: tuple[Hashable, ...]
+    _signatures: Signatures = field(default_factory=Signatures, init=False)
 
     @cached_property
     def path(self) -> list[object]:
@@ -91,7 +93,8 @@ class Guards:
         """If they do, the attempt is left with this recording's outside and values."""
         recording = self.recording
         self.look_outside(attempt)
-        if attempt.outside.key != recording.outside:
+        outside = attempt.outside
+        if outside.key is not recording.outside and outside.key != recording.outside:
             return False
         if (values := recording.numbers.values_for(attempt.numbers)) is None:
             return False
@@ -99,7 +102,9 @@ class Guards:
         known = attempt.known_reads
         if known and self.path[: len(known)] != list(map(fingerprint, known)):
             return False
-        if attempt.signature_with_outside(recording) != self.outside_signature:
+        has_more = outside.tensors or recording.discovered
+        signature = self._signatures.of(attempt.tensors_of(recording)) if has_more else ()
+        if signature != self.outside_signature:
             return False
         if not recording.queries:
             return True

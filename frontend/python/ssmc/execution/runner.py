@@ -2,9 +2,11 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cache, partial
 from typing import Any
+
+from torch import Tensor
 
 from ssmc.adapters.registry import registered
 from ssmc.execution.guards import Attempt, CallKey
@@ -16,12 +18,15 @@ from ssmc.recording.call import Call, Model, model_state, switches
 from ssmc.recording.observing.generators import Generators
 from ssmc.recording.recorder import ArgumentsOpened
 from ssmc.recording.tracing.tracer import Tracer
+from ssmc.state.objects import is_bare_tensor
+from ssmc.state.plain_arguments import ArgumentSnapshots
 from ssmc.state.snapshot import Snapshot
-from ssmc.support import layout, modes
+from ssmc.support import modes
 from ssmc.support.errors import refusal
 from ssmc.support.forks import fork_safe
 from ssmc.support.modes import is_capturing
 from ssmc.support.recording_flag import RECORDING, is_recording
+from ssmc.support.signatures import Signatures
 
 MAX_VARIANTS = 64
 #: The limit on failed guards for a call that gives another graph each time it is recorded.
@@ -43,6 +48,9 @@ class Runner:
         self.variants: OrderedDict[Variant, CallKey] = OrderedDict()
         #: The variants of one key differ in what their `Guards` check.
         self._paths: dict[CallKey, list[Variant]] = {}
+        #: The variant that ran last, its key and that key's variants. A long key is slow to hash.
+        self._latest: tuple[Variant | None, CallKey | None, Sequence[Variant]] = None, None, ()
+        self._signatures, self._argument_snapshots = Signatures(), ArgumentSnapshots()
         #: Taken at the first call, since a model that is being copied is not whole yet.
         self._state: Snapshot | None = None
         self._opened: dict[type, frozenset[str]] = {}
@@ -81,22 +89,27 @@ class Runner:
             with RECORDING:
                 state = self._state = model_state(self.model)
             numbers = state.numbers
-        argument_key, tensors, arguments = call.argument_tensors()
+        argument_key, tensors, arguments = self._arguments_of(call)
         cursors = [*arguments.cursors, *state.cursors] if arguments else state.cursors
         for cursor in cursors:
             cursor.load()
-        held, given = tensors + state.tensors, arguments.numbers if arguments else []
+        held, given = [*tensors, *state.tensors], arguments.numbers if arguments else []
         attempt = Attempt(held, arguments, state, (given, numbers, []), id(self), cursors)
-        key = CallKey(state.key, argument_key, switches(), registered(), layout.signature(held))
+        fields = state.key, argument_key, switches(), registered(), self._signatures.of(held)
         misses = 0
         # Each iteration learns the value of at least one more host read.
         while True:
-            for variant in self._paths.get(key, ()):
+            latest, key, paths = self._latest
+            if key is None or key != fields:
+                key = CallKey(*fields)
+                paths = self._paths.get(key, ())
+            for variant in paths:
                 if variant.guards.hold(attempt):
                     break
             else:
                 variant = self._compile(call, key, attempt, generators)
-            self._remember(key, variant)
+            if variant is not latest:
+                self._remember(key, variant)
             if (
                 variant.commits
                 and not has_lock
@@ -105,8 +118,9 @@ class Runner:
                 with _VARIANTS_LOCK:
                     self._lock = self._lock or fork_safe(threading.RLock())
                 raise _NeedsLock
-            if variant.recording.edits and not attempt.arguments:
-                attempt.arguments = call.arguments()  # The model may give a tensor an attribute.
+            if variant.recording.edits:  # The model may even give a tensor an attribute.
+                attempt.arguments = attempt.arguments or call.arguments()
+                attempt.arguments.complete()
             try:
                 return variant(attempt)
             except GuardFailed:
@@ -120,29 +134,46 @@ class Runner:
                         unguarded.source,
                     ) from None
 
+    def _arguments_of(self, call: Call) -> tuple[Hashable, Sequence[Tensor], Snapshot | None]:
+        """Gives what `call.argument_tensors()` does, but seldom has to walk the arguments."""
+        args = call.args
+        if call.modes:
+            snapshot = call.arguments()
+        elif (
+            not call.kwargs
+            and all(map(is_bare_tensor, args))
+            and (len(args) == 1 or len({*map(id, args)}) == len(args))
+        ):
+            return len(args), args, None
+        else:
+            snapshot = self._argument_snapshots.of(args, call.kwargs, call.arguments)
+        return snapshot.key, snapshot.tensors, snapshot
+
     def _remember(self, key: CallKey, variant: Variant) -> None:
         with _VARIANTS_LOCK:
-            if variant is next(reversed(self.variants), None):
-                return
+            paths = self._paths.get(key, [])
             if variant.recording.unguarded:
                 # It is valid for this call only, and is kept just so that its plan stays loaded.
                 for other in [v for v in self.variants if v.recording.unguarded]:
                     if other.plan is variant.plan:
                         del self.variants[other]
-            else:
-                others = (v for v in self._paths.get(key, ()) if v is not variant)
-                self._paths[key] = [variant, *others]
+            elif paths[:1] != [variant]:
+                self._paths[key] = paths = [variant, *(v for v in paths if v is not variant)]
             self.variants[variant] = key
             self.variants.move_to_end(variant)
             if len(self.variants) > MAX_VARIANTS:
                 oldest, its_key = self.variants.popitem(last=False)
                 if kept := [v for v in self._paths.pop(its_key, ()) if v is not oldest]:
                     self._paths[its_key] = kept
+                paths = [v for v in paths if v is not oldest]
+            self._latest = variant, key, paths
 
     def _compile(
         self, call: Call, key: CallKey, attempt: Attempt, generators: Generators
     ) -> Variant:
-        if any(is_capturing(tensor.device) for tensor in attempt.tensors):
+        if attempt.arguments:  # A recording changes the arguments for a while.
+            attempt.arguments.complete()
+        if any(map(is_capturing, {tensor.device for tensor in attempt.tensors})):
             raise refusal(
                 "a call of a new kind cannot be compiled while a CUDA graph is being captured",
                 "make the same call once before the capture",

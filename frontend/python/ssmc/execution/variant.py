@@ -1,7 +1,6 @@
 """One compiled recording: runs it on a call's tensors, commits its writes, builds its result."""
 
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -48,6 +47,7 @@ class Variant:
         reaches_host = recording.guards or recording.collectives or recording.on_host
         #: Whether a call must know its status before it returns.
         self._waits = bool(device.type == "cpu" or self.commits or reaches_host)
+        self._is_on_gpu = device.type == "cuda"
         self._constants = {name: value.to(device) for name, value in recording.constants.items()}
         self._constants |= self._compiled.fixed
         #: Whether its inputs are on the plan's device and not lazily conjugated or negated.
@@ -56,16 +56,6 @@ class Variant:
             for tensor in map(attempt.tensors_of(recording).__getitem__, recording.inputs.values())
         )
         self._updated = [name for role, name in recording.sources if role == "update"]
-        extras = (
-            *(recording.lookups, recording.on_host, recording.retained, recording.late_reads),
-            *(recording.late_tensors, recording.second_order.saved_results, attempt.cursors),
-        )
-        #: Whether all that follows forward is one node of autograd's graph, and the result.
-        self._is_simple = (
-            self._takes_inputs_as_given
-            and self._forms.is_plain
-            and not (self.commits or any(extras))
-        )
         values = recording.graph["values"]
         outputs = ((output["name"], values[output["value"]]) for output in recording.outputs)
         self._empty = {name: value for name, value in outputs if 0 in value["shape"]}
@@ -74,57 +64,75 @@ class Variant:
         recording = self.recording
         tensors = attempt.tensors_of(recording)
         originals = {name: tensors[index] for name, index in recording.inputs.items()}
-        self._check_inputs(originals)
+        if recording.addressed or self._updated:
+            self._check_inputs(originals)
         device = self._compiled.device
-        if capturing := is_capturing(device):
+        if capturing := self._is_on_gpu and is_capturing(device):
             self._prepare_for_capture(originals)
         if self._takes_inputs_as_given:
-            inputs = originals.copy()
+            inputs = originals | self._constants
         else:
             inputs = {name: on_device(layout.as_stored(t), device) for name, t in originals.items()}
+            inputs |= self._constants
         run = self._run(inputs, attempt, capturing)
         snapshots = attempt.arguments, attempt.state, attempt.outside
         fill = Filler(tensors, run.results, snapshots, attempt.values)
-        if self._is_simple and not self._forms.exposed(originals):
-            run.results |= self._compiled.attach(run, originals)
-            return fill(recording.result)
-
-        with uninterrupted() if self.commits else nullcontext():
+        if not self.commits:
+            return self._finish(run, attempt, fill, originals)[0]
+        with uninterrupted():
             result, passed = self._finish(run, attempt, fill, originals)
         for call, (args, kwargs) in zip(recording.deferred, passed, strict=True):
             call.function(*args, **kwargs)
         return result
 
     def _finish(
-        self, run: Run, attempt: Attempt, fill: Filler, originals: Mapping[str, Tensor]
-    ) -> Any:
-        """Commits the writes and builds the result. It cannot fail, so a call is all or nothing."""
-        recording = self.recording
-        for name in (name for name, wanted in recording.flags.items() if wanted):
-            originals[name].requires_grad_()
-        with torch.enable_grad():
-            stored = {name: layout.as_stored(tensor) for name, tensor in originals.items()}
+        self, run: Run, attempt: Attempt, fill: Filler, originals: dict[str, Tensor]
+    ) -> tuple[Any, Sequence[Any]]:
+        """Commits the writes. It cannot fail, so a call is all or nothing. Returns the result, and
+        the arguments of the deferred calls."""
+        recording, forms, stored = self.recording, self._forms, originals
+        for name, wanted in recording.flags.items():
+            if wanted:
+                originals[name].requires_grad_()
+        if not self._takes_inputs_as_given:
+            with torch.enable_grad():
+                stored = {name: layout.as_stored(tensor) for name, tensor in originals.items()}
         edges = stored | self._sparse_edges(run, stored) if recording.lookups else stored
         late = LateCheck() if recording.late_reads or recording.late_tensors else None
         run.before_backward = late
         if recording.second_order.saved_results:
             run.saved_results = SavedResults(recording.second_order.saved_results)
-        forms, exposed = self._forms, self._forms.exposed(edges)
+        exposed = forms.exposed(edges)
         linker = Linker(forms, run, fill, exposed) if exposed or not forms.is_plain else None
         results = linker.attach(edges) if linker else self._compiled.attach(run, edges)
-        results |= {slot: results[slot].cpu() for slot in recording.on_host if slot in results}
-        run.results |= results
-        for name in recording.detached:
-            originals[name].detach_()
-        self._commit(stored, results)
+        for slot in recording.on_host:
+            if slot in results:
+                run.results[slot] = results[slot] = results[slot].cpu()
+        if self.commits:
+            for name in recording.detached:
+                originals[name].detach_()
+            self._commit(stored, results)
         if linker:
             linker.link(partial(self._commit_one, stored))
         if run.saved_results:
             run.saved_results.watch(run.results)
         for recipe in recording.retained:
             fill(recipe).retain_grad()
-        result = fill(recording.result)
-        passed = [fill(call.arguments) for call in recording.deferred]
+        result, passed = fill(recording.result), []
+        if self.commits:
+            passed = list(map(fill, (call.arguments for call in recording.deferred)))
+            self._change_objects(fill, originals, results)
+        for cursor in attempt.cursors:
+            cursor.store()
+        if late:
+            late.note(recording.late_reads, recording.late_tensors, fill)
+        return result, passed
+
+    def _change_objects(
+        self, fill: Filler, originals: Mapping[str, Tensor], results: Mapping[Slot, Tensor]
+    ) -> None:
+        """Repeats the model's assignments, and its changes to tensors other than to elements."""
+        recording = self.recording
         contents = [fill(edit.content) for edit in recording.edits]
         memories = {
             name: fill(shared).detach() if shared else results["rebind", name]
@@ -142,35 +150,35 @@ class Variant:
             fill.snapshot(edit.snapshot).places[edit.place].assign(content)
         for name in (name for name, wanted in recording.flags.items() if not wanted):
             originals[name].requires_grad_(False)
-        for cursor in attempt.cursors:
-            cursor.store()
-        if late:
-            late.note(recording.late_reads, recording.late_tensors, fill)
-        return result, passed
 
     def _run(self, inputs: dict[str, Tensor], attempt: Attempt, capturing: bool) -> Run:
         """Runs forward, and raises unless every check has held or can be left for later."""
-        compiled, guards = self._compiled, self.recording.guards
+        compiled, recording = self._compiled, self.recording
         if compiled.draws and attempt.seed is None:
             attempt.seed = draw_seed(compiled.device)
-        collectives = self.recording.collectives
+        collectives = recording.collectives
         exchanges = Exchanges(collectives, attempt.received) if collectives else None
-        inputs |= self._constants
-        for name, index, dtype in self.recording.scalars:
+        context = CallContext(attempt.seed, exchanges)
+        for name, index, dtype in recording.scalars:
             inputs[name] = torch.full(
                 (), attempt.values[index], dtype=dtype, device=compiled.device
             )
+        # Each failed guard raises, or takes the value of one of the reads that are known.
         for _ in range(len(attempt.known_reads) + 1):
-            # A cache that is filled in inference mode must still serve training later.
-            with torch.inference_mode(False) if self.recording.edits else nullcontext():
-                run = compiled.run(inputs, CallContext(attempt.seed, exchanges))
+            if recording.edits:
+                # A cache that is filled in inference mode must still serve training later.
+                with torch.inference_mode(False):
+                    run = compiled.run(inputs, context)
+            else:
+                run = compiled.run(inputs, context)
             status = self._status_of(run, attempt, capturing)
             if not status:
                 break
             *before, failed = self.plan.checks[:status]
             if not failed.guard:
                 raise checks.failure(failed)
-            self._learn(guards[sum(check.guard for check in before)], run, inputs, attempt)
+            guard = recording.guards[sum(check.guard for check in before)]
+            self._learn(guard, run, inputs, attempt)
         for name, value in self._empty.items():
             shape, dtype = value["shape"], getattr(torch, value["dtype"])
             run.results["output", name] = torch.empty(shape, dtype=dtype, device=compiled.device)
@@ -219,7 +227,7 @@ class Variant:
             if status is not None:  # No Python runs in a CUDA graph, so assert on the GPU.
                 torch._assert_async(status == 0, "ssmc: a check of the model has failed")
             return 0
-        if self._compiled.device.type == "cuda":
+        if self._is_on_gpu:
             checks.settle_earlier_calls(attempt.owner, everything=self._waits)
         if status is None:
             return 0

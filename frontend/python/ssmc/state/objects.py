@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
+from torch._C._functorch import is_functorch_wrapped_tensor
 
 from ssmc.support.errors import is_installed, is_standard
 
@@ -43,11 +44,16 @@ def is_plain_tensor(value: object) -> bool:
     )
 
 
+def is_bare_tensor(value: object) -> bool:
+    """Whether this is a plain tensor of no subclass, and has no attributes of its own."""
+    return type(value) is torch.Tensor and not value.__dict__ and is_dense_and_unwrapped(value)
+
+
 def is_dense_and_unwrapped(tensor: torch.Tensor) -> bool:
     return (
-        tensor.layout == torch.strided
+        tensor.layout is torch.strided
         and not (tensor.is_nested or tensor.is_quantized)
-        and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+        and not is_functorch_wrapped_tensor(tensor)
     )
 
 

@@ -188,7 +188,7 @@ class OutsideReads:
         if (
             its_state() is state
             and not outside.meets_arguments
-            and (not arguments or outside.found.keys().isdisjoint(arguments.found))
+            and (not arguments or outside.found.keys().isdisjoint(arguments.object_ids()))
             and (numbers := outside.current_numbers()) is not None
         ):
             return outside, numbers

@@ -152,7 +152,7 @@ class Table(Place):
     """A dict. The values under the keys `apart` are places of their own."""
 
     def __init__(self, table: dict[Any, Any], path: str, apart: Collection[str] = ()) -> None:
-        self.holder, self.path, self._apart = table, path, apart
+        self.holder, self.path, self.apart = table, path, apart
         self._class = built_in_class(table)
         self.saved = self._entries()
         self.live_keys: Collection[Any] = self._class.keys(table)
@@ -160,7 +160,7 @@ class Table(Place):
 
     def _entries(self) -> dict[Any, Any]:
         entries = list(self._class.items(self.holder))  # Other threads may write meanwhile.
-        return {key: value for key, value in entries if key not in self._apart}
+        return {key: value for key, value in entries if key not in self.apart}
 
     def changes(self) -> dict[Hashable, str]:
         now, saved = self._entries(), self.saved
@@ -198,7 +198,6 @@ class Single(Place):
     """A place for one value."""
 
     def __init__(self, holder: object, key: Hashable, read: Callable[[], Any], path: str) -> None:
-        """`read` runs on every compiled call, so it is best written in C."""
         self.holder, self.key, self.read, self.path = holder, key, read, path
         self.saved = read()
 

@@ -111,7 +111,7 @@ def _with_values(
     return made
 
 
-@dataclass
+@dataclass(slots=True)
 class Filler:
     """Fills in recipes for one call. A recipe that appears twice gives one object."""
 
@@ -123,9 +123,9 @@ class Filler:
     _made: dict[int, Any] = field(default_factory=dict)
 
     def __call__(self, recipe: Recipe) -> Any:
+        if isinstance(recipe, Computed):  # This is the usual case, and `match` is slow.
+            return self.outputs["output", recipe.name]
         match recipe:
-            case Computed(name):
-                return self.outputs["output", name]
             case Given(index):
                 return self.tensors[index]
             case Constant(value):

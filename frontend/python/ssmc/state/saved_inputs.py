@@ -10,9 +10,10 @@ set aside. So a call costs the same however many backwards are pending.
 import copy
 import threading
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
+from operator import attrgetter
 
 import torch
 from torch import Tensor
@@ -25,10 +26,12 @@ from ssmc.support.forks import fork_safe
 
 #: Up to this many pending calls are searched one by one, which is cheaper than indexing them.
 _FEW = 16
-_RECENT: "weakref.WeakSet[SavedInputs]" = weakref.WeakSet()
+#: Calls add to this without the lock, so it is read only through a copy.
+_RECENT: "set[weakref.ref[SavedInputs]]" = set()
 _BY_STORAGE: "weakref.WeakValueDictionary[StorageWeakRef, weakref.WeakSet[_Kept]]"
 _BY_STORAGE = weakref.WeakValueDictionary()
-_LOCK = fork_safe(threading.Lock())
+_LOCK = fork_safe(threading.RLock())
+_version_of = attrgetter("_version")
 
 
 def _geometry(tensor: Tensor) -> tuple[int, torch.Size, tuple[int, ...], torch.dtype]:
@@ -36,17 +39,10 @@ def _geometry(tensor: Tensor) -> tuple[int, torch.Size, tuple[int, ...], torch.d
 
 
 class _Kept:
-    def __init__(self, tensor: Tensor, held: bool) -> None:
-        """A tensor that is not `held` goes through autograd's hooks, which may free its memory."""
-        #: Shares the version counter, and keeps its memory when `tensor.data` is assigned.
-        self.alias = tensor.detach()
-        if not held:
-            self.storage, self.geometry = (
-                StorageWeakRef(tensor.untyped_storage()),
-                _geometry(tensor),
-            )
-            self.alias.data = tensor.new_empty(0)
-        self.version: int | None = tensor._version
+    def __init__(self, alias: Tensor, version: int) -> None:
+        #: Shares the version counter, and keeps its memory when the tensor's `.data` is assigned.
+        self.alias = alias
+        self.version: int | None = version
         self.copy: Tensor | None = None
         #: The slices that a write replaced, and the entry that tracks the tensor after that write.
         self.undo: tuple[Patch, _Kept] | None = None
@@ -65,6 +61,13 @@ class _Kept:
     @cached_property
     def geometry(self) -> tuple[int, torch.Size, tuple[int, ...], torch.dtype]:
         return _geometry(self.alias)
+
+    def hand_over(self) -> Tensor:
+        """Lets go of the memory, and returns the tensor with a version counter of its own."""
+        tensor = self.alias.data
+        self.storage, self.geometry = StorageWeakRef(tensor.untyped_storage()), _geometry(tensor)
+        self.alias.data = tensor.new_empty(0)
+        return tensor
 
     def is_intact(self) -> bool:
         return self.alias._version == self.version
@@ -100,26 +103,48 @@ class _Kept:
 
 
 class SavedInputs:
-    def __init__(self, held: Mapping[str, Tensor], saved: Mapping[str, Tensor]) -> None:
-        self._kept = {name: _Kept(tensor, True) for name, tensor in held.items()}
-        self._kept |= {name: _Kept(tensor, False) for name, tensor in saved.items()}
-        self._watched: dict[str, tuple[Tensor, int]] = {}
-        self._by_storage: dict[StorageWeakRef, list[_Kept]] | None = None
-        with _LOCK:
-            _RECENT.add(self)
+    """Most calls see no write before their backward, and need only an alias and a version of each
+    input. The entries are made from those when they are first needed."""
+
+    _entries: dict[str, _Kept] | None = None
+    _watched: Mapping[str, tuple[Tensor, int]] = {}
+    _by_storage: dict[StorageWeakRef, list[_Kept]] | None = None
+
+    def __init__(self, positions: Mapping[str, int], tensors: Sequence[Tensor]) -> None:
+        """`positions` names the `tensors`, in their order."""
+        if any(map(Tensor.is_inference, tensors)):  # These have no version counter.
+            tensors = [tensor.clone() if tensor.is_inference() else tensor for tensor in tensors]
+        self._positions, self._versions = positions, [*map(_version_of, tensors)]
+        self._aliases = [*map(Tensor.detach, tensors)]
+        _RECENT.add(weakref.ref(self, _RECENT.discard))
+
+    @property
+    def _kept(self) -> dict[str, _Kept]:
+        if self._entries is None:
+            with _LOCK:
+                if self._entries is None:
+                    entries = map(_Kept, self._aliases, self._versions)
+                    self._entries = dict(zip(self._positions, entries, strict=True))
+        return self._entries
+
+    def hand_over(self, name: str) -> Tensor:
+        """Returns an input for autograd's hooks, which may then free its memory. Autograd's own
+        check of the version does not apply to it, since this class allows the safe writes."""
+        return self._kept[name].hand_over()
 
     def watch(self, inputs: Mapping[str, Tensor]) -> None:
         """Holds inputs that backward is unlikely to need, without copying them before a write."""
         self._watched = {
             name: (tensor.detach(), tensor._version)
             for name, tensor in inputs.items()
-            if name not in self._kept and not tensor.is_inference()
+            if name not in self._positions and not tensor.is_inference()
         }
 
     def release(self) -> None:
-        self._kept, self._watched, self._by_storage = {}, {}, {}
+        _RECENT.discard(weakref.ref(self))
         with _LOCK:
-            _RECENT.discard(self)
+            self._entries, self._watched, self._by_storage = {}, {}, {}
+            self._positions, self._aliases = {}, []
 
     def add_to_index(self) -> None:
         for kept in filter(_Kept.is_in_place, self._kept.values()):
@@ -133,17 +158,23 @@ class SavedInputs:
         return [kept for kept in self._by_storage.get(storage, ()) if kept.is_in_place()]
 
     def has_set_aside(self) -> bool:
-        return any(kept.copy is not None or kept.undo for kept in self._kept.values())
+        entries = self._entries or {}
+        return any(kept.copy is not None or kept.undo for kept in entries.values())
 
     def value(self, name: str, unpacked: Tensor | None, cleanup: ExitStack | None) -> Tensor:
         """Returns the tensor as forward saw it. With a `cleanup`, which is closed after backward,
         old slices are put back in place until then, so that the whole need not be copied."""
-        if name not in self._kept:
-            tensor, version = self._watched.get(name, (None, 0))
+        position = self._positions.get(name)
+        tensor: Tensor | None
+        if position is None or self._entries is None:
+            if position is None:
+                tensor, version = self._watched.get(name, (None, 0))
+            else:
+                tensor, version = self._aliases[position], self._versions[position]
             if tensor is None or tensor._version != version:
                 raise _modified(name)
             return tensor
-        kept = self._kept[name]
+        kept = self._entries[name]
         if kept.copy is not None:
             return kept.copy
         patches, latest = kept.later_patches()
@@ -188,10 +219,13 @@ def _modified(name: str) -> Error:
 
 def _in_storage(storage: StorageWeakRef) -> list[_Kept]:
     with _LOCK:
-        if len(_RECENT) > _FEW:
-            while _RECENT:
-                _RECENT.pop().add_to_index()
-        recent = (kept for saved in _RECENT for kept in saved.in_storage(storage))
+        references = _RECENT.copy()
+        calls = [saved for reference in references if (saved := reference())]
+        if len(calls) > _FEW:
+            _RECENT.difference_update(references)
+            while calls:
+                calls.pop().add_to_index()
+        recent = (kept for saved in calls for kept in saved.in_storage(storage))
         return [*recent, *_BY_STORAGE.get(storage, ())]
 
 

@@ -9,11 +9,10 @@ import dis
 import enum
 import functools
 import gc
-import operator
 import weakref
 from collections import defaultdict, deque
 from collections.abc import Collection, Hashable, Iterable, Mapping
-from itertools import chain, compress
+from itertools import chain
 from types import (
     BuiltinFunctionType,
     CodeType,
@@ -54,13 +53,14 @@ from ssmc.state.places import (
     Items,
     Place,
     Single,
-    SpecialMethods,
     Table,
     join,
     same,
 )
 from ssmc.state.spots import Spot
 from ssmc.state.symbols import is_symbol
+from ssmc.state.watch import watch
+from ssmc.support.extension import extension
 from ssmc.support.walks import nested_codes
 
 #: For each class, the attributes of its instances that a model has been seen to read.
@@ -123,46 +123,37 @@ class Snapshot:
     def _seal(self) -> None:
         #: Equal for snapshots that differ at most in their `numbers` and their tensors.
         self.key = Key(self.tokens, self._starts)
-        containers = [place for place in self.places if isinstance(place, Items | Table)]
-        self._containers = [place.holder for place in containers]
-        self._containers += [vars(p.holder) for p in self.places if isinstance(p, SpecialMethods)]
-        self._sizes = list(map(len, self._containers))
-        self._live_keys = [place.live_keys for place in containers if place.saved]
-        self._keys = list(chain.from_iterable(self._live_keys))
-        self._live_values = [place.live_values for place in containers if place.saved]
-        apart = (Cursor, SpecialMethods)
-        singles = [p for p in self.places if isinstance(p, Single) and not isinstance(p, apart)]
-        self._readers = [place.read for place in singles]
-        values = [*chain.from_iterable(self._live_values), *(place.saved for place in singles)]
+        instances = [each for each in self.objects if is_written_in_python(type(each))]
+        self._sources, values = watch(self.places, instances)
         #: What the places held when they were last compared, and the numbers among that.
         self._seen = values, self.numbers
-        self._instances = [each for each in self.objects if is_written_in_python(type(each))]
-        self._classes = list(map(type, self._instances))
 
     def current_numbers(self) -> list[Any] | None:
-        """Returns what the spots hold now, or None if anything but a number has changed. It runs on
-        each call, so loops are in C."""
+        """Returns what the spots hold now, or None if anything but a number has changed."""
         before, numbers = self._seen
-        now = [*chain.from_iterable(self._live_values), *map(operator.call, self._readers)]
-        if not (
-            list(map(len, self._containers)) == self._sizes
-            and all(map(operator.is_, chain.from_iterable(self._live_keys), self._keys))
-            and list(map(type, self._instances)) == self._classes
-        ):
-            return None
-        if all(map(operator.is_, now, before)):
-            return numbers
-        pairs = compress(zip(before, now, strict=False), map(operator.is_not, now, before))
-        changed = [(old, new) for old, new in pairs if not same(old, new)]
-        if not all(type(a) is type(b) and is_number(a) and is_number(b) for a, b in changed):
-            return None
-        if changed:
+        changes = extension.changed_values(self._sources, before)
+        if not changes:
+            return None if changes is None else numbers
+        now, has_new_numbers = list(before), False
+        for position, new in changes:
+            old, now[position] = before[position], new
+            if not same(old, new):
+                if not (type(old) is type(new) and is_number(old) and is_number(new)):
+                    return None
+                has_new_numbers = True
+        if has_new_numbers:
             try:
                 numbers = list(map(Spot.read, self.spots))
             except (LookupError, TypeError):  # Another thread has changed a holder meanwhile.
                 return None
-        self._seen = now, numbers
+        self._seen = tuple(now), numbers
         return numbers
+
+    def object_ids(self) -> Iterable[int]:
+        return self.found
+
+    def complete(self) -> None:
+        """Takes any part of the snapshot that has been put off."""
 
     def restore(self) -> None:
         for place in reversed(self.places):

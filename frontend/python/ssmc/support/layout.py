@@ -24,10 +24,12 @@ def is_leaf(tensor: torch.Tensor) -> bool:
 
 def extent(tensor: torch.Tensor) -> int:
     """The bytes from a tensor's first element to the end of its last."""
-    if tensor.numel() == 0:
-        return 0
-    steps = zip(tensor.shape, tensor.stride(), strict=True)
-    return (1 + sum((size - 1) * stride for size, stride in steps)) * tensor.element_size()
+    return extent_of(tensor.shape, tensor.stride(), tensor.element_size()) if tensor.numel() else 0
+
+
+def extent_of(shape: Sequence[int], strides: Sequence[int], element_size: int) -> int:
+    steps = zip(shape, strides, strict=True)
+    return (1 + sum((size - 1) * stride for size, stride in steps)) * element_size
 
 
 def memory_of(tensor: torch.Tensor) -> torch.Tensor:

@@ -12,6 +12,8 @@ from torch.utils.checkpoint import _CachedTorchDispatchMode, _CachingTorchDispat
 
 from ssmc.support.errors import refusal
 
+#: To compare a device with this is much quicker than to ask for its type.
+CPU = torch.device("cpu")
 #: A selective checkpoint only decides what is saved.
 _HARMLESS = (_CachingTorchDispatchMode, _CachedTorchDispatchMode)
 
@@ -92,4 +94,4 @@ def default_device() -> str:
 
 
 def is_capturing(device: torch.device) -> bool:
-    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+    return device != CPU and device.type == "cuda" and torch.cuda.is_current_stream_capturing()

@@ -1,16 +1,16 @@
 """Joins a plan's forward and backward to autograd."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from ssmc.execution.autograd.cotangents import one_at_a_time
+from ssmc.execution.autograd.cotangents import are_plain, one_at_a_time
 from ssmc.execution.autograd.gradient_observers import hooks_of
 from ssmc.execution.autograd.round_trip import RoundTrip, samples
 from ssmc.execution.autograd.saved_results import SavedResults
@@ -44,7 +44,7 @@ def draw_seed(device: torch.device) -> Tensor:
     return torch.randint(_SEED_LIMIT, (), device=device)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class CallContext:
     """A call's seed and collectives. They are kept so that forward can be repeated exactly."""
 
@@ -52,7 +52,7 @@ class CallContext:
     exchanges: Exchanges | None = None
 
 
-@dataclass
+@dataclass(slots=True)
 class Run:
     """The results of one forward pass, before they are attached to autograd."""
 
@@ -93,22 +93,31 @@ class AutogradPlan:
         self.tracked = sorted(frozenset().union(*self.sources.values()))
         self.draws = any(argument.role == "seed" for argument in plan.forward)
         self.kept = [a for a in plan.forward if a.role == "input" and a.feeds_gradient]
-        self._slots = [(argument.role, argument.name) for argument in plan.forward]
-        self._results = {
-            (a.role, a.name): a for a in plan.forward if a.role not in ("input", "seed")
-        }
+        self.kept_positions = {argument.name: index for index, argument in enumerate(self.kept)}
+        self._given = [a.name for a in plan.forward if a.role == "input"]
+        #: The other arguments of forward, each with its position.
+        self._made = [(index, a) for index, a in enumerate(plan.forward) if a.role != "input"]
+        #: Calls that save nothing share one tape.
+        self._empty_tape = None
+        if not plan.tape_bytes:
+            with torch.inference_mode(False):
+                self._empty_tape = plan.allocate(0, self.device)
 
     def run(
         self, inputs: Mapping[str, Tensor], context: CallContext, tape: Tensor | None = None
     ) -> Run:
         """Runs forward, which changes none of the inputs."""
-        results = {slot: argument.empty(self.device) for slot, argument in self._results.items()}
-        arguments = [
-            inputs[name] if role == "input" else results.get((role, name), context.seed)
-            for role, name in self._slots
-        ]
-        tape = self.plan.allocate(self.plan.tape_bytes, self.device) if tape is None else tape
-        self.plan.run(False, arguments, tape, context.exchanges)
+        plan, results = self.plan, {}
+        arguments: list[Tensor | None] = [*map(inputs.__getitem__, self._given)]
+        for position, argument in self._made:
+            if argument.role == "seed":
+                arguments.insert(position, context.seed)
+            else:
+                results[argument.role, argument.name] = result = argument.empty(self.device)
+                arguments.insert(position, result)
+        if tape is None and (tape := self._empty_tape) is None:
+            tape = plan.allocate(plan.tape_bytes, self.device)
+        plan.run(False, arguments, tape, context.exchanges)
         return Run(inputs, context, results, tape)
 
     def attach(
@@ -119,25 +128,28 @@ class AutogradPlan:
         route: Route | None = None,
         withheld: Collection[str] = (),
     ) -> dict[Slot, Tensor]:
-        """Returns the results, with those in `slots` (by default, all) attached to autograd.
+        """Attaches the run's results in `slots` (by default, all) to autograd. Returns its results.
 
         `edges` gives the tensor that gets each input's gradient. `withheld` inputs get no edge.
         """
         slots = self.sources if slots is None else slots
         if not slots:
             return run.results
-        with nullcontext() if torch.is_grad_enabled() else torch.enable_grad():
-            ends = [edges.get(name) for name in self.tracked]
-            lasting = [e if e is None or e.is_leaf else _Handle.apply(e) for e in ends]
-            if withheld or not ends:
-                ends = [None if name in withheld else edges.get(name) for name in self.tracked]
-                # The results require a gradient even if no input's path ends here.
-                ends.append(torch.empty(0, requires_grad=True))
-            tracked = _Node.apply(self, run, (slots, route, lasting), *ends)
+        if not torch.is_grad_enabled():
+            with torch.enable_grad():
+                return self.attach(run, edges, slots, route, withheld)
+        ends = [*map(edges.get, self.tracked)]
+        lasting = [e if e is None or e.is_leaf else _Handle.apply(e) for e in ends]
+        if withheld or not ends:
+            ends = [None if name in withheld else edges.get(name) for name in self.tracked]
+            # The results require a gradient even if no input's path ends here.
+            ends.append(torch.empty(0, requires_grad=True))
+        tracked = _Node.apply((self, run, slots, route, lasting), *ends)
         if len(tracked) > 1 and not self._order:
             for tensor in tracked:
                 hooks_of(tensor)
-        return run.results | dict(zip(slots, tracked, strict=True))
+        run.results.update(zip(slots, tracked, strict=False))
+        return run.results
 
     def gradients(
         self, values: Values, context: CallContext, cotangents: Cotangents, tape: Tensor
@@ -219,7 +231,7 @@ class AutogradPlan:
             used = {slot for slot, cotangent in cotangents.items() if cotangent is not None}
             known = used if used <= self.sources.keys() else None
             run.before_backward = node.saved_results.check_for(known)
-        results = derived.attach(run, {**node.edges, **edges, **given})
+        results = derived.attach(run, {**_edges_of(node), **edges, **given})
         return {name.removeprefix(f"gradient{order}."): t for (_, name), t in results.items()}
 
     @cached_property
@@ -239,6 +251,11 @@ def _slot_of(argument: Argument) -> Slot:
     return argument.role.removesuffix("_cotangent"), argument.name
 
 
+def _edges_of(node: Any) -> dict[str, Tensor | None]:
+    """For each tracked input, a tensor with the gradient path that it had in the call."""
+    return dict(zip(node.compiled.tracked, node.ends, strict=True))
+
+
 class _Handle(torch.autograd.Function):
     """Keeps a tensor's current gradient path, but not its memory, across later writes."""
 
@@ -256,38 +273,29 @@ class _Node(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,
-        compiled: AutogradPlan,
-        run: Run,
-        paths: tuple[Collection[Slot], Route | None, Sequence[Tensor | None]],
+        call: tuple[AutogradPlan, Run, Collection[Slot], Route | None, Sequence[Tensor | None]],
         *_: Tensor | None,
     ) -> tuple[Tensor, ...]:
-        ctx.slots, ctx.route, edges = paths
-        held: dict[str, Tensor] = {}
-        saved: dict[str, Tensor] = {}
-        for argument in compiled.kept:
-            tensor = run.inputs[argument.name]
-            group = saved if argument.kind == "input" else held
-            group[argument.name] = tensor.clone() if tensor.is_inference() else tensor
-        for name in run.also_kept:
-            if name not in held and name not in saved and not run.inputs[name].is_inference():
-                held[name] = run.inputs[name]
-        # `.data` bypasses autograd's version check. SavedInputs checks, and allows safe writes.
-        tensors, ctx.round_trip = [run.tape, *(tensor.data for tensor in saved.values())], None
-        if (hooks := _saving_hooks(False)) and not are_lossless(*hooks):
-            tensors += samples(compiled.activations, compiled.device)
-            ctx.round_trip = RoundTrip(tensors)
-        ctx.save_for_backward(*tensors)
-        ctx.compiled, ctx.saved_names = compiled, list(saved)
-        ctx.saved_inputs = SavedInputs(held, saved)
-        ctx.context, ctx.edges = run.context, dict(zip(compiled.tracked, edges, strict=True))
+        compiled, run, slots, route, ctx.ends = call
+        inputs, positions = run.inputs, compiled.kept_positions
+        if run.also_kept:
+            more = (name for name in run.also_kept if not inputs[name].is_inference())
+            names = dict.fromkeys((*positions, *more))
+            positions = {name: index for index, name in enumerate(names)}
+        ctx.saved_inputs = saved = SavedInputs(positions, [*map(inputs.__getitem__, positions)])
+        if route:  # A plan that is compiled later may need more inputs.
+            saved.watch(inputs)
+        if hooks := _saving_hooks(False):
+            ctx.hooked = _save_through_hooks(ctx, compiled, run.tape, are_lossless(*hooks))
+        else:
+            ctx.hooked = None
+            ctx.save_for_backward(run.tape)
+        ctx.compiled, ctx.slots, ctx.route, ctx.context = compiled, slots, route, run.context
         ctx.pending, ctx.earlier = run.pending, checks.of_this_thread()
         ctx.before_backward, ctx.saved_results = run.before_backward, run.saved_results
         ctx.parts, ctx.kept_for_parts = compiled.parts, None
-        ctx.tape_storage = StorageWeakRef(run.tape.untyped_storage())
-        if ctx.route:  # A plan that is compiled later may need more inputs.
-            ctx.saved_inputs.watch(run.inputs)
         ctx.set_materialize_grads(False)
-        return tuple(run.results[slot] for slot in ctx.slots)
+        return tuple(map(run.results.__getitem__, slots))
 
     @staticmethod
     def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
@@ -295,7 +303,27 @@ class _Node(torch.autograd.Function):
         gradients = (ctx.route or _plain_backward)(ctx, cotangents)
         if not (ctx.kept_for_parts or _keeps_graph()):
             ctx.saved_inputs.release()
-        return (None, None, None, *gradients, None)
+        return (None, *gradients, None)
+
+
+class _Hooked(NamedTuple):
+    """What a call has saved under `saved_tensors_hooks`."""
+
+    #: The inputs that follow the tape among the saved tensors.
+    names: Sequence[str]
+    tape_storage: StorageWeakRef
+    round_trip: RoundTrip | None
+
+
+def _save_through_hooks(ctx: Any, compiled: AutogradPlan, tape: Tensor, lossless: bool) -> _Hooked:
+    """The hooks get the tape and the call's arguments, but not the model's own tensors."""
+    names = [argument.name for argument in compiled.kept if argument.kind == "input"]
+    tensors, round_trip = [tape, *map(ctx.saved_inputs.hand_over, names)], None
+    if not lossless:
+        tensors += samples(compiled.activations, compiled.device)
+        round_trip = RoundTrip(tensors)
+    ctx.save_for_backward(*tensors)
+    return _Hooked(names, StorageWeakRef(tape.untyped_storage()), round_trip)
 
 
 def _plain_backward(node: Any, cotangents: Cotangents) -> list[Tensor | None]:
@@ -321,13 +349,16 @@ class Backward:
         if node.before_backward:
             node.before_backward()
         self._saved = tape, *rest = node.kept_for_parts or node.saved_tensors
-        if node.round_trip:
-            node.round_trip.require_intact(self._saved)
-        self._unpacked = dict(zip(node.saved_names, rest, strict=False))
-        # A checkpoint has recomputed this tape, but from state that has changed since forward.
-        is_stale = StorageWeakRef(tape.untyped_storage()) != node.tape_storage and (
-            node.compiled.stateful or node.saved_inputs.has_set_aside()
-        )
+        self._unpacked: dict[str, Tensor] = {}
+        is_stale = False
+        if hooked := node.hooked:
+            if hooked.round_trip:
+                hooked.round_trip.require_intact(self._saved)
+            self._unpacked = dict(zip(hooked.names, rest, strict=False))
+            # A checkpoint has recomputed this tape, but from state that has changed since forward.
+            is_stale = StorageWeakRef(tape.untyped_storage()) != hooked.tape_storage and (
+                node.compiled.stateful or node.saved_inputs.has_set_aside()
+            )
         self._tapes: dict[AutogradPlan, Tensor] = {} if is_stale else {node.compiled: tape}
         #: The call's tape, until `require_same_tape` has checked the inputs against it.
         self._unchecked: Tensor | None = None if is_stale else tape
@@ -336,6 +367,8 @@ class Backward:
         self, compiled: AutogradPlan, cotangents: Cotangents, edges: Mapping[str, Tensor]
     ) -> dict[str, Tensor]:
         """Runs `compiled`, one of the recording's plans. `edges` is for its extra inputs."""
+        if are_plain(cotangents.values()):
+            return self._gradients(compiled, cotangents, edges)
         names = sorted(compiled.with_gradient)
 
         def of_one(given: Sequence[Tensor | None]) -> list[Tensor | None]:
@@ -390,13 +423,13 @@ class Backward:
         reached = frozenset().union(*(compiled.sources[slot] for slot in used))
         # Only zeros are dropped, so that a mistake about a path cannot lose a gradient.
         reached -= {n for n in compiled.without_path(used) if _is_zero(gradients.get(n))}
+        edges = _edges_of(self._node)
 
         def gradient(name: str) -> Tensor | None:
-            edge: Tensor | None = self._node.edges[name]
-            if name not in reached or edge is None:
+            if name not in reached or (edge := edges[name]) is None:
                 return None
-            if name in gradients:
-                return gradients[name].to(edge.device)
+            if (found := gradients.get(name)) is not None:
+                return found if found.device == edge.device else found.to(edge.device)
             return None if name in compiled.with_gradient else edge.new_zeros(edge.shape)
 
         return list(map(gradient, names))

@@ -4,7 +4,7 @@ They come from a vmap around `autograd.grad`, or from `is_grads_batched=True`, w
 older vmap. Compiled code takes them one at a time.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -20,13 +20,23 @@ _Backward = Callable[[_Tensors], _Tensors]
 _MAX_OLD_VMAP_DEPTH = 64
 
 
+def are_plain(cotangents: Iterable[Tensor | None]) -> bool:
+    return not levels.are_active() and _old_batch_among(cotangents) is None
+
+
+def _old_batch_among(cotangents: Iterable[Tensor | None]) -> Tensor | None:
+    for cotangent in cotangents:
+        if cotangent is not None and functorch.is_legacy_batchedtensor(cotangent):
+            return cotangent
+    return None
+
+
 def one_at_a_time(backward: _Backward, cotangents: _Tensors) -> _Tensors:
     """Calls `backward`, which takes only plain tensors, for each sample of any batch."""
     if levels.are_active():
         return _under_transform(backward, cotangents)
-    for cotangent in cotangents:
-        if cotangent is not None and functorch.is_legacy_batchedtensor(cotangent):
-            return _under_old_vmap(backward, cotangents, cotangent)
+    if (batched := _old_batch_among(cotangents)) is not None:
+        return _under_old_vmap(backward, cotangents, batched)
     return backward(cotangents)
 
 

@@ -47,6 +47,8 @@ class Forms:
     def exposed(self, edges: Mapping[str, Tensor]) -> list[Group]:
         """Returns the inputs that need an outlet (links.py). Otherwise the backward of a result
         that does not depend on them would run their hooks and free their history."""
+        if not self._partial:
+            return []
         return [
             (slots, names)
             for slots, names in self._partial

@@ -255,7 +255,7 @@ class Linker:
             self._run.also_kept = self._recording.written
         direct = [slot for slot in self._recording.sources if self._is_direct(slot)]
         passes = self._passes
-        results |= forms.first.attach(self._run, edges, [*direct, _JOINT], passes, passes.withheld)
+        forms.first.attach(self._run, edges, [*direct, _JOINT], passes, passes.withheld)
         self._joint = joint = results.pop(_JOINT)
         with torch.enable_grad():
             for slots, names in self._exposed:

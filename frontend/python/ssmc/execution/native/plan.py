@@ -17,9 +17,10 @@ from torch import Tensor
 from ssmc.execution.native import host_memory
 from ssmc.execution.native.exchanges import Exchanges
 from ssmc.support.errors import Error
+from ssmc.support.extension import extension
 from ssmc.support.forks import note_openmp_use
 from ssmc.support.installation import installed
-from ssmc.support.modes import is_capturing
+from ssmc.support.modes import CPU, is_capturing
 
 
 @functools.cache
@@ -29,12 +30,19 @@ def _runtime() -> ctypes.CDLL:
         ("open", c_char_p, [c_char_p, POINTER(c_void_p)]),
         ("close", None, [c_void_p]),
         ("scratch_bytes", c_char_p, [c_void_p, c_int, c_int, POINTER(c_size_t)]),
-        ("run_exchanging", c_char_p, [c_void_p, c_int, *[c_void_p] * 3, c_int, *[c_void_p] * 2]),
     ):
         function = getattr(library, f"ssmc_plan_{name}")
         function.restype, function.argtypes = result, arguments
     return library
 
+
+@functools.cache
+def _entry_point() -> int | None:
+    return ctypes.cast(_runtime().ssmc_plan_run_exchanging, c_void_p).value
+
+
+# This takes a third of the time of `torch.empty_strided`, which goes through the dispatcher.
+_empty_on_cpu = torch._C._dynamo.guards._empty_strided_cpu
 
 #: Plans and constants that a CUDA graph may use. We cannot tell when it dies, so they stay alive.
 CAPTURED: set[object] = set()
@@ -68,6 +76,8 @@ class Argument:
         return cls(role, name, dtype, tuple(shape), tuple(strides), kind, fields["feeds_gradient"])
 
     def empty(self, device: torch.device) -> Tensor:
+        if device == CPU:
+            return _empty_on_cpu(self.shape, self.strides, self.dtype)
         return torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device=device)
 
     def zeros(self, device: torch.device) -> Tensor:
@@ -75,7 +85,10 @@ class Argument:
 
     def conform(self, tensor: Tensor) -> Tensor:
         """`tensor` with this argument's strides, copied only if it has others."""
-        tensor = tensor.resolve_conj().resolve_neg()
+        if tensor.is_conj() or tensor.is_neg():
+            tensor = tensor.resolve_conj().resolve_neg()
+        if tensor.stride() == self.strides:
+            return tensor
         steps = zip(self.shape, self.strides, tensor.stride(), strict=True)
         if all(size == 1 or wanted == stride for size, wanted, stride in steps):
             return tensor
@@ -115,9 +128,12 @@ class Plan:
 
     def allocate(self, size: int, device: torch.device) -> Tensor:
         """Memory for a tape or for scratch."""
-        if device.type == "cpu" and size >= host_memory.SMALLEST:
+        if device != CPU:
+            memory = torch.empty(size, dtype=torch.uint8, device=device)
+        elif size < host_memory.SMALLEST:
+            memory = _empty_on_cpu((size,), (1,), torch.uint8)
+        else:
             return host_memory.take(size)
-        memory = torch.empty(size, dtype=torch.uint8, device=device)
         if memory.data_ptr() % self._alignment:
             memory = torch.empty(size + self._alignment, dtype=torch.uint8, device=device)
             memory = memory.narrow(0, -memory.data_ptr() % self._alignment, size)
@@ -129,37 +145,38 @@ class Plan:
         if tape.data_ptr() % self._alignment:  # A saved-tensor hook has moved it.
             tape = self.allocate(self.tape_bytes, tape.device).copy_(tape)
         if not tape.is_cuda:
-            return self._launch(int(backward), arguments, tape, None, exchanges)
-        with torch.cuda.device(tape.device):
-            if is_capturing(tape.device):
+            return self._launch(int(backward), arguments, tape, CPU, None, exchanges)
+        with torch.cuda.device(device := tape.device):
+            if is_capturing(device):
                 CAPTURED.add(self)
             stream = torch.cuda.current_stream().cuda_stream
-            return self._launch(int(backward), arguments, tape, stream, exchanges)
+            return self._launch(int(backward), arguments, tape, device, stream, exchanges)
 
     def _launch(
         self,
         entry: int,
         arguments: Sequence[Tensor],
         tape: Tensor,
+        device: torch.device,
         stream: int | None,
         exchanges: Exchanges | None,
     ) -> None:
         threads = torch.get_num_threads()
-        scratch = self._scratch(entry, threads, tape.device)
-        pointers = (c_void_p * len(arguments))(*map(Tensor.data_ptr, arguments))
-        call = self.handle, entry, pointers, tape.data_ptr(), scratch.data_ptr(), threads, stream
+        size = self._scratch_bytes.get((entry, threads, device))
+        scratch = self.allocate(size or self._measure_scratch(entry, threads, device), device)
+        memory = extension.addresses(arguments), tape.data_ptr(), scratch.data_ptr()
+        call = _entry_point(), self.handle.value, entry, *memory, threads, stream
         if exchanges:
             with exchanges.callback((scratch, tape, *arguments)) as callback:
-                message = _runtime().ssmc_plan_run_exchanging(*call, callback)
+                message = extension.run_plan(*call, ctypes.cast(callback, c_void_p).value)
         else:
-            message = _runtime().ssmc_plan_run_exchanging(*call, None)
+            message = extension.run_plan(*call, None)
         _check(message)
 
-    def _scratch(self, entry: int, threads: int, device: torch.device) -> Tensor:
-        if (key := (entry, threads, device)) not in self._scratch_bytes:
-            if threads > 1:
-                note_openmp_use()
-            size = c_size_t()
-            _check(_runtime().ssmc_plan_scratch_bytes(self.handle, entry, threads, size))
-            self._scratch_bytes[key] = size.value
-        return self.allocate(self._scratch_bytes[key], device)
+    def _measure_scratch(self, entry: int, threads: int, device: torch.device) -> int:
+        if threads > 1:
+            note_openmp_use()
+        size = c_size_t()
+        _check(_runtime().ssmc_plan_scratch_bytes(self.handle, entry, threads, size))
+        self._scratch_bytes[entry, threads, device] = size.value
+        return size.value
