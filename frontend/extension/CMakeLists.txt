@@ -4,6 +4,8 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(ssmc-extension MODULE ${sources})
 target_compile_definitions(ssmc-extension PRIVATE Py_LIMITED_API=0x030B0000)
+# Every call runs this code, so it is optimised even where the compiler itself is not.
+target_compile_options(ssmc-extension PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O2> -fno-plt)
 target_include_directories(ssmc-extension PRIVATE ${PROJECT_SOURCE_DIR}
                            ${PROJECT_SOURCE_DIR}/runtime/include)
 target_link_libraries(ssmc-extension PRIVATE Python::Module)

@@ -21,6 +21,10 @@ Owned addresses(Arguments<1> arguments);
 /// message of `ssmc_plan_run_exchanging`, whose address is `function`. It releases the GIL.
 Owned runPlan(Arguments<9> arguments);
 
+/// (function, plan, entry, tensors, tape, size, alignment, threads) -> the same on the CPU, with
+/// `size` bytes of scratch that it allocates.
+Owned runPlanOnHost(Arguments<8> arguments);
+
 } // namespace ssmc::extension
 
 #endif

@@ -36,6 +36,7 @@ PyMethodDef methods[] = {
     method<tensorsMatch>("tensors_match"),
     method<addresses>("addresses"),
     method<runPlan>("run_plan"),
+    method<runPlanOnHost>("run_plan_on_host"),
     {},
 };
 

@@ -14,24 +14,38 @@ Pointer pointerAt(PyObject *address) {
   return reinterpret_cast<Pointer>(pointer);
 }
 
+/// `arguments` starts with the function, the plan and the entry.
+Owned launch(PyObject *const *arguments, PyObject *addresses, void *tape, void *scratch,
+             int threads, void *stream, ssmc_exchange exchange) {
+  const auto run = pointerAt<decltype(&ssmc_plan_run_exchanging)>(arguments[0]);
+  auto *plan = pointerAt<ssmc_plan *>(arguments[1]);
+  const int entry = integer(arguments[2]);
+  const auto *pointers = reinterpret_cast<void *const *>(PyBytes_AsString(addresses));
+  if (!pointers)
+    throw Raised();
+  PyThreadState *thread = PyEval_SaveThread();
+  const char *message = run(plan, entry, pointers, tape, scratch, threads, stream, exchange);
+  PyEval_RestoreThread(thread);
+  return message ? own(PyBytes_FromString(message)) : share(Py_None);
+}
+
 } // namespace
 
 Owned runPlan(Arguments<9> arguments) {
-  const auto run = pointerAt<decltype(&ssmc_plan_run_exchanging)>(arguments[0]);
-  auto *plan = pointerAt<ssmc_plan *>(arguments[1]);
-  const int entry = integer(arguments[2]), threads = integer(arguments[6]);
-  const char *pointers = PyBytes_AsString(arguments[3]);
-  if (!pointers)
-    throw Raised();
-  void *tape = pointerAt<void *>(arguments[4]), *scratch = pointerAt<void *>(arguments[5]);
-  void *stream = pointerAt<void *>(arguments[7]);
-  const auto exchange = pointerAt<ssmc_exchange>(arguments[8]);
+  return launch(arguments.data(), arguments[3], pointerAt<void *>(arguments[4]),
+                pointerAt<void *>(arguments[5]), integer(arguments[6]),
+                pointerAt<void *>(arguments[7]), pointerAt<ssmc_exchange>(arguments[8]));
+}
 
-  PyThreadState *thread = PyEval_SaveThread();
-  const char *message = run(plan, entry, reinterpret_cast<void *const *>(pointers), tape, scratch,
-                            threads, stream, exchange);
-  PyEval_RestoreThread(thread);
-  return message ? own(PyBytes_FromString(message)) : share(Py_None);
+Owned runPlanOnHost(Arguments<8> arguments) {
+  const size_t size = integer(arguments[5]), alignment = integer(arguments[6]);
+  // The C library is slow to give aligned blocks, so this aligns a larger one.
+  size_t room = size + alignment;
+  const auto block = std::make_unique_for_overwrite<char[]>(room);
+  void *scratch = block.get();
+  std::align(alignment, size, scratch, room);
+  return launch(arguments.data(), addresses({arguments[3]}).get(), pointerAt<void *>(arguments[4]),
+                scratch, integer(arguments[7]), nullptr, nullptr);
 }
 
 } // namespace ssmc::extension

@@ -89,7 +89,7 @@ def test_a_memory_is_not_copied(metric):
     (name,) = {a.name for a in plan.forward if a.role == "patch"}
     arenas = [plan.description[entry]["scratch_bytes"] for entry in ("forward", "backward")]
     assert plan.tape_bytes + max(arenas) < model.buffer._embeddings.nbytes / 2
-    kept = loss.grad_fn.saved_inputs._kept.get(name)
+    kept = loss.grad_fn.call.inputs._kept.get(name)
     assert not kept or kept.copy is None
     assert "search" in [launch["algorithm"] for launch in always_run(fast)]
 

@@ -159,7 +159,7 @@ def test_a_few_rows_cost_no_copy_of_a_large_buffer(how):
         plan.description["tape_bytes"] + plan.description["forward"]["scratch_bytes"]
         < 1024 * 16 * 2
     )
-    kept = y.grad_fn.saved_inputs._kept["bank"]
+    kept = y.grad_fn.call.inputs._kept["bank"]
     assert kept.copy is None
     patches, latest = kept.later_patches()
     assert latest.copy is None
@@ -183,9 +183,9 @@ def test_nothing_is_kept_after_backward_or_for_a_dropped_result():
     fast, x = ssmc.compile(Bank(8)), leaf(2, 16)
     y = fast(x)
     y.sum().backward()
-    assert not y.grad_fn.saved_inputs._kept
+    assert not y.grad_fn.call.inputs._kept
     dropped = fast(x)
-    keeper = weakref.ref(dropped.grad_fn.saved_inputs)
+    keeper = weakref.ref(dropped.grad_fn.call.inputs)
     del dropped
     assert keeper() is None
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import cached_property, wraps
-from operator import attrgetter
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -23,7 +23,7 @@ _SHARED = (
     *("_state_dict_hooks", "_state_dict_pre_hooks"),
     *("_load_state_dict_pre_hooks", "_load_state_dict_post_hooks"),
 )
-_hooks_of = attrgetter(*MODULE_HOOKS)
+_hooks_of = itemgetter(*MODULE_HOOKS)
 
 
 def _owner_of(model: Model) -> nn.Module:
@@ -105,8 +105,9 @@ class CompiledModule(nn.Module):
 
     def _call_impl(self, *args: Any, **kwargs: Any) -> Any:
         """Skips the global hooks, which run for the model's own call and must not run twice."""
-        call: Callable[..., Any] = super()._call_impl if any(_hooks_of(self)) else self.forward
-        return call(*args, **kwargs)
+        if any(_hooks_of(self.__dict__)):
+            return super()._call_impl(*args, **kwargs)
+        return self.forward(*args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):

@@ -11,7 +11,7 @@ from ssmc.recording.results.recording import Recording
 from ssmc.state.cursors import Cursor
 from ssmc.state.formulas import Numbers
 from ssmc.state.keys import Key
-from ssmc.state.outside import OutsideReads
+from ssmc.state.outside import Outside, OutsideReads
 from ssmc.state.snapshot import Snapshot
 from ssmc.support import layout
 from ssmc.support.signatures import Signatures
@@ -48,7 +48,7 @@ class Attempt:
     #: What its collectives have given so far.
     received: dict[int, Tensor] = field(default_factory=dict)
     #: The current snapshot of what the variant being tried reads outside the model and arguments.
-    outside: Snapshot = field(init=False)
+    outside: Outside = field(init=False)
     #: The values of that variant's formulas.
     values: Sequence[Any] = ()
 

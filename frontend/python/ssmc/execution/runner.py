@@ -7,9 +7,11 @@ from functools import cache, partial
 from typing import Any
 
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from ssmc.adapters.registry import registered
 from ssmc.execution.guards import Attempt, CallKey
+from ssmc.execution.repeats import Repeat, may_repeat, repeat_of
 from ssmc.execution.second_run import run_again
 from ssmc.execution.stats import Log
 from ssmc.execution.variant import GuardFailed, Variant
@@ -18,8 +20,7 @@ from ssmc.recording.call import Call, Model, model_state, switches
 from ssmc.recording.observing.generators import Generators
 from ssmc.recording.recorder import ArgumentsOpened
 from ssmc.recording.tracing.tracer import Tracer
-from ssmc.state.objects import is_bare_tensor
-from ssmc.state.plain_arguments import ArgumentSnapshots
+from ssmc.state.plain_arguments import ArgumentSnapshots, are_bare_tensors
 from ssmc.state.snapshot import Snapshot
 from ssmc.support import modes
 from ssmc.support.errors import refusal
@@ -50,6 +51,9 @@ class Runner:
         self._paths: dict[CallKey, list[Variant]] = {}
         #: The variant that ran last, its key and that key's variants. A long key is slow to hash.
         self._latest: tuple[Variant | None, CallKey | None, Sequence[Variant]] = None, None, ()
+        #: Set once calls keep having the same variant, snapshots and numbers.
+        self._repeat: Repeat | None = None
+        self._previous: object = None
         self._signatures, self._argument_snapshots = Signatures(), ArgumentSnapshots()
         #: Taken at the first call, since a model that is being copied is not whole yet.
         self._state: Snapshot | None = None
@@ -63,12 +67,19 @@ class Runner:
         if is_recording():  # An enclosing model is being recorded, so this one is inlined.
             Tracer.current().trace.observer.findings.get_attribute(self, "model")
             return self.model(*args, **kwargs)
-        if not modes.any_active():
-            return self._run(Call(self.model, args, kwargs, (), self._opened, self._recompiler))
-        with modes.of_caller() as active:
-            return self._run(Call(self.model, args, kwargs, active, self._opened, self._recompiler))
+        if modes.any_active():
+            with modes.of_caller() as active:
+                return self._run(args, kwargs, active)
+        repeat = self._repeat
+        if repeat and not self._lock and (tensors := repeat.tensors_of(args, kwargs)) is not None:
+            return repeat.shortcut.run(tensors, repeat.snapshots, repeat.values)
+        return self._run(args, kwargs, ())
 
-    def _run(self, call: Call) -> Any:
+    def _run(
+        self, args: Sequence[Any], kwargs: dict[str, Any], active: Sequence[TorchFunctionMode]
+    ) -> Any:
+        call = Call(self.model, args, kwargs, active, self._opened, self._recompiler)
+        self._repeat = None
         generators = Generators()
         try:
             while True:
@@ -110,6 +121,8 @@ class Runner:
                 variant = self._compile(call, key, attempt, generators)
             if variant is not latest:
                 self._remember(key, variant)
+            elif not has_lock and may_repeat(variant, attempt):
+                self._note_repeat(variant, key, attempt)
             if (
                 variant.commits
                 and not has_lock
@@ -139,15 +152,18 @@ class Runner:
         args = call.args
         if call.modes:
             snapshot = call.arguments()
-        elif (
-            not call.kwargs
-            and all(map(is_bare_tensor, args))
-            and (len(args) == 1 or len({*map(id, args)}) == len(args))
-        ):
+        elif not call.kwargs and are_bare_tensors(args):
             return len(args), args, None
         else:
             snapshot = self._argument_snapshots.of(args, call.kwargs, call.arguments)
         return snapshot.key, snapshot.tensors, snapshot
+
+    def _note_repeat(self, variant: Variant, key: CallKey, attempt: Attempt) -> None:
+        # This only judges whether a repeat is likely to be of use, so ids will do.
+        now = id(variant), id(attempt.state), id(attempt.outside), attempt.numbers
+        if now == self._previous and not modes.any_active():
+            self._repeat = repeat_of(variant, key, attempt, self._signatures)
+        self._previous = now
 
     def _remember(self, key: CallKey, variant: Variant) -> None:
         with _VARIANTS_LOCK:

@@ -1,7 +1,7 @@
 """One compiled recording: runs it on a call's tensors, commits its writes, builds its result."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -15,10 +15,11 @@ from ssmc.execution.guards import Attempt, Guards
 from ssmc.execution.native import checks
 from ssmc.execution.native.exchanges import Exchanges
 from ssmc.execution.native.plan import CAPTURED
+from ssmc.execution.shortcut import Shortcut
 from ssmc.recording.results.recording import Guard, Slot
 from ssmc.state.late_reads import LateCheck
 from ssmc.state.patches import patch_for, write_patch
-from ssmc.state.recipes import Filler
+from ssmc.state.recipes import Filler, needs_arguments
 from ssmc.state.saved_inputs import overwriting
 from ssmc.support import layout
 from ssmc.support.errors import refusal
@@ -33,7 +34,7 @@ class GuardFailed(Exception):
 
 class Variant:
     def __init__(self, guards: Guards, compile: Compile, attempt: Attempt) -> None:
-        self.guards = guards
+        self.guards, self._owner = guards, attempt.owner
         self.recording = recording = guards.recording
         self._forms, device = Forms(recording, compile), recording.device
         self._compiled = self._forms.first
@@ -45,8 +46,8 @@ class Variant:
             writes or recording.is_stateful() or recording.deferred or changes_inputs
         )
         reaches_host = recording.guards or recording.collectives or recording.on_host
-        #: Whether a call must know its status before it returns.
-        self._waits = bool(device.type == "cpu" or self.commits or reaches_host)
+        #: Whether a call on a GPU must know its status before it returns.
+        self._waits = bool(self.commits or reaches_host)
         self._is_on_gpu = device.type == "cuda"
         self._constants = {name: value.to(device) for name, value in recording.constants.items()}
         self._constants |= self._compiled.fixed
@@ -55,15 +56,37 @@ class Variant:
             tensor.device == device and not (tensor.is_conj() or tensor.is_neg())
             for tensor in map(attempt.tensors_of(recording).__getitem__, recording.inputs.values())
         )
+        self._positions = list(recording.inputs.items())
         self._updated = [name for role, name in recording.sources if role == "update"]
         values = recording.graph["values"]
         outputs = ((output["name"], values[output["value"]]) for output in recording.outputs)
         self._empty = {name: value for name, value in outputs if 0 in value["shape"]}
 
+    @cached_property
+    def only_computes(self) -> bool:
+        """Whether a call needs no step but those of a `Shortcut`."""
+        recording, forms = self.recording, self._forms
+        before = (recording.unguarded, recording.addressed, recording.scalars, self._updated)
+        after = (
+            *(self._waits, self._empty, forms.partial, recording.lookups, recording.retained),
+            *(recording.late_reads, recording.late_tensors, recording.second_order.saved_results),
+        )
+        return (
+            self._takes_inputs_as_given
+            and forms.is_plain
+            and not (any(before) or any(after) or needs_arguments(recording.result))
+        )
+
+    @cached_property
+    def shortcut(self) -> Shortcut:
+        return Shortcut(self._compiled, self.recording, self._constants, self._owner)
+
     def __call__(self, attempt: Attempt) -> Any:
         recording = self.recording
         tensors = attempt.tensors_of(recording)
-        originals = {name: tensors[index] for name, index in recording.inputs.items()}
+        originals = {}
+        for name, index in self._positions:
+            originals[name] = tensors[index]
         if recording.addressed or self._updated:
             self._check_inputs(originals)
         device = self._compiled.device
@@ -72,8 +95,7 @@ class Variant:
         if self._takes_inputs_as_given:
             inputs = originals | self._constants
         else:
-            inputs = {name: on_device(layout.as_stored(t), device) for name, t in originals.items()}
-            inputs |= self._constants
+            inputs = _as_stored_on(device, originals) | self._constants
         run = self._run(inputs, attempt, capturing)
         snapshots = attempt.arguments, attempt.state, attempt.outside
         fill = Filler(tensors, run.results, snapshots, attempt.values)
@@ -222,19 +244,15 @@ class Variant:
 
     def _status_of(self, run: Run, attempt: Attempt, capturing: bool) -> int:
         """Returns the number of the first failed check, or zero if none is known to have failed."""
-        status = run.results.get(("status", "status"))
+        status = run.results.get(checks.STATUS)
         if capturing:
             if status is not None:  # No Python runs in a CUDA graph, so assert on the GPU.
                 torch._assert_async(status == 0, "ssmc: a check of the model has failed")
             return 0
-        if self._is_on_gpu:
-            checks.settle_earlier_calls(attempt.owner, everything=self._waits)
-        if status is None:
-            return 0
-        if self._waits:
-            return int(status)
-        run.pending = checks.PendingStatus(status, self.plan.checks, attempt.owner)
-        return 0
+        failed, run.pending = checks.outcome(
+            status, self.plan.checks, attempt.owner, self._is_on_gpu, self._waits
+        )
+        return failed
 
     def _commit(self, inputs: Mapping[str, Tensor], results: Mapping[Slot, Tensor]) -> None:
         for (role, name), value in results.items():
@@ -284,6 +302,10 @@ class Variant:
                     "pass a clone of it",
                     recording.written.get(name),
                 )
+
+
+def _as_stored_on(device: torch.device, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name: on_device(layout.as_stored(t), device) for name, t in tensors.items()}
 
 
 def _can_gain_history(tensor: Tensor) -> bool:

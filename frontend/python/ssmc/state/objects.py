@@ -44,11 +44,6 @@ def is_plain_tensor(value: object) -> bool:
     )
 
 
-def is_bare_tensor(value: object) -> bool:
-    """Whether this is a plain tensor of no subclass, and has no attributes of its own."""
-    return type(value) is torch.Tensor and not value.__dict__ and is_dense_and_unwrapped(value)
-
-
 def is_dense_and_unwrapped(tensor: torch.Tensor) -> bool:
     return (
         tensor.layout is torch.strided

@@ -9,52 +9,61 @@ from typing import Any
 from torch import Tensor
 
 from ssmc.state.keys import Key
-from ssmc.state.objects import is_bare_tensor, is_number
+from ssmc.state.objects import is_dense_and_unwrapped, is_number
 from ssmc.state.snapshot import Snapshot
 
 _SIMPLE = frozenset({type(None), bool, str})
 _MAX_STRUCTURES, _MAX_DEPTH = 256, 8
 
 
+def are_bare_tensors(values: Sequence[object]) -> bool:
+    """Whether these are distinct plain tensors, of no subclass and with no attributes."""
+    for value in values:
+        if type(value) is not Tensor or value.__dict__ or not is_dense_and_unwrapped(value):
+            return False
+    return len(values) < 2 or len({*map(id, values)}) == len(values)
+
+
 class PlainArguments(Snapshot):
     """A snapshot that is taken only once more is asked of it than a call needs for its guards."""
 
-    def __init__(self, take: Callable[[], Snapshot]) -> None:
+    #: Takes the whole snapshot.
+    take: Callable[[], Snapshot]
+
+    def __init__(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        """Lists the tensors and the numbers, in a snapshot's order."""
         self.tensors, self.numbers, self.cursors = [], [], []
-        self._take = take
-        self._structure: list[Hashable] = []
         self._ids: list[int] = []
+        self._parts: list[Hashable] = [len(args), *kwargs]
+        is_plain = self._add((*args, *kwargs.values()), _MAX_DEPTH)
+        is_plain = is_plain and len({*self._ids}) == len(self._ids)
+        #: All else about the arguments, or None if they are not plain or hold one object twice.
+        self.structure = tuple(self._parts) if is_plain else None
 
     def __getattr__(self, name: str) -> Any:
-        self.complete()
+        if "take" in vars(self):
+            self.complete()
         return object.__getattribute__(self, name)
 
     def complete(self) -> None:
         if "places" not in vars(self):
-            vars(self).update(vars(self._take()))
+            vars(self).update(vars(self.take()))
 
     def object_ids(self) -> Iterable[int]:
         return self._ids
 
-    def structure_of(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Hashable:
-        """Lists the tensors and numbers in a snapshot's order. Returns all else about the
-        arguments, or None if they are not plain or hold one object twice."""
-        self._structure += (len(args), *kwargs)
-        is_plain = self._add((*args, *kwargs.values()), _MAX_DEPTH)
-        return tuple(self._structure) if is_plain and len({*self._ids}) == len(self._ids) else None
-
     def _add(self, values: Sequence[Any], depth: int) -> bool:
-        structure = self._structure
-        structure.append(len(values))
+        parts = self._parts
+        parts.append(len(values))
         for value in values:
-            structure.append(kind := type(value))
+            parts.append(kind := type(value))
             if kind is Tensor:
-                if not is_bare_tensor(value):
+                if not are_bare_tensors((value,)):
                     return False
                 self.tensors.append(value)
                 self._ids += (id(value), id(value.__dict__))
             elif kind in _SIMPLE:
-                structure.append(value)
+                parts.append(value)
             elif is_number(value):
                 self.numbers.append(value)
             elif not (depth and self._add_container(value, depth - 1)):
@@ -66,7 +75,7 @@ class PlainArguments(Snapshot):
         if kind is not tuple:
             self._ids.append(id(value))
         if kind is dict and all(type(key) is str for key in value):
-            self._structure.append(tuple(value))
+            self._parts.append(tuple(value))
             return self._add([*value.values()], depth)
         return (kind is tuple or kind is list) and self._add(value, depth)
 
@@ -81,11 +90,11 @@ class ArgumentSnapshots:
         self, args: Sequence[Any], kwargs: Mapping[str, Any], take: Callable[[], Snapshot]
     ) -> Snapshot:
         """Returns the equivalent of `take()`, which takes the snapshot of these arguments."""
-        plain = PlainArguments(take)
-        if (structure := plain.structure_of(args, kwargs)) is None:
+        plain = PlainArguments(args, kwargs)
+        if (structure := plain.structure) is None:
             return take()
         if (key := self._keys.get(structure)) is not None:
-            plain.key = key
+            plain.key, plain.take = key, take
             return plain
         taken = take()
         # A keyword can hide another of the snapshot's roots, if it is not an identifier.

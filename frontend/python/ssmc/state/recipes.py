@@ -92,6 +92,13 @@ class Built:
 Recipe = Constant | Existing | Given | Computed | Formula | View | Built
 
 
+def needs_arguments(recipe: Recipe) -> bool:
+    """Whether it takes an object from the snapshot of the arguments."""
+    if isinstance(recipe, Built):
+        return any(map(needs_arguments, recipe.parts))
+    return isinstance(recipe, Existing) and recipe.snapshot == 0
+
+
 def like(original: object, names: Sequence[str]) -> Callable[[list[Any]], object]:
     """Makes copies of an object, with other values for these attributes."""
     kind = type(original)

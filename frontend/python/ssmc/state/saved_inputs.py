@@ -13,7 +13,7 @@ import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
-from operator import attrgetter
+from itertools import starmap
 
 import torch
 from torch import Tensor
@@ -31,7 +31,6 @@ _RECENT: "set[weakref.ref[SavedInputs]]" = set()
 _BY_STORAGE: "weakref.WeakValueDictionary[StorageWeakRef, weakref.WeakSet[_Kept]]"
 _BY_STORAGE = weakref.WeakValueDictionary()
 _LOCK = fork_safe(threading.RLock())
-_version_of = attrgetter("_version")
 
 
 def _geometry(tensor: Tensor) -> tuple[int, torch.Size, tuple[int, ...], torch.dtype]:
@@ -112,10 +111,12 @@ class SavedInputs:
 
     def __init__(self, positions: Mapping[str, int], tensors: Sequence[Tensor]) -> None:
         """`positions` names the `tensors`, in their order."""
-        if any(map(Tensor.is_inference, tensors)):  # These have no version counter.
-            tensors = [tensor.clone() if tensor.is_inference() else tensor for tensor in tensors]
-        self._positions, self._versions = positions, [*map(_version_of, tensors)]
-        self._aliases = [*map(Tensor.detach, tensors)]
+        self._positions = positions
+        self._aliases: list[tuple[Tensor, int]] = []
+        for tensor in tensors:
+            # An inference tensor has no version counter.
+            alias = (tensor.clone() if tensor.is_inference() else tensor).detach()
+            self._aliases.append((alias, alias._version))
         _RECENT.add(weakref.ref(self, _RECENT.discard))
 
     @property
@@ -123,7 +124,7 @@ class SavedInputs:
         if self._entries is None:
             with _LOCK:
                 if self._entries is None:
-                    entries = map(_Kept, self._aliases, self._versions)
+                    entries = starmap(_Kept, self._aliases)
                     self._entries = dict(zip(self._positions, entries, strict=True))
         return self._entries
 
@@ -170,7 +171,7 @@ class SavedInputs:
             if position is None:
                 tensor, version = self._watched.get(name, (None, 0))
             else:
-                tensor, version = self._aliases[position], self._versions[position]
+                tensor, version = self._aliases[position]
             if tensor is None or tensor._version != version:
                 raise _modified(name)
             return tensor

@@ -42,6 +42,19 @@ class _Extension(Protocol):
         /,
     ) -> bytes | None: ...
 
+    def run_plan_on_host(
+        self,
+        function: int | None,
+        plan: int | None,
+        entry: int,
+        tensors: Sequence[Tensor],
+        tape: int,
+        size: int,
+        alignment: int,
+        threads: int,
+        /,
+    ) -> bytes | None: ...
+
 
 def _load(name: str) -> Any:
     spec = importlib.util.spec_from_file_location(name, installed(f"lib/{name}.abi3.so"))

@@ -26,8 +26,7 @@ AUTOGRAD = 0
 _Kind = functorch.TransformType
 
 
-def are_active() -> bool:
-    return torch._C._are_functorch_transforms_active()
+are_active = torch._C._are_functorch_transforms_active
 
 
 @contextmanager

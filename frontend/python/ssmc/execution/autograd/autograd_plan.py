@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -23,6 +23,7 @@ from ssmc.state.saved_inputs import SavedInputs
 from ssmc.support.errors import Error
 from ssmc.support.levels import is_wrapped
 from ssmc.support.modes import is_capturing
+from ssmc.support.picking import picker
 
 _SEED_LIMIT = 2**53
 _saving_hooks = torch._C._autograd._top_saved_tensors_default_hooks
@@ -81,7 +82,7 @@ class AutogradPlan:
         holds the inputs that are the same for every call."""
         self.plan = plan = plan_for(order)
         self.device, self.fixed = recording.device, fixed
-        self._plan_for, self._recording, self._order = plan_for, recording, order
+        self._plan_for, self._recording, self.order = plan_for, recording, order
         self.with_gradient = frozenset(a.name for a in plan.backward if a.role == "gradient")
         self.sources, self.parts = recording.sources, recording.parts
         self.stateful, self.activations = recording.is_stateful(), recording.activations
@@ -94,9 +95,14 @@ class AutogradPlan:
         self.draws = any(argument.role == "seed" for argument in plan.forward)
         self.kept = [a for a in plan.forward if a.role == "input" and a.feeds_gradient]
         self.kept_positions = {argument.name: index for index, argument in enumerate(self.kept)}
-        self._given = [a.name for a in plan.forward if a.role == "input"]
-        #: The other arguments of forward, each with its position.
-        self._made = [(index, a) for index, a in enumerate(plan.forward) if a.role != "input"]
+        #: The inputs of forward, and its other arguments, each with its position and slot.
+        self.given = [a.name for a in plan.forward if a.role == "input"]
+        self._made = [
+            (position, (a.role, a.name), None if a.role == "seed" else a.allocator(self.device))
+            for position, a in enumerate(plan.forward)
+            if a.role != "input"
+        ]
+        self._given_among = picker(self.given)
         #: Calls that save nothing share one tape.
         self._empty_tape = None
         if not plan.tape_bytes:
@@ -107,18 +113,22 @@ class AutogradPlan:
         self, inputs: Mapping[str, Tensor], context: CallContext, tape: Tensor | None = None
     ) -> Run:
         """Runs forward, which changes none of the inputs."""
+        return Run(inputs, context, *self.launch(self._given_among(inputs), context, tape))
+
+    def launch(
+        self, given: Sequence[Tensor], context: CallContext, tape: Tensor | None = None
+    ) -> tuple[dict[Slot, Tensor], Tensor]:
+        """As `run`, for the inputs that `self.given` names. Returns the results and the tape."""
         plan, results = self.plan, {}
-        arguments: list[Tensor | None] = [*map(inputs.__getitem__, self._given)]
-        for position, argument in self._made:
-            if argument.role == "seed":
-                arguments.insert(position, context.seed)
-            else:
-                results[argument.role, argument.name] = result = argument.empty(self.device)
-                arguments.insert(position, result)
+        arguments: list[Tensor | None] = [*given]
+        for position, slot, allocate in self._made:
+            if allocate:
+                results[slot] = result = allocate()
+            arguments.insert(position, result if allocate else context.seed)
         if tape is None and (tape := self._empty_tape) is None:
             tape = plan.allocate(plan.tape_bytes, self.device)
         plan.run(False, arguments, tape, context.exchanges)
-        return Run(inputs, context, results, tape)
+        return results, tape
 
     def attach(
         self,
@@ -135,20 +145,17 @@ class AutogradPlan:
         slots = self.sources if slots is None else slots
         if not slots:
             return run.results
-        if not torch.is_grad_enabled():
-            with torch.enable_grad():
-                return self.attach(run, edges, slots, route, withheld)
-        ends = [*map(edges.get, self.tracked)]
-        lasting = [e if e is None or e.is_leaf else _Handle.apply(e) for e in ends]
-        if withheld or not ends:
-            ends = [None if name in withheld else edges.get(name) for name in self.tracked]
-            # The results require a gradient even if no input's path ends here.
-            ends.append(torch.empty(0, requires_grad=True))
-        tracked = _Node.apply((self, run, slots, route, lasting), *ends)
-        if len(tracked) > 1 and not self._order:
-            for tensor in tracked:
-                hooks_of(tensor)
-        run.results.update(zip(slots, tracked, strict=False))
+        inputs, positions = run.inputs, self.kept_positions
+        if run.also_kept:
+            others = (name for name in run.also_kept if not inputs[name].is_inference())
+            positions = {name: i for i, name in enumerate(dict.fromkeys((*positions, *others)))}
+        saved = SavedInputs(positions, [*map(inputs.__getitem__, positions)])
+        if route:  # A plan that is compiled later may need more inputs.
+            saved.watch(inputs)
+        call = SavedCall(self, slots, saved, run.context, run.pending)
+        call.route, call.before_backward = route, run.before_backward
+        call.saved_results = run.saved_results
+        call.join(run.results, run.tape, [*map(edges.get, self.tracked)], withheld)
         return run.results
 
     def gradients(
@@ -207,12 +214,12 @@ class AutogradPlan:
             )
 
     def differentiable_gradients(
-        self, values: Values, node: Any, cotangents: Cotangents, edges: Mapping[str, Tensor]
+        self, values: Values, call: "SavedCall", cotangents: Cotangents, edges: Mapping[str, Tensor]
     ) -> dict[str, Tensor]:
         """Computes the gradients as the forward of the next derivative, for `create_graph`."""
         if not self.with_gradient:
             return {}
-        derived, order = self._derivative, self._order + 1
+        derived, order = self._derivative, self.order + 1
         given = {
             f"cotangent{order}.{'update.' if role == 'update' else ''}{name}": cotangent
             for (role, name), cotangent in cotangents.items()
@@ -224,24 +231,24 @@ class AutogradPlan:
                 for a in derived.plan.forward
                 if a.role == "input"
             }
-        run = derived.run(inputs, node.context)
+        run = derived.run(inputs, call.context)
         status = run.results.pop(("status", f"status.gradient{order}"), None)
         checks.require_zero(status, derived.plan.checks)
-        if node.saved_results:
+        if call.saved_results:
             used = {slot for slot, cotangent in cotangents.items() if cotangent is not None}
             known = used if used <= self.sources.keys() else None
-            run.before_backward = node.saved_results.check_for(known)
-        results = derived.attach(run, {**_edges_of(node), **edges, **given})
+            run.before_backward = call.saved_results.check_for(known)
+        results = derived.attach(run, {**call.edges(), **edges, **given})
         return {name.removeprefix(f"gradient{order}."): t for (_, name), t in results.items()}
 
     @cached_property
     def _derivative(self) -> "AutogradPlan":
-        return AutogradPlan(self._plan_for, self._recording, {}, self._order + 1)
+        return AutogradPlan(self._plan_for, self._recording, {}, self.order + 1)
 
     def without_path(self, used: Collection[Slot]) -> Collection[str]:
         """In a second derivative, the inputs that eager's would not reach from these gradients."""
         names = (name.removeprefix("gradient1.") for _, name in used)
-        return self._recording.second_order.unreached(names) if self._order == 1 else ()
+        return self._recording.second_order.unreached(names) if self.order == 1 else ()
 
     def _laid_out(self, argument: Argument, tensor: Tensor | None) -> Tensor:
         return argument.zeros(self.device) if tensor is None else argument.conform(tensor)
@@ -249,11 +256,6 @@ class AutogradPlan:
 
 def _slot_of(argument: Argument) -> Slot:
     return argument.role.removesuffix("_cotangent"), argument.name
-
-
-def _edges_of(node: Any) -> dict[str, Tensor | None]:
-    """For each tracked input, a tensor with the gradient path that it had in the call."""
-    return dict(zip(node.compiled.tracked, node.ends, strict=True))
 
 
 class _Handle(torch.autograd.Function):
@@ -269,43 +271,6 @@ class _Handle(torch.autograd.Function):
         return gradient
 
 
-class _Node(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any,
-        call: tuple[AutogradPlan, Run, Collection[Slot], Route | None, Sequence[Tensor | None]],
-        *_: Tensor | None,
-    ) -> tuple[Tensor, ...]:
-        compiled, run, slots, route, ctx.ends = call
-        inputs, positions = run.inputs, compiled.kept_positions
-        if run.also_kept:
-            more = (name for name in run.also_kept if not inputs[name].is_inference())
-            names = dict.fromkeys((*positions, *more))
-            positions = {name: index for index, name in enumerate(names)}
-        ctx.saved_inputs = saved = SavedInputs(positions, [*map(inputs.__getitem__, positions)])
-        if route:  # A plan that is compiled later may need more inputs.
-            saved.watch(inputs)
-        if hooks := _saving_hooks(False):
-            ctx.hooked = _save_through_hooks(ctx, compiled, run.tape, are_lossless(*hooks))
-        else:
-            ctx.hooked = None
-            ctx.save_for_backward(run.tape)
-        ctx.compiled, ctx.slots, ctx.route, ctx.context = compiled, slots, route, run.context
-        ctx.pending, ctx.earlier = run.pending, checks.of_this_thread()
-        ctx.before_backward, ctx.saved_results = run.before_backward, run.saved_results
-        ctx.parts, ctx.kept_for_parts = compiled.parts, None
-        ctx.set_materialize_grads(False)
-        return tuple(map(run.results.__getitem__, slots))
-
-    @staticmethod
-    def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
-        cotangents = dict(zip(ctx.slots, given, strict=True))
-        gradients = (ctx.route or _plain_backward)(ctx, cotangents)
-        if not (ctx.kept_for_parts or _keeps_graph()):
-            ctx.saved_inputs.release()
-        return (None, *gradients, None)
-
-
 class _Hooked(NamedTuple):
     """What a call has saved under `saved_tensors_hooks`."""
 
@@ -315,23 +280,106 @@ class _Hooked(NamedTuple):
     round_trip: RoundTrip | None
 
 
-def _save_through_hooks(ctx: Any, compiled: AutogradPlan, tape: Tensor, lossless: bool) -> _Hooked:
-    """The hooks get the tape and the call's arguments, but not the model's own tensors."""
-    names = [argument.name for argument in compiled.kept if argument.kind == "input"]
-    tensors, round_trip = [tape, *map(ctx.saved_inputs.hand_over, names)], None
-    if not lossless:
-        tensors += samples(compiled.activations, compiled.device)
-        round_trip = RoundTrip(tensors)
-    ctx.save_for_backward(*tensors)
-    return _Hooked(names, StorageWeakRef(tape.untyped_storage()), round_trip)
+class SavedCall:
+    """What a call's node keeps for backward, besides its saved tensors. It holds no result."""
+
+    route: Route | None = None
+    before_backward: Callable[[], None] | None = None
+    saved_results: SavedResults | None = None
+    hooked: _Hooked | None = None
+    #: The groups of results that have had no backward yet, and the saved tensors that they need.
+    parts: Sequence[frozenset[Slot]] | None = None
+    kept_for_parts: Sequence[Tensor] | None = None
+
+    def __init__(
+        self,
+        compiled: AutogradPlan,
+        slots: Collection[Slot],
+        inputs: SavedInputs,
+        context: CallContext,
+        pending: checks.PendingStatus | None,
+    ) -> None:
+        self.compiled, self.slots, self.inputs = compiled, slots, inputs
+        self.context, self.pending, self.earlier = context, pending, checks.of_this_thread()
+
+    def join(
+        self,
+        results: dict[Slot, Tensor],
+        tape: Tensor,
+        ends: Sequence[Tensor | None],
+        withheld: Collection[str] = (),
+    ) -> None:
+        """Makes the node, and replaces its `results`. `ends` are those of the tracked inputs."""
+        if not torch.is_grad_enabled():
+            with torch.enable_grad():
+                return self.join(results, tape, ends, withheld)
+        self._ends = ends
+        for end in ends:
+            if end is not None and not end.is_leaf:
+                self._ends = list(map(_lasting, ends))
+                break
+        if withheld or not ends:
+            ends = [
+                None if name in withheld else end
+                for name, end in zip(self.compiled.tracked, ends, strict=True)
+            ]
+            # The results require a gradient even if no input's path ends here.
+            ends.append(torch.empty(0, requires_grad=True))
+        hooks = _saving_hooks(False)
+        saved = self._for_hooks(tape, are_lossless(*hooks)) if hooks else (tape,)
+        if len(self.slots) == 1:
+            (slot,) = self.slots
+            results[slot] = _Node.apply((self, saved, results[slot]), *ends)
+            return None
+        tracked = _Node.apply((self, saved, tuple(map(results.get, self.slots))), *ends)
+        results.update(zip(self.slots, tracked, strict=True))
+        for tensor in () if self.compiled.order else tracked:
+            hooks_of(tensor)
+        return None
+
+    def edges(self) -> dict[str, Tensor | None]:
+        """For each tracked input, a tensor with the gradient path that it had in the call."""
+        return dict(zip(self.compiled.tracked, self._ends, strict=True))
+
+    def _for_hooks(self, tape: Tensor, are_lossless: bool) -> tuple[Tensor, ...]:
+        """The hooks get the tape and the call's arguments, but not the model's own tensors."""
+        compiled, round_trip = self.compiled, None
+        names = [argument.name for argument in compiled.kept if argument.kind == "input"]
+        tensors = [tape, *map(self.inputs.hand_over, names)]
+        if not are_lossless:
+            tensors += samples(compiled.activations, compiled.device)
+            round_trip = RoundTrip(tensors)
+        self.hooked = _Hooked(names, StorageWeakRef(tape.untyped_storage()), round_trip)
+        return tuple(tensors)
+
+
+def _lasting(end: Tensor | None) -> Tensor | None:
+    return end if end is None or end.is_leaf else _Handle.apply(end)
+
+
+class _Node(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, state: tuple[SavedCall, object, Any], *_: Tensor | None) -> Any:
+        # These two assignments are all that `save_for_backward` and `set_materialize_grads` do.
+        ctx.call, ctx.to_save, results = state
+        ctx.materialize_grads = False
+        return results
+
+    @staticmethod
+    def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
+        call: SavedCall = ctx.call
+        gradients = (call.route or _plain_backward)(ctx, dict(zip(call.slots, given, strict=True)))
+        if not (call.kept_for_parts or _keeps_graph()):
+            call.inputs.release()
+        return (None, *gradients, None)
 
 
 def _plain_backward(node: Any, cotangents: Cotangents) -> list[Tensor | None]:
-    backward = Backward(node)
+    backward, call = Backward(node), node.call
     used = [slot for slot, cotangent in cotangents.items() if cotangent is not None]
-    gradients = backward.gradients(node.compiled, cotangents, {})
+    gradients = backward.gradients(call.compiled, cotangents, {})
     backward.finish(used)
-    return backward.of_inputs(node.compiled.tracked, gradients, used)
+    return backward.of_inputs(call.compiled.tracked, gradients, used)
 
 
 def _is_zero(gradient: Tensor | None) -> bool:
@@ -345,21 +393,21 @@ class Backward:
     """What a call's node has saved, for one run of autograd's engine."""
 
     def __init__(self, node: Any) -> None:
-        self._node = node
-        if node.before_backward:
-            node.before_backward()
-        self._saved = tape, *rest = node.kept_for_parts or node.saved_tensors
+        self._call = call = cast(SavedCall, node.call)
+        if call.before_backward:
+            call.before_backward()
+        self._saved = tape, *rest = call.kept_for_parts or node.saved_tensors
         self._unpacked: dict[str, Tensor] = {}
         is_stale = False
-        if hooked := node.hooked:
+        if hooked := call.hooked:
             if hooked.round_trip:
                 hooked.round_trip.require_intact(self._saved)
             self._unpacked = dict(zip(hooked.names, rest, strict=False))
             # A checkpoint has recomputed this tape, but from state that has changed since forward.
             is_stale = StorageWeakRef(tape.untyped_storage()) != hooked.tape_storage and (
-                node.compiled.stateful or node.saved_inputs.has_set_aside()
+                call.compiled.stateful or call.inputs.has_set_aside()
             )
-        self._tapes: dict[AutogradPlan, Tensor] = {} if is_stale else {node.compiled: tape}
+        self._tapes: dict[AutogradPlan, Tensor] = {} if is_stale else {call.compiled: tape}
         #: The call's tape, until `require_same_tape` has checked the inputs against it.
         self._unchecked: Tensor | None = None if is_stale else tape
 
@@ -381,49 +429,50 @@ class Backward:
     def _gradients(
         self, compiled: AutogradPlan, cotangents: Cotangents, edges: Mapping[str, Tensor]
     ) -> dict[str, Tensor]:
-        node, create_graph = self._node, torch.is_grad_enabled()
+        call, create_graph = self._call, torch.is_grad_enabled()
         known = dict(compiled.fixed)
         with ExitStack() as cleanup:
 
             def value(name: str) -> Tensor:
                 if name not in known:
-                    known[name] = node.saved_inputs.value(
+                    known[name] = call.inputs.value(
                         name, self._unpacked.get(name), None if create_graph else cleanup
                     )
                 return known[name]
 
-            if self._unchecked is not None and (create_graph or compiled is not node.compiled):
-                node.compiled.require_same_tape(value, node.context, self._unchecked)
+            if self._unchecked is not None and (create_graph or compiled is not call.compiled):
+                call.compiled.require_same_tape(value, call.context, self._unchecked)
                 self._unchecked = None
             if create_graph:
-                gradients = compiled.differentiable_gradients(value, node, cotangents, edges)
+                gradients = compiled.differentiable_gradients(value, call, cotangents, edges)
             else:
                 if compiled not in self._tapes:
-                    self._tapes[compiled] = compiled.tape_from(value, node.context)
+                    self._tapes[compiled] = compiled.tape_from(value, call.context)
                 tape = self._tapes[compiled]
-                gradients = compiled.gradients(value, node.context, cotangents, tape)
+                gradients = compiled.gradients(value, call.context, cotangents, tape)
         if not is_capturing(compiled.device):
-            checks.settle(node.earlier)  # Earlier calls may have made this call's inputs.
-            if node.pending:
-                node.pending.require_passed()
+            checks.settle(call.earlier)  # Earlier calls may have made this call's inputs.
+            if call.pending:
+                call.pending.require_passed()
         return gradients
 
     def finish(self, used: Collection[Slot]) -> None:
         """Keeps the saved tensors that autograd is about to free, if other results need them."""
-        node = self._node
-        if node.parts and not _keeps_graph():
-            node.parts = [part for part in node.parts if part.isdisjoint(used)]
-            node.kept_for_parts = self._saved if node.parts else None
+        call = self._call
+        parts = call.compiled.parts if call.parts is None else call.parts
+        if parts and not _keeps_graph():
+            call.parts = [part for part in parts if part.isdisjoint(used)]
+            call.kept_for_parts = self._saved if call.parts else None
 
     def of_inputs(
         self, names: Sequence[str], gradients: Mapping[str, Tensor], used: Collection[Slot]
     ) -> list[Tensor | None]:
         """Returns autograd's gradients for `names`, if the `used` results had cotangents."""
-        compiled: AutogradPlan = self._node.compiled
+        compiled = self._call.compiled
         reached = frozenset().union(*(compiled.sources[slot] for slot in used))
         # Only zeros are dropped, so that a mistake about a path cannot lose a gradient.
         reached -= {n for n in compiled.without_path(used) if _is_zero(gradients.get(n))}
-        edges = _edges_of(self._node)
+        edges = self._call.edges()
 
         def gradient(name: str) -> Tensor | None:
             if name not in reached or (edge := edges[name]) is None:

@@ -42,16 +42,17 @@ class Forms:
         sources = {slot: names for slot, names in recording.sources.items() if names}
         for name in self.first.tracked:
             users[frozenset(slot for slot in sources if name in sources[slot])].append(name)
-        self._partial = [pair for pair in users.items() if len(pair[0]) < len(recording.sources)]
+        #: The inputs that only some of the results depend on.
+        self.partial = [pair for pair in users.items() if len(pair[0]) < len(recording.sources)]
 
     def exposed(self, edges: Mapping[str, Tensor]) -> list[Group]:
         """Returns the inputs that need an outlet (links.py). Otherwise the backward of a result
         that does not depend on them would run their hooks and free their history."""
-        if not self._partial:
+        if not self.partial:
             return []
         return [
             (slots, names)
-            for slots, names in self._partial
+            for slots, names in self.partial
             if any(_has_history_or_hooks(edges[name]) for name in names)
         ]
 

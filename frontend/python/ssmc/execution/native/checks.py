@@ -21,6 +21,8 @@ from ssmc.support.errors import Error, OutOfRange
 from ssmc.support.forks import fork_safe
 from ssmc.support.modes import is_capturing
 
+#: Where the status is among the results of forward.
+STATUS = "status", "status"
 _LATE = (
     "\nnote: a GPU reports this late: in backward, a later call or an optimiser step. The results "
     "of the call that failed are not valid."
@@ -90,10 +92,24 @@ def settle(statuses: Sequence[PendingStatus]) -> None:
             pending.require_passed()
 
 
-def settle_earlier_calls(owner: int, everything: bool) -> None:
+def _settle_earlier_calls(owner: int, everything: bool) -> None:
     """Raises any failure of this thread's earlier calls. It waits for the calls of `owner`, or for
     all with `everything`, as a call must before it commits state that they may have affected."""
     settle([p for p in of_this_thread() if everything or p.owner == owner or p.has_arrived()])
+
+
+def outcome(
+    status: Tensor | None, checks: Sequence[Check], owner: int, is_on_gpu: bool, waits: bool
+) -> tuple[int, PendingStatus | None]:
+    """Returns the number of the first failed check, or zero if none is known to have failed, and
+    the status if it is left for later. That is on a GPU, unless the call `waits`."""
+    if is_on_gpu:
+        _settle_earlier_calls(owner, everything=waits)
+    if status is None:
+        return 0, None
+    if is_on_gpu and not waits:
+        return 0, PendingStatus(status, checks, owner)
+    return int(status), None
 
 
 @functools.cache

@@ -1,13 +1,13 @@
 """Loads a compiled plan into libssmc_runtime, and runs its entry points on PyTorch's tensors."""
 
 import ctypes
-import functools
 import json
 import os
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ from ssmc.support.installation import installed
 from ssmc.support.modes import CPU, is_capturing
 
 
-@functools.cache
+@cache
 def _runtime() -> ctypes.CDLL:
     library = ctypes.CDLL(str(installed("lib/libssmc_runtime.so")))
     for name, result, arguments in (
@@ -36,7 +36,7 @@ def _runtime() -> ctypes.CDLL:
     return library
 
 
-@functools.cache
+@cache
 def _entry_point() -> int | None:
     return ctypes.cast(_runtime().ssmc_plan_run_exchanging, c_void_p).value
 
@@ -75,10 +75,15 @@ class Argument:
         role, name, kind = fields["role"], fields["name"], fields["kind"]
         return cls(role, name, dtype, tuple(shape), tuple(strides), kind, fields["feeds_gradient"])
 
-    def empty(self, device: torch.device) -> Tensor:
+    def allocator(self, device: torch.device) -> Callable[[], Tensor]:
         if device == CPU:
-            return _empty_on_cpu(self.shape, self.strides, self.dtype)
-        return torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device=device)
+            return partial(_empty_on_cpu, self.shape, self.strides, self.dtype)
+        return partial(
+            torch.empty_strided, self.shape, self.strides, dtype=self.dtype, device=device
+        )
+
+    def empty(self, device: torch.device) -> Tensor:
+        return self.allocator(device)()
 
     def zeros(self, device: torch.device) -> Tensor:
         return self.empty(device).zero_()
@@ -114,7 +119,8 @@ class Plan:
         self.checks = [Check(**fields) for fields in self.description["checks"]]
         self.tape_bytes: int = self.description["tape_bytes"]
         self._alignment: int = self.description["alignment"]
-        self._scratch_bytes: dict[tuple[int, int, torch.device], int] = {}
+        #: By the entry, the number of threads and the GPU, which is -1 for none.
+        self._scratch_bytes: dict[tuple[int, int, int], int] = {}
         self.forward, self.backward = self._arguments("forward"), self._arguments("backward")
 
     def _arguments(self, entry: str) -> list[Argument]:
@@ -142,28 +148,42 @@ class Plan:
     def run(
         self, backward: bool, arguments: Sequence[Any], tape: Tensor, exchanges: Exchanges | None
     ) -> None:
-        if tape.data_ptr() % self._alignment:  # A saved-tensor hook has moved it.
+        if (start := tape.data_ptr()) % self._alignment:  # A saved-tensor hook has moved it.
             tape = self.allocate(self.tape_bytes, tape.device).copy_(tape)
-        if not tape.is_cuda:
-            return self._launch(int(backward), arguments, tape, CPU, None, exchanges)
-        with torch.cuda.device(device := tape.device):
-            if is_capturing(device):
-                CAPTURED.add(self)
-            stream = torch.cuda.current_stream().cuda_stream
-            return self._launch(int(backward), arguments, tape, device, stream, exchanges)
+            start = tape.data_ptr()
+        entry, threads = 1 if backward else 0, torch.get_num_threads()
+        if tape.is_cuda:
+            with torch.cuda.device(tape.device):
+                if is_capturing(tape.device):
+                    CAPTURED.add(self)
+                stream = torch.cuda.current_stream().cuda_stream
+                return self._launch(entry, arguments, tape, threads, stream, exchanges)
+        size = self._scratch_bytes.get((entry, threads, -1), host_memory.SMALLEST)
+        if exchanges or size >= host_memory.SMALLEST:
+            return self._launch(entry, arguments, tape, threads, None, exchanges)
+        # A small scratch that nothing but the kernels looks at needs no tensor.
+        message = extension.run_plan_on_host(
+            _entry_point(),
+            self.handle.value,
+            entry,
+            arguments,
+            start,
+            size,
+            self._alignment,
+            threads,
+        )
+        return None if message is None else _check(message)
 
     def _launch(
         self,
         entry: int,
         arguments: Sequence[Tensor],
         tape: Tensor,
-        device: torch.device,
+        threads: int,
         stream: int | None,
         exchanges: Exchanges | None,
     ) -> None:
-        threads = torch.get_num_threads()
-        size = self._scratch_bytes.get((entry, threads, device))
-        scratch = self.allocate(size or self._measure_scratch(entry, threads, device), device)
+        scratch = self._scratch(entry, threads, tape)
         memory = extension.addresses(arguments), tape.data_ptr(), scratch.data_ptr()
         call = _entry_point(), self.handle.value, entry, *memory, threads, stream
         if exchanges:
@@ -173,10 +193,11 @@ class Plan:
             message = extension.run_plan(*call, None)
         _check(message)
 
-    def _measure_scratch(self, entry: int, threads: int, device: torch.device) -> int:
-        if threads > 1:
-            note_openmp_use()
-        size = c_size_t()
-        _check(_runtime().ssmc_plan_scratch_bytes(self.handle, entry, threads, size))
-        self._scratch_bytes[entry, threads, device] = size.value
-        return size.value
+    def _scratch(self, entry: int, threads: int, tape: Tensor) -> Tensor:
+        if (key := (entry, threads, tape.get_device())) not in self._scratch_bytes:
+            if threads > 1:
+                note_openmp_use()
+            size = c_size_t()
+            _check(_runtime().ssmc_plan_scratch_bytes(self.handle, entry, threads, size))
+            self._scratch_bytes[key] = size.value
+        return self.allocate(self._scratch_bytes[key], tape.device)
