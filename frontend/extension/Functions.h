@@ -14,6 +14,10 @@ Owned changedValues(Arguments<2> arguments);
 /// is as in `leaves` unless that has None, and no two overlap if they span these numbers of bytes.
 Owned tensorsMatch(Arguments<4> arguments);
 
+/// (tensors) -> for each, an alias with no history and its version. An inference tensor has no
+/// version, so a clone stands for it.
+Owned aliases(Arguments<1> arguments);
+
 /// (tensors) -> their `data_ptr()`, as the bytes of an array of pointers.
 Owned addresses(Arguments<1> arguments);
 

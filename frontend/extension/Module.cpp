@@ -34,6 +34,7 @@ PyMethodDef method(const char *name) {
 PyMethodDef methods[] = {
     method<changedValues>("changed_values"),
     method<tensorsMatch>("tensors_match"),
+    method<aliases>("aliases"),
     method<addresses>("addresses"),
     method<runPlan>("run_plan"),
     method<runPlanOnHost>("run_plan_on_host"),

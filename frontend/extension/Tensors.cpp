@@ -7,14 +7,20 @@
 namespace ssmc::extension {
 namespace {
 
+PyObject *interned(const char *name) { return checked(PyUnicode_InternFromString(name)); }
+
+Owned callMethod(PyObject *tensor, PyObject *name) {
+  return own(PyObject_CallMethodObjArgs(tensor, name, nullptr));
+}
+
 uintptr_t addressOf(PyObject *tensor) {
-  static PyObject *const name = checked(PyUnicode_InternFromString("data_ptr"));
-  return integer(own(PyObject_CallMethodObjArgs(tensor, name, nullptr)).get());
+  static PyObject *const name = interned("data_ptr");
+  return integer(callMethod(tensor, name).get());
 }
 
 /// Gives null for a view that has lost its history, for which PyTorch raises.
 Owned isLeaf(PyObject *tensor) {
-  static PyObject *const name = checked(PyUnicode_InternFromString("is_leaf"));
+  static PyObject *const name = interned("is_leaf");
   PyObject *answer = PyObject_GetAttr(tensor, name);
   if (answer || !PyErr_ExceptionMatches(PyExc_RuntimeError))
     return own(answer);
@@ -51,6 +57,22 @@ Owned tensorsMatch(Arguments<4> arguments) {
     }
   }
   return boolean(areDisjoint(spans));
+}
+
+Owned aliases(Arguments<1> arguments) {
+  static PyObject *const isInference = interned("is_inference"), *const clone = interned("clone"),
+                         *const detach = interned("detach"), *const version = interned("_version");
+  const Owned held = own(PySequence_Tuple(arguments[0]));
+  const Tuple tensors = held.get();
+  Owned pairs = own(PyList_New(0));
+  for (Py_ssize_t i = 0; i < tensors.size(); ++i) {
+    const bool needsClone = callMethod(tensors[i], isInference).get() == Py_True;
+    const Owned tensor = needsClone ? callMethod(tensors[i], clone) : share(tensors[i]);
+    const Owned alias = callMethod(tensor.get(), detach);
+    const Owned number = own(PyObject_GetAttr(alias.get(), version));
+    checked(PyList_Append(pairs.get(), own(PyTuple_Pack(2, alias.get(), number.get())).get()));
+  }
+  return pairs;
 }
 
 Owned addresses(Arguments<1> arguments) {

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.compiler import is_dynamo_compiling
 from torch.nn.modules.module import register_module_module_registration_hook
 
 from ssmc.execution.runner import Runner
@@ -90,13 +91,14 @@ class CompiledModule(nn.Module):
             own["__wrapped__"] = model  # Callers such as `generate` inspect a method's signature.
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_dynamo_compiling():  # Dynamo must call this, not trace it.
+        if is_dynamo_compiling():  # Dynamo must call this, not trace it.
             return torch.compiler.disable(self._ssmc_runner.__call__)(args, kwargs)
-        if self._ssmc_loose:
+        own = self.__dict__  # Attributes are slow to read where a class has `__getattr__`.
+        if own["_ssmc_loose"]:
             _require_same(self._ssmc_loose, self._ssmc_owner)
         if levels.are_active() and not is_recording():
             return calls.call(self._ssmc_transformed, self._ssmc_runner.model, args, kwargs)
-        return self._ssmc_runner(args, kwargs)
+        return own["_ssmc_runner"](args, kwargs)
 
     @cached_property
     def _ssmc_transformed(self) -> Runner:
@@ -105,9 +107,9 @@ class CompiledModule(nn.Module):
 
     def _call_impl(self, *args: Any, **kwargs: Any) -> Any:
         """Skips the global hooks, which run for the model's own call and must not run twice."""
-        if any(_hooks_of(self.__dict__)):
-            return super()._call_impl(*args, **kwargs)
-        return self.forward(*args, **kwargs)
+        has_hooks = any(_hooks_of(self.__dict__))
+        call: Callable[..., Any] = super()._call_impl if has_hooks else self.forward
+        return call(*args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):

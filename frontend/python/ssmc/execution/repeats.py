@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch import Tensor
+from torch import Tensor, cuda, is_inference_mode_enabled
+from torch._C import _get_default_device
 
 from ssmc.adapters.registry import registered
 from ssmc.execution.guards import Attempt, CallKey
-from ssmc.execution.shortcut import Shortcut
 from ssmc.execution.variant import Variant
 from ssmc.recording.call import in_forward_mode, switches
 from ssmc.state.plain_arguments import PlainArguments, are_bare_tensors
@@ -29,9 +29,9 @@ _HAS_DISTRIBUTED = dist.is_available()
 def _other_switches() -> tuple[Hashable, ...]:
     """The rest of `switches()`, where no function mode is active."""
     return (
-        torch.is_inference_mode_enabled(),
-        torch._C._get_default_device(),
-        torch.cuda.is_initialized() and torch.cuda.current_device(),
+        is_inference_mode_enabled(),
+        _get_default_device(),
+        cuda.is_initialized() and cuda.current_device(),
         in_forward_mode(),
         _HAS_DISTRIBUTED and dist.is_initialized() and (dist.get_rank(), dist.get_world_size()),
     )
@@ -68,7 +68,7 @@ class Repeat:
         self, variant: Variant, key: CallKey, attempt: Attempt, tensors: list[Tensor], known: Known
     ) -> None:
         arguments, self._state, self._outside = attempt.arguments, attempt.state, attempt.outside
-        self.shortcut: Shortcut = variant.shortcut
+        self.shortcut = variant.shortcut(attempt)
         self.snapshots, self.values = (None, self._state, self._outside), attempt.values
         self._structure = arguments.structure if isinstance(arguments, PlainArguments) else None
         self._numbers, self._adapters, self._known = attempt.numbers, key.adapters, known[1:]

@@ -106,7 +106,8 @@ class Runner:
             cursor.load()
         held, given = [*tensors, *state.tensors], arguments.numbers if arguments else []
         attempt = Attempt(held, arguments, state, (given, numbers, []), id(self), cursors)
-        fields = state.key, argument_key, switches(), registered(), self._signatures.of(held)
+        signature = self._signatures.of(held)
+        fields: Any = state.key, argument_key, switches(), registered(), signature
         misses = 0
         # Each iteration learns the value of at least one more host read.
         while True:

@@ -15,7 +15,7 @@ from ssmc.execution.guards import Attempt, Guards
 from ssmc.execution.native import checks
 from ssmc.execution.native.exchanges import Exchanges
 from ssmc.execution.native.plan import CAPTURED
-from ssmc.execution.shortcut import Shortcut
+from ssmc.execution.shortcut import Shortcut, scalar_inputs
 from ssmc.recording.results.recording import Guard, Slot
 from ssmc.state.late_reads import LateCheck
 from ssmc.state.patches import patch_for, write_patch
@@ -34,7 +34,7 @@ class GuardFailed(Exception):
 
 class Variant:
     def __init__(self, guards: Guards, compile: Compile, attempt: Attempt) -> None:
-        self.guards, self._owner = guards, attempt.owner
+        self.guards = guards
         self.recording = recording = guards.recording
         self._forms, device = Forms(recording, compile), recording.device
         self._compiled = self._forms.first
@@ -56,6 +56,7 @@ class Variant:
             tensor.device == device and not (tensor.is_conj() or tensor.is_neg())
             for tensor in map(attempt.tensors_of(recording).__getitem__, recording.inputs.values())
         )
+        self._shortcut: Shortcut | None = None
         self._positions = list(recording.inputs.items())
         self._updated = [name for role, name in recording.sources if role == "update"]
         values = recording.graph["values"]
@@ -66,7 +67,7 @@ class Variant:
     def only_computes(self) -> bool:
         """Whether a call needs no step but those of a `Shortcut`."""
         recording, forms = self.recording, self._forms
-        before = (recording.unguarded, recording.addressed, recording.scalars, self._updated)
+        before = (recording.unguarded, recording.addressed, self._updated)
         after = (
             *(self._waits, self._empty, forms.partial, recording.lookups, recording.retained),
             *(recording.late_reads, recording.late_tensors, recording.second_order.saved_results),
@@ -77,9 +78,11 @@ class Variant:
             and not (any(before) or any(after) or needs_arguments(recording.result))
         )
 
-    @cached_property
-    def shortcut(self) -> Shortcut:
-        return Shortcut(self._compiled, self.recording, self._constants, self._owner)
+    def shortcut(self, attempt: Attempt) -> Shortcut:
+        """Takes any call that this variant serves, if it `only_computes`."""
+        if self._shortcut is None:
+            self._shortcut = Shortcut(self._compiled, self.recording, self._constants, attempt)
+        return self._shortcut
 
     def __call__(self, attempt: Attempt) -> Any:
         recording = self.recording
@@ -181,10 +184,8 @@ class Variant:
         collectives = recording.collectives
         exchanges = Exchanges(collectives, attempt.received) if collectives else None
         context = CallContext(attempt.seed, exchanges)
-        for name, index, dtype in recording.scalars:
-            inputs[name] = torch.full(
-                (), attempt.values[index], dtype=dtype, device=compiled.device
-            )
+        if recording.scalars:
+            inputs |= scalar_inputs(recording, attempt.values)
         # Each failed guard raises, or takes the value of one of the reads that are known.
         for _ in range(len(attempt.known_reads) + 1):
             if recording.edits:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import nn, strided
 from torch._C._functorch import is_functorch_wrapped_tensor
 
 from ssmc.support.errors import is_installed, is_standard
@@ -46,7 +46,7 @@ def is_plain_tensor(value: object) -> bool:
 
 def is_dense_and_unwrapped(tensor: torch.Tensor) -> bool:
     return (
-        tensor.layout is torch.strided
+        tensor.layout is strided
         and not (tensor.is_nested or tensor.is_quantized)
         and not is_functorch_wrapped_tensor(tensor)
     )

@@ -34,7 +34,7 @@ class PlainArguments(Snapshot):
         """Lists the tensors and the numbers, in a snapshot's order."""
         self.tensors, self.numbers, self.cursors = [], [], []
         self._ids: list[int] = []
-        self._parts: list[Hashable] = [len(args), *kwargs]
+        self._parts: list[Any] = [len(args), *kwargs]
         is_plain = self._add((*args, *kwargs.values()), _MAX_DEPTH)
         is_plain = is_plain and len({*self._ids}) == len(self._ids)
         #: All else about the arguments, or None if they are not plain or hold one object twice.

@@ -22,6 +22,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from ssmc.state.patches import Patch, replaced_by, write_patch
 from ssmc.support import layout
 from ssmc.support.errors import Error
+from ssmc.support.extension import extension
 from ssmc.support.forks import fork_safe
 
 #: Up to this many pending calls are searched one by one, which is cheaper than indexing them.
@@ -111,12 +112,7 @@ class SavedInputs:
 
     def __init__(self, positions: Mapping[str, int], tensors: Sequence[Tensor]) -> None:
         """`positions` names the `tensors`, in their order."""
-        self._positions = positions
-        self._aliases: list[tuple[Tensor, int]] = []
-        for tensor in tensors:
-            # An inference tensor has no version counter.
-            alias = (tensor.clone() if tensor.is_inference() else tensor).detach()
-            self._aliases.append((alias, alias._version))
+        self._positions, self._aliases = positions, extension.aliases(tensors)
         _RECENT.add(weakref.ref(self, _RECENT.discard))
 
     @property

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
-from torch import Tensor
+from torch import Tensor, get_autocast_dtype, is_autocast_enabled
+from torch._C import _len_torch_dispatch_stack, _len_torch_function_stack
 from torch.overrides import TorchFunctionMode, _pop_mode, _push_mode
 from torch.utils._device import DeviceContext
 from torch.utils._python_dispatch import _disable_current_modes, _get_current_dispatch_mode_stack
@@ -19,7 +20,7 @@ _HARMLESS = (_CachingTorchDispatchMode, _CachedTorchDispatchMode)
 
 
 def any_active() -> bool:
-    return bool(torch._C._len_torch_function_stack() or torch._C._len_torch_dispatch_stack())
+    return _len_torch_function_stack() + _len_torch_dispatch_stack() > 0
 
 
 @contextmanager
@@ -37,7 +38,7 @@ def entered(modes: Sequence[TorchFunctionMode]) -> Iterator[None]:
 @contextmanager
 def lifted() -> Iterator[list[TorchFunctionMode]]:
     """Removes the function modes, except the default device, and gives them outermost first."""
-    modes = [_pop_mode() for _ in range(torch._C._len_torch_function_stack())][::-1]
+    modes = [_pop_mode() for _ in range(_len_torch_function_stack())][::-1]
     try:
         with entered([mode for mode in modes if isinstance(mode, DeviceContext)]):
             yield [mode for mode in modes if not isinstance(mode, DeviceContext)]
@@ -80,7 +81,7 @@ def outside_recording() -> Iterator[None]:
 
 
 def autocast_dtype(device_type: str) -> torch.dtype | None:
-    return torch.get_autocast_dtype(device_type) if torch.is_autocast_enabled(device_type) else None
+    return get_autocast_dtype(device_type) if is_autocast_enabled(device_type) else None
 
 
 def uses_tf32() -> bool:
@@ -89,7 +90,7 @@ def uses_tf32() -> bool:
 
 def default_device() -> str:
     """`torch.get_default_device` is slow, and needed only under the mode that sets one."""
-    has_modes = torch._C._len_torch_function_stack()
+    has_modes = _len_torch_function_stack()
     return str(torch.get_default_device()) if has_modes else torch._C._get_default_device()
 
 

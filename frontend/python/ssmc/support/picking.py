@@ -1,4 +1,4 @@
-"""Takes several items from a list or a dict at once."""
+"""Takes several items from a tuple or a dict at once."""
 
 from collections.abc import Callable, Iterable
 from operator import itemgetter
@@ -10,6 +10,8 @@ def picker(keys: Iterable[Any]) -> Callable[[Any], tuple[Any, ...]]:
     match list(keys):
         case []:
             return lambda _: ()
+        case [int(index)]:
+            return itemgetter(slice(index, index + 1 or None))
         case [key]:
             return lambda items: (items[key],)
         case several:

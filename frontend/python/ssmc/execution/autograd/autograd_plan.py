@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, cast
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from ssmc.execution.autograd.cotangents import are_plain, one_at_a_time
@@ -155,7 +155,7 @@ class AutogradPlan:
         call = SavedCall(self, slots, saved, run.context, run.pending)
         call.route, call.before_backward = route, run.before_backward
         call.saved_results = run.saved_results
-        call.join(run.results, run.tape, [*map(edges.get, self.tracked)], withheld)
+        call.join(run.results, run.tape, [*map(edges.get, self.tracked)], False, withheld)
         return run.results
 
     def gradients(
@@ -307,17 +307,15 @@ class SavedCall:
         results: dict[Slot, Tensor],
         tape: Tensor,
         ends: Sequence[Tensor | None],
+        are_leaves: bool,
         withheld: Collection[str] = (),
     ) -> None:
-        """Makes the node, and replaces its `results`. `ends` are those of the tracked inputs."""
-        if not torch.is_grad_enabled():
+        """Makes the node, and replaces its `results`. `ends` are those of the tracked inputs, which
+        the caller may know to be leaves."""
+        if not is_grad_enabled():
             with torch.enable_grad():
-                return self.join(results, tape, ends, withheld)
-        self._ends = ends
-        for end in ends:
-            if end is not None and not end.is_leaf:
-                self._ends = list(map(_lasting, ends))
-                break
+                return self.join(results, tape, ends, are_leaves, withheld)
+        self._ends = ends if are_leaves else [*map(_lasting, ends)]
         if withheld or not ends:
             ends = [
                 None if name in withheld else end
@@ -429,7 +427,7 @@ class Backward:
     def _gradients(
         self, compiled: AutogradPlan, cotangents: Cotangents, edges: Mapping[str, Tensor]
     ) -> dict[str, Tensor]:
-        call, create_graph = self._call, torch.is_grad_enabled()
+        call, create_graph = self._call, is_grad_enabled()
         known = dict(compiled.fixed)
         with ExitStack() as cleanup:
 

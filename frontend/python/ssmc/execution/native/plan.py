@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, get_num_threads
 
 from ssmc.execution.native import host_memory
 from ssmc.execution.native.exchanges import Exchanges
@@ -42,7 +42,7 @@ def _entry_point() -> int | None:
 
 
 # This takes a third of the time of `torch.empty_strided`, which goes through the dispatcher.
-_empty_on_cpu = torch._C._dynamo.guards._empty_strided_cpu
+_empty_on_cpu: Callable[..., Tensor] = vars(torch._C._dynamo.guards)["_empty_strided_cpu"]
 
 #: Plans and constants that a CUDA graph may use. We cannot tell when it dies, so they stay alive.
 CAPTURED: set[object] = set()
@@ -151,7 +151,7 @@ class Plan:
         if (start := tape.data_ptr()) % self._alignment:  # A saved-tensor hook has moved it.
             tape = self.allocate(self.tape_bytes, tape.device).copy_(tape)
             start = tape.data_ptr()
-        entry, threads = 1 if backward else 0, torch.get_num_threads()
+        entry, threads = 1 if backward else 0, get_num_threads()
         if tape.is_cuda:
             with torch.cuda.device(tape.device):
                 if is_capturing(tape.device):
