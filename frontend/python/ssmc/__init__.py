@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from ssmc.support.errors import Error, RecordingWarning
+from ssmc.support.garbage import uncollected as _uncollected
 
 __all__ = [
     "Adapter",
@@ -28,7 +29,8 @@ else:
         # The `ssmc` command starts in this package too, and must not wait for PyTorch to load.
         if name in __all__:
             # This comes with any name, or a model's first use of it would change the package.
-            nn = importlib.import_module("ssmc.nn")
+            with _uncollected():
+                nn = importlib.import_module("ssmc.nn")
             module = "ssmc.adapters.registry" if "adapter" in name.lower() else "ssmc.api"
             return nn if name == "nn" else getattr(importlib.import_module(module), name)
         raise AttributeError(f"module 'ssmc' has no attribute {name!r}")

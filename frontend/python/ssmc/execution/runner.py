@@ -25,6 +25,7 @@ from ssmc.state.snapshot import Snapshot
 from ssmc.support import modes
 from ssmc.support.errors import refusal
 from ssmc.support.forks import fork_safe
+from ssmc.support.garbage import uncollected
 from ssmc.support.modes import is_capturing
 from ssmc.support.recording_flag import RECORDING, is_recording
 from ssmc.support.signatures import Signatures
@@ -97,7 +98,7 @@ class Runner:
     def _attempt(self, call: Call, generators: Generators, has_lock: bool) -> Any:
         state = self._state
         if state is None or (numbers := state.current_numbers()) is None:
-            with RECORDING:
+            with RECORDING, uncollected():
                 state = self._state = model_state(self.model)
             numbers = state.numbers
         argument_key, tensors, arguments = self._arguments_of(call)

@@ -17,6 +17,7 @@ from torch import Tensor
 MISSING = object()
 #: In the content of a dict, this marks an entry that keeps its value.
 UNCHANGED = object()
+_CONTAINERS = (OrderedDict, dict, list, set, deque)
 
 
 def join(path: str, step: object) -> str:
@@ -107,7 +108,9 @@ def same(before: object, after: object) -> bool:
 
 def built_in_class(container: object) -> Any:
     """Returns a container's built-in class, since a subclass's methods may hide its contents."""
-    return next(k for k in (OrderedDict, dict, list, set, deque) if isinstance(container, k))
+    if (kind := type(container)) in _CONTAINERS:
+        return kind
+    return next(k for k in _CONTAINERS if isinstance(container, k))
 
 
 class _OtherValues(ValuesView[Any]):

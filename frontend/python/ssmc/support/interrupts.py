@@ -1,5 +1,6 @@
 """Puts off Ctrl-C, and the other signals whose handlers often raise, until a commit is whole."""
 
+import importlib
 import signal
 import threading
 from collections.abc import Iterator
@@ -7,6 +8,8 @@ from contextlib import contextmanager
 from types import FrameType
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGALRM)
+# The wrappers in `signal` spend many times as long as these on looking for an enum's member.
+_native = importlib.import_module("_signal")
 
 
 @contextmanager
@@ -14,7 +17,7 @@ def uninterrupted() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():  # Only it runs signal handlers.
         yield
         return
-    handlers = {n: handler for n in _SIGNALS if callable(handler := signal.getsignal(n))}
+    handlers = {n: handler for n in _SIGNALS if callable(handler := _native.getsignal(n))}
     arrived: list[tuple[int, FrameType | None]] = []
     deferring = True
 
@@ -27,11 +30,11 @@ def uninterrupted() -> Iterator[None]:
 
     try:
         for number in handlers:
-            signal.signal(number, defer)
+            _native.signal(number, defer)
         yield
     finally:
         deferring = False
         for number, handler in handlers.items():
-            signal.signal(number, handler)
+            _native.signal(number, handler)
         for event in arrived:
             defer(*event)

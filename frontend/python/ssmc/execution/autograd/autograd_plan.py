@@ -164,11 +164,11 @@ class AutogradPlan:
         arguments: list[Tensor | None] = []
         gradients: dict[str, Tensor] = {}
         status = None
-        for argument in self.plan.backward:
+        for argument, allocate in self._backward_arguments:
             if argument.role == "gradient":
-                arguments.append(gradients.setdefault(argument.name, argument.empty(self.device)))
+                arguments.append(gradients.setdefault(argument.name, allocate()))
             elif argument.role == "status":
-                arguments.append(status := argument.empty(self.device))
+                arguments.append(status := allocate())
             elif argument.role == "input":
                 arguments.append(argument.conform(values(argument.name)))
             elif argument.role == "seed":
@@ -179,6 +179,10 @@ class AutogradPlan:
             self.plan.run(True, arguments, tape, context.exchanges)
             checks.require_zero(status, self.plan.checks)
         return gradients
+
+    @cached_property
+    def _backward_arguments(self) -> list[tuple[Argument, Callable[[], Tensor]]]:
+        return [(argument, argument.allocator(self.device)) for argument in self.plan.backward]
 
     def tape_from(self, values: Values, context: CallContext, tape: Tensor | None = None) -> Tensor:
         """Runs forward again for its tape, with zeros for inputs that no gradient depends on."""
@@ -247,8 +251,10 @@ class AutogradPlan:
 
     def without_path(self, used: Collection[Slot]) -> Collection[str]:
         """In a second derivative, the inputs that eager's would not reach from these gradients."""
+        if self.order != 1:
+            return ()
         names = (name.removeprefix("gradient1.") for _, name in used)
-        return self._recording.second_order.unreached(names) if self.order == 1 else ()
+        return self._recording.second_order.unreached(names)
 
     def _laid_out(self, argument: Argument, tensor: Tensor | None) -> Tensor:
         return argument.zeros(self.device) if tensor is None else argument.conform(tensor)
@@ -467,9 +473,11 @@ class Backward:
     ) -> list[Tensor | None]:
         """Returns autograd's gradients for `names`, if the `used` results had cotangents."""
         compiled = self._call.compiled
-        reached = frozenset().union(*(compiled.sources[slot] for slot in used))
-        # Only zeros are dropped, so that a mistake about a path cannot lose a gradient.
-        reached -= {n for n in compiled.without_path(used) if _is_zero(gradients.get(n))}
+        paths = [compiled.sources[slot] for slot in used]
+        reached = paths[0] if len(paths) == 1 else frozenset().union(*paths)
+        if unreached := compiled.without_path(used):
+            # Only zeros are dropped, so that a mistake about a path cannot lose a gradient.
+            reached -= {name for name in unreached if _is_zero(gradients.get(name))}
         edges = self._call.edges()
 
         def gradient(name: str) -> Tensor | None:

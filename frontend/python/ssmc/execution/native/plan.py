@@ -19,6 +19,7 @@ from ssmc.execution.native.exchanges import Exchanges
 from ssmc.support.errors import Error
 from ssmc.support.extension import extension
 from ssmc.support.forks import note_openmp_use
+from ssmc.support.garbage import uncollected
 from ssmc.support.installation import installed
 from ssmc.support.modes import CPU, is_capturing
 
@@ -113,6 +114,7 @@ class Check:
 
 
 class Plan:
+    @uncollected()
     def __init__(self, path: Path) -> None:
         self.description = json.loads(path.read_bytes())
         self.load(path)

@@ -26,6 +26,7 @@ from ssmc.recording.results.recording import Recording
 from ssmc.state.objects import is_user_module
 from ssmc.state.outside import Outside, Read
 from ssmc.support.errors import is_installed
+from ssmc.support.garbage import uncollected
 from ssmc.support.installation import installed
 
 #: How many recordings a file keeps. They differ in outside reads, numbers or host reads.
@@ -71,7 +72,7 @@ class Store:
     def __init__(self, inner: Inner, circumstances: tuple[Hashable, ...]) -> None:
         """`circumstances` holds the plain values of the call's key. May raise `NotPortable`."""
         self._inner, self._circumstances = inner, circumstances
-        with _any_failure():
+        with _any_failure(), uncollected():
             self._unused: Directory | None = self._directory()
         self._name = self._unused.digest().hex()
 
@@ -97,7 +98,7 @@ class Store:
         """Yields each one whose outside reads are as they were, apart from numbers and tensors."""
         for entry in self._entries():
             try:
-                with _any_failure():
+                with _any_failure(), uncollected():
                     found = entries.from_bytes(entry, self._inner, self._take_directory())
             except NotPortable:
                 continue
