@@ -309,6 +309,28 @@ def test_an_embedding_replays_in_a_cuda_graph():
     torch.testing.assert_close(replayed, step(model), rtol=1e-4, atol=1e-5)
 
 
+def test_repeated_calls_report_a_bad_index_and_can_be_captured():
+    model, x = embedder(), tokens()
+    fast = ssmc.compile(model)
+
+    def repeat():
+        for _ in range(4):
+            fast(x)
+        assert fast._ssmc_runner._repeat
+
+    for later in (lambda y: y.sum().backward(), lambda _: fast(x)):
+        repeat()
+        invalid = fast(tokens(11))
+        with pytest.raises(IndexError, match="out of range"):
+            later(invalid)
+    repeat()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        replayed = fast(x)
+    x.copy_(tokens(7))
+    graph.replay()
+    torch.testing.assert_close(replayed, model(x), rtol=1e-4, atol=1e-5)
+
+
 def test_what_a_cuda_graph_cannot_capture_is_refused():
     fast, x = ssmc.compile(lambda x: x * 2 if x.sum() > 0 else x), torch.ones(3, device="cuda")
     counting, temperature = ssmc.compile(Tempered()), torch.tensor(1.0)
