@@ -9,7 +9,10 @@ class Comparison {
 public:
   Comparison(Tuple keys, Tuple values) : keys(keys), values(values) {}
 
-  void key(PyObject *now) { isAlike = isAlike && nextKey < keys.size() && keys[nextKey++] == now; }
+  void key(PyObject *now) {
+    const Py_ssize_t position = nextKey++;
+    isAlike = isAlike && position < keys.size() && keys[position] == now;
+  }
 
   void value(PyObject *now) {
     const Py_ssize_t position = nextValue++;

@@ -28,6 +28,15 @@ Owned isLeaf(PyObject *tensor) {
   return nullptr;
 }
 
+/// PyTorch's check would end the process for such a tensor, which has no strides.
+bool isAnyNested(Tuple tensors) {
+  static PyObject *const name = interned("is_nested");
+  for (Py_ssize_t i = 0; i < tensors.size(); ++i)
+    if (own(PyObject_GetAttr(tensors[i], name)).get() != Py_False)
+      return true;
+  return false;
+}
+
 struct Span {
   uintptr_t start, stop;
 };
@@ -43,7 +52,7 @@ bool areDisjoint(std::vector<Span> &spans) {
 Owned tensorsMatch(Arguments<4> arguments) {
   const Owned held = own(PySequence_Tuple(arguments[0]));
   const Tuple tensors = held.get(), leaves = arguments[2], extents = arguments[3];
-  if (tensors.size() != leaves.size() ||
+  if (tensors.size() != leaves.size() || isAnyNested(tensors) ||
       own(PyObject_CallObject(arguments[1], held.get())).get() != Py_True)
     return boolean(false);
   std::vector<Span> spans;

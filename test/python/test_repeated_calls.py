@@ -180,12 +180,20 @@ def test_signatures_are_told_apart():
         signatures.of(square().repeat(2, 1).chunk(2))
 
 
+def left_by(transform, x):
+    seen = []
+    transform(lambda x: seen.append(x) or x.abs().sum())(x)
+    return seen[0]
+
+
 OTHER_ARGUMENTS = {
     **OTHER_TENSORS,
     "attribute": lambda: (square(), with_attribute(square())),
     "parameter": lambda: (nn.Parameter(square(), False), square()),
     "sparse": lambda: (square().to_sparse(), square()),
     "nested": lambda: (torch.nested.nested_tensor([*square()]), square()),
+    "wrapped": lambda: (left_by(torch.func.vmap, square()[None]), square()),
+    "wrapped for a gradient": lambda: (left_by(torch.func.grad, square()), square()),
     "number": lambda: (square(), 2.0),
 }
 

@@ -16,7 +16,7 @@ from ssmc.adapters.registry import registered
 from ssmc.execution.guards import Attempt, CallKey
 from ssmc.execution.variant import Variant
 from ssmc.recording.call import in_forward_mode, switches
-from ssmc.state.plain_arguments import PlainArguments, are_bare_tensors
+from ssmc.state.plain_arguments import PlainArguments
 from ssmc.support.extension import extension
 from ssmc.support.modes import is_capturing
 from ssmc.support.signatures import Known, Signatures
@@ -83,8 +83,11 @@ class Repeat:
         """Returns all tensors of a call that repeats, or else None. No mode may be active."""
         of_arguments, of_state, of_outside = self._numbers
         if self._structure is None:
-            if kwargs or not are_bare_tensors(args):
+            if kwargs or (len(args) > 1 and len({*map(id, args)}) < len(args)):
                 return None
+            for value in args:  # The dispatch keys tell a sparse or wrapped tensor from a bare one.
+                if type(value) is not Tensor or value.__dict__:
+                    return None
         else:
             plain = PlainArguments(args, kwargs)
             if not (

@@ -75,6 +75,7 @@ class Variant:
         return (
             self._takes_inputs_as_given
             and forms.is_plain
+            and recording.inputs.keys() >= set(self._compiled.tracked)
             and not (any(before) or any(after) or needs_arguments(recording.result))
         )
 
