@@ -26,7 +26,7 @@ Owned addresses(Arguments<1> arguments);
 Owned runPlan(Arguments<9> arguments);
 
 /// (function, plan, entry, tensors, tape, size, alignment, threads) -> the same on the CPU, with
-/// `size` bytes of scratch that it allocates.
+/// `size` bytes of scratch that each thread keeps for its next call.
 Owned runPlanOnHost(Arguments<8> arguments);
 
 } // namespace ssmc::extension

@@ -2,6 +2,8 @@
 #include "frontend/extension/Functions.h"
 #include "ssmc/plan.h"
 
+#include <vector>
+
 namespace ssmc::extension {
 namespace {
 
@@ -39,13 +41,16 @@ Owned runPlan(Arguments<9> arguments) {
 
 Owned runPlanOnHost(Arguments<8> arguments) {
   const size_t size = integer(arguments[5]), alignment = integer(arguments[6]);
-  // The C library is slow to give aligned blocks, so this aligns a larger one.
-  size_t room = size + alignment;
-  const auto block = std::make_unique_for_overwrite<char[]>(room);
-  void *scratch = block.get();
+  // Reading the addresses may run Python, and so another plan. Nothing after that can.
+  const Owned pointers = addresses({arguments[3]});
+  thread_local std::vector<char> block;
+  if (block.size() < size + alignment)
+    block = std::vector<char>(size + alignment);
+  void *scratch = block.data();
+  size_t room = block.size();
   std::align(alignment, size, scratch, room);
-  return launch(arguments.data(), addresses({arguments[3]}).get(), pointerAt<void *>(arguments[4]),
-                scratch, integer(arguments[7]), nullptr, nullptr);
+  return launch(arguments.data(), pointers.get(), pointerAt<void *>(arguments[4]), scratch,
+                integer(arguments[7]), nullptr, nullptr);
 }
 
 } // namespace ssmc::extension

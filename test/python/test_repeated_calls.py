@@ -321,6 +321,17 @@ def test_saved_inputs_are_still_protected():
         y.sum().backward()
 
 
+def test_a_second_backward_raises_though_nothing_was_saved():
+    fast, x = ssmc.compile(lambda x: x + 1), leaf(3)
+    repeat_of(fast, x)
+    y = fast(x)
+    assert not y.grad_fn.saved_tensors
+    gradients(y, x, retain_graph=True)
+    y.backward(torch.ones(3))
+    with pytest.raises(RuntimeError, match="a second time"):
+        y.backward(torch.ones(3))
+
+
 def test_no_argument_is_kept_alive():
     fast, x = ssmc.compile(nn.Linear(4, 4)), torch.randn(3, 4)
     repeat_of(fast, input=x)

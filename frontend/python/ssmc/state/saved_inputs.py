@@ -29,6 +29,7 @@ from ssmc.support.forks import fork_safe
 _FEW = 16
 #: Calls add to this without the lock, so it is read only through a copy.
 _RECENT: "set[weakref.ref[SavedInputs]]" = set()
+_forget = _RECENT.discard
 _BY_STORAGE: "weakref.WeakValueDictionary[StorageWeakRef, weakref.WeakSet[_Kept]]"
 _BY_STORAGE = weakref.WeakValueDictionary()
 _LOCK = fork_safe(threading.RLock())
@@ -113,7 +114,7 @@ class SavedInputs:
     def __init__(self, positions: Mapping[str, int], tensors: Sequence[Tensor]) -> None:
         """`positions` names the `tensors`, in their order."""
         self._positions, self._aliases = positions, extension.aliases(tensors)
-        _RECENT.add(weakref.ref(self, _RECENT.discard))
+        _RECENT.add(weakref.ref(self, _forget))
 
     @property
     def _kept(self) -> dict[str, _Kept]:
@@ -138,7 +139,7 @@ class SavedInputs:
         }
 
     def release(self) -> None:
-        _RECENT.discard(weakref.ref(self))
+        _forget(weakref.ref(self))
         with _LOCK:
             self._entries, self._watched, self._by_storage = {}, {}, {}
             self._positions, self._aliases = {}, []

@@ -104,10 +104,10 @@ class AutogradPlan:
         ]
         self._given_among = picker(self.given)
         #: Calls that save nothing share one tape.
-        self._empty_tape = None
+        self.empty_tape = None
         if not plan.tape_bytes:
             with torch.inference_mode(False):
-                self._empty_tape = plan.allocate(0, self.device)
+                self.empty_tape = plan.allocate(0, self.device)
 
     def run(
         self, inputs: Mapping[str, Tensor], context: CallContext, tape: Tensor | None = None
@@ -125,7 +125,7 @@ class AutogradPlan:
             if allocate:
                 results[slot] = result = allocate()
             arguments.insert(position, result if allocate else context.seed)
-        if tape is None and (tape := self._empty_tape) is None:
+        if tape is None and (tape := self.empty_tape) is None:
             tape = plan.allocate(plan.tape_bytes, self.device)
         plan.run(False, arguments, tape, context.exchanges)
         return results, tape
@@ -329,8 +329,10 @@ class SavedCall:
             ]
             # The results require a gradient even if no input's path ends here.
             ends.append(torch.empty(0, requires_grad=True))
-        hooks = _saving_hooks(False)
-        saved = self._for_hooks(tape, are_lossless(*hooks)) if hooks else (tape,)
+        if hooks := _saving_hooks(False):
+            saved = self._for_hooks(tape, are_lossless(*hooks))
+        else:
+            saved = () if tape is self.compiled.empty_tape else (tape,)
         if len(self.slots) == 1:
             (slot,) = self.slots
             results[slot] = _Node.apply((self, saved, results[slot]), *ends)
@@ -400,7 +402,9 @@ class Backward:
         self._call = call = cast(SavedCall, node.call)
         if call.before_backward:
             call.before_backward()
-        self._saved = tape, *rest = call.kept_for_parts or node.saved_tensors
+        # Even where nothing was saved, this raises once the graph has been freed.
+        saved = call.kept_for_parts or node.saved_tensors or (call.compiled.empty_tape,)
+        self._saved = tape, *rest = cast("Sequence[Tensor]", saved)
         self._unpacked: dict[str, Tensor] = {}
         is_stale = False
         if hooked := call.hooked:
