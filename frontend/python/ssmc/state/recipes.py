@@ -92,6 +92,13 @@ class Built:
 Recipe = Constant | Existing | Given | Computed | Formula | View | Built
 
 
+def needs_arguments(recipe: Recipe) -> bool:
+    """Whether it takes an object from the snapshot of the arguments."""
+    if isinstance(recipe, Built):
+        return any(map(needs_arguments, recipe.parts))
+    return isinstance(recipe, Existing) and recipe.snapshot == 0
+
+
 def like(original: object, names: Sequence[str]) -> Callable[[list[Any]], object]:
     """Makes copies of an object, with other values for these attributes."""
     kind = type(original)
@@ -111,7 +118,7 @@ def _with_values(
     return made
 
 
-@dataclass
+@dataclass(slots=True)
 class Filler:
     """Fills in recipes for one call. A recipe that appears twice gives one object."""
 
@@ -123,9 +130,9 @@ class Filler:
     _made: dict[int, Any] = field(default_factory=dict)
 
     def __call__(self, recipe: Recipe) -> Any:
+        if isinstance(recipe, Computed):  # This is the usual case, and `match` is slow.
+            return self.outputs["output", recipe.name]
         match recipe:
-            case Computed(name):
-                return self.outputs["output", name]
             case Given(index):
                 return self.tensors[index]
             case Constant(value):

@@ -1,40 +1,49 @@
 """Loads a compiled plan into libssmc_runtime, and runs its entry points on PyTorch's tensors."""
 
 import ctypes
-import functools
 import json
 import os
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, get_num_threads
 
 from ssmc.execution.native import host_memory
 from ssmc.execution.native.exchanges import Exchanges
 from ssmc.support.errors import Error
+from ssmc.support.extension import extension
 from ssmc.support.forks import note_openmp_use
+from ssmc.support.garbage import uncollected
 from ssmc.support.installation import installed
-from ssmc.support.modes import is_capturing
+from ssmc.support.modes import CPU, is_capturing
 
 
-@functools.cache
+@cache
 def _runtime() -> ctypes.CDLL:
     library = ctypes.CDLL(str(installed("lib/libssmc_runtime.so")))
     for name, result, arguments in (
         ("open", c_char_p, [c_char_p, POINTER(c_void_p)]),
         ("close", None, [c_void_p]),
         ("scratch_bytes", c_char_p, [c_void_p, c_int, c_int, POINTER(c_size_t)]),
-        ("run_exchanging", c_char_p, [c_void_p, c_int, *[c_void_p] * 3, c_int, *[c_void_p] * 2]),
     ):
         function = getattr(library, f"ssmc_plan_{name}")
         function.restype, function.argtypes = result, arguments
     return library
 
+
+@cache
+def _entry_point() -> int | None:
+    return ctypes.cast(_runtime().ssmc_plan_run_exchanging, c_void_p).value
+
+
+# This takes a third of the time of `torch.empty_strided`, which goes through the dispatcher.
+_empty_on_cpu: Callable[..., Tensor] = vars(torch._C._dynamo.guards)["_empty_strided_cpu"]
 
 #: Plans and constants that a CUDA graph may use. We cannot tell when it dies, so they stay alive.
 CAPTURED: set[object] = set()
@@ -67,15 +76,25 @@ class Argument:
         role, name, kind = fields["role"], fields["name"], fields["kind"]
         return cls(role, name, dtype, tuple(shape), tuple(strides), kind, fields["feeds_gradient"])
 
+    def allocator(self, device: torch.device) -> Callable[[], Tensor]:
+        if device == CPU:
+            return partial(_empty_on_cpu, self.shape, self.strides, self.dtype)
+        return partial(
+            torch.empty_strided, self.shape, self.strides, dtype=self.dtype, device=device
+        )
+
     def empty(self, device: torch.device) -> Tensor:
-        return torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device=device)
+        return self.allocator(device)()
 
     def zeros(self, device: torch.device) -> Tensor:
         return self.empty(device).zero_()
 
     def conform(self, tensor: Tensor) -> Tensor:
         """`tensor` with this argument's strides, copied only if it has others."""
-        tensor = tensor.resolve_conj().resolve_neg()
+        if tensor.is_conj() or tensor.is_neg():
+            tensor = tensor.resolve_conj().resolve_neg()
+        if tensor.stride() == self.strides:
+            return tensor
         steps = zip(self.shape, self.strides, tensor.stride(), strict=True)
         if all(size == 1 or wanted == stride for size, wanted, stride in steps):
             return tensor
@@ -95,13 +114,15 @@ class Check:
 
 
 class Plan:
+    @uncollected()
     def __init__(self, path: Path) -> None:
         self.description = json.loads(path.read_bytes())
         self.load(path)
         self.checks = [Check(**fields) for fields in self.description["checks"]]
         self.tape_bytes: int = self.description["tape_bytes"]
         self._alignment: int = self.description["alignment"]
-        self._scratch_bytes: dict[tuple[int, int, torch.device], int] = {}
+        #: By the entry, the number of threads and the GPU, which is -1 for none.
+        self._scratch_bytes: dict[tuple[int, int, int], int] = {}
         self.forward, self.backward = self._arguments("forward"), self._arguments("backward")
 
     def _arguments(self, entry: str) -> list[Argument]:
@@ -115,9 +136,12 @@ class Plan:
 
     def allocate(self, size: int, device: torch.device) -> Tensor:
         """Memory for a tape or for scratch."""
-        if device.type == "cpu" and size >= host_memory.SMALLEST:
+        if device != CPU:
+            memory = torch.empty(size, dtype=torch.uint8, device=device)
+        elif size < host_memory.SMALLEST:
+            memory = _empty_on_cpu((size,), (1,), torch.uint8)
+        else:
             return host_memory.take(size)
-        memory = torch.empty(size, dtype=torch.uint8, device=device)
         if memory.data_ptr() % self._alignment:
             memory = torch.empty(size + self._alignment, dtype=torch.uint8, device=device)
             memory = memory.narrow(0, -memory.data_ptr() % self._alignment, size)
@@ -126,40 +150,56 @@ class Plan:
     def run(
         self, backward: bool, arguments: Sequence[Any], tape: Tensor, exchanges: Exchanges | None
     ) -> None:
-        if tape.data_ptr() % self._alignment:  # A saved-tensor hook has moved it.
+        if (start := tape.data_ptr()) % self._alignment:  # A saved-tensor hook has moved it.
             tape = self.allocate(self.tape_bytes, tape.device).copy_(tape)
-        if not tape.is_cuda:
-            return self._launch(int(backward), arguments, tape, None, exchanges)
-        with torch.cuda.device(tape.device):
-            if is_capturing(tape.device):
-                CAPTURED.add(self)
-            stream = torch.cuda.current_stream().cuda_stream
-            return self._launch(int(backward), arguments, tape, stream, exchanges)
+            start = tape.data_ptr()
+        entry, threads = 1 if backward else 0, get_num_threads()
+        if tape.is_cuda:
+            with torch.cuda.device(tape.device):
+                if is_capturing(tape.device):
+                    CAPTURED.add(self)
+                stream = torch.cuda.current_stream().cuda_stream
+                return self._launch(entry, arguments, tape, threads, stream, exchanges)
+        size = self._scratch_bytes.get((entry, threads, -1), host_memory.SMALLEST)
+        if exchanges or size >= host_memory.SMALLEST:
+            return self._launch(entry, arguments, tape, threads, None, exchanges)
+        # A small scratch that nothing but the kernels looks at needs no tensor.
+        message = extension.run_plan_on_host(
+            _entry_point(),
+            self.handle.value,
+            entry,
+            arguments,
+            start,
+            size,
+            self._alignment,
+            threads,
+        )
+        return None if message is None else _check(message)
 
     def _launch(
         self,
         entry: int,
         arguments: Sequence[Tensor],
         tape: Tensor,
+        threads: int,
         stream: int | None,
         exchanges: Exchanges | None,
     ) -> None:
-        threads = torch.get_num_threads()
-        scratch = self._scratch(entry, threads, tape.device)
-        pointers = (c_void_p * len(arguments))(*map(Tensor.data_ptr, arguments))
-        call = self.handle, entry, pointers, tape.data_ptr(), scratch.data_ptr(), threads, stream
+        scratch = self._scratch(entry, threads, tape)
+        memory = extension.addresses(arguments), tape.data_ptr(), scratch.data_ptr()
+        call = _entry_point(), self.handle.value, entry, *memory, threads, stream
         if exchanges:
             with exchanges.callback((scratch, tape, *arguments)) as callback:
-                message = _runtime().ssmc_plan_run_exchanging(*call, callback)
+                message = extension.run_plan(*call, ctypes.cast(callback, c_void_p).value)
         else:
-            message = _runtime().ssmc_plan_run_exchanging(*call, None)
+            message = extension.run_plan(*call, None)
         _check(message)
 
-    def _scratch(self, entry: int, threads: int, device: torch.device) -> Tensor:
-        if (key := (entry, threads, device)) not in self._scratch_bytes:
+    def _scratch(self, entry: int, threads: int, tape: Tensor) -> Tensor:
+        if (key := (entry, threads, tape.get_device())) not in self._scratch_bytes:
             if threads > 1:
                 note_openmp_use()
             size = c_size_t()
             _check(_runtime().ssmc_plan_scratch_bytes(self.handle, entry, threads, size))
             self._scratch_bytes[key] = size.value
-        return self.allocate(self._scratch_bytes[key], device)
+        return self.allocate(self._scratch_bytes[key], tape.device)
