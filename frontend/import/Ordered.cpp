@@ -47,8 +47,10 @@ Results product(const Node &n) {
   // A bound on the size of the factors' exponents, which each round doubles.
   double reach = partType(x.element()).isF64() ? widestExponent : 150;
   x = x.to(inDoubles(x.element()));
-  if (x.size(axis).isSymbolic()) // The rounds then depend only on this power of two.
-    x = x.pad(axis, 0, (int64_t(1) << log2Ceiling(x.size(axis))) - x.size(axis), 1);
+  if (Extent size = x.size(axis); size.isSymbolic()) { // Ones fill it up to a power of two.
+    Term places = n.site.iota(int64_t(1) << log2Ceiling(size), 0), all = gather(x, places, axis);
+    x = select((places < places.likeRuntime(size)).arrange(axis, all.shape()), all, 1);
+  }
   Term setAside;
   for (; x.size(axis) > 1; reach *= 2) {
     if (isInexact(x.element()) && 2 * reach > widestExponent) {
