@@ -40,7 +40,9 @@ def check_mixer(folder):
                     y = model(x.requires_grad_(), carry, torch.tensor([1]))
                 gradients = torch.autograd.grad(y, (x, model.gain), x, materialize_grads=True)
                 expected += [tensor.detach().flatten() for tensor in (y, *gradients)]
-        np.testing.assert_allclose(np.array(printed.split(), float), torch.cat(expected), 1e-4, 1e-4)
+        np.testing.assert_allclose(
+            np.array(printed.split(), float), torch.cat(expected), 1e-4, 1e-4
+        )
 
     return check
 

@@ -66,7 +66,8 @@ def ctc_loss(
         (alpha,) = carries
         padded = F.pad(alpha, (2, 0), value=_NEVER)
         ways = [alpha, padded[:, 1:-1], torch.where(may_skip, padded[:, :-2], _NEVER)]
-        return [torch.where(inside[t][:, None], _log_sum(ways) + scores[t], alpha)], []
+        is_inside = inside.select(0, t)[:, None]
+        return [torch.where(is_inside, _log_sum(ways) + scores.select(0, t), alpha)], []
 
     first = F.pad(log_probs.new_zeros(batch, 1), (0, 2 * longest), value=_NEVER)
     (alpha,), _ = gaps.repeat(step, [first], steps)

@@ -58,11 +58,11 @@ def _direction(
 
     def step(t: int, state: _State) -> tuple[_State, _State]:
         h, *others = cell(
-            projected[t], linear(state[0], weights.hidden, weights.hidden_bias), state
+            projected.select(0, t), linear(state[0], weights.hidden, weights.hidden_bias), state
         )
         new = [h if weights.projection is None else linear(h, weights.projection), *others]
         if live is not None:
-            new = [torch.where(live[t], a, b) for a, b in zip(new, state, strict=True)]
+            new = [torch.where(live.select(0, t), a, b) for a, b in zip(new, state, strict=True)]
         return new, new[:1]
 
     last, (outputs,) = gaps.repeat(step, state, x.shape[0], reverse)

@@ -153,6 +153,7 @@ def _guess(
 
 
 #: Maps a step's index and the carries to the next carries and the step's outputs, all new tensors.
+#: The index may be symbolic, which PyTorch 2.11 takes in `select` but not in a subscript.
 Step = Callable[[int, Sequence[Tensor]], tuple[Sequence[Tensor], Sequence[Tensor]]]
 
 

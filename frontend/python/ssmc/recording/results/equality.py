@@ -25,14 +25,15 @@ def first_difference(a: Recording, b: Recording) -> Json | None:
 
 def _parts(recording: Recording) -> Iterator[tuple[Json, object]]:
     """Yields each node with its meaning. Indexing leaves out a slice of a whole axis only if it
-    knows the size, so those do not count, and values are numbered anew."""
+    knows the size, so those do not count, and values and storages are numbered anew."""
     graph, values = recording.graph, recording.graph["values"]
     numbers: dict[str, str] = {}
-    counter = count()
+    counter, storages = count(), dict[int, int]()
 
     def defined(name: str) -> object:
         numbers[name] = str(next(counter))
-        return _layout(values[name])
+        storage = storages.setdefault(values[name]["storage"], len(storages))
+        return _layout(values[name]) | {"storage": storage}
 
     for entry in graph["inputs"]:
         constant = recording.constants.get(entry["value"])
@@ -46,7 +47,9 @@ def _parts(recording: Recording) -> Iterator[tuple[Json, object]]:
                 numbers[result] = numbers[source]
                 continue
         own = {key: item for key, item in node.items() if key not in _NESTED}
-        if node["op"] == GAP:  # This position counts the slices too.
+        if node["op"] == "aten._unsafe_view.default":  # A graph does not tell the two apart.
+            own["op"] = "aten.view.default"
+        elif node["op"] == GAP:  # This position counts the slices too.
             own["args"] = node["args"] | {"loop_start": None}
         inner = node.get("body") or node.get("backward") or {}
         given = [*node["results"], *(name for key in _STARTS for name in inner.get(key, ()))]

@@ -142,7 +142,7 @@ def _scan(
     nestings = []
 
     def step(t: int, carried: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        last, output = combine(*carried, *(x[t] for x in xs), *others)
+        last, output = combine(*carried, *(x.select(0, t) for x in xs), *others)
         nestings.append((last, output))
         # The copies make each result a tensor of this step, even if it is only passed on.
         leaves = pytree.tree_leaves(last), pytree.tree_leaves(output)

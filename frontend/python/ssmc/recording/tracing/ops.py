@@ -28,6 +28,7 @@ from ssmc.recording.graph import has_name, name_of, rename, restart_name, storag
 from ssmc.recording.loops.nodes import statistics_written
 from ssmc.recording.tracing import eager_errors
 from ssmc.recording.tracing.branches import Branches
+from ssmc.recording.tracing.python_forms import NeedsPythonForm
 from ssmc.support import layout
 from ssmc.support.errors import Error, Source, current_source, refusal
 from ssmc.support.modes import on_real_tensors
@@ -66,6 +67,8 @@ class OpRecorder(TorchDispatchMode):
         trace, kwargs = self._trace, kwargs or {}
         if func.namespace in ("prim", "profiler"):
             return func(*args, **kwargs)
+        if func is aten.size.default:
+            raise NeedsPythonForm
         if trace.paused:
             return self._on_fakes(func, args, kwargs)
         with trace.remembering_refusal(), torch._C.DisableTorchFunction():

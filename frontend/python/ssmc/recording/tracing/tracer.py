@@ -30,12 +30,13 @@ from ssmc.recording.decompositions import attention, losses, nodes, recurrent
 from ssmc.recording.loops import gaps
 from ssmc.recording.observing.frames import untraced
 from ssmc.recording.observing.scope import stays_in_torch
-from ssmc.recording.tracing import control_flow, custom_ops, interceptions, transforms
+from ssmc.recording.tracing import control_flow, custom_ops, interceptions, python_forms, transforms
 from ssmc.recording.tracing.branches import Branches
 from ssmc.recording.tracing.custom_functions import CustomFunctions
 from ssmc.recording.tracing.ops import OpRecorder
 from ssmc.recording.tracing.scalars import Scalars
 from ssmc.recording.tracing.selections import Selections
+from ssmc.recording.tracing.size_indexing import indexed
 from ssmc.recording.tracing.tensor_queries import TensorQueries
 from ssmc.state.places import replaced
 from ssmc.support import levels
@@ -49,6 +50,7 @@ _DATA = vars(torch._C.TensorBase)["data"]
 _REQUIRES_GRAD = vars(torch._C.TensorBase)["requires_grad"]
 _VERSION = vars(torch._C.TensorBase)["_version"]
 _LITERALS = (torch.tensor, torch.as_tensor, Tensor.new_tensor)
+_SUBSCRIPTS = (Tensor.__getitem__, Tensor.__setitem__)
 _SPLITS = (torch.tensor_split, Tensor.tensor_split)
 #: Functions that are written in plain ops instead, and so can be transformed.
 _PLAIN_FORMS: dict[object, Callable[..., Any]] = attention.FORMS | recurrent.FORMS
@@ -222,6 +224,10 @@ class Tracer(TorchFunctionMode):
             return seen
         if (result := self._scalars.rewritten(func, args, kwargs)) is not NotImplemented:
             return result
+        if func in _SUBSCRIPTS:
+            view = indexed(args[0], args[1], bool(self.trace.loops.claimed))
+            if view is not None:
+                return func(view, ..., args[2]) if args[2:] else view
         if handler := self._handlers.get(func):
             operands = schema.operands(args, kwargs)
             if any(map(levels.is_wrapped, operands)):
@@ -234,7 +240,7 @@ class Tracer(TorchFunctionMode):
             return control_flow.record(self.branches, func, *args, **kwargs)
         if definition := custom_ops.definition_of(func):
             return custom_ops.record(definition, *args, **kwargs)
-        return _PLAIN_FORMS.get(func, func)(*args, **kwargs)
+        return python_forms.call(self.trace.graph, _PLAIN_FORMS.get(func, func), args, kwargs)
 
     def _note_addressing(self, *args: Any, **kwargs: Any) -> None:
         if isinstance(args[-1] if args else None, int) or kwargs.get("storage_offset") is not None:
