@@ -133,6 +133,8 @@ Polynomial SymbolicSizes::quotient(const Polynomial &numerator, int64_t divisor)
   }
   Step step = addStep(Kind::FloorDivide, stepOf(rest + offset), addStep(Kind::Constant, divisor));
   quotients.try_emplace(step, Quotient{rest + offset, divisor});
+  if (isKnownNonNegative(rest + offset))
+    nonNegative.insert(step);
   return whole + variable(step);
 }
 
@@ -180,15 +182,21 @@ SymbolicSizes::Bound::Bound(const Polynomial &p) : primitive(p - p.constant()) {
 std::optional<int64_t> SymbolicSizes::leastOf(Step variable) const {
   if (auto known = lowerBounds.find(Polynomial::of(variable)); known != lowerBounds.end())
     return known->second;
-  auto divided = quotients.find(variable);
-  if (nonNegative.contains(variable) ||
-      (divided != quotients.end() && isKnownNonNegative(divided->second.numerator)))
-    return 0;
-  return std::nullopt;
+  return nonNegative.contains(variable) ? std::optional(0) : std::nullopt;
 }
 
 /// A proof only saves a condition that would always hold, so this tries just the common ones.
 bool SymbolicSizes::isKnownNonNegative(const Polynomial &p) const {
+  constexpr int mostQuotients = 3;
+  try {
+    return provesNonNegative(p, mostQuotients);
+  } catch (const std::overflow_error &) {
+    return false;
+  }
+}
+
+/// It may replace `depth` quotients by their bounds.
+bool SymbolicSizes::provesNonNegative(const Polynomial &p, int depth) const {
   if (p.isConstant())
     return p.constant() >= 0;
   Bound bound(p);
@@ -209,7 +217,7 @@ bool SymbolicSizes::isKnownNonNegative(const Polynomial &p) const {
   // If p = slope (n // d) + rest, then d (n // d) lies between n - (d - 1) and n.
   Step last = p.variables().back();
   auto divided = quotients.find(last);
-  if (divided == quotients.end())
+  if (depth == 0 || divided == quotients.end())
     return false;
   const auto &[numerator, divisor] = divided->second;
   auto [slope, rest] = p.dividedBy(Polynomial::of(last));
@@ -217,8 +225,9 @@ bool SymbolicSizes::isKnownNonNegative(const Polynomial &p) const {
     return false;
   bool rises = isKnownNonNegative(slope);
   return (rises || isKnownNonNegative(slope * -1)) &&
-         isKnownNonNegative(slope * (numerator - (rises ? divisor - 1 : 0)) + rest * divisor +
-                            (divisor - 1));
+         provesNonNegative(slope * (numerator - (rises ? divisor - 1 : 0)) + rest * divisor +
+                               (divisor - 1),
+                           depth - 1);
 }
 
 void SymbolicSizes::assumeNonNegative(const Polynomial &p) {
@@ -273,7 +282,7 @@ void SymbolicSizes::merge(const Polynomial &zero, bool fixesExtent) {
   Polynomial primitive = zero.dividedBy(zero.content()).first;
   Step solved = zero.variables().back();
   Polynomial value = hints[solved];
-  for (Step step : llvm::reverse(zero.variables()))
+  for (SmallVector<Step> steps = zero.variables(); Step step : llvm::reverse(steps))
     if (auto [slope, rest] = primitive.dividedBy(Polynomial::of(step)); slope == 1 || slope == -1) {
       solved = step;
       value = rest * slope * -1;

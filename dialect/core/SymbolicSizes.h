@@ -85,6 +85,7 @@ private:
 
   std::optional<int64_t> leastOf(Step variable) const;
   bool isKnownNonNegative(const Polynomial &p) const;
+  bool provesNonNegative(const Polynomial &p, int depth) const;
   void assumeNonNegative(const Polynomial &p);
   [[noreturn]] void merge(const Polynomial &zero, bool fixesExtent);
 
@@ -99,7 +100,7 @@ private:
   std::map<Polynomial, uint32_t> places;
   DenseMap<std::tuple<unsigned, Extent, Extent>, Extent> results;
   std::map<Step, Quotient> quotients;
-  DenseSet<Step> nonNegative; ///< Other variables that are known never to be negative.
+  DenseSet<Step> nonNegative; ///< The variables that are known never to be negative.
 
   // What has been assumed.
   std::map<Polynomial, int64_t> lowerBounds;

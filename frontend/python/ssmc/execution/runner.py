@@ -2,12 +2,16 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cache, partial
 from typing import Any
 
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
 from ssmc.adapters.registry import registered
 from ssmc.execution.guards import Attempt, CallKey
+from ssmc.execution.repeats import Repeat, may_repeat, repeat_of
 from ssmc.execution.second_run import run_again
 from ssmc.execution.stats import Log
 from ssmc.execution.variant import GuardFailed, Variant
@@ -16,12 +20,15 @@ from ssmc.recording.call import Call, Model, model_state, switches
 from ssmc.recording.observing.generators import Generators
 from ssmc.recording.recorder import ArgumentsOpened
 from ssmc.recording.tracing.tracer import Tracer
+from ssmc.state.plain_arguments import ArgumentSnapshots, are_bare_tensors
 from ssmc.state.snapshot import Snapshot
-from ssmc.support import layout, modes
+from ssmc.support import modes
 from ssmc.support.errors import refusal
 from ssmc.support.forks import fork_safe
+from ssmc.support.garbage import uncollected
 from ssmc.support.modes import is_capturing
 from ssmc.support.recording_flag import RECORDING, is_recording
+from ssmc.support.signatures import Signatures
 
 MAX_VARIANTS = 64
 #: The limit on failed guards for a call that gives another graph each time it is recorded.
@@ -43,6 +50,12 @@ class Runner:
         self.variants: OrderedDict[Variant, CallKey] = OrderedDict()
         #: The variants of one key differ in what their `Guards` check.
         self._paths: dict[CallKey, list[Variant]] = {}
+        #: The variant that ran last, its key and that key's variants. A long key is slow to hash.
+        self._latest: tuple[Variant | None, CallKey | None, Sequence[Variant]] = None, None, ()
+        #: Set once calls keep having the same variant, snapshots and numbers.
+        self._repeat: Repeat | None = None
+        self._previous: object = None
+        self._signatures, self._argument_snapshots = Signatures(), ArgumentSnapshots()
         #: Taken at the first call, since a model that is being copied is not whole yet.
         self._state: Snapshot | None = None
         self._opened: dict[type, frozenset[str]] = {}
@@ -55,12 +68,19 @@ class Runner:
         if is_recording():  # An enclosing model is being recorded, so this one is inlined.
             Tracer.current().trace.observer.findings.get_attribute(self, "model")
             return self.model(*args, **kwargs)
-        if not modes.any_active():
-            return self._run(Call(self.model, args, kwargs, (), self._opened, self._recompiler))
-        with modes.of_caller() as active:
-            return self._run(Call(self.model, args, kwargs, active, self._opened, self._recompiler))
+        if modes.any_active():
+            with modes.of_caller() as active:
+                return self._run(args, kwargs, active)
+        repeat = self._repeat
+        if repeat and not self._lock and (tensors := repeat.tensors_of(args, kwargs)) is not None:
+            return repeat.shortcut.run(tensors, repeat.snapshots, repeat.values)
+        return self._run(args, kwargs, ())
 
-    def _run(self, call: Call) -> Any:
+    def _run(
+        self, args: Sequence[Any], kwargs: dict[str, Any], active: Sequence[TorchFunctionMode]
+    ) -> Any:
+        call = Call(self.model, args, kwargs, active, self._opened, self._recompiler)
+        self._repeat = None
         generators = Generators()
         try:
             while True:
@@ -78,25 +98,33 @@ class Runner:
     def _attempt(self, call: Call, generators: Generators, has_lock: bool) -> Any:
         state = self._state
         if state is None or (numbers := state.current_numbers()) is None:
-            with RECORDING:
+            with RECORDING, uncollected():
                 state = self._state = model_state(self.model)
             numbers = state.numbers
-        argument_key, tensors, arguments = call.argument_tensors()
+        argument_key, tensors, arguments = self._arguments_of(call)
         cursors = [*arguments.cursors, *state.cursors] if arguments else state.cursors
         for cursor in cursors:
             cursor.load()
-        held, given = tensors + state.tensors, arguments.numbers if arguments else []
+        held, given = [*tensors, *state.tensors], arguments.numbers if arguments else []
         attempt = Attempt(held, arguments, state, (given, numbers, []), id(self), cursors)
-        key = CallKey(state.key, argument_key, switches(), registered(), layout.signature(held))
+        signature = self._signatures.of(held)
+        fields: Any = state.key, argument_key, switches(), registered(), signature
         misses = 0
         # Each iteration learns the value of at least one more host read.
         while True:
-            for variant in self._paths.get(key, ()):
+            latest, key, paths = self._latest
+            if key is None or key != fields:
+                key = CallKey(*fields)
+                paths = self._paths.get(key, ())
+            for variant in paths:
                 if variant.guards.hold(attempt):
                     break
             else:
                 variant = self._compile(call, key, attempt, generators)
-            self._remember(key, variant)
+            if variant is not latest:
+                self._remember(key, variant)
+            elif not has_lock and may_repeat(variant, attempt):
+                self._note_repeat(variant, key, attempt)
             if (
                 variant.commits
                 and not has_lock
@@ -105,8 +133,9 @@ class Runner:
                 with _VARIANTS_LOCK:
                     self._lock = self._lock or fork_safe(threading.RLock())
                 raise _NeedsLock
-            if variant.recording.edits and not attempt.arguments:
-                attempt.arguments = call.arguments()  # The model may give a tensor an attribute.
+            if variant.recording.edits:  # The model may even give a tensor an attribute.
+                attempt.arguments = attempt.arguments or call.arguments()
+                attempt.arguments.complete()
             try:
                 return variant(attempt)
             except GuardFailed:
@@ -120,29 +149,49 @@ class Runner:
                         unguarded.source,
                     ) from None
 
+    def _arguments_of(self, call: Call) -> tuple[Hashable, Sequence[Tensor], Snapshot | None]:
+        """Gives what `call.argument_tensors()` does, but seldom has to walk the arguments."""
+        args = call.args
+        if call.modes:
+            snapshot = call.arguments()
+        elif not call.kwargs and are_bare_tensors(args):
+            return len(args), args, None
+        else:
+            snapshot = self._argument_snapshots.of(args, call.kwargs, call.arguments)
+        return snapshot.key, snapshot.tensors, snapshot
+
+    def _note_repeat(self, variant: Variant, key: CallKey, attempt: Attempt) -> None:
+        # This only judges whether a repeat is likely to be of use, so ids will do.
+        now = id(variant), id(attempt.state), id(attempt.outside), attempt.numbers
+        if now == self._previous and not modes.any_active():
+            self._repeat = repeat_of(variant, key, attempt, self._signatures)
+        self._previous = now
+
     def _remember(self, key: CallKey, variant: Variant) -> None:
         with _VARIANTS_LOCK:
-            if variant is next(reversed(self.variants), None):
-                return
+            paths = self._paths.get(key, [])
             if variant.recording.unguarded:
                 # It is valid for this call only, and is kept just so that its plan stays loaded.
                 for other in [v for v in self.variants if v.recording.unguarded]:
                     if other.plan is variant.plan:
                         del self.variants[other]
-            else:
-                others = (v for v in self._paths.get(key, ()) if v is not variant)
-                self._paths[key] = [variant, *others]
+            elif paths[:1] != [variant]:
+                self._paths[key] = paths = [variant, *(v for v in paths if v is not variant)]
             self.variants[variant] = key
             self.variants.move_to_end(variant)
             if len(self.variants) > MAX_VARIANTS:
                 oldest, its_key = self.variants.popitem(last=False)
                 if kept := [v for v in self._paths.pop(its_key, ()) if v is not oldest]:
                     self._paths[its_key] = kept
+                paths = [v for v in paths if v is not oldest]
+            self._latest = variant, key, paths
 
     def _compile(
         self, call: Call, key: CallKey, attempt: Attempt, generators: Generators
     ) -> Variant:
-        if any(is_capturing(tensor.device) for tensor in attempt.tensors):
+        if attempt.arguments:  # A recording changes the arguments for a while.
+            attempt.arguments.complete()
+        if any(map(is_capturing, {tensor.device for tensor in attempt.tensors})):
             raise refusal(
                 "a call of a new kind cannot be compiled while a CUDA graph is being captured",
                 "make the same call once before the capture",

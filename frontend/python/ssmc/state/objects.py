@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import nn, strided
+from torch._C._functorch import is_functorch_wrapped_tensor
 
 from ssmc.support.errors import is_installed, is_standard
 
@@ -45,9 +46,9 @@ def is_plain_tensor(value: object) -> bool:
 
 def is_dense_and_unwrapped(tensor: torch.Tensor) -> bool:
     return (
-        tensor.layout == torch.strided
+        tensor.layout is strided
         and not (tensor.is_nested or tensor.is_quantized)
-        and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+        and not is_functorch_wrapped_tensor(tensor)
     )
 
 
