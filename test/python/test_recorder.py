@@ -15,6 +15,7 @@ from models.s4d import S4D
 from torch import nn
 
 import ssmc
+from ssmc.execution.recorders import recorder_for
 from ssmc.recording.call import Call, model_state
 from ssmc.recording.recorder import Recorder
 
@@ -218,3 +219,10 @@ def test_a_failed_export_leaves_the_old_files(tmp_path):
         ssmc.export(torch.sin, (torch.zeros(2),), tmp_path / "missing" / "model.json")
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
     assert json.loads(before[path])["format"] == "ssmc-graph"
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_a_batch_norm_writes_its_statistics_in_training(training):
+    norm = nn.BatchNorm1d(4).train(training)
+    written = recorder_for(Call(norm, [torch.ones(2, 4)], {})).record().written
+    assert (written.keys() >= {"running_mean", "running_var"}) == training

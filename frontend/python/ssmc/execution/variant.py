@@ -40,11 +40,7 @@ class Variant:
         self._compiled = self._forms.first
         self.plan = self._compiled.plan
         changes_inputs = recording.flags or recording.detached or recording.reshaped
-        # A batch norm writes its statistics though its schema does not say so. The plan knows.
-        writes = any(argument.role in ("update", "patch") for argument in self.plan.forward)
-        self.commits = bool(
-            writes or recording.is_stateful() or recording.deferred or changes_inputs
-        )
+        self.commits = bool(recording.is_stateful() or recording.deferred or changes_inputs)
         reaches_host = recording.guards or recording.collectives or recording.on_host
         #: Whether a call on a GPU must know its status before it returns.
         self._waits = bool(self.commits or reaches_host)
