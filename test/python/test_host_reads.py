@@ -217,7 +217,7 @@ class Restless(nn.Module):
         return y * float(self.rate)
 
     def plain(self, x):
-        return x * len(x)
+        return x * len(str(len(x)))
 
 
 @pytest.mark.usefixtures("interpreter")
