@@ -44,7 +44,8 @@ def _convolution_backend(select: _Function, *args: Any, **options: Any) -> Any:
     """A fake convolution asks for this only to lay its result out. That of a plain filter along one
     axis is the same with every backend, so the sizes at which those take turns need no guard."""
     sizes = current_tracer().trace.fake_mode.shape_env
-    is_plain = sizes and len(args) > 1 and args[1].dim() == 3 and args[1].is_contiguous()
+    weight = args[1] if len(args) > 1 else options["weight"]
+    is_plain = sizes and weight.dim() == 3 and weight.is_contiguous()
     with sizes.suppress_guards() if sizes and is_plain else nullcontext():
         return select(*args, **options)
 
