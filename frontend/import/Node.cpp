@@ -134,8 +134,18 @@ Term Node::operand(StringRef key, Type element, ArrayRef<Extent> shape) const {
   Json value = arg(key);
   if (value.has("tensor"))
     return broadcast(tensor(value).to(element), shape);
-  if (value.isFormula())
+  if (value.isFormula()) {
+    // Constants are doubles, so an integer beyond their precision comes in two parts.
+    if (value.isInteger() && element.isInteger() && !element.isInteger(1)) {
+      constexpr int64_t exact = int64_t(1) << 53, base = int64_t(1) << 30;
+      if (Extent whole = value.extent(); whole > exact || whole < -exact) {
+        Type wide = site.builder->getI64Type();
+        auto part = [&](Extent each) { return site.runtimeConstant(shape, wide, each); };
+        return (part(whole / base) * double(base) + part(whole % base)).to(element);
+      }
+    }
     return site.runtimeConstant(shape, element, value.real());
+  }
   // Constants are doubles. The largest integer is kept too: it is a common fill value.
   if (value.isInteger() && element.isInteger() && value.integer() != INT64_MAX &&
       (long double)value.integer() != (long double)double(value.integer()))

@@ -2,6 +2,9 @@
 
 namespace ssmc::runtime {
 
+/// Stands for an optional argument that the caller has left null.
+constexpr char absent = 0;
+
 ssmc_status Function::operator()(const void **tensors, const ssmc_call *call) const {
   if (const ssmc_status checked = checkCall(entry, call); checked.code)
     return checked;
@@ -12,13 +15,17 @@ ssmc_status Function::operator()(const void **tensors, const ssmc_call *call) co
   if (!isForward)
     for (const auto &[input, offset] : taped)
       tensors[input] = tape + offset;
+  for (const int argument : optional)
+    if (!tensors[argument])
+      tensors[argument] = &absent;
 
   if (const ssmc_status result = run(entry, tensors, call); result.code)
     return result;
   for (const int result : cleared)
-    if (Status problem = device.clear(const_cast<void *>(tensors[result]),
-                                      entry.arguments[result].bytes, call->stream))
-      return {SSMC_LAUNCH_FAILED, problem};
+    if (tensors[result] != &absent)
+      if (Status problem = device.clear(const_cast<void *>(tensors[result]),
+                                        entry.arguments[result].bytes, call->stream))
+        return {SSMC_LAUNCH_FAILED, problem};
 
   if (isForward)
     for (const auto &[input, offset] : taped)

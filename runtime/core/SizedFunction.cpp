@@ -19,6 +19,8 @@ struct SizedFunction::Prepared {
 namespace {
 
 constexpr ssmc_status nullResult = {SSMC_INVALID_ARGUMENT, "the place for the result is null"};
+constexpr ssmc_status noSuchMember = {SSMC_INVALID_ARGUMENT,
+                                      "the arguments struct has no member at this position"};
 
 /// The call, with zeros in the fields that an older caller's struct lacks.
 ssmc_call withAllFields(const ssmc_call *call) {
@@ -80,13 +82,29 @@ ssmc_status SizedFunction::describe(const void *sizes, size_t member,
     if (!out)
       return nullResult;
     if (member >= bound.members.size())
-      return {SSMC_INVALID_ARGUMENT, "the arguments struct has no member at this position"};
+      return noSuchMember;
     const ssmc_tensor &tensor = bound.entry.arguments[bound.members[member]];
     std::copy_n(tensor.shape, tensor.rank, out->shape);
     std::copy_n(tensor.strides, tensor.rank, out->strides);
     out->tensor = {tensor.name, tensor.dtype, tensor.rank, out->shape, out->strides, tensor.bytes};
     return {};
   });
+}
+
+ssmc_status SizedFunction::mostMemberBytes(size_t member, size_t *out) const {
+  if (!out)
+    return nullResult;
+  *out = 0;
+  const auto measure = [&](const Bound &bound) -> ssmc_status {
+    if (member >= bound.members.size())
+      return noSuchMember;
+    *out = std::max(*out, bound.entry.arguments[bound.members[member]].bytes);
+    return {};
+  };
+  for (const Variant &variant : graph.variants)
+    if (const ssmc_status status = (variant.*bind)(variant.upperBounds, measure); status.code)
+      return status;
+  return {};
 }
 
 ssmc_status SizedFunction::describeStatus(const void *sizes, int64_t status) const {

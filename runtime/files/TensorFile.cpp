@@ -126,7 +126,8 @@ const Tensor &TensorFile::find(const ssmc_tensor &layout) const {
   if (actual != expected)
     throw Failure(filePath,
                   "tensor '" + name + "' is " + actual + ", but the graph needs " + expected,
-                  "a graph's shapes and dtypes are fixed; export the model again for others");
+                  "a graph's dtypes and shapes are fixed, but for its dynamic sizes; export the "
+                  "model again for others");
   return found->second;
 }
 

@@ -106,7 +106,7 @@ def test_the_manuals_program(cli, folder):
     edit(graph.write(folder / "model.json"), {3: "batch", 5: "length"}, sizes=sizes)
     cli("compile", "model.json", "-o", "out", "--arch", "native")
     manual = (ROOT / "docs/library.md").read_text(encoding="utf-8")
-    (body,) = re.findall(r"```c\n(model_sizes .*?)```", manual, re.DOTALL)
+    (body,) = re.findall(r"```c\n(ssmc_call call[^`]*model_sizes [^`]*)```", manual, re.DOTALL)
     (folder / "main.c").write_text(
         "#include <model/model.h>\n#include <stdlib.h>\nint main(void) {\n"
         "model_weights weights = {0};\nssmc_status status;\nfloat x[3000] = {[2999] = 4};\n"
@@ -156,6 +156,39 @@ def test_a_write_is_an_update_or_a_patch_by_size(cli, folder):
         assert cache.tolist() == [0] * 16 + x[0].tolist() + [0] * (rows - 5) * 4
         library.put_state_free(arguments)
         assert [bool(pointer) for pointer in arguments] == [False, True, True, True] + [False] * 4
+
+
+def test_backward_needs_only_the_members_that_its_sizes_use(cli, folder):
+    class Strided(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.short, self.long = (torch.nn.Parameter(torch.tensor(n)) for n in (2.0, 3.0))
+
+        def forward(self, x):
+            return x[::2] * self.long if len(x) > 32 else x + self.short
+
+    shapes = [{0: torch.export.Dim("n", min=2, max=40)}]
+    ssmc.export(Strided(), (torch.ones(20),), folder / "model.json", dynamic_shapes=shapes)
+    cli("compile", "model.json", "-o", "out", "--arch", "native")
+    library, needed = ctypes.CDLL(folder / "out/lib/libmodel.so"), ctypes.c_size_t()
+    assert library.model_forward_member_bytes_max(1, ctypes.byref(needed)) == 0
+    assert needed.value == 32 * 4
+    assert library.model_backward_scratch_bytes_max(1, ctypes.byref(needed)) == 0
+    scratch, ones, gradient = (
+        torch.empty(needed.value).view(torch.uint8),
+        torch.ones(40),
+        torch.zeros(()),
+    )
+    weights, arguments = (ctypes.c_void_p * 2)(*[ones.data_ptr()] * 2), (ctypes.c_void_p * 4)()
+    given = {b"cotangent.output": ones.data_ptr(), b"gradient.short": gradient.data_ptr()}
+    for index in range(4):
+        member = Member()
+        assert library.model_backward_describe_for(None, index, ctypes.byref(member)) == 0
+        arguments[index] = given.get(member.name)
+    short, long = ((ctypes.c_int64 * 1)(n) for n in (20, 40))
+    assert library.model_backward(weights, arguments, sized_call(short, scratch)) == 0
+    assert gradient == 20
+    assert library.model_backward(weights, arguments, sized_call(long, scratch)) != 0
 
 
 def write_cases(path, conditions, **sizes):

@@ -3,6 +3,7 @@
 import copy
 import itertools
 import json
+import math
 import subprocess
 
 import pytest
@@ -186,3 +187,66 @@ def test_a_size_that_cannot_be_dynamic_is_refused_with_its_line(tmp_path, model,
 def test_a_wrong_declaration_is_refused(tmp_path, shapes, message):
     with pytest.raises(ssmc.Error, match=message):
         Exported(tmp_path, lambda x, scale: x * scale, (torch.ones(4, 7), 2), shapes)
+
+
+def test_a_tensor_that_is_passed_twice_has_one_shape(tmp_path):
+    x = torch.randn(3, 4)
+    for shapes in [(None, {0: LENGTH}), ({0: BATCH}, {0: LENGTH}), ({0: BATCH}, {})]:
+        with pytest.raises(ssmc.Error, match="passed more than once"):
+            Exported(tmp_path, lambda q, k: q @ k.T, (x, x), shapes)
+    exported = Exported(tmp_path, lambda q, k: q @ k.T, (x, x), [{0: Dim.DYNAMIC}] * 2)
+    assert [*exported.graph["sizes"]] == ["q_0"]
+
+
+def test_an_integer_from_a_size_is_exact(tmp_path):
+    x, shapes = torch.ones(5, dtype=torch.int64), [{0: Dim("int", min=2, max=3000)}]
+    ssmc.export(lambda x: x * -(len(x) ** 5), (x,), tmp_path / "model.json", dynamic_shapes=shapes)
+    run = [installed("bin/ssmc"), "run", "model.json", "--sizes", "int=2999", "-o", "results"]
+    subprocess.run(run, check=True, capture_output=True, cwd=tmp_path)
+    assert safetensors.torch.load_file(tmp_path / "results")["output"][-1].item() == -(2999**5)
+
+
+def bounds_of(folder, model, args, shapes):
+    sizes = Exported(folder, model, args, shapes).graph.get("sizes", {})
+    return {name: (size["min"], size["max"]) for name, size in sizes.items()}
+
+
+def test_automatic_sizes_have_the_values_that_the_model_takes(tmp_path):
+    def up_to(most, hint=Dim.DYNAMIC):
+        return {0: hint(max=most)}
+
+    def compares(q, k):
+        return q * k if q.shape == k.shape else q + k.sum(0)
+
+    def pins_when_long(x):
+        return x * 2 if len(x) < 10 else x * math.log(len(x))
+
+    pair, x = (torch.randn(3, 4), torch.randn(3, 4)), torch.randn(5, 4)
+    assert bounds_of(tmp_path, compares, pair, [up_to(9), up_to(5)]) == {
+        "q_0": (1, 9),
+        "k_0": (1, 5),
+    }
+    assert bounds_of(tmp_path, lambda q, k: q.T @ k, pair, [up_to(9), up_to(5)]) == {"q_0": (1, 5)}
+    assert bounds_of(tmp_path, lambda x: x.unfold(0, 4, 1) * 2, (x,), [up_to(9)]) == {"x_0": (4, 9)}
+    assert bounds_of(tmp_path, pins_when_long, (x,), [up_to(200, Dim.AUTO)]) == {}
+
+
+def test_a_short_example_leaves_a_loop_dynamic(tmp_path):
+    def decay(x):
+        h = x[0]
+        for t in range(len(x)):
+            h = (h + x[t]).tanh()
+        return h
+
+    exported = Exported(tmp_path, decay, (torch.randn(5, 2),), [{0: Dim.DYNAMIC(min=5)}])
+    exported.check({"x": torch.randn(50, 2)}, x_0=50)
+
+
+def test_pooling_and_a_spectrogram_take_any_length(tmp_path):
+    def features(x):
+        spectra = torch.stft(x, 8, 2, window=torch.hann_window(8), return_complex=True)
+        return nn.MaxPool1d(3, 2, 1)(spectra.abs())
+
+    shapes = [{1: Dim("lambda", min=16, max=400)}]
+    exported = Exported(tmp_path, features, (torch.randn(2, 20),), shapes)
+    exported.check({"x": torch.randn(2, 333)}, **{"lambda": 333})

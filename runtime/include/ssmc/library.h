@@ -39,6 +39,8 @@ struct Function {
   ssmc_status (*describeStatus)(int64_t status);
   /// The results that are zero, and that no launch writes.
   std::span<const int> cleared = {};
+  /// The arguments that no launch reads or writes, and that may be null.
+  std::span<const int> optional = {};
 
   /// Takes a pointer for each argument of `entry`, and may replace them. It returns a failed check,
   /// except on a GPU if the caller gave memory for the status. It neither allocates nor locks.

@@ -63,6 +63,7 @@ public:
       : graph(graph), bind(bind) {}
 
   ssmc_status describe(const void *sizes, size_t member, ssmc_sized_tensor *out) const;
+  ssmc_status mostMemberBytes(size_t member, size_t *out) const;
   ssmc_status describeStatus(const void *sizes, int64_t status) const;
   ssmc_status tapeBytes(const void *sizes, size_t *out) const;
 

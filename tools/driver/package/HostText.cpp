@@ -143,6 +143,8 @@ CallText::CallText(const Variant &variant, bool forward, Arithmetic &arithmetic)
                                     countOfBytesText(variant.tapedInputs.at(argument.name))));
     if (variant.cleared.contains({argument.role, argument.name}))
       cleared.push_back(std::to_string(index));
+    if (!forward && variant.optional.contains({argument.role, argument.name}))
+      optional.push_back(std::to_string(index));
     if (isNewValue(argument) && !isUnused(argument))
       writes.push_back(
           llvm::formatv("{{{0}, {1}, {2}}", place(Role::Input, argument.name), index,

@@ -45,7 +45,7 @@ std::string statusText(const CompiledGraph &graph, const Program &program);
 struct CallText {
   CallText(const Variant &variant, bool forward, Arithmetic &arithmetic);
 
-  std::vector<std::string> taped, cleared, writes;
+  std::vector<std::string> taped, cleared, optional, writes;
   int64_t status = -1;       ///< The position of the function's status, if it has one.
   int64_t statusMember = -1; ///< The same, if that is a member of the arguments struct.
   std::string statusOffset, tapeBytes, arenaBytes;

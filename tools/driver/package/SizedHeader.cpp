@@ -27,6 +27,9 @@ constexpr const char *sizedDeclarations = R"(
 SSMC_API ssmc_status {1}_describe_for(const {0}_sizes *sizes, size_t index,
     ssmc_sized_tensor *out);
 
+/// Gives enough for a member at all sizes within the bounds, of which the greatest may not need most.
+SSMC_API ssmc_status {1}_member_bytes_max(size_t index, size_t *bytes);
+
 /// Gives the size of the scratch memory at these sizes, and prepares the kernels for {2}.
 SSMC_API ssmc_status {1}_scratch_bytes_for(const {0}_sizes *sizes, int threads,
     size_t *bytes);

@@ -56,8 +56,9 @@ constexpr const char *sizedCallTemplate =
     R"(  // Each is an input, and the place of its copy on the tape.
   const std::array<Function::Taped, {0}> taped = {{{{{1}}};
   static constexpr std::array<int, {2}> cleared = {{{3}};
+  static constexpr std::array<int, {7}> optional = {{{8}};
   const Function function{{shared::device, entry, /*isForward=*/{4}, taped,
-                          /*status=*/{5}, /*statusOffset=*/{6}, describeStatus, cleared};
+                          /*status=*/{5}, /*statusOffset=*/{6}, describeStatus, cleared, optional};
 )";
 
 constexpr const char *visitWithState =
@@ -139,6 +140,10 @@ ssmc_status {1}_describe_for(const {0}_sizes *sizes, size_t index, ssmc_sized_te
   return {2}.describe(sizes, index, out);
 }
 
+ssmc_status {1}_member_bytes_max(size_t index, size_t *bytes) {{
+  return {2}.mostMemberBytes(index, bytes);
+}
+
 ssmc_status {1}_scratch_bytes(int threads, size_t *bytes) {{
   return {2}.scratchBytes(nullptr, threads, bytes);
 }
@@ -199,7 +204,8 @@ std::string entryText(const Function &function, const Variant &variant,
   const CallText call(variant, function.isForward(), arithmetic);
   std::string visit = llvm::formatv(
       sizedCallTemplate, call.taped.size(), llvm::join(call.taped, ", "), call.cleared.size(),
-      llvm::join(call.cleared, ", "), function.isForward(), call.status, call.statusOffset);
+      llvm::join(call.cleared, ", "), function.isForward(), call.status, call.statusOffset,
+      call.optional.size(), llvm::join(call.optional, ", "));
   if (function.isForward())
     visit += llvm::formatv(visitWithState, call.writes.size(), llvm::join(call.writes, ", "),
                            call.statusMember);

@@ -22,6 +22,7 @@ Argument standIn(Argument other, Variant &variant) {
   if (isWeight(other) || other.role == Role::Seed || other.role == Role::Status)
     return other;
   const Argument *input = find(variant.program.forward.arguments, Role::Input, other.name);
+  variant.optional.emplace(other.role, other.name);
   if (input && other.role == Role::Input)
     return *input;
   if (!input || isUnused(*input) || other.role != Role::Gradient) {

@@ -17,6 +17,8 @@ struct Variant {
   std::map<std::string, Number> tapedInputs;
   /// The results that only other variants compute, and that are zero here.
   std::set<std::pair<Role, std::string>> cleared;
+  /// Those, and the inputs that only other variants' backward reads. A caller may leave them null.
+  std::set<std::pair<Role, std::string>> optional;
 
   const Entry &entry(bool forward) const { return forward ? program.forward : *program.backward; }
 };

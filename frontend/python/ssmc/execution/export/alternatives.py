@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import Tensor
 
@@ -59,16 +59,25 @@ class Alternatives:
         #: The conditions on automatic sizes without which the model raises.
         self._required: list[Tree] = []
         if (inferred := self._inferred(self.found[0])) != declared:
-            self.declared = inferred
-            self.found = [self._record(inferred.examples())]
+            self._restart(inferred)
+
+    def _restart(self, declared: Declared) -> None:
+        self.declared, self._required = declared, []
+        self.found = [self._record(declared.examples())]
 
     def complete(self) -> None:
         while self.declared.sizes and (sizes := self._uncovered()):
+            if name := self._needed_value():
+                varying = self.declared.varying.items()
+                self._restart(self.declared.only({p: s for p, s in varying if s.name != name}))
+                continue
             self._require_few(sizes)
             try:
                 self.found.append(self._record(sizes))
             except Exception as error:
                 self._exclude(sizes, error)
+        for name, size in self.declared.sizes.items():
+            self.declared.sizes[name] = coverage.narrowed(name, size, self._required)
 
     def _uncovered(self) -> dict[str, int] | None:
         graphs = [each.trees for each in self.found]
@@ -76,7 +85,7 @@ class Alternatives:
 
     def _inferred(self, first: Alternative) -> Declared:
         """Leaves out the automatic sizes that are fixed, and joins those that equal another."""
-        declared = self.declared
+        declared, sizes = self.declared, dict(self.declared.sizes)
         by_formula: dict[object, Varying] = {}
         varying: dict[Position, Varying] = {}
         named_first = sorted(declared.varying.items(), key=lambda p: declared.sizes[p[1].name].hint)
@@ -84,12 +93,33 @@ class Alternatives:
             hint, formula = declared.sizes[size.name].hint, first.formula_at(position)
             if isinstance(formula, SizeFormula):
                 same = by_formula.setdefault(formula, size)
-                varying[position] = same if hint else size
+                joins = (
+                    hint and same != size and not self._probe(size.name, 1 + first.sizes[size.name])
+                )
+                varying[position] = same if joins else size
+                if joins and sizes[same.name].hint:
+                    sizes[same.name] = sizes[same.name].within(sizes[size.name])
             elif not hint or first.sizes[size.name] == 1:
                 varying |= {position: size} if hint != "AUTO" else {}
+            elif self._is_free_when_longer(position, size.name):
+                varying[position] = size
             elif hint == "DYNAMIC":
                 raise self._fixed(first, size.name)
-        return declared.only(varying)
+        return replace(declared, sizes=sizes).only(varying)
+
+    def _probe(self, name: str, value: int) -> Alternative | None:
+        """Records with one size changed, unless the model raises there."""
+        try:
+            return self._record(self.declared.examples() | {name: value})
+        except Exception:
+            return None
+
+    def _is_free_when_longer(self, position: Position, name: str) -> bool:
+        """A short loop needs its length, but a longer one does not."""
+        size = self.declared.sizes[name]
+        length = min(2 * _LONG_ENOUGH, size.most or 2 * _LONG_ENOUGH)
+        longer = self._probe(name, length) if size.example < min(length, _LONG_ENOUGH) else None
+        return bool(longer and isinstance(longer.formula_at(position), SizeFormula))
 
     def _record(self, sizes: Mapping[str, int]) -> Alternative:
         steady = self._steady
@@ -128,12 +158,19 @@ class Alternatives:
             next((c.source for c in failing if c.source), None) or raised_at(error),
         ) from error
 
-    def _require_few(self, sizes: Mapping[str, int]) -> None:
+    def _needed_value(self) -> str | None:
+        """Returns a size that may be static and whose every value the model needs, or raises for
+        one that may not."""
         for name, size in self.declared.sizes.items():
             pins = [each for each in self.found if each.pin_of(name)]
             large = {each.sizes[name] for each in pins if each.sizes[name] >= _LONG_ENOUGH}
             if len(large) >= _MAX_PINS and (size.most or math.inf) - size.least >= _MAX_GRAPHS:
+                if size.hint == "AUTO":
+                    return name
                 raise self._fixed(pins[-1], name)
+        return None
+
+    def _require_few(self, sizes: Mapping[str, int]) -> None:
         if len(self.found) >= _MAX_GRAPHS:
             condition = self._failing(sizes)[0]
             raise refusal(

@@ -6,6 +6,7 @@ size turns, and a ladder of larger ones.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,21 @@ def uncovered(
     return {name: int(axis[index]) for name, axis, index in zip(sizes, axes, place, strict=True)}
 
 
+def narrowed(name: str, size: Size, required: Sequence[Tree]) -> Size:
+    """Leaves out the values at both ends that fail a `required` condition on this size alone."""
+    own = [each for each in required if {*filter(_is_name, leaves(each))} == {name}]
+    if not own:
+        return size
+    values = _candidates(name, size, own, _MAX_POINTS)
+    valid = values[holds(own, {name: values})]
+    most = size.most if valid[-1] == values[-1] else int(valid[-1])
+    return replace(size, least=int(valid[0]), most=most)
+
+
+def _is_name(part: object) -> bool:
+    return isinstance(part, str)
+
+
 def _candidates(name: str, size: Size, conditions: Iterable[Tree], count: int) -> Any:
     most = size.most or max(_FAR, size.example)
     if most - size.least < count:
@@ -56,7 +72,7 @@ def _candidates(name: str, size: Size, conditions: Iterable[Tree], count: int) -
         parts = set(leaves(condition))
         if name in parts:
             marks.update(abs(int(part)) for part in parts if not isinstance(part, str))
-        if {part for part in parts if isinstance(part, str)} == {name}:
+        if {*filter(_is_name, parts)} == {name}:
             turns = np.flatnonzero(np.diff(holds([condition], {name: line})))
             marks.update(line[turns[:_MAX_TURNS]].tolist())
     near = [mark + step for mark in marks for step in (-1, 0, 1)]

@@ -2,7 +2,8 @@
 
 import inspect
 import re
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -16,6 +17,8 @@ from ssmc.support import layout
 from ssmc.support.errors import Error
 
 _LARGEST = 2**40
+#: Each axis that has an entry, and that entry.
+_Axes = list[tuple[int, Any]]
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,10 @@ class Size:
     example: int
     #: "AUTO" or "DYNAMIC" if the model decides which values it takes, and empty if it has a name.
     hint: str = ""
+
+    def within(self, other: "Size") -> "Size":
+        most = min(filter(None, (self.most, other.most)), default=None)
+        return replace(self, least=max(self.least, other.least), most=most)
 
 
 @dataclass
@@ -97,15 +104,43 @@ def declared_by(shapes: Any, call: Call) -> Declared:
         arguments |= {name: value for name, value in call.kwargs.items() if name in shapes}
     tensors = call.arguments().tensors
     indices = {id(tensor): index for index, tensor in enumerate(tensors)}
-    for path, tensor, axes in _tensors("", arguments, shapes):
-        for axis, dim in _axes(path, tensor, axes):
-            _declare(declared, (indices[id(tensor)], 0, axis), dim, path, tensor.shape[axis])
+    entries = [(path, x, _axes(path, x, axes)) for path, x, axes in _tensors("", arguments, shapes)]
+    _require_one_entry_each(entries, call)
+    for path, tensor, axes in entries:
+        for axis, dim in axes:
+            if (position := (indices[id(tensor)], 0, axis)) not in declared.varying:
+                _declare(declared, position, dim, path, tensor.shape[axis])
     geometry = [(tensor.shape, ()) for tensor in tensors]
     for position, size in declared.varying.items():
         value = size_at(geometry, position)
         if value != (wanted := declared.sizes[size.name].example * size.scale + size.offset):
             raise _error(f"has an axis of {value} where '{size.name}' makes it {wanted}")
     return declared
+
+
+def _require_one_entry_each(entries: Sequence[tuple[str, Tensor, _Axes]], call: Call) -> None:
+    """A tensor that is passed twice is one input of the graph, so it has one shape."""
+    passed = Counter(map(id, pytree.tree_leaves((call.args, call.kwargs))))
+    for path, tensor, axes in entries:
+        others = [_dynamic(each) for _, other, each in entries if other is tensor]
+        others += [{}] * (passed[id(tensor)] - len(others))
+        if any(other != _dynamic(axes) for other in others):
+            raise _error(
+                f"gives different sizes to the tensor '{path}', which is passed more than once "
+                "and so is one input; pass a clone() for each further argument"
+            )
+
+
+def _dynamic(axes: _Axes) -> dict[int, str]:
+    return {
+        axis: getattr(dim, "__name__", None) or repr(dim)
+        for axis, dim in axes
+        if not isinstance(dim, int | None) and _hint_of(dim) != "STATIC"
+    }
+
+
+def _hint_of(dim: Any) -> str:
+    return getattr(getattr(dim, "type", 0), "name", "")
 
 
 def _by_name(call: Call) -> dict[str, Any]:
@@ -137,7 +172,7 @@ def _tensors(path: str, value: Any, entry: Any) -> Iterator[tuple[str, Tensor, A
             yield from _tensors(f"{path}.{number}", *pair)
 
 
-def _axes(path: str, tensor: Tensor, entry: Any) -> list[tuple[int, Any]]:
+def _axes(path: str, tensor: Tensor, entry: Any) -> _Axes:
     rank = tensor.dim()
     if isinstance(entry, tuple | list) and len(entry) == rank:
         return list(enumerate(entry))
@@ -147,7 +182,7 @@ def _axes(path: str, tensor: Tensor, entry: Any) -> list[tuple[int, Any]]:
 
 
 def _declare(declared: Declared, position: Position, dim: Any, path: str, value: int) -> None:
-    where, hint = f"axis {position[2]} of '{path}'", getattr(getattr(dim, "type", 0), "name", "")
+    where, hint = f"axis {position[2]} of '{path}'", _hint_of(dim)
     if dim is None or hint == "STATIC":
         return
     if type(dim) is int or (isinstance(dim, torch.export.Dim) and dim.min == dim.max):
@@ -155,7 +190,10 @@ def _declare(declared: Declared, position: Position, dim: Any, path: str, value:
             raise _error(f"fixes {where} at {wanted}, but it is {value}")
         return
     if hint:
-        root, size = dim, Varying(re.sub(r"\W", "_", f"{path}_{position[2]}", flags=re.ASCII))
+        name = re.sub(r"\W", "_", f"{path}_{position[2]}", flags=re.ASCII)
+        while name in declared.sizes:
+            name += "_"
+        root, size = dim, Varying(name)
     elif not isinstance(dim, torch.export.Dim):
         raise _error(f"has {dim!r} for {where}, which is no torch.export.Dim")
     elif line := getattr(dim, "fn", None):

@@ -21,8 +21,9 @@ def graph_to_export(call: Call, dynamic_shapes: Any) -> tuple[Json, dict[str, Te
         graph = with_reasons(recording.graph, recording.constants)
         inputs = {name: steady.tensors[index] for name, index in recording.inputs.items()}
         inputs |= recording.constants
-        if declared.sizes and (alternatives := Alternatives(steady, declared)).declared.sizes:
+        if alternatives := Alternatives(steady, declared) if declared.sizes else None:
             alternatives.complete()
+        if alternatives and alternatives.declared.sizes:
             general, inputs = merged(alternatives.found, alternatives.declared)
             graph = general | {key: graph[key] for key in ("unfolded",) if key in graph}
     return with_stream_limit(graph, call, recording), inputs

@@ -6,6 +6,7 @@ here as formulas for the graph and as Python expressions, so no `ShapeEnv` outli
 
 import builtins
 import functools
+import keyword
 import logging
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -100,6 +101,12 @@ class _Guards(list[Any]):
         super().append(guard)
 
 
+def _variable(name: str) -> str:
+    """What stands for a size in a Python expression, in which `int` or `lambda` could not."""
+    is_taken = keyword.iskeyword(name) or name in _KNOWN_NAMES or name in ("math", "torch")
+    return f"_size_{name}" if is_taken else name
+
+
 def _printer(names: Mapping[Any, str]) -> Any:
     from torch.utils._sympy.printers import PythonPrinter
 
@@ -108,7 +115,7 @@ def _printer(names: Mapping[Any, str]) -> Any:
             return repr(float(number))  # The default leaves digits out.
 
         def _print_Symbol(self, symbol: Any) -> str:
-            return names[symbol]
+            return _variable(names[symbol])
 
     return Printer()
 
@@ -134,7 +141,7 @@ class Expressions:
     def values_for(self, sizes: Mapping[str, int]) -> list[Any] | None:
         condition = " and ".join(f"({each.text})" for each in self.conditions) or "True"
         code = _compiled(f"[{', '.join(self.formulas)}] if {condition} else None")
-        scope = {"math": math, "torch": torch, **sizes}
+        scope = {"math": math, "torch": torch, **{_variable(n): size for n, size in sizes.items()}}
         if not all(name in scope or name in _KNOWN_NAMES for name in code.co_names):
             # This takes a second to import, which a recording from disk is usually spared.
             from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP

@@ -26,7 +26,7 @@ from ssmc.recording.core import schema, unsupported
 from ssmc.recording.core.host_reads import HOST_READS, Reads
 from ssmc.recording.core.inputs import Input
 from ssmc.recording.core.trace import Trace
-from ssmc.recording.decompositions import attention, losses, nodes, recurrent
+from ssmc.recording.decompositions import attention, losses, nodes, recurrent, sized_forms
 from ssmc.recording.loops import gaps
 from ssmc.recording.observing.frames import untraced
 from ssmc.recording.observing.scope import stays_in_torch
@@ -53,7 +53,9 @@ _LITERALS = (torch.tensor, torch.as_tensor, Tensor.new_tensor)
 _SUBSCRIPTS = (Tensor.__getitem__, Tensor.__setitem__)
 _SPLITS = (torch.tensor_split, Tensor.tensor_split)
 #: Functions that are written in plain ops instead, and so can be transformed.
-_PLAIN_FORMS: dict[object, Callable[..., Any]] = attention.FORMS | recurrent.FORMS
+_PLAIN_FORMS: dict[object, Callable[..., Any]] = (
+    attention.FORMS | recurrent.FORMS | sized_forms.FORMS
+)
 #: These replace handlers when an operand is a wrapper of `torch.func`. Others run unchanged.
 _FOR_WRAPPERS: dict[object, Callable[..., Any]] = {
     torch.autograd.grad: transforms.grad,
