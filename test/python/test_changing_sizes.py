@@ -362,3 +362,28 @@ def test_random_programs_agree_with_eager(seed):
     symbolic = [event for event in stats.events if event.cause == "the sizes keep changing"]
     assert symbolic, str(stats)
     assert stats.compilations <= stats.recordings - len(symbolic), "no resized call is compiled"
+
+
+def random_formula(draw, depth):
+    if not depth:
+        return draw.choice(["b", "n", "n", *map(str, (1, 2, 3, 4, 6, -1, -2, -4, 7))])
+    left, right = (f"({random_formula(draw, draw.randrange(depth))})" for _ in range(2))
+    if draw.random() < 0.5:
+        divisor = draw.choice(["2", "3", "4", "8", "-2", "-3", "-4", "b", "-b", "(b + 1)"])
+        return f"{left} {draw.choice(['//', '%'])} {divisor}"
+    forms = ["{} + {}", "{} - {}", "{} * {}", "-{}", "max({}, {})", "min({}, {})", "abs({})"]
+    return draw.choice(forms).format(left, right)
+
+
+@pytest.mark.parametrize(
+    "seed", range(*map(int, os.environ.get("SSMC_SIZE_ARITHMETIC", "0:4").split(":")))
+)
+def test_arithmetic_on_sizes_is_pythons(seed):
+    draw = random.Random(seed)
+    formulas = ["-(n // 2 // -4)", "(-2 - b) % -2", *(random_formula(draw, 4) for _ in range(3))]
+    numbers = eval(f"lambda b, n: [{', '.join(formulas)}]")
+    fast = ssmc.compile(lambda x: (x * 2, numbers(*x.shape)))
+    for _ in range(24):
+        batch, length = draw.randint(2, 6), draw.randint(2, 40)
+        assert fast(torch.ones(batch, length))[1] == numbers(batch, length), formulas
+    assert resized(fast)

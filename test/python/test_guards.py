@@ -164,3 +164,29 @@ def test_the_least_recently_used_variant_is_dropped(monkeypatch):
     assert len(plans(fast)) == 2
     assert plans(fast)[0] is kept
     assert_close(torch.autograd.grad(pending.sum(), x)[0], x.cos())
+
+
+class Settings:
+    def __init__(self, scale):
+        self.scale = scale
+
+
+SETTINGS = Settings(1.0)
+
+
+@pytest.mark.parametrize("owner", ["layer", "settings", "global"])
+def test_an_objects_whole_dict_is_replaced(owner):
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer, self.settings = nn.Linear(2, 2), Settings(1.0)
+
+        def forward(self, x):
+            return self.layer(x) * self.settings.scale + SETTINGS.scale
+
+    model, x = Model(), torch.ones(2)
+    fast, target = ssmc.compile(model), getattr(model, owner, SETTINGS)
+    for scale in (2.0, 3.0, 4.0):
+        for _ in range(3):
+            assert_close(fast(x), model(x))
+        target.__dict__ = vars(nn.Linear(2, 2) if owner == "layer" else Settings(scale))

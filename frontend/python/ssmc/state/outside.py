@@ -50,7 +50,7 @@ class Outside(Snapshot):
         self._entries: dict[int, set[Any]] = defaultdict(set)
         super().__init__({})
         for place, owner in reads:
-            self.add(place.as_it_is_now(), owner)
+            self.add(_in_present_dict(place, owner).as_it_is_now(), owner)
 
     def finished(self) -> "Outside":
         """Makes the key, and lets go of the arguments."""
@@ -92,6 +92,8 @@ class Outside(Snapshot):
         return next((left_out[id(table)][0] for left_out in omitting), None)
 
     def add(self, place: Single, owner: object) -> None:
+        if type(place) is Entry:
+            place.is_attribute = place.holder is getattr(owner, "__dict__", None)
         self.reads.append((place, owner))
         # The owner's position is in the key, since an equal object in its place has other places.
         self.tokens.append(self._position_of(owner))
@@ -101,6 +103,9 @@ class Outside(Snapshot):
             if isinstance(place.read, weakref.ref) and place.saved is not None:
                 self.follows_weak_reference |= not self.knows(place.saved)
             self._visit_place(place)
+
+    def _owners(self) -> Iterable[object]:
+        return *self.objects, *(owner for place, owner in self.reads if type(place) is Entry)
 
     def _position_of(self, value: object) -> Hashable:
         for which, snapshot in self._inner.items():
@@ -140,6 +145,13 @@ class Outside(Snapshot):
             self._visit(value.__func__, path)
         elif isinstance(value, FunctionType):
             self._visit(vars(value).get("__wrapped__"), path)
+
+
+def _in_present_dict(place: Single, owner: object) -> Single:
+    """An object's whole `__dict__` may have been replaced."""
+    if type(place) is Entry and place.is_attribute and place.holder is not vars(owner):
+        return Entry(vars(owner), place.key, place.path)
+    return place
 
 
 def _weakly(place: Single, owner: object) -> Callable[[], Read | None]:

@@ -222,6 +222,8 @@ class Single(Place):
 class Entry(Single):
     """One item of a dict: a global variable, or an attribute of an instance."""
 
+    is_attribute = False
+
     def __init__(self, table: dict[Any, Any], key: Hashable, path: str) -> None:
         super().__init__(table, key, partial(dict.get, table, key, MISSING), path)
 

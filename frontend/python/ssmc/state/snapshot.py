@@ -124,9 +124,13 @@ class Snapshot:
         #: Equal for snapshots that differ at most in their `numbers` and their tensors.
         self.key = Key(self.tokens, self._starts)
         instances = [each for each in self.objects if is_written_in_python(type(each))]
-        self._sources, values = watch(self.places, instances)
+        self._sources, values = watch(self.places, instances, self._owners())
         #: What the places held when they were last compared, and the numbers among that.
         self._seen = values, self.numbers
+
+    def _owners(self) -> Iterable[object]:
+        """The objects whose attributes may be among the places."""
+        return self.objects
 
     def current_numbers(self) -> list[Any] | None:
         """Returns what the spots hold now, or None if anything but a number has changed."""

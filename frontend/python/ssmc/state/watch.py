@@ -5,6 +5,7 @@ import sys
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import chain
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from ssmc.state.cursors import Cursor
@@ -49,10 +50,18 @@ def _is_whole_dict(place: Items | Table) -> bool:
     return isinstance(place, Table) and not (place.apart or isinstance(place.holder, OrderedDict))
 
 
+def _has_replaceable_dict(owner: object) -> bool:
+    kind = type(owner)
+    return bool(kind.__dictoffset__) and not issubclass(kind, type | ModuleType)
+
+
 def watch(
-    places: Sequence[Place], instances: Iterable[object]
+    places: Sequence[Place], instances: Iterable[object], owners: Iterable[object]
 ) -> tuple[Sources, tuple[object, ...]]:
-    """Returns where to read the places, and the values that they hold while they are unchanged."""
+    """Returns where to read the places, and the values that they hold while they are unchanged.
+
+    Each of `owners` whose `__dict__` has some of the places must keep that very dict.
+    """
     sized: list[Any] = []
     dicts: list[Items | Table] = []
     views: list[Items | Table] = []
@@ -69,6 +78,10 @@ def watch(
         elif isinstance(place, Single) and not isinstance(place, Cursor):
             rest = attributes if type(place) is Attribute else others
             (rest if _table_of(place) is None else entries).append(place)
+    holders = {id(place.holder) for place in places}
+    for owner in {id(each): each for each in owners if _has_replaceable_dict(each)}.values():
+        if id((place := Attribute(owner, "__dict__", "")).saved) in holders:
+            attributes.append(place)
     sources = Sources(
         sizes=_flat((each, len(each)) for each in sized),
         classes=_flat((each, type(each)) for each in instances),

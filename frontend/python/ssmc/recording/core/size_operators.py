@@ -74,6 +74,9 @@ def _as_for_numbers(
             is_real = any(isinstance(x, float | torch.SymFloat) for x in operands)
             if operator in ("floordiv", "mod") and is_real:
                 sizes.give_up("takes a remainder of a size and a float")
+            # PyTorch's rules, such as `a // b // c` is `a // (b * c)`, need positive divisors.
+            if operator in ("floordiv", "mod") and right < 0:
+                return -left // -right if operator == "floordiv" else -(-left % -right)
         result = original(*operands)
         return bool(result) if type(result) is torch.SymBool else result
 

@@ -12,7 +12,8 @@ from torch.nn import functional
 def _max_pool1d(*args: Any, **kwargs: Any) -> Tensor:
     kwargs.pop("return_indices", None)
     values: Tensor = torch.max_pool1d_with_indices(*args, **kwargs)[0]
-    return values
+    # Where no gradient is wanted, eager has a CPU kernel of its own.
+    return values.contiguous() if values.is_cpu and not values.requires_grad else values
 
 
 def _stft(*args: Any, **kwargs: Any) -> Tensor:

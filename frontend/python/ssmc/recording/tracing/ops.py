@@ -26,7 +26,7 @@ from ssmc.recording.core.trace import Trace
 from ssmc.recording.decompositions import expand, linear_algebra, rewrites
 from ssmc.recording.graph import has_name, name_of, rename, restart_name, storage_of
 from ssmc.recording.loops.nodes import statistics_written
-from ssmc.recording.tracing import eager_errors
+from ssmc.recording.tracing import eager_errors, eager_layouts
 from ssmc.recording.tracing.branches import Branches
 from ssmc.recording.tracing.python_forms import NeedsPythonForm
 from ssmc.support import layout
@@ -247,7 +247,7 @@ class OpRecorder(TorchDispatchMode):
             unsupported.require_one_device(name, schema.operands(args, kwargs))
         if any(not isinstance(leaf, Tensor | None) for leaf in pytree.tree_leaves(result)):
             raise unsupported.memory_access(name)
-        return result
+        return eager_layouts.as_in_eager(op, args, result)
 
     def _record(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         result = self._run(op, args, kwargs)
