@@ -31,6 +31,7 @@ class _Kind:
     #: The guards of each symbolic recording, for the sizes that it was made at.
     recordings: deque[Guards] = field(default_factory=lambda: deque(maxlen=_MAX_RECORDINGS))
     credit: int = _CREDIT
+    has_failed: bool = False
 
 
 def without_sizes(key: CallKey, attempt: Attempt) -> CallKey:
@@ -106,7 +107,9 @@ class ChangingSizes:
         kind.credit -= 1
 
     def give_up(self, key: CallKey, attempt: Attempt) -> None:
-        self._kind(key, attempt).credit = 0
+        """One failure may be that of its sizes alone, as with a slice that is empty at them."""
+        kind = self._kind(key, attempt)
+        kind.credit, kind.has_failed = 0 if kind.has_failed else 1, True
 
 
 def _stays_fixed(size: int, pinned: set[int]) -> bool:
