@@ -18,7 +18,7 @@ pytestmark = pytest.mark.usefixtures("cache")
 def test_kernels_are_compiled_once(cli, folder, cache):
     count = cli.compiled("gate.json")
     kernels = json.loads((folder / "plan.json").read_text())["kernels"]
-    assert 0 < count == len(kernels) == len(list(cache.glob("*.so")))
+    assert 0 < count == len(kernels) == len(list(cache.glob("*.cpp")))
     assert all("model.py:" in Path(kernel["source"]).read_text() for kernel in kernels)
     assert cache.stat().st_mode & 0o777 == 0o700
     assert cli.compiled("gate.json") == 0
@@ -28,8 +28,8 @@ def test_kernels_are_compiled_once(cli, folder, cache):
         node |= {"module": "other", "source": {"file": "other.py", "line": 1, "text": "pass"}}
     assert cli.compiled(renamed.write(folder / "renamed.json")) == 0
 
-    Path(kernels[0]["library"]).unlink()
-    assert cli.compiled("gate.json") == 1
+    Path(lost := kernels[0]["library"]).unlink()
+    assert cli.compiled("gate.json") == sum(kernel["library"] == lost for kernel in kernels)
 
 
 def test_the_key_holds_the_compiler_and_its_flags(cli, tmp_path):

@@ -56,10 +56,10 @@ def test_a_full_disk(cli, options):
 
 def test_damaged_entries_are_compiled_again(cli, cache):
     printed = cli("run", "gate.json")
-    (library,), (archived,) = cache.glob("*.so"), cache.glob("*.o")
+    (library,), (pointer,) = cache.glob("*.so"), cache.glob("*.in")
     whole = library.read_bytes()
     flipped = whole[:5000] + bytes([whole[5000] ^ 1]) + whole[5001:]
-    for path, content in [(library, flipped), (library, whole[:3000]), (archived, b"")]:
+    for path, content in [(library, flipped), (library, whole[:3000]), (pointer, b"")]:
         path.write_bytes(content)
         assert cli.compiled(*FORWARD) == 1
     assert cli("run", "gate.json") == printed

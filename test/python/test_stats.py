@@ -68,7 +68,7 @@ def test_counts_and_times(monkeypatch, tmp_path):
     assert stats.seconds == pytest.approx(sum(event.seconds for event in stats.events))
     assert stats.events[2].cause == "a derivative of order 2 is taken"
     kernels = sum(int(event.note.split()[0]) for event in stats.events[1:])
-    assert kernels == len([*tmp_path.glob("*.so")]) > 0
+    assert kernels == len([*tmp_path.glob("*.cpp")]) > 0
     assert str(stats).startswith("1 recorded, 0 loaded, 0 resized, 2 compiled, in ")
     assert len(str(stats).splitlines()) == 4
 

@@ -61,8 +61,10 @@ void launchConvolution(LaunchBuilder &launches, const Group &group, const Convol
                                   signals.load(launches, "Second", op->getOperand(1)),
                                   signals.store(launches, group)};
   Type element = elementOf(f.y);
-  unsigned log2Size = log2Transform(f);
   bool onGpu = launches.target == ssmc::Target::Cuda;
+  // The CPU's kernel takes any size up to its own, so the usual lengths share one.
+  constexpr unsigned log2SharedOnCpu = 14;
+  unsigned log2Size = onGpu ? log2Transform(f) : log2Ceiling(f.transformSize(), log2SharedOnCpu);
   if (onGpu && (log2Size > log2LargestOnChip(launches.target) || element.isF64()))
     launches.launch<LibraryConvLaunch>(op->getLoc(), stages, element, computes, shape,
                                        int64_t(1) << log2Size);

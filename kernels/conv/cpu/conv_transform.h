@@ -1,4 +1,5 @@
-// The transform behind long_conv: `Channels` real rows of N = 2^Log2Size samples, one in each lane.
+// The transform behind long_conv: `Channels` real rows of N samples, one in each lane. N is a power
+// of two from 2^6 to 2^Log2Most, chosen at run time.
 //
 // A real polynomial modulo x^N + 1 is fixed by its remainder modulo x^M - i, with M = N / 2, whose
 // coefficients are a[j] + i a[j + M]. So one row packs into M complex points, a product of spectra
@@ -25,22 +26,25 @@ enum class Walk {
   Invert,     ///< data = inverse(data)
 };
 
-template <class T, int Log2Size, int Channels>
+constexpr int log2_least_size = 6;
+
+template <class T, int Log2Most, int Channels>
 class Transform {
 public:
   static constexpr int width = Channels < lanes<T> ? Channels : lanes<T>;
-  static constexpr int levels = Log2Size - 1;
-  static constexpr Index points = Index(1) << levels;
   /// A buffer is [point][real, imaginary][channel].
-  static constexpr Index point_values = 2 * Channels, buffer_values = points * point_values;
+  static constexpr Index point_values = 2 * Channels;
+
+  int levels;
+  Index points = Index(1) << levels, buffer_values = points * point_values;
 
   /// Where the channels of a sample are in a buffer.
-  static SSMC_INLINE Index place(Index sample) {
+  SSMC_INLINE Index place(Index sample) const {
     return (sample & (points - 1)) * point_values + (sample >> levels) * Channels;
   }
 
-  /// Builds the twiddles on first use.
-  Transform() {
+  /// Builds the twiddles on first use. Those of a smaller size are the first of a larger one's.
+  explicit Transform(int log2_size) : levels(log2_size - 1) {
     static const Roots table;
     roots = table.values;
   }
@@ -50,10 +54,12 @@ public:
   template <Walk Kind>
   void walk(T *data, const T *other, T *sum, bool half_in, bool half_out) const {
     if constexpr (Kind != Walk::Invert)
-      half_in ? down<levels, true>(data, 1, 1) : down<levels, false>(data, 1, 1);
-    below<Kind, levels>({data, other, sum}, 0, 1, 1);
+      half_in ? down<most_layers, true>(data, levels, 1, 1)
+              : down<most_layers, false>(data, levels, 1, 1);
+    below<Kind>({data, other, sum}, levels, 0, 1, 1);
     if constexpr (returns(Kind))
-      half_out ? up<levels, true>(data, 1, 1) : up<levels, false>(data, 1, 1);
+      half_out ? up<most_layers, true>(data, levels, 1, 1)
+               : up<most_layers, false>(data, levels, 1, 1);
   }
 
 private:
@@ -61,11 +67,11 @@ private:
   using Point = Complex<V>;
 
   struct Roots {
-    Complex<T> values[points];
+    Complex<T> values[Index(1) << (Log2Most - 1)];
 
     /// The angle of roots[2^d + j] is (1 + 4 reverse(j)) / 2^(d + 3) turns, j having d bits.
     Roots() : values{} {
-      for (int d = 0; d < levels; ++d)
+      for (int d = 0; d < Log2Most - 1; ++d)
         for (Index j = 0; j < Index(1) << d; ++j) {
           Index reversed = 0;
           for (int bit = 0; bit < d; ++bit)
@@ -85,9 +91,11 @@ private:
     return kind != Walk::Spectrum && kind != Walk::Accumulate;
   }
 
+  static constexpr int most_layers = vector_registers == 32 ? 3 : 2;
+
   /// How many levels of the tree one pass does in registers, when `level` levels remain.
   static constexpr int layers(int level) {
-    const int most = vector_registers == 32 && level != 4 ? 3 : 2;
+    const int most = level == 4 ? 2 : most_layers;
     return level < most ? level : most;
   }
 
@@ -161,102 +169,111 @@ private:
   }
 
   /// Calls butterfly(offset, twiddles) for each set of points that a pass over `nodes` nodes of
-  /// 2^Level points combines. The points of a set are `span<Level>` values apart.
-  template <int Level, class Butterfly>
-  SSMC_INLINE void pass(Index node, Index nodes, Butterfly butterfly) const {
+  /// 2^level points combines. The points of a set are `span(level, Layers)` values apart.
+  template <int Layers, class Butterfly>
+  SSMC_INLINE void pass(int level, Index node, Index nodes, Butterfly butterfly) const {
+    const size_t sets = span(level, Layers) / (2 * width);
     for (Index n = 0; n < nodes; ++n) {
-      const Twiddles<layers(Level)> twiddles(roots, node + n);
+      const Twiddles<Layers> twiddles(roots, node + n);
 #pragma GCC unroll 1
-      for (size_t i = 0; i < span<Level> / (2 * width); ++i) {
+      for (size_t i = 0; i < sets; ++i) {
         constexpr size_t across = Channels / width;
-        butterfly((n << Level) * point_values + i / across * point_values + i % across * width,
+        butterfly((n << level) * point_values + i / across * point_values + i % across * width,
                   twiddles);
       }
     }
   }
 
-  template <int Level>
-  static constexpr Index span = point_values << (Level - layers(Level));
-  template <int Level>
-  static constexpr int radix = 1 << layers(Level);
+  static constexpr Index span(int level, int layers) { return point_values << (level - layers); }
 
-  template <int Level, bool Real>
-  [[gnu::noinline]] void down(T *data, Index node, Index nodes) const {
-    pass<Level>(node, nodes, [&](Index at, const auto &twiddles) __attribute__((always_inline)) {
-      Point x[radix<Level>];
-      SSMC_UNROLL
-      for (int j = 0; j < radix<Level>; ++j)
-        x[j] = get(data + at + j * span<Level>);
-      split<radix<Level>, 1, Real>(x, twiddles);
-      SSMC_UNROLL
-      for (int j = 0; j < radix<Level>; ++j)
-        put(data + at + j * span<Level>, x[j]);
-    });
+  template <int Layers, bool Real>
+  [[gnu::noinline]] void down(T *data, int level, Index node, Index nodes) const {
+    const Index apart = span(level, Layers);
+    pass<Layers>(level, node, nodes,
+                 [&](Index at, const auto &twiddles) __attribute__((always_inline)) {
+                   Point x[1 << Layers];
+                   SSMC_UNROLL
+                   for (int j = 0; j < 1 << Layers; ++j)
+                     x[j] = get(data + at + j * apart);
+                   split<1 << Layers, 1, Real>(x, twiddles);
+                   SSMC_UNROLL
+                   for (int j = 0; j < 1 << Layers; ++j)
+                     put(data + at + j * apart, x[j]);
+                 });
   }
 
-  template <int Level, bool Real>
-  [[gnu::noinline]] void up(T *data, Index node, Index nodes) const {
-    pass<Level>(node, nodes, [&](Index at, const auto &twiddles) __attribute__((always_inline)) {
-      Point x[radix<Level>];
-      SSMC_UNROLL
-      for (int j = 0; j < radix<Level>; ++j)
-        x[j] = get(data + at + j * span<Level>);
-      join<radix<Level>, 1>(x, twiddles);
-      SSMC_UNROLL
-      for (int j = 0; j < radix<Level>; ++j)
-        Real ? store(data + at + j * span<Level>, x[j].re) : put(data + at + j * span<Level>, x[j]);
-    });
+  template <int Layers, bool Real>
+  [[gnu::noinline]] void up(T *data, int level, Index node, Index nodes) const {
+    const Index apart = span(level, Layers);
+    pass<Layers>(
+        level, node, nodes, [&](Index at, const auto &twiddles) __attribute__((always_inline)) {
+          Point x[1 << Layers];
+          SSMC_UNROLL
+          for (int j = 0; j < 1 << Layers; ++j)
+            x[j] = get(data + at + j * apart);
+          join<1 << Layers, 1>(x, twiddles);
+          SSMC_UNROLL
+          for (int j = 0; j < 1 << Layers; ++j)
+            Real ? store(data + at + j * apart, x[j].re) : put(data + at + j * apart, x[j]);
+        });
   }
 
   /// The last pass down, the work on the spectrum and the first pass up, all in registers.
-  template <Walk Kind, int Level>
+  template <Walk Kind, int Layers>
   [[gnu::noinline]] void leaves(Buffers b, Index first, Index node, Index nodes) const {
-    pass<Level>(node, nodes, [&](Index at, const auto &twiddles) __attribute__((always_inline)) {
-      Point x[radix<Level>];
-      SSMC_UNROLL
-      for (int j = 0; j < radix<Level>; ++j)
-        x[j] = get(b.data + first + at + j * point_values);
-      if constexpr (Kind != Walk::Invert)
-        split<radix<Level>, 1, false>(x, twiddles);
-      SSMC_UNROLL
-      for (int j = 0; j < radix<Level>; ++j) {
-        const Index bin = first + at + j * point_values;
-        if constexpr (Kind == Walk::Spectrum)
-          x[j] = scaled(x[j], T(1) / T(points));
-        else if constexpr (Kind == Walk::Convolve)
-          x[j] = x[j] * get(b.other + bin);
-        else if constexpr (Kind == Walk::Correlate)
-          x[j] = times_conjugate(x[j], get(b.other + bin));
-        else if constexpr (Kind == Walk::Accumulate)
-          x[j] = plus_product(get(b.sum + bin), x[j], conjugate(get(b.other + bin)));
-      }
-      if constexpr (returns(Kind))
-        join<radix<Level>, 1>(x, twiddles);
-      SSMC_UNROLL
-      for (int j = 0; j < radix<Level>; ++j)
-        put((Kind == Walk::Accumulate ? b.sum : b.data) + first + at + j * point_values, x[j]);
-    });
+    const T scale = T(1) / T(points);
+    pass<Layers>(
+        Layers, node, nodes, [&](Index at, const auto &twiddles) __attribute__((always_inline)) {
+          Point x[1 << Layers];
+          SSMC_UNROLL
+          for (int j = 0; j < 1 << Layers; ++j)
+            x[j] = get(b.data + first + at + j * point_values);
+          if constexpr (Kind != Walk::Invert)
+            split<1 << Layers, 1, false>(x, twiddles);
+          SSMC_UNROLL
+          for (int j = 0; j < 1 << Layers; ++j) {
+            const Index bin = first + at + j * point_values;
+            if constexpr (Kind == Walk::Spectrum)
+              x[j] = scaled(x[j], scale);
+            else if constexpr (Kind == Walk::Convolve)
+              x[j] = x[j] * get(b.other + bin);
+            else if constexpr (Kind == Walk::Correlate)
+              x[j] = times_conjugate(x[j], get(b.other + bin));
+            else if constexpr (Kind == Walk::Accumulate)
+              x[j] = plus_product(get(b.sum + bin), x[j], conjugate(get(b.other + bin)));
+          }
+          if constexpr (returns(Kind))
+            join<1 << Layers, 1>(x, twiddles);
+          SSMC_UNROLL
+          for (int j = 0; j < 1 << Layers; ++j)
+            put((Kind == Walk::Accumulate ? b.sum : b.data) + first + at + j * point_values, x[j]);
+        });
   }
 
   /// Walks the children of `nodes` nodes that start at value `first`: all together if they fit in
   /// L1, and otherwise one at a time.
-  template <Walk Kind, int Parent>
-  [[gnu::noinline]] void below(const Buffers &b, Index first, Index node, Index nodes) const {
-    constexpr int level = Parent - layers(Parent);
-    constexpr bool fits = (point_values << Parent) * sizeof(T) <= 32 << 10;
-    const Index children = nodes * radix<Parent>, together = fits ? children : 1;
+  template <Walk Kind>
+  [[gnu::noinline]] void below(const Buffers &b, int parent, Index first, Index node,
+                               Index nodes) const {
+    const int level = parent - layers(parent);
+    const bool fits = (point_values << parent) * sizeof(T) <= 32 << 10;
+    const bool is_widest = layers(level) == most_layers;
+    const Index children = nodes << layers(parent), together = fits ? children : 1;
 #pragma GCC unroll 1
     for (Index i = 0; i < children; i += together) {
-      const Index child = node * radix<Parent> + i, at = first + i * span<Parent>;
-      if constexpr (level == layers(level)) {
-        leaves<Kind, level>(b, at, child, together);
-      } else {
-        if constexpr (Kind != Walk::Invert)
-          down<level, false>(b.data + at, child, together);
-        below<Kind, level>(b, at, child, together);
-        if constexpr (returns(Kind))
-          up<level, false>(b.data + at, child, together);
+      const Index child = (node << layers(parent)) + i, at = first + i * (point_values << level);
+      if (level == layers(level)) {
+        is_widest ? leaves<Kind, most_layers>(b, at, child, together)
+                  : leaves<Kind, most_layers - 1>(b, at, child, together);
+        continue;
       }
+      if constexpr (Kind != Walk::Invert)
+        is_widest ? down<most_layers, false>(b.data + at, level, child, together)
+                  : down<2, false>(b.data + at, level, child, together);
+      below<Kind>(b, level, at, child, together);
+      if constexpr (returns(Kind))
+        is_widest ? up<most_layers, false>(b.data + at, level, child, together)
+                  : up<2, false>(b.data + at, level, child, together);
     }
   }
 

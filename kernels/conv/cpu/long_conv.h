@@ -22,9 +22,9 @@ namespace conv {
 constexpr Index most_workspace_bytes = Index(512) << 20;
 
 /// Long transforms take narrower tiles, to bound the buffers.
-template <class T, int Log2Size>
-constexpr int tile_channels = (Log2Size <= 16   ? 64
-                               : Log2Size == 17 ? 32
+template <class T, int Log2Most>
+constexpr int tile_channels = (Log2Most <= 16   ? 64
+                               : Log2Most == 17 ? 32
                                                 : 16) /
                               sizeof(T);
 
@@ -36,55 +36,56 @@ struct Window {
 };
 
 /// Moves samples between stages and buffers.
-template <class T, int Log2Size>
+template <class T, int Log2Most>
 struct Tile {
-  static constexpr int channels = tile_channels<T, Log2Size>;
-  using Fft = Transform<T, Log2Size, channels>;
+  static constexpr int channels = tile_channels<T, Log2Most>;
+  using Fft = Transform<T, Log2Most, channels>;
   static constexpr int width = Fft::width;
   /// Rows are far apart, which defeats the hardware's prefetchers.
   static constexpr int rows_ahead = 16;
   static constexpr int chunk = 128, pitch = chunk + lanes<T>;
 
+  Fft fft;
   /// The distance between two tiles' buffers. The slack lets a transpose work in whole squares, and
   /// puts the buffers in different cache sets.
-  static constexpr Index buffer_pitch = Fft::buffer_values + (width + 1) * Fft::point_values;
+  Index buffer_pitch = fft.buffer_values + (width + 1) * Fft::point_values;
 
   /// Calls visit(window of one tile, offset of its buffer) for each tile of a band.
   template <class Visit>
-  static SSMC_INLINE void each_tile(const Window &w, Visit visit) {
+  SSMC_INLINE void each_tile(const Window &w, Visit visit) const {
 #pragma GCC unroll 1
     for (Index c = 0, at = 0; c < w.channels; c += channels, at += buffer_pitch)
       visit(Window{w.batch, w.channel + c, int(min(channels, w.channels - c)), w.first, w.length},
             at);
   }
 
-  static bool in_half(const Window &w) { return w.first + w.length <= Fft::points; }
+  bool in_half(const Window &w) const { return w.first + w.length <= fft.points; }
 
   /// The end of the chunk that starts at `sample`. A chunk does not straddle the two halves.
-  static Index chunk_end(Index sample, Index end) {
-    return min(min(sample + chunk, end), sample < Fft::points ? Fft::points : end);
+  Index chunk_end(Index sample, Index end) const {
+    return min(min(sample + chunk, end), sample < fft.points ? fft.points : end);
   }
 
-  [[gnu::noinline]] static void clear_samples(T *buffer, Index begin, Index end) {
+  [[gnu::noinline]] void clear_samples(T *buffer, Index begin, Index end) const {
     for (Index sample = begin; sample < end; ++sample)
-      clear(buffer + Fft::place(sample), channels);
+      clear(buffer + fft.place(sample), channels);
   }
 
   /// For a stage that runs along channels. It either `Fills` the buffers or drains them.
   template <bool Fills, class Stage>
-  static SSMC_INLINE void along_channels(const Stage &stage, const Window &band, T *buffers) {
+  SSMC_INLINE void along_channels(const Stage &stage, const Window &band, T *buffers) const {
     for (Index t = 0; t < band.length; ++t)
       each_tile(band, [&](const Window &w, Index at) __attribute__((always_inline)) {
         if (t + rows_ahead < w.length)
           transfer<Fills>(stage, PrefetchRun<channels>{}, w.batch, w.channel, t + rows_ahead,
                           buffers);
         transfer<Fills>(stage, Run{w.channels}, w.batch, w.channel, t,
-                        buffers + at + Fft::place(w.first + t));
+                        buffers + at + fft.place(w.first + t));
       });
   }
 
   template <bool Fills, class Stage>
-  static SSMC_INLINE void along_time(const Stage &stage, const Window &w, T *buffer) {
+  SSMC_INLINE void along_time(const Stage &stage, const Window &w, T *buffer) const {
     const Index end = w.first + w.length;
     alignas(64) T rows[channels * pitch];
     if constexpr (Fills)
@@ -92,7 +93,7 @@ struct Tile {
     for (Index sample = w.first; sample < end; sample = chunk_end(sample, end)) {
       const int count = int(chunk_end(sample, end) - sample);
       if constexpr (!Fills)
-        transpose_padded<T, width>(buffer + Fft::place(sample), Fft::point_values, rows, pitch,
+        transpose_padded<T, width>(buffer + fft.place(sample), Fft::point_values, rows, pitch,
                                    count, w.channels);
       for (int c = 0; c < w.channels; ++c) {
         if (sample + count < end)
@@ -103,66 +104,68 @@ struct Tile {
       }
       // What this writes past the chunk is overwritten, cleared by fill, or in the buffer's slack.
       if constexpr (Fills)
-        transpose_padded<T, width>(rows, pitch, buffer + Fft::place(sample), Fft::point_values,
+        transpose_padded<T, width>(rows, pitch, buffer + fft.place(sample), Fft::point_values,
                                    channels, count);
     }
   }
 
   template <class Stage>
-  [[gnu::noinline]] static void fill(const Stage &source, Window band, T *buffers) {
+  [[gnu::noinline]] void fill(const Stage &source, Window band, T *buffers) const {
     const Stage stage = source;
+    const Tile own = *this;
     const Index end = band.first + band.length;
     if constexpr (Stage::inner == 1) {
       if (band.channels % channels != 0)
         clear_samples(buffers + band.channels / channels * buffer_pitch, band.first, end);
-      along_channels<true>(stage, band, buffers);
+      own.template along_channels<true>(stage, band, buffers);
     }
     each_tile(band, [&](const Window &w, Index at) __attribute__((always_inline)) {
       if constexpr (Stage::inner == 2)
-        along_time<true>(stage, w, buffers + at);
+        own.template along_time<true>(stage, w, buffers + at);
       clear_samples(buffers + at, 0, w.first);
-      clear_samples(buffers + at, end, in_half(w) ? Fft::points : 2 * Fft::points);
+      clear_samples(buffers + at, end, in_half(w) ? fft.points : 2 * fft.points);
     });
   }
 
   template <class Stage>
-  [[gnu::noinline]] static void drain(const Stage &sink, Window band, T *buffers) {
+  [[gnu::noinline]] void drain(const Stage &sink, Window band, T *buffers) const {
     const Stage stage = sink;
+    const Tile own = *this;
     if constexpr (Stage::inner == 1)
-      along_channels<false>(stage, band, buffers);
+      own.template along_channels<false>(stage, band, buffers);
     else
       each_tile(band, [&](const Window &w, Index at) __attribute__((always_inline)) {
-        along_time<false>(stage, w, buffers + at);
+        own.template along_time<false>(stage, w, buffers + at);
       });
   }
 };
 
 /// One launch. Each thread needs `Buffers` for each tile of a band.
-template <class T, int Log2Size, int Buffers>
+template <class T, int Log2Most, int Buffers>
 struct Problem {
-  using Io = Tile<T, Log2Size>;
+  using Io = Tile<T, Log2Most>;
   using Fft = typename Io::Fft;
-  static constexpr Index tile_bytes = whole_lines<T>(Buffers * Io::buffer_pitch) * sizeof(T);
-  /// Cache lines arrive in pairs, so two tiles suffice. With a long transform, only one fits in L2.
-  static constexpr Index most_band_tiles = Fft::buffer_values * sizeof(T) <= 128 << 10 ? 2 : 1;
 
   const Launch &launch;
   ConvShape shape;
   /// Whether a stage of u or y runs along channels.
   bool banded;
-  Fft fft{};
+  Io io;
+  Index tile_bytes = whole_lines<T>(Buffers * io.buffer_pitch) * sizeof(T);
+  /// Cache lines arrive in pairs, so two tiles suffice. With a long transform, only one fits in L2.
+  Index most_band_tiles = io.fft.buffer_values * sizeof(T) <= 128 << 10 ? 2 : 1;
   Index tiles = ceil_div(shape.channels, Io::channels);
   Index widest_band = banded ? min(tiles, most_band_tiles) : 1;
   Index band_tiles = max(1, min(tiles / launch.threads, widest_band));
   Index bands = ceil_div(tiles, band_tiles);
   /// A run with fewer threads may take wider bands, so this allows for the widest.
   Index part_bytes = max(1, widest_band) * tile_bytes;
-  int parts = count_parts(launch, tiles *shape.batch *Fft::buffer_values,
+  int parts = count_parts(launch, tiles *shape.batch *io.fft.buffer_values,
                           min(bands *shape.batch, most_workspace_bytes / part_bytes));
 
   T *buffer(Index part, int number) const {
     return static_cast<T *>(launch.workspace) + part * (part_bytes / sizeof(T)) +
-           number * band_tiles * Io::buffer_pitch;
+           number * band_tiles * io.buffer_pitch;
   }
 
   Window window(Index batch, Index band, Index first, Index length) const {
@@ -178,14 +181,14 @@ struct Problem {
   /// Transforms each tile of a band. `from` gives the input's samples, and `to` those to compute.
   template <Walk Kind>
   void walk(T *data, const T *other, T *sum, const Window &from, const Window &to) const {
-    Io::each_tile(from, [&](const Window &, Index at) {
-      fft.template walk<Kind>(data + at, other + at, sum + at, Io::in_half(from), Io::in_half(to));
+    io.each_tile(from, [&](const Window &, Index at) {
+      io.fft.template walk<Kind>(data + at, other + at, sum + at, io.in_half(from), io.in_half(to));
     });
   }
 
   template <class Stage>
   void spectrum(const Stage &stage, Window w, T *data) const {
-    Io::fill(stage, w, data);
+    io.fill(stage, w, data);
     walk<Walk::Spectrum>(data, data, data, w, w);
   }
 
@@ -200,9 +203,9 @@ struct Problem {
           spectrum(filter, k(band), response);
         const Window from = Kind == Walk::Convolve ? u(batch, band) : y(batch, band);
         const Window to = Kind == Walk::Convolve ? y(batch, band) : u(batch, band);
-        Io::fill(signal, from, data);
+        io.fill(signal, from, data);
         walk<Kind>(data, response, data, from, to);
-        Io::drain(store, to, data);
+        io.drain(store, to, data);
       }
     });
   }
@@ -210,7 +213,7 @@ struct Problem {
   template <class Store>
   [[gnu::noinline]] void finish_filter(const Store &store, Index band, T *sum) const {
     walk<Walk::Invert>(sum, sum, sum, k(band), k(band));
-    Io::drain(store, k(band), sum);
+    io.drain(store, k(band), sum);
   }
 
   template <class Y, class U, class Store>
@@ -223,10 +226,10 @@ struct Problem {
       for (Index item = items.begin; item < items.end; ++item) {
         const Index band = item / slices;
         const Range batches = share(shape.batch, item % slices, slices);
-        clear(sum, band_tiles * Io::buffer_pitch);
+        clear(sum, band_tiles * io.buffer_pitch);
         for (Index batch = batches.begin; batch < batches.end; ++batch) {
           spectrum(input, u(batch, band), other);
-          Io::fill(output, y(batch, band), data);
+          io.fill(output, y(batch, band), data);
           walk<Walk::Accumulate>(data, other, sum, y(batch, band), k(band));
         }
         if (slices == 1)
@@ -238,7 +241,7 @@ struct Problem {
         T *sum = buffer(band * slices, 2);
         for (Index slice = 1; slice < slices; ++slice) {
           const T *more = buffer(band * slices + slice, 2);
-          SSMC_EACH (v, Run{int(band_tiles * Io::buffer_pitch)})
+          SSMC_EACH (v, Run{int(band_tiles * io.buffer_pitch)})
             sum[v] += more[v];
         }
         finish_filter(store, band, sum);
@@ -246,21 +249,42 @@ struct Problem {
   }
 };
 
+/// The smallest transform in which no stored output wraps around. With `covers_smaller`, that is
+/// for any smaller extents and offset too.
+inline int log2_size_for(const ConvShape &s, bool covers_smaller) {
+  const Index unwrapped = s.inputs + s.taps - 1 - (covers_smaller ? 0 : s.offset);
+  const Index size = max(max(s.inputs, s.taps), max(s.offset + s.outputs, unwrapped));
+  int log2 = log2_least_size;
+  while (Index(1) << log2 < size)
+    ++log2;
+  return log2;
+}
+
 } // namespace conv
 
-template <class T, ConvResult Result, int Log2Size, class First, class Second, class Store>
+template <class T, ConvResult Result, int Log2Most, class First, class Second, class Store>
 Status long_conv(const Launch &launch, ConvShape shape, const First &first, const Second &second,
                  const Store &store) {
   constexpr bool filter = Result == ConvResult::Filter;
   constexpr bool banded = First::inner == 1 || (filter ? Second::inner : Store::inner) == 1;
-  const conv::Problem<T, Log2Size, filter ? 3 : 2> problem{launch, shape, banded};
-  // Under the limit on the workspace, narrower bands may fit where another of these would not.
-  if (launch.covers_smaller && problem.widest_band > 1)
-    launch.measuring((problem.parts + 1) * problem.part_bytes);
-  if (launch.measuring(problem.parts * problem.part_bytes)) {
-    typename decltype(problem)::Fft{}; // Builds the twiddles, which takes a lock.
-    return nullptr;
+  constexpr int most = Log2Most < conv::log2_least_size ? conv::log2_least_size : Log2Most;
+  using Problem = conv::Problem<T, most, filter ? 3 : 2>;
+  // The first of these builds the twiddles, which takes a lock. So that happens while measuring.
+  const auto at_size = [&](int log2) {
+    return Problem{launch, shape, banded, {typename Problem::Fft(log2)}};
+  };
+  const int log2_size = int(min(most, conv::log2_size_for(shape, launch.covers_smaller)));
+  if (launch.covers_smaller) {
+    // A shorter transform has wider bands. And under the limit on the workspace, narrower bands may
+    // fit where another of the widest would not.
+    for (int log2 = conv::log2_least_size; log2 <= log2_size; ++log2) {
+      const Problem each = at_size(log2);
+      launch.measuring((each.parts + (each.widest_band > 1)) * each.part_bytes);
+    }
   }
+  const Problem problem = at_size(log2_size);
+  if (launch.measuring(problem.parts * problem.part_bytes))
+    return nullptr;
   if constexpr (Result == ConvResult::Output)
     problem.template apply_filter<conv::Walk::Convolve>(first, second, store);
   else if constexpr (Result == ConvResult::Input)

@@ -68,6 +68,9 @@ int main() {
   check<float, 11, across, 2>({{3, 17, 784, 784, 784, 0}, {4, 2, 1024, 1024, 1024, 0}});
   check<float, 7, across, across>({{3, 131, 50, 40, 60, 9}});
   check_isolation();
+  // On the CPU, one kernel takes every smaller size.
+  for (int log2 = 6; on_cpu && log2 < 11; ++log2)
+    check<float, 11, across, 2>(windows(1 << log2));
   // On a GPU, doubles and longer transforms go to library_conv.
   check_windows<std::conditional_t<on_cpu, double, float>, 7, across, 2>();
   check_long<on_cpu ? 20 : 14>();

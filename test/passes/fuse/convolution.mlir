@@ -8,7 +8,8 @@
 
 // CHECK-LABEL: @gates_and_activation
 // CHECK-NOT:   ssm.alloc
-// CHECK:       ssm.launch.long_conv<element = f32, computes = Output, log2Size = 6>
+// CPU:         ssm.launch.long_conv<element = f32, computes = Output, log2Size = 14>
+// CUDA:        ssm.launch.long_conv<element = f32, computes = Output, log2Size = 6>
 // CHECK:       "First"
 // CHECK:       ssm.mul
 // CHECK:       "Store"
@@ -76,7 +77,7 @@ func.func @too_long_for_the_chip(%u: tensor<16385xf32>, %k: tensor<2xf32>) -> te
 // -----
 
 // CHECK-LABEL: @filter_gradient
-// CHECK:       ssm.launch.long_conv<element = f32, computes = Filter, log2Size = 5>
+// CHECK:       ssm.launch.long_conv<element = f32, computes = Filter, log2Size = {{14|5}}>
 // CHECK-SAME:  (batch = 4, channels = 3, inputs = 8, taps = 8, outputs = 8, offset = 0)
 func.func @filter_gradient(%g: tensor<2x3x2x8xf32>, %u: tensor<2x3x2x8xf32>)
     -> tensor<1x3x1x8xf32> {

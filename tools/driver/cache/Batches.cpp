@@ -1,5 +1,5 @@
-// Divides translation units among the cores. nvcc takes far longer to start than to compile a
-// simple kernel, so the CUDA kernels for one core are joined into one file.
+// Divides translation units among the cores. Starting a compiler, reading the headers and linking
+// take longer than a simple kernel does, so the kernels for one core are joined into one file.
 #include "tools/driver/cache/KernelCache.h"
 #include "tools/driver/support/Programs.h"
 

@@ -56,11 +56,6 @@ void KernelCache::buildUnit(const CachedUnit &unit) const {
   const TemporaryFile object(folder.path, ".o");
   toolchain.compile(unit.source, object.path(), unit.flags);
   CacheFolder::publish(readFile(object.path()), unit.object);
-  if (unit.library.empty())
-    return;
-  const TemporaryFile library(folder.path, ".so");
-  toolchain.linkShared({object.path()}, unit.text, library.path());
-  CacheFolder::publish(readFile(library.path()), unit.library);
 }
 
 void KernelCache::buildBatch(const Batch &batch) const {
@@ -89,8 +84,7 @@ bool KernelCache::isBuilt(const CachedUnit &unit, std::set<std::string> &intactL
   if (!fs::exists(unit.source))
     return false;
   if (!unit.isBatched())
-    return CacheFolder::use(unit.object).has_value() &&
-           (unit.library.empty() || CacheFolder::use(unit.library));
+    return CacheFolder::use(unit.object).has_value();
   const std::string library = libraryOf(unit);
   return intactLibraries.contains(library) ||
          (CacheFolder::use(library) && intactLibraries.insert(library).second);
@@ -155,15 +149,11 @@ std::vector<CachedUnit> KernelCache::get(const std::vector<KernelSource> &kernel
   for (const KernelSource &kernel : kernels) {
     CachedUnit &unit = units.emplace_back(
         locate(translationUnit(kernel, context), toolchain.platform.compileFlags()));
-    if (toolchain.platform.target == Target::Cuda)
-      unit.batchKeyFile = folder.path + "/" + unit.key + ".in";
-    else
-      unit.library = folder.path + "/" + unit.key + ".so";
+    unit.batchKeyFile = folder.path + "/" + unit.key + ".in";
   }
   build(units);
   for (CachedUnit &unit : units)
-    if (unit.isBatched())
-      unit.library = libraryOf(unit);
+    unit.library = libraryOf(unit);
   return units;
 }
 

@@ -16,7 +16,7 @@ struct CachedUnit {
   std::string key; ///< Names its files.
   Flags flags;
   std::string source, object;
-  std::string library; ///< The shared object that holds it, or empty if it is only an object.
+  std::string library; ///< The shared object that holds it, or empty if it is not batched.
   /// Set if the unit is built in a batch. This file then holds the key of the batch's library.
   std::string batchKeyFile;
 

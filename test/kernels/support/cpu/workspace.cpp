@@ -95,6 +95,10 @@ void check_pointwise_stages() {
     long_conv<float, ConvResult::Output, 6>(launch, {n[0], n[1], 32, 32, 32, 0}, Idle<1, 0, 1>{},
                                             Source{}, Sink{});
   });
+  check("long_conv of any length", {8, 100, 4000}, [](const Launch &launch, auto n) {
+    long_conv<float, ConvResult::Output, 14>(launch, {n[0], n[1], n[2], n[2], n[2], n[2] - 1},
+                                             Idle<1, 0, 1>{}, Source{}, Sink{});
+  });
 }
 
 void check_arrays() {

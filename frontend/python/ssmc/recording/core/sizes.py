@@ -160,9 +160,12 @@ class SymbolicSizes:
     def __init__(self, tensors: Sequence[Tensor], varying: Mapping[Position, Varying]) -> None:
         """Sizes and strides that are not `varying`, or are 0 or 1, stay as they are."""
         # This takes a second to import, which a call that finds its recording on disk is spared.
+        from torch._guards import SLoc
         from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
         self.environment = ShapeEnv(duck_shape=False)
+        # Its own notes of where each guard arose are not used, and import much of PyTorch's compiler.
+        vars(self.environment)["_get_stack_summary"] = lambda *_, **__: (SLoc(None, None), "")
         self.environment.guards = self._guards = _Guards()
         #: What `give_up` has raised, which the model may have caught.
         self._failure: NeedsPlainSize | None = None
