@@ -262,3 +262,13 @@ def test_kept_views_of_a_parameter_outlive_an_optimisers_step(tracked, made_by, 
     elif tracked:
         (gradient,) = torch.autograd.grad(fast(x, step=True).sum(), model.weight)
         assert_close(gradient, torch.stack([0 * x, x]))
+
+
+def test_export_runs_a_first_call_that_only_fills_a_table(graph_of):
+    parsed = {}
+
+    def scaled(x):
+        return x * parsed.setdefault("scale", float("2.5"))
+
+    (node,) = graph_of(scaled, leaf(3))["nodes"]
+    assert (node["args"]["other"], parsed) == (2.5, {})

@@ -139,9 +139,10 @@ def steady_state(call: Call) -> Iterator[Steady]:
     with _DryRun(call).on_copies() as dry_run:
         while lazy is None and len(paths) < _MAX_LAZY_CALLS + 2:
             recording, values = dry_run.advance(runner)
-            paths.append((recording.graph["nodes"], list(map(fingerprint, values))))
+            edits = bool(recording.edits)
+            paths.append((recording.graph["nodes"], list(map(fingerprint, values)), edits))
             reads.append(values)
-            if paths[-2:-1] == paths[-1:] and not recording.edits:
+            if paths[-2:-1] == paths[-1:] and not edits:
                 lazy = len(paths) - 2
     with _DryRun(call).on_copies() as dry_run:
         for _ in range(lazy or 0):
