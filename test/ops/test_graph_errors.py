@@ -61,7 +61,7 @@ def paths(tree, prefix=()):
     ("path", "value", "message"),
     [
         (["format"], "onnx", "at $: this is not a graph from ssmc.export"),
-        (["version"], 2, "at $.version: this ssmc reads version 1, not 2"),
+        (["version"], 3, "at $.version: this ssmc reads versions 1 to 2, not 3"),
         (["nodes"], {}, "at $.nodes: expected a list, but found object"),
         (["values", "x", "dtype"], "float8", 'at $.values.x.dtype: ssmc has no dtype "float8"'),
         (["values", "x", "shape", 0], -1, "at $.values.x: has a negative size"),
@@ -70,7 +70,8 @@ def paths(tree, prefix=()):
         (["values", "x", "strides"], [1], "at $.values.x.strides: needs one stride for each"),
         (["values", "x", "shape", 2], 5, "at $.nodes[0]: aten.native_layer_norm.default needs"),
         (["values", "x", "offset"], -1, "at $.values.x.offset: lies before the start"),
-        (["values", "x", "offset"], 2**62, "at $.values.x: spans more than 2^40 elements"),
+        (["values", "x", "offset"], 2**50, "at $.values.x: spans more than 2^40 elements"),
+        (["values", "x", "offset"], 2**62, "at $.values.x.offset: is too large for a size"),
         (["values", "x", "shape"], [1] * 33, "at $.values.x.shape: has more than 32 dimensions"),
         (["inputs", 0, "kind"], "weight", "at $.inputs[0].kind: expected input, parameter"),
         (["inputs", 1, "value"], "x", 'at $.inputs[1].value: "x" is defined twice'),

@@ -22,6 +22,7 @@ pytestmark = pytest.mark.usefixtures("interpreter")
     [
         (torch, "relu", nn.ReLU()),
         (torch, "max_pool1d", lambda x: F.max_pool1d(x, 2)),
+        (torch, "stft", lambda x: torch.stft(x, 2, 1, window=x[0, :2], return_complex=True)),
         (torch, "frobenius_norm", lambda x: x.norm()),
         (torch, "einsum", lambda x: einops.einsum(x, x, "a b, a b -> a")),
         (torch.Tensor, "softmax", lambda x: F.softmax(x, 0)),

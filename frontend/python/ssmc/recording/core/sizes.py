@@ -164,7 +164,7 @@ class SymbolicSizes:
         from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
         self.environment = ShapeEnv(duck_shape=False)
-        # Its own notes of where each guard arose are not used, and import much of PyTorch's compiler.
+        # Its own notes of each guard's line are not used, and import much of PyTorch's compiler.
         vars(self.environment)["_get_stack_summary"] = lambda *_, **__: (SLoc(None, None), "")
         self.environment.guards = self._guards = _Guards()
         #: What `give_up` has raised, which the model may have caught.

@@ -8,21 +8,31 @@ from torch import Tensor
 from torch._dispatch.python import enable_python_dispatcher
 from torch.nn import functional
 
+# A user's patch of one of these may have made the very call that is being recorded.
+_POOL, _POOL_WITH_INDICES = torch.max_pool1d, torch.max_pool1d_with_indices
+_FUNCTIONAL_POOL, _STFT = functional.max_pool1d, torch.stft
+
+
+def _functional_max_pool1d(*args: Any, **kwargs: Any) -> Any:
+    if torch.max_pool1d is not _POOL:
+        return _FUNCTIONAL_POOL(*args, **kwargs)
+    return _max_pool1d(*args, **kwargs)
+
 
 def _max_pool1d(*args: Any, **kwargs: Any) -> Tensor:
     kwargs.pop("return_indices", None)
-    values: Tensor = torch.max_pool1d_with_indices(*args, **kwargs)[0]
+    values: Tensor = _POOL_WITH_INDICES(*args, **kwargs)[0]
     # Where no gradient is wanted, eager has a CPU kernel of its own.
     return values.contiguous() if values.is_cpu and not values.requires_grad else values
 
 
 def _stft(*args: Any, **kwargs: Any) -> Tensor:
     with enable_python_dispatcher():
-        return torch.stft(*args, **kwargs)
+        return _STFT(*args, **kwargs)
 
 
 FORMS: dict[object, Callable[..., Any]] = {
-    functional.max_pool1d: _max_pool1d,
-    torch.max_pool1d: _max_pool1d,
-    torch.stft: _stft,
+    _FUNCTIONAL_POOL: _functional_max_pool1d,
+    _POOL: _max_pool1d,
+    _STFT: _stft,
 }

@@ -86,7 +86,7 @@ def overwritten(node: Json) -> dict[str, str]:
 def statistics_written(node: Json) -> tuple[str, ...]:
     """The arguments that a batch norm updates, though its schema may not say so."""
     is_training = stem(node["op"]) in _BATCH_NORMS and node["args"]["training"]
-    return ("running_mean", "running_var") if is_training else ()
+    return ("running_mean", "running_var") if is_training and "running_mean" in node["args"] else ()
 
 
 def written(node: Json) -> list[str]:
