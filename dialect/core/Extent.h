@@ -85,7 +85,7 @@ concept ExtentOrInteger = std::same_as<T, Extent> || std::integral<T>;
 #define SSM_EXTENT_OPERATOR(Result, symbol)                                                        \
   template <ExtentOrInteger A, ExtentOrInteger B>                                                  \
     requires(std::same_as<A, Extent> || std::same_as<B, Extent>)                                   \
-  Result operator symbol(A a, B b)
+  std::type_identity_t<Result> operator symbol(A a, B b)
 
 SSM_EXTENT_OPERATOR(Extent, +) { return Extent(a) += b; }
 SSM_EXTENT_OPERATOR(Extent, -) { return Extent(a) -= b; }
