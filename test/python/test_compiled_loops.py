@@ -3,16 +3,8 @@
 import pytest
 import torch
 from backends import CPU, plans
+from models.outputs import Outputs
 from torch import nn
-
-
-class Outputs(nn.Module):
-    def __init__(self, layer):
-        super().__init__()
-        self.layer = layer
-
-    def forward(self, x):
-        return self.layer(x)[0]
 
 
 class Oscillator(nn.Module):

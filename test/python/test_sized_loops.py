@@ -7,6 +7,7 @@ import pytest
 import torch
 from comparing import assert_same, gradients, leaf
 from models.interpreted import interpreted
+from models.outputs import Outputs
 from torch import nn
 
 import ssmc
@@ -44,15 +45,6 @@ def loop(head, step, result="torch.stack(ys, 1)", before="pass"):
 OVER_TIME, STEP = "t in range(n)", "h = (h + x[:, t]).tanh()"
 
 
-class Layer(nn.Module):
-    def __init__(self, layer):
-        super().__init__()
-        self.layer = layer
-
-    def forward(self, x):
-        return self.layer(x)[0]
-
-
 FREE = {
     "range": loop(OVER_TIME, STEP),
     "backwards": loop("t in reversed(range(1, n))", STEP, "torch.cat([x[:, 0], *ys[::-1]])"),
@@ -63,7 +55,7 @@ FREE = {
     "last step": loop(OVER_TIME, f"{STEP} * (2 if t == n - 1 else 1)"),
     "host read": loop(OVER_TIME, f"{STEP} if torch.all(h < 2) else h"),
     "a range that is needed whole": loop(OVER_TIME, STEP, before="x = x[:, :, range(4)]"),
-    "two directions": Layer(nn.LSTM(4, 3, batch_first=True, bidirectional=True)),
+    "two directions": Outputs(nn.LSTM(4, 3, batch_first=True, bidirectional=True)),
 }
 
 

@@ -58,10 +58,9 @@ std::optional<std::string> PlanCache::find() const {
     const std::string source = kernel.at("source"), library = kernel.at("library");
     if (!fs::exists(source) || (libraries.insert(library).second && !CacheFolder::use(library)))
       return std::nullopt;
-    // A kernel also has an object file or, if it is in a batch, a file that names the batch.
+    // A kernel also has a file that names its batch.
     const std::string stem = llvm::StringRef(source).rsplit('.').first.str();
-    const bool isBatched = library != stem + ".so";
-    if (!CacheFolder::use(stem + (isBatched ? ".in" : ".o")))
+    if (!CacheFolder::use(stem + ".in"))
       return std::nullopt;
   }
   return plan;

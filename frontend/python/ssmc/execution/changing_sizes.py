@@ -16,7 +16,7 @@ _SIZES_BEFORE = 3
 #: How many more symbolic runs a kind of call gets than these have saved recordings.
 _CREDIT = 4
 #: A smaller size may have been fixed only because its loop was too short for the induction.
-_LONG_ENOUGH = 16
+LONG_ENOUGH = 16
 _MAX_KINDS = _MAX_SIZES = 64
 _MAX_RECORDINGS = 16
 
@@ -114,7 +114,7 @@ class ChangingSizes:
 
 def _stays_fixed(size: int, pinned: set[int]) -> bool:
     """A single value may have been needed only because it equals another size."""
-    return sum(value >= _LONG_ENOUGH or size < _LONG_ENOUGH for value in pinned) > 1
+    return sum(value >= LONG_ENOUGH or size < LONG_ENOUGH for value in pinned) > 1
 
 
 def _changes(now: Geometry, seen: list[Geometry]) -> set[Position]:

@@ -11,7 +11,7 @@ from torch._functorch import eager_transforms
 from torch.overrides import TorchFunctionMode
 
 from ssmc.recording.autograd.checkpoints import Recompiler
-from ssmc.state.objects import is_dense_and_unwrapped
+from ssmc.state.plain_arguments import are_bare_tensors
 from ssmc.state.snapshot import ModelSnapshot, Snapshot
 from ssmc.support.modes import autocast_dtype, default_device, entered, uses_tf32
 
@@ -58,18 +58,10 @@ class Call:
     def argument_tensors(self) -> tuple[Hashable, list[torch.Tensor], Snapshot | None]:
         """Returns the arguments' key, tensors and snapshot. Plain tensors need no snapshot."""
         args = self.args
-        if (
-            not (self.kwargs or self.modes)
-            and all(map(_is_bare_tensor, args))
-            and (len(args) == 1 or len({*map(id, args)}) == len(args))
-        ):
+        if not (self.kwargs or self.modes) and are_bare_tensors(args):
             return len(args), list(args), None
         snapshot = self.arguments()
         return snapshot.key, snapshot.tensors, snapshot
-
-
-def _is_bare_tensor(value: object) -> bool:
-    return type(value) is torch.Tensor and not value.__dict__ and is_dense_and_unwrapped(value)
 
 
 def model_state(model: Model) -> Snapshot:

@@ -156,7 +156,7 @@ def _in_present_dict(place: Single, owner: object) -> Single:
 
 def _weakly(place: Single, owner: object) -> Callable[[], Read | None]:
     """Gives the read for as long as its owner lives, and holds neither that nor the value."""
-    is_entry = type(place) is Entry and place.holder is getattr(owner, "__dict__", None)
+    is_entry = type(place) is Entry and place.is_attribute
     if (is_entry or type(place) is Attribute) and type(owner).__weakrefoffset__:
         return partial(_read_of, weakref.ref(owner), is_entry, str(place.key), place.path)
     emptied = copy.copy(place)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor
 
+from ssmc.execution.changing_sizes import LONG_ENOUGH
 from ssmc.execution.export import coverage
 from ssmc.execution.export.dynamic_shapes import Declared, resized
 from ssmc.execution.export.steady_state import Steady, recorded_for_export, require_steady
@@ -18,8 +19,8 @@ from ssmc.recording.results.recording import Recording
 from ssmc.support.errors import Error, Source, raised_at, refusal
 
 _MAX_GRAPHS = 48
-#: A model that needs the value of a size this large, this often, needs every value.
-_LONG_ENOUGH, _MAX_PINS = 16, 3
+#: A model that needs the value of a size that is `LONG_ENOUGH`, this often, needs every value.
+_MAX_PINS = 3
 #: Larger arguments get no values, unless the model reads some on the host.
 _MAX_ELEMENTS = 2**24
 
@@ -47,7 +48,7 @@ class Alternative:
         return next((c for c in self.conditions if c.tree == ("==", name, self.sizes[name])), None)
 
 
-def _listed(sizes: Mapping[str, int]) -> str:
+def listed(sizes: Mapping[str, int]) -> str:
     return " and ".join(f"'{name}' is {value}" for name, value in sizes.items())
 
 
@@ -117,8 +118,8 @@ class Alternatives:
     def _is_free_when_longer(self, position: Position, name: str) -> bool:
         """A short loop needs its length, but a longer one does not."""
         size = self.declared.sizes[name]
-        length = min(2 * _LONG_ENOUGH, size.most or 2 * _LONG_ENOUGH)
-        longer = self._probe(name, length) if size.example < min(length, _LONG_ENOUGH) else None
+        length = min(2 * LONG_ENOUGH, size.most or 2 * LONG_ENOUGH)
+        longer = self._probe(name, length) if size.example < min(length, LONG_ENOUGH) else None
         return bool(longer and isinstance(longer.formula_at(position), SizeFormula))
 
     def _record(self, sizes: Mapping[str, int]) -> Alternative:
@@ -153,7 +154,7 @@ class Alternatives:
             return
         what = str(error).partition("\n")[0]
         raise refusal(
-            f"the model cannot be exported where {_listed(sizes)}: {what}",
+            f"the model cannot be exported where {listed(sizes)}: {what}",
             "narrow the range with Dim's min and max, or relate the sizes, as in 2 * Dim(...)",
             next((c.source for c in failing if c.source), None) or raised_at(error),
         ) from error
@@ -163,7 +164,7 @@ class Alternatives:
         one that may not."""
         for name, size in self.declared.sizes.items():
             pins = [each for each in self.found if each.pin_of(name)]
-            large = {each.sizes[name] for each in pins if each.sizes[name] >= _LONG_ENOUGH}
+            large = {each.sizes[name] for each in pins if each.sizes[name] >= LONG_ENOUGH}
             if len(large) >= _MAX_PINS and (size.most or math.inf) - size.least >= _MAX_GRAPHS:
                 if size.hint == "AUTO":
                     return name
@@ -175,7 +176,7 @@ class Alternatives:
             condition = self._failing(sizes)[0]
             raise refusal(
                 f"over {_MAX_GRAPHS} graphs would be needed for these sizes: none holds where "
-                f"{_listed(sizes)}, and the example's needs {condition.text}",
+                f"{listed(sizes)}, and the example's needs {condition.text}",
                 "narrow the range with Dim's min and max, or use a multiple, as in 8 * Dim(...)",
                 condition.source,
             )

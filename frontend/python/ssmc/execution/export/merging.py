@@ -5,7 +5,7 @@ from itertools import count
 
 from torch import Tensor
 
-from ssmc.execution.export.alternatives import Alternative
+from ssmc.execution.export.alternatives import Alternative, listed
 from ssmc.execution.export.dynamic_shapes import Declared
 from ssmc.execution.guards import fingerprint
 from ssmc.recording.core.size_formulas import SizeFormula
@@ -102,7 +102,7 @@ def _require_same_outputs(first: Json, graph: Json, alternative: Alternative) ->
         return [(name, value["dtype"], len(value["shape"])) for name, value in values]
 
     if kinds(graph) != kinds(first):
-        sizes = " and ".join(f"'{name}' is {size}" for name, size in alternative.sizes.items())
+        sizes = listed(alternative.sizes)
         raise refusal(
             f"the model's results have other names, dtypes or numbers of axes where {sizes}",
             "narrow the range with Dim's min and max, or name the axis of each squeeze()",

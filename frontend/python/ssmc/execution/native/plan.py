@@ -5,7 +5,7 @@ import json
 import os
 import weakref
 from collections.abc import Callable, Sequence
-from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
+from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -25,11 +25,12 @@ from ssmc.support.modes import CPU, is_capturing
 
 
 @cache
-def _runtime() -> ctypes.CDLL:
+def runtime() -> ctypes.CDLL:
     library = ctypes.CDLL(str(installed("lib/libssmc_runtime.so")))
     for name, result, arguments in (
         ("open", c_char_p, [c_char_p, POINTER(c_void_p)]),
         ("close", None, [c_void_p]),
+        ("resize", c_char_p, [c_void_p, POINTER(c_int64), POINTER(c_int64), POINTER(c_void_p)]),
         ("scratch_bytes", c_char_p, [c_void_p, c_int, c_int, POINTER(c_size_t)]),
     ):
         function = getattr(library, f"ssmc_plan_{name}")
@@ -39,7 +40,7 @@ def _runtime() -> ctypes.CDLL:
 
 @cache
 def _entry_point() -> int | None:
-    return ctypes.cast(_runtime().ssmc_plan_run_exchanging, c_void_p).value
+    return ctypes.cast(runtime().ssmc_plan_run_exchanging, c_void_p).value
 
 
 # This takes a third of the time of `torch.empty_strided`, which goes through the dispatcher.
@@ -130,8 +131,8 @@ class Plan:
 
     def load(self, path: Path) -> None:
         self.handle = c_void_p()
-        _check(_runtime().ssmc_plan_open(os.fsencode(path), self.handle))
-        weakref.finalize(self, _runtime().ssmc_plan_close, self.handle).atexit = False
+        _check(runtime().ssmc_plan_open(os.fsencode(path), self.handle))
+        weakref.finalize(self, runtime().ssmc_plan_close, self.handle).atexit = False
         weakref.finalize(self, host_memory.release).atexit = False
 
     def allocate(self, size: int, device: torch.device) -> Tensor:
@@ -200,6 +201,6 @@ class Plan:
             if threads > 1:
                 note_openmp_use()
             size = c_size_t()
-            _check(_runtime().ssmc_plan_scratch_bytes(self.handle, entry, threads, size))
+            _check(runtime().ssmc_plan_scratch_bytes(self.handle, entry, threads, size))
             self._scratch_bytes[key] = size.value
         return self.allocate(self._scratch_bytes[key], tape.device)

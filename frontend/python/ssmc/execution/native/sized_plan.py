@@ -1,27 +1,14 @@
 """A plan with symbolic sizes, from which the runtime makes an ordinary one for each call."""
 
 import copy
-import ctypes
-import functools
 import math
 import weakref
 from collections.abc import Mapping
-from ctypes import POINTER, c_char_p, c_int64, c_void_p
+from ctypes import c_int64, c_void_p
 from typing import Any
 
-from ssmc.execution.native.plan import Argument, Plan
+from ssmc.execution.native.plan import Argument, Plan, runtime
 from ssmc.support.errors import Error
-from ssmc.support.installation import installed
-
-
-@functools.cache
-def _runtime() -> ctypes.CDLL:
-    library = ctypes.CDLL(str(installed("lib/libssmc_runtime.so")))
-    resize, close = library.ssmc_plan_resize, library.ssmc_plan_close
-    resize.restype = c_char_p
-    resize.argtypes = [c_void_p, POINTER(c_int64), POINTER(c_int64), POINTER(c_void_p)]
-    close.restype, close.argtypes = None, [c_void_p]
-    return library
 
 
 def _has_formula(fields: dict[str, Any]) -> bool:
@@ -48,13 +35,13 @@ class SizedPlan(Plan):
         names, handle = self.description["sizes"], c_void_p()
         given = (c_int64 * len(names))(*(sizes[name] for name in names))
         values = (c_int64 * len(self.description["formulas"]))()
-        if message := _runtime().ssmc_plan_resize(self.handle, given, values, handle):
+        if message := runtime().ssmc_plan_resize(self.handle, given, values, handle):
             raise Error(message.decode(errors="replace"))
         if not handle:
             return None
         plan = copy.copy(self)
         plan.handle, plan._scratch_bytes, plan.elements = handle, {}, 0
-        weakref.finalize(plan, _runtime().ssmc_plan_close, handle).atexit = False
+        weakref.finalize(plan, runtime().ssmc_plan_close, handle).atexit = False
 
         def number(written: Any) -> int:
             return int(values[written["formula"]] if type(written) is dict else written)
