@@ -45,27 +45,8 @@ std::vector<ssmc::Formula> extractFormulas(const SymbolicSizes &sizes, ArrayRef<
 }
 
 void addFormulas(ssmc::Program &program, SymbolicSizes &sizes) {
-  SmallVector<int64_t *> uses{&program.tapeBytes.formula};
-  auto addAll = [&](auto &numbers) {
-    for (auto &number : numbers)
-      uses.push_back(&number.formula);
-  };
-  auto addEntry = [&](ssmc::Entry &entry) {
-    uses.push_back(&entry.scratchBytes.formula);
-    for (ssmc::Argument &argument : entry.arguments) {
-      addAll(argument.shape);
-      addAll(argument.strides);
-    }
-    for (ssmc::LaunchRecord &launch : entry.launches) {
-      addAll(launch.ints);
-      addAll(launch.reals);
-      for (ssmc::Address &address : launch.buffers)
-        uses.push_back(&address.bytes.formula);
-    }
-  };
-  addEntry(program.forward);
-  if (program.backward)
-    addEntry(*program.backward);
+  SmallVector<int64_t *> uses;
+  forEachNumber(program, [&](auto &number) { uses.push_back(&number.formula); });
   program.conditions = sizes.conditions();
   program.formulas =
       extractFormulas(sizes, llvm::to_vector(llvm::make_pointer_range(program.conditions)), uses);

@@ -132,4 +132,25 @@ struct Program {
   std::string fixedBy;
 };
 
+/// Calls `visit` on each `Sized` number of a program.
+template <class Visit>
+void forEachNumber(Program &program, Visit visit) {
+  visit(program.tapeBytes);
+  for (Entry *entry : {&program.forward, program.backward ? &*program.backward : nullptr}) {
+    if (!entry)
+      continue;
+    visit(entry->scratchBytes);
+    for (Argument &argument : entry->arguments) {
+      std::ranges::for_each(argument.shape, visit);
+      std::ranges::for_each(argument.strides, visit);
+    }
+    for (LaunchRecord &launch : entry->launches) {
+      for (Address &address : launch.buffers)
+        visit(address.bytes);
+      std::ranges::for_each(launch.ints, visit);
+      std::ranges::for_each(launch.reals, visit);
+    }
+  }
+}
+
 } // namespace ssmc

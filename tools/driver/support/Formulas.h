@@ -34,27 +34,6 @@ std::string sizesText(llvm::ArrayRef<Size> sizes);
 /// Such as "from 1 to 64", or "at least 1".
 std::string boundsText(const Size &size);
 
-/// Calls `visit` on each `Sized` number of a program.
-template <class Visit>
-void forEachNumber(Program &program, Visit visit) {
-  visit(program.tapeBytes);
-  for (Entry *entry : {&program.forward, program.backward ? &*program.backward : nullptr}) {
-    if (!entry)
-      continue;
-    visit(entry->scratchBytes);
-    for (Argument &argument : entry->arguments) {
-      std::ranges::for_each(argument.shape, visit);
-      std::ranges::for_each(argument.strides, visit);
-    }
-    for (LaunchRecord &launch : entry->launches) {
-      for (Address &address : launch.buffers)
-        visit(address.bytes);
-      std::ranges::for_each(launch.ints, visit);
-      std::ranges::for_each(launch.reals, visit);
-    }
-  }
-}
-
 /// Makes a program that of a graph with fixed sizes: those that it was compiled for.
 void fixSizes(Program &program);
 
