@@ -7,7 +7,16 @@ from pathlib import Path
 import torch
 
 import ssmc
-from benchmarks import algorithms, contest, fresh, output_file, report, streaming, waiting
+from benchmarks import (
+    algorithms,
+    contest,
+    fresh,
+    generation,
+    output_file,
+    report,
+    streaming,
+    waiting,
+)
 from benchmarks.contestants import CONTESTANTS
 from benchmarks.workloads import MODELS, NAMES, Workload, standard
 
@@ -80,11 +89,12 @@ def main() -> None:
         description=__doc__,
         epilog="If SSMC_S4 names a checkout of state-spaces/s4, the S4 rows use its S4Block.",
     )
+    names, models = (generation.ROW, *NAMES), (generation.ROW, *MODELS)
     parser.add_argument(
         "rows",
         nargs="*",
         metavar="ROW",
-        help=f"{', '.join(NAMES)} (all; the last four only on a GPU)",
+        help=f"{', '.join(names)} (all; the last four only on a GPU)",
     )
     default_device = "cuda" if torch.cuda.is_available() else "cpu"
     parser.add_argument("--device", choices=["cpu", "cuda"], default=default_device)
@@ -93,19 +103,23 @@ def main() -> None:
     )
     add_options(parser)
     options = parser.parse_args()
-    if unknown := set(options.rows) - set(NAMES):
-        parser.error(f"there is no row {unknown.pop()!r}; choose from {', '.join(NAMES)}")
-    if options.device == "cpu" and (unfit := set(options.rows) - set(MODELS)):
+    if unknown := set(options.rows) - set(names):
+        parser.error(f"there is no row {unknown.pop()!r}; choose from {', '.join(names)}")
+    if options.device == "cpu" and (unfit := set(options.rows) - set(models)):
         parser.error(f"the row {unfit.pop()!r} is for a GPU")
     if options.device == "cuda" and default_device == "cpu":
         parser.error("PyTorch finds no GPU")
     if options.chart and options.chart.suffix not in (".svg", ".png", ".pdf"):
         parser.error("the chart's name must end in .svg, .png or .pdf")
-    rows = options.rows or (NAMES if options.device == "cuda" else MODELS)
+    rows = options.rows or (names if options.device == "cuda" else models)
     try:
         if options.algorithms:
             algorithms.run(options.device)
-        elif not run(rows, options.device, options):
+            return
+        if generation.ROW in rows:
+            generation.run(options.device, options.rounds)
+        others = [row for row in rows if row != generation.ROW]
+        if others and not run(others, options.device, options):
             raise SystemExit(1)
     except ssmc.Error as error:
         raise SystemExit(str(error)) from None
