@@ -1,8 +1,10 @@
 """The nn.Module that `ssmc.compile` returns."""
 
+import inspect
 from collections.abc import Callable, Iterable
-from functools import cached_property, wraps
+from functools import cache, cached_property, wraps
 from operator import itemgetter
+from types import MethodType
 from typing import Any
 
 import torch
@@ -12,6 +14,9 @@ from torch.nn.modules.module import register_module_module_registration_hook
 
 from ssmc.execution.runner import Runner
 from ssmc.execution.transforms import calls
+from ssmc.methods.router import Parts, Router
+from ssmc.methods.stand_ins import real
+from ssmc.methods.survey import is_method_of_module
 from ssmc.recording.call import Model, model_state
 from ssmc.state.objects import MODULE_HOOKS
 from ssmc.support import levels
@@ -23,6 +28,11 @@ _SHARED = (
     *("training", "_parameters", "_buffers", "_non_persistent_buffers_set", "_modules"),
     *("_state_dict_hooks", "_state_dict_pre_hooks"),
     *("_load_state_dict_pre_hooks", "_load_state_dict_post_hooks"),
+)
+#: Python looks for these in the class, so the compiled module has those that the model has.
+_CONTAINER_METHODS = (
+    *("__len__", "__iter__", "__contains__"),
+    *("__getitem__", "__setitem__", "__delitem__"),
 )
 _hooks_of = itemgetter(*MODULE_HOOKS)
 
@@ -61,12 +71,37 @@ def _require_same(loose: dict[str, nn.Parameter], owner: nn.Module) -> None:
 
 
 def _passed_on(name: str, returns_self: bool = False) -> Callable[..., Any]:
-    @wraps(getattr(nn.Module, name))
     def method(self: "CompiledModule", /, *args: Any, **kwargs: Any) -> Any:
         result = getattr(self._ssmc_owner, name)(*args, **kwargs)
         return self if returns_self else result
 
-    return method
+    return wraps(getattr(nn.Module, name))(method) if hasattr(nn.Module, name) else method
+
+
+def _routed(method: MethodType) -> Callable[..., Any]:
+    """Makes the function behind a compiled module's form of one of the model's methods."""
+
+    @wraps(method.__func__)
+    def routed(self: "CompiledModule", /, *args: Any, **kwargs: Any) -> Any:
+        result = self._ssmc_router().call_method(method, *args, **kwargs)
+        return self if result is self._ssmc_runner.model else result
+
+    vars(routed)["_ssmc_method"] = method
+    return routed
+
+
+class _Forward:
+    """Gives a bound `forward` with the model's signature. Accelerate rebinds its function."""
+
+    def __get__(self, compiled: "CompiledModule | None", kind: type) -> Callable[..., Any]:
+        def forward(self: "CompiledModule", /, *args: Any, **kwargs: Any) -> Any:
+            return self._ssmc_forward(*args, **kwargs)
+
+        if compiled is None:
+            return forward
+        if not (is_dynamo_compiling() or is_recording()):
+            vars(forward)["__signature__"] = compiled._ssmc_signature
+        return MethodType(forward, compiled)
 
 
 class CompiledModule(nn.Module):
@@ -76,6 +111,12 @@ class CompiledModule(nn.Module):
     _ssmc_owner: nn.Module
     #: The parameters that a compiled function uses and that belong to no module.
     _ssmc_loose: dict[str, nn.Parameter]
+    _ssmc_parts: Parts
+
+    def __new__(cls, model: Model | None = None, *_: Any, **__: Any) -> "CompiledModule":
+        kind = type(model) if isinstance(model, nn.Module) else object
+        methods = tuple(name for name in _CONTAINER_METHODS if hasattr(kind, name))
+        return object.__new__(_with_methods(cls, methods) if methods else cls)
 
     def __init__(self, model: Model, fuse: bool, _: None = None) -> None:
         """Pickles of earlier releases pass a third argument."""
@@ -85,12 +126,14 @@ class CompiledModule(nn.Module):
             del own[name]
         owner = _owner_of(model)
         is_models = owner is model or owner is getattr(model, "__self__", None)
-        own.update(_ssmc_runner=Runner(model, fuse), _ssmc_owner=owner)
+        own.update(_ssmc_runner=Runner(model, fuse), _ssmc_owner=owner, _ssmc_parts=Parts())
         own.update(_ssmc_loose={} if is_models else dict(owner._parameters))
         if is_models and owner is not model:
             own["__wrapped__"] = model  # Callers such as `generate` inspect a method's signature.
 
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
+    forward = _Forward()
+
+    def _ssmc_forward(self, /, *args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling():  # Dynamo must call this, not trace it.
             return torch.compiler.disable(self._ssmc_runner.__call__)(args, kwargs)
         own = self.__dict__  # Attributes are slow to read where a class has `__getattr__`.
@@ -105,22 +148,67 @@ class CompiledModule(nn.Module):
         own = self._ssmc_runner
         return type(own)(calls.under_vmaps(own.model), own.fuse, own.log)
 
-    def _call_impl(self, *args: Any, **kwargs: Any) -> Any:
+    @cached_property
+    def _ssmc_signature(self) -> inspect.Signature | None:
+        """That of the model's call, with a first parameter for `self`."""
+        model = self._ssmc_runner.model
+        try:
+            signature = inspect.signature(model.forward if isinstance(model, nn.Module) else model)
+        except ValueError:  # Built-in functions have none.
+            return None
+        first = inspect.Parameter("_compiled", inspect.Parameter.POSITIONAL_ONLY)
+        return signature.replace(parameters=[first, *signature.parameters.values()])
+
+    def _ssmc_router(self) -> Router:
+        owner = self._ssmc_owner
+        whole = self if self._ssmc_runner.model is owner else None
+        return Router(owner, whole, self._ssmc_parts, self._ssmc_part)
+
+    def _ssmc_part(self, model: Model) -> Model:
+        """Compiles a submodule or a method, whose recordings count as this module's."""
+        own, part = self._ssmc_runner, CompiledModule(model, self._ssmc_runner.fuse)
+        part._ssmc_runner = type(own)(model, own.fuse, own.log)
+        return part
+
+    def _call_impl(self, /, *args: Any, **kwargs: Any) -> Any:
         """Skips the global hooks, which run for the model's own call and must not run twice."""
-        has_hooks = any(_hooks_of(self.__dict__))
-        call: Callable[..., Any] = super()._call_impl if has_hooks else self.forward
-        return call(*args, **kwargs)
+        own = self.__dict__
+        if any(_hooks_of(own)):
+            return super()._call_impl(*args, **kwargs)
+        return (own.get("forward") or self._ssmc_forward)(*args, **kwargs)
+
+    @property
+    def __class__(self) -> type:
+        """`isinstance` goes by this too, so the compiled module passes for one of the model's."""
+        runner = self.__dict__.get("_ssmc_runner")
+        return type(runner.model if runner and isinstance(runner.model, nn.Module) else self)
+
+    @__class__.setter
+    def __class__(self, kind: type) -> None:
+        self._ssmc_owner.__class__ = kind
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
+        if name.startswith(("__", "_ssmc_")):
             raise AttributeError(name)
-        return getattr(self._ssmc_owner, name)
+        owner = self._ssmc_owner
+        if is_dynamo_compiling() or is_recording():
+            return getattr(owner, name)
+        if isinstance(getattr(type(owner), name, None), property):
+            value = self._ssmc_router().drive(getattr, owner, name)
+        else:
+            value = getattr(owner, name)
+        return MethodType(_routed(value), self) if is_method_of_module(value) else value
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in vars(self) or hasattr(type(self), name):
+        is_own_method = type(value) is MethodType and value.__self__ is self
+        if name == "__class__":
+            object.__setattr__(self, name, value)
+        elif name in vars(self) or hasattr(type(self), name):
             vars(self)[name] = value
+        elif is_own_method and not hasattr(value, "_ssmc_method"):
+            vars(self)[name] = value  # The model must not come to hold its compiled module.
         else:
-            setattr(self._ssmc_owner, name, value)
+            setattr(self._ssmc_owner, name, value._ssmc_method if is_own_method else value)
 
     def __delattr__(self, name: str) -> None:
         if vars(self).pop(name, self) is self:
@@ -135,17 +223,33 @@ class CompiledModule(nn.Module):
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy compiles again, from the kernel cache."""
         runner = self._ssmc_runner
-        return type(self), (runner.model, runner.fuse)
+        return getattr(type(self), "_ssmc_base", type(self)), (runner.model, runner.fuse)
 
     # The model may override any of these, or have hooks that expect to be given the model.
     register_buffer = _passed_on("register_buffer")
     register_parameter = _passed_on("register_parameter")
     train = _passed_on("train", returns_self=True)
+    eval = _passed_on("eval", returns_self=True)
+    to = _passed_on("to", returns_self=True)
+    cpu = _passed_on("cpu", returns_self=True)
+    cuda = _passed_on("cuda", returns_self=True)
+    half = _passed_on("half", returns_self=True)
+    bfloat16 = _passed_on("bfloat16", returns_self=True)
+    float = _passed_on("float", returns_self=True)
+    double = _passed_on("double", returns_self=True)
+    requires_grad_ = _passed_on("requires_grad_", returns_self=True)
+    zero_grad = _passed_on("zero_grad")
     apply = _passed_on("apply", returns_self=True)
     _apply = _passed_on("_apply", returns_self=True)
     state_dict = _passed_on("state_dict")
     load_state_dict = _passed_on("load_state_dict")
     _load_from_state_dict = _passed_on("_load_from_state_dict")
+
+
+@cache
+def _with_methods(base: type, names: tuple[str, ...]) -> type:
+    members = {name: _passed_on(name) for name in names}
+    return type(base.__name__, (base,), {**members, "_ssmc_base": base})
 
 
 def _keep_out_of_children(parent: nn.Module, name: str, child: nn.Module | None) -> None:
@@ -163,6 +267,8 @@ def _keep_out_of_children(parent: nn.Module, name: str, child: nn.Module | None)
 
 
 register_module_module_registration_hook(_keep_out_of_children)
+# A driver may make a module's child of what it has been given for a submodule.
+register_module_module_registration_hook(lambda parent, name, child: real(child))
 
 
 def uncompiled(model: Model) -> Model:

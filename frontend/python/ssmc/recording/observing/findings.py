@@ -30,6 +30,8 @@ from ssmc.support.errors import Error, Source, current_source, refusal
 
 #: These attributes need no guard: they are fixed, or the guard on the object's class covers them.
 _LABELS = frozenset(("__class__", "__name__", "__qualname__", "__module__", "__doc__"))
+#: A module's snapshot covers its own, and that of its class is always None while recording.
+_LABELS |= {"_compiled_call_impl"}
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Runs the methods of a compiled module: whole, or as Python around compiled calls."""

@@ -1,0 +1,177 @@
+"""Tells tensor methods, which are compiled whole, from drivers, which run as Python.
+
+It reads the method's code and that of the methods which it calls. It need not be exact, since
+either way of running a method gives eager's results.
+"""
+
+import inspect
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from types import FunctionType, MethodType
+from typing import Any
+
+from torch import Tensor, nn
+
+from ssmc.methods.uses import Use, Uses, uses_in
+
+#: A method that uses one of these attributes or built-in functions has work to do on the host.
+_HOST_ATTRIBUTES = frozenset(
+    {"item", "tolist", "numpy", "cpu", "backward", "manual_backward", "optimizers"}
+    | {"load_state_dict", "save", "logger", "print"}
+)
+_HOST_FUNCTIONS = frozenset({"print", "open", "input"})
+_GROWING = frozenset({"append", "extend"})
+_METADATA = frozenset({"device", "dtype", "shape", "size", "ndim", "dim", "numel", "requires_grad"})
+_CONTAINERS = (nn.ModuleList, nn.ModuleDict, nn.Sequential)
+_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+
+@dataclass
+class Survey:
+    #: Whether it uses the model's tensors or submodules, or calls the model.
+    computes: bool = False
+    #: Why it must run as Python, if it must.
+    host_work: str | None = None
+    has_result: bool = False
+    #: A parameter that its own lines use.
+    parameter: str | None = None
+    #: The ids of the modules with a method that it calls, and that should not run as it is.
+    receivers: set[int] = field(default_factory=set)
+
+    @property
+    def is_tensor_method(self) -> bool:
+        return self.computes and self.has_result and not self.host_work
+
+
+def is_metric(module: nn.Module) -> bool:
+    """Those of torchmetrics keep Python state that grows with each call."""
+    return any(kind.__module__.startswith("torchmetrics.") for kind in type(module).__mro__)
+
+
+def is_method_of_module(value: object) -> bool:
+    return type(value) is MethodType and isinstance(value.__self__, nn.Module)
+
+
+class Surveys:
+    def __init__(self) -> None:
+        #: Each entry holds its module, so that the id is not used again.
+        self._known: dict[tuple[int, object], tuple[nn.Module, Survey]] = {}
+
+    def of(self, module: nn.Module, function: Any) -> Survey:
+        key = id(module), function
+        if key not in self._known:
+            self._known[key] = module, (survey := Survey())  # A recursive call finds this.
+            self._fill(survey, module, inspect.unwrap(function))
+        return self._known[key][1]
+
+    def _fill(self, survey: Survey, module: nn.Module, function: Any) -> None:
+        if not isinstance(function, FunctionType):
+            return
+        home, name = str(function.__module__), function.__name__
+        if home.startswith("transformers.") and "generation" in home:
+            survey.host_work = "is part of transformers' generation"
+            return
+        is_log = name in ("log", "log_dict") and "lightning" in home  # Recordings repeat these.
+        if is_log or (home.startswith("torch.") and name != "forward"):
+            return
+        uses = uses_in(function.__code__)
+        survey.has_result = uses.has_result
+        computing = [use for use in uses.of_self if self._follow(survey, module, use)]
+        computing += [use for use in uses.of_others if self._guess(survey, module, use, uses)]
+        survey.computes |= bool(computing)
+        if "checkpoint" in uses.globals or any(u.path == ("checkpoint",) for u in uses.of_others):
+            # Backward repeats these calls after the method has returned.
+            survey.receivers.update(map(id, module.modules()))
+        if function.__code__.co_flags & _SUSPENDS:
+            survey.host_work = "is a generator or a coroutine"
+        elif work := next(_host_work(uses), None):
+            survey.host_work = work
+        elif any(_repeats(loop, module, uses, computing) for loop in uses.loops):
+            survey.host_work = "calls the model in a loop"
+
+    def _follow(self, survey: Survey, module: nn.Module, use: Use) -> bool:
+        """Notes what an expression leads to. Returns whether that runs a part of the model."""
+        target, rest = _descend(module, use.path)
+        if is_metric(target):
+            survey.host_work = "uses a metric"
+            return False
+        if not rest:
+            survey.computes |= use.is_called or target is not module
+            has_weights = next(target.parameters(), None) is not None
+            return use.is_called if target is module else has_weights
+        member = _member(target, rest[0])
+        if isinstance(member, Tensor) and _METADATA.isdisjoint(rest[1:2]):
+            survey.computes = True
+            if isinstance(member, nn.Parameter):
+                survey.parameter = ".".join(use.path[: len(use.path) - len(rest) + 1])
+        elif isinstance(member, property):
+            survey.computes |= self.of(target, member.fget).computes
+        elif is_method_of_module(member) and (use.is_called or rest[0] != "forward"):
+            return self._note_call(survey, member, rest[0], target)
+        return False
+
+    def _guess(self, survey: Survey, module: nn.Module, use: Use, uses: Uses) -> bool:
+        """An attribute of an unknown object may be a method of a base class or a submodule."""
+        (name,), computes = use.path, False
+        if name != "forward" and hasattr(nn.Module, name):
+            return False
+        if "super" in uses.globals:
+            for base in type(module).__mro__[1:]:
+                if isinstance(function := vars(base).get(name), FunctionType):
+                    inherited = self.of(module, function)
+                    computes |= inherited.computes
+                    survey.host_work = survey.host_work or inherited.host_work
+                    survey.parameter = survey.parameter or inherited.parameter
+                    survey.receivers |= inherited.receivers
+        for each in module.modules():
+            function = getattr(type(each), name, None)
+            if each is not module and isinstance(function, FunctionType) and not is_metric(each):
+                computes |= self._note_call(survey, MethodType(function, each), name, each)
+        return computes
+
+    def _note_call(self, survey: Survey, method: Any, name: str, holder: nn.Module) -> bool:
+        if name == "forward":
+            survey.receivers.add(id(holder))
+            return True
+        callee = self.of(method.__self__, method.__func__)
+        survey.host_work = survey.host_work or callee.host_work
+        if callee.is_tensor_method or callee.receivers or (callee.parameter and callee.has_result):
+            survey.receivers.add(id(holder))
+        return callee.computes
+
+
+def _descend(module: nn.Module, path: tuple[str, ...]) -> tuple[nn.Module, tuple[str, ...]]:
+    """Follows a path through submodules. Returns the last one, and what is left of the path."""
+    while path and (child := module._modules.get(path[0])) is not None:
+        module, path = child, path[1:]
+    return module, path
+
+
+def _member(module: nn.Module, name: str) -> Any:
+    """An attribute's value, but a property itself."""
+    member = inspect.getattr_static(type(module), name, None)
+    if isinstance(member, property):
+        return member
+    is_computed = hasattr(type(member), "__get__") and not isinstance(member, FunctionType)
+    return None if is_computed else getattr(module, name, None)
+
+
+def _host_work(uses: Uses) -> Iterator[str]:
+    names = {name for use in (*uses.of_self, *uses.of_others) for name in use.path}
+    for name in sorted(names & _HOST_ATTRIBUTES | uses.globals & _HOST_FUNCTIONS):
+        yield f"uses '{name}'"
+    for use in uses.of_self:
+        if len(use.path) > 1 and use.path[-1] in _GROWING:
+            yield f"adds to '{use.path[-2]}'"
+
+
+def _repeats(loop: range, module: nn.Module, uses: Uses, computing: list[Use]) -> bool:
+    """Whether a loop runs the same part of the model again and again, unlike one over layers."""
+    inner = [other for other in uses.loops if len(other) < len(loop) and other.start in loop]
+    for use in uses.of_self:
+        if use.line in loop and not any(use.line in other for other in inner):
+            target, _ = _descend(module, use.path)
+            is_run = use.is_called and isinstance(target, nn.Sequential)
+            if isinstance(target, _CONTAINERS) and not is_run:
+                return False
+    return any(use.line in loop for use in computing)

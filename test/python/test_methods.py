@@ -1,0 +1,220 @@
+"""The methods of a compiled module: which are compiled whole, and what drivers run compiled."""
+
+import copy
+import inspect
+import threading
+from contextlib import contextmanager
+
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
+
+import ssmc
+
+pytestmark = pytest.mark.usefixtures("interpreter")
+
+
+class Cell(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(4, 4) / 2)
+
+    def forward(self, x):
+        return (x @ self.weight).sin()
+
+    def step(self, x, state):
+        return (x @ self.weight + state).sin()
+
+
+class Base(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.encoder, self.layers = Cell(), nn.ModuleList([Cell(), Cell()])
+        self.head = nn.Parameter(torch.randn(4, 4) / 2)
+        self.seen = []
+
+    def forward(self, x, scale=1.0):
+        return self.encoder(x) @ self.head * scale
+
+    def roll(self, x, count):
+        for _ in range(count):
+            x = self(x)
+        return x
+
+
+def through_helper(model, x):
+    return model.get_encoder()(x)
+
+
+class Model(Base):
+    def get_encoder(self):
+        return self.encoder
+
+    def forward(self, x, scale=1.0):
+        return super().forward(x, scale) + 1
+
+    def encode(self, x):
+        return self.encoder(x) @ self.head
+
+    def step(self, x):
+        for layer in self.layers:
+            x = layer.step(x, x)
+        return x
+
+    def inherited(self, x):
+        return super().forward(x)
+
+    def roll(self, x, count=3):
+        return super().roll(x, count)
+
+    def until(self, x):
+        count = 0
+        while count < 2 or x.sum().item() > 1e9:
+            x, count = self.forward(self.encode(x)), count + 1
+        return x
+
+    def stepwise(self, x):
+        for _ in range(3):
+            for index, layer in enumerate(self.layers):
+                assert isinstance(layer, Cell)
+                assert layer is self.layers[index]
+                x = layer.step(x, x)
+        return x
+
+    def indirect(self, x):
+        return through_helper(self, x)
+
+    def logged(self, x):
+        y = self.encoder(x)
+        self.seen.append(y.sum().item())
+        return y
+
+    def checkpointed(self, x):
+        self.seen.append(0)
+        return checkpoint(self.encoder, x, use_reentrant=False)
+
+    def stream(self, x):
+        while True:
+            x = self(x)
+            yield x
+
+    @property
+    def origin(self):
+        return self.encoder(torch.ones(4))
+
+    def mixed(self, x):
+        return x @ self.head * x.sum().item()
+
+    def unique(self, x):
+        return self.encoder(x).unique()
+
+    def run(self, function):
+        return function()
+
+    def reset(self):
+        for module in self.modules():
+            if type(module) is Cell and module is not self.encoder:
+                nn.init.zeros_(module.weight)
+        return self
+
+
+@contextmanager
+def eager_products():
+    """Lists the matrix products that PyTorch itself computes."""
+    found = []
+    with torch.profiler.profile() as profile:
+        yield found
+    found += [event.name for event in profile.events() if event.name == "aten::matmul"]
+
+
+@pytest.mark.parametrize(
+    ("name", "recordings"),
+    [
+        *[("encode", 1), ("step", 1), ("inherited", 1), ("roll", 1), ("until", 2)],
+        *[("stepwise", 2), ("indirect", 1), ("logged", 1), ("checkpointed", 1)],
+    ],
+)
+def test_a_method_runs_compiled_code(name, recordings):
+    model, x = Model(), torch.randn(3, 4, requires_grad=True).clone()
+    fast = ssmc.compile(model)
+
+    def observe(module):
+        y = getattr(module, name)(x)
+        return y, torch.autograd.grad(y.sum(), [x, *model.parameters()], materialize_grads=True)
+
+    assert_close(observe(fast), observe(model))
+    with eager_products() as products:
+        observe(fast)
+    assert not products
+    stats = ssmc.stats(fast)
+    assert stats.recordings + stats.loads == recordings
+    with eager_products() as products:
+        observe(model)
+    assert products
+
+
+def test_a_driver_shares_the_recordings_of_plain_calls():
+    fast, x = ssmc.compile(Model().requires_grad_(False)), torch.randn(3, 4)
+    assert_close(fast(fast(x)), fast.roll(x, 2))
+    assert ssmc.stats(fast).recordings + ssmc.stats(fast).loads == 1
+
+
+def test_a_generator_and_a_property():
+    model, x = Model().requires_grad_(False), torch.randn(3, 4)
+    fast = ssmc.compile(model)
+    steps, expected = fast.stream(x), (model(model(x)), model.origin)
+    next(steps), fast.origin
+    with eager_products() as products:
+        assert_close((next(steps), fast.origin), expected)
+    assert not products
+    with eager_products() as products:
+        model(x)
+    assert products
+    steps.close()
+
+
+def test_other_threads_and_other_models_stay_eager():
+    model, x = Model(), torch.randn(3, 4)
+    fast, other, results = ssmc.compile(model), copy.deepcopy(model), []
+
+    def elsewhere():
+        thread = threading.Thread(target=lambda: results.append(model(x)))
+        thread.start()
+        thread.join()
+        results.append(other(x))
+
+    fast.run(elsewhere)
+    assert [y.grad_fn.name() for y in results] == ["AddBackward0"] * 2
+    assert not ssmc.stats(fast).events
+
+
+def test_it_says_what_it_cannot_compile():
+    model, x = Model(), torch.randn(3, 4)
+    fast = ssmc.compile(model)
+    with pytest.warns(ssmc.RecordingWarning, match="'mixed' as Python.*uses 'item'.*'head'"):
+        assert_close(fast.mixed(x), model.mixed(x))
+    with pytest.raises(ssmc.Error, match="'unique' is compiled whole"):
+        fast.unique(x)
+
+
+def test_other_methods_see_the_model_itself():
+    model = Model()
+    fast = ssmc.compile(model)
+    assert fast.reset() is fast
+    assert fast.get_encoder() is model.encoder
+    assert [bool(cell.weight.any()) for cell in (model.encoder, *model.layers)] == [1, 0, 0]
+    fast.roll = fast.roll
+    assert model.roll.__self__ is model
+
+
+def test_it_passes_for_the_model():
+    model = Model()
+    fast = ssmc.compile(model)
+    assert isinstance(fast, Model)
+    for name in ("forward", "roll"):
+        assert inspect.signature(getattr(fast, name)) == inspect.signature(getattr(model, name))
+    assert inspect.signature(fast.__class__.forward) == inspect.signature(Model.forward)
+    layers = copy.deepcopy(ssmc.compile(nn.Sequential(nn.ReLU(), nn.Tanh())))
+    assert (len(layers), type(layers[1]), len(list(layers))) == (2, nn.Tanh, 2)
