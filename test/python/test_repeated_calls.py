@@ -1,12 +1,14 @@
 """A call that repeats the one before takes a shortcut, and any change ends that."""
 
 import gc
+import math
 import types
 import weakref
 from collections import OrderedDict, deque
 from contextlib import contextmanager
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
@@ -20,7 +22,7 @@ from torch.testing import assert_close
 
 import ssmc
 from ssmc.recording.call import SWITCH_NAMES, Call, switches
-from ssmc.state.plain_arguments import ArgumentSnapshots, PlainArguments
+from ssmc.state.known_arguments import ArgumentSnapshots, KnownArguments
 from ssmc.state.snapshot import Snapshot
 from ssmc.support import layout
 from ssmc.support.signatures import Signatures
@@ -225,24 +227,65 @@ def test_other_keywords_and_numbers_are_seen():
         fast = ssmc.compile(model)
 
 
-def test_plain_arguments_have_the_key_of_their_snapshot():
+class Slotted:
+    __slots__ = ("first", "second")
+
+
+class Foreign:
+    """An installed package's class, of which only the attributes that a model read are followed."""
+
+    __module__ = "torch"
+
+
+def having(made, **attributes):
+    for name, value in attributes.items():
+        setattr(made, name, value)
+    return made
+
+
+def kinds_of_arguments():
+    """Each differs from the others in one way that a key or its numbers show. All are new."""
     x, y, shared = torch.zeros(1), torch.zeros(1), []
-    calls = [
-        *(((x, y), {"a": each}) for each in (1, 2, 1.0, True, None, "1", -0.0, (1,), [1], x)),
-        *(((each,), {}) for each in ((x, y), [x, y], ((x,), y), (x, (y,)), {"a": x, "b": y})),
-        *(((each,), {}) for each in ({"b": x, "a": y}, {1: x}, [[], []], [shared, shared])),
+    values = (1, 2, 1.0, True, None, "1", -0.0, math.nan, 1j, torch.int8, int, float, x)
+    values += ((1,), (1, 2), [1], [1, 2], torch.Size([1]), {"a"}, {"b"}, deque([1]), deque([1], 2))
+    held = [(x, y), [x, y], ((x,), y), (x, (y,)), {"a": x, "b": y}, {"b": x, "a": y}, {1: x}]
+    held += [[[], []], [shared, shared], OrderedDict(a=x), having(OrderedDict(a=x), b=y)]
+    held += [having(torch.zeros(1), a=1), having(torch.zeros(1), a=y), nn.Parameter(x)]
+    for kind in (types.SimpleNamespace, Slotted, Foreign):
+        held += [having(kind(), first=x), having(kind(), first=x, second=(y, 2.5))]
+        held += [having(kind(), first=(ring := kind())), having(ring, first=ring)]
+    held += [[having(Foreign(), __dict__=table) for table in ({}, {})]]
+    return [
+        *(((x, y), {"a": each}) for each in values),
+        *(((each,), {}) for each in held),
         *(((), {a: x, b: [y, 1.5]}) for a, b in ("ab", "ba")),
-        ((x,), {"0": y}),
     ]
-    snapshots, plain = ArgumentSnapshots(), 0
-    for args, kwargs in calls * 2:
-        take = Call(print, args, kwargs).arguments
-        found, expected = snapshots.of(args, kwargs, take), take()
-        plain += isinstance(found, PlainArguments)
-        assert (found.key, found.numbers) == (expected.key, expected.numbers)
-        assert [*map(id, found.tensors)] == [*map(id, expected.tensors)]
-        assert found.tensor_names == expected.tensor_names
-    assert plain >= len(calls) - 5
+
+
+def arguments_that_need_a_walk():
+    x, table = torch.zeros(1), {}
+    held = [nn.Tanh(), lambda: x, np.zeros(2), slice(x, None), {(1,): x}, {1}, x.to_sparse]
+    held += [[having(Foreign(), __dict__=table) for _ in range(2)]]
+    return [*(((each,), {}) for each in held), ((x,), {"0": x.clone()})]
+
+
+def test_known_arguments_have_the_key_of_their_snapshot():
+    opened = {Foreign: frozenset({"first", "second"})}
+    snapshots = ArgumentSnapshots(opened)
+    for turn in range(3):
+        usual = kinds_of_arguments()
+        for number, (args, kwargs) in enumerate(usual + arguments_that_need_a_walk()):
+            take = Call(print, args, kwargs, opened=opened).arguments
+            found, expected = snapshots.of(args, kwargs, take), take()
+            assert turn < 2 or isinstance(found, KnownArguments) == (number < len(usual)), args
+            assert (found.key, found.numbers) == (expected.key, expected.numbers)
+            assert [*map(id, found.tensors)] == [*map(id, expected.tensors)]
+            assert [*map(id, found.objects)] == [*map(id, expected.objects)]
+            if isinstance(found, KnownArguments):
+                for position, place in enumerate(expected.places):
+                    made = found.pattern.place_among(found.objects, position)
+                    assert (type(made), id(made.holder)) == (type(place), id(place.holder))
+            assert found.tensor_names == expected.tensor_names
 
 
 def moved_between_dicts(held):

@@ -25,6 +25,12 @@ def first_call() -> Cause:
     return Cause("this is the first call", current_source())
 
 
+def new_sizes(recording: Recording) -> Cause:
+    """A growing cache has this cause at each call, so it is not worth a comparison."""
+    sizes = [*dict.fromkeys(recording.sizes.values())]
+    return Cause(f"the changing sizes are {sizes}", current_source())
+
+
 def difference(call: Call, key: CallKey, attempt: Attempt, old: Guards, old_key: CallKey) -> Cause:
     """Compares a call with the variant that ran last. The source is None where only the new
     recording can tell it."""

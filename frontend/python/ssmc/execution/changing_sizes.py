@@ -41,18 +41,8 @@ def without_sizes(key: CallKey, attempt: Attempt) -> CallKey:
     return key._replace(tensors=(*ranks, *key.tensors[count:]))
 
 
-def _geometry(key: CallKey, attempt: Attempt) -> Geometry:
+def geometry_of(key: CallKey, attempt: Attempt) -> Geometry:
     return [each[:2] for each in key.tensors[: len(attempt.tensors)]]
-
-
-def resized(guards: Guards, key: CallKey, attempt: Attempt) -> Guards | None:
-    """Returns guards that hold, if those of this symbolic recording do at the call's sizes."""
-    if guards.hold_apart_from_sizes(attempt) and (
-        recording := guards.recording.at(_geometry(key, attempt))
-    ):
-        own = Guards(recording, guards.outside_reads, attempt.signature_with_outside(recording))
-        return own if own.hold(attempt) else None
-    return None
 
 
 class ChangingSizes:
@@ -68,11 +58,11 @@ class ChangingSizes:
 
     def find(self, key: CallKey, attempt: Attempt) -> Guards | None:
         """Notes the call's sizes. Returns guards that hold, if a recording serves those."""
-        kind, geometry = self._kind(key, attempt), _geometry(key, attempt)
+        kind, geometry = self._kind(key, attempt), geometry_of(key, attempt)
         if geometry not in kind.seen:
             kind.seen.append(geometry)
         for guards in kind.recordings:
-            if own := resized(guards, key, attempt):
+            if own := guards.resized(geometry, attempt):
                 kind.credit += 1
                 return own
         return None
@@ -81,7 +71,7 @@ class ChangingSizes:
         self, key: CallKey, attempt: Attempt, recording: Recording
     ) -> dict[Position, Varying]:
         """The sizes that are worth a symbolic run now, after this plain one."""
-        kind, now = self._kind(key, attempt), _geometry(key, attempt)
+        kind, now = self._kind(key, attempt), geometry_of(key, attempt)
         overlap = len(key.tensors) > len(attempt.tensors)
         if len(kind.seen) < _SIZES_BEFORE or kind.credit <= 0:
             return {}
@@ -98,7 +88,11 @@ class ChangingSizes:
 
     def keep(self, key: CallKey, attempt: Attempt, guards: Guards) -> None:
         """Takes the guards of a symbolic recording that serves this call."""
-        kind, now, sized = self._kind(key, attempt), _geometry(key, attempt), guards.recording.sized
+        kind, now, sized = (
+            self._kind(key, attempt),
+            geometry_of(key, attempt),
+            guards.recording.sized,
+        )
         assert sized
         kind.recordings.appendleft(guards)
         kind.symbolic.update(position for position, _ in sized.expressions.symbols.values())

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from ssmc.recording.core.sizes import Geometry
 from ssmc.recording.results.recording import Recording
 from ssmc.state.cursors import Cursor
 from ssmc.state.formulas import Numbers
@@ -81,30 +82,37 @@ class Guards:
         attempt.outside, numbers = self.outside_reads.snapshot(attempt.arguments, attempt.state)
         attempt.numbers = attempt.numbers[0], attempt.numbers[1], numbers
 
-    def hold_apart_from_sizes(self, attempt: Attempt) -> bool:
-        """Whether the outside is the same. The tensors that the key covers may differ."""
-        self.look_outside(attempt)
-        count, recording = len(attempt.tensors), self.recording
-        return attempt.outside.key == recording.outside and (
-            attempt.signature_with_outside(recording)[count:] == self.outside_signature[count:]
-        )
-
     def hold(self, attempt: Attempt) -> bool:
         """If they do, the attempt is left with this recording's outside and values."""
-        recording = self.recording
-        self.look_outside(attempt)
-        outside = attempt.outside
-        if outside.key is not recording.outside and outside.key != recording.outside:
+        if not self._has_same_outside(attempt):
             return False
+        has_more = attempt.outside.tensors or self.recording.discovered
+        signature = self._signatures.of(attempt.tensors_of(self.recording)) if has_more else ()
+        return signature == self.outside_signature and self._has_same_values(attempt)
+
+    def resized(self, geometry: Geometry, attempt: Attempt) -> "Guards | None":
+        """Returns guards that hold, if those of this symbolic recording do at the call's sizes."""
+        if not ((recording := self.recording.at(geometry)) and self._has_same_outside(attempt)):
+            return None
+        count, signature = len(attempt.tensors), attempt.signature_with_outside(recording)
+        if signature[count:] != self.outside_signature[count:]:
+            return None
+        own = Guards(recording, self.outside_reads, signature)
+        return own if own._has_same_values(attempt) else None
+
+    def _has_same_outside(self, attempt: Attempt) -> bool:
+        self.look_outside(attempt)
+        key, recorded = attempt.outside.key, self.recording.outside
+        return key is recorded or key == recorded
+
+    def _has_same_values(self, attempt: Attempt) -> bool:
+        """Checks the numbers, the host reads that are known, and the answers about tensors."""
+        recording = self.recording
         if (values := recording.numbers.values_for(attempt.numbers)) is None:
             return False
         attempt.values = values
         known = attempt.known_reads
         if known and self.path[: len(known)] != list(map(fingerprint, known)):
-            return False
-        has_more = outside.tensors or recording.discovered
-        signature = self._signatures.of(attempt.tensors_of(recording)) if has_more else ()
-        if signature != self.outside_signature:
             return False
         if not recording.queries:
             return True

@@ -16,7 +16,7 @@ from ssmc.adapters.registry import registered
 from ssmc.execution.guards import Attempt, CallKey
 from ssmc.execution.variant import Variant
 from ssmc.recording.call import in_forward_mode, switches
-from ssmc.state.plain_arguments import PlainArguments
+from ssmc.state.known_arguments import KnownArguments
 from ssmc.support.extension import extension
 from ssmc.support.modes import is_capturing
 from ssmc.support.signatures import Known, Signatures
@@ -42,8 +42,8 @@ def may_repeat(variant: Variant, attempt: Attempt) -> bool:
     arguments, outside = attempt.arguments, attempt.outside
     return (
         variant.only_computes
-        and (arguments is None or isinstance(arguments, PlainArguments))
-        and not (outside.meets_arguments or outside.follows_weak_reference)
+        and (arguments is None or isinstance(arguments, KnownArguments))
+        and not outside.follows_weak_reference
         and not (variant.recording.queries or attempt.cursors)
     )
 
@@ -70,7 +70,7 @@ class Repeat:
         arguments, self._state, self._outside = attempt.arguments, attempt.state, attempt.outside
         self.shortcut = variant.shortcut(attempt)
         self.snapshots, self.values = (None, self._state, self._outside), attempt.values
-        self._structure = arguments.structure if isinstance(arguments, PlainArguments) else None
+        self._pattern = arguments.pattern if isinstance(arguments, KnownArguments) else None
         self._numbers, self._adapters, self._known = attempt.numbers, key.adapters, known[1:]
         self._held = tuple(tensors[len(attempt.tensors) - len(self._state.tensors) :])
         self._holds_globally, self._switches = _GlobalStateGuard().check, _other_switches()
@@ -82,21 +82,18 @@ class Repeat:
     ) -> tuple[Tensor, ...] | None:
         """Returns all tensors of a call that repeats, or else None. No mode may be active."""
         of_arguments, of_state, of_outside = self._numbers
-        if self._structure is None:
+        if self._pattern is None:
             if kwargs or (len(args) > 1 and len({*map(id, args)}) < len(args)):
                 return None
             for value in args:  # The dispatch keys tell a sparse or wrapped tensor from a bare one.
                 if type(value) is not Tensor or value.__dict__:
                     return None
         else:
-            plain = PlainArguments(args, kwargs)
-            if not (
-                plain.structure == self._structure
-                and plain.numbers == of_arguments
-                and self._outside.found.keys().isdisjoint(plain.object_ids())
-            ):
+            if not (match := self._pattern.match(args, kwargs)):
                 return None
-            args = plain.tensors
+            args, numbers, objects, ids = match
+            if numbers != of_arguments or not self._outside.serves(self._pattern.key, objects, ids):
+                return None
         tensors = (*args, *self._held)
         check, leaves, extents = self._known
         if (

@@ -4,6 +4,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from functools import cache, partial
+from itertools import islice
 from typing import Any
 
 from torch import Tensor
@@ -20,7 +21,8 @@ from ssmc.recording.call import Call, Model, model_state, switches
 from ssmc.recording.observing.generators import Generators
 from ssmc.recording.recorder import ArgumentsOpened
 from ssmc.recording.tracing.tracer import Tracer
-from ssmc.state.plain_arguments import ArgumentSnapshots, are_bare_tensors
+from ssmc.state.known_arguments import ArgumentSnapshots
+from ssmc.state.objects import are_bare_tensors
 from ssmc.state.snapshot import Snapshot
 from ssmc.support import modes
 from ssmc.support.errors import refusal
@@ -55,10 +57,11 @@ class Runner:
         #: Set once calls keep having the same variant, snapshots and numbers.
         self._repeat: Repeat | None = None
         self._previous: object = None
-        self._signatures, self._argument_snapshots = Signatures(), ArgumentSnapshots()
+        self._signatures = Signatures()
         #: Taken at the first call, since a model that is being copied is not whole yet.
         self._state: Snapshot | None = None
         self._opened: dict[type, frozenset[str]] = {}
+        self._argument_snapshots = ArgumentSnapshots(self._opened)
         #: Once a call has changed the model, calls hold this so that none undoes another's changes.
         self._lock: threading.RLock | None = None
         self._maker = VariantMaker(fuse, self.log)
@@ -107,7 +110,7 @@ class Runner:
             cursor.load()
         held, given = [*tensors, *state.tensors], arguments.numbers if arguments else []
         attempt = Attempt(held, arguments, state, (given, numbers, []), id(self), cursors)
-        signature = self._signatures.of(held)
+        signature = self._signatures.of(held, len(tensors))
         fields: Any = state.key, argument_key, switches(), registered(), signature
         misses = 0
         # Each iteration learns the value of at least one more host read.
@@ -135,7 +138,6 @@ class Runner:
                 raise _NeedsLock
             if variant.recording.edits:  # The model may even give a tensor an attribute.
                 attempt.arguments = attempt.arguments or call.arguments()
-                attempt.arguments.complete()
             try:
                 return variant(attempt)
             except GuardFailed:
@@ -180,17 +182,22 @@ class Runner:
             self.variants[variant] = key
             self.variants.move_to_end(variant)
             if len(self.variants) > MAX_VARIANTS:
-                oldest, its_key = self.variants.popitem(last=False)
+                its_key = self.variants.pop(oldest := self._least_needed())
                 if kept := [v for v in self._paths.pop(its_key, ()) if v is not oldest]:
                     self._paths[its_key] = kept
                 paths = [v for v in paths if v is not oldest]
             self._latest = variant, key, paths
 
+    def _least_needed(self) -> Variant:
+        """A growing cache has a new size at each call. Those variants are cheap to make again, so
+        only a few may push out one that took a recording."""
+        few = MAX_VARIANTS // 4 + 1
+        resized = [*islice((v for v in self.variants if v.recording.sized), few + 1)]
+        return resized[0] if len(resized) > few else next(iter(self.variants))
+
     def _compile(
         self, call: Call, key: CallKey, attempt: Attempt, generators: Generators
     ) -> Variant:
-        if attempt.arguments:  # A recording changes the arguments for a while.
-            attempt.arguments.complete()
         if any(map(is_capturing, {tensor.device for tensor in attempt.tensors})):
             raise refusal(
                 "a call of a new kind cannot be compiled while a CUDA graph is being captured",

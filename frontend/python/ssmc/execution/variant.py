@@ -20,7 +20,7 @@ from ssmc.recording.results.recording import Guard, Slot
 from ssmc.state.late_reads import LateCheck
 from ssmc.state.patches import patch_for, write_patch
 from ssmc.state.recipes import Filler, needs_arguments
-from ssmc.state.saved_inputs import overwriting
+from ssmc.state.saved_inputs import are_any_saved, overwriting
 from ssmc.support import layout
 from ssmc.support.errors import refusal
 from ssmc.support.interrupts import uninterrupted
@@ -169,7 +169,7 @@ class Variant:
             with overwriting(tensor), torch.inference_mode(tensor.is_inference()):
                 tensor.as_strided_(view.shape, view.strides, start)
         for edit, content in zip(recording.edits, contents, strict=True):
-            fill.snapshot(edit.snapshot).places[edit.place].assign(content)
+            fill.snapshot(edit.snapshot).assign(edit.place, content)
         for name in (name for name, wanted in recording.flags.items() if not wanted):
             originals[name].requires_grad_(False)
 
@@ -253,6 +253,8 @@ class Variant:
         return failed
 
     def _commit(self, inputs: Mapping[str, Tensor], results: Mapping[Slot, Tensor]) -> None:
+        # Entering the contexts below takes ten times as long as copying a small state.
+        is_unobserved = not (self.recording.sources or torch.is_grad_enabled() or are_any_saved())
         for (role, name), value in results.items():
             if role not in ("update", "patch"):
                 continue
@@ -265,6 +267,9 @@ class Variant:
                     target, value = target[once], value[once]
             if role == "patch":
                 patch = patch_for(target, results["positions", name], value)
+            if is_unobserved and target.is_inference() == torch.is_inference_mode_enabled():
+                write_patch(target, patch) if patch else target.copy_(value)
+                continue
             with (
                 overwriting(target, patch),
                 torch.inference_mode(target.is_inference()),

@@ -11,7 +11,7 @@ from torch import Tensor
 from ssmc.execution import causes
 from ssmc.execution.causes import Cause
 from ssmc.execution.changing_numbers import ChangingNumbers
-from ssmc.execution.changing_sizes import ChangingSizes, resized, without_sizes
+from ssmc.execution.changing_sizes import ChangingSizes, geometry_of, without_sizes
 from ssmc.execution.guards import Attempt, CallKey, Guards
 from ssmc.execution.native import compiler
 from ssmc.execution.native.plan import Plan
@@ -65,35 +65,45 @@ class VariantMaker:
     def make(self, miss: Miss) -> Variant:
         attempt = miss.attempt
         with RECORDING:
-            start, cause = time.perf_counter(), causes.first_call()
-            if miss.latest:
-                old, old_key = miss.latest
-                old.guards.look_outside(attempt)
-                cause = causes.difference(miss.call, miss.key, attempt, old.guards, old_key)
-            guards, kind, note, new = self._find(miss)
-            self._numbers.note(attempt)
-            recording = guards.recording
-            cause = causes.with_line(cause, recording, old.recording) if miss.latest else cause
-            self._log.note(kind, time.perf_counter() - start, cause, note)
-            if new and (varying := self._sizes.varying(miss.key, attempt, recording)):
-                guards = self._record_for_other_sizes(miss, new, varying) or guards
+            start = time.perf_counter()
+            if guards := self._sizes.find(miss.key, attempt):
+                cause = causes.new_sizes(guards.recording)
+                self._log.note("resized", time.perf_counter() - start, cause)
+            else:
+                guards, cause = self._load_or_record(miss, start)
+        recording = guards.recording
         if recording.unguarded and not recording.unguarded.repeats:
             attempt.known_reads = ()  # The next recording may read other values.
         options = compiler.Options(self._fuse, compiler.architecture(recording.device))
-        return Variant(guards, partial(self._plan, guards.recording, cause, options, []), attempt)
+        return Variant(guards, partial(self._plan, recording, cause, options, []), attempt)
+
+    def _load_or_record(self, miss: Miss, start: float) -> tuple[Guards, Cause]:
+        attempt, cause = miss.attempt, causes.first_call()
+        if attempt.arguments:  # A recording changes the arguments for a while.
+            attempt.arguments.complete()
+        if miss.latest:
+            old, old_key = miss.latest
+            old.guards.look_outside(attempt)
+            cause = causes.difference(miss.call, miss.key, attempt, old.guards, old_key)
+        guards, kind, note, new = self._find(miss)
+        self._numbers.note(attempt)
+        recording = guards.recording
+        cause = causes.with_line(cause, recording, old.recording) if miss.latest else cause
+        self._log.note(kind, time.perf_counter() - start, cause, note)
+        if new and (varying := self._sizes.varying(miss.key, attempt, recording)):
+            guards = self._record_for_other_sizes(miss, new, varying) or guards
+        return guards, cause
 
     def _find(self, miss: Miss) -> tuple[Guards, Kind, str, Recorded | None]:
         """Also returns where the recording came from, a note, and more if it is new."""
         attempt, old = miss.attempt, miss.latest[0] if miss.latest else None
-        if guards := self._sizes.find(miss.key, attempt):
-            return guards, "resized", "", None
         stored, reason = _store_for(miss, miss.key)
         for guards in self._load(stored, attempt):
             if guards.hold(attempt):
                 return guards, "loaded", "", None
         symbolic = _store_for(miss, without_sizes(miss.key, attempt))[0] if stored else None
         for general in self._load(symbolic, attempt):
-            if guards := resized(general, miss.key, attempt):
+            if guards := general.resized(geometry_of(miss.key, attempt), attempt):
                 self._sizes.keep(miss.key, attempt, guards)
                 return guards, "loaded", "with symbolic sizes", None
         if old:  # The numbers that it read outside are those that may have changed.

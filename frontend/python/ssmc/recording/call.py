@@ -11,7 +11,7 @@ from torch._functorch import eager_transforms
 from torch.overrides import TorchFunctionMode
 
 from ssmc.recording.autograd.checkpoints import Recompiler
-from ssmc.state.plain_arguments import are_bare_tensors
+from ssmc.state.objects import are_bare_tensors
 from ssmc.state.snapshot import ModelSnapshot, Snapshot
 from ssmc.support.modes import autocast_dtype, default_device, entered, uses_tf32
 

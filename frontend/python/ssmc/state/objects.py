@@ -6,6 +6,7 @@ import dataclasses
 import enum
 import math
 import sys
+from collections.abc import Sequence
 from types import BuiltinFunctionType, MemberDescriptorType, SimpleNamespace
 from typing import Any
 
@@ -50,6 +51,14 @@ def is_dense_and_unwrapped(tensor: torch.Tensor) -> bool:
         and not (tensor.is_nested or tensor.is_quantized)
         and not is_functorch_wrapped_tensor(tensor)
     )
+
+
+def are_bare_tensors(values: Sequence[object]) -> bool:
+    """Whether these are distinct plain tensors, of no subclass and with no attributes."""
+    for value in values:
+        if type(value) is not torch.Tensor or value.__dict__ or not is_dense_and_unwrapped(value):
+            return False
+    return len(values) < 2 or len({*map(id, values)}) == len(values)
 
 
 def is_user_module(module_name: str) -> bool:

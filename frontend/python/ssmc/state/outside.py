@@ -12,6 +12,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from ssmc.state.keys import Key
 from ssmc.state.places import Attribute, Entry, Place, Single
 from ssmc.state.snapshot import Snapshot
 from ssmc.support.recording_flag import RECORDING
@@ -43,8 +44,9 @@ class Outside(Snapshot):
         """`inner` holds the snapshots of the arguments and the model, whose objects are skipped."""
         self._inner = {which: each for which, each in enumerate(inner) if each}
         self.reads: list[Read] = []
-        #: Whether it has met one of the arguments' objects.
-        self.meets_arguments = False
+        #: The arguments' objects that it has met, by their positions, and the arguments' key.
+        self._met: dict[int, object] = {}
+        self._met_among: Key | None = None
         #: Whether it has reached an object by a weak reference alone.
         self.follows_weak_reference = False
         self._entries: dict[int, set[Any]] = defaultdict(set)
@@ -57,6 +59,15 @@ class Outside(Snapshot):
         self._seal()
         self._inner = {}
         return self
+
+    def serves(self, key: Key | None, objects: Sequence[object], ids: Iterable[int]) -> bool:
+        """Whether it shares with arguments of this key and these objects, which have these ids,
+        just what it shared with its own."""
+        if self._met and not (
+            key == self._met_among and all(objects[at] is met for at, met in self._met.items())
+        ):
+            return False
+        return self.found.keys().isdisjoint(ids)
 
     def knows(self, value: object) -> bool:
         """Whether any of the call's snapshots has reached this object, so that it is not new."""
@@ -110,8 +121,10 @@ class Outside(Snapshot):
     def _position_of(self, value: object) -> Hashable:
         for which, snapshot in self._inner.items():
             if id(value) in snapshot.found:
-                self.meets_arguments |= which == 0
-                return which, snapshot.found[id(value)][0]
+                position = snapshot.found[id(value)][0]
+                if which == 0:
+                    self._met[position], self._met_among = value, snapshot.key
+                return which, position
         return self.found[id(value)][0] if id(value) in self.found else None
 
     def _is_new(self, value: object, path: str) -> bool:
@@ -197,10 +210,12 @@ class OutsideReads:
                 outside = Outside((arguments, state), reads).finished()
             return outside, outside.numbers
         outside, its_state = self._latest
+        given: Any = None, (), ()
+        if arguments:
+            given = arguments.key, arguments.objects, arguments.object_ids()
         if (
             its_state() is state
-            and not outside.meets_arguments
-            and (not arguments or outside.found.keys().isdisjoint(arguments.object_ids()))
+            and outside.serves(*given)
             and (numbers := outside.current_numbers()) is not None
         ):
             return outside, numbers

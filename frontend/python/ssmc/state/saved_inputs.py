@@ -260,6 +260,11 @@ def _link_successors(patched: list[_Kept], replaced: Patch) -> None:
         kept.undo = (replaced, successor)
 
 
+def are_any_saved() -> bool:
+    """Whether a backward is pending. If not, a write needs no `overwriting`."""
+    return bool(_RECENT or _BY_STORAGE)
+
+
 @contextmanager
 def overwriting(target: Tensor, patch: Patch | None = None) -> Iterator[None]:
     """Surrounds a compiled call's write to the whole of `target`, or to the slices of `patch`."""

@@ -141,7 +141,7 @@ class Snapshot:
         now, has_new_numbers = list(before), False
         for position, new in changes:
             old, now[position] = before[position], new
-            if not same(old, new):
+            if not _is_same_value(old, new):
                 if not (type(old) is type(new) and is_number(old) and is_number(new)):
                     return None
                 has_new_numbers = True
@@ -158,6 +158,9 @@ class Snapshot:
 
     def complete(self) -> None:
         """Takes any part of the snapshot that has been put off."""
+
+    def assign(self, place: int, content: object) -> None:
+        self.places[place].assign(content)
 
     def restore(self) -> None:
         for place in reversed(self.places):
@@ -399,6 +402,13 @@ class ModelSnapshot(Snapshot):
             self.left_out[id(vars(owner))] = (owner, names)
             attributes = {**attributes, **dict.fromkeys(names)}
         super()._visit_own(owner, attributes, path)
+
+
+def _is_same_value(old: Any, new: Any) -> bool:
+    """Native getters, such as a code's `co_varnames`, make an equal tuple each time."""
+    if type(old) is type(new) and type(old) in (tuple, torch.Size):
+        return len(old) == len(new) and all(map(_is_same_value, old, new))
+    return same(old, new) or (type(old) is type(new) is torch.device and old == new)
 
 
 def _is_plain_data(value: Any, depth: int = 3) -> bool:

@@ -153,9 +153,9 @@ def families(
     return {index: found[0] for found in members.values() if len(found) > 1 for index in found}
 
 
-def signature(tensors: Sequence[torch.Tensor]) -> tuple[Hashable, ...]:
-    """Equal for two lists of tensors exactly when one recording serves both."""
-    each = [
+def properties(tensors: Sequence[torch.Tensor]) -> list[Hashable]:
+    """The `signature` of tensors that do not overlap."""
+    return [
         (
             t.shape,
             t.stride(),
@@ -168,6 +168,11 @@ def signature(tensors: Sequence[torch.Tensor]) -> tuple[Hashable, ...]:
         )
         for t in tensors
     ]
+
+
+def signature(tensors: Sequence[torch.Tensor]) -> tuple[Hashable, ...]:
+    """Equal for two lists of tensors exactly when one recording serves both."""
+    each = properties(tensors)
     if shared := overlaps(tensors):
         first: dict[int, int] = {}
         twins = [first.setdefault(id(tensor), index) for index, tensor in enumerate(tensors)]
