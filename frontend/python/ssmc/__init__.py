@@ -11,6 +11,7 @@ __all__ = [
     "Error",
     "RecordingWarning",
     "compile",
+    "compile_blocks",
     "explain",
     "export",
     "nn",
@@ -22,7 +23,7 @@ __all__ = [
 if TYPE_CHECKING:
     from ssmc import nn
     from ssmc.adapters.registry import Adapter, register_adapter
-    from ssmc.api import compile, explain, export, stats, stream
+    from ssmc.api import compile, compile_blocks, explain, export, stats, stream
 else:
 
     def __getattr__(name: str) -> object:

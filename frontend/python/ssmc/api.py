@@ -8,16 +8,18 @@ from typing import Any
 
 import torch
 
+from ssmc.blocks import Classes, blocks_of, compile_in_place
 from ssmc.execution.export import files
 from ssmc.execution.export.graphs import graph_to_export
 from ssmc.execution.native import compiler
 from ssmc.execution.recorders import recorder_for
 from ssmc.execution.stats import Stats
 from ssmc.execution.streaming import Stream
-from ssmc.module import CompiledModule, uncompiled
+from ssmc.module import CompiledModule, compiled_call_of, uncompiled
 from ssmc.recording.call import Call, Model
 from ssmc.recording.loops.unfolded import with_reasons
 from ssmc.support import modes
+from ssmc.support.errors import refusal
 from ssmc.support.recording_flag import RECORDING
 
 
@@ -29,6 +31,28 @@ def compile(model: Model, *, fuse: bool = True) -> torch.nn.Module:
     for the device that its tensors are on. `fuse=False` turns every fusion off.
     """
     return CompiledModule(_callable(model), fuse)
+
+
+def compile_blocks(
+    model: torch.nn.Module, classes: Classes | None = None, *, fuse: bool = True
+) -> list[torch.nn.Module]:
+    """Compiles the `forward` of each repeated block of `model` in place, and returns the blocks.
+
+    The rest of the model stays eager, and so do the hooks of the blocks, so FSDP can shard them.
+    The blocks are the outermost instances of `classes`. By default they are the members of a
+    `ModuleList`, and those of a `Sequential` or `ModuleDict` whose class is repeated.
+    """
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(f"expected a module, not {type(model).__name__}")
+    if not (blocks := blocks_of(model, classes)):
+        kind = "repeated blocks" if classes is None else "submodules of these classes"
+        raise refusal(
+            f"{model.__class__.__name__} has no {kind}",
+            "name the class of its blocks, as in compile_blocks(model, Block)",
+        )
+    for block in blocks:
+        compile_in_place(block, fuse)
+    return blocks
 
 
 def export(
@@ -96,11 +120,11 @@ def stream(
 def stats(compiled: torch.nn.Module) -> Stats:
     """Tells how often a compiled module has been recorded and compiled, for how long, and why.
 
-    Printing the result gives a line for each time.
+    Printing the result gives a line for each time. It also takes a block from `compile_blocks`.
     """
-    if not isinstance(compiled, CompiledModule):
+    if (call := compiled_call_of(compiled)) is None:
         raise TypeError(f"expected what ssmc.compile returns, not {type(compiled).__name__}")
-    return compiled._ssmc_runner.log.stats()
+    return call._ssmc_runner.log.stats()
 
 
 def _callable(model: Model) -> Model:

@@ -90,6 +90,16 @@ def _routed(method: MethodType) -> Callable[..., Any]:
     return routed
 
 
+def _signature_of(model: Model) -> inspect.Signature | None:
+    """That of the model's call, with a first parameter for `self`."""
+    try:
+        signature = inspect.signature(model.forward if isinstance(model, nn.Module) else model)
+    except ValueError:  # Built-in functions have none.
+        return None
+    first = inspect.Parameter("_compiled", inspect.Parameter.POSITIONAL_ONLY)
+    return signature.replace(parameters=[first, *signature.parameters.values()])
+
+
 class _Forward:
     """Gives a bound `forward` with the model's signature. Accelerate rebinds its function."""
 
@@ -100,7 +110,7 @@ class _Forward:
         if compiled is None:
             return forward
         if not (is_dynamo_compiling() or is_recording()):
-            vars(forward)["__signature__"] = compiled._ssmc_signature
+            vars(forward)["__signature__"] = _signature_of(compiled._ssmc_runner.model)
         return MethodType(forward, compiled)
 
 
@@ -148,17 +158,6 @@ class CompiledModule(nn.Module):
         own = self._ssmc_runner
         return type(own)(calls.under_vmaps(own.model), own.fuse, own.log)
 
-    @cached_property
-    def _ssmc_signature(self) -> inspect.Signature | None:
-        """That of the model's call, with a first parameter for `self`."""
-        model = self._ssmc_runner.model
-        try:
-            signature = inspect.signature(model.forward if isinstance(model, nn.Module) else model)
-        except ValueError:  # Built-in functions have none.
-            return None
-        first = inspect.Parameter("_compiled", inspect.Parameter.POSITIONAL_ONLY)
-        return signature.replace(parameters=[first, *signature.parameters.values()])
-
     def _ssmc_router(self) -> Router:
         owner = self._ssmc_owner
         whole = self if self._ssmc_runner.model is owner else None
@@ -185,7 +184,13 @@ class CompiledModule(nn.Module):
 
     @__class__.setter
     def __class__(self, kind: type) -> None:
-        self._ssmc_owner.__class__ = kind
+        *mixins, base = kind.__bases__
+        if mixins and base is self.__class__:  # FSDP's methods need the module that it was given.
+            own = type(self)
+            members = {"_ssmc_base": getattr(own, "_ssmc_base", own)}
+            vars(object)["__class__"].__set__(self, type(kind.__name__, (*mixins, own), members))
+        else:
+            self._ssmc_owner.__class__ = kind
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith(("__", "_ssmc_")):
@@ -273,3 +278,9 @@ register_module_module_registration_hook(lambda parent, name, child: real(child)
 
 def uncompiled(model: Model) -> Model:
     return model._ssmc_runner.model if isinstance(model, CompiledModule) else model
+
+
+def compiled_call_of(module: object) -> CompiledModule | None:
+    """The module itself if it is compiled, or else its `forward` if that is."""
+    candidates = module, getattr(module, "__dict__", {}).get("forward")
+    return next((each for each in candidates if isinstance(each, CompiledModule)), None)

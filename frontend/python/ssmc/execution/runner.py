@@ -44,6 +44,9 @@ class _NeedsLock(Exception):
 
 
 class Runner:
+    #: A model may hold a compiled module. Its recording reads only `model`, and guards that.
+    is_described_by_class = True
+
     def __init__(self, model: Model, fuse: bool, log: Log | None = None) -> None:
         self.model = model
         self.fuse = fuse

@@ -21,6 +21,9 @@ from ssmc.support.recording_flag import is_recording
 class Parts:
     """What a compiled module has found out about its model's methods, and has compiled for them."""
 
+    #: No recording depends on what this holds.
+    is_described_by_class = True
+
     def __init__(self) -> None:
         self.surveys = Surveys()
         #: By the id of a module, and one of its functions or None for its call.

@@ -159,7 +159,8 @@ class Descriptions:
         if not is_written_in_python(kind) and kind is not types.SimpleNamespace:
             raise NotPortable(f"holds or reads a {kind.__name__}")
         scope = scope_of_module(str(kind.__module__))
-        if scope is Scope.IGNORED or not (depth or scope is Scope.MACHINERY):
+        is_opaque = scope is Scope.IGNORED or hasattr(kind, "is_described_by_class")
+        if is_opaque or not (depth or scope is Scope.MACHINERY):
             return self.of(kind)
         slots = {name: fetched(object.__getattribute__, value, name) for name in slots_of(kind)}
         held = slots | (own_attributes(value) or {})

@@ -40,7 +40,7 @@ _INERT = (Tensor, tuple, list, slice, types.EllipsisType, torch.SymInt, torch.Sy
 _MEMBERS = {
     Scope.MODEL: (
         *("torch.nn", "torch.distributions", "torch.optim", "torch.ao", "torch.utils.data"),
-        *("ssmc.adapters.libraries", "ssmc.module"),
+        *("ssmc.adapters.libraries", "ssmc.module", "ssmc.blocks"),
     ),
     Scope.HELPER: ("numpy", "torch.nn.functional", "torch.nn.init", "torch.utils.weak"),
     # Apart from caches, these depend only on their arguments and PyTorch's switches.
