@@ -69,6 +69,17 @@ def test_copies_checkpoints_and_a_compiled_whole():
         assert ssmc.stats(other[0]).events
 
 
+@pytest.mark.usefixtures("interpreter")
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+def test_pytorchs_encoder_with_padding():
+    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 4, batch_first=True), 2).eval()
+    x, padding = torch.randn(2, 3, 4), torch.tensor([[0, 0, 0], [0, 0, 1]]).bool()
+    with torch.no_grad():
+        expected = model(x, src_key_padding_mask=padding)
+        ssmc.compile_blocks(model)
+        assert_close(model(x, src_key_padding_mask=padding)[~padding], expected[~padding])
+
+
 SIZES = {"vocab_size": 16, "hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 2}
 CONFIGS = {
     "llama": {"num_attention_heads": 2, "eos_token_id": None},

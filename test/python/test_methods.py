@@ -1,6 +1,8 @@
 """The methods of a compiled module: which are compiled whole, and what drivers run compiled."""
 
+import asyncio
 import copy
+import functools
 import inspect
 import threading
 from contextlib import contextmanager
@@ -46,6 +48,10 @@ class Base(nn.Module):
 
 def through_helper(model, x):
     return model.get_encoder()(x)
+
+
+def checkpoint_encoder(model, x):
+    return checkpoint(model.encoder, x, use_reentrant=True)
 
 
 class Model(Base):
@@ -99,6 +105,19 @@ class Model(Base):
         while True:
             x = self(x)
             yield x
+
+    async def later(self, x):
+        await asyncio.sleep(0)
+        return self(x)
+
+    async def stream_later(self, x):
+        yield await self.later(x)
+
+    def checkpointed_elsewhere(self, x):
+        return checkpoint_encoder(self, x)
+
+    def doubled(self, x):
+        return 2 * self(x)
 
     @property
     def origin(self):
@@ -175,6 +194,50 @@ def test_a_generator_and_a_property():
     steps.close()
 
 
+def test_coroutines_and_attributes_that_serve_as_methods():
+    model, x = Model(), torch.randn(3, 4)
+    model.partial, model.closure = functools.partial(through_helper, model), lambda x: model(x)
+
+    async def observe(module):
+        streamed = [y async for y in module.stream_later(x)]
+        return await module.later(x), *streamed, module.partial(x), module.closure(x)
+
+    actual, expected = asyncio.run(observe(ssmc.compile(model))), asyncio.run(observe(model))
+    assert_close(actual, expected)
+    assert not any(
+        a.grad_fn.name() == b.grad_fn.name() for a, b in zip(actual, expected, strict=True)
+    )
+
+
+def test_a_submodules_own_call_runs_once():
+    class Shifted(Cell):
+        def __call__(self, x):
+            return super().__call__(x + 1)
+
+    model, x = Model(), torch.randn(3, 4)
+    fast = ssmc.compile(model)
+    fast.stepwise(x)
+    model.encoder = model.layers[1] = Shifted()
+    for name in ("indirect", "checkpointed", "stepwise"):
+        assert_close(getattr(fast, name)(x), getattr(model, name)(x))
+        with eager_products() as products:
+            getattr(fast, name)(x)
+        assert not products
+
+
+def test_methods_pass_through_what_wraps_the_compiled_call():
+    def wrapped(module):
+        forward = module.forward
+        module.forward = lambda x: forward(x) + 1
+        module.register_forward_pre_hook(lambda _, args: -args[0])
+        return module
+
+    model, x = Model(), torch.randn(3, 4)
+    twin, fast = wrapped(copy.deepcopy(model)), wrapped(ssmc.compile(model))
+    for name in ("doubled", "roll", "until"):
+        assert_close(getattr(fast, name)(x), getattr(twin, name)(x))
+
+
 def test_other_threads_and_other_models_stay_eager():
     model, x = Model(), torch.randn(3, 4)
     fast, other, results = ssmc.compile(model), copy.deepcopy(model), []
@@ -197,6 +260,8 @@ def test_it_says_what_it_cannot_compile():
         assert_close(fast.mixed(x), model.mixed(x))
     with pytest.raises(ssmc.Error, match="'unique' is compiled whole"):
         fast.unique(x)
+    with pytest.raises(ssmc.Error, match="call checkpoint in the method itself"):
+        fast.checkpointed_elsewhere(x.requires_grad_())
 
 
 def test_other_methods_see_the_model_itself():

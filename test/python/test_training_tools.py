@@ -27,10 +27,11 @@ def _fresh_accelerate():
     AcceleratorState._reset_state(reset_partial_state=True)
 
 
-def llama(layers=1):
+def llama():
     torch.manual_seed(0)
     sizes = {"vocab_size": 16, "hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2}
-    config = transformers.LlamaConfig(num_hidden_layers=layers, initializer_range=0.3, **sizes)
+    config = transformers.LlamaConfig(num_hidden_layers=1, initializer_range=0.3, **sizes)
+    config.name_or_path = "tiny"
     return transformers.LlamaForCausalLM(config)
 
 
@@ -153,6 +154,7 @@ def test_lora(order, tmp_path):
         trainer = trainer_for(model, folder)
         trainer.train()
         model.eval().save_pretrained(folder / "adapter")
+        assert peft.PeftConfig.from_pretrained(folder / "adapter").base_model_name_or_path == "tiny"
 
         def logits(model):
             with torch.no_grad():

@@ -4,6 +4,8 @@ import pytest
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard, register_fsdp_forward_method
 from torch.distributed.nn import functional as differentiable
 from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
@@ -95,12 +97,60 @@ def collectives_happen_once_and_match_eager(rank):
         ssmc.compile(lambda x: dist.reduce(x, 0))(torch.ones(3))
 
 
+class Block(nn.Linear):
+    def forward(self, x):
+        return x + super().forward(x).tanh()
+
+
+class Stack(nn.Sequential):
+    def __init__(self):
+        torch.manual_seed(0)
+        super().__init__(*(Block(WIDTH, WIDTH) for _ in range(3)))
+
+    def first(self, x):
+        return self[0](x)
+
+
+def fsdp_shards_compiled_code(rank):
+    mesh = init_device_mesh("cpu", (2,))
+
+    def sharded(model, blocks):
+        for module in (*blocks, model):
+            fully_shard(module, mesh=mesh)
+        register_fsdp_forward_method(model, "first")
+        return model
+
+    def train(model):
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        torch.manual_seed(rank)
+        for step in range(4):
+            model.set_requires_gradient_sync(step % 2 == 1)
+            model(torch.randn(3, WIDTH)).square().mean().backward()
+            if step % 2:
+                optimizer.step(), optimizer.zero_grad()
+        state = {name: shard.full_tensor() for name, shard in model.state_dict().items()}
+        return state, model.first(torch.randn(3, WIDTH))
+
+    plain, model = Stack(), Stack()
+    expected, blocks = train(sharded(plain, plain)), ssmc.compile_blocks(model)
+    assert_close(train(sharded(model, blocks)), expected)
+    assert blocks[1].weight.to_local().shape == (WIDTH // 2, WIDTH)
+    stats = ssmc.stats(blocks[2])
+    assert (stats.recordings, stats.loads) == (0, 1), stats
+    fast = ssmc.compile(Stack())
+    assert_close(train(sharded(fast, ())), expected)
+    assert ssmc.stats(fast).compilations
+    with pytest.raises(ssmc.Error, match=r"(?s)FSDPStack is sharded.*compile_blocks"):
+        ssmc.compile(plain)(torch.randn(3, WIDTH))
+
+
 if __name__ == "__main__":
     dist.init_process_group("gloo")
     for check in (
         two_ranks_are_one_process_with_the_joint_batch,
         k_means_expiry_and_dropout_keep_codebooks_equal,
         collectives_happen_once_and_match_eager,
+        fsdp_shards_compiled_code,
     ):
         torch.manual_seed(0)
         check(dist.get_rank())

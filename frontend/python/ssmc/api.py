@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ssmc.blocks import Classes, blocks_of, compile_in_place
+from ssmc.blocks import Classes, blocks_of, compile_in_place, keep_inputs_dense
 from ssmc.execution.export import files
 from ssmc.execution.export.graphs import graph_to_export
 from ssmc.execution.native import compiler
@@ -52,6 +52,7 @@ def compile_blocks(
         )
     for block in blocks:
         compile_in_place(block, fuse)
+    keep_inputs_dense(model)
     return blocks
 
 

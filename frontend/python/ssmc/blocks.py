@@ -57,5 +57,12 @@ def compile_in_place(block: nn.Module, fuse: bool) -> None:
         vars(block)["forward"] = CompiledModule(own, fuse) if own else CompiledForward(block, fuse)
 
 
+def keep_inputs_dense(model: nn.Module) -> None:
+    """For inference, PyTorch's encoder would give its layers nested tensors."""
+    for module in model.modules():
+        if isinstance(module, nn.TransformerEncoder) and compiled_call_of(module.layers[0]):
+            module.use_nested_tensor = False
+
+
 def _can_be_called(module: nn.Module) -> bool:
     return getattr(module.forward, "__func__", None) is not nn.Module.forward

@@ -2,10 +2,11 @@
 
 import inspect
 from collections.abc import Callable, Iterable
-from functools import cache, cached_property, wraps
+from functools import cache, cached_property, partial, wraps
 from operator import itemgetter
-from types import MethodType
-from typing import Any
+from types import FunctionType, MethodType
+from typing import Any, NoReturn
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import nn
@@ -15,10 +16,10 @@ from torch.nn.modules.module import register_module_module_registration_hook
 from ssmc.execution.runner import Runner
 from ssmc.execution.transforms import calls
 from ssmc.methods.router import Parts, Router
-from ssmc.methods.stand_ins import real
 from ssmc.methods.survey import is_method_of_module
 from ssmc.recording.call import Model, model_state
 from ssmc.state.objects import MODULE_HOOKS
+from ssmc.state.places import fetched
 from ssmc.support import levels
 from ssmc.support.errors import refusal
 from ssmc.support.recording_flag import is_recording
@@ -34,6 +35,10 @@ _CONTAINER_METHODS = (
     *("__len__", "__iter__", "__contains__"),
     *("__getitem__", "__setitem__", "__delitem__"),
 )
+#: Tools read these from the module's `__dict__`, as PEFT does to note an adapter's base model.
+_MIRRORED = ("name_or_path",)
+#: The model's own method for each function that `_routed` has made.
+_ROUTED: WeakKeyDictionary[object, MethodType] = WeakKeyDictionary()
 _hooks_of = itemgetter(*MODULE_HOOKS)
 
 
@@ -86,8 +91,19 @@ def _routed(method: MethodType) -> Callable[..., Any]:
         result = self._ssmc_router().call_method(method, *args, **kwargs)
         return self if result is self._ssmc_runner.model else result
 
-    vars(routed)["_ssmc_method"] = method
+    _ROUTED[routed] = method
     return routed
+
+
+def _is_bound_to(value: object, owner: nn.Module) -> bool:
+    """Whether an attribute is a partial or a closure that serves as one of the model's methods."""
+    if isinstance(value, partial):
+        held = [value.func, *value.args, *value.keywords.values()]
+    elif isinstance(value, FunctionType):
+        held = [fetched(getattr, cell, "cell_contents") for cell in value.__closure__ or ()]
+    else:
+        return False
+    return any(x is owner or (type(x) is MethodType and x.__self__ is owner) for x in held)
 
 
 def _signature_of(model: Model) -> inspect.Signature | None:
@@ -114,6 +130,9 @@ class _Forward:
         return MethodType(forward, compiled)
 
 
+_FORWARD_CODE = _Forward().__get__(None, object).__code__
+
+
 class CompiledModule(nn.Module):
     """Calls run compiled code. Parameters, buffers, submodules and attributes are the model's."""
 
@@ -138,6 +157,8 @@ class CompiledModule(nn.Module):
         is_models = owner is model or owner is getattr(model, "__self__", None)
         own.update(_ssmc_runner=Runner(model, fuse), _ssmc_owner=owner, _ssmc_parts=Parts())
         own.update(_ssmc_loose={} if is_models else dict(owner._parameters))
+        if owner is model:
+            own.update({name: vars(owner)[name] for name in _MIRRORED if name in vars(owner)})
         if is_models and owner is not model:
             own["__wrapped__"] = model  # Callers such as `generate` inspect a method's signature.
 
@@ -159,9 +180,10 @@ class CompiledModule(nn.Module):
         return type(own)(calls.under_vmaps(own.model), own.fuse, own.log)
 
     def _ssmc_router(self) -> Router:
-        owner = self._ssmc_owner
-        whole = self if self._ssmc_runner.model is owner else None
-        return Router(owner, whole, self._ssmc_parts, self._ssmc_part)
+        return Router(self, calls_owner=self._ssmc_runner.model is self._ssmc_owner)
+
+    def _ssmc_is_wrapped(self) -> bool:
+        return "forward" in vars(self) or any(_hooks_of(vars(self)))
 
     def _ssmc_part(self, model: Model) -> Model:
         """Compiles a submodule or a method, whose recordings count as this module's."""
@@ -199,21 +221,34 @@ class CompiledModule(nn.Module):
         if is_dynamo_compiling() or is_recording():
             return getattr(owner, name)
         if isinstance(getattr(type(owner), name, None), property):
-            value = self._ssmc_router().drive(getattr, owner, name)
+            value = self._ssmc_drive(getattr, owner, name)
         else:
             value = getattr(owner, name)
-        return MethodType(_routed(value), self) if is_method_of_module(value) else value
+        if is_method_of_module(value):
+            return MethodType(_routed(value), self)
+        if _is_bound_to(value, owner):
+            return wraps(value)(partial(self._ssmc_drive, value))
+        return value
+
+    def _ssmc_drive(self, function: Model, /, *args: Any, **kwargs: Any) -> Any:
+        return self._ssmc_router().drive(function, *args, **kwargs)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        is_own_method = type(value) is MethodType and value.__self__ is self
+        own = vars(self)
+        function = value.__func__ if type(value) is MethodType and value.__self__ is self else None
         if name == "__class__":
             object.__setattr__(self, name, value)
-        elif name in vars(self) or hasattr(type(self), name):
-            vars(self)[name] = value
-        elif is_own_method and not hasattr(value, "_ssmc_method"):
-            vars(self)[name] = value  # The model must not come to hold its compiled module.
+        elif name == "forward" and getattr(function, "__code__", None) is _FORWARD_CODE:
+            own.pop(name, None)  # A tool puts back what it had replaced.
+        elif function in _ROUTED and not hasattr(type(self), name):
+            own.pop(name, None)
+            setattr(self._ssmc_owner, name, _ROUTED[function])
+        elif function or name in own or hasattr(type(self), name):
+            own[name] = value  # The model must not come to hold its compiled module.
+            if name in _MIRRORED:
+                setattr(self._ssmc_owner, name, value)
         else:
-            setattr(self._ssmc_owner, name, value._ssmc_method if is_own_method else value)
+            setattr(self._ssmc_owner, name, value)
 
     def __delattr__(self, name: str) -> None:
         if vars(self).pop(name, self) is self:
@@ -229,6 +264,12 @@ class CompiledModule(nn.Module):
         """A copy compiles again, from the kernel cache."""
         runner = self._ssmc_runner
         return getattr(type(self), "_ssmc_base", type(self)), (runner.model, runner.fuse)
+
+    def _replicate_for_data_parallel(self) -> NoReturn:
+        raise refusal(
+            "nn.DataParallel cannot copy a compiled module to each GPU",
+            "use DistributedDataParallel, with one process for each GPU",
+        )
 
     # The model may override any of these, or have hooks that expect to be given the model.
     register_buffer = _passed_on("register_buffer")
@@ -272,8 +313,6 @@ def _keep_out_of_children(parent: nn.Module, name: str, child: nn.Module | None)
 
 
 register_module_module_registration_hook(_keep_out_of_children)
-# A driver may make a module's child of what it has been given for a submodule.
-register_module_module_registration_hook(lambda parent, name, child: real(child))
 
 
 def uncompiled(model: Model) -> Model:

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from ssmc.adapters.registry import adapted
 from ssmc.execution.native.compiler import importable_ops
+from ssmc.execution.sharding import require_unsharded
 from ssmc.recording.call import Call, model_state
 from ssmc.recording.recorder import Recorder
 from ssmc.recording.results.recording import Recording
@@ -19,4 +20,6 @@ class Recorded(NamedTuple):
 
 def recorder_for(call: Call, state: Snapshot | None = None, **options: Any) -> Recorder:
     """`state` is a current snapshot of the model, if the caller has one."""
-    return Recorder(call, state or model_state(call.model), importable_ops(), adapted, **options)
+    state = state or model_state(call.model)
+    require_unsharded(call.model, state)
+    return Recorder(call, state, importable_ops(), adapted, **options)

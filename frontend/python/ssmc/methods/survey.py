@@ -5,6 +5,7 @@ either way of running a method gives eager's results.
 """
 
 import inspect
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from types import FunctionType, MethodType
@@ -23,6 +24,8 @@ _HOST_FUNCTIONS = frozenset({"print", "open", "input"})
 _GROWING = frozenset({"append", "extend"})
 _METADATA = frozenset({"device", "dtype", "shape", "size", "ndim", "dim", "numel", "requires_grad"})
 _CONTAINERS = (nn.ModuleList, nn.ModuleDict, nn.Sequential)
+_VARIADIC = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+_CHECKPOINTS = frozenset({"checkpoint", "checkpoint_sequential", "_gradient_checkpointing_func"})
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
@@ -33,6 +36,10 @@ class Survey:
     #: Why it must run as Python, if it must.
     host_work: str | None = None
     has_result: bool = False
+    #: Whether it has parameters besides `self`.
+    has_arguments: bool = False
+    #: Whether it calls its own module, or that module's `forward`.
+    calls_self: bool = False
     #: A parameter that its own lines use.
     parameter: str | None = None
     #: The ids of the modules with a method that it calls, and that should not run as it is.
@@ -40,7 +47,13 @@ class Survey:
 
     @property
     def is_tensor_method(self) -> bool:
-        return self.computes and self.has_result and not self.host_work
+        return self.computes and self.has_arguments and self.has_result and not self.host_work
+
+    @property
+    def needs_routing(self) -> bool:
+        """Whether a driver's call of it would lose something by running as it is."""
+        warns = bool(self.parameter) and self.has_arguments and self.has_result
+        return self.is_tensor_method or bool(self.receivers) or warns
 
 
 def is_metric(module: nn.Module) -> bool:
@@ -56,6 +69,7 @@ class Surveys:
     def __init__(self) -> None:
         #: Each entry holds its module, so that the id is not used again.
         self._known: dict[tuple[int, object], tuple[nn.Module, Survey]] = {}
+        self._descendants: dict[int, dict[type, list[nn.Module]]] = {}
 
     def of(self, module: nn.Module, function: Any) -> Survey:
         key = id(module), function
@@ -74,15 +88,20 @@ class Surveys:
         is_log = name in ("log", "log_dict") and "lightning" in home  # Recordings repeat these.
         if is_log or (home.startswith("torch.") and name != "forward"):
             return
-        uses = uses_in(function.__code__)
+        code = function.__code__
+        uses = uses_in(code)
         survey.has_result = uses.has_result
+        count = code.co_argcount + code.co_kwonlyargcount
+        survey.has_arguments = count > 1 or bool(code.co_flags & _VARIADIC)
+        survey.calls_self = any(u.is_called and u.path in ((), ("forward",)) for u in uses.of_self)
         computing = [use for use in uses.of_self if self._follow(survey, module, use)]
         computing += [use for use in uses.of_others if self._guess(survey, module, use, uses)]
         survey.computes |= bool(computing)
-        if "checkpoint" in uses.globals or any(u.path == ("checkpoint",) for u in uses.of_others):
+        called = {u.path[-1] for u in (*uses.of_self, *uses.of_others) if u.is_called and u.path}
+        if not _CHECKPOINTS.isdisjoint(called | uses.globals):
             # Backward repeats these calls after the method has returned.
             survey.receivers.update(map(id, module.modules()))
-        if function.__code__.co_flags & _SUSPENDS:
+        if code.co_flags & _SUSPENDS:
             survey.host_work = "is a generator or a coroutine"
         elif work := next(_host_work(uses), None):
             survey.host_work = work
@@ -107,13 +126,15 @@ class Surveys:
         elif isinstance(member, property):
             survey.computes |= self.of(target, member.fget).computes
         elif is_method_of_module(member) and (use.is_called or rest[0] != "forward"):
+            if member.__self__ is module and rest[0] != "forward":
+                survey.calls_self |= self.of(module, member.__func__).calls_self
             return self._note_call(survey, member, rest[0], target)
         return False
 
     def _guess(self, survey: Survey, module: nn.Module, use: Use, uses: Uses) -> bool:
         """An attribute of an unknown object may be a method of a base class or a submodule."""
         (name,), computes = use.path, False
-        if name != "forward" and hasattr(nn.Module, name):
+        if not use.is_called or (name != "forward" and hasattr(nn.Module, name)):
             return False
         if "super" in uses.globals:
             for base in type(module).__mro__[1:]:
@@ -123,11 +144,22 @@ class Surveys:
                     survey.host_work = survey.host_work or inherited.host_work
                     survey.parameter = survey.parameter or inherited.parameter
                     survey.receivers |= inherited.receivers
-        for each in module.modules():
-            function = getattr(type(each), name, None)
-            if each is not module and isinstance(function, FunctionType) and not is_metric(each):
-                computes |= self._note_call(survey, MethodType(function, each), name, each)
+                    survey.calls_self |= inherited.calls_self
+        for kind, instances in self._below(module).items():
+            if isinstance(function := getattr(kind, name, None), FunctionType):
+                for each in instances:
+                    computes |= self._note_call(survey, MethodType(function, each), name, each)
         return computes
+
+    def _below(self, module: nn.Module) -> dict[type, list[nn.Module]]:
+        """Its descendants by class. `_known` holds the module."""
+        if id(module) not in self._descendants:
+            found = defaultdict(list)
+            for each in module.modules():
+                if each is not module and not is_metric(each):
+                    found[type(each)].append(each)
+            self._descendants[id(module)] = found
+        return self._descendants[id(module)]
 
     def _note_call(self, survey: Survey, method: Any, name: str, holder: nn.Module) -> bool:
         if name == "forward":
@@ -135,7 +167,7 @@ class Surveys:
             return True
         callee = self.of(method.__self__, method.__func__)
         survey.host_work = survey.host_work or callee.host_work
-        if callee.is_tensor_method or callee.receivers or (callee.parameter and callee.has_result):
+        if callee.needs_routing:
             survey.receivers.add(id(holder))
         return callee.computes
 

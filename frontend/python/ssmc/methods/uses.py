@@ -11,6 +11,11 @@ from types import CodeType
 from ssmc.support.walks import nested_codes
 
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR")
+#: What may follow a callee that is not loaded as a method, as in `layer.step(**inputs)`.
+_OPERANDS = (
+    *("PUSH_NULL", "LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_CONST", "LOAD_SMALL_INT"),
+    "BUILD_",
+)
 #: An exception handler that jumps back to the main code does so within this many instructions.
 _HANDLER_TAIL = 6
 
@@ -56,7 +61,8 @@ def uses_in(code: CodeType) -> Uses:
                 path = tuple(step.argval for step in steps)
                 of_self.append(Use(path, _is_called(listing, position, end), _line(first)))
             elif first.opname in _ATTRIBUTE_LOADS:
-                of_others.append(Use((first.argval,), False, _line(first)))
+                may_be_called = _is_method(first) or listing[end].opname.startswith(_OPERANDS)
+                of_others.append(Use((first.argval,), may_be_called, _line(first)))
             elif first.opname == "LOAD_GLOBAL":
                 names.add(first.argval)
             position = end
@@ -83,12 +89,16 @@ def _loads(instruction: dis.Instruction, variable: str | None) -> bool:
     return is_load and (name[-1] if isinstance(name, tuple) else name) == variable
 
 
+def _is_method(load: dis.Instruction) -> bool:
+    """Whether it loads a method in order to call it. From Python 3.12 on, that is a flag."""
+    has_flag = sys.version_info >= (3, 12) and load.opname in _ATTRIBUTE_LOADS
+    return load.opname == "LOAD_METHOD" or (has_flag and bool((load.arg or 0) & 1))
+
+
 def _is_called(listing: Sequence[dis.Instruction], start: int, end: int) -> bool:
     """A callee is loaded as a method, or else has a NULL beside it on the stack."""
-    last = listing[end - 1]
-    is_flagged = sys.version_info >= (3, 12) and last.opname == "LOAD_ATTR" and (last.arg or 0) & 1
     beside = listing[end if sys.version_info >= (3, 13) else start - 1]
-    return bool(is_flagged) or last.opname == "LOAD_METHOD" or beside.opname == "PUSH_NULL"
+    return _is_method(listing[end - 1]) or beside.opname == "PUSH_NULL"
 
 
 def _loops(listing: Sequence[dis.Instruction]) -> Iterator[range]:

@@ -25,6 +25,7 @@ import numpy as np
 import torch
 from torch._ops import OpOverload, OpOverloadPacket
 
+from ssmc.execution.sharding import is_of_fsdp
 from ssmc.recording.observing.memoised import MEMOISED
 from ssmc.recording.observing.scope import Scope, scope_of_function, scope_of_module
 from ssmc.state.objects import (
@@ -159,8 +160,8 @@ class Descriptions:
         if not is_written_in_python(kind) and kind is not types.SimpleNamespace:
             raise NotPortable(f"holds or reads a {kind.__name__}")
         scope = scope_of_module(str(kind.__module__))
-        is_opaque = scope is Scope.IGNORED or hasattr(kind, "is_described_by_class")
-        if is_opaque or not (depth or scope is Scope.MACHINERY):
+        is_unread = hasattr(kind, "is_described_by_class") or is_of_fsdp(kind)
+        if is_unread or scope is Scope.IGNORED or not (depth or scope is Scope.MACHINERY):
             return self.of(kind)
         slots = {name: fetched(object.__getattribute__, value, name) for name in slots_of(kind)}
         held = slots | (own_attributes(value) or {})
