@@ -44,14 +44,31 @@ def test_which_modules_are_blocks():
 def test_equal_blocks_share_a_recording_and_a_plan(unoptimised):
     model, x = nn.Sequential(Block(), Block(), Block(), Block(0.5)), torch.randn(3, 4)
     twin = copy.deepcopy(model)
-    blocks = ssmc.compile_blocks(model)
+    blocks, seen = ssmc.compile_blocks(model), []
+    for block in blocks:
+        block.register_forward_hook(lambda block, *_: seen.append(block))
     assert list(model.state_dict()) == list(twin.state_dict())
     assert list(map(type, model.modules())) == list(map(type, twin.modules()))
     assert inspect.signature(model[0].forward) == inspect.signature(twin[0].forward)
     x.requires_grad_()
     assert_close(gradients(model, model(x + 0).sum()), gradients(twin, twin(x + 0).sum()))
+    assert seen == blocks
     assert [ssmc.stats(block).loads for block in blocks[1:3]] == [1, 1]
     assert len({plan for block in blocks for plan in plans(block.forward)}) == 2
+
+
+@pytest.mark.usefixtures("interpreter")
+def test_a_block_that_calls_itself_runs_its_present_hooks():
+    class Twice(nn.Linear):
+        def forward(self, x, again=True):
+            return self(x.sin(), again=False) if again else super().forward(x)
+
+    model, x = nn.ModuleList([Twice(4, 4)]), torch.randn(3, 4)
+    blocks = [copy.deepcopy(model)[0], *ssmc.compile_blocks(model)]
+    for _ in range(3):
+        assert_close(*(block(x) for block in blocks))
+        for block in blocks:
+            block.register_forward_hook(lambda block, args, y: y + 1)
 
 
 @pytest.mark.usefixtures("interpreter")

@@ -23,6 +23,8 @@ pytestmark = [pytest.mark.usefixtures("interpreter"), pytest.mark.filterwarnings
 
 @pytest.fixture(autouse=True)
 def _fresh_accelerate():
+    """Its settings last for the process."""
+    AcceleratorState._reset_state(reset_partial_state=True)
     yield
     AcceleratorState._reset_state(reset_partial_state=True)
 

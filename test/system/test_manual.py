@@ -11,6 +11,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
+import torch.distributed as dist
 import torch.nn.functional as F
 from cli import graphs
 from cli.command import BINARY, ROOT, tool
@@ -118,6 +119,35 @@ def test_an_adapter(tmp_path, monkeypatch):
         ssmc.compile(loss)(x)
     with ssmc.register_adapter("metrics.losses:Triplet.average", fixed_shape):
         close(ssmc.compile(loss)(x), loss(x))
+
+
+@pytest.mark.usefixtures("interpreter")
+@pytest.mark.filterwarnings("ignore")
+def test_a_trainer():
+    transformers = pytest.importorskip("transformers")
+    config = transformers.GPT2Config(vocab_size=8, n_embd=4, n_layer=1, n_head=1, n_positions=4)
+    model, tokens = transformers.GPT2LMHeadModel(config), torch.arange(4)
+    before = model.lm_head.weight.clone()
+    arguments = transformers.TrainingArguments(max_steps=1, use_cpu=True)
+    rows = [{"input_ids": tokens, "labels": tokens}]
+    python("docs/training.md", "Trainer", model=model, arguments=arguments, rows=rows)
+    close(type(model).from_pretrained("tuned").state_dict(), model.state_dict())
+    assert not torch.equal(model.lm_head.weight, before)
+
+
+@pytest.mark.usefixtures("interpreter")
+def test_sharded_blocks(monkeypatch):
+    model, x = S4Stack(S4Block, 4, 8, depth=2), torch.randn(2, 8, 4)
+    expected = model(x)
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        mesh = dist.device_mesh.init_device_mesh("cpu", (1,))
+        block = python("docs/training.md", "fully_shard", model=model, mesh=mesh)["block"]
+        close(model(x), expected)
+        assert ssmc.stats(block).events
+    finally:
+        dist.destroy_process_group()
 
 
 def test_steps_and_streams():

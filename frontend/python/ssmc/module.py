@@ -145,7 +145,8 @@ class CompiledModule(nn.Module):
     def __new__(cls, model: Model | None = None, *_: Any, **__: Any) -> "CompiledModule":
         kind = type(model) if isinstance(model, nn.Module) else object
         methods = tuple(name for name in _CONTAINER_METHODS if hasattr(kind, name))
-        return object.__new__(_with_methods(cls, methods) if methods else cls)
+        base: type = cls
+        return object.__new__(_with_methods(base, methods) if methods else cls)
 
     def __init__(self, model: Model, fuse: bool, _: None = None) -> None:
         """Pickles of earlier releases pass a third argument."""
@@ -195,7 +196,8 @@ class CompiledModule(nn.Module):
         """Skips the global hooks, which run for the model's own call and must not run twice."""
         own = self.__dict__
         if any(_hooks_of(own)):
-            return super()._call_impl(*args, **kwargs)
+            with_hooks: Callable[..., Any] = super()._call_impl
+            return with_hooks(*args, **kwargs)
         return (own.get("forward") or self._ssmc_forward)(*args, **kwargs)
 
     @property

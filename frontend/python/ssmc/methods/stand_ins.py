@@ -32,7 +32,8 @@ class StandIns:
             return value
         if id(value) not in self._given:
             is_needed = any(id(each) in self._receivers for each in value.modules())
-            given = _class_for(type(value))(value, self) if is_needed else value
+            kind: type = type(value)
+            given = _class_for(kind)(value, self) if is_needed else value
             self._given[id(value)] = value, given
         return self._given[id(value)][1]
 

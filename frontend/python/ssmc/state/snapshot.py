@@ -358,9 +358,12 @@ class Snapshot:
             self._visit(member._modules, name)
             own = {key: value for key, value in vars(member).items() if key not in skipped}
             self._visit_own(member, own, name)
-            for hooks in MODULE_HOOKS:
-                visit = self._visit_backward_hooks if "backward" in hooks else self._visit
-                visit(getattr(member, hooks), join(name, hooks))
+            self._visit_hooks(member, name, MODULE_HOOKS)
+
+    def _visit_hooks(self, module: nn.Module, path: str, tables: Iterable[str]) -> None:
+        for hooks in tables:
+            visit = self._visit_backward_hooks if "backward" in hooks else self._visit
+            visit(getattr(module, hooks), join(path, hooks))
 
     def _visit_backward_hooks(self, table: dict[int, Any], path: str) -> None:
         """Backward hooks run as Python in each backward, so only their identity is in the key."""
@@ -402,6 +405,21 @@ class ModelSnapshot(Snapshot):
             self.left_out[id(vars(owner))] = (owner, names)
             attributes = {**attributes, **dict.fromkeys(names)}
         super()._visit_own(owner, attributes, path)
+
+    def _visit_hooks(self, module: nn.Module, path: str, tables: Iterable[str]) -> None:
+        """A module's forward hooks run outside its `forward`, so they too matter to that only
+        where they are read. Equal blocks then have equal keys, whatever their hooks' ids."""
+        root = self.roots[""]
+        if isinstance(root, MethodType) and root.__self__ is module and _is_forward(root):
+            around = {hooks for hooks in tables if "forward" in hooks}
+            _, names = self.left_out.get(id(vars(module)), (module, ()))
+            self.left_out[id(vars(module))] = module, around.union(names)
+            tables = [hooks for hooks in tables if hooks not in around]
+        super()._visit_hooks(module, path, tables)
+
+
+def _is_forward(method: MethodType) -> bool:
+    return getattr(method, "__name__", None) == "forward"
 
 
 def _is_same_value(old: Any, new: Any) -> bool:
