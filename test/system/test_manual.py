@@ -150,6 +150,12 @@ def test_sharded_blocks(monkeypatch):
         dist.destroy_process_group()
 
 
+def test_a_part_in_eager():
+    x = torch.randn(3, 4, requires_grad=True)
+    low_rank = python("docs/eager.md", "low_rank", x=x)["low_rank"]
+    close(x.grad, torch.autograd.grad(low_rank(x.tanh(), 2).square().sum(), x)[0])
+
+
 def test_steps_and_streams():
     model, x = S4Block(5, d_state=8, transposed=False).eval(), torch.randn(2, 164, 5)
     with interpreted():

@@ -12,6 +12,7 @@ __all__ = [
     "RecordingWarning",
     "compile",
     "compile_blocks",
+    "eager",
     "explain",
     "export",
     "nn",
@@ -23,7 +24,7 @@ __all__ = [
 if TYPE_CHECKING:
     from ssmc import nn
     from ssmc.adapters.registry import Adapter, register_adapter
-    from ssmc.api import compile, compile_blocks, explain, export, stats, stream
+    from ssmc.api import compile, compile_blocks, eager, explain, export, stats, stream
 else:
 
     def __getattr__(name: str) -> object:

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from ssmc.adapters.eager import eager as eager
 from ssmc.blocks import Classes, blocks_of, compile_in_place, keep_inputs_dense
 from ssmc.execution.export import files
 from ssmc.execution.export.graphs import graph_to_export

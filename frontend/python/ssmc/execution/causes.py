@@ -35,6 +35,14 @@ def difference(call: Call, key: CallKey, attempt: Attempt, old: Guards, old_key:
     """Compares a call with the variant that ran last. The source is None where only the new
     recording can tell it."""
     recording, here = old.recording, current_source()
+    if recording.eager and len(attempt.eager_calls) <= len(recording.eager.calls):
+        last = recording.eager.calls[len(attempt.eager_calls) - 1]
+        if attempt.eager_calls and recording.eager.is_partial:
+            return Cause(f"{last.name} has run in eager", last.source, habit="")
+        if attempt.eager_calls and last.returned != attempt.eager_calls[-1].returned:
+            habit = f"{last.name}, which stays in eager, keeps returning other shapes or values"
+            advice = "return tensors of a fixed shape"
+            return Cause(f"{last.name} returns other shapes or values", last.source, habit, advice)
     if recording.unguarded:
         what, advice = recording.unguarded.what, "do that outside, and pass the value as a tensor"
         return Cause(f"the model {what}", recording.unguarded.source, f"it {what}", advice)

@@ -1,12 +1,14 @@
 """Decides whether a recording serves a call."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import repeat
 from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from ssmc.recording.core.eager_calls import EagerCall, MadeCall
 from ssmc.recording.core.sizes import Geometry
 from ssmc.recording.results.recording import Recording
 from ssmc.state.cursors import Cursor
@@ -16,6 +18,10 @@ from ssmc.state.outside import Outside, OutsideReads
 from ssmc.state.snapshot import Snapshot
 from ssmc.support import layout
 from ssmc.support.signatures import Signatures
+
+
+class GuardFailed(Exception):
+    """A guard has failed and nothing was committed. The attempt now knows the value it read."""
 
 
 class CallKey(NamedTuple):
@@ -48,10 +54,21 @@ class Attempt:
     seed: Tensor | None = None
     #: What its collectives have given so far.
     received: dict[int, Tensor] = field(default_factory=dict)
+    #: The eager calls that it has made, and the numbers of the autograd nodes that each made.
+    eager_calls: list[MadeCall] = field(default_factory=list)
+    eager_nodes: list[range] = field(default_factory=list)
+    #: How many guards have failed in recordings that do not repeat.
+    misses: int = 0
     #: The current snapshot of what the variant being tried reads outside the model and arguments.
     outside: Outside = field(init=False)
     #: The values of that variant's formulas.
     values: Sequence[Any] = ()
+
+    def continue_from(self, earlier: "Attempt") -> None:
+        """Takes over all that an attempt with older snapshots has done and found."""
+        self.known_reads, self.seed, self.misses = earlier.known_reads, earlier.seed, earlier.misses
+        self.received = earlier.received
+        self.eager_calls, self.eager_nodes = earlier.eager_calls, earlier.eager_nodes
 
     def tensors_of(self, recording: Recording) -> list[Tensor]:
         return [*self.tensors, *self.outside.tensors, *recording.discovered]
@@ -63,6 +80,12 @@ class Attempt:
 
 def fingerprint(value: Tensor) -> object:
     return value.dtype, value.shape, layout.host_bytes(value)
+
+
+def expects(call: EagerCall, made: MadeCall, inputs: Mapping[str, Tensor]) -> bool:
+    """Whether a recording was made for what one of its eager calls has given."""
+    parameters = [id(inputs[name]) for name in call.parameters]
+    return call.returned == made.returned and parameters == list(map(id, made.parameters))
 
 
 @dataclass(eq=False)
@@ -114,7 +137,12 @@ class Guards:
         known = attempt.known_reads
         if known and self.path[: len(known)] != list(map(fingerprint, known)):
             return False
-        if not recording.queries:
+        if not (recording.queries or attempt.eager_calls):
             return True
         tensors = attempt.tensors_of(recording)
+        if made := attempt.eager_calls:
+            calls = recording.eager.calls[: len(made)] if recording.eager else []
+            inputs = {name: tensors[index] for name, index in recording.inputs.items()}
+            if len(calls) < len(made) or not all(map(expects, calls, made, repeat(inputs))):
+                return False
         return all(ask(tensors[index]) == answer for index, ask, answer in recording.queries)

@@ -11,11 +11,11 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from ssmc.adapters.registry import registered
-from ssmc.execution.guards import Attempt, CallKey
+from ssmc.execution.guards import Attempt, CallKey, GuardFailed
 from ssmc.execution.repeats import Repeat, may_repeat, repeat_of
 from ssmc.execution.second_run import run_again
 from ssmc.execution.stats import Log
-from ssmc.execution.variant import GuardFailed, Variant
+from ssmc.execution.variant import Variant
 from ssmc.execution.variant_maker import Miss, VariantMaker
 from ssmc.recording.call import Call, Model, model_state, switches
 from ssmc.recording.observing.generators import Generators
@@ -41,6 +41,10 @@ _VARIANTS_LOCK = fork_safe(threading.Lock())
 
 class _NeedsLock(Exception):
     """The call changes the model, so it must start again while it holds the model's lock."""
+
+
+class _NeedsSnapshots(Exception):
+    """A guard has failed after an eager function has run, which may have changed the model."""
 
 
 class Runner:
@@ -87,21 +91,23 @@ class Runner:
     ) -> Any:
         call = Call(self.model, args, kwargs, active, self._opened, self._recompiler)
         self._repeat = None
-        generators = Generators()
+        generators, attempts = Generators(), list[Attempt]()
         try:
             while True:
                 try:
                     if self._lock is None:
-                        return self._attempt(call, generators, has_lock=False)
+                        return self._attempt(call, generators, attempts, has_lock=False)
                     with self._lock:
-                        return self._attempt(call, generators, has_lock=True)
-                except (ArgumentsOpened, _NeedsLock):
+                        return self._attempt(call, generators, attempts, has_lock=True)
+                except (ArgumentsOpened, _NeedsLock, _NeedsSnapshots):
                     continue
         except BaseException:
             generators.rewind()
             raise
 
-    def _attempt(self, call: Call, generators: Generators, has_lock: bool) -> Any:
+    def _attempt(
+        self, call: Call, generators: Generators, attempts: list[Attempt], has_lock: bool
+    ) -> Any:
         state = self._state
         if state is None or (numbers := state.current_numbers()) is None:
             with RECORDING, uncollected():
@@ -113,9 +119,11 @@ class Runner:
             cursor.load()
         held, given = [*tensors, *state.tensors], arguments.numbers if arguments else []
         attempt = Attempt(held, arguments, state, (given, numbers, []), id(self), cursors)
+        if attempts and attempts[-1].eager_calls:
+            attempt.continue_from(attempts[-1])
+        attempts[:] = [attempt]
         signature = self._signatures.of(held, len(tensors))
         fields: Any = state.key, argument_key, switches(), registered(), signature
-        misses = 0
         # Each iteration learns the value of at least one more host read.
         while True:
             latest, key, paths = self._latest
@@ -145,14 +153,16 @@ class Runner:
                 return variant(attempt)
             except GuardFailed:
                 unguarded = variant.recording.unguarded
-                misses += bool(unguarded and not unguarded.repeats)
-                if unguarded and misses > _MAX_MISSES + len(variant.guards.path):
+                attempt.misses += bool(unguarded and not unguarded.repeats)
+                if unguarded and attempt.misses > _MAX_MISSES + len(variant.guards.path):
                     raise refusal(
                         f"the model {unguarded.what}, and then reads on the host a value that "
                         "differs each time it is recorded",
                         "do the first outside the compiled model, and pass the value as a tensor",
                         unguarded.source,
                     ) from None
+                if attempt.eager_calls:
+                    raise _NeedsSnapshots from None
 
     def _arguments_of(self, call: Call) -> tuple[Hashable, Sequence[Tensor], Snapshot | None]:
         """Gives what `call.argument_tensors()` does, but seldom has to walk the arguments."""

@@ -11,7 +11,8 @@ from ssmc.execution.autograd.autograd_plan import CallContext, Run, draw_seed
 from ssmc.execution.autograd.forms import Compile, Forms
 from ssmc.execution.autograd.links import Linker
 from ssmc.execution.autograd.saved_results import SavedResults
-from ssmc.execution.guards import Attempt, Guards
+from ssmc.execution.eager.callbacks import Callbacks
+from ssmc.execution.guards import Attempt, GuardFailed, Guards
 from ssmc.execution.native import checks
 from ssmc.execution.native.exchanges import Exchanges
 from ssmc.execution.native.plan import CAPTURED
@@ -28,10 +29,6 @@ from ssmc.support.layout import on_device
 from ssmc.support.modes import is_capturing
 
 
-class GuardFailed(Exception):
-    """A guard has failed and nothing was committed. The attempt now knows the value it read."""
-
-
 class Variant:
     def __init__(self, guards: Guards, compile: Compile, attempt: Attempt) -> None:
         self.guards = guards
@@ -43,7 +40,7 @@ class Variant:
         self.commits = bool(recording.is_stateful() or recording.deferred or changes_inputs)
         reaches_host = recording.guards or recording.collectives or recording.on_host
         #: Whether a call on a GPU must know its status before it returns.
-        self._waits = bool(self.commits or reaches_host)
+        self._waits = bool(self.commits or reaches_host or recording.eager)
         self._is_on_gpu = device.type == "cuda"
         self._constants = {name: value.to(device) for name, value in recording.constants.items()}
         self._constants |= self._compiled.fixed
@@ -96,7 +93,10 @@ class Variant:
             inputs = originals | self._constants
         else:
             inputs = _as_stored_on(device, originals) | self._constants
-        run = self._run(inputs, attempt, capturing)
+        if recording.eager:
+            run = self._run_with_eager_calls(inputs, originals, attempt)
+        else:
+            run = self._run(inputs, attempt, capturing)
         snapshots = attempt.arguments, attempt.state, attempt.outside
         fill = Filler(tensors, run.results, snapshots, attempt.values)
         if not self.commits:
@@ -173,13 +173,38 @@ class Variant:
         for name in (name for name, wanted in recording.flags.items() if not wanted):
             originals[name].requires_grad_(False)
 
-    def _run(self, inputs: dict[str, Tensor], attempt: Attempt, capturing: bool) -> Run:
+    def _run_with_eager_calls(
+        self, inputs: dict[str, Tensor], originals: Mapping[str, Tensor], attempt: Attempt
+    ) -> Run:
+        recording, device = self.recording, self._compiled.device
+        assert recording.eager
+        if attempt.seed is None:
+            # The functions' own draws must not depend on whether a first attempt needs a seed.
+            with torch.random.fork_rng([device] if self._is_on_gpu else []):
+                attempt.seed = draw_seed(device)
+        callbacks = Callbacks(recording.eager, attempt.eager_calls)
+        with callbacks.making_calls(recording, attempt, originals):
+            run = self._run(inputs, attempt, False, callbacks)
+        if self._compiled.draws:
+            draw_seed(device)
+        return run
+
+    def _run(
+        self,
+        inputs: dict[str, Tensor],
+        attempt: Attempt,
+        capturing: bool,
+        eager: Callbacks | None = None,
+    ) -> Run:
         """Runs forward, and raises unless every check has held or can be left for later."""
         compiled, recording = self._compiled, self.recording
         if compiled.draws and attempt.seed is None:
             attempt.seed = draw_seed(compiled.device)
         collectives = recording.collectives
-        exchanges = Exchanges(collectives, attempt.received) if collectives else None
+        exchanges = None
+        if collectives or eager:
+            transfer = eager.transfer if eager else None
+            exchanges = Exchanges(collectives, attempt.received, transfer)
         context = CallContext(attempt.seed, exchanges)
         if recording.scalars:
             inputs |= scalar_inputs(recording, attempt.values)
@@ -230,6 +255,12 @@ class Variant:
                 "a CUDA graph cannot capture this model, which reads a tensor's value on the host",
                 "keep the value in a tensor, as torch.where and tensor indices do",
                 recording.guards[0].source,
+            )
+        if recording.eager:
+            raise refusal(
+                "a CUDA graph cannot capture this model, which calls an eager function",
+                "capture the parts before and after it separately",
+                recording.eager.calls[0].source,
             )
         for name, tensor in inputs.items():
             if tensor.is_cpu and (tensor.dim() or name in recording.written):

@@ -23,7 +23,10 @@ from ssmc.execution.stored.descriptions import NotPortable
 from ssmc.execution.symbolic_runs import SizesStayFixed, record_with_symbols
 from ssmc.execution.variant import Variant
 from ssmc.recording.call import Call, model_state
+from ssmc.recording.core.eager_guesses import Guesses
+from ssmc.recording.core.eager_log import EagerResults
 from ssmc.recording.core.sizes import Position, Varying, size_at
+from ssmc.recording.core.unsupported import suggesting_eager
 from ssmc.recording.graph import Json
 from ssmc.recording.observing.generators import Generators
 from ssmc.recording.recorder import Recorder, Sizing
@@ -61,6 +64,7 @@ class VariantMaker:
         self._sized_plans: WeakKeyDictionary[Sized, dict[Hashable, SizedPlans]]
         self._sized_plans = WeakKeyDictionary()
         self._stored = 0
+        self._guesses = Guesses()
 
     def make(self, miss: Miss) -> Variant:
         attempt = miss.attempt
@@ -75,7 +79,8 @@ class VariantMaker:
         if recording.unguarded and not recording.unguarded.repeats:
             attempt.known_reads = ()  # The next recording may read other values.
         options = compiler.Options(self._fuse, compiler.architecture(recording.device))
-        return Variant(guards, partial(self._plan, recording, cause, options, []), attempt)
+        with suggesting_eager():
+            return Variant(guards, partial(self._plan, recording, cause, options, []), attempt)
 
     def _load_or_record(self, miss: Miss, start: float) -> tuple[Guards, Cause]:
         attempt, cause = miss.attempt, causes.first_call()
@@ -108,7 +113,9 @@ class VariantMaker:
                 return guards, "loaded", "with symbolic sizes", None
         if old:  # The numbers that it read outside are those that may have changed.
             old.guards.look_outside(attempt)
-        new = self._numbers.recorded(attempt, partial(_record, miss, attempt.known_reads))
+        new = self._numbers.recorded(
+            attempt, partial(_record, miss, self._guesses, attempt.known_reads)
+        )
         guards = self._guards_of(new, attempt)
         reason = self._keep(stored, guards, new.recorder) if stored else reason
         return guards, "recorded", reason and f"not stored: the model {reason}", new
@@ -148,7 +155,7 @@ class VariantMaker:
         start, attempt = time.perf_counter(), miss.attempt
 
         def record(sizing: Sizing) -> Recorded:
-            once = partial(_record, miss, plain.recording.expected_values(), sizing)
+            once = partial(_record, miss, self._guesses, plain.recording.expected_values(), sizing)
             return self._numbers.recorded_as(plain.recording.numbers, attempt, once)
 
         try:
@@ -220,7 +227,9 @@ def _pins(recording: Recording, miss: Miss) -> tuple[str, Source | None]:
     return "with symbolic sizes", None
 
 
-def _record(miss: Miss, reads: Sequence[Tensor], sizing: Sizing | None = None) -> Recorded:
+def _record(
+    miss: Miss, guesses: Guesses, reads: Sequence[Tensor], sizing: Sizing | None = None
+) -> Recorded:
     attempt, call = miss.attempt, miss.call
     call = call.with_arguments(attempt.arguments) if attempt.arguments else call
     # The call's own snapshot may hold older numbers. If another thread has changed more than those,
@@ -228,10 +237,13 @@ def _record(miss: Miss, reads: Sequence[Tensor], sizing: Sizing | None = None) -
     state = model_state(call.model)
     if state.key != attempt.state.key or not _have_same_tensors(state, attempt.state):
         state = attempt.state
+    eager = EagerResults(attempt.eager_calls, guesses)
     recorder = recorder_for(
-        call, state, known_reads=reads, generators=miss.generators, sizing=sizing
+        call, state, known_reads=reads, generators=miss.generators, sizing=sizing, eager=eager
     )
-    return Recorded(recorder.record(), recorder, state)
+    recording = recorder.record()
+    eager.made = ()  # The recorder's own cycles would keep their graphs past backward.
+    return Recorded(recording, recorder, state)
 
 
 def _have_same_tensors(a: Snapshot, b: Snapshot) -> bool:

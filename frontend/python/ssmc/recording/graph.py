@@ -11,7 +11,7 @@ from torch.utils import _pytree as pytree
 
 from ssmc.state.places import replaced
 from ssmc.state.symbols import fixed
-from ssmc.support.errors import Source, refusal
+from ssmc.support.errors import KEEP_IN_EAGER, Source, refusal
 from ssmc.support.modes import autocast_dtype, uses_tf32
 
 Json = Any
@@ -113,7 +113,7 @@ def _encode(value: object) -> Json:
             )
     raise refusal(
         f"an argument of type {type(value).__name__} cannot be written to a graph",
-        "run this op outside the compiled model",
+        KEEP_IN_EAGER,
     )
 
 

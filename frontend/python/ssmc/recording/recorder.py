@@ -14,6 +14,7 @@ from torch.utils import _pytree as pytree
 
 from ssmc.recording.call import Call, in_forward_mode, switches
 from ssmc.recording.core import size_operators, unsupported
+from ssmc.recording.core.eager_log import EagerLog, EagerResults
 from ssmc.recording.core.inputs import Candidate, Inputs, kind_of
 from ssmc.recording.core.sized_loops import NeedsWholeSequence, SizedLoops
 from ssmc.recording.core.sizes import Position, SymbolicSizes, Varying
@@ -42,8 +43,8 @@ from ssmc.support.errors import refusal
 #: How many ranges and tuples may be found, each by a run of its own, to be needed whole.
 _MAX_BARRED = 3
 #: Up to two runs may be spent on finding that steps cannot be skipped, and one that `len`, `range`
-#: and their kin must give plain numbers.
-_MAX_RUNS = 7 + _MAX_BARRED
+#: and their kin must give plain numbers. One more may find that an eager result cannot be guessed.
+_MAX_RUNS = 8 + _MAX_BARRED
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,8 @@ def _candidates(snapshot: Snapshot) -> list[Candidate]:
 def _surroundings(tracer: Tracer) -> Hashable:
     modes = torch._C._len_torch_function_stack(), torch._C._len_torch_dispatch_stack()
     hooks, checkpoints = len(tracer.hooks.versions()), len(tracer.checkpoints.with_effects)
-    return switches(), modes, hooks, checkpoints, len(tracer.trace.deferred)
+    calls = len(tracer.trace.deferred), len(tracer.trace.eager.found.calls)
+    return switches(), modes, hooks, checkpoints, calls
 
 
 def _may_come_from_skipping(error: Exception, trace: Trace) -> bool:
@@ -113,7 +115,9 @@ class Recorder:
         known_reads: Sequence[torch.Tensor] = (),
         generators: Generators | None = None,
         sizing: Sizing | None = None,
+        eager: EagerResults | None = None,
     ) -> None:
+        self._eager = eager
         self._call, self._importable, self._adapted = call, importable, adapted
         self._fake_device, self._known_reads = fake_device, known_reads
         self._generators, self._keeps_draws = generators or Generators(), generators is not None
@@ -171,7 +175,8 @@ class Recorder:
         observer = Observer(findings, self._generators, symbols)
         barred = self._barred if self._skipping is Skipping.ALL else None
         loops = SizedLoops(lambda: observer.instructions[0], sizing.like, barred)
-        trace = Trace(self._known, self._paths, self._fake_device, observer, sizes, loops)
+        eager = EagerLog(self._eager, self._inner)
+        trace = Trace(self._known, self._paths, self._fake_device, observer, sizes, loops, eager)
         trace.skipping = self._skipping
         if self._controls_rng:
             observer.calls.note_rng_control()
@@ -214,6 +219,13 @@ class Recorder:
             if trace.skipped and _may_come_from_skipping(error, trace):
                 self._skipping = Skipping(trace.skipped - 1)
                 return None
+            if (
+                eager.has_guessed
+                and eager.results
+                and not (sizes or type(error) is ArgumentsOpened)
+            ):
+                eager.results.may_guess = False
+                return None
             if str(error).startswith("Creating a new Tensor subclass"):
                 raise unsupported.new_subclass(error) from None
             error.args = tuple(str(x) if isinstance(x, FakeTensor) else x for x in error.args)
@@ -244,7 +256,7 @@ class Recorder:
             induction = Induction(tracer, partial(_surroundings, tracer))
             observer.followers += [induction.see] if self._skipping is Skipping.ALL else []
             observer.followers += [calls.see] if sizes or self._sizing.like else []
-            result = observer.run(self._call.run)
+            result = observer.run(partial(tracer.trace.eager.run, self._call.run))
             induction.require_complete()
             if torch.is_grad_enabled() != grad_mode and not exporting:
                 tracer.trace.deferred.append((torch.set_grad_enabled, (not grad_mode,), {}, None))
@@ -257,6 +269,10 @@ class Recorder:
             # The outside was read with the adapters in place, so compare it before they are gone.
             foreign = effects.foreign_change(effects.outside)
         foreign = foreign or effects.foreign_change(*self._inner)
+        if tracer.trace.eager.found.is_partial:
+            last = tracer.trace.eager.found.calls[-1]
+            what = f"calls {last.name} in eager, and needs to know what it returns"
+            findings.unguarded = findings.unguarded or Unguarded(what, last.source, repeats=True)
         if observer.was_displaced:
             findings.unguarded = Unguarded("runs under a debugger", None, repeats=False)
         elif foreign is not None:

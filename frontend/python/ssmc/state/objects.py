@@ -32,6 +32,8 @@ UNWATCHED_PACKAGES = (
     *("torch", "torchgen", "functorch"),
     *("einops", "einx", "opt_einsum", "optree", "sympy", "mpmath"),
 )
+#: A module that stays in eager has this attribute, or its class does.
+EAGER_MARK = "_ssmc_eager"
 _IMMUTABLE_TYPE = 1 << 8
 
 

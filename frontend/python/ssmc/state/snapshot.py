@@ -34,6 +34,7 @@ from ssmc.state.objects import (
     ARRAYS,
     BY_TEXT,
     BY_VALUE,
+    EAGER_MARK,
     MODULE_HOOKS,
     UNWATCHED_PACKAGES,
     has_open_attributes,
@@ -397,10 +398,19 @@ class Snapshot:
 
 class ModelSnapshot(Snapshot):
     """Its key leaves out plain attributes, such as a step count or a log, which matter only where
-    they are read. Those of PyTorch's and einops' layers stay, since unwatched code reads them."""
+    they are read. Those of PyTorch's and einops' layers stay, since unwatched code reads them.
+    Of a module that stays in eager, it leaves out the other attributes too."""
+
+    def __init__(self, roots: Mapping[str, object]) -> None:
+        self._in_eager: set[int] = set()
+        super().__init__(roots)
 
     def _visit_own(self, owner: object, attributes: Mapping[str, object], path: str) -> None:
         names = {name for name, value in attributes.items() if _is_plain_data(value)} - {"training"}
+        if isinstance(owner, nn.Module) and getattr(type(owner), EAGER_MARK, EAGER_MARK in names):
+            self._in_eager.update(map(id, owner.modules()))
+        if id(owner) in self._in_eager:
+            names = attributes.keys() - {"training", "_call_impl"}
         if not any(map(_is_unwatched_layer, type(owner).__mro__)):
             self.left_out[id(vars(owner))] = (owner, names)
             attributes = {**attributes, **dict.fromkeys(names)}

@@ -14,6 +14,8 @@ from ssmc.support.walks import stack_from
 # Errors skip lines in these packages, which only pass on what the model asked for.
 _LIBRARY_PACKAGES = frozenset({"torch", "ssmc", "einops", "opt_einsum", "numpy"})
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
+#: The advice for whatever only eager PyTorch can run.
+KEEP_IN_EAGER = "mark the function or submodule that does this with ssmc.eager"
 
 
 class Error(RuntimeError):

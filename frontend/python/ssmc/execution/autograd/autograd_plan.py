@@ -377,6 +377,8 @@ class _Node(torch.autograd.Function):
         gradients = (call.route or _plain_backward)(ctx, dict(zip(call.slots, given, strict=True)))
         if not (call.kept_for_parts or _keeps_graph()):
             call.inputs.release()
+            if call.context.exchanges and not call.route:
+                call.context = CallContext()  # It holds what eager functions have saved.
         return (None, *gradients, None)
 
 

@@ -118,6 +118,8 @@ def to_bytes(
         raise NotPortable("uses a tensor that belongs to no object that it reads")
     if recording.collectives or recording.tensor_hooks or recording.module_hooks:
         raise NotPortable("has a collective or a gradient hook")
+    if recording.eager:
+        raise NotPortable("calls a function that stays in eager")
     file, outside = io.BytesIO(), Outside(inner)
     writer = _Writer(file, directory)
     writer.dump(len(reads))

@@ -72,7 +72,7 @@ class Closures:
             )
         if isinstance(value, RemovableHandle) and id(value) in self._fresh:
             return Built(lambda _: RemovableHandle(OrderedDict()), ())  # Registering fills it in.
-        if taken_apart := id(value) in self._fresh and _recipe(value):
+        if taken_apart := id(value) in self._fresh and parts_to_rebuild(value):
             make, parts = taken_apart
             return Built(lambda values: make(*values), list(map(recipe, parts)))
         return None
@@ -81,12 +81,12 @@ class Closures:
 def _parts(value: object) -> list[object]:
     # Python may keep an object's attributes with or without a dict.
     own = getattr(value, "__dict__", None)
-    if recipe := _recipe(value):
+    if recipe := parts_to_rebuild(value):
         return list(recipe[1])
     return gc.get_referents(value) if own is None or isinstance(value, dict) else [*own.values()]
 
 
-def _recipe(value: Any) -> tuple[Callable[..., object], tuple[object, ...]] | None:
+def parts_to_rebuild(value: Any) -> tuple[Callable[..., object], tuple[object, ...]] | None:
     """Returns a function that rebuilds the value, and the arguments that it needs."""
     match value:
         case FunctionType():

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensorMode
 
+from ssmc.recording.core.eager_log import EagerLog
 from ssmc.recording.core.inputs import Candidate, Inputs
 from ssmc.recording.core.sized_loops import SizedLoops
 from ssmc.recording.core.sizes import SymbolicSizes
@@ -23,7 +24,7 @@ from ssmc.support import levels
 from ssmc.support.errors import Error, Source, current_source, refusal
 from ssmc.support.walks import stack_from
 
-#: The op of a collective's node.
+#: The op of a node that calls back, for a collective or an eager function.
 EXCHANGE = "ssmc.exchange"
 
 
@@ -45,8 +46,9 @@ class Trace:
         observer: Observer,
         sizes: SymbolicSizes | None,
         loops: SizedLoops,
+        eager: EagerLog,
     ) -> None:
-        self.observer, self.loops = observer, loops
+        self.observer, self.loops, self.eager = observer, loops, eager
         self.graph = Graph()
         self.fake_mode = FakeTensorMode(
             allow_fallback_kernels=False, shape_env=sizes.environment if sizes else None

@@ -1,19 +1,32 @@
 """The errors for things that a model's Python may do but a graph cannot hold."""
 
+import re
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
 
-from ssmc.support.errors import Error, Source, is_user_frame, refusal
+from ssmc.support.errors import KEEP_IN_EAGER, Error, Source, is_user_frame, refusal
 
 
 def memory_access(what: str) -> Error:
     return refusal(
         f"{what} reaches a tensor's memory directly, which a compiled model cannot follow",
-        "use tensor ops, or read the value with .item() or .tolist()",
+        f"use tensor ops, read the value with .item() or .tolist(), or {KEEP_IN_EAGER}",
     )
+
+
+@contextmanager
+def suggesting_eager() -> Iterator[None]:
+    """Adds to the compiler's error for an op, which cannot know that its caller is Python."""
+    try:
+        yield
+    except Error as error:
+        if not re.search(r"error: cannot compile \w+\.", str(error)):
+            raise
+        raise Error(f"{error}\nnote: to leave it to PyTorch, {KEEP_IN_EAGER}") from None
 
 
 def require_one_device(op: str, operands: Sequence[Tensor]) -> None:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ssmc.recording.core.current import current_tracer
 from ssmc.recording.observing.exception_handlers import model_may_catch
-from ssmc.support.errors import refusal
+from ssmc.support.errors import KEEP_IN_EAGER, refusal
 
 
 def _eliminate(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
@@ -114,7 +114,7 @@ def require_no_gradient(a: Tensor) -> None:
     if a.requires_grad and torch.is_grad_enabled():
         raise refusal(
             "linalg.eig is solved on the host, once for each matrix, so it has no gradient",
-            "call it under torch.no_grad(), or outside the compiled model",
+            f"call it under torch.no_grad(), or {KEEP_IN_EAGER}",
         )
 
 

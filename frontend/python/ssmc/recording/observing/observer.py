@@ -60,6 +60,12 @@ class Observer:
         # A debugger's prompt runs with tracing off, which this switches on again.
         return sys.call_tracing(self._run, (function,))
 
+    def names_in_code(self) -> frozenset[str]:
+        """The variables, attributes and strings in the code that has been followed."""
+        codes = (self._known[key][1] for key in self._steps)
+        parts = (p for code in codes for p in (*code.co_names, *code.co_freevars, *code.co_consts))
+        return frozenset(part for part in parts if isinstance(part, str))
+
     def _run(self, function: Callable[[], object]) -> object:
         with self._instructions, self._installed():
             return function()

@@ -4,7 +4,7 @@ import datetime
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ssmc.support.errors import Error, refusal
+from ssmc.support.errors import KEEP_IN_EAGER, Error, refusal
 
 _CLOCK = "uses the clock"
 #: The functions of `os` that only read, each with the words that describe it in a message.
@@ -20,7 +20,7 @@ _MODULES = frozenset(("posix", "_socket", "_posixsubprocess", "_sqlite3"))
 def unrepeatable(what: str) -> Error:
     return refusal(
         f"the model {what}, which a compiled call can neither guard nor repeat",
-        "do this outside the compiled model, and pass in or return the value",
+        f"do this outside the compiled model, or {KEEP_IN_EAGER}",
     )
 
 

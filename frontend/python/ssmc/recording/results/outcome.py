@@ -16,6 +16,7 @@ from ssmc.recording.core.outputs import Outputs, view_in
 from ssmc.recording.core.trace import EXCHANGE
 from ssmc.recording.graph import Json, name_of, source_in, storage_of
 from ssmc.recording.observing import shared_arrays
+from ssmc.recording.results.eager_calls import eager_calls_of
 from ssmc.recording.results.effects import Effects
 from ssmc.recording.results.folded import guards_of
 from ssmc.recording.results.recording import Deferred, Edit, Recording, Slot
@@ -151,6 +152,7 @@ class Outcome:
             queries=[(e.index, query, answer) for (e, query), answer in answers.items()],
             scalars=[(name, *formula) for formula, name in self._inputs.scalars.items()],
             numbers=self._number_guard(),
+            eager=eager_calls_of(self._trace, self._effects, values.reference),
         )
 
     def _number_guard(self) -> NumberGuard:

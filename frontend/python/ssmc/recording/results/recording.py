@@ -13,6 +13,7 @@ from ssmc.recording.autograd.points import Slot as Slot
 from ssmc.recording.autograd.second_order import SecondOrder
 from ssmc.recording.autograd.sparse import Lookup, with_probes
 from ssmc.recording.autograd.unused_results import SensitiveFunction, Used, with_backwards
+from ssmc.recording.core.eager_calls import EagerCalls
 from ssmc.recording.core.sizes import Geometry
 from ssmc.recording.core.trace import Collective
 from ssmc.recording.graph import Json
@@ -121,6 +122,7 @@ class Recording:
     #: The inputs that hold the value of a formula: each one's name, its index and its dtype.
     scalars: list[tuple[str, int, torch.dtype]]
     numbers: NumberGuard
+    eager: EagerCalls | None = None
     #: The graph with every inner point outside its loops, if `graph` has some inside.
     graph_for_cuts: Json | None = None
     #: If the graphs have formulas: what other sizes need, and the value of each of their `sizes`.

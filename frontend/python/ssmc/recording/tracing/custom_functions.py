@@ -183,7 +183,7 @@ class CustomFunctions:
             return unused_results.refused(reason, [*before.values()], [*edges.values()])
 
         def record(used: Used) -> Backward:
-            if self._nesting[function] >= _MAX_DEPTH:
+            if self._nesting[function] >= getattr(function, "_ssmc_orders", _MAX_DEPTH):
                 return refuse(" is differentiated too many times")
             self._nesting[function] += 1
             try:

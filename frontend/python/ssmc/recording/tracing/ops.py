@@ -30,7 +30,7 @@ from ssmc.recording.tracing import eager_errors, eager_layouts
 from ssmc.recording.tracing.branches import Branches
 from ssmc.recording.tracing.python_forms import NeedsPythonForm
 from ssmc.support import layout
-from ssmc.support.errors import Error, Source, current_source, refusal
+from ssmc.support.errors import KEEP_IN_EAGER, Error, Source, current_source, refusal
 from ssmc.support.modes import on_real_tensors
 
 aten = torch.ops.aten
@@ -229,14 +229,14 @@ class OpRecorder(TorchDispatchMode):
         except fake_tensor.DynamicOutputShapeException:
             raise refusal(
                 f"the shape of {name}'s result depends on tensor values",
-                "keep the shape and zero the rest, as in torch.where(valid, values, 0)",
+                f"keep the shape, as torch.where(valid, values, 0) does, or {KEEP_IN_EAGER}",
             ) from None
         except fake_tensor.DataDependentOutputException:
             raise unsupported.memory_access(name) from None
         except fake_tensor.UnsupportedOperatorException:
             raise refusal(
                 f"{op} cannot be recorded, because only running it tells its result's shape",
-                "run this op outside the compiled model, or register an adapter for its caller",
+                f"{KEEP_IN_EAGER}, or register an adapter",
             ) from None
         except RuntimeError as error:
             if "device" not in str(error).lower():
