@@ -73,6 +73,10 @@ def difference(call: Call, key: CallKey, attempt: Attempt, old: Guards, old_key:
         )
     if recording.numbers.values_for(attempt.numbers) is None:
         return _of_numbers(call, attempt, recording)
+    if failed := attempt.draws.failed:
+        habit = "this line depends on the value of a random draw"
+        advice = "use it only in arithmetic, or to skip code that changes only tensors"
+        return Cause("this line has drawn another value", failed.source, habit, advice)
     return Cause("a tensor that the model reads has another shape, type or place in memory", here)
 
 

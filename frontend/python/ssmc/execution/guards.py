@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from ssmc.execution.host_draws import HostDraws
 from ssmc.recording.core.eager_calls import EagerCall, MadeCall
 from ssmc.recording.core.sizes import Geometry
 from ssmc.recording.results.recording import Recording
@@ -15,6 +16,7 @@ from ssmc.state.cursors import Cursor
 from ssmc.state.formulas import Numbers
 from ssmc.state.keys import Key
 from ssmc.state.outside import Outside, OutsideReads
+from ssmc.state.recipes import Filler
 from ssmc.state.snapshot import Snapshot
 from ssmc.support import layout
 from ssmc.support.signatures import Signatures
@@ -48,6 +50,7 @@ class Attempt:
     #: Identifies the compiled module.
     owner: int
     cursors: Sequence[Cursor]
+    draws: HostDraws
     #: The values that compiled code has found so far for the first host reads.
     known_reads: Sequence[Tensor] = ()
     #: All variants get the same seed, so that a host read of a random value does not change.
@@ -72,6 +75,14 @@ class Attempt:
 
     def tensors_of(self, recording: Recording) -> list[Tensor]:
         return [*self.tensors, *self.outside.tensors, *recording.discovered]
+
+    def drawn_for(self, recording: Recording) -> list[Any] | None:
+        """The results of its host program, or None if the recording does not hold for them."""
+        if not recording.host:
+            return []
+        snapshots = self.arguments, self.state, self.outside
+        fill = Filler(self.tensors_of(recording), {}, snapshots, self.values)
+        return self.draws.results(recording.host, fill)
 
     def signature_with_outside(self, recording: Recording) -> tuple[Hashable, ...]:
         has_more = self.outside.tensors or recording.discovered
@@ -137,7 +148,7 @@ class Guards:
         known = attempt.known_reads
         if known and self.path[: len(known)] != list(map(fingerprint, known)):
             return False
-        if not (recording.queries or attempt.eager_calls):
+        if not (recording.queries or attempt.eager_calls or recording.host):
             return True
         tensors = attempt.tensors_of(recording)
         if made := attempt.eager_calls:
@@ -145,4 +156,6 @@ class Guards:
             inputs = {name: tensors[index] for name, index in recording.inputs.items()}
             if len(calls) < len(made) or not all(map(expects, calls, made, repeat(inputs))):
                 return False
-        return all(ask(tensors[index]) == answer for index, ask, answer in recording.queries)
+        if not all(ask(tensors[index]) == answer for index, ask, answer in recording.queries):
+            return False
+        return attempt.drawn_for(recording) is not None

@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from ssmc.adapters.registry import registered
 from ssmc.execution.guards import Attempt, CallKey, GuardFailed
+from ssmc.execution.host_draws import HostDraws
 from ssmc.execution.repeats import Repeat, may_repeat, repeat_of
 from ssmc.execution.second_run import run_again
 from ssmc.execution.stats import Log
@@ -118,7 +119,8 @@ class Runner:
         for cursor in cursors:
             cursor.load()
         held, given = [*tensors, *state.tensors], arguments.numbers if arguments else []
-        attempt = Attempt(held, arguments, state, (given, numbers, []), id(self), cursors)
+        draws = HostDraws(generators)
+        attempt = Attempt(held, arguments, state, (given, numbers, []), id(self), cursors, draws)
         if attempts and attempts[-1].eager_calls:
             attempt.continue_from(attempts[-1])
         attempts[:] = [attempt]

@@ -60,7 +60,7 @@ class Variant:
     def only_computes(self) -> bool:
         """Whether a call needs no step but those of a `Shortcut`."""
         recording, forms = self.recording, self._forms
-        before = (recording.unguarded, recording.addressed, self._updated)
+        before = (recording.unguarded, recording.host, recording.addressed, self._updated)
         after = (
             *(self._waits, self._empty, forms.partial, recording.lookups, recording.retained),
             *(recording.late_reads, recording.late_tensors, recording.second_order.saved_results),
@@ -93,12 +93,21 @@ class Variant:
             inputs = originals | self._constants
         else:
             inputs = _as_stored_on(device, originals) | self._constants
+        values, drawn = attempt.values, attempt.drawn_for(recording)
+        if drawn is None:  # Its program does not give what it gave while it was recorded.
+            attempt.draws.may_repeat, attempt.known_reads = False, ()
+            raise GuardFailed
+        if recording.host:
+            inputs |= recording.host.tensors(drawn, device)
+            values = [*values, *drawn]
         if recording.eager:
             run = self._run_with_eager_calls(inputs, originals, attempt)
         else:
             run = self._run(inputs, attempt, capturing)
+        if recording.gated:
+            run.context.sources = recording.gated.given(drawn)
         snapshots = attempt.arguments, attempt.state, attempt.outside
-        fill = Filler(tensors, run.results, snapshots, attempt.values)
+        fill = Filler(tensors, run.results, snapshots, values)
         if not self.commits:
             return self._finish(run, attempt, fill, originals)[0]
         with uninterrupted():
@@ -120,6 +129,9 @@ class Variant:
             with torch.enable_grad():
                 stored = {name: layout.as_stored(tensor) for name, tensor in originals.items()}
         edges = stored | self._sparse_edges(run, stored) if recording.lookups else stored
+        if (sources := run.context.sources) is not None:  # Autograd must not see what was skipped.
+            skipped = edges.keys() - frozenset().union(*sources.values())
+            edges = edges | {name: edges[name].detach() for name in skipped}
         late = LateCheck() if recording.late_reads or recording.late_tensors else None
         run.before_backward = late
         if recording.second_order.saved_results:
@@ -198,7 +210,10 @@ class Variant:
     ) -> Run:
         """Runs forward, and raises unless every check has held or can be left for later."""
         compiled, recording = self._compiled, self.recording
-        if compiled.draws and attempt.seed is None:
+        if compiled.draws and recording.host:  # An earlier seed has been taken back with the rest.
+            seed = attempt.draws.seed(compiled.device)
+            attempt.seed = seed if attempt.seed is None else attempt.seed
+        elif compiled.draws and attempt.seed is None:
             attempt.seed = draw_seed(compiled.device)
         collectives = recording.collectives
         exchanges = None
@@ -250,6 +265,11 @@ class Variant:
 
     def _prepare_for_capture(self, inputs: Mapping[str, Tensor]) -> None:
         recording = self.recording
+        if recording.host:
+            raise refusal(
+                "a CUDA graph cannot capture this model, which draws on the host",
+                "draw with torch.rand on the GPU, and choose with torch.where",
+            )
         if recording.guards:
             raise refusal(
                 "a CUDA graph cannot capture this model, which reads a tensor's value on the host",

@@ -4,6 +4,7 @@ import time
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from types import CodeType
 from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 
 from torch import Tensor
@@ -27,6 +28,7 @@ from ssmc.recording.core.eager_guesses import Guesses
 from ssmc.recording.core.eager_log import EagerResults
 from ssmc.recording.core.sizes import Position, Varying, size_at
 from ssmc.recording.core.unsupported import suggesting_eager
+from ssmc.recording.draws.attempts import Lessons
 from ssmc.recording.graph import Json
 from ssmc.recording.observing.generators import Generators
 from ssmc.recording.recorder import Recorder, Sizing
@@ -65,6 +67,8 @@ class VariantMaker:
         self._sized_plans = WeakKeyDictionary()
         self._stored = 0
         self._guesses = Guesses()
+        #: The functions that have been found to draw on the host, and that each call runs whole.
+        self._helpers: set[CodeType] = set()
 
     def make(self, miss: Miss) -> Variant:
         attempt = miss.attempt
@@ -114,7 +118,7 @@ class VariantMaker:
         if old:  # The numbers that it read outside are those that may have changed.
             old.guards.look_outside(attempt)
         new = self._numbers.recorded(
-            attempt, partial(_record, miss, self._guesses, attempt.known_reads)
+            attempt, partial(_record, miss, self._guesses, self._helpers, attempt.known_reads)
         )
         guards = self._guards_of(new, attempt)
         reason = self._keep(stored, guards, new.recorder) if stored else reason
@@ -155,7 +159,8 @@ class VariantMaker:
         start, attempt = time.perf_counter(), miss.attempt
 
         def record(sizing: Sizing) -> Recorded:
-            once = partial(_record, miss, self._guesses, plain.recording.expected_values(), sizing)
+            reads = plain.recording.expected_values()
+            once = partial(_record, miss, self._guesses, self._helpers, reads, sizing)
             return self._numbers.recorded_as(plain.recording.numbers, attempt, once)
 
         try:
@@ -228,7 +233,11 @@ def _pins(recording: Recording, miss: Miss) -> tuple[str, Source | None]:
 
 
 def _record(
-    miss: Miss, guesses: Guesses, reads: Sequence[Tensor], sizing: Sizing | None = None
+    miss: Miss,
+    guesses: Guesses,
+    helpers: set[CodeType],
+    reads: Sequence[Tensor],
+    sizing: Sizing | None = None,
 ) -> Recorded:
     attempt, call = miss.attempt, miss.call
     call = call.with_arguments(attempt.arguments) if attempt.arguments else call
@@ -237,13 +246,19 @@ def _record(
     state = model_state(call.model)
     if state.key != attempt.state.key or not _have_same_tensors(state, attempt.state):
         state = attempt.state
+    attempt.draws.rewind()
     eager = EagerResults(attempt.eager_calls, guesses)
-    recorder = recorder_for(
-        call, state, known_reads=reads, generators=miss.generators, sizing=sizing, eager=eager
-    )
+    options = {"generators": miss.generators, "lessons": Lessons(_may_repeat_draws(miss), helpers)}
+    recorder = recorder_for(call, state, known_reads=reads, sizing=sizing, eager=eager, **options)
     recording = recorder.record()
     eager.made = ()  # The recorder's own cycles would keep their graphs past backward.
     return Recorded(recording, recorder, state)
+
+
+def _may_repeat_draws(miss: Miss) -> bool:
+    """A model that is recorded on every call is spared the run that would find that out again."""
+    unguarded = miss.latest and miss.latest[1] == miss.key and miss.latest[0].recording.unguarded
+    return miss.attempt.draws.may_repeat and not (unguarded and unguarded.repeats)
 
 
 def _have_same_tensors(a: Snapshot, b: Snapshot) -> bool:

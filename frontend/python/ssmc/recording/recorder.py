@@ -20,6 +20,8 @@ from ssmc.recording.core.sized_loops import NeedsWholeSequence, SizedLoops
 from ssmc.recording.core.sizes import Position, SymbolicSizes, Varying
 from ssmc.recording.core.skipping import GAP, Skipping, StepsNeeded
 from ssmc.recording.core.trace import Trace
+from ssmc.recording.draws.attempts import MAX_LESSONS, Lessons, RunAgain
+from ssmc.recording.draws.calls import DrawingCalls
 from ssmc.recording.graph import GUARD
 from ssmc.recording.loops.induction import Induction
 from ssmc.recording.observing.findings import Findings, Unguarded
@@ -31,6 +33,7 @@ from ssmc.recording.results.folded import with_loops
 from ssmc.recording.results.outcome import Outcome
 from ssmc.recording.results.recording import Recording
 from ssmc.recording.results.symbolic import at_present_sizes, generalised
+from ssmc.recording.skips.regions import Regions
 from ssmc.recording.tracing.size_calls import SizeCalls
 from ssmc.recording.tracing.tracer import Adapted, Tracer
 from ssmc.state.objects import has_open_attributes
@@ -44,7 +47,7 @@ from ssmc.support.errors import refusal
 _MAX_BARRED = 3
 #: Up to two runs may be spent on finding that steps cannot be skipped, and one that `len`, `range`
 #: and their kin must give plain numbers. One more may find that an eager result cannot be guessed.
-_MAX_RUNS = 8 + _MAX_BARRED
+_MAX_RUNS = 8 + _MAX_BARRED + 2 * MAX_LESSONS
 
 
 @dataclass(frozen=True)
@@ -91,7 +94,8 @@ class Recorder:
     Ops that are not `importable` are expanded where possible. With a `fake_device`, the graph is
     the one that the call would give on that device, so its tensors need no memory. `known_reads`
     holds the values that compiled code has found for the first host reads. A caller that passes
-    `generators` takes over the job of undoing the model's random draws.
+    `generators` takes over the job of undoing the model's random draws. One that passes
+    `lessons` will run the recording's host program before each call.
     """
 
     #: What the last run read beyond the model and the arguments.
@@ -116,8 +120,9 @@ class Recorder:
         generators: Generators | None = None,
         sizing: Sizing | None = None,
         eager: EagerResults | None = None,
+        lessons: Lessons | None = None,
     ) -> None:
-        self._eager = eager
+        self._eager, self._lessons = eager, lessons or Lessons(repeats_draws=False)
         self._call, self._importable, self._adapted = call, importable, adapted
         self._fake_device, self._known_reads = fake_device, known_reads
         self._generators, self._keeps_draws = generators or Generators(), generators is not None
@@ -181,11 +186,17 @@ class Recorder:
         if self._controls_rng:
             observer.calls.note_rng_control()
             findings.unguarded = None
-        recompiler = self._call.recompiler
-        tracer = Tracer(trace, self._importable, self._adapted, self._known_reads, recompiler)
+        recompiler, lessons = self._call.recompiler, self._lessons
+        tracer = Tracer(
+            trace, self._importable, self._adapted, self._known_reads, recompiler, lessons
+        )
+        regions, steps = Regions(tracer, partial(_surroundings, tracer)), tracer.host_steps
+        if lessons.repeats_draws:
+            observer.leaders = [regions.see, DrawingCalls(trace, steps, tracer.ancestry).see]
+            tracer.branches.on_write = regions.before_tensor_write
         effects, calls = Effects(*self._inner, findings), SizeCalls(trace, self._barred is not None)
         try:
-            result = self._run(tracer, effects, exporting, sizes, calls)
+            result = self._run(tracer, effects, exporting, sizes, calls, regions)
             effects.settle()
             self.outside, self.of_this_process = effects.outside, findings.of_this_process
             self.instructions, self.sized_loops = observer.instructions, loops.claimed
@@ -199,16 +210,24 @@ class Recorder:
                 tracer.hooks.earlier, self._hooks = self._hooks, hooks
                 if tracer.hooks.earlier is None:
                     return None
-            outcome = Outcome(tracer, effects)
+            outcome = Outcome(tracer, effects, regions)
             outcome.find_tensors(result)
             discovered = self._renumber(trace.inputs, bool(findings.unguarded))
             if discovered is None:
                 return None
             unfolded = outcome.describe(result, discovered, exporting)
+            has_other_draws = (
+                findings.unguarded or unfolded.eager or not self._generators.can_rewind
+            )
+            if steps.steps and has_other_draws:
+                steps.give_up()  # Those would not come between its own, as they do in eager.
             self.unfolded = at_present_sizes(unfolded) if sizes else unfolded
             if sizes:
                 return generalised(unfolded, trace.has_drawn, sizes)
             return with_loops(unfolded, trace.has_drawn)
+        except RunAgain:
+            lessons.count += 1
+            return None
         except Exception as error:
             if sizes and (loops.claimed or calls.has_kept_symbol) and self._barred is not None:
                 if isinstance(error, NeedsWholeSequence) and len(self._barred) < _MAX_BARRED:
@@ -226,12 +245,15 @@ class Recorder:
             ):
                 eager.results.may_guess = False
                 return None
+            if steps.steps and not (sizes or isinstance(error, ArgumentsOpened)):
+                lessons.repeats_draws = False  # The error may come from a stand-in.
+                return None
             if str(error).startswith("Creating a new Tensor subclass"):
                 raise unsupported.new_subclass(error) from None
             error.args = tuple(str(x) if isinstance(x, FakeTensor) else x for x in error.args)
             raise
         finally:
-            observer.followers = []
+            observer.followers, observer.leaders, tracer.branches.on_write = [], [], None
             effects.undo()
             outside.finished()
             trace.inputs.release()
@@ -244,6 +266,7 @@ class Recorder:
         exporting: bool,
         sizes: SymbolicSizes | None,
         calls: SizeCalls,
+        regions: Regions,
     ) -> object:
         for candidate in self._given:
             tracer.trace.inputs.to_fake(candidate.tensor)
@@ -256,7 +279,8 @@ class Recorder:
             induction = Induction(tracer, partial(_surroundings, tracer))
             observer.followers += [induction.see] if self._skipping is Skipping.ALL else []
             observer.followers += [calls.see] if sizes or self._sizing.like else []
-            result = observer.run(partial(tracer.trace.eager.run, self._call.run))
+            with regions.all_closed():
+                result = observer.run(partial(tracer.trace.eager.run, self._call.run))
             induction.require_complete()
             if torch.is_grad_enabled() != grad_mode and not exporting:
                 tracer.trace.deferred.append((torch.set_grad_enabled, (not grad_mode,), {}, None))

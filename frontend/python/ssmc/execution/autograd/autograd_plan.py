@@ -51,6 +51,8 @@ class CallContext:
 
     seed: Tensor | None = None
     exchanges: Exchanges | None = None
+    #: The inputs that each result depends on, if the call's draws have skipped some.
+    sources: Mapping[Slot, frozenset[str]] | None = None
 
 
 @dataclass(slots=True)
@@ -479,7 +481,8 @@ class Backward:
     ) -> list[Tensor | None]:
         """Returns autograd's gradients for `names`, if the `used` results had cotangents."""
         compiled = self._call.compiled
-        paths = [compiled.sources[slot] for slot in used]
+        sources = (None if compiled.order else self._call.context.sources) or compiled.sources
+        paths = [sources[slot] for slot in used]
         reached = paths[0] if len(paths) == 1 else frozenset().union(*paths)
         if unreached := compiled.without_path(used):
             # Only zeros are dropped, so that a mistake about a path cannot lose a gradient.

@@ -11,6 +11,7 @@ import enum
 import functools
 import hashlib
 import marshal
+import random
 import re
 import sys
 import threading
@@ -55,6 +56,8 @@ _BY_TYPE: tuple[type, ...] = (
     types.CellType,
     types.MappingProxyType,
 )
+#: No stored recording depends on the state of one of these, since each call makes its own draws.
+_DRAWING = (random.Random, np.random.RandomState, np.random.Generator)
 _MAX_DEPTH, _MAX_ITEMS = 8, 256
 
 
@@ -134,6 +137,8 @@ class Descriptions:
             return self._home(name), own_attributes(sys.modules.get(name)) is value
         if issubclass(kind, types.BuiltinFunctionType | types.MethodWrapperType):
             return getattr(value, "__module__", None), value.__name__, deeper(value.__self__)
+        if kind.__name__.startswith("cython_function") and value.__module__.startswith("numpy."):
+            return self._home(value.__module__), value.__qualname__
         if kind in _DESCRIPTORS:
             return self.of(value.__objclass__), value.__name__
         if issubclass(kind, OpOverload | OpOverloadPacket):
@@ -146,6 +151,7 @@ class Descriptions:
             return self.of(kind)
         if (
             kind is object
+            or kind in _DRAWING
             or value is torch._C._VariableFunctions
             or kind.__module__ == "_thread"
             or is_native_record(kind)

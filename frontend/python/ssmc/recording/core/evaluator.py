@@ -28,7 +28,7 @@ _LAZY_VIEWS = {"aten._conj.default": torch.conj, "aten._neg_view.default": torch
 
 
 @dataclass(frozen=True)
-class _Named:
+class Named:
     name: str
 
 
@@ -75,8 +75,17 @@ class Evaluator:
     ) -> None:
         """Notes the call that computes the next node."""
         if not self._graph.depth:
-            named = map_operands(lambda t: _Named(name_of(t)), args, kwargs)
+            named = map_operands(lambda t: Named(name_of(t)), args, kwargs)
             self._calls[len(self._graph.nodes)] = (name, op, named)
+
+    def call_at(self, position: int) -> tuple[Any, Any]:
+        """The function that computes a node, and its arguments. An alias has neither."""
+        name, *call = self._calls.get(position, ("",))
+        return (call[0], call[1]) if name == self._graph.nodes[position]["op"] else (None, None)
+
+    def replace_call(self, position: int, op: OpOverload, args: Sequence[Named]) -> None:
+        self._calls[position] = (str(op), op, (args, {}))
+        self.forget()
 
     def may_vary(self, name: str) -> bool:
         """Whether a value depends on an input, a random draw or one of ssmc's own nodes."""
@@ -134,10 +143,10 @@ class Evaluator:
             self.forget()  # An expansion has failed, and its nodes were removed.
         self._varying |= self._storages(entry.name for entry in self._trace.inputs.used)
         self._varying |= self._storages(self._trace.inputs.scalars.values())
+        self._varying |= self._storages(self._trace.inputs.drawn)
         for position in range(len(self._steps), len(nodes)):
             node = nodes[position]
-            name, *call = self._calls.get(position, ("",))
-            op, arguments = call if name == node["op"] else (None, None)
+            op, arguments = self.call_at(position)
             reads, makes = self._storages(operands_of(node)), self._storages(node["results"])
             is_varying = node["op"].startswith("ssmc.") or not self._varying.isdisjoint(reads)
             # A view or a write that nothing reads is never run, and must not keep its memory.
@@ -211,7 +220,7 @@ class Evaluator:
         def real(leaf: object) -> object:
             if isinstance(leaf, torch.device):
                 return inputs.real_device(leaf)
-            return self._real(leaf.name) if isinstance(leaf, _Named) else hint(leaf)
+            return self._real(leaf.name) if isinstance(leaf, Named) else hint(leaf)
 
         positional, keywords = pytree.tree_map(real, step.arguments)
         try:

@@ -70,6 +70,8 @@ class Inputs:
         self.constants: dict[str, torch.Tensor] = {}
         #: For the index of a formula and a dtype, the input that holds its value.
         self.scalars: dict[tuple[int, torch.dtype], str] = {}
+        #: The inputs that each call draws on the host, with their values in this one.
+        self.drawn: dict[str, torch.Tensor] = {}
         self._graph = graph
         self._fake_mode = fake_mode
         self._indices = {id(c.tensor): i for i, c in reversed(list(enumerate(known)))}
@@ -99,8 +101,8 @@ class Inputs:
 
     def value_of(self, name: str) -> torch.Tensor:
         """What an input of the graph holds before the call."""
-        if name in self.constants:
-            return self.constants[name]
+        if name in self.constants or name in self.drawn:
+            return (self.drawn if name in self.drawn else self.constants)[name]
         return layout.as_stored(next(e.real for e in self.used if e.name == name).detach())
 
     def find(self, tensor: object) -> Input | None:
@@ -137,6 +139,14 @@ class Inputs:
                 fake = torch.empty(value.shape, dtype=value.dtype, device=device or value.device)
             name = self._graph.add_input(fake, f"constant.{len(self.constants)}", "constant")
             self.constants[name] = value.to(self.real_device(fake.device))
+        return fake
+
+    def add_drawn(self, value: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+        """`shape` is that of `value`, but may have symbols."""
+        with torch._C.DisableTorchFunction(), _disable_current_modes(), self._fake_mode:
+            fake = torch.empty(shape, dtype=value.dtype, device=value.device)
+            name = self._graph.add_input(fake, f"drawn.{len(self.drawn)}", "constant")
+        self.drawn[name] = value
         return fake
 
     def scalar(self, formula: int, dtype: torch.dtype) -> str:

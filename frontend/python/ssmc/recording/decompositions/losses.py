@@ -10,6 +10,7 @@ from torch import Tensor
 from ssmc.recording.loops import gaps
 
 _NEVER = -torch.inf
+_NARROWEST = 16
 
 
 def _as_tensor(lengths: Tensor | Sequence[int], device: torch.device) -> Tensor:
@@ -27,6 +28,31 @@ def ctc_with_tensor_lengths(
     """Converts the lengths to tensors. PyTorch's own conversion is invisible to the modes."""
     frames, sizes = (_as_tensor(n, log_probs.device) for n in (input_lengths, target_lengths))
     return F.ctc_loss(log_probs, targets.to(log_probs.device), frames, sizes, **options)
+
+
+def selected_as_rows(whole: Tensor, mask: Tensor, sizes: Tensor) -> Tensor:
+    """`whole[mask]`, cut into rows of these sizes, which are padded to the width of `whole`."""
+    kept, count = mask.reshape(-1), whole.numel()
+    torch._assert_async(kept.sum() == sizes.sum(), "the target lengths must add up to the targets")
+    # What the mask leaves out goes to an extra place at the end.
+    places = torch.where(kept, kept.cumsum(0) - 1, count)
+    return _as_rows(
+        whole.new_zeros(count + 1).scatter(0, places, whole.reshape(-1)), sizes, whole.shape[1]
+    )
+
+
+def _as_rows(targets: Tensor, sizes: Tensor, width: int) -> Tensor:
+    places = torch.arange(width, device=targets.device)
+    starts = (sizes.cumsum(0) - sizes)[:, None]
+    return targets[torch.where(places < sizes[:, None], starts + places, 0)]
+
+
+def _width_for(sizes: Tensor) -> int:
+    """A power of two that holds each size. Few values of it mean few recordings."""
+    width = _NARROWEST
+    while (sizes > width).any():
+        width *= 2
+    return width
 
 
 def ctc_loss(
@@ -47,11 +73,15 @@ def ctc_loss(
     torch._assert_async(
         ((frames >= 0) & (frames <= steps)).all(), "an input length is out of range"
     )
-    longest = targets.shape[1] if targets.dim() == 2 else int(sizes.max())
-    places = torch.arange(longest, device=device)
-    real = places < sizes[:, None]
     if targets.dim() == 1:
-        targets = targets[torch.where(real, (sizes.cumsum(0) - sizes)[:, None] + places, 0)]
+        message = "the target lengths must add up to the targets"
+        torch._assert_async(sizes.sum() == targets.shape[0], message)
+        targets = _as_rows(F.pad(targets, (0, 1)), sizes, _width_for(sizes))
+    longest = targets.shape[1]
+    torch._assert_async(
+        ((sizes >= 0) & (sizes <= longest)).all(), "a target length is out of range"
+    )
+    real = torch.arange(longest, device=device) < sizes[:, None]
     labels = torch.where(real, targets.long(), blank)
     # The states are a blank, the first label, a blank, and so on.
     states = F.pad(

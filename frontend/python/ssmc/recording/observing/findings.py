@@ -62,6 +62,8 @@ class Findings:
         self.opened: dict[type, set[str]] = defaultdict(set)
         #: The id of the object that each write changed, in order.
         self.written_holders: list[int] = []
+        #: Is told of each object that is about to be written, even one that the call has made.
+        self.before_write: Callable[[object], None] | None = None
         self.arrays = SharedArrays()
         #: What custom backwards have read, each with what it held when that backward ended.
         self._late: dict[Hashable, tuple[LateRead, object]] = {}
@@ -114,6 +116,8 @@ class Findings:
 
     def wrote(self, holder: object, key: Hashable = None) -> None:
         self.written_holders.append(id(holder))
+        if self.before_write:
+            self.before_write(holder)
         if key not in (writes := self.writes[id(holder)]):
             writes[key] = Write(current_source(), self._in_backward())
 
@@ -221,6 +225,8 @@ class Findings:
         if type(owner) in weakref.ProxyTypes:
             owner = self._referent(owner)
         self.get_attribute(owner, name)
+        if self.before_write:
+            self.before_write(owner)
         if type(owner) is FakeTensor:
             self.labelled.setdefault(id(owner), (owner, set()))[1].add(name)
         elif issubclass(type(owner), type | types.ModuleType) or self._was_there(owner):
@@ -249,6 +255,8 @@ class Findings:
             self._inner_codes.update(
                 id(each) for each in code.co_consts if type(each) is type(code)
             )
+        if not is_known and str(function.__globals__.get("__name__")).startswith("numpy."):
+            return  # Only NumPy's native code reaches it, so nothing can replace it.
         is_local = "<locals>" in code.co_qualname or code.co_name.startswith("<")
         if is_known or not (is_local and id(code) in self._inner_codes):
             if not is_known and _is_third_partys(function):

@@ -84,6 +84,13 @@ def replace_operand(frame: FrameType, slots: Iterable[int], value: object) -> No
         _DECREF(old)
 
 
+def replace_variable(frame: FrameType, slot: int, value: object) -> None:
+    """The same for a slot that may be a variable's."""
+    replace_operand(frame, [slot], value)
+    # Python 3.11 and 3.12 may write their copy of the variables back. Reading it renews it.
+    len(frame.f_locals)
+
+
 _THREAD = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThreadState_Get", ctypes.pythonapi))
 _SUSPEND, _RESUME = (
     ctypes.PYFUNCTYPE(None, ctypes.c_void_p)((f"PyThreadState_{verb}Tracing", ctypes.pythonapi))

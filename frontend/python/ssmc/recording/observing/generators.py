@@ -3,7 +3,8 @@
 import ctypes
 import pickle
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,6 +51,24 @@ class Generators:
 
     def after_use(self, generator: Any) -> None:
         self._used[generator].latest = _fingerprint(_accessors(generator)[0]())
+
+    @contextmanager
+    def using(self, generators: Iterable[Any]) -> Iterator[Callable[[Any], None]]:
+        """For code that may draw from these. It can name more through the function that it gets."""
+        used: set[Any] = set()
+
+        def also(generator: Any) -> None:
+            if generator not in used:
+                used.add(generator)
+                self.before_use(generator)
+
+        for generator in generators:
+            also(generator)
+        try:
+            yield also
+        finally:
+            for generator in used:
+                self.after_use(generator)
 
     @property
     def can_rewind(self) -> bool:

@@ -76,6 +76,8 @@ class NativeCalls:
         self.controls_torch_rng = False
         #: What the model has called last.
         self.latest: object = None
+        #: Is told of each draw instead, while a function runs that every call will run too.
+        self.on_draw: Callable[[Any], None] | None = None
         self.memoised = Memoised(findings)
         self._operands, self._symbols = operands, symbols
         self._findings, self._outside, self._generators = findings, findings.outside, generators
@@ -187,6 +189,9 @@ class NativeCalls:
             self._operands.look_into(value)
 
     def _draw(self, generator: Any) -> None:
+        if self.on_draw:
+            self.on_draw(generator)
+            return
         self._findings.cannot_guard("draws from a random generator on the host", repeats=True)
         self._generators.before_use(generator)
         self.in_use.append(generator)

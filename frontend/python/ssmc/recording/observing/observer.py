@@ -43,7 +43,9 @@ class Observer:
         self.instructions = 0, 0
         #: These are told of every instruction too: its frame, its offset and its step, if any.
         self.followers: list[Callable[[FrameType, int, Step | None], None]] = []
-        self._generators, self._symbols = generators, symbols
+        #: These are told before the instruction is followed, and may replace its operands.
+        self.leaders: list[Callable[[FrameType, int, Step | None], None]] = []
+        self.generators, self._symbols = generators, symbols
         self._torch_calls = TorchCalls(findings)
         self._refusal: Error | None = None
         #: The scope of each code object, by its id. The entry keeps the code alive.
@@ -162,7 +164,10 @@ class Observer:
         if self._symbols.has_symbols:
             with torch._C.DisableTorchFunction():
                 self._symbols.instruction(frame, offset, count)
-        if step := self._steps[id(frame.f_code)].get(offset):
+        step = self._steps[id(frame.f_code)].get(offset)
+        for leader in self.leaders:
+            leader(frame, offset, step)
+        if step:
             try:
                 with torch._C.DisableTorchFunction():
                     self._follow(step, frame, operands(frame, step.slots))
@@ -175,7 +180,7 @@ class Observer:
     def _settle_generators(self) -> None:
         with torch._C.DisableTorchFunction():
             while self.calls.in_use:
-                self._generators.after_use(self.calls.in_use.pop())
+                self.generators.after_use(self.calls.in_use.pop())
 
     def _follow(self, step: Step, frame: FrameType, values: list[Any]) -> None:
         findings, used, name = self.findings, self._operands, step.name

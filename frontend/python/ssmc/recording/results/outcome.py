@@ -1,6 +1,6 @@
 """Reads what a traced call left behind: its results, its writes and its changes to state."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
 from ssmc.recording.autograd import second_order, unused_results
-from ssmc.recording.autograd.history import edge_of
+from ssmc.recording.autograd.history import Edge, edge_of
 from ssmc.recording.autograd.points import Points
 from ssmc.recording.core.inputs import Input
 from ssmc.recording.core.outputs import Outputs, view_in
@@ -21,10 +21,14 @@ from ssmc.recording.results.effects import Effects
 from ssmc.recording.results.folded import guards_of
 from ssmc.recording.results.recording import Deferred, Edit, Recording, Slot
 from ssmc.recording.results.values import Values
+from ssmc.recording.skips.gradients import GatedSources, gate_operands, gated_sources
+from ssmc.recording.skips.regions import Regions
+from ssmc.recording.skips.writes import taken_back
 from ssmc.recording.tracing.tracer import Tracer
 from ssmc.state.formulas import Formulas, NumberGuard
-from ssmc.state.places import Place
-from ssmc.state.recipes import Constant, Given, Recipe, View
+from ssmc.state.objects import is_value
+from ssmc.state.places import MISSING, Place
+from ssmc.state.recipes import Built, Constant, Formula, Given, Recipe, View
 from ssmc.state.symbols import current_algebra, is_symbol
 from ssmc.support.errors import Source, refusal
 
@@ -38,9 +42,9 @@ def _path_of(place: Place) -> str:
 
 
 class Outcome:
-    def __init__(self, tracer: Tracer, effects: Effects) -> None:
+    def __init__(self, tracer: Tracer, effects: Effects, regions: Regions) -> None:
         self._tracer, self._trace, self._inputs = tracer, tracer.trace, tracer.trace.inputs
-        self._effects = effects
+        self._effects, self._regions = effects, regions
         self._closures = tracer.hooks.closures()
 
     def _outliving(self, result: object, places: Iterable[Place]) -> dict[str, object]:
@@ -76,6 +80,7 @@ class Outcome:
         returned, *contents, _ = (values.recipe(value, name) for name, value in left.items())
         contents, passed = contents[: len(places)], contents[len(places) :]
         recipe = partial(values.recipe, name="hooks")
+        returned = self._without_skipped_changes(returned, values)
 
         graph, history = self._trace.graph, self._tracer.history
         updated = {e.name: e.fake for e in self._inputs.used if self._gains_history(e)}
@@ -99,6 +104,7 @@ class Outcome:
             self._tracer.hazards.mark_unsaved(live_nodes, history.ancestors(paths.values()))
         hazards = self._tracer.hazards.report(live_nodes)
         writes, answers = self._tracer.ops.writes, self._tracer.queries.answers
+        gated = self._gated(paths, edges)
         return Recording(
             graph=graph.to_json(shown, needed, hazards),
             device=graph.device,
@@ -153,7 +159,42 @@ class Outcome:
             scalars=[(name, *formula) for formula, name in self._inputs.scalars.items()],
             numbers=self._number_guard(),
             eager=eager_calls_of(self._trace, self._effects, values.reference),
+            host=self._tracer.host_steps.finished(values.reference),
+            gated=gated,
         )
+
+    def _without_skipped_changes(self, returned: Recipe, values: Values) -> Recipe:
+        """A call's values end with the results of its host program."""
+        parts, count = list[Recipe](), len(self._tracer.host_steps.steps)
+        for change in self._regions.doubts:
+            if holder := values.described(change.holder):
+                is_plain = is_value(change.key) and (
+                    change.before is MISSING or is_value(change.before)
+                )
+                if not (is_plain and isinstance(holder, Built)):
+                    self._regions.refuse(change.site)
+                before = () if change.before is MISSING else (change.before,)
+                parts += [Formula(change.gate - count), holder, Constant(change.key)]
+                parts.append(Built(tuple, [*map(Constant, before)]))
+        return Built(taken_back, [returned, *parts]) if parts else returned
+
+    def _gated(
+        self, paths: Mapping[Slot, Tensor], edges: Mapping[Slot, Edge]
+    ) -> GatedSources | None:
+        """Also keeps the graph's own gradients behind the gates."""
+        graph, gates = self._trace.graph, self._tracer.host_steps.gates
+        if not gates:
+            return None
+        behind = {
+            name: gates.get(node["when"]["tensor"])
+            for node in graph.nodes
+            if "when" in node
+            for name in node["results"]
+        }
+        made = {slot: behind.get(name_of(fake)) for slot, fake in paths.items()}
+        gate_operands(graph, gates)
+        results = {slot: (made.get(slot), edge) for slot, edge in edges.items()}
+        return gated_sources(self._tracer.history, self._regions.merges, results)
 
     def _number_guard(self) -> NumberGuard:
         algebra, free = current_algebra(), []

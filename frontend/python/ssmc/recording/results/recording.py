@@ -16,10 +16,12 @@ from ssmc.recording.autograd.unused_results import SensitiveFunction, Used, with
 from ssmc.recording.core.eager_calls import EagerCalls
 from ssmc.recording.core.sizes import Geometry
 from ssmc.recording.core.trace import Collective
+from ssmc.recording.draws.program import HostProgram
 from ssmc.recording.graph import Json
 from ssmc.recording.observing.comparisons import Comparisons
 from ssmc.recording.observing.findings import Unguarded
 from ssmc.recording.results.sized import Sized
+from ssmc.recording.skips.gradients import GatedSources
 from ssmc.state.formulas import NumberGuard
 from ssmc.state.keys import Key
 from ssmc.state.late_reads import LateRead, LateTensor
@@ -123,6 +125,9 @@ class Recording:
     scalars: list[tuple[str, int, torch.dtype]]
     numbers: NumberGuard
     eager: EagerCalls | None = None
+    #: What each call draws on the host first, and the `sources` that are left by what it skips.
+    host: HostProgram | None = None
+    gated: GatedSources | None = None
     #: The graph with every inner point outside its loops, if `graph` has some inside.
     graph_for_cuts: Json | None = None
     #: If the graphs have formulas: what other sizes need, and the value of each of their `sizes`.

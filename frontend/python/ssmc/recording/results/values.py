@@ -17,6 +17,7 @@ from torch.utils import _pytree as pytree
 from ssmc.recording.autograd.closures import Closures
 from ssmc.recording.core.sized_loops import NeedsWholeSequence
 from ssmc.recording.core.sizes import SYMBOLIC
+from ssmc.recording.draws.drawn import Drawn
 from ssmc.recording.loops.sequences import LazySequence
 from ssmc.recording.observing.bytecode import Action, steps_of
 from ssmc.recording.observing.findings import Unguarded
@@ -53,6 +54,10 @@ class Values:
         """Returns the recipe for an object that existed before the call."""
         return self._known.get(id(value), (Constant(value),))[0]
 
+    def described(self, value: object) -> Recipe | None:
+        """The recipe that a value has got, if it is part of one that was asked for."""
+        return self._known.get(id(value), (None,))[0]
+
     def recipe(self, value: Any, name: str) -> Recipe:
         """Returns a value's recipe. Its tensors become outputs whose names start with `name`."""
         if id(value) in self._open:
@@ -66,6 +71,8 @@ class Values:
     def _describe(self, value: Any, name: str) -> Recipe:
         if is_symbol(value):
             return Formula(value.formula) if value.is_live() else Constant(value.recorded)
+        if type(value) is Drawn:
+            value.steps.give_up()
         if type(value) is LazySequence:
             raise NeedsWholeSequence(value.origin)
         if isinstance(value, SYMBOLIC) or type(value) is torch.Size:

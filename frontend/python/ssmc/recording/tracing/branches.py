@@ -4,7 +4,7 @@ A branch is recorded whole. Its writes to the model's state are taken back, and 
 unless its gate is open. The compiler skips the launches that only an open gate needs.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -38,6 +38,8 @@ class Branches:
         #: For each running branch, the state that it has written and what that held before.
         self._written: list[dict[object, tuple[Tensor, Tensor]]] = []
         self._isolation: _Isolation | None = None
+        #: Is told of each tensor that is about to be written.
+        self.on_write: Callable[[Tensor], None] | None = None
 
     @contextmanager
     def only_if(self, holds: Tensor, within: Tensor | None = None) -> Iterator[Tensor]:
@@ -94,6 +96,8 @@ class Branches:
         return branch.admitted[id(tensor)][1]
 
     def before_write(self, tensor: Tensor) -> None:
+        if self.on_write:
+            self.on_write(tensor)
         if self._isolation and self._is_outside(self._isolation, tensor):
             raise refusal(
                 "a branch of torch.cond writes to a tensor from outside it",

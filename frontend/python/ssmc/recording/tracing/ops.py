@@ -250,6 +250,8 @@ class OpRecorder(TorchDispatchMode):
         return eager_layouts.as_in_eager(op, args, result)
 
     def _record(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if self._trace.gate is not None:
+            self._before_statistics(op, schema.by_name(op, args, kwargs))
         result = self._run(op, args, kwargs)
         if op is aten._efficientzerotensor.default:  # Forward mode's missing tangent.
             op = aten.zeros.default
@@ -261,6 +263,13 @@ class OpRecorder(TorchDispatchMode):
         if is_sparse(node):
             self._history.note_lookup(node, args[0], result)
         return result
+
+    def _before_statistics(self, op: OpOverload, named: Mapping[str, Any]) -> None:
+        """A branch has to take back a batch norm's writes too."""
+        for key in statistics_written({"op": str(op), "args": named}):
+            if named[key] is not None:
+                with self:
+                    self._branches.before_write(named[key])
 
     def _expected_result(
         self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]

@@ -1,11 +1,12 @@
 """`x[mask]`, put off until the model needs it.
 
 Its length depends on the mask's values, which costs a guard, and a recording for each length. Its
-sum and its mean do not, and an adapter may take the whole with the mask.
+sum, its mean and its use as CTC's targets do not, and an
+adapter may take the whole with the mask.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -14,11 +15,13 @@ from torch import Tensor
 
 from ssmc.recording.core.inputs import SELECTION
 from ssmc.recording.core.trace import Trace
+from ssmc.recording.decompositions import losses
 from ssmc.recording.graph import name_of
 from ssmc.support.recording_flag import is_recording
 
 _MEANS = (Tensor.mean, torch.mean)
 _SUMS = (Tensor.sum, torch.sum)
+_CTC_TENSORS = ("log_probs", "targets", "input_lengths", "target_lengths")
 
 #: Resumes recording after the call has ended, for a selection that is among its results.
 _Resume = Callable[[], AbstractContextManager[None]]
@@ -71,6 +74,22 @@ class Selections:
             return torch.masked_select(input, mask, **options)
         x, mask = torch.broadcast_tensors(input, mask)
         return self.index(x, mask)
+
+    @staticmethod
+    def with_padded_targets(
+        args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[Sequence[Any], Mapping[str, Any]]:
+        """The arguments of `ctc_loss`. Targets that a mask has selected from rows go back into rows
+        of that width, which takes no count."""
+        given = dict(zip(_CTC_TENSORS, args, strict=False)) | dict(kwargs)
+        selection, sizes = pending(given.get("targets")), given.get("target_lengths")
+        if not (selection and isinstance(sizes, Tensor) and sizes.dim() == 1):
+            return args, kwargs
+        whole, mask = selection.whole, selection.mask
+        if not (whole.dim() == mask.dim() == 2 and (sizes <= whole.shape[1]).all()):
+            return args, kwargs
+        given["targets"] = losses.selected_as_rows(whole, mask, sizes.to(whole.device))
+        return [*map(given.pop, _CTC_TENSORS), *args[len(_CTC_TENSORS) :]], given
 
     @staticmethod
     def reduced(function: Callable[..., Any], args: Sequence[Any]) -> Tensor | None:

@@ -27,6 +27,11 @@ from ssmc.recording.core.host_reads import HOST_READS, Reads
 from ssmc.recording.core.inputs import Input
 from ssmc.recording.core.trace import Trace
 from ssmc.recording.decompositions import attention, losses, nodes, recurrent, sized_forms
+from ssmc.recording.draws.ancestry import Ancestry
+from ssmc.recording.draws.attempts import Lessons
+from ssmc.recording.draws.drawn import Drawn
+from ssmc.recording.draws.program import Earlier, Method, leaves
+from ssmc.recording.draws.steps import HostSteps
 from ssmc.recording.loops import gaps
 from ssmc.recording.observing.frames import untraced
 from ssmc.recording.observing.scope import stays_in_torch
@@ -51,6 +56,7 @@ _REQUIRES_GRAD = vars(torch._C.TensorBase)["requires_grad"]
 _VERSION = vars(torch._C.TensorBase)["_version"]
 _LITERALS = (torch.tensor, torch.as_tensor, Tensor.new_tensor)
 _SUBSCRIPTS = (Tensor.__getitem__, Tensor.__setitem__)
+_COIN_READS = (Tensor.item, Tensor.__bool__, Tensor.__int__, Tensor.__index__)
 _SPLITS = (torch.tensor_split, Tensor.tensor_split)
 #: Functions that are written in plain ops instead, and so can be transformed.
 _PLAIN_FORMS: dict[object, Callable[..., Any]] = (
@@ -83,11 +89,14 @@ class Tracer(TorchFunctionMode):
         adapted: Adapted,
         known_reads: Sequence[Tensor],
         recompiler: Recompiler | None,
+        lessons: Lessons,
     ) -> None:
         """`known_reads` holds the values of the first host reads, from a compiled run."""
         super().__init__()
         self.trace, self._adapted = trace, adapted
         self.reads = Reads(trace, known_reads)
+        self.host_steps = HostSteps(trace, self.reads, lessons)
+        self.ancestry = Ancestry(trace, self.reads, self.host_steps)
         self.checkpoints = Checkpoints(trace, recompiler)
         self.hazards = Hazards(trace, self.checkpoints.note_save)
         self.history = History(trace)
@@ -183,6 +192,9 @@ class Tracer(TorchFunctionMode):
                 return gaps.join(func, *args, **kwargs or {})
             if func is torch._C._nn.scaled_dot_product_attention:
                 args, kwargs = (), attention.without_causal_bias(args, kwargs or {})
+            if func is torch.nn.functional.ctc_loss:
+                with self:
+                    args, kwargs = self.selections.with_padded_targets(args, kwargs or {})
             args, kwargs = pytree.tree_map_only(
                 Tensor, self.operand, (args, kwargs or {}), _is_size
             )
@@ -190,7 +202,7 @@ class Tracer(TorchFunctionMode):
             # A batched tensor has no single value, and vmap raises its own error for that.
             if func in HOST_READS and not levels.is_wrapped(x := levels.readable(args[0])):
                 with temporarily_clear_interpreter_stack():
-                    return self.reads.call(func, x, *args[1:], **kwargs)
+                    return self._read(func, x, *args[1:], **kwargs)
             if getattr(func, "__name__", "").startswith("as_strided"):
                 self._note_addressing(*args, **kwargs)
             self.ops.start_function()
@@ -211,6 +223,14 @@ class Tracer(TorchFunctionMode):
             # An op that returns its operand returns the model's own object, as it does in eager.
             return inputs.to_real(result) if isinstance(result, Tensor) else result
 
+    def _read(self, func: Any, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+        """The host draws a coin itself, so that needs no guard in compiled code."""
+        if func in _COIN_READS and (coin := self.ancestry.coin(tensor)) is not None:
+            steps = self.host_steps
+            drawn = steps.stand_in(steps.call(Method(func.__name__), Earlier(coin)))
+            return drawn if func is Tensor.item else steps.value_of(drawn)
+        return self.reads.call(func, tensor, *args, **kwargs)
+
     def operand(self, tensor: Tensor) -> Tensor:
         """Returns the fake that an op gets in place of one of the model's tensors."""
         if levels.is_wrapped(tensor):
@@ -224,6 +244,9 @@ class Tracer(TorchFunctionMode):
     def _call(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if self.around and (seen := self.around.as_in_eager(func, args)) is not NotImplemented:
             return seen
+        # PyTorch would take the stand-in for an array for any other sequence.
+        if self.host_steps.steps and Drawn in map(type, leaves((args, kwargs))):
+            return self.host_steps.in_torch(func, args, kwargs)
         if (result := self._scalars.rewritten(func, args, kwargs)) is not NotImplemented:
             return result
         if func in _SUBSCRIPTS:
