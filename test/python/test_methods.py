@@ -116,6 +116,10 @@ class Model(Base):
     def checkpointed_elsewhere(self, x):
         return checkpoint_encoder(self, x)
 
+    @ssmc.eager
+    def marked(self, x):
+        return self.encoder(x).unique()
+
     def doubled(self, x):
         return 2 * self(x)
 
@@ -264,6 +268,22 @@ def test_it_says_what_it_cannot_compile():
         fast.checkpointed_elsewhere(x.requires_grad_())
 
 
+def test_what_is_marked_stays_in_eager():
+    model, x = Model(), torch.randn(3, 4)
+    fast = ssmc.compile(model)
+    assert_close(fast.marked(x), model.marked(x))
+    ssmc.eager(model.encoder)
+    for name in ("logged", "checkpointed"):
+        assert_close(getattr(fast, name)(x), model.encoder(x))
+    assert not ssmc.stats(fast).events
+
+
+def test_torch_compile_still_traces_other_models_after_a_driver():
+    model, x = Model(), torch.randn(3, 4)
+    ssmc.compile(model).reset()
+    assert_close(torch.compile(model, backend="eager", fullgraph=True)(x), model(x))
+
+
 def test_other_methods_see_the_model_itself():
     model = Model()
     fast = ssmc.compile(model)
@@ -280,6 +300,12 @@ def test_it_passes_for_the_model():
     assert isinstance(fast, Model)
     for name in ("forward", "roll"):
         assert inspect.signature(getattr(fast, name)) == inspect.signature(getattr(model, name))
-    assert inspect.signature(fast.__class__.forward) == inspect.signature(Model.forward)
+    for kind in (fast.__class__, type(fast)):
+        assert (kind.__name__, inspect.signature(kind.forward)) == (
+            "Model",
+            inspect.signature(Model.forward),
+        )
+    with pytest.raises(ssmc.Error, match="use DistributedDataParallel"):
+        fast._replicate_for_data_parallel()
     layers = copy.deepcopy(ssmc.compile(nn.Sequential(nn.ReLU(), nn.Tanh())))
     assert (len(layers), type(layers[1]), len(list(layers))) == (2, nn.Tanh, 2)

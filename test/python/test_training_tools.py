@@ -186,6 +186,7 @@ class Automatic(lightning.LightningModule):
     def __init__(self, width=4):
         super().__init__()
         self.save_hyperparameters()
+        self.example_input_array = torch.ones(1, width)
         self.model, self.gain, self.validated = Regression(), nn.Parameter(torch.ones(width)), []
 
     def forward(self, x):
@@ -228,7 +229,7 @@ def holding_a_compiled_module(module):
 def test_lightning(kind, wrap, tmp_path):
     def run(wrap, folder):
         model, rows = wrap(kind()), DataLoader(torch.randn(32, 4), batch_size=4)
-        quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+        quiet = {"logger": False, "enable_progress_bar": False}
         trainer = lightning.Trainer(
             max_epochs=2, accelerator="cpu", default_root_dir=folder, **quiet
         )

@@ -9,6 +9,7 @@ from typing import Any
 from torch import nn
 
 from ssmc.module import CompiledModule, compiled_call_of
+from ssmc.state.objects import EAGER_MARK
 
 Classes = type[nn.Module] | tuple[type[nn.Module], ...]
 
@@ -53,7 +54,7 @@ def blocks_of(model: nn.Module, classes: Classes | None) -> list[nn.Module]:
 def compile_in_place(block: nn.Module, fuse: bool) -> None:
     """The block's hooks stay outside, where FSDP gathers and frees its parameters."""
     own = vars(block).get("forward")
-    if compiled_call_of(block) is None:
+    if compiled_call_of(block) is None and not hasattr(block, EAGER_MARK):
         vars(block)["forward"] = CompiledModule(own, fuse) if own else CompiledForward(block, fuse)
 
 

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable
-from functools import cache, cached_property, partial, wraps
+from functools import cached_property, lru_cache, partial, wraps
 from operator import itemgetter
 from types import FunctionType, MethodType
 from typing import Any, NoReturn
@@ -124,6 +124,8 @@ class _Forward:
             return self._ssmc_forward(*args, **kwargs)
 
         if compiled is None:
+            if models := getattr(kind, "_ssmc_class", None):
+                vars(forward)["__signature__"] = inspect.signature(models.forward)
             return forward
         if not (is_dynamo_compiling() or is_recording()):
             vars(forward)["__signature__"] = _signature_of(compiled._ssmc_runner.model)
@@ -143,10 +145,9 @@ class CompiledModule(nn.Module):
     _ssmc_parts: Parts
 
     def __new__(cls, model: Model | None = None, *_: Any, **__: Any) -> "CompiledModule":
-        kind = type(model) if isinstance(model, nn.Module) else object
-        methods = tuple(name for name in _CONTAINER_METHODS if hasattr(kind, name))
         base: type = cls
-        return object.__new__(_with_methods(base, methods) if methods else cls)
+        kind: type = type(model)
+        return object.__new__(_class_for(base, kind) if isinstance(model, nn.Module) else cls)
 
     def __init__(self, model: Model, fuse: bool, _: None = None) -> None:
         """Pickles of earlier releases pass a third argument."""
@@ -294,10 +295,11 @@ class CompiledModule(nn.Module):
     _load_from_state_dict = _passed_on("_load_from_state_dict")
 
 
-@cache
-def _with_methods(base: type, names: tuple[str, ...]) -> type:
-    members = {name: _passed_on(name) for name in names}
-    return type(base.__name__, (base,), {**members, "_ssmc_base": base})
+@lru_cache(maxsize=256)
+def _class_for(base: type, kind: type) -> type:
+    """Has the name of the model's class, which tools use in keys, and its container methods."""
+    members = {name: _passed_on(name) for name in _CONTAINER_METHODS if hasattr(kind, name)}
+    return type(kind.__name__, (base,), {**members, "_ssmc_base": base, "_ssmc_class": kind})
 
 
 def _keep_out_of_children(parent: nn.Module, name: str, child: nn.Module | None) -> None:

@@ -1,6 +1,7 @@
 """Marks the functions and modules that stay in eager."""
 
 import functools
+import inspect
 import sys
 from collections.abc import Callable
 from types import MethodType
@@ -92,3 +93,15 @@ def _marked(function: Callable[..., Any]) -> Callable[..., Any]:
         return hidden.function(*args, **kwargs)
 
     return call
+
+
+_MARKED = _marked(print).__code__
+
+
+def is_marked(function: Callable[..., Any]) -> bool:
+    """Whether `eager` has made this function, or one that it wraps."""
+
+    def is_mark(each: object) -> bool:
+        return getattr(each, "__code__", None) is _MARKED
+
+    return is_mark(inspect.unwrap(function, stop=is_mark))

@@ -80,6 +80,8 @@ class Runner:
             Tracer.current().trace.observer.findings.get_attribute(self, "model")
             return self.model(*args, **kwargs)
         if modes.any_active():
+            if modes.is_summarising():  # It asks what the model's own ops cost.
+                return self.model(*args, **kwargs)
             with modes.of_caller() as active:
                 return self._run(args, kwargs, active)
         repeat = self._repeat

@@ -15,6 +15,7 @@ from ssmc.methods import drivers
 from ssmc.methods.stand_ins import StandIns, real
 from ssmc.methods.survey import Surveys, is_metric
 from ssmc.recording.call import Model
+from ssmc.state.objects import EAGER_MARK
 from ssmc.support.errors import Error, OutOfRange, RecordingWarning
 from ssmc.support.recording_flag import is_recording
 
@@ -74,9 +75,10 @@ class Router:
         self._parts.refresh(self._model)
 
     def call_module(self, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        if is_recording() or not self._owns(module) or _runs_as_it_is(module):
+        if is_recording() or not self._owns(module):
             return module(*args, **kwargs)
-        return drivers.run(None, self._compiled(module, None), *args, **kwargs)
+        call = module if _runs_as_it_is(module) else self._compiled(module, None)
+        return drivers.run(None, call, *args, **kwargs)
 
     def call_method(self, method: MethodType, /, *args: Any, **kwargs: Any) -> Any:
         module: Any = method.__self__
@@ -88,6 +90,8 @@ class Router:
             forward = self._whole.forward if is_wrapped else self._compiled(module, method)
             return drivers.run(None, forward, *args, **kwargs)
         survey = self._parts.surveys.of(module, function)
+        if survey.is_marked:
+            return drivers.run(None, method, *args, **kwargs)
         if survey.computes and survey.has_result and _has_tensor((args, kwargs)):
             work = "calls a wrapped model" if is_wrapped and survey.calls_self else survey.host_work
             if not work:
@@ -110,7 +114,7 @@ class Router:
             if not isinstance(error, OutOfRange):
                 error.add_note(
                     f"note: '{method.__name__}' is compiled whole, as a method of a compiled "
-                    "module; call it on the model itself to run it in eager"
+                    "module; to run it in eager, mark it with ssmc.eager or call it on the model"
                 )
             raise
 
@@ -143,7 +147,8 @@ class Router:
 def _runs_as_it_is(module: nn.Module) -> bool:
     """A module that is compiled already, or whose `forward` is, keeps its hooks in Python."""
     callees = module, vars(module).get("forward")
-    return is_metric(module) or any("_ssmc_runner" in getattr(x, "__dict__", ()) for x in callees)
+    is_compiled = any("_ssmc_runner" in getattr(x, "__dict__", ()) for x in callees)
+    return is_compiled or is_metric(module) or hasattr(module, EAGER_MARK)
 
 
 def _has_tensor(value: object, depth: int = 5) -> bool:

@@ -13,14 +13,15 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from ssmc.adapters.eager import is_marked
 from ssmc.methods.uses import Use, Uses, uses_in
 
-#: A method that uses one of these attributes or built-in functions has work to do on the host.
+#: A method that uses one of these attributes or globals has work to do on the host.
 _HOST_ATTRIBUTES = frozenset(
     {"item", "tolist", "numpy", "cpu", "backward", "manual_backward", "optimizers"}
-    | {"load_state_dict", "save", "logger", "print"}
+    | {"load_state_dict", "save", "logger", "add_scalar", "print", "random"}
 )
-_HOST_FUNCTIONS = frozenset({"print", "open", "input"})
+_HOST_GLOBALS = frozenset({"print", "open", "input", "random", "time", "tqdm", "wandb"})
 _GROWING = frozenset({"append", "extend"})
 _METADATA = frozenset({"device", "dtype", "shape", "size", "ndim", "dim", "numel", "requires_grad"})
 _CONTAINERS = (nn.ModuleList, nn.ModuleDict, nn.Sequential)
@@ -31,6 +32,8 @@ _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENER
 
 @dataclass
 class Survey:
+    #: Whether the user keeps it in eager. If so, its code is not read.
+    is_marked: bool = False
     #: Whether it uses the model's tensors or submodules, or calls the model.
     computes: bool = False
     #: Why it must run as Python, if it must.
@@ -53,7 +56,7 @@ class Survey:
     def needs_routing(self) -> bool:
         """Whether a driver's call of it would lose something by running as it is."""
         warns = bool(self.parameter) and self.has_arguments and self.has_result
-        return self.is_tensor_method or bool(self.receivers) or warns
+        return self.is_marked or self.is_tensor_method or bool(self.receivers) or warns
 
 
 def is_metric(module: nn.Module) -> bool:
@@ -74,8 +77,10 @@ class Surveys:
     def of(self, module: nn.Module, function: Any) -> Survey:
         key = id(module), function
         if key not in self._known:
-            self._known[key] = module, (survey := Survey())  # A recursive call finds this.
-            self._fill(survey, module, inspect.unwrap(function))
+            survey = Survey(is_marked(function))
+            self._known[key] = module, survey  # A recursive call finds this.
+            if not survey.is_marked:
+                self._fill(survey, module, inspect.unwrap(function))
         return self._known[key][1]
 
     def _fill(self, survey: Survey, module: nn.Module, function: Any) -> None:
@@ -190,7 +195,7 @@ def _member(module: nn.Module, name: str) -> Any:
 
 def _host_work(uses: Uses) -> Iterator[str]:
     names = {name for use in (*uses.of_self, *uses.of_others) for name in use.path}
-    for name in sorted(names & _HOST_ATTRIBUTES | uses.globals & _HOST_FUNCTIONS):
+    for name in sorted(names & _HOST_ATTRIBUTES | uses.globals & _HOST_GLOBALS):
         yield f"uses '{name}'"
     for use in uses.of_self:
         if len(use.path) > 1 and use.path[-1] in _GROWING:

@@ -10,7 +10,9 @@ from types import CodeType
 
 from ssmc.support.walks import nested_codes
 
-_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR")
+_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+#: Python 3.12 and later load `self` for `super().name`, whose attribute is not that of `self`.
+_ANY_LOADS = (*_ATTRIBUTE_LOADS, "LOAD_SUPER_ATTR")
 #: What may follow a callee that is not loaded as a method, as in `layer.step(**inputs)`.
 _OPERANDS = (
     *("PUSH_NULL", "LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_CONST", "LOAD_SMALL_INT"),
@@ -60,7 +62,7 @@ def uses_in(code: CodeType) -> Uses:
                 end += len(steps)
                 path = tuple(step.argval for step in steps)
                 of_self.append(Use(path, _is_called(listing, position, end), _line(first)))
-            elif first.opname in _ATTRIBUTE_LOADS:
+            elif first.opname in _ANY_LOADS:
                 may_be_called = _is_method(first) or listing[end].opname.startswith(_OPERANDS)
                 of_others.append(Use((first.argval,), may_be_called, _line(first)))
             elif first.opname == "LOAD_GLOBAL":
@@ -91,7 +93,7 @@ def _loads(instruction: dis.Instruction, variable: str | None) -> bool:
 
 def _is_method(load: dis.Instruction) -> bool:
     """Whether it loads a method in order to call it. From Python 3.12 on, that is a flag."""
-    has_flag = sys.version_info >= (3, 12) and load.opname in _ATTRIBUTE_LOADS
+    has_flag = sys.version_info >= (3, 12) and load.opname in _ANY_LOADS
     return load.opname == "LOAD_METHOD" or (has_flag and bool((load.arg or 0) & 1))
 
 

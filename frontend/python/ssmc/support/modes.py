@@ -1,5 +1,6 @@
 """Reads, suspends and restores PyTorch's thread-local modes and settings."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -12,15 +13,26 @@ from torch.utils._python_dispatch import _disable_current_modes, _get_current_di
 from torch.utils.checkpoint import _CachedTorchDispatchMode, _CachingTorchDispatchMode
 
 from ssmc.support.errors import refusal
+from ssmc.support.walks import stack_from
 
 #: To compare a device with this is much quicker than to ask for its type.
 CPU = torch.device("cpu")
 #: A selective checkpoint only decides what is saved.
 _HARMLESS = (_CachingTorchDispatchMode, _CachedTorchDispatchMode)
+_SUMMARIES = frozenset(
+    f"{package}.utilities.model_summary.model_summary"
+    for package in ("lightning.pytorch", "pytorch_lightning")
+)
 
 
 def any_active() -> bool:
     return _len_torch_function_stack() + _len_torch_dispatch_stack() > 0
+
+
+def is_summarising() -> bool:
+    """Whether Lightning is counting the ops of a model's example call, for its table of layers."""
+    callers = (str(frame.f_globals.get("__name__")) for frame in stack_from(sys._getframe(1)))
+    return _len_torch_dispatch_stack() > 0 and not _SUMMARIES.isdisjoint(callers)
 
 
 @contextmanager
