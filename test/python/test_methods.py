@@ -120,6 +120,10 @@ class Model(Base):
     def marked(self, x):
         return self.encoder(x).unique()
 
+    def introspect(self, x):
+        self.seen.append(self.encode(x))
+        return type(self)(), copy.deepcopy(self), self.__class__
+
     def doubled(self, x):
         return 2 * self(x)
 
@@ -290,6 +294,10 @@ def test_other_methods_see_the_model_itself():
     assert fast.reset() is fast
     assert fast.get_encoder() is model.encoder
     assert [bool(cell.weight.any()) for cell in (model.encoder, *model.layers)] == [1, 0, 0]
+    with torch.no_grad():
+        new, copied, kind = fast.introspect(torch.ones(4))
+    assert (type(new), type(copied), kind) == (Model,) * 3
+    assert copied.head is not model.head
     fast.roll = fast.roll
     assert model.roll.__self__ is model
 

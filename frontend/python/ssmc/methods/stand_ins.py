@@ -33,7 +33,7 @@ class StandIns:
         if id(value) not in self._given:
             is_needed = any(id(each) in self._receivers for each in value.modules())
             kind: type = type(value)
-            given = _class_for(kind)(value, self) if is_needed else value
+            given = type.__call__(_class_for(kind), value, self) if is_needed else value
             self._given[id(value)] = value, given
         return self._given[id(value)][1]
 
@@ -130,6 +130,9 @@ class _LikeModuleClass(type):
     """Makes `type(self)` serve a driver as the module's class would."""
 
     _ssmc_class: type
+
+    def __call__(cls, /, *args: Any, **kwargs: Any) -> Any:
+        return cls._ssmc_class(*args, **kwargs)
 
     def __getattr__(cls, name: str) -> Any:
         return getattr(cls._ssmc_class, name)
