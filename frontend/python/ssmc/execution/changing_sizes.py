@@ -4,33 +4,41 @@ A run with symbolic sizes is slow, so it is made only for the third size that a 
 """
 
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from ssmc.execution.guards import Attempt, CallKey, Guards
 from ssmc.recording.core.sizes import Geometry, Position, Varying, size_at
+from ssmc.recording.recorder import Sizing
 from ssmc.recording.results.recording import Recording
 
 #: Training often has just two sizes, since only its last batch is smaller.
 _SIZES_BEFORE = 3
 #: How many more symbolic runs a kind of call gets than these have saved recordings.
 _CREDIT = 4
+#: Without credit, it gets one after this many plain runs, since the calls may be others by now.
+_PLAIN_RUNS_FOR_CREDIT = 4
 #: A smaller size may have been fixed only because its loop was too short for the induction.
 LONG_ENOUGH = 16
 _MAX_KINDS = _MAX_SIZES = 64
-_MAX_RECORDINGS = 16
+#: A loop over time has one for each short length, and may have that for each side of a branch.
+_MAX_RECORDINGS = 48
 
 
 @dataclass
 class _Kind:
     seen: deque[Geometry] = field(default_factory=lambda: deque(maxlen=_MAX_SIZES))
+    #: The sizes of each plain recording in which changing numbers made shapes, and those numbers.
+    with_numbers: deque[tuple[Geometry, list[int]]] = field(
+        default_factory=lambda: deque(maxlen=_MAX_SIZES)
+    )
     #: The sizes that have had a symbol.
     symbolic: set[Position] = field(default_factory=set)
     #: The sizes whose values the model has needed, each with those values.
     pinned: dict[Position, set[int]] = field(default_factory=lambda: defaultdict(set))
-    #: The guards of each symbolic recording, for the sizes that it was made at.
+    #: The guards of each symbolic recording, at its own sizes. The latest to serve is first.
     recordings: deque[Guards] = field(default_factory=lambda: deque(maxlen=_MAX_RECORDINGS))
-    credit: int = _CREDIT
+    credit: float = _CREDIT
     has_failed: bool = False
 
 
@@ -64,27 +72,39 @@ class ChangingSizes:
         for guards in kind.recordings:
             if own := guards.resized(geometry, attempt):
                 kind.credit += 1
+                kind.recordings.remove(guards)
+                kind.recordings.appendleft(guards)
                 return own
         return None
 
-    def varying(
-        self, key: CallKey, attempt: Attempt, recording: Recording
-    ) -> dict[Position, Varying]:
-        """The sizes that are worth a symbolic run now, after this plain one."""
+    def sizing(self, key: CallKey, attempt: Attempt, recording: Recording) -> Sizing | None:
+        """The symbols for a run after this plain one, if any sizes are worth that now."""
         kind, now = self._kind(key, attempt), geometry_of(key, attempt)
         overlap = len(key.tensors) > len(attempt.tensors)
-        if len(kind.seen) < _SIZES_BEFORE or kind.credit <= 0:
-            return {}
         if overlap or recording.unguarded or recording.collectives or recording.discovered:
-            return {}
+            return None
+        if kind.credit < 1:
+            kind.credit += 0 if kind.has_failed else 1 / _PLAIN_RUNS_FOR_CREDIT
+            return None
+        formulas = recording.numbers.formulas
+        numbers = [formulas.values[index] for index in sorted(formulas.in_shapes)]
+        if numbers and (now, numbers) not in kind.with_numbers:
+            kind.with_numbers.append((now, numbers))
         changed = kind.symbolic | _changes(now, list(kind.seen))
         # A size that is 0 or 1 stays fixed too, so others must have changed while it was the same.
         fixed = {p for p in changed if p[1] == 0 and size_at(now, p) < 2}
         fixed |= {p for p, values in kind.pinned.items() if _stays_fixed(size_at(now, p), values)}
-        alike = [g for g in kind.seen if all(size_at(g, p) == size_at(now, p) for p in fixed)]
-        if len(alike) < _SIZES_BEFORE:
-            return {}
-        return {p: Varying(f"{('size', 'stride')[p[1]]}{p[0]}_{p[2]}") for p in changed}
+
+        def count_alike(seen: Iterable[Geometry]) -> int:
+            return sum(all(size_at(g, p) == size_at(now, p) for p in fixed) for g in seen)
+
+        # A failure may have come from the numbers. Each had no symbol yet at its first value.
+        of_numbers = not kind.has_failed
+        count = 1 + count_alike(g for g, _ in kind.with_numbers) if numbers and of_numbers else 0
+        if max(count, count_alike(kind.seen)) < _SIZES_BEFORE:
+            return None
+        varying = {p: Varying(f"{('size', 'stride')[p[1]]}{p[0]}_{p[2]}") for p in changed}
+        return Sizing(varying, of_numbers=of_numbers)
 
     def keep(self, key: CallKey, attempt: Attempt, guards: Guards) -> None:
         """Takes the guards of a symbolic recording that serves this call."""

@@ -126,7 +126,9 @@ class Guards:
 
     def resized(self, geometry: Geometry, attempt: Attempt) -> "Guards | None":
         """Returns guards that hold, if those of this symbolic recording do at the call's sizes."""
-        if not ((recording := self.recording.at(geometry)) and self._has_same_outside(attempt)):
+        if not self._has_same_outside(attempt):
+            return None
+        if not (recording := self.recording.at(geometry, attempt.numbers)):
             return None
         count, signature = len(attempt.tensors), attempt.signature_with_outside(recording)
         if signature[count:] != self.outside_signature[count:]:

@@ -34,6 +34,7 @@ from ssmc.support.recording_flag import RECORDING, is_recording
 from ssmc.support.signatures import Signatures
 
 MAX_VARIANTS = 64
+_MAX_RIVALS = 3
 #: The limit on failed guards for a call that gives another graph each time it is recorded.
 _MAX_MISSES = 8
 
@@ -195,6 +196,12 @@ class Runner:
                     if other.plan is variant.plan:
                         del self.variants[other]
             elif paths[:1] != [variant]:
+                # Sizes that come from numbers are not in the key, and each rival costs a look.
+                if sized := variant.recording.sized:
+                    rivals = [v for v in paths if v.recording.sized is sized and v is not variant]
+                    for other in rivals[_MAX_RIVALS:]:
+                        paths = [v for v in paths if v is not other]
+                        del self.variants[other]
                 self._paths[key] = paths = [variant, *(v for v in paths if v is not variant)]
             self.variants[variant] = key
             self.variants.move_to_end(variant)
@@ -222,5 +229,8 @@ class Runner:
             )
         with _VARIANTS_LOCK:
             latest = next(reversed(self.variants.items()), None)
+            # A prompt is best compared with the previous prompt, and not with a step of decoding.
+            alike = (pair for pair in reversed(self.variants.items()) if pair[1][:2] == key[:2])
+            latest = next(alike, latest)
         rivals = len(self._paths.get(key, ()))
         return self._maker.make(Miss(call, key, attempt, generators, latest, rivals))

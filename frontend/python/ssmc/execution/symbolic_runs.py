@@ -4,10 +4,11 @@ A model can tell a symbol from an `int`. So the recording counts only if its run
 instructions, and gave the very graph, that a plain run at the same sizes did.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from dataclasses import replace
 
 from ssmc.execution.recorders import Recorded
-from ssmc.recording.core.sizes import NeedsPlainSize, Position, Varying
+from ssmc.recording.core.sizes import NeedsPlainSize
 from ssmc.recording.graph import source_in
 from ssmc.recording.recorder import Recorder, Sizing
 from ssmc.recording.results.equality import first_difference
@@ -21,11 +22,11 @@ class SizesStayFixed(Exception):
 
 
 def record_with_symbols(
-    plain: Recorded, varying: Mapping[Position, Varying], record: Callable[[Sizing], Recorded]
+    plain: Recorded, sizing: Sizing, record: Callable[[Sizing], Recorded]
 ) -> Recorded:
     """`record` repeats the call that gave `plain`. May raise `SizesStayFixed`."""
     try:
-        symbolic = record(Sizing(varying, plain.recorder.instructions[0]))
+        symbolic = record(replace(sizing, plain_count=plain.recorder.instructions[0]))
         failure = _difference(symbolic.recorder, plain.recorder)
         if failure and (loops := symbolic.recorder.sized_loops):
             # The plain run has skipped other steps of those loops, or none.

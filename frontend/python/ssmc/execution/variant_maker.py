@@ -1,7 +1,7 @@
 """Makes the variant for a call that none serves: finds or records it, and compiles its plans."""
 
 import time
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from types import CodeType
@@ -26,7 +26,7 @@ from ssmc.execution.variant import Variant
 from ssmc.recording.call import Call, model_state
 from ssmc.recording.core.eager_guesses import Guesses
 from ssmc.recording.core.eager_log import EagerResults
-from ssmc.recording.core.sizes import Position, Varying, size_at
+from ssmc.recording.core.sizes import size_at
 from ssmc.recording.core.unsupported import suggesting_eager
 from ssmc.recording.draws.attempts import Lessons
 from ssmc.recording.graph import Json
@@ -99,8 +99,8 @@ class VariantMaker:
         recording = guards.recording
         cause = causes.with_line(cause, recording, old.recording) if miss.latest else cause
         self._log.note(kind, time.perf_counter() - start, cause, note)
-        if new and (varying := self._sizes.varying(miss.key, attempt, recording)):
-            guards = self._record_for_other_sizes(miss, new, varying) or guards
+        if new and (sizing := self._sizes.sizing(miss.key, attempt, recording)):
+            guards = self._record_for_other_sizes(miss, new, sizing) or guards
         return guards, cause
 
     def _find(self, miss: Miss) -> tuple[Guards, Kind, str, Recorded | None]:
@@ -153,9 +153,7 @@ class VariantMaker:
             self._stored += 1
         return ""
 
-    def _record_for_other_sizes(
-        self, miss: Miss, plain: Recorded, varying: Mapping[Position, Varying]
-    ) -> Guards | None:
+    def _record_for_other_sizes(self, miss: Miss, plain: Recorded, wanted: Sizing) -> Guards | None:
         start, attempt = time.perf_counter(), miss.attempt
 
         def record(sizing: Sizing) -> Recorded:
@@ -164,7 +162,7 @@ class VariantMaker:
             return self._numbers.recorded_as(plain.recording.numbers, attempt, once)
 
         try:
-            new = record_with_symbols(plain, varying, record)
+            new = record_with_symbols(plain, wanted, record)
         except SizesStayFixed as error:
             self._sizes.give_up(miss.key, attempt)
             guards, note, source = None, f"sizes stay fixed, since {error}", error.source

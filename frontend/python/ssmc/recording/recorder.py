@@ -34,12 +34,14 @@ from ssmc.recording.results.outcome import Outcome
 from ssmc.recording.results.recording import Recording
 from ssmc.recording.results.symbolic import at_present_sizes, generalised
 from ssmc.recording.skips.regions import Regions
+from ssmc.recording.tracing.numbers_as_sizes import NumbersAsSizes
 from ssmc.recording.tracing.size_calls import SizeCalls
 from ssmc.recording.tracing.tracer import Adapted, Tracer
 from ssmc.state.objects import has_open_attributes
 from ssmc.state.outside import Outside
 from ssmc.state.places import all_of
 from ssmc.state.snapshot import Snapshot
+from ssmc.state.symbols import current_algebra
 from ssmc.support import layout
 from ssmc.support.errors import refusal
 
@@ -60,6 +62,8 @@ class Sizing:
     plain_count: int = 0
     #: The `sized_loops` of a run with symbols, which this plain one is to imitate.
     like: Collection[int] = ()
+    #: Whether changing numbers become symbolic sizes where they make shapes.
+    of_numbers: bool = False
 
 
 class ArgumentsOpened(Exception):
@@ -175,7 +179,7 @@ class Recorder:
         findings = Findings(outside, lambda: trace.graph.depth > 0)
         held = [candidate.tensor for candidate in self._held]
         sizing = self._sizing
-        sizes = SymbolicSizes(held, sizing.varying) if sizing.varying else None
+        sizes = SymbolicSizes(held, sizing.varying) if sizing.varying or sizing.of_numbers else None
         symbols = SymbolUses(sizes.give_up if sizes else None, sizing.plain_count)
         observer = Observer(findings, self._generators, symbols)
         barred = self._barred if self._skipping is Skipping.ALL else None
@@ -279,6 +283,10 @@ class Recorder:
             induction = Induction(tracer, partial(_surroundings, tracer))
             observer.followers += [induction.see] if self._skipping is Skipping.ALL else []
             observer.followers += [calls.see] if sizes or self._sizing.like else []
+            if algebra := current_algebra():
+                numbers = NumbersAsSizes(algebra, sizes if self._sizing.of_numbers else None)
+                tracer.numbers_as_sizes = numbers
+                observer.followers.append(numbers.see)
             with regions.all_closed():
                 result = observer.run(partial(tracer.trace.eager.run, self._call.run))
             induction.require_complete()

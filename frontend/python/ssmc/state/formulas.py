@@ -1,6 +1,6 @@
 """The arithmetic that a recording did on changing Python numbers, which each call repeats."""
 
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,6 +24,8 @@ class Formulas:
     required: dict[int, Source | None] = field(default_factory=dict)
     #: The values that are sizes of tensors, as these are in the call that it now serves.
     sizes: dict[int, Any] = field(default_factory=dict)
+    #: The inputs that made shapes or indices, and were required for that.
+    in_shapes: set[int] = field(default_factory=set)
 
     def behind(self, index: int) -> Set[int]:
         """A value, and all from which it is computed."""
@@ -56,10 +58,13 @@ class NumberGuard:
     #: The numbers that may differ: each one's snapshot, its position, and its index in `formulas`.
     free: Sequence[tuple[int, int, int]]
     formulas: Formulas
+    #: The free numbers that are symbolic sizes, by those indices, with the values that they have
+    #: in the shapes of this recording.
+    as_sizes: Mapping[int, int] = field(default_factory=dict)
 
     def values_for(self, numbers: Numbers) -> list[Any] | None:
         """The values of the formulas, or None if the recording does not hold for these numbers."""
-        if numbers == self.recorded and not self.formulas.sizes:
+        if numbers == self.recorded and not (self.formulas.sizes or self.as_sizes):
             return self.formulas.values
         outcome = self.evaluate(numbers) if self.free else None
         return outcome if isinstance(outcome, list) else None
@@ -71,4 +76,12 @@ class NumberGuard:
             others[which][position] = self.recorded[which][position]
         if others != self.recorded:
             return None
-        return self.formulas.evaluate({i: numbers[which][at] for which, at, i in self.free})
+        inputs = self.inputs_in(numbers)
+        for index, size in self.as_sizes.items():
+            if inputs[index] != size:
+                return index
+        return self.formulas.evaluate(inputs)
+
+    def inputs_in(self, numbers: Numbers) -> dict[int, Any]:
+        """The free numbers, by their indices in `formulas`."""
+        return {index: numbers[which][position] for which, position, index in self.free}

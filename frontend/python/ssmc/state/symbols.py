@@ -33,6 +33,8 @@ class Algebra:
 
     def __init__(self) -> None:
         self.formulas = Formulas()
+        #: How many of the formulas' first values are inputs.
+        self.inputs = 0
         #: The inputs behind a `NeedsPlainNumber`, which the model may have caught.
         self.unfit: set[int] = set()
         #: Runs a function of PyTorch's that is given symbols.
@@ -50,6 +52,7 @@ class Algebra:
 
     def new_input(self, value: Any) -> "Symbol":
         self.formulas.values.append(value)
+        self.inputs += 1
         return self._symbol(len(self.formulas.values) - 1)
 
     def apply(self, function: Callable[..., Any], *operands: Any) -> Any:

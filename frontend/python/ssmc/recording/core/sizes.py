@@ -133,10 +133,13 @@ class Expressions:
     symbols: Mapping[str, tuple[Position, Varying]]
     conditions: Sequence[Condition]
     formulas: Sequence[str]
+    #: The symbols that stand for Python numbers, each with its index in the recording's formulas.
+    numbers: Mapping[str, int]
 
-    def sizes_in(self, geometry: Geometry) -> dict[str, int]:
+    def sizes_in(self, geometry: Geometry, numbers: Mapping[int, int]) -> dict[str, int]:
         pairs = self.symbols.items()
-        return {name: size.solve(size_at(geometry, position)) for name, (position, size) in pairs}
+        sizes = {name: size.solve(size_at(geometry, position)) for name, (position, size) in pairs}
+        return sizes | {name: numbers[index] for name, index in self.numbers.items()}
 
     def values_for(self, sizes: Mapping[str, int]) -> list[Any] | None:
         condition = " and ".join(f"({each.text})" for each in self.conditions) or "True"
@@ -171,6 +174,7 @@ class SymbolicSizes:
         self._failure: NeedsPlainSize | None = None
         self._symbols: dict[str, Any] = {}
         self._places: dict[str, tuple[Position, Varying]] = {}
+        self._of_numbers: dict[str, int] = {}
         #: By SymPy's symbol.
         self._names: dict[Any, str] = {}
         self._printer = _printer(self._names)
@@ -198,17 +202,26 @@ class SymbolicSizes:
         return shape, strides
 
     def _size(self, position: Position, size: Varying, value: int) -> Any:
-        from torch._dynamo.source import ConstantSource
-        from torch.fx.experimental.symbolic_shapes import DimDynamic
-
         name, own = size.name, size.solve(value)
         if own < 2:
             return value
         if name not in self._symbols:
-            symbol = self.environment.create_symbol(own, ConstantSource(name), DimDynamic.DYNAMIC)
-            self._names[symbol], self._places[name] = name, (position, size)
-            self._symbols[name] = self.environment.create_symintnode(symbol, hint=own)
+            self._symbols[name], self._places[name] = self._new(name, own), (position, size)
         return self._symbols[name] * size.scale + size.offset
+
+    def of_number(self, index: int, value: int) -> Any:
+        """Makes a symbol for the Python number that is this input of the recording's formulas."""
+        name = f"number{index}"
+        self._symbols[name], self._of_numbers[name] = self._new(name, value), index
+        return self._symbols[name]
+
+    def _new(self, name: str, value: int) -> Any:
+        from torch._dynamo.source import ConstantSource
+        from torch.fx.experimental.symbolic_shapes import DimDynamic
+
+        symbol = self.environment.create_symbol(value, ConstantSource(name), DimDynamic.DYNAMIC)
+        self._names[symbol] = name
+        return self.environment.create_symintnode(symbol, hint=value)
 
     def give_up(self, what: str) -> NoReturn:
         self._failure = self._failure or NeedsPlainSize(what)
@@ -221,7 +234,8 @@ class SymbolicSizes:
 
     def pinned(self) -> list[Position]:
         """The sizes whose values something has needed."""
-        return [self._places[name][0] for name, size in self._symbols.items() if not is_free(size)]
+        places = self._places.items()
+        return [position for name, (position, _) in places if not is_free(self._symbols[name])]
 
     def settle(self, extents: Iterable[Any], others: Iterable[Any]) -> None:
         """Adds the guards that a graph with these numbers needs: a formula has a spelling, an axis
@@ -278,7 +292,9 @@ class SymbolicSizes:
                 names = frozenset(self._names[symbol] for symbol in expression.free_symbols)
                 text = self._printer.doprint(expression)
                 conditions[expression] = Condition(text, tree, names, source)
-        return Expressions(self._places, [*conditions.values()], list(self._formulas))
+        return Expressions(
+            self._places, [*conditions.values()], [*self._formulas], self._of_numbers
+        )
 
     def _required(self) -> Iterator[tuple[Any, Source | None]]:
         """Yields each condition with its line, so that the earlier keep the later from raising."""

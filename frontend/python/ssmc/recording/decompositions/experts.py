@@ -32,8 +32,8 @@ def grouped_mm(
     is_plain = bias is None and out_dtype in (None, x.dtype)
     if offs is None or (x.dim(), weights.dim()) != (2, 3) or not (is_plain and x.numel()):
         return NotImplemented
-    rows, groups = len(x), len(weights)
-    size, blocks = -(-rows // groups), min(2 * groups, rows)
+    rows, groups = x.shape[0], weights.shape[0]
+    size, blocks = (rows + groups - 1) // groups, min(2 * groups, rows)
 
     def up_to(count: int) -> Tensor:
         return torch.arange(count, device=x.device)
@@ -56,4 +56,4 @@ def grouped_mm(
     places = up_to(rows) + shifts[group_of(up_to(rows), ends)]
     # Eager leaves the rows after the last group undefined.
     is_used = up_to(rows) < ends[-1]
-    return torch.where(is_used[:, None], products[places.clamp(max=len(products) - 1)], 0)
+    return torch.where(is_used[:, None], products[places.clamp(max=blocks * size - 1)], 0)

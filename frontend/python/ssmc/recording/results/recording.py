@@ -22,7 +22,7 @@ from ssmc.recording.observing.comparisons import Comparisons
 from ssmc.recording.observing.findings import Unguarded
 from ssmc.recording.results.sized import Sized
 from ssmc.recording.skips.gradients import GatedSources
-from ssmc.state.formulas import NumberGuard
+from ssmc.state.formulas import NumberGuard, Numbers
 from ssmc.state.keys import Key
 from ssmc.state.late_reads import LateRead, LateTensor
 from ssmc.state.recipes import Recipe, View
@@ -135,11 +135,15 @@ class Recording:
     sized: Sized | None = None
     sizes: dict[str, int] = field(default_factory=dict)
 
-    def at(self, geometry: Geometry) -> "Recording | None":
-        """The recording for tensors with these shapes and strides, if its symbols cover them."""
-        if not (self.sized and (parts := self.sized.parts_for(geometry))):
+    def at(self, geometry: Geometry, numbers: Numbers) -> "Recording | None":
+        """The recording for tensors with these shapes and strides, and for these numbers, if its
+        symbols cover them."""
+        inputs = self.numbers.inputs_in(numbers)
+        if not (self.sized and (parts := self.sized.parts_for(geometry, inputs))):
             return None
         values, fields, rows = parts
+        if as_sizes := {index: inputs[index] for index in self.sized.expressions.numbers.values()}:
+            fields["numbers"] = replace(fields["numbers"], as_sizes=as_sizes)
         constants = self.constants | {name: each.tensor() for name, each in rows.items()}
         sizes = {name: values[name] for name in self.graph.get("sizes", ())}
         return replace(self, **fields, constants=constants, sizes=sizes)

@@ -3,7 +3,7 @@
 import functools
 import io
 import pickle
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -88,9 +88,11 @@ class Sized:
     first_pin: Source | None
     forms: dict[Hashable, Json] = field(default_factory=dict)
 
-    def parts_for(self, geometry: Geometry) -> tuple[dict[str, int], Any, Any] | None:
+    def parts_for(
+        self, geometry: Geometry, numbers: Mapping[int, int]
+    ) -> tuple[dict[str, int], Any, Any] | None:
         """Returns the sizes, the fields and the rows, unless a guard fails."""
-        sizes = self.expressions.sizes_in(geometry)
+        sizes = self.expressions.sizes_in(geometry, numbers)
         if (values := self.expressions.values_for(sizes)) is None:
             return None
         fields, rows, layouts = self.template.filled(values)

@@ -57,7 +57,7 @@ def generalised(unfolded: Recording, draws: bool, sizes: SymbolicSizes) -> Recor
     header = _header(sizes, sized)
     graph, for_cuts = (each and each | header for each in graphs)
     recording = replace(recording, graph=graph, graph_for_cuts=for_cuts, sized=sized)
-    present = recording.at(mapped([*layouts.values()], SYMBOLIC, hint))
+    present = recording.at(mapped([*layouts.values()], SYMBOLIC, hint), unfolded.numbers.recorded)
     return present or sizes.give_up("has a guard on sizes that fails at the sizes that made it")
 
 

@@ -38,6 +38,7 @@ from ssmc.recording.observing.scope import stays_in_torch
 from ssmc.recording.tracing import control_flow, custom_ops, interceptions, python_forms, transforms
 from ssmc.recording.tracing.branches import Branches
 from ssmc.recording.tracing.custom_functions import CustomFunctions
+from ssmc.recording.tracing.numbers_as_sizes import NumbersAsSizes
 from ssmc.recording.tracing.ops import OpRecorder
 from ssmc.recording.tracing.scalars import Scalars
 from ssmc.recording.tracing.selections import Selections
@@ -108,6 +109,8 @@ class Tracer(TorchFunctionMode):
         )
         self.queries = TensorQueries(trace)
         self._scalars = Scalars(trace)
+        #: The recorder sets this while some Python numbers are symbols.
+        self.numbers_as_sizes: NumbersAsSizes | None = None
         #: The inputs that the model addressed by their position in their storage, and where.
         self.addressed: dict[str, Source | None] = {}
         #: The inputs whose `.data` was assigned.
@@ -247,6 +250,8 @@ class Tracer(TorchFunctionMode):
         # PyTorch would take the stand-in for an array for any other sequence.
         if self.host_steps.steps and Drawn in map(type, leaves((args, kwargs))):
             return self.host_steps.in_torch(func, args, kwargs)
+        if self.numbers_as_sizes:
+            args, kwargs = self.numbers_as_sizes.converted(func, args, kwargs)
         if (result := self._scalars.rewritten(func, args, kwargs)) is not NotImplemented:
             return result
         if func in _SUBSCRIPTS:
