@@ -54,6 +54,10 @@ def checkpoint_encoder(model, x):
     return checkpoint(model.encoder, x, use_reentrant=True)
 
 
+def negated(method):
+    return lambda *args: -method(*args)
+
+
 class Model(Base):
     def get_encoder(self):
         return self.encoder
@@ -68,6 +72,10 @@ class Model(Base):
         for layer in self.layers:
             x = layer.step(x, x)
         return x
+
+    @negated
+    def decorated(self, x):
+        return x @ self.head
 
     def inherited(self, x):
         return super().forward(x)
@@ -161,6 +169,7 @@ def eager_products():
     [
         *[("encode", 1), ("step", 1), ("inherited", 1), ("roll", 1), ("until", 2)],
         *[("stepwise", 2), ("indirect", 1), ("logged", 1), ("checkpointed", 1)],
+        ("decorated", 1),
     ],
 )
 def test_a_method_runs_compiled_code(name, recordings):

@@ -1,7 +1,6 @@
 """Runs each method of a compiled module in the way that suits it."""
 
 import dataclasses
-import inspect
 import warnings
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
@@ -13,7 +12,7 @@ from torch.nn.modules.module import register_module_module_registration_hook
 
 from ssmc.methods import drivers
 from ssmc.methods.stand_ins import StandIns, real
-from ssmc.methods.survey import Surveys, is_metric
+from ssmc.methods.survey import Surveys, is_metric, undecorated
 from ssmc.recording.call import Model
 from ssmc.state.objects import EAGER_MARK
 from ssmc.support.errors import Error, OutOfRange, RecordingWarning
@@ -163,7 +162,7 @@ def _has_tensor(value: object, depth: int = 5) -> bool:
 
 
 def _warn_of_eager_parameter(function: Any, reason: str, parameter: str) -> None:
-    code = inspect.unwrap(function).__code__
+    code = undecorated(function).__code__
     text = (
         f"ssmc runs '{code.co_name}' as Python, because it {reason}, so what its own "
         f"lines compute with '{parameter}' is not compiled; move that into a method of "

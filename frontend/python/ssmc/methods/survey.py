@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from ssmc.adapters.eager import is_marked
 from ssmc.methods.uses import Use, Uses, uses_in
+from ssmc.state.places import fetched
 
 #: A method that uses one of these attributes or globals has work to do on the host.
 _HOST_ATTRIBUTES = frozenset(
@@ -68,6 +69,17 @@ def is_method_of_module(value: object) -> bool:
     return type(value) is MethodType and isinstance(value.__self__, nn.Module)
 
 
+def undecorated(function: Any) -> Any:
+    """Also sees through a decorator that passes on `*args` and leaves no `__wrapped__`."""
+    function = inspect.unwrap(function)
+    if isinstance(function, FunctionType) and function.__code__.co_flags & inspect.CO_VARARGS:
+        held = (fetched(getattr, cell, "cell_contents") for cell in function.__closure__ or ())
+        inner = [each for each in held if isinstance(each, FunctionType) and each is not function]
+        if len(inner) == 1 and function.__name__ != inner[0].__name__:
+            return inspect.unwrap(inner[0])
+    return function
+
+
 class Surveys:
     def __init__(self) -> None:
         #: Each entry holds its module, so that the id is not used again.
@@ -80,7 +92,7 @@ class Surveys:
             survey = Survey(is_marked(function))
             self._known[key] = module, survey  # A recursive call finds this.
             if not survey.is_marked:
-                self._fill(survey, module, inspect.unwrap(function))
+                self._fill(survey, module, undecorated(function))
         return self._known[key][1]
 
     def _fill(self, survey: Survey, module: nn.Module, function: Any) -> None:
