@@ -40,6 +40,11 @@ function(ssmc_add_model target)
   elseif(model_CUDA)
     find_package(CUDAToolkit REQUIRED)
     set(needs CUDA::cudart CUDA::cublasLt CUDA::cufft stdc++ m)
+    # Only a model with convolutions calls cuDNN, which is not part of the toolkit.
+    find_library(SSMC_CUDNN NAMES cudnn libcudnn.so.9 HINTS "${CUDAToolkit_LIBRARY_DIR}")
+    if(SSMC_CUDNN)
+      list(APPEND needs "${SSMC_CUDNN}")
+    endif()
   endif()
 
   # Ninja makes the outputs' folders first. An empty list of files marks them as ssmc's own.

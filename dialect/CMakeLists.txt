@@ -1,7 +1,7 @@
 # Each family of ops is a folder of ops/. The first seven may use each other, and any later one may
 # use those before it.
 set(families pointwise shape reduction index product control loop fourier recurrence scan conv modal
-             search)
+             attention search)
 
 foreach(family IN LISTS families)
   string(APPEND registrations "SSM_FAMILY(${family})\n")

@@ -9,17 +9,23 @@ Origin Origin::of(Location location) {
   if (auto place = location->findInstanceOf<FileLineColLoc>())
     origin = {place.getFilename(), place.getLine()};
   if (auto fused = location->findInstanceOf<FusedLocWith<ArrayAttr>>();
-      fused && fused.getMetadata().size() == 3 &&
-      llvm::all_of(fused.getMetadata(), llvm::IsaPred<StringAttr>)) {
+      fused && fused.getMetadata().size() >= 3 &&
+      llvm::all_of(fused.getMetadata().getValue().take_front(3), llvm::IsaPred<StringAttr>)) {
     auto field = [&](unsigned i) { return cast<StringAttr>(fused.getMetadata()[i]).getValue(); };
     origin = {origin.file, origin.line, field(0), field(1), field(2)};
+    if (auto number = dyn_cast<IntegerAttr>(fused.getMetadata().getValue().back()))
+      origin.checkpoint = number.getInt();
   }
   return origin;
 }
 
 Location Origin::location(MLIRContext *context) const {
+  Builder builder(context);
+  SmallVector<Attribute, 4> fields(builder.getStrArrayAttr({text, module, op}).getValue());
+  if (checkpoint)
+    fields.push_back(builder.getI64IntegerAttr(checkpoint));
   return FusedLoc::get(context, {FileLineColLoc::get(context, file, line, 0)},
-                       Builder(context).getStrArrayAttr({text, module, op}));
+                       builder.getArrayAttr(fields));
 }
 
 std::string Origin::place() const { return line ? (file + ":" + Twine(line)).str() : file.str(); }

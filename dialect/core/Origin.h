@@ -14,6 +14,8 @@ struct Origin {
   StringRef text;   ///< That line of source.
   StringRef module; ///< Such as "blocks.0.layer".
   StringRef op;     ///< Such as "aten.gelu.default".
+  /// Numbers the checkpointed region that the op is in, from one. It is zero outside any.
+  int64_t checkpoint = 0;
 
   static Origin of(Location location);
   Location location(MLIRContext *context) const;

@@ -12,6 +12,13 @@ AffineMap lineStart(GatherOp op, AffineMap index) {
   return index.dropResult(op.getAxis()).insertResult(zero, op.getAxis());
 }
 
+OperandRange largeOperandsOf(Operation *op) {
+  auto kernel = dyn_cast<KernelLowering>(op);
+  FusionRules rules = kernel ? kernel.fusionRules() : FusionRules();
+  return op->getOperands().drop_front(rules.hasLargeOperands ? rules.storedOperands
+                                                             : op->getNumOperands());
+}
+
 FusionRoots::Tree FusionRoots::expand(ValueRange values, Operation *user) const {
   constexpr unsigned gatherCost = 8;
   Tree tree;

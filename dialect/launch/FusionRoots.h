@@ -10,6 +10,9 @@ namespace mlir::ssm {
 /// A root, and the map from some index space to the element of it that is read.
 using Read = std::pair<Value, AffineMap>;
 
+/// The operands of `op` that should not be stored. See `FusionRules::hasLargeOperands`.
+OperandRange largeOperandsOf(Operation *op);
+
 class FusionRoots {
 public:
   void insert(Value value) { roots.insert(value); }

@@ -30,6 +30,9 @@ struct FusionRules {
   bool operandsFollowResult = false;
   /// Whether the first loop order is faster than the others, so that producers should serve it.
   bool prefersFirstOrder = false;
+  /// Whether the operands that are fused into it are so much larger than its others, as the scores
+  /// of attention are, that they should be computed again rather than stored.
+  bool hasLargeOperands = false;
   /// If there are sizes, the kernel gives its result as separate pieces along that axis.
   int64_t pieceAxis = 0;
   Shape pieceSizes;

@@ -17,6 +17,19 @@ struct ConvShape {
   Extent batch, channels, inputs, taps, outputs, offset;
 };
 
+struct WindowAxis {
+  Extent x, y, taps, stride, padding, dilation;
+};
+
+struct WindowShape {
+  Extent batch, groups, inputs, outputs;
+  WindowAxis rows, columns;
+};
+
+struct AttentionShape {
+  Extent batch, heads, keyHeads, queries, keys, depth, width;
+};
+
 struct VandermondeShape {
   Extent rows, modes, length;
 };

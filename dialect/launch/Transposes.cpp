@@ -133,6 +133,16 @@ StageOp alignAccesses(LaunchBuilder &launches, StageOp stage, ArrayRef<int64_t> 
   return stage;
 }
 
+Axes bestOrderToLoad(StageOp stage, ArrayRef<Axes> orders) {
+  return std::ranges::max(orders, {}, [&](const Axes &order) {
+    int64_t count = 0;
+    for (LoadOp op : stage.getOps<LoadOp>())
+      if (abs(op.getStrides()[order.back()]) == 1)
+        count += countTouched(stage.getSizes(), op.getStrides()).hint();
+    return count;
+  });
+}
+
 StageOp alignOperand(LaunchBuilder &launches, StageOp stage, ArrayRef<int64_t> order) {
   int64_t common = commonTransposeAxis(stage, order.back());
   if (common < 0)

@@ -14,6 +14,9 @@ StageOp alignAccesses(LaunchBuilder &launches, StageOp stage, ArrayRef<int64_t> 
 /// transpose computes that value instead. Returns the stage to use in its place.
 StageOp alignOperand(LaunchBuilder &launches, StageOp stage, ArrayRef<int64_t> order);
 
+/// The first of `orders` in which `stage` loads the most elements contiguously.
+Axes bestOrderToLoad(StageOp stage, ArrayRef<Axes> orders);
+
 /// The epilogue of a group, with its accesses aligned to the group's order.
 inline StageOp alignedEpilogue(LaunchBuilder &launches, const Group &group) {
   return alignAccesses(launches, launches.epilogue(group), *group.order);

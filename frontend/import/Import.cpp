@@ -16,8 +16,9 @@ constexpr int64_t latestVersion = 2, deepestBackward = 32;
 const Lowerings &lowerings() {
   static const Lowerings table = [] {
     Lowerings all;
-    for (auto add : {addCreation, addFourier, addIndexed, addMlstm, addOrdered, addPointwise,
-                     addProducts, addRecurrences, addReductions, addControl, addViews, addWindows})
+    for (auto add :
+         {addAttention, addCreation, addFourier, addIndexed, addMlstm, addOrdered, addPointwise,
+          addProducts, addRecurrences, addReductions, addControl, addViews, addWindows})
       add(all);
     return all;
   }();
@@ -124,6 +125,7 @@ private:
     Origin origin = Origin::of(scope.function.getLoc());
     origin.op = node["op"].text();
     origin.module = node.textOr("module");
+    origin.checkpoint = node.has("checkpoint") ? node["checkpoint"].integer() : 0;
     if (node.has("source")) {
       Json source = node["source"];
       origin.file = source["file"].text();

@@ -144,6 +144,7 @@ inline void addAten(Lowerings &table, ArrayRef<StringRef> names, Lowering loweri
     table[("aten." + name).str()] = lowering;
 }
 
+void addAttention(Lowerings &table);
 void addCreation(Lowerings &table);
 void addFourier(Lowerings &table);
 void addIndexed(Lowerings &table);

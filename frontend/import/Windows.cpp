@@ -1,9 +1,12 @@
 // ATen ops over sliding windows: convolutions and pooling, along any number of spatial axes.
 
+#include "dialect/ops/conv/Windows.h"
 #include "frontend/import/Node.h"
 
 namespace mlir::ssm::importer {
 namespace {
+
+constexpr int64_t mostUnrolled = 9;
 
 /// How windows slide along one axis.
 struct Sliding {
@@ -68,7 +71,6 @@ Term sumOfShifts(Term x, Term weight, ArrayRef<Sliding> slidings, ArrayRef<Exten
 /// Contracts the windows of `x`, [batch, group, input, spatial...], with the weight,
 /// [group, output, input, taps...].
 Term convolve(Term x, Term weight, ArrayRef<Sliding> slidings, ArrayRef<Extent> shape) {
-  constexpr int64_t mostUnrolled = 9;
   if (numberOrMost(countOf(weight.shape().drop_front(2))) <= mostUnrolled && weight.size(2) == 1)
     return sumOfShifts(x, weight, slidings, shape);
   int64_t rank = x.rank();
@@ -104,6 +106,44 @@ Term convolveTransposed(Term x, Term weight, ArrayRef<Sliding> slidings, ArrayRe
   return y;
 }
 
+/// Whether the plain forms above are better than `ssm.conv`, or the only ones. `weight` is
+/// [outputs, inputs, taps...], or for a transposed convolution the other way round.
+bool staysPlain(const Node &n, Term weight, int64_t groups, ArrayRef<Sliding> slidings) {
+  constexpr int64_t fewChannels = 4;
+  // In a loop, products are what can be batched over the steps.
+  if (slidings.size() > 2 || !isa<FloatType>(weight.element()) || n.scope.step)
+    return true;
+  auto unstrided = [](const Sliding &sliding) { return sliding.stride == 1; };
+  auto unpadded = [](const Sliding &sliding) { return sliding.padding == 0; };
+  int64_t taps = numberOrMost(countOf(weight.shape().drop_front(2)));
+  if (taps == 1 && llvm::all_of(slidings, unstrided) && llvm::all_of(slidings, unpadded))
+    return true;
+  if (n.flag("transposed")) {
+    // cuDNN cannot add places that no window would start at.
+    for (auto [i, sliding] : llvm::enumerate(slidings))
+      if (n.result().shape[i + 2] + 2 * sliding.padding - sliding.reach() >= sliding.stride)
+        return true;
+  } else if (slidings.size() == 1 && unstrided(slidings[0]) && taps <= mostUnrolled &&
+             weight.size(1) == 1 && groups > 1) {
+    return true;
+  }
+  // The CPU's kernel fills its vectors with channels.
+  return numberOrMost(weight.size(0)) < fewChannels &&
+         numberOrMost(weight.size(1) * groups) < fewChannels;
+}
+
+Term asOneOp(const Node &n, Term x, Term weight, ArrayRef<Sliding> slidings) {
+  WindowFactors factors{x, x, weight};
+  for (const Sliding &sliding : slidings) {
+    factors.strides.push_back(sliding.stride);
+    factors.padding.push_back(sliding.padding);
+    factors.dilations.push_back(sliding.dilation);
+  }
+  factors.tf32 = n.json.flagOr("tf32");
+  return slideWindows(n.site, n.flag("transposed") ? ConvResult::Input : ConvResult::Output,
+                      n.result().shape, factors);
+}
+
 Results convolution(const Node &n) {
   Shape shape = n.result().shape;
   auto rank = int64_t(shape.size());
@@ -123,10 +163,12 @@ Results convolution(const Node &n) {
         checked(n, {weight.size(i + 2), setting(n, "stride", i, rank - 2, 1),
                     setting(n, "padding", i, rank - 2, 0), setting(n, "dilation", i, rank - 2, 1),
                     transposed ? x.size(i + 2) : shape[i + 2]}));
-  x = x.split(1, {groups, x.size(1) / groups});
-  weight = weight.split(0, {groups, whole / groups});
-  Term y = (transposed ? convolveTransposed : convolve)(
-      x, weight, slidings, replaced(shape, 1, 1, {groups, shape[1] / groups}));
+  Term y = staysPlain(n, weight, groups, slidings)
+               ? (transposed ? convolveTransposed
+                             : convolve)(x.split(1, {groups, x.size(1) / groups}),
+                                         weight.split(0, {groups, whole / groups}), slidings,
+                                         replaced(shape, 1, 1, {groups, shape[1] / groups}))
+               : asOneOp(n, x, weight, slidings);
   y = y.reshape(shape).to(n.arithmetic());
   return n.has("bias") ? y + n.operand("bias", y.element(), shape[1]).arrange(1, shape) : y;
 }

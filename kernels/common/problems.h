@@ -39,6 +39,27 @@ struct ConvShape {
 /// Which factor of that sum a convolution template computes from the other two.
 enum class ConvResult { Output, Input, Filter };
 
+/// How a filter slides along one axis. At element p of y, tap t reads element
+/// p * stride - padding + t * dilation of x, which is zero outside its bounds.
+struct WindowAxis {
+  Index x, y; ///< The lengths of the two signals.
+  Index taps, stride, padding, dilation;
+};
+
+/// A convolution with a short filter w[groups * outputs][inputs][row taps][column taps]. Along one
+/// axis, it has a single row.
+struct WindowShape {
+  Index batch, groups;
+  Index inputs, outputs; ///< The channels of x and of y in each group.
+  WindowAxis rows, columns;
+};
+
+/// Each heads / key_heads heads of queries share their keys and values. `depth` counts the features
+/// of a query or a key, and `width` those of a value.
+struct AttentionShape {
+  Index batch, heads, key_heads, queries, keys, depth, width;
+};
+
 struct VandermondeShape {
   Index rows, modes, length;
 };

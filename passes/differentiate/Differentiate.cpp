@@ -2,6 +2,7 @@
 
 #include "passes/Passes.h"
 #include "passes/Simplify.h"
+#include "passes/differentiate/Checkpoints.h"
 #include "passes/differentiate/Reverse.h"
 #include "passes/differentiate/Saving.h"
 #include "passes/functionalize/Status.h"
@@ -51,6 +52,7 @@ void extractBackward(func::FuncOp joint, unsigned inputs, unsigned outputs,
   llvm::append_range(kept, joint.getArguments().take_front(inputs));
   llvm::append_range(kept, returnedBy(joint).take_front(outputs));
   DenseSet<Value> forward = dependencesOf(joint, kept);
+  recomputeCheckpoints(joint, forward);
   SmallVector<Value> saved = chooseSaved(joint, forward);
   Operation *exit = joint.front().getTerminator();
   unsigned results = joint.getNumResults();

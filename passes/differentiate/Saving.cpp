@@ -4,7 +4,7 @@
 
 #include "passes/differentiate/Saving.h"
 
-#include "dialect/Ops.h"
+#include "dialect/launch/FusionRoots.h"
 #include "passes/differentiate/MinCut.h"
 
 #include "llvm/ADT/MapVector.h"
@@ -39,7 +39,7 @@ DenseSet<Value> writtenAnyway(func::FuncOp joint, const DenseSet<Value> &forward
     if (!forward.contains(op.getResult(0)) || isCheap(&op))
       continue;
     bool product = isa<MatrixProduct>(op);
-    for (Value operand : op.getOperands()) {
+    for (Value operand : op.getOperands().drop_back(largeOperandsOf(&op).size())) {
       bool shared = isShared(operand);
       while (Operation *producer = operand.getDefiningOp()) {
         bool widens = !product && isa<ConvertOp>(producer) &&

@@ -122,7 +122,8 @@ void Placements::require(OpOperand &use, Placement wanted) {
             wanted.strides == denseStrides(shapeOf(value));
   if (!serves || !compatible(value, placements.lookup(value), wanted)) {
     OpBuilder builder(use.getOwner());
-    if (op)
+    // One constant may pad the tensors of every layer, which must not all be begun at once.
+    if (op && !isa<ConstantOp>(op))
       builder.setInsertionPointAfterValue(value);
     value = apply<CopyOp>(OpSite(builder, value.getLoc())(value));
     use.set(value);

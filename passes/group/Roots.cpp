@@ -24,12 +24,27 @@ bool isReused(Value value) {
   return true;
 }
 
-bool isWorthComputingOnce(Value value, const FusionRoots &roots, const Placements &placements) {
+/// The large operands of kernels, and the elementwise values that they are computed from.
+DenseSet<Value> partsOfLargeOperands(func::FuncOp function) {
+  DenseSet<Value> parts;
+  for (Operation &op : llvm::reverse(function.front().without_terminator()))
+    if (parts.contains(op.getResult(0)) && (isElementwise(&op) || isLinearView(&op)))
+      parts.insert_range(op.getOperands());
+    else
+      parts.insert_range(largeOperandsOf(&op));
+  return parts;
+}
+
+bool isWorthComputingOnce(Value value, const FusionRoots &roots, const Placements &placements,
+                          bool isLarge) {
   FusionRoots::Tree tree = roots.treeOf(value);
   if (tree.size > largestTree || tree.leaves.size() > maxLeaves)
     return true;
   auto fullSize = llvm::filter_to_vector(
       tree.leaves, [&](const Read &leaf) { return spans(leaf.second, shapeOf(value)); });
+  // A mask that follows from positions would take more memory than all that it is made of.
+  if (isLarge && fullSize.empty() && nonUnitAxes(shapeOf(value)).size() > 1)
+    return false;
   // A product gives f32 sums. If they are rounded anyway, storing them rounded halves the bytes.
   if (value.getDefiningOp<ConvertOp>() && isHalf(elementOf(value)) &&
       llvm::any_of(fullSize, [&](const Read &leaf) {
@@ -44,14 +59,16 @@ bool isWorthComputingOnce(Value value, const FusionRoots &roots, const Placement
 FusionRoots chooseRoots(func::FuncOp function, const Clusters &clusters,
                         const Placements &placements, bool fuse) {
   FusionRoots roots;
+  DenseSet<Value> large = partsOfLargeOperands(function);
   for (Operation &op : function.front().without_terminator()) {
     Value value = op.getResult(0);
     if (clusters.isProducer(&op))
       continue;
-    if (isElementwise(&op) ? !fuse || isa<BranchOp>(op) || placements.has(value) ||
-                                 isWorthComputingOnce(value, roots, placements)
-                           : placements.isResultPiece(value) ||
-                                 !(isLinearView(&op) || isa<ConstantOp, IotaOp>(op)))
+    if (isElementwise(&op)
+            ? !fuse || isa<BranchOp>(op) || placements.has(value) ||
+                  isWorthComputingOnce(value, roots, placements, large.contains(value))
+            : placements.isResultPiece(value) ||
+                  !(isLinearView(&op) || isa<ConstantOp, IotaOp>(op)))
       for (Value result : op.getResults())
         roots.insert(result);
   }

@@ -269,6 +269,12 @@ struct Stream : impl::StreamBase<Stream> {
     module.walk([](ArgmaxOp op) { op.expand(); });
     module.walk([](OverlapAddOp op) { op.expand(); });
     module.walk([](ShortConvOp op) { op.expand(); });
+    // An op that has no state may still work along another axis than time, as its parts show.
+    module.walk([](Composite op) {
+      IRRewriter builder(op);
+      if (!isa<Recurrent>(*op) && op->getNumResults() == 1)
+        builder.replaceOp(op, op.decompose({builder, op.getLoc()})[0]);
+    });
     auto function = module.lookupSymbol<func::FuncOp>("forward");
     if (!function || block < 1)
       return module.emitError("needs a function @forward, and a block of at least one");

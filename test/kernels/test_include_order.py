@@ -7,7 +7,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 FAMILIES = """pointwise shape reduction index product control loop fourier recurrence scan conv
-    modal search"""
+    modal attention search"""
 KERNELS = ["common", "support", *FAMILIES.split(), "tiled"]
 RUNTIME = ["runtime/include/ssmc", "runtime/core", "runtime/files", "runtime/platform"]
 DRIVER = ["support", "toolchain", "cache", "report", "package", "execution"]

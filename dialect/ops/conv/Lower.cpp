@@ -34,14 +34,7 @@ StageOp Signals::finish(StageOp stage, ArrayRef<int64_t> order) const {
 /// The stage runs in the order in which it loads the most elements contiguously.
 StageOp Signals::load(LaunchBuilder &launches, StringRef role, Value operand) const {
   StageOp stage = launches.operandStage(role, operand);
-  auto contiguous = [&](const Axes &order) {
-    int64_t count = 0;
-    for (LoadOp op : stage.getOps<LoadOp>())
-      if (abs(op.getStrides()[order.back()]) == 1)
-        count += countTouched(stage.getSizes(), op.getStrides()).hint();
-    return count;
-  };
-  Axes order = std::ranges::max(loopOrders(launches.target), {}, contiguous);
+  Axes order = bestOrderToLoad(stage, loopOrders(launches.target));
   return finish(alignOperand(launches, stage, order), order);
 }
 

@@ -1,5 +1,6 @@
 #include "dialect/ops/Match.h"
 #include "dialect/ops/conv/Costs.h"
+#include "dialect/ops/conv/Windows.h"
 
 namespace mlir::ssm {
 namespace {
@@ -161,6 +162,9 @@ void addConvolutionPatterns(RewritePatternSet &patterns) {
 } // namespace
 
 const Family convFamily{.addRaisingPatterns = addConvolutionPatterns,
-                        .offerAlgorithms = offerTransforms};
+                        .offerAlgorithms = [](Operation *op, Choice &choice) {
+                          offerTransforms(op, choice);
+                          offerWindows(op, choice);
+                        }};
 
 } // namespace mlir::ssm

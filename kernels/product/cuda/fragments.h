@@ -92,19 +92,19 @@ SSMC_INLINE void multiply(float (&sums)[Tiles][4], const SharedMatrix<T, Rows, D
 template <int Height, int Threads = 256, class In, int Rows, int Columns>
 SSMC_INLINE void fill(SharedMatrix<In, Rows, Columns> &to, const In *from, Index stride, Index rows,
                       Index columns) {
-  constexpr int across = Columns / 8;
-  const int thread = not_hoisted(thread_index()), column = thread % across * 8,
-            count = int(least<Index>(columns - column, 8));
+  constexpr int chunk = 16 / sizeof(In), across = Columns / chunk;
+  const int thread = not_hoisted(thread_index()), column = thread % across * chunk,
+            count = int(least<Index>(columns - column, chunk));
 #pragma unroll 2
   for (int row = thread / across; row < Height; row += Threads / across) {
     const In *piece = from + row * stride + column;
-    if (row < rows && count > 0 && is_aligned<8>(piece)) {
+    if (row < rows && count > 0 && is_aligned<chunk>(piece)) {
       copy_async(&to.at[row][column], piece, count * int(sizeof(In)));
       continue;
     }
-    Packed<In, 8> packed{};
+    Packed<In, chunk> packed{};
 #pragma unroll
-    for (int v = 0; v < 8; ++v)
+    for (int v = 0; v < chunk; ++v)
       if (row < rows && v < count)
         packed.put(v, piece[v]);
     store_as(&to.at[row][column], packed.words);

@@ -62,6 +62,12 @@ SSMC_INLINE float exp2m1(float a, float b) {
   return fma(scale, r * exp2_slope(r), scale - 1.0F);
 }
 
+/// e^r, for |r| up to half of ln 2.
+template <class X>
+SSMC_INLINE X exp_near_zero(X r) {
+  return horner(r, 1.0F, 1.0F, 0.49999997F, 0.16666546F, 0.04166744F, 0.008366251F, 0.0013870276F);
+}
+
 /// e^x = value * 2^exponent, for |x| < 200.
 struct Exponential {
   float value;
@@ -72,8 +78,7 @@ SSMC_INLINE Exponential split_exp(float x) {
   const float shifted = fma(x, log2_e, rounder);
   const float n = shifted - rounder;
   const float r = fma(n, -ln2_low, fma(n, -ln2_high, x));
-  return {horner(r, 1.0F, 1.0F, 0.49999997F, 0.16666546F, 0.04166744F, 0.008366251F, 0.0013870276F),
-          int32_t(to_bits(shifted) - to_bits(rounder))};
+  return {exp_near_zero(r), int32_t(to_bits(shifted) - to_bits(rounder))};
 }
 
 /// e^x for x <= 0. Below the subnormals it multiplies by an exact zero, because an underflow costs

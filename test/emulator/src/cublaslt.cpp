@@ -1,8 +1,8 @@
 // cuBLASLt on the host. It holds callers to NVIDIA's documented rules, and uses all the freedom
 // that they give it: its "algorithm" needs the full alignment that the preference allowed, and
 // scribbles on its workspace.
+#include "elements.h"
 #include "report.h"
-#include "support/cpu/numbers.h"
 
 #include <algorithm>
 #include <cstring>
@@ -57,35 +57,15 @@ cublasStatus_t assign(T &attribute, const void *value, size_t bytes) {
   return CUBLAS_STATUS_SUCCESS;
 }
 
-double get(const void *data, cudaDataType type, int64_t index) {
-  if (type == CUDA_R_64F)
-    return static_cast<const double *>(data)[index];
-  if (type == CUDA_R_32F)
-    return static_cast<const float *>(data)[index];
-  const uint16_t bits = static_cast<const uint16_t *>(data)[index];
-  return type == CUDA_R_16F ? cpu::half_to_float(bits) : cpu::bfloat_to_float(bits);
-}
-
-void put(void *data, cudaDataType type, int64_t index, double x) {
-  if (type == CUDA_R_64F)
-    static_cast<double *>(data)[index] = x;
-  else if (type == CUDA_R_32F)
-    static_cast<float *>(data)[index] = float(x);
-  else
-    static_cast<uint16_t *>(data)[index] =
-        type == CUDA_R_16F ? cpu::float_to_half(float(x)) : cpu::float_to_bfloat(float(x));
-}
-
-/// One matrix of a batch, with k contiguous. TF32 keeps ten bits of a float's significand.
+/// One matrix of a batch, with k contiguous.
 std::vector<double> gather(const void *data, const Layout &layout, int batch, bool k_is_row,
                            bool tf32) {
   std::vector<double> values(layout.rows * layout.columns);
   for (int64_t column = 0; column < layout.columns; ++column)
     for (int64_t row = 0; row < layout.rows; ++row) {
       double x = get(data, layout.type, batch * layout.stride + column * layout.leading + row);
-      if (tf32 && __builtin_isfinite(x))
-        x = cpu::from_bits((cpu::to_bits(float(x)) + 0x1000U) & ~0x1fffU);
-      values[k_is_row ? column * layout.rows + row : row * layout.columns + column] = x;
+      values[k_is_row ? column * layout.rows + row : row * layout.columns + column] =
+          tf32 ? to_tf32(x) : x;
     }
   return values;
 }

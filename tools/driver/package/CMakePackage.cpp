@@ -64,6 +64,16 @@ add_library({0}::{1} ALIAS {0}_{1})
 
 constexpr const char *cudaLibraries = "CUDA::cudart;CUDA::cublasLt;CUDA::cufft";
 
+constexpr const char *cudnnTemplate = R"(
+# Only a model with convolutions calls cuDNN, which is not part of the toolkit.
+find_library(SSMC_CUDNN NAMES cudnn libcudnn.so.9 HINTS "${{CUDAToolkit_LIBRARY_DIR}")
+if(SSMC_CUDNN)
+  foreach(library {0})
+    target_link_libraries(${{library} {1} "${{SSMC_CUDNN}")
+  endforeach()
+endif()
+)";
+
 } // namespace
 
 std::string binaryConfigText(const std::string &name, const Toolchain &toolchain) {
@@ -71,7 +81,8 @@ std::string binaryConfigText(const std::string &name, const Toolchain &toolchain
   return llvm::formatv(openingTemplate, name).str() +
          llvm::formatv(binaryTemplate, name, cuda ? "find_dependency(CUDAToolkit)\n" : "",
                        cuda ? cudaLibraries : toolchain.openmpLibrary())
-             .str();
+             .str() +
+         (cuda ? llvm::formatv(cudnnTemplate, name + "::static", "INTERFACE").str() : "");
 }
 
 std::string sourceConfigText(const std::string &name, const Platform &platform,
@@ -90,6 +101,8 @@ std::string sourceConfigText(const std::string &name, const Platform &platform,
   for (const llvm::StringRef form : {"static", "shared"})
     text += llvm::formatv(sourceLibraryTemplate, name, form, form.upper(),
                           cuda ? cudaLibraries : "OpenMP::OpenMP_CXX");
+  if (cuda)
+    text += llvm::formatv(cudnnTemplate, name + "_static " + name + "_shared", "PRIVATE").str();
   return text;
 }
 

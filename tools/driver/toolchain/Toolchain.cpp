@@ -70,6 +70,7 @@ void Toolchain::findCuda() {
   std::vector<std::string> roots = inPackages(cudaRelease == 12 ? "cublas" : "cu13");
   if (cudaRelease == 12)
     llvm::append_range(roots, inPackages("cufft"));
+  llvm::append_range(roots, inPackages("cudnn"));
   for (const std::string &root : roots)
     if (fs::exists(root + "/include"))
       includeFlags.insert(includeFlags.end(), {"-isystem", root + "/include"});
@@ -89,6 +90,8 @@ Flags Toolchain::cudaLibraries(const std::set<std::string> &included) const {
     flags.push_back("-l:libcublasLt.so." + std::to_string(cudaRelease));
   if (included.contains("cufft.h"))
     flags.push_back("-l:libcufft.so." + std::to_string(cudaRelease - 1));
+  if (included.contains("cudnn.h"))
+    flags.emplace_back("-l:libcudnn.so.9");
   return flags;
 }
 
@@ -110,7 +113,7 @@ void Toolchain::compile(const std::string &source, const std::string &object,
   try {
     runTool(program, arguments);
   } catch (const Failure &failure) {
-    for (const std::string header : {"cublasLt.h", "cufft.h", "device_radix_sort.cuh"})
+    for (const std::string header : {"cublasLt.h", "cudnn.h", "cufft.h", "device_radix_sort.cuh"})
       if (llvm::StringRef(failure.what()).contains(header + ": No such file"))
         throw Failure("ssmc", "a kernel needs a header that is not installed",
                       "the toolkit of " + program + " lacks " + header +
@@ -135,7 +138,7 @@ std::vector<std::string> Toolchain::programCommand() const {
   llvm::append_range(command, includeFlags);
   llvm::append_range(command, linkFlags);
   if (platform.target == Target::Cuda)
-    llvm::append_range(command, cudaLibraries({"cublasLt.h", "cufft.h"}));
+    llvm::append_range(command, cudaLibraries({"cublasLt.h", "cudnn.h", "cufft.h"}));
   return command;
 }
 

@@ -18,7 +18,7 @@ from ssmc.execution.variant import Variant
 from ssmc.recording.call import in_forward_mode, switches
 from ssmc.state.known_arguments import KnownArguments
 from ssmc.support.extension import extension
-from ssmc.support.modes import is_capturing
+from ssmc.support.modes import convolves_in_tf32, is_capturing
 from ssmc.support.signatures import Known, Signatures
 
 # It notes grad mode, autocast, TF32 and the default dtype, and compares them in one native call.
@@ -31,7 +31,7 @@ def _other_switches() -> tuple[Hashable, ...]:
     return (
         is_inference_mode_enabled(),
         _get_default_device(),
-        cuda.is_initialized() and cuda.current_device(),
+        cuda.is_initialized() and (cuda.current_device(), convolves_in_tf32()),
         in_forward_mode(),
         _HAS_DISTRIBUTED and dist.is_initialized() and (dist.get_rank(), dist.get_world_size()),
     )

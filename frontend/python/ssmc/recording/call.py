@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from ssmc.recording.autograd.checkpoints import Recompiler
 from ssmc.state.objects import are_bare_tensors
 from ssmc.state.snapshot import ModelSnapshot, Snapshot
-from ssmc.support.modes import autocast_dtype, default_device, entered, uses_tf32
+from ssmc.support.modes import autocast_dtype, convolves_in_tf32, default_device, entered, uses_tf32
 
 Model = Callable[..., Any]
 
@@ -87,7 +87,7 @@ def switches() -> tuple[Hashable, ...]:
         torch.is_inference_mode_enabled(),
         autocast_dtype("cpu"),
         autocast_dtype("cuda"),
-        uses_tf32(),
+        (uses_tf32(), convolves_in_tf32()),
         torch.get_default_dtype(),
         default_device(),
         torch.cuda.current_device() if torch.cuda.is_initialized() else 0,

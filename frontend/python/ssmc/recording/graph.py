@@ -12,7 +12,7 @@ from torch.utils import _pytree as pytree
 from ssmc.state.places import replaced
 from ssmc.state.symbols import fixed
 from ssmc.support.errors import KEEP_IN_EAGER, Source, refusal
-from ssmc.support.modes import autocast_dtype, uses_tf32
+from ssmc.support.modes import autocast_dtype, convolves_in_tf32, uses_tf32
 
 Json = Any
 #: The op of the node that checks a host read.
@@ -220,6 +220,8 @@ class Graph:
         }
         if _CLAMP_IS_CLOSED and op.startswith("aten.clamp"):
             node["closed"] = True
+        if op.startswith("aten.convolution.") and self.device.type == "cuda":
+            node["tf32"] = convolves_in_tf32()
         if source:
             node["source"] = source_json(source)
         self.nodes.append(node)

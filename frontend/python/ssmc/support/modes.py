@@ -100,6 +100,11 @@ def uses_tf32() -> bool:
     return bool(torch._C._get_fp32_precision_getter("cuda", "matmul") == "tf32")
 
 
+def convolves_in_tf32() -> bool:
+    """cuDNN has a switch of its own, which is on by default."""
+    return bool(torch._C._get_fp32_precision_getter("cuda", "conv") == "tf32")
+
+
 def default_device() -> str:
     """`torch.get_default_device` is slow, and needed only under the mode that sets one."""
     has_modes = _len_torch_function_stack()

@@ -1,5 +1,8 @@
 // With `covers_smaller`, a template's workspace must suffice for every smaller problem. These are
 // the templates that may need more for a smaller one. Nothing runs, so their stages do nothing.
+#include "attention/cpu/attention_backward.h"
+#include "conv/cpu/direct_conv.h"
+#include "conv/cpu/direct_corr.h"
 #include "conv/cpu/long_conv.h"
 #include "fourier/cpu/fft.h"
 #include "index/cpu/segment_sum.h"
@@ -101,12 +104,35 @@ void check_pointwise_stages() {
   });
 }
 
+/// The lowering fixes a filter's sizes, so only the batch and the lengths can be smaller.
+void check_windows(Index groups, Index inputs, Index outputs, Index taps, Index stride,
+                   Index dilation) {
+  const auto shape = [=](auto n) {
+    const auto axis = [=](Index y) { return WindowAxis{y * stride, y, taps, stride, 1, dilation}; };
+    return WindowShape{n[0], groups, inputs, outputs, axis(n[1]), axis(n[2])};
+  };
+  const float *const w = nullptr;
+  check("direct_conv", {64, 300, 5000}, [&](const Launch &launch, auto n) {
+    direct_conv<float, false, false>(launch, shape(n), w, Source{}, Sink{});
+  });
+  check("its adjoint", {64, 300, 5000}, [&](const Launch &launch, auto n) {
+    direct_conv<float, true, false>(launch, shape(n), w, Source{}, Sink{});
+  });
+  check("direct_corr", {64, 300, 5000}, [&](const Launch &launch, auto n) {
+    direct_corr<float, false>(launch, shape(n), Source{}, Source{}, nullptr);
+  });
+}
+
 void check_arrays() {
   check("fft", {1000, 1000000}, [](const Launch &launch, auto n) {
     fft<float, FftKind::RealToComplex>(launch, {n[0], n[1]}, 1, nullptr, nullptr);
   });
   const Sequence<const float> in{};
   const Sequence<float> out{};
+  check("attention_backward", {16, 8, 5000, 5000, 200}, [&](const Launch &launch, auto n) {
+    attention_backward<false, false>(launch, {n[0], 2 * n[1], n[1], n[2], n[3], n[4], n[4]}, 1, in,
+                                     in, in, {}, in, in, in, out, out, out, Idle<2, 0, 2>{});
+  });
   check("matrix_scan", {16, 16, 5000, 200, 500, 64}, [&](const Launch &launch, auto n) {
     matrix_scan<Decay::Key, true>(launch, {n[0], n[1], n[2], n[3], n[4], n[5]}, in, in, in, in, in,
                                   in, out, out, out);
@@ -139,6 +165,8 @@ void check_nested_launches() {
 
 int main() {
   ssmc::cpu::check_pointwise_stages();
+  ssmc::cpu::check_windows(1, 256, 512, 3, 2, 1);
+  ssmc::cpu::check_windows(5, 3, 40, 4, 1, 30);
   ssmc::cpu::check_arrays();
   ssmc::cpu::check_nested_launches();
   return ssmc::cpu::failures > 0;

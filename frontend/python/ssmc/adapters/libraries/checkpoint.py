@@ -1,4 +1,4 @@
-"""torch.utils.checkpoint as a plain call. The compiler chooses what to save and to recompute."""
+"""torch.utils.checkpoint as a plain call, whose nodes are marked for the compiler to recompute."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext

@@ -1,10 +1,12 @@
-"""Repeats the side effects of a checkpointed function in backward.
+"""Marks the nodes of checkpointed functions, and repeats their side effects in backward.
 
-Eager's backward runs such a function a second time, so a batch norm in it takes each batch twice.
-Compiled backward needs no second run for its gradients. If the function changes state, its results
-get a gradient hook that makes the second run as a compiled call, of which only the writes remain.
+The compiler computes marked nodes again in backward, but only for their values. Eager's backward
+runs the whole function a second time, so a batch norm in it takes each batch twice. If the function
+changes state, its results therefore get a gradient hook that makes the second run as a compiled
+call, of which only the writes remain.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
@@ -16,6 +18,7 @@ from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
 
 from ssmc.recording.core.trace import Trace
+from ssmc.state.places import replaced
 from ssmc.state.snapshot import Snapshot
 from ssmc.support.errors import Error, Source, current_source, refusal
 from ssmc.support.modes import autocast_dtype
@@ -23,6 +26,9 @@ from ssmc.support.modes import autocast_dtype
 #: Gives the compiled form of `run_again`, which takes positional arguments and keywords.
 Recompiler = Callable[[], Callable[[Sequence[Any], dict[str, Any]], object]]
 DEVICES = ("cpu", "cuda")
+#: After this many regions that a module starts on one line, the rest are one region. The steps of a
+#: long loop are then alike, and can be folded.
+_MOST_REGIONS = 64
 
 
 class _Progress(NamedTuple):
@@ -58,6 +64,8 @@ class Checkpoints:
         self._trace, self._recompiler = trace, recompiler
         self._regions: list[Region] = []
         self._is_second_run = False
+        self._starts: Counter[object] = Counter()
+        self._numbers: dict[object, int] = {}
         #: The line of each checkpoint that changes state.
         self.with_effects: list[Source | None] = []
 
@@ -84,12 +92,20 @@ class Checkpoints:
         region = Region(now, now, torch._C._autograd._get_sequence_nr())
         self._regions.append(region)
         try:
-            yield region
+            with replaced(self._trace, "checkpoint", self._trace.checkpoint or self._next_number()):
+                yield region
         finally:
             self._regions.pop()
         if not stops_early and torch.is_grad_enabled():
             region.stop = self._progress()
         region.limit = region.saves if stops_early else None
+
+    def _next_number(self) -> int:
+        if not torch.is_grad_enabled():
+            return 0
+        place = self._trace.running_module(), current_source()
+        self._starts[place] = count = min(self._starts[place] + 1, _MOST_REGIONS)
+        return self._numbers.setdefault((place, count), len(self._numbers) + 1)
 
     def changes_state(self, region: Region) -> bool:
         """Whether the second run would get as far as a side effect."""
@@ -160,7 +176,7 @@ def cannot_repeat(where: str, source: Source | None = None) -> Error:
     return refusal(
         "this checkpointed function changes state, which eager's backward does a second time, and "
         f"ssmc cannot repeat that {where}",
-        "call the function without the checkpoint, since the compiler chooses what to save",
+        "call the function without the checkpoint, or change the state outside it",
         source,
     )
 

@@ -60,6 +60,8 @@ class Trace:
         self.in_inference_mode = torch.is_inference_mode_enabled()
         #: The gate of the branch that is running (branches.py).
         self.gate: Tensor | None = None
+        #: The number of the outermost checkpointed region that is running, or zero.
+        self.checkpoint = 0
         self.collectives: list[Collective] = []
         #: The results of the collectives that must run even if nothing reads them.
         self.awaited: list[str] = []
@@ -98,9 +100,13 @@ class Trace:
     ) -> Json:
         """Adds a node, by default for the line that is running. Its results get new names."""
         with torch._C.DisableTorchFunction():
-            node = self.graph.add_node(op, args, result, self._module(), source or current_source())
+            node = self.graph.add_node(
+                op, args, result, self.running_module(), source or current_source()
+            )
         if self.gate is not None:
             node["when"] = reference(self.gate)
+        if self.checkpoint:
+            node["checkpoint"] = self.checkpoint
         return node
 
     def require_queues_unread(self, outside: Snapshot) -> None:
@@ -113,7 +119,7 @@ class Trace:
                     source,
                 )
 
-    def _module(self) -> str:
+    def running_module(self) -> str:
         # Skip this frame: its locals would form a cycle that keeps the whole stack's tensors alive.
         for frame in stack_from(sys._getframe(1)):
             if frame.f_code.co_varnames[:1] == ("self",):

@@ -1,4 +1,4 @@
-"""Attention in plain ops, where eager would choose a fused kernel or nested tensors."""
+"""PyTorch's ways into attention, where eager would choose a fused kernel or nested tensors."""
 
 import copy
 import sys
@@ -11,7 +11,7 @@ from torch.amp.autocast_mode import _cast
 from torch.nn import functional
 
 from ssmc.recording.core.current import current_tracer
-from ssmc.recording.decompositions import causal
+from ssmc.recording.decompositions import attention_node
 from ssmc.support import levels
 from ssmc.support.modes import autocast_dtype
 
@@ -27,7 +27,8 @@ def scaled_dot_product(
     is_causal: bool = False,
     **options: Any,
 ) -> Tensor:
-    """Calls PyTorch's math backend directly, since selecting it would affect every thread."""
+    """What the node does not take, which includes all that is invalid, goes to PyTorch's math
+    backend. That is called directly, since selecting it would affect every thread."""
     mask, device = attn_mask, query.device.type
     if dtype := autocast_dtype(device):
         query, key, value, mask = _cast((query, key, value, mask), device, dtype)
@@ -41,8 +42,9 @@ def scaled_dot_product(
             f"Expected attn_mask dtype to be bool or float or to match query, but got {mask.dtype}"
         )
     with torch._C._DisableAutocast():
-        if is_causal and mask is None and causal.can_attend(query, key, value, **options):
-            return causal.attend(query, key, value, dropout_p, **options)
+        operands = query, key, value, mask, dropout_p, is_causal
+        if (made := attention_node.attend(*operands, **options)) is not None:
+            return made
         if mask is not None and mask.dtype == torch.bool:
             mask = torch.where(mask, query.new_zeros(()), -torch.inf)
         result: Tensor = aten._scaled_dot_product_attention_math(

@@ -27,6 +27,8 @@ class Op:
     plain: Callable[..., Sequence[Tensor]]
     #: Adds one node for tensors that all have a further axis in front, as do the results.
     batched: Callable[..., Sequence[Tensor]]
+    #: Makes empty results, if those are not simply like arguments.
+    allocate: Callable[..., Sequence[Tensor]] | None = None
 
 
 def add_node(op: Op, /, **args: Any) -> Sequence[Tensor]:
@@ -42,8 +44,11 @@ def record(trace: Trace, reads: Reads, op: Op, /, **args: Any) -> Sequence[Tenso
         # These ops make autograd save every operand, and link every result to all of them.
         total = torch.stack([x.sum().real.double() for x in operands]).sum()
         link = torch.stack([(x * total).sum().real.double() for x in operands]).sum()
-        likes = (args[name] for name in op.results_like)
-        results = tuple(link.to(x.dtype).expand(x.shape).clone() for x in likes)
+        if op.allocate:
+            results = tuple(x.copy_(link) for x in op.allocate(**args))
+        else:
+            likes = (args[name] for name in op.results_like)
+            results = tuple(link.to(x.dtype).expand(x.shape).clone() for x in likes)
     reads.evaluator.log(op.name, op.plain, (), args)
     trace.note(op.name, args, results)
     return results

@@ -70,6 +70,9 @@ class Gap:
             return False
         if self._reads.unguarded != self._unguarded:
             return False
+        region = self._trace.checkpoint  # A step that starts one of its own is like no other.
+        if any(node.get("checkpoint", 0) != region for node in nodes[self._step_start :]):
+            return False
         count = ops.count(GUARD)
         guards = (node for node in nodes[self._loop_start :] if node["op"] == GUARD)
         read = [self._trace.inputs.constants[node["args"]["expected"]["tensor"]] for node in guards]

@@ -14,7 +14,7 @@ from ssmc.recording.loops.nodes import FUNCTION, LOOP, free_names, stem
 
 _REPEATABLE = (
     *(LOOP, FUNCTION, GUARD, "ssmc.data"),
-    *("ssmc.mlstm", "ssmc.linear_scan", "ssmc.matrix_scan"),
+    *("ssmc.attention", "ssmc.mlstm", "ssmc.linear_scan", "ssmc.matrix_scan"),
 )
 
 

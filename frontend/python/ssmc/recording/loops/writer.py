@@ -66,7 +66,9 @@ class Writer:
         """The new nodes get the line and the module of the node `origin`."""
         self.tables, self._values = tables, tables.values
         self.nodes: list[Json] = []
-        self._origin = {key: origin[key] for key in ("module", "source") if key in origin}
+        self._origin = {
+            key: origin[key] for key in ("module", "source", "checkpoint") if key in origin
+        }
 
     def add(
         self, op: str, results: Sequence[str | None], args: Json, no_grad: bool = False
