@@ -1,10 +1,17 @@
-"""Runs every float32 sample of OpInfo in the interpreter, and writes docs/ops.md."""
+"""Runs the float32 samples of OpInfo in the interpreter, and writes docs/ops.md.
 
+Given patterns such as "linalg.*", it runs only those entries, and takes the others from table.json.
+"""
+
+import json
 import multiprocessing
+import os
 import sys
 import textwrap
 import warnings
 from collections import Counter
+from fnmatch import fnmatchcase
+from itertools import product
 from pathlib import Path
 
 import torch
@@ -15,12 +22,18 @@ from ssmc.execution.native.compiler import importable_ops
 
 from . import opinfo
 
+#: For each entry: its core samples that pass and that are refused, the same for its other samples,
+#: and how many of those that pass have elements to compute.
+COUNTS = Path(__file__).with_suffix(".json")
+KEYS = [*product((True, False), (opinfo.PASSED, opinfo.REFUSED)), "computed"]
+
 PAGE = """# Supported ops
 
 `tools/op-table` writes this page. It runs every float32 sample of the OpInfo database of PyTorch
 {version} through the recorder and the interpreter, and compares values, gradients and mutated
 operands with eager's. Random ops are compared in shape and dtype alone. Samples that eager itself
 cannot run are left out. A sample that does not pass is refused with an error; none is wrong.
+The caller of such an op can [stay in eager](eager.md).
 
 | Samples | Pass | Share |
 | --- | --- | --- |
@@ -88,21 +101,31 @@ def paragraph(names):
     return textwrap.fill(", ".join(f"`{name}`" for name in sorted(names)), 100)
 
 
-def main():
-    names = sorted(opinfo.database())
-    with multiprocessing.get_context("spawn").Pool() as pool:
-        results = sorted(
-            tqdm(pool.imap_unordered(survey, names), total=len(names), unit="op"),
-            key=lambda r: r[0],
-        )
+def counted(patterns):
+    """The counts of every entry. Those that match a pattern are run, and stored."""
+    known = json.loads(COUNTS.read_text(encoding="utf-8")) if patterns else {}
+    every = sorted(opinfo.database())
+    if unknown := [p for p in patterns if not any(fnmatchcase(name, p) for name in every)]:
+        sys.exit(f"OpInfo has no entry {' or '.join(unknown)}")
+    names = [n for n in every if n not in known or any(fnmatchcase(n, p) for p in patterns)]
+    with multiprocessing.get_context("spawn").Pool(len(os.sched_getaffinity(0))) as pool:
+        results = list(tqdm(pool.imap_unordered(survey, names), total=len(names), unit="op"))
     if wrong := [line for _, _, lines in results for line in lines]:
         sys.exit("\n".join(["These samples are wrong, so the page is left as it was:", *wrong]))
-    total = sum((counts for _, counts, _ in results), Counter())
+    known |= {name: [counts[key] for key in KEYS] for name, counts, _ in results}
+    lines = (f"{json.dumps(name)}: {known[name]}" for name in every)
+    COUNTS.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
+    return [(name, Counter(dict(zip(KEYS, known[name], strict=True)))) for name in every]
+
+
+def main():
+    results = counted(sys.argv[1:])
+    total = sum((counts for _, counts in results), Counter())
     core, other = (
-        {n: share(c, kind) for n, c, _ in results if share(c, kind)[1]} for kind in (True, False)
+        {n: share(c, kind) for n, c in results if share(c, kind)[1]} for kind in (True, False)
     )
     whole = {name for name, (passed, count) in other.items() if passed == count}
-    absent = {n for n, c, _ in results if n in other and n not in whole and not c["computed"]}
+    absent = {n for n, c in results if n in other and n not in whole and not c["computed"]}
     page = PAGE.format(
         version=torch.__version__.partition("+")[0],
         core=cells(*share(total, True)),

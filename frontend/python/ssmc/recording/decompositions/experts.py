@@ -8,12 +8,18 @@ from torch.nn.functional import pad
 
 
 def histc(x: Tensor, bins: int = 100, low: float = 0, high: float = 0) -> Any:
-    """Only between given bounds. If they are equal, eager takes them from the values."""
-    if not low < high:
+    """If the bounds are equal, they are taken from the values."""
+    if not low <= high:
         return NotImplemented
     values = x.detach().flatten().to(x.dtype if x.is_floating_point() else torch.float64)
-    inside = (values >= low) & (values <= high)
-    places = torch.where(inside, (values - low) * bins / (high - low), 0).long()
+    first: Any = low
+    last: Any = high
+    if low == high:
+        first, last = values.min(), values.max()
+        torch._assert_async(first.isfinite() & last.isfinite(), "histc's range is not finite")
+        first, last = first - (first == last).int(), last + (first == last).int()
+    inside = (values >= first) & (values <= last)
+    places = torch.where(inside, (values - first) * bins / (last - first), 0).long()
     return x.new_zeros(bins).index_add(0, places.clamp(max=bins - 1), inside.to(x.dtype))
 
 

@@ -17,7 +17,7 @@ def _eliminate(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     Also gives LAPACK's `info`: the number of the first pivot that is zero, or else zero.
     """
     size, batch = a.shape[-1], torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    rest = _wide(torch.cat([m.expand(*batch, -1, -1) for m in (a, b)], -1))
+    rest = wide(torch.cat([m.expand(*batch, -1, -1) for m in (a, b)], -1))
     rows = torch.arange(size, device=a.device)[:, None]
     info = a.new_zeros((*batch, 1, 1), dtype=torch.int32)
     for k in range(size):
@@ -64,7 +64,7 @@ def inverse(a: Tensor, *, check_errors: bool = False) -> tuple[Tensor, Tensor]:
     return x, info
 
 
-def _wide(a: Tensor) -> Tensor:
+def wide(a: Tensor) -> Tensor:
     return a.to(torch.complex128 if a.is_complex() else torch.float64)
 
 
@@ -87,14 +87,14 @@ def solve_triangular(
         flipped = a.flip(-2, -1), b.flip(-2)
         return solve_triangular(*flipped, upper=False, unitriangular=unitriangular).flip(-2)
     b = b.expand(*torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]), -1, -1)
-    return torch.cat(_substitute(_wide(a), _wide(b), unitriangular), -2)
+    return torch.cat(_substitute(wide(a), wide(b), unitriangular), -2)
 
 
 def cholesky(a: Tensor, *, upper: bool = False, check_errors: bool = False) -> Any:
     """Column by column. As in eager, it reads one triangle but has a symmetric gradient."""
     if a.is_complex():
         return NotImplemented
-    a = _wide(a.mT if upper else a)
+    a = wide(a.mT if upper else a)
     path = (a - a.detach()).nan_to_num()
     rest = a.detach() + (path + path.mT) / 2
     columns, info = [], a.new_zeros(a.shape[:-2], dtype=torch.int32)
@@ -108,6 +108,27 @@ def cholesky(a: Tensor, *, upper: bool = False, check_errors: bool = False) -> A
         torch._assert_async((info == 0).all(), "a matrix for cholesky_ex is not positive-definite")
     factor = torch.cat(columns, -1)
     return factor.mT if upper else factor, info
+
+
+def triangular_solve(
+    b: Tensor, a: Tensor, upper: bool = True, transpose: bool = False, unitriangular: bool = False
+) -> tuple[Tensor, Tensor]:
+    system = a.mT if transpose else a
+    x = solve_triangular(system, b, upper=upper != transpose, unitriangular=unitriangular)
+    return x, a.expand(*x.shape[:-2], -1, -1)
+
+
+def cholesky_solve(b: Tensor, factor: Tensor, upper: bool = False) -> Tensor:
+    lower = factor.mH if upper else factor
+    return solve_triangular(lower.mH, solve_triangular(lower, b, upper=False), upper=True)
+
+
+def cholesky_inverse(factor: Tensor, upper: bool = False) -> Tensor:
+    """As in eager, it reads one triangle but gives the other a gradient too."""
+    lower = wide(factor.mH if upper else factor)
+    x = cholesky_solve(torch.eye(lower.shape[-1], dtype=lower.dtype, device=lower.device), lower)
+    path = (lower - lower.detach()).triu(1).nan_to_num() @ lower.tril().mH
+    return x - x @ (path + path.mH) @ x
 
 
 def require_no_gradient(a: Tensor) -> None:

@@ -13,11 +13,16 @@ from torch._ops import OpOverload
 from ssmc.recording.autograd.history import History
 from ssmc.recording.decompositions import (
     attention,
+    bessel,
     experts,
     linear_algebra,
     losses,
+    matrix_functions,
+    order_statistics,
     recurrent,
+    sampling,
     special,
+    windows,
 )
 
 aten = torch.ops.aten
@@ -129,6 +134,33 @@ def _searchsorted(
     return low.view(values.shape).to(torch.int32 if out_int32 else torch.int64)
 
 
+def _searchsorted_number(sequence: Tensor, value: float, **options: Any) -> Tensor:
+    dtype = torch.result_type(sequence, value)
+    return _searchsorted(sequence.to(dtype), sequence.new_full((), value, dtype=dtype), **options)
+
+
+def _put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    flat = x.reshape(-1).index_put([index.reshape(-1)], source.reshape(-1), accumulate)
+    return flat.view(x.shape)
+
+
+def _rrelu(
+    x: Tensor,
+    noise: Tensor,
+    lower: float = 1 / 8,
+    upper: float = 1 / 3,
+    training: bool = False,
+    generator: object = None,
+) -> Any:
+    if not training:
+        return torch.nn.functional.leaky_relu(x, (lower + upper) / 2)
+    if generator is not None:
+        return NotImplemented
+    slopes = torch.where(x <= 0, lower + (upper - lower) * torch.rand_like(x), 1)
+    noise.copy_(slopes)
+    return x * slopes
+
+
 def _clamp(x: Tensor, min: Any = None, max: Any = None) -> Any:
     """Limits the bounds to an integer dtype's range, since those beyond it have no effect."""
     if x.is_floating_point() or x.dtype == torch.bool or float in (type(min), type(max)):
@@ -205,29 +237,6 @@ def _embedding_bag(
         sizes = bag.new_zeros(bags + 1).index_add(0, bag, torch.ones_like(bag))
         totals = totals / sizes.clamp(min=1)[:, None]
     return totals[:bags].clone(), spare, spare.clone(), spare.clone()
-
-
-def _kthvalue(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> tuple[Tensor, ...]:
-    ordered = x.sort(dim=dim, stable=True)
-    if x.dim() == 0:
-        return tuple(ordered)
-    return tuple(t.narrow(dim, k - 1, 1) if keepdim else t.select(dim, k - 1) for t in ordered)
-
-
-def _median(x: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor, ...]:
-    """The lower of two middles. A NaN, which sorts last, wins."""
-    if x.dim() == 0:
-        return _kthvalue(x, 1)
-    middle, last = (_kthvalue(x, k, dim, keepdim) for k in ((x.shape[dim] + 1) // 2, x.shape[dim]))
-    return tuple(torch.where(last[0].isnan(), a, b) for a, b in zip(last, middle, strict=True))
-
-
-def _median_of_all(x: Tensor) -> Tensor:
-    """Unlike a median along an axis, this shares the gradient among ties."""
-    value = _median(x.detach().reshape(-1), 0)[0]
-    ties = x == value
-    shared = torch.where(ties, x - x.detach(), 0).sum() / ties.sum()
-    return value + shared.nan_to_num() if x.is_floating_point() else value
 
 
 def _multinomial(
@@ -326,6 +335,12 @@ def _convolution_backward(
     return tuple(t if keep else None for t, keep in zip(gradients, wanted, strict=True))
 
 
+def _overloads(packet: Any, rewrite: _Rewrite) -> dict[OpOverload, _Rewrite]:
+    """All but the forms with `out=`."""
+    ops = (getattr(packet, name) for name in packet.overloads())
+    return {op: rewrite for op in ops if not op._schema.is_mutable}
+
+
 #: These ops cannot run on fake tensors, since their shapes depend on values or they return none.
 _FROM_VALUES: dict[OpOverload, _Rewrite] = {
     aten.nonzero.default: _nonzero,
@@ -335,6 +350,9 @@ _FROM_VALUES: dict[OpOverload, _Rewrite] = {
     aten.masked_select.default: _masked_select,
     aten.repeat_interleave.Tensor: _repeat_indices,
     aten.bincount.default: _bincount,
+    aten._unique2.default: order_statistics.unique,
+    aten.unique_dim.default: order_statistics.unique_slices,
+    aten.unique_consecutive.default: order_statistics.unique_consecutive,
     aten.equal.default: lambda a, b: a.shape == b.shape and bool((a == b).all()),
     aten.allclose.default: lambda *args, **kwargs: bool(torch.isclose(*args, **kwargs).all()),
     aten._linalg_check_errors.default: linear_algebra.check_errors,
@@ -364,6 +382,7 @@ _OTHERS: dict[OpOverload, _Rewrite] = {
     aten.sinc.default: _sinc,
     aten.masked_scatter.default: _masked_scatter,
     aten.searchsorted.Tensor: _searchsorted,
+    aten.searchsorted.Scalar: _searchsorted_number,
     aten.embedding_renorm_.default: _embedding_renorm,
     aten._cdist_forward.default: linear_algebra.cdist,
     aten._euclidean_dist.default: linear_algebra.euclidean_dist,
@@ -372,19 +391,52 @@ _OTHERS: dict[OpOverload, _Rewrite] = {
     aten.linalg_inv_ex.default: linear_algebra.inverse,
     aten.linalg_solve_triangular.default: linear_algebra.solve_triangular,
     aten.linalg_cholesky_ex.default: linear_algebra.cholesky,
+    aten.cholesky_solve.default: linear_algebra.cholesky_solve,
+    aten.cholesky_inverse.default: linear_algebra.cholesky_inverse,
+    aten.triangular_solve.default: linear_algebra.triangular_solve,
+    aten._linalg_det.default: matrix_functions.det,
+    aten._linalg_slogdet.default: matrix_functions.slogdet,
+    aten.linalg_qr.default: matrix_functions.qr,
+    aten.linalg_householder_product.default: matrix_functions.householder_product,
+    aten.linalg_matrix_exp.default: matrix_functions.matrix_exp,
+    **_overloads(aten.hamming_window, windows.hamming),
+    **_overloads(aten.blackman_window, windows.blackman),
+    **_overloads(aten.bartlett_window, windows.bartlett),
+    **_overloads(aten.kaiser_window, windows.kaiser),
+    aten.fft_fftfreq.default: windows.fftfreq,
+    aten.fft_rfftfreq.default: windows.rfftfreq,
+    **dict.fromkeys((aten.i0.default, aten.special_modified_bessel_i0.default), bessel.i0),
+    **dict.fromkeys((aten.special_i1.default, aten.special_modified_bessel_i1.default), bessel.i1),
+    aten.special_i0e.default: bessel.i0e,
+    aten.special_i1e.default: bessel.i1e,
+    aten.special_ndtri.default: special.ndtri,
+    aten.special_log_ndtr.default: special.log_ndtr,
+    aten.special_erfcx.default: special.erfcx,
+    aten.frexp.Tensor: special.frexp,
+    aten.rrelu_with_noise.default: _rrelu,
+    aten.rrelu_with_noise_.default: partial(_in_place, _rrelu),
+    aten.put.default: _put,
+    aten.put_.default: partial(_in_place, _put),
+    aten.grid_sampler_3d.default: sampling.grid_sampler_3d,
+    **_overloads(aten.replication_pad1d, sampling.replication_pad),
+    **_overloads(aten.replication_pad2d, sampling.replication_pad),
+    **_overloads(aten.replication_pad3d, sampling.replication_pad),
     aten.lgamma.default: special.lgamma,
     aten.digamma.default: special.digamma,
     aten.polygamma.default: special.polygamma,
     aten.erfinv.default: special.erfinv,
     aten.multinomial.default: _multinomial,
-    aten.median.default: _median_of_all,
-    aten.median.dim: _median,
+    aten.median.default: partial(order_statistics.of_all, order_statistics.median),
+    aten.median.dim: order_statistics.median,
+    aten.nanmedian.default: partial(order_statistics.of_all, order_statistics.nanmedian),
+    aten.nanmedian.dim: order_statistics.nanmedian,
+    aten.mode.default: order_statistics.mode,
     aten.addbmm.default: _addbmm,
     aten.fmax.default: partial(_without_nans, torch.maximum),
     aten.fmin.default: partial(_without_nans, torch.minimum),
     aten.max_unpool2d.default: _max_unpool,
     aten.max_unpool3d.default: _max_unpool,
-    aten.kthvalue.default: _kthvalue,
+    aten.kthvalue.default: order_statistics.kthvalue,
     aten.resize_.default: _resize,
     aten.view.dtype: _view_as_dtype,
     aten._thnn_fused_lstm_cell.default: _lstm_cell,

@@ -1,4 +1,4 @@
-"""The special functions that probability distributions need, in plain ops on float64."""
+"""The special functions of probability and statistics, in plain ops on float64."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -18,10 +18,14 @@ _LARGE = 8
 _PROPOSALS = 8
 
 
+def polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
+    """c0 + c1 x + c2 x^2 and so on."""
+    return reduce(lambda total, c: total * x + c, reversed(coefficients), torch.zeros_like(x))
+
+
 def _series(z: Tensor, coefficients: Sequence[float]) -> Tensor:
     """c0 + c1 / z^2 + c2 / z^4 and so on."""
-    square = z.reciprocal().square()
-    return reduce(lambda total, c: total * square + c, reversed(coefficients), torch.zeros_like(z))
+    return polynomial(z.reciprocal().square(), coefficients)
 
 
 def _parts(x: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -65,17 +69,62 @@ def polygamma(order: int, x: Tensor) -> Any:
     return torch.where(x < 0, (math.pi / angle.sin()).square() - y, y)
 
 
+def _rough_erfinv(logarithm: Tensor) -> Tensor:
+    """Winitzki's approximation of |erfinv(y)|, from log(1 - y^2)."""
+    middle = 2 / (math.pi * 0.147) + logarithm / 2
+    return ((middle.square() - logarithm / 0.147).sqrt() - middle).clamp(min=0).sqrt()
+
+
 def erfinv(y: Tensor) -> Tensor:
-    """Winitzki's approximation, then steps of Halley's method, which also give the derivatives."""
+    """Steps of Halley's method refine a rough value, and also give the derivatives."""
     sign = torch.where(y < 0, -1, 1)
     size = y.double() * sign
-    logarithm = (-size.detach().square()).log1p()
-    middle = 2 / (math.pi * 0.147) + logarithm / 2
-    x = ((middle.square() - logarithm / 0.147).sqrt() - middle).clamp(min=0).sqrt()
+    x = _rough_erfinv((-size.detach().square()).log1p())
     for _ in range(3):
         error = torch.where(size < 0.5, x.erf() - size, (1 - size) - x.erfc())
         x = x - error / (2 / math.sqrt(math.pi) * (-x * x).exp() + x * error)
     return sign * torch.where(size == 1, 1 / (1 - size), x)
+
+
+def ndtri(p: Tensor) -> Tensor:
+    """Newton's method on log erfc, which stays nearly straight far into the tail."""
+    p = p.double()
+    tail = 2 * torch.where(p < 0.5, p, 1 - p)
+    target = torch.where(tail == 0, 1, tail).log()
+    x = _rough_erfinv((target + (2 - tail).log()).detach())
+    for _ in range(4):
+        logarithm = x.erfc().log()
+        x = x + (logarithm - target) * (logarithm + x * x).exp() * (math.sqrt(math.pi) / 2)
+    return torch.where(p < 0.5, -1, 1) * torch.where(tail == 0, 1 / tail, x * math.sqrt(2))
+
+
+def erfcx(x: Tensor) -> Tensor:
+    """From 12 on, the asymptotic series gives 15 digits."""
+    x = x.double()
+    near, far = torch.where(x > 12, 0, x), torch.where(x > 12, x, 12)
+    coefficients = [math.prod(0.5 - j for j in range(1, k + 1)) for k in range(12)]
+    tail = _series(far, coefficients) / (far * math.sqrt(math.pi))
+    return torch.where(x > 12, tail, (near * near).exp() * near.erfc())
+
+
+def log_ndtr(x: Tensor) -> Tensor:
+    t = x.double() * math.sqrt(0.5)
+    low, high = torch.where(x < -1, t, -1), torch.where(x < -1, 0, t)
+    return torch.where(x < -1, (erfcx(-low) / 2).log() - low * low, (high.erfc() / -2).log1p())
+
+
+def frexp(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Scales by one power of two after another, since a logarithm would round."""
+    steps = [512, 512, 256] if x.dtype == torch.float64 else []
+    mantissa, exponent = x.double(), torch.zeros_like(x, dtype=torch.int32)
+    is_scaled = x.isfinite() & (x != 0)
+    for step in (*steps, 128, 64, 32, 16, 8, 4, 2, 1):
+        size = mantissa.detach().abs()
+        down, up = is_scaled & (size >= 2.0**step), is_scaled & (size < 2.0**-step)
+        factor = torch.where(down, 2.0**-step, torch.where(up, 2.0**step, torch.ones_like(size)))
+        mantissa, exponent = mantissa * factor, exponent + (down.int() - up.int()) * step
+    down = is_scaled & (mantissa.abs() >= 1)
+    return torch.where(down, mantissa / 2, mantissa), exponent + down
 
 
 def standard_gamma(concentration: Tensor, generator: object = None) -> Any:
