@@ -47,6 +47,10 @@ decompositions or, for these, by its own:
 
 {rewritten}
 
+It also writes the recursion of torchaudio's `lfilter`. The count of `unique` is a
+[host read](guards.md#host-reads), and so is the norm in `matrix_exp`, in factors of 256.
+Solvers, `det` and `qr` are unrolled over the columns, and so suit small matrices.
+
 ## Core ops
 
 {core_rows}

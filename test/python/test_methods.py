@@ -142,8 +142,8 @@ class Model(Base):
     def mixed(self, x):
         return x @ self.head * x.sum().item()
 
-    def unique(self, x):
-        return self.encoder(x).unique()
+    def spectrum(self, x):
+        return torch.linalg.svdvals(self.encoder(x))
 
     def run(self, function):
         return function()
@@ -275,8 +275,8 @@ def test_it_says_what_it_cannot_compile():
     fast = ssmc.compile(model)
     with pytest.warns(ssmc.RecordingWarning, match="'mixed' as Python.*uses 'item'.*'head'"):
         assert_close(fast.mixed(x), model.mixed(x))
-    with pytest.raises(ssmc.Error, match="'unique' is compiled whole"):
-        fast.unique(x)
+    with pytest.raises(ssmc.Error, match="'spectrum' is compiled whole"):
+        fast.spectrum(x)
     with pytest.raises(ssmc.Error, match="call checkpoint in the method itself"):
         fast.checkpointed_elsewhere(x.requires_grad_())
 

@@ -27,7 +27,8 @@ def assert_names_line(error, line):
     ("says", "model"),
     [
         ("memory directly", lambda x: x * x.data_ptr()),
-        ("shape of _unique2", lambda x: x.unique()),
+        ("shape of linalg_lstsq.*(?s:.*)ssmc.eager", lambda x: torch.linalg.lstsq(x[None], x[:1])),
+        ("cannot compile aten.special_zeta(?s:.*)ssmc.eager", lambda x: torch.special.zeta(2, x)),
         ("elements that share memory", lambda x: (x * 2).unfold(0, 2, 1).add_(1)),
         ("no gradient", lambda x: torch.linalg.eig(x.outer(x))),
         ("no dtype torch.float8_e5m2", lambda x: x.to(torch.float8_e5m2)),
@@ -120,6 +121,6 @@ def test_forward_mode_is_not_dropped_silently():
 
 def test_an_unknown_op_is_named():
     def model(x):
-        return torch.linalg.matrix_exp(x)
+        return torch.linalg.svdvals(x)
 
-    assert_refused(model, torch.eye(3), line="matrix_exp(x)", says="aten.linalg_matrix_exp")
+    assert_refused(model, torch.eye(3), line="svdvals(x)", says="aten._linalg_svd")

@@ -105,7 +105,7 @@ def test_an_adapter(tmp_path, monkeypatch):
     (tmp_path / "metrics/losses.py").write_text(
         "class Triplet:\n"
         "    def average(self, losses, valid):\n"
-        "        return losses[valid].unique().mean()\n"
+        "        return losses[valid].clone().apply_(float).mean()\n"
     )
     monkeypatch.syspath_prepend(tmp_path)
     from metrics.losses import Triplet
@@ -115,7 +115,7 @@ def test_an_adapter(tmp_path, monkeypatch):
 
     x = torch.randn(9)
     fixed_shape = python("docs/python.md", "register_adapter")["fixed_shape"]
-    with pytest.raises(ssmc.Error, match="depends on tensor values"):
+    with pytest.raises(ssmc.Error, match="memory directly"):
         ssmc.compile(loss)(x)
     with ssmc.register_adapter("metrics.losses:Triplet.average", fixed_shape):
         close(ssmc.compile(loss)(x), loss(x))

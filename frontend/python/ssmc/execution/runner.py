@@ -25,7 +25,7 @@ from ssmc.recording.tracing.tracer import Tracer
 from ssmc.state.known_arguments import ArgumentSnapshots
 from ssmc.state.objects import are_bare_tensors
 from ssmc.state.snapshot import Snapshot
-from ssmc.support import modes
+from ssmc.support import modes, tracebacks
 from ssmc.support.errors import refusal
 from ssmc.support.forks import fork_safe
 from ssmc.support.garbage import uncollected
@@ -105,8 +105,10 @@ class Runner:
                         return self._attempt(call, generators, attempts, has_lock=True)
                 except (ArgumentsOpened, _NeedsLock, _NeedsSnapshots):
                     continue
-        except BaseException:
+        except BaseException as error:
             generators.rewind()
+            if isinstance(error, Exception):
+                tracebacks.shorten(error)
             raise
 
     def _attempt(

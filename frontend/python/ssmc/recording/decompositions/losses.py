@@ -26,6 +26,9 @@ def ctc_with_tensor_lengths(
     **options: Any,
 ) -> Tensor:
     """Converts the lengths to tensors. PyTorch's own conversion is invisible to the modes."""
+    for name, lengths in (("input", input_lengths), ("target", target_lengths)):
+        if isinstance(lengths, Tensor) and lengths.is_floating_point():
+            raise RuntimeError(f"{name}_lengths must be integral")
     frames, sizes = (_as_tensor(n, log_probs.device) for n in (input_lengths, target_lengths))
     return F.ctc_loss(log_probs, targets.to(log_probs.device), frames, sizes, **options)
 

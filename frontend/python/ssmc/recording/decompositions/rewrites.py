@@ -15,6 +15,7 @@ from ssmc.recording.decompositions import (
     attention,
     bessel,
     experts,
+    filters,
     linear_algebra,
     losses,
     matrix_functions,
@@ -475,6 +476,8 @@ _SHIFTS: dict[Any, _Rewrite] = {
 
 def own(op: OpOverload, history: History) -> list[_Rewrite]:
     """Returns our rewrites of `op`. One that returns NotImplemented leaves the op as it is."""
+    if op.name() == filters.LFILTER:
+        return [filters.all_pole]
     if op in _ADJOINTS:
         return [partial(_ADJOINTS[op], history)]
     if op.overloadpacket in _SHIFTS:

@@ -88,12 +88,13 @@ def erfinv(y: Tensor) -> Tensor:
 
 def ndtri(p: Tensor) -> Tensor:
     """Newton's method on log erfc, which stays nearly straight far into the tail."""
-    p = p.double()
+    is_wide, p = p.dtype == torch.float64, p.double()
     tail = 2 * torch.where(p < 0.5, p, 1 - p)
     target = torch.where(tail == 0, 1, tail).log()
     x = _rough_erfinv((target + (2 - tail).log()).detach())
     for _ in range(4):
-        logarithm = x.erfc().log()
+        # Only a float64 can be so small that erfc itself would lose digits.
+        logarithm = erfcx(x).log() - x * x if is_wide else x.erfc().log()
         x = x + (logarithm - target) * (logarithm + x * x).exp() * (math.sqrt(math.pi) / 2)
     return torch.where(p < 0.5, -1, 1) * torch.where(tail == 0, 1 / tail, x * math.sqrt(2))
 

@@ -96,6 +96,8 @@ class OpRecorder(TorchDispatchMode):
                 self._hazards.read_in_backward(func, schema.operands(args, kwargs))
             if eager_errors.looks_wrong(func, args, kwargs):
                 eager_errors.raise_if_any(func, args, kwargs)
+            if not self._expanding:
+                eager_errors.require_dtypes(func, args, kwargs)
             try:
                 return self._dispatch(func, args, kwargs)
             except Exception as error:
@@ -234,6 +236,7 @@ class OpRecorder(TorchDispatchMode):
         except fake_tensor.DataDependentOutputException:
             raise unsupported.memory_access(name) from None
         except fake_tensor.UnsupportedOperatorException:
+            eager_errors.raise_if_any(op, args, kwargs)  # Fakes turn some of those into this.
             raise refusal(
                 f"{op} cannot be recorded, because only running it tells its result's shape",
                 f"{KEEP_IN_EAGER}, or register an adapter",

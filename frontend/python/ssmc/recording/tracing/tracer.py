@@ -35,7 +35,14 @@ from ssmc.recording.draws.steps import HostSteps
 from ssmc.recording.loops import gaps
 from ssmc.recording.observing.frames import untraced
 from ssmc.recording.observing.scope import stays_in_torch
-from ssmc.recording.tracing import control_flow, custom_ops, interceptions, python_forms, transforms
+from ssmc.recording.tracing import (
+    control_flow,
+    custom_ops,
+    eager_errors,
+    interceptions,
+    python_forms,
+    transforms,
+)
 from ssmc.recording.tracing.branches import Branches
 from ssmc.recording.tracing.custom_functions import CustomFunctions
 from ssmc.recording.tracing.numbers_as_sizes import NumbersAsSizes
@@ -46,7 +53,7 @@ from ssmc.recording.tracing.size_indexing import indexed
 from ssmc.recording.tracing.tensor_queries import TensorQueries
 from ssmc.state.places import replaced
 from ssmc.support import levels
-from ssmc.support.errors import Source, current_source
+from ssmc.support.errors import Error, Source, current_source
 from ssmc.support.recording_flag import TRACER
 
 #: Puts the adapters in place while its context lasts.
@@ -270,7 +277,13 @@ class Tracer(TorchFunctionMode):
             return control_flow.record(self.branches, func, *args, **kwargs)
         if definition := custom_ops.definition_of(func):
             return custom_ops.record(definition, *args, **kwargs)
-        return python_forms.call(self.trace.graph, _PLAIN_FORMS.get(func, func), args, kwargs)
+        try:
+            return python_forms.call(self.trace.graph, _PLAIN_FORMS.get(func, func), args, kwargs)
+        except (RuntimeError, IndexError, ValueError) as error:
+            is_sized = self.trace.fake_mode.shape_env
+            if func in _PLAIN_FORMS and not (is_sized or isinstance(error, Error)):
+                eager_errors.raise_if_function_fails(func, args, kwargs)
+            raise
 
     def _note_addressing(self, *args: Any, **kwargs: Any) -> None:
         if isinstance(args[-1] if args else None, int) or kwargs.get("storage_offset") is not None:
