@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from benchmarks import fresh, timing
 from benchmarks.contestants import CONTESTANTS, OURS
-from benchmarks.workloads import RECURRENT, Workload
+from benchmarks.workloads import STACKS, Workload
 
 #: Eager's timed turns take about this many seconds at most, unless a single one takes longer.
 _EAGER_SECONDS = 30
@@ -73,7 +73,7 @@ def _deviations(
     if isinstance(model, Quantiser):
         judge = partial(model.deviation, inputs=inputs, context=workload.autocast)
     else:
-        widens = workload.name in RECURRENT
+        widens = workload.name in STACKS
         yardstick = Yardstick(model, inputs, workload.autocast, workload.exact_pieces, widens)
 
         def judge(call: Callable[..., Any]) -> Deviation:  # type: ignore[misc]

@@ -15,11 +15,11 @@ _SPEED = {
 }
 #: On a GPU, a peer with a target of its own. Eager's convolution is cuFFT.
 _APART = {"dplr": ("cauchy-extension", 2), "gated": ("FlashFFTConv", 1.5), "conv": ("eager", 4)}
-#: For a recurrence, times the speed of each named peer. On a GPU, eager's LSTM is cuDNN's.
-_RECURRENT_CPU = {"mamba": 700, "mamba_tree": 18, "mamba2": 3.3, "gdn": 2.5, "mingru": 5, "s5": 4}
-_RECURRENT_CPU |= {"loop": 22, "lstm": 1.6, "slstm": 80}
+#: For these rows, times the speed of each named peer. On a GPU, eager's LSTM is cuDNN's.
+_OVER_EAGER = {"mamba": 700, "mamba_tree": 18, "mamba2": 3.3, "gdn": 2.5, "mingru": 5, "s5": 4}
+_OVER_EAGER |= {"loop": 22, "lstm": 1.6, "slstm": 80, "codec": 2.5, "attention": 1.4, "resnet": 1}
 _OVER_PEERS: dict[str, dict[str, dict[str, float]]] = {
-    "cpu": {row: {"eager": gain, "torch.compile": 1} for row, gain in _RECURRENT_CPU.items()},
+    "cpu": {row: {"eager": gain, "torch.compile": 1} for row, gain in _OVER_EAGER.items()},
     "cuda": {
         "mamba": {"mamba_ssm": 1.3, "mambapy": 10},
         "mamba_tree": {"eager": 10},
@@ -30,12 +30,15 @@ _OVER_PEERS: dict[str, dict[str, dict[str, float]]] = {
         "loop": {"fla": 1},
         "lstm": {"eager": 1},
         "slstm": {"slstm-extension": 1},
+        "codec": {"eager": 1.5},
+        "attention": {"torch.compile": 1},
+        "resnet": {"eager": 1},
         "delta": {"fla": 1.2},
         "gla": {"fla": 1.2},
     },
 }
 _HALF_THE_MEMORY = {"s4d", "dplr", "rvq", "xbm", *RECURRENT} - {"lstm", "slstm"}
-#: How long the first call of a recurrent row may take.
+#: How long the first call of a row with targets over named peers may take.
 _FIRST_CALL_SECONDS = 30
 
 
@@ -90,6 +93,6 @@ def outcomes(contest: Contest) -> Iterator[Outcome]:
     sooner = 2 if row.device == "cpu" else 1
     waited = first_call("torch.compile", "seconds")
     yield Outcome("torch.compile's first call over ours", waited, sooner)
-    if row.name in RECURRENT:
+    if row.name in _OVER_EAGER:
         spare = _FIRST_CALL_SECONDS / scores["ssmc"].first_call.seconds
         yield Outcome(f"{_FIRST_CALL_SECONDS} s over our first call", spare, 1)

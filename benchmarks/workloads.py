@@ -8,13 +8,16 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from models import losses, recurrent, s4d, upstream, xlstms
+from models import convolutional, losses, recurrent, s4d, upstream, xlstms
 from models.quantisers import Quantiser
 from models.stacks import GatedConv, LongConv, S4Stack
 from torch import Tensor, nn
 
 RECURRENT = tuple(recurrent.MODELS)
-MODELS = ("s4d", "dplr", "gated", "xlstm", "rvq", "xbm", "penalty", *RECURRENT)
+#: The rows of models that map [batch, length, width] to that shape, by their width and depth.
+STACKS = recurrent.MODELS | {"attention": recurrent.attention}
+CONVOLUTIONAL = {"codec": convolutional.Codec, "resnet": convolutional.ResNet18}
+MODELS = ("s4d", "dplr", "gated", "xlstm", "rvq", "xbm", "penalty", *STACKS, *CONVOLUTIONAL)
 SCANS = ("delta", "gla")
 #: The rows of single kernels are for a GPU.
 KERNELS = ("conv", "mlstm", *SCANS)
@@ -29,7 +32,7 @@ class Workload:
     device: str
     batch: int
     width: int
-    #: For the xbm row, the rows that are stored.
+    #: For the xbm row, the rows that are stored. For resnet, the side of an image.
     length: int
     #: For the rows of single kernels, whose width is that of a head's values. An mLSTM's keys are
     #: half as wide.
@@ -41,13 +44,14 @@ class Workload:
         return f"{self.name} B{self.batch} H{self.width} L{self.length}"
 
     def shrunk(self) -> "Workload":
-        width = {"xlstm": 64, "penalty": 64}.get(self.name, 16)
-        return replace(self, batch=2, width=width, length=64, heads=min(self.heads, 2), small=True)
+        width = {"xlstm": 64, "penalty": 64, "codec": 2, "resnet": 4}.get(self.name, 16)
+        length = 512 if self.name == "codec" else 64
+        return replace(self, batch=2, width=width, length=length, heads=min(self.heads, 2), small=True)
 
     @property
     def exact_pieces(self) -> int:
         """Into how many pieces the batch is cut for the run in float64, so that it fits a GPU."""
-        independent = self.name not in ("rvq", "xbm", "penalty")
+        independent = self.name not in ("rvq", "xbm", "penalty", "resnet")
         return min(self.batch, 8) if independent and self.device == "cuda" else 1
 
     @property
@@ -70,8 +74,10 @@ class Workload:
                 with torch.no_grad():
                     model(torch.randn(1, 2, self.width, device=self.device))
             return model
-        if self.name in RECURRENT:
-            return recurrent.MODELS[self.name](self.width, depth).to(self.device)
+        if self.name in STACKS:
+            return STACKS[self.name](self.width, depth).to(self.device)
+        if self.name in CONVOLUTIONAL:
+            return CONVOLUTIONAL[self.name](self.width).to(self.device)
         if self.name in SCANS:
             return recurrent.Kernel()
         if self.name == "xlstm":
@@ -103,6 +109,9 @@ class Workload:
         return tuple(x.clone().requires_grad_() for x in (q, F.normalize(k, dim=3), v, *rest))
 
     def _input(self) -> Tensor:
+        if self.name in CONVOLUTIONAL:
+            sizes = (1, self.length) if self.name == "codec" else (3, self.length, self.length)
+            return torch.randn(self.batch, *sizes, device=self.device)
         if self.name == "penalty":
             return torch.randn(self.batch, 1, self.length, device=self.device, requires_grad=True)
         if self.name == "xlstm":
@@ -132,6 +141,9 @@ class Workload:
     @property
     def operations(self) -> float:
         """Backward does each product twice more. Pointwise work is not counted."""
+        if self.name in CONVOLUTIONAL:
+            with torch.random.fork_rng():
+                return convolutional.count_operations(self.model(), self._input())
         # A product of 64 x 64 blocks for each of a chunked SSM's three steps.
         ssm = 3 * 3 * 2 * 64
         # Five real transforms of twice the length: two in forward, three in backward.
@@ -154,6 +166,7 @@ class Workload:
             "mamba_tree": DEPTH * mamba,
             "mamba2": DEPTH * (6 * linear + 6 * touch),
             "gdn": DEPTH * (6 * linear + (3 * (8 * linear + 6 * touch) + attention) / 4),
+            "attention": DEPTH * (10 * linear + 3 * 2 * self.length) + linear,
             "mingru": DEPTH * 4.5 * linear,
             "s5": DEPTH * 2 * linear,
             "loop": DEPTH * (5 * linear + 2 * 3 * 2 * 32),
@@ -185,7 +198,7 @@ class Workload:
             return 4 * self.width * self.length
         if self.name == "penalty":  # Its weights are read three times, and get a gradient.
             return 4 * 4 * self.width * (5 * self.width + 2 * 164)
-        layers = DEPTH if self.name in ("s4d", "dplr", "xlstm", *RECURRENT) else 1
+        layers = DEPTH if self.name in ("s4d", "dplr", "xlstm", *STACKS) else 1
         passes = {"mlstm": 8, "delta": 11, "gla": 14}.get(self.name, 5)
         return passes * self._elements * self.dtype.itemsize * layers
 
@@ -200,7 +213,9 @@ def standard(name: str, device: str) -> list[Workload]:
     if name in SCANS:
         return [Workload(name, device, 1, 128, 8192, 96), Workload(name, device, 8, 128, 2048, 16)]
     on_gpu, on_cpu = {
-        **dict.fromkeys(RECURRENT, ((8, 1024, 4096), (4, 128, 512))),
+        **dict.fromkeys(STACKS, ((8, 1024, 4096), (4, 128, 512))),
+        "codec": ((16, 64, 16384), (2, 16, 8192)),
+        "resnet": ((256, 64, 224), (8, 64, 224)),
         "xlstm": ((16, 512, 2048), (4, 128, 512)),
         "rvq": ((16, 512, 1024), (4, 128, 512)),
         "xbm": ((256, 256, 65536), (256, 256, 16384)),

@@ -21,6 +21,11 @@ struct Sliding {
   Term windows(Term x, int64_t axis, Scalar fill = 0) const {
     return padded(x, axis, fill).strided(axis, {taps, count}, {dilation, stride});
   }
+  /// The adjoint of `windows`, for an axis of this size.
+  Term addedUp(Term x, int64_t axis, Extent size) const {
+    return overlapAdd(x, axis, {dilation, stride}, 0, std::max(reach(), padding + size))
+        .slice(axis, padding, size);
+  }
 };
 
 /// An argument with one number for each of `axes` spatial axes, or one for all.
@@ -97,12 +102,8 @@ Term convolveTransposed(Term x, Term weight, ArrayRef<Sliding> slidings, ArrayRe
     columns.append({sliding.taps, sliding.count});
   }
   Term y = contract(x, xLabels, weight, weightLabels, columns);
-  for (auto [i, sliding] : llvm::enumerate(slidings)) {
-    int64_t axis = int64_t(i) + 3;
-    Extent stop = sliding.padding + shape[axis];
-    y = overlapAdd(y, axis, {sliding.dilation, sliding.stride}, 0, std::max(sliding.reach(), stop))
-            .slice(axis, sliding.padding, shape[axis]);
-  }
+  for (auto [i, sliding] : llvm::enumerate(slidings))
+    y = sliding.addedUp(y, int64_t(i) + 3, shape[i + 3]);
   return y;
 }
 
@@ -111,7 +112,7 @@ Term convolveTransposed(Term x, Term weight, ArrayRef<Sliding> slidings, ArrayRe
 bool staysPlain(const Node &n, Term weight, int64_t groups, ArrayRef<Sliding> slidings) {
   constexpr int64_t fewChannels = 4;
   // In a loop, products are what can be batched over the steps.
-  if (slidings.size() > 2 || !isa<FloatType>(weight.element()) || n.scope.step)
+  if (slidings.size() > 3 || !isa<FloatType>(weight.element()) || n.scope.step)
     return true;
   auto unstrided = [](const Sliding &sliding) { return sliding.stride == 1; };
   auto unpadded = [](const Sliding &sliding) { return sliding.padding == 0; };
@@ -132,7 +133,7 @@ bool staysPlain(const Node &n, Term weight, int64_t groups, ArrayRef<Sliding> sl
          numberOrMost(weight.size(1) * groups) < fewChannels;
 }
 
-Term asOneOp(const Node &n, Term x, Term weight, ArrayRef<Sliding> slidings) {
+Term asOneOp(const Node &n, Term x, Term weight, ArrayRef<Sliding> slidings, ArrayRef<Extent> shape) {
   WindowFactors factors{x, x, weight};
   for (const Sliding &sliding : slidings) {
     factors.strides.push_back(sliding.stride);
@@ -140,8 +141,27 @@ Term asOneOp(const Node &n, Term x, Term weight, ArrayRef<Sliding> slidings) {
     factors.dilations.push_back(sliding.dilation);
   }
   factors.tf32 = n.json.flagOr("tf32");
-  return slideWindows(n.site, n.flag("transposed") ? ConvResult::Input : ConvResult::Output,
-                      n.result().shape, factors);
+  return slideWindows(n.site, n.flag("transposed") ? ConvResult::Input : ConvResult::Output, shape,
+                      factors);
+}
+
+/// A convolution along three axes is one along the last two, with the first axis' windows in the
+/// batch and its taps among the channels.
+Term asOneOpOnSlices(const Node &n, Term x, Term weight, ArrayRef<Sliding> slidings,
+                     ArrayRef<Extent> shape) {
+  const Sliding &first = slidings[0];
+  Shape slices{shape[0], first.count, shape[1], shape[3], shape[4]};
+  auto onSlices = [&](Term input, Extent channels) {
+    return asOneOp(n, input.merge(0, 2), weight.merge(1, 2), slidings.drop_front(),
+                   {shape[0] * first.count, channels, shape[3], shape[4]});
+  };
+  if (!n.flag("transposed"))
+    return onSlices(first.windows(x, 2).moveAxis(3, 1).merge(2, 2), shape[1])
+        .reshape(slices)
+        .moveAxis(1, 2);
+  Term taps = onSlices(x.moveAxis(2, 1), shape[1] * first.taps)
+                  .reshape(replaced(slices, 3, 0, first.taps));
+  return first.addedUp(taps.moveAxis(1, 3), 2, shape[2]);
 }
 
 Results convolution(const Node &n) {
@@ -168,7 +188,7 @@ Results convolution(const Node &n) {
                              : convolve)(x.split(1, {groups, x.size(1) / groups}),
                                          weight.split(0, {groups, whole / groups}), slidings,
                                          replaced(shape, 1, 1, {groups, shape[1] / groups}))
-               : asOneOp(n, x, weight, slidings);
+               : (rank == 5 ? asOneOpOnSlices : asOneOp)(n, x, weight, slidings, shape);
   y = y.reshape(shape).to(n.arithmetic());
   return n.has("bias") ? y + n.operand("bias", y.element(), shape[1]).arrange(1, shape) : y;
 }

@@ -161,6 +161,12 @@ def gdn(width: int, depth: int) -> nn.Module:
     )
 
 
+def attention(width: int, depth: int) -> nn.Module:
+    """A plain transformer, since hybrids contain one."""
+    heads = max(1, width // 64)
+    return Hidden("Llama", width, depth, intermediate_size=2 * width, num_attention_heads=heads)
+
+
 def mingru(width: int, depth: int) -> nn.Module:
     """A closed form in log space."""
     from minGRU_pytorch import minGRU

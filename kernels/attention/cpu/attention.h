@@ -43,7 +43,7 @@ public:
     }
     for (Index i = 0; i < count; ++i) {
       const T total =
-          across_lanes(load(totals + i * lanes<T>), [](auto a, auto b) { return a + b; });
+          sum_of_lanes(load(totals + i * lanes<T>));
       T *const result = address(results, batch, head, first + i);
       result[0] = tops[i] == nothing ? 0 : tops[i];
       result[1] = total == 0 ? 0 : 1 / total;
@@ -100,7 +100,7 @@ private:
     Vector<T> zeros{};
     for (Index j = 0; j < sums.features; j += lanes<T>)
       zeros += load(row + j) * T(0);
-    return across_lanes(zeros, [](auto a, auto b) { return a + b; }) == 0;
+    return sum_of_lanes(zeros) == 0;
   }
 
   /// A strip multiplies a value outside a query's bounds by zero, which makes NaN of one that is

@@ -120,16 +120,6 @@ SSMC_INLINE V weight_of(V x) {
   }
 }
 
-template <int Distance = 0, class V, class How>
-SSMC_INLINE auto across_lanes(V x, How how) {
-  constexpr int count = sizeof(V) / sizeof(x[0]), distance = Distance ? Distance : count / 2;
-  x = how(x, exchange<distance>(x, indices<count>()));
-  if constexpr (distance == 1)
-    return x[0];
-  else
-    return across_lanes<distance / 2>(x, how);
-}
-
 /// The stage of the scores behind a function pointer, which keeps the kernels from being compiled
 /// for each. It adds the bias to a run of scores, and gives their factors.
 template <class T>

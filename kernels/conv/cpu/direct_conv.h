@@ -8,6 +8,7 @@
 //            is copied. `store` takes the target's tile. Both stay in L2. The adjoint takes each
 //            phase of its stride by itself, with the taps that reach it, so it multiplies no
 //            inserted zero.
+//            A target with too few channels to fill a vector has the source's in its lanes instead.
 // Ownership  A thread has a contiguous range of (tile, block of panels).
 // Cost       2 * taps * channels operations for each value. `load` runs again for a tile's margins.
 #pragma once
@@ -62,7 +63,8 @@ public:
         source_pitch(pitch_for<T>(panels.sources_of(block))),
         target_pitch(pitch_for<T>(min(block * width, s.groups * panels.writes + width - 1))),
         tiling(s.batch, {s.rows, adjoint}, {s.columns, adjoint}, source_pitch * sizeof(T),
-               target_pitch * sizeof(T), ceil_div(16, blocks())) {}
+               target_pitch * sizeof(T), ceil_div(16, blocks())),
+        sums_lanes(!Depthwise && s.groups == 1 && panels.writes <= lanes<T> / 4 && panels.reads >= lanes<T>) {}
 
   Status run(const Launch &launch) const {
     const Index items = tiling.count() * blocks(), values = panels.count() * depth * width;
@@ -141,7 +143,18 @@ private:
     }
   }
 
+  /// [target channel][tap][source channel], with zeros up to whole vectors.
+  void pack_by_source(T *to) const {
+    const Index row = round_up(panels.reads, lanes<T>);
+    clear(to, panels.writes * taps * row);
+    for (Index i = 0; i < panels.writes; ++i, to += taps * row)
+      product::copy_elements(w + i * (adjoint ? taps : depth), 1, taps * (adjoint ? panels.writes : 1),
+                             to, row, 1, taps, panels.reads);
+  }
+
   void pack(Index panel, T *to) const {
+    if (sums_lanes)
+      return pack_by_source(to);
     const Range channels = panels.target(panel);
     for (Index first = channels.begin; first < channels.end; first += lanes<T>, to += lanes<T>) {
       const Index lines = min(lanes<T>, channels.end - first);
@@ -157,7 +170,7 @@ private:
   }
 
   [[gnu::noinline]] void compute(Range items, const T *packed, const Buffers &own) const {
-    if (Depthwise) // Its spare lanes are multiplied too, and subnormal leftovers would be slow.
+    if (Depthwise || sums_lanes) // Their spare lanes are multiplied too.
       clear(own.source, own.target - own.source);
     Index loaded_tile = -1;
     Range loaded{};
@@ -198,11 +211,24 @@ private:
       own.places[spare] = own.places[count - 1];
     }
 
-    const Index tap = panels.reads * width, row_of_taps = tiling.across.taps * tap;
+    const Index tap = sums_lanes ? round_up(panels.reads, lanes<T>) : panels.reads * width;
+    const Index row_of_taps = tiling.across.taps * tap;
     Loop rows{down.taps, down.tap_distance * from.columns.size() * source_pitch,
               down.tap_step * row_of_taps},
         columns{across.taps, across.tap_distance * source_pitch, across.tap_step * tap},
         channels{panels.reads, 1, width};
+    packed += down.first_tap * row_of_taps + across.first_tap * tap;
+    if (sums_lanes) {
+      for (Index channel = 0; channel < panels.writes; ++channel, packed += taps * tap) {
+        T *const vectors = own.target + lanes<T>;
+        multiply_panel<true, T>(
+            {own.source, packed, vectors, {rows, columns, {tap / lanes<T>, lanes<T>, lanes<T>}}, false},
+            own.starts, own.places, count, lanes<T>);
+        for (Index i = 0; i < count; ++i)
+          own.target[own.places[i] + channel] = sum_of_lanes(load(vectors + own.places[i]));
+      }
+      return;
+    }
     if (channels.count == 1) {
       channels = columns;
       columns.count = 1;
@@ -213,7 +239,7 @@ private:
     for (Index panel = some.begin; panel < some.end; ++panel) {
       const Product<T> product{
           own.source + (panels.source(panel).begin - panels.source(some).begin),
-          packed + panel * depth * width + down.first_tap * row_of_taps + across.first_tap * tap,
+          packed + panel * depth * width,
           own.target + (panels.target(panel).begin - panels.target(some).begin),
           {rows, columns, channels},
           false};
@@ -228,6 +254,7 @@ private:
   Panels<T, Depthwise> panels;
   Index taps, depth, block, source_pitch, target_pitch;
   Tiling tiling;
+  bool sums_lanes; ///< Whether the lanes are channels of the source, which are summed at the end.
 };
 
 } // namespace windows

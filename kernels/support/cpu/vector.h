@@ -69,6 +69,22 @@ SSMC_INLINE V exchange(V a, Indices<I...>) {
   return __builtin_shufflevector(a, a, (I ^ Distance)...);
 }
 
+/// Combines all lanes, in a tree.
+template <int Distance = 0, class V, class How>
+SSMC_INLINE auto across_lanes(V x, How how) {
+  constexpr int count = sizeof(V) / sizeof(x[0]), distance = Distance ? Distance : count / 2;
+  x = how(x, exchange<distance>(x, indices<count>()));
+  if constexpr (distance == 1)
+    return x[0];
+  else
+    return across_lanes<distance / 2>(x, how);
+}
+
+template <class V>
+SSMC_INLINE auto sum_of_lanes(V x) {
+  return across_lanes(x, [](V a, V b) { return a + b; });
+}
+
 /// Packs the sign bit of each int32 lane into an integer. It needs x86 with AVX.
 template <class V>
 SSMC_INLINE unsigned signs(V a) {

@@ -142,6 +142,9 @@ int main() {
   check_random_shapes<double, 1>(on_cpu ? 20 : 2);
   if (on_cpu) {
     check_random_shapes<float, 1>(60);
+    // A side with too few channels to fill a vector.
+    check<float, false, 2>({2, 1, 37, 2, axis(6, 2, 1, 1), axis(30, 3, 2, 1, 2)});
+    check<float, false, 1>({2, 1, 1, 50, axis(1, 1), axis(900, 64, 16, 5)});
     // Many tiles and blocks, large sums, and a reach that is longer than a tile.
     check<float, false, 2>({2, 1, 140, 270, axis(9, 3, 1, 1), axis(9, 3, 1, 1)});
     check<float, false, 1>({1, 1, 3, 20, axis(90, 7, 2, 3), axis(700, 7, 2, 3)});
