@@ -114,9 +114,11 @@ bool staysPlain(const Node &n, Term weight, int64_t groups, ArrayRef<Sliding> sl
   // In a loop, products are what can be batched over the steps.
   if (slidings.size() > 3 || !isa<FloatType>(weight.element()) || n.scope.step)
     return true;
+  if (llvm::any_of(weight.shape(), std::mem_fn(&Extent::isSymbolic))) // The kernels would fix that size.
+    return true;
   auto unstrided = [](const Sliding &sliding) { return sliding.stride == 1; };
   auto unpadded = [](const Sliding &sliding) { return sliding.padding == 0; };
-  int64_t taps = numberOrMost(countOf(weight.shape().drop_front(2)));
+  int64_t taps = countOf(weight.shape().drop_front(2));
   if (taps == 1 && llvm::all_of(slidings, unstrided) && llvm::all_of(slidings, unpadded))
     return true;
   if (n.flag("transposed")) {
@@ -129,8 +131,7 @@ bool staysPlain(const Node &n, Term weight, int64_t groups, ArrayRef<Sliding> sl
     return true;
   }
   // The CPU's kernel fills its vectors with channels.
-  return numberOrMost(weight.size(0)) < fewChannels &&
-         numberOrMost(weight.size(1) * groups) < fewChannels;
+  return weight.size(0) < fewChannels && weight.size(1) * groups < fewChannels;
 }
 
 Term asOneOp(const Node &n, Term x, Term weight, ArrayRef<Sliding> slidings, ArrayRef<Extent> shape) {

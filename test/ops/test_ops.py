@@ -61,8 +61,8 @@ def test_every_op_has_a_sample(tmp_path):
     for samples in (*FAMILIES.values(), [*GPU_FORMS, draws]):
         ssmc.export(together(samples), (list(map(operands, samples)),), tmp_path / "all.json")
         nodes += json.loads((tmp_path / "all.json").read_text(encoding="utf-8"))["nodes"]
-    # Only adapters and loops record these, which test/python covers.
-    adapted = {"ssmc.exchange", "ssmc.gate", "ssmc.mlstm"}
+    # Only adapters, loops and handlers record these, which test/python covers.
+    adapted = {"ssmc.attention", "ssmc.exchange", "ssmc.gate", "ssmc.mlstm"}
     adapted |= {"ssmc.linear_scan", "ssmc.loop", "ssmc.matrix_scan"}
     assert {base_name(node["op"]) for node in nodes} == importable_ops() - adapted
 

@@ -15,6 +15,12 @@ def _seed():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def _without_tf32(monkeypatch):
+    """By default cuDNN may round float32 operands, which the references on the CPU do not."""
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+
+
 @pytest.fixture
 def float64():
     torch.set_default_dtype(torch.float64)

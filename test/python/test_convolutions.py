@@ -30,11 +30,6 @@ def launches(report):
     return re.findall(r"\b(direct_conv|direct_corr|cudnn_conv|map|transpose)\b", report)
 
 
-@pytest.fixture(autouse=True)
-def _without_tf32(monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-
-
 @pytest.mark.parametrize("name", LAYERS)
 def test_two_derivatives(interpreter, name):
     make, shape = LAYERS[name]

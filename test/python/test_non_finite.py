@@ -71,7 +71,8 @@ def test_causal_attention_ignores_later_steps(backend):
     v[3, :, 7], v[4, :, 7] = math.nan, math.inf
     actual = backend.compile(attend)(q, k, v)
     torch.testing.assert_close(actual[:, :, :7], expected[:, :, :7])
-    assert actual[[0, 3, 4], :, 7:].isnan().all()
+    assert actual[[0, 3], :, 7:].isnan().all()
+    assert actual[4, :, 7:].isposinf().all()
 
 
 @pytest.mark.parametrize(
