@@ -121,6 +121,24 @@ def test_a_step_walks_nothing_and_no_cache_is_kept(name, monkeypatch):
     assert alive() is None
 
 
+@pytest.mark.parametrize("in_config", [False, True])
+def test_no_step_is_handed_to_torch_compile(in_config):
+    """This setting makes transformers do on the CPU what it does on a GPU."""
+    settings = transformers.CompileConfig()
+    settings._compile_all_devices = True
+    options = {"compile_config": settings, "cache_implementation": "static", "max_new_tokens": 3}
+    if in_config:
+        options = {"generation_config": transformers.GenerationConfig(**options)}
+    model = model_of("GPT2")
+    with (
+        mock.patch.object(torch, "compile", side_effect=AssertionError),
+        mock.patch.object(runner.Runner, "__call__", autospec=True) as call,
+    ):
+        call.side_effect = lambda self, args, kwargs: self.model(*args, **kwargs)
+        ssmc.compile(model).generate(**prompt_for(model, 1, 4), **options)
+    assert call.call_count == 3
+
+
 class OwnCache(nn.Module):
     """Keeps its place in a Python int, and writes to memory that it holds."""
 

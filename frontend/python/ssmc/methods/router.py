@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_module_registration_hook
 
 from ssmc.methods import drivers
+from ssmc.methods.generation import without_torch_compile
 from ssmc.methods.stand_ins import StandIns, real
 from ssmc.methods.survey import Surveys, is_metric, undecorated
 from ssmc.recording.call import Model
@@ -98,6 +99,7 @@ class Router:
             if survey.parameter and function not in self._parts.warned:
                 self._parts.warned.add(function)
                 _warn_of_eager_parameter(function, work, survey.parameter)
+        kwargs = without_torch_compile(module, method.__name__, kwargs)
         receiver = StandIns(self, survey.receivers).of(module) if survey.receivers else module
         return real(self.drive(function, receiver, *args, **kwargs))
 
