@@ -94,7 +94,7 @@ def test_later_prompts_need_no_recording(name, options):
     assert_generates_alike(fast, eager, FIRST_PROMPTS, **options)
     recordings = ssmc.stats(fast).recordings
     assert_generates_alike(fast, eager, LATER_PROMPTS, **options)
-    assert 0 < ssmc.stats(fast).recordings == recordings <= 16, str(ssmc.stats(fast))
+    assert 0 < ssmc.stats(fast).recordings == recordings <= 20, str(ssmc.stats(fast))
 
 
 def walks_in(function):

@@ -19,6 +19,7 @@ from models import xlstms
 from models.interpreted import interpreted
 from models.s4d import S4Block
 from models.stacks import GatedConv, S4Stack, causal_convolution
+from test_generation import model_of
 from test_install import assert_agrees_with_eager
 from test_soundstream import BothLosses
 
@@ -97,6 +98,22 @@ def test_per_sample_gradients():
         for fast in (ssmc.compile(model), model)
     ]
     close(*found)
+
+
+@pytest.mark.usefixtures("interpreter")
+def test_a_cache_of_ones_own():
+    inputs, keys = torch.randn(9, 8), torch.zeros(64, 8)
+    names = python("docs/generation.md", "def step", inputs=inputs)
+    close(names["outputs"], [names["step"](x, keys, at) for at, x in enumerate(inputs)])
+    close(names["keys"], keys)
+    assert ssmc.stats(names["fast"]).resizes >= 3
+
+
+@pytest.mark.slow
+def test_generation():
+    model, prompts = model_of("Mamba"), [torch.tensor([[3, 4, 5]])]
+    names = python("docs/generation.md", "fast.generate", model=model, prompts=prompts)
+    assert torch.equal(names["tokens"], model.generate(prompts[0], max_new_tokens=8))
 
 
 @pytest.mark.usefixtures("interpreter")
