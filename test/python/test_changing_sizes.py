@@ -73,6 +73,12 @@ def written(x):
     return y
 
 
+def written_by_index(x):
+    y = x.sin()
+    y[:, torch.tensor([-1])] = x[:, :1]
+    return y * y
+
+
 SYMBOLIC = {
     "layers": lambda: nn.Sequential(nn.Linear(4, 6), nn.LayerNorm(6), nn.GLU()),
     "attention": Attention,
@@ -90,6 +96,7 @@ SYMBOLIC = {
         lambda x: x.chunk(2, -1)[0] * x.split([1, 3], 2)[0] * x.unbind(2)[3][0, 0]
     ),
     "read of zeros": lambda: lambda x: x.sin() if torch.all(torch.zeros(len(x)) == 0) else x,
+    "write by index": lambda: written_by_index,
     "empty part": lambda: lambda x: torch.cat([torch.tensor([]), x.sin()], -2),
 }
 

@@ -4,7 +4,6 @@ Many of its models hold a copy of one of these functions, so each is known by it
 its module. A stand-in has its original's dtypes, which include a state in float32.
 """
 
-import inspect
 from collections.abc import Callable
 from functools import partial
 from types import FunctionType
@@ -78,7 +77,9 @@ def _plain(function: _Function) -> _Function:
     wrapper: Any = getattr(type(function), "forward", None) if is_module else function
     definition = definition_of(wrapper.__code__) if isinstance(wrapper, FunctionType) else None
     if definition and (name := _WRAPPERS.get(definition.digest[:12])):
-        return _plain(inspect.getclosurevars(wrapper).nonlocals[name])
+        # `inspect` is not watched, and a recording that misses this read cannot be stored.
+        cell = wrapper.__closure__[wrapper.__code__.co_freevars.index(name)]
+        return _plain(cell.cell_contents)
     return function
 
 

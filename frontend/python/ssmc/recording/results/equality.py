@@ -12,6 +12,8 @@ _NESTED = ("results", "body", "backward")
 #: The keys of a body or a backward that define names before its nodes, and that use them after.
 _STARTS = ("carried", "sliced", "cotangents")
 _ENDS = ("next", "outputs", "gradients", "refusal")
+#: What an assignment to a subscript records.
+_ASSIGNMENTS = ("aten.index_put_.", "aten.copy_.", "aten.fill_.")
 
 
 def first_difference(a: Recording, b: Recording) -> Json | None:
@@ -54,6 +56,9 @@ def _parts(recording: Recording) -> Iterator[tuple[Json, object]]:
         inner = node.get("body") or node.get("backward") or {}
         given = [*node["results"], *(name for key in _STARTS for name in inner.get(key, ()))]
         ends.append([inner.get(key) for key in _ENDS])
+        if node["op"].startswith(_ASSIGNMENTS):
+            # It renames its target, which is such a slice in only one of the two graphs.
+            numbers[given.pop()] = numbers[node["args"]["self"]["tensor"]]
         yield node, (renamed(own, numbers.__getitem__), [name and defined(name) for name in given])
     ends.append([named(output["value"]) for output in recording.outputs])
     yield {}, renamed(ends, numbers.__getitem__)
