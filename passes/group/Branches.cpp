@@ -69,7 +69,10 @@ DenseMap<Value, Value> Branches::usingBranches(func::FuncOp function, bool drops
   }
   for (Operation &op : llvm::reverse(function.front().without_terminator())) {
     Value result = op.getResult(0);
-    Value branch = isa<BranchOp, Evaluated>(op) ? Value() : branches.lookup(result);
+    for (Value other : op.getResults().drop_front())
+      if (branches.contains(other))
+        noteUse(result, branches.lookup(other));
+    Value branch = isa<BranchOp, LoopOp>(op) ? Value() : branches.lookup(result);
     // An op cannot be skipped on a condition that is computed after it.
     while (branch && !valueAt(branch, &op))
       branch = parentOf(branch);
