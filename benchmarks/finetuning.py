@@ -5,10 +5,13 @@ Run it as `python -m benchmarks.finetuning [whisper|wav2vec2]`. It downloads the
 
 import argparse
 import copy
+import multiprocessing
 import statistics
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -17,7 +20,6 @@ import torch
 from torch import Tensor
 
 import ssmc
-from benchmarks import report, timing
 
 #: A gradient may differ from eager's by the first share of its own norm, plus the second share of
 #: the norm of all. Some, such as that of the keys' bias, are zero but for rounding.
@@ -141,37 +143,61 @@ class Training:
             raise AssertionError(f"the loss is {loss.item()}")
 
 
-def _rows(
-    name: str, size: int, seconds: float, steps: int, device: str
-) -> Iterator[tuple[str, ...]]:
-    task = TASKS[name]
+def _batch(task: Task, options: argparse.Namespace, number: int) -> Batch:
+    """The first is the longest, and the others are up to a quarter shorter."""
+    torch.manual_seed(number)
+    seconds = options.seconds * (1 - 0.25 * (number * 0.382 % 1))
+    return {key: x.to(options.device) for key, x in task.batch(options.batch, seconds).items()}
 
-    def batch(number: int) -> Batch:
-        torch.manual_seed(number)
-        length = seconds * (1 - 0.25 * (number * 0.382 % 1))
-        return {key: tensor.to(device) for key, tensor in task.batch(size, length).items()}
 
-    error = gradient_error(task, batch(0))
-    model = task.model(is_random=True).to(device)
-    contestants = {"eager": Training(copy.deepcopy(model), False), "ssmc": Training(model, True)}
-    times: dict[str, list[float]] = {key: [] for key in contestants}
-    for number in range(_WARM_UP + steps):
-        for key, training in contestants.items():
-            times[key].append(timing.seconds(partial(training.step, batch(number), number), device))
-        if contestants["eager"].skipped != contestants["ssmc"].skipped:
+def _seconds(training: Training, batch: Batch, seed: int) -> float:
+    wait = torch.get_device_module(batch["labels"].device).synchronize
+    wait()
+    start = time.perf_counter()
+    training.step(batch, seed)
+    wait()
+    return time.perf_counter() - start
+
+
+def _peak_bytes(name: str, options: argparse.Namespace, is_compiled: bool) -> int:
+    """For a new process, since both allocators keep what they have had."""
+    training = Training(TASKS[name].model(is_random=True).to(options.device), is_compiled)
+    for seed in range(2):  # The second has the optimiser's state.
+        training.step(_batch(TASKS[name], options, 0), seed)
+    if options.device != "cpu":
+        return torch.cuda.max_memory_allocated()
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) * 1024 for line in lines if line.startswith("VmHWM"))
+
+
+def _timed(task: Task, options: argparse.Namespace) -> Iterator[tuple[str, str]]:
+    model = task.model(is_random=True).to(options.device)
+    eager, ours = Training(copy.deepcopy(model), False), Training(model, True)
+    pairs = []
+    for number in range(_WARM_UP + options.steps):
+        pairs.append([_seconds(t, _batch(task, options, number), number) for t in (eager, ours)])
+        if eager.skipped != ours.skipped:
             raise AssertionError("the two have dropped different layers")
-    eager, ours = (times[key][_WARM_UP:] for key in contestants)
-    ratios = [a / b for a, b in zip(eager, ours, strict=True)]
-    stats = ssmc.stats(contestants["ssmc"].call)
-    yield f"{task.checkpoint}, batch {size}, up to {seconds:g} s", ""
-    yield "  error of the gradients, with nothing random", f"{error:.1e}"
-    yield "  eager's step, s", f"{statistics.median(eager):.2f}"
-    yield "  ssmc's step, s", f"{statistics.median(ours):.2f}"
-    yield f"  speed over eager, median of {steps} steps", f"{statistics.median(ratios):.2f}x"
-    yield "  its least and greatest", f"{min(ratios):.2f}x to {max(ratios):.2f}x"
-    yield f"  ssmc's first {_WARM_UP} steps, s", f"{sum(times['ssmc'][:_WARM_UP]):.0f}"
-    yield "  recordings, made or loaded", str(stats.recordings + stats.loads)
-    yield "  compilations", str(stats.compilations)
+    timed, stats = pairs[_WARM_UP:], ssmc.stats(ours.call)
+    ratios = [a / b for a, b in timed]
+    yield "eager's step, s", f"{statistics.median(a for a, _ in timed):.2f}"
+    yield "ssmc's step, s", f"{statistics.median(b for _, b in timed):.2f}"
+    yield f"speed over eager, median of {len(timed)} steps", f"{statistics.median(ratios):.2f}x"
+    yield "its least and greatest", f"{min(ratios):.2f}x to {max(ratios):.2f}x"
+    yield f"ssmc's first {_WARM_UP} steps, s", f"{sum(b for _, b in pairs[:_WARM_UP]):.0f}"
+    yield "recordings, made or loaded", str(stats.recordings + stats.loads)
+    yield "compilations", str(stats.compilations)
+
+
+def _rows(name: str, options: argparse.Namespace) -> Iterator[tuple[str, str]]:
+    task = TASKS[name]
+    error = gradient_error(task, _batch(task, options, 0))
+    yield "error of the gradients, with nothing random", f"{error:.1e}"
+    yield from _timed(task, options)
+    for who in ("eager", "ssmc") if options.memory else ():
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            peak = pool.apply(_peak_bytes, (name, options, who == "ssmc"))
+        yield f"{who}'s peak memory, MiB", f"{peak / 2**20:,.0f}"
 
 
 def main() -> None:
@@ -180,11 +206,13 @@ def main() -> None:
     parser.add_argument("--batch", type=int, default=2)
     parser.add_argument("--seconds", type=float, default=6, help="of the longest utterance")
     parser.add_argument("--steps", type=int, default=8, help="how many are timed")
-    parser.add_argument("--device", default="cpu")
-    args = parser.parse_args()
-    for name in [args.model] if args.model else TASKS:
-        rows = _rows(name, args.batch, args.seconds, args.steps, args.device)
-        print(report.table(rows), end="\n\n", flush=True)
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    parser.add_argument("--memory", action=argparse.BooleanOptionalAction, default=True)
+    options = parser.parse_args()
+    for name in [options.model] if options.model else TASKS:
+        print(f"{TASKS[name].checkpoint}, batch {options.batch}, up to {options.seconds:g} s")
+        for label, value in _rows(name, options):
+            print(f"  {label:46}{value}", flush=True)
 
 
 if __name__ == "__main__":

@@ -6,12 +6,11 @@ import random
 import numpy as np
 import pytest
 import torch
+from backends import plans
 from torch import nn
 from torch.testing import assert_close
 
 import ssmc
-
-pytestmark = pytest.mark.usefixtures("interpreter")
 
 PYTHON, NUMPY = random.Random(), np.random.default_rng()
 
@@ -49,9 +48,9 @@ def observed(call, model, seed, x):
 
 def recordings_for(model, shapes=((4, 3),) * 5):
     """Compares each call with eager's."""
-    eager, fast = copy.deepcopy(model), ssmc.compile(model)
+    eager, fast = copy.deepcopy(model.double()), ssmc.compile(model)
     for seed, shape in enumerate(shapes):
-        x = torch.randn(shape)
+        x = torch.randn(shape, dtype=torch.float64)
         assert_close(observed(fast, model, seed, x), observed(eager, eager, seed, x))
     return ssmc.stats(fast).recordings + ssmc.stats(fast).loads
 
@@ -145,21 +144,60 @@ def not_a_number(self, x):
     return x * 2
 
 
+def with_else(self, x):
+    for layer in self.layers:
+        if torch.equal(torch.bernoulli(torch.tensor([0.5])), torch.ones(1)):
+            half = x / 2
+            x = half.sin()
+        else:
+            y = layer(x)
+            x = x + y
+    return x
+
+
 SKIPS = [
     *(by_continue, by_flag, asked_twice, by_return, by_break, without_loop, drawn_together),
-    *(by_helper, shared_weights, not_a_number),
+    *(by_helper, shared_weights, not_a_number, with_else),
 ]
 
 
 @pytest.mark.parametrize("run", SKIPS)
+@pytest.mark.usefixtures("interpreter")
 def test_one_recording_serves_every_path(run):
     assert recordings_for(Stack(run)) == 1
 
 
+class Block(nn.Linear):
+    """Stochastic depth, with work for both outcomes."""
+
+    def __init__(self):
+        super().__init__(3, 3)
+        self.shortcut, self.norm = nn.Linear(3, 3), nn.BatchNorm1d(3)
+
+    def forward(self, x, *, gain=2):
+        if self.training and torch.rand(1) < 0.5:
+            return self.shortcut(x).relu(), x.sum()
+        y = self.norm(super().forward(x)) * gain
+        y += x
+        return y.relu_(), y.sum()
+
+
+@pytest.mark.usefixtures("interpreter")
+def test_blocks_with_two_outcomes_are_recorded_once():
+    def run(self, x):
+        for block in self.layers:
+            x, total = block(x)
+        return x + total
+
+    assert recordings_for(Stack(run, Block)) == 1
+
+
+@pytest.mark.usefixtures("interpreter")
 def test_a_skipped_batch_norm_keeps_its_statistics():
     assert recordings_for(Stack(by_continue, lambda: nn.BatchNorm1d(3))) == 1
 
 
+@pytest.mark.usefixtures("interpreter")
 def test_a_skipped_layer_is_missing_from_a_cache():
     def run(self, x):
         keys = {}
@@ -173,6 +211,7 @@ def test_a_skipped_layer_is_missing_from_a_cache():
     assert recordings_for(Stack(run)) == 1
 
 
+@pytest.mark.usefixtures("interpreter")
 def test_a_rate_on_a_schedule_is_recorded_twice():
     model = Stack(by_continue)
     fast = ssmc.compile(model)
@@ -180,6 +219,59 @@ def test_a_rate_on_a_schedule_is_recorded_twice():
         model.p, x = 0.2 + seed / 8, torch.randn(4, 3)
         assert_close(observed(fast, model, seed, x), observed(model, model, seed, x))
     assert ssmc.stats(fast).recordings + ssmc.stats(fast).loads == 2
+
+
+@pytest.mark.usefixtures("interpreter")
+def test_a_loop_that_may_be_skipped_is_folded():
+    def run(self, x):
+        for layer in self.layers:
+            if random.random() < self.p:
+                x = layer(x)[0]
+        return x
+
+    model = Stack(run, lambda: nn.GRU(3, 3))
+    fast = ssmc.compile(model)
+    for seed in range(3):
+        x = torch.randn(40, 2, 3)
+        assert_close(observed(fast, model, seed, x), observed(model, model, seed, x))
+    (variant,) = fast._ssmc_runner.variants
+    assert [node["op"] for node in variant.recording.graph["nodes"]].count("ssmc.loop") == 3
+
+
+@pytest.mark.usefixtures("interpreter")
+def test_a_skipped_index_is_not_checked():
+    def look_up(x, index, p):
+        return x if torch.rand(()) < p else x[index]
+
+    fast, x, index = ssmc.compile(look_up), torch.randn(2), torch.tensor([1, 2])
+    assert_close(fast(x, index, torch.tensor(1.0)), x)
+    with pytest.raises(ssmc.Error, match="out of range"):
+        fast(x, index, torch.tensor(0.0))
+
+
+@pytest.mark.usefixtures("interpreter")
+def test_second_derivatives_and_transforms_skip_the_same_layers():
+    def derivatives(call, seed):
+        seed_all(seed)
+        model.zero_grad()
+        (gradient,) = torch.autograd.grad(call(x).sin().sum(), x, create_graph=True)
+        gradient.square().sum().backward()
+        gradients = [parameter.grad for parameter in model.parameters()]
+        return gradients, torch.func.grad(lambda x: call(x).sum())(x.detach())
+
+    model, x = Stack(by_flag), torch.randn(4, 3, requires_grad=True)
+    fast = ssmc.compile(model)
+    for seed in range(3):
+        assert_close(derivatives(fast, seed), derivatives(model, seed))
+
+
+@pytest.mark.usefixtures("interpreter")
+def test_a_failed_guard_draws_nothing_twice():
+    def run(self, x):
+        x = by_continue(self, x) * np.random.rand()
+        return x.exp() if x.sum() > 0 else x * random.random()
+
+    assert recordings_for(Stack(run)) == 2
 
 
 def collects(self, x):
@@ -241,6 +333,20 @@ def in_closure(self, x):
     return x * scale
 
 
+def reshapes(self, x):
+    y = x * 2
+    if random.random() < self.p:
+        y.unsqueeze_(0)
+    return y
+
+
+def detaches(self, x):
+    y = x * 2
+    if random.random() < self.p:
+        y.detach_()
+    return x * y
+
+
 def chosen(self, x):
     return self.layers[random.randint(0, 1)](x)
 
@@ -257,8 +363,11 @@ def chosen(self, x):
         next_layer,
         in_closure,
         chosen,
+        reshapes,
+        detaches,
     ],
 )
+@pytest.mark.usefixtures("interpreter")
 def test_what_cannot_be_merged_still_follows_eager(run):
     most = 4 if run in (collects, counts) else 2
     assert 2 <= recordings_for(Stack(run)) <= most + (run is counts)
@@ -290,20 +399,44 @@ def masked_by_comparison(self, x):
 
 
 @pytest.mark.parametrize("run", [masked_by_helper, masked_in_line, masked_by_comparison])
+@pytest.mark.usefixtures("interpreter")
 def test_masks_are_eagers_at_every_size(run):
     assert recordings_for(Stack(run), [(size, 3) for size in (4, 4, 5, 6, 7, 8)]) == 4
 
 
-def test_a_helper_that_changes_state_is_not_left_out():
-    calls = []
+def noting(self):
+    self.p = random.random()
+    return self.p
 
-    def noisy():
-        calls.append(len(calls))
-        return random.random()
 
-    fast = ssmc.compile(lambda x: x * noisy())
-    seed_all(0)
-    found = [fast(torch.ones(2))[0].item() for _ in range(3)]
-    seed_all(0)
-    assert_close(found, [random.random() for _ in range(3)], rtol=1e-6, atol=0)
-    assert calls == [0, 1, 2]
+def reading(self):
+    return random.random() * self.p
+
+
+def with_weights(self):
+    return self.layers[0].bias * np.random.rand()
+
+
+@pytest.mark.parametrize("helper", [noting, reading, with_weights])
+@pytest.mark.usefixtures("interpreter")
+def test_a_helper_that_needs_the_model_is_compiled_with_it(helper):
+    def run(self, x):
+        self.p += 1
+        return x * helper(self) * self.p
+
+    assert recordings_for(Stack(run)) <= 2
+
+
+@pytest.mark.usefixtures("unoptimised")
+def test_no_product_of_a_skipped_layer_is_launched(backend):
+    model = Stack(by_flag).to(backend.device)
+    fast = backend.compile(model)
+    for seed in range(4):
+        x = torch.randn(4, 3, device=backend.device)
+        assert_close(observed(fast, model, seed, x), observed(model, model, seed, x))
+    (plan,) = plans(fast)
+    for entry in ("forward", "backward"):
+        launches = plan.description[entry]["launches"]
+        products = [launch for launch in launches if "gemm" in str(launch["kernel"])]
+        assert products
+        assert all(launch["conditional"] for launch in products)

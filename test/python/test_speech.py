@@ -10,6 +10,7 @@ import transformers
 from torch.testing import assert_close
 
 import ssmc
+from benchmarks import finetuning
 
 
 def recordings(fast):
@@ -173,3 +174,23 @@ def test_bart_is_recorded_once():
     model = transformers.BartForConditionalGeneration(text_config(transformers.BartConfig))
     batches = [{"input_ids": x, "labels": x.flip(1)} for x in torch.randint(7, (5, 2, 6))]
     assert recordings(trained(model, batches)) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("interpreter")
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpointed_layers_can_be_dropped(reentrant):
+    model = tiny_ctc("Wav2Vec2")
+    model.gradient_checkpointing_enable({"use_reentrant": reentrant})
+    assert recordings(trained(model, [audio(2, 120, 4) for _ in range(4)])) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", finetuning.TASKS)
+def test_a_pretrained_model_has_eagers_gradients_and_trains(name):
+    task = finetuning.TASKS[name]
+    assert finetuning.gradient_error(task, task.batch(1, 2)) < 1e-3
+    training = finetuning.Training(task.model(is_random=True), is_compiled=True)
+    for seed in range(3):
+        training.step(task.batch(1, 2), seed)
+    assert recordings(training.call) == 1

@@ -173,6 +173,13 @@ def test_a_part_in_eager():
     close(x.grad, torch.autograd.grad(low_rank(x.tanh(), 2).square().sum(), x)[0])
 
 
+@pytest.mark.usefixtures("interpreter")
+def test_draws_on_the_host():
+    layers, x = [torch.nn.Linear(3, 3) for _ in range(2)], torch.randn(4, 3, requires_grad=True)
+    fast = python("docs/random-draws.md", "continue", layers=layers, x=x, np=np)["fast"]
+    assert ssmc.stats(fast).recordings + ssmc.stats(fast).loads == 1
+
+
 def test_steps_and_streams():
     model, x = S4Block(5, d_state=8, transposed=False).eval(), torch.randn(2, 164, 5)
     with interpreted():

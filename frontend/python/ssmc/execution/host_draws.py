@@ -9,6 +9,7 @@ from torch import Tensor
 from ssmc.execution.autograd.autograd_plan import draw_seed
 from ssmc.recording.draws.program import HostProgram, Requirement, default_generators
 from ssmc.recording.observing.generators import Generators, defaults_of_torch
+from ssmc.support.modes import on_real_tensors
 
 
 class HostDraws:
@@ -16,11 +17,11 @@ class HostDraws:
 
     #: The requirement that the latest program failed, if any.
     failed: Requirement | None = None
-    #: Whether a new recording may have a program. It may not once its own has failed.
-    may_repeat = True
     _latest: tuple[HostProgram, list[Any]] | None = None
 
-    def __init__(self, generators: Generators) -> None:
+    def __init__(self, generators: Generators, may_repeat: bool) -> None:
+        #: Whether a new recording may have a program. It may not once its own has failed.
+        self.may_repeat = may_repeat
         self._generators = generators
 
     def results(self, program: HostProgram, fill: Callable[[Any], Any]) -> list[Any] | None:
@@ -30,7 +31,7 @@ class HostDraws:
         self.rewind()
         defaults = default_generators()
         used = [defaults[g] if isinstance(g, str) else fill(g) for g in program.generators]
-        with self._generators.using(used), torch.no_grad(), torch._C._DisableAutocast():
+        with self._generators.using(used), on_real_tensors():
             outcome = program.run(fill)
         if isinstance(outcome, list):
             self._latest = program, outcome

@@ -50,6 +50,9 @@ class _NeedsSnapshots(Exception):
 
 
 class Runner:
+    #: Whether a recording may leave its draws to the host, which an exported graph cannot.
+    repeats_draws = True
+
     #: A model may hold a compiled module. Its recording reads only `model`, and guards that.
     is_described_by_class = True
 
@@ -124,7 +127,7 @@ class Runner:
         for cursor in cursors:
             cursor.load()
         held, given = [*tensors, *state.tensors], arguments.numbers if arguments else []
-        draws = HostDraws(generators)
+        draws = HostDraws(generators, self.repeats_draws)
         attempt = Attempt(held, arguments, state, (given, numbers, []), id(self), cursors, draws)
         if attempts and attempts[-1].eager_calls:
             attempt.continue_from(attempts[-1])

@@ -130,7 +130,7 @@ class Variant:
                 stored = {name: layout.as_stored(tensor) for name, tensor in originals.items()}
         edges = stored | self._sparse_edges(run, stored) if recording.lookups else stored
         if (sources := run.context.sources) is not None:  # Autograd must not see what was skipped.
-            skipped = edges.keys() - frozenset().union(*sources.values())
+            skipped = set(self._compiled.tracked).difference(*sources.values())
             edges = edges | {name: edges[name].detach() for name in skipped}
         late = LateCheck() if recording.late_reads or recording.late_tensors else None
         run.before_backward = late

@@ -134,6 +134,7 @@ def steady_state(call: Call) -> Iterator[Steady]:
         yield Steady(call, (), first, tensors)
         return
     runner = Runner(call.model, fuse=True)
+    runner.repeats_draws = False
     paths: list[object] = []
     reads, lazy = [], None
     with _DryRun(call).on_copies() as dry_run:

@@ -52,6 +52,8 @@ class History:
         #: The inputs that are detached for now, each with its last name that had a gradient path.
         self.cut: dict[Input, str] = {}
         self.detached: list[Input] = []
+        #: How often the model has changed in place whether a tensor requires a gradient.
+        self.edits = 0
         #: An `autograd.grad` is linked to all its outputs. These are the edges that eager has.
         self._exact: dict[Hashable, list[Edge]] = {}
         #: The outputs that custom functions have saved.
@@ -147,6 +149,7 @@ class History:
         trace = self._trace
         if tensor.requires_grad == requires_grad:
             return tensor
+        self.edits += 1
         with trace.unrecorded():
             tensor.requires_grad_(requires_grad)
         entry = trace.inputs.find(tensor)
@@ -170,6 +173,7 @@ class History:
         trace = self._trace
         if not tensor.requires_grad:
             return tensor
+        self.edits += 1
         with trace.unrecorded():
             tensor.detach_()
         if entry := trace.inputs.find(tensor):

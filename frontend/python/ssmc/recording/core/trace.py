@@ -16,7 +16,7 @@ from ssmc.recording.core.inputs import Candidate, Inputs
 from ssmc.recording.core.sized_loops import SizedLoops
 from ssmc.recording.core.sizes import SymbolicSizes
 from ssmc.recording.core.skipping import Skipping
-from ssmc.recording.graph import Graph, Json, reference
+from ssmc.recording.graph import Graph, Json, name_of, reference
 from ssmc.recording.observing.observer import Observer
 from ssmc.state.places import replaced
 from ssmc.state.snapshot import Snapshot
@@ -62,6 +62,8 @@ class Trace:
         self.gate: Tensor | None = None
         #: The number of the outermost checkpointed region that is running, or zero.
         self.checkpoint = 0
+        #: Maps the name of each gate that a draw decides to the step that says if it is open.
+        self.drawn_gates: dict[str, int] = {}
         self.collectives: list[Collective] = []
         #: The results of the collectives that must run even if nothing reads them.
         self.awaited: list[str] = []
@@ -85,7 +87,11 @@ class Trace:
 
     def is_plain_forward(self) -> bool:
         """Whether the next node is outside every custom backward, branch and transform."""
-        return not (self.graph.depth or levels.are_active()) and self.gate is None
+        return not (self.graph.depth or levels.are_active() or self.is_in_branch())
+
+    def is_in_branch(self) -> bool:
+        """Whether the next node is behind a gate that only compiled code can decide."""
+        return self.gate is not None and name_of(self.gate) not in self.drawn_gates
 
     @contextmanager
     def remembering_refusal(self) -> Iterator[None]:

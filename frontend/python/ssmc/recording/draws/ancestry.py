@@ -63,26 +63,27 @@ class Ancestry:
 
     def _behind(self, fake: Tensor) -> list[int] | None:
         """The positions of the nodes that make, view or write the memory that a tensor needs."""
-        graph, inputs, steps = self._trace.graph, self._trace.inputs, self._steps
+        graph, inputs = self._trace.graph, self._trace.inputs
+        unwritten = {None, *inputs.constants, *inputs.drawn, *inputs.scalars.values()}
 
         def storages(names: Any) -> set[int]:
-            return {graph.values[name]["storage"] for name in names if name}
+            return {graph.values[name]["storage"] for name in names if name not in unwritten}
 
-        needed, found = storages([name_of(fake)]), list[int]()
+        needed, found, is_before_gap = storages([name_of(fake)]), list[int](), False
         for position in reversed(range(len(graph.nodes))):
             if not needed:
                 break
             node = graph.nodes[position]
-            if node["op"] == GAP:
-                return None
+            is_before_gap |= node["op"] == GAP
             statistics = references([node["args"][key] for key in statistics_written(node)])
             if needed.isdisjoint(made := storages([*node["results"], *statistics])):
                 continue
             operands, gate = operands_of(node), node.get("when")
             if (
-                not isinstance(self._evaluator.call_at(position)[0], OpOverload)
+                is_before_gap
+                or not isinstance(self._evaluator.call_at(position)[0], OpOverload)
                 or not all(name and self._is_light(name, _MAX_FLOATS) for name in node["results"])
-                or (gate and gate["tensor"] not in steps.gates)
+                or (gate and gate["tensor"] not in self._trace.drawn_gates)
                 or len(found) == _MAX_NODES
             ):
                 return None
@@ -116,7 +117,7 @@ class Ancestry:
             for key, value in node["args"].items():
                 if isinstance(value, dict) and value.get("tensor") in scalars:
                     arguments[key] = Formula(scalars[value["tensor"]])
-            when = steps.gates[node["when"]["tensor"]] if "when" in node else None
+            when = trace.drawn_gates[node["when"]["tensor"]] if "when" in node else None
             generators = self._generators() if _draws(op) else []
             index = steps.add(Step(Aten(str(op)), (), arguments, when), generators)
             if isinstance(steps.values[index], Tensor):

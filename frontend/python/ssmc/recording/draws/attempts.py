@@ -10,7 +10,7 @@ from types import CodeType
 from ssmc.support.errors import Error
 
 #: After this many runs that have each learnt one thing, the rest is given up at once.
-MAX_LESSONS = 6
+MAX_LESSONS = 8
 
 
 class RunAgain(Error):
@@ -26,6 +26,8 @@ class Lessons:
     not_whole: set[CodeType] = field(default_factory=set)
     #: The instructions that test a draw, and need a recording for each outcome.
     ungated: set[Hashable] = field(default_factory=set)
+    #: Those whose outcomes both do work, and are both to be recorded unless they are `ungated`.
+    two_sided: set[Hashable] = field(default_factory=set)
     #: How many runs have ended to learn one of these.
     count: int = 0
 

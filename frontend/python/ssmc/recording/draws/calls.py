@@ -30,6 +30,7 @@ from ssmc.recording.observing import bytecode
 from ssmc.recording.observing.bytecode import CALLS, Action, instructions_of
 from ssmc.recording.observing.frames import function_of, operands, replace_operand, replace_variable
 from ssmc.recording.observing.scope import Scope, scope_of
+from ssmc.state.outside import is_namespace
 from ssmc.state.places import replaced
 
 _GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
@@ -177,15 +178,11 @@ class DrawingCalls:
             self._steps.run_again()
 
     def _can_be_given(self, leaf: Any) -> bool:
-        """A step sees an object as it was before the call."""
         if issubclass(type(leaf), Tensor):
             return _is_coarse(leaf)
         if type(leaf) is np.ndarray or type(leaf) is Drawn:  # The helper might write to it.
             return not isinstance(leaf, np.ndarray)
-        if type(leaf) is FunctionType and id(leaf.__globals__) in self._findings.writes:
-            return False
-        is_lasting = self._findings.outside.knows(leaf) and id(leaf) not in self._findings.writes
-        return is_plain(leaf) or is_lasting
+        return is_plain(leaf) or self._findings.outside.knows(leaf)
 
     def _whole(self, function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
         trace, steps, findings = self._trace, self._steps, self._findings
@@ -232,8 +229,25 @@ class DrawingCalls:
             steps.note_use(generator)
             draws(generator)
 
+        written = {holder: set(keys) for holder, keys in self._findings.writes.items()}
+
+        def require_no_stale_read(frame: FrameType, _: int, step: bytecode.Step | None) -> None:
+            """A call runs its steps before it changes anything."""
+            if step is None:
+                return
+            values = operands(frame, step.slots)
+            for value in [frame.f_globals] if step.action is Action.GET_GLOBAL else values:
+                keys = written.get(id(value), ())
+                is_by_name = step.action in (Action.GET_ATTRIBUTE, Action.GET_GLOBAL)
+                is_stale = step.name in keys if is_by_name and None not in keys else keys
+                if (is_stale or issubclass(type(value), Tensor)) and knows(value):
+                    stop()
+
+        def knows(value: object) -> bool:
+            return is_namespace(value) or self._findings.outside.knows(value)
+
         with (
-            replaced(observer, "leaders", []),
+            replaced(observer, "leaders", [require_no_stale_read]),
             replaced(observer, "followers", []),
             replaced(observer.calls, "on_draw", on_draw),
             mode,

@@ -56,8 +56,6 @@ class HostSteps:
         #: The result of each step in this run. A step that this call skips has one too.
         self.values: list[Any] = []
         self.inputs: dict[str, HostInput] = {}
-        #: Maps the name of each gate that a draw decides to the step that says whether it is open.
-        self.gates: dict[str, int] = {}
         self.required: dict[int, list[Requirement]] = defaultdict(list)
         #: How many times the model has depended on a value of a step.
         self.decisions = 0
@@ -70,6 +68,12 @@ class HostSteps:
         with self._trace.remembering_refusal():
             raise RunAgain
 
+    def recipe(self, drawn: Drawn) -> Recipe:
+        """For a number that outlives the call. A call's values end with those of the steps."""
+        if type(drawn.recorded) is np.ndarray:
+            self.give_up()
+        return Formula(drawn.index - len(self.steps))
+
     def give_up(self) -> NoReturn:
         if not self._trace.refusal:
             self.lessons.repeats_draws = False
@@ -78,14 +82,13 @@ class HostSteps:
     def is_possible(self) -> bool:
         """Whether a draw that is made now can be a step."""
         trace = self._trace
-        is_known = trace.gate is None or name_of(trace.gate) in self.gates
-        is_forward = not (trace.graph.depth or trace.paused)
+        is_forward = not (trace.graph.depth or trace.paused or trace.is_in_branch())
         is_guarded = not trace.observer.findings.unguarded
-        return self.lessons.repeats_draws and is_known and is_forward and is_guarded
+        return self.lessons.repeats_draws and is_forward and is_guarded
 
     def present_gate(self) -> int | None:
         gate = self._trace.gate
-        return None if gate is None else self.gates.get(name_of(gate))
+        return None if gate is None else self._trace.drawn_gates.get(name_of(gate))
 
     def is_open(self, gate: int | None) -> bool:
         """Whether this call runs the steps behind a gate."""

@@ -50,7 +50,7 @@ class Gap:
         trace = self._trace
         return trace.skipping >= self._kind and not (
             trace.graph.depth
-            or trace.gate is not None
+            or trace.is_in_branch()
             or trace.paused
             or levels.are_active()
             or trace.observer.calls.controls_torch_rng

@@ -245,6 +245,10 @@ class Findings:
         if type(container) in (dict, list) and is_value(key):
             self._note_late(operator.getitem, container, key, self.outside.knows(container))
 
+    def note_made(self, function: types.FunctionType) -> None:
+        """Notes a function that the recorder has made from one that is running."""
+        self._functions.add(function)
+
     def enter(self, function: types.FunctionType) -> None:
         """Guards a function's code and defaults, unless this call has made it."""
         if function in self._functions:

@@ -107,3 +107,14 @@ def untraced() -> Iterator[None]:
         yield
     finally:
         _RESUME(thread)
+
+
+@contextmanager
+def traced() -> Iterator[None]:
+    """Resumes tracing within a trace function, which `sys.call_tracing` does not in Python 3.11."""
+    thread = _THREAD()
+    _RESUME(thread)
+    try:
+        yield
+    finally:
+        _SUSPEND(thread)

@@ -182,7 +182,7 @@ class Outcome:
         self, paths: Mapping[Slot, Tensor], edges: Mapping[Slot, Edge]
     ) -> GatedSources | None:
         """Also keeps the graph's own gradients behind the gates."""
-        graph, gates = self._trace.graph, self._tracer.host_steps.gates
+        graph, gates = self._trace.graph, self._trace.drawn_gates
         if not gates:
             return None
         behind = {

@@ -72,7 +72,7 @@ class Values:
         if is_symbol(value):
             return Formula(value.formula) if value.is_live() else Constant(value.recorded)
         if type(value) is Drawn:
-            value.steps.give_up()
+            return value.steps.recipe(value)
         if type(value) is LazySequence:
             raise NeedsWholeSequence(value.origin)
         if isinstance(value, SYMBOLIC) or type(value) is torch.Size:

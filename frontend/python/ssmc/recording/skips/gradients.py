@@ -4,6 +4,7 @@ In the graph they are zero, which lets the compiler skip that code's backward. T
 None, as in eager, since an optimiser treats the two differently.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -17,10 +18,11 @@ from ssmc.recording.graph import (
     dense_strides,
     function_node,
     named,
+    operands_of,
     references,
     renamed,
 )
-from ssmc.recording.loops.nodes import written
+from ssmc.recording.loops.nodes import COMPARISONS, is_view, stem, written
 from ssmc.support.walks import reachable
 
 
@@ -34,23 +36,38 @@ def gate_operands(graph: Graph, gates: Collection[str]) -> None:
         if "when" in node
         for name in written(node)
     }
-    made_behind: dict[str, str | None] = {}
-    aliases: dict[str, dict[str, str]] = {}
-    nodes: list[Json] = []
-    for node in graph.nodes:
+    #: The position of the node that makes each value, and the gate of that node.
+    origins: dict[str, tuple[int, str | None]] = {}
+    aliases: dict[str, dict[str, str]] = defaultdict(dict)
+    # An alias comes as early as it can, which keeps it out of the steps of a loop.
+    after: dict[int, list[Json]] = defaultdict(list)
+    for position, node in enumerate(graph.nodes):
         if (gate := _gate_of(node)) and gate in gates:
-            own = aliases.setdefault(gate, {})
+            own = aliases[gate]
             for name in dict.fromkeys(references(node["args"])):
-                value = graph.values[name]
-                is_inner = made_behind.get(name) == gate or (gate, value["storage"]) in overwritten
-                is_inexact = "float" in value["dtype"] or "complex" in value["dtype"]
-                if is_inexact and not (is_inner or name in frozen or name in own):
-                    nodes.append(_gated(graph, name, gate))
-                    own[name] = nodes[-1]["results"][0]
+                value, (made_at, its_gate) = graph.values[name], origins.get(name, (0, None))
+                is_inner = its_gate == gate or (gate, value["storage"]) in overwritten
+                if _is_inexact(value) and not (is_inner or name in frozen or name in own):
+                    alias = _gated(graph, name, gate)
+                    after[max(made_at, origins[gate][0])].append(alias)
+                    (own[name],) = alias["results"]
             node["args"] = renamed(node["args"], partial(_alias_in, own))
-        made_behind |= dict.fromkeys(node["results"], gate)
-        nodes.append(node)
-    graph.nodes[:] = nodes
+            if not _may_fail(graph, node):
+                del node["when"]  # It is only for checks, and keeps a loop from being folded.
+        origins |= dict.fromkeys(node["results"], (position, gate))
+    graph.nodes[:] = [each for i, node in enumerate(graph.nodes) for each in (node, *after[i])]
+
+
+def _is_inexact(value: Json) -> bool:
+    return "float" in value["dtype"] or "complex" in value["dtype"]
+
+
+def _may_fail(graph: Graph, node: Json) -> bool:
+    """Apart from assertions, only an index or an integer divisor can fail a call."""
+    if is_view(node) or stem(node["op"]) in COMPARISONS:
+        return False
+    has_integers = any("int" in graph.values[name]["dtype"] for name in operands_of(node))
+    return has_integers or "assert" in node["op"] or "backward" in node
 
 
 def _alias_in(aliases: Mapping[str, str], name: str) -> str:

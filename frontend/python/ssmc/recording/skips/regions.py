@@ -1,8 +1,9 @@
 """Records the code that a draw may skip behind a gate, so that one recording serves both outcomes.
 
 At the test, the model is sent the way that does the work, and trails.py follows the other. Where
-they meet, each variable that differs becomes a choice by the gate. If that cannot be done, the
-model is recorded again, and that test then needs a recording for each outcome.
+they meet, each variable that differs becomes a choice by the gate. If both ways do work, the other
+is run as a continuation, to the end of the function or of its loop's step. Failing that too, the
+model is recorded again, and the test then needs a recording for each outcome.
 """
 
 import operator
@@ -10,13 +11,14 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE, CO_GENERATOR
-from types import CellType, FrameType
-from typing import Any, NoReturn
+from types import CellType, FrameType, FunctionType
+from typing import Any, NoReturn, cast
 
 import torch
 from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from ssmc.recording.core.skipping import StepsNeeded
 from ssmc.recording.draws import program
 from ssmc.recording.draws.attempts import RunAgain
 from ssmc.recording.draws.drawn import Drawn
@@ -29,13 +31,21 @@ from ssmc.recording.observing.bytecode import (
     instructions_of,
     variables_of,
 )
-from ssmc.recording.observing.frames import operands, replace_operand, replace_variable
+from ssmc.recording.observing.frames import (
+    function_of,
+    operands,
+    replace_operand,
+    replace_variable,
+    traced,
+)
 from ssmc.recording.skips import trails, writes
+from ssmc.recording.skips.continuations import continuation, loop_around
 from ssmc.recording.skips.trails import Trail
 from ssmc.recording.skips.writes import WHOLE, Change, Doubts
 from ssmc.recording.tracing.tracer import Tracer
 from ssmc.state.objects import is_value
 from ssmc.state.places import MISSING, fetched, replaced, same
+from ssmc.state.symbols import current_algebra
 from ssmc.support import levels
 from ssmc.support.walks import stack_from
 
@@ -50,7 +60,8 @@ _UNLIKE = object()
 
 @dataclass
 class _Region:
-    frame: FrameType
+    #: The frame in which it ends, unless it is a whole call.
+    frame: FrameType | None
     #: The instruction that tests the draw, and the draw's step with the truth that it is given.
     site: Hashable
     test: tuple[int, bool]
@@ -66,6 +77,13 @@ class _Region:
     #: By id, each object that it may have changed, and what that held before.
     holders: dict[int, tuple[object, dict[Hashable, object]]] = field(default_factory=dict)
     iterators: dict[int, object] = field(default_factory=dict)
+    #: The offset at which the outcomes meet, or None if that is where the function returns.
+    end: int | None = None
+    #: Runs the other outcome up to there, if that does work too.
+    rest: FunctionType | None = None
+    #: While that runs: whether it has started, and its variables once it is at the end.
+    has_started: bool = False
+    variables: list[object] | None = None
 
 
 class Regions:
@@ -74,6 +92,7 @@ class Regions:
         self._tracer, self._trace, self._steps = tracer, tracer.trace, tracer.host_steps
         self._surroundings = surroundings
         self._open: list[_Region] = []
+        self._tested: set[Hashable] = set()
         self.doubts = Doubts()
         #: The variables that hold one outcome's value only, by their frame's id and their name.
         self._unlike: dict[int, dict[str, Hashable]] = {}
@@ -92,12 +111,19 @@ class Regions:
         """For the model's run. If that ends or raises behind a gate, the outcomes never met."""
         try:
             yield
+        except Exception as error:
+            # The callers have their own ways with errors that a symbol or a gap may have caused.
+            has_symbols = self._trace.fake_mode.shape_env or current_algebra()
+            if not self._open or has_symbols or isinstance(error, RunAgain | StepsNeeded):
+                raise
+            self._trace.refusal = None
+            self.refuse(self._open[-1].site)
+        else:
+            if self._open:
+                self.refuse(self._open[-1].site)
         finally:
-            sites = [region.site for region in self._open]
             while self._open:
                 self._open.pop().contexts.__exit__(RunAgain, RunAgain(), None)
-            if sites:
-                self.refuse(sites[-1])
 
     def see(self, frame: FrameType, offset: int, step: Step | None) -> None:
         """Takes each instruction of the model's Python before it runs."""
@@ -106,9 +132,14 @@ class Regions:
         instruction = instructions_of(frame.f_code).get(offset)
         if not instruction or self._trace.refusal:
             return
+        while self._open and _ends_at(self._open[-1], frame, instruction):
+            self._close(frame, instruction)
+        if self._open and self._open[-1].frame is frame and instruction.name in _RETURNS:
+            self.refuse(self._open[-1].site)
+        last = self._open[-1] if self._open else None
+        if last and last.rest and frame.f_code is last.rest.__code__:
+            self._follow_continuation(last, frame, instruction.offset)
         with torch._C.DisableTorchFunction():
-            while self._open and _ends_at(self._open[-1], frame, instruction):
-                self._close(frame, instruction)
             if self._unlike:
                 self._note_variables(frame, instruction)
             if step and (self.doubts or self._open):
@@ -171,7 +202,10 @@ class Regions:
     def _test(self, frame: FrameType, instruction: Instruction, value: Any) -> None:
         steps, code = self._steps, frame.f_code
         site = code, instruction.offset
-        if site in steps.lessons.ungated or not steps.lessons.may_learn():
+        lessons = steps.lessons
+        may_try_both = site in self._tested and site not in lessons.two_sided
+        self._tested.add(site)
+        if (site in lessons.ungated and not may_try_both) or not lessons.may_learn():
             return
         if code.co_flags & _RESUMABLE or levels.are_active() or not steps.is_possible():
             return
@@ -192,31 +226,110 @@ class Regions:
         )
         # The model takes the outcome that does not get as far.
         truth = not if_true or bool(if_false and if_false.progress >= if_true.progress)
-        if trail := if_false if truth else if_true:
-            replace_operand(frame, instruction.stack[-1:], truth)
-            self._start(frame, site, (index, truth), trail)
-            for cell in (slot for slot in slots if type(slot) is CellType):
-                self._before_write(cell)
+        if not (trail := if_false if truth else if_true):
+            return
+        if site in lessons.ungated:
+            # Recording both outcomes repeats the rest of the function or step. That pays only for
+            # a test that is made again and again, such as that of a block.
+            if self._rest_of(frame, trail):
+                lessons.two_sided.add(site)
+                lessons.ungated.remove(site)
+                steps.run_again()
+            return
+        rest = self._rest_of(frame, trail) if site in lessons.two_sided else None
+        replace_operand(frame, instruction.stack[-1:], truth)
+        region = self._start(frame, site, (index, truth), trail)
+        region.rest = rest
+        region.end = loop_around(code, instruction.offset) if rest else trail.offset
+        for cell in (slot for slot in slots if type(slot) is CellType):
+            self._before_write(cell)
+
+    def _rest_of(self, frame: FrameType, trail: Trail) -> FunctionType | None:
+        """Runs the frame's function from the end of a trail on."""
+        stack = trail.slots[len(variables_of(frame.f_code)) :]
+        if trail.offset is None:
+            return None
+        return continuation(function_of(frame), trail.offset, stack)
 
     def _state(self) -> Hashable:
         tracer = self._tracer
-        counts = len(tracer.history.lookups), len(tracer.ops.reshaped), self._steps.decisions
+        history, decisions = tracer.history, self._steps.decisions
+        counts = (
+            len(history.lookups),
+            history.edits,
+            len(tracer.ops.reshaped),
+            decisions,
+        )
         return self._surroundings(), counts
 
     def _start(
-        self, frame: FrameType, site: Hashable, test: tuple[int, bool], trail: Trail
-    ) -> None:
+        self, frame: FrameType | None, site: Hashable, test: tuple[int, bool], trail: Trail
+    ) -> _Region:
         steps, trace, contexts = self._steps, self._trace, ExitStack()
         step = steps.call(bool if test[1] else operator.not_, Earlier(test[0]))
         gate = contexts.enter_context(self._tracer.branches.only_if(steps.tensor(step)))
         contexts.enter_context(
             replaced(trace.observer.findings, "before_write", self._before_write)
         )
-        steps.gates[name_of(gate)] = step
+        trace.drawn_gates[name_of(gate)] = step
         before = len(trace.graph.nodes), self._state(), trace.graph.storages()
         self._open.append(_Region(frame, site, test, trail, gate, step, contexts, *before))
+        return self._open[-1]
 
     def _close(self, frame: FrameType, instruction: Instruction) -> None:
+        with torch._C.DisableTorchFunction():
+            region = self._end(frame)
+        other = self._other_outcome(region, frame) if region.rest else region.trail.slots
+        with torch._C.DisableTorchFunction():
+            if region.end is None:
+                self._merge_results(region, frame, instruction, other[0])
+            else:
+                self._merge_slots(region, frame, instruction, other)
+
+    def _other_outcome(self, first: _Region, frame: FrameType) -> list[object]:
+        """Records it behind the opposite gate. Returns what its trail would hold at the end."""
+        assert first.rest
+        count, slots = frame.f_code.co_nlocals, first.trail.slots
+        self._trace.observer.findings.note_made(first.rest)
+        with torch._C.DisableTorchFunction():
+            region = self._start(None, first.site, (first.test[0], not first.test[1]), first.trail)
+        region.rest, region.end = first.rest, first.end
+        try:
+            with traced():
+                result = first.rest(*slots[:count])
+        except Exception:  # It is raised in the middle of an instruction, and so ends the run.
+            self.refuse(first.site)
+
+        def behind_gate(leaf: object) -> object:
+            """The compiler skips only what a `where` on an open gate would take."""
+            is_new = isinstance(leaf, Tensor) and not any(leaf is old for old in slots)
+            if not is_new or self._trace.inputs.is_pending(cast(Tensor, leaf)):
+                return leaf
+            fake = self._trace.inputs.to_fake(cast(Tensor, leaf))
+            return self._merged_tensors(region, fake, torch.zeros_like(fake))
+
+        left = [result] if first.end is None else region.variables
+        if self._open[-1] is not region or not region.has_started or left is None:
+            self.refuse(self._open[-1].site)
+        with torch._C.DisableTorchFunction():
+            self._end(frame)
+            return [*(_in_tuples(behind_gate, each) for each in left), *slots[count:]]
+
+    def _follow_continuation(self, region: _Region, frame: FrameType, offset: int) -> None:
+        """A variable that has no value is given `MISSING`, which must not be read."""
+        names, count = frame.f_code.co_varnames, frame.f_code.co_nlocals
+        if not region.has_started:
+            pairs = zip(names, region.trail.slots, strict=False)
+            self._unlike[id(frame)] = {name: region.site for name, x in pairs if x is MISSING}
+            region.has_started = True
+        if offset == region.end:
+            unlike, pairs = (
+                self._unlike[id(frame)],
+                zip(names, trails.slots_in(frame, count), strict=True),
+            )
+            region.variables = [MISSING if name in unlike else x for name, x in pairs]
+
+    def _end(self, frame: FrameType) -> _Region:
         region, trace = self._open[-1], self._trace
         ops = {node["op"] for node in trace.graph.nodes[region.first_node :]}
         if self._state() != region.surroundings or not ops.isdisjoint(_UNSKIPPABLE):
@@ -231,10 +344,7 @@ class Regions:
         # Taking back a write to state is no write of the model's.
         with replaced(self, "_aliases", []):
             region.contexts.close()
-        if region.trail.offset is None:
-            self._merge_results(region, frame, instruction)
-        else:
-            self._merge_slots(region, frame, instruction)
+        return region
 
     @staticmethod
     def _changes(region: _Region) -> Iterator[Change]:
@@ -243,19 +353,23 @@ class Regions:
         for iterator in region.iterators.values():
             yield Change(iterator, WHOLE, MISSING, region.step, region.site)
 
-    def _merge_results(self, region: _Region, frame: FrameType, instruction: Instruction) -> None:
+    def _merge_results(
+        self, region: _Region, frame: FrameType, instruction: Instruction, other: object
+    ) -> None:
         is_constant = instruction.name == "RETURN_CONST"
         constants, top = frame.f_code.co_consts, instruction.stack[-1:]
         own = constants[instruction.argument] if is_constant else operands(frame, top)[0]
-        merged = self._merged(region, own, region.trail.slots[0])
+        merged = self._merged(region, own, other)
         if merged is not own:
             if is_constant or merged is _UNLIKE:
                 self.refuse(region.site)
             replace_operand(frame, top, merged)
 
-    def _merge_slots(self, region: _Region, frame: FrameType, instruction: Instruction) -> None:
+    def _merge_slots(
+        self, region: _Region, frame: FrameType, instruction: Instruction, other: list[object]
+    ) -> None:
         names, own = variables_of(frame.f_code), trails.slots_in(frame, instruction.stack.stop)
-        for slot, pair in enumerate(zip(own, region.trail.slots, strict=True)):
+        for slot, pair in enumerate(zip(own, other, strict=True)):
             merged = self._merged(region, *pair)
             if merged is _UNLIKE and slot < len(names):
                 self._unlike.setdefault(id(frame), {})[names[slot]] = region.site
@@ -293,15 +407,23 @@ class Regions:
             merged = torch.where(region.gate, a, b)
         if merged.grad_fn:
             self.merges[merged.grad_fn] = region.step
-        self._aliases += [(storage_of(merged), storage_of(t), region.site) for t in (a, b)]
+        # In eager it is one of its operands, or what that in turn was chosen from.
+        chosen = {storage_of(a), storage_of(b)}
+        chosen.update([old for new, old, _ in self._aliases if new in chosen and not old.expired()])
+        self._aliases += [(storage_of(merged), each, region.site) for each in chosen]
         return merged
+
+
+def _in_tuples(convert: Callable[[object], object], value: object) -> object:
+    if type(value) is tuple:
+        return tuple(_in_tuples(convert, item) for item in value)
+    return convert(value)
 
 
 def _ends_at(region: _Region, frame: FrameType, instruction: Instruction) -> bool:
     if frame is not region.frame:
         return False
-    end = region.trail.offset
-    return instruction.name in _RETURNS if end is None else instruction.offset == end
+    return instruction.name in _RETURNS if region.end is None else instruction.offset == region.end
 
 
 def _is_cell_of_caller(frame: FrameType, holder: object) -> bool:

@@ -201,6 +201,8 @@ class OpRecorder(TorchDispatchMode):
                         "use the op without its trailing underscore",
                     )
                 self.reshaped.setdefault(entry, current_source())
+            if self._branches.on_write:
+                self._branches.on_write(tensor)
             restart_name(tensor)
         elif not self._expanding:
             if op.overloadpacket not in _OVERWRITES and layout.overlaps_itself(tensor):

@@ -143,6 +143,8 @@ class Tracer(TorchFunctionMode):
             torch.detach_: self.history.detach,
             torch.autograd.grad: self.history.grad,
             **self.hooks.handlers(),
+            torch.equal: self._equal,
+            Tensor.equal: self._equal,
             torch.nn.functional.one_hot: self._checked_one_hot,
             torch.nn.functional.ctc_loss: losses.ctc_with_tensor_lengths,
             nodes.add_node: partial(nodes.record, trace, self.reads),
@@ -240,6 +242,12 @@ class Tracer(TorchFunctionMode):
             drawn = steps.stand_in(steps.call(Method(func.__name__), Earlier(coin)))
             return drawn if func is Tensor.item else steps.value_of(drawn)
         return self.reads.call(func, tensor, *args, **kwargs)
+
+    def _equal(self, input: Tensor, other: Tensor) -> Any:
+        is_small = self.trace.has_drawn and input.numel() == 1 and input.shape == other.shape
+        if is_small and (coin := self.ancestry.coin(input == other)) is not None:
+            return self.host_steps.stand_in(self.host_steps.call(bool, Earlier(coin)))
+        return torch.equal(input, other)
 
     def operand(self, tensor: Tensor) -> Tensor:
         """Returns the fake that an op gets in place of one of the model's tensors."""
