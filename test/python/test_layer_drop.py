@@ -429,14 +429,14 @@ def test_a_helper_that_needs_the_model_is_compiled_with_it(helper):
 
 @pytest.mark.usefixtures("unoptimised")
 def test_no_product_of_a_skipped_layer_is_launched(backend):
-    model = Stack(by_flag).to(backend.device)
+    model = Stack(by_flag, lambda: nn.Linear(32, 32)).to(backend.device)
     fast = backend.compile(model)
     for seed in range(4):
-        x = torch.randn(4, 3, device=backend.device)
+        x = torch.randn(16, 32, device=backend.device)
         assert_close(observed(fast, model, seed, x), observed(model, model, seed, x))
     (plan,) = plans(fast)
     for entry in ("forward", "backward"):
         launches = plan.description[entry]["launches"]
-        products = [launch for launch in launches if "gemm" in str(launch["kernel"])]
+        products = [launch for launch in launches if launch["algorithm"] != "map"]
         assert products
         assert all(launch["conditional"] for launch in products)

@@ -18,6 +18,7 @@ import torch
 from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from ssmc.recording.core.sizes import hint
 from ssmc.recording.core.skipping import StepsNeeded
 from ssmc.recording.draws import program
 from ssmc.recording.draws.attempts import RunAgain
@@ -152,6 +153,23 @@ class Regions:
                     self._note_iterator(top)
                 elif type(top) is Drawn or issubclass(type(top), Tensor):
                     self._test(frame, instruction, top)
+        if instruction.name == "COMPARE_OP" and trails.is_testing(instruction):
+            self._compare(frame, instruction)
+
+    def _compare(self, frame: FrameType, instruction: Instruction) -> None:
+        """This instruction would take the truth of its result unseen, so it is computed first."""
+        pair = operands(frame, instruction.stack[-2:])
+        with torch._C.DisableTorchFunction():
+            sizes = [hint(x.numel()) for x in pair if issubclass(type(x), Tensor)]
+        if not ((sizes or Drawn in map(type, pair)) and set(sizes) <= {1}):
+            return
+        try:
+            value = trails.comparison_of(instruction)(*pair)
+        except (TypeError, RuntimeError):  # The instruction will raise it too.
+            return
+        if type(value) is Drawn or issubclass(type(value), Tensor):
+            with torch._C.DisableTorchFunction():
+                self._test(frame, instruction, value)
 
     def _note_variables(self, frame: FrameType, instruction: Instruction) -> None:
         if unlike := self._unlike.get(id(frame)):
@@ -214,9 +232,9 @@ class Regions:
             return
         for region in self._open:
             if region.test[0] == index:
-                replace_operand(frame, instruction.stack[-1:], region.test[1])
+                trails.force(frame, instruction, region.test[1])
                 return
-        slots = trails.slots_in(frame, instruction.stack.stop - 1)
+        slots = trails.slots_in(frame, instruction.stack.stop - 1 - trails.is_testing(instruction))
         names = variables_of(code)
         for name in self._unlike.get(id(frame), ()):
             slots[names.index(name)] = MISSING  # No trail may use it, and no merge mends it.
@@ -237,7 +255,7 @@ class Regions:
                 steps.run_again()
             return
         rest = self._rest_of(frame, trail) if site in lessons.two_sided else None
-        replace_operand(frame, instruction.stack[-1:], truth)
+        trails.force(frame, instruction, truth)
         region = self._start(frame, site, (index, truth), trail)
         region.rest = rest
         region.end = loop_around(code, instruction.offset) if rest else trail.offset
@@ -423,7 +441,9 @@ def _in_tuples(convert: Callable[[object], object], value: object) -> object:
 def _ends_at(region: _Region, frame: FrameType, instruction: Instruction) -> bool:
     if frame is not region.frame:
         return False
-    return instruction.name in _RETURNS if region.end is None else instruction.offset == region.end
+    if region.end is None:
+        return instruction.name in _RETURNS
+    return trails.is_same_place(frame.f_code, instruction.offset, region.end)
 
 
 def _is_cell_of_caller(frame: FrameType, holder: object) -> bool:
