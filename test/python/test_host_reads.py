@@ -140,15 +140,18 @@ def test_reads_in_any_order_see_the_writes_before_them(seed):
     assert Filler((), {}, ())(recording.result) == model()
 
 
-def test_a_read_of_a_draw_agrees_with_the_draw():
+@pytest.mark.parametrize(("count", "paths"), [(1, 1), (1000, 3)])
+def test_a_read_of_a_draw_agrees_with_the_draw(count, paths):
+    """The host makes a small draw itself, and compiled code a large one."""
+
     def model(x):
-        draw = torch.randint(3, ())
+        draw = (torch.rand(count)[0] * 3).long()
         return x * draw, int(draw)
 
     fast = ssmc.compile(model)
     seen = [fast(torch.ones(())) for _ in range(30)]
     assert {(float(y), number) for y, number in seen} == {(0, 0), (1, 1), (2, 2)}
-    assert len(plans(fast)) == 3
+    assert len(plans(fast)) == paths
 
 
 class Table(nn.Module):

@@ -81,7 +81,7 @@ class _Region:
     #: The offset at which the outcomes meet, or None if that is where the function returns.
     end: int | None = None
     #: Runs the other outcome up to there, if that does work too.
-    rest: FunctionType | None = None
+    rest: Any = None
     #: While that runs: whether it has started, and its variables once it is at the end.
     has_started: bool = False
     variables: list[object] | None = None
