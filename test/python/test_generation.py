@@ -77,6 +77,7 @@ def case(name, is_slow=True, **options):
     return pytest.param(name, options, id=label, marks=[pytest.mark.slow] * is_slow)
 
 
+@pytest.mark.filterwarnings("error::ssmc.RecordingWarning")
 @pytest.mark.parametrize(
     ("name", "options"),
     [

@@ -17,7 +17,7 @@ class Model(nn.Module):
 
     def forward(self, x, mode="plain"):
         y = getattr(self.linear(x), self.activation)()
-        y = y.repeat(self.repeats, 1)
+        y = y.repeat_interleave(self.repeats, 0)
         return y * 2 if mode == "plain" and x.sum() > 0 else y
 
 
@@ -48,7 +48,7 @@ def test_each_recording_has_its_cause_and_line():
     for model.repeats in (2, 3):
         cause, line = last(x[:2], "other")
     assert cause == "'repeats' is 3, not 2, and this line depends on its value"
-    assert line == "y = y.repeat(self.repeats, 1)"
+    assert line == "y = y.repeat_interleave(self.repeats, 0)"
     model.eval()
     assert last(x[:2], "other")[0] == "'training' has changed"
     with torch.no_grad():

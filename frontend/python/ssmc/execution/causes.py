@@ -10,6 +10,8 @@ from ssmc.recording.results.recording import Recording
 from ssmc.state.keys import Key
 from ssmc.support.errors import Source, current_source
 
+_NEW_SHAPES = "this call's shapes keep changing"
+
 
 @dataclass(frozen=True)
 class Cause:
@@ -28,7 +30,7 @@ def first_call() -> Cause:
 def new_sizes(recording: Recording) -> Cause:
     """A growing cache has this cause at each call, so it is not worth a comparison."""
     sizes = [*dict.fromkeys(recording.sizes.values())]
-    return Cause(f"the changing sizes are {sizes}", current_source())
+    return Cause(f"the changing sizes are {sizes}", current_source(), _NEW_SHAPES)
 
 
 def difference(call: Call, key: CallKey, attempt: Attempt, old: Guards, old_key: CallKey) -> Cause:
@@ -112,7 +114,7 @@ def _of_tensors(call: Call, key: CallKey, attempt: Attempt, old_key: CallKey) ->
                 if what not in _PROPERTIES[:2]:
                     return Cause(detail, here)
                 advice = "padding them to a few sizes would save the recordings"
-                return Cause(detail, here, "this call's shapes keep changing", advice)
+                return Cause(detail, here, _NEW_SHAPES, advice)
     return Cause("other tensors share memory", current_source())
 
 

@@ -69,6 +69,8 @@ class Log:
         self._events.append(Event(kind, seconds, cause.detail, source.file, source.line, note))
         self._counts[kind] += 1
         self._seconds += seconds
+        if kind == "resized":  # This line's recordings are paying off.
+            del self._habits[source, cause.habit]
         if kind != "recorded" or not cause.habit or self._has_warned or self._counts[kind] == 1:
             return
         self._habits[source, cause.habit] += 1
