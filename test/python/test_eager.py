@@ -3,6 +3,7 @@
 import copy
 import itertools
 import pickle
+import random
 import weakref
 from dataclasses import dataclass
 
@@ -218,6 +219,15 @@ def test_draws_repeat_from_the_first_call_on():
         found.append((model(x), model(x)))
     assert_close(found[::2], found[1::2])
     assert not torch.equal(*found[2])
+
+
+def test_the_model_draws_the_same_when_it_is_recorded_again():
+    seen = []
+    noisy = ssmc.eager(lambda x: (seen.append(random.random()), x)[1] * 1)
+    x = torch.ones(3, 4, requires_grad=True)
+    y = ssmc.compile(lambda x: noisy(noisy(x * random.random())[0]))(x)
+    assert_close(torch.autograd.grad(y.sum(), x)[0][0], y)
+    assert len({*seen, random.random()}) == 3
 
 
 def test_writes_to_its_arguments():

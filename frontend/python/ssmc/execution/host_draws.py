@@ -1,6 +1,7 @@
 """Runs the host programs of the variants that a call tries, each from the same random state."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -39,6 +40,9 @@ class HostDraws:
         self.failed = outcome
         self.rewind()
         return None
+
+    def lent_to_eager(self) -> AbstractContextManager[None]:
+        return self._generators.lent_to_eager()
 
     def rewind(self) -> None:
         self._latest = None

@@ -195,7 +195,7 @@ class Variant:
             with torch.random.fork_rng([device] if self._is_on_gpu else []):
                 attempt.seed = draw_seed(device)
         callbacks = Callbacks(recording.eager, attempt.eager_calls)
-        with callbacks.making_calls(recording, attempt, originals):
+        with attempt.draws.lent_to_eager(), callbacks.making_calls(recording, attempt, originals):
             run = self._run(inputs, attempt, False, callbacks)
         if self._compiled.draws:
             draw_seed(device)

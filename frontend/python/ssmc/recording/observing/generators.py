@@ -35,6 +35,8 @@ class _Used:
     #: The fingerprint of the state in which this thread last left the generator.
     latest: bytes
     is_shared: bool = False
+    #: Where eager functions have left it, if they have drawn from it.
+    after_eager: object = None
 
 
 class Generators:
@@ -69,6 +71,23 @@ class Generators:
         finally:
             for generator in used:
                 self.after_use(generator)
+
+    @contextmanager
+    def lent_to_eager(self) -> Iterator[None]:
+        """Surrounds eager functions, which do not run again. A rewind still repeats the model's own
+        draws, and later functions go on from where these stopped."""
+        for generator, used in self._used.items():
+            self.before_use(generator)
+            if used.after_eager is not None and not used.is_shared:
+                _accessors(generator)[1](used.after_eager)
+                self.after_use(generator)
+        try:
+            yield
+        finally:
+            for generator, used in self._used.items():
+                if _fingerprint(state := _accessors(generator)[0]()) != used.latest:
+                    used.after_eager = state
+                    self.after_use(generator)
 
     @property
     def can_rewind(self) -> bool:
