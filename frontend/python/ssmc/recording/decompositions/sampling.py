@@ -29,7 +29,7 @@ def grid_sampler_3d(x: Tensor, grid: Tensor, mode: int, padding: int, align_corn
     batch, channels, *sizes = x.shape
     dtype = torch.promote_types(x.dtype, torch.float32)
     voxels, points = x.flatten(2).to(dtype), grid.reshape(batch, 1, -1, 3).to(dtype)
-    neighbours = []
+    neighbours: list[Sequence[tuple[Tensor, Any]]] = []
     for size, coordinate in zip(sizes, reversed(points.unbind(-1)), strict=True):
         position = _position(coordinate, size, padding, align_corners)
         below = position.floor()
@@ -37,7 +37,8 @@ def grid_sampler_3d(x: Tensor, grid: Tensor, mode: int, padding: int, align_corn
         neighbours.append([(position.round(), 1.0)] if mode == _NEAREST else pairs)
     total: Any = 0
     for corner in product(*neighbours):
-        index, inside, weight = voxels.new_zeros((), dtype=torch.int64), True, 1.0
+        index = voxels.new_zeros((), dtype=torch.int64)
+        inside, weight = index == 0, voxels.new_ones(())
         for size, (place, share) in zip(sizes, corner, strict=True):
             is_valid = (place >= 0) & (place < size)
             index = index * size + torch.where(is_valid, place, 0).long()

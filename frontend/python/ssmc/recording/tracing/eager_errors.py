@@ -7,7 +7,7 @@ them, or looks wrong, is tried on real tensors, whose kernels check their argume
 import logging
 import math
 import re
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -50,7 +50,7 @@ _OF_OWN_SIZE = {
 }
 _ABOUT_DTYPES = re.compile("type|not implemented for|bool|complex|floating", re.IGNORECASE)
 #: The ops and dtypes that eager has been seen to take.
-_ACCEPTED: set[Hashable] = set()
+_ACCEPTED: set[tuple[object, ...]] = set()
 
 # A fake tensor would log each such error, though the model may be about to handle it.
 logging.getLogger("torch._subclasses.fake_tensor").addFilter(lambda _: not is_recording())
