@@ -261,6 +261,7 @@ class Recorder:
             effects.undo()
             outside.finished()
             trace.inputs.release()
+            del eager.inner  # It too would keep the arguments until garbage is collected.
             tracer.reads.evaluator.forget()
 
     def _run(
