@@ -112,9 +112,9 @@ class VariantMaker:
                 return guards, "loaded", "", None
         symbolic = _store_for(miss, without_sizes(miss.key, attempt))[0] if stored else None
         for general in self._load(symbolic, attempt):
-            if guards := general.resized(geometry_of(miss.key, attempt), attempt):
-                self._sizes.keep(miss.key, attempt, guards)
-                return guards, "loaded", "with symbolic sizes", None
+            if resized := general.resized(geometry_of(miss.key, attempt), attempt):
+                self._sizes.keep(miss.key, attempt, resized)
+                return resized, "loaded", "with symbolic sizes", None
         if old:  # The numbers that it read outside are those that may have changed.
             old.guards.look_outside(attempt)
         new = self._numbers.recorded(

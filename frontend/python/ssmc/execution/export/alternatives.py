@@ -137,7 +137,7 @@ class Alternatives:
         require_steady(chosen.recording)
         if self.declared.varying and max(sizes.values()) > 1:
             try:
-                chosen = record_with_symbols(chosen, self.declared.varying, record)
+                chosen = record_with_symbols(chosen, Sizing(self.declared.varying), record)
             except SizesStayFixed as error:
                 failure = error
         recording, tensors = chosen.recording, chosen.recorder.tensors(chosen.recording)
