@@ -46,7 +46,9 @@ class Workload:
     def shrunk(self) -> "Workload":
         width = {"xlstm": 64, "penalty": 64, "codec": 2, "resnet": 4}.get(self.name, 16)
         length = 512 if self.name == "codec" else 64
-        return replace(self, batch=2, width=width, length=length, heads=min(self.heads, 2), small=True)
+        return replace(
+            self, batch=2, width=width, length=length, heads=min(self.heads, 2), small=True
+        )
 
     @property
     def exact_pieces(self) -> int:

@@ -114,7 +114,8 @@ bool staysPlain(const Node &n, Term weight, int64_t groups, ArrayRef<Sliding> sl
   // In a loop, products are what can be batched over the steps.
   if (slidings.size() > 3 || !isa<FloatType>(weight.element()) || n.scope.step)
     return true;
-  if (llvm::any_of(weight.shape(), std::mem_fn(&Extent::isSymbolic))) // The kernels would fix that size.
+  if (llvm::any_of(weight.shape(),
+                   std::mem_fn(&Extent::isSymbolic))) // The kernels would fix that size.
     return true;
   auto unstrided = [](const Sliding &sliding) { return sliding.stride == 1; };
   auto unpadded = [](const Sliding &sliding) { return sliding.padding == 0; };
@@ -126,15 +127,16 @@ bool staysPlain(const Node &n, Term weight, int64_t groups, ArrayRef<Sliding> sl
     for (auto [i, sliding] : llvm::enumerate(slidings))
       if (n.result().shape[i + 2] + 2 * sliding.padding - sliding.reach() >= sliding.stride)
         return true;
-  } else if (slidings.size() == 1 && unstrided(slidings[0]) && taps <= mostUnrolled &&
-             weight.size(1) == 1 && groups > 1) {
-    return true;
+    return false;
   }
-  // The CPU's kernel fills its vectors with channels.
-  return weight.size(0) < fewChannels && weight.size(1) * groups < fewChannels;
+  // The CPU's kernel fills its vectors with channels, where shifted products take any axis.
+  bool isShortDepthwise = slidings.size() == 1 && unstrided(slidings[0]) && groups > 1;
+  return taps <= mostUnrolled && weight.size(1) == 1 &&
+         (isShortDepthwise || weight.size(0) < fewChannels);
 }
 
-Term asOneOp(const Node &n, Term x, Term weight, ArrayRef<Sliding> slidings, ArrayRef<Extent> shape) {
+Term asOneOp(const Node &n, Term x, Term weight, ArrayRef<Sliding> slidings,
+             ArrayRef<Extent> shape) {
   WindowFactors factors{x, x, weight};
   for (const Sliding &sliding : slidings) {
     factors.strides.push_back(sliding.stride);
@@ -160,8 +162,8 @@ Term asOneOpOnSlices(const Node &n, Term x, Term weight, ArrayRef<Sliding> slidi
     return onSlices(first.windows(x, 2).moveAxis(3, 1).merge(2, 2), shape[1])
         .reshape(slices)
         .moveAxis(1, 2);
-  Term taps = onSlices(x.moveAxis(2, 1), shape[1] * first.taps)
-                  .reshape(replaced(slices, 3, 0, first.taps));
+  Term taps =
+      onSlices(x.moveAxis(2, 1), shape[1] * first.taps).reshape(replaced(slices, 3, 0, first.taps));
   return first.addedUp(taps.moveAxis(1, 3), 2, shape[2]);
 }
 

@@ -1,9 +1,8 @@
 // An op's location names its region, and the ops of its derivative have that location too.
 //
 // A product or a sum that is computed again may round differently. So a region's backward takes all
-// of its floats from the copy, even one that is saved anyway for the next region: otherwise
-// `x == x.max()` could be false everywhere. What forward decided, such as the place of a maximum,
-// is saved.
+// of its values from the copy, even one that is saved anyway for the next region: otherwise
+// `x == x.max()` could be false everywhere. What forward decided by a search or a sort is saved.
 
 #include "passes/differentiate/Checkpoints.h"
 
@@ -14,13 +13,6 @@ namespace {
 
 int64_t regionOf(Operation *op) { return Origin::of(op->getLoc()).checkpoint; }
 
-bool mayRepeat(Operation *op) {
-  if (isa<ExchangeOp, BranchOp>(op))
-    return false;
-  return isa<Pointwise, Reindexing>(op) ||
-         llvm::any_of(op->getResults(), [](Value x) { return isInexact(elementOf(x)); });
-}
-
 class Copies {
 public:
   Copies(const DenseSet<Value> &forward, Operation *exit) : forward(forward), builder(exit) {}
@@ -28,7 +20,7 @@ public:
   /// What the backward of `region` reads in place of `value`. New ops go before `user`.
   Value of(Value value, int64_t region, Operation *user) {
     Operation *op = value.getDefiningOp();
-    if (!op || !forward.contains(value) || !mayRepeat(op))
+    if (!op || !forward.contains(value) || isa<ExchangeOp, BranchOp, ArgmaxOp, ArgsortOp>(op))
       return value;
     if (Value known = copies.lookup({value, region}))
       return known;

@@ -20,7 +20,10 @@ LAYERS = {
     "transposed": (lambda: nn.ConvTranspose1d(8, 6, 7, 4, 2, 3, 2, dilation=2), (2, 8, 9)),
     "transposed image": (lambda: nn.ConvTranspose2d(4, 9, 2, 3), (1, 4, 3, 5)),
     "volume": (lambda: nn.Conv3d(4, 6, (3, 2, 2), (2, 1, 1), 1, groups=2), (2, 4, 5, 3, 3)),
-    "transposed volume": (lambda: nn.ConvTranspose3d(4, 6, 2, (3, 1, 2), groups=2), (2, 4, 2, 3, 2)),
+    "transposed volume": (
+        lambda: nn.ConvTranspose3d(4, 6, 2, (3, 1, 2), groups=2),
+        (2, 4, 2, 3, 2),
+    ),
     "no batch": (lambda: nn.Conv1d(4, 4, 3, padding=2, padding_mode="reflect"), (4, 11)),
     "one place": (lambda: nn.Conv2d(4, 8, 3, bias=False), (1, 4, 3, 3)),
 }
@@ -124,7 +127,11 @@ def test_a_filter_across_frequencies_streams(unoptimised):
 @pytest.mark.parametrize("seed", range(60))
 def test_random_layers(interpreter, seed):
     pick = random.Random(seed)
-    rank, transposed, groups = pick.choice([1, 2, 3]), pick.random() < 0.4, pick.choice([1, 1, 2, 5])
+    rank, transposed, groups = (
+        pick.choice([1, 2, 3]),
+        pick.random() < 0.4,
+        pick.choice([1, 1, 2, 5]),
+    )
     taps, stride, dilation, padding = (
         [pick.randint(low, 3) for _ in range(rank)] for low in (1, 1, 1, 0)
     )

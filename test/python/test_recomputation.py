@@ -5,6 +5,7 @@ from functools import partial
 
 import pytest
 import torch
+import torch.nn.functional as F
 from backends import plans
 from comparing import assert_same, gradients, leaf, to_second_order
 from models.recurrent import Hidden
@@ -65,13 +66,24 @@ def chunked_loss(x, w):
     """Each chunk's logits are gone before the next is computed."""
     return sum(
         checkpoint(lambda x: (x @ w).logsumexp(-1).sum(), part, use_reentrant=False)
-        for part in x.chunk(16)
+        for part in x.unbind()
     )
 
 
-def test_a_loop_of_regions_is_not_merged():
-    x, w = leaf(1024, 8), leaf(8, 2048)
-    assert sum(memory(chunked_loss, x, w)) < 1024 * 2048 * 4 / 3
+@pytest.mark.parametrize(("chunks", "rows"), [(16, 64), (100, 512)])
+def test_a_loop_of_regions_is_not_merged(chunks, rows):
+    x, w = leaf(chunks, rows, 8), leaf(8, 2048)
+    assert sum(memory(chunked_loss, x, w)) < 5 * rows * 2048 * 4
+
+
+def test_the_places_of_a_pooling_are_not_saved():
+    def pooled(x):
+        for _ in range(3):
+            x = checkpoint(lambda x: F.max_pool2d(x.sin(), 3, 1, 1), x, use_reentrant=False)
+        return x
+
+    x = leaf(2, 4, 32, 32)
+    assert memory(pooled, x)[0] <= 3 * x.nbytes
 
 
 def recurrence(x, w):
@@ -123,9 +135,43 @@ def test_gradients(interpreter, name):
 
 def test_dropout_is_drawn_once(backend):
     x, w = leaf(20, 6, device=backend.device), leaf(6, 6, device=backend.device)
-    drop = partial(checkpoint, lambda x: nn.functional.dropout(x @ w).sin(), use_reentrant=False)
+    drop = partial(checkpoint, lambda x: F.dropout(x @ w).sin(), use_reentrant=False)
     fast = backend.compile(drop)
     y = fast(x)
     expected = (x @ w * 2 * (y != 0)).sin()
     torch.testing.assert_close(gradients(y, [x, w]), gradients(expected, [x, w]))
     assert plans(fast)[-1].tape_bytes <= 256
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize("stash", [torch.sum, lambda h: h.square()[0]])
+def test_a_tensor_that_leaves_a_region_on_the_side(interpreter, stash, reentrant):
+    """It has a gradient only if the checkpoint is not reentrant."""
+
+    def model(x, w):
+        losses = []
+
+        def part(x):
+            losses.append(stash(h := (x @ w).tanh()))
+            return (h @ w).view(-1), h[1:]
+
+        y, rest = checkpoint(part, x, use_reentrant=reentrant)
+        return y.sum() + rest.sum() + losses[0].sum()
+
+    def scenario(call, _):
+        x, w = leaf(4, 3), leaf(3, 3)
+        call(x, w).backward()
+        return x.grad, w.grad
+
+    assert_same(model, scenario)
+
+
+def test_a_reentrant_region_returns_a_selection(interpreter):
+    def model(x):
+        return checkpoint(lambda x: (y := x.sin())[y > 0], x, use_reentrant=True).mean()
+
+    def scenario(call, _):
+        call(x := leaf(9)).backward()
+        return x.grad
+
+    assert_same(model, scenario)

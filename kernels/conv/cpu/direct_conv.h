@@ -15,7 +15,6 @@
 
 #include "conv/cpu/window_products.h"
 #include "conv/cpu/window_tiles.h"
-#include "product/cpu/gemm_pack.h"
 
 namespace ssmc::cpu {
 namespace windows {
@@ -64,7 +63,8 @@ public:
         target_pitch(pitch_for<T>(min(block * width, s.groups * panels.writes + width - 1))),
         tiling(s.batch, {s.rows, adjoint}, {s.columns, adjoint}, source_pitch * sizeof(T),
                target_pitch * sizeof(T), ceil_div(16, blocks())),
-        sums_lanes(!Depthwise && s.groups == 1 && panels.writes <= lanes<T> / 4 && panels.reads >= lanes<T>) {}
+        sums_lanes(!Depthwise && s.groups == 1 && panels.writes <= lanes<T> / 4 &&
+                   panels.reads >= lanes<T>) {}
 
   Status run(const Launch &launch) const {
     const Index items = tiling.count() * blocks(), values = panels.count() * depth * width;
@@ -148,8 +148,8 @@ private:
     const Index row = round_up(panels.reads, lanes<T>);
     clear(to, panels.writes * taps * row);
     for (Index i = 0; i < panels.writes; ++i, to += taps * row)
-      product::copy_elements(w + i * (adjoint ? taps : depth), 1, taps * (adjoint ? panels.writes : 1),
-                             to, row, 1, taps, panels.reads);
+      product::copy_elements(w + i * (adjoint ? taps : depth), 1,
+                             taps * (adjoint ? panels.writes : 1), to, row, 1, taps, panels.reads);
   }
 
   void pack(Index panel, T *to) const {
@@ -221,9 +221,12 @@ private:
     if (sums_lanes) {
       for (Index channel = 0; channel < panels.writes; ++channel, packed += taps * tap) {
         T *const vectors = own.target + lanes<T>;
-        multiply_panel<true, T>(
-            {own.source, packed, vectors, {rows, columns, {tap / lanes<T>, lanes<T>, lanes<T>}}, false},
-            own.starts, own.places, count, lanes<T>);
+        multiply_panel<true, T>({own.source,
+                                 packed,
+                                 vectors,
+                                 {rows, columns, {tap / lanes<T>, lanes<T>, lanes<T>}},
+                                 false},
+                                own.starts, own.places, count, lanes<T>);
         for (Index i = 0; i < count; ++i)
           own.target[own.places[i] + channel] = sum_of_lanes(load(vectors + own.places[i]));
       }

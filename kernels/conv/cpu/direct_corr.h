@@ -10,7 +10,6 @@
 
 #include "conv/cpu/window_products.h"
 #include "conv/cpu/window_tiles.h"
-#include "product/cpu/gemm_pack.h"
 
 namespace ssmc::cpu {
 namespace windows {

@@ -5,7 +5,7 @@
 // The channels that are computed are cut into panels, as wide as the register tile.
 #pragma once
 
-#include "product/cpu/tile.h"
+#include "product/cpu/gemm_pack.h"
 
 namespace ssmc::cpu::windows {
 
@@ -172,7 +172,21 @@ struct Signal {
   }
 };
 
-/// A transpose writes whole squares. What it writes past a place or a row is later overwritten.
+/// to[c * to_stride + r] = from[r * from_stride + c]. Unless a side is very short, it writes whole
+/// squares. What that puts past a place or a row is later overwritten.
+template <class T>
+[[gnu::noinline]] void turn(const T *from, Index from_stride, T *to, Index to_stride, Index rows,
+                            Index columns) {
+  if (rows == 1 && to_stride == 1)
+    __builtin_memcpy(to, from, columns * sizeof(T));
+  else if (rows < lanes<T> / 4)
+    product::copy_elements(from, from_stride, 1, to, 1, to_stride, rows, columns);
+  else if (columns < lanes<T> / 4)
+    product::copy_elements(from, 1, from_stride, to, to_stride, 1, columns, rows);
+  else
+    transpose_padded(from, from_stride, to, to_stride, rows, columns);
+}
+
 template <class T, bool Fills, class Stage>
 void transfer_row(const void *erased, Index row, Range columns, Range channels, T *tile,
                   Index pitch) {
@@ -183,18 +197,18 @@ void transfer_row(const void *erased, Index row, Range columns, Range channels, 
   } else {
     constexpr Index longest = 1024 / sizeof(T), line = longest + lanes<T>;
     alignas(64) T lines[lanes<T> * line];
-    if (Fills && channels.size() < lanes<T>)
-      clear(lines, lanes<T> * line);
     for (Index column = columns.begin; column < columns.end; column += longest)
       for (Index first = 0; first < channels.size(); first += lanes<T>) {
-        const Run run{int(min(longest, columns.end - column))};
+        const Index count = min(longest, columns.end - column),
+                    some = min(lanes<T>, channels.size() - first);
         T *const square = tile + (column - columns.begin) * pitch + first;
         if constexpr (!Fills)
-          transpose_padded(square, pitch, lines, line, run.count, lanes<T>);
-        for (Index i = 0; i < min(lanes<T>, channels.size() - first); ++i)
-          transfer<Fills>(stage, run, row, column, channels.begin + first + i, lines + i * line);
+          turn(square, pitch, lines, line, count, some);
+        for (Index i = 0; i < some; ++i)
+          transfer<Fills>(stage, Run{int(count)}, row, column, channels.begin + first + i,
+                          lines + i * line);
         if constexpr (Fills)
-          transpose_padded(lines, line, square, pitch, lanes<T>, run.count);
+          turn(lines, line, square, pitch, some, count);
       }
   }
 }

@@ -31,13 +31,18 @@ def _plain_call(
     has_path = not is_reentrant or any(torch.is_tensor(x) and x.requires_grad for x in args)
     early_stop = torch.utils.checkpoint._enable_checkpoint_early_stop
     early_stop = options.get("early_stop", True) if early_stop is None else early_stop
-    checkpoints = Tracer.current().checkpoints
+    tracer = Tracer.current()
+    checkpoints = tracer.checkpoints
     with (
         forward_context,
         nullcontext() if has_path else torch.no_grad(),
         checkpoints.region(args, bool(early_stop) and not is_reentrant) as region,
+        tracer.history.as_one_function() if is_reentrant else nullcontext([]) as results,
     ):
         result = function(*args, **kwargs)
+        if is_reentrant:  # A selection by a mask is made now, while its operand has its path.
+            given = result if isinstance(result, tuple) else (result,)
+            results += (tracer.operand(x) for x in given if isinstance(x, torch.Tensor))
     if checkpoints.changes_state(region):
         checkpoints.repeat_in_backward(region, result, function, args, kwargs, contexts)
     return result

@@ -6,17 +6,20 @@ changes state, its results therefore get a gradient hook that makes the second r
 call, of which only the writes remain.
 """
 
-from collections import Counter
+import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import count, islice
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
 
+from ssmc.recording.core.sizes import hint
 from ssmc.recording.core.trace import Trace
 from ssmc.state.places import replaced
 from ssmc.state.snapshot import Snapshot
@@ -26,9 +29,19 @@ from ssmc.support.modes import autocast_dtype
 #: Gives the compiled form of `run_again`, which takes positional arguments and keywords.
 Recompiler = Callable[[], Callable[[Sequence[Any], dict[str, Any]], object]]
 DEVICES = ("cpu", "cuda")
-#: After this many regions that a module starts on one line, the rest are one region. The steps of a
-#: long loop are then alike, and can be folded.
-_MOST_REGIONS = 64
+#: After this many regions that a module starts on one line, small ones are joined until they have
+#: this many elements. The steps of a long loop are then alike, and can be folded.
+_MOST_APART, _MOST_JOINED = 64, 1 << 21
+
+
+@dataclass
+class _Place:
+    """The regions of one module and line."""
+
+    count: int = 0
+    #: The number of the latest, and the elements of all that have it.
+    number: int = 0
+    elements: int = 0
 
 
 class _Progress(NamedTuple):
@@ -64,8 +77,8 @@ class Checkpoints:
         self._trace, self._recompiler = trace, recompiler
         self._regions: list[Region] = []
         self._is_second_run = False
-        self._starts: Counter[object] = Counter()
-        self._numbers: dict[object, int] = {}
+        self._places: defaultdict[object, _Place] = defaultdict(_Place)
+        self._numbers = count(1)
         #: The line of each checkpoint that changes state.
         self.with_effects: list[Source | None] = []
 
@@ -92,7 +105,7 @@ class Checkpoints:
         region = Region(now, now, torch._C._autograd._get_sequence_nr())
         self._regions.append(region)
         try:
-            with replaced(self._trace, "checkpoint", self._trace.checkpoint or self._next_number()):
+            with self._marking_nodes():
                 yield region
         finally:
             self._regions.pop()
@@ -100,12 +113,22 @@ class Checkpoints:
             region.stop = self._progress()
         region.limit = region.saves if stops_early else None
 
-    def _next_number(self) -> int:
-        if not torch.is_grad_enabled():
-            return 0
-        place = self._trace.running_module(), current_source()
-        self._starts[place] = count = min(self._starts[place] + 1, _MOST_REGIONS)
-        return self._numbers.setdefault((place, count), len(self._numbers) + 1)
+    @contextmanager
+    def _marking_nodes(self) -> Iterator[None]:
+        trace, graph = self._trace, self._trace.graph
+        if trace.checkpoint or not torch.is_grad_enabled():
+            yield
+            return
+        place = self._places[trace.running_module(), current_source()]
+        place.count += 1
+        if place.count <= _MOST_APART or place.elements > _MOST_JOINED:
+            place.number, place.elements = next(self._numbers), 0
+        values, storages = len(graph.values), len(graph.storage_numbers)
+        with replaced(trace, "checkpoint", place.number):
+            yield
+        made = islice(reversed(graph.values.values()), len(graph.values) - values)
+        shapes = {x["storage"]: x["shape"] for x in made if x["storage"] >= storages}
+        place.elements += sum(math.prod(map(hint, shape)) for shape in shapes.values())
 
     def changes_state(self, region: Region) -> bool:
         """Whether the second run would get as far as a side effect."""

@@ -1,9 +1,11 @@
 """Follows the fake tensors through autograd's graph, and records the model's changes to it."""
 
-from collections.abc import Container, Hashable, Iterable, Mapping, Sequence, Set
+from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence, Set
+from contextlib import contextmanager
 from functools import lru_cache
 from itertools import chain
 from typing import Any, TypeVar
+from weakref import ref
 
 import torch
 from torch import Tensor
@@ -13,6 +15,7 @@ from ssmc.recording.autograd.sparse import Lookup
 from ssmc.recording.core.inputs import Input
 from ssmc.recording.core.trace import Trace
 from ssmc.recording.graph import Json, first_name, name_of, rename, restart_name
+from ssmc.state.places import replaced
 from ssmc.support import layout
 from ssmc.support.errors import refusal
 from ssmc.support.walks import reachable
@@ -184,6 +187,23 @@ class History:
                 return tensor
         self._cut(tensor)
         return tensor
+
+    @contextmanager
+    def as_one_function(self) -> Iterator[list[Tensor]]:
+        """Of the tensors that are made within, only those put in the list keep a gradient path. The
+        others lose it, as do those that the forward of an `autograd.Function` leaves behind."""
+        trace, first, results = self._trace, torch._C._autograd._get_sequence_nr(), list[Tensor]()
+        made: list[ref[Tensor]] = []
+        with replaced(trace, "made", made):
+            yield results
+        if trace.made is not None:
+            trace.made += made
+        with torch._C.DisableTorchFunction():
+            kept = {id(each) for x in results for each in (x, x._base)}
+            for tensor in {id(x): x for each in made if (x := each()) is not None}.values():
+                is_new = tensor.grad_fn and tensor.grad_fn._sequence_nr() >= first
+                if is_new and id(tensor) not in kept and not trace.inputs.find(tensor):
+                    (self._cut if tensor._is_view() else self.detach)(tensor)
 
     def _cut(self, tensor: Tensor) -> None:
         if entry := self._trace.inputs.find(tensor):

@@ -6,10 +6,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from queue import Queue
 from typing import Any
+from weakref import ref
 
 import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.utils import _pytree as pytree
 
 from ssmc.recording.core.eager_log import EagerLog
 from ssmc.recording.core.inputs import Candidate, Inputs
@@ -64,6 +66,8 @@ class Trace:
         self.checkpoint = 0
         #: Maps the name of each gate that a draw decides to the step that says if it is open.
         self.drawn_gates: dict[str, int] = {}
+        #: While it is a list, it gets the results of each node.
+        self.made: list[ref[Tensor]] | None = None
         self.collectives: list[Collective] = []
         #: The results of the collectives that must run even if nothing reads them.
         self.awaited: list[str] = []
@@ -113,6 +117,8 @@ class Trace:
             node["when"] = reference(self.gate)
         if self.checkpoint:
             node["checkpoint"] = self.checkpoint
+        if self.made is not None:
+            self.made += (ref(x) for x in pytree.tree_leaves(result) if isinstance(x, Tensor))
         return node
 
     def require_queues_unread(self, outside: Snapshot) -> None:
