@@ -9,6 +9,7 @@ import multiprocessing
 import statistics
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -195,8 +196,8 @@ def _rows(name: str, options: argparse.Namespace) -> Iterator[tuple[str, str]]:
     yield "error of the gradients, with nothing random", f"{error:.1e}"
     yield from _timed(task, options)
     for who in ("eager", "ssmc") if options.memory else ():
-        with multiprocessing.get_context("spawn").Pool(1) as pool:
-            peak = pool.apply(_peak_bytes, (name, options, who == "ssmc"))
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            peak = pool.submit(_peak_bytes, name, options, who == "ssmc").result()
         yield f"{who}'s peak memory, MiB", f"{peak / 2**20:,.0f}"
 
 

@@ -61,6 +61,17 @@ def test_ctc_checks_the_lengths_of_its_targets():
         fast(scores, labels, torch.tensor([2, 2]))
 
 
+@pytest.mark.usefixtures("interpreter")
+def test_ctc_of_an_impossible_row_is_infinite_and_spares_the_others():
+    def observed(call):
+        losses = call(scores.log_softmax(2), targets, [4, 4], [3, 2], reduction="none")
+        (gradient,) = torch.autograd.grad(losses.sum(), scores)
+        return losses, gradient[:, 1], gradient[:, 0].isfinite().all()
+
+    scores, targets = torch.randn(4, 2, 3, requires_grad=True), torch.tensor([1, 1, 1, 2, 1])
+    assert_close(observed(ssmc.compile(F.ctc_loss)), observed(F.ctc_loss))
+
+
 def tiny_ctc(name):
     dropouts = ("hidden", "activation", "attention", "feat_proj", "final", "conformer_conv")
     config = getattr(transformers, f"{name}Config")(
