@@ -286,7 +286,7 @@ def failed_import(x):
         (lambda x: x * len(os.getcwd()), "calls getcwd()"),  # noqa: PTH109
         (lambda x: x * (hash("text") % 5), "calls hash()"),
         (lambda x: torch.cat([x * len(s) for s in {"a", "bc"}]), "goes through a set"),
-        (lambda x: x * (random.random() < 2), "draws from a random generator"),
+        (lambda x: x.clamp(max=random.random() + 9), "draws from a random generator"),
         (lambda x: x * len(max({"a", "b"}, key=len) + f"{[{'a', 'b'}]}"), "goes through a set"),
         (lambda x: x * bool(importlib.util.find_spec("missing")), "looks for a module"),
         (failed_import, "tries an import that fails"),
