@@ -1,6 +1,8 @@
 """Layer drop, stochastic depth and masks that are drawn on the host, with few recordings."""
 
+import contextlib
 import copy
+import math
 import random
 
 import numpy as np
@@ -425,6 +427,50 @@ def test_a_helper_that_needs_the_model_is_compiled_with_it(helper):
         return x * helper(self) * self.p
 
     assert recordings_for(Stack(run)) <= 2
+
+
+def catching(self, x):
+    with contextlib.suppress(ValueError):
+        x = x * math.sqrt(random.random() - 0.5)
+    return x * 2
+
+
+def asking_identity(self, x):
+    y = x
+    if random.random() < self.p:
+        y = self.layers[0](x)
+    return y * 2 if y is x else y * 3
+
+
+def asking_path(self, x):
+    y = x.detach()
+    for layer in self.layers[:2]:
+        if random.random() < self.p:
+            y = layer(y)
+    return x * 2 if y.sin().requires_grad else x * 3
+
+
+def writing_to_a_twin(self, x):
+    y = z = x * 2
+    if random.random() < self.p:
+        y, z = y + 1, z + 2
+    y.add_(1)
+    return z * 2
+
+
+@pytest.mark.parametrize("run", [catching, asking_identity, asking_path, writing_to_a_twin])
+@pytest.mark.usefixtures("interpreter")
+def test_what_the_model_learns_of_an_outcome_holds_for_no_other(run):
+    assert recordings_for(Stack(run)) >= 2
+
+
+@pytest.mark.usefixtures("interpreter")
+def test_a_path_that_every_outcome_has_needs_no_recording():
+    def run(self, x):
+        y = by_flag(self, x.detach()) + x
+        return y * 2 if y.requires_grad and y is not x else y
+
+    assert recordings_for(Stack(run)) == 1
 
 
 @pytest.mark.usefixtures("unoptimised")

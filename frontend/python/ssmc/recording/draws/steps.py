@@ -22,7 +22,7 @@ from ssmc.recording.observing.generators import Generators
 from ssmc.state.objects import is_value
 from ssmc.state.recipes import Constant, Formula, Given, Recipe
 from ssmc.state.symbols import Algebra, current_algebra, is_symbol
-from ssmc.support.errors import current_source
+from ssmc.support.errors import Error, current_source
 from ssmc.support.modes import on_real_tensors
 
 #: With more inputs than this the draws are in a loop over time, which they would keep from folding.
@@ -102,10 +102,16 @@ class HostSteps:
         # A step that this call skips must leave the generators as they were.
         followed = self._generators if self.is_open(step.when) else Generators()
         with on_real_tensors():
-            with followed.using(generators) as also:
-                value = run(function, args, kwargs, also) if run else function(*args, **kwargs)
-            if followed is not self._generators:
-                followed.rewind()
+            try:
+                with followed.using(generators) as also:
+                    value = run(function, args, kwargs, also) if run else function(*args, **kwargs)
+            except Error:
+                raise
+            except Exception:  # If the model catches it, its path holds for this draw alone.
+                self.give_up()
+            finally:
+                if followed is not self._generators:
+                    followed.rewind()
         self.values.append(value)
         self.steps.append(step)
         self._reads.unguarded += 1  # No step of a loop can stand for others now.

@@ -27,6 +27,7 @@ from ssmc.recording.draws.program import Earlier
 from ssmc.recording.graph import GUARD, name_of, storage_of
 from ssmc.recording.observing.bytecode import (
     CALLS,
+    Action,
     Instruction,
     Step,
     instructions_of,
@@ -40,6 +41,7 @@ from ssmc.recording.observing.frames import (
     traced,
 )
 from ssmc.recording.skips import trails, writes
+from ssmc.recording.skips.choices import Choices
 from ssmc.recording.skips.continuations import continuation, loop_around
 from ssmc.recording.skips.trails import Trail
 from ssmc.recording.skips.writes import WHOLE, Change, Doubts
@@ -54,6 +56,7 @@ _RESUMABLE = CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR
 _RETURNS = ("RETURN_VALUE", "RETURN_CONST")
 #: These nodes cannot be skipped, or refer to values by other means than their operands.
 _UNSKIPPABLE = (GUARD, "ssmc.exchange", "ssmc.grad", "ssmc.leaf", "ssmc.set_data")
+_ABOUT_PATHS = ("requires_grad", "grad_fn")
 _NUMBERS = (bool, int, float)
 #: Stands for two values that no choice can be made between.
 _UNLIKE = object()
@@ -99,8 +102,7 @@ class Regions:
         self._unlike: dict[int, dict[str, Hashable]] = {}
         #: Maps autograd's node for each choice between two tensors to the gate's step.
         self.merges: dict[Hashable, int] = {}
-        #: The memory of each such choice and of one of its operands, which eager would share.
-        self._aliases: list[tuple[StorageWeakRef, StorageWeakRef, Hashable]] = []
+        self._choices = Choices()
 
     def refuse(self, site: Hashable) -> NoReturn:
         if not self._trace.refusal:
@@ -143,6 +145,8 @@ class Regions:
         with torch._C.DisableTorchFunction():
             if self._unlike:
                 self._note_variables(frame, instruction)
+            if self._choices and (site := self._choice_asked_about(frame, instruction, step)):
+                self.refuse(site)
             if step and (self.doubts or self._open):
                 self._note_operands(step, operands(frame, step.slots))
             elif instruction.name == "FOR_ITER" or trails.TEST.fullmatch(instruction.name):
@@ -155,6 +159,20 @@ class Regions:
                     self._test(frame, instruction, top)
         if instruction.name == "COMPARE_OP" and trails.is_testing(instruction):
             self._compare(frame, instruction)
+
+    def _choice_asked_about(
+        self, frame: FrameType, instruction: Instruction, step: Step | None
+    ) -> Hashable:
+        """The test that decides what the model is about to learn of a tensor, if any."""
+        if instruction.name == "IS_OP":
+            a, b = operands(frame, instruction.stack[-2:])
+            if a is not b and all(issubclass(type(x), Tensor) for x in (a, b)):
+                return self._choices.deciding_identity(a, b)
+        elif step and step.action is Action.GET_ATTRIBUTE and step.name in _ABOUT_PATHS:
+            owner = operands(frame, step.slots)[0]
+            if issubclass(type(owner), Tensor):
+                return self._choices.deciding_path(owner)
+        return None
 
     def _compare(self, frame: FrameType, instruction: Instruction) -> None:
         """This instruction would take the truth of its result unseen, so it is computed first."""
@@ -202,9 +220,8 @@ class Regions:
             is_state = self._trace.inputs.sharing_memory_with(tensor)
             if storage in region.outside and (tensor.requires_grad or not is_state):
                 self.refuse(region.site)
-        for first, second, site in self._aliases:
-            if storage in (first, second) and not (first.expired() or second.expired()):
-                self.refuse(site)
+        if site := self._choices.deciding_alias(storage):
+            self.refuse(site)
 
     def _attribute(self, owner: object, name: str) -> object:
         """An attribute that can be read without running any code."""
@@ -360,7 +377,7 @@ class Regions:
             self.doubts.add(change)
         self._open.pop()
         # Taking back a write to state is no write of the model's.
-        with replaced(self, "_aliases", []):
+        with replaced(self, "_choices", Choices()):
             region.contexts.close()
         return region
 
@@ -425,10 +442,7 @@ class Regions:
             merged = torch.where(region.gate, a, b)
         if merged.grad_fn:
             self.merges[merged.grad_fn] = region.step
-        # In eager it is one of its operands, or what that in turn was chosen from.
-        chosen = {storage_of(a), storage_of(b)}
-        chosen.update([old for new, old, _ in self._aliases if new in chosen and not old.expired()])
-        self._aliases += [(storage_of(merged), each, region.site) for each in chosen]
+        self._choices.add(merged, (a, b), (if_open, if_closed), region.site)
         return merged
 
 
