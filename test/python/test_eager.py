@@ -209,6 +209,33 @@ def test_it_sees_the_models_switches():
     assert_close(gradients(actual[1], x), gradients(expected[1], x))
 
 
+def test_a_gradient_by_way_of_a_kept_tensor_is_not_lost_silently():
+    kept = []
+
+    @ssmc.eager
+    def route(x):
+        kept.append(x.square().sum())
+        return x * 2
+
+    fast = ssmc.compile(lambda x: route(x.sin()).sin())
+    fast(sample()).sum().backward()
+    with pytest.raises(ssmc.Error, match=r"route stays in eager.* a tensor that it kept"):
+        (fast(sample()).sum() + kept[-1]).backward()
+
+
+def test_a_written_argument_may_adjoin_another_but_not_overlap_it():
+    shift = ssmc.eager(lambda a, b: a.add_(1) * b)
+
+    def model(x, start):
+        y = x.sin()
+        return shift(y[:, :2], y[:, start : start + 2]) + y[:, :2]
+
+    fast, x = ssmc.compile(model), torch.randn(3, 4)
+    assert_close(fast(x, 2), model(x, 2))
+    with pytest.raises(ssmc.Error, match="writes to an argument that overlaps another"):
+        ssmc.compile(model)(x, 1)
+
+
 def test_draws_repeat_from_the_first_call_on():
     noisy = ssmc.eager(lambda x: x * torch.rand_like(x))
     plain = ssmc.compile(lambda x: noisy(x.sin()).sin())

@@ -4,6 +4,7 @@ import gc
 import pickle
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from ssmc.state.objects import is_plain_tensor
 from ssmc.state.places import MISSING, UNCHANGED, Place, Table, same
 from ssmc.state.recipes import Built, Filler, Recipe
 from ssmc.support import layout
-from ssmc.support.errors import Error, refusal
+from ssmc.support.errors import Error, Source, refusal
 from ssmc.support.modes import autocast_dtype
 
 
@@ -41,6 +42,8 @@ def run(
             x.requires_grad_(t.requires_grad)
             for x, t in zip(sent[:count], call.given, strict=False)
         ]
+        for leaf in (leaf for leaf in leaves if leaf.requires_grad):
+            leaf.register_post_accumulate_grad_hook(partial(_refuse_stray, call.name, call.source))
         # The function may write to these copies, which the leaves then show.
         with torch.enable_grad():
             given = [leaf.clone() for leaf in leaves]
@@ -89,6 +92,16 @@ def run(
     parameters = [end for end in ends if id(end) not in own]
     arguments = [leaves[index] for index in reached]
     return MadeCall(call.name, call.given, returned, tensors, arguments, parameters)
+
+
+def _refuse_stray(name: str, source: Source | None, _: Tensor) -> None:
+    """A gradient that comes to an argument's copy by way of no result would end there."""
+    raise refusal(
+        f"{name} stays in eager, so a gradient reaches its arguments only through its results, but "
+        "backward has come by a tensor that it kept",
+        "return that tensor, detach it, or mark all code that leads to it",
+        source,
+    )
 
 
 def have_same_bits(a: Tensor, b: Tensor) -> bool:

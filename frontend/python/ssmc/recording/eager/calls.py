@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from typing import Any
 
 import torch
@@ -15,9 +16,10 @@ from ssmc.recording.core.host_reads import ReadInBranch
 from ssmc.recording.core.sizes import hint
 from ssmc.recording.eager import skeletons, transfers
 from ssmc.recording.eager.invocation import Invocation
+from ssmc.recording.graph import storage_of
 from ssmc.recording.observing.frames import untraced
 from ssmc.recording.tracing.tracer import Tracer
-from ssmc.support import levels
+from ssmc.support import layout, levels
 from ssmc.support.errors import current_source, refusal
 from ssmc.support.modes import autocast_dtype
 
@@ -57,6 +59,7 @@ def record_call(
         paths = list(map(tracer.operand, parameters))
         names = [entry.name for entry in filter(None, map(trace.inputs.find, paths))]
         log.found.calls[number] = replace(call, returned=returned, parameters=names)
+        _require_separate(name, invocation, returned.written)
         return _result(number, returned, invocation, paths)
 
 
@@ -138,6 +141,18 @@ def _expected(
         log.stop()
     log.has_guessed = True
     return guess.returned, [own[place] for place in guess.parameters]
+
+
+def _require_separate(name: str, given: Invocation, written: Sequence[int]) -> None:
+    """The function has copies, so it would not see its write to one in another."""
+    with torch._C.DisableTorchFunction():
+        for target, other in product((given.fakes[index] for index in written), given.fakes):
+            is_shared = target is not other and storage_of(target) == storage_of(other)
+            if is_shared and layout.region(target).meets(layout.region(other)):
+                raise refusal(
+                    f"{name} stays in eager, and writes to an argument that overlaps another",
+                    "pass the whole tensor once, and take its parts inside the function",
+                )
 
 
 def _result(number: int, returned: Returned, given: Invocation, paths: Sequence[Tensor]) -> Any:
