@@ -50,7 +50,7 @@ def test_special_functions_into_their_tails():
 
 
 def test_special_functions_at_their_ends():
-    x = torch.tensor([0, 1, -1, math.inf, -math.inf, math.nan, 5e-324, 1e308, 0.75])
+    x = torch.tensor([0, -0.0, 1, -1, math.inf, -math.inf, math.nan, 5e-324, 1e308, 0.75])
     functions = (special.ndtri, special.log_ndtr, special.erfcx, special.i0e, special.i1e)
     assert_as_eager(lambda: [*(f(x) for f in functions), *x.frexp()], atol=1e-150)
 

@@ -50,6 +50,12 @@ def _as_rows(targets: Tensor, sizes: Tensor, width: int) -> Tensor:
     return targets[torch.where(places < sizes[:, None], starts + places, 0)]
 
 
+def _require_one_each(frames: Tensor, sizes: Tensor, batch: int) -> None:
+    for name, lengths in (("input", frames), ("target", sizes)):
+        if lengths.numel() != batch:
+            raise RuntimeError(f"{name}_lengths must be of size batch_size")
+
+
 def _width_for(sizes: Tensor) -> int:
     """A power of two that holds each size. Few values of it mean few recordings."""
     width = _NARROWEST
@@ -73,6 +79,7 @@ def ctc_loss(
     steps, batch, _ = log_probs.shape
     device = log_probs.device
     frames, sizes = _as_tensor(input_lengths, device), _as_tensor(target_lengths, device)
+    _require_one_each(frames, sizes, batch)
     torch._assert_async(
         ((frames >= 0) & (frames <= steps)).all(), "an input length is out of range"
     )

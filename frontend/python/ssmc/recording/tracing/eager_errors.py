@@ -190,6 +190,8 @@ def _slices_differ(named: _Named) -> bool:
 
 def _values_do_not_fit(named: _Named) -> bool:
     indices, values = named["indices"], named["values"]
+    if _dtypes_differ(named):
+        return True
     if values.numel() == 1 or any(i is not None and i.dtype.itemsize == 1 for i in indices):
         return False  # What a mask selects is known only once it has been counted.
     return not is_expandable_to(values.shape, aten.index(named["self"], indices).shape)
