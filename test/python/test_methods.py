@@ -281,6 +281,79 @@ def test_it_says_what_it_cannot_compile():
         fast.checkpointed_elsewhere(x.requires_grad_())
 
 
+class Collecting(Base):
+    def collect(self, x):
+        self.seen.append({"y": self(x)})
+        self.latest = [len(self.seen)]  # A new object, for which the model is walked again.
+
+    def total(self, x):
+        return self.encoder(x) + sum(entry["y"] for entry in self.seen)
+
+    def forward(self, x, with_total=False):
+        return self.total(x) if with_total else super().forward(x)
+
+    def as_number(self, x):
+        return int((1e4 * self(x).sum()).long())
+
+    def score(self, x):
+        return self.as_number(x) + 1
+
+    def extend(self, x):
+        self.seen += [self(x)]
+        return self.seen[-1]
+
+    def cleared(self, x):
+        self.zero_grad()
+        return self(x)
+
+
+def recordings_of(fast):
+    return ssmc.stats(fast).recordings + ssmc.stats(fast).loads
+
+
+def test_collected_results_cost_no_recording_until_they_are_read():
+    model, x = Collecting(), torch.randn(3, 4)
+    model.latest = None
+    fast = ssmc.compile(model)
+    for _ in range(4):
+        fast.collect(torch.randn(3, 4))
+    assert recordings_of(fast) == 1
+    for _ in range(2):
+        actual, expected = fast(x, True), model(x, True)
+        gradients = [
+            torch.autograd.grad(y.sum(), model.head, retain_graph=True) for y in (actual, expected)
+        ]
+        assert_close((actual, gradients[0]), (expected, gradients[1]))
+        model.seen[0]["y"] = model(-x)
+        fast.collect(x)
+
+
+@pytest.mark.parametrize("name", ["score", "extend"])
+def test_a_method_that_keeps_being_recorded_becomes_a_driver(name):
+    model = Collecting().requires_grad_(False)
+    fast, twin = ssmc.compile(model), copy.deepcopy(model)
+
+    def call(count):
+        for x in torch.randn(count, 3, 4):
+            slack = {"atol": 1, "rtol": 0} if name == "score" else {}  # It truncates.
+            assert_close(getattr(fast, name)(x), getattr(twin, name)(x), **slack)
+        return recordings_of(fast)
+
+    with pytest.warns(ssmc.RecordingWarning, match="keeps recording"):
+        settled = call(14)
+    with eager_products() as products:
+        getattr(fast, name)(torch.randn(3, 4))
+    assert not products
+    assert call(3) == settled
+
+
+def test_a_method_may_clear_gradients():
+    model, x = Collecting(), torch.randn(3, 4)
+    model(x).sum().backward()
+    assert_close(ssmc.compile(model).cleared(x), model(x))
+    assert model.head.grad is None
+
+
 def test_what_is_marked_stays_in_eager():
     model, x = Model(), torch.randn(3, 4)
     fast = ssmc.compile(model)
@@ -326,3 +399,8 @@ def test_it_passes_for_the_model():
         fast._replicate_for_data_parallel()
     layers = copy.deepcopy(ssmc.compile(nn.Sequential(nn.ReLU(), nn.Tanh())))
     assert (len(layers), type(layers[1]), len(list(layers))) == (2, nn.Tanh, 2)
+    same = layers
+    layers += nn.Sequential(nn.ELU())
+    assert layers is same
+    assert (len(layers), len(layers + layers), len(2 * layers)) == (3, 6, 6)
+    assert fast.roll in [fast.roll]

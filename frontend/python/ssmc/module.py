@@ -21,7 +21,7 @@ from ssmc.recording.call import Model, model_state
 from ssmc.state.objects import MODULE_HOOKS
 from ssmc.state.places import fetched
 from ssmc.support import levels
-from ssmc.support.errors import refusal
+from ssmc.support.errors import Source, refusal
 from ssmc.support.recording_flag import is_recording
 
 # The compiled module has none of these itself, so each look-up finds the model's.
@@ -34,7 +34,9 @@ _SHARED = (
 _CONTAINER_METHODS = (
     *("__len__", "__iter__", "__contains__"),
     *("__getitem__", "__setitem__", "__delitem__"),
+    *("__add__", "__mul__", "__rmul__"),
 )
+_IN_PLACE_METHODS = ("__iadd__", "__imul__")
 #: Tools read these from the module's `__dict__`, as PEFT does to note an adapter's base model.
 _MIRRORED = ("name_or_path",)
 #: The model's own method for each function that `_routed` has made.
@@ -187,6 +189,9 @@ class CompiledModule(nn.Module):
     def _ssmc_is_wrapped(self) -> bool:
         return "forward" in vars(self) or any(_hooks_of(vars(self)))
 
+    def _ssmc_costly_lines(self) -> frozenset[Source]:
+        return self._ssmc_runner.log.costly_lines
+
     def _ssmc_part(self, model: Model) -> Model:
         """Compiles a submodule or a method, whose recordings count as this module's."""
         own, part = self._ssmc_runner, CompiledModule(model, self._ssmc_runner.fuse)
@@ -228,7 +233,8 @@ class CompiledModule(nn.Module):
         else:
             value = getattr(owner, name)
         if is_method_of_module(value):
-            return MethodType(_routed(value), self)
+            known = self._ssmc_parts.routed  # With one function, two look-ups give equal methods.
+            return MethodType(known.get(value) or known.setdefault(value, _routed(value)), self)
         if _is_bound_to(value, owner):
             return wraps(value)(partial(self._ssmc_drive, value))
         return value
@@ -299,6 +305,7 @@ class CompiledModule(nn.Module):
 def _class_for(base: type, kind: type) -> type:
     """Has the name of the model's class, which tools use in keys, and its container methods."""
     members = {name: _passed_on(name) for name in _CONTAINER_METHODS if hasattr(kind, name)}
+    members |= {name: _passed_on(name, True) for name in _IN_PLACE_METHODS if hasattr(kind, name)}
     return type(kind.__name__, (base,), {**members, "_ssmc_base": base, "_ssmc_class": kind})
 
 

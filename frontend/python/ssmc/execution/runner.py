@@ -120,7 +120,7 @@ class Runner:
         state = self._state
         if state is None or (numbers := state.current_numbers()) is None:
             with RECORDING, uncollected():
-                state = self._state = model_state(self.model)
+                state = self._state = model_state(self.model, self._maker.unread(state))
             numbers = state.numbers
         argument_key, tensors, arguments = self._arguments_of(call)
         cursors = [*arguments.cursors, *state.cursors] if arguments else state.cursors
@@ -238,4 +238,7 @@ class Runner:
             alike = (pair for pair in reversed(self.variants.items()) if pair[1][:2] == key[:2])
             latest = next(alike, latest)
         rivals = len(self._paths.get(key, ()))
-        return self._maker.make(Miss(call, key, attempt, generators, latest, rivals))
+        variant = self._maker.make(Miss(call, key, attempt, generators, latest, rivals))
+        if (logs := attempt.state.logs) and not logs <= self._maker.unread(attempt.state):
+            self._state = None  # One of them is state after all, whose sizes may become symbols.
+        return variant

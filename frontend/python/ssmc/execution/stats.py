@@ -58,6 +58,8 @@ class Log:
         self._seconds = 0.0
         self._habits: Counter[Hashable] = Counter()
         self._has_warned = False
+        #: The lines that have each caused `WARN_AFTER` recordings.
+        self.costly_lines: frozenset[Source] = frozenset()
 
     def stats(self) -> Stats:
         counts = self._counts
@@ -71,10 +73,13 @@ class Log:
         self._seconds += seconds
         if kind == "resized":  # This line's recordings are paying off.
             del self._habits[source, cause.habit]
-        if kind != "recorded" or not cause.habit or self._has_warned or self._counts[kind] == 1:
+        if kind != "recorded" or not cause.habit or self._counts[kind] == 1:
             return
         self._habits[source, cause.habit] += 1
-        if self._habits[source, cause.habit] >= WARN_AFTER:
+        if self._habits[source, cause.habit] < WARN_AFTER:
+            return
+        self.costly_lines |= {source}
+        if not self._has_warned:
             self._has_warned = True
             text = f"ssmc keeps recording this model anew, because {cause.habit}; {cause.advice}"
             warnings.warn_explicit(text, RecordingWarning, source.file, source.line)

@@ -35,7 +35,7 @@ from ssmc.recording.recorder import Recorder, Sizing
 from ssmc.recording.results.recording import Recording
 from ssmc.recording.results.sized import Sized
 from ssmc.state.outside import Outside, OutsideReads
-from ssmc.state.snapshot import Snapshot
+from ssmc.state.snapshot import Sites, Snapshot
 from ssmc.support.errors import Source
 from ssmc.support.recording_flag import RECORDING
 
@@ -69,6 +69,18 @@ class VariantMaker:
         self._guesses = Guesses()
         #: The functions that have been found to draw on the host, and that each call runs whole.
         self._helpers: set[CodeType] = set()
+        #: The attributes that the model's snapshot has left out, and that a recording has read.
+        self._read: set[tuple[int, Hashable]] = set()
+        self._has_edits = False
+
+    def unread(self, state: Snapshot | None) -> Sites:
+        """The attributes that the next snapshot may leave out, as far as is known: those that
+        this one does, and those that something other than the model makes longer."""
+        if state is None:
+            return frozenset()
+        tables = state.left_out.items()
+        sites = frozenset((table, name) for table, (_, names) in tables for name in names)
+        return (sites if self._has_edits else sites | state.grown()) - self._read
 
     def make(self, miss: Miss) -> Variant:
         attempt = miss.attempt
@@ -80,6 +92,7 @@ class VariantMaker:
             else:
                 guards, cause = self._load_or_record(miss, start)
         recording = guards.recording
+        self._has_edits |= bool(recording.edits)
         if recording.unguarded and not recording.unguarded.repeats:
             attempt.known_reads = ()  # The next recording may read other values.
         options = compiler.Options(self._fuse, compiler.architecture(recording.device))
@@ -137,6 +150,8 @@ class VariantMaker:
         return Guards(recording, reads, attempt.signature_with_outside(recording))
 
     def _reads_of(self, outside: Outside, state: Snapshot) -> OutsideReads:
+        places = (place for place, _ in outside.reads if id(place.holder) in state.left_out)
+        self._read.update((id(place.holder), place.key) for place in places)
         reads = OutsideReads(outside, state)
         return self._outside_reads.setdefault(OutsideReads.identity(outside), reads)
 
@@ -241,7 +256,7 @@ def _record(
     call = call.with_arguments(attempt.arguments) if attempt.arguments else call
     # The call's own snapshot may hold older numbers. If another thread has changed more than those,
     # it serves all the same: the recorder sees that, and records for this call only.
-    state = model_state(call.model)
+    state = model_state(call.model, attempt.state.logs)
     if state.key != attempt.state.key or not _have_same_tensors(state, attempt.state):
         state = attempt.state
     attempt.draws.rewind()

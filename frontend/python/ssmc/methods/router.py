@@ -16,7 +16,7 @@ from ssmc.methods.stand_ins import StandIns, real
 from ssmc.methods.survey import Surveys, is_metric, undecorated
 from ssmc.recording.call import Model
 from ssmc.state.objects import EAGER_MARK
-from ssmc.support.errors import Error, OutOfRange, RecordingWarning
+from ssmc.support.errors import Error, OutOfRange, RecordingWarning, Source
 from ssmc.support.recording_flag import is_recording
 
 
@@ -28,6 +28,7 @@ class Compiled(Protocol):
 
     def _ssmc_part(self, model: Model) -> Model: ...
     def _ssmc_is_wrapped(self) -> bool: ...
+    def _ssmc_costly_lines(self) -> frozenset[Source]: ...
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
 
 
@@ -44,12 +45,15 @@ class Parts:
         #: By the id of a module, and one of its functions or None for its call.
         self.compiled: dict[tuple[int, object], Model] = {}
         self.warned: set[object] = set()
+        #: For each of the model's methods, the function behind the compiled module's form of it.
+        self.routed: dict[MethodType, Callable[..., Any]] = {}
 
     def refresh(self, model: nn.Module) -> None:
         """Forgets what may have been found for submodules that have since been replaced."""
         if self._seen is not Parts.epoch:
             self.surveys, self._seen = Surveys(), Parts.epoch
             members = set(map(id, model.modules()))
+            self.routed = {k: v for k, v in list(self.routed.items()) if id(k.__self__) in members}
             self.compiled = {k: v for k, v in list(self.compiled.items()) if k[0] in members}
 
 
@@ -69,7 +73,7 @@ class Router:
         """`calls_owner` is false if `compiled` was made from a method or a function."""
         self._model, self._parts = compiled._ssmc_owner, compiled._ssmc_parts
         self._whole: Any = compiled if calls_owner else None
-        self._compile = compiled._ssmc_part
+        self._compile, self._costly_lines = compiled._ssmc_part, compiled._ssmc_costly_lines
         #: Tools such as Accelerate and FSDP wrap the compiled module's call, and not the model's.
         self._is_wrapped = calls_owner and compiled._ssmc_is_wrapped()
         self._parts.refresh(self._model)
@@ -94,6 +98,8 @@ class Router:
             return drivers.run(None, method, *args, **kwargs)
         if survey.computes and survey.has_result and _has_tensor((args, kwargs)):
             work = "calls a wrapped model" if is_wrapped and survey.calls_self else survey.host_work
+            if not work and any(map(survey.has_line, self._costly_lines())):
+                work = "has a line that keeps causing recordings"
             if not work:
                 return self._call_whole(module, method, args, kwargs)
             if survey.parameter and function not in self._parts.warned:

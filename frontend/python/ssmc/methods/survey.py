@@ -8,7 +8,7 @@ import inspect
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from types import FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from torch import Tensor, nn
@@ -16,11 +16,13 @@ from torch import Tensor, nn
 from ssmc.adapters.eager import is_marked
 from ssmc.methods.uses import Use, Uses, uses_in
 from ssmc.state.places import fetched
+from ssmc.support.errors import Source
+from ssmc.support.walks import nested_codes
 
 #: A method that uses one of these attributes or globals has work to do on the host.
 _HOST_ATTRIBUTES = frozenset(
     {"item", "tolist", "numpy", "cpu", "backward", "manual_backward", "optimizers"}
-    | {"load_state_dict", "save", "logger", "add_scalar", "print", "random"}
+    | {"zero_grad", "load_state_dict", "save", "logger", "add_scalar", "print", "random"}
 )
 _HOST_GLOBALS = frozenset({"print", "open", "input", "random", "time", "tqdm", "wandb"})
 _GROWING = frozenset({"append", "extend"})
@@ -48,6 +50,12 @@ class Survey:
     parameter: str | None = None
     #: The ids of the modules with a method that it calls, and that should not run as it is.
     receivers: set[int] = field(default_factory=set)
+    #: Its code, and that of the methods which it calls, other than any `forward`.
+    codes: set[CodeType] = field(default_factory=set)
+
+    def has_line(self, source: Source) -> bool:
+        codes = (code for code in self.codes if code.co_filename == source.file)
+        return any(line == source.line for code in codes for _, _, line in code.co_lines())
 
     @property
     def is_tensor_method(self) -> bool:
@@ -107,6 +115,7 @@ class Surveys:
             return
         code = function.__code__
         uses = uses_in(code)
+        survey.codes.update(nested_codes(code))
         survey.has_result = uses.has_result
         count = code.co_argcount + code.co_kwonlyargcount
         survey.has_arguments = count > 1 or bool(code.co_flags & _VARIADIC)
@@ -161,6 +170,8 @@ class Surveys:
                     survey.host_work = survey.host_work or inherited.host_work
                     survey.parameter = survey.parameter or inherited.parameter
                     survey.receivers |= inherited.receivers
+                    if name != "forward":
+                        survey.codes |= inherited.codes
                     survey.calls_self |= inherited.calls_self
         for kind, instances in self._below(module).items():
             if isinstance(function := getattr(kind, name, None), FunctionType):
@@ -184,6 +195,7 @@ class Surveys:
             return True
         callee = self.of(method.__self__, method.__func__)
         survey.host_work = survey.host_work or callee.host_work
+        survey.codes |= callee.codes
         if callee.needs_routing:
             survey.receivers.add(id(holder))
         return callee.computes

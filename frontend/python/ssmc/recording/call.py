@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from ssmc.recording.autograd.checkpoints import Recompiler
 from ssmc.state.objects import are_bare_tensors
-from ssmc.state.snapshot import ModelSnapshot, Snapshot
+from ssmc.state.snapshot import ModelSnapshot, Sites, Snapshot
 from ssmc.support.modes import autocast_dtype, convolves_in_tf32, default_device, entered, uses_tf32
 
 Model = Callable[..., Any]
@@ -64,8 +64,8 @@ class Call:
         return snapshot.key, snapshot.tensors, snapshot
 
 
-def model_state(model: Model) -> Snapshot:
-    return ModelSnapshot({"": model})
+def model_state(model: Model, unread: Sites = frozenset()) -> Snapshot:
+    return ModelSnapshot({"": model}, unread)
 
 
 def in_forward_mode() -> bool:

@@ -11,7 +11,7 @@ import functools
 import gc
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sized
 from itertools import chain
 from types import (
     BuiltinFunctionType,
@@ -21,7 +21,7 @@ from types import (
     MethodType,
     ModuleType,
 )
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import torch
@@ -66,6 +66,8 @@ from ssmc.support.walks import nested_codes
 
 #: For each class, the attributes of its instances that a model has been seen to read.
 Opened = Mapping[type, Collection[str]]
+#: Attributes, each as the id of its object's `__dict__` and its name.
+Sites = frozenset[tuple[int, Hashable]]
 
 _MODULE_INTERNALS = frozenset(vars(nn.Module())) - {"training"}
 #: Instances of subclasses of these may have attributes too.
@@ -92,6 +94,8 @@ class Snapshot:
     """
 
     _holds_weakly = False
+    #: The containers that are left out although they hold more than plain data.
+    logs: Sites = frozenset()
 
     def __init__(self, roots: Mapping[str, object], opened: Opened | None = None) -> None:
         self.tensors: list[torch.Tensor] = []
@@ -112,6 +116,8 @@ class Snapshot:
         #: The ints and floats that could be replaced, and where they are. The key has their types.
         self.numbers: list[Any] = []
         self.spots: list[Spot] = []
+        #: The attributes that could be `logs` but were walked, with their lengths.
+        self._lengths: list[tuple[dict[str, Any], str, int]] = []
         self.roots = dict(roots)
         self.tokens: list[Any] = []
         self._starts: list[tuple[int, str]] = []
@@ -153,6 +159,14 @@ class Snapshot:
                 return None
         self._seen = tuple(now), numbers
         return numbers
+
+    def grown(self) -> Sites:
+        """The attributes that could be `logs`, and that have become longer since the walk."""
+        return frozenset(
+            (id(table), name)
+            for table, name, length in self._lengths
+            if _is_log(value := table.get(name)) and len(value) > length
+        )
 
     def object_ids(self) -> Iterable[int]:
         return self.found
@@ -399,10 +413,12 @@ class Snapshot:
 class ModelSnapshot(Snapshot):
     """Its key leaves out plain attributes, such as a step count or a log, which matter only where
     they are read. Those of PyTorch's and einops' layers stay, since unwatched code reads them.
-    Of a module that stays in eager, it leaves out the other attributes too."""
+    Of a module that stays in eager, it leaves out the other attributes too. So it does with the
+    containers among `unread`, such as a list in which a training loop collects results."""
 
-    def __init__(self, roots: Mapping[str, object]) -> None:
+    def __init__(self, roots: Mapping[str, object], unread: Sites = frozenset()) -> None:
         self._in_eager: set[int] = set()
+        self._unread = unread
         super().__init__(roots)
 
     def _visit_own(self, owner: object, attributes: Mapping[str, object], path: str) -> None:
@@ -412,7 +428,16 @@ class ModelSnapshot(Snapshot):
         if id(owner) in self._in_eager:
             names = attributes.keys() - {"training", "_call_impl"}
         if not any(map(_is_unwatched_layer, type(owner).__mro__)):
-            self.left_out[id(vars(owner))] = (owner, names)
+            table = id(vars(owner))
+            for name in attributes.keys() - names:
+                if not _is_log(value := attributes[name]):
+                    continue
+                if (table, name) in self._unread:
+                    names.add(name)
+                    self.logs |= {(table, name)}
+                else:
+                    self._lengths.append((vars(owner), name, len(value)))
+            self.left_out[table] = (owner, names)
             attributes = {**attributes, **dict.fromkeys(names)}
         super()._visit_own(owner, attributes, path)
 
@@ -444,6 +469,13 @@ def _is_plain_data(value: Any, depth: int = 3) -> bool:
         return is_value(value) or is_symbol(value)
     items = list(value.values() if isinstance(value, dict) else value)
     return all(_is_plain_data(item, depth - 1) for item in items)
+
+
+def _is_log(value: Any) -> TypeGuard[Sized]:
+    if type(value) not in (list, deque, dict, defaultdict):
+        return False
+    items = list(value.values() if isinstance(value, dict) else value)
+    return not any(isinstance(item, nn.Module | nn.Parameter) for item in items)
 
 
 def _is_unwatched_layer(kind: type) -> bool:
