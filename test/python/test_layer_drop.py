@@ -470,7 +470,16 @@ def test_a_path_that_every_outcome_has_needs_no_recording():
         y = by_flag(self, x.detach()) + x
         return y * 2 if y.requires_grad and y is not x else y
 
-    assert recordings_for(Stack(run)) == 1
+    def in_blocks(self, x):
+        def block(layer, x):
+            assert x.requires_grad
+            return layer(x) if random.random() < self.p else x * 2
+
+        for layer in self.layers:
+            x = block(layer, x)
+        return x
+
+    assert recordings_for(Stack(run)) == recordings_for(Stack(in_blocks)) == 1
 
 
 @pytest.mark.usefixtures("unoptimised")

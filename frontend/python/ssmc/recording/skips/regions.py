@@ -341,7 +341,7 @@ class Regions:
             if not is_new or self._trace.inputs.is_pending(cast(Tensor, leaf)):
                 return leaf
             fake = self._trace.inputs.to_fake(cast(Tensor, leaf))
-            return self._merged_tensors(region, fake, torch.zeros_like(fake))
+            return self._merged_tensors(region, fake, None)
 
         left = [result] if first.end is None else region.variables
         if self._open[-1] is not region or not region.has_started or left is None:
@@ -431,18 +431,20 @@ class Regions:
             return self._steps.stand_in(choice)
         return _UNLIKE
 
-    def _merged_tensors(self, region: _Region, if_open: Tensor, if_closed: Tensor) -> Any:
-        inputs = self._trace.inputs
-        if any(inputs.is_pending(t) or levels.is_wrapped(t) for t in (if_open, if_closed)):
+    def _merged_tensors(self, region: _Region, if_open: Tensor, if_closed: Tensor | None) -> Any:
+        """`if_closed` is None where nothing will use that outcome."""
+        inputs, given = self._trace.inputs, [t for t in (if_open, if_closed) if t is not None]
+        if any(inputs.is_pending(t) or levels.is_wrapped(t) for t in given):
             return _UNLIKE
-        a, b = map(inputs.to_fake, (if_open, if_closed))
+        fakes = list(map(inputs.to_fake, given))
+        a, b = fakes[0], torch.zeros_like(fakes[0]) if if_closed is None else fakes[1]
         if (a.dtype, a.device, a.shape) != (b.dtype, b.device, b.shape):
             return _UNLIKE
         with torch.enable_grad():
             merged = torch.where(region.gate, a, b)
         if merged.grad_fn:
             self.merges[merged.grad_fn] = region.step
-        self._choices.add(merged, (a, b), (if_open, if_closed), region.site)
+        self._choices.add(merged, fakes, given, region.site)
         return merged
 
 
