@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import threading
 import weakref
 from unittest import mock
 
@@ -96,6 +97,23 @@ def test_later_prompts_need_no_recording(name, options):
     recordings = ssmc.stats(fast).recordings
     assert_generates_alike(fast, eager, LATER_PROMPTS, **options)
     assert 0 < ssmc.stats(fast).recordings == recordings <= 20, str(ssmc.stats(fast))
+
+
+@pytest.mark.usefixtures("interpreter")
+def test_marking_a_new_cache_costs_no_recording_while_another_thread_lives():
+    def prompt(x, cache):
+        torch._dynamo.mark_static_address(cache)
+        return cache.add_(x)
+
+    fast, done = ssmc.compile(prompt), threading.Event()
+    threading.Thread(target=done.wait).start()  # As a progress bar or a notebook has.
+    try:
+        for x in torch.randn(3, 4):
+            assert_close(fast(x, cache := torch.zeros(4)), x)
+            assert cache._dynamo_static_input_type
+    finally:
+        done.set()
+    assert ssmc.stats(fast).recordings + ssmc.stats(fast).loads == 1
 
 
 def walks_in(function):

@@ -11,6 +11,14 @@ from ssmc.state.snapshot import Snapshot
 from ssmc.support.recording_flag import is_stand_in
 
 
+def _has_only_new_marks(place: Place) -> bool:
+    """`mark_static_address` and its kin, which transformers' caches call, set attributes of a
+    tensor from inside PyTorch, where no instruction is followed."""
+    return isinstance(place, Table) and all(
+        isinstance(key, str) and key.startswith("_dynamo_") for key in place.changes()
+    )
+
+
 class Effects:
     def __init__(self, arguments: Snapshot, state: Snapshot, findings: Findings) -> None:
         self.findings = findings
@@ -37,6 +45,7 @@ class Effects:
             isinstance(place, Contents | Cursor)
             or (self._is_alone and isinstance(place, Items | Table))
             or self.write_to(place) is not None
+            or _has_only_new_marks(place)
         )
 
     def changed_places(self) -> Iterator[tuple[int, int, Place]]:
