@@ -11,6 +11,7 @@ import torch
 from backends import plans
 from torch import nn
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import ssmc
 
@@ -427,6 +428,21 @@ def test_a_helper_that_needs_the_model_is_compiled_with_it(helper):
         return x * helper(self) * self.p
 
     assert recordings_for(Stack(run)) <= 2
+
+
+@pytest.mark.usefixtures("interpreter")
+def test_a_reentrant_checkpoint_can_be_skipped():
+    def block(layer, x, kept):
+        kept.append(layer(x))
+        return kept[-1].tanh()
+
+    def run(self, x):
+        for layer in self.layers:
+            if random.random() < self.p:
+                x = checkpoint(block, layer, x, [], use_reentrant=True)
+        return x
+
+    assert recordings_for(Stack(run)) == 1
 
 
 def catching(self, x):

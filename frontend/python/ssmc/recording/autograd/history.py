@@ -198,7 +198,8 @@ class History:
             yield results
         if trace.made is not None:
             trace.made += made
-        with torch._C.DisableTorchFunction():
+        # These cuts are no edits, since they touch no tensor that was there before.
+        with torch._C.DisableTorchFunction(), replaced(self, "edits", self.edits):
             kept = {id(each) for x in results for each in (x, x._base)}
             for tensor in {id(x): x for each in made if (x := each()) is not None}.values():
                 is_new = tensor.grad_fn and tensor.grad_fn._sequence_nr() >= first
