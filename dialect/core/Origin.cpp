@@ -13,8 +13,8 @@ Origin Origin::of(Location location) {
       llvm::all_of(fused.getMetadata().getValue().take_front(3), llvm::IsaPred<StringAttr>)) {
     auto field = [&](unsigned i) { return cast<StringAttr>(fused.getMetadata()[i]).getValue(); };
     origin = {origin.file, origin.line, field(0), field(1), field(2)};
-    if (auto number = dyn_cast<IntegerAttr>(fused.getMetadata().getValue().back()))
-      origin.checkpoint = number.getInt();
+    if (auto numbers = dyn_cast<DenseI64ArrayAttr>(fused.getMetadata().getValue().back()))
+      origin.checkpoints = numbers;
   }
   return origin;
 }
@@ -22,8 +22,8 @@ Origin Origin::of(Location location) {
 Location Origin::location(MLIRContext *context) const {
   Builder builder(context);
   SmallVector<Attribute, 4> fields(builder.getStrArrayAttr({text, module, op}).getValue());
-  if (checkpoint)
-    fields.push_back(builder.getI64IntegerAttr(checkpoint));
+  if (!checkpoints.empty())
+    fields.push_back(builder.getDenseI64ArrayAttr(checkpoints));
   return FusedLoc::get(context, {FileLineColLoc::get(context, file, line, 0)},
                        builder.getArrayAttr(fields));
 }

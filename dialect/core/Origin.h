@@ -14,8 +14,8 @@ struct Origin {
   StringRef text;   ///< That line of source.
   StringRef module; ///< Such as "blocks.0.layer".
   StringRef op;     ///< Such as "aten.gelu.default".
-  /// Numbers the checkpointed region that the op is in, from one. It is zero outside any.
-  int64_t checkpoint = 0;
+  /// The numbers of the checkpointed regions that the op is in, from the outermost.
+  ArrayRef<int64_t> checkpoints;
 
   static Origin of(Location location);
   Location location(MLIRContext *context) const;

@@ -125,7 +125,11 @@ private:
     Origin origin = Origin::of(scope.function.getLoc());
     origin.op = node["op"].text();
     origin.module = node.textOr("module");
-    origin.checkpoint = node.has("checkpoint") ? node["checkpoint"].integer() : 0;
+    SmallVector<int64_t> checkpoints;
+    if (node.has("checkpoints"))
+      for (const Json &number : node["checkpoints"].items())
+        checkpoints.push_back(number.integer());
+    origin.checkpoints = checkpoints;
     if (node.has("source")) {
       Json source = node["source"];
       origin.file = source["file"].text();

@@ -1,4 +1,4 @@
-// An op's location names its region, and the ops of its derivative have that location too.
+// An op's location names its regions, and the ops of its derivative have that location too.
 //
 // A product or a sum that is computed again may round differently. So a region's backward takes all
 // of its values from the copy, even one that is saved anyway for the next region: otherwise
@@ -11,39 +11,46 @@
 namespace mlir::ssm {
 namespace {
 
-int64_t regionOf(Operation *op) { return Origin::of(op->getLoc()).checkpoint; }
+/// The numbers of nested regions, from the outermost.
+using Regions = ArrayRef<int64_t>;
+
+Regions regionsOf(Operation *op) { return Origin::of(op->getLoc()).checkpoints; }
 
 class Copies {
 public:
   Copies(const DenseSet<Value> &forward, Operation *exit) : forward(forward), builder(exit) {}
 
-  /// What the backward of `region` reads in place of `value`. New ops go before `user`.
-  Value of(Value value, int64_t region, Operation *user) {
+  /// What work in `regions` reads in place of `value`: its copy for the innermost of those that it
+  /// is in too. So an inner region's inputs come from one pass over the outer, which keeps nothing
+  /// else of it. New ops go before `user`.
+  Value of(Value value, Regions regions, Operation *user) {
     Operation *op = value.getDefiningOp();
     if (!op || !forward.contains(value) || isa<ExchangeOp, BranchOp, ArgmaxOp, ArgsortOp>(op))
       return value;
-    if (Value known = copies.lookup({value, region}))
-      return known;
-    // Equal views are merged, so one that belongs to this region may have another's location.
-    bool inside = regionOf(op) == region;
-    if (!inside && !isa<Reindexing, ConvertOp>(op))
+    // Equal views are merged, so the location of one does not tell whose it is.
+    bool isView = isa<Reindexing>(op);
+    if (!isView)
+      regions = {regions.begin(), std::ranges::mismatch(regions, regionsOf(op)).in1};
+    if (regions.empty())
       return value;
+    if (Value known = copies.lookup({value, regions}))
+      return known;
     auto operands =
-        llvm::map_to_vector(op->getOperands(), [&](Value x) { return of(x, region, user); });
-    if (!inside && llvm::equal(operands, op->getOperands()))
+        llvm::map_to_vector(op->getOperands(), [&](Value x) { return of(x, regions, user); });
+    if (isView && llvm::equal(operands, op->getOperands()))
       return value;
     builder.setInsertionPoint(user);
     Operation *copy = builder.clone(*op);
     copy->setOperands(operands);
     for (auto [result, again] : llvm::zip_equal(op->getResults(), copy->getResults()))
-      copies[{result, region}] = again;
-    return copies[{value, region}];
+      copies[{result, regions}] = again;
+    return copies[{value, regions}];
   }
 
 private:
   const DenseSet<Value> &forward;
   OpBuilder builder;
-  DenseMap<std::pair<Value, int64_t>, Value> copies;
+  DenseMap<std::pair<Value, Regions>, Value> copies;
 };
 
 } // namespace
@@ -51,9 +58,9 @@ private:
 void recomputeCheckpoints(func::FuncOp joint, const DenseSet<Value> &forward) {
   Copies copies(forward, joint.front().getTerminator());
   for (Operation &op : joint.front().without_terminator())
-    if (int64_t region = forward.contains(op.getResult(0)) ? 0 : regionOf(&op))
+    if (Regions regions = regionsOf(&op); !regions.empty() && !forward.contains(op.getResult(0)))
       for (OpOperand &operand : op.getOpOperands())
-        operand.set(copies.of(operand.get(), region, &op));
+        operand.set(copies.of(operand.get(), regions, &op));
 }
 
 } // namespace mlir::ssm

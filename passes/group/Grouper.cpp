@@ -45,6 +45,12 @@ std::optional<Axes> align(const Candidate &candidate, const Group &group, Affine
   return axes;
 }
 
+/// Work that moved to another checkpointed region's time would keep its values alive until then.
+bool inSameCheckpoint(const Group &group, const Candidate &candidate) {
+  return Origin::of(group.members.front().first.getLoc()).checkpoints ==
+         Origin::of(candidate.op->getLoc()).checkpoints;
+}
+
 /// A group can pass over its rows more than once if they are short, and no kept axis follows them.
 bool mayRepeatRows(const Group &group, ArrayRef<int64_t> reduced) {
   return countOf(picked(group.space, reduced)).hint() <= longestRepeatedRow &&
@@ -175,14 +181,16 @@ private:
     // Groups that read the same root can share the load.
     for (auto [root, index] : candidate.reads)
       for (auto [sibling, theirs] : llvm::reverse(ArrayRef(readers[root]).take_back(4)))
-        if (tryToJoin(*sibling, candidate, align(candidate, sibling->group, index, theirs)))
+        if (inSameCheckpoint(sibling->group, candidate) &&
+            tryToJoin(*sibling, candidate, align(candidate, sibling->group, index, theirs)))
           return true;
 
     // Unrelated ops of one module with one shape, as on an SSM's parameters, also share a launch.
     if (all.empty())
       return false;
     Group &last = all.back().group;
-    return !last.anchor && ArrayRef(last.space) == candidate.space &&
+    return !last.anchor && inSameCheckpoint(last, candidate) &&
+           ArrayRef(last.space) == candidate.space &&
            Origin::of(last.members.back().first.getLoc()).module ==
                Origin::of(candidate.op->getLoc()).module &&
            tryToJoin(all.back(), candidate, allAxes(last.space.size()));
@@ -225,7 +233,7 @@ private:
     // A group that nothing reads yet can move down, past the candidate's other producers.
     if (llvm::any_of(candidate.producers,
                      [&](OpenGroup *producer) { return producer->position > open.position; })) {
-      if (open.consumed)
+      if (open.consumed || !inSameCheckpoint(group, candidate))
         return false;
       open.position = ++lastPosition;
     }

@@ -48,6 +48,14 @@ def test_only_the_inputs_of_regions_are_saved(reentrant):
     assert scratch < 1.2 * shallow
 
 
+def test_an_outer_region_keeps_only_the_inputs_of_those_in_it():
+    x, run = leaf(4, 256, 32), partial(checkpoint, use_reentrant=False)
+    stack = Stack(12, 32, run)
+    (_, apart), (tape, scratch) = memory(stack, x), memory(lambda x: run(stack, x), x)
+    assert tape <= x.nbytes
+    assert scratch <= apart + 13 * x.nbytes
+
+
 @pytest.mark.parametrize("name", ["Llama", "Mamba"])
 def test_transformers_switch(name):
     def make(depth):
@@ -65,7 +73,7 @@ def test_transformers_switch(name):
 def chunked_loss(x, w):
     """Each chunk's logits are gone before the next is computed."""
     return sum(
-        checkpoint(lambda x: (x @ w).logsumexp(-1).sum(), part, use_reentrant=False)
+        checkpoint(lambda x: (x @ w + w[0]).logsumexp(-1).sum(), part, use_reentrant=False)
         for part in x.unbind()
     )
 

@@ -9,8 +9,8 @@
 // CHECK:       ssm.contract
 // CHECK:       %[[PRODUCT:.*]] = ssm.contract %arg0 [0, 2], %arg0 [2, 1]
 // CHECK:       ssm.max %[[PRODUCT]]
-#first = loc(fused<["", "", "", 1]>["model.py":1:0])
-#second = loc(fused<["", "", "", 2]>["model.py":2:0])
+#first = loc(fused<["", "", "", array<i64: 1>]>["model.py":1:0])
+#second = loc(fused<["", "", "", array<i64: 2>]>["model.py":2:0])
 !m = tensor<4x4xf32>
 !v = tensor<4xf32>
 func.func @forward(%x: !m {ssm.port = {requires_grad}}) -> !v {

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 import torch.utils.checkpoint
+from torch import Tensor
 from torch.utils.checkpoint import _CachingTorchDispatchMode, noop_context_fn
 
 from ssmc.adapters.libraries.sources import is_unpatched
@@ -37,12 +38,12 @@ def _plain_call(
         forward_context,
         nullcontext() if has_path else torch.no_grad(),
         checkpoints.region(args, bool(early_stop) and not is_reentrant) as region,
-        tracer.history.as_one_function() if is_reentrant else nullcontext([]) as results,
+        tracer.history.as_one_function() if is_reentrant else nullcontext(list[Tensor]()) as results,
     ):
         result = function(*args, **kwargs)
         if is_reentrant:  # A selection by a mask is made now, while its operand has its path.
             given = result if isinstance(result, tuple) else (result,)
-            results += (tracer.operand(x) for x in given if isinstance(x, torch.Tensor))
+            results += (tracer.operand(x) for x in given if isinstance(x, Tensor))
     if checkpoints.changes_state(region):
         checkpoints.repeat_in_backward(region, result, function, args, kwargs, contexts)
     return result

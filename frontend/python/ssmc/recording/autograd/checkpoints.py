@@ -116,7 +116,7 @@ class Checkpoints:
     @contextmanager
     def _marking_nodes(self) -> Iterator[None]:
         trace, graph = self._trace, self._trace.graph
-        if trace.checkpoint or not torch.is_grad_enabled():
+        if not torch.is_grad_enabled():
             yield
             return
         place = self._places[trace.running_module(), current_source()]
@@ -124,7 +124,7 @@ class Checkpoints:
         if place.count <= _MOST_APART or place.elements > _MOST_JOINED:
             place.number, place.elements = next(self._numbers), 0
         values, storages = len(graph.values), len(graph.storage_numbers)
-        with replaced(trace, "checkpoint", place.number):
+        with replaced(trace, "checkpoints", [*trace.checkpoints, place.number]):
             yield
         made = islice(reversed(graph.values.values()), len(graph.values) - values)
         shapes = {x["storage"]: x["shape"] for x in made if x["storage"] >= storages}

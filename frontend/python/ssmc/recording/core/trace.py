@@ -62,8 +62,8 @@ class Trace:
         self.in_inference_mode = torch.is_inference_mode_enabled()
         #: The gate of the branch that is running (branches.py).
         self.gate: Tensor | None = None
-        #: The number of the outermost checkpointed region that is running, or zero.
-        self.checkpoint = 0
+        #: The numbers of the checkpointed regions that are running, from the outermost.
+        self.checkpoints: list[int] = []
         #: Maps the name of each gate that a draw decides to the step that says if it is open.
         self.drawn_gates: dict[str, int] = {}
         #: While it is a list, it gets the results of each node.
@@ -115,8 +115,8 @@ class Trace:
             )
         if self.gate is not None:
             node["when"] = reference(self.gate)
-        if self.checkpoint:
-            node["checkpoint"] = self.checkpoint
+        if self.checkpoints:
+            node["checkpoints"] = self.checkpoints
         if self.made is not None:
             self.made += (ref(x) for x in pytree.tree_leaves(result) if isinstance(x, Tensor))
         return node

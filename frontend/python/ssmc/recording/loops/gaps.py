@@ -70,8 +70,8 @@ class Gap:
             return False
         if self._reads.unguarded != self._unguarded:
             return False
-        region = self._trace.checkpoint  # A step that starts one of its own is like no other.
-        if any(node.get("checkpoint", 0) != region for node in nodes[self._step_start :]):
+        regions = self._trace.checkpoints  # A step that starts one of its own is like no other.
+        if any(node.get("checkpoints", []) != regions for node in nodes[self._step_start :]):
             return False
         count = ops.count(GUARD)
         guards = (node for node in nodes[self._loop_start :] if node["op"] == GUARD)

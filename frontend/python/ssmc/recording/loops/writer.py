@@ -67,7 +67,7 @@ class Writer:
         self.tables, self._values = tables, tables.values
         self.nodes: list[Json] = []
         self._origin = {
-            key: origin[key] for key in ("module", "source", "checkpoint") if key in origin
+            key: origin[key] for key in ("module", "source", "checkpoints") if key in origin
         }
 
     def add(
