@@ -50,6 +50,9 @@ decompositions or, for these, by its own:
 It also writes the recursion of torchaudio's `lfilter`. The count of `unique` is a
 [host read](guards.md#host-reads), and so is the norm in `matrix_exp`, in factors of 256.
 Solvers, `det` and `qr` are unrolled over the columns, and so suit small matrices.
+Among equal values, `mode` and the medians may give another place than eager's. The gradient of
+`det` is exact for a singular matrix, where eager's can be zero. That of `cholesky_inverse` is
+eager's only if the triangle that it does not read holds zeros.
 
 ## Core ops
 

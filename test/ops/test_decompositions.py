@@ -118,6 +118,26 @@ def test_ties_and_nans_in_order_statistics():
     assert_as_eager(lambda: [x[0].histc(3), x[0, :1].histc(4), torch.searchsorted(x[0, 3:], 1.5)])
 
 
+def test_medians_that_are_not_finite():
+    x = torch.tensor([[1, math.nan, 3, math.nan], [math.inf, 0, math.inf, math.inf]])
+    assert_as_eager(lambda x: [*x[0].median(0), x.median(), x[1].median()], x)
+    assert_as_eager(lambda x: [x.nanmedian()], x[0, 1::2])
+
+
+def test_the_slope_of_ndtri_at_its_poles():
+    assert_as_eager(lambda p: [special.ndtri(p)], torch.tensor([0, 1.0]))
+
+
+def test_factors_of_complex_matrices():
+    def factors(a, b):
+        positive = a @ a.mH + torch.eye(3)
+        triangles = (torch.linalg.cholesky(positive, upper=upper) for upper in (False, True))
+        return [*triangles, *torch.linalg.qr(a), *torch.linalg.qr(b)]
+
+    a, b = torch.randn(2, 3, 3, dtype=torch.complex128)
+    assert_as_eager(factors, a, b.triu()[:, :2], atol=1e-12)
+
+
 def test_sampling_a_volume():
     def samples(x, grid):
         paddings = (("zeros", False), ("border", True), ("reflection", False))

@@ -68,6 +68,11 @@ def wide(a: Tensor) -> Tensor:
     return a.to(torch.complex128 if a.is_complex() else torch.float64)
 
 
+def _path(a: Tensor) -> Tensor:
+    """Zeros with the gradient path of `a`."""
+    return torch.where(a.isfinite(), a - a.detach(), 0)
+
+
 def _substitute(lower: Tensor, b: Tensor, unit: bool) -> list[Tensor]:
     """Solves `lower` x = b for the rows of x. Halving the system puts most work in products."""
     half = lower.shape[-1] // 2
@@ -92,18 +97,20 @@ def solve_triangular(
 
 def cholesky(a: Tensor, *, upper: bool = False, check_errors: bool = False) -> Any:
     """Column by column. As in eager, it reads one triangle but has a symmetric gradient."""
-    if a.is_complex():
-        return NotImplemented
     a = wide(a.mT if upper else a)
-    path = (a - a.detach()).nan_to_num()
-    rest = a.detach() + (path + path.mT) / 2
+    path = _path(a)
+    rest = a.detach() + (path + path.mH) / 2
+    if a.is_complex():  # LAPACK takes the diagonal to be real.
+        rest = torch.where(
+            torch.eye(a.shape[-1], dtype=torch.bool, device=a.device), rest.real, rest
+        )
     columns, info = [], a.new_zeros(a.shape[:-2], dtype=torch.int32)
     for k in range(a.shape[-1]):
-        info = torch.where((info == 0) & ~(rest[..., 0, 0] > 0), k + 1, info)
-        column = rest[..., :1] / rest[..., :1, :1].sqrt()
+        info = torch.where((info == 0) & ~(rest[..., 0, 0].real > 0), k + 1, info)
+        column = rest[..., :1] / rest[..., :1, :1].real.sqrt()
         columns.append(torch.nn.functional.pad(column, (0, 0, k, 0)))
         if k + 1 < a.shape[-1]:
-            rest = rest[..., 1:, 1:] - column[..., 1:, :] * column[..., 1:, :].mT
+            rest = rest[..., 1:, 1:] - column[..., 1:, :] * column[..., 1:, :].mH
     if check_errors:
         torch._assert_async((info == 0).all(), "a matrix for cholesky_ex is not positive-definite")
     factor = torch.cat(columns, -1)
@@ -127,7 +134,7 @@ def cholesky_inverse(factor: Tensor, upper: bool = False) -> Tensor:
     """As in eager, it reads one triangle but gives the other a gradient too."""
     lower = wide(factor.mH if upper else factor)
     x = cholesky_solve(torch.eye(lower.shape[-1], dtype=lower.dtype, device=lower.device), lower)
-    path = (lower - lower.detach()).triu(1).nan_to_num() @ lower.tril().mH
+    path = _path(lower).triu(1) @ lower.tril().mH
     return x - x @ (path + path.mH) @ x
 
 

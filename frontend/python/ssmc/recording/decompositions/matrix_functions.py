@@ -72,23 +72,22 @@ def householder_product(a: Tensor, tau: Tensor) -> Tensor:
     return _identity(a, rows, columns) - v @ solved
 
 
-def qr(a: Tensor, mode: str = "reduced") -> Any:
+def qr(a: Tensor, mode: str = "reduced") -> tuple[Tensor, Tensor]:
     """Householder's method, with LAPACK's signs."""
-    if a.is_complex():
-        return NotImplemented
     height, count = a.shape[-2], min(a.shape[-2:])
     rest, vectors, taus, rows, flips = wide(a), [], [], [], []
     for k in range(count):
         column = rest[..., :1]
         first, is_zero = column[..., :1, :], (column == 0).all(-2, keepdim=True)
         norm = torch.linalg.vector_norm(torch.where(is_zero, 1, column), 2, -2, keepdim=True)
-        length = torch.where(first.signbit(), -norm, norm)
+        length = torch.where(first.real.signbit(), -norm, norm)
         is_first = torch.arange(height - k, device=a.device)[:, None] == 0
         v = torch.where(is_first, 1, column / (first + length))
         tau = torch.where(is_zero, 2, 1 + first / length)
-        rest = rest - tau * v * (v * rest).sum(-2, keepdim=True)
+        rest = rest - tau.conj() * v * (v.conj() * rest).sum(-2, keepdim=True)
         # LAPACK skips a column that needs no reflection. Undoing its sign keeps the derivative.
-        flips.append(torch.where(((column == 0) | is_first).all(-2, keepdim=True), -1, 1))
+        is_done = (column == 0) | (is_first & column.isreal())
+        flips.append(torch.where(is_done.all(-2, keepdim=True), -1, 1))
         vectors.append(pad(v, (0, 0, k, 0)))
         taus.append(tau[..., 0])
         rows.append(pad(rest[..., :1, :], (k, 0)))

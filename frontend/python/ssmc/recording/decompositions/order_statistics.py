@@ -18,19 +18,23 @@ def kthvalue(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> tuple[T
 
 
 def median(x: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor, ...]:
-    """The lower of two middles. A NaN, which sorts last, wins."""
+    """The lower of two middles. The first NaN wins, and NaNs sort last."""
     if x.dim() == 0:
         return kthvalue(x, 1)
-    middle, last = (kthvalue(x, k, dim, keepdim) for k in ((x.shape[dim] + 1) // 2, x.shape[dim]))
-    return tuple(torch.where(last[0].isnan(), a, b) for a, b in zip(last, middle, strict=True))
+    count = (~x.isnan()).sum(dim, keepdim=True)
+    places = torch.where(count == x.shape[dim], (count - 1) >> 1, count)
+    return _picked(x.sort(dim=dim, stable=True), places, dim, keepdim)
 
 
 def of_all(along: Callable[..., tuple[Tensor, ...]], x: Tensor) -> Tensor:
     """Unlike a median along an axis, this shares the gradient among ties."""
     value = along(x.detach().reshape(-1), 0)[0]
-    ties = x == value
-    shared = torch.where(ties, x - x.detach(), 0).sum() / ties.sum()
-    return value + shared.nan_to_num() if x.is_floating_point() else value
+    if not x.is_floating_point():
+        return value
+    ties = (x == value) | (x.isnan() & value.isnan())
+    # A value that is not finite absorbs its like, whereas its difference from that is NaN.
+    terms = torch.where(ties, x - torch.where(value.isfinite(), value, 0), 0)
+    return value + terms.sum() / ties.sum()
 
 
 def _picked(ordered: Any, places: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, ...]:

@@ -96,7 +96,8 @@ def ndtri(p: Tensor) -> Tensor:
         # Only a float64 can be so small that erfc itself would lose digits.
         logarithm = erfcx(x).log() - x * x if is_wide else x.erfc().log()
         x = x + (logarithm - target) * (logarithm + x * x).exp() * (math.sqrt(math.pi) / 2)
-    return torch.where(p < 0.5, -1, 1) * torch.where(tail == 0, 1 / tail.abs(), x * math.sqrt(2))
+    infinite = torch.where(tail == 0, tail, 1).reciprocal().abs()
+    return torch.where(p < 0.5, -1, 1) * torch.where(tail == 0, infinite, x * math.sqrt(2))
 
 
 def erfcx(x: Tensor) -> Tensor:
