@@ -9,6 +9,7 @@ from typing import Any
 
 from ssmc.adapters import deferred
 from ssmc.adapters.libraries import (
+    batch_norm,
     causal_bias,
     checkpoint,
     distributed,
@@ -48,7 +49,7 @@ class Adapter:
 
 
 _LIBRARIES = (
-    *(causal_bias, checkpoint, deferred, distributed),
+    *(batch_norm, causal_bias, checkpoint, deferred, distributed),
     *(mambapy, metric_learning, quantisers, quaterion, s4, s5, transformers, xlstm),
 )
 _REGISTERED = [
