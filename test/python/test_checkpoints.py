@@ -38,6 +38,15 @@ class Model(nn.Module):
     def normed(self, x):
         return self.norm(self.linear(x))
 
+    def squashed(self, x):
+        return self.normed(x).tanh()
+
+    def rooted(self, x):
+        return self.normed(x).sigmoid().sqrt()
+
+    def projected(self, x):
+        return self.linear(self.norm(x))
+
     def two_results(self, x):
         y = self.normed(x)
         return y.sin(), y.cos()
@@ -89,6 +98,46 @@ def two_steps(call, model):
 )
 def test_backward_changes_the_state_again(part, options):
     assert_same(Model(part, **options), two_steps)
+
+
+@pytest.mark.usefixtures("float64")
+@pytest.mark.parametrize("is_last", [True, False])
+@pytest.mark.parametrize("part", ["normed", "squashed", "rooted", "projected"])
+def test_a_second_backward_runs_it_again_where_eager_does(part, is_last):
+    def penalties(call, model):
+        seen, weights = [], torch.randn(4, 3)
+        for penalised in (0, 1):
+            inputs = leaf(4, 3), model.get_parameter("0.linear.weight")
+            first = torch.autograd.grad(call(inputs[0]), inputs, weights, create_graph=True)
+            penalty = first[penalised].square().sum()
+            seen += [torch.autograd.grad(penalty, inputs, materialize_grads=True)]
+            seen += [state.clone() for state in model.buffers()]
+        return seen
+
+    assert_same(nn.Sequential(Model(part), *[nn.Linear(3, 3)] * (not is_last)), penalties)
+
+
+def test_only_the_callers_own_hook_stops_a_second_derivative():
+    y = ssmc.compile(Model("squashed"))(x := leaf(4, 3))
+    y.register_hook(lambda _: None)
+    (gradient,) = torch.autograd.grad(y.sum(), x, create_graph=True)
+    with pytest.raises(ssmc.Error, match="has a hook"):
+        gradient.sum().backward()
+
+
+def test_a_gradient_inside_the_model_names_the_checkpoint():
+    model = Model("normed")
+    with pytest.raises(ssmc.Error, match=r"checkpointed function.*autograd.grad inside"):
+        ssmc.compile(lambda x: torch.autograd.grad(model(x).sin().sum(), x))(leaf(4, 3))
+
+
+@pytest.mark.parametrize("is_checkpointed", [False, True])
+def test_a_cumulative_average_is_not_recorded_for_each_count(is_checkpointed):
+    model = Model("normed")
+    model.norm.momentum = None
+    model = model if is_checkpointed else model.norm
+    fast = assert_same(model, lambda *both: [two_steps(*both) for _ in range(2)])
+    assert ssmc.stats(fast).recordings == 1 + is_checkpointed
 
 
 def test_the_second_run_is_in_its_own_context():

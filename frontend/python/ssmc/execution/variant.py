@@ -10,7 +10,7 @@ from torch import Tensor
 from ssmc.execution.autograd.autograd_plan import CallContext, Run, draw_seed
 from ssmc.execution.autograd.forms import Compile, Forms
 from ssmc.execution.autograd.links import Linker
-from ssmc.execution.autograd.saved_results import SavedResults
+from ssmc.execution.autograd.saved_results import SavedResults, SecondRuns
 from ssmc.execution.eager.callbacks import Callbacks
 from ssmc.execution.guards import Attempt, GuardFailed, Guards
 from ssmc.execution.native import checks
@@ -136,6 +136,8 @@ class Variant:
         run.before_backward = late
         if recording.second_order.saved_results:
             run.saved_results = SavedResults(recording.second_order.saved_results)
+        if recording.second_order.checkpoints:
+            run.second_runs = SecondRuns(recording.second_order)
         exposed = forms.exposed(edges)
         linker = Linker(forms, run, fill, exposed) if exposed or not forms.is_plain else None
         results = linker.attach(edges) if linker else self._compiled.attach(run, edges)
@@ -150,6 +152,8 @@ class Variant:
             linker.link(partial(self._commit_one, stored))
         if run.saved_results:
             run.saved_results.watch(run.results)
+        if run.second_runs:
+            run.second_runs.watch(fill(each.hook) for each in recording.tensor_hooks)
         for recipe in recording.retained:
             fill(recipe).retain_grad()
         result, passed = fill(recording.result), []

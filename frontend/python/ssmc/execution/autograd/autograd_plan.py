@@ -13,7 +13,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from ssmc.execution.autograd.cotangents import are_plain, one_at_a_time
 from ssmc.execution.autograd.gradient_observers import hooks_of
 from ssmc.execution.autograd.round_trip import RoundTrip, samples
-from ssmc.execution.autograd.saved_results import SavedResults
+from ssmc.execution.autograd.saved_results import SavedResults, SecondRuns
 from ssmc.execution.native import checks
 from ssmc.execution.native.exchanges import Exchanges
 from ssmc.execution.native.plan import Argument, Plan
@@ -70,6 +70,7 @@ class Run:
     #: Inputs that are about to be overwritten, and that a plan compiled later may need.
     also_kept: Collection[str] = ()
     saved_results: SavedResults | None = None
+    second_runs: SecondRuns | None = None
 
 
 class AutogradPlan:
@@ -156,7 +157,7 @@ class AutogradPlan:
             saved.watch(inputs)
         call = SavedCall(self, slots, saved, run.context, run.pending)
         call.route, call.before_backward = route, run.before_backward
-        call.saved_results = run.saved_results
+        call.saved_results, call.second_runs = run.saved_results, run.second_runs
         call.join(run.results, run.tape, [*map(edges.get, self.tracked)], False, withheld)
         return run.results
 
@@ -244,6 +245,8 @@ class AutogradPlan:
             used = {slot for slot, cotangent in cotangents.items() if cotangent is not None}
             known = used if used <= self.sources.keys() else None
             run.before_backward = call.saved_results.check_for(known)
+        if call.second_runs:
+            run.second_runs = call.second_runs.for_gradients()
         results = derived.attach(run, {**call.edges(), **edges, **given})
         return {name.removeprefix(f"gradient{order}."): t for (_, name), t in results.items()}
 
@@ -294,6 +297,7 @@ class SavedCall:
     route: Route | None = None
     before_backward: Callable[[], None] | None = None
     saved_results: SavedResults | None = None
+    second_runs: SecondRuns | None = None
     hooked: _Hooked | None = None
     #: The groups of results that have had no backward yet, and the saved tensors that they need.
     parts: Sequence[frozenset[Slot]] | None = None
@@ -471,6 +475,8 @@ class Backward:
     def finish(self, used: Collection[Slot]) -> None:
         """Keeps the saved tensors that autograd is about to free, if other results need them."""
         call = self._call
+        if call.second_runs:
+            call.second_runs.run(used)
         parts = call.compiled.parts if call.parts is None else call.parts
         if parts and not _keeps_graph():
             call.parts = [part for part in parts if part.isdisjoint(used)]

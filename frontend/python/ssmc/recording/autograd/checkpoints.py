@@ -3,7 +3,8 @@
 The compiler computes marked nodes again in backward, but only for their values. Eager's backward
 runs the whole function a second time, so a batch norm in it takes each batch twice. If the function
 changes state, its results therefore get a gradient hook that makes the second run as a compiled
-call, of which only the writes remain.
+call, of which only the writes remain. A higher derivative can reach the function's saved tensors
+without passing its results, and then calls that hook itself (saved_results.py).
 """
 
 import math
@@ -81,6 +82,8 @@ class Checkpoints:
         self._numbers = count(1)
         #: The line of each checkpoint that changes state.
         self.with_effects: list[Source | None] = []
+        #: For each that has a hook, the sequence numbers of its nodes in autograd's graph.
+        self.repeated: list[range] = []
 
     def _progress(self) -> _Progress:
         trace = self._trace
@@ -162,7 +165,8 @@ class Checkpoints:
             tracked = [flag and x is not y for flag, x, y in zip(tracked, args, kept, strict=True)]
             casts = {device: dtype for device in DEVICES if (dtype := autocast_dtype(device))}
             call = (function, tuple(kept), dict(kwargs), tracked, contexts, casts, region.limit)
-            hook = partial(_on_gradient, self._recompiler, set(), call)
+            hook = partial(_on_gradient, len(self.repeated), set(), self._recompiler, call)
+            self.repeated.append(range(region.first_node, torch._C._autograd._get_sequence_nr()))
             for tensor in hooked:
                 tensor.register_hook(hook)
 
@@ -204,7 +208,18 @@ def cannot_repeat(where: str, source: Source | None = None) -> Error:
     )
 
 
-def _on_gradient(recompiler: Recompiler, done: set[int], call: Sequence[Any], _: Tensor) -> None:
+def makes_second_run(hook: object) -> bool:
+    return type(hook) is partial and hook.func is _on_gradient
+
+
+def progress_of(hook: Any) -> tuple[int, set[int]]:
+    """Such a hook's place in `Checkpoints.repeated`, and the backwards in which it has run."""
+    return hook.args[0], hook.args[1]
+
+
+def _on_gradient(
+    number: int, done: set[int], recompiler: Recompiler, call: Sequence[Any], _: Tensor | None
+) -> None:
     """Runs once in each backward, however many of the function's results get a gradient."""
     if (task := torch._C._current_graph_task_id()) not in done:
         done.add(task)

@@ -11,13 +11,14 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import Node
 
+from ssmc.recording.autograd.checkpoints import cannot_repeat
 from ssmc.recording.autograd.sparse import Lookup
 from ssmc.recording.core.inputs import Input
 from ssmc.recording.core.trace import Trace
 from ssmc.recording.graph import Json, first_name, name_of, rename, restart_name
 from ssmc.state.places import replaced
 from ssmc.support import layout
-from ssmc.support.errors import refusal
+from ssmc.support.errors import Source, refusal
 from ssmc.support.walks import reachable
 
 _DETACH = "aten.detach.default"
@@ -63,6 +64,8 @@ class History:
         self.saved_outputs: set[Edge] = set()
         #: What the model has hooked so far.
         self.hooked: set[Edge] = set()
+        #: Those of them that a checkpoint has hooked for its second run, with its line.
+        self.checkpointed: dict[Edge, Source | None] = {}
         #: The outputs of each `autograd.grad` in the model, by the name of its node's first result.
         self.inner_gradients: dict[str, list[Edge]] = {}
         #: The sparse lookups, by the sequence numbers of their autograd nodes.
@@ -249,6 +252,9 @@ class History:
         reached, ends = self.walk(map(edge_of, outputs)), set(map(edge_of, inputs))
         for edge in reached & self.hooked:
             if not ends.isdisjoint(self.walk([edge])):
+                if edge in self.checkpointed:
+                    where = "for an autograd.grad inside the model"
+                    raise cannot_repeat(where, self.checkpointed[edge])
                 raise refusal(
                     "autograd.grad passes a gradient hook, which cannot run in a compiled forward",
                     "use an autograd.Function in the hook's place, or take the gradient outside",

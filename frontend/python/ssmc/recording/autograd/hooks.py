@@ -12,8 +12,9 @@ from torch import Tensor
 from torch.autograd.graph import Node
 from torch.utils.hooks import BackwardHook, RemovableHandle
 
+from ssmc.recording.autograd.checkpoints import makes_second_run
 from ssmc.recording.autograd.closures import Closures
-from ssmc.recording.autograd.history import History, has_hooks
+from ssmc.recording.autograd.history import Edge, History, has_hooks
 from ssmc.recording.autograd.points import Point, Points, TensorVersion
 from ssmc.recording.core.trace import Trace
 from ssmc.state.places import replaced
@@ -81,6 +82,8 @@ class Hooks:
             entry, version = self._trace.inputs.find(tensor), self._version_of(tensor)
             is_as_given = entry and entry.history is tensor.grad_fn
         index = entry.index if entry and is_as_given else None
+        if makes_second_run(hook):
+            self._history.checkpointed[version.edge] = current_source()
         table = handle.hooks_dict_ref() or {}
         self._registrations.append(_Registration(version, index, method, hook, handle, table))
         return handle
@@ -145,6 +148,13 @@ class Hooks:
         own = [[each.version] for each in self._not_removed() if each.index is None]
         sides = (side for call in self._hooked_calls() for side in self._modules[call])
         return [*own, *(list(filter(None, side)) for side in sides)]
+
+    def only_for_checkpoints(self) -> set[Edge]:
+        """The hooked tensors whose gradients the model itself does not look at."""
+        own = {each.version.edge for each in self._not_removed() if not makes_second_run(each.hook)}
+        sides = (side for call in self._hooked_calls() for side in self._modules[call])
+        own |= {version.edge for side in sides for version in side if version}
+        return self._history.checkpointed.keys() - own
 
     def of_tensors(self, points: Points, recipe: Callable[[object], Recipe]) -> list[TensorHook]:
         def described(each: _Registration) -> TensorHook:
