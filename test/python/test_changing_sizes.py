@@ -57,6 +57,55 @@ class Attention(nn.Module):
         return self.layer(x, torch.ones(x.size(1), x.size(1), dtype=torch.bool).triu(1))
 
 
+CAUSAL_MASKS = {
+    "stock": nn.Transformer.generate_square_subsequent_mask,
+    "booleans": lambda n: torch.ones(n, n, dtype=torch.bool).triu_(1),
+    "transposed": lambda n: torch.ones(n, n).triu().T.log(),
+}
+
+
+@pytest.mark.usefixtures("interpreter")
+@pytest.mark.parametrize("kind", CAUSAL_MASKS)
+def test_an_encoder_finds_its_mask_causal_at_every_length(kind):
+    encoder = nn.TransformerEncoder(Attention().layer, 1)
+    fast = ssmc.compile(lambda x: encoder(x, CAUSAL_MASKS[kind](x.shape[1])))
+    with torch.no_grad():
+        for length in (3, 5, 6, 9, 2):
+            x = torch.randn(2, length, 4)
+            torch.testing.assert_close(fast(x), encoder(x, CAUSAL_MASKS[kind](length)))
+    assert resized(fast) == 2
+
+
+@pytest.mark.usefixtures("interpreter")
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda ones: ones.triu(5).any(),
+        lambda ones: ones.triu(1)[4:].any(),
+        lambda ones: ones.triu(1).sum() > 12,
+        lambda ones: ones[4:].clone().tril(-1).any(),
+    ],
+)
+def test_a_triangle_whose_answer_depends_on_its_size(read):
+    def model(x):
+        return x + 1 if read(torch.ones(len(x), len(x))) else x - 1
+
+    fast = ssmc.compile(model)
+    for x in map(torch.zeros, (7, 8, 9, 5)):
+        torch.testing.assert_close(fast(x), model(x))
+
+
+@pytest.mark.usefixtures("interpreter")
+def test_frequencies_of_every_length():
+    def model(x):
+        return x * torch.fft.fftfreq(len(x), 0.1), torch.fft.rfftfreq(len(x), d=2)
+
+    fast = ssmc.compile(model)
+    for x in map(torch.randn, (4, 6, 7, 8, 9)):
+        torch.testing.assert_close(fast(x), model(x))
+    assert resized(fast) == 2
+
+
 class Convolution(nn.Module):
     def __init__(self):
         super().__init__()

@@ -155,7 +155,8 @@ class Evaluator:
             if is_varying or step.draws():
                 self._varying |= makes
             elif self._trace.fake_mode.shape_env:
-                self._sizes.note(step.op, step.arguments, step.reads, step.makes)
+                shapes = [self._graph.values[name]["shape"] for name in node["results"] if name]
+                self._sizes.note(op, arguments, reads, makes, shapes[0] if shapes else ())
             self._steps.append(step)
             if node["op"] == GUARD:  # Nothing needs its result, so it never runs.
                 self._read_count += 1
