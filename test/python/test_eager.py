@@ -405,3 +405,14 @@ def test_where_no_python_can_run(tmp_path):
     ):
         with pytest.raises(ssmc.Error, match=r"test_eager.py:\d+: error: sin stays in eager"):
             attempt()
+
+
+def test_a_size_that_stops_at_a_limit_is_not_recorded_for_each_length():
+    def model(x):
+        return ssmc.eager(torch.linalg.svdvals)(x.tanh()) * 2
+
+    fast, counts = ssmc.compile(model), []
+    for rows in (3, 4, 5, 6, 7, 8, 2):
+        assert_as_eager(fast, model, sample(rows, 4))
+        counts.append(ssmc.stats(fast).recordings)
+    assert counts[3] == counts[5]

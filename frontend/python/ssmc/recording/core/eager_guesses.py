@@ -63,19 +63,27 @@ class Guesses:
 
 def _rules(given: Sequence[_Shapes], found: Sequence[int], axis: int) -> Iterator[_Rule]:
     """Yields the rules that give each size in `found` from its shapes in `given`, the likeliest
-    first: an argument's size, a constant, then `(size * times + offset) // step`."""
+    first: an argument's size, a constant, a size with a limit, then
+    `(size * times + offset) // step`."""
     places = [(i, a) for i, shape in enumerate(given[0]) for a in range(len(shape))]
     places.sort(key=lambda place: place[1] != axis)
     sizes = {(i, a): [shapes[i][a] for shapes in given] for i, a in places}
     yield from (_scaled(place, 1, 0, 1) for place in places if sizes[place] == found)
     if len(set(found)) == 1:
         yield lambda _: found[0]
+    for pick, limit in ((min, max(found)), (max, min(found))):
+        fitting = (place for place in places if [pick(x, limit) for x in sizes[place]] == found)
+        yield from (_limited(place, pick, limit) for place in fitting)
     for factor in range(1, _MAX_FACTOR + 1):
         for times, step in dict.fromkeys(((factor, 1), (1, factor))):
             for place in places:
                 lowest = [y * step - x * times for x, y in zip(sizes[place], found, strict=True)]
                 if max(lowest) < min(lowest) + step:
                     yield _scaled(place, times, max(lowest), step)
+
+
+def _limited(place: tuple[int, int], pick: Callable[[Any, int], Any], limit: int) -> _Rule:
+    return lambda shapes: pick(shapes[place[0]][place[1]], limit)
 
 
 def _scaled(place: tuple[int, int], times: int, offset: int, step: int) -> _Rule:
