@@ -9,7 +9,7 @@ from ssmc.recording.core.trace import Trace
 from ssmc.recording.graph import storage_of
 from ssmc.state.recipes import Built, Computed, Given, Recipe, View
 from ssmc.support import layout
-from ssmc.support.errors import refusal
+from ssmc.support.errors import KEEP_IN_EAGER, refusal
 
 
 def _root(tensor: Tensor) -> Tensor:
@@ -108,7 +108,7 @@ class Outputs:
         if sharing and not fitting:
             raise refusal(
                 f"'{name}' is a view of '{sharing[0].name}' with another dtype",
-                "return a clone of it",
+                f"take that view outside the compiled model, or {KEEP_IN_EAGER}",
                 self._trace.graph.source_of(fake),
             )
         return max(

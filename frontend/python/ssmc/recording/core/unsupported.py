@@ -26,7 +26,9 @@ def suggesting_eager() -> Iterator[None]:
     except Error as error:
         if not re.search(r"error: cannot compile \w+\.", str(error)):
             raise
-        raise Error(f"{error}\nnote: to leave it to PyTorch, {KEEP_IN_EAGER}") from None
+        # The command's own way of leaving an op out is needless here.
+        text = re.sub(r", or compile the submodules around it.*", "", str(error))
+        raise Error(f"{text}\nnote: to leave it to PyTorch, {KEEP_IN_EAGER}") from None
 
 
 def require_one_device(op: str, operands: Sequence[Tensor]) -> None:

@@ -39,6 +39,7 @@ _OF_ANY_SIZE = {
     *(aten.mse_loss, aten.huber_loss, aten.smooth_l1_loss, aten.binary_cross_entropy),
     *(aten.nll_loss_forward, aten.nll_loss2d_forward, aten.native_batch_norm),
     *(aten.log_sigmoid_forward, aten.hardswish, aten._prelu_kernel),
+    *(aten.mode, aten.median, aten.nanmedian),
 }
 #: These are tried at their own sizes, since other arguments depend on those.
 _OF_OWN_SIZE = {
@@ -221,6 +222,7 @@ _EXTRA_CHECKS: dict[object, Callable[[_Named], bool]] = {
     **dict.fromkeys((aten.index_add_, aten.index_copy_, aten.index_reduce_), _slices_differ),
     **dict.fromkeys((aten.index_put, aten.index_put_), _values_do_not_fit),
     **dict.fromkeys((aten.mm, aten.mv, aten.addmv, aten.complex), _dtypes_differ),
+    **dict.fromkeys((aten.put, aten.put_), lambda named: named["index"].dtype != torch.int64),
     aten.uniform_: lambda named: named["from"] > named["to"],
     aten.addmm: _addend_does_not_fit,
     aten.convolution: _filter_does_not_fit,
