@@ -16,6 +16,14 @@ using Regions = ArrayRef<int64_t>;
 
 Regions regionsOf(Operation *op) { return Origin::of(op->getLoc()).checkpoints; }
 
+/// Moves a copy out of its inner regions. The attribute keeps it from being merged with their own.
+void keepApart(Operation *copy, Regions regions) {
+  Origin origin = Origin::of(copy->getLoc());
+  origin.checkpoints = regions;
+  copy->setLoc(origin.location(copy->getContext()));
+  copy->setDiscardableAttr("ssm.regions", DenseI64ArrayAttr::get(copy->getContext(), regions));
+}
+
 class Copies {
 public:
   Copies(const DenseSet<Value> &forward, Operation *exit) : forward(forward), builder(exit) {}
@@ -42,6 +50,8 @@ public:
     builder.setInsertionPoint(user);
     Operation *copy = builder.clone(*op);
     copy->setOperands(operands);
+    if (!isView && regions != regionsOf(op))
+      keepApart(copy, regions);
     for (auto [result, again] : llvm::zip_equal(op->getResults(), copy->getResults()))
       copies[{result, regions}] = again;
     return copies[{value, regions}];
@@ -54,6 +64,17 @@ private:
 };
 
 } // namespace
+
+void separateBroadcasts(func::FuncOp function) {
+  for (Operation &op : function.front().without_terminator())
+    for (OpOperand &operand : op.getOpOperands())
+      if (auto view = operand.get().getDefiningOp<ArrangeOp>();
+          view && view.broadcasts() && regionsOf(view) != regionsOf(&op)) {
+        Operation *own = OpBuilder(&op).clone(*view);
+        own->setLoc(op.getLoc());
+        operand.set(own->getResult(0));
+      }
+}
 
 void recomputeCheckpoints(func::FuncOp joint, const DenseSet<Value> &forward) {
   Copies copies(forward, joint.front().getTerminator());

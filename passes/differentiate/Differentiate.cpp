@@ -107,6 +107,7 @@ struct Differentiate : impl::DifferentiateBase<Differentiate> {
 
     unsigned inputs = function.getNumArguments(), outputs = function.getNumResults();
     auto exchanges = llvm::to_vector_of<Value>(function.getOps<ExchangeOp>());
+    separateBroadcasts(function);
     if (failed(appendGradients(function)))
       return failure();
     Status status(module);
