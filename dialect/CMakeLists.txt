@@ -17,6 +17,8 @@ ssmc_tablegen(ssmc-interfaces-generated core/Base.td
   SsmInterfaces.h.inc:-gen-op-interface-decls SsmInterfaces.cpp.inc:-gen-op-interface-defs)
 ssmc_tablegen(ssmc-launch-interfaces-generated launch/Interfaces.td
   LaunchInterfaces.h.inc:-gen-op-interface-decls LaunchInterfaces.cpp.inc:-gen-op-interface-defs)
+ssmc_tablegen(ssmc-stream-interfaces-generated stream/Interfaces.td
+  StreamInterfaces.h.inc:-gen-op-interface-decls StreamInterfaces.cpp.inc:-gen-op-interface-defs)
 ssmc_tablegen(ssmc-ops-generated Ops.td
   SsmEnums.h.inc:-gen-enum-decls SsmEnums.cpp.inc:-gen-enum-defs
   SsmDialect.h.inc:-gen-dialect-decls SsmDialect.cpp.inc:-gen-dialect-defs
@@ -25,7 +27,7 @@ ssmc_tablegen(ssmc-ops-generated Ops.td
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(ssmc-dialect STATIC ${sources})
 add_dependencies(ssmc-dialect ssmc-interfaces-generated ssmc-launch-interfaces-generated
-                 ssmc-ops-generated)
+                 ssmc-stream-interfaces-generated ssmc-ops-generated)
 target_link_libraries(ssmc-dialect PUBLIC ssmc-base MLIRIR MLIRFuncDialect MLIRInferTypeOpInterface
                       MLIRSideEffectInterfaces)
 target_precompile_headers(ssmc-dialect PRIVATE Precompiled.h)

@@ -15,8 +15,11 @@ struct CompileOptions {
   /// Above zero, the program is that derivative of the model: its forward takes the cotangents too,
   /// and gives the gradients.
   unsigned derivative = 0;
-  /// Above zero, forward takes this many steps of time and carries state, and there is no backward.
+  /// Above zero, forward takes up to this many steps of time and carries state, and there is no
+  /// backward.
   int64_t stream = 0;
+  /// The value of a stream's one symbolic size, or zero for its greatest. The graph's own are fixed.
+  int64_t hops = 0;
   /// The algorithm that long convolutions take wherever it applies. If empty, the cheapest.
   std::string convolution;
   /// Whether half-precision products on a GPU take our own kernel, with their whole epilogue, where

@@ -6,13 +6,14 @@ def Functionalize : Ssm_Pass<"ssm-functionalize", "Any", "Functional"> {
 
 def Raise : Ssm_Pass<"ssm-raise", "Functional"> {
   let summary = "Find long convolutions, and Vandermonde and Cauchy sums, and the scans in loops";
-  let options = [Option<"streaming", "streaming", "bool", "false",
-                        "Unroll the loops that are not over time, for the stream pass">];
 }
 
 def Stream : Ssm_Pass<"ssm-stream", "Functional"> {
-  let summary = "Make a causal model of diagonal SSMs take one block of time, and carry state";
-  let options = [Option<"block", "block", "int64_t", "1", "The steps in a block">];
+  let summary = "Make a causal model take one block of time, and carry state";
+  let options = [
+    Option<"block", "block", "int64_t", "1", "The most steps in a block">,
+    Option<"hops", "hops", "int64_t", "0", "The hops in a block, if fewer than the most">
+  ];
 }
 
 def Choose : Ssm_Pass<"ssm-choose", "Functional"> {

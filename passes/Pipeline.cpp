@@ -32,9 +32,9 @@ void addFusionPasses(OpPassManager &manager, const ssmc::CompileOptions &options
 void addAllPasses(OpPassManager &manager, const ssmc::CompileOptions &options) {
   manager.addPass(createFunctionalize());
   if (options.fuse || options.stream > 0)
-    manager.addPass(createRaise({options.stream > 0}));
+    manager.addPass(createRaise());
   if (options.stream > 0)
-    manager.addPass(createStream({options.stream}));
+    manager.addPass(createStream({options.stream, options.hops}));
   manager.addPass(createChoose({options.target.kind, options.convolution,
                                 !options.fuse || options.derivative > 0, options.target.sm}));
   addDerivatives(manager, options);

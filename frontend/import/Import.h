@@ -15,6 +15,7 @@ namespace mlir::ssm::importer {
 struct ImportedSizes {
   std::map<std::string, int64_t> given; ///< A size that is left out takes the graph's example.
   std::vector<ssmc::Size> declared;     ///< The import fills this in.
+  bool areNumbers = false;              ///< Whether to import them as their values in any case.
 };
 
 /// A module with one function, `forward`, whose mutation and aliasing are as recorded. On failure,

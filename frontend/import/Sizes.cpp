@@ -1,7 +1,5 @@
 #include "frontend/import/Sizes.h"
 
-#include "dialect/core/SymbolicSizes.h"
-
 #include "llvm/ADT/StringExtras.h"
 
 namespace mlir::ssm::importer {
@@ -41,10 +39,9 @@ std::vector<ssmc::Size> declaredSizes(const Json &graph,
   return sizes;
 }
 
-SizeValues bindSizes(ArrayRef<ssmc::Size> sizes) {
+SizeValues bindSizes(ArrayRef<ssmc::Size> sizes, SymbolicSizes *symbols) {
   SizeValues values;
   for (auto [number, size] : llvm::enumerate(sizes)) {
-    SymbolicSizes *symbols = SymbolicSizes::current();
     Extent extent = symbols ? symbols->size(int64_t(number), size.value) : Extent(size.value);
     values[size.name] = std::clamp<Extent>(extent, size.least, std::min(size.most, largestSize));
   }

@@ -6,6 +6,8 @@
 #include "passes/emit/Bindings.h"
 #include "passes/emit/Describe.h"
 #include "passes/emit/Formulas.h"
+#include "passes/stream/Preparing.h"
+#include "passes/stream/Stream.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -159,6 +161,7 @@ ssmc::Program emitProgram(ModuleOp module, ssmc::Target target) {
   Extent tapeBytes = 0;
   auto entryOf = [&](func::FuncOp function) {
     ssmc::Entry entry{.scratchBytes = sized(bytesReached<AllocOp>(function))};
+    entry.preparing = countPreparingLaunches(function);
     tapeBytes = larger(tapeBytes, bytesReached<TapeOp>(function));
     llvm::transform(function.getArguments(), std::back_inserter(entry.arguments), argumentOf);
     for (Launch kernel : function.getOps<Launch>()) {
@@ -178,6 +181,7 @@ ssmc::Program emitProgram(ModuleOp module, ssmc::Target target) {
   if (auto backward = module.lookupSymbol<func::FuncOp>("backward"))
     program.backward = entryOf(backward);
   program.tapeBytes = sized(tapeBytes);
+  program.stream = streamFormOf(module);
   if (auto checks = module->getAttrOfType<ArrayAttr>(checksAttribute))
     for (auto check : checks.getAsRange<DictionaryAttr>())
       program.checks.push_back({check.getAs<StringAttr>("message").str(), check.contains("guard"),

@@ -105,7 +105,30 @@ struct Entry {
   std::vector<LaunchRecord> launches;
   /// The arena for intermediate values. The kernels' own workspace comes on top of it.
   Sized<int64_t> scratchBytes;
+  /// This many of a stream's first launches depend only on the weights. Later ones leave their
+  /// results in the arena, so a call that finds those there from an earlier one may skip them.
+  int64_t preparing = 0;
 };
+
+/// How the arguments of a stream's forward relate to time.
+struct StreamForm {
+  /// An input or an output that has a time axis.
+  struct Sequence {
+    std::string name;
+    bool isOutput;
+    int64_t axis;
+    int64_t rate;      ///< Its steps in each hop.
+    int64_t delay = 0; ///< How many of its steps come before the model's first.
+  };
+
+  int64_t hop;      ///< The input's steps in the shortest block, of which any block is a multiple.
+  int64_t mostHops; ///< In a block.
+  int64_t hops;     ///< What the program was compiled for.
+  std::vector<Sequence> sequences;
+};
+
+/// The name of a stream's one symbolic size.
+constexpr const char *hopsName = "hops";
 
 struct Program {
   Target target;
@@ -120,6 +143,7 @@ struct Program {
   std::vector<Check> checks;
   /// One line for each algorithm that raise found, starting with "file:line: ".
   std::vector<std::string> raised;
+  std::optional<StreamForm> stream;
 
   /// Sorted by name. A graph with fixed sizes has none, and no formulas.
   std::vector<Size> sizes;

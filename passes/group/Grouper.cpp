@@ -3,6 +3,7 @@
 // groups can still be ordered. Otherwise it starts a new group.
 
 #include "passes/group/Steps.h"
+#include "passes/stream/Preparing.h"
 
 #include <list>
 
@@ -89,9 +90,9 @@ bool fitReduction(Reduction op, const Group &group, ArrayRef<int64_t> axes, Memb
 class Grouper {
 public:
   Grouper(const Clusters &clusters, const Placements &placements, const FusionRoots &roots,
-          const Conditions &conditions, bool fuse)
+          const Conditions &conditions, DenseSet<Value> ofWeights, bool fuse)
       : clusters(clusters), placements(placements), roots(roots), conditions(conditions),
-        fuse(fuse) {}
+        ofWeights(std::move(ofWeights)), fuse(fuse) {}
 
   void visit(Operation *op) {
     Value value = op->getResult(0);
@@ -199,7 +200,8 @@ private:
   bool tryToJoin(OpenGroup &open, const Candidate &candidate, std::optional<Axes> axes) {
     Group &group = open.group;
     if (!axes || group.rules().epilogue == Epilogue::None || group.members.size() >= maxMembers ||
-        group.condition != conditions.lookup(candidate.op))
+        group.condition != conditions.lookup(candidate.op) ||
+        ofWeights.contains(group.members.front().first) != ofWeights.contains(candidate.op->getResult(0)))
       return false;
     AffineMap index = followAxes(candidate.op->getContext(), group.space, *axes);
     Member member{.perRow = !spans(index, group.space)};
@@ -272,6 +274,7 @@ private:
   const Placements &placements;
   const FusionRoots &roots;
   const Conditions &conditions;
+  DenseSet<Value> ofWeights; ///< A stream computes these once, so they share no group with others.
   bool fuse;
   std::list<OpenGroup> all;
   size_t lastPosition = 0;
@@ -287,7 +290,7 @@ private:
 std::vector<Group> formGroups(func::FuncOp function, const Clusters &clusters,
                               const Placements &placements, const FusionRoots &roots,
                               const Conditions &conditions, bool fuse) {
-  Grouper grouper(clusters, placements, roots, conditions, fuse);
+  Grouper grouper(clusters, placements, roots, conditions, valuesOfWeights(function), fuse);
   for (Operation &op : function.front().without_terminator())
     grouper.visit(&op);
   return grouper.finish();

@@ -1,6 +1,7 @@
 // Chooses which values are computed once, and which are computed again by each of their users.
 
 #include "passes/group/Steps.h"
+#include "passes/stream/Preparing.h"
 
 namespace mlir::ssm {
 namespace {
@@ -60,12 +61,14 @@ FusionRoots chooseRoots(func::FuncOp function, const Clusters &clusters,
                         const Placements &placements, bool fuse) {
   FusionRoots roots;
   DenseSet<Value> large = partsOfLargeOperands(function);
+  DenseSet<Value> ofWeights = valuesOfWeights(function);
   for (Operation &op : function.front().without_terminator()) {
     Value value = op.getResult(0);
     if (clusters.isProducer(&op))
       continue;
     if (isElementwise(&op)
             ? !fuse || isa<BranchOp>(op) || placements.has(value) ||
+ isReadInEachBlock(value, ofWeights) ||
                   isWorthComputingOnce(value, roots, placements, large.contains(value))
             : placements.isResultPiece(value) ||
                   !(isLinearView(&op) || isa<ConstantOp, IotaOp>(op)))

@@ -3,6 +3,7 @@
 // first launch, and frees it after its last.
 
 #include "passes/Passes.h"
+#include "passes/stream/Preparing.h"
 
 #include <map>
 
@@ -106,6 +107,7 @@ bool mayOverwrite(Launch launch, Value operand, Value result) {
 }
 
 void planScratch(func::FuncOp function) {
+  SetVector<Value> prepared = hoistPreparingLaunches(function);
   DenseMap<Value, Operation *> lastUse;
   for (Launch launch : function.getOps<Launch>())
     for (Value buffer : scratchBuffers(launch))
@@ -116,6 +118,11 @@ void planScratch(func::FuncOp function) {
 
   Arena arena;
   llvm::MapVector<Value, Arena::Block> places;
+  // These come first, so that their offsets are the same at all sizes, and are never released.
+  for (Value buffer : prepared) {
+    places[buffer] = arena.take(paddedBytes(buffer));
+    lastUse[buffer] = nullptr;
+  }
   for (Launch launch : function.getOps<Launch>()) {
     SetVector<Value> buffers = scratchBuffers(launch);
     auto lastRead = llvm::filter_to_vector(buffers, [&](Value buffer) {

@@ -46,7 +46,7 @@ Launcher::Launcher(const Entry &entry, int threads, size_t &workspaceBytes, bool
 Launcher::Launcher(const Entry &entry, const void *const *arguments, const ssmc_call &call,
                    Exchange exchange)
     : arguments(arguments), tapeStart(static_cast<char *>(call.tape)),
-      scratchStart(static_cast<char *>(call.scratch)) {
+      scratchStart(static_cast<char *>(call.scratch)), toSkip(entry.isPrepared ? entry.preparing : 0) {
   char *arenaEnd = scratchStart + entry.arenaBytes;
   launch.workspace = arenaEnd + (SSMC_ALIGNMENT - misalignment(arenaEnd, SSMC_ALIGNMENT));
   launch.stream = call.stream;
@@ -62,6 +62,10 @@ void *Launcher::argument(size_t index, size_t bytes) const {
 
 void Launcher::operator()(Kernel kernel, void *const *buffers, const Index *ints,
                           const double *reals) {
+  if (toSkip > 0) {
+    --toSkip;
+    return;
+  }
   if (result.code)
     return;
   launch.buffers = buffers;

@@ -58,7 +58,7 @@ int64_t SizedFunction::sizeOf(const void *sizes, size_t index) const {
   return served ? (variant.*bind)(values, visit) : ssmc_status{};
 }
 
-ssmc_status SizedFunction::at(const void *sizes, Visitor visit) const {
+ssmc_status SizedFunction::at(const void *sizes, Visitor visit, size_t *number) const {
   auto *own = static_cast<int64_t *>(alloca((graph.sizes.size() + 1) * sizeof(int64_t)));
   for (size_t i = 0; i < graph.sizes.size(); ++i) {
     const SizedGraph::Size &size = graph.sizes[i];
@@ -69,6 +69,8 @@ ssmc_status SizedFunction::at(const void *sizes, Visitor visit) const {
                     size.name, own[i], size.least, size.most);
   }
   for (const Variant &variant : graph.variants) {
+    if (number)
+      *number = size_t(&variant - graph.variants.data());
     bool served = false;
     if (const ssmc_status status = visitIfServed(variant, own, visit, served); served)
       return status;

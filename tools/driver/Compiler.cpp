@@ -111,6 +111,9 @@ Program compileOnce(const std::string &path, const CompileOptions &options,
   if (!options.backward)
     program.backward.reset();
   program.raised = compilation.raised;
+  program.sizes = sizes.declared;
+  if (const std::optional<StreamForm> &form = program.stream)
+    program.sizes = {{hopsName, 1, form->mostHops, form->hops}};
   return program;
 }
 
@@ -145,24 +148,20 @@ void requireOwnSizes(Program &program) {
 } // namespace
 
 Program compileGraph(const std::string &path, const CompileOptions &options) {
-  importer::ImportedSizes sizes{options.sizes};
-  if (options.stream > 0) // A stream's block takes the place of the length.
-    return compileOnce(path, options, sizes);
-
+  // A stream's block takes the place of the length.
+  importer::ImportedSizes sizes{.given = options.sizes, .areNumbers = options.stream > 0};
   Program program;
   std::string fixedBy;
   try {
     SymbolicSizes symbols;
     fixedBy = untilNothingMerges([&] { program = compileOnce(path, options, sizes); });
     addFormulas(program, symbols);
-    program.sizes = sizes.declared;
   } catch (const std::exception &error) {
-    if (sizes.declared.empty())
+    if (sizes.declared.empty() && options.stream == 0)
       throw;
     // An op may not see that two formulas are equal. Any other error comes again.
     fixedBy = error.what();
     program = compileOnce(path, options, sizes);
-    program.sizes = sizes.declared;
     requireOwnSizes(program);
   }
   program.fixedBy = fixedBy;

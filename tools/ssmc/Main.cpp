@@ -158,11 +158,16 @@ private:
       addValue(sub, "--arch", "ARCH", options.arch,
                "CUDA: sm_75 or later (default: this machine's GPU, else sm_80). CPU: a "
                "-march value (default: portable, which suits any x86-64 processor)");
-    if (action == compileCommand || action == explainCommand || action == runCommand)
+    if (action == compileCommand || action == explainCommand || action == runCommand) {
       addValue(sub, "--stream", "N", options.compile.stream,
-               "Take N steps of a causal diagonal-SSM model at a time, and carry its state")
+               "Take up to N steps of a causal model at a time, and carry its state")
           ->check(CLI::Range(int64_t{1}, int64_t{1} << 30).description(""))
           ->excludes("--derivative");
+      addValue(sub, "--hops", "N", options.compile.hops,
+               "The hops in the block that is run, explained or planned (default: the most)")
+          ->check(CLI::Range(int64_t{1}, int64_t{1} << 30).description(""))
+          ->needs("--stream");
+    }
     if (action != runCommand)
       sub.add_flag("--no-backward", noBackward, "Leave out backward, and save nothing for it");
     return sub;

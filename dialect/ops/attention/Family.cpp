@@ -4,6 +4,7 @@
 #include "dialect/ops/Match.h"
 #include "dialect/ops/attention/Attention.h"
 #include "dialect/ops/control/Custom.h"
+#include "dialect/stream/Rule.h"
 
 #include "llvm/Support/FormatVariadic.h"
 
@@ -92,6 +93,6 @@ void offerAttention(Operation *any, Choice &choice) {
 
 } // namespace
 
-const Family attentionFamily{.offerAlgorithms = offerAttention};
+const Family attentionFamily{.offerAlgorithms = offerAttention, .attachInterfaces = streamAttention};
 
 } // namespace mlir::ssm

@@ -1,6 +1,7 @@
 #include "dialect/ops/Match.h"
 #include "dialect/ops/conv/Costs.h"
 #include "dialect/ops/conv/Windows.h"
+#include "dialect/stream/Rule.h"
 
 namespace mlir::ssm {
 namespace {
@@ -165,6 +166,6 @@ const Family convFamily{.addRaisingPatterns = addConvolutionPatterns,
                         .offerAlgorithms = [](Operation *op, Choice &choice) {
                           offerTransforms(op, choice);
                           offerWindows(op, choice);
-                        }};
+                        }, .attachInterfaces = streamConvolutions};
 
 } // namespace mlir::ssm

@@ -1,6 +1,7 @@
 #include "dialect/core/Interpreter.h"
 #include "dialect/ops/Canonical.h"
 #include "dialect/ops/index/PairwiseScan.h"
+#include "dialect/stream/Rule.h"
 
 #include "common/ranking.h"
 
@@ -243,6 +244,6 @@ LogicalResult PutOp::verify() {
 
 const Family indexFamily{.addCanonicalPatterns = [](RewritePatternSet &patterns) {
   addRules(patterns, argmaxBeforeMerge);
-}};
+}, .attachInterfaces = streamIndexing};
 
 } // namespace mlir::ssm

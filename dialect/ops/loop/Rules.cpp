@@ -3,6 +3,7 @@
 
 #include "dialect/core/Interpreter.h"
 #include "dialect/ops/loop/Loop.h"
+#include "dialect/stream/Rule.h"
 
 namespace mlir::ssm {
 namespace {
@@ -193,6 +194,6 @@ SmallVector<Elements> LoopOp::evaluateRounded(Operands operands) {
 
 const Family loopFamily{.addCanonicalPatterns = [](RewritePatternSet &patterns) {
   patterns.add(dropUnused).add(dropUnreadSteps).add(splitPackedCarry);
-}};
+}, .attachInterfaces = streamLoops};
 
 } // namespace mlir::ssm

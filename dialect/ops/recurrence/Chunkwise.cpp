@@ -5,6 +5,7 @@
 #include "dialect/ops/Match.h"
 #include "dialect/ops/control/Custom.h"
 #include "dialect/ops/recurrence/Mlstm.h"
+#include "dialect/stream/Rule.h"
 
 namespace mlir::ssm {
 namespace {
@@ -171,6 +172,6 @@ SmallVector<Term> attendInChunks(Term q, Term k, Term v, const ChunkWeights &wei
   return Chunkwise(q, k, v, weights, target).results;
 }
 
-const Family recurrenceFamily{.offerAlgorithms = offerMlstm};
+const Family recurrenceFamily{.offerAlgorithms = offerMlstm, .attachInterfaces = streamMlstm};
 
 } // namespace mlir::ssm

@@ -2,6 +2,7 @@
 
 #include "dialect/ops/scan/MatrixScan.h"
 #include "dialect/ops/scan/Raise.h"
+#include "dialect/stream/Rule.h"
 
 namespace mlir::ssm {
 namespace {
@@ -47,6 +48,6 @@ void offerScans(Operation *op, Choice &choice) {
 const Family scanFamily{.raiseFunction = raiseLoops,
                         .addRaisingPatterns = addScanPatterns,
                         .offerAlgorithms = offerScans,
-                        .attachInterfaces = attachStreaming};
+                        .attachInterfaces = streamScans};
 
 } // namespace mlir::ssm

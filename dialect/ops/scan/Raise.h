@@ -15,7 +15,4 @@ void addLogSpacePatterns(RewritePatternSet &patterns);
 /// if the scan's inputs are as large as its states, so that there is nothing to gain.
 StringRef obstacleToMatrixScan(Operation *scan);
 
-/// Gives the linear and the matrix scan the interface Recurrent.
-void attachStreaming(MLIRContext &context);
-
 } // namespace mlir::ssm

@@ -1,66 +1,73 @@
-// Lets the stream pass run the scans on one block of time after another.
+// The scans on a stream. Before the start, each has a decay of one and no input.
 
-#include "dialect/ops/scan/Raise.h"
+#include "dialect/stream/Rule.h"
 
 namespace mlir::ssm {
 namespace {
 
-/// A stream's state starts at zero, so it holds the change from the scan's own initial state.
-struct CarriedState {
-  CarriedState(Term initial, function_ref<Term(ArrayRef<Extent>)> addState)
-      : change(addState(initial.shape())), start(initial.to(change.element())),
-        before((start + change).to(initial.element())) {}
+std::optional<BlockRule> linearRule(LinearScanOp op, const TimeQuery &query) {
+  int64_t time = query.axis;
+  if (op.getAxis() != time)
+    return stepwiseRule(op, time, {time, time, time - (time > op.getAxis())});
+  auto build = [=](StreamBlock &block) mutable -> SmallVector<Term> {
+    Term before = block.carried(block.operands[2]);
+    Term h = block.site.infer<LinearScanOp>(block.orBeforeStart(block.operands[0], time, 1),
+                                            block.operands[1], before, time);
+    block.keep(before, h.pick(time, block.count - 1));
+    if (!op.getExclusive())
+      return {h};
+    return {stretchOf(concat({stack(before, time), h}, time), time, 0, block.count)};
+  };
+  BlockRule rule{
+      {{time}, {.axis = time, .zeros = true}, {}}, build, Evidence::Recurrence, /*carries=*/true};
+  return op.getReverse() ? looksAhead(rule, "this recurrence runs backwards in time") : rule;
+}
 
-  Term after(Term last) const { return last.to(start.element()) - start; }
+std::optional<BlockRule> matrixRule(MatrixScanOp op, const TimeQuery &query) {
+  constexpr int64_t time = 2;
+  if (query.result != 0 || query.axis != time)
+    return std::nullopt;
+  auto build = [=](StreamBlock &block) mutable -> SmallVector<Term> {
+    ArrayRef<Term> x = block.operands;
+    Term before = block.carried(x[4]), decay = block.orBeforeStart(x[3], time, !op.getRates());
+    auto own = MatrixScanOp::create(*block.site.builder, block.site.location, x[2].getType(),
+                                    x[4].getType(), x[0], x[1], x[2], decay, before,
+                                    op.getErase() ? Value(x[5]) : Value(),
+                                    op.getRates() ? Value(x[5]) : Value());
+    block.keep(before, block.site(own.getLast()));
+    return SmallVector<Term>(block.site(own.getResults()));
+  };
+  Reach steps{.axis = time, .zeros = true};
+  BlockRule rule{{steps, steps, steps, {time}, {}, op.getErase() ? steps : Reach()},
+                 build,
+                 Evidence::Recurrence,
+                 /*carries=*/true};
+  rule.operands.truncate(op->getNumOperands());
+  return rule;
+}
 
-  Term change, start, before;
-};
-
-struct StreamedLinearScan : Recurrent::ExternalModel<StreamedLinearScan, LinearScanOp> {
-  Axes timeAxes(Operation *op) const {
-    int64_t time = cast<LinearScanOp>(op).getAxis();
-    return {time, time, -1};
-  }
-  bool canStream(Operation *op) const {
-    return !cast<LinearScanOp>(op).getReverse() && !cast<LinearScanOp>(op).getExclusive();
-  }
-  StringRef streamableForm(Operation *) const { return "a recurrence that runs forwards in time"; }
-
-  std::pair<Term, Term> advance(Operation *op, ArrayRef<Term> x,
-                                function_ref<Term(ArrayRef<Extent>)> addState) const {
-    int64_t time = timeAxes(op)[0];
-    CarriedState state(x[2], addState);
-    Term h = x[0].site.infer<LinearScanOp>(x[0], x[1], state.before, time);
-    return {h, state.after(h.pick(time, h.size(time) - 1))};
-  }
-};
-
-struct StreamedMatrixScan : Recurrent::ExternalModel<StreamedMatrixScan, MatrixScanOp> {
-  Axes timeAxes(Operation *op) const {
-    Axes axes{2, 2, 2, 2, -1, cast<MatrixScanOp>(op).getErase() ? 2 : -1};
-    axes.truncate(op->getNumOperands());
-    return axes;
-  }
-  bool canStream(Operation *) const { return true; }
-  StringRef streamableForm(Operation *) const { return "a scan's result for each step"; }
-
-  std::pair<Term, Term> advance(Operation *op, ArrayRef<Term> x,
-                                function_ref<Term(ArrayRef<Extent>)> addState) const {
-    auto whole = cast<MatrixScanOp>(op);
-    CarriedState state(x[4], addState);
-    OpSite site = x[0].site;
-    auto block = MatrixScanOp::create(*site.builder, site.location, x[2].getType(), x[4].getType(),
-                                      x[0], x[1], x[2], x[3], state.before,
-                                      whole.getErase() ? Value(x[5]) : Value(), whole.getRates());
-    return {site(block.getY()), state.after(site(block.getLast()))};
-  }
-};
+std::optional<BlockRule> logCumSumExpRule(LogCumSumExpOp op, const TimeQuery &query) {
+  int64_t time = query.axis;
+  if (op.getAxis() != time)
+    return stepwiseRule(op, time, time);
+  auto build = [=](StreamBlock &block) mutable -> SmallVector<Term> {
+    Term x = block.orBeforeStart(block.operands[0].to(inDoubles(elementOf(op))), time, -INFINITY);
+    Term before =
+        block.carried(block.site.constant(resized(x.shape(), time, 1), x.element(), -INFINITY));
+    Term all = concat({before, x}, time);
+    Term totals = block.site.remake(op, all, all.shape(), all.element());
+    block.keep(before, totals.slice(time, block.count, 1));
+    return {totals.slice(time, 1, block.count).to(elementOf(op))};
+  };
+  return BlockRule{{{time}}, build, Evidence::Recurrence, /*carries=*/true};
+}
 
 } // namespace
 
-void attachStreaming(MLIRContext &context) {
-  LinearScanOp::attachInterface<StreamedLinearScan>(context);
-  MatrixScanOp::attachInterface<StreamedMatrixScan>(context);
+void streamScans(MLIRContext &context) {
+  WithBlockRule<LinearScanOp, linearRule>::attach(context);
+  WithBlockRule<MatrixScanOp, matrixRule>::attach(context);
+  WithBlockRule<LogCumSumExpOp, logCumSumExpRule>::attach(context);
 }
 
 } // namespace mlir::ssm

@@ -1,6 +1,7 @@
 // Composes views, and moves slices toward the data that they read.
 
 #include "dialect/ops/Canonical.h"
+#include "dialect/stream/Rule.h"
 
 namespace mlir::ssm {
 namespace {
@@ -248,6 +249,6 @@ const Family shapeFamily{.addCanonicalPatterns = [](RewritePatternSet &patterns)
            sliceBeforeJoining, joinAdjacentSlices, reduceBeforeMerge, broadcastBeforeMerge,
            joinBeforeMerge, cancelInverse<AsRealOp, AsComplexOp>,
            cancelInverse<AsComplexOp, AsRealOp>);
-}};
+}, .attachInterfaces = streamShapes};
 
 } // namespace mlir::ssm

@@ -109,8 +109,8 @@ def stream(
 ) -> Stream:
     """Derives a streaming form from `model(*args, **kwargs)`, a call on a whole sequence.
 
-    The model must be causal, and look across time only through diagonal SSMs. Blocks may have any
-    length, and give what the whole would:
+    The model may look ahead only by a fixed number of steps. Blocks may have any length, and give
+    what the whole would, `stream.delay` steps late:
 
         y, state = stream(x[:, :100])
         y, state = stream(x[:, 100:164], state=state)

@@ -21,6 +21,10 @@ struct Entry {
   void (*launches)(Launcher &, const Entry &) = nullptr;
   Resource **resources = nullptr;  ///< The list of what the kernels keep between calls.
   const int64_t *values = nullptr; ///< Those of the formulas, in a library with symbolic sizes.
+  /// How many of the first launches depend only on the weights. They are skipped if `isPrepared`
+  /// says that the scratch still holds their results.
+  size_t preparing = 0;
+  bool isPrepared = false;
   std::atomic<int> measuredThreads = 0;
 };
 
@@ -46,6 +50,7 @@ private:
   Launch launch{};
   const void *const *arguments = nullptr;
   char *tapeStart, *scratchStart;
+  size_t toSkip = 0;
   ssmc_status result{};
 };
 

@@ -87,14 +87,16 @@ public:
   ssmc_status loadState(const void *sizes, const char *path, const void *const *tensors) const;
 
 private:
+  friend class Stream;
+
   /// Sizes for which a GPU's libraries have made their plans.
   struct Prepared;
 
   bool onCpu() const { return &graph.device == &hostDevice; }
   int64_t sizeOf(const void *sizes, size_t index) const;
 
-  /// Checks the sizes, and visits the variant that serves them.
-  ssmc_status at(const void *sizes, Visitor visit) const;
+  /// Checks the sizes, and visits the variant that serves them. `number` is that variant's by then.
+  ssmc_status at(const void *sizes, Visitor visit, size_t *number = nullptr) const;
   ssmc_status visitIfServed(const Variant &variant, const int64_t *sizes, Visitor visit,
                             bool &served) const;
 

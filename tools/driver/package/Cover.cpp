@@ -13,7 +13,7 @@ std::vector<Size> boundsOf(const Program &first, const std::string &path,
                            const CompileOptions &options) {
   std::vector<Size> sizes = first.sizes;
   for (Size &size : sizes) {
-    if (options.sizes.contains(size.name))
+    if (!first.stream && options.sizes.contains(size.name))
       size.least = size.most = size.value;
     if (size.most == INT64_MAX)
       throw Failure(
@@ -69,7 +69,7 @@ Program compileWithin(const Regions &rest, std::vector<Size> sizes, const std::s
                       CompileOptions options) {
   const Region &largest = *std::ranges::max_element(rest, {}, &Region::count);
   for (auto [size, value] : llvm::zip_equal(sizes, largest.most()))
-    options.sizes[size.name] = size.value = value;
+    (options.stream > 0 ? options.hops : options.sizes[size.name]) = size.value = value;
   try {
     return compileGraph(path, options);
   } catch (const Failure &failure) {
@@ -95,7 +95,7 @@ void foldConstants(Variant &variant, const std::string &path) {
 
 std::vector<Variant> compileVariants(const std::string &path, const CompileOptions &options) {
   Program program = compileGraph(path, options);
-  if (options.sizes.size() == program.sizes.size())
+  if (!program.stream && options.sizes.size() == program.sizes.size())
     fixSizes(program);
   if (program.sizes.empty())
     return {{std::move(program)}};

@@ -66,6 +66,9 @@ struct Library {
 /// The library's documented C header.
 std::string headerText(const Library &library);
 
+/// The C++ classes around that, for the CPU.
+std::string cppHeaderText(const Library &library);
+
 /// The kernels of a library, each once.
 struct LibraryKernels {
   std::map<std::string, std::string> symbols;                ///< By name.

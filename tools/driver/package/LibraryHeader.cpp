@@ -1,4 +1,5 @@
 #include "tools/driver/package/SizedHeader.h"
+#include "tools/driver/package/StreamText.h"
 #include "tools/driver/support/Text.h"
 
 namespace ssmc {
@@ -128,6 +129,8 @@ std::string headerText(const Library &library) {
       functions += llvm::formatv(stateDeclarations, library.name, function.graph->name);
     if (function.graph->isSymbolic())
       functions += sizedDeclarationsText(library, function);
+    if (const std::optional<StreamObject> stream = StreamObject::of(library, function))
+      functions += stream->declarations();
   }
   return llvm::formatv(headerTemplate, library.name,
                        library.target() == Target::Cuda ? "GPU" : "host",

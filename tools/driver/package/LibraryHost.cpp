@@ -203,7 +203,7 @@ std::string hostText(const Library &library, const LibraryKernels &kernels) {
       llvm::formatv(hostTemplate, library.name, cuda ? "cuda_device" : "device",
                     cuda ? "cudaDevice" : "hostDevice", declarations, tensorsText(library.weights),
                     choosesLevel ? choiceOfLevel : onlyLevel,
-                    library.sizeMembers.empty() ? "library" : "sized_library");
+                    library.sizeMembers.empty() ? "library" : "stream");
   for (const Function &function : library.functions)
     if (!function.graph->isSymbolic())
       text += functionText(library, function, kernels);

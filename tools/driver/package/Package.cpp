@@ -94,6 +94,10 @@ std::vector<CachedUnit> addSources(const Library &library, const Platform &platf
   const std::string header = headerText(library), host = hostText(library, kernels);
   files["include/" + library.headerPath()] = header;
   files["include/ssmc/runtime.h"] = platform.headers.at("ssmc/runtime.h");
+  if (library.target() == Target::Cpu) {
+    files["include/" + library.headerPath() + "pp"] = cppHeaderText(library);
+    files["include/ssmc/wrappers.h"] = platform.headers.at("ssmc/wrappers.h");
+  }
   files[hostPath(library, platform)] = llvm::formatv(
       "{0}#include \"{1}\"\n\n{2}", buildComment(library, platform), library.headerPath(), host);
   units.push_back(translationUnit({library.name, "// Host code.", header + host}, context));

@@ -78,6 +78,19 @@ json entryJson(const Entry &entry) {
           {"scratch_bytes", intJson(entry.scratchBytes)}};
 }
 
+json streamJson(const StreamForm &form) {
+  const auto sequenceJson = [](const StreamForm::Sequence &sequence) -> json {
+    return {{"role", sequence.isOutput ? "output" : "input"},
+            {"name", sequence.name},
+            {"axis", sequence.axis},
+            {"rate", sequence.rate},
+            {"delay", sequence.delay}};
+  };
+  return {{"hop", form.hop},
+          {"most_hops", form.mostHops},
+          {"sequences", arrayOf(form.sequences, sequenceJson)}};
+}
+
 json formulaJson(const Formula &step) {
   return json::array({formulaNames[size_t(step.kind)], step.a, step.b});
 }
@@ -117,6 +130,8 @@ std::string planText(const Program &program, const std::vector<CachedUnit> &unit
                {"checks", arrayOf(program.checks, checkJson)},
                {"raised", program.raised},
                {"_seal", blankSeal()}};
+  if (program.stream)
+    plan["stream"] = streamJson(*program.stream);
   if (!program.sizes.empty())
     plan.update(sizesJson(program));
   return plan.dump(-1, ' ', false, json::error_handler_t::replace) + "\n";

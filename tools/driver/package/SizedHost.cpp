@@ -2,6 +2,7 @@
 #include "runtime/core/FormulaNames.h"
 #include "tools/driver/package/HostText.h"
 #include "tools/driver/package/PlanWriter.h"
+#include "tools/driver/package/StreamText.h"
 
 namespace ssmc {
 namespace {
@@ -48,7 +49,7 @@ ssmc_status {0}(const int64_t *v, Visitor visit) {{
   using {1}_code::members;
   auto tensors = {1}_code::tensors;
 {3}  Entry entry{{tensors, /*tapeBytes=*/{4}, /*arenaBytes=*/{5}, /*alignment=*/{6},
-              {0}Launches, /*resources=*/nullptr, v};
+              {0}Launches, /*resources=*/nullptr, v, /*preparing=*/{8}};
 {7}}
 )";
 
@@ -214,7 +215,7 @@ std::string entryText(const Function &function, const Variant &variant,
   return llvm::formatv(entryTemplate, directionOf(function), function.name,
                        launchesText(entry, kernels.names.at(&variant)),
                        ownTensorsText(function, entry, arithmetic), call.tapeBytes, call.arenaBytes,
-                       alignmentOf(variant.program.target), visit);
+                       alignmentOf(variant.program.target), visit, entry.preparing);
 }
 
 /// Raises `mostTapeBytes` to what the variant may need.
@@ -291,6 +292,8 @@ std::string sizedGraphText(const Library &library, const CompiledGraph &graph,
         llvm::formatv(library.target() == Target::Cpu ? cpuFunctionTemplate : cudaFunctionTemplate,
                       function->name, object);
   }
+  if (const std::optional<StreamObject> stream = StreamObject::of(library, *functions.front()))
+    text += stream->definitions();
   return text;
 }
 

@@ -27,8 +27,8 @@ struct Variant {
 constexpr size_t mostVariants = 256;
 
 /// Compiles at the example's sizes, and then at sizes that no program so far serves, until none is
-/// left within the bounds. The sizes in `options` take no other values. If those are all, or the
-/// form is a stream, the one variant is that of a graph with fixed sizes.
+/// left within the bounds. The sizes in `options` take no other values. If those are all, the one
+/// variant is that of a graph with fixed sizes. A stream's only size is that of its block.
 std::vector<Variant> compileVariants(const std::string &path, const CompileOptions &options);
 
 /// Gives all variants the same arguments in the same order, so that one C struct serves them.

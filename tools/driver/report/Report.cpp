@@ -40,6 +40,17 @@ std::string sizesSection(const Program &program) {
                                   : listSection("A size is fixed, because", {program.fixedBy}));
 }
 
+std::string streamSection(const Program &program) {
+  if (!program.stream)
+    return "";
+  std::vector<std::string> lines;
+  for (const auto &[name, isOutput, axis, rate, delay] : program.stream->sequences)
+    lines.push_back(llvm::formatv("{0}: time is axis {1}, with {2} in a hop{3}", name, axis,
+                                  countText(rate, "step", "steps"),
+                                  isOutput ? ", and a delay of " + std::to_string(delay) : ""));
+  return listSection("Streamed", lines);
+}
+
 int64_t bytesMoved(const Entry &entry) {
   int64_t bytes = 0;
   for (const LaunchRecord &launch : entry.launches)
@@ -54,7 +65,7 @@ std::string entrySection(const std::string &title, const Entry &entry) {
   for (auto [index, launch] : llvm::enumerate(entry.launches)) {
     text += llvm::formatv("{0,5}  {1}: {2}, {3}{4}\n", index + 1, plainText(moduleText(launch)),
                           launch.algorithm, bytesText(launch.bytesMoved),
-                          launch.conditional ? ", only if its branch is taken" : "");
+                          launch.conditional ? ", only if its branch is taken" : int64_t(index) < entry.preparing ? ", only when the weights change" : "");
     if (!launch.fused.empty())
       text += "         ops   " + plainText(llvm::join(launch.fused, ", ")) + "\n";
     if (!launch.sources.empty())
@@ -87,7 +98,7 @@ std::string hazardsText(const std::vector<Hazard> &hazards) {
 std::string reportText(const Program &program) {
   const Entry &forward = program.forward;
   const Entry backward = program.backward.value_or(Entry{});
-  std::string text = sizesSection(program) +
+  std::string text = streamSection(program) + sizesSection(program) +
                      listSection("Checked on each call", checkLines(program)) +
                      listSection("Raised", program.raised) + entrySection("Forward", forward);
   text += program.backward ? entrySection("Backward", backward)

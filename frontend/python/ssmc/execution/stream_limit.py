@@ -8,6 +8,7 @@ very long ones, and each at which a comparison in the model's Python would turn.
 
 import bisect
 import math
+import re
 from collections.abc import Hashable
 from contextlib import suppress
 
@@ -27,8 +28,11 @@ from ssmc.support.errors import Error
 _TRIALS = (2**16, 2**24)
 #: A graph with a loop may need time for each step, so it is tried no further than this.
 _LONGEST_LOOP = 2**12
-#: The ops that may become scans.
-_SCANS = {"loop", "linear_scan", "matrix_scan", "logcumsumexp"}
+#: A graph with none of these ops does not look across time, and so has no stream.
+_ACROSS_TIME = re.compile(
+    r"loop|scan|mlstm|attention|conv|cum|_fft_c2r|unfold|as_strided|pool|pad|cat|stack|roll|col2im"
+    r"|index|gather|copy|scatter"
+)
 #: This is half as many elements as the graph format allows in a tensor.
 _MAX_ELEMENTS = 2**39
 
@@ -41,9 +45,8 @@ def with_stream_limit(graph: Json, call: Call, recording: Recording) -> Json:
 
 
 def _streaming_form(recording: Recording) -> Json | None:
-    """The plan for a single step, or None if the model cannot be streamed."""
-    ops = {node["op"].split(".")[1] for node in recording.graph["nodes"]}
-    if {"_fft_c2r", "arange"} <= ops or ops & _SCANS:  # Any diagonal SSM has the first two.
+    """The plan for a single hop, or None if the model cannot be streamed."""
+    if any(_ACROSS_TIME.search(node["op"]) for node in recording.graph["nodes"]):
         with suppress(Error):
             return compiler.describe_plan(recording.graph, compiler.Options(True, None, stream=1))
     return None
@@ -67,25 +70,32 @@ class _Trials:
         self._recordings: dict[int, Recording | None] = {}
         self._forms: dict[int, object] = {}
         given = call.arguments().tensors
-        #: The time axis of each streamed argument, which is the one that a single step shortens.
+        #: Only lengths that differ from the example's by whole hops are tried.
+        self._hop: int = form["stream"]["hop"]
+        #: The time axis of each streamed argument.
         self._axes: dict[int, int] = {}
-        for argument in form["forward"]["arguments"]:
-            index = recording.inputs.get(argument["name"], len(given))
-            if argument["role"] == "input" and index < len(given):
-                for axis, size in enumerate(given[index].shape):
-                    if size != argument["shape"][axis]:
-                        self._axes[id(given[index])], self._length = axis, size
+        for sequence in form["stream"]["sequences"]:
+            index, axis = recording.inputs.get(sequence["name"], len(given)), sequence["axis"]
+            if sequence["role"] == "input" and index < len(given):
+                self._axes[id(given[index])], self._length = axis, given[index].shape[axis]
 
     def limit(self) -> int | None:
         if not self._axes:
             return None
-        longest = self._length * _MAX_ELEMENTS // max(map(math.prod, _shapes(self._example)))
+        ops = {node["op"] for node in self._example.graph["nodes"]}
+        growth = _MAX_ELEMENTS // max(map(math.prod, _shapes(self._example)))
+        if "ssmc.attention" in ops:  # Its scores grow with the square, for each row and head.
+            growth = math.isqrt(growth // self._length)
+        longest = self._length * growth
         trials, end = [*_TRIALS], _TRIALS[-1]
-        if any(node["op"] == "ssmc.loop" for node in self._example.graph["nodes"]):
-            trials, end = [2 * self._length + 1], _LONGEST_LOOP
+        if "ssmc.loop" in ops:
+            trials, end = [2 * self._length + self._hop], _LONGEST_LOOP
         limit = self._lasting_limit(trials, longest)
         turn = self._first_turn(min(longest, end) if limit is None else limit)
         return limit if turn is None else turn
+
+    def _in_hops(self, length: int) -> int:
+        return length - (length - self._length) % self._hop
 
     def _differs(self, length: int) -> bool:
         wanted = self._form_at(self._length)
@@ -95,9 +105,9 @@ class _Trials:
         """The length beyond which the model goes on computing something else."""
         holds = self._length
         for trial in trials:
-            length = min(trial, longest)
+            length = self._in_hops(min(trial, longest))
             if length > holds and self._differs(length):
-                sizes = sorted(size for size in self._sizes if holds < size < length)
+                sizes = sorted({self._in_hops(size) for size in self._sizes if holds < size < length})
                 count = bisect.bisect_left(sizes, True, key=self._differs)
                 return sizes[count - 1] if count else holds
             holds = max(holds, length)
@@ -106,19 +116,19 @@ class _Trials:
     def _first_turn(self, end: int) -> int | None:
         """The length before the first one, up to `end`, at which the model's Python takes another
         branch and computes something else. It may take the old branch again later."""
-        holds, waiting = self._length, {self._length}
+        holds, waiting, hop = self._length, {self._length}, self._hop
         followed: set[Hashable] = set()
         while waiting:
             waiting.remove(length := min(waiting))
             if length > holds and self._differs(length):
-                return holds if self._differs(length - 1) else length - 1
+                return holds if self._differs(length - hop) else length - hop
             holds = length
-            here, longer = self._recording_at(length), self._recording_at(length + 1)
+            here, longer = self._recording_at(length), self._recording_at(length + hop)
             if not (here and longer):
-                waiting |= {length + 1} if length < end else set()
+                waiting |= {length + hop} if length < end else set()
                 continue
             turns = [
-                (instruction, length + steps)
+                (instruction, length + steps * hop)
                 for instruction, steps in here.comparisons.turning_points(longer.comparisons)
                 if instruction not in followed and steps
             ]
@@ -132,7 +142,7 @@ class _Trials:
             recording, self._forms[length] = self._recording_at(length), None
             if recording and (form := _streaming_form(recording)):
                 constants = {name: fingerprint(t) for name, t in recording.constants.items()}
-                self._forms[length] = form["forward"], form["kernel_digests"], constants
+                self._forms[length] = form["forward"], form["stream"], form["kernel_digests"], constants
         return self._forms[length]
 
     def _recording_at(self, length: int) -> Recording | None:

@@ -1,18 +1,21 @@
 """Runs the streaming form that the compiler derives from a model's graph."""
 
 from collections.abc import Mapping
-from functools import partial
-from typing import Any
+from dataclasses import replace
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from ssmc.execution.autograd.autograd_plan import AutogradPlan, CallContext
 from ssmc.execution.native import checks, compiler
-from ssmc.execution.native.plan import Argument
+from ssmc.execution.native.plan import Argument, Plan
+from ssmc.execution.native.sized_plan import SizedPlan
 from ssmc.execution.recorders import recorder_for
 from ssmc.execution.stream_limit import with_stream_limit
+from ssmc.execution.stream_queues import Sequence, split_queue
 from ssmc.recording.call import Call, model_state
+from ssmc.recording.results.recording import Slot
 from ssmc.state.outside import OutsideReads
 from ssmc.state.recipes import Built, Computed, Constant, Filler, Recipe
 from ssmc.support import layout, modes
@@ -20,7 +23,9 @@ from ssmc.support.errors import Error, refusal
 from ssmc.support.recording_flag import RECORDING
 
 State = Mapping[str, Tensor]
-_STATE = "stream_state."
+_STATE, _IN, _OUT = "stream_state.", "stream_in.", "stream_out."
+#: A longer block is run in pieces.
+_LONGEST_BLOCK = 1024
 
 
 class Stream:
@@ -44,24 +49,43 @@ class Stream:
             self._graph = with_stream_limit(recording.graph_for_calls(), call, recording)
         self._device, self._arch = recording.device, compiler.architecture(recording.device)
         self._constants = {name: t.to(self._device) for name, t in recording.constants.items()}
-        self._call, self._autograd_plans = call, dict[int, AutogradPlan]()
         _require_plain(recording.result)
-        # An argument's time axis is the one that a block of a single step shortens.
-        values = recording.graph["values"]
-        self._time = next(
-            (recording.inputs[argument.name], axis)
-            for argument in self._plan_for(1).plan.forward
-            if argument.role == "input" and argument.name in recording.inputs
-            for axis, size in enumerate(argument.shape)
-            if size != values[argument.name]["shape"][axis]
+        self._call, self._autograd_plans = call, dict[int, AutogradPlan]()
+        self._options = compiler.Options(True, self._arch, _LONGEST_BLOCK)
+        self._plans = list[SizedPlan]()
+        # This compiles no kernel, and raises if the model cannot be streamed.
+        description = compiler.describe_plan(self._graph, self._options)
+        form, arguments = description["stream"], description["forward"]["arguments"]
+        self._ports = {(a.role, a.name): a for a in map(Argument.parse, arguments)}
+        self._most_hops: int = form["most_hops"]
+        #: The model computes once for this many steps. Blocks need not be multiples of it.
+        self.hop: int = form["hop"]
+        self._inputs, self._outputs = (
+            [
+                Sequence(each["name"], each["axis"], each["rate"], each["delay"])
+                for each in form["sequences"]
+                if each["role"] == role
+            ]
+            for role in ("input", "output")
         )
+        #: For each result that has a time axis, how many zeros come before the model's first step.
+        self.delays = tuple(each.delay + each.lag(self.hop) for each in self._outputs)
 
-    def _plan_for(self, block: int) -> AutogradPlan:
-        if block not in self._autograd_plans:
-            options = compiler.Options(True, self._arch, block)
-            plan_for = partial(compiler.compile_graph, self._graph, options, False)
-            self._autograd_plans[block] = AutogradPlan(plan_for, self._recording, {})
-        return self._autograd_plans[block]
+    @property
+    def delay(self) -> int:
+        """The first of `delays`, or zero if no result has a time axis."""
+        return self.delays[0] if self.delays else 0
+
+    def _plan_for(self, hops: int) -> AutogradPlan:
+        if hops not in self._autograd_plans:
+            plan = next(filter(None, (each.at({"hops": hops}) for each in self._plans)), None)
+            if plan is None:
+                self._plans.append(compiler.compile_stream(self._graph, replace(self._options, hops=hops)))
+                plan = self._plans[-1].at({"hops": hops})
+            self._autograd_plans[hops] = AutogradPlan(
+                lambda _: cast(Plan, plan), self._recording, {}
+            )
+        return self._autograd_plans[hops]
 
     def __call__(self, *args: Any, state: State | None = None, **kwargs: Any) -> tuple[Any, State]:
         with modes.of_caller() as active:
@@ -81,34 +105,111 @@ class Stream:
             raise Error("error: the model has changed\nnote: call ssmc.stream again")
         self._model = now
         tensors = [*given, *now.tensors, *outside.tensors, *recording.discovered]
-        index, axis = self._time
-        if tensors[index].dim() <= axis or tensors[index].shape[axis] == 0:
-            raise Error(f"error: a block needs at least one step along axis {axis}")
-        compiled = self._plan_for(tensors[index].shape[axis])
-
         inputs = {
             name: layout.on_device(layout.as_stored(tensors[i]), self._device)
             for name, i in recording.inputs.items()
         }
-        inputs |= {**self._constants, **(state or {})}
-        ports = [argument for argument in compiled.plan.forward if argument.role == "input"]
-        if state is None:
-            inputs |= {a.name: a.zeros(self._device) for a in ports if a.name.startswith(_STATE)}
         with torch.no_grad():
-            laid_out = {a.name: self._checked(a, inputs.get(a.name)) for a in ports}
+            results, after = self._advance(inputs | self._constants, state)
+        results |= {slot: results[slot].cpu() for slot in recording.on_host}
+        return Filler(tensors, results, (None, self._model))(recording.result), after
+
+    def _advance(
+        self, inputs: dict[str, Tensor], given: State | None
+    ) -> tuple[dict[Slot, Tensor], State]:
+        """Runs the whole hops among the waiting steps and the block's."""
+        steps, state = self._steps_of(inputs), dict(self._start() if given is None else given)
+        first = self._inputs[0]
+        phase = self._queue(state, _IN, first).shape[first.axis] if self.hop > 1 else 0
+        hops = (phase + steps) // self.hop
+        for each in self._inputs if self.hop > 1 else ():
+            parts = [self._queue(state, _IN, each), inputs[each.name]]
+            inputs[each.name], state[_IN + each.name] = split_queue(
+                parts, each.axis, hops * self.hop
+            )
+
+        blocks = []
+        for start in range(0, hops, self._most_hops):
+            count = min(self._most_hops, hops - start)
+            block = {
+                each.name: inputs[each.name].narrow(each.axis, start * self.hop, count * self.hop)
+                for each in self._inputs
+            }
+            blocks.append(self._run(count, inputs | block, state))
+
+        results = dict(blocks[-1]) if blocks else {}
+        for each in self._outputs:
+            parts = [block["output", each.name] for block in blocks]
+            due = (phase + steps) * each.rate // self.hop - phase * each.rate // self.hop
+            waiting = [self._queue(state, _OUT, each)] if self.hop > 1 else []
+            results["output", each.name], rest = split_queue(waiting + parts, each.axis, due)
+            state |= {_OUT + each.name: rest} if self.hop > 1 else {}
+        # A result with no time axis stays as it is until the next whole hop.
+        for name in self._untimed_outputs() if self.hop > 1 else ():
+            state[_OUT + name] = results.get(("output", name), state[_OUT + name])
+            results["output", name] = state[_OUT + name].clone()
+        return results, state
+
+    def _run(
+        self, hops: int, inputs: dict[str, Tensor], state: dict[str, Tensor]
+    ) -> dict[Slot, Tensor]:
+        """Replaces the tensors in `state` by the next."""
+        compiled, known = self._plan_for(hops), inputs | state
+        ports = [argument for argument in compiled.plan.forward if argument.role == "input"]
+        laid_out = {a.name: a.conform(self._checked(a, known.get(a.name))) for a in ports}
         results = compiled.run(laid_out, CallContext()).results
         if status := int(results.get(("status", "status"), 0)):
             raise checks.failure(compiled.plan.checks[status - 1])
-        results |= {slot: results[slot].cpu() for slot in recording.on_host}
-        after = {name: value for (role, name), value in results.items() if role == "update"}
-        return Filler(tensors, results, (None, self._model))(recording.result), after
+        state |= {name: value for (role, name), value in results.items() if role == "update"}
+        return results
+
+    def _steps_of(self, inputs: Mapping[str, Tensor]) -> int:
+        """The block's length, once its other sizes are found to be the example's."""
+        first = self._inputs[0]
+        steps = (*inputs[first.name].shape, *[0] * (first.axis + 1))[first.axis]
+        if steps == 0:
+            raise Error(f"error: a block needs at least one step along axis {first.axis}")
+        for each in self._inputs:
+            self._checked(self._resized(self._ports["input", each.name], each, steps), inputs[each.name])
+        return steps
+
+    def _start(self) -> State:
+        ports = self._ports
+        state = {
+            name: port.zeros(self._device)
+            for (role, name), port in ports.items()
+            if role == "input" and name.startswith(_STATE)
+        }
+        if self.hop > 1:
+            queues = {_IN + x.name: self._resized(ports["input", x.name], x, 0) for x in self._inputs}
+            for each in self._outputs:
+                port = ports["output", each.name]
+                queues[_OUT + each.name] = self._resized(port, each, each.lag(self.hop))
+            queues |= {_OUT + name: ports["output", name] for name in self._untimed_outputs()}
+            state |= {name: port.zeros(self._device) for name, port in queues.items()}
+        return state
+
+    def _untimed_outputs(self) -> list[str]:
+        timed = {each.name for each in self._outputs}
+        return [name for role, name in self._ports if role == "output" and name not in timed]
+
+    @staticmethod
+    def _resized(port: Argument, sequence: Sequence, steps: int) -> Argument:
+        shape = (*port.shape[: sequence.axis], steps, *port.shape[sequence.axis + 1 :])
+        return replace(port, shape=shape, strides=torch.empty(shape, device="meta").stride())
+
+    @staticmethod
+    def _queue(state: State, prefix: str, sequence: Sequence) -> Tensor:
+        if (name := prefix + sequence.name) not in state:
+            raise Error(f"error: this block needs '{name}' in its state")
+        return state[name]
 
     def _checked(self, argument: Argument, tensor: Tensor | None) -> Tensor:
         wanted = (argument.dtype, [*argument.shape], self._device)
         found = None if tensor is None else (tensor.dtype, [*tensor.shape], tensor.device)
         if tensor is None or found != wanted:
             raise Error(f"error: this block needs '{argument.name}' to be {wanted}, not {found}")
-        return argument.conform(tensor)
+        return tensor
 
 
 def _require_plain(recipe: Recipe) -> None:

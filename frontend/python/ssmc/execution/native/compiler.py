@@ -35,13 +35,15 @@ class Options:
     fuse: bool
     #: The GPU's compute capability ("9.0") or architecture ("sm_90a"), or None for the CPU.
     arch: str | None
-    #: The steps in a block of the streaming form, or zero for the graph as it is.
+    #: The most steps in a block of the streaming form, or zero for the graph as it is.
     stream: int = 0
+    #: The hops in the block that the streaming form is planned for.
+    hops: int = 1
 
     def flags(self) -> list[str]:
         flags = ["--target", "cuda" if self.arch else "cpu", *([] if self.fuse else ["--no-fuse"])]
         flags += ["--arch", self.arch] if self.arch else []
-        return flags + (["--stream", str(self.stream)] if self.stream else [])
+        return flags + (["--stream", str(self.stream), "--hops", str(self.hops)] if self.stream else [])
 
 
 @contextmanager
@@ -124,6 +126,11 @@ def compile_sized(
     """Compiles a graph with symbolic sizes, for these sizes and as many others as can be."""
     given = ",".join(f"{name}={size}" for name, size in sizes.items())
     return _compile(SizedPlan, graph, [*_flags(options, backward, derivative), "--sizes", given])
+
+
+def compile_stream(graph: Json, options: Options) -> SizedPlan:
+    """Compiles a graph's streaming form, for the options' hops and as many others as can be."""
+    return _compile(SizedPlan, graph, _flags(options, False, 0))
 
 
 def _flags(options: Options, backward: bool, derivative: int) -> list[str]:
