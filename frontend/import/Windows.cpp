@@ -265,6 +265,12 @@ Results averagePool(const Node &n) {
   Term counts = n.site.constant(pool.x.shape().take_back(SpatialAxes), sum.element(), 1);
   if (!n.flag("count_include_pad"))
     return sum / total(counts).broadcast(sum.shape());
+  if (!n.flag("ceil_mode")) {
+    Extent taps = 1;
+    for (int64_t i : llvm::seq<int64_t>(SpatialAxes))
+      taps *= pool.sliding(i).taps;
+    return sum / sum.likeRuntime(taps);
+  }
   // The divisor counts the padding, but not the further elements that `ceil_mode` adds.
   Shape shape(sum.shape().take_back(SpatialAxes));
   counts = n.site.constant(shape, sum.element(), 1);
@@ -294,10 +300,47 @@ Results maxPool(const Node &n) {
   return {gather(x.merge(first, SpatialAxes), index.merge(first, SpatialAxes), first), index};
 }
 
+/// `F.fold`, which adds overlapping patches into an image.
+Results fold(const Node &n) {
+  Shape shape(n.result().shape);
+  Term x = n.tensorOfRank("self", 2, 3).to(n.arithmetic());
+  int64_t rows = x.rank() - 1;
+  n.require(int64_t(shape.size()) == rows + 2, "a result with one more axis");
+  SmallVector<Sliding> slidings;
+  for (int64_t i : {0, 1}) {
+    Sliding own{setting(n, "kernel_size", i, 2, 1), setting(n, "stride", i, 2, 1),
+                setting(n, "padding", i, 2, 0), setting(n, "dilation", i, 2, 1), 1};
+    own.count = n.bounded((shape[rows + i] + 2 * own.padding - own.reach()) / own.stride + 1, 1);
+    slidings.push_back(checked(n, own));
+  }
+  Shape patches = replaced(
+      shape, rows, 2, {slidings[0].taps, slidings[1].taps, slidings[0].count, slidings[1].count});
+  n.require(isEqual(countOf(patches), countOf(x)), "one column for each patch");
+  x = x.reshape(patches).moveAxis(rows + 2, rows + 1);
+  for (auto [i, sliding] : llvm::enumerate(slidings))
+    x = sliding.addedUp(x, rows + int64_t(i), shape[rows + i]);
+  return x;
+}
+
+/// The adjoint of `Tensor.unfold`, with which `istft` adds its frames up.
+Results unfoldBackward(const Node &n) {
+  Shape shape(n.result().shape);
+  Term x = n.tensor("grad_in").to(n.arithmetic());
+  if (shape.empty())
+    return x.reshape(shape);
+  int64_t last = x.rank() - 1, axis = n.arg("dim").integer();
+  axis += axis < 0 ? last : 0;
+  n.require(int64_t(shape.size()) == last && axis >= 0 && axis < last, "an axis of the result");
+  Sliding sliding = checked(n, {x.size(last), n.bounded(n.arg("step").extent(), 1), 0, 1, x.size(axis)});
+  return sliding.addedUp(x.moveAxis(last, axis), axis, shape[axis]);
+}
+
 } // namespace
 
 void addWindows(Lowerings &table) {
   table["aten.convolution"] = {convolution};
+  table["aten.col2im"] = {fold};
+  table["aten.unfold_backward"] = {unfoldBackward};
   table["aten.avg_pool2d"] = table["aten._adaptive_avg_pool2d"] = {averagePool<2>};
   table["aten.avg_pool3d"] = table["aten._adaptive_avg_pool3d"] = {averagePool<3>};
   table["aten.max_pool2d_with_indices"] = table["aten.adaptive_max_pool2d"] = {maxPool<2>};

@@ -26,6 +26,30 @@ LogicalResult keepAxesOfLookup(ReshapeOp op, PatternRewriter &rewriter) {
   return success();
 }
 
+/// gather(x, where x equals its extreme)  ->  that extreme
+///
+/// Pooling and `cummax` are imported in the first form, so that one element gets the gradient.
+LogicalResult takeExtremeItself(GatherOp op, PatternRewriter &rewriter) {
+  StringRef name = Origin::of(op.getLoc()).opName();
+  Value index = op.getIndex();
+  while (auto view = index.getDefiningOp<Reindexing>())
+    index = view->getOperand(0);
+  Operation *search = index.getDefiningOp();
+  auto places = isa_and_present<MinOp, CumulativeOp>(search)
+                    ? search->getOperand(0).getDefiningOp<SelectOp>()
+                    : SelectOp();
+  auto orNan = places ? places.getA().getDefiningOp<OrOp>() : OrOp();
+  auto found = orNan ? orNan.getA().getDefiningOp<EqualOp>() : EqualOp();
+  if (!found || !(name.contains("max_pool") || name == "cummax" || name == "cummin"))
+    return rewriter.notifyMatchFailure(op, "not the values of a pooling or a running extreme");
+  Term extreme = OpSite(rewriter, op.getLoc())(Embedded(found.getB()).value);
+  if (countOf(extreme) != countOf(op))
+    return rewriter.notifyMatchFailure(op, "not all of them");
+  extreme = name == "cummin" ? -extreme : extreme;
+  rewriter.replaceOp(op, extreme.reshape(shapeOf(op)).to(elementOf(op)));
+  return success();
+}
+
 /// The first `count` elements of a vector that is a formula in its own positions.
 std::optional<Elements> leadingElements(Value vector, int64_t count,
                                         DenseMap<Value, Elements> &known) {
@@ -134,7 +158,7 @@ void gatherAsSlices(GatherOp op) {
 void exposeTime(func::FuncOp function) {
   function.walk([](ArgmaxOp op) { op.expand(); });
   eraseGradientPaths(function);
-  simplify(function, [](RewritePatternSet &patterns) { patterns.add(keepAxesOfLookup); });
+  simplify(function, [](RewritePatternSet &patterns) { patterns.add(keepAxesOfLookup).add(takeExtremeItself); });
   function.walk(gatherAsSlices);
   simplify(function);
 }
