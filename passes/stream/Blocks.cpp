@@ -233,14 +233,14 @@ Term Blocks::buildWhole(Value value, Use use) {
   if (auto least = dyn_cast_if_present<MinOp>(op); least && use == Use::Status)
     if (TimedValue checks{least.getSource(), timeline.checkedAxisOf(least.getSource())};
         llvm::is_contained(least.getAxes(), checks.second)) {
-      int64_t length = shapeOf(checks.first)[checks.second];
       Window window = timeline.varies(value)
                           ? Window{rateOf(checks), -timeline.delayOf(checks)}
-                          : Window{length / (timeline.length / timeline.hop)};
+                          : Window{timeline.hop, -timeline.of(checks).delay.value_or(0)};
       return orBeforeStart(steps(checks, window), checks.second, window, 0x1p53)
           .min(least.getAxes());
     }
-  if (!timeline.varies(value) && !(use == Use::Status && isa_and_present<Pointwise>(op)))
+  // The checks are joined by ops on scalars.
+  if (!timeline.varies(value) && !(op && use == Use::Status && ssm::countOf(value) == 1))
     return site(value);
 
   if (use == Use::Output)

@@ -3,6 +3,7 @@
 #include "dialect/ops/Match.h"
 #include "dialect/ops/loop/Loop.h"
 #include "passes/Simplify.h"
+#include "passes/stream/KnownChecks.h"
 
 #include <numeric>
 
@@ -158,6 +159,7 @@ void gatherAsSlices(GatherOp op) {
 void exposeTime(func::FuncOp function) {
   function.walk([](ArgmaxOp op) { op.expand(); });
   eraseGradientPaths(function);
+  dropKnownChecks(function);
   simplify(function, [](RewritePatternSet &patterns) { patterns.add(keepAxesOfLookup).add(takeExtremeItself); });
   function.walk(gatherAsSlices);
   simplify(function);

@@ -92,7 +92,7 @@ void rebuild(func::FuncOp function, Timeline &timeline, Extent hops, ssmc::Strea
     Port port = resultPort(function, index);
     TimedValue timed{returnedBy(function)[index], timeline.timeAxisOf(returnedBy(function)[index])};
     if (port.role == Role::Status) {
-      status = blocks.whole(timed.first, Use::Status);
+      status = isZero(timed.first) ? Term() : blocks.whole(timed.first, Use::Status);
     } else if (timed.second < 0) {
       addResult(function, blocks.whole(timed.first, Use::Output), port);
     } else {

@@ -109,7 +109,7 @@ int64_t Timeline::checkedAxisOf(Value value) {
   if (varies(value))
     return timeAxisOf(value);
   for (int64_t axis : nonUnitAxes(shapeOf(value)))
-    if (length > 0 && lengthOf({value, axis}) % (length / hop) == 0 && of({value, axis}).rule)
+    if (lengthOf({value, axis}) == length && of({value, axis}).rule)
       return axis;
   return -1;
 }
@@ -229,11 +229,9 @@ Timing Timeline::followWhole(Value value, Use use) {
 
   Timing own;
   for (Value operand : op->getOperands()) {
-    if (timeAxisOf(operand) >= 0)
-      return {mixesSteps(value)};
     const Timing &x = ofWhole(operand, use);
     if (x.obstacle)
-      return {x.obstacle};
+      return {timeAxisOf(operand) >= 0 ? mixesSteps(value) : x.obstacle};
     own.ready = std::max(own.ready, x.ready);
   }
   return own;
