@@ -12,6 +12,6 @@ ssmc_add_model(classifier "${MODELS}/classifier.json")
 add_executable(train train.cpp)
 target_link_libraries(train PRIVATE classifier ZLIB::ZLIB)
 
-ssmc_add_model(denoiser "${MODELS}/denoiser.json" OPTIONS --stream 64)
+ssmc_add_model(denoiser "${MODELS}/denoiser.json" OPTIONS --stream 256)
 add_executable(stream stream.cpp)
 target_link_libraries(stream PRIVATE denoiser "${SNDFILE}")

@@ -1,15 +1,16 @@
-// Takes a WAV file through a model block by block, as an audio callback would, and times each
-// block.
+// Takes a WAV file through a model as an audio callback would, in blocks whose length the host
+// changes from call to call, and times each block.
 #include "support.h"
 
-#include <denoiser/denoiser.h>
+#include <denoiser/denoiser.hpp>
 #include <sndfile.h>
 
 #include <algorithm>
 #include <chrono>
+#include <random>
 #include <vector>
 
-int main(int argc, char **argv) {
+int main(int argc, char **argv) try {
   if (argc != 4)
     fail("usage: stream WEIGHTS INPUT.wav OUTPUT.wav");
   SF_INFO format{};
@@ -22,39 +23,32 @@ int main(int argc, char **argv) {
   sf_command(sink, SFC_SET_CLIPPING, nullptr, SF_TRUE);
 
   // Everything that allocates happens here.
-  denoiser_weights weights;
-  require(denoiser_weights_load(argv[1], &weights));
-  const int64_t block = denoiser_forward_describe(0)->shape[1];
-  std::vector<float> input(block), output(block);
-  denoiser_forward_arguments arguments{.audio = input.data(), .output = output.data()};
-  require(denoiser_state_create(&arguments));
-  ssmc_call call = SSMC_CALL_INIT;
-  size_t bytes = 0;
-  require(denoiser_forward_scratch_bytes(call.threads, &bytes));
-  const auto scratch = alignedMemory(bytes);
-  call.scratch = scratch.get();
+  ssmc::denoiser::Stream denoiser(argv[1]);
+  std::vector<float> buffer(ssmc::denoiser::Stream::max_block);
+  std::minstd_rand host(std::random_device{}());
+  std::uniform_int_distribution<sf_count_t> blockLength(1, std::ssize(buffer));
 
   std::chrono::duration<double> total{}, worst{};
   int64_t samples = 0;
-  while (const sf_count_t count = sf_readf_float(source, input.data(), block)) {
+  while (const sf_count_t count = sf_readf_float(source, buffer.data(), blockLength(host))) {
+    const std::span block(buffer.data(), size_t(count));
     const auto start = std::chrono::steady_clock::now();
-    require(denoiser_forward(&weights, &arguments, &call));
-    require(denoiser_commit(&weights, &arguments, &call));
+    denoiser.process(block, block);
     const std::chrono::duration<double> spent = std::chrono::steady_clock::now() - start;
     total += spent;
     worst = std::max(worst, spent);
     samples += count;
-    if (sf_writef_float(sink, output.data(), count) != count)
+    if (sf_writef_float(sink, block.data(), count) != count)
       fail(sf_strerror(sink));
   }
 
   const double seconds = double(samples) / format.samplerate;
   std::printf(
-      "%.2f s of sound; real-time factor %.4f; worst latency %.3f ms in blocks of %.3f ms\n",
+      "%.2f s of sound; real-time factor %.4f; worst latency %.3f ms in blocks of up to %.3f ms\n",
       seconds, total.count() / seconds, 1e3 * worst.count(),
-      1e3 * double(block) / format.samplerate);
+      1e3 * double(buffer.size()) / format.samplerate);
   sf_close(source);
   sf_close(sink);
-  denoiser_state_free(&arguments);
-  denoiser_weights_free(&weights);
+} catch (const std::exception &error) {
+  fail(error.what());
 }

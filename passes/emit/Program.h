@@ -119,6 +119,7 @@ struct StreamForm {
     int64_t axis;
     int64_t rate;      ///< Its steps in each hop.
     int64_t delay = 0; ///< How many of its steps come before the model's first.
+    int64_t place = 0; ///< An input's place among the inputs of the model's call.
   };
 
   int64_t hop;      ///< The input's steps in the shortest block, of which any block is a multiple.

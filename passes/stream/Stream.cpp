@@ -26,9 +26,9 @@ constexpr StringLiteral streamAttribute = "ssm.stream";
 void writeForm(ModuleOp module, const ssmc::StreamForm &form) {
   Builder builder(module);
   SmallVector<Attribute> all{builder.getDenseI64ArrayAttr({form.hop, form.mostHops, form.hops})};
-  for (const auto &[name, isOutput, axis, rate, delay] : form.sequences)
+  for (const auto &[name, isOutput, axis, rate, delay, place] : form.sequences)
     all.push_back(builder.getArrayAttr(
-        {builder.getStringAttr(name), builder.getDenseI64ArrayAttr({isOutput, axis, rate, delay})}));
+        {builder.getStringAttr(name), builder.getDenseI64ArrayAttr({isOutput, axis, rate, delay, place})}));
   module->setAttr(streamAttribute, builder.getArrayAttr(all));
 }
 
@@ -81,10 +81,14 @@ DenseMap<int64_t, int64_t> delaysByRate(func::FuncOp function, Timeline &timelin
 void rebuild(func::FuncOp function, Timeline &timeline, Extent hops, ssmc::StreamForm &form) {
   auto module = function->getParentOfType<ModuleOp>();
   Location firstState = placeOfLimit(function, timeline);
-  Blocks blocks(function, timeline, hops, form.mostHops);
-  for (auto [input, time] : timeline.inputs)
-    form.sequences.push_back({argumentPort(cast<BlockArgument>(input)).name, false, time, form.hop});
+  for (int64_t place = 0; BlockArgument input : function.getArguments()) {
+    Port port = argumentPort(input);
+    if (timeline.inputs.contains(input))
+      form.sequences.push_back({port.name, false, timeline.inputs[input], form.hop, 0, place});
+    place += port.kind == "input";
+  }
 
+  Blocks blocks(function, timeline, hops, form.mostHops);
   unsigned results = function.getNumResults();
   DenseMap<int64_t, int64_t> delays = delaysByRate(function, timeline, blocks);
   Value status;
@@ -181,7 +185,7 @@ std::optional<ssmc::StreamForm> streamFormOf(ModuleOp module) {
   ssmc::StreamForm form{sizes[0], sizes[1], sizes[2]};
   for (auto sequence : llvm::drop_begin(all.getAsRange<ArrayAttr>())) {
     auto x = cast<DenseI64ArrayAttr>(sequence[1]);
-    form.sequences.push_back({cast<StringAttr>(sequence[0]).str(), x[0] != 0, x[1], x[2], x[3]});
+    form.sequences.push_back({cast<StringAttr>(sequence[0]).str(), x[0] != 0, x[1], x[2], x[3], x[4]});
   }
   return form;
 }

@@ -22,6 +22,12 @@ int64_t lengthOf(TimedValue timed) { return shapeOf(timed.first)[timed.second]; 
 
 } // namespace
 
+void Timing::include(const Timing &operand) {
+  ready = std::max(ready, operand.ready);
+  inputs.insert_range(operand.inputs);
+  hop = std::lcm(hop, operand.hop);
+}
+
 std::optional<BlockRule> ruleFor(TimedValue timed, function_ref<bool(Value)> varies) {
   auto [value, time] = timed;
   if (auto op = value.getDefiningOp<Streamable>())
@@ -58,13 +64,17 @@ Timeline::Timeline(func::FuncOp function, TimedValue input)
 void Timeline::visitResults() {
   obstacle = {};
   longestDelay = 0;
+  Timing all;
   for (auto [index, value] : llvm::enumerate(returnedBy(function))) {
     bool isStatus = resultPort(function, index).role == Role::Status;
     if (int64_t time = isStatus ? -1 : timeAxisOf(value); time >= 0) {
+      all.include(of({value, time}));
       Rate rate = *of({value, time}).rate;
       longestDelay = std::max(longestDelay, delayOf({value, time}) * rate.per / rate.steps);
     } else if (!obstacle) {
-      obstacle = ofWhole(value, isStatus ? Use::Status : Use::Output).obstacle;
+      const Timing &whole = ofWhole(value, isStatus ? Use::Status : Use::Output);
+      all.include(whole);
+      obstacle = whole.obstacle;
       // The axis that is most like time has the more telling obstacle.
       auto distance = [&](int64_t axis) {
         return std::abs(std::log(double(lengthOf({value, axis})) / double(exampleLength)));
@@ -76,6 +86,9 @@ void Timeline::visitResults() {
           obstacle = own;
     }
   }
+  hop = std::lcm(hop, all.hop);
+  for (TimedValue input : all.inputs)
+    inputs.insert(input);
 }
 
 const Timing &Timeline::of(TimedValue timed) {
@@ -95,13 +108,9 @@ const Timing &Timeline::ofWhole(Value value, Use use) {
 
 int64_t Timeline::timeAxisOf(Value value) {
   if (varies(value))
-    for (int64_t axis : nonUnitAxes(shapeOf(value))) {
-      // An axis that turns out not to be time must leave no trace.
-      auto before = std::pair(inputs, hop);
+    for (int64_t axis : nonUnitAxes(shapeOf(value)))
       if (const Timing &timing = of({value, axis}); !timing.obstacle && timing.rate)
         return axis;
-      std::tie(inputs, hop) = before;
-    }
   return -1;
 }
 
@@ -135,10 +144,12 @@ Timing Timeline::followInput(BlockArgument argument, int64_t axis) {
   if (port.kind != "input")
     return {};
   if (lengthOf({argument, axis}) != exampleLength ||
-      inputs.try_emplace(argument, axis).first->second != axis)
+      (inputs.contains(argument) && inputs[argument] != axis))
     return {{argument, "'" + port.name + "' is used along an axis that is not the stream's time",
              "give all inputs that have a time axis the same length"}};
-  return {.rate = Rate(), .delay = 0};
+  Timing timing{.rate = Rate(), .delay = 0};
+  timing.inputs.insert({argument, axis});
+  return timing;
 }
 
 Timing Timeline::followRule(TimedValue timed, const BlockRule &rule) {
@@ -161,7 +172,7 @@ Timing Timeline::followRule(TimedValue timed, const BlockRule &rule) {
     if (x.rate && own.rate && *own.rate != resampled(*x.rate, reach))
       return {mixesSteps(value)};
     own.rate = x.rate ? resampled(*x.rate, reach) : own.rate;
-    own.ready = std::max(own.ready, x.ready);
+    own.include(x);
     if (x.delay)
       own.delay = std::max<std::optional<int64_t>>(
           own.delay, divideFloorSigned(reach.last + *x.delay * reach.up, reach.down));
@@ -170,7 +181,7 @@ Timing Timeline::followRule(TimedValue timed, const BlockRule &rule) {
   if (rule.carries)
     own.delay = std::max<int64_t>(own.delay.value_or(0), 0);
   if (own.rate) {
-    hop = std::lcm(hop, own.rate->per);
+    own.hop = std::lcm(own.hop, own.rate->per);
     // A stream must not give steps that the model cuts off, since it may pad in their place.
     own.delay = std::max(*own.delay, own.rate->times(length) + rule.startsEarlier - lengthOf(timed));
     if (*own.delay >= 0)
@@ -215,24 +226,28 @@ Timing Timeline::followWhole(Value value, Use use) {
     return {};
   if (!op)
     return {mixesSteps(value)};
-  if (use == Use::Status && isa<MinOp>(op))
-    if (int64_t time = timeAxisOf(op->getOperand(0));
-        llvm::is_contained(cast<MinOp>(op).getAxes(), time))
-      return {};
-  if (use == Use::Output && sequenceEndingIn(value).first)
-    return {};
+  Timing own;
+  TimedValue sequence = use == Use::Output ? sequenceEndingIn(value) : TimedValue();
+  if (auto least = dyn_cast<MinOp>(op); least && use == Use::Status)
+    if (int64_t time = timeAxisOf(least.getSource()); llvm::is_contained(least.getAxes(), time))
+      sequence = {least.getSource(), time};
+  if (sequence.first) {
+    own.include(of(sequence));
+    return own;
+  }
   if (int64_t steps = stepsAtStart(value)) {
-    TimedValue sequence{op->getOperand(0), cast<SliceOp>(op).getAxis()};
+    sequence = {op->getOperand(0), cast<SliceOp>(op).getAxis()};
+    own.include(of(sequence));
     Rate rate = *of(sequence).rate;
-    return {.ready = llvm::divideCeilSigned((delayOf(sequence) + steps) * rate.per, rate.steps) - 1};
+    own.ready = llvm::divideCeilSigned((delayOf(sequence) + steps) * rate.per, rate.steps) - 1;
+    return own;
   }
 
-  Timing own;
   for (Value operand : op->getOperands()) {
     const Timing &x = ofWhole(operand, use);
     if (x.obstacle)
       return {timeAxisOf(operand) >= 0 ? mixesSteps(value) : x.obstacle};
-    own.ready = std::max(own.ready, x.ready);
+    own.include(x);
   }
   return own;
 }

@@ -38,6 +38,12 @@ struct Timing {
   int64_t ready = -1;
   /// None for an input, and for a table: a value that is computed whole, and then looked up.
   std::optional<BlockRule> rule;
+  /// The inputs that it reads step by step, and the hop that all values on the way need.
+  llvm::SmallSetVector<TimedValue, 2> inputs;
+  int64_t hop = 1;
+
+  /// Takes over what an operand needs.
+  void include(const Timing &operand);
 };
 
 /// What a value with no time axis may take from a sequence, besides its first few steps.
@@ -59,7 +65,7 @@ public:
   Timeline(func::FuncOp function, TimedValue input);
 
   const Timing &of(TimedValue timed);
-  /// For a value that is not cut into blocks. Only `obstacle` and `ready` are set.
+  /// For a value that is not cut into blocks. It has no rate, delay or rule.
   const Timing &ofWhole(Value value, Use use);
   /// The axis along which a value follows the input, or -1.
   int64_t timeAxisOf(Value value);

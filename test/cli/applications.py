@@ -7,10 +7,10 @@ _WRAPPED = ["posix_memalign", "pthread_mutex_lock", "__cxa_guard_acquire", "GOMP
 REALTIME = [CONSUMER / "realtime.cpp", *(f"-Wl,--wrap={name}" for name in _WRAPPED)]
 
 
-def build_with_sanitizers(cli, name, program, sanitizers):
+def build_with_sanitizers(cli, name, program, sanitizers, *options):
     """Builds `app` from the source of `program`, of the library of NAME.json and of the runtime."""
     folder = cli.folder
-    cli("compile", f"{name}.json", "-o", "out", "--source-only")
+    cli("compile", f"{name}.json", "-o", "out", "--source-only", *options)
     runtime = (path for path in (ROOT / "runtime").rglob("*.cpp") if not path.match("Plan*"))
     # As one file, the headers are read once.
     (folder / "all.cpp").write_text(

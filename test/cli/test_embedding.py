@@ -95,7 +95,7 @@ def test_forms_that_a_graph_cannot_take(cli, folder):
     graphs.gate(requires_grad=False).write(folder / "frozen.json")
     for arguments, message in [
         (["frozen.json", "--add-double-backward"], "there is no backward"),
-        (["gate.json", "--add-stream", "8"], "it has no causal diagonal SSM"),
+        (["gate.json", "--add-stream", "8"], "it has no recurrence, convolution"),
         (["gate.json", "--add-stream", "other.json=8"], "cannot take 'other.json=8'"),
         (["gate.json", "--add-stream", "0"], "cannot take '0'"),
     ]:

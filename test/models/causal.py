@@ -2,11 +2,13 @@
 
 import random
 from collections.abc import Callable
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+import ssmc
 from models import s4d
 from ssmc.nn.functional import linear_scan
 
@@ -153,3 +155,25 @@ def random_model(seed: int, depth: int = 4) -> nn.Module:
         up = cropped(nn.ConvTranspose1d(WIDTH, WIDTH, 3, 2), 1)
         layers[1:3] = [residual(padded(conv(3, stride=2), 1), *layers[1:3], up)]
     return nn.Sequential(*layers).eval()
+
+
+class Effect(nn.Module):
+    """Has an input with no time axis, a weight norm, and outputs at two rates and with none."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.down = nn.utils.parametrizations.weight_norm(conv(8, stride=4, padding=2))
+        self.middle = nn.GRU(WIDTH, WIDTH, batch_first=True)
+        self.up = nn.ConvTranspose1d(WIDTH, WIDTH, 4, 4)
+        self.tail, self.echo = LongFilter(150), nn.GRU(WIDTH, 3, batch_first=True)
+
+    def forward(self, x: Tensor, gain: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        frames = self.middle(self.down(x).mT)[0].mT.contiguous()
+        return gain * self.tail(self.up(frames)) + x, frames, self.echo(x.mT)[1]
+
+
+def export_effect(path: Path) -> Effect:
+    torch.manual_seed(0)
+    model = Effect().eval().requires_grad_(False)
+    ssmc.export(model, (torch.randn(1, WIDTH, 48), torch.ones(1)), path)
+    return model

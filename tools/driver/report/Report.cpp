@@ -44,7 +44,7 @@ std::string streamSection(const Program &program) {
   if (!program.stream)
     return "";
   std::vector<std::string> lines;
-  for (const auto &[name, isOutput, axis, rate, delay] : program.stream->sequences)
+  for (const auto &[name, isOutput, axis, rate, delay, place] : program.stream->sequences)
     lines.push_back(llvm::formatv("{0}: time is axis {1}, with {2} in a hop{3}", name, axis,
                                   countText(rate, "step", "steps"),
                                   isOutput ? ", and a delay of " + std::to_string(delay) : ""));

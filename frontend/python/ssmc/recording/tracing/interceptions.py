@@ -40,6 +40,12 @@ def _convert(
     return apply(module, convert, recurse) if changing else module
 
 
+def _weights_have_changed(_original: _Function, rnn: nn.RNNBase) -> bool:
+    """The original asks weak references, which do not follow the copies that `export` tries."""
+    names, weights = rnn._flat_weights_names, rnn._flat_weights
+    return any(getattr(rnn, name, None) is not x for name, x in zip(names, weights, strict=True))
+
+
 def _convolution_backend(select: _Function, *args: Any, **options: Any) -> Any:
     """A fake convolution asks for this only to lay its result out. That of a plain filter along one
     axis is the same with every backend, so the sizes at which those take turns need no guard."""
@@ -69,6 +75,7 @@ _TABLE: list[tuple[object, str, _Function]] = [
     (nn.RNNBase, "_apply", _convert),
     # The original moves the weights into one block of memory for cuDNN.
     (nn.RNNBase, "flatten_parameters", lambda *_: None),
+    (nn.RNNBase, "_weights_have_changed", _weights_have_changed),
 ]
 
 
