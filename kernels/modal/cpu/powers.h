@@ -24,8 +24,8 @@ struct Group {
 
   SSMC_INLINE Modes flush(Modes a) const {
     const Vector<double> zero{};
-    return {(a.re < floor) & (a.re > -floor) ? zero : a.re,
-            (a.im < floor) & (a.im > -floor) ? zero : a.im};
+    return {((a.re < floor) & (a.re > -floor)) ? zero : a.re,
+            ((a.im < floor) & (a.im > -floor)) ? zero : a.im};
   }
 
   /// Writes z^j = exp(j x) as [j][real, imaginary][mode]. Powers from `length` on are set to zero,

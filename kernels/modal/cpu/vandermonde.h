@@ -18,7 +18,7 @@ namespace powers {
   const Modes v{load(values), load(values + width)};
   // A mode with v = 0 adds nothing. Stop it from growing, or it could give 0 * infinity.
   const Vector<double> re = load(values + 2 * width);
-  store(values + 2 * width, (v.re == 0.0) & (v.im == 0.0) & (re > 0.0) ? Vector<double>{} : re);
+  store(values + 2 * width, ((v.re == 0.0) & (v.im == 0.0) & (re > 0.0)) ? Vector<double>{} : re);
   alignas(64) double table[table_values];
   group.start(values + 2 * width, values + 3 * width, length, table);
   group.state = v;

@@ -11,22 +11,6 @@
 
 namespace ssmc::cpu::matrix {
 
-/// A load that stays in its register. GCC would repeat it for each use, and loads are the limit.
-template <class T>
-SSMC_INLINE Vector<T> load_once(const T *p) {
-  Vector<T> x = load(p);
-#ifdef __x86_64__
-  __asm__("" : "+v"(x));
-#endif
-  return x;
-}
-
-/// The sums of neighbouring lanes of a, and then of b.
-template <class V, int... I>
-SSMC_INLINE V add_pairs(V a, V b, Indices<I...>) {
-  return __builtin_shufflevector(a, b, (2 * I)...) + __builtin_shufflevector(a, b, (2 * I + 1)...);
-}
-
 /// With `Count` the number of lanes, lane i is the sum of vector i. The vectors are cleared.
 template <class T, int Count = lanes<T>>
 SSMC_INLINE Vector<T> take_sums(Vector<T> *vectors) {

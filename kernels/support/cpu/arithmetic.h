@@ -64,6 +64,12 @@ SSMC_INLINE V fused(V a, V b, V c) {
     return __builtin_ia32_vfmaddps(a, b, c);
   else if constexpr (sizeof(V) == 16)
     return __builtin_ia32_vfmaddpd(a, b, c);
+#elif __has_builtin(__builtin_aarch64_fmav4sf)
+  // GCC does not reliably join the lanes below into a vector again.
+  if constexpr (sizeof(V) == 16 && sizeof(a[0]) == 4)
+    return __builtin_aarch64_fmav4sf(a, b, c);
+  else if constexpr (sizeof(V) == 16)
+    return __builtin_aarch64_fmav2df(a, b, c);
 #endif
   _Pragma("GCC unroll 16") for (unsigned lane = 0; lane < sizeof(V) / sizeof(a[0]); ++lane)
       c[lane] = fused(a[lane], b[lane], c[lane]);

@@ -114,9 +114,14 @@ SSMC_INLINE Narrow through(Wide (&function)(Wides...), Narrows... x) {
 
 #else
 
+// Apple's systems start each symbol with an underscore.
+#define SSMC_LIBM_TEXT(text) #text
+#define SSMC_LIBM_LABEL(prefix, symbol) SSMC_LIBM_TEXT(prefix) #symbol
+
 // Bound by symbol, so that the compiler neither evaluates a call itself nor merges sin and cos.
 #define SSMC_LIBM(name, symbol, T, arity)                                                          \
-  T name(SSMC_LIBM_PARAMETERS_##arity(T)) __asm__(#symbol) __attribute__((const, nothrow));
+  T name(SSMC_LIBM_PARAMETERS_##arity(T)) __asm__(SSMC_LIBM_LABEL(__USER_LABEL_PREFIX__, symbol))  \
+      __attribute__((const, nothrow));
 
 #endif
 

@@ -1,5 +1,6 @@
 // Cuts work into parts and runs them on OpenMP threads. What a part computes, and which workspace
 // it uses, depends on its number alone, so results do not depend on how many threads are granted.
+// Without OpenMP, the calling thread runs every part.
 #pragma once
 
 #include "support/cpu/stage.h"
@@ -62,11 +63,13 @@ inline int count_parts(const Launch &launch, Index elements, Index items) {
 }
 
 /// Always asks for all `threads`, since libgomp destroys those that a smaller team leaves idle.
-[[gnu::noinline]] inline void run_parts(int threads, int parts, void (*work)(const void *, int),
-                                        const void *context) {
+[[gnu::noinline]] inline void run_parts([[maybe_unused]] int threads, int parts,
+                                        void (*work)(const void *, int), const void *context) {
   if (parts == 1)
     return work(context, 0);
+#ifdef _OPENMP
 #pragma omp parallel for num_threads(threads) schedule(static, 1)
+#endif
   for (int part = 0; part < parts; ++part)
     work(context, part);
 }

@@ -9,6 +9,10 @@
 // GCC 12 can rewrite a loop's address as 0 + base + index. These two analyses then take it for a
 // null access, conclude that the function stores nothing, and have the calls to it deleted.
 #pragma GCC optimize("no-ipa-pure-const", "no-ipa-modref")
+#ifdef __aarch64__
+// Before it allocates registers, GCC would move all of a tile's loads to the top, and then spill.
+#pragma GCC optimize("no-schedule-insns")
+#endif
 #endif
 
 #include "support/cpu/arithmetic.h" // First, since its pragmas hold for what follows.

@@ -46,6 +46,25 @@ SSMC_INLINE Vector<T> broadcast(T x) {
   return x - Vector<T>{};
 }
 
+/// Whether a multiply-add can take one lane of a register for a factor, as NEON's can.
+#ifdef __aarch64__
+constexpr bool multiplies_by_lane = true;
+#else
+constexpr bool multiplies_by_lane = false;
+#endif
+
+/// A load that stays whole and in its register. GCC would repeat it, or a part of it, for each use.
+template <class T, int Lanes = lanes<T>>
+SSMC_INLINE Vector<T, Lanes> load_once(const T *p) {
+  Vector<T, Lanes> x = load<T, Lanes>(p);
+#if defined(__x86_64__)
+  __asm__("" : "+v"(x));
+#elif defined(__aarch64__)
+  __asm__("" : "+w"(x));
+#endif
+  return x;
+}
+
 template <int... I>
 struct Indices {};
 
@@ -85,14 +104,33 @@ SSMC_INLINE auto sum_of_lanes(V x) {
   return across_lanes(x, [](V a, V b) { return a + b; });
 }
 
-/// Packs the sign bit of each int32 lane into an integer. It needs x86 with AVX.
+/// The sums of neighbouring lanes of a, and then of b.
+template <class V, int... I>
+SSMC_INLINE V add_pairs(V a, V b, Indices<I...>) {
+#ifdef __aarch64__
+  if constexpr (sizeof...(I) == 4)
+    __asm__("faddp %0.4s, %1.4s, %2.4s" : "=w"(a) : "w"(a), "w"(b));
+  else
+    __asm__("faddp %0.2d, %1.2d, %2.2d" : "=w"(a) : "w"(a), "w"(b));
+  return a;
+#else
+  return __builtin_shufflevector(a, b, (2 * I)...) + __builtin_shufflevector(a, b, (2 * I + 1)...);
+#endif
+}
+
+/// Packs the sign bit of each int32 lane into an integer. On x86 it needs AVX.
 template <class V>
 SSMC_INLINE unsigned signs(V a) {
-  unsigned bits;
+  unsigned bits = 0;
+#ifdef __x86_64__
   if constexpr (sizeof(V) == 64)
     __asm__("vpmovd2m %1, %%k1; kmovw %%k1, %0" : "=r"(bits) : "v"(a) : "k1");
   else
     __asm__("vmovmskps %1, %0" : "=r"(bits) : "x"(a));
+#else
+  for (unsigned lane = 0; lane < sizeof(V) / sizeof(a[0]); ++lane)
+    bits |= unsigned(a[lane] < 0) << lane;
+#endif
   return bits;
 }
 
