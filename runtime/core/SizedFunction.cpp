@@ -3,7 +3,6 @@
 
 #include "runtime/core/Failure.h"
 
-#include <alloca.h>
 #include <cinttypes>
 #include <utility>
 #include <vector>
@@ -49,7 +48,8 @@ int64_t SizedFunction::sizeOf(const void *sizes, size_t index) const {
 [[gnu::noinline]] ssmc_status SizedFunction::visitIfServed(const Variant &variant,
                                                            const int64_t *sizes, Visitor visit,
                                                            bool &served) const {
-  auto *values = static_cast<int64_t *>(alloca((variant.formulas.size() + 1) * sizeof(int64_t)));
+  auto *values =
+      static_cast<int64_t *>(__builtin_alloca((variant.formulas.size() + 1) * sizeof(int64_t)));
   // The conditions' steps come first, so a variant that does not serve is passed over quickly.
   const size_t first = variant.conditions.empty() ? 0 : std::ranges::max(variant.conditions) + 1;
   served = evaluate(variant.formulas.first(first), variant.conditions, sizes, values);
@@ -59,7 +59,7 @@ int64_t SizedFunction::sizeOf(const void *sizes, size_t index) const {
 }
 
 ssmc_status SizedFunction::at(const void *sizes, Visitor visit, size_t *number) const {
-  auto *own = static_cast<int64_t *>(alloca((graph.sizes.size() + 1) * sizeof(int64_t)));
+  auto *own = static_cast<int64_t *>(__builtin_alloca((graph.sizes.size() + 1) * sizeof(int64_t)));
   for (size_t i = 0; i < graph.sizes.size(); ++i) {
     const SizedGraph::Size &size = graph.sizes[i];
     own[i] = sizeOf(sizes, i);

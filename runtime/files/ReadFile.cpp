@@ -1,16 +1,16 @@
 #include "runtime/files/ReadFile.h"
 
 #include "runtime/core/Failure.h"
+#include "runtime/files/FileCalls.h"
 
 #include <algorithm>
 #include <cerrno>
-#include <sys/stat.h>
 #include <system_error>
 
 namespace ssmc {
 
 InputFile::InputFile(std::string filePath)
-    : path(std::move(filePath)), file(std::fopen(path.c_str(), "rbe"), std::fclose) {
+    : path(std::move(filePath)), file(openToRead(nativePath(path)), std::fclose) {
   if (!file)
     fail();
 }
@@ -20,10 +20,10 @@ void InputFile::fail() const {
 }
 
 uint64_t InputFile::size() const {
-  struct stat status{};
-  if (fstat(fileno(file.get()), &status))
+  const int64_t length = lengthOf(file.get());
+  if (length < 0)
     fail();
-  return status.st_size;
+  return length;
 }
 
 std::string InputFile::read(uint64_t most) {

@@ -2,6 +2,7 @@
 
 #include "runtime/core/Failure.h"
 #include "runtime/files/BoundedJson.h"
+#include "runtime/files/FileCalls.h"
 #include "runtime/files/ReadFile.h"
 
 #include <nlohmann/json.hpp>
@@ -9,7 +10,6 @@
 #include <algorithm>
 #include <filesystem>
 #include <random>
-#include <unistd.h>
 #include <utility>
 
 namespace ssmc::runtime {
@@ -175,20 +175,23 @@ std::string safetensorsBytes(const NamedTensors &tensors, const std::string &not
 void saveTensors(const std::string &path, const NamedTensors &tensors) {
   namespace fs = std::filesystem;
   const std::string content = safetensorsBytes(tensors);
-  const fs::path target = fs::weakly_canonical(path);
+  const fs::path target = fs::weakly_canonical(nativePath(path));
   if (fs::exists(target) && !fs::is_regular_file(target))
     throw Failure(path, "cannot write the file: this is a folder or a device");
   const fs::path temporary =
       target.parent_path() / (".ssmc-" + std::to_string(std::random_device()()));
-  FILE *file = std::fopen(temporary.c_str(), "wbxe");
+  FILE *file = createToWrite(temporary);
   bool written = file && std::fwrite(content.data(), 1, content.size(), file) == content.size() &&
-                 !std::fflush(file) && !fsync(fileno(file));
+                 flushToDisk(file);
   written = file && !std::fclose(file) && written;
-  if (written && !std::rename(temporary.c_str(), target.c_str()))
+  std::error_code error(errno, std::generic_category());
+  if (written)
+    fs::rename(temporary, target, error);
+  if (written && !error)
     return;
-  const std::string reason = std::generic_category().message(errno);
+  const std::string reason = error.message();
   if (file)
-    unlink(temporary.c_str());
+    fs::remove(temporary, error);
   throw Failure(path, "cannot write the file: " + reason);
 }
 

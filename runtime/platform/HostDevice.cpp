@@ -2,10 +2,26 @@
 
 #include <algorithm>
 #include <cstdlib>
+
+#ifdef _WIN32
+#include <malloc.h>
+#else
 #include <sys/mman.h>
+#endif
 
 namespace ssmc::runtime {
 namespace {
+
+#ifdef _WIN32
+
+Status allocate(size_t bytes, void **out) {
+  *out = _aligned_malloc(std::max<size_t>(bytes, 1), SSMC_ALIGNMENT);
+  return *out ? nullptr : "out of memory";
+}
+
+void release(void *memory) { _aligned_free(memory); }
+
+#else
 
 /// Large tensors get huge pages, or strided accesses would miss the TLB every few rows.
 Status allocate(size_t bytes, void **out) {
@@ -13,10 +29,16 @@ Status allocate(size_t bytes, void **out) {
   const bool huge = bytes >= hugePage;
   if (posix_memalign(out, huge ? hugePage : SSMC_ALIGNMENT, std::max<size_t>(bytes, 1)))
     return "out of memory";
+#ifdef MADV_HUGEPAGE
   if (huge)
     madvise(*out, bytes, MADV_HUGEPAGE); // Only a hint, which Linux may ignore.
+#endif
   return nullptr;
 }
+
+void release(void *memory) { std::free(memory); }
+
+#endif
 
 Status copy(void *to, const void *from, size_t bytes) {
   std::copy_n(static_cast<const char *>(from), bytes, static_cast<char *>(to));
@@ -41,7 +63,6 @@ Status clear(void *memory, size_t bytes, void *) {
 } // namespace
 
 constinit const Device hostDevice = {
-    allocate,      std::free, copy, copy, []() -> Status { return nullptr; },
-    copyStretches, await,     clear};
+    allocate, release, copy, copy, []() -> Status { return nullptr; }, copyStretches, await, clear};
 
 } // namespace ssmc::runtime

@@ -78,7 +78,8 @@ def test_source_only_needs_no_tool_and_no_cache(cli, folder, tmp_path, target, s
     assert not absent.exists()
     out = folder / "out"
     assert {path.suffix for path in (out / "src/kernels").iterdir()} == {suffix}
-    assert {path.name for path in (out / "lib").iterdir()} == {"cmake", "libssmc_runtime.a"}
+    assert {path.name for path in (out / "lib").iterdir()} == {"cmake"}
+    assert "Permission is hereby" in (out / "src/third_party/nlohmann/LICENSE").read_text()
     for name in [f"src/gate{suffix}", "include/gate/gate.h", "gate.safetensors"]:
         assert (out / name).is_file()
 

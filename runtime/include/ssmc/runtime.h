@@ -1,11 +1,16 @@
 // The C interface that every library from `ssmc compile` shares. Nothing here aborts or prints.
+// Paths are UTF-8, on Windows too.
 #ifndef SSMC_RUNTIME_H
 #define SSMC_RUNTIME_H
 
 #include <stddef.h>
 #include <stdint.h>
 
+#ifdef _WIN32
+#define SSMC_API // A DLL exports what the library's .def file lists.
+#else
 #define SSMC_API __attribute__((visibility("default")))
+#endif
 
 #ifdef __cplusplus
 extern "C" {

@@ -8,12 +8,15 @@
 
 typedef const ssmc_tensor *(*Describe)(size_t);
 
+// Windows has no aligned_alloc.
 static void *allocate(size_t bytes) {
-  return aligned_alloc(SSMC_ALIGNMENT, (bytes / SSMC_ALIGNMENT + 1) * SSMC_ALIGNMENT);
+  char *start = malloc(bytes + SSMC_ALIGNMENT);
+  return start + SSMC_ALIGNMENT - (uintptr_t)start % SSMC_ALIGNMENT;
 }
 
 static int isResult(const ssmc_tensor *tensor) {
-  return strncmp(tensor->name, "output", 6) == 0 || strncmp(tensor->name, "gradient.", 9) == 0;
+  return strncmp(tensor->name, "output", 6) == 0 || strncmp(tensor->name, "gradient.", 9) == 0 ||
+         strcmp(tensor->name, "status") == 0;
 }
 
 static void fill(Describe describe, const ssmc_file *inputs, void **members) {
@@ -46,6 +49,7 @@ int main(int argc, char **argv) {
   fill(model_backward_describe, inputs, (void **)&backward);
 
   ssmc_call call = SSMC_CALL_INIT;
+  call.threads = 2;
   size_t bytes = 0;
   call.tape = allocate(model_tape_bytes());
   require(model_forward_scratch_bytes(call.threads, &bytes));

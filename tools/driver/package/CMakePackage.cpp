@@ -1,7 +1,5 @@
-// Writes the CMake package of a library.
-#include "tools/driver/package/Package.h"
+#include "tools/driver/package/CMakePackage.h"
 
-#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 
 namespace ssmc {
@@ -34,36 +32,6 @@ set_target_properties({0}::static PROPERTIES
   INTERFACE_LINK_LIBRARIES [=[{2};stdc++;m]=])
 )";
 
-constexpr const char *sourceTemplate = R"(enable_language({1})
-find_dependency({2})
-
-set({0}_HOST "${{{0}_PREFIX}/{3}")
-set({0}_KERNELS
-  {4})
-list(TRANSFORM {0}_KERNELS PREPEND "${{{0}_PREFIX}/")
-set({0}_OBJECTS "")
-)";
-
-constexpr const char *objectsTemplate = R"(
-add_library({0}_{1} OBJECT EXCLUDE_FROM_ALL ${{{0}_{2}})
-list(APPEND {0}_OBJECTS $<TARGET_OBJECTS:{0}_{1}>)
-target_include_directories({0}_{1} PRIVATE "${{{0}_PREFIX}/include" "${{{0}_PREFIX}/src/include")
-# These replace the project's compile options, standard and architectures.
-set_property(TARGET {0}_{1} PROPERTY COMPILE_OPTIONS "SHELL:{4}")
-set_property(TARGET {0}_{1} PROPERTY {3}_STANDARD)
-set_property(TARGET {0}_{1} PROPERTY CUDA_ARCHITECTURES OFF)
-)";
-
-constexpr const char *sourceLibraryTemplate = R"(
-add_library({0}_{1} {2} EXCLUDE_FROM_ALL ${{{0}_OBJECTS})
-set_target_properties({0}_{1} PROPERTIES OUTPUT_NAME {0} CUDA_RUNTIME_LIBRARY Shared)
-target_include_directories({0}_{1} INTERFACE "${{{0}_PREFIX}/include")
-target_link_libraries({0}_{1} PRIVATE "${{{0}_PREFIX}/lib/libssmc_runtime.a" {3})
-add_library({0}::{1} ALIAS {0}_{1})
-)";
-
-constexpr const char *cudaLibraries = "CUDA::cudart;CUDA::cublasLt;CUDA::cufft";
-
 constexpr const char *cudnnTemplate = R"(
 # Only a model with convolutions calls cuDNN, which is not part of the toolkit.
 find_library(SSMC_CUDNN NAMES cudnn libcudnn.so.9 HINTS "${{CUDAToolkit_LIBRARY_DIR}")
@@ -76,34 +44,23 @@ endif()
 
 } // namespace
 
-std::string binaryConfigText(const std::string &name, const Toolchain &toolchain) {
-  const bool cuda = toolchain.platform.target == Target::Cuda;
-  return llvm::formatv(openingTemplate, name).str() +
-         llvm::formatv(binaryTemplate, name, cuda ? "find_dependency(CUDAToolkit)\n" : "",
-                       cuda ? cudaLibraries : toolchain.openmpLibrary())
-             .str() +
-         (cuda ? llvm::formatv(cudnnTemplate, name + "::static", "INTERFACE").str() : "");
+std::string configPath(const std::string &name) {
+  return llvm::formatv("lib/cmake/{0}/{0}Config.cmake", name);
 }
 
-std::string sourceConfigText(const std::string &name, const Platform &platform,
-                             const std::string &host, const std::vector<std::string> &kernels) {
-  const bool cuda = platform.target == Target::Cuda;
-  std::string text = llvm::formatv(openingTemplate, name);
-  const char *language = cuda ? "CUDA" : "CXX";
-  text +=
-      llvm::formatv(sourceTemplate, name, language, cuda ? "CUDAToolkit" : "OpenMP COMPONENTS CXX",
-                    host, llvm::join(kernels, "\n  "));
-  text += llvm::formatv(objectsTemplate, name, "host", "HOST", language,
-                        llvm::join(platform.hostFlags, " "));
-  for (size_t level = 0; !kernels.empty() && level < platform.levels.size(); ++level)
-    text += llvm::formatv(objectsTemplate, name, "kernels" + std::to_string(level), "KERNELS",
-                          language, llvm::join(platform.levels[level], " "));
-  for (const llvm::StringRef form : {"static", "shared"})
-    text += llvm::formatv(sourceLibraryTemplate, name, form, form.upper(),
-                          cuda ? cudaLibraries : "OpenMP::OpenMP_CXX");
-  if (cuda)
-    text += llvm::formatv(cudnnTemplate, name + "_static " + name + "_shared", "PRIVATE").str();
-  return text;
+std::string configOpening(const std::string &name) { return llvm::formatv(openingTemplate, name); }
+
+std::string cudnnText(const std::string &targets, const char *scope) {
+  return llvm::formatv(cudnnTemplate, targets, scope);
+}
+
+std::string binaryConfigText(const std::string &name, const Toolchain &toolchain) {
+  const bool cuda = toolchain.platform.target == Target::Cuda;
+  return configOpening(name) +
+         llvm::formatv(binaryTemplate, name, cuda ? "find_dependency(CUDAToolkit)\n" : "",
+                       cuda ? cmakeCudaLibraries : toolchain.openmpLibrary())
+             .str() +
+         (cuda ? cudnnText(name + "::static", "INTERFACE") : "");
 }
 
 } // namespace ssmc

@@ -44,20 +44,18 @@ std::string cpuArchitecture(const std::string &arch) {
   return arch.empty() ? "native" : arch;
 }
 
-Flags cpuFlags(const std::string &march, const Flags &more = {}) {
-  Flags flags = {"-std=c++20",         "-O3",
-                 "-march=" + march,    "-fopenmp",
-                 "-fno-fast-math",     "-fno-math-errno",
-                 "-fno-trapping-math", "-fPIC",
-                 "-ffp-contract=off",  "-fvisibility=hidden"};
+LibraryFlags cpuFlags(const std::string &arch) {
 #ifdef __x86_64__
-  flags.emplace_back("-mprefer-vector-width=512");
+  LibraryFlags flags = x86Flags(arch);
+#else
+  LibraryFlags flags = otherCpuFlags(arch);
 #endif
-  llvm::append_range(flags, more);
+  for (Flags &level : flags.levels)
+    level.emplace_back("-fopenmp");
   return flags;
 }
 
-Flags cudaFlags(const std::string &arch) {
+LibraryFlags cudaFlags(const std::string &arch) {
   // -O applies to the host's code, which only starts launches. Warning 177 is about the constants
   // of a stage that its template does not read.
   Flags flags = {"-std=c++20",         "-O1",        "--expt-relaxed-constexpr",
@@ -67,7 +65,7 @@ Flags cudaFlags(const std::string &arch) {
   // Later chips can compile the PTX, unless a suffix ties it to this one.
   if (llvm::isDigit(arch.back()))
     llvm::append_values(flags, "-gencode", code + compute);
-  return flags;
+  return {{flags}, flags};
 }
 
 } // namespace
@@ -92,26 +90,8 @@ std::string cudaArchitecture(const std::string &arch) {
 Platform::Platform(Target target, const std::string &given)
     : target(target),
       arch(target == Target::Cuda ? cudaArchitecture(given) : cpuArchitecture(given)),
-      headers(readHeaders(target)) {
-  if (target == Target::Cuda) {
-    hostFlags = cudaFlags(arch);
-    levels = {hostFlags};
-    return;
-  }
-#ifdef __x86_64__
-  levels = {cpuFlags(arch)};
-  hostFlags = cpuFlags("x86-64");
-  if (arch != portableArchitecture)
-    return;
-  // The search's integer products need VNNI, which only the first chips with AVX-512 lack.
-  levels = {hostFlags, cpuFlags("x86-64-v3", {"-DSSMC_LEVEL=1"}),
-            cpuFlags("x86-64-v4", {"-mavx512vnni", "-DSSMC_LEVEL=2"})};
-  hostFlags.emplace_back("-DSSMC_LEVELS=3");
-#else
-  hostFlags = cpuFlags(arch == portableArchitecture ? "native" : arch);
-  levels = {hostFlags};
-#endif
-}
+      flags(target == Target::Cuda ? cudaFlags(arch) : cpuFlags(arch)),
+      headers(readHeaders(target)) {}
 
 std::set<std::string> Platform::includedBy(llvm::StringRef source) const {
   std::set<std::string> names;
@@ -129,9 +109,15 @@ std::set<std::string> Platform::includedBy(llvm::StringRef source) const {
   return names;
 }
 
+void Platform::addIncludes(llvm::StringRef source, FileSet &files) const {
+  for (const std::string &name : includedBy(source))
+    if (const auto ours = headers.find(name); ours != headers.end())
+      files["src/include/" + name] = ours->second;
+}
+
 std::string Platform::identity() const {
   std::string text;
-  for (const Flags &level : levels)
+  for (const Flags &level : flags.levels)
     text += llvm::join(level, " ") + "\n";
   for (const auto &[name, content] : headers)
     text += llvm::join_items('\0', "", name, content);

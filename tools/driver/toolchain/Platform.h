@@ -3,6 +3,7 @@
 
 #include "passes/emit/Program.h"
 #include "tools/driver/support/Files.h"
+#include "tools/driver/toolchain/CpuFlags.h"
 
 #include <set>
 
@@ -14,30 +15,26 @@ std::optional<int> driverCudaRelease();
 /// Names `arch`, which may be a compute capability. The default is this machine's GPU, or sm_80.
 std::string cudaArchitecture(const std::string &arch);
 
-/// The CPU architecture of a library that chooses among levels of its kernels when it runs.
-constexpr const char *portableArchitecture = "portable";
-
-using Flags = std::vector<std::string>;
-
 struct Platform {
   /// If no architecture is `given`, it is the target's default.
   Platform(Target target, const std::string &given);
 
-  const Flags &compileFlags() const { return levels.front(); }
+  const Flags &compileFlags() const { return flags.levels.front(); }
   std::string sourceExtension() const { return target == Target::Cuda ? ".cu" : ".cpp"; }
 
   /// The names of the headers that `source` includes, directly or through ours.
   std::set<std::string> includedBy(llvm::StringRef source) const;
+
+  /// Adds our headers among those to a library's files.
+  void addIncludes(llvm::StringRef source, FileSet &files) const;
 
   /// The flags and the headers, as one text.
   std::string identity() const;
 
   Target target;
   std::string arch;
-  /// For each level of a library's kernels, from the oldest processors to the newest.
-  std::vector<Flags> levels;
-  Flags hostFlags; ///< For a library's host code, which runs on any processor.
-  FileSet headers; ///< Those that generated code for this target may include.
+  LibraryFlags flags; ///< For this machine's compiler.
+  FileSet headers;    ///< Those that generated code for this target may include.
 };
 
 } // namespace ssmc
