@@ -28,6 +28,19 @@ def run_the_main_job(python, folder):
     assert location.startswith(str(python.parents[1]))
 
 
+def manylinux_wheel(built, folder):
+    """Runs the manual's command, which fails if a binary needs more than its tag allows."""
+    manual = (ROOT / "docs/python.md").read_text()
+    (command,) = re.findall(r"^auditwheel .*", manual, re.MULTILINE)
+    (folder / "out").mkdir()
+    shutil.copy(built, folder / "out")
+    tool("bash", "-c", f'PATH="{sysconfig.get_path("scripts")}:$PATH" {command}', folder=folder)
+    (wheel,) = (folder / "dist").iterdir()
+    assert wheel.name.endswith("-cp311-abi3-manylinux_2_35_x86_64.whl")
+    assert not any(".libs/" in name for name in zipfile.ZipFile(wheel).namelist())
+    return wheel
+
+
 def test_from_a_git_url_and_from_the_wheel(tmp_path, monkeypatch):
     for name in ("PYTHONPATH", "SSMC_CXX", "SSMC_NVCC"):
         monkeypatch.delenv(name, raising=False)
@@ -48,7 +61,8 @@ def test_from_a_git_url_and_from_the_wheel(tmp_path, monkeypatch):
     tool(latest, "-m", "pip", "install", url, "--cache-dir", tmp_path / "cache", quickly)
     run_the_main_job(latest, work)
 
-    (wheel,) = (tmp_path / "cache/wheels").rglob("*.whl")
+    (built,) = (tmp_path / "cache/wheels").rglob("*.whl")
+    wheel = manylinux_wheel(built, tmp_path)
     shipped = {"ssmc/py.typed", "ssmc/lib/cmake/ssmc/ssmcConfig.cmake"}
     assert shipped <= set(zipfile.ZipFile(wheel).namelist())
     assert not re.search("LLVM|MLIR", tool("ldd", packages / "ssmc/bin/ssmc"))
@@ -61,6 +75,11 @@ def test_from_a_git_url_and_from_the_wheel(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", os.defpath)
     monkeypatch.setenv("CUDA_HOME", os.devnull)
     graph = ROOT / "test/formats/1/model.json"
+    tool(oldest.with_name("ssmc"), "compile", graph, "--source-only", "-o", work / "source")
+    tool("cmake", "-G", "Ninja", "-S", work / "source", "-B", work / "built")
+    tool("cmake", "--build", work / "built")
+    assert (work / "built/libmodel.so").exists()
+
     options = ["--target=cuda", "--no-backward", "-o", work / "out"]
     tool(oldest.with_name("ssmc"), "compile", graph, *options)
     assert str(oldest.parents[1]) in tool("ldd", work / "out/lib/libmodel.so")

@@ -2,6 +2,6 @@ ssmc_tablegen(ssmc-opt-generated Passes.td ToolPasses.h.inc:-gen-pass-decls:-nam
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(ssmc-opt ${sources})
 add_dependencies(ssmc-opt ssmc-opt-generated)
-target_link_libraries(ssmc-opt PRIVATE ssmc-import ssmc-passes MLIROptLib)
+target_link_libraries(ssmc-opt PRIVATE ssmc-import ssmc-passes ssmc-older-glibc MLIROptLib)
 target_precompile_headers(ssmc-opt REUSE_FROM ssmc-dialect)
 install(TARGETS ssmc-opt DESTINATION ssmc/bin COMPONENT wheel)
