@@ -37,7 +37,10 @@ class EveryFamily(nn.Module):
         filtered = torch.fft.irfft(torch.fft.rfft(long, size) * torch.fft.rfft(response, size))
         points = torch.view_as_complex(given["points"])
         q, k, v = given["heads"]
-        plain, gates = given["plain"], given["gates"]
+        plain, gates, features = given["plain"], given["gates"], given["features"]
+        decayed, _ = functional.chunk_simple_gla(
+            features[0], features[1], features[2], -given["decay"]
+        )
         results = {
             "product": self.linear(given["rows"]),
             "narrow": plain.half(),
@@ -61,7 +64,7 @@ class EveryFamily(nn.Module):
             "cauchy": (modes[:, None] / (points[:, None] - rates[:, None])).sum(-1).real,
             "attention": F.scaled_dot_product_attention(q, k, v, is_causal=True),
             "linear_scan": functional.linear_scan(plain.sigmoid(), plain, 0),
-            "matrix_scan": functional.chunk_simple_gla(*given["features"], -given["decay"])[0],
+            "matrix_scan": decayed,
             "mlstm": functional.mlstm(q.detach(), k.detach(), v.detach(), gates[0], gates[1])[0],
         }
         return {name: result.contiguous() for name, result in results.items()}

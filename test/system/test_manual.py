@@ -306,3 +306,10 @@ def test_one_model_through_the_passes():
         printed = (line.strip() for line in dump.splitlines())
         for line in excerpt.splitlines():
             assert any(found.startswith(line.strip()) for found in printed), f"{title}: {line}"
+
+
+def test_a_source_package_for_arm(tmp_path):
+    graphs.gate().write(tmp_path / "model.json")
+    shell("docs/platforms.md", "--source-only")
+    for library in ("libmodel.a", "libmodel.so"):
+        assert "AArch64" in tool("readelf", "--file-header", tmp_path / "arm" / library)

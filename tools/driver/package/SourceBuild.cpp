@@ -22,15 +22,17 @@ if(NOT CMAKE_CURRENT_SOURCE_DIR STREQUAL CMAKE_SOURCE_DIR)
 endif()
 )";
 
+constexpr const char *variablesTemplate = R"(foreach(variable OBJECTS OPTIONS OPENMP LIBRARIES)
+  set({0}_${{variable} "")
+endforeach()
+)";
+
 constexpr const char *cpuTemplate = R"(enable_language(CXX)
-set({0}_OBJECTS "")
-set({0}_LIBRARIES "")
-set({0}_OPTIONS "")
 
 option(SSMC_OPENMP "Let ssmc's libraries use several threads, if the compiler has OpenMP" ON)
 if(SSMC_OPENMP)
   find_package(OpenMP COMPONENTS CXX)
-  set({0}_LIBRARIES $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX>)
+  set({0}_OPENMP $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX>)
 endif()
 
 # The compiler is asked, since a toolchain file may name the processor in any way.
@@ -44,9 +46,10 @@ endif()
 
 constexpr const char *cudaTemplate = R"(enable_language(CXX CUDA)
 find_dependency(CUDAToolkit)
-set({0}_OBJECTS "")
 set({0}_LIBRARIES {1})
-set({0}_OPTIONS "")
+# Beside C++, CMake always gives nvcc a standard, and before 3.25.2 it does not know this one.
+set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 )";
 
 constexpr const char *partsTemplate = R"(
@@ -59,11 +62,10 @@ macro({0}_compile part flags)
   target_include_directories({0}_${{part} PRIVATE
     "${{{0}_PREFIX}/include" "${{{0}_PREFIX}/src/include" "${{{0}_PREFIX}/src")
   target_include_directories({0}_${{part} SYSTEM PRIVATE "${{{0}_PREFIX}/src/third_party")
-  target_link_libraries({0}_${{part} PRIVATE ${{{0}_LIBRARIES})
+  target_link_libraries({0}_${{part} PRIVATE ${{{0}_OPENMP})
   set_property(TARGET {0}_${{part} PROPERTY COMPILE_OPTIONS "SHELL:${{flags}" ${{{0}_OPTIONS})
   set_property(TARGET {0}_${{part} PROPERTY CXX_STANDARD)
-  set_property(TARGET {0}_${{part} PROPERTY CUDA_STANDARD)
-  set_target_properties({0}_${{part} PROPERTIES CUDA_ARCHITECTURES OFF
+  set_target_properties({0}_${{part} PROPERTIES CUDA_STANDARD 20 CUDA_ARCHITECTURES OFF
     UNITY_BUILD_CODE_AFTER_INCLUDE "#undef SSMC_KERNEL\n#undef SSMC_NAMESPACE")
 endmacro()
 
@@ -80,12 +82,12 @@ constexpr const char *libraryTemplate = R"(
 add_library({0}_{1} {2} EXCLUDE_FROM_ALL ${{{0}_OBJECTS})
 set_target_properties({0}_{1} PROPERTIES OUTPUT_NAME {0} CUDA_RUNTIME_LIBRARY Shared)
 target_include_directories({0}_{1} INTERFACE "${{{0}_PREFIX}/include")
-target_link_libraries({0}_{1} PRIVATE ${{{0}_LIBRARIES})
+target_link_libraries({0}_{1} PRIVATE ${{{0}_OPENMP} ${{{0}_LIBRARIES})
 add_library({0}::{1} ALIAS {0}_{1})
 )";
 
 constexpr const char *exportsTemplate = R"(if(WIN32)
-  target_sources({0}_shared PRIVATE "${{{0}_PREFIX}/src/{0}.def")
+  target_sources({0}_shared PRIVATE "${{{0}_PREFIX}/src/exports.def")
 endif()
 )";
 
@@ -129,7 +131,7 @@ std::string configText(const std::string &name, const Platform &platform, const 
   };
 
   const bool cuda = platform.target == Target::Cuda;
-  std::string text = configOpening(name);
+  std::string text = configOpening(name) + llvm::formatv(variablesTemplate, name).str();
   text += cuda ? llvm::formatv(cudaTemplate, name, cmakeCudaLibraries).str()
                : llvm::formatv(cpuTemplate, name).str();
   text +=
@@ -148,7 +150,7 @@ std::string configText(const std::string &name, const Platform &platform, const 
 
 void addSourceBuild(const std::string &name, const Platform &platform, FileSet &files) {
   addRuntime(platform, files);
-  files["src/" + name + ".def"] = exportsText(files);
+  files["src/exports.def"] = exportsText(files);
   files[configPath(name)] = configText(name, platform, files);
   files["CMakeLists.txt"] = llvm::formatv(projectTemplate, name, configPath(name));
 }
