@@ -14,13 +14,13 @@ class System:
     emulator: tuple = ()
     suffix: str = ""
 
-    def build(self, folder, *options):
+    def build(self, folder, *options, project="ported"):
         """Builds the package in `folder`/out, and warnings are errors."""
         compilers = f"-DCMAKE_C_COMPILER={self.c}", f"-DCMAKE_CXX_COMPILER={self.cxx}"
         # As one file, the kernels share their templates, and compile several times sooner.
         options += ("-DCMAKE_UNITY_BUILD=ON", "-DCMAKE_UNITY_BUILD_BATCH_SIZE=0")
         options += (f"-DMODEL={folder / 'out'}", "-DCMAKE_COMPILE_WARNING_AS_ERROR=ON")
-        places = "-S", CONSUMER / "ported", "-B", folder / "build"
+        places = "-S", CONSUMER / project, "-B", folder / "build"
         tool("cmake", "-G", "Ninja", *places, *compilers, *self.options, *options)
         tool("cmake", "--build", folder / "build")
 

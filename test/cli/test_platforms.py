@@ -15,6 +15,7 @@ from safetensors.numpy import load_file, save_file
 import ssmc
 from cli.command import ROOT, Command, tool
 from cli.systems import ARM_CLANG, ARM_GCC, CLANG, WINDOWS, arm_blocks
+from ssmc.nn import functional
 
 NO_OPENMP = "-DSSMC_OPENMP=OFF"
 
@@ -161,3 +162,28 @@ def test_clang_needs_no_openmp_and_no_installed_library(small):
     assert "out/src/third_party/nlohmann/json.hpp" in headers
     assert "/usr/include/nlohmann" not in headers
     assert str(ROOT / "runtime") not in headers
+
+
+@pytest.mark.parametrize("system", [ARM_GCC, WINDOWS], ids=["arm", "windows"])
+def test_a_stream_equals_the_whole_sequence_and_flushes_denormals(cli, folder, system, request):
+    if system is WINDOWS:
+        request.getfixturevalue("wine")
+
+    def model(x):
+        taps = torch.tensor([[[0.5, -0.25, 1.0]]])
+        filtered = torch.conv1d(torch.nn.functional.pad(x, (2, 0))[None], taps)[0]
+        return functional.linear_scan(torch.full_like(filtered, 0.5), filtered, 1)
+
+    # In the silence, the state halves with each step.
+    torch.manual_seed(0)
+    x = torch.cat([torch.randn(1, 100), torch.zeros(1, 200)], 1)
+    ssmc.export(model, (x,), folder / "denoiser.json")
+    np.savetxt(folder / "in.txt", x[0])
+    cli("compile", "denoiser.json", "-o", "out", "--source-only", "--stream", "8")
+    system.build(folder, NO_OPENMP, project="stream")
+    found = np.array(system.run(folder, "blocks").split(), np.float32)
+    (expected,) = cli.results("denoiser.json", "--interpret")["output"]
+    assert np.linalg.norm(found - expected) <= FLOOR * np.linalg.norm(expected)
+    denormal = (expected != 0) & (abs(expected) < np.finfo(np.float32).tiny / 2)
+    assert denormal.any()
+    assert not found[denormal].any()
