@@ -56,10 +56,11 @@ SSMC_INLINE X exp2_slope(X r) {
 
 /// 2^(a b) - 1, for a product in [-126, 0], accurate near zero too.
 SSMC_INLINE float exp2m1(float a, float b) {
-  const float shifted = fma(a, b, rounder);
-  const float r = fma(a, b, rounder - shifted);
-  const float scale = power_of_two(to_bits(shifted));
-  return fma(scale, r * exp2_slope(r), scale - 1.0F);
+  constexpr float biased = rounder + 127.0F; // The low bits are then a float's exponent.
+  const float shifted = fma(a, b, biased);
+  const float r = fma(a, b, biased - shifted);
+  const float scale = from_bits(to_bits(shifted) << 23);
+  return fma(scale * r, exp2_slope(r), scale - 1.0F);
 }
 
 /// e^r, for |r| up to half of ln 2.
@@ -68,15 +69,16 @@ SSMC_INLINE X exp_near_zero(X r) {
   return horner(r, 1.0F, 1.0F, 0.49999997F, 0.16666546F, 0.04166744F, 0.008366251F, 0.0013870276F);
 }
 
-/// e^x = value * 2^exponent, for |x| < 200.
+/// e^x = value * 2^(exponent - Bias), for |x| < 200. The bias costs nothing.
 struct Exponential {
   float value;
   int32_t exponent;
 };
 
+template <int Bias = 0>
 SSMC_INLINE Exponential split_exp(float x) {
-  const float shifted = fma(x, log2_e, rounder);
-  const float n = shifted - rounder;
+  const float shifted = fma(x, log2_e, rounder + Bias);
+  const float n = shifted - (rounder + Bias);
   const float r = fma(n, -ln2_low, fma(n, -ln2_high, x));
   return {exp_near_zero(r), int32_t(to_bits(shifted) - to_bits(rounder))};
 }
@@ -85,8 +87,8 @@ SSMC_INLINE Exponential split_exp(float x) {
 /// a hundred cycles and masked logits would hit it all the time.
 SSMC_INLINE float exp_of_negative(float x) {
   const bool vanishes = x < -104.0F;
-  const auto [value, exponent] = split_exp(vanishes ? 0.0F : x);
-  return value * power_of_two(uint32_t(exponent) + 64U) * (vanishes ? 0.0F : 0x1p-64F);
+  const auto [value, exponent] = split_exp<127 + 64>(vanishes ? 0.0F : x);
+  return value * from_bits(uint32_t(exponent) << 23) * (vanishes ? 0.0F : 0x1p-64F);
 }
 
 } // namespace cpu
@@ -126,7 +128,7 @@ SSMC_INLINE float log1p(float x) {
 
 SSMC_INLINE float tanh(float x) {
   const float t = cpu::exp2m1(abs(x) > 10.0F ? 10.0F : abs(x), -2.0F * cpu::log2_e);
-  return __builtin_copysignf(t / (t + 2.0F), x);
+  return __builtin_copysignf(t, x) / (t + 2.0F);
 }
 
 /// erf a = 1 - 2^(a q(a)), where q is smooth enough for one polynomial to cover every a.
