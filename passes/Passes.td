@@ -40,6 +40,7 @@ def Differentiate : Ssm_Pass<"ssm-differentiate", "Functional"> {
 
 def LowerComplex : Ssm_Pass<"ssm-lower-complex", "Functional", "Real"> {
   let summary = "Replace complex values by pairs of real ones";
+  let options = [targetOption];
 }
 
 def OutlineLoops : Ssm_Pass<"ssm-outline-loops", "Real"> {

@@ -38,7 +38,7 @@ void addAllPasses(OpPassManager &manager, const ssmc::CompileOptions &options) {
   manager.addPass(createChoose({options.target.kind, options.convolution,
                                 !options.fuse || options.derivative > 0, options.target.sm}));
   addDerivatives(manager, options);
-  manager.addPass(createLowerComplex());
+  manager.addPass(createLowerComplex({options.target.kind}));
   addFusionPasses(manager, options);
   // A stream already works on short blocks of time, so tiling would gain nothing.
   if (options.target == ssmc::Target::Cpu && options.stream == 0)

@@ -12,6 +12,9 @@ namespace {
 
 using llvm::formatv;
 
+/// reduce_rows compiles a light stage of this few values for four rows at once.
+constexpr size_t mostTinyValues = 4;
+
 /// The type in which generated code computes with an element.
 StringRef arithmeticName(Type element) { return isHalf(element) ? "float" : cppName(element); }
 
@@ -73,6 +76,10 @@ public:
           << stringifyCombine(*combine) << ";\n";
     if (stage.getCombine() && isLight())
       out << "  [[maybe_unused]] static constexpr bool light = true;\n";
+    if (stage.getCombine() && isLight() && varying.size() <= mostTinyValues)
+      out << "  [[maybe_unused]] static constexpr bool tiny = true;\n";
+    if (!stage.getCombine() && body.getNumArguments() > 0 && isChained())
+      out << "  [[maybe_unused]] static constexpr bool chained = true;\n";
     out << fields << "\n  template <class Run, class In, class Out>\n"
         << "  SSMC_INLINE void operator()(Run run, Index c0, Index c1, Index c2, In in, Out out) "
            "const {\n"
@@ -98,6 +105,18 @@ private:
     constexpr size_t mostValues = 40;
     return varying.size() <= mostValues &&
            llvm::all_of(varying, [](Value value) { return elementOf(value).isF32(); });
+  }
+
+  /// Some templates compile a chained stage a second time, for several vectors at once. That pays
+  /// if it is short, works in float32 and has one of the inline functions, which are long chains.
+  bool isChained() const {
+    constexpr size_t mostValues = 64;
+    return varying.size() <= mostValues &&
+           llvm::none_of(varying, [](Value value) { return bytesOf(elementOf(value)) > 4; }) &&
+           llvm::any_of(varying, [](Value value) {
+             return isa_and_present<ErfOp, ExpOp, Log1pOp, LogOp, SigmoidOp, TanhOp>(
+                 value.getDefiningOp());
+           });
   }
 
   std::string fresh(StringRef stem) { return (stem + Twine(counts[stem]++)).str(); }

@@ -114,11 +114,24 @@ LogicalResult lower(func::FuncOp function) {
   return success();
 }
 
+/// Whether this operand is a matrix that every step of a loop reads, and that stays in cache.
+/// Outline-loops lays it out once, so that a step needs no sum across a vector's lanes.
+bool isCachedByLoop(ContractOp op, unsigned side) {
+  constexpr int64_t cachedBytes = 512 << 10, fewestColumns = 8;
+  auto loop = dyn_cast<LoopOp>(op->getParentOp());
+  Value matrix = op.getOperand(side);
+  int64_t columns = countOf(matrix).hint() / countOf(op.getOperand(1 - side)).hint();
+  return loop && llvm::is_contained(loop.fixed(), matrix) && !isHalf(elementOf(matrix)) &&
+         columns >= fewestColumns && bytesOf(matrix).hint() < cachedBytes;
+}
+
 /// A matrix by a vector reads each element of the matrix once, so packing it would cost more than
 /// the product. As a sum it reads the matrix where it lies.
-void sumUnlessReused(ContractOp op) {
+void sumUnlessReused(ContractOp op, bool onCpu) {
   Shape space = op.labelSizes();
   if (op.getLhsLabels().size() < space.size() && op.getRhsLabels().size() < space.size())
+    return;
+  if (onCpu && (isCachedByLoop(op, 0) || isCachedByLoop(op, 1)))
     return;
   IRRewriter builder(op);
   OpSite site(builder, op.getLoc());
@@ -128,12 +141,14 @@ void sumUnlessReused(ContractOp op) {
 }
 
 struct LowerComplex : impl::LowerComplexBase<LowerComplex> {
+  using LowerComplexBase::LowerComplexBase;
+
   LogicalResult run(ModuleOp module) override {
     module.walk([](OverlapAddOp op) { op.expand(); });
     for (auto function : module.getOps<func::FuncOp>())
       if (failed(lower(function)))
         return failure();
-    module.walk(sumUnlessReused);
+    module.walk([&](ContractOp op) { sumUnlessReused(op, target == ssmc::Target::Cpu); });
     simplify(module);
     return success();
   }

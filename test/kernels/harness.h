@@ -265,6 +265,7 @@ template <class T, int Inner = 2, int Count = 1>
 struct Store {
   static constexpr int inner = Inner, inputs = Count, outputs = 0, width = 16 / sizeof(T);
   static constexpr Combine combine = Combine::Sum;
+  static constexpr bool chained = true;
   View<T> target;
   View<int32_t> visits;
 

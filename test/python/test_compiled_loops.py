@@ -38,6 +38,11 @@ def test_precision(backend, unoptimised, name):
         assert len(plans(fast)[-1].description[entry]["launches"]) < 40
 
 
+@pytest.mark.parametrize("layer", [nn.LSTM, pytest.param(nn.GRU, marks=pytest.mark.slow)])
+def test_one_sequence(layer, unoptimised):
+    CPU.assert_precise(Outputs(layer(1, 45)), torch.randn(11, 1, 1))
+
+
 class Packed(nn.Module):
     """Keeps its two states in one tensor, and mixes each head by itself."""
 

@@ -3,16 +3,18 @@
 // sum.
 //
 // Layout     The filter is packed once, as [panel][tap][channel][lane]. `load` fills one tile of
-// the
-//            source at a time (window_tiles.h), which the register tile reads in place: no window
-//            is copied. `store` takes the target's tile. Both stay in L2. The adjoint takes each
-//            phase of its stride by itself, with the taps that reach it, so it multiplies no
+//            the source at a time (window_tiles.h), which the register tile reads in place: no
+//            window is copied. `store` takes the target's tile. Both stay in L2. The adjoint takes
+//            each phase of its stride by itself, with the taps that reach it, so it multiplies no
 //            inserted zero.
 //            A target with too few channels to fill a vector has the source's in its lanes instead.
 // Ownership  A thread has a contiguous range of (tile, block of panels).
 // Cost       2 * taps * channels operations for each value. `load` runs again for a tile's margins.
+//
+// Few channels along one axis go to narrow_conv.h instead.
 #pragma once
 
+#include "conv/cpu/narrow_conv.h"
 #include "conv/cpu/window_products.h"
 #include "conv/cpu/window_tiles.h"
 
@@ -265,6 +267,15 @@ private:
 template <class T, bool Adjoint, bool Depthwise, class In, class Load, class Store>
 Status direct_conv(const Launch &launch, WindowShape shape, const In *w, const Load &load,
                    const Store &store) {
+  if constexpr (!Adjoint && !Depthwise && same<T, In> && Load::inner == 1 && Store::inner == 1) {
+    const windows::narrow::Convolution<T> narrow(
+        shape, w, {&load, windows::transfer_lines<T, true, Load>},
+        {&store, windows::transfer_lines<T, false, Store>});
+    if (launch.covers_smaller)
+      launch.measuring(launch.threads * narrow.bytes());
+    if (windows::narrow::suits(shape))
+      return narrow.run(launch);
+  }
   const windows::Axis down{shape.rows, Adjoint}, across{shape.columns, Adjoint};
   return windows::Convolution<T, In, Depthwise>(
              shape, Adjoint, w, windows::signal_of<T, true>(load, down.sources(), across.sources()),

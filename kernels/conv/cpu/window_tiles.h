@@ -6,6 +6,7 @@
 #pragma once
 
 #include "product/cpu/gemm_pack.h"
+#include "support/cpu/interleaved.h"
 
 namespace ssmc::cpu::windows {
 
@@ -187,11 +188,32 @@ template <class T>
     transpose_padded(from, from_stride, to, to_stride, rows, columns);
 }
 
+/// A stage that runs along columns, and fills or takes one line of them for each channel.
+template <class T>
+struct Lines {
+  const void *stage;
+  void (*transfer)(const void *, Index row, Range columns, Range channels, T *lines, Index pitch);
+};
+
+template <class T, bool Fills, class Stage>
+[[gnu::noinline]] void transfer_lines(const void *erased, Index row, Range columns, Range channels,
+                                      T *lines, Index pitch) {
+  const Stage &given = *static_cast<const Stage *>(erased), stage = given;
+  for (Index channel = channels.begin; channel < channels.end; ++channel, lines += pitch) {
+    Index done = 0;
+    if constexpr (!Fills)
+      done = take_interleaved<T>(given, columns.size(), row, columns.begin, channel, {lines});
+    if (done < columns.size())
+      transfer<Fills>(stage, Run{int(columns.size() - done)}, row, columns.begin + done, channel,
+                      lines + done);
+  }
+}
+
 template <class T, bool Fills, class Stage>
 void transfer_row(const void *erased, Index row, Range columns, Range channels, T *tile,
                   Index pitch) {
-  const Stage stage = *static_cast<const Stage *>(erased);
   if constexpr (Stage::inner == 2) {
+    const Stage stage = *static_cast<const Stage *>(erased);
     for (Index column = columns.begin; column < columns.end; ++column, tile += pitch)
       transfer<Fills>(stage, Run{int(channels.size())}, row, column, channels.begin, tile);
   } else {
@@ -204,9 +226,9 @@ void transfer_row(const void *erased, Index row, Range columns, Range channels, 
         T *const square = tile + (column - columns.begin) * pitch + first;
         if constexpr (!Fills)
           turn(square, pitch, lines, line, count, some);
-        for (Index i = 0; i < some; ++i)
-          transfer<Fills>(stage, Run{int(count)}, row, column, channels.begin + first + i,
-                          lines + i * line);
+        transfer_lines<T, Fills, Stage>(erased, row, {column, column + count},
+                                        {channels.begin + first, channels.begin + first + some},
+                                        lines, line);
         if constexpr (Fills)
           turn(lines, line, square, pitch, some, count);
       }

@@ -99,8 +99,11 @@ void thin_gemm(const Part &tile, Cut cut, GemmShape shape, Matrix<const T> a, Ma
   const Window part = tile.window(cut, {shape.batch, shape.m, shape.n});
   if (tile.prefetches)
     return prefetch<T>(part, store);
+  const Shifted<Store> shifted = part(store);
+  const bool is_small = product::small::suits(product::oriented<T, Groups>(shape, a, b, shifted));
   shape = part.narrow(shape, a, b);
-  cpu::thin_gemm<T, Groups>(tile.launch, shape, a, b, part(store));
+  const auto own = product::oriented<T, Groups>(shape, a, b, shifted);
+  product::thin::run<Groups>(tile.launch, own, shifted, is_small && product::small::suits(own));
 }
 
 template <class T, class... Stages>

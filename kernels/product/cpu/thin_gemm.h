@@ -2,13 +2,14 @@
 // repay packing it, so both operands are read where they lie.
 //
 // Layout:    y is contiguous along the columns. A block of the result stays in L1, while the
-// weights
-//            stream past it a few of their rows at a time.
+//            weights stream past it a few of their rows at a time.
 // Ownership: a thread has a contiguous range of (batch, block of columns).
 // Cost:      y is read once for every `most_rows` rows, and that bounds the time for under four.
+//
+// The smallest steps go to small_gemm.h instead.
 #pragma once
 
-#include "product/cpu/oriented.h"
+#include "product/cpu/small_gemm.h"
 
 namespace ssmc::cpu {
 namespace product::thin {
@@ -131,14 +132,23 @@ Status run(const Launch &launch, const Oriented<T, T> &p) {
   return nullptr;
 }
 
+template <int Groups, class T, class Store>
+SSMC_INLINE Status run(const Launch &launch, const Oriented<T, T> &p, const Store &store,
+                       bool is_small) {
+  static_assert(Groups * most_rows * wide * lanes<T> <= block_values);
+  if (!is_small || launch.measure)
+    return run(launch, Oriented<T, T>(p)); // The copy lets the small case keep `p` in registers.
+  small::run(p, store);
+  return nullptr;
+}
+
 } // namespace product::thin
 
 template <class T, int Groups, class Store>
-Status thin_gemm(const Launch &launch, GemmShape shape, Matrix<const T> a, Matrix<const T> b,
-                 const Store &store) {
-  using namespace product::thin;
-  static_assert(Groups * most_rows * wide * lanes<T> <= block_values);
-  return run(launch, product::oriented<T, Groups>(shape, a, b, store));
+SSMC_INLINE Status thin_gemm(const Launch &launch, GemmShape shape, Matrix<const T> a,
+                             Matrix<const T> b, const Store &store) {
+  const auto p = product::oriented<T, Groups>(shape, a, b, store);
+  return product::thin::run<Groups>(launch, p, store, product::small::suits(p));
 }
 
 } // namespace ssmc::cpu

@@ -3,7 +3,8 @@
 //
 // Layout:    a phase's values go to a block on the stack, [value][element], which is folded with
 //            vectors when it is full. Blocks are combined in Total<T>. A `light` phase folds a
-//            short row of whole vectors, such as a norm's or a matrix's, in registers instead.
+//            short row of whole vectors, such as a norm's or a matrix's, in registers instead,
+//            and a `tiny` one folds four such rows side by side.
 // Ownership: a thread has whole rows, and takes a few short ones through each phase together, to
 //            fold them at once. When rows are few and long it has a share of every row
 //            instead, and the threads meet after each phase.
@@ -85,6 +86,25 @@ SSMC_INLINE void fold_in_registers(const Phase &stage, Index row, Range elements
     x[k][slot] = load(sums + k * lanes<T>);
 }
 
+/// As fold_in_registers for a phase with one value and no totals before it, but for a few rows at
+/// once. Their sums then overlap, and they share the loads of a vector that multiplies them all.
+template <class T, int Rows, class Phase>
+SSMC_INLINE void fold_side_by_side(const Phase &stage, Index row, Range elements, Vector<T> *x) {
+  alignas(64) T sums[Rows * lanes<T>];
+  SSMC_UNROLL
+  for (int r = 0; r < Rows; ++r)
+    store(sums + r * lanes<T>, broadcast(identity<Phase::combine, T>()));
+  for (Index i = elements.begin; i < elements.end; i += lanes<T>) {
+    SSMC_UNROLL
+    for (int r = 0; r < Rows; ++r)
+      stage(FixedRun<lanes<T>>{}, row + r, 0, i, Nothing{},
+            Accumulate<Phase::combine, T, lanes<T>>{sums + r * lanes<T>});
+  }
+  SSMC_UNROLL
+  for (int r = 0; r < Rows; ++r)
+    x[r] = load(sums + r * lanes<T>);
+}
+
 /// Runs a phase over `elements` of each of `rows`. A row has `Stride` totals, of which the first
 /// `Before` are read from `known`, and the phase's own are written to `results` after those.
 template <class T, int Before, int Stride, class Phase>
@@ -100,6 +120,14 @@ template <class T, int Before, int Stride, class Phase>
   const bool in_registers =
       light && one_block && extents.c1 == 1 && elements.size() % lanes<T> == 0;
   Vector<T> unfolded[outputs + 1][lanes<T>];
+  if constexpr (light && outputs == 1 && Before == 0 && lanes<T> >= 4 && requires { Phase::tiny; })
+    for (; in_registers && rows.size() >= lanes<T>; rows.begin += lanes<T>) {
+      for (int r = 0; r < lanes<T>; r += 4)
+        fold_side_by_side<T, 4>(stage, rows.begin + r, elements, unfolded[0] + r);
+      fold_together<Phase::combine, T>(unfolded[0], lanes<T>, results, Stride);
+      known += lanes<T> * Stride;
+      results += lanes<T> * Stride;
+    }
   int waiting = 0;
   for (Index row = rows.begin; row < rows.end; ++row, known += Stride, results += Stride) {
     const Known<T, Before> in(known);
@@ -202,7 +230,9 @@ Status reduce_rows(const Launch &launch, Extents extents, const Finish &finish,
   }
 
   const int parts = count_parts(launch, extents.c0 * length, extents.c0);
-  const Index together = max(1, min(rows::most_together, 2048 / length));
+  // A later phase should find the rows in L1.
+  const Index together = sizeof...(Phases) == 1 ? rows::most_together
+                                                : max(1, min(rows::most_together, 2048 / length));
   parallel(launch, parts, [&](int part) {
     Total<T> totals[rows::most_together * stride + 1];
     const Range range = share(extents.c0, part, parts);

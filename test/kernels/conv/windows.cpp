@@ -145,6 +145,14 @@ int main() {
     // A side with too few channels to fill a vector.
     check<float, false, 2>({2, 1, 37, 2, axis(6, 2, 1, 1), axis(30, 3, 2, 1, 2)});
     check<float, false, 1>({2, 1, 1, 50, axis(1, 1), axis(900, 64, 16, 5)});
+    // Few channels along one axis: taps that touch and that do not, and every rest of a tile.
+    for (const Index dilation : {1, 9, 64, 300})
+      for (const Index columns : {1, 31, 64, 511}) {
+        const Index padding = columns % 2 * dilation;
+        check<float, false, 1>(
+            {2, 2, 16, 7, axis(1, 1),
+             axis(columns + 2 * dilation - 2 * padding, 3, 1, padding, dilation)});
+      }
     // Many tiles and blocks, large sums, and a reach that is longer than a tile.
     check<float, false, 2>({2, 1, 140, 270, axis(9, 3, 1, 1), axis(9, 3, 1, 1)});
     check<float, false, 1>({1, 1, 3, 20, axis(90, 7, 2, 3), axis(700, 7, 2, 3)});

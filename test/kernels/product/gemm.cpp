@@ -44,7 +44,8 @@ void check_shapes() {
 template <class T, int Groups, int Inner>
 void check_thin() {
   const GemmShape shapes[] = {{1, 1, 2, 1, 1},    {3, 7, 3, 130, 2},   {2, 5, 37, 19, 3},
-                              {1, 35, 117, 9, 1}, {1, 4, 2100, 40, 1}, {2, 16, 128, 300, 1}};
+                              {1, 35, 117, 9, 1}, {1, 4, 2100, 40, 1}, {2, 16, 128, 300, 1},
+                              {2, 2, 45, 33, 1}};
   for (GemmShape s : shapes)
     for (const int free : {0, int(Inner == 2 ? TransposedA : TransposedB), int(OddBatches)}) {
       const GemmShape own = Inner == 2 ? s : GemmShape{s.batch, s.n, s.m, s.k, s.outer};
@@ -54,6 +55,32 @@ void check_thin() {
           {own.batch, own.m, own.n}, p.direct(), tolerance<T>(1e-6, 1e-14),
           [&](const Launch &launch, auto store) {
             return target::thin_gemm<T, Groups>(launch, own, p.a, p.b, store);
+          });
+    }
+}
+
+/// A small step, whose groups lie side by side. The widths take every tile, and leave a rest.
+template <class T, int Groups>
+void check_small() {
+  const GemmShape shapes[] = {{1, 1, 32, 32, 1}, {1, 1, 77, 37, 1},  {3, 2, 20, 19, 1},
+                              {2, 4, 17, 1, 1},  {1, 1, 150, 70, 1}, {1, 1, 56, 16, 1}};
+  for (const GemmShape s : shapes)
+    for (const int layout : {0, int(TransposedA), int(OddBatches)}) {
+      describe("small_gemm", {sizeof(T), Groups, s.batch, s.m, s.n, s.k, layout});
+      Product<T> p({s.batch, s.m, Groups * s.n, s.k, 1}, 1, layout);
+      const Doubles rows = p.direct();
+      Doubles want;
+      for (Index g = 0; g < Groups; ++g)
+        for (Index i = 0; i < s.batch * s.m * s.n; ++i)
+          want.push_back(rows[(i / s.n * Groups + g) * s.n + i % s.n]);
+      p.b.group = s.n;
+      check_stores<T, 2, Groups>(
+          {s.batch, s.m, s.n}, want, tolerance<T>(2e-7, 1e-15),
+          [&](const Launch &launch, auto store) {
+            expect(
+                cpu::product::small::suits(cpu::product::oriented<T, Groups>(s, p.a, p.b, store)),
+                "the step is not small");
+            return target::thin_gemm<T, Groups>(launch, s, p.a, p.b, store);
           });
     }
 }
@@ -77,6 +104,9 @@ int main() {
   check_thin<float, 3, 2>();
   check_thin<float, 2, 1>();
   check_thin<double, 2, 2>();
+  check_thin<float, 1, 1>();
+  check_small<float, 3>();
+  check_small<double, 2>();
 #endif
   return report();
 }

@@ -21,6 +21,23 @@ struct LightLoad : Load<float, 2, 2, How> {
   [[maybe_unused]] static constexpr bool light = true;
 };
 
+template <Combine How>
+struct TinyLoad : Load<float, 2, 1, How> {
+  [[maybe_unused]] static constexpr bool light = true, tiny = true;
+};
+
+template <Combine How>
+void check_side_by_side(Extents e, bool special) {
+  describe("reduce_rows side by side", {Index(How), e.c0, e.c1, e.c2, special});
+  const Tensor<float> x(e);
+  fill_for_reduction<How>(x, special);
+  check_stores<float>({e.c0, 1, 1}, reduce(How, x.values(), e.c1 * e.c2, 1),
+                      reduction_tolerance<How, float>, [&](const Launch &launch, auto finish) {
+                        return target::reduce_rows<float>(launch, e, finish,
+                                                          TinyLoad<How>{Load<float, 2, 1, How>{x}});
+                      });
+}
+
 template <class T, Combine How>
 void check_one_phase(Extents e, bool special) {
   describe("reduce_rows", {sizeof(T), Index(How), e.c0, e.c1, e.c2, special});
@@ -95,6 +112,8 @@ int main() {
     check_one_phase<int64_t, Combine::Sum>(e, false);
     check_phases(e);
   }
+  check_side_by_side<Combine::Sum>({301, 1, 128}, false);
+  check_side_by_side<Combine::Max>({21, 1, 512}, true);
   if (on_cpu)
     check_one_phase<float, Combine::Sum>({1, 1, 1 << 22}, false);
   return report();

@@ -115,6 +115,11 @@ void check_windows(Index groups, Index inputs, Index outputs, Index taps, Index 
   check("direct_conv", {64, 300, 5000}, [&](const Launch &launch, auto n) {
     direct_conv<float, false, false>(launch, shape(n), w, Source{}, Sink{});
   });
+  check("along one axis", {64, 5000}, [&](const Launch &launch, auto n) {
+    WindowShape line = shape(std::array<Index, 3>{n[0], 1, n[1]});
+    line.rows = {1, 1, 1, 1, 0, 1};
+    direct_conv<float, false, false>(launch, line, w, Idle<1, 0, 1>{}, Idle<1, 1, 0>{});
+  });
   check("its adjoint", {64, 300, 5000}, [&](const Launch &launch, auto n) {
     direct_conv<float, true, false>(launch, shape(n), w, Source{}, Sink{});
   });
