@@ -10,6 +10,12 @@ namespace ssmc::cpu {
 /// The elements of one interleaved run: as many as a vector has bytes.
 constexpr int interleaved_elements = vector_bytes;
 
+/// Clang is asked for the vectors by a pragma of SSMC_EACH, which reads this run's type.
+struct InterleavedRun : FixedRun<interleaved_elements> {};
+
+template <>
+inline constexpr int vectors_at_once<InterleavedRun> = interleaved_elements / lanes<float>;
+
 /// A `Take` that also stores a byte for each element. GCC gives a loop enough elements at a time to
 /// fill a vector of its narrowest type, and has no other way to be asked for four of floats.
 template <class T>
@@ -27,7 +33,7 @@ template <class T, class Stage>
 [[gnu::noinline]] void take_one_interleaved(const Stage &stage, Index c0, Index c1, Index c2,
                                             Take<T> in) {
   uint8_t marks[interleaved_elements];
-  stage(FixedRun<interleaved_elements>{}, c0, c1, c2, TakeAndMark<T>{in, marks}, Nothing{});
+  stage(InterleavedRun{}, c0, c1, c2, TakeAndMark<T>{in, marks}, Nothing{});
   __asm__ volatile("" : : "m"(marks));
 }
 

@@ -24,13 +24,17 @@
 // Unrolling the loop's remainder would only add compile time.
 #ifdef __clang__
 #pragma clang diagnostic ignored "-Wpass-failed" // A loop that calls libm stays scalar.
-#define SSMC_INDEPENDENT _Pragma("clang loop vectorize(assume_safety) interleave_count(1)")
+#define SSMC_PRAGMA(text) _Pragma(#text)
+#define SSMC_INDEPENDENT(run)                                                                      \
+  SSMC_PRAGMA(clang loop vectorize(assume_safety)                                                  \
+                  interleave_count(ssmc::cpu::vectors_at_once<decltype(run)>))
 #else
-#define SSMC_INDEPENDENT _Pragma("GCC ivdep") _Pragma("GCC unroll 1")
+#define SSMC_INDEPENDENT(run) _Pragma("GCC ivdep") _Pragma("GCC unroll 1")
 #endif
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses): v is a declarator
-#define SSMC_EACH(v, run) SSMC_INDEPENDENT for (int v = 0, v##_end = (run).count; v < v##_end; ++v)
+#define SSMC_EACH(v, run)                                                                          \
+  SSMC_INDEPENDENT(run) for (int v = 0, v##_end = (run).count; v < v##_end; ++v)
 
 namespace ssmc {
 
@@ -79,6 +83,10 @@ struct FixedRun {
   static constexpr int count = Count;
   SSMC_INLINE void touch(const void *) const {}
 };
+
+/// How many vectors of a run clang is asked to interleave: see interleaved.h.
+template <class R>
+constexpr int vectors_at_once = 1;
 
 // The vectoriser handles neither loads of bool nor copies of structs, so both move as integers.
 template <class T>
