@@ -45,9 +45,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--chart", type=Path, metavar="FILE", help="draw the times, as .svg, .png or .pdf"
     )
-    parser.add_argument(
-        "--no-waits", action="store_true", help="leave out s4d's waiting and streaming times"
-    )
+    parser.add_argument("--no-waits", action="store_true", help="leave out s4d's waiting times")
 
 
 def run(rows: Sequence[str], device: str, options: argparse.Namespace) -> bool:
@@ -70,8 +68,6 @@ def run(rows: Sequence[str], device: str, options: argparse.Namespace) -> bool:
             print(report.details(contests[-1]), end="\n\n", flush=True)
             if workload.name == "s4d" and not options.no_waits:
                 print(report.table(waiting.rows(workload)), end="\n\n", flush=True)
-                if device == "cpu":
-                    print(report.table(streaming.steps(workload)), end="\n\n", flush=True)
     print(report.summary(contests))
     if options.chart:
         from benchmarks import chart  # Only this needs matplotlib.
@@ -89,7 +85,8 @@ def main() -> None:
         description=__doc__,
         epilog="If SSMC_S4 names a checkout of state-spaces/s4, the S4 rows use its S4Block.",
     )
-    names, models = (generation.ROW, *NAMES), (generation.ROW, *MODELS)
+    inference = generation.ROW, streaming.ROW
+    names, models = (*inference, *NAMES), (*inference, *MODELS)
     parser.add_argument(
         "rows",
         nargs="*",
@@ -118,7 +115,9 @@ def main() -> None:
             return
         if generation.ROW in rows:
             generation.run(options.device, options.rounds)
-        others = [row for row in rows if row != generation.ROW]
+        if streaming.ROW in rows:
+            streaming.run(options.rounds)
+        others = [row for row in rows if row not in inference]
         if others and not run(others, options.device, options):
             raise SystemExit(1)
     except ssmc.Error as error:

@@ -8,11 +8,11 @@ from xml.etree import ElementTree
 import pytest
 import torch
 from cli.command import ROOT, tool
-from models import recurrent
+from models import effects, recurrent
 from models.interpreted import interpreted
 
 import ssmc
-from benchmarks import fresh, output_file, timing
+from benchmarks import fresh, output_file, streaming, timing
 from benchmarks.workloads import Workload
 from ssmc.nn.functional import chunk_gated_delta_rule, chunk_gla
 
@@ -31,6 +31,27 @@ def test_a_row_is_checked_timed_judged_and_drawn(tmp_path, monkeypatch):
     assert verdict == ("met" if float(ratio) > 2 else "MISSED") or float(ratio) == 2
     assert re.search(r"first call over ours +2x +not run", printed)
     assert "gated" in "".join(ElementTree.parse(tmp_path / "chart.svg").getroot().itertext())
+
+
+def test_a_stream_is_timed_beside_its_peer_if_that_is_installed(capsys, monkeypatch):
+    tiny = streaming.Stream("tcn", lambda: effects.Tcn(4, 2), (1, 1, -1), "ONNX Runtime", 2, (3, 8))
+    streaming.run(1, [tiny])
+    row = r"blocks of (\d) +(\S+) +(\S+) +ONNX Runtime +(\S+) +\S+ +(\S+)x +2x +(?:met|MISSED)"
+    rows = [list(map(float, found)) for found in re.findall(row, capsys.readouterr().out)]
+    assert [found[0] for found in rows] == [3, 8]
+    for _, ours, worst, theirs, ratio in rows:
+        assert worst >= ours
+        assert theirs / (ours + 0.06) < ratio < theirs / (ours - 0.06)
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    streaming.run(1, [tiny])
+    assert len(re.findall("ONNX Runtime +2x +not run", capsys.readouterr().out)) == 2
+
+
+def test_the_worst_block_is_slow_in_most_rounds_and_outputs_are_checked():
+    x, rounds = torch.ones(3, 1), iter([[1, 90, 5], [1, 2, 6], [70, 2, 7]])
+    assert streaming.timed({"a": lambda x: (x, next(rounds))}, x, x, 3) == {"a": (2, 6)}
+    with pytest.raises(SystemExit, match="b differs from the whole sequence"):
+        streaming.timed({"b": lambda x: (x * 1.001, [1, 1, 1])}, x, x, 1)
 
 
 def test_a_slow_peer_gets_fewer_turns_and_a_slower_one_is_given_up():
