@@ -101,8 +101,10 @@ private:
     int64_t inner = bestOf(allowed, scores).back();
     if (allowed.size() > 1 && scores[inner] == 0 && !group.rules().prefersFirstOrder)
       return;
+    // A group that reads only a sliver, such as the steps that a stream keeps, has no say.
+    constexpr int64_t sliver = 16;
     for (auto [root, index] : readsOf(group))
-      if (spans(index, group.space))
+      if (spans(index, group.space) && sliver * countOf(group.space).hint() > countOf(root).hint())
         for (auto [dimension, axis] : llvm::enumerate(axesFollowed(index)))
           if (axis == inner)
             ++preferences.try_emplace(root, rankOf(root), 0).first->second[dimension];
