@@ -6,7 +6,7 @@
 
 // CHECK-LABEL: @forward
 // CHECK-SAME:  tensor<2x3x7xf32> {{.*}}name = "u"
-// CHECK-SAME:  tensor<2x3x4x2xf64> {{.*}}name = "stream_state.0"
+// CHECK-SAME:  tensor<2x4x2x3xf64> {{.*}}name = "stream_state.0"
 // CHECK-NOT:   x20x
 // CHECK:       ssm.long_conv
 // CHECK:       ssm.tanh {{.*}} tensor<2x3x7xf32>
