@@ -80,6 +80,8 @@ public:
       out << "  [[maybe_unused]] static constexpr bool tiny = true;\n";
     if (!stage.getCombine() && body.getNumArguments() > 0 && isChained())
       out << "  [[maybe_unused]] static constexpr bool chained = true;\n";
+    if (isCopy())
+      out << "  [[maybe_unused]] static constexpr bool copies = true;\n";
     out << fields << "\n  template <class Run, class In, class Out>\n"
         << "  SSMC_INLINE void operator()(Run run, Index c0, Index c1, Index c2, In in, Out out) "
            "const {\n"
@@ -117,6 +119,17 @@ private:
              return isa_and_present<ErfOp, ExpOp, Log1pOp, LogOp, SigmoidOp, TanhOp>(
                  value.getDefiningOp());
            });
+  }
+
+  /// Whether it only gives a contiguous operand that has one stride along each coordinate. A
+  /// template may then read that in place.
+  bool isCopy() {
+    Block &body = *stage.getBody();
+    auto load = dyn_cast<LoadOp>(body.front());
+    ArrayRef<int64_t> coordinates = stage.getCoordinates();
+    return load && load->getNextNode() == body.getTerminator() && load->hasOneUse() &&
+           body.getTerminator()->getNumOperands() == 1 && positionOf(load).step == "1" &&
+           std::ranges::adjacent_find(coordinates) == coordinates.end();
   }
 
   std::string fresh(StringRef stem) { return (stem + Twine(counts[stem]++)).str(); }

@@ -269,7 +269,8 @@ Status direct_conv(const Launch &launch, WindowShape shape, const In *w, const L
                    const Store &store) {
   if constexpr (!Adjoint && !Depthwise && same<T, In> && Load::inner == 1 && Store::inner == 1) {
     const windows::narrow::Convolution<T> narrow(
-        shape, w, {&load, windows::transfer_lines<T, true, Load>},
+        shape, w, windows::narrow::operand_of<T>(load, shape),
+        {&load, windows::transfer_lines<T, true, Load>},
         {&store, windows::transfer_lines<T, false, Store>});
     if (launch.covers_smaller)
       launch.measuring(launch.threads * narrow.bytes());

@@ -4,7 +4,7 @@
 //
 // Layout     `load` fills one line for each channel of x, with the columns that a tile reads. If
 //            the dilation exceeds the tile, the line leaves out the gaps between the taps. The
-//            filter is read where it lies.
+//            filter is read where it lies. So is x, away from its padding, if `load` only copies.
 // Ownership  A thread has a contiguous range of (batch, group, tile).
 // Cost       2 * taps * channels operations for each value. `load` runs up to once for each tap.
 #pragma once
@@ -27,33 +27,99 @@ inline bool suits(const WindowShape &s) {
          s.outputs <= most_outputs;
 }
 
-/// sums[r][column] = sum over k of filters[r][k] * lines[starts[k] + column]
+/// The filters of a register tile's channels, and how far apart x has its channels and its taps.
+template <class T>
+struct Filters {
+  const T *rows[tall];
+  Index depth, taps, pitch, distance;
+};
+
+/// Computes `count` neighbouring register tiles.
 template <int Vectors, class T>
-[[gnu::noinline]] void multiply_tile(const T *const *filters, const T *lines, const Index *starts,
-                                     Index depth, T *sums) {
-  Vector<T> tile[tall * Vectors] = {};
-  for (Index k = 0; k < depth; ++k) {
-    Vector<T> x[Vectors];
+[[gnu::noinline]] void multiply_tiles(const Filters<T> &given, const T *x, T *sums, Index count) {
+  const Filters<T> w = given;
+  for (; count > 0; --count, x += Vectors * lanes<T>, sums += Vectors * lanes<T>) {
+    Vector<T> tile[tall * Vectors] = {};
+    const T *channel = x;
+    for (Index k = 0; k < w.depth; channel += w.pitch) {
+      const T *line = channel;
+      const Index end = k + w.taps;
+      do {
+        __asm__("" : "+r"(k)); // Or each filter would get a pointer that moves.
+        Vector<T> columns[Vectors];
+        SSMC_UNROLL
+        for (int j = 0; j < Vectors; ++j)
+          columns[j] = load(line + j * lanes<T>);
+        SSMC_UNROLL
+        for (int j = 0; j < tall * Vectors; ++j)
+          tile[j] = fma(w.rows[j / Vectors][k], columns[j % Vectors], tile[j]);
+        line += w.distance;
+      } while (++k != end);
+    }
     SSMC_UNROLL
-    for (int j = 0; j < Vectors; ++j)
-      x[j] = load(lines + starts[k] + j * lanes<T>);
-    SSMC_UNROLL
-    for (int i = 0; i < tall * Vectors; ++i)
-      tile[i] = fma(filters[i / Vectors][k], x[i % Vectors], tile[i]);
+    for (int j = 0; j < tall * Vectors; ++j)
+      store(sums + j / Vectors * 2 * short_tile<T> + j % Vectors * lanes<T>, tile[j]);
   }
-  SSMC_UNROLL
-  for (int i = 0; i < tall * Vectors; ++i)
-    store(sums + i / Vectors * 2 * short_tile<T> + i % Vectors * lanes<T>, tile[i]);
+}
+
+/// Computes `count` columns, and reads none past `readable`: the last tile overlaps the one before.
+template <class T>
+void multiply_line(const Filters<T> &w, const T *x, T *sums, Index count, Index readable) {
+  const Index vectors = ceil_div(count, lanes<T>);
+  // A tile of one vector would wait for its own sums, so two tiles of two take its place.
+  const Index last = vectors == 1 ? 1 : vectors % wide == 0 ? wide : 2;
+  const Index before = vectors - last, at = readable - last * lanes<T>;
+  multiply_tiles<wide>(w, x, sums, before / wide);
+  if (const Index column = before / wide * wide * lanes<T>; before % wide != 0)
+    multiply_tiles<2>(w, x + column, sums + column, 1);
+  (last == 1   ? multiply_tiles<1, T>
+   : last == 2 ? multiply_tiles<2, T>
+               : multiply_tiles<wide, T>)(w, x + at, sums + at, 1);
+}
+
+/// The operand of a stage that only copies it. `data` is null for any other stage.
+template <class T>
+struct Operand {
+  const T *data;
+  Index batch, channel;
+};
+
+/// An empty run that notes where a stage reads.
+template <class T>
+struct AddressRun {
+  static constexpr int count = 0;
+  const T **address;
+
+  template <class Stored>
+  SSMC_INLINE void touch(const Stored *p) const {
+    if constexpr (same<T, Stored>)
+      *address = p;
+  }
+};
+
+template <class T, class Load>
+Operand<T> operand_of(const Load &load, const WindowShape &s) {
+  const auto address = [&](Index batch, Index channel) {
+    const T *found = nullptr;
+    if constexpr (requires { Load::copies; })
+      load(AddressRun<T>{&found}, batch, 0, channel, Nothing{}, Give<T>{nullptr});
+    return found;
+  };
+  // With more outputs, x is read so often that a compact copy pays.
+  if (s.outputs > most_outputs / 2)
+    return {};
+  const T *const first = address(0, 0);
+  return {first, address(s.batch > 1, 0) - first, address(0, s.groups * s.inputs > 1) - first};
 }
 
 template <class T>
 class Convolution {
 public:
-  Convolution(const WindowShape &shape, const T *w, Lines<T> source, Lines<T> target)
-      : s(shape), w(w), source(source), target(target), depth(s.inputs * s.columns.taps) {
+  Convolution(const WindowShape &shape, const T *w, Operand<T> x, Lines<T> source, Lines<T> target)
+      : s(shape), w(w), x(x), source(source), target(target), depth(s.inputs * s.columns.taps) {
     constexpr Index l1_bytes = 24 << 10;
     tile = 2 * short_tile<T>;
-    if (s.inputs * span(min(tile, s.columns.y)) * Index(sizeof(T)) > l1_bytes)
+    if (!x.data && s.inputs * span(min(tile, s.columns.y)) * Index(sizeof(T)) > l1_bytes)
       tile = short_tile<T>;
   }
 
@@ -82,12 +148,10 @@ private:
     Buffers(char *memory, Index depth) {
       Allocator allocator{memory};
       sums = allocator.take<T>(tall * 2 * short_tile<T>);
-      starts = allocator.take<Index>(depth);
       lines = allocator.take<T>(depth * 2 * (short_tile<T> + lanes<T>));
       bytes = allocator.used;
     }
     T *sums, *lines;
-    Index *starts;
     Index bytes;
   };
 
@@ -113,36 +177,38 @@ private:
       source.transfer(source.stage, batch, inside, channels, lines + before, pitch);
   }
 
-  void compute(Index batch, Index group, Range columns, const Buffers &own) const {
-    const Index count = columns.size(), whole = round_up(count, lanes<T>), taps = s.columns.taps;
-    const Index distance = tap_distance(count), pitch = pitch_for<T>(span(count));
-    const Index first = columns.begin - s.columns.padding;
-    const Range inputs{group * s.inputs, (group + 1) * s.inputs};
-    if (distance == s.columns.dilation)
-      fill(batch, inputs, {first, first + (taps - 1) * distance + count}, span(count), own.lines,
-           pitch);
-    else
-      for (Index tap = 0, at = first; tap < taps; ++tap, at += s.columns.dilation)
-        fill(batch, inputs, {at, at + count}, whole, own.lines + tap * distance, pitch);
-    for (Index i = 0, tap = 0, start = 0; i < depth; ++i) {
-      own.starts[i] = start + tap * distance;
-      if (++tap == taps)
-        tap = 0, start += pitch;
-    }
+  /// Where a tile's first column is, and how far apart its channels and its taps are.
+  struct Source {
+    const T *data;
+    Index pitch, distance;
+  };
 
-    const Index end = (group + 1) * s.outputs;
+  Source source_of(Index batch, Range inputs, Range columns, T *lines) const {
+    const Index count = columns.size(), taps = s.columns.taps, dilation = s.columns.dilation;
+    const Index first = columns.begin - s.columns.padding,
+                last = first + (taps - 1) * dilation + count;
+    if (x.data && first >= 0 && last <= s.columns.x &&
+        (count % lanes<T> == 0 || count > wide * lanes<T>))
+      return {x.data + batch * x.batch + inputs.begin * x.channel + first, x.channel, dilation};
+    const Index distance = tap_distance(count), pitch = pitch_for<T>(span(count));
+    if (distance == dilation)
+      fill(batch, inputs, {first, last}, span(count), lines, pitch);
+    else
+      for (Index tap = 0, at = first; tap < taps; ++tap, at += dilation)
+        fill(batch, inputs, {at, at + count}, distance, lines + tap * distance, pitch);
+    return {lines, pitch, distance};
+  }
+
+  void compute(Index batch, Index group, Range columns, const Buffers &own) const {
+    const Source from =
+        source_of(batch, {group * s.inputs, (group + 1) * s.inputs}, columns, own.lines);
+    Filters<T> filters{{}, depth, s.columns.taps, from.pitch, from.distance};
+    const Index count = columns.size(), end = (group + 1) * s.outputs;
+    const Index readable = from.data == own.lines ? round_up(count, lanes<T>) : count;
     for (Index output = group * s.outputs; output < end; output += tall) {
-      const T *filters[tall];
       for (int r = 0; r < tall; ++r)
-        filters[r] = w + min(output + r, end - 1) * depth;
-      for (Index column = 0; column < whole;) {
-        const Index left = (whole - column) / lanes<T>, vectors = left == 4 ? 2 : min(left, wide);
-        (vectors == 1   ? multiply_tile<1, T>
-         : vectors == 2 ? multiply_tile<2, T>
-                        : multiply_tile<wide, T>)(filters, own.lines + column, own.starts, depth,
-                                                  own.sums + column);
-        column += vectors * lanes<T>;
-      }
+        filters.rows[r] = w + min(output + r, end - 1) * depth;
+      multiply_line(filters, from.data, own.sums, count, readable);
       target.transfer(target.stage, batch, columns, {output, min(output + tall, end)}, own.sums,
                       2 * short_tile<T>);
     }
@@ -150,6 +216,7 @@ private:
 
   const WindowShape &s;
   const T *w;
+  Operand<T> x;
   Lines<T> source, target;
   Index depth, tile;
 };

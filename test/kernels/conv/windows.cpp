@@ -74,6 +74,11 @@ void check_kernels(const WindowShape &s) {
   expect_close(w.values(), f.want_w, allowed);
 }
 #else
+template <class In>
+struct Copy : Load<In, 1> {
+  [[maybe_unused]] static constexpr bool copies = true;
+};
+
 template <class In, bool Depthwise, int Inner>
 void check_kernels(const WindowShape &s) {
   using T = std::conditional_t<is_half<In>, float, In>;
@@ -84,6 +89,10 @@ void check_kernels(const WindowShape &s) {
   check_stores<T, Inner>(f.y.extents, f.want_y, allowed, [&](const Launch &launch, auto store) {
     return cpu::direct_conv<T, false, Depthwise>(launch, s, filter, x, store);
   });
+  if constexpr (Inner == 1 && !Depthwise)
+    check_stores<T, Inner>(f.y.extents, f.want_y, allowed, [&](const Launch &launch, auto store) {
+      return cpu::direct_conv<T, false, false>(launch, s, filter, Copy<In>{x}, store);
+    });
   check_stores<T, Inner>(f.x.extents, f.want_x, allowed, [&](const Launch &launch, auto store) {
     return cpu::direct_conv<T, true, Depthwise>(launch, s, filter, y, store);
   });
@@ -147,8 +156,8 @@ int main() {
     check<float, false, 1>({2, 1, 1, 50, axis(1, 1), axis(900, 64, 16, 5)});
     // Few channels along one axis: taps that touch and that do not, and every rest of a tile.
     for (const Index dilation : {1, 9, 64, 300})
-      for (const Index columns : {1, 31, 64, 511}) {
-        const Index padding = columns % 2 * dilation;
+      for (const Index columns : {1, 21, 31, 64, 511}) {
+        const Index padding = columns % 3 == 1 ? dilation : 0;
         check<float, false, 1>(
             {2, 2, 16, 7, axis(1, 1),
              axis(columns + 2 * dilation - 2 * padding, 3, 1, padding, dilation)});
