@@ -1,7 +1,7 @@
-// Takes a signal through the stream of the library named "model", and prints each block's seconds.
+// Takes a signal through the stream of the library named "effect", and prints each block's seconds.
 // The arguments are the weights' path, the steps of a block, and the floats in a block of the input
 // and of the output. Then come the paths of those two, which hold one block after another.
-#include <model/model.h>
+#include <effect/effect.h>
 
 #include "../test/cli/consumer/require.h"
 
@@ -11,7 +11,7 @@ enum { mostBlocks = 4096 };
 
 static double now(void) {
   struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
+  timespec_get(&time, TIME_UTC);
   return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
 }
 
@@ -29,19 +29,19 @@ int main(int argc, char **argv) {
   if (!output)
     exit(1);
 
-  model_weights weights;
-  require(model_weights_load(argv[1], &weights));
+  effect_weights weights;
+  require(effect_weights_load(argv[1], &weights));
   // The first pass only warms up the code and this program's memory. Each has a new stream.
   static double seconds[mostBlocks];
   for (int pass = 0; pass < 2; ++pass) {
-    model_stream *stream = NULL;
-    require(model_stream_create(&weights, &stream));
+    effect_stream *stream = NULL;
+    require(effect_stream_create(&weights, &stream));
     for (size_t i = 0; i < blocks; ++i) {
       const double start = now();
-      require(model_stream_process(stream, x + i * reads, output + i * writes, steps, NULL));
+      require(effect_stream_process(stream, x + i * reads, output + i * writes, steps, NULL));
       seconds[i] = now() - start;
     }
-    model_stream_free(stream);
+    effect_stream_free(stream);
   }
   for (size_t i = 0; i < blocks; ++i)
     printf("%.9g\n", seconds[i]);

@@ -25,14 +25,14 @@ class Library:
 
     def __init__(self, model: nn.Module, example: Tensor, longest: int, folder: Path) -> None:
         self._folder, self._out = folder, folder / "out"
-        graph, libraries = folder / "model.json", self._out / "lib"
+        graph, libraries = folder / "effect.json", self._out / "lib"
         ssmc.export(model, (example,), graph)
         options = ["--stream", str(longest), "-o", str(self._out)]
         subprocess.check_output([installed("bin/ssmc"), "compile", graph, *options])
         source = Path(__file__).with_name("stream.c")
         paths = [f"-I{self._out / 'include'}", f"-L{libraries}", f"-Wl,-rpath,{libraries}"]
-        subprocess.check_call(["cc", "-O2", source, *paths, "-lmodel", "-o", folder / "stream"])
-        self.bytes = (libraries / "libmodel.so").stat().st_size
+        subprocess.check_call(["cc", "-O2", source, *paths, "-leffect", "-o", folder / "stream"])
+        self.bytes = (libraries / "libeffect.so").stat().st_size
 
     def streamer(self, steps: int, output_shape: Sequence[int]) -> Streamer:
         """`output_shape` is that of one block."""
@@ -41,7 +41,7 @@ class Library:
             files = self._folder / "input", self._folder / "output"
             blocks.numpy().tofile(files[0])
             sizes = map(str, (steps, blocks[0].numel(), np.prod(output_shape)))
-            weights = self._out / "model.safetensors"
+            weights = self._out / "effect.safetensors"
             printed = subprocess.check_output([self._folder / "stream", weights, *sizes, *files])
             outputs = torch.from_numpy(np.fromfile(files[1], np.float32))
             return outputs.view(len(blocks), *output_shape), list(map(float, printed.split()))

@@ -32,9 +32,10 @@
 #define SSMC_INDEPENDENT(run) _Pragma("GCC ivdep") _Pragma("GCC unroll 1")
 #endif
 
-// NOLINTNEXTLINE(bugprone-macro-parentheses): v is a declarator
+// NOLINTBEGIN(bugprone-macro-parentheses): v is a declarator
 #define SSMC_EACH(v, run)                                                                          \
   SSMC_INDEPENDENT(run) for (int v = 0, v##_end = (run).count; v < v##_end; ++v)
+// NOLINTEND(bugprone-macro-parentheses)
 
 namespace ssmc {
 
