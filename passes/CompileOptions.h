@@ -18,7 +18,8 @@ struct CompileOptions {
   /// Above zero, forward takes up to this many steps of time and carries state, and there is no
   /// backward.
   int64_t stream = 0;
-  /// The value of a stream's one symbolic size, or zero for its greatest. The graph's own are fixed.
+  /// The value of a stream's one symbolic size, or zero for its greatest. The graph's own are
+  /// fixed.
   int64_t hops = 0;
   /// The algorithm that long convolutions take wherever it applies. If empty, the cheapest.
   std::string convolution;

@@ -183,28 +183,6 @@ def Stepwise : Ssm_Interface<"Stepwise"> {
   ];
 }
 
-def Recurrent : Ssm_Interface<"Recurrent"> {
-  let description = [{
-    An op that mixes steps of time, and that the stream pass can rebuild for a block of time by
-    carrying a state from each block to the next.
-  }];
-  let methods = [
-    InterfaceMethod<[{
-        The time axis of each operand, or -1 for one that is not cut into blocks. The first operand
-        has one, and the first result has the same.
-      }], "Axes", "timeAxes">,
-    InterfaceMethod<"Whether this particular op has such a state.", "bool", "canStream">,
-    InterfaceMethod<"What an op must be to have one, in the words of an error.",
-      "::llvm::StringRef", "streamableForm">,
-    InterfaceMethod<[{
-        The first result for one block of the operands, and the state after it. It calls `addState`
-        once with a shape, to get the state before the block: complex128, and zero at first.
-      }], "std::pair<Term, Term>", "advance",
-      (ins "::llvm::ArrayRef<Term>":$block,
-           "::llvm::function_ref<Term(ArrayRef<Extent>)>":$addState)>,
-  ];
-}
-
 def Access : Ssm_Interface<"Access"> {
   let description = "Uses the position offset + sum_i strides[i] * index[i] over its stage's axes.";
   let methods = [

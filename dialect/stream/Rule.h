@@ -37,8 +37,9 @@ public:
   /// Whether any block has steps before the first.
   virtual bool lags() const = 0;
 
-  /// A value that is zero in the first block. `keep` must give that of the next.
-  virtual Term state(ArrayRef<Extent> shape, Type element) = 0;
+  /// A value that is zero in the first block. `keep` must give that of the next. `order` is that of
+  /// its axes in memory, where a complex number's parts are a last axis. If empty, it is row-major.
+  virtual Term state(ArrayRef<Extent> shape, Type element, ArrayRef<int64_t> order = {}) = 0;
   /// The same, but it starts as `initial`.
   virtual Term carried(Term initial) = 0;
   virtual void keep(Term state, Term next) = 0;

@@ -258,7 +258,8 @@ void withSizes(const Json &file, ImportedSizes &sizes, function_ref<void(const J
                          Twine(version) + "; upgrade ssmc, or export the model again");
   sizes.declared = declaredSizes(file, sizes.given);
   Json graph = graphFor(file, sizes.declared);
-  SizeValues values = bindSizes(sizes.declared, sizes.areNumbers ? nullptr : SymbolicSizes::current());
+  SizeValues values =
+      bindSizes(sizes.declared, sizes.areNumbers ? nullptr : SymbolicSizes::current());
   use(graph.with(values));
 }
 

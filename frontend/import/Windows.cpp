@@ -331,7 +331,8 @@ Results unfoldBackward(const Node &n) {
   int64_t last = x.rank() - 1, axis = n.arg("dim").integer();
   axis += axis < 0 ? last : 0;
   n.require(int64_t(shape.size()) == last && axis >= 0 && axis < last, "an axis of the result");
-  Sliding sliding = checked(n, {x.size(last), n.bounded(n.arg("step").extent(), 1), 0, 1, x.size(axis)});
+  Sliding sliding =
+      checked(n, {x.size(last), n.bounded(n.arg("step").extent(), 1), 0, 1, x.size(axis)});
   return sliding.addedUp(x.moveAxis(last, axis), axis, shape[axis]);
 }
 

@@ -5,8 +5,8 @@
 
 namespace mlir::ssm {
 
-/// Gives each region its own broadcast of a shared value, such as a bias. The cotangents of a shared
-/// broadcast would all be kept until they can be added.
+/// Gives each region its own broadcast of a shared value, such as a bias. The cotangents of a
+/// shared broadcast would all be kept until they can be added.
 void separateBroadcasts(func::FuncOp function);
 
 /// Gives the backward of each region its own copy of the region's `forward` values, so that only

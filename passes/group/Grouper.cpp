@@ -201,7 +201,8 @@ private:
     Group &group = open.group;
     if (!axes || group.rules().epilogue == Epilogue::None || group.members.size() >= maxMembers ||
         group.condition != conditions.lookup(candidate.op) ||
-        ofWeights.contains(group.members.front().first) != ofWeights.contains(candidate.op->getResult(0)))
+        ofWeights.contains(group.members.front().first) !=
+            ofWeights.contains(candidate.op->getResult(0)))
       return false;
     AffineMap index = followAxes(candidate.op->getContext(), group.space, *axes);
     Member member{.perRow = !spans(index, group.space)};

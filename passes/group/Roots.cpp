@@ -68,7 +68,7 @@ FusionRoots chooseRoots(func::FuncOp function, const Clusters &clusters,
       continue;
     if (isElementwise(&op)
             ? !fuse || isa<BranchOp>(op) || placements.has(value) ||
- isReadInEachBlock(value, ofWeights) ||
+                  isReadInEachBlock(value, ofWeights) ||
                   isWorthComputingOnce(value, roots, placements, large.contains(value))
             : placements.isResultPiece(value) ||
                   !(isLinearView(&op) || isa<ConstantOp, IotaOp>(op)))

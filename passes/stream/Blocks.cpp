@@ -37,11 +37,11 @@ public:
   }
   bool lags() const override { return window.first < 0; }
 
-  Term state(ArrayRef<Extent> shape, Type element) override {
-    return blocks.addState(site, shape, element);
+  Term state(ArrayRef<Extent> shape, Type element, ArrayRef<int64_t> order) override {
+    return blocks.addState(site, shape, element, order);
   }
   Term carried(Term initial) override {
-    Term kept = state(initial.shape(), initial.element());
+    Term kept = state(initial.shape(), initial.element(), {});
     if (isZero(initial))
       return kept;
     Term started = blocks.numbersOf({window.rate, window.first}, site).pick(0, 0) > 0;
@@ -123,9 +123,8 @@ bool Blocks::startsWithZeros(TimedValue timed) {
     return false;
   // Padding with zeros has them, and so has a view that does not move the start back.
   for (auto [operand, reach] : llvm::zip_equal(op->getOperands(), timing.rule->operands))
-    if (reach.axis != Reach::unused &&
-        !(reach.axis >= 0 && reach.last <= 0 &&
-          (reach.zeros || startsWithZeros({operand, reach.axis}))))
+    if (reach.axis != Reach::unused && !(reach.axis >= 0 && reach.last <= 0 &&
+                                         (reach.zeros || startsWithZeros({operand, reach.axis}))))
       return false;
   return true;
 }
@@ -138,7 +137,8 @@ Blocks::Stored &Blocks::stored(TimedValue timed, int64_t rate) {
   Stored own{.window = {rate, -*timing.delay}};
   if (auto input = dyn_cast<BlockArgument>(value)) {
     Port port = portInBlocks(argumentPort(input), time, rate);
-    own.block = siteOf(value)(addArgument(function, tensorType(port.shape, elementOf(value)), port));
+    own.block =
+        siteOf(value)(addArgument(function, tensorType(port.shape, elementOf(value)), port));
   } else if (timing.rule->carries) {
     own.block = resultsOfCarrying(timed, rate)[cast<OpResult>(value).getResultNumber()];
     own.window.first -= timing.rule->startsEarlier;
@@ -153,7 +153,8 @@ SmallVector<Term> Blocks::resultsOfCarrying(TimedValue timed, int64_t rate) {
   std::pair key(timed.first.getDefiningOp(), rate);
   if (!carrying.contains(key)) {
     const Timing &timing = timeline.of(timed);
-    SmallVector<Term> results = applyRule(timed, {rate, -*timing.delay - timing.rule->startsEarlier});
+    SmallVector<Term> results =
+        applyRule(timed, {rate, -*timing.delay - timing.rule->startsEarlier});
     carrying[key] = results;
   }
   return carrying[key];
@@ -186,8 +187,8 @@ SmallVector<Term> Blocks::applyRule(TimedValue timed, Window window) {
 
 Term Blocks::lookUp(TimedValue table, Window window) {
   auto [value, time] = table;
-  int64_t lasts =
-      llvm::divideFloorSigned(int64_t(shapeOf(value)[time]) - window.first - window.extra, window.rate);
+  int64_t lasts = llvm::divideFloorSigned(
+      int64_t(shapeOf(value)[time]) - window.first - window.extra, window.rate);
   if (!shortestTable || lasts < shortestTable->second)
     shortestTable = {value, lasts};
   return gather(siteOf(value)(value), numbersOf(window, siteOf(value)), time);
@@ -212,7 +213,8 @@ Term Blocks::mask(Value value, int64_t queries, Window ofQueries, int64_t keys, 
   SmallVector<Value> operands;
   for (auto [operand, a, b] : llvm::zip_equal(op->getOperands(), queryAxes, keyAxes))
     operands.push_back(mask(operand, a, ofQueries, b, ofKeys));
-  Shape shape = resized(resized(shapeOf(value), queries, countOf(ofQueries)), keys, countOf(ofKeys));
+  Shape shape =
+      resized(resized(shapeOf(value), queries, countOf(ofQueries)), keys, countOf(ofKeys));
   return masks[key] = siteOf(value).remake(op, operands, shape, elementOf(value));
 }
 
@@ -246,7 +248,8 @@ Term Blocks::buildWhole(Value value, Use use) {
   if (use == Use::Output)
     if (TimedValue sequence = timeline.sequenceEndingIn(value); sequence.first) {
       if (!isa<SliceOp>(op))
-        return resultsOfCarrying(sequence, rateOf(sequence))[cast<OpResult>(value).getResultNumber()];
+        return resultsOfCarrying(sequence,
+                                 rateOf(sequence))[cast<OpResult>(value).getResultNumber()];
       Window window{rateOf(sequence), -*timeline.of(sequence).delay};
       return stretchOf(steps(sequence, window), sequence.second, countOf(window) - 1, 1);
     }
@@ -266,7 +269,8 @@ Term Blocks::firstSteps(TimedValue timed, int64_t count) {
   Window window{rateOf(timed), -timeline.delayOf(timed)};
   Term block = steps(timed, window);
   Term earlier = addState(site, resized(shapeOf(value), time, count), elementOf(value));
-  Term places = site.iota(Extent(count), 0) - numbersOf(window, site).pick(0, 0).broadcast(Extent(count));
+  Term places =
+      site.iota(Extent(count), 0) - numbersOf(window, site).pick(0, 0).broadcast(Extent(count));
   return states[earlier].second = select((places >= 0).arrange(time, earlier.shape()),
                                          gather(block, places, time), earlier);
 }
@@ -298,11 +302,13 @@ Term Blocks::orBeforeStart(Term x, int64_t axis, Window window, double fill) {
   return select((numbersOf(window, x.site) >= 0).arrange(axis, x.shape()), x, fill);
 }
 
-Term Blocks::addState(OpSite site, ArrayRef<Extent> shape, Type element) {
+Term Blocks::addState(OpSite site, ArrayRef<Extent> shape, Type element, ArrayRef<int64_t> order) {
   bool complex = isa<ComplexType>(element);
   Port port = Port::dense(Role::Input, "stream_state." + std::to_string(states.size()),
                           complex ? replaced(shape, shape.size(), 0, {2}) : Shape(shape), complex);
   port.kind = "input";
+  if (!order.empty())
+    port.strides = denseStrides(port.shape, order);
   Term argument = site(addArgument(function, tensorType(port.shape, partType(element)), port));
   Term state = complex ? asComplex(argument) : argument;
   states[state].first = cast<BlockArgument>(argument);

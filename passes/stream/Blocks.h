@@ -61,7 +61,7 @@ private:
   Term hopsBefore();
   Term numbersOf(Window window, OpSite site);
   Term orBeforeStart(Term x, int64_t axis, Window window, double fill);
-  Term addState(OpSite site, ArrayRef<Extent> shape, Type element);
+  Term addState(OpSite site, ArrayRef<Extent> shape, Type element, ArrayRef<int64_t> order = {});
 
   func::FuncOp function;
   Timeline &timeline;

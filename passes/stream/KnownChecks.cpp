@@ -31,9 +31,8 @@ Range applied(Operation *op, ArrayRef<Range> x) {
       .Case([&](LessOp) { return truth(b < c, a < d); })
       .Case([&](LessEqualOp) { return truth(b <= c, a <= d); })
       .Case([&](AndOp) { return isTruth ? Range{a * c, b * d} : Range(); })
-      .Case([&](SelectOp) {
-        return a == b ? x[a != 0 ? 1 : 2] : hull({x[1].low, x[1].high, c, d});
-      })
+      .Case(
+          [&](SelectOp) { return a == b ? x[a != 0 ? 1 : 2] : hull({x[1].low, x[1].high, c, d}); })
       .Default(Range());
 }
 
@@ -82,7 +81,8 @@ void dropKnownChecks(func::FuncOp function) {
           use.get().getDefiningOp<IotaOp>() || (less && isZero(less.getB())))
         foldIfKnown(use);
 
-  // A check that fails on a longer input makes the stream of that length another, which limits this.
+  // A check that fails on a longer input makes the stream of that length another, which limits
+  // this.
   SmallVector<OpOperand *> waiting;
   for (OpOperand &result : function.front().getTerminator()->getOpOperands())
     if (resultPort(function, result.getOperandNumber()).role == Role::Status)

@@ -77,8 +77,8 @@ std::optional<Elements> leadingElements(Value vector, int64_t count,
   return known[vector] = result;
 }
 
-/// From `begin` up to `end`, element i is floor((i * down + offset) / up). One of `down` and `up` is
-/// one.
+/// From `begin` up to `end`, element i is floor((i * down + offset) / up). One of `down` and `up`
+/// is one.
 struct Line {
   int64_t begin, end, offset, down = 1, up = 1;
 };
@@ -147,7 +147,8 @@ void gatherAsSlices(GatherOp op) {
     pieces.push_back(gather(source.slice(axis, 0, *llvm::max_element(start) + 1), places, axis));
   }
   Term repeated =
-      up == 1 ? source : source.spread(axis + 1, replaced(source.shape(), axis + 1, 0, {up})).merge(axis, 2);
+      up == 1 ? source
+              : source.spread(axis + 1, replaced(source.shape(), axis + 1, 0, {up})).merge(axis, 2);
   pieces.push_back(repeated.slice(axis, begin * down + offset, end - begin, down));
   if (end < size)
     pieces.push_back(gather(source, whole.slice(0, end, size - end), axis));
@@ -160,7 +161,9 @@ void exposeTime(func::FuncOp function) {
   function.walk([](ArgmaxOp op) { op.expand(); });
   eraseGradientPaths(function);
   dropKnownChecks(function);
-  simplify(function, [](RewritePatternSet &patterns) { patterns.add(keepAxesOfLookup).add(takeExtremeItself); });
+  simplify(function, [](RewritePatternSet &patterns) {
+    patterns.add(keepAxesOfLookup).add(takeExtremeItself);
+  });
   function.walk(gatherAsSlices);
   simplify(function);
 }

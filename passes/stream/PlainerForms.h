@@ -5,7 +5,8 @@
 
 namespace mlir::ssm {
 
-/// Turns gathers that pad or resample into slices, and restores the axes that a lookup has flattened.
+/// Turns gathers that pad or resample into slices, and restores the axes that a lookup has
+/// flattened.
 void exposeTime(func::FuncOp function);
 
 /// Replaces an op that has no rule for the time axis by plainer ones, which may have. Returns false

@@ -1,8 +1,8 @@
 // Rebuilds @forward for one block of time, with state that the caller starts at zero.
 //
 // A block is a whole number of *hops*: the fewest steps of the input that give whole steps of every
-// strided layer. That number is a symbolic size where the compilation has those. An output that needs
-// later steps is given out late, after as many zeros as its delay.
+// strided layer. That number is a symbolic size where the compilation has those. An output that
+// needs later steps is given out late, after as many zeros as its delay.
 
 #include "passes/stream/Stream.h"
 
@@ -27,8 +27,9 @@ void writeForm(ModuleOp module, const ssmc::StreamForm &form) {
   Builder builder(module);
   SmallVector<Attribute> all{builder.getDenseI64ArrayAttr({form.hop, form.mostHops, form.hops})};
   for (const auto &[name, isOutput, axis, rate, delay, place] : form.sequences)
-    all.push_back(builder.getArrayAttr(
-        {builder.getStringAttr(name), builder.getDenseI64ArrayAttr({isOutput, axis, rate, delay, place})}));
+    all.push_back(
+        builder.getArrayAttr({builder.getStringAttr(name),
+                              builder.getDenseI64ArrayAttr({isOutput, axis, rate, delay, place})}));
   module->setAttr(streamAttribute, builder.getArrayAttr(all));
 }
 
@@ -185,7 +186,8 @@ std::optional<ssmc::StreamForm> streamFormOf(ModuleOp module) {
   ssmc::StreamForm form{sizes[0], sizes[1], sizes[2]};
   for (auto sequence : llvm::drop_begin(all.getAsRange<ArrayAttr>())) {
     auto x = cast<DenseI64ArrayAttr>(sequence[1]);
-    form.sequences.push_back({cast<StringAttr>(sequence[0]).str(), x[0] != 0, x[1], x[2], x[3], x[4]});
+    form.sequences.push_back(
+        {cast<StringAttr>(sequence[0]).str(), x[0] != 0, x[1], x[2], x[3], x[4]});
   }
   return form;
 }

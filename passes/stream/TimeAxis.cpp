@@ -7,8 +7,8 @@ class Candidates {
 public:
   explicit Candidates(func::FuncOp function) {
     auto isInput = [](BlockArgument x) { return argumentPort(x).kind == "input"; };
-    dependents = dependentsOf(
-        function, llvm::to_vector_of<Value>(llvm::make_filter_range(function.getArguments(), isInput)));
+    dependents = dependentsOf(function, llvm::to_vector_of<Value>(llvm::make_filter_range(
+                                            function.getArguments(), isInput)));
     for (Evidence wanted : {Evidence::Recurrence, Evidence::Window, Evidence::Padding}) {
       for (Streamable op : function.getOps<Streamable>())
         for (int64_t axis : nonUnitAxes(shapeOf(op->getResult(0))))

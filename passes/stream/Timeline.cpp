@@ -183,7 +183,8 @@ Timing Timeline::followRule(TimedValue timed, const BlockRule &rule) {
   if (own.rate) {
     own.hop = std::lcm(own.hop, own.rate->per);
     // A stream must not give steps that the model cuts off, since it may pad in their place.
-    own.delay = std::max(*own.delay, own.rate->times(length) + rule.startsEarlier - lengthOf(timed));
+    own.delay =
+        std::max(*own.delay, own.rate->times(length) + rule.startsEarlier - lengthOf(timed));
     if (*own.delay >= 0)
       own.delay = std::max(*own.delay, own.rate->times(std::exchange(own.ready, -1)));
   } else if (rule.carries && own.ready >= 0) {
@@ -198,7 +199,8 @@ int64_t Timeline::stepsAtStart(Value value) {
   auto slice = value.getDefiningOp<SliceOp>();
   if (!slice || timeAxisOf(slice.getSource()) != slice.getAxis())
     return 0;
-  int64_t first = slice.first(), steps = std::max<int64_t>(first, first + (slice.count() - 1) * slice.stride()) + 1;
+  int64_t first = slice.first(),
+          steps = std::max<int64_t>(first, first + (slice.count() - 1) * slice.stride()) + 1;
   return steps <= (lengthOf({slice.getSource(), slice.getAxis()}) + 1) / 2 ? steps : 0;
 }
 

@@ -69,8 +69,8 @@ public:
   const Timing &ofWhole(Value value, Use use);
   /// The axis along which a value follows the input, or -1.
   int64_t timeAxisOf(Value value);
-  /// The same, or else an axis of a value that follows from weights and positions and is as long as a
-  /// sequence. `istft` checks such a value, the sum of its windows.
+  /// The same, or else an axis of a value that follows from weights and positions and is as long as
+  /// a sequence. `istft` checks such a value, the sum of its windows.
   int64_t checkedAxisOf(Value value);
   bool varies(Value value) const { return dependents.contains(value); }
   /// The delay at which a value that has a rate can be given out.

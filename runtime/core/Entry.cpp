@@ -46,7 +46,8 @@ Launcher::Launcher(const Entry &entry, int threads, size_t &workspaceBytes, bool
 Launcher::Launcher(const Entry &entry, const void *const *arguments, const ssmc_call &call,
                    Exchange exchange)
     : arguments(arguments), tapeStart(static_cast<char *>(call.tape)),
-      scratchStart(static_cast<char *>(call.scratch)), toSkip(entry.isPrepared ? entry.preparing : 0) {
+      scratchStart(static_cast<char *>(call.scratch)),
+      toSkip(entry.isPrepared ? entry.preparing : 0) {
   char *arenaEnd = scratchStart + entry.arenaBytes;
   launch.workspace = arenaEnd + (SSMC_ALIGNMENT - misalignment(arenaEnd, SSMC_ALIGNMENT));
   launch.stream = call.stream;

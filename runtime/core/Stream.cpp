@@ -245,7 +245,9 @@ ssmc_status copyStream(Stream *to, const Stream *from) {
   if (!to || !from)
     return nullStream;
   forEachStateBuffer(
-      [](const Buffer &own, const Buffer &other) { std::memmove(own.data(), other.data(), own.size()); },
+      [](const Buffer &own, const Buffer &other) {
+        std::memmove(own.data(), other.data(), own.size());
+      },
       *to, *from);
   to->phase = from->phase;
   return {};

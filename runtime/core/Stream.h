@@ -42,7 +42,8 @@ public:
 
   ssmc_status allocate();
   ssmc_status prepare(std::span<const void *const> weights);
-  ssmc_status process(const void *const *given, void *const *wanted, size_t steps, size_t *produced);
+  ssmc_status process(const void *const *given, void *const *wanted, size_t steps,
+                      size_t *produced);
 
   const StreamType &type;
   std::vector<Carried> state;
@@ -55,8 +56,9 @@ private:
   ssmc_call callFor(const Bound &bound, size_t variant);
 
   std::vector<const void *> tensors;
-  std::vector<int64_t> sizes;  ///< The library's struct of sizes.
-  std::vector<Buffer> scratch; ///< For each variant, since each leaves its own prepared values there.
+  std::vector<int64_t> sizes; ///< The library's struct of sizes.
+  std::vector<Buffer>
+      scratch; ///< For each variant, since each leaves its own prepared values there.
   int64_t status = 0;
 };
 

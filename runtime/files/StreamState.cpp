@@ -19,8 +19,9 @@ void forEachTensor(const Stream &stream, Visit visit) {
   for (const auto queues : {&Stream::inputs, &Stream::outputs})
     for (const Stream::Queue &queue : stream.*queues)
       if (stream.type.hop > 1 && queue.waiting.size() > 0) {
-        const std::string name = std::string(queues == &Stream::inputs ? "stream_in." : "stream_out.") +
-                                 std::to_string(&queue - (stream.*queues).data());
+        const std::string name =
+            std::string(queues == &Stream::inputs ? "stream_in." : "stream_out.") +
+            std::to_string(&queue - (stream.*queues).data());
         const int64_t bytes = int64_t(queue.waiting.size()), stride = 1;
         visit(ssmc_tensor{name.c_str(), "uint8", 1, &bytes, &stride, size_t(bytes)},
               queue.waiting.data());

@@ -52,8 +52,8 @@ def test_commands_and_library_agree_with_pytorch(cli, folder, model):
 def test_a_stream_compiles_to_a_library(cli, folder, model):
     export(model, folder / "model.json")
     cli("compile", "model.json", "-o", "out", "--stream", "16")
-    u, state = torch.randn(5, WIDTH, 16), torch.zeros(2, 4, 5, WIDTH, dtype=torch.double)
-    save_file({"u": u, "stream_state.0": state}, folder / "in.safetensors")
+    u, state = torch.randn(5, WIDTH, 16), torch.zeros(5, WIDTH, 4, dtype=torch.cdouble)
+    save_file({"u": u, "stream_state.0": torch.view_as_real(state)}, folder / "in.safetensors")
     results = cli.results("model.json", "--stream", "16", "--inputs", "in.safetensors")
     np.testing.assert_allclose(results["output.0"], model(u)[0].detach(), atol=1e-5)
     assert "stream_state" in (folder / "out/include/model/model.h").read_text()

@@ -1,5 +1,7 @@
 """A library's stream object, through its C++ header."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -13,7 +15,7 @@ LENGTH = 400
 
 @pytest.fixture
 def check_program(folder):
-    model, x = causal.export_effect(folder / "effect.json"), torch.randn(1, causal.WIDTH, LENGTH)
+    model, x = causal.export_voice(folder / "voice.json"), torch.randn(1, causal.WIDTH, LENGTH)
     x.numpy().tofile(folder / "input")
 
     def read(name):
@@ -39,8 +41,8 @@ def check_program(folder):
 
 
 def test_random_blocks_without_allocating(cli, folder, check_program):
-    cli("compile", "effect.json", "-o", "out", "--add-stream", "50", "--arch", "native")
-    program = [CONSUMER / "stream.cpp", *REALTIME, "out/lib/libeffect.a", "-lgomp"]
+    cli("compile", "voice.json", "-o", "out", "--add-stream", "50", "--arch", "native")
+    program = [CONSUMER / "stream.cpp", *REALTIME, "out/lib/libvoice.a", "-lgomp"]
     tool("c++", "-std=c++20", "-Iout/include", "-o", "app", *program, folder=folder)
     check_program()
 
@@ -48,16 +50,15 @@ def test_random_blocks_without_allocating(cli, folder, check_program):
 @pytest.mark.slow
 def test_under_sanitizers(cli, check_program):
     program = CONSUMER / "stream.cpp"
-    build_with_sanitizers(cli, "effect", program, "address,undefined", "--add-stream", "50")
+    build_with_sanitizers(cli, "voice", program, "address,undefined", "--add-stream", "50")
     check_program()
 
 
 def test_explain_tells_the_timing_and_what_is_done_once(cli, folder):
-    causal.export_effect(folder / "effect.json")
-    report = cli("explain", "effect.json", "--stream", "64")
+    causal.export_voice(folder / "voice.json")
+    report = cli("explain", "voice.json", "--stream", "64")
     assert "x: time is axis 2, with 4 steps in a hop" in report
     assert "time is axis 2, with 1 step in a hop, and a delay of 1" in report
-    launches = report.split("Forward:")[1].split("\n    ")
-    for op in ("_weight_norm", "rfft"):
-        assert any(op in "".join(pair) and "only when the weights change" in pair[0]
-                   for pair in zip(launches, launches[1:], strict=False))
+    once = " ".join(re.findall(r"only when the weights change\n +ops +(.*)", report))
+    assert "norm" in once
+    assert "rfft" in once

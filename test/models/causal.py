@@ -69,7 +69,9 @@ class Attention(nn.Module):
         q, k, v = self.project(x.mT).unflatten(-1, (3, 2, -1)).permute(2, 0, 3, 1, 4)
         steps = torch.arange(x.shape[-1], device=x.device)
         angle = 0.3 * steps[:, None].to(x.dtype)
-        q, k = (z * angle.cos() + torch.cat([-z[..., 1:], z[..., :1]], -1) * angle.sin() for z in (q, k))
+        q, k = (
+            z * angle.cos() + torch.cat([-z[..., 1:], z[..., :1]], -1) * angle.sin() for z in (q, k)
+        )
         y = F.scaled_dot_product_attention(q, k, v, self.visible(steps[:, None], steps))
         return y.transpose(2, 3).flatten(1, 2)
 
@@ -157,7 +159,7 @@ def random_model(seed: int, depth: int = 4) -> nn.Module:
     return nn.Sequential(*layers).eval()
 
 
-class Effect(nn.Module):
+class Voice(nn.Module):
     """Has an input with no time axis, a weight norm, and outputs at two rates and with none."""
 
     def __init__(self) -> None:
@@ -172,8 +174,8 @@ class Effect(nn.Module):
         return gain * self.tail(self.up(frames)) + x, frames, self.echo(x.mT)[1]
 
 
-def export_effect(path: Path) -> Effect:
+def export_voice(path: Path) -> Voice:
     torch.manual_seed(0)
-    model = Effect().eval().requires_grad_(False)
+    model = Voice().eval().requires_grad_(False)
     ssmc.export(model, (torch.randn(1, WIDTH, 48), torch.ones(1)), path)
     return model

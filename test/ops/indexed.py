@@ -53,8 +53,12 @@ WINDOWS = [
     ),
     lambda image: F.avg_pool2d(image, 3, 2, 1, ceil_mode=True),
     lambda image: F.avg_pool2d(image, (3, 2), 2, 1),
-    lambda image: F.fold(F.unfold(image, (2, 3), 1, 1, (2, 1)).sin(), image.shape[2:], (2, 3), 1, 1, (2, 1)),
-    lambda wave: torch.ops.aten.unfold_backward(wave.unfold(-1, 4, 3).sin(), wave.shape, wave.dim() - 1, 4, 3),
+    lambda image: F.fold(
+        F.unfold(image, (2, 3), 1, 1, (2, 1)).sin(), image.shape[2:], (2, 3), 1, 1, (2, 1)
+    ),
+    lambda wave: torch.ops.aten.unfold_backward(
+        wave.unfold(-1, 4, 3).sin(), wave.shape, wave.dim() - 1, 4, 3
+    ),
     lambda volume: F.avg_pool3d(volume, 2, padding=1, count_include_pad=False),
     lambda image, volume: (F.adaptive_avg_pool2d(image, (3, 2)), F.adaptive_avg_pool3d(volume, 2)),
     lambda image: F.max_pool2d(image, 2, 1, 1, 2, return_indices=True),

@@ -5,9 +5,10 @@ import copy
 import cached_conv
 import pytest
 import torch
+import torch.nn.functional as F
 from models import s4d
 from models.precision import relative_error
-from models.stacks import GatedConv, S4Stack
+from models.stacks import S4Stack
 from torch import nn
 
 import ssmc
@@ -164,6 +165,14 @@ def test_a_stream_of_a_single_mode():
     torch.testing.assert_close(streamed(stream, u, 4, axis=2), torch.stack(expected, 2))
 
 
+def test_the_state_of_a_diagonal_ssm_is_as_it_was_released():
+    model, x = s4d.S4D(WIDTH, 8), torch.randn(2, WIDTH, 9)
+    _, state = ssmc.stream(model, (x,))(x)
+    assert {name: (t.dtype, t.shape) for name, t in state.items()} == {
+        "stream_state.0": (torch.complex128, (2, WIDTH, 4))
+    }
+
+
 def test_a_stream_carries_a_running_sum():
     model, x = Around(after=lambda y: y.cumsum(1)), torch.randn(2, 12, WIDTH)
     torch.testing.assert_close(streamed(ssmc.stream(model, (x,)), x, 4), model(x))
@@ -206,24 +215,22 @@ def test_a_stream_of_a_loop_lasts_as_long_as_the_model(divides):
         assert relative_error(streamed(stream, x, 5), model(x)) < 1e-5
 
 
-POSITIONS = torch.randn(12, WIDTH)
-
-
 @pytest.mark.parametrize(
     ("says", "model"),
     [
-        ("not a causal diagonal SSM", Around(bidirectional=True)),
-        ("as long as its input", Around(l_max=6)),
-        ("not a causal diagonal SSM", GatedConv(WIDTH, 12)),
-        ("no causal diagonal SSM", nn.Linear(WIDTH, 3)),
+        ("looks ahead without bound", Around(bidirectional=True)),
+        ("runs backwards", nn.GRU(WIDTH, 3, batch_first=True, bidirectional=True)),
+        ("all earlier steps", lambda x: F.scaled_dot_product_attention(x, x, x, is_causal=True)),
+        ("all later steps", lambda x: F.scaled_dot_product_attention(x, x, x)),
+        ("no recurrence, convolution", nn.Linear(WIDTH, 3)),
         ("random numbers", Around(dropout=0.5)),
         ("mixes different steps", Around(after=lambda y: y.mean(1))),
         ("mixes different steps", Around(lambda x: x - x.mean(1, keepdim=True))),
         ("mixes different steps", Around(after=lambda y: y - y.mean(1, keepdim=True))),
-        ("mixes different steps", Around(lambda x: x.flip(1))),
+        ("reverses time", Around(lambda x: x.flip(1))),
         ("mixes different steps", Around(after=lambda y: y @ y.mT)),
-        ("which step it is", Around(lambda x: x * torch.arange(12)[:, None])),
-        ("a value for each step", Around(lambda x: x + POSITIONS)),
+        ("mixes different steps", Around(lambda x: x - x[:, -1:])),
+        ("mixes different steps", Around(lambda x: x.roll(1, 1))),
         ("changes its state", Around(nn.BatchNorm1d(12))),
     ],
 )

@@ -186,7 +186,33 @@ def test_steps_and_streams():
         y = python("docs/s4.md", "setup_step", model=model, x=x, batch=2)["y"]
     close(y, model(x)[0][:, 0])
     model = S4Stack(S4Block, 5, 164, depth=1)
-    close(python("docs/s4.md", "ssmc.stream", model=model, x=x)["y"], model(x)[:, 100:])
+    close(python("docs/streaming.md", "ssmc.stream", model=model, x=x)["y"], model(x)[:, 100:])
+
+
+def test_the_cpp_programs(tmp_path):
+    layers = torch.nn.ConstantPad1d((2, 0), 0), torch.nn.Conv1d(1, 1, 3)
+    ssmc.export(
+        torch.nn.Sequential(*layers).requires_grad_(False), (torch.ones(1, 1, 5),), "model.json"
+    )
+    shell("docs/streaming.md", "--stream 512")
+    (tmp_path / "stream.cpp").write_text(snippet("docs/streaming.md", "stream.process"))
+    include, body = snippet("docs/library.md", "ssmc::model::Model").split("\n", 1)
+    (tmp_path / "whole.cpp").write_text(
+        f"#include <cstdio>\n{include}\nint main() {{\nfloat x[5] = {{1, 1, 1, 1, 1}}, output[5];\n"
+        f'{body}std::printf("%.9g", output[4]);\n}}\n'
+    )
+    build = ["c++", "-std=c++20", "-Iout/include", "-Lout/lib", "-Wl,-rpath,out/lib"]
+    tool(*build, "stream.cpp", "-lmodel")
+    tool("./a.out")
+    tool("ssmc", "compile", "model.json", "-o", "out")
+    tool(*build, "whole.cpp", "-lmodel")
+    close(float(tool("./a.out")), layers[1](torch.ones(1, 3)).item())
+
+
+@pytest.mark.usefixtures("interpreter")
+def test_a_checkpoint():
+    block = python("docs/layers.md", "use_reentrant=False")["block"]
+    close(block[2].bias.grad, torch.full((8,), 4.0))
 
 
 @pytest.mark.usefixtures("interpreter")

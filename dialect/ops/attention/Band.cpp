@@ -12,7 +12,8 @@ namespace {
 constexpr double hidingBias = -1e9;
 constexpr size_t mostCases = 64;
 
-/// Where the distance lies in `band`, the value may be perQuery * query + perKey * key + [low, high].
+/// Where the distance lies in `band`, the value may be perQuery * query + perKey * key + [low,
+/// high].
 struct Case {
   Band band;
   double low = -INFINITY, high = INFINITY, perQuery = 0, perKey = 0;
@@ -83,7 +84,9 @@ Cases applied(Operation *op, ArrayRef<Case> x) {
   Type element = elementOf(op->getResult(0));
   bool isTruth = element.isInteger(1);
   Case unknown = isTruth ? Case{band, 0, 1} : Case{band};
-  auto bitwise = [&](auto meaning) { return isTruth ? logic(x[0], x[1], meaning) : Cases{unknown}; };
+  auto bitwise = [&](auto meaning) {
+    return isTruth ? logic(x[0], x[1], meaning) : Cases{unknown};
+  };
   return TypeSwitch<Operation *, Cases>(op)
       .Case([&](AddOp) { return isTruth ? bitwise(std::bit_or()) : Cases{sum(x[0], x[1])}; })
       .Case([&](SubOp) { return Cases{difference(x[0], x[1])}; })
@@ -109,7 +112,9 @@ Cases applied(Operation *op, ArrayRef<Case> x) {
       .Case([&](AndOp) { return bitwise(std::bit_and()); })
       .Case([&](OrOp) { return bitwise(std::bit_or()); })
       .Case([&](XorOp) { return bitwise(std::bit_xor()); })
-      .Case([&](MinimumOp) { return x[0].hides() ? Cases{x[0]} : x[1].hides() ? Cases{x[1]} : Cases(x); })
+      .Case([&](MinimumOp) {
+        return x[0].hides() ? Cases{x[0]} : x[1].hides() ? Cases{x[1]} : Cases(x);
+      })
       .Case([&](SelectOp) {
         return x[0].isConstant() ? Cases{x[x[0].low != 0 ? 1 : 2]} : Cases{x[1], x[2]};
       })

@@ -93,6 +93,7 @@ void offerAttention(Operation *any, Choice &choice) {
 
 } // namespace
 
-const Family attentionFamily{.offerAlgorithms = offerAttention, .attachInterfaces = streamAttention};
+const Family attentionFamily{.offerAlgorithms = offerAttention,
+                             .attachInterfaces = streamAttention};
 
 } // namespace mlir::ssm

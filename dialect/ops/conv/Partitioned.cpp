@@ -31,7 +31,9 @@ Term tailOf(StreamBlock &block, Term recent, Term spectra, int64_t part) {
   Term total = filled + filled.likeRuntime(block.count), size = filled.likeRuntime(part);
   Term completes = branch(total >= size);
 
-  auto from = [&](Term start, Extent count) { return site.iota(count, 0) + start.broadcast(count); };
+  auto from = [&](Term start, Extent count) {
+    return site.iota(count, 0) + start.broadcast(count);
+  };
   Term newest = stack(spectrumOf(gather(recent, from(size - filled, 2 * part), time)), time);
   Term latest = parts == 1 ? newest : concat({newest, earlier.slice(time, 0, parts - 1)}, time);
   Term sums = (latest * spectra.broadcast(history)).sum(time);

@@ -163,9 +163,11 @@ void addConvolutionPatterns(RewritePatternSet &patterns) {
 } // namespace
 
 const Family convFamily{.addRaisingPatterns = addConvolutionPatterns,
-                        .offerAlgorithms = [](Operation *op, Choice &choice) {
-                          offerTransforms(op, choice);
-                          offerWindows(op, choice);
-                        }, .attachInterfaces = streamConvolutions};
+                        .offerAlgorithms =
+                            [](Operation *op, Choice &choice) {
+                              offerTransforms(op, choice);
+                              offerWindows(op, choice);
+                            },
+                        .attachInterfaces = streamConvolutions};
 
 } // namespace mlir::ssm

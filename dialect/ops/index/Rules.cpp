@@ -242,8 +242,9 @@ LogicalResult PutOp::verify() {
   return success();
 }
 
-const Family indexFamily{.addCanonicalPatterns = [](RewritePatternSet &patterns) {
-  addRules(patterns, argmaxBeforeMerge);
-}, .attachInterfaces = streamIndexing};
+const Family indexFamily{
+    .addCanonicalPatterns =
+        [](RewritePatternSet &patterns) { addRules(patterns, argmaxBeforeMerge); },
+    .attachInterfaces = streamIndexing};
 
 } // namespace mlir::ssm

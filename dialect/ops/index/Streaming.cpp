@@ -33,10 +33,9 @@ std::optional<BlockRule> shortConvRule(ShortConvOp op, const TimeQuery &query) {
         Extent(0), op.getDilation(), op.getAdjoint())};
   };
   int64_t last = offset + (taps - 1) * op.getDilation();
-  return BlockRule{
-      {{.axis = time, .first = offset, .last = last, .zeros = offset < 0}, {}},
-      build,
-      Evidence::Window};
+  return BlockRule{{{.axis = time, .first = offset, .last = last, .zeros = offset < 0}, {}},
+                   build,
+                   Evidence::Window};
 }
 
 /// The frames are the axis with the largest stride.
@@ -57,7 +56,8 @@ std::optional<BlockRule> overlapAddRule(OverlapAddOp op, const TimeQuery &query)
   span = std::max(span, hop - 1);
   auto build = [=](StreamBlock &block) mutable {
     Term x = block.operands[0];
-    Term sums = overlapAdd(x, axis, op.getStrides(), 0, (x.size(axis + frames) - 1) * hop + span + 1);
+    Term sums =
+        overlapAdd(x, axis, op.getStrides(), 0, (x.size(axis + frames) - 1) * hop + span + 1);
     return SmallVector<Term>{sums.slice(axis, block.shift - offset, block.count)};
   };
   return BlockRule{

@@ -192,8 +192,10 @@ SmallVector<Elements> LoopOp::evaluateRounded(Operands operands) {
   return runSteps(*this, operands, true);
 }
 
-const Family loopFamily{.addCanonicalPatterns = [](RewritePatternSet &patterns) {
-  patterns.add(dropUnused).add(dropUnreadSteps).add(splitPackedCarry);
-}, .attachInterfaces = streamLoops};
+const Family loopFamily{.addCanonicalPatterns =
+                            [](RewritePatternSet &patterns) {
+                              patterns.add(dropUnused).add(dropUnreadSteps).add(splitPackedCarry);
+                            },
+                        .attachInterfaces = streamLoops};
 
 } // namespace mlir::ssm

@@ -10,25 +10,19 @@ namespace {
 ///   y[t] = long_conv(u, k)[t] + Re sum_n v z^(t + 1) s,
 ///   s' = z^T s + sum_t u[t] z^(T - 1 - t).
 /// The state is f64, like the modes, so that no error builds up however long the stream runs.
-/// It is kept as [real or imaginary][mode][...], so that a single step works on whole vectors of
-/// channels and shuffles nothing.
 Term advance(const DiagonalSystem &system, StreamBlock &block) {
   Term u = block.operands[0];
   OpSite site = block.site;
   int64_t time = u.rank() - 1;
   auto [v, x, skip] = system.build(site);
   Shape shape = resized(u.shape(), time, system.modes());
-  Axes modesFirst = replaced(allAxes(time), 0, 0, time);
-  Term parts = block.state(replaced(picked(shape, modesFirst), 0, 0, {2}), partType(x.element()));
-  auto keep = [&](Term next) {
-    block.keep(parts, stack({real(next).permute(modesFirst), imag(next).permute(modesFirst)}, 0));
-  };
-  Term state = complex(parts.pick(0, 0), parts.pick(0, 1)).moveAxis(0, time);
+  // With the parts and the modes slowest, a single step works on whole vectors of channels.
+  Term state = block.state(shape, x.element(), replaced(allAxes(time), 0, 0, {time + 1, time}));
   Term weights = v.broadcast(shape);
   Term decayed = state * exp(x).broadcast(shape);
   if (block.count == 1) {
     Term next = decayed + u.to(state.element()).broadcast(shape);
-    keep(next);
+    block.keep(state, next);
     Term y = real(weights * next).sum({time}).reshape(u.shape());
     return (y + skip.broadcast(u.shape()) * u.to(skip.element())).to(u.element());
   }
@@ -36,7 +30,8 @@ Term advance(const DiagonalSystem &system, StreamBlock &block) {
        k = vandermonde(v, asReal(x), block.longest, u.element());
   k = k +
       select(equal(site.iota(k.shape(), time), 0), skip.to(u.element()).broadcast(k.shape()), 0);
-  keep(state * exp(x * x.likeRuntime(block.count)).broadcast(shape) + project(u.flip(time), rates));
+  block.keep(state, state * exp(x * x.likeRuntime(block.count)).broadcast(shape) +
+                        project(u.flip(time), rates));
   return site.make<LongConvOp>(u.shape(), u.element(), u, stretchOf(k, time, 0, block.count)) +
          vandermonde(weights * decayed, rates, block.count, u.element());
 }

@@ -9,8 +9,8 @@ constexpr int64_t timeAxis = 2;
 
 SmallVector<Term> runBlock(MlstmOp op, StreamBlock &block) {
   SmallVector<Term> x = block.operands;
-  // Before the start, the input gate is shut and nothing is forgotten. An infinity would meet itself
-  // in the stabiliser.
+  // Before the start, the input gate is shut and nothing is forgotten. An infinity would meet
+  // itself in the stabiliser.
   x[3] = block.orBeforeStart(x[3], timeAxis, -1e30);
   auto state = MutableArrayRef(x).take_back(3);
   for (Term &part : state)

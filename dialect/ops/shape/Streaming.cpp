@@ -44,7 +44,8 @@ std::optional<BlockRule> reshapeRule(ReshapeOp op, const TimeQuery &query) {
     int64_t axis = span.source[0], up = perStep(op.getSource(), span.source),
             down = perStep(op, span.result), joined = span.source.back() - axis + 1;
     auto build = [=](StreamBlock &block) mutable {
-      Term flat = block.operands[0].merge(axis, joined).slice(axis, block.shift, block.count * down);
+      Term flat =
+          block.operands[0].merge(axis, joined).slice(axis, block.shift, block.count * down);
       return SmallVector<Term>{flat.reshape(block.shapeFor(op, time))};
     };
     return BlockRule{{{axis, 1 - up, down - 1, down, up}}, build};
@@ -60,9 +61,9 @@ std::optional<BlockRule> concatRule(ConcatOp op, const TimeQuery &query) {
     return std::nullopt;
   OperandRange pieces = op.getPieces();
   auto weight = [&](Value x) { return std::pair(query.varies(x), int64_t(shapeOf(x)[time])); };
-  auto main = unsigned(
-      llvm::max_element(pieces, [&](Value a, Value b) { return weight(a) < weight(b); }) -
-      pieces.begin());
+  auto main =
+      unsigned(llvm::max_element(pieces, [&](Value a, Value b) { return weight(a) < weight(b); }) -
+               pieces.begin());
   auto ties = llvm::count_if(pieces, [&](Value x) { return weight(x) == weight(pieces[main]); });
   if (ties > 1 || shapeOf(pieces[main])[time] == 1 ||
       (!query.varies(op) && main + 1 < pieces.size()))

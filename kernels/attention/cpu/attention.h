@@ -42,8 +42,7 @@ public:
         attend(batch * p.shape.heads + head, first, {row, min(count, row + tile_rows)}, block);
     }
     for (Index i = 0; i < count; ++i) {
-      const T total =
-          sum_of_lanes(load(totals + i * lanes<T>));
+      const T total = sum_of_lanes(load(totals + i * lanes<T>));
       T *const result = address(results, batch, head, first + i);
       result[0] = tops[i] == nothing ? 0 : tops[i];
       result[1] = total == 0 ? 0 : 1 / total;

@@ -25,7 +25,8 @@ struct StreamType {
 class Stream;
 
 /// Each `tensors` has a pointer for each argument of forward, of which only weights are read.
-ssmc_status createStream(const StreamType &type, std::span<const void *const> tensors, Stream *&out);
+ssmc_status createStream(const StreamType &type, std::span<const void *const> tensors,
+                         Stream *&out);
 ssmc_status changeWeights(Stream *stream, std::span<const void *const> tensors);
 void freeStream(Stream *stream);
 ssmc_status saveStream(const Stream *stream, const char *path);

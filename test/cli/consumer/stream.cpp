@@ -1,6 +1,6 @@
-// Takes `input` through the stream of models/causal.py's Effect in random blocks, checks what a
+// Takes `input` through the stream of models/causal.py's Voice in random blocks, checks what a
 // stream promises, and writes each output with time as its slowest axis.
-#include <effect/effect.hpp>
+#include <voice/voice.hpp>
 
 #include <cfloat>
 #include <cstdio>
@@ -13,7 +13,7 @@ thread_local int hindrances = 0;
 
 namespace {
 
-using Stream = ssmc::effect::Stream50;
+using Stream = ssmc::voice::Stream50;
 using Floats = std::vector<float>;
 constexpr size_t width = 4, length = 400;
 
@@ -53,7 +53,8 @@ Outputs run(Stream &stream, const Floats &input, size_t begin, size_t end) {
     for (size_t i = 0; i < steps * width; ++i)
       block[i] = input[i / steps * length + begin + i % steps];
     const int before = hindrances;
-    const auto given = stream.process({block.data(), steps * width}, {&gain, 1}, block, frames, all.last);
+    const auto given =
+        stream.process({block.data(), steps * width}, {&gain, 1}, block, frames, all.last);
     expect(hindrances == before, "a block allocates or locks");
     expect(given[0] == steps, "an output at the input's rate has other steps");
     appendSteps(all.audio, block, given[0]);
@@ -77,7 +78,7 @@ void checkState(Stream &stream, Stream &other, const Floats &input) {
   expect(run(other, input, 103, length) == rest, "a copy goes on differently");
 
   other.load("state.safetensors");
-  expectFailure(SSMC_INVALID_FILE, "a wrong file", [&] { other.load("out/effect.safetensors"); });
+  expectFailure(SSMC_INVALID_FILE, "a wrong file", [&] { other.load("out/voice.safetensors"); });
   Floats large(width * (Stream::max_block + 1)), gain(1), last(3);
   expectFailure(SSMC_INVALID_ARGUMENT, "a long block",
                 [&] { other.process(large, gain, large, large, last); });
@@ -101,7 +102,7 @@ int main() try {
   Floats input(width * length);
   std::ifstream("input", std::ios::binary)
       .read(reinterpret_cast<char *>(input.data()), std::streamsize(input.size() * sizeof(float)));
-  const ssmc::effect::Weights weights("out/effect.safetensors");
+  const ssmc::voice::Weights weights("out/voice.safetensors");
   Stream stream(weights), other(weights);
   const Outputs first = run(stream, input, 0, length);
   write("audio", first.audio);
@@ -123,7 +124,7 @@ int main() try {
   Floats start(width * 48), audio(start.size()), frames(start.size() / 4), last(3);
   for (size_t i = 0; i < start.size(); ++i)
     start[i] = input[i / 48 * length + i % 48];
-  ssmc::effect::Model whole(weights);
+  ssmc::voice::Model whole(weights);
   whole(start, Floats{0.5}, audio, frames, last);
   write("whole", audio);
   std::printf("%zu %zu\n", Stream::delays[0], Stream::delays[1]);

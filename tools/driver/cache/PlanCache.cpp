@@ -19,8 +19,8 @@ std::string buildStamp() {
 
 std::string optionsText(const CompileOptions &options) {
   // Binding every member makes a new option a compile error here.
-  const auto &[target, fuse, backward, derivative, stream, hops, convolution, fusedProducts, repeatChecks,
-               sizes] = options;
+  const auto &[target, fuse, backward, derivative, stream, hops, convolution, fusedProducts,
+               repeatChecks, sizes] = options;
   std::string text =
       llvm::formatv("{0} {1} {2} {3} {4} {5} {6} {7} {8} {9}", int(target.kind), target.sm, fuse,
                     backward, derivative, stream, hops, convolution, fusedProducts, repeatChecks);

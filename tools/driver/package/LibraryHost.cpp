@@ -199,11 +199,10 @@ std::string hostText(const Library &library, const LibraryKernels &kernels) {
   const bool choosesLevel = !cuda && !kernels.symbols.empty();
   if (choosesLevel)
     declarations += llvm::formatv(extensionsTemplate, kernels.symbols.begin()->second);
-  std::string text =
-      llvm::formatv(hostTemplate, library.name, cuda ? "cuda_device" : "device",
-                    cuda ? "cudaDevice" : "hostDevice", declarations, tensorsText(library.weights),
-                    choosesLevel ? choiceOfLevel : onlyLevel,
-                    library.sizeMembers.empty() ? "library" : "stream");
+  std::string text = llvm::formatv(
+      hostTemplate, library.name, cuda ? "cuda_device" : "device",
+      cuda ? "cudaDevice" : "hostDevice", declarations, tensorsText(library.weights),
+      choosesLevel ? choiceOfLevel : onlyLevel, library.sizeMembers.empty() ? "library" : "stream");
   for (const Function &function : library.functions)
     if (!function.graph->isSymbolic())
       text += functionText(library, function, kernels);

@@ -163,7 +163,8 @@ std::optional<StreamObject> StreamObject::of(const Library &library, const Funct
       }
     (isOutput ? stream.outputs : stream.inputs).push_back(port);
   }
-  // Forward takes the inputs that have a time axis last, but the caller gives them as the model did.
+  // Forward takes the inputs that have a time axis last, but the caller gives them as the model
+  // did.
   for (const StreamForm::Sequence &sequence : form->sequences)
     if (!sequence.isOutput) {
       const auto own = llvm::find_if(

@@ -65,7 +65,9 @@ std::string entrySection(const std::string &title, const Entry &entry) {
   for (auto [index, launch] : llvm::enumerate(entry.launches)) {
     text += llvm::formatv("{0,5}  {1}: {2}, {3}{4}\n", index + 1, plainText(moduleText(launch)),
                           launch.algorithm, bytesText(launch.bytesMoved),
-                          launch.conditional ? ", only if its branch is taken" : int64_t(index) < entry.preparing ? ", only when the weights change" : "");
+                          launch.conditional                 ? ", only if its branch is taken"
+                          : int64_t(index) < entry.preparing ? ", only when the weights change"
+                                                             : "");
     if (!launch.fused.empty())
       text += "         ops   " + plainText(llvm::join(launch.fused, ", ")) + "\n";
     if (!launch.sources.empty())

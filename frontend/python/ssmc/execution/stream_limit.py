@@ -107,7 +107,9 @@ class _Trials:
         for trial in trials:
             length = self._in_hops(min(trial, longest))
             if length > holds and self._differs(length):
-                sizes = sorted({self._in_hops(size) for size in self._sizes if holds < size < length})
+                sizes = sorted(
+                    {self._in_hops(size) for size in self._sizes if holds < size < length}
+                )
                 count = bisect.bisect_left(sizes, True, key=self._differs)
                 return sizes[count - 1] if count else holds
             holds = max(holds, length)
@@ -142,7 +144,12 @@ class _Trials:
             recording, self._forms[length] = self._recording_at(length), None
             if recording and (form := _streaming_form(recording)):
                 constants = {name: fingerprint(t) for name, t in recording.constants.items()}
-                self._forms[length] = form["forward"], form["stream"], form["kernel_digests"], constants
+                self._forms[length] = (
+                    form["forward"],
+                    form["stream"],
+                    form["kernel_digests"],
+                    constants,
+                )
         return self._forms[length]
 
     def _recording_at(self, length: int) -> Recording | None:

@@ -80,7 +80,9 @@ class Stream:
         if hops not in self._autograd_plans:
             plan = next(filter(None, (each.at({"hops": hops}) for each in self._plans)), None)
             if plan is None:
-                self._plans.append(compiler.compile_stream(self._graph, replace(self._options, hops=hops)))
+                self._plans.append(
+                    compiler.compile_stream(self._graph, replace(self._options, hops=hops))
+                )
                 plan = self._plans[-1].at({"hops": hops})
             self._autograd_plans[hops] = AutogradPlan(
                 lambda _: cast(Plan, plan), self._recording, {}
@@ -160,7 +162,11 @@ class Stream:
         results = compiled.run(laid_out, CallContext()).results
         if status := int(results.get(("status", "status"), 0)):
             raise checks.failure(compiled.plan.checks[status - 1])
-        state |= {name: value for (role, name), value in results.items() if role == "update"}
+        state |= {
+            a.name: _as_given(a, results["update", a.name])
+            for a in ports
+            if a.name.startswith(_STATE)
+        }
         return results
 
     def _steps_of(self, inputs: Mapping[str, Tensor]) -> int:
@@ -170,18 +176,22 @@ class Stream:
         if steps == 0:
             raise Error(f"error: a block needs at least one step along axis {first.axis}")
         for each in self._inputs:
-            self._checked(self._resized(self._ports["input", each.name], each, steps), inputs[each.name])
+            self._checked(
+                self._resized(self._ports["input", each.name], each, steps), inputs[each.name]
+            )
         return steps
 
     def _start(self) -> State:
         ports = self._ports
         state = {
-            name: port.zeros(self._device)
+            name: _as_given(port, port.zeros(self._device))
             for (role, name), port in ports.items()
             if role == "input" and name.startswith(_STATE)
         }
         if self.hop > 1:
-            queues = {_IN + x.name: self._resized(ports["input", x.name], x, 0) for x in self._inputs}
+            queues = {
+                _IN + x.name: self._resized(ports["input", x.name], x, 0) for x in self._inputs
+            }
             for each in self._outputs:
                 port = ports["output", each.name]
                 queues[_OUT + each.name] = self._resized(port, each, each.lag(self.hop))
@@ -205,11 +215,17 @@ class Stream:
         return state[name]
 
     def _checked(self, argument: Argument, tensor: Tensor | None) -> Tensor:
+        if argument.parts_apart and tensor is not None and tensor.is_complex():
+            tensor = torch.view_as_real(tensor.resolve_conj())
         wanted = (argument.dtype, [*argument.shape], self._device)
         found = None if tensor is None else (tensor.dtype, [*tensor.shape], tensor.device)
         if tensor is None or found != wanted:
             raise Error(f"error: this block needs '{argument.name}' to be {wanted}, not {found}")
         return tensor
+
+
+def _as_given(argument: Argument, state: Tensor) -> Tensor:
+    return torch.view_as_complex(state.contiguous()) if argument.parts_apart else state
 
 
 def _require_plain(recipe: Recipe) -> None:

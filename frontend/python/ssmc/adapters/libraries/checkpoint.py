@@ -38,7 +38,9 @@ def _plain_call(
         forward_context,
         nullcontext() if has_path else torch.no_grad(),
         checkpoints.region(args, bool(early_stop) and not is_reentrant) as region,
-        tracer.history.as_one_function() if is_reentrant else nullcontext(list[Tensor]()) as results,
+        tracer.history.as_one_function()
+        if is_reentrant
+        else nullcontext(list[Tensor]()) as results,
     ):
         result = function(*args, **kwargs)
         if is_reentrant:  # A selection by a mask is made now, while its operand has its path.

@@ -43,7 +43,9 @@ class Options:
     def flags(self) -> list[str]:
         flags = ["--target", "cuda" if self.arch else "cpu", *([] if self.fuse else ["--no-fuse"])]
         flags += ["--arch", self.arch] if self.arch else []
-        return flags + (["--stream", str(self.stream), "--hops", str(self.hops)] if self.stream else [])
+        return flags + (
+            ["--stream", str(self.stream), "--hops", str(self.hops)] if self.stream else []
+        )
 
 
 @contextmanager

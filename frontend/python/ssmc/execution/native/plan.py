@@ -66,16 +66,21 @@ class Argument:
     strides: tuple[int, ...]
     kind: str
     feeds_gradient: bool
+    #: A stream's complex state may keep its parts apart. It is then real here, with that last axis.
+    parts_apart: bool = False
 
     @classmethod
     def parse(cls, fields: dict[str, Any]) -> "Argument":
         dtype, shape, strides = getattr(torch, fields["dtype"]), fields["shape"], fields["strides"]
-        if fields["complex"]:
-            if strides[-1] != 1:
-                raise Error(f"error: the plan separates the two parts of '{fields['name']}'")
+        apart = fields["complex"] and strides[-1] != 1
+        if apart and not fields["name"].startswith("stream_state."):
+            raise Error(f"error: the plan separates the two parts of '{fields['name']}'")
+        if fields["complex"] and not apart:
             dtype, shape, strides = dtype.to_complex(), shape[:-1], [s // 2 for s in strides[:-1]]
         role, name, kind = fields["role"], fields["name"], fields["kind"]
-        return cls(role, name, dtype, tuple(shape), tuple(strides), kind, fields["feeds_gradient"])
+        return cls(
+            role, name, dtype, tuple(shape), tuple(strides), kind, fields["feeds_gradient"], apart
+        )
 
     def allocator(self, device: torch.device) -> Callable[[], Tensor]:
         if device == CPU:
