@@ -61,4 +61,4 @@ def test_explain_tells_the_timing_and_what_is_done_once(cli, folder):
     assert "time is axis 2, with 1 step in a hop, and a delay of 1" in report
     once = " ".join(re.findall(r"only when the weights change\n +ops +(.*)", report))
     assert "norm" in once
-    assert "rfft" in once
+    assert "long_conv" in once
