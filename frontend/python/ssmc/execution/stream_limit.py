@@ -72,6 +72,7 @@ class _Trials:
         given = call.arguments().tensors
         #: Only lengths that differ from the example's by whole hops are tried.
         self._hop: int = form["stream"]["hop"]
+        self._length = 0
         #: The time axis of each streamed argument.
         self._axes: dict[int, int] = {}
         for sequence in form["stream"]["sequences"]:
