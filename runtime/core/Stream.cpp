@@ -51,14 +51,6 @@ void forEachStateBuffer(Visit visit, const Stream &first, const Streams &...othe
 
 } // namespace
 
-Buffer::Buffer(size_t bytes) : memory(nullptr, hostDevice.release), bytes(bytes) {
-  void *start = nullptr;
-  if (hostDevice.allocate(bytes, &start))
-    throw std::bad_alloc();
-  memory.reset(static_cast<char *>(start));
-  std::memset(start, 0, bytes); // This also maps its pages, which a first block must not wait for.
-}
-
 void Stream::addArguments(const Bound &bound) {
   tensors.resize(bound.entry.arguments.size());
   if (bound.function.status >= 0)
@@ -112,7 +104,8 @@ ssmc_call Stream::callFor(const Bound &bound, size_t variant) {
     tensors[each.write.target] = each.now.data();
     tensors[each.write.value] = each.next.data();
   }
-  bound.entry.resources = &type.forward.resources;
+  packed.next = type.forward.resources;
+  bound.entry.resources = &resources;
   bound.entry.measuredThreads = 1;
   ssmc_call call = SSMC_CALL_INIT;
   call.scratch = scratch[variant].data();
@@ -122,28 +115,45 @@ ssmc_call Stream::callFor(const Bound &bound, size_t variant) {
 /// Runs every variant whole, on whatever the blocks hold, and drops the results.
 ssmc_status Stream::prepare(std::span<const void *const> weights) {
   const std::span<const Variant> variants = type.forward.graph.variants;
+  std::vector<std::span<const char>> constants;
   const auto takeWeights = [&](const Bound &bound) -> ssmc_status {
-    const auto isWeight = [&](size_t i) {
-      return std::ranges::find(bound.members, int(i)) == bound.members.end();
-    };
-    for (size_t i = 0; i < weights.size(); ++i)
-      if (isWeight(i) && !weights[i])
+    std::vector<const void *> changed = tensors;
+    for (size_t i = 0; i < weights.size(); ++i) {
+      if (std::ranges::find(bound.members, int(i)) != bound.members.end())
+        continue;
+      if (!weights[i])
         return failed(SSMC_INVALID_ARGUMENT, "'%s' is null", bound.entry.arguments[i].name);
-    for (size_t i = 0; i < weights.size(); ++i)
-      tensors[i] = isWeight(i) ? weights[i] : tensors[i];
+      changed[i] = weights[i];
+      constants.emplace_back(static_cast<const char *>(weights[i]), bound.entry.arguments[i].bytes);
+    }
+    tensors = std::move(changed);
     return {};
   };
   ssmc_status result = variants[0].forward(variants[0].upperBounds, takeWeights);
+  if (result.code)
+    return result;
+
   const FlushDenormals flushing;
+  isPrepared = false;
+  packed.clear();
   for (size_t variant = 0; variant < variants.size() && !result.code; ++variant) {
-    const auto runWhole = [&](const Bound &bound) {
+    const auto runTwice = [&](const Bound &bound) {
       const ssmc_call call = callFor(bound, variant);
+      // The launches that run only once have no use for packed weights.
+      packed.constants.clear();
+      if (const ssmc_status first = runtime::run(bound.entry, tensors.data(), &call); first.code)
+        return first;
+      packed.constants = constants;
+      packed.constants.emplace_back(scratch[variant].data(), bound.entry.preparedBytes);
+      bound.entry.isPrepared = true;
       return runtime::run(bound.entry, tensors.data(), &call);
     };
     bool served = false;
     result = type.forward.visitIfServed(variants[variant], variants[variant].compiledSizes,
-                                        runWhole, served);
+                                        runTwice, served);
   }
+  packed.constants.clear();
+  isPrepared = !result.code;
   return result;
 }
 
@@ -165,6 +175,8 @@ ssmc_status Stream::run(size_t hops) {
 
 ssmc_status Stream::process(const void *const *given, void *const *wanted, size_t steps,
                             size_t *produced) {
+  if (!isPrepared)
+    return {SSMC_INVALID_ARGUMENT, "the stream has no weights, since setting them failed"};
   const size_t hops = (phase + steps) / type.hop;
   if (hops > 0) {
     for (size_t i = 0; const Queue &queue : inputs)
@@ -213,7 +225,12 @@ ssmc_status createStream(const StreamType &type, std::span<const void *const> te
 }
 
 ssmc_status changeWeights(Stream *stream, std::span<const void *const> tensors) {
-  return stream ? stream->prepare(tensors) : nullStream;
+  if (!stream)
+    return nullStream;
+  ssmc_status result{};
+  const ssmc_status thrown =
+      catching(SSMC_LAUNCH_FAILED, [&] { result = stream->prepare(tensors); });
+  return thrown.code ? thrown : result;
 }
 
 void freeStream(Stream *stream) { delete stream; }

@@ -1,24 +1,12 @@
 // The members of a stream object, which Stream.cpp runs and files/StreamState.cpp stores.
 #pragma once
 
+#include "runtime/core/PackingCache.h"
 #include "ssmc/stream.h"
 
-#include <memory>
 #include <vector>
 
 namespace ssmc::runtime {
-
-/// Aligned host memory that starts as zeros.
-class Buffer {
-public:
-  explicit Buffer(size_t bytes = 0);
-  char *data() const { return memory.get(); }
-  size_t size() const { return bytes; }
-
-private:
-  std::unique_ptr<char, void (*)(void *)> memory;
-  size_t bytes;
-};
 
 class Stream {
 public:
@@ -59,6 +47,9 @@ private:
   std::vector<int64_t> sizes; ///< The library's struct of sizes.
   std::vector<Buffer>
       scratch; ///< For each variant, since each leaves its own prepared values there.
+  PackingCache packed;
+  Resource *resources = &packed; ///< Those of forward follow it.
+  bool isPrepared = false;
   int64_t status = 0;
 };
 

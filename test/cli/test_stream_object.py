@@ -33,7 +33,9 @@ def check_program(folder):
         assert_late("audio", audio, delays[0])
         assert_late("frames", frames, delays[1])
         torch.testing.assert_close(read("last"), last.flatten())
-        model.down.parametrizations.weight.original0[0] *= 2
+        norm = model.down.parametrizations.weight.original0
+        for weight in (norm, model.wide[2].weight, model.mix[0].weight, model.up.weight):
+            weight.view(-1)[0] *= 2
         assert_late("changed", model(x, gain)[0], delays[0])
         torch.testing.assert_close(read("whole"), model(x[..., :48], gain)[0].flatten())
 

@@ -167,11 +167,14 @@ class Voice(nn.Module):
         self.down = nn.utils.parametrizations.weight_norm(conv(8, stride=4, padding=2))
         self.middle = nn.GRU(WIDTH, WIDTH, batch_first=True)
         self.up = nn.ConvTranspose1d(WIDTH, WIDTH, 4, 4)
+        # These are wide enough to be packed, in several chunks, as either operand of a product.
+        self.wide = nn.Sequential(nn.Linear(WIDTH, 600), nn.GLU(), nn.Linear(300, WIDTH))
+        self.mix = nn.Sequential(nn.Conv1d(WIDTH, 290, 1), nn.Tanh(), nn.Conv1d(290, WIDTH, 1))
         self.tail, self.echo = LongFilter(150), nn.GRU(WIDTH, 3, batch_first=True)
 
     def forward(self, x: Tensor, gain: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        frames = self.middle(self.down(x).mT)[0].mT.contiguous()
-        return gain * self.tail(self.up(frames)) + x, frames, self.echo(x.mT)[1]
+        frames = self.wide(self.middle(self.down(x).mT)[0]).mT.contiguous()
+        return gain * self.tail(self.mix(self.up(frames))) + x, frames, self.echo(x.mT)[1]
 
 
 def export_voice(path: Path) -> Voice:

@@ -14,6 +14,7 @@
 // Few channels along one axis go to narrow_conv.h instead.
 #pragma once
 
+#include "common/packed_weights.h"
 #include "conv/cpu/narrow_conv.h"
 #include "conv/cpu/window_products.h"
 #include "conv/cpu/window_tiles.h"
@@ -80,13 +81,18 @@ public:
     if (launch.measuring(filter_bytes + parts * each))
       return nullptr;
 
-    T *const packed = static_cast<T *>(launch.workspace);
+    // A product's packings have the first forms.
+    const Packed<T> kept = packed_weights<T>(
+        launch, {w, {2 + adjoint, Depthwise, panels.groups, panels.reads, panels.writes, taps}},
+        whole_lines<T>(values));
+    T *const packed = kept.data ? kept.data : static_cast<T *>(launch.workspace);
     const int packers = count_parts(launch, values, panels.count());
-    parallel(launch, packers, [&](int part) {
-      const Range own = share(panels.count(), part, packers);
-      for (Index panel = own.begin; panel < own.end; ++panel)
-        pack(panel, packed + panel * depth * width);
-    });
+    if (!kept.is_filled)
+      parallel(launch, packers, [&](int part) {
+        const Range own = share(panels.count(), part, packers);
+        for (Index panel = own.begin; panel < own.end; ++panel)
+          pack(panel, packed + panel * depth * width);
+      });
     parallel(launch, parts, [&](int part) {
       compute(share(items, part, parts), packed,
               buffers(static_cast<char *>(launch.workspace) + filter_bytes + part * each));

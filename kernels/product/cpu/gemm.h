@@ -13,6 +13,7 @@
 //            prefetched from inside the register tile's loop.
 #pragma once
 
+#include "common/packed_weights.h"
 #include "product/cpu/oriented.h"
 
 namespace ssmc::cpu {
@@ -103,18 +104,37 @@ struct Problem : Oriented<T, In> {
   }
 };
 
+/// Either operand whole, if it is weights that stay packed between calls: x as
+/// [group][strip][chunk], and y as [group][chunk][panel].
+template <class T>
+struct Kept {
+  Packed<T> strips, panels;
+
+  template <class In>
+  Kept(const Launch &launch, const Problem<T, In> &p) {
+    const auto find = [&](const Operand<In> &x, Index role, Index lines, Index count) {
+      const Packing packing{x.data, {role, lines, p.sum, x.k, x.outer, x.group, x.side, x.depth}};
+      return p.batch == 1 || x.batch == 0 ? packed_weights<T>(launch, packing, x.groups * count)
+                                          : Packed<T>{};
+    };
+    strips = find(p.x, 0, p.rows, p.strips * ceil_div(p.sum, p.depth) * tile_rows * strip_pitch<T>);
+    panels = find(p.y, 1, p.columns, round_up(p.columns, tile_columns<T>) * p.sum);
+  }
+};
+
 /// One thread's walk over its blocks.
 template <class T, class In>
 class Worker {
 public:
-  Worker(const Problem<T, In> &problem, T *packed)
-      : p(problem), strip(packed), panels(packed + tile_rows * strip_pitch<T>) {}
+  Worker(const Problem<T, In> &problem, T *packed, const Kept<T> &kept)
+      : p(problem), kept(kept), one_strip(packed), panels(packed + tile_rows * strip_pitch<T>) {}
 
   /// Multiplies `items` over `sum`. With `finish`, results go to the epilogue and `values` is
   /// scratch. Without it they are left in `values`, one item after another.
   [[gnu::noinline]] void run(Range items, Range sum, T *values, bool finish) {
     const Index chunks = ceil_div(sum.size(), p.depth);
     const Index step = min(p.depth, round_up(ceil_div(sum.size(), chunks), lanes<T>));
+    chunk_depth = step;
     const Index most_strips = finish && chunks > 1 ? p.kept_rows / tile_rows : p.strips;
     const Range first_chunk{sum.begin, min(sum.begin + step, sum.end)};
     for (Index item = items.begin; item < items.end;) {
@@ -140,6 +160,22 @@ private:
     Block block;
     Range chunk;
   };
+
+  T *panels_of(const Step &step, Index group) const {
+    const Index depth = step.chunk.size(), all = round_up(p.columns, tile_columns<T>);
+    if (!kept.panels.data)
+      return panels + group * p.pitch * depth;
+    return kept.panels.data + (group * p.sum + step.chunk.begin) * all +
+           step.block.columns.begin * depth;
+  }
+
+  T *strip_of(const Step &step, Index row, Index group) const {
+    if (!kept.strips.data)
+      return one_strip;
+    const Index number = (group * p.strips + row / tile_rows) * ceil_div(p.sum, p.depth) +
+                         step.chunk.begin / chunk_depth;
+    return kept.strips.data + number * tile_rows * strip_pitch<T>;
+  }
 
   bool has_panels_of(const Step &step) const {
     return step.block.batch * p.y.batch == packed.block.batch * p.y.batch &&
@@ -167,10 +203,10 @@ private:
     const bool more = here.rows.end < now.block.rows.end;
     const Step &step = more ? now : next;
     const Index row = more ? here.rows.end : next.block.rows.begin;
-    for (int g = 0; g < p.x.groups; ++g)
+    for (int g = 0; g < p.x.groups && !kept.strips.is_filled; ++g)
       queue_prefetch(p.x, step.block.batch, g, {row, min(row + tile_rows, p.rows)}, step.chunk,
                      queue);
-    if (next.chunk.size() > 0 && !has_panels_of(next))
+    if (next.chunk.size() > 0 && !has_panels_of(next) && !kept.panels.is_filled)
       prefetch_panels(next, number, now.block.rows.size() / tile_rows);
   }
 
@@ -178,9 +214,9 @@ private:
                                   bool add, bool finish) {
     const Block &block = now.block;
     const Index depth = now.chunk.size();
-    if (!has_panels_of(now))
+    if (!has_panels_of(now) && !kept.panels.is_filled)
       for (int g = 0; g < p.y.groups; ++g)
-        pack_panels(p.y, block.batch, g, block.columns, now.chunk, panels + g * p.pitch * depth);
+        pack_panels(p.y, block.batch, g, block.columns, now.chunk, panels_of(now, g));
     packed = now;
 
     Index number = 0;
@@ -188,9 +224,10 @@ private:
       const Block here{block.batch, {row, min(row + tile_rows, block.rows.end)}, block.columns};
       look_ahead(now, next, here, number++, finish);
       for (Index g = 0; g < p.groups; ++g) {
-        if (g < p.x.groups)
+        T *const strip = strip_of(now, row, p.x.groups > 1 ? g : 0);
+        if (g < p.x.groups && !kept.strips.is_filled)
           pack_strip(p.x, block.batch, g, here.rows, now.chunk, strip);
-        const T *group = panels + (p.y.groups > 1 ? g : 0) * p.pitch * depth;
+        const T *group = panels_of(now, p.y.groups > 1 ? g : 0);
         for (Index j = 0; j < block.columns.size(); j += tile_columns<T>) {
           const T *panel = group + j * depth;
           T *c = values + g * p.pitch + j;
@@ -208,7 +245,9 @@ private:
   }
 
   const Problem<T, In> &p;
-  T *strip, *panels;
+  Kept<T> kept;
+  T *one_strip, *panels;
+  Index chunk_depth = 0;
   Step packed{};
   PrefetchQueue queue;
 };
@@ -231,11 +270,13 @@ Status run(const Launch &launch, const Problem<T, In> &p) {
     return nullptr;
 
   T *workspace = static_cast<T *>(launch.workspace);
+  const Kept<T> kept(launch, p);
   parallel(launch, split ? slices : parts, [&](int part) {
     T *own = workspace + part * (split ? split_each : whole_each);
-    Worker<T, In>(p, own).run(split ? Range{0, items} : share(items, part, parts),
-                              split ? share(p.sum, part, slices, lanes<T>) : Range{0, p.sum},
-                              own + p.packed_values(), !split);
+    Worker<T, In>(p, own, kept)
+        .run(split ? Range{0, items} : share(items, part, parts),
+             split ? share(p.sum, part, slices, lanes<T>) : Range{0, p.sum},
+             own + p.packed_values(), !split);
   });
   if (!split)
     return nullptr;

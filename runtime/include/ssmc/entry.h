@@ -22,8 +22,8 @@ struct Entry {
   Resource **resources = nullptr;  ///< The list of what the kernels keep between calls.
   const int64_t *values = nullptr; ///< Those of the formulas, in a library with symbolic sizes.
   /// How many of the first launches depend only on the weights. They are skipped if `isPrepared`
-  /// says that the scratch still holds their results.
-  size_t preparing = 0;
+  /// says that the first `preparedBytes` of the scratch still hold their results.
+  size_t preparing = 0, preparedBytes = 0;
   bool isPrepared = false;
   std::atomic<int> measuredThreads = 0;
 };

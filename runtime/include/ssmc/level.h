@@ -4,6 +4,8 @@
 // Not a stable interface.
 #pragma once
 
+// These come before the macro below, since kernels share what they define with the runtime.
+#include "common/packed_weights.h"
 #include "ssmc/processor.h"
 
 #define SSMC_JOIN(a, b) SSMC_JOIN_EXPANDED(a, b)

@@ -113,10 +113,18 @@ int main() try {
   checkState(stream, other, input);
   checkDenormals(stream);
 
-  // Only the weight norm reads this, and it is computed once.
-  weights->down_parametrizations_weight_original0[0] *= 2;
-  stream.reset();
-  expect(run(stream, input, 0, length) == first, "the weight norm is computed for each block");
+  const auto longestBlock = [&] {
+    stream.reset();
+    Floats block(input.begin(), input.begin() + width * Stream::max_block), frames(block), last(3);
+    stream.process(block, Floats{1}, block, frames, last);
+    return block;
+  };
+  const Floats before = longestBlock();
+  // The first is read only by the weight norm, and the others are packed.
+  for (float *weight : {weights->down_parametrizations_weight_original0, weights->wide_2_weight,
+                        weights->mix_0_weight, weights->up_weight})
+    weight[0] *= 2;
+  expect(longestBlock() == before, "work on the weights is done for each block");
   stream.set_weights(weights);
   stream.reset();
   write("changed", run(stream, input, 0, length).audio);

@@ -49,7 +49,7 @@ ssmc_status {0}(const int64_t *v, Visitor visit) {{
   using {1}_code::members;
   auto tensors = {1}_code::tensors;
 {3}  Entry entry{{tensors, /*tapeBytes=*/{4}, /*arenaBytes=*/{5}, /*alignment=*/{6},
-              {0}Launches, /*resources=*/nullptr, v, /*preparing=*/{8}};
+              {0}Launches, /*resources=*/nullptr, v, /*preparing=*/{8}, /*preparedBytes=*/{9}};
 {7}}
 )";
 
@@ -199,6 +199,17 @@ std::string ownTensorsText(const Function &function, const Entry &entry, Arithme
   return text;
 }
 
+/// The values that the preparing launches leave lie at the start of the arena, and no other launch
+/// writes below their end.
+int64_t preparedBytes(const Entry &entry) {
+  int64_t end = entry.preparing > 0 ? entry.scratchBytes.value : 0;
+  for (const LaunchRecord &launch : llvm::drop_begin(entry.launches, entry.preparing))
+    for (const Address &address : launch.buffers)
+      if (address.space == Address::Space::Scratch && address.written)
+        end = std::min(end, address.bytes.value);
+  return end;
+}
+
 std::string entryText(const Function &function, const Variant &variant,
                       const LibraryKernels &kernels, Arithmetic &arithmetic) {
   const Entry &entry = variant.entry(function.isForward());
@@ -215,7 +226,8 @@ std::string entryText(const Function &function, const Variant &variant,
   return llvm::formatv(entryTemplate, directionOf(function), function.name,
                        launchesText(entry, kernels.names.at(&variant)),
                        ownTensorsText(function, entry, arithmetic), call.tapeBytes, call.arenaBytes,
-                       alignmentOf(variant.program.target), visit, entry.preparing);
+                       alignmentOf(variant.program.target), visit, entry.preparing,
+                       preparedBytes(entry));
 }
 
 /// Raises `mostTapeBytes` to what the variant may need.
