@@ -125,6 +125,7 @@ struct StreamForm {
   int64_t hop;      ///< The input's steps in the shortest block, of which any block is a multiple.
   int64_t mostHops; ///< In a block.
   int64_t hops;     ///< What the program was compiled for.
+  int64_t limit = -1; ///< The steps after which the stream fails, or -1 if it never does.
   std::vector<Sequence> sequences;
 };
 

@@ -25,7 +25,8 @@ constexpr StringLiteral streamAttribute = "ssm.stream";
 
 void writeForm(ModuleOp module, const ssmc::StreamForm &form) {
   Builder builder(module);
-  SmallVector<Attribute> all{builder.getDenseI64ArrayAttr({form.hop, form.mostHops, form.hops})};
+  SmallVector<Attribute> all{
+      builder.getDenseI64ArrayAttr({form.hop, form.mostHops, form.hops, form.limit})};
   for (const auto &[name, isOutput, axis, rate, delay, place] : form.sequences)
     all.push_back(
         builder.getArrayAttr({builder.getStringAttr(name),
@@ -39,8 +40,9 @@ LogicalResult refuseToStream(const Obstacle &obstacle) {
 }
 
 /// Adds a check to `status`, which may be null, that the stream has taken at most `limit` steps.
-Term checkLimit(Blocks &blocks, ModuleOp module, Value status, Location place, int64_t hop,
-                int64_t limit, StringRef because) {
+Term checkLimit(Blocks &blocks, ModuleOp module, Value status, Location place,
+                ssmc::StreamForm &form, int64_t limit, StringRef because) {
+  form.limit = form.limit < 0 ? limit : std::min(form.limit, limit);
   Term hops = blocks.hopsTaken();
   OpSite site = hops.site;
   SmallVector<Attribute> checks;
@@ -55,15 +57,16 @@ Term checkLimit(Blocks &blocks, ModuleOp module, Value status, Location place, i
   module->setAttr(checksAttribute, builder.getArrayAttr(checks));
 
   Term number = hops.likeRuntime(double(checks.size()));
-  Term own = select(hops <= hops.likeRuntime(limit / hop), 0, number);
+  Term own = select(hops <= hops.likeRuntime(limit / form.hop), 0, number);
   return status ? select(equal(site(status), 0), own, site(status)) : own;
 }
 
-/// Where to report a limit that no one op sets: at the first that keeps state.
+/// Where to report a limit that no one op sets: at the first that keeps state and has a line.
 Location placeOfLimit(func::FuncOp function, Timeline &timeline) {
   for (Streamable op : function.getOps<Streamable>())
     if (int64_t time = timeline.timeAxisOf(op->getResult(0));
-        time >= 0 && timeline.of({op->getResult(0), time}).rule->evidence >= Evidence::Window)
+        time >= 0 && Origin::of(op.getLoc()).line > 0 &&
+        timeline.of({op->getResult(0), time}).rule->evidence >= Evidence::Window)
       return op.getLoc();
   return function.getLoc();
 }
@@ -108,12 +111,13 @@ void rebuild(func::FuncOp function, Timeline &timeline, Extent hops, ssmc::Strea
     }
   }
   if (auto table = blocks.shortestTable)
-    status = checkLimit(blocks, module, status, table->first.getLoc(), form.hop,
+    status = checkLimit(blocks, module, status, table->first.getLoc(), form,
                         table->second * form.hop, "a tensor with a value for each step ends there");
   if (auto limit = module->getAttrOfType<IntegerAttr>(streamLimitAttribute))
-    status = checkLimit(blocks, module, status, firstState, form.hop, limit.getInt(),
-                        "the model computes something else on a longer input, as it does if it "
-                        "cuts a filter at the input's length or at l_max");
+    status = checkLimit(blocks, module, status, firstState, form, limit.getInt(),
+                        "the model may compute something else on a longer input, as it does if it "
+                        "cuts a filter at l_max or branches on the step; if it is the same from "
+                        "some length on, give an example that is longer than that");
   if (status)
     addResult(function, status, {Role::Status, "status"});
   blocks.finish();
@@ -183,7 +187,7 @@ std::optional<ssmc::StreamForm> streamFormOf(ModuleOp module) {
   if (!all)
     return std::nullopt;
   auto sizes = cast<DenseI64ArrayAttr>(all[0]);
-  ssmc::StreamForm form{sizes[0], sizes[1], sizes[2]};
+  ssmc::StreamForm form{sizes[0], sizes[1], sizes[2], sizes[3]};
   for (auto sequence : llvm::drop_begin(all.getAsRange<ArrayAttr>())) {
     auto x = cast<DenseI64ArrayAttr>(sequence[1]);
     form.sequences.push_back(

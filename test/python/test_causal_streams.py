@@ -51,7 +51,7 @@ def test_the_hop_and_the_delay_of_a_layer(name):
     make, hop, delay = LAYERS[name]
     stream = ssmc.stream(make().eval(), (torch.randn(2, WIDTH, 48),))
     assert (stream.hop, stream.delay) == (hop, delay)
-    assert "stream_limit" not in stream._graph
+    assert stream.limit is None
 
 
 @pytest.mark.parametrize("names", [list(LAYERS)[i::4] for i in range(4)], ids=", ".join)

@@ -22,7 +22,7 @@ func.func @forward(%u: !u {ssm.port = {name = "u", kind = "input"}}, %v: !modes,
 // -----
 
 // Only the left padding is needed, so the two steps before a block are state and nothing lags.
-// CHECK-LABEL: module attributes {ssm.stream = [array<i64: 1, 7, 7>, {{.*}}array<i64: 1, 2, 1, 0, 0>]]}
+// CHECK-LABEL: module attributes {ssm.stream = [array<i64: 1, 7, 7, -1>, {{.*}}array<i64: 1, 2, 1, 0, 0>]]}
 // CHECK:       @forward
 // CHECK-SAME:  tensor<1x3x2xf32> {{.*}}name = "stream_state.0"
 // CHECK:       ssm.concat {{.*}} tensor<1x3x9xf32>
@@ -38,7 +38,7 @@ func.func @forward(%x: !x {ssm.port = {name = "x", kind = "input"}}, %w: !w) -> 
 // -----
 
 // A stride of two makes the hop, and blocks of up to seven steps are four hops.
-// CHECK-LABEL: module attributes {ssm.stream = [array<i64: 2, 4, 4>, {{.*}}array<i64: 1, 2, 1, 1, 0>]]}
+// CHECK-LABEL: module attributes {ssm.stream = [array<i64: 2, 4, 4, -1>, {{.*}}array<i64: 1, 2, 1, 1, 0>]]}
 // CHECK:       ssm.conv {{.*}} tensor<1x3x4xf32>
 !x = tensor<1x3x20xf32>
 !w = tensor<3x3x3xf32>

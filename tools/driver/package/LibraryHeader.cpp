@@ -129,6 +129,7 @@ std::string headerText(const Library &library) {
       functions += llvm::formatv(stateDeclarations, library.name, function.graph->name);
     if (function.graph->isSymbolic())
       functions += sizedDeclarationsText(library, function);
+    functions += timingText(function);
     if (const std::optional<StreamObject> stream = StreamObject::of(library, function))
       functions += stream->declarations();
   }

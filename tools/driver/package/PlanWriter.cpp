@@ -88,6 +88,7 @@ json streamJson(const StreamForm &form) {
   };
   return {{"hop", form.hop},
           {"most_hops", form.mostHops},
+          {"limit", form.limit < 0 ? json() : json(form.limit)},
           {"sequences", arrayOf(form.sequences, sequenceJson)}};
 }
 

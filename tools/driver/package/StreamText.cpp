@@ -9,6 +9,12 @@ namespace {
 
 // In these templates "{{" is a brace.
 
+constexpr const char *timingTemplate = R"(
+/// A block is a whole number of hops, each of this many steps of the input.
+#define {0}_HOP {1}
+/// How many zeros each output gives before the model's first step.
+)";
+
 constexpr const char *declarationsTemplate = R"(
 /// Runs the model on one thread, block by block, and owns its state and all other memory.
 typedef struct {1} {1};
@@ -119,6 +125,20 @@ std::string axesText(const Port &port) {
 }
 
 } // namespace
+
+std::string timingText(const Function &forward) {
+  const std::optional<StreamForm> &form = forward.graph->program().stream;
+  if (!form)
+    return "";
+  std::string text = llvm::formatv(timingTemplate, forward.name, form->hop);
+  for (const Field &field : forward.fields)
+    for (const StreamForm::Sequence &sequence : form->sequences)
+      if (sequence.isOutput && field.argument->role == Role::Output &&
+          sequence.name == field.argument->name)
+        text +=
+            llvm::formatv("#define {0}_DELAY_{1} {2}\n", forward.name, field.name, sequence.delay);
+  return text;
+}
 
 int64_t Port::stepElements() const {
   int64_t elements = 1;

@@ -5,6 +5,9 @@
 
 namespace ssmc {
 
+/// Macros for the hop and the delays of `forward` itself, if it is a stream's.
+std::string timingText(const Function &forward);
+
 struct StreamObject {
   /// An input or an output that the caller passes with each block.
   struct Port {

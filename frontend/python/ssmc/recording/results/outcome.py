@@ -132,6 +132,7 @@ class Outcome:
             sensitive=unused_results.sensitive(self._tracer.functions.applied, history, edges),
             activations=self._tracer.hazards.largest_saves(live_nodes),
             comparisons=self._trace.observer.comparisons,
+            effort=self._trace.observer.instructions[0] + len(graph.values),
             guards=guards,
             collectives=self._trace.collectives,
             checkpoints=self._tracer.checkpoints.with_effects,

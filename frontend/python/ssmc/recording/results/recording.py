@@ -96,6 +96,8 @@ class Recording:
     #: The shape of the largest tensor of each dtype that eager would save for backward.
     activations: dict[torch.dtype, torch.Size]
     comparisons: Comparisons
+    #: A measure of what the recording took: the instructions that ran, and the tensors made.
+    effort: int
     guards: list[Guard]
     collectives: list[Collective]
     #: The line of each checkpoint whose changes to state backward has to repeat.

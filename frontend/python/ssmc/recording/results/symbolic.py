@@ -16,7 +16,7 @@ from ssmc.recording.results.sized import Sized, Template
 #: All sizes share these fields of a recording. They are large, or known by their identity.
 _SHARED = (
     *("graph", "graph_for_cuts", "constants", "outputs", "inputs", "sources", "parts", "written"),
-    *("second_order", "comparisons", "outside", "sized", "sizes"),
+    *("second_order", "comparisons", "effort", "outside", "sized", "sizes"),
 )
 _FOR_FORMS = ("points", "lookups", "sensitive")
 
