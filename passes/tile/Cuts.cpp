@@ -18,7 +18,7 @@ Shape parallelExtents(Launch launch) {
       .Default(Shape());
 }
 
-void describeAxes(Access access, Use &use) {
+void describeAxes(Access access, BufferUse &use) {
   auto stage = cast<StageOp>(access->getParentOp());
   use.axes.assign(3, {1, 0});
   for (auto [size, coordinate, stride] :
@@ -50,7 +50,7 @@ Digits axesOf(BufferArgument argument) {
 }
 
 /// Makes a use of a step's part of a buffer one of the whole buffer, with the step as an axis.
-void widenToAllSteps(Use &use) {
+void widenToAllSteps(BufferUse &use) {
   while (auto part = use.buffer.getDefiningOp<StepBufferOp>()) {
     Extent steps = part.loop().getSteps(), stride = part.getStride();
     use.buffer = part.getBuffer();
@@ -78,7 +78,7 @@ bool isDigit(const Digits &axes, size_t which, Extent offset) {
 
 } // namespace
 
-std::optional<Pitch> Use::pitch(Cut cut, TileShape sequences) const {
+std::optional<Pitch> BufferUse::pitch(Cut cut, TileShape sequences) const {
   if (axes.empty() || !isMultipleOf(cut.perStep, below[cut.time]) ||
       (cut.batch != cut.time && below[cut.batch] != 1))
     return std::nullopt;
@@ -94,8 +94,8 @@ std::optional<Pitch> Use::pitch(Cut cut, TileShape sequences) const {
   return Pitch{batch, time};
 }
 
-SmallVector<Use> usesOf(Launch launch) {
-  SmallVector<Use> uses;
+SmallVector<BufferUse> usesOf(Launch launch) {
+  SmallVector<BufferUse> uses;
   launch.walk([&](Operation *op) {
     if (auto argument = dyn_cast<BufferArgument>(op)) {
       uses.push_back(

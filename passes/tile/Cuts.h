@@ -13,7 +13,7 @@ struct Pitch {
 };
 
 /// One access of a launch to a buffer.
-struct Use {
+struct BufferUse {
   Value buffer;
   bool written;
   Extent offset;
@@ -30,7 +30,7 @@ struct Use {
   std::optional<Pitch> pitch(Cut cut, TileShape sequences) const;
 };
 
-SmallVector<Use> usesOf(Launch launch);
+SmallVector<BufferUse> usesOf(Launch launch);
 
 /// The cuts that fit the extents of a launch, along which its kernel has no dependences.
 SmallVector<Cut> cutsOf(Launch launch, TileShape sequences);

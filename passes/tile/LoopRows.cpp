@@ -12,7 +12,7 @@ class RowFinder {
 public:
   explicit RowFinder(LoopLaunch loop) : launches(loop.getBody()->getOps<Launch>()) {
     for (Launch launch : launches)
-      for (const Use &use : uses.emplace_back(usesOf(launch)))
+      for (const BufferUse &use : uses.emplace_back(usesOf(launch)))
         if (use.written)
           written.insert(use.buffer);
   }
@@ -36,7 +36,7 @@ public:
   RowShares shares(Extent rows) {
     DenseMap<Value, Extent> divided, shared;
     for (auto [launch, own] : llvm::zip_equal(launches, uses))
-      for (const Use &use : own) {
+      for (const BufferUse &use : own) {
         Extent &bytes = (use.pitch(*launch.getCut(), {1, rows}) ? divided : shared)[use.buffer];
         bytes = larger(bytes, use.stepBytes);
       }
@@ -53,9 +53,10 @@ public:
 
 private:
   /// If it returns true, it has added the pitches of these uses.
-  bool agrees(ArrayRef<Use> own, Cut cut, Extent rows, DenseMap<Value, Pitch> &pitches) const {
+  bool agrees(ArrayRef<BufferUse> own, Cut cut, Extent rows,
+              DenseMap<Value, Pitch> &pitches) const {
     DenseMap<Value, Pitch> all = pitches;
-    for (const Use &use : own)
+    for (const BufferUse &use : own)
       if (written.contains(use.buffer)) {
         std::optional<Pitch> pitch = use.pitch(cut, {1, rows});
         if (!pitch || all.try_emplace(use.buffer, *pitch).first->second != *pitch)
@@ -65,7 +66,7 @@ private:
     return true;
   }
 
-  SmallVector<SmallVector<Use>, 0> uses;
+  SmallVector<SmallVector<BufferUse>, 0> uses;
   DenseSet<Value> written;
 };
 

@@ -27,11 +27,11 @@ Launch launchOf(Operation *user) {
 class Footprint {
 public:
   void add(Launch launch) {
-    for (const Use &use : usesOf(launch))
+    for (const BufferUse &use : usesOf(launch))
       written[use.buffer] |= use.written;
   }
   bool mustKeepOrderWith(Launch launch) const {
-    return llvm::any_of(usesOf(launch), [&](const Use &use) {
+    return llvm::any_of(usesOf(launch), [&](const BufferUse &use) {
       return written.contains(use.buffer) && (use.written || written.lookup(use.buffer));
     });
   }
@@ -45,7 +45,7 @@ public:
   TiledBlock(Launch ssm, TileShape shape) : ssm(ssm), shape(shape) {
     members.insert({ssm, {0, 2, 1}});
     for (size_t next = 0; next < members.size(); ++next)
-      for (const Use &use : usesOf(members.begin()[next].first))
+      for (const BufferUse &use : usesOf(members.begin()[next].first))
         growThrough(use.buffer);
   }
 
@@ -62,7 +62,7 @@ public:
       launch->moveAfter(tiles);
 
     for (Launch launch : ordered)
-      for (const Use &use : usesOf(launch))
+      for (const BufferUse &use : usesOf(launch))
         if (auto alloc = use.buffer.getDefiningOp<AllocOp>(); alloc && isLocal(use)) {
           alloc->moveBefore(&body, body.end());
           alloc.setAt(shape.localBytes);
@@ -111,9 +111,9 @@ private:
   }
 
   bool dependsOnlyWithinSteps(Launch launch) const {
-    for (const Use &own : usesOf(launch))
+    for (const BufferUse &own : usesOf(launch))
       for (auto [member, cut] : members)
-        for (const Use &other : usesOf(member)) {
+        for (const BufferUse &other : usesOf(member)) {
           if (member == launch || other.buffer != own.buffer || !(own.written || other.written))
             continue;
           std::optional<Pitch> pitch = own.pitch(members.lookup(launch), shape);
@@ -154,14 +154,15 @@ private:
 
   /// Whether `use` is the first store to a buffer that can shrink to one tile. Only members may use
   /// such a buffer, and it must be laid out one step after another.
-  bool isLocal(const Use &use) const {
+  bool isLocal(const BufferUse &use) const {
     Extent steps = shape.batch * shape.length, each = countOf(use.buffer) / steps;
     Pitch dense{shape.batch == 1 ? Extent(0) : each * shape.length, each};
     return use.written && !use.buffer.getDefiningOp<AllocOp>().getAt() &&
            isMultipleOf(countOf(use.buffer), steps) &&
            llvm::all_of(use.buffer.getUsers(), [&](Operation *user) {
              Launch launch = launchOf(user);
-             return members.contains(launch) && llvm::all_of(usesOf(launch), [&](const Use &other) {
+             return members.contains(launch) &&
+                    llvm::all_of(usesOf(launch), [&](const BufferUse &other) {
                       return other.buffer != use.buffer ||
                              other.pitch(members.lookup(launch), shape) == dense;
                     });

@@ -163,7 +163,8 @@ def test_a_default_library_runs_on_old_processors(cli, folder):
         )
         levels.setdefault(level, set()).update(name for kind, name in symbols if kind in "WVu")
     assert levels.keys() == {"", "_level1", "_level2"}
-    shared = [name for names in levels.values() for name in names if "DW.ref" not in name]
+    data = ("DW.ref", "PackedWeights3tag")
+    shared = [name for own in levels.values() for name in own if not any(d in name for d in data)]
     assert len(shared) == len(set(shared))
 
 

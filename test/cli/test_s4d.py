@@ -36,7 +36,7 @@ def test_commands_and_library_agree_with_pytorch(cli, folder, model):
 
     assert "long_conv" in cli("explain", "model.json")
     assert f"{len(expected)} tensors checked" in cli("check", "model.json")
-    results = cli.results("model.json", "--inputs", "in.safetensors", "--backward", "--threads=1")
+    results = cli.results("model.json", "--inputs", "in.safetensors", "--backward", "--threads=2")
     assert results.keys() == expected.keys()
     for name, tensor in expected.items():
         assert np.linalg.norm(results[name] - tensor.numpy()) < 1e-5 * tensor.norm(), name

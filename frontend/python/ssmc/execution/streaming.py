@@ -70,7 +70,7 @@ class Stream:
         )
         #: The time axis of the first input that has one.
         self.axis = self._inputs[0].axis
-        #: The most steps that the stream takes, if the model ends or may compute something else there.
+        #: The most steps that the stream takes, if the model may compute something else beyond.
         self.limit: int | None = form["limit"]
         #: For each result that has a time axis, how many zeros come before the model's first step.
         self.delays = tuple(each.delay + each.lag(self.hop) for each in self._outputs)
