@@ -242,6 +242,45 @@ int cudaGraphInstantiateWithFlags(void **executable, void *graph, unsigned long 
   return Success;
 }
 
+// The driver's own graphs. A graph is the stream that it was captured on, and mock_graphs.py gives
+// the functions that replay and forget one.
+
+void (*mock_replay)(void *graph), (*mock_forget)(void *graph);
+
+int cuStreamCreate(void **stream, unsigned flags) {
+  return cudaStreamCreateWithPriority(stream, flags, 0);
+}
+
+int cuStreamBeginCapture_v2(void *stream, int mode) {
+  return stream && !capturing ? cudaStreamBeginCapture(stream, mode) : CaptureForbids;
+}
+
+int cuStreamEndCapture(void *stream, void **graph) {
+  capturing = NULL;
+  *graph = stream;
+  return Success;
+}
+
+int cuGraphGetNodes(void *graph, void **nodes, size_t *count) {
+  return cudaGraphGetNodes(graph, nodes, count);
+}
+
+int cuGraphInstantiateWithFlags(void **executable, void *graph, unsigned long long flags) {
+  return cudaGraphInstantiateWithFlags(executable, graph, flags);
+}
+
+int cuGraphLaunch(void *executable, void *stream) {
+  mock_replay(executable);
+  return Success;
+}
+
+int cuGraphExecDestroy(void *executable) {
+  mock_forget(executable);
+  return Success;
+}
+
+void *mock_capturing(void) { return capturing; }
+
 // The device
 
 /// As a real one, it is lost to a process that is forked after its first use.
@@ -329,3 +368,5 @@ SUCCEEDS(cudaThreadExchangeStreamCaptureMode)
 SUCCEEDS(cudaGraphLaunch)
 SUCCEEDS(cudaGraphDestroy)
 SUCCEEDS(cudaGraphExecDestroy)
+SUCCEEDS(cuGraphDestroy)
+SUCCEEDS(cuStreamDestroy_v2)

@@ -9,7 +9,7 @@ import threading
 import pytest
 import torch
 import torch.nn.functional as F
-from backends import GPU
+from backends import GPU, plans
 from comparing import assert_same, gradients, leaf
 from models import s4d, xlstms
 from models.precision import Yardstick, observe
@@ -331,6 +331,36 @@ def test_repeated_calls_report_a_bad_index_and_can_be_captured():
     torch.testing.assert_close(replayed, model(x), rtol=1e-4, atol=1e-5)
 
 
+def trained(call, model, steps=8):
+    """Each step has new data, and a new Python float from the third on."""
+    optimiser, losses = torch.optim.SGD(model.parameters(), 0.1), []
+    for step in range(steps):
+        x = torch.arange(7 * 16.0, device="cuda").add(step).sin().view(7, 16)
+        optimiser.zero_grad()
+        loss = call(x, 1 / (step + 1)).square().mean()
+        loss.backward()
+        optimiser.step()
+        losses.append(loss.item())
+    return losses, list(model.parameters())
+
+
+class Scaled(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = perceptron().append(nn.Linear(8, 8).cuda())
+
+    def forward(self, x, scale):
+        return self.layers(x) * scale
+
+
+def test_a_small_model_trains_by_replaying_its_own_graphs():
+    model = Scaled()
+    twin, fast = copy.deepcopy(model), ssmc.compile(model)
+    torch.testing.assert_close(trained(fast, model), trained(twin, twin), rtol=1e-4, atol=1e-5)
+    replays = plans(fast)[-1]._replays
+    assert [bool(each._graphs) for each in replays.values()] == [True, True]
+
+
 def test_what_a_cuda_graph_cannot_capture_is_refused():
     fast, x = ssmc.compile(lambda x: x * 2 if x.sum() > 0 else x), torch.ones(3, device="cuda")
     counting, temperature = ssmc.compile(Tempered()), torch.tensor(1.0)
@@ -376,6 +406,28 @@ def test_launches_go_on_the_current_stream(launches):
     work = [line for line in launches() if line.startswith(("kernel", "cublasLtMatmul"))]
     assert len(work) > 6
     assert all(line.endswith(f" on {stream.cuda_stream}") for line in work)
+
+
+def test_graphs_are_bounded_and_are_freed_with_the_module(mock, monkeypatch):
+    import mock_graphs
+
+    gc.collect()
+    graphs, replays = len(mock_graphs.driver_graphs), len(mock_graphs.replays)
+    model, inputs = Scaled(), [torch.randn(3, 16, device="cuda") for _ in range(20)]
+    fast = ssmc.compile(model)
+    with torch.no_grad():
+        for x in inputs * 3:
+            torch.testing.assert_close(fast(x, 2), model(x, 2))
+    assert len(mock_graphs.driver_graphs) - graphs == 8
+    assert len(mock_graphs.replays) - replays >= 8
+    del fast
+    gc.collect()
+    assert len(mock_graphs.driver_graphs) == graphs
+
+    monkeypatch.setenv("SSMC_CUDA_GRAPHS", "0")
+    fast = ssmc.compile(model)
+    trained(fast, model, steps=6)
+    assert len(mock_graphs.driver_graphs) == graphs
 
 
 def test_a_linear_layers_bias_is_cublaslts_epilogue(launches):

@@ -17,5 +17,7 @@ def _run(run, *arguments):
         pointers = (*memoryview(addresses).cast("P"), tape, scratch)
         if not all(map(mock_device.is_device_memory, filter(None, pointers))):
             return b"the mock GPU was given a pointer to host memory"
+        if mock_graphs.captured_by_driver(stream, partial(run, *arguments)):
+            return None
         mock_graphs.note(partial(run, *arguments))
     return run(*arguments)

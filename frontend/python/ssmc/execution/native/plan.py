@@ -3,6 +3,7 @@
 import ctypes
 import json
 import os
+import warnings
 import weakref
 from collections.abc import Callable, Sequence
 from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t, c_void_p
@@ -16,6 +17,7 @@ from torch import Tensor, get_num_threads
 
 from ssmc.execution.native import host_memory
 from ssmc.execution.native.exchanges import Exchanges
+from ssmc.execution.native.replay import Replays
 from ssmc.support.errors import Error
 from ssmc.support.extension import extension
 from ssmc.support.forks import note_openmp_use
@@ -129,7 +131,11 @@ class Plan:
         self._alignment: int = self.description["alignment"]
         #: By the entry, the number of threads and the GPU, which is -1 for none.
         self._scratch_bytes: dict[tuple[int, int, int], int] = {}
+        #: By the entry and the GPU.
+        self._replays: dict[tuple[int, int], Replays] = {}
         self.forward, self.backward = self._arguments("forward"), self._arguments("backward")
+        for message in self.description["warnings"]:
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
 
     def _arguments(self, entry: str) -> list[Argument]:
         return list(map(Argument.parse, (self.description[entry] or {}).get("arguments", ())))
@@ -193,13 +199,22 @@ class Plan:
     ) -> None:
         scratch = self._scratch(entry, threads, tape)
         memory = extension.addresses(arguments), tape.data_ptr(), scratch.data_ptr()
-        call = _entry_point(), self.handle.value, entry, *memory, threads, stream
+        call = _entry_point(), self.handle.value, entry, *memory, threads
         if exchanges:
             with exchanges.callback((scratch, tape, *arguments)) as callback:
-                message = extension.run_plan(*call, ctypes.cast(callback, c_void_p).value)
+                message = extension.run_plan(*call, stream, ctypes.cast(callback, c_void_p).value)
+        elif stream is None or is_capturing(tape.device):
+            message = extension.run_plan(*call, stream, None)
         else:
-            message = extension.run_plan(*call, None)
+            replays = self._replays_of(entry, tape.get_device())
+            message = replays.run(memory, stream, lambda on: extension.run_plan(*call, on, None))
         _check(message)
+
+    def _replays_of(self, entry: int, gpu: int) -> Replays:
+        if (entry, gpu) not in self._replays:
+            launches = self.description["backward" if entry else "forward"]["launches"]
+            self._replays[entry, gpu] = Replays(launches)
+        return self._replays[entry, gpu]
 
     def _scratch(self, entry: int, threads: int, tape: Tensor) -> Tensor:
         if (key := (entry, threads, tape.get_device())) not in self._scratch_bytes:

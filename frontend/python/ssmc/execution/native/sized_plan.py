@@ -40,7 +40,7 @@ class SizedPlan(Plan):
         if not handle:
             return None
         plan = copy.copy(self)
-        plan.handle, plan._scratch_bytes, plan.elements = handle, {}, 0
+        plan.handle, plan._scratch_bytes, plan._replays, plan.elements = handle, {}, {}, 0
         weakref.finalize(plan, runtime().ssmc_plan_close, handle).atexit = False
 
         def number(written: Any) -> int:
