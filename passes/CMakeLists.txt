@@ -8,5 +8,5 @@ target_precompile_headers(ssmc-passes REUSE_FROM ssmc-dialect)
 
 # The one file of the driver that sees MLIR.
 add_library(ssmc-compiler STATIC ${PROJECT_SOURCE_DIR}/tools/driver/Compiler.cpp)
-target_link_libraries(ssmc-compiler PRIVATE ssmc-import ssmc-passes ssmc-runtime)
+target_link_libraries(ssmc-compiler PRIVATE ssmc-import ssmc-passes ssmc-runtime MLIRParser)
 target_precompile_headers(ssmc-compiler REUSE_FROM ssmc-dialect)

@@ -21,8 +21,8 @@ struct CompileOptions {
   /// The value of a stream's one symbolic size, or zero for its greatest. The graph's own are
   /// fixed.
   int64_t hops = 0;
-  /// The algorithm that long convolutions take wherever it applies. If empty, the cheapest.
-  std::string convolution;
+  /// The algorithm that ops take wherever it applies. If empty, the cheapest.
+  std::string algorithm;
   /// Whether half-precision products on a GPU take our own kernel, with their whole epilogue, where
   /// they would otherwise take cuBLASLt.
   bool fusedProducts = false;
@@ -30,6 +30,10 @@ struct CompileOptions {
   bool repeatChecks = true;
   /// The values of a graph's symbolic sizes. One that is left out takes the graph's example.
   std::map<std::string, int64_t> sizes;
+  /// What trials on a device have found. It overrides the algorithms' estimated costs.
+  Tuning tuning;
+  /// Whether the program lists the ops whose algorithms can be tried.
+  bool listsProblems = false;
 };
 
 } // namespace ssmc

@@ -18,8 +18,14 @@ void addReferencePasses(OpPassManager &manager, const ssmc::CompileOptions &opti
 /// From functions on real values to launches: the group, layout and lower-launches passes.
 void addFusionPasses(OpPassManager &manager, const ssmc::CompileOptions &options);
 
-/// From imported IR to planned launches, ready to emit.
-void addAllPasses(OpPassManager &manager, const ssmc::CompileOptions &options);
+/// The choose pass, with the results of trials. Unless `problems` is null, it lists there the ops
+/// that trials could decide.
+std::unique_ptr<Pass> createChoose(ChooseOptions options, const ssmc::Tuning &tuning,
+                                   std::vector<ssmc::Problem> *problems);
+
+/// From imported IR to planned launches, ready to emit. `problems` is as above.
+void addAllPasses(OpPassManager &manager, const ssmc::CompileOptions &options,
+                  std::vector<ssmc::Problem> *problems = nullptr);
 
 /// The sources and launches of a planned module's @forward and, if it has one, @backward.
 ssmc::Program emitProgram(ModuleOp module, ssmc::Target target);

@@ -29,14 +29,16 @@ void addFusionPasses(OpPassManager &manager, const ssmc::CompileOptions &options
   manager.addPass(createLowerLaunches({kind, sm, options.fusedProducts}));
 }
 
-void addAllPasses(OpPassManager &manager, const ssmc::CompileOptions &options) {
+void addAllPasses(OpPassManager &manager, const ssmc::CompileOptions &options,
+                  std::vector<ssmc::Problem> *problems) {
   manager.addPass(createFunctionalize());
   if (options.fuse || options.stream > 0)
     manager.addPass(createRaise());
   if (options.stream > 0)
     manager.addPass(createStream({options.stream, options.hops}));
-  manager.addPass(createChoose({options.target.kind, options.convolution,
-                                !options.fuse || options.derivative > 0, options.target.sm}));
+  manager.addPass(createChoose({options.target.kind, options.algorithm,
+                                !options.fuse || options.derivative > 0, options.target.sm},
+                               options.tuning, problems));
   addDerivatives(manager, options);
   manager.addPass(createLowerComplex({options.target.kind}));
   addFusionPasses(manager, options);

@@ -16,6 +16,8 @@ def pytest_configure(config):
         config.add_cleanup(cache.cleanup)
         os.environ["SSMC_CACHE"] = cache.name
     os.environ.setdefault("SSMC_CXX", str(Path(__file__).with_name("quick-c++")))
+    # A trial would hide a faulty kernel from its tests. test_tuning.py turns them on.
+    os.environ.setdefault("SSMC_TUNE", "off")
     # Each worker has OpenMP threads of its own, which would spin on the others' cores.
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     # The tests start many interpreters, some on a PyTorch that was installed without bytecode.

@@ -13,6 +13,8 @@ namespace mlir::ssm {
 /// rate of issue, and the instructions that one multiplication on tensor cores counts as.
 constexpr double picosecondsPerSlot = 1e12 / (132 * 128 * 1.7e9), slotsPerTensorProduct = 0.1;
 
+class Sampler;
+
 /// One way to compute an op.
 struct Algorithm {
   StringRef name;
@@ -32,6 +34,13 @@ struct Choice {
   /// For `ssmc explain`: what the op computes, and why a faster algorithm was not offered.
   std::string subject;
   StringRef obstacle;
+
+  /// If `sample` is set, the algorithms can be tried on a device. It builds an op of the same
+  /// `sizeClass`, which names all that decides the kernels and their ranking, and gives its
+  /// results.
+  std::function<SmallVector<Term>(const Sampler &)> sample;
+  std::string sizeClass;
+  StringRef plain; ///< The algorithm that is the least likely to be wrong.
 };
 
 /// Each folder FAMILY of dialect/ops defines one of these, as `FAMILYFamily`. Any hook may be null.

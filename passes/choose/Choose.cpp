@@ -1,6 +1,8 @@
-// Gives each op the cheapest of the algorithms that the families offer for it. It runs before
-// differentiate, because two algorithms may have different derivatives and save different values.
+// Gives each op the cheapest of the algorithms that the families offer for it, unless trials on a
+// device say otherwise. It runs before differentiate, because two algorithms may have different
+// derivatives and save different values.
 
+#include "dialect/core/Sampler.h"
 #include "passes/Passes.h"
 #include "passes/Simplify.h"
 
@@ -28,6 +30,37 @@ std::string reasonFor(const Algorithm &chosen, const Choice &choice) {
   return text;
 }
 
+/// The algorithms whose estimates are too close to rely on, if the op takes long enough to repay
+/// their trials. The GPU's estimates have never been measured.
+std::vector<std::string> rivalsFor(Operation *op, const Choice &choice) {
+  bool onGpu = choice.target == ssmc::Target::Cuda;
+  double least = choice.algorithms[0].picoseconds, doubt = onGpu ? 4 : 1.5;
+  if (least * double(countOf(op->getResult(0)).hint()) < (onGpu ? 1e7 : 1e10))
+    return {};
+  std::vector<std::string> names;
+  for (const Algorithm &algorithm : choice.algorithms)
+    if (algorithm.picoseconds <= least * doubt)
+      names.push_back(algorithm.name.str());
+  return names.size() > 1 ? names : std::vector<std::string>();
+}
+
+/// A module in which the choice's sample is forward.
+std::string sampleText(Operation *op, const Choice &choice, bool isSmall) {
+  OwningOpRef<ModuleOp> module = ModuleOp::create(op->getLoc());
+  for (StringRef name : {autocastAttribute, tf32Attribute})
+    if (Attribute value = op->getParentOfType<ModuleOp>()->getAttr(name))
+      (*module)->setAttr(name, value);
+  OpBuilder builder = OpBuilder::atBlockEnd(module->getBody());
+  func::FuncOp function = createFunction(builder, op->getLoc(), "forward");
+  builder.setInsertionPointToStart(&function.front());
+  Sampler sampler(function, {builder, op->getLoc()}, choice.target, isSmall);
+  for (auto [index, y] : llvm::enumerate(choice.sample(sampler)))
+    addResult(function, y, Port::dense(Role::Output, "y" + std::to_string(index), y.shape()));
+  std::string text;
+  llvm::raw_string_ostream(text) << *module;
+  return text;
+}
+
 /// cumsum(select(holds, 0, NaN))  ->  NaN from the first place where `holds` does not
 ///
 /// A minimum runs on vectors, where a running sum goes one element at a time.
@@ -43,6 +76,9 @@ void replaceSumOfNans(CumulativeOp scan) {
 
 struct Choose : impl::ChooseBase<Choose> {
   using ChooseBase::ChooseBase;
+
+  ssmc::Tuning tuning;
+  std::vector<ssmc::Problem> *problems = nullptr;
 
   LogicalResult run(ModuleOp module) override {
     module.walk(replaceSumOfNans);
@@ -61,17 +97,59 @@ struct Choose : impl::ChooseBase<Choose> {
     llvm::stable_sort(choice.algorithms, [](const Algorithm &a, const Algorithm &b) {
       return a.picoseconds < b.picoseconds;
     });
-    auto *asked =
-        llvm::find_if(choice.algorithms, [&](const Algorithm &a) { return a.name == preferred; });
-    const Algorithm &chosen = asked == choice.algorithms.end() ? choice.algorithms[0] : *asked;
-    emitRemark(op->getLoc()) << raisedRemark << choice.subject << " runs as " << chosen.name
-                             << reasonFor(chosen, choice);
+    bool canBeTried = choice.sample && choice.algorithms.size() > 1;
+    const ssmc::Trials &trials = tuning[canBeTried ? choice.sizeClass : ""];
+    std::string reason;
+    llvm::erase_if(choice.algorithms, [&](const Algorithm &each) {
+      bool failed = each.name != choice.plain && trials.hasFailed(each.name.str());
+      if (failed)
+        reason = ", because a trial of " + each.name.str() + " failed on the device";
+      return failed;
+    });
+
+    auto named = [&](StringRef name) {
+      return llvm::find_if(choice.algorithms, [&](const Algorithm &a) { return a.name == name; });
+    };
+    Algorithm *chosen = named(preferred);
+    std::vector<std::string> rivals;
+    if (chosen == choice.algorithms.end()) {
+      rivals = canBeTried ? rivalsFor(op, choice) : rivals;
+      chosen = rivals.empty() ? choice.algorithms.begin() : named(trials.fastest(rivals));
+      if (chosen != choice.algorithms.begin())
+        reason = llvm::formatv(" (timed {0:F1} times as fast as {1})",
+                               trials.seconds.at(rivals[0]) / trials.seconds.at(chosen->name.str()),
+                               rivals[0]);
+    }
+    emitRemark(op->getLoc()) << raisedRemark << choice.subject << " runs as " << chosen->name
+                             << (reason.empty() ? reasonFor(*chosen, choice) : reason);
+    if (problems && canBeTried)
+      list(op, choice, chosen->name.str(), rivals);
 
     IRRewriter builder(op);
-    if (SmallVector<Term> results = chosen.build({builder, op->getLoc()}); !results.empty())
+    if (SmallVector<Term> results = chosen->build({builder, op->getLoc()}); !results.empty())
       builder.replaceOp(op, llvm::to_vector_of<Value>(results));
+  }
+
+  void list(Operation *op, const Choice &choice, const std::string &chosen,
+            const std::vector<std::string> &rivals) const {
+    if (llvm::none_of(*problems, [&](const ssmc::Problem &each) {
+          return each.sizeClass == choice.sizeClass && each.chosen == chosen &&
+                 each.rivals == rivals;
+        }))
+      problems->push_back({choice.sizeClass, Origin::of(op->getLoc()).place(), chosen,
+                           choice.plain.str(), rivals, sampleText(op, choice, /*isSmall=*/true),
+                           rivals.empty() ? "" : sampleText(op, choice, /*isSmall=*/false)});
   }
 };
 
 } // namespace
+
+std::unique_ptr<Pass> createChoose(ChooseOptions options, const ssmc::Tuning &tuning,
+                                   std::vector<ssmc::Problem> *problems) {
+  auto pass = std::make_unique<Choose>(std::move(options));
+  pass->tuning = tuning;
+  pass->problems = problems;
+  return pass;
+}
+
 } // namespace mlir::ssm

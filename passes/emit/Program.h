@@ -3,6 +3,7 @@
 #pragma once
 
 #include "dialect/core/Target.h"
+#include "passes/choose/Tuning.h"
 #include "runtime/include/ssmc/formulas.h"
 
 #include <cstdint>
@@ -146,6 +147,8 @@ struct Program {
   /// One line for each algorithm that raise found, starting with "file:line: ".
   std::vector<std::string> raised;
   std::optional<StreamForm> stream;
+  std::vector<Problem> problems;
+  std::vector<std::string> warnings; ///< Ready to print.
 
   /// Sorted by name. A graph with fixed sizes has none, and no formulas.
   std::vector<Size> sizes;

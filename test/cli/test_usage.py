@@ -8,7 +8,7 @@ import pytest
 
 from cli import graphs
 
-COMMANDS = ["compile", "run", "check", "bench", "explain"]
+COMMANDS = ["compile", "run", "check", "bench", "explain", "tune"]
 
 
 def invocation(command, graph):

@@ -10,7 +10,7 @@ FAMILIES = """pointwise shape reduction index product control loop fourier recur
     modal attention search"""
 KERNELS = ["common", "support", *FAMILIES.split(), "tiled"]
 RUNTIME = ["runtime/include/ssmc", "runtime/core", "runtime/files", "runtime/platform"]
-DRIVER = ["support", "toolchain", "cache", "report", "package", "execution"]
+DRIVER = ["support", "toolchain", "cache", "report", "package", "execution", "tune"]
 ORDERS = {
     "kernels": [f"kernels/{name}" for name in KERNELS],
     "runtime": ["kernels/common", *RUNTIME],

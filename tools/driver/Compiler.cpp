@@ -6,6 +6,7 @@
 #include "passes/emit/Formulas.h"
 #include "runtime/core/Failure.h"
 
+#include "mlir/Parser/Parser.h"
 #include "mlir/Pass/PassManager.h"
 
 using namespace mlir;
@@ -42,6 +43,15 @@ public:
       requireNoGradients(function("forward"));
     PassManager manager(&context);
     addPasses(manager, options);
+    require(manager.run(*module));
+  }
+
+  void runOnSample(const std::string &path, const CompileOptions &options) {
+    context.loadDialect<SsmDialect, func::FuncDialect>();
+    module = parseSourceFile<ModuleOp>(path, &context);
+    require(success(bool(module)));
+    PassManager manager(&context);
+    addAllPasses(manager, options, &problems);
     require(manager.run(*module));
   }
 
@@ -82,6 +92,7 @@ private:
 
 public:
   std::vector<std::string> raised;
+  std::vector<Problem> problems;
   OwningOpRef<ModuleOp> module;
 };
 
@@ -106,11 +117,14 @@ LogicalResult call(func::FuncOp function, PortValues &values, Rounding rounding)
 Program compileOnce(const std::string &path, const CompileOptions &options,
                     importer::ImportedSizes &sizes) {
   Compilation compilation;
-  compilation.run(path, options, sizes, addAllPasses);
+  compilation.run(path, options, sizes, [&](OpPassManager &manager, const CompileOptions &) {
+    addAllPasses(manager, options, options.listsProblems ? &compilation.problems : nullptr);
+  });
   Program program = emitProgram(*compilation.module, options.target);
   if (!options.backward)
     program.backward.reset();
   program.raised = compilation.raised;
+  program.problems = compilation.problems;
   program.sizes = sizes.declared;
   if (const std::optional<StreamForm> &form = program.stream)
     program.sizes = {{hopsName, 1, form->mostHops, form->hops}};
@@ -166,6 +180,15 @@ Program compileGraph(const std::string &path, const CompileOptions &options) {
   }
   program.fixedBy = fixedBy;
   return program;
+}
+
+Program compileSample(const std::string &path, const CompileOptions &options) {
+  Compilation compilation;
+  compilation.runOnSample(path, options);
+  if (!llvm::is_contained(llvm::map_range(compilation.problems, std::mem_fn(&Problem::chosen)),
+                          options.algorithm))
+    throw Failure("ssmc", "'" + options.algorithm + "' does not apply to the sample");
+  return emitProgram(*compilation.module, options.target);
 }
 
 NamedElements interpretGraph(const std::string &path, const CompileOptions &options,

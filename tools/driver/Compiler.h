@@ -11,6 +11,9 @@ namespace ssmc {
 /// Throws the compiler's first error as a `Failure`.
 Program compileGraph(const std::string &path, const CompileOptions &options);
 
+/// Compiles a file that holds a sample of a `Problem`. Throws unless it takes `options.algorithm`.
+Program compileSample(const std::string &path, const CompileOptions &options);
+
 /// The elements of arguments in row-major order, by role and name.
 using NamedElements = std::map<std::pair<Argument::Role, std::string>, std::vector<double>>;
 

@@ -12,12 +12,12 @@ struct Call {
       : sources{given.graphs.front(), given.inputs, given.seed, randomCotangents,
                 /*fitDefaults=*/!given.compile.sizes.empty() && given.compile.stream == 0},
         options(withSizesOfInputs(given.compile, sources.graph, filesWithSizes(sources))),
-        program(compileGraph(sources.graph, options)) {}
+        program(compileForThisMachine(given, options)) {}
 
   ArgumentValues inputs() const { return gatherInputs(program, sources); }
 
   const InputSources sources;
-  const CompileOptions options;
+  CompileOptions options;
   const Program program;
 };
 

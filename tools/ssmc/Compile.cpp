@@ -3,6 +3,7 @@
 #include "tools/driver/package/PlanWriter.h"
 #include "tools/driver/support/Outputs.h"
 #include "tools/driver/support/Text.h"
+#include "tools/driver/tune/Tuner.h"
 #include "tools/ssmc/Commands.h"
 
 #include <iostream>
@@ -22,12 +23,17 @@ void writePlan(const Options &options) {
   if (options.sourceOnly)
     return writeOutput(options.plan, planText(compileGraph(graph, options.compile), {}));
   const KernelCache kernels = openCache(options, options.arch);
-  const PlanCache plans(kernels, graph, options.compile);
+  CompileOptions compile = options.compile;
+  compile.listsProblems = isTunedHere(options);
+  const PlanCache plans(kernels, graph, compile);
   std::optional<std::string> plan = plans.find();
   if (!plan) {
-    const Program program = compileGraph(graph, options.compile);
+    Tuner tuner(kernels, Tuner::Mode::Extend);
+    const Program program =
+        compile.listsProblems ? tuner.compile(graph, compile) : compileGraph(graph, compile);
     plan = planText(program, kernels.get(program.kernels));
-    plans.keep(*plan);
+    if (tuner.isSettled())
+      plans.keep(*plan);
   }
   writeOutput(options.plan, *plan);
 }

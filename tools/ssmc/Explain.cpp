@@ -1,10 +1,22 @@
-#include "tools/driver/execution/InputSizes.h"
+#include "tools/driver/execution/Timing.h"
 #include "tools/driver/report/Report.h"
-#include "tools/ssmc/Commands.h"
+#include "tools/ssmc/Call.h"
 
 #include <iostream>
 
 namespace ssmc {
+namespace {
+
+std::string timesText(const Call &call, const Options &options) {
+  const Program &program = call.program;
+  const Execution execution(program, call.inputs(), options.threads, options.arch);
+  const std::vector<Times> times = timeDirections(execution, options.seconds);
+  const std::vector<TimedLine> lines = timedLines(times);
+  return "\n" + totalsText(program, times, options.threads) + "\nBy line, in ms:\n" +
+         lineTable(lines) + (lines.empty() ? "" : "\n" + adviceText(program, lines));
+}
+
+} // namespace
 
 void explainCommand(const Options &options) {
   const std::string &graph = options.graphs.front();
@@ -12,16 +24,24 @@ void explainCommand(const Options &options) {
   // Hazards may explain an error, so they are printed even if the graph does not compile.
   if (!hazards.empty())
     std::cout << hazardsText(hazards);
-  const CompileOptions sized = options.inputs.empty()
-                                   ? options.compile
-                                   : withSizesOfInputs(options.compile, graph, {options.inputs});
-  const Program after = compileGraph(graph, sized);
-  std::cout << (hazards.empty() ? hazardsText({}) : "") << reportText(after);
-  if (!options.drawing.empty()) {
-    CompileOptions unfused = sized;
-    unfused.fuse = false;
-    drawFusion(compileGraph(graph, unfused), after, options.drawing);
+  const auto report = [&](const Program &program, CompileOptions compile) {
+    std::cout << (hazards.empty() ? hazardsText({}) : "") << reportText(program);
+    compile.fuse = false;
+    if (!options.drawing.empty())
+      drawFusion(compileGraph(graph, compile), program, options.drawing);
+  };
+  if (options.time) {
+    const Call call(options, /*randomCotangents=*/true);
+    report(call.program, call.options);
+    std::cout << timesText(call, options);
+    return;
   }
+  CompileOptions sized = options.inputs.empty()
+                             ? options.compile
+                             : withSizesOfInputs(options.compile, graph, {options.inputs});
+  const Program program =
+      options.asPlanned ? compileForThisMachine(options, sized) : compileGraph(graph, sized);
+  report(program, sized);
 }
 
 } // namespace ssmc

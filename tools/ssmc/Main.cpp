@@ -1,6 +1,7 @@
 // The command line. CLI11 is slow to compile, so only this file includes it.
 #include "tools/driver/cache/CacheFolder.h"
 #include "tools/driver/toolchain/Toolchain.h"
+#include "tools/driver/tune/TuningFile.h"
 #include "tools/ssmc/Commands.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -55,7 +56,8 @@ public:
                "  SSMC_CACHE_MB  Its greatest size (default: 2048)\n"
                "  SSMC_CXX       The C++ compiler (default: c++)\n"
                "  SSMC_JOBS      How many compilers run at once (default: one for each core)\n"
-               "  SSMC_NVCC      The CUDA compiler (default: nvcc)");
+               "  SSMC_NVCC      The CUDA compiler (default: nvcc)\n"
+               "  SSMC_TUNE      The seconds for timing algorithms, or off (default: 20)");
     app.set_version_flag("--version", "ssmc " SSMC_VERSION, "Print the version and exit");
     app.add_flag("--list-ops", listOps, "Print the ops that ssmc can compile, and exit");
     app.add_flag("--cmake-dir", cmakeDir, "Print the folder of ssmc's CMake package, and exit");
@@ -73,6 +75,8 @@ public:
     addCheck();
     addBench();
     addExplain();
+    addTune();
+    addTrial();
   }
 
   int execute(int argc, char **argv) {
@@ -110,6 +114,9 @@ public:
         command == runCommand ? backward : !noBackward && options.compile.stream == 0;
     options.compile.fusedProducts = products == "fused";
     options.compile.repeatChecks = !noRepeatedChecks;
+    if (!options.tuning.empty())
+      options.compile.tuning =
+          parseTuning(readFile(options.tuning), options.tuning, options.compile.target);
     command(options);
     return 0;
   }
@@ -148,17 +155,20 @@ private:
     sub.add_flag(
         "--no-repeat-checks", noRepeatedChecks,
         "Leave the model's own checks out of a derivative, if they have been made already");
-    addChoice(sub, "--convolution", {"fft", "tensor-fft", "chunked"}, options.compile.convolution,
+    addChoice(sub, "--convolution", {"fft", "tensor-fft", "chunked"}, options.compile.algorithm,
               "Use this algorithm wherever it applies (default: the cheapest)")
         ->envname("SSMC_CONVOLUTION");
     addChoice(sub, "--products", {"library", "fused"}, products,
               "CUDA, half precision: cuBLASLt (default), or ssmc's own with any epilogue")
         ->envname("SSMC_PRODUCTS");
+    if (action != tuneCommand)
+      addValue(sub, "--tuning", "FILE", options.tuning, "Choose algorithms as `ssmc tune` found");
     if (action == compileCommand || action == explainCommand)
       addValue(sub, "--arch", "ARCH", options.arch,
                "CUDA: sm_75 or later (default: this machine's GPU, else sm_80). CPU: a "
                "-march value (default: portable, which suits any x86-64 processor)");
-    if (action == compileCommand || action == explainCommand || action == runCommand) {
+    if (action == compileCommand || action == explainCommand || action == runCommand ||
+        action == tuneCommand) {
       addValue(sub, "--stream", "N", options.compile.stream,
                "Take up to N steps of a causal model at a time, and carry its state")
           ->check(CLI::Range(int64_t{1}, int64_t{1} << 30).description(""))
@@ -173,11 +183,15 @@ private:
     return sub;
   }
 
+  CLI::Option *addThreads(CLI::App &sub) {
+    return addValue(sub, "--threads", "N", options.threads, "CPU threads (default: every core)")
+        ->check(CLI::Range(1, 4096).description(""));
+  }
+
   void addExecutionOptions(CLI::App &sub) {
     addValue(sub, "--inputs", "FILE", options.inputs,
              "Safetensors that replace, by name, those beside the graph");
-    addValue(sub, "--threads", "N", options.threads, "CPU threads (default: every core)")
-        ->check(CLI::Range(1, 4096).description(""));
+    addThreads(sub);
     addValue(sub, "--seed", "N", options.seed, "The seed of random ops and cotangents (default: 0)")
         ->check(CLI::Range(int64_t{0}, (int64_t{1} << 53) - 1).description(""));
   }
@@ -248,17 +262,45 @@ private:
   }
 
   void addExplain() {
-    CLI::App &sub =
-        addCommand("explain", explainCommand, "Print hazards, fusions, launches and memory",
-                   "Compiles no kernel, so it needs neither a compiler nor a GPU.\n\n"
-                   "Examples:\n"
-                   "  ssmc explain model.json\n"
-                   "  ssmc explain model.json --target cuda\n"
-                   "  ssmc explain model.json --draw fusion.svg");
+    CLI::App &sub = addCommand(
+        "explain", explainCommand, "Print hazards, fusions, launches and memory",
+        "Without --time it compiles no kernel, and needs neither a compiler nor a GPU.\n\n"
+        "Examples:\n"
+        "  ssmc explain model.json\n"
+        "  ssmc explain model.json --time\n"
+        "  ssmc explain model.json --target cuda\n"
+        "  ssmc explain model.json --draw fusion.svg");
     addValue(sub, "--inputs", "FILE", options.inputs,
              "Safetensors whose shapes give the values of symbolic sizes");
     addValue(sub, "--draw", "FILE", options.drawing,
              "Draw the launches before and after fusion: .svg, .png, .pdf or .dot");
+    CLI::Option *time = sub.add_flag(
+        "--time", options.time, "Also time each source line, and say what would make it faster");
+    addThreads(sub)->needs(time);
+    // The Python package explains its plans, which follow the trials in the cache.
+    sub.add_flag("--as-planned", options.asPlanned)->group("");
+  }
+
+  void addTune() {
+    CLI::App &sub =
+        addCommand("tune", tuneCommand, "Compare and time algorithms on this machine",
+                   "Examples:\n"
+                   "  ssmc tune model.json --target cuda -o tuning.json\n"
+                   "  ssmc compile model.json --target cuda --tuning tuning.json -o out");
+    addValue(sub, "-o,--output", "FILE", options.output, "Write the results, for --tuning");
+  }
+
+  /// The tuner runs this itself, and it is left out of the help.
+  void addTrial() {
+    CLI::App &sub = *app.add_subcommand("trial")->group("");
+    sub.callback([this] { command = trialCommand; });
+    sub.add_option_function<std::string>(
+           "sample", [this](const std::string &path) { options.graphs = {path}; })
+        ->required();
+    sub.add_option("algorithms", options.algorithms)->required();
+    sub.add_option("--target", target);
+    sub.add_option("--arch", options.arch);
+    sub.add_flag("--time", options.time);
   }
 
   CLI::App app;

@@ -1,6 +1,7 @@
 // The algorithms of `ssm.attention`. Its kernels store no score, and backward computes them again.
 // They have only a first derivative, so plain ops remain for higher ones.
 
+#include "dialect/core/Sampler.h"
 #include "dialect/ops/Match.h"
 #include "dialect/ops/attention/Attention.h"
 #include "dialect/ops/control/Custom.h"
@@ -75,6 +76,26 @@ SmallVector<Term> buildKernels(AttentionOp op, OpSite site) {
   return {swapped(withBackward({site(forward.getY())}, {q, k, v, bias}, gradients)[0])};
 }
 
+/// It has two heads of queries for one of keys.
+SmallVector<Term> sampleAttention(AttentionOp op, const Sampler &sampler) {
+  constexpr int64_t length = Sampler::smallLength;
+  auto like = [&](Value x, int64_t heads) {
+    return sampler.input({1, heads, length, shapeOf(x)[3].hint()}, elementOf(x));
+  };
+  auto forScores = [&](Value x) {
+    std::optional<Scalar> constant = constantOf(x);
+    Shape shape{1, 2, length, length};
+    return constant ? sampler.site.constant(shape, elementOf(x), *constant)
+                    : sampler.input(shape, elementOf(x));
+  };
+  Term q = like(op.getQ(), 2), k = like(op.getK(), 1), v = like(op.getV(), 1);
+  Term bias = forScores(op.getBias()), keep = detach(abs(forScores(op.getKeep())));
+  SmallVector<Term> y =
+      sampler.remake(op, {q, k, v, bias, keep}, v.broadcast(resized(v.shape(), 1, 2)));
+  y[0].getDefiningOp<AttentionOp>().setScale(APFloat(1 / std::sqrt(double(q.size(3).hint()))));
+  return y;
+}
+
 void offerAttention(Operation *any, Choice &choice) {
   auto op = dyn_cast<AttentionOp>(any);
   if (!op)
@@ -86,9 +107,14 @@ void offerAttention(Operation *any, Choice &choice) {
   if (choice.obstacle.empty())
     choice.algorithms.push_back(
         {"tiled kernels", 0, [=](OpSite site) { return buildKernels(op, site); }});
-  else
-    choice.algorithms.push_back({"products that store their scores", 0,
-                                 [=](OpSite site) mutable { return op.decompose(site); }});
+  choice.plain = "products that store their scores";
+  choice.algorithms.push_back(
+      {choice.plain, 0, [=](OpSite site) mutable { return op.decompose(site); }});
+  choice.sizeClass = llvm::formatv(
+      "{0}attention in {1} with {2} and {3} features{4}{5}", op.getCausal() ? "causal " : "",
+      dtypeName(elementOf(op.getQ())), shapeOf(op.getQ())[3].hint(), shapeOf(op.getV())[3].hint(),
+      constantOf(op.getBias()) ? "" : ", masked", constantOf(op.getKeep()) ? "" : ", with dropout");
+  choice.sample = [op](const Sampler &sampler) { return sampleAttention(op, sampler); };
 }
 
 } // namespace

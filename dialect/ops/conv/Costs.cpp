@@ -1,5 +1,9 @@
 #include "dialect/ops/conv/Costs.h"
 
+#include "dialect/core/Sampler.h"
+
+#include "llvm/Support/FormatVariadic.h"
+
 namespace mlir::ssm {
 
 /// Eager keeps its FFT in float32. Under float16, rounding ours would outweigh all other errors.
@@ -7,6 +11,11 @@ bool mayUseTensorCores(LongConvOp conv, const Choice &choice) {
   auto autocast = conv->getParentOfType<ModuleOp>()->getAttrOfType<StringAttr>(autocastAttribute);
   return autocast && autocast == "bfloat16" && !elementOf(conv).isF64() &&
          !choice.target.needsPlainKernels();
+}
+
+Term sampleSignal(const Sampler &sampler, unsigned log2Size, Type element) {
+  int64_t length = (int64_t(1) << (log2Size - 1)) - 3;
+  return sampler.input({2, sampler.rows(2 * length), length}, element);
 }
 
 void offerTransforms(Operation *op, Choice &choice) {
@@ -22,6 +31,15 @@ void offerTransforms(Operation *op, Choice &choice) {
          }});
   };
   unsigned log2Size = likelyLog2Transform(conv.factors());
+  choice.plain = "fft";
+  choice.sizeClass = llvm::formatv("convolution in {0} with transforms of 2^{1} points",
+                                   dtypeName(elementOf(conv)), log2Size);
+  choice.sample = [log2Size, element = elementOf(conv)](const Sampler &sampler) {
+    Term u = sampleSignal(sampler, log2Size, element);
+    Term k = sampler.input(resized(u.shape(), 0, 1), element);
+    return SmallVector{sampler.site.make<LongConvOp>(u.shape(), element, u, k)};
+  };
+
   bool wide = elementOf(conv).isF64();
   if (choice.target == ssmc::Target::Cpu) {
     // This is fitted to `tools/bench --algorithms` on two Xeon cores with AVX-512. A transform

@@ -24,6 +24,9 @@ constexpr unsigned log2SmallestOnTensorCores = 11;
 /// Whether a GPU may round the convolution's operands to half precision.
 bool mayUseTensorCores(LongConvOp conv, const Choice &choice);
 
+/// The signal of a sample with transforms of that size: [2, channels, time].
+Term sampleSignal(const Sampler &sampler, unsigned log2Size, Type element);
+
 /// Offers the transforms that compute a long_conv. Their costs leave out the batch and the exact
 /// length, so that a new one in a known size class needs no new kernel.
 void offerTransforms(Operation *op, Choice &choice);

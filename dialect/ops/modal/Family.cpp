@@ -1,6 +1,7 @@
 // What this family adds to the passes. Besides its patterns, it gives a long_conv that is a
 // diagonal SSM a chunked algorithm.
 
+#include "dialect/core/Sampler.h"
 #include "dialect/ops/conv/Costs.h"
 #include "dialect/ops/modal/DiagonalSystem.h"
 #include "dialect/stream/Rule.h"
@@ -15,6 +16,16 @@ LogicalResult raiseSum(Op op, PatternRewriter &rewriter) {
     return rewriter.notifyMatchFailure(op, "not a full-precision sum over one axis");
   return success(succeeded(raiseVandermonde(*sum, rewriter)) ||
                  succeeded(raiseCauchy(*sum, rewriter)));
+}
+
+SmallVector<Term> sampleSystem(const Sampler &sampler, unsigned log2Size, Type element,
+                               int64_t modes) {
+  OpSite site = sampler.site;
+  Term u = sampleSignal(sampler, log2Size, element);
+  auto parts = [&] { return sampler.input({1, u.size(1), modes}, site.builder->getF64Type()); };
+  Term v = stack({parts(), parts()}, 3), x = stack({-exp(parts() - 4), parts()}, 3);
+  Term k = site.make<VandermondeOp>(resized(u.shape(), 0, 1), element, v, x);
+  return {site.make<LongConvOp>(u.shape(), element, u, k)};
 }
 
 void offerChunked(Operation *op, Choice &choice) {
@@ -43,6 +54,11 @@ void offerChunked(Operation *op, Choice &choice) {
     return SmallVector<Term>{site.infer<DiagonalConvOp>(conv.getU(), weights, asReal(x), skip)};
   };
   choice.algorithms.push_back({"chunked", picoseconds, build});
+  int64_t modes = system->modes().hint();
+  choice.sizeClass += " and a filter of " + std::to_string(modes) + " modes";
+  choice.sample = [=, log2Size = likelyLog2Transform(conv.factors())](const Sampler &sampler) {
+    return sampleSystem(sampler, log2Size, elementOf(op->getResult(0)), modes);
+  };
 }
 
 } // namespace

@@ -2,10 +2,13 @@
 // the outputs of all chunks in parallel. Backward is the same two ops, with other sequences as
 // operands.
 
+#include "dialect/core/Sampler.h"
 #include "dialect/ops/Match.h"
 #include "dialect/ops/control/Custom.h"
 #include "dialect/ops/recurrence/Mlstm.h"
 #include "dialect/stream/Rule.h"
+
+#include "llvm/Support/FormatVariadic.h"
 
 namespace mlir::ssm {
 namespace {
@@ -133,6 +136,23 @@ Terms chunkwiseMlstm(MlstmOp op, OpSite site, ssmc::Target target) {
   return form.results(divide(made[0], form.divisor(made[1]), elementOf(op.getV())), made[2]);
 }
 
+/// Queries and keys are positive, since a normaliser that cancels would amplify all rounding.
+SmallVector<Term> sampleMlstm(MlstmOp op, const Sampler &sampler) {
+  auto like = [&](Value x, bool hasTime) {
+    Shape shape{1, 2};
+    for (Extent size : shapeOf(x).drop_front(2))
+      shape.push_back(hasTime && shape.size() == 2 ? Sampler::smallLength : size.hint());
+    return sampler.input(shape, elementOf(x));
+  };
+  Term q = abs(like(op.getQ(), true)), k = abs(like(op.getK(), true)), v = like(op.getV(), true);
+  Term input = -abs(like(op.getInput(), true)), forget = -exp(like(op.getForget(), true) - 3);
+  Term c = like(op.getC(), false), n = abs(like(op.getN(), false));
+  Term m = detach(like(op.getM(), false)).like(0);
+  SmallVector<Term> results = sampler.remake(op, {q, k, v, input, forget, c, n, m}, {v, c, n, m});
+  results.pop_back();
+  return results;
+}
+
 /// The chunkwise form is always the faster, but it has only a first derivative.
 void offerMlstm(Operation *any, Choice &choice) {
   auto op = dyn_cast<MlstmOp>(any);
@@ -142,12 +162,18 @@ void offerMlstm(Operation *any, Choice &choice) {
   choice.obstacle = obstacleToChunks(op.getK(), op.getV(), choice.target);
   if (choice.obstacle.empty() && (choice.decompose || op->getParentOfType<CustomOp>()))
     choice.obstacle = "fusion is off, or this is part of a derivative";
-  bool chunkwise = choice.obstacle.empty();
-  auto build = [=, target = choice.target](OpSite site) mutable {
+  auto build = [op, target = choice.target](bool chunkwise, OpSite site) {
     site.location = raisedLocation(op, MlstmOp::getOperationName());
-    return chunkwise ? chunkwiseMlstm(op, site, target) : op.decompose(site);
+    return chunkwise ? chunkwiseMlstm(op, site, target) : MlstmOp(op).decompose(site);
   };
-  choice.algorithms.push_back({chunkwise ? "chunkwise kernels" : "plain ops", 0, build});
+  if (choice.obstacle.empty())
+    choice.algorithms.push_back({"chunkwise kernels", 0, std::bind_front(build, true)});
+  choice.plain = "plain ops";
+  choice.algorithms.push_back({choice.plain, 0, std::bind_front(build, false)});
+  choice.sizeClass =
+      llvm::formatv("mLSTM in {0} with a {1} x {2} state", dtypeName(elementOf(op.getQ())),
+                    shapeOf(op.getK())[3].hint(), shapeOf(op.getV())[3].hint());
+  choice.sample = [op](const Sampler &sampler) { return sampleMlstm(op, sampler); };
 }
 
 } // namespace

@@ -3,6 +3,7 @@
 // higher ones.
 
 #include "dialect/ops/scan/MatrixScan.h"
+#include "dialect/core/Sampler.h"
 
 #include "dialect/ops/Match.h"
 #include "dialect/ops/control/Custom.h"
@@ -40,6 +41,24 @@ StringRef obstacleToKernels(MatrixScanOp op, const Choice &choice) {
   if (choice.target == ssmc::Target::Cuda && shapeOf(op.getK())[3] > mostKeysOnChip)
     return "a head has over 512 keys";
   return "";
+}
+
+/// A large one has `heads`, which decide whether they fill the device. Its state stays bounded.
+SmallVector<Term> sampleScan(MatrixScanOp op, const Sampler &sampler, int64_t heads) {
+  int64_t keys = shapeOf(op.getK())[3].hint(), values = shapeOf(op.getV())[3].hint();
+  heads = sampler.isSmall ? 2 : heads;
+  int64_t length =
+      sampler.isSmall ? Sampler::smallLength : std::max<int64_t>(sampler.rows(heads * values), 256);
+  auto like = [&](Value x) {
+    return sampler.input({1, heads, length, shapeOf(x)[3].hint()}, elementOf(x));
+  };
+  Term q = like(op.getQ()), k = like(op.getK()) / std::sqrt(double(keys)), v = like(op.getV());
+  Term decay = exp(-exp(like(op.getDecay()) - 3));
+  Term initial = sampler.input({1, heads, keys, values}, elementOf(op.getInitial()));
+  SmallVector<Term> operands{q, k, v, decay, initial};
+  if (op.getErase())
+    operands.push_back(k * sigmoid(like(op.getErase())) * 0.5);
+  return sampler.remake(op, operands, {v, initial});
 }
 
 } // namespace
@@ -81,6 +100,18 @@ void offerMatrixScan(MatrixScanOp op, Choice &choice) {
                                  return buildMatrixKernels(op, site, chunk, /*tensorCores=*/false);
                                }});
   offerTensorCores(op, chunk, choice);
+  if (op.getRates())
+    return;
+
+  ArrayRef<Extent> state = shapeOf(op.getInitial());
+  auto heads =
+      int64_t(llvm::PowerOf2Ceil(std::clamp<int64_t>((state[0] * state[1]).hint(), 8, 256)));
+  choice.plain = "recurrent kernels";
+  choice.sizeClass = llvm::formatv(
+      "{0} in {1} on about {2} heads of {3} x {4}, with a decay for each {5}",
+      op.getErase() ? "delta rule" : "matrix scan", dtypeName(elementOf(op.getQ())), heads,
+      state[2].hint(), state[3].hint(), decayOf(op) == Decay::Head ? "head" : "key");
+  choice.sample = [=](const Sampler &sampler) { return sampleScan(op, sampler, heads); };
 }
 
 } // namespace mlir::ssm

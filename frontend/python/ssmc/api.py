@@ -10,15 +10,13 @@ import torch
 
 from ssmc.adapters.eager import eager as eager
 from ssmc.blocks import Classes, blocks_of, compile_in_place, keep_inputs_dense
+from ssmc.execution.explaining import explain_call
 from ssmc.execution.export import files
 from ssmc.execution.export.graphs import graph_to_export
-from ssmc.execution.native import compiler
-from ssmc.execution.recorders import recorder_for
 from ssmc.execution.stats import Stats
 from ssmc.execution.streaming import Stream
 from ssmc.module import CompiledModule, compiled_call_of, uncompiled
 from ssmc.recording.call import Call, Model
-from ssmc.recording.loops.unfolded import with_reasons
 from ssmc.support import modes
 from ssmc.support.errors import refusal
 from ssmc.support.recording_flag import RECORDING
@@ -88,16 +86,16 @@ def explain(
     method: str | None = None,
     fuse: bool = True,
     draw: str | os.PathLike[str] | None = None,
+    time: bool = False,
 ) -> str:
     """Reports how `model(*args, **kwargs)` compiles: hazards, fusions, kernels and memory.
 
     `draw` names a .svg, .png, .pdf or .dot file, for the graph before and after fusion.
+    `time` also compiles and runs the call, on copies of its tensors. It adds the time of each
+    source line, and what would make the slowest ones faster.
     """
-    with RECORDING, _call(model, args, kwargs, method) as call:
-        recording = recorder_for(call).record()
-    options = compiler.Options(fuse, compiler.architecture(recording.device))
-    graph = with_reasons(recording.graph_for_calls(), recording.constants)
-    return compiler.explain_graph(graph, options, draw)
+    with _call(model, args, kwargs, method) as call:
+        return explain_call(call, fuse, draw, time)
 
 
 def stream(

@@ -10,6 +10,7 @@ namespace {
 
 /// A NaN in every float type, so that reading what was never written shows in the results.
 constexpr char poison = '\xff';
+constexpr size_t marginBytes = 4096;
 
 constexpr const char *helperCode = R"(#include "ssmc/cuda_device.h"
 
@@ -48,8 +49,9 @@ std::string initialContent(const Argument &argument, const ArgumentValues &input
 
 } // namespace
 
-Execution::Execution(const Program &program, const ArgumentValues &inputs, int threads)
-    : cache(program.target, ""), device(openDevice(cache)),
+Execution::Execution(const Program &program, const ArgumentValues &inputs, int threads,
+                     const std::string &arch)
+    : cache(program.target, arch), device(openDevice(cache)),
       plan(planText(program, cache.get(program.kernels)), "ssmc") {
   directions.push_back({"forward", program.forward, *plan.forward});
   if (program.backward)
@@ -74,10 +76,25 @@ Execution::Execution(const Program &program, const ArgumentValues &inputs, int t
 
 void *Execution::allocate(const std::string &content) {
   void *memory = nullptr;
-  check(device.allocate(content.size(), &memory));
-  allocations.emplace_back(memory, device.release);
-  check(device.upload(memory, content.data(), content.size()));
-  return memory;
+  check(device.allocate(content.size() + 2 * marginBytes, &memory));
+  allocations.push_back({{memory, device.release}, content.size()});
+  const std::string margin(marginBytes, poison);
+  char *start = static_cast<char *>(memory) + marginBytes;
+  check(device.upload(memory, margin.data(), marginBytes));
+  check(device.upload(start, content.data(), content.size()));
+  check(device.upload(start + content.size(), margin.data(), marginBytes));
+  return start;
+}
+
+void Execution::requireMarginsUnchanged() const {
+  std::string margin(marginBytes, 0);
+  for (const auto &[memory, bytes] : allocations)
+    for (const size_t offset : {size_t(0), marginBytes + bytes}) {
+      check(
+          device.download(margin.data(), static_cast<char *>(memory.get()) + offset, marginBytes));
+      if (margin.find_first_not_of(poison) != std::string::npos)
+        throw Failure("ssmc", "a kernel wrote out of bounds");
+    }
 }
 
 void Execution::finish(ssmc_status status) const {
@@ -103,6 +120,7 @@ Results Execution::results() const {
       if (isWritten(argument))
         results.emplace_back(argument, runtime::download(device, Layout(argument).tensor, memory));
   }
+  requireMarginsUnchanged();
   return results;
 }
 

@@ -22,25 +22,32 @@ struct Direction {
 class Execution {
 public:
   /// Compiles missing kernels and copies the inputs to the device. `program` must outlive this.
-  Execution(const Program &program, const ArgumentValues &inputs, int threads);
+  Execution(const Program &program, const ArgumentValues &inputs, int threads,
+            const std::string &arch = "");
 
   /// Updates are never committed, so every run starts from the same state.
   void run(const Direction &direction) const;
   void runLaunch(const Direction &direction, size_t index) const;
 
-  /// Runs every direction, and returns all that they wrote.
+  /// Runs every direction, and returns all that they wrote. Throws if they wrote beside it.
   Results results() const;
 
   std::vector<Direction> directions; ///< Forward and, if the program has one, backward.
 
 private:
   void *allocate(const std::string &content);
+  void requireMarginsUnchanged() const;
   void finish(ssmc_status status) const;
 
   KernelCache cache;
   const runtime::Device &device;
   runtime::Plan plan;
-  std::vector<std::unique_ptr<void, void (*)(void *)>> allocations;
+  /// Each has a margin at both ends, which nothing may write to.
+  struct Allocation {
+    std::unique_ptr<void, void (*)(void *)> memory;
+    size_t bytes; ///< Between the margins.
+  };
+  std::vector<Allocation> allocations;
   ssmc_call call = SSMC_CALL_INIT;
 };
 

@@ -130,6 +130,7 @@ std::string planText(const Program &program, const std::vector<CachedUnit> &unit
                {"tape_bytes", intJson(program.tapeBytes)},
                {"checks", arrayOf(program.checks, checkJson)},
                {"raised", program.raised},
+               {"warnings", program.warnings},
                {"_seal", blankSeal()}};
   if (program.stream)
     plan["stream"] = streamJson(*program.stream);

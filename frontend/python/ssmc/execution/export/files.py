@@ -41,6 +41,13 @@ def _saved_form(tensor: torch.Tensor) -> torch.Tensor:
     return torch.view_as_real(copy) if copy.is_complex() else copy
 
 
+def write_inputs(
+    path: Path, inputs: Mapping[str, torch.Tensor], metadata: dict[str, str] | None = None
+) -> None:
+    saved = {name: _saved_form(tensor) for name, tensor in inputs.items()}
+    safetensors.torch.save_file(saved, path, metadata)
+
+
 def write_model(path: Path, described: Json, inputs: Mapping[str, torch.Tensor]) -> None:
     """Writes both files under temporary names first, so that a failure leaves no partial file."""
     weights_path = path.with_suffix(".safetensors")
@@ -51,9 +58,7 @@ def write_model(path: Path, described: Json, inputs: Mapping[str, torch.Tensor])
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".ssmc-") as folder:
             graph, weights = Path(folder, "graph"), Path(folder, "weights")
             graph.write_text(graph_text(described), encoding="utf-8")
-            metadata = ownership.metadata(path.name, graph)
-            saved = {name: _saved_form(t) for name, t in inputs.items()}
-            safetensors.torch.save_file(saved, weights, metadata)
+            write_inputs(weights, inputs, ownership.metadata(path.name, graph))
             ownership.seal(weights)
             weights.chmod(graph.stat().st_mode)
             with uninterrupted():

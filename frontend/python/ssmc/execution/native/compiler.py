@@ -164,12 +164,11 @@ def describe_plan(graph: Json, options: Options) -> Json:
         return json.loads(output.read_bytes())
 
 
-def explain_graph(graph: Json, options: Options, draw: str | os.PathLike[str] | None = None) -> str:
+def explain_graph(path: Path, options: Options, flags: Sequence[str]) -> str:
     """If the graph cannot be compiled, the error still lists its hazards."""
     report = ""
-    flags = options.flags() + ([f"--draw={os.fspath(draw)}"] if draw else [])
     try:
-        with graph_file(json.dumps(graph)) as path, running(["explain", path, *flags]) as lines:
+        with running(["explain", path, "--as-planned", *options.flags(), *flags]) as lines:
             report = "".join(lines)
     except Error as error:
         raise Error(f"{error}\n\n{report}".strip()) from None
