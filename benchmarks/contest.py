@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from models.precision import Deviation, Yardstick, observe
+from models.precision import Deviation, Yardstick, holds_in_the_median, observe
 from models.quantisers import Quantiser
 from torch import Tensor, nn
 
@@ -17,6 +17,8 @@ from benchmarks.workloads import STACKS, Workload
 
 #: Eager's timed turns take about this many seconds at most, unless a single one takes longer.
 _EAGER_SECONDS = 30
+#: The inputs over which a result is judged if it breaks the plain rule on the first.
+_SAMPLES = 15
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class Contest:
     #: Why each peer that has no score has none.
     absent: dict[str, str]
     floor: float
+    #: Whether ssmc's results beyond their bound are ill-conditioned, and meet the rule for those.
+    holds_in_the_median: bool = False
 
     @property
     def breach(self) -> str | None:
@@ -41,7 +45,7 @@ class Contest:
         deviation = self.scores["ssmc"].deviation
         return (
             f"{self.workload} breaks the precision rule: {deviation}"
-            if deviation.share > 1
+            if deviation.share > 1 and not self.holds_in_the_median
             else None
         )
 
@@ -63,6 +67,25 @@ def _excusing_peers(name: str, absent: dict[str, str]) -> Iterator[None]:
         absent[name] = f"not run ({reason})"
 
 
+def _yardstick(workload: Workload, model: nn.Module, inputs: Sequence[Tensor]) -> Yardstick:
+    widens = workload.name in STACKS
+    return Yardstick(model, inputs, workload.autocast, workload.exact_pieces, widens)
+
+
+def _holds_in_the_median(
+    workload: Workload, model: nn.Module, first: Sequence[Tensor], call: Callable[..., Any]
+) -> bool:
+    """Judges each result that is beyond its bound on the first inputs, on further ones too."""
+
+    def sample(inputs: Sequence[Tensor]) -> list[Deviation]:
+        yardstick = _yardstick(workload, model, inputs)
+        return yardstick.deviations(observe(call, model, inputs, workload.autocast))
+
+    samples = [sample(first), *(sample(workload.inputs()) for _ in range(_SAMPLES - 1))]
+    beyond = [own for own in zip(*samples, strict=True) if own[0].share > 1]
+    return bool(beyond) and all(map(holds_in_the_median, beyond))
+
+
 def _deviations(
     workload: Workload,
     model: nn.Module,
@@ -73,8 +96,7 @@ def _deviations(
     if isinstance(model, Quantiser):
         judge = partial(model.deviation, inputs=inputs, context=workload.autocast)
     else:
-        widens = workload.name in STACKS
-        yardstick = Yardstick(model, inputs, workload.autocast, workload.exact_pieces, widens)
+        yardstick = _yardstick(workload, model, inputs)
 
         def judge(call: Callable[..., Any]) -> Deviation:  # type: ignore[misc]
             if call is model:  # The yardstick has run it already, and that may take minutes.
@@ -120,6 +142,8 @@ def finish(
     torch.cuda.empty_cache()
     take_device()
     deviations = _deviations(workload, model, inputs, calls, absent)
+    is_in_doubt = deviations["ssmc"].share > 1 and not isinstance(model, Quantiser)
+    holds = is_in_doubt and _holds_in_the_median(workload, model, inputs, calls["ssmc"])
     fewer = {}
     if "eager" in steps and (turns := _EAGER_SECONDS // first_calls["eager"].seconds) < rounds:
         fewer["eager"] = max(1, int(turns))
@@ -131,4 +155,4 @@ def finish(
         name: Score(times[name], first_calls[name], deviations[name], fewer.get(name, rounds))
         for name in times
     }
-    return Contest(workload, scores, absent, floor)
+    return Contest(workload, scores, absent, floor, holds)

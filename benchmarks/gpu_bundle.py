@@ -15,7 +15,14 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 LARGEST_BYTES = 50_000_000
 SOURCES = (
-    *("LICENSE", "pyproject.toml", "docs/cuda.md", "tools/gpu-check", "benchmarks", "examples"),
+    *(
+        "LICENSE",
+        "pyproject.toml",
+        "docs/gpu-check.md",
+        "tools/gpu-check",
+        "benchmarks",
+        "examples",
+    ),
     *("test/conftest.py", "test/quick-c++", "test/emulator", "test/kernels", "test/mock_gpu"),
     *("test/models", "test/python", "kernels/support/cpu/numbers.h"),
 )

@@ -55,6 +55,9 @@ def details(contest: Contest) -> str:
         for name, score in contest.scores.items()
     ]
     notes = [f"  {name}: {reason}" for name, reason in contest.absent.items()]
+    if contest.holds_in_the_median:
+        deviation = contest.scores["ssmc"].deviation
+        notes.append(f"  ssmc: {deviation}; it is ill-conditioned, and holds in the median")
     return "\n".join([table([header, *rows]), *notes])
 
 

@@ -9,8 +9,8 @@ from benchmarks.workloads import RECURRENT
 
 #: Times the speed of the fastest peer.
 _SPEED = {
-    "cpu": {"s4d": 8, "dplr": 15, "gated": 2, "xlstm": 2, "rvq": 5, "xbm": 3, "penalty": 1.2},
-    "cuda": {"s4d": 6, "dplr": 8, "gated": 3, "xlstm": 1.3, "rvq": 5, "xbm": 3, "penalty": 1.2}
+    "cpu": {"s4d": 11, "dplr": 30, "gated": 2, "xlstm": 1.5, "rvq": 4.5, "xbm": 3, "penalty": 6},
+    "cuda": {"s4d": 6, "dplr": 8, "gated": 3, "xlstm": 1.3, "rvq": 5, "xbm": 3, "penalty": 1.5}
     | {"conv": 1.5, "mlstm": 1.5},
 }
 #: On a GPU, a peer with a target of its own. Eager's convolution is cuFFT.

@@ -45,7 +45,7 @@ def _options() -> argparse.Namespace:
     add("--jobs", type=int, default=cores, metavar="N", help="items at once (one for each core)")
     add("--small", action="store_true", help="use sizes that the mock GPU can run")
     add("--list", action="store_true", help="only print the items' names")
-    add("--document", action="store_true", help="only put the results into docs/cuda.md")
+    add("--document", action="store_true", help="only put the results into docs/gpu-check.md")
     options = parser.parse_args()
     if not (options.jobs > 0 and options.minutes > 0):
         parser.error("--jobs and --minutes must be positive")

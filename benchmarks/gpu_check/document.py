@@ -1,4 +1,4 @@
-"""Writes the table of what has run into docs/cuda.md, from the results that the project keeps."""
+"""Writes the table of what has run into docs/gpu-check.md, from the kept results."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -9,7 +9,7 @@ from benchmarks.gpu_check.item import ROOT, Verdict
 from benchmarks.gpu_check.results import Record
 
 KEPT = Path(__file__).with_name("results.jsonl")
-PAGE = ROOT / "docs/cuda.md"
+PAGE = ROOT / "docs/gpu-check.md"
 _FAULTS = (Verdict.FAILED, Verdict.TIMED_OUT)
 _START, _END = "<!-- Written by tools/gpu-check --document -->\n", "<!-- End of the results -->\n"
 
