@@ -28,11 +28,15 @@ import ssmc
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
+def blocks_of(page):
+    """The language and the text of each fenced block."""
+    text = (ROOT / page).read_text(encoding="utf-8")
+    return re.findall(r"^```(\w*)\n(.*?)^```$", text, re.MULTILINE | re.DOTALL)
+
+
 def snippet(page, words):
     """The one fenced block of the page that holds these words."""
-    text = (ROOT / page).read_text(encoding="utf-8")
-    blocks = re.findall(r"^```\w*\n(.*?)^```$", text, re.MULTILINE | re.DOTALL)
-    (block,) = (block for block in blocks if words in block)
+    (block,) = (block for _, block in blocks_of(page) if words in block)
     return block
 
 
@@ -77,6 +81,37 @@ def test_the_demo():
     printed = tool(ROOT / snippet("README.md", "tools/demo").split()[0], "--seconds=0.5")
     assert_agrees_with_eager(printed)
     assert list((ROOT / printed.split()[-1]).glob("*.cu"))
+
+
+def test_the_tutorial_and_its_report(tmp_path, capsys):
+    names = {}
+    for language, block in blocks_of("docs/tutorial.md"):
+        if language == "python":
+            exec(block, names)
+        elif language == "cpp":
+            (tmp_path / "main.cpp").write_text(block)
+        else:
+            tool("bash", "-ec", block)
+    assert names["loss"] < 0.03
+    model, signal = names["model"], names["signal"]
+    close(torch.from_numpy(np.fromfile("clean.raw", np.float32)), model(signal).flatten())
+    printed = capsys.readouterr().out
+    assert "is linear in its state, and becomes a scan" in printed
+    assert set(snippet("docs/explain.md", "Forward:").splitlines()) <= set(printed.splitlines())
+
+    python("docs/explain.md", "time=True", model=model, x=signal)
+    assert capsys.readouterr().out.count("The slowest lines") == 1
+
+
+def test_a_library_with_its_tuning(tmp_path):
+    graphs.gate().write(tmp_path / "model.json")
+    assert "model_forward" in shell("docs/tuning.md", "ssmc tune")
+
+
+def test_the_first_screen():
+    q, k, v, decay = torch.rand(4, 2, 12, 2, 3).requires_grad_()
+    found = python("README.md", "def gated_memory", q=q, k=k, v=v, decay=decay)
+    close(found["y"], found["gated_memory"](q, k, v, decay))
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
@@ -316,7 +351,7 @@ def test_the_example_graph_and_the_commands_for_developers(tmp_path):
     shell("docs/cli.md", "--draw")
     assert "After fusion" in (tmp_path / "fusion.svg").read_text()
     assert "ssm.tanh" in shell("docs/adding-an-op.md", "--ssm-test-gradients")
-    assert "gradient.mixer.gain" in shell("docs/cuda.md", "emulator/nvcc")
+    assert "gradient.mixer.gain" in shell("docs/emulator.md", "emulator/nvcc")
 
 
 def test_one_model_through_the_passes():
