@@ -20,10 +20,11 @@ def Choose : Ssm_Pass<"ssm-choose", "Functional"> {
   let summary = "Give each op that has several algorithms the one with the least estimated cost";
   let options = [targetOption,
                  Option<"preferred", "prefer", "std::string", "",
-                        "An algorithm to take wherever it applies: fft, tensor-fft or chunked">,
+                        "An algorithm to take wherever it applies, such as fft">,
                  Option<"decompose", "decompose", "bool", "false",
                         "Write each composite op in plain ops, which have higher derivatives">,
-                 smOption];
+                 smOption,
+                 Option<"isHopper", "hopper", "bool", "false", "The GPU is sm_90a">];
 }
 
 def Derive : Ssm_Pass<"ssm-derive", "Functional"> {

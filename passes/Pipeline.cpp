@@ -19,7 +19,7 @@ void addReferencePasses(OpPassManager &manager, const ssmc::CompileOptions &opti
 }
 
 void addFusionPasses(OpPassManager &manager, const ssmc::CompileOptions &options) {
-  auto [kind, sm] = options.target;
+  auto [kind, sm, isHopper] = options.target;
   manager.addPass(createOutlineLoops());
   // The first round schedules forward, which chooses the layouts of the values saved for backward.
   for (int round = 0; round < 2; ++round) {
@@ -36,9 +36,10 @@ void addAllPasses(OpPassManager &manager, const ssmc::CompileOptions &options,
     manager.addPass(createRaise());
   if (options.stream > 0)
     manager.addPass(createStream({options.stream, options.hops}));
-  manager.addPass(createChoose({options.target.kind, options.algorithm,
-                                !options.fuse || options.derivative > 0, options.target.sm},
-                               options.tuning, problems));
+  manager.addPass(
+      createChoose({options.target.kind, options.algorithm, !options.fuse || options.derivative > 0,
+                    options.target.sm, options.target.isHopper},
+                   options.tuning, problems));
   addDerivatives(manager, options);
   manager.addPass(createLowerComplex({options.target.kind}));
   addFusionPasses(manager, options);

@@ -28,6 +28,8 @@ def _build(source: Path, context: Context) -> Outcome:
     arch = architecture(torch.device("cuda"))
     if torch.cuda.get_device_capability() < (8, 0) and source.stem in NEED_SM_80:
         return Outcome(Verdict.NOT_RUN, f"it has kernels that compute capability {arch} lacks")
+    if torch.cuda.get_device_capability() != (9, 0) and source.stem.startswith("hopper"):
+        return Outcome(Verdict.NOT_RUN, "it needs compute capability 9.0")
     # The compiler, its options and the libraries are those that generated kernels get.
     ask = [str(installed("bin/ssmc")), "--nvcc-command", str(arch)]
     command = subprocess.check_output(ask, env=environment(), text=True).splitlines()

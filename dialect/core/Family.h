@@ -22,6 +22,8 @@ struct Algorithm {
   double picoseconds;
   /// Builds the values that replace the op's results. It returns none if the op stays.
   std::function<SmallVector<Term>(OpSite)> build;
+  /// Whether it is taken only where a trial has found it right, and faster than the others.
+  bool needsTrial = false;
 };
 
 /// The algorithms that the families offer for one op. The choose pass takes the cheapest.
@@ -31,7 +33,9 @@ struct Choice {
   bool decompose;
 
   SmallVector<Algorithm, 3> algorithms;
-  /// For `ssmc explain`: what the op computes, and why a faster algorithm was not offered.
+  /// For `ssmc explain`: what the op computes, and why a faster algorithm was not offered. An op
+  /// that is `isCommon` is reported only if it does not take its plain algorithm.
+  bool isCommon = false;
   std::string subject;
   StringRef obstacle;
 

@@ -17,6 +17,8 @@ namespace {
 
 /// The end of the remark that names the chosen algorithm. The algorithms are sorted by cost.
 std::string reasonFor(const Algorithm &chosen, const Choice &choice) {
+  if (chosen.needsTrial)
+    return " (as asked)";
   if (chosen.picoseconds == 0)
     return choice.obstacle.empty() ? "" : ", because " + choice.obstacle.str();
   if (choice.algorithms.size() == 1)
@@ -25,7 +27,8 @@ std::string reasonFor(const Algorithm &chosen, const Choice &choice) {
   text += choice.target == ssmc::Target::Cuda ? "counted" : "fitted";
   text += " cost in ps an element:";
   for (const Algorithm &algorithm : choice.algorithms)
-    text += llvm::formatv(" {0} {1:F0},", algorithm.name, algorithm.picoseconds);
+    if (!algorithm.needsTrial)
+      text += llvm::formatv(" {0} {1:F0},", algorithm.name, algorithm.picoseconds);
   text.back() = ')';
   return text;
 }
@@ -35,11 +38,14 @@ std::string reasonFor(const Algorithm &chosen, const Choice &choice) {
 std::vector<std::string> rivalsFor(Operation *op, const Choice &choice) {
   bool onGpu = choice.target == ssmc::Target::Cuda;
   double least = choice.algorithms[0].picoseconds, doubt = onGpu ? 4 : 1.5;
-  if (least * double(countOf(op->getResult(0)).hint()) < (onGpu ? 1e7 : 1e10))
+  // Without an estimate, an element is taken to cost 10 ps.
+  double picoseconds = (least > 0 ? least : 10) * double(countOf(op->getResult(0)).hint());
+  if (picoseconds < (onGpu ? 1e7 : 1e10))
     return {};
   std::vector<std::string> names;
   for (const Algorithm &algorithm : choice.algorithms)
-    if (algorithm.picoseconds <= least * doubt)
+    if (names.empty() || algorithm.needsTrial ||
+        (least > 0 && algorithm.picoseconds <= least * doubt))
       names.push_back(algorithm.name.str());
   return names.size() > 1 ? names : std::vector<std::string>();
 }
@@ -88,14 +94,14 @@ struct Choose : impl::ChooseBase<Choose> {
   }
 
   void choose(Operation *op) {
-    Choice choice{{target, sm}, decompose};
+    Choice choice{{target, sm, isHopper}, decompose};
     for (const Family *family : families())
       if (family->offerAlgorithms)
         family->offerAlgorithms(op, choice);
     if (choice.algorithms.empty())
       return;
     llvm::stable_sort(choice.algorithms, [](const Algorithm &a, const Algorithm &b) {
-      return a.picoseconds < b.picoseconds;
+      return std::pair(a.needsTrial, a.picoseconds) < std::pair(b.needsTrial, b.picoseconds);
     });
     bool canBeTried = choice.sample && choice.algorithms.size() > 1;
     const ssmc::Trials &trials = tuning[canBeTried ? choice.sizeClass : ""];
@@ -120,8 +126,9 @@ struct Choose : impl::ChooseBase<Choose> {
                                trials.seconds.at(rivals[0]) / trials.seconds.at(chosen->name.str()),
                                rivals[0]);
     }
-    emitRemark(op->getLoc()) << raisedRemark << choice.subject << " runs as " << chosen->name
-                             << (reason.empty() ? reasonFor(*chosen, choice) : reason);
+    if (!choice.isCommon || chosen->name != choice.plain)
+      emitRemark(op->getLoc()) << raisedRemark << choice.subject << " runs as " << chosen->name
+                               << (reason.empty() ? reasonFor(*chosen, choice) : reason);
     if (problems && canBeTried)
       list(op, choice, chosen->name.str(), rivals);
 

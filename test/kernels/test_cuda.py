@@ -54,8 +54,14 @@ def test_the_harness_builds_for_a_gpu(tmp_path):
 
 @pytest.mark.slow(arch=["80"])
 @needs_nvcc
-@pytest.mark.parametrize("arch", ["80", "90a"])
-@pytest.mark.parametrize("source", sorted(HERE.glob("hot/*.cu")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    ("source", "arch"),
+    [
+        pytest.param(source, arch, id=f"{source.stem}-{arch}")
+        for source in sorted(HERE.glob("hot/*.cu"))
+        for arch in (["90a"] if source.stem == "hopper" else ["80", "90a"])
+    ],
+)
 def test_hot_kernels_do_not_spill(source, arch, tmp_path):
     flags = product_flags(NVCC, f"sm_{arch}")
     # A cubin holds one architecture and is not linked, so the options end after the first -gencode.
@@ -63,6 +69,7 @@ def test_hot_kernels_do_not_spill(source, arch, tmp_path):
     command = [NVCC, *options, "-Xptxas", "-v", "-cubin", source, "-o", tmp_path / "cubin"]
     report = run(command).stderr
     print(report)
+    assert "Performance Loss" not in report
     spills = dict(re.findall(r"properties for (\S+)\n.* (\d+) bytes spill stores", report))
     assert len(spills) >= source.read_text().count("SSMC_INSTANTIATE")
     assert {kernel: size for kernel, size in spills.items() if size != "0"} == {}

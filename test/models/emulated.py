@@ -21,6 +21,8 @@ from ssmc.recording.results.outcome import Outcome
 from ssmc.recording.results.recording import Recording
 from ssmc.support.recording_flag import RECORDING
 
+ARCHITECTURE = "sm_80"
+
 
 class _GpuRecorder(Recorder):
     def __init__(self, *args: Any, **options: Any) -> None:
@@ -35,13 +37,13 @@ class _HostOutcome(Outcome):
 
 @contextmanager
 def compiling_for_emulator() -> Iterator[None]:
-    """Calls are recorded as if on a GPU and compiled for sm_80, but their plans take CPU memory."""
+    """Calls are recorded as if on a GPU and compiled for one, but their plans take CPU memory."""
     with (
         RECORDING,
         mock.patch.dict(os.environ, SSMC_CACHE_RECORDINGS="0"),  # They are not the CPU's.
         mock.patch.object(recorders, "Recorder", _GpuRecorder),
         mock.patch.object(recorder, "Outcome", _HostOutcome),
-        mock.patch.object(compiler, "architecture", return_value="sm_80"),
+        mock.patch.object(compiler, "architecture", return_value=ARCHITECTURE),
     ):
         yield
 

@@ -107,12 +107,15 @@ public:
     }
     if (target == "cuda") {
       options.arch = cudaArchitecture(options.arch);
-      options.compile.target = Target(Target::Cuda, std::stoi(options.arch.substr(3)));
+      options.compile.target =
+          Target(Target::Cuda, std::stoi(options.arch.substr(3)), options.arch == "sm_90a");
     }
     options.compile.fuse = !noFuse;
     options.compile.backward =
         command == runCommand ? backward : !noBackward && options.compile.stream == 0;
     options.compile.fusedProducts = products == "fused";
+    if (products == "hopper" && options.compile.algorithm.empty())
+      options.compile.algorithm = products;
     options.compile.repeatChecks = !noRepeatedChecks;
     if (!options.tuning.empty())
       options.compile.tuning =
@@ -158,8 +161,8 @@ private:
     addChoice(sub, "--convolution", {"fft", "tensor-fft", "chunked"}, options.compile.algorithm,
               "Use this algorithm wherever it applies (default: the cheapest)")
         ->envname("SSMC_CONVOLUTION");
-    addChoice(sub, "--products", {"library", "fused"}, products,
-              "CUDA, half precision: cuBLASLt (default), or ssmc's own with any epilogue")
+    addChoice(sub, "--products", {"library", "fused", "hopper"}, products,
+              "CUDA, half precision: cuBLASLt, ssmc's own with any epilogue, or sm_90a's kernels")
         ->envname("SSMC_PRODUCTS");
     if (action != tuneCommand)
       addValue(sub, "--tuning", "FILE", options.tuning, "Choose algorithms as `ssmc tune` found");

@@ -46,6 +46,9 @@ LogicalResult ThinGemmLaunch::verifyProblem() {
 LogicalResult MmaGemmLaunch::verifyProblem() {
   return verifyMatrices(*this, getShape(), getGroups());
 }
+LogicalResult HopperGemmLaunch::verifyProblem() {
+  return verifyMatrices(*this, getShape(), getGroups());
+}
 LogicalResult MatmulLaunch::verifyProblem() { return verifyMatrices(*this, getShape(), 1); }
 
 void GemmLaunch::simulate(SimulatedLaunch &run) {
@@ -55,6 +58,9 @@ void ThinGemmLaunch::simulate(SimulatedLaunch &run) {
   run.store(0, simulateProducts(run, getShape(), getGroups()));
 }
 void MmaGemmLaunch::simulate(SimulatedLaunch &run) {
+  run.store(0, simulateProducts(run, getShape(), getGroups()));
+}
+void HopperGemmLaunch::simulate(SimulatedLaunch &run) {
   run.store(0, simulateProducts(run, getShape(), getGroups()));
 }
 void MatmulLaunch::simulate(SimulatedLaunch &run) {

@@ -15,5 +15,6 @@ def GemmLaunch : ProductLaunch<"gemm", (ins FloatSums:$element, I64Attr:$groups,
 def ThinGemmLaunch : ProductLaunch<"thin_gemm", (ins FloatSums:$element, I64Attr:$groups),
                                    [Takes<"store", -1>]>;
 def MmaGemmLaunch : ProductLaunch<"mma_gemm", (ins I64Attr:$groups), [Takes<"store", -1>]>;
+def HopperGemmLaunch : ProductLaunch<"hopper_gemm", (ins I64Attr:$groups), [Takes<"store", -1>]>;
 def MatmulLaunch : ProductLaunch<"matmul", (ins FloatSums:$element, BoolAttr:$tf32),
                                  [Slot<"matrix", "c">, Slot<"matrix", "bias", "Optional">]>;

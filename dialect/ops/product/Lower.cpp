@@ -2,6 +2,7 @@
 // in place and store in any layout, so the transposes around a linear layer cost nothing.
 
 #include "dialect/launch/Transposes.h"
+#include "dialect/ops/product/Choice.h"
 
 namespace mlir::ssm {
 namespace {
@@ -114,13 +115,16 @@ public:
     makeMatrix(0);
     makeMatrix(1);
     bool alongM = !order.empty() && llvm::is_contained(gemm.lines[0], order.back());
-    bool ownKernel = prefersOwnKernel();
+    ProductKernel chosen = chosenKernel(op);
+    bool ownKernel = prefersOwnKernel(), fuses = chosen != ProductKernel::Library;
     if (launches.target == ssmc::Target::Cuda && !ownKernel &&
-        succeeded(launchMatmuls(store, order, alongM)))
+        succeeded(launchMatmuls(store, order, alongM, /*mustFinish=*/fuses)))
       return;
     assignCoordinates(store, {gemm.batch, gemm.lines[0], gemm.lines[1]}, alongM ? 1 : 2);
     SmallVector<Operation *> arguments{operand(0), operand(1), store};
-    if (ownKernel)
+    if (chosen == ProductKernel::Hopper && suitsCopyEngine())
+      launches.launch<HopperGemmLaunch>(op.getLoc(), arguments, groups, shape());
+    else if (ownKernel || fuses)
       launches.launch<MmaGemmLaunch>(op.getLoc(), arguments, groups, shape());
     else if (isThinStep(alongM))
       launches.launch<ThinGemmLaunch>(op.getLoc(), arguments, element, groups, shape());
@@ -143,6 +147,17 @@ private:
            !launches.target.needsPlainKernels() &&
            (launches.fusedProducts || launches.condition ||
             (!gemm.outer.empty() && gemm.extent(gemm.k).hint() < longSum));
+  }
+
+  /// The kernel takes any strides, but at these sizes it should not need its slow copies.
+  bool suitsCopyEngine() const {
+    return groups <= 2 && llvm::all_of(llvm::seq(2U), [&](unsigned side) {
+             return llvm::all_of(
+                 llvm::zip(gemm.sizes, memory[side].position.strides), [](auto axis) {
+                   auto [size, stride] = axis;
+                   return size.hint() == 1 || stride.hint() == 1 || stride.hint() % 8 == 0;
+                 });
+           });
   }
 
   /// Whether this is a step of a loop on the CPU, with few rows and with the weights laid out for
@@ -278,8 +293,10 @@ private:
   }
 
   /// Launches cuBLASLt for each slice with its bias, and then a map for the rest of the epilogue.
-  /// Declines unless there is no rest, or the library rounds its results and so halves their bytes.
-  LogicalResult launchMatmuls(StageOp stage, ArrayRef<int64_t> order, bool alongM) {
+  /// Declines unless there is no rest, or the library rounds its results and so halves their bytes
+  /// and `mustFinish` is false.
+  LogicalResult launchMatmuls(StageOp stage, ArrayRef<int64_t> order, bool alongM,
+                              bool mustFinish) {
     auto slices = llvm::map_to_vector(stage.getBody()->getArguments(), [&](Value sum) {
       return libraryEpilogueOf(sum, element, [&](LoadOp load) { return isBias(load); });
     });
@@ -288,7 +305,7 @@ private:
       rounds &= isHalf(elementOf(slice.result));
       finishes &= slice.result.hasOneUse() && matrixStoreOf(slice.result);
     }
-    if (!gemm.outer.empty() || !(rounds || finishes))
+    if (!gemm.outer.empty() || !(finishes || (rounds && !mustFinish)))
       return failure();
 
     SmallVector<SmallVector<Operation *>> calls;

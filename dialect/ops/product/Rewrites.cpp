@@ -1,6 +1,7 @@
 // Rewrites a product so that it reads its operands where they lie in memory.
 
 #include "dialect/ops/Canonical.h"
+#include "dialect/ops/product/Choice.h"
 #include "dialect/ops/product/OneHot.h"
 
 namespace mlir::ssm {
@@ -88,6 +89,7 @@ const Family productFamily{
         [](RewritePatternSet &patterns) {
           addOneHotPatterns(patterns);
           patterns.add(divideAfterProduct);
-        }};
+        },
+    .offerAlgorithms = offerProductKernels};
 
 } // namespace mlir::ssm

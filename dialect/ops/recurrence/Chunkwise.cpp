@@ -20,7 +20,8 @@ using Terms = SmallVector<Term>;
 class Chunkwise {
 public:
   Chunkwise(Term queries, Term keys, Term values, const ChunkWeights &form, ssmc::Target target)
-      : form(form), wide(form.initial.element()), length(form.level.size(timeAxis)),
+      : form(form), isHopper(target.isHopper), wide(form.initial.element()),
+        length(form.level.size(timeAxis)),
         operand(target == ssmc::Target::Cuda ? queries.element() : wide), q(queries.to(operand)),
         k(keys.to(operand)), v(values.to(operand)),
         chunk(chunkFor(k.size(3).hint(), v.size(3).hint(), target)) {
@@ -41,6 +42,7 @@ public:
 
 private:
   ChunkWeights form;
+  bool isHopper;
   Type wide;
   Extent length;
   Type operand;
@@ -60,14 +62,14 @@ private:
     steps = steps == 0 ? Extent(chunk) : steps;
     Shape shape = replaced(initial.shape(), timeAxis, 0, ceilDivide(length, steps) + 1);
     return q.site.make<MlstmStatesOp>(shape, element ? element : operand, keys, values, initial,
-                                      form.source, form.level, extra, steps, reverse);
+                                      form.source, form.level, extra, steps, reverse, isHopper);
   }
 
   /// Builds an ssm.mlstm_read, with the attribute `keys` if `own` is given.
   Term readOf(Term a, Term b, Term c, Term states, Term extra, bool reverse, Term own = {}) const {
     bool keys = bool(own);
     return q.site.infer<MlstmReadOp>(a, b, c, keys ? own : c, states, form.source, form.level,
-                                     extra, chunk, reverse, keys);
+                                     extra, chunk, reverse, isHopper, keys);
   }
 
   Terms gradients(Term states, const Terms &cotangents) const {
@@ -138,10 +140,11 @@ Terms chunkwiseMlstm(MlstmOp op, OpSite site, ssmc::Target target) {
 
 /// Queries and keys are positive, since a normaliser that cancels would amplify all rounding.
 SmallVector<Term> sampleMlstm(MlstmOp op, const Sampler &sampler) {
+  int64_t length = sampler.isSmall ? Sampler::smallLength : 2048;
   auto like = [&](Value x, bool hasTime) {
-    Shape shape{1, 2};
+    Shape shape{sampler.isSmall ? 1 : sampler.rows(length * shapeOf(op.getV())[3].hint() / 4), 2};
     for (Extent size : shapeOf(x).drop_front(2))
-      shape.push_back(hasTime && shape.size() == 2 ? Sampler::smallLength : size.hint());
+      shape.push_back(hasTime && shape.size() == 2 ? length : size.hint());
     return sampler.input(shape, elementOf(x));
   };
   Term q = abs(like(op.getQ(), true)), k = abs(like(op.getK(), true)), v = like(op.getV(), true);
@@ -162,14 +165,19 @@ void offerMlstm(Operation *any, Choice &choice) {
   choice.obstacle = obstacleToChunks(op.getK(), op.getV(), choice.target);
   if (choice.obstacle.empty() && (choice.decompose || op->getParentOfType<CustomOp>()))
     choice.obstacle = "fusion is off, or this is part of a derivative";
-  auto build = [op, target = choice.target](bool chunkwise, OpSite site) {
+  auto build = [op](std::optional<ssmc::Target> kernels, OpSite site) {
     site.location = raisedLocation(op, MlstmOp::getOperationName());
-    return chunkwise ? chunkwiseMlstm(op, site, target) : MlstmOp(op).decompose(site);
+    return kernels ? chunkwiseMlstm(op, site, *kernels) : MlstmOp(op).decompose(site);
   };
-  if (choice.obstacle.empty())
-    choice.algorithms.push_back({"chunkwise kernels", 0, std::bind_front(build, true)});
+  if (choice.obstacle.empty()) {
+    choice.algorithms.push_back(
+        {"chunkwise kernels", 0, std::bind_front(build, choice.target.portable())});
+    if (choice.target.isHopper)
+      choice.algorithms.push_back(
+          {"hopper", 0, std::bind_front(build, choice.target), /*needsTrial=*/true});
+  }
   choice.plain = "plain ops";
-  choice.algorithms.push_back({choice.plain, 0, std::bind_front(build, false)});
+  choice.algorithms.push_back({choice.plain, 0, std::bind_front(build, std::nullopt)});
   choice.sizeClass =
       llvm::formatv("mLSTM in {0} with a {1} x {2} state", dtypeName(elementOf(op.getQ())),
                     shapeOf(op.getK())[3].hint(), shapeOf(op.getV())[3].hint());

@@ -38,6 +38,37 @@ SmallVector<Term> simulateGates(SimulatedLaunch &run, MlstmShape shape) {
       [&](Term x) { return x.reshape({shape.batch, shape.heads, shape.length}); });
 }
 
+void simulateStates(SimulatedLaunch &run, MlstmShape shape, bool reverse) {
+  auto [batch, heads, length, dk, dv, chunk] = shape;
+  auto rows = [&](unsigned buffer, int64_t count, int64_t features) {
+    return run.read(buffer, {batch, heads, count, features});
+  };
+  SmallVector<Term> g = simulateGates(run, shape);
+  Term states = g[0].site.make<MlstmStatesOp>(
+      {batch, heads, countChunks(shape) + 1, dv + 1, dk}, g[0].element(), rows(0, length, dk),
+      rows(1, length, dv), rows(2, dv + 1, dk), g[0], g[1], g[2], chunk, reverse);
+  run.write(3, states.merge(2, 2));
+}
+
+void simulateRead(SimulatedLaunch &run, MlstmShape shape, bool keys, bool reverse) {
+  auto [batch, heads, length, depth, width, chunk] = shape;
+  auto steps = [&](unsigned buffer, int64_t features) {
+    return run.read(buffer, {batch, heads, length, features});
+  };
+  int64_t cuts = countChunks(shape) + 1, rows = (keys ? depth : width) + 1;
+  Term states = run.read(4, {batch, heads, cuts * rows, keys ? width : depth});
+  SmallVector<Term> g = simulateGates(run, shape);
+  Term y = states.site.infer<MlstmReadOp>(steps(0, depth), steps(1, depth), steps(2, width),
+                                          steps(3, width), states.split(2, {cuts, rows}), g[0],
+                                          g[1], g[2], chunk, reverse, /*hopper=*/false, keys);
+  y = y.merge(0, 2);
+  SmallVector<Term> known{y.slice(2, 0, width)};
+  for (int64_t sum : llvm::seq<int64_t>(width, y.size(2)))
+    known.push_back(y.slice(2, sum, 1).broadcast(known[0].shape()));
+  run.reduce(llvm::seq<size_t>(2, run.stages.size()), 1, {batch * heads, length, width}, {2},
+             known);
+}
+
 } // namespace
 
 void MlstmStabiliserOp::lower(LaunchBuilder &launches, const Group &group) {
@@ -56,8 +87,11 @@ FusionRules MlstmStatesOp::fusionRules() {
 }
 
 void MlstmStatesOp::lower(LaunchBuilder &launches, const Group &) {
-  launches.launch<MlstmStatesLaunch>(getLoc(), chunkArguments(launches, *this, *this), getReverse(),
-                                     sizes());
+  SmallVector<Operation *> arguments = chunkArguments(launches, *this, *this);
+  if (getHopper())
+    launches.launch<HopperStatesLaunch>(getLoc(), arguments, getReverse(), sizes());
+  else
+    launches.launch<MlstmStatesLaunch>(getLoc(), arguments, getReverse(), sizes());
 }
 
 /// The kernel holds whole rows, so the normaliser, a norm over each head and a gate can be fused.
@@ -80,8 +114,12 @@ void MlstmReadOp::lower(LaunchBuilder &launches, const Group &group) {
   if (launches.target == ssmc::Target::Cuda)
     paddedWidth =
         Builder(getContext()).getI64IntegerAttr(int64_t(1) << log2Ceiling(sizes().width, 6));
-  launches.launch<MlstmReadLaunch>(getLoc(), arguments, getKeys(), getReverse(), paddedWidth,
-                                   sizes());
+  if (getHopper())
+    launches.launch<HopperReadLaunch>(getLoc(), arguments, getKeys(), getReverse(), paddedWidth,
+                                      sizes());
+  else
+    launches.launch<MlstmReadLaunch>(getLoc(), arguments, getKeys(), getReverse(), paddedWidth,
+                                     sizes());
 }
 
 void MlstmStabiliserLaunch::simulate(SimulatedLaunch &run) {
@@ -91,34 +129,16 @@ void MlstmStabiliserLaunch::simulate(SimulatedLaunch &run) {
 }
 
 void MlstmStatesLaunch::simulate(SimulatedLaunch &run) {
-  auto [batch, heads, length, dk, dv, chunk] = getShape();
-  auto rows = [&](unsigned buffer, int64_t count, int64_t features) {
-    return run.read(buffer, {batch, heads, count, features});
-  };
-  SmallVector<Term> g = simulateGates(run, getShape());
-  Term states = g[0].site.make<MlstmStatesOp>(
-      {batch, heads, countChunks(getShape()) + 1, dv + 1, dk}, g[0].element(), rows(0, length, dk),
-      rows(1, length, dv), rows(2, dv + 1, dk), g[0], g[1], g[2], chunk, getReverse());
-  run.write(3, states.merge(2, 2));
+  simulateStates(run, getShape(), getReverse());
 }
-
 void MlstmReadLaunch::simulate(SimulatedLaunch &run) {
-  auto [batch, heads, length, depth, width, chunk] = getShape();
-  auto steps = [&](unsigned buffer, int64_t features) {
-    return run.read(buffer, {batch, heads, length, features});
-  };
-  int64_t cuts = countChunks(getShape()) + 1, rows = (getKeys() ? depth : width) + 1;
-  Term states = run.read(4, {batch, heads, cuts * rows, getKeys() ? width : depth});
-  SmallVector<Term> g = simulateGates(run, getShape());
-  Term y = states.site.infer<MlstmReadOp>(steps(0, depth), steps(1, depth), steps(2, width),
-                                          steps(3, width), states.split(2, {cuts, rows}), g[0],
-                                          g[1], g[2], chunk, getReverse(), getKeys());
-  y = y.merge(0, 2);
-  SmallVector<Term> known{y.slice(2, 0, width)};
-  for (int64_t sum : llvm::seq<int64_t>(width, y.size(2)))
-    known.push_back(y.slice(2, sum, 1).broadcast(known[0].shape()));
-  run.reduce(llvm::seq<size_t>(2, run.stages.size()), 1, {batch * heads, length, width}, {2},
-             known);
+  simulateRead(run, getShape(), getKeys(), getReverse());
+}
+void HopperStatesLaunch::simulate(SimulatedLaunch &run) {
+  simulateStates(run, getShape(), getReverse());
+}
+void HopperReadLaunch::simulate(SimulatedLaunch &run) {
+  simulateRead(run, getShape(), getKeys(), getReverse());
 }
 
 } // namespace mlir::ssm

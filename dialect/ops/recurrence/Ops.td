@@ -40,12 +40,13 @@ def MlstmStabiliserOp : Ssm_ValueOp<"mlstm_stabiliser", [SameOperandsAndResultTy
 // level and level never falls. A cut is a boundary between chunks of `chunk` steps, and cut j has
 // the level of step min(j chunk, S - 1). A state is [B, H, dv + 1, dk]: c transposed, and then n.
 // With `reverse`, values flow from t back to s. Neither op has a derivative, so both are used only
-// with an `ssm.custom` that gives one.
+// with an `ssm.custom` that gives one. With `hopper`, they take the kernels for sm_90a.
 class ChunkOp<string mnemonic, dag sequences, list<Trait> traits, dag flags = (ins)>
     : Ssm_ValueOp<mnemonic, [AllTypesMatch<["source", "level", "extra"]>] # traits,
                   differentiable = 0> {
   let arguments = !con(sequences, (ins LogGates:$source, LogGates:$level, LogGates:$extra,
-                                       ExtentAttr:$chunk, UnitAttr:$reverse), flags);
+                                       ExtentAttr:$chunk, UnitAttr:$reverse, UnitAttr:$hopper),
+                        flags);
   let results = (outs FloatValues:$result);
   let extraClassDeclaration = "MlstmShape sizes();";
 }

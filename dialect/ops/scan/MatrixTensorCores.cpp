@@ -125,11 +125,15 @@ void offerTensorCores(MatrixScanOp op, int64_t recurrentChunk, Choice &choice) {
     offer("tensor-core tiles", costs.tiled(chunk),
           [=](OpSite site) { return buildMatrixKernels(op, site, chunk, /*tensorCores=*/true); });
   }
-  if (!op.getErase() && shapeOf(op.getDecay())[3] == 1 && hasLogarithm(op.getDecay()) &&
-      obstacleToChunks(op.getK(), op.getV(), choice.target).empty())
-    offer("chunkwise kernels", costs.chunkwise(), [=, target = choice.target](OpSite site) {
-      return buildChunkwiseScan(op, site, target);
-    });
+  if (op.getErase() || shapeOf(op.getDecay())[3] != 1 || !hasLogarithm(op.getDecay()) ||
+      !obstacleToChunks(op.getK(), op.getV(), choice.target).empty())
+    return;
+  auto chunkwise = [op](ssmc::Target target) {
+    return [=](OpSite site) { return buildChunkwiseScan(op, site, target); };
+  };
+  offer("chunkwise kernels", costs.chunkwise(), chunkwise(choice.target.portable()));
+  if (choice.target.isHopper)
+    choice.algorithms.push_back({"hopper", 0, chunkwise(choice.target), /*needsTrial=*/true});
 }
 
 } // namespace mlir::ssm

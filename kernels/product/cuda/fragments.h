@@ -8,11 +8,10 @@
 
 namespace ssmc::cuda {
 
-/// The padding keeps the eight rows of an ldmatrix in different banks.
-template <class T, int Rows, int Columns>
-struct alignas(16) SharedMatrix {
-  T at[Rows][Columns + 8];
-
+/// Loads operands from a `Matrix` whose `place(row, column)` is an element's address.
+template <class Matrix>
+struct FragmentLoads { // NOLINT(bugprone-crtp-constructor-accessibility): shared memory is not
+                       // constructed
   /// The left operand: 16 x 16 values from this corner, or their transpose.
   template <bool Transposed = false>
   SSMC_INLINE void left(uint32_t (&x)[4], int row, int column) const {
@@ -24,6 +23,25 @@ struct alignas(16) SharedMatrix {
   SSMC_INLINE void right(uint32_t (&x)[4], int row, int column) const {
     load<!Transposed, !Transposed>(x, row, column);
   }
+
+private:
+  /// Loads the four 8 x 8 quarters column by column with `DownFirst`, and otherwise row by row.
+  template <bool Transposed, bool DownFirst>
+  SSMC_INLINE void load(uint32_t (&x)[4], int row, int column) const {
+    const int first = lane_index() / 8 % 2 * 8, second = lane_index() / 16 * 8;
+    load_matrices<Transposed>(x, static_cast<const Matrix *>(this)->place(
+                                     row + lane_index() % 8 + (DownFirst ? first : second),
+                                     column + (DownFirst ? second : first)));
+  }
+};
+
+/// The padding keeps the eight rows of an ldmatrix in different banks.
+template <class T, int Rows, int Columns>
+struct alignas(16) SharedMatrix : FragmentLoads<SharedMatrix<T, Rows, Columns>> {
+  using Element = T;
+  T at[Rows][Columns + 8];
+
+  SSMC_INLINE const T *place(int row, int column) const { return &at[row][column]; }
 
   /// Stores a warp's tiles of sums, side by side from this corner.
   template <int Tiles>
@@ -49,22 +67,14 @@ struct alignas(16) SharedMatrix {
       words[i] = round_pair<is_bfloat<T>>(x[2 * i] * factor, x[2 * i + 1] * factor);
     store_vector(reinterpret_cast<uint32_t *>(&at[row][column]), words);
   }
-
-private:
-  /// Loads the four 8 x 8 quarters column by column with `DownFirst`, and otherwise row by row.
-  template <bool Transposed, bool DownFirst>
-  SSMC_INLINE void load(uint32_t (&x)[4], int row, int column) const {
-    const int first = lane_index() / 8 % 2 * 8, second = lane_index() / 16 * 8;
-    load_matrices<Transposed>(x, &at[row + lane_index() % 8 + (DownFirst ? first : second)]
-                                    [column + (DownFirst ? second : first)]);
-  }
 };
 
 /// sums += a b, for a 16 x 16 left operand and the 16 rows of `b` from this corner.
 /// With `Transposed`, `b` holds the transpose of that operand.
-template <bool Transposed = false, int Tiles, class T, int Rows, int Columns>
-SSMC_INLINE void multiply(float (&sums)[Tiles][4], const uint32_t (&a)[4],
-                          const SharedMatrix<T, Rows, Columns> &b, int row, int column) {
+template <bool Transposed = false, int Tiles, class Matrix>
+SSMC_INLINE void multiply(float (&sums)[Tiles][4], const uint32_t (&a)[4], const Matrix &b, int row,
+                          int column) {
+  using T = typename Matrix::Element;
 #pragma unroll
   for (int j = 0; j < Tiles; j += 2) {
     uint32_t x[4];

@@ -54,8 +54,6 @@ struct MmaOperand : MmaTile {
           k_contiguous ? group_of(32 * i) * group + 32 * i % span * leading : 8 * i * leading;
   }
 
-  Index tiles() const { return ceil_div(extent, span); }
-
   __host__ __device__ static constexpr int group_of(int tile_line) {
     return least(tile_line / span, Groups - 1);
   }

@@ -42,11 +42,13 @@ struct Thread {
   Stop stop;
   void *operands = nullptr;
   Copies copies;
+  Products products;
 };
 
 std::mutex launching;
 std::map<const void *, size_t> allowed_shared_bytes;
 SharedMemory memory;
+std::map<const uint64_t *, Barrier> barriers;
 std::vector<Thread> threads;
 int running_block, running_thread;
 const char *fault_rule;
@@ -63,6 +65,7 @@ void resume(const Grid &grid, int index) {
   Thread &thread = threads[index];
   if (!thread.fiber) {
     thread.copies = {};
+    thread.products.pending.clear();
     thread.fiber = {std::allocator_arg, StackPool(), [&](context::fiber &&scheduler) {
                       thread.scheduler = std::move(scheduler);
                       grid.body(grid.closure);
@@ -100,6 +103,7 @@ const char *run_warp(const Grid &grid, int warp) {
 
 const char *run_block(const Grid &grid) {
   memory.start_block(grid.shared_bytes);
+  barriers.clear();
   const int warps = int(grid.threads) / warp_size;
   for (bool backwards = running_block % 2 != 0;; backwards = !backwards) {
     for (int warp = 0; warp < warps; ++warp)
@@ -176,6 +180,8 @@ void sync_block(int line) { suspend({nullptr, line}); }
 int thread_index() { return running_thread; }
 int block_index() { return running_block; }
 Copies &thread_copies() { return threads[running_thread].copies; }
+Products &thread_products() { return threads[running_thread].products; }
+std::map<const uint64_t *, Barrier> &block_barriers() { return barriers; }
 SharedMemory &block_memory() { return memory; }
 
 } // namespace ssmc::emulator

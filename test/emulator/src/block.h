@@ -3,6 +3,9 @@
 
 #include "shared_memory.h"
 
+#include <deque>
+#include <emulator.h>
+
 namespace ssmc::emulator {
 
 /// An instruction that a whole warp executes together, given each lane's operands.
@@ -23,7 +26,27 @@ struct Copies {
   int committed = 0;
 };
 
+/// A thread's unfinished products of its warpgroup, oldest first, with their groups.
+struct Products {
+  std::deque<std::pair<WarpgroupProduct, int>> pending;
+  int committed = 0;
+  bool has_begun = false;
+};
+
+struct BoxCopy {
+  uint32_t address;
+  std::vector<uint16_t> elements;
+};
+
+/// An mbarrier, with the copies that have not landed.
+struct Barrier {
+  unsigned phase = 0;
+  std::vector<BoxCopy> copies;
+};
+
 Copies &thread_copies();
+Products &thread_products();
+std::map<const uint64_t *, Barrier> &block_barriers();
 SharedMemory &block_memory();
 
 } // namespace ssmc::emulator

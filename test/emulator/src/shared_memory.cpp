@@ -40,6 +40,7 @@ void SharedMemory::access(int thread, const void *p, size_t bytes, bool writes, 
       fault("shared memory race: no barrier between two threads' accesses");
     if (writes) {
       word.written = {clock, thread};
+      word.published_at = publications[thread] + 1;
     } else {
       const Use last = word.read;
       const bool warps =
@@ -49,6 +50,19 @@ void SharedMemory::access(int thread, const void *p, size_t bytes, bool writes, 
   }
   if (site && device().forbid_bank_conflicts)
     trace[site][thread % warp_size].push_back({offset, bytes});
+}
+
+void SharedMemory::read_by_engine(int thread, const void *p) {
+  access(thread, p, 16, false, nullptr);
+  const Word &word = words[(static_cast<const unsigned char *>(p) - data()) / 4];
+  if (word.published_at > publications[word.written.thread])
+    fault("wgmma reads a store that no proxy fence has followed");
+}
+
+void SharedMemory::mark_published(const void *p, size_t bytes) {
+  const size_t first = (static_cast<const unsigned char *>(p) - data()) / 4;
+  for (size_t index = first; index < first + bytes / 4; ++index)
+    words[index].published_at = 0;
 }
 
 // The lanes' n-th accesses from one site are one instruction. The hardware serves it 128 bytes at a

@@ -21,9 +21,10 @@ std::string optionsText(const CompileOptions &options) {
   // Binding every member makes a new option a compile error here.
   const auto &[target, fuse, backward, derivative, stream, hops, algorithm, fusedProducts,
                repeatChecks, sizes, tuning, listsProblems] = options;
-  std::string text = llvm::formatv("{0} {1} {2} {3} {4} {5} {6} {7} {8} {9} {10}", int(target.kind),
-                                   target.sm, fuse, backward, derivative, stream, hops, algorithm,
-                                   fusedProducts, repeatChecks, listsProblems);
+  std::string text =
+      llvm::formatv("{0} {1} {2} {3} {4} {5} {6} {7} {8} {9} {10} {11}", int(target.kind),
+                    target.sm, target.isHopper, fuse, backward, derivative, stream, hops, algorithm,
+                    fusedProducts, repeatChecks, listsProblems);
   for (const auto &[name, value] : sizes)
     text += llvm::formatv(" {0}={1}", name, value);
   for (const auto &[name, trials] : tuning) {

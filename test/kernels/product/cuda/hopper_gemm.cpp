@@ -1,0 +1,25 @@
+#include "own_product.h"
+
+#include "product/cuda/hopper_gemm.h"
+
+using namespace ssmc;
+
+namespace {
+
+struct Template {
+  template <int Groups>
+  static Status run(const auto &...arguments) {
+    return cuda::hopper_gemm<Groups>(arguments...);
+  }
+};
+
+} // namespace
+
+int main() {
+  using Checks = test::OwnProduct<Template>;
+  Checks::check<BFloat, 1, 2>();
+  Checks::check<BFloat, 2, 1>();
+  Checks::check<Half, 2, 2>();
+  Checks::check_odd_layouts<BFloat, 2, 1>();
+  return test::report();
+}
