@@ -3,6 +3,7 @@
 import re
 import sys
 import time
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
@@ -10,9 +11,10 @@ import torch
 from cli.command import ROOT, tool
 from models import effects, recurrent
 from models.interpreted import interpreted
+from models.precision import Deviation, holds_in_the_median
 
 import ssmc
-from benchmarks import fresh, output_file, streaming, timing
+from benchmarks import contest, fresh, output_file, streaming, timing
 from benchmarks.workloads import Workload
 from ssmc.nn.functional import chunk_gated_delta_rule, chunk_gla
 
@@ -31,6 +33,30 @@ def test_a_row_is_checked_timed_judged_and_drawn(tmp_path, monkeypatch):
     assert verdict == ("met" if float(ratio) > 2 else "MISSED") or float(ratio) == 2
     assert re.search(r"first call over ours +2x +not run", printed)
     assert "gated" in "".join(ElementTree.parse(tmp_path / "chart.svg").getroot().itertext())
+
+
+@pytest.mark.parametrize(
+    ("ours", "eagers", "holds"),
+    [
+        ([5, 1, 2], [1, 4, 2], True),
+        ([5, 3, 3], [1, 4, 2], False),
+        ([50, 1, 2], [1, 4, 2], False),
+        ([5, 2, 2], [2, 2, 3], False),
+    ],
+    ids=["ill-conditioned", "worse median", "one far off", "well-conditioned"],
+)
+def test_the_median_excuses_only_what_eager_does_too(ours, eagers, holds):
+    samples = [Deviation("y", a / 1000, b / 1000) for a, b in zip(ours, eagers, strict=True)]
+    assert holds_in_the_median(samples * 3) == holds
+
+
+@pytest.mark.parametrize("factor", [1, 1.001])
+def test_a_wrong_contestant_breaks_the_precision_rule(factor, monkeypatch):
+    planted = SimpleNamespace(make=lambda model: lambda x: model(x) * factor)
+    monkeypatch.setitem(contest.CONTESTANTS, "ssmc", planted)
+    monkeypatch.setattr(timing, "peak_for", lambda _: SimpleNamespace(floor=lambda *_: 1))
+    held = contest.finish(Workload("gated", "cpu", 2, 4, 16), {"ssmc": None}, {}, rounds=1)
+    assert bool(held.breach) == (factor != 1)
 
 
 def test_a_stream_is_timed_beside_its_peer_if_that_is_installed(capsys, monkeypatch):
