@@ -123,8 +123,8 @@ bool Blocks::startsWithZeros(TimedValue timed) {
     return false;
   // Padding with zeros has them, and so has a view that does not move the start back.
   for (auto [operand, reach] : llvm::zip_equal(op->getOperands(), timing.rule->operands))
-    if (reach.axis != Reach::unused && !(reach.axis >= 0 && reach.last <= 0 &&
-                                         (reach.zeros || startsWithZeros({operand, reach.axis}))))
+    if (reach.axis != Reach::unused && (reach.axis < 0 || reach.last > 0 ||
+                                        (!reach.zeros && !startsWithZeros({operand, reach.axis}))))
       return false;
   return true;
 }
@@ -242,7 +242,8 @@ Term Blocks::buildWhole(Value value, Use use) {
           .min(least.getAxes());
     }
   // The checks are joined by ops on scalars.
-  if (!timeline.varies(value) && !(op && use == Use::Status && ssm::countOf(value) == 1))
+  bool joinsChecks = op && use == Use::Status && ssm::countOf(value) == 1;
+  if (!timeline.varies(value) && !joinsChecks)
     return site(value);
 
   if (use == Use::Output)

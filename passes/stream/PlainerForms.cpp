@@ -87,8 +87,9 @@ struct Line {
 std::optional<Line> lineThrough(ArrayRef<int64_t> index) {
   auto size = int64_t(index.size());
   auto nextChange = [&](int64_t i) {
-    while (++i < size && index[i] == index[i - 1]) {
-    }
+    do
+      ++i;
+    while (i < size && index[i] == index[i - 1]);
     return i;
   };
   int64_t first = nextChange(size / 2 - 1), second = nextChange(first);

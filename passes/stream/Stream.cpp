@@ -57,7 +57,8 @@ Term checkLimit(Blocks &blocks, ModuleOp module, Value status, Location place,
   module->setAttr(checksAttribute, builder.getArrayAttr(checks));
 
   Term number = hops.likeRuntime(double(checks.size()));
-  Term own = select(hops <= hops.likeRuntime(limit / form.hop), 0, number);
+  int64_t wholeHops = limit / form.hop;
+  Term own = select(hops <= hops.likeRuntime(wholeHops), 0, number);
   return status ? select(equal(site(status), 0), own, site(status)) : own;
 }
 

@@ -16,7 +16,7 @@ from cli.command import ROOT
 
 
 @pytest.mark.parametrize("start", ["fresh", "resumed"])
-@pytest.mark.parametrize("files", sorted((ROOT / "test/formats").iterdir()), ids=lambda p: p.name)
+@pytest.mark.parametrize("files", sorted((ROOT / "test/formats").glob("*/")), ids=lambda p: p.name)
 def test_stored_files_give_what_they_gave(cli, files, start):
     state = ["--inputs", files / "state.safetensors"] if start == "resumed" else []
     results = cli.results(files / "model.json", "--backward", *state)

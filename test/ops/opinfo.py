@@ -3,6 +3,7 @@
 import functools
 import random
 import warnings
+from unittest import mock
 from dataclasses import dataclass
 
 import torch
@@ -20,10 +21,10 @@ REWRITTEN = {*rewrites._FROM_VALUES, *rewrites._OTHERS, *rewrites._ADJOINTS}
 @functools.cache
 def database():
     """By name, the entries that have float32 samples on the CPU."""
-    with warnings.catch_warnings(action="ignore"):
+    # The import would forbid changes to PyTorch's switches, which other tests make.
+    unfrozen = mock.patch.object(torch.backends, "disable_global_flags")
+    with warnings.catch_warnings(action="ignore"), unfrozen:
         from torch.testing._internal import common_methods_invocations as entries
-    # Importing it forbids changes to PyTorch's switches, which other tests make.
-    torch.backends.__allow_nonbracketed_mutation_flag = True
     # Random ops come wrapped to repeat one draw, which would hide that they are random.
     entries.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)
     return {op.full_name: op for op in entries.op_db if op.supports_dtype(torch.float32, "cpu")}

@@ -331,8 +331,8 @@ def test_repeated_calls_report_a_bad_index_and_can_be_captured():
     torch.testing.assert_close(replayed, model(x), rtol=1e-4, atol=1e-5)
 
 
-def trained(call, model, steps=8):
-    """Each step has new data, and a new Python float from the third on."""
+def trained(call, model, steps=24):
+    """Each step has new data and a new Python float. The allocator takes about ten to settle."""
     optimiser, losses = torch.optim.SGD(model.parameters(), 0.1), []
     for step in range(steps):
         x = torch.arange(7 * 16.0, device="cuda").add(step).sin().view(7, 16)

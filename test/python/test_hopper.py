@@ -18,12 +18,11 @@ from ssmc.nn import functional
 
 
 @pytest.fixture
-def hopper(backend, monkeypatch):
+def _hopper(backend, monkeypatch):
     if backend is CPU or (not backend.emulated and torch.cuda.get_device_capability() != (9, 0)):
         pytest.skip("needs sm_90a")
     monkeypatch.setattr("models.emulated.ARCHITECTURE", "sm_90a")
     monkeypatch.setenv("SSMC_PRODUCTS", "hopper")
-    return backend
 
 
 def templates(fast):
@@ -42,8 +41,9 @@ class Gated(nn.Module):
         return x + F.glu(self.linear(x))
 
 
-def test_a_product_with_its_epilogue(hopper):
-    fast = hopper.assert_precise(Gated(72), torch.randn(3, 50, 72), autocast=torch.bfloat16)
+@pytest.mark.usefixtures("_hopper")
+def test_a_product_with_its_epilogue(backend):
+    fast = backend.assert_precise(Gated(72), torch.randn(3, 50, 72), autocast=torch.bfloat16)
     assert "hopper_gemm" in templates(fast)
 
 
@@ -53,13 +53,14 @@ def test_a_product_with_its_epilogue(hopper):
     [(torch.float16, 24, 136), (torch.bfloat16, 73, 135), (torch.bfloat16, 264, 512)],
     ids=str,
 )
-def test_an_mlstm(hopper, dtype, dk, dv):
+@pytest.mark.usefixtures("_hopper")
+def test_an_mlstm(backend, dtype, dk, dv):
     """The second cannot use the copy engine."""
     inputs = operands(350, dk, dv, heads=3 if dk < 100 else 2, dtype=torch.float32)
     for index in (0, 1, 6):  # See test_mlstm.test_precision.
         inputs[index] = inputs[index] * 0.5 + 0.5
     inputs[:5] = (x.to(dtype) for x in inputs[:5])
-    fast = hopper.assert_precise(Upstream(50), *inputs, autocast=dtype)
+    fast = backend.assert_precise(Upstream(50), *inputs, autocast=dtype)
     assert {"hopper_states", "hopper_read"} <= templates(fast)
 
 
@@ -79,12 +80,13 @@ def test_a_lone_head_is_cut_into_segments(emulated, products, tmp_path, monkeypa
     assert launches == [2, 4]
 
 
-def test_a_value_that_is_not_finite_reaches_no_earlier_step(hopper):
-    clean = [x.to(hopper.device) for x in operands(150, 24, 72, heads=1, dtype=torch.float32)]
+@pytest.mark.usefixtures("_hopper")
+def test_a_value_that_is_not_finite_reaches_no_earlier_step(backend):
+    clean = [x.to(backend.device) for x in operands(150, 24, 72, heads=1, dtype=torch.float32)]
     spoilt = [x.clone() for x in clean]
     spoilt[2][:, 0, 103, 70] = torch.tensor([math.nan, math.inf])
-    fast = hopper.compile(flat(functional.mlstm))
-    with hopper.autocast(torch.bfloat16), torch.no_grad():
+    fast = backend.compile(flat(functional.mlstm))
+    with backend.autocast(torch.bfloat16), torch.no_grad():
         actual, expected = fast(*spoilt)[0], fast(*clean)[0]
     torch.testing.assert_close(actual[:, :, :103], expected[:, :, :103], rtol=2e-2, atol=2e-2)
     assert not actual[:, :, 103:, 70].isfinite().any()

@@ -37,7 +37,7 @@ Term boundsOf(AttentionOp op, OpSite site) {
   ArrayRef<Extent> all = shapeOf(op.getBias());
   Shape space(all);
   for (int64_t axis : llvm::seq(3))
-    if (!bias.variesAlong(axis) && !(axis == 2 && op.getCausal()))
+    if (!bias.variesAlong(axis) && (axis != 2 || !op.getCausal()))
       space[axis] = 1;
   Shape rows = without(space, 3);
   Term first = site.constant(rows, site.builder->getI64Type(), 0), stop = first.likeRuntime(all[3]);

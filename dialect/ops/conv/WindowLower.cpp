@@ -42,7 +42,7 @@ StageOp loadSignal(LaunchBuilder &launches, StringRef role, Value signal) {
   return withCoordinates(alignOperand(launches, stage, order), order);
 }
 
-void launchDirect(LaunchBuilder &launches, const Group &group, WindowFactors f,
+void launchDirect(LaunchBuilder &launches, const Group &group, const WindowFactors &f,
                   ConvResult computes) {
   Operation *op = group.anchor;
   WindowShape shape = f.shape();
@@ -101,7 +101,7 @@ StoreOp onlyStoreOf(StageOp stage) {
 }
 
 /// The library rounds its result to the operands' type, as it does for PyTorch.
-void launchLibrary(LaunchBuilder &launches, const Group &group, WindowFactors f,
+void launchLibrary(LaunchBuilder &launches, const Group &group, const WindowFactors &f,
                    ConvResult computes) {
   Operation *op = group.anchor;
   Value result = op->getResult(0);

@@ -305,7 +305,7 @@ private:
       rounds &= isHalf(elementOf(slice.result));
       finishes &= slice.result.hasOneUse() && matrixStoreOf(slice.result);
     }
-    if (!gemm.outer.empty() || !(finishes || (rounds && !mustFinish)))
+    if (!gemm.outer.empty() || (!finishes && (!rounds || mustFinish)))
       return failure();
 
     SmallVector<SmallVector<Operation *>> calls;

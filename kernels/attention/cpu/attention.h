@@ -46,7 +46,7 @@ public:
       T *const result = address(results, batch, head, first + i);
       result[0] = tops[i] == nothing ? 0 : tops[i];
       result[1] = total == 0 ? 0 : 1 / total;
-      if (total == total && !is_finite(sums[i]))
+      if (total == total && !is_finite(sums[i])) // NOLINT(misc-redundant-expression)
         attend_alone(batch, head, first + i, i, result[0]);
       sums.write(i, result[1], address(y, batch, head, first + i));
     }

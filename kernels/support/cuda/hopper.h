@@ -19,6 +19,7 @@ using TensorMap = CUtensorMap;
 /// in bytes. They and `data` are multiples of 16.
 inline Status encode(TensorMap &map, const void *data, const uint64_t (&extents)[5],
                      const uint64_t (&strides)[4]) {
+  // NOLINTNEXTLINE(bugprone-dynamic-static-initializers): C++ makes it once, on first use
   static const auto function = reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(
       dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuTensorMapEncodeTiled"));
   // The driver needs a context, which a new thread lacks until it has selected its device.
