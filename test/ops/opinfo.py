@@ -3,8 +3,8 @@
 import functools
 import random
 import warnings
-from unittest import mock
 from dataclasses import dataclass
+from unittest import mock
 
 import torch
 from torch.utils import _pytree as pytree
