@@ -111,7 +111,7 @@ def test_a_write_that_only_a_second_call_makes_hazardous():
 
 def test_a_model_that_cannot_be_compiled_still_gets_its_report():
     def model(x, state):
-        return saved_operand(x, state).i0()
+        return torch.special.zeta(saved_operand(x, state), 2)
 
-    with pytest.raises(ssmc.Error, match=r"(?s)aten\.i0.*overwrites 'state'"):
+    with pytest.raises(ssmc.Error, match=r"(?s)aten\.special_zeta.*overwrites 'state'"):
         ssmc.explain(model, (leaf(4), torch.ones(4)))
