@@ -2,7 +2,8 @@
 // dilation] for the channels i of o's group. With `Adjoint`, it gives x from y by the transposed
 // sum.
 //
-// Layout     The filter is packed once, as [panel][tap][channel][lane]. `load` fills one tile of
+// Layout     The filter is packed once, as [panel][tap][channel][lane]. With a single tile, each
+//            block of it is packed just before its use, and stays in L2. `load` fills one tile of
 //            the source at a time (window_tiles.h), which the register tile reads in place: no
 //            window is copied. `store` takes the target's tile. Both stay in L2. The adjoint takes
 //            each phase of its stride by itself, with the taps that reach it, so it multiplies no
@@ -61,7 +62,7 @@ public:
       : adjoint(adjoint), w(w), source(source), target(target),
         panels{s.groups, adjoint ? s.outputs : s.inputs, adjoint ? s.inputs : s.outputs},
         taps(s.rows.taps * s.columns.taps), depth(taps * panels.reads),
-        block(even(panels.count(), Depthwise ? 2 : 4)),
+        block(even(panels.count(), Depthwise ? 2 : min(4, (512 << 10) / panel_bytes()))),
         source_pitch(pitch_for<T>(panels.sources_of(block))),
         target_pitch(pitch_for<T>(min(block * width, s.groups * panels.writes + width - 1))),
         tiling(s.batch, {s.rows, adjoint}, {s.columns, adjoint}, source_pitch * sizeof(T),
@@ -73,9 +74,12 @@ public:
     const Index items = tiling.count() * blocks(), values = panels.count() * depth * width;
     const int parts = count_parts(
         launch, tiling.count() * tiling.targets() * (values / 32 + panels.count() * width), items);
-    const Index filter_bytes = whole_lines<T>(values) * sizeof(T), each = buffers(nullptr).bytes;
+    const bool has_one_tile = tiling.count() == 1 && !sums_lanes;
+    const Index filter_bytes =
+        whole_lines<T>(has_one_tile ? parts * block * depth * width : values) * sizeof(T);
+    const Index each = buffers(nullptr).bytes;
     if (launch.covers_smaller)
-      launch.measuring(filter_bytes +
+      launch.measuring(whole_lines<T>(blocks() * block * depth * width) * sizeof(T) +
                        launch.threads *
                            Buffers(*this, nullptr, tiling.most_sources, tiling.most_targets).bytes);
     if (launch.measuring(filter_bytes + parts * each))
@@ -87,14 +91,15 @@ public:
         whole_lines<T>(values));
     T *const packed = kept.data ? kept.data : static_cast<T *>(launch.workspace);
     const int packers = count_parts(launch, values, panels.count());
-    if (!kept.is_filled)
+    const bool packs_on_use = has_one_tile && !kept.data;
+    if (!kept.is_filled && !packs_on_use)
       parallel(launch, packers, [&](int part) {
         const Range own = share(panels.count(), part, packers);
-        for (Index panel = own.begin; panel < own.end; ++panel)
-          pack(panel, packed + panel * depth * width);
+        pack(own, packed + own.begin * depth * width);
       });
     parallel(launch, parts, [&](int part) {
-      compute(share(items, part, parts), packed,
+      compute(share(items, part, parts), packed + packs_on_use * part * block * depth * width,
+              packs_on_use,
               buffers(static_cast<char *>(launch.workspace) + filter_bytes + part * each));
     });
     return nullptr;
@@ -118,6 +123,7 @@ private:
   Buffers buffers(char *memory) const {
     return {*this, memory, tiling.sources(), tiling.targets()};
   }
+  Index panel_bytes() const { return depth * width * Index(sizeof(T)); }
   Index blocks() const { return ceil_div(panels.count(), block); }
 
   /// For each of `count` neighbours in each of `lines` lines of the filter, makes the lines the
@@ -171,13 +177,25 @@ private:
         continue;
       }
       const Range read = panels.source(panel);
-      for (Index i = 0; i < read.size(); ++i)
-        pack_lines(w + ((read.begin + i) * panels.writes + first % panels.writes) * taps, taps,
-                   lines, taps, to + i * width);
+      const Index pitch = panels.writes * taps;
+      const In *from = w + read.begin * pitch + first % panels.writes * taps;
+      for (Index i = 0; i < read.size(); ++i, from += pitch) {
+        constexpr Index ahead = 8; // The runs lie too far apart for the processor to foresee.
+        for (Index at = 0; i + ahead < read.size() && at < lines * taps;
+             at += line_bytes / sizeof(In))
+          __builtin_prefetch(from + ahead * pitch + at);
+        pack_lines(from, taps, lines, taps, to + i * width);
+      }
     }
   }
 
-  [[gnu::noinline]] void compute(Range items, const T *packed, const Buffers &own) const {
+  void pack(Range some, T *to) const {
+    for (Index panel = some.begin; panel < some.end; ++panel, to += depth * width)
+      pack(panel, to);
+  }
+
+  [[gnu::noinline]] void compute(Range items, T *packed, bool packs_on_use,
+                                 const Buffers &own) const {
     if (Depthwise || sums_lanes) // Their spare lanes are multiplied too.
       clear(own.source, own.target - own.source);
     Index loaded_tile = -1;
@@ -190,9 +208,12 @@ private:
         source.load(tiling.source(box), read, own.source, source_pitch);
       loaded_tile = tile;
       loaded = read;
+      T *const filter = packs_on_use ? packed : packed + first * depth * width;
+      if (packs_on_use)
+        pack(some, filter);
       for (Index i = 0; i < Phase::count_of(tiling.down, box.rows); ++i)
         for (Index j = 0; j < Phase::count_of(tiling.across, box.columns); ++j)
-          multiply(box, {tiling.down, box.rows, i}, {tiling.across, box.columns, j}, some, packed,
+          multiply(box, {tiling.down, box.rows, i}, {tiling.across, box.columns, j}, some, filter,
                    own);
       target.store(box, panels.target(some), own.target, target_pitch);
     }
@@ -216,7 +237,7 @@ private:
       }
     for (Index spare = count; spare < count + tile_rows; ++spare) {
       own.starts[spare] = own.starts[count - 1];
-      own.places[spare] = own.places[count - 1];
+      own.places[spare] = box.places() * target_pitch; // Nothing reads this one.
     }
 
     const Index tap = sums_lanes ? round_up(panels.reads, lanes<T>) : panels.reads * width;
@@ -250,7 +271,7 @@ private:
     for (Index panel = some.begin; panel < some.end; ++panel) {
       const Product<T> product{
           own.source + (panels.source(panel).begin - panels.source(some).begin),
-          packed + panel * depth * width,
+          packed + (panel - some.begin) * depth * width,
           own.target + (panels.target(panel).begin - panels.target(some).begin),
           {rows, columns, channels},
           false};

@@ -5,6 +5,7 @@
 //            channels of x as its rows and channels of y as its lanes, and sums over the tile's
 //            places. Its sums are [slice][panel][tap][channel][lane] until a last pass writes w.
 // Ownership  A thread has a block of panels and a slice of the tiles. Slices are added in order.
+//            With a single slice, it writes each block of w at once, while the sums are in cache.
 // Cost       2 * taps * channels operations for each value of y. x is loaded once for each block.
 #pragma once
 
@@ -22,7 +23,9 @@ public:
   Correlation(const WindowShape &s, Signal<T> y, Signal<T> x, T *w)
       : y(y), x(x), w(w), panels{s.groups, s.inputs, s.outputs}, taps(s.rows.taps * s.columns.taps),
         depth(taps * s.inputs), panel_values(round_up(depth, short_strip) * width),
-        block(even(panels.count(), Depthwise || panel_values * sizeof(T) > 128 << 10 ? 2 : 4)),
+        block(even(panels.count(), panel_values * sizeof(T) > 512 << 10                ? 1
+                                   : Depthwise || panel_values * sizeof(T) > 128 << 10 ? 2
+                                                                                       : 4)),
         x_pitch(pitch_for<T>(panels.sources_of(block))),
         y_pitch(pitch_for<T>(min(block * width, s.groups * s.outputs + lanes<T> - 1))),
         tiling(s.batch, {s.rows, false}, {s.columns, false}, x_pitch * sizeof(T),
@@ -40,25 +43,35 @@ public:
     const Index slices = min(slices_for(threads), tiling.count()), items = slices * blocks();
     const Index each = Buffers(*this, nullptr, tiling.sources(), tiling.targets()).bytes;
     if (launch.covers_smaller)
-      launch.measuring(slices_for(launch.threads) * values * sizeof(T) +
-                       launch.threads *
-                           Buffers(*this, nullptr, tiling.most_sources, tiling.most_targets).bytes);
-    if (launch.measuring(slices * values * sizeof(T) + threads * each))
+      launch.measuring(
+          max(slices_for(launch.threads) * values, launch.threads * block * panel_values) *
+              sizeof(T) +
+          launch.threads * Buffers(*this, nullptr, tiling.most_sources, tiling.most_targets).bytes);
+    const int parts = int(min(threads, items));
+    const Index block_values = block * panel_values;
+    const Index sum_values = slices == 1 ? parts * block_values : slices * values;
+    // A run with fewer threads may have a single slice.
+    if (launch.measuring(max(sum_values, parts * block_values) * sizeof(T) + threads * each))
       return nullptr;
 
     T *const sums = static_cast<T *>(launch.workspace);
-    const int parts = int(min(threads, items));
     parallel(launch, parts, [&](int part) {
-      const Buffers own(*this, reinterpret_cast<char *>(sums + slices * values) + part * each,
+      const Buffers own(*this, reinterpret_cast<char *>(sums + sum_values) + part * each,
                         tiling.sources(), tiling.targets());
       clear(own.x, own.y - own.x + tile_values<T>(tiling.targets(), y_pitch));
       const Range range = share(items, part, parts);
       for (Index item = range.begin; item < range.end; ++item) {
         const Index slice = item / blocks(), first = item % blocks() * block;
-        accumulate(share(tiling.count(), slice, slices),
-                   {first, min(panels.count(), first + block)}, sums + slice * values, own);
+        const Range some{first, min(panels.count(), first + block)};
+        T *const to =
+            sums + (slices == 1 ? part * block_values : slice * values + first * panel_values);
+        accumulate(share(tiling.count(), slice, slices), some, to, own);
+        for (Index panel = first; slices == 1 && panel < some.end; ++panel)
+          write(panels.target(panel), to + (panel - first) * panel_values, 1, 0);
       }
     });
+    if (slices == 1)
+      return nullptr;
     const int writers = count_parts(launch, slices * values, panels.count());
     parallel(launch, writers, [&](int part) {
       const Range own = share(panels.count(), part, writers);
@@ -111,7 +124,7 @@ private:
         const Product<T> product{
             own.x + (panels.source(panel).begin - panels.source(some).begin),
             own.y + (panels.target(panel).begin - panels.target(some).begin),
-            sums + panel * panel_values,
+            sums + (panel - some.begin) * panel_values,
             {{box.images.size(), from.rows.size() * x_row, box.rows.size() * y_row},
              {box.rows.size(), tiling.down.stride * x_row, y_row},
              {box.columns.size(), tiling.across.stride * x_pitch, y_pitch}},

@@ -22,18 +22,23 @@ struct Product {
 };
 
 constexpr int short_strip = tile_rows / 3;
+/// After this many terms, the registers are added to memory and start again, which keeps a long
+/// sum accurate. So no two rows may have the same place.
+constexpr Index chain_terms = 256;
 
 template <int Rows, bool Wide, bool Depthwise, class T>
 [[gnu::noinline]] void multiply_rows(const Product<T> &p, const Index *starts,
                                      const Index *places) {
-  Vector<T> left[Rows] = {}, right[Rows] = {};
   const T *rows[Rows];
   SSMC_UNROLL
   for (int r = 0; r < Rows; ++r)
     rows[r] = p.x + starts[r];
   const auto &[outer, middle, inner] = p.loops;
-  for (Index i = 0; i < outer.count; ++i)
-    for (Index j = 0; j < middle.count; ++j) {
+  Index i = middle.count > 0 ? 0 : outer.count, j = 0;
+  for (bool adds = p.adds, is_first = true; is_first || i < outer.count;
+       adds = true, is_first = false) {
+    Vector<T> left[Rows] = {}, right[Rows] = {};
+    for (Index terms = 0; terms < chain_terms && i < outer.count; terms += inner.count) {
       const T *y = p.y + i * outer.y + j * middle.y;
       const T *const end = y + inner.count * inner.y;
       for (Index k = i * outer.x + j * middle.x; y != end; k += inner.x, y += inner.y) {
@@ -47,13 +52,16 @@ template <int Rows, bool Wide, bool Depthwise, class T>
             right[r] = fma(Depthwise ? load(x + lanes<T>) : broadcast(*x), y_right, right[r]);
         }
       }
+      if (++j == middle.count)
+        j = 0, ++i;
     }
-  SSMC_UNROLL
-  for (int r = 0; r < Rows; ++r) {
-    T *const sums = p.sums + places[r];
-    store(sums, p.adds ? left[r] + load(sums) : left[r]);
-    if constexpr (Wide)
-      store(sums + lanes<T>, p.adds ? right[r] + load(sums + lanes<T>) : right[r]);
+    SSMC_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      T *const sums = p.sums + places[r];
+      store(sums, adds ? left[r] + load(sums) : left[r]);
+      if constexpr (Wide)
+        store(sums + lanes<T>, adds ? right[r] + load(sums + lanes<T>) : right[r]);
+    }
   }
 }
 

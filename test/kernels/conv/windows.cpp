@@ -162,6 +162,8 @@ int main() {
             {2, 2, 16, 7, axis(1, 1),
              axis(columns + 2 * dilation - 2 * padding, 3, 1, padding, dilation)});
       }
+    // One tile, with a filter whose panels each fill L2.
+    check<float, false, 2>({1, 1, 900, 70, axis(1, 1), axis(7, 5, 1, 2)});
     // Many tiles and blocks, large sums, and a reach that is longer than a tile.
     check<float, false, 2>({2, 1, 140, 270, axis(9, 3, 1, 1), axis(9, 3, 1, 1)});
     check<float, false, 1>({1, 1, 3, 20, axis(90, 7, 2, 3), axis(700, 7, 2, 3)});
