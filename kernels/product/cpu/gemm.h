@@ -15,6 +15,7 @@
 
 #include "common/packed_weights.h"
 #include "product/cpu/oriented.h"
+#include "product/cpu/pack_pairs.h"
 
 namespace ssmc::cpu {
 namespace product {
@@ -23,34 +24,36 @@ namespace product {
 constexpr Index block_bytes = 384 << 10;
 constexpr Index most_columns = 256;
 
-template <class T, int RowStride, int DepthStride>
+template <bool Paired, int RowStride, int DepthStride, class T>
 [[gnu::noinline]] void full_tile(const T *x, const T *y, Index depth, T *c, Index c_row, bool add,
                                  PrefetchQueue &queue) {
-  multiply_tile<tile_rows>(x, RowStride, DepthStride, y, depth, c, c_row, add, &queue);
+  multiply_tile<tile_rows, true, Paired>(x, RowStride, DepthStride, y, depth, c, c_row, add,
+                                         &queue);
 }
 
 /// One packed strip of x by one packed panel of y.
-template <class T>
+template <bool Paired = false, class T>
 [[gnu::noinline]] void multiply_strip(const T *x, bool along_depth, Index rows, const T *y,
                                       Index depth, T *c, Index c_row, bool add,
                                       PrefetchQueue &queue) {
   constexpr int few = tile_rows / 3;
   if (rows > 2 * few)
-    return along_depth ? full_tile<T, strip_pitch<T>, 1>(x, y, depth, c, c_row, add, queue)
-                       : full_tile<T, 1, tile_rows>(x, y, depth, c, c_row, add, queue);
+    return along_depth ? full_tile<Paired, strip_pitch<T>, 1>(x, y, depth, c, c_row, add, queue)
+                       : full_tile<Paired, 1, tile_rows>(x, y, depth, c, c_row, add, queue);
   const Index x_row = along_depth ? strip_pitch<T> : 1, x_depth = along_depth ? 1 : tile_rows;
   for (Index r = 0; r < rows; r += few)
-    multiply_tile<few>(x + r * x_row, x_row, x_depth, y, depth, c + r * c_row, c_row, add, nullptr);
+    multiply_tile<few, true, Paired>(x + r * x_row, x_row, x_depth, y, depth, c + r * c_row, c_row,
+                                     add, nullptr);
 }
 
 /// A whole strip by a panel whose second half is empty.
-template <class T>
+template <bool Paired = false, class T>
 [[gnu::noinline]] void multiply_narrow(const T *x, bool along_depth, const T *y, Index depth, T *c,
                                        Index c_row, bool add, PrefetchQueue &queue) {
   if (along_depth)
-    multiply_tile<tile_rows, false>(x, strip_pitch<T>, 1, y, depth, c, c_row, add, &queue);
+    multiply_tile<tile_rows, false, Paired>(x, strip_pitch<T>, 1, y, depth, c, c_row, add, &queue);
   else
-    multiply_tile<tile_rows, false>(x, 1, tile_rows, y, depth, c, c_row, add, &queue);
+    multiply_tile<tile_rows, false, Paired>(x, 1, tile_rows, y, depth, c, c_row, add, &queue);
 }
 
 /// The sizes of the blocks, which depend on the shape alone.
@@ -156,6 +159,8 @@ public:
   }
 
 private:
+  static constexpr bool paired = same<T, float> && has_paired_products<In>;
+
   struct Step {
     Block block;
     Range chunk;
@@ -213,10 +218,14 @@ private:
   [[gnu::noinline]] void multiply(const Step &now, const Step &next, T *values, Index row_advance,
                                   bool add, bool finish) {
     const Block &block = now.block;
-    const Index depth = now.chunk.size();
+    const Index depth = now.chunk.size(), words = paired ? ceil_div(depth, 2) : depth;
     if (!has_panels_of(now) && !kept.panels.is_filled)
-      for (int g = 0; g < p.y.groups; ++g)
-        pack_panels(p.y, block.batch, g, block.columns, now.chunk, panels_of(now, g));
+      for (int g = 0; g < p.y.groups; ++g) {
+        if constexpr (paired)
+          pairs::pack_panels(p.y, block.batch, g, block.columns, now.chunk, panels_of(now, g));
+        else
+          pack_panels(p.y, block.batch, g, block.columns, now.chunk, panels_of(now, g));
+      }
     packed = now;
 
     Index number = 0;
@@ -225,17 +234,22 @@ private:
       look_ahead(now, next, here, number++, finish);
       for (Index g = 0; g < p.groups; ++g) {
         T *const strip = strip_of(now, row, p.x.groups > 1 ? g : 0);
-        if (g < p.x.groups && !kept.strips.is_filled)
-          pack_strip(p.x, block.batch, g, here.rows, now.chunk, strip);
+        if (g < p.x.groups && !kept.strips.is_filled) {
+          if constexpr (paired)
+            pairs::pack_strip(p.x, block.batch, g, here.rows, now.chunk, strip);
+          else
+            pack_strip(p.x, block.batch, g, here.rows, now.chunk, strip);
+        }
         const T *group = panels_of(now, p.y.groups > 1 ? g : 0);
         for (Index j = 0; j < block.columns.size(); j += tile_columns<T>) {
           const T *panel = group + j * depth;
           T *c = values + g * p.pitch + j;
           if (block.columns.size() - j <= lanes<T> && here.rows.size() == tile_rows)
-            multiply_narrow(strip, p.x.along_depth(), panel, depth, c, p.row_values, add, queue);
+            multiply_narrow<paired>(strip, p.x.along_depth(), panel, words, c, p.row_values, add,
+                                    queue);
           else
-            multiply_strip(strip, p.x.along_depth(), here.rows.size(), panel, depth, c,
-                           p.row_values, add, queue);
+            multiply_strip<paired>(strip, p.x.along_depth(), here.rows.size(), panel, words, c,
+                                   p.row_values, add, queue);
         }
       }
       if (finish)

@@ -42,6 +42,24 @@ SSMC_INLINE void multiply_add(Vector<T> &sum, T x, Vector<T> y) {
 }
 #endif
 
+/// Whether the products of this type take its own instruction, which reads a subnormal as zero.
+template <class In>
+constexpr bool has_paired_products = false;
+
+#ifdef __AVX512BF16__
+template <>
+inline constexpr bool has_paired_products<BFloat> = true;
+#endif
+
+/// With `Paired`, each operand holds two bfloat16, and both products are added.
+template <bool Paired, class T>
+SSMC_INLINE void add_products(Vector<T> &sum, T x, Vector<T> y) {
+  if constexpr (Paired)
+    __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(broadcast(to_bits(x))), "v"(y));
+  else
+    multiply_add(sum, x, y);
+}
+
 /// One step, for an x that is contiguous across the rows.
 template <int Rows, bool Wide, class T>
 SSMC_INLINE void step_by_lane(const T *x, const T *y, Vector<T> (&left)[Rows],
@@ -84,7 +102,7 @@ SSMC_INLINE void two_steps_by_lane(const T *x, Index x_row, const T *y, Index y_
 
 /// `y` is [depth][y_depth]. If `queue` is not null, the loop also prefetches its cache lines.
 /// Without `Wide`, only the first half of the columns is computed.
-template <int Rows, bool Wide = true, class T>
+template <int Rows, bool Wide = true, bool Paired = false, class T>
 SSMC_INLINE void multiply_tile(const T *x, Index x_row, Index x_depth, const T *y, Index depth,
                                T *c, Index c_row, bool add, PrefetchQueue *queue,
                                Index y_depth = tile_columns<T>) {
@@ -110,9 +128,9 @@ SSMC_INLINE void multiply_tile(const T *x, Index x_row, Index x_depth, const T *
     const Vector<T> y_left = load(y), y_right = load(y + lanes<T>);
     SSMC_UNROLL
     for (int r = 0; r < Rows; ++r) {
-      multiply_add(left[r], x[r * x_row], y_left);
+      add_products<Paired>(left[r], x[r * x_row], y_left);
       if constexpr (Wide)
-        multiply_add(right[r], x[r * x_row], y_right);
+        add_products<Paired>(right[r], x[r * x_row], y_right);
     }
   }
   if (queue)
