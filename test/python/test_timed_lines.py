@@ -4,6 +4,8 @@ import re
 
 import pytest
 import torch
+from cli.command import Command
+from models import effects
 from torch import nn
 
 import ssmc
@@ -65,3 +67,24 @@ def test_a_model_with_no_launches_and_one_that_cannot_be_timed():
     marked = ssmc.eager(lambda x: x.flip(0))
     with pytest.raises(ssmc.Error, match="stays in eager"):
         ssmc.explain(lambda x: marked(x + 1), (torch.ones(3),), time=True)
+
+
+def test_stock_modules_are_listed_by_submodule():
+    model = nn.Sequential(nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 8))
+    assert {"0", "2"} <= lines_of(ssmc.explain(model, (torch.randn(4, 8),), time=True)).keys()
+
+
+def test_advice_on_backward_needs_one_and_a_failed_check_is_named():
+    table, good = nn.Embedding(10, 8), (torch.tensor([1, 2]),)
+    assert "fails its checks" in ssmc.explain(table, (torch.tensor([1, 99]),), time=True)
+    with torch.no_grad():
+        report = ssmc.explain(table, good, time=True)
+    assert not re.search("backward", report.partition("The slowest lines")[2])
+    assert "fails its checks" not in report
+
+
+def test_a_stream_is_timed_at_its_own_block(tmp_path):
+    ssmc.export(effects.Tcn(4, 2), (torch.randn(1, 1, 64),), tmp_path / "model.json")
+    report = Command(tmp_path)("explain", "model.json", "--time", "--stream", "10")
+    assert "hops = 10:" in report
+    assert lines_of(report)

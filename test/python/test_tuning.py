@@ -138,9 +138,21 @@ def test_a_stored_tuning_and_files_that_are_none(cli, tmp_path):
     assert algorithm(cli(*explain, stored)) == "fft (timed 2.0 times as fast as chunked)"
     assert "not for `--target cuda`" in cli.error(*explain, stored, "--target=cuda")
     (tmp_path / "bad.json").write_text(stored.read_text().replace("0.002", '"soon"'))
-    for name in ("model.json", "bad.json"):
+    (tmp_path / "negative.json").write_text(stored.read_text().replace("0.002", "-0.002"))
+    for name in ("model.json", "bad.json", "negative.json"):
         assert f"{name}: error: this is not a tuning" in cli.error(*explain, name)
     assert "SSMC_TUNE is neither" in cli.using(SSMC_TUNE="yes").error("run", "model.json")
+
+
+def test_no_other_output_replaces_a_tuning(cli, tmp_path):
+    ssmc.export(Diagonal(), (signal(1),), "model.json")
+    for _ in range(2):
+        cli("tune", "model.json", "-o", "kept.dot")
+    kept = (tmp_path / "kept.dot").read_bytes()
+    for command, option in ("run", "-o"), ("compile", "--plan"), ("explain", "--draw"):
+        printed = cli.error(command, "model.json", "--tuning", "kept.dot", option, "kept.dot")
+        assert "not an earlier output of the command" in printed
+    assert (tmp_path / "kept.dot").read_bytes() == kept
 
 
 def attention(x):

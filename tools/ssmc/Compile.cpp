@@ -21,7 +21,8 @@ void writePlan(const Options &options) {
     throw Failure("ssmc", "--plan takes one graph");
   const std::string &graph = options.graphs.front();
   if (options.sourceOnly)
-    return writeOutput(options.plan, planText(compileGraph(graph, options.compile), {}));
+    return writeOutput(options.plan, OutputKind::Plan,
+                       planText(compileGraph(graph, options.compile), {}));
   const KernelCache kernels = openCache(options, options.arch);
   CompileOptions compile = options.compile;
   compile.listsProblems = isTunedHere(options);
@@ -35,7 +36,7 @@ void writePlan(const Options &options) {
     if (tuner.isSettled())
       plans.keep(*plan);
   }
-  writeOutput(options.plan, *plan);
+  writeOutput(options.plan, OutputKind::Plan, *plan);
 }
 
 /// The block sizes that --add-stream asks of one graph.

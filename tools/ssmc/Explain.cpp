@@ -9,10 +9,18 @@ namespace {
 
 std::string timesText(const Call &call, const Options &options) {
   const Program &program = call.program;
-  const Execution execution(program, call.inputs(), options.threads, options.arch);
+  InputSources sources = call.sources;
+  sources.startsStream = options.compile.stream > 0;
+  const Execution execution(program, gatherInputs(program, sources), options.threads, options.arch);
+  std::string warning;
+  try {
+    requireChecksHeld(program, execution.results());
+  } catch (const Failure &failure) {
+    warning = std::string("\nThe timed call fails its checks: ") + failure.what() + "\n";
+  }
   const std::vector<Times> times = timeDirections(execution, options.seconds);
   const std::vector<TimedLine> lines = timedLines(times);
-  return "\n" + totalsText(program, times, options.threads) + "\nBy line, in ms:\n" +
+  return warning + "\n" + totalsText(program, times, options.threads) + "\nBy line, in ms:\n" +
          lineTable(lines) + (lines.empty() ? "" : "\n" + adviceText(program, lines));
 }
 

@@ -48,7 +48,7 @@ void runCommand(const Options &options) {
     if (fs::equivalent(input, options.output))
       throw Failure(options.output, "the results would replace the command's own inputs",
                     "give -o another file");
-  requireReplaceableFile(options.output);
+  requireReplaceableFile(options.output, OutputKind::Results);
   const Call call(options, /*randomCotangents=*/false);
   const Program &program = call.program;
   if (options.compile.backward && !program.backward)
@@ -68,7 +68,8 @@ void runCommand(const Options &options) {
       throw Failure(graph, "two results are named '" + labelOf(argument) + "'");
   }
   if (!options.output.empty())
-    writeOutput(options.output, runtime::safetensorsBytes(tensors, blankSeal()));
+    writeOutput(options.output, OutputKind::Results,
+                runtime::safetensorsBytes(tensors, blankSeal()));
   std::cout << tableText("llrrr", rows);
 }
 

@@ -59,7 +59,7 @@ Program compileForThisMachine(const Options &options, CompileOptions &compile) {
 
 void tuneCommand(const Options &options) {
   if (!options.output.empty())
-    requireReplaceableFile(options.output);
+    requireReplaceableFile(options.output, OutputKind::Tuning);
   const KernelCache kernels(options.compile.target, options.arch);
   Tuner tuner(kernels, Tuner::Mode::Afresh);
   CompileOptions compile = options.compile;
@@ -72,7 +72,7 @@ void tuneCommand(const Options &options) {
       text += trialsText(problem, trials);
   std::cout << (text.empty() ? "No op has algorithms that are worth a trial.\n" : text);
   if (!options.output.empty())
-    writeOutput(options.output, tuningText(compile.tuning, compile.target));
+    writeOutput(options.output, OutputKind::Tuning, tuningText(compile.tuning, compile.target));
 }
 
 void trialCommand(const Options &options) {

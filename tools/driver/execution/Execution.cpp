@@ -34,8 +34,9 @@ const runtime::Device &openDevice(const KernelCache &cache) {
   const auto open = reinterpret_cast<OpenGpu>(runtime::loadSymbol(helper.library, helper.symbol));
   const runtime::Device *device = nullptr;
   if (Status problem = open(&device))
-    throw Failure("ssmc", std::string("no GPU is available: ") + problem,
-                  "use `--target cpu`; `ssmc compile` and `ssmc explain` need no GPU");
+    throw Failure(
+        "ssmc", std::string("no GPU is available: ") + problem,
+        "use `--target cpu`; `ssmc compile` needs no GPU, nor does `ssmc explain` without --time");
   return *device;
 }
 

@@ -119,7 +119,10 @@ ArgumentValues gatherInputs(const Program &program, const InputSources &sources)
     if (llvm::Regex("^cotangent[0-9]+\\.").match(argument.name) &&
         !defaults->tensors().contains(argument.name))
       return defaultCotangent(argument, sources.randomCotangents, generator);
-    if (resizable.contains(argument.name) && defaults->tensors().contains(argument.name))
+    if (sources.startsStream && !defaults->tensors().contains(argument.name))
+      return tensorOf(argument, std::vector<double>(llvm::product_of(valuesOf(argument.shape))));
+    if ((sources.startsStream || resizable.contains(argument.name)) &&
+        defaults->tensors().contains(argument.name))
       if (std::optional<Tensor> tensor = fitted(defaults->tensors().at(argument.name), argument))
         return std::move(*tensor);
     return defaults->get(Layout(argument).tensor);

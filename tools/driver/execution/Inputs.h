@@ -19,6 +19,8 @@ struct InputSources {
   bool randomCotangents = false; ///< Otherwise a cotangent that is not given is all ones.
   /// Whether the sizes were chosen apart from the defaults, which are then cut or repeated to fit.
   bool fitDefaults = false;
+  /// Whether the defaults are likewise fitted to a stream's block, whose state starts as zeros.
+  bool startsStream = false;
 };
 
 /// The files whose tensors are used as they are, and so give the values of symbolic sizes.

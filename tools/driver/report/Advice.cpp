@@ -12,7 +12,7 @@ namespace {
 struct Advice {
   const char *kernels; ///< A pattern for the templates' names.
   const char *cost, *remedy;
-  const char *onGpu = ""; ///< A further remedy there.
+  const char *onGpu = "", *inBackward = ""; ///< Further remedies there.
 };
 
 constexpr const char *autocast = " Under bfloat16 autocast, it runs on tensor cores.";
@@ -43,12 +43,12 @@ constexpr Advice advices[] = {
     {"^search", "a search over all codes", "Its work is that of the codes times their width."},
     {"sort$", "sorting", "`topk` with a small k is faster than a whole sort."},
     {"scatter$|^segment_sum", "sums by index",
-     "In backward, that is the gradient of a lookup, which a frozen table does not need."},
+     "Their time follows the number of elements that are added.", "",
+     " In backward, that is the gradient of a lookup, which a frozen table does not need."},
     {"^transpose", "copies that change the order of axes",
      "They go away if the layers on both sides have the same axis last."},
-    {"", "passes over memory",
-     "Values are stored between layers, and for backward. Return no more than is needed, and "
-     "freeze what is not trained."},
+    {"", "passes over memory", "Values are stored between layers. Return no more than is needed.",
+     "", " Freeze what is not trained, so that backward needs fewer."},
 };
 
 const Advice &adviceFor(const LaunchRecord &launch) {
@@ -86,7 +86,7 @@ std::string lineAdvice(const Program &program, const TimedLine &line) {
     return text + "      They are too small to repay their start. Use a larger batch; and if they "
                   "are the steps of a loop, see why it stays unrolled.\n";
   return text + "      " + advice->remedy + (program.target == Target::Cuda ? advice->onGpu : "") +
-         "\n";
+         (line.seconds[1] > 0 ? advice->inBackward : "") + "\n";
 }
 
 } // namespace

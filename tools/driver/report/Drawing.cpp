@@ -97,7 +97,7 @@ void drawFusion(const Program &before, const Program &after, const std::string &
                            Panel("after", "After fusion", after).text + "}\n";
   const llvm::StringRef format = llvm::sys::path::extension(path).ltrim('.');
   if (format == "dot" || format == "gv")
-    return writeOutput(path, text + "// " + blankSeal() + "\n");
+    return writeOutput(path, OutputKind::Drawing, text + "// " + blankSeal() + "\n");
   if (!llvm::is_contained({"svg", "png", "pdf"}, format))
     throw Failure(path, "cannot tell the picture's format",
                   "end its name in .svg, .png, .pdf or .dot");
@@ -109,7 +109,8 @@ void drawFusion(const Program &before, const Program &after, const std::string &
   writeFile(source.path(), text);
   runTool(dot, {"-T" + format.str(), "-o" + picture.path(), source.path()});
   // Readers of PNG and PDF ignore what follows the end of the picture.
-  writeOutput(path, readFile(picture.path()) + "<!-- " + blankSeal() + " -->\n");
+  writeOutput(path, OutputKind::Drawing,
+              readFile(picture.path()) + "<!-- " + blankSeal() + " -->\n");
 }
 
 } // namespace ssmc

@@ -27,9 +27,7 @@ std::string sourcesText(const LaunchRecord &launch) {
 
 std::string milliseconds(double seconds) { return llvm::formatv("{0:f3}", seconds * 1e3); }
 
-} // namespace
-
-std::vector<TimedLine> timedLines(std::span<const Times> times) {
+std::vector<TimedLine> timedParts(std::span<const Times> times, bool bySubmodule) {
   std::map<std::string, TimedLine> lines;
   double whole = 0;
   for (const Times &each : times)
@@ -37,7 +35,9 @@ std::vector<TimedLine> timedLines(std::span<const Times> times) {
   for (auto [direction, each] : llvm::enumerate(times))
     for (auto [launch, seconds] : llvm::zip_equal(each.entry.launches, each.launches)) {
       const std::string place = launch.sources.empty() ? "(no line)" : launch.sources.front();
-      TimedLine &line = lines.try_emplace(place, TimedLine{place, launch.text}).first->second;
+      const std::string text = bySubmodule ? moduleText(launch) : launch.text;
+      TimedLine &line =
+          lines.try_emplace(bySubmodule ? text : place, TimedLine{place, text}).first->second;
       line.seconds[direction] += seconds;
       line.share += seconds / whole;
       line.launches.emplace_back(&launch, seconds);
@@ -46,6 +46,17 @@ std::vector<TimedLine> timedLines(std::span<const Times> times) {
   llvm::append_range(sorted, llvm::make_second_range(lines));
   std::ranges::stable_sort(sorted, std::greater(), &TimedLine::share);
   return sorted;
+}
+
+} // namespace
+
+std::vector<TimedLine> timedLines(std::span<const Times> times) {
+  std::vector<TimedLine> lines = timedParts(times, /*bySubmodule=*/false);
+  // A model that is made only of PyTorch's own modules has no line but its call.
+  if (std::vector<TimedLine> parts = timedParts(times, /*bySubmodule=*/true);
+      lines.size() == 1 && parts.size() > 1)
+    return parts;
+  return lines;
 }
 
 std::string launchTable(const Program &program, const Times &times) {

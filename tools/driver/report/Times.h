@@ -24,7 +24,7 @@ struct TimedLine {
   std::vector<std::pair<const LaunchRecord *, double>> launches;
 };
 
-/// The slowest first.
+/// The slowest first. If there is only one, each of its submodules counts as a line.
 std::vector<TimedLine> timedLines(std::span<const Times> times);
 
 std::string launchTable(const Program &program, const Times &times);

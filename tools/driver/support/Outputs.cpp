@@ -12,11 +12,11 @@ namespace {
 constexpr llvm::StringLiteral sealPrefix = "ssmc-output-digest:";
 
 /// `content` with the digest that its seal should have. Unchanged if it has no seal.
-std::string sealed(std::string content) {
+std::string sealed(OutputKind kind, std::string content) {
   const std::string blank = blankSeal();
   if (const size_t at = content.find(sealPrefix); at != std::string::npos) {
     content.replace(at, blank.size(), blank);
-    content.replace(at, blank.size(), sealPrefix.str() + hashText(content));
+    content.replace(at, blank.size(), sealPrefix.str() + hashText(char(kind) + content));
   }
   return content;
 }
@@ -39,19 +39,19 @@ void writeFiles(const std::string &folder, const FileSet &files) {
 
 std::string blankSeal() { return sealPrefix.str() + std::string(hashText("").size(), '0'); }
 
-void requireReplaceableFile(const std::string &path) {
+void requireReplaceableFile(const std::string &path, OutputKind kind) {
   if (!fs::is_regular_file(path))
     return;
   const std::string content = readFile(path);
   if (!content.empty() &&
-      (!llvm::StringRef(content).contains(sealPrefix) || sealed(content) != content))
+      (!llvm::StringRef(content).contains(sealPrefix) || sealed(kind, content) != content))
     throw Failure(path, "this file is not an earlier output of the command, or has changed since",
                   "name another file, or move or delete this one");
 }
 
-void writeOutput(const std::string &path, std::string content) {
-  requireReplaceableFile(path);
-  writeFile(path, sealed(std::move(content)));
+void writeOutput(const std::string &path, OutputKind kind, std::string content) {
+  requireReplaceableFile(path, kind);
+  writeFile(path, sealed(kind, std::move(content)));
 }
 
 void requireReplaceableFolder(const std::string &folder) {

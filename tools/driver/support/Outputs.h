@@ -10,11 +10,14 @@ namespace ssmc {
 /// A placeholder for the digest. Put it into an output once, wherever the format allows a comment.
 std::string blankSeal();
 
-/// Throws unless `path` is free, empty, a device, or an output that is as it was written.
-void requireReplaceableFile(const std::string &path);
+/// It is part of the digest, so that one kind of output never replaces another.
+enum class OutputKind : char { Results = 'r', Plan = 'p', Drawing = 'd', Tuning = 't' };
+
+/// Throws unless `path` is free, empty, a device, or such an output that is as it was written.
+void requireReplaceableFile(const std::string &path, OutputKind kind);
 
 /// Fills in the seal that `content` has, and writes the file if it may be replaced.
-void writeOutput(const std::string &path, std::string content);
+void writeOutput(const std::string &path, OutputKind kind, std::string content);
 
 /// Throws unless the folder is absent, or holds nothing but an earlier output.
 void requireReplaceableFolder(const std::string &folder);

@@ -67,7 +67,8 @@ std::vector<double> Trial::time(const std::vector<std::string> &algorithms) cons
   std::list<Execution> executions;
   for (const std::string &algorithm : algorithms) {
     const Program &program = programs.emplace_back(programOf(algorithm));
-    executions.emplace_back(program, randomInputs(program), threads, arch);
+    // With more threads, another busy process would make them wait for each other.
+    executions.emplace_back(program, randomInputs(program), /*threads=*/1, arch);
   }
   std::vector<double> least(algorithms.size(), INFINITY);
   for (int round = 0; round < rounds; ++round)

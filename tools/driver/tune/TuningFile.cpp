@@ -40,6 +40,8 @@ Tuning parseTuning(const std::string &text, const std::string &place, Target tar
     for (const auto &[name, trials] : file.at("classes").get<json::object_t>()) {
       trials.at("faults").get_to(tuning[name].faults);
       trials.at("seconds").get_to(tuning[name].seconds);
+      if (std::ranges::any_of(tuning[name].seconds, [](auto &each) { return each.second < 0; }))
+        throw std::invalid_argument("it has a negative time");
     }
   } catch (const std::exception &error) {
     throw Failure(place, std::string("this is not a tuning: ") + error.what(), advice);
