@@ -1,4 +1,4 @@
-"""Draws each contestant's time, with the target and the floor."""
+"""Draws each contestant's time, with the floor."""
 
 import io
 from collections.abc import Sequence
@@ -29,8 +29,6 @@ def draw(contests: Sequence[Contest], title: str, path: Path) -> None:
         panel.axvline(contest.floor * 1e3, color="black", lw=1, ls=":", label="floor")
         if outcome.factor:
             labels[0] += f": {outcome.factor:.1f}x {outcome.measure.removeprefix('speed ')}"
-            target = times[0] * outcome.factor / outcome.target
-            panel.axvline(target, color="#c0152f", lw=1.2, label="target")
         for label in panel.bar_label(bars, labels, padding=4, fontsize=8):
             label.set(weight="bold" if label.get_text() == labels[0] else "normal")
             label.set_bbox({"facecolor": "white", "linewidth": 0, "pad": 0.5})
@@ -40,7 +38,7 @@ def draw(contests: Sequence[Contest], title: str, path: Path) -> None:
         panel.xaxis.set_major_locator(NullLocator())
         panel.tick_params(labelsize=8, length=0)
         panel.spines[["top", "right", "bottom"]].set_visible(False)
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower right", ncols=2)
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower right")
     figure.suptitle(f"Forward and backward; shorter is better\n{title}", fontsize=9)
     picture = io.BytesIO()
     with matplotlib.rc_context({"svg.fonttype": "none"}):
