@@ -46,19 +46,23 @@ SSMC_INLINE void multiply_add(Vector<T> &sum, T x, Vector<T> y) {
 template <class In>
 constexpr bool has_paired_products = false;
 
+template <bool Paired, class T>
+  requires(!Paired)
+SSMC_INLINE void add_products(Vector<T> &sum, T x, Vector<T> y) {
+  multiply_add(sum, x, y);
+}
+
 #ifdef __AVX512BF16__
 template <>
 inline constexpr bool has_paired_products<BFloat> = true;
-#endif
 
-/// With `Paired`, each operand holds two bfloat16, and both products are added.
+/// Each operand holds two bfloat16, and both products are added.
 template <bool Paired, class T>
+  requires Paired
 SSMC_INLINE void add_products(Vector<T> &sum, T x, Vector<T> y) {
-  if constexpr (Paired)
-    __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(broadcast(to_bits(x))), "v"(y));
-  else
-    multiply_add(sum, x, y);
+  __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(broadcast(to_bits(x))), "v"(y));
 }
+#endif
 
 /// One step, for an x that is contiguous across the rows.
 template <int Rows, bool Wide, class T>
