@@ -74,12 +74,13 @@ public:
     const Index items = tiling.count() * blocks(), values = panels.count() * depth * width;
     const int parts = count_parts(
         launch, tiling.count() * tiling.targets() * (values / 32 + panels.count() * width), items);
+    const Index block_values = block * depth * width;
     const bool has_one_tile = tiling.count() == 1 && !sums_lanes;
     const Index filter_bytes =
-        whole_lines<T>(has_one_tile ? parts * block * depth * width : values) * sizeof(T);
+        whole_lines<T>(has_one_tile ? parts * block_values : values) * sizeof(T);
     const Index each = buffers(nullptr).bytes;
     if (launch.covers_smaller)
-      launch.measuring(whole_lines<T>(blocks() * block * depth * width) * sizeof(T) +
+      launch.measuring(whole_lines<T>(blocks() * block_values) * sizeof(T) +
                        launch.threads *
                            Buffers(*this, nullptr, tiling.most_sources, tiling.most_targets).bytes);
     if (launch.measuring(filter_bytes + parts * each))
@@ -98,7 +99,7 @@ public:
         pack(own, packed + own.begin * depth * width);
       });
     parallel(launch, parts, [&](int part) {
-      compute(share(items, part, parts), packed + packs_on_use * part * block * depth * width,
+      compute(share(items, part, parts), packs_on_use ? packed + part * block_values : packed,
               packs_on_use,
               buffers(static_cast<char *>(launch.workspace) + filter_bytes + part * each));
     });

@@ -23,16 +23,13 @@ public:
   Correlation(const WindowShape &s, Signal<T> y, Signal<T> x, T *w)
       : y(y), x(x), w(w), panels{s.groups, s.inputs, s.outputs}, taps(s.rows.taps * s.columns.taps),
         depth(taps * s.inputs), panel_values(round_up(depth, short_strip) * width),
-        block(even(panels.count(), panel_values * sizeof(T) > 512 << 10                ? 1
-                                   : Depthwise || panel_values * sizeof(T) > 128 << 10 ? 2
-                                                                                       : 4)),
-        x_pitch(pitch_for<T>(panels.sources_of(block))),
+        block(even(panels.count(), most_panels())), x_pitch(pitch_for<T>(panels.sources_of(block))),
         y_pitch(pitch_for<T>(min(block * width, s.groups * s.outputs + lanes<T> - 1))),
         tiling(s.batch, {s.rows, false}, {s.columns, false}, x_pitch * sizeof(T),
                y_pitch * sizeof(T), ceil_div(4, blocks())) {}
 
   Status run(const Launch &launch) const {
-    const Index values = panels.count() * panel_values;
+    const Index values = panels.count() * panel_values, block_values = block * panel_values;
     const int threads =
         count_parts(launch, tiling.count() * tiling.targets() * (values / 32 + width),
                     tiling.count() * blocks());
@@ -44,11 +41,9 @@ public:
     const Index each = Buffers(*this, nullptr, tiling.sources(), tiling.targets()).bytes;
     if (launch.covers_smaller)
       launch.measuring(
-          max(slices_for(launch.threads) * values, launch.threads * block * panel_values) *
-              sizeof(T) +
+          max(slices_for(launch.threads) * values, launch.threads * block_values) * sizeof(T) +
           launch.threads * Buffers(*this, nullptr, tiling.most_sources, tiling.most_targets).bytes);
     const int parts = int(min(threads, items));
-    const Index block_values = block * panel_values;
     const Index sum_values = slices == 1 ? parts * block_values : slices * values;
     // A run with fewer threads may have a single slice.
     if (launch.measuring(max(sum_values, parts * block_values) * sizeof(T) + threads * each))
@@ -96,6 +91,13 @@ private:
     Index bytes;
   };
 
+  /// In a block, so that its sums stay in cache.
+  Index most_panels() const {
+    const size_t bytes = panel_values * sizeof(T);
+    if (bytes > 512 << 10)
+      return 1;
+    return Depthwise || bytes > 128 << 10 ? 2 : 4;
+  }
   Index blocks() const { return ceil_div(panels.count(), block); }
 
   /// Where each row of the sums starts in a tile of x that has this many columns.
