@@ -15,7 +15,6 @@
 
 #include "common/packed_weights.h"
 #include "product/cpu/oriented.h"
-#include "product/cpu/pack_pairs.h"
 
 namespace ssmc::cpu {
 namespace product {
@@ -62,8 +61,14 @@ struct Problem : Oriented<T, In> {
   using Base = Oriented<T, In>;
   using Base::x, Base::y, Base::batch, Base::rows, Base::columns, Base::sum;
 
+  static constexpr bool paired = same<T, float> && has_paired_products<In>;
+  static constexpr int terms = Words<T, In, paired>::terms;
+
+  /// The room that so many terms of a line take when they are packed.
+  static Index words(Index count) { return ceil_div(count, terms); }
+
   Index groups = x.groups * y.groups;
-  Index depth = min(sum, most_depth<T>);
+  Index depth = min(sum, terms *most_depth<T>);
   Index pitch = block_columns();
   Index row_values = groups * pitch;
   Index strips = ceil_div(rows, tile_rows);
@@ -83,18 +88,20 @@ struct Problem : Oriented<T, In> {
     const Index limit =
         rows <= tile_rows && y.along_depth()
             ? 0
-            : min(most_columns, block_bytes / Index(sizeof(T)) / (depth * y.groups));
+            : min(most_columns, block_bytes / Index(sizeof(T)) / (words(depth) * y.groups));
     return tile_columns<T> * even(ceil_div(columns, tile_columns<T>), limit / tile_columns<T>);
   }
 
   Index items() const { return batch * column_blocks * strips; }
-  Index packed_values() const { return tile_rows * strip_pitch<T> + y.groups * pitch * depth; }
+  Index packed_values() const {
+    return tile_rows * strip_pitch<T> + y.groups * pitch * words(depth);
+  }
 
   /// No thread needs more values in any problem that is no larger, whether or not it is split.
   Index most_values() const {
     const Index widest = min(round_up(columns, tile_columns<T>), most_columns);
     const Index sums = sum > depth ? 2 * block_bytes / sizeof(T) : 0;
-    return whole_lines<T>(tile_rows * strip_pitch<T> + y.groups * widest * depth +
+    return whole_lines<T>(tile_rows * strip_pitch<T> + y.groups * widest * words(depth) +
                           max(tile_rows * groups * widest, sums));
   }
 
@@ -121,7 +128,7 @@ struct Kept {
                                           : Packed<T>{};
     };
     strips = find(p.x, 0, p.rows, p.strips * ceil_div(p.sum, p.depth) * tile_rows * strip_pitch<T>);
-    panels = find(p.y, 1, p.columns, round_up(p.columns, tile_columns<T>) * p.sum);
+    panels = find(p.y, 1, p.columns, round_up(p.columns, tile_columns<T>) * p.words(p.sum));
   }
 };
 
@@ -136,7 +143,7 @@ public:
   /// scratch. Without it they are left in `values`, one item after another.
   [[gnu::noinline]] void run(Range items, Range sum, T *values, bool finish) {
     const Index chunks = ceil_div(sum.size(), p.depth);
-    const Index step = min(p.depth, round_up(ceil_div(sum.size(), chunks), lanes<T>));
+    const Index step = min(p.depth, round_up(ceil_div(sum.size(), chunks), p.terms * lanes<T>));
     chunk_depth = step;
     const Index most_strips = finish && chunks > 1 ? p.kept_rows / tile_rows : p.strips;
     const Range first_chunk{sum.begin, min(sum.begin + step, sum.end)};
@@ -159,7 +166,7 @@ public:
   }
 
 private:
-  static constexpr bool paired = same<T, float> && has_paired_products<In>;
+  static constexpr bool paired = Problem<T, In>::paired;
 
   struct Step {
     Block block;
@@ -167,11 +174,11 @@ private:
   };
 
   T *panels_of(const Step &step, Index group) const {
-    const Index depth = step.chunk.size(), all = round_up(p.columns, tile_columns<T>);
+    const Index words = p.words(step.chunk.size()), all = round_up(p.columns, tile_columns<T>);
     if (!kept.panels.data)
-      return panels + group * p.pitch * depth;
-    return kept.panels.data + (group * p.sum + step.chunk.begin) * all +
-           step.block.columns.begin * depth;
+      return panels + group * p.pitch * words;
+    return kept.panels.data + (group * p.words(p.sum) + p.words(step.chunk.begin)) * all +
+           step.block.columns.begin * words;
   }
 
   T *strip_of(const Step &step, Index row, Index group) const {
@@ -218,14 +225,11 @@ private:
   [[gnu::noinline]] void multiply(const Step &now, const Step &next, T *values, Index row_advance,
                                   bool add, bool finish) {
     const Block &block = now.block;
-    const Index depth = now.chunk.size(), words = paired ? ceil_div(depth, 2) : depth;
+    const Index words = p.words(now.chunk.size());
     if (!has_panels_of(now) && !kept.panels.is_filled)
-      for (int g = 0; g < p.y.groups; ++g) {
-        if constexpr (paired)
-          pairs::pack_panels(p.y, block.batch, g, block.columns, now.chunk, panels_of(now, g));
-        else
-          pack_panels(p.y, block.batch, g, block.columns, now.chunk, panels_of(now, g));
-      }
+      for (int g = 0; g < p.y.groups; ++g)
+        pack_panels<T, In, paired>(p.y, block.batch, g, block.columns, now.chunk,
+                                   panels_of(now, g));
     packed = now;
 
     Index number = 0;
@@ -234,15 +238,11 @@ private:
       look_ahead(now, next, here, number++, finish);
       for (Index g = 0; g < p.groups; ++g) {
         T *const strip = strip_of(now, row, p.x.groups > 1 ? g : 0);
-        if (g < p.x.groups && !kept.strips.is_filled) {
-          if constexpr (paired)
-            pairs::pack_strip(p.x, block.batch, g, here.rows, now.chunk, strip);
-          else
-            pack_strip(p.x, block.batch, g, here.rows, now.chunk, strip);
-        }
+        if (g < p.x.groups && !kept.strips.is_filled)
+          pack_strip<T, In, paired>(p.x, block.batch, g, here.rows, now.chunk, strip);
         const T *group = panels_of(now, p.y.groups > 1 ? g : 0);
         for (Index j = 0; j < block.columns.size(); j += tile_columns<T>) {
-          const T *panel = group + j * depth;
+          const T *panel = group + j * words;
           T *c = values + g * p.pitch + j;
           if (block.columns.size() - j <= lanes<T> && here.rows.size() == tile_rows)
             multiply_narrow<paired>(strip, p.x.along_depth(), panel, words, c, p.row_values, add,

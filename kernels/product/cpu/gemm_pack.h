@@ -1,16 +1,16 @@
-// Copies pieces of a product's operands, widened, into the layouts that the register tile reads.
+// Copies pieces of a product's operands, as words, into the layouts that the register tile reads.
 #pragma once
 
-#include "product/cpu/tile.h"
+#include "product/cpu/words.h"
 
 namespace ssmc::cpu::product {
 
-/// The most of the summed index that is packed at once.
+/// The most words of a line that are packed at once.
 template <class T>
 constexpr int most_depth = 1536 / sizeof(T);
 
-/// A strip is [row][strip_pitch] if its operand is contiguous along k, and [k][tile_rows] if not.
-/// The padding keeps the rows in different cache sets.
+/// A strip is [row][strip_pitch] if its operand is contiguous along k, and [word][tile_rows] if
+/// not. The padding keeps the rows in different cache sets.
 template <class T>
 constexpr int strip_pitch = most_depth<T> + line_bytes / sizeof(T);
 
@@ -42,98 +42,80 @@ struct Operand {
   }
 };
 
-template <class T, class In>
-SSMC_INLINE Vector<T> load_widened(const In *p) {
-  if constexpr (same<T, In>) {
-    return load(p);
-  } else {
-    alignas(64) T values[lanes<T>];
-    SSMC_EACH (v, FixedRun<lanes<T>>{})
-      values[v] = Reader<In>{p, 1}[v];
-    return load(values);
-  }
-}
-
-/// For edges and unusual strides: to[i * to_i + j * to_j] = from[i * from_i + j * from_j].
-template <class T, class In>
-[[gnu::noinline]] void copy_elements(const In *from, Index from_i, Index from_j, T *to, Index to_i,
-                                     Index to_j, Index count_i, Index count_j) {
-  for (Index i = 0; i < count_i; ++i)
-    for (Index j = 0; j < count_j; ++j) {
-      to[i * to_i + j * to_j] = widen(from[i * from_i + j * from_j]);
-      __asm__(""); // Vector versions of this loop would cost more to compile than they save.
-    }
-}
-
-/// Packs at most tile_rows rows. The rest of a short strip is zero.
-template <class T, class In>
+/// Packs at most tile_rows rows. The rest of a short strip, and of a row's last word, is zero.
+template <class T, class In, bool Paired = false>
 [[gnu::noinline]] void pack_strip(const Operand<In> &x, Index batch, Index group, Range rows,
                                   Range sum, T *strip) {
+  using Form = Words<T, In, Paired>;
+  constexpr int terms = Form::terms, pitch = strip_pitch<T>, run = terms * lanes<T>;
   const Index count = rows.size(), side = x.side, step = x.depth;
+  const Index words = ceil_div(sum.size(), terms), full_words = sum.size() / terms;
   if (x.along_depth()) {
     for (Index r = count; r % (tile_rows / 3) != 0; ++r)
-      clear(strip + r * strip_pitch<T>, sum.size());
+      clear(strip + r * pitch, words);
+    for (Index r = 0; r < count && full_words < words; ++r)
+      strip[r * pitch + full_words] = 0;
     x.each_piece(batch, group, rows.begin, sum, [&](const In *from, Index at, Index length) {
-      const Index whole = length / lanes<T> * lanes<T>;
-      for (Index k = 0; k < whole; k += lanes<T>)
+      const Index whole = at % terms == 0 ? length / run * run : 0;
+      for (Index k = 0; k < whole; k += run)
         for (Index r = 0; r < count; ++r)
-          store(strip + r * strip_pitch<T> + at + k, load_widened<T>(from + r * side + k));
+          store(strip + r * pitch + (at + k) / terms, Form::along(from + r * side + k));
       if (whole < length)
-        copy_elements(from + whole, side, 1, strip + at + whole, strip_pitch<T>, 1, count,
-                      length - whole);
+        Form::copy(from + whole, side, 1, count, {at + whole, at + length}, strip, pitch, 1);
     });
     return;
   }
-  if (count < tile_rows)
-    clear(strip, sum.size() * tile_rows);
+  if (const Index filled = count < tile_rows ? 0 : full_words; filled < words)
+    clear(strip + filled * tile_rows, (words - filled) * tile_rows);
   x.each_piece(batch, group, rows.begin, sum, [&](const In *from, Index at, Index length) {
-    T *to = strip + at * tile_rows;
-    if (side != 1 || count < tile_rows)
-      return copy_elements(from, step, side, to, tile_rows, 1, length, count);
-    for (Index k = 0; k < length; ++k, from += step, to += tile_rows)
-      if constexpr (same<T, In>)
-        __builtin_memcpy(to, from, tile_rows * sizeof(T));
-      else
-        SSMC_EACH (v, FixedRun<tile_rows>{})
-          to[v] = Reader<In>{from, 1}[v];
+    Index k = 0;
+    if (side == 1 && count == tile_rows && at % terms == 0)
+      for (T *to = strip + at / terms * tile_rows; k + terms <= length; k += terms, to += tile_rows)
+        Form::template across<tile_rows>(from + k * step, step, to);
+    if (k < length)
+      Form::copy(from + k * step, side, step, count, {at + k, at + length}, strip, 1, tile_rows);
   });
 }
 
-/// Packs columns as [panel][k][tile_columns]. The rest of the last panel is zero.
-template <class T, class In>
+/// Packs columns as [panel][word][tile_columns]. The rest of the last panel, and of each column's
+/// last word, is zero.
+template <class T, class In, bool Paired = false>
 [[gnu::noinline]] void pack_panels(const Operand<In> &y, Index batch, Index group, Range columns,
                                    Range sum, T *panels) {
-  constexpr int width = lanes<T>, pitch = tile_columns<T>;
+  using Form = Words<T, In, Paired>;
+  constexpr int terms = Form::terms, width = lanes<T>, pitch = tile_columns<T>, run = terms * width;
   const Index count = columns.size(), whole = count / width * width;
-  const Index side = y.side, step = y.depth, depth = sum.size();
+  const Index side = y.side, step = y.depth, words = ceil_div(sum.size(), terms);
+  const auto place = [&](size_t k, size_t j) {
+    return panels + j / pitch * pitch * words + k / terms * pitch + j % pitch;
+  };
   if (count % pitch != 0)
-    clear(panels + count / pitch * pitch * depth, pitch * depth);
+    clear(place(0, count / pitch * pitch), pitch * words);
+  for (Index j = 0; j < count && sum.size() % terms != 0; j += pitch)
+    clear(place(sum.size(), j), pitch);
   y.each_piece(batch, group, columns.begin, sum, [&](const In *from, Index at, Index length) {
-    const auto place = [&](size_t k, size_t j) {
-      return panels + j / pitch * pitch * depth + (at + k) * pitch + j % pitch;
-    };
     Index done = 0; // The depth up to which the whole vectors of columns have been packed.
-    if (side == 1) {
-      for (; done < length; ++done)
+    if (at % terms == 0 && side == 1) {
+      for (; done + terms <= length; done += terms)
         for (Index j = 0; j < whole; j += width)
-          store(place(done, j), load_widened<T>(from + done * step + j));
-    } else if (step == 1) {
-      done = length / width * width;
+          Form::template across<width>(from + done * step + j, step, place(at + done, j));
+    } else if (at % terms == 0 && step == 1) {
+      done = length / run * run;
       for (Index j = 0; j < whole; j += width)
         if constexpr (same<T, In>)
-          transpose_padded(from + j * side, side, place(0, j), pitch, width, done);
+          transpose_padded(from + j * side, side, place(at, j), pitch, width, done);
         else
-          for (Index k = 0; k < done; k += width) {
+          for (Index k = 0; k < done; k += run) {
             alignas(64) T square[width * width];
             for (int i = 0; i < width; ++i)
-              store(square + i * width, load_widened<T>(from + (j + i) * side + k));
-            transpose_padded(square, width, place(k, j), pitch, width, width);
+              store(square + i * width, Form::along(from + (j + i) * side + k));
+            transpose_padded(square, width, place(at + k, j), pitch, width, width);
           }
     }
     for (Index j = done < length ? 0 : whole; j < count; j += width) {
       const Index k = j < whole ? done : 0;
-      copy_elements(from + k * step + j * side, step, side, place(k, j), pitch, 1, length - k,
-                    min(width, count - j));
+      Form::copy(from + k * step + j * side, side, step, min(width, count - j),
+                 {at + k, at + length}, place(0, j), 1, pitch);
     }
   });
 }
