@@ -52,11 +52,11 @@ std::vector<TimedLine> timedParts(std::span<const Times> times, bool bySubmodule
 
 std::vector<TimedLine> timedLines(std::span<const Times> times) {
   std::vector<TimedLine> lines = timedParts(times, /*bySubmodule=*/false);
+  if (lines.size() != 1)
+    return lines;
   // A model that is made only of PyTorch's own modules has no line but its call.
-  if (std::vector<TimedLine> parts = timedParts(times, /*bySubmodule=*/true);
-      lines.size() == 1 && parts.size() > 1)
-    return parts;
-  return lines;
+  std::vector<TimedLine> parts = timedParts(times, /*bySubmodule=*/true);
+  return parts.size() > 1 ? parts : lines;
 }
 
 std::string launchTable(const Program &program, const Times &times) {
