@@ -40,6 +40,11 @@ void writeFiles(const std::string &folder, const FileSet &files) {
 std::string blankSeal() { return sealPrefix.str() + std::string(hashText("").size(), '0'); }
 
 void requireReplaceableFile(const std::string &path, OutputKind kind) {
+  if (fs::is_directory(path))
+    require(std::make_error_code(std::errc::is_a_directory), path, "write the file");
+  if (!fs::exists(path))
+    require(fs::access(parent_path(absolutePath(path)) + "/.", fs::AccessMode::Write), path,
+            "write the file");
   if (!fs::is_regular_file(path))
     return;
   const std::string content = readFile(path);

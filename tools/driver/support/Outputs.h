@@ -13,7 +13,8 @@ std::string blankSeal();
 /// It is part of the digest, so that one kind of output never replaces another.
 enum class OutputKind : char { Results = 'r', Plan = 'p', Drawing = 'd', Tuning = 't' };
 
-/// Throws unless `path` is free, empty, a device, or such an output that is as it was written.
+/// Throws unless `path` is free in a folder that can be written, or is empty, a device, or such an
+/// output that is as it was written.
 void requireReplaceableFile(const std::string &path, OutputKind kind);
 
 /// Fills in the seal that `content` has, and writes the file if it may be replaced.
