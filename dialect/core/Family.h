@@ -17,13 +17,18 @@ class Sampler;
 
 /// One way to compute an op.
 struct Algorithm {
-  StringRef name;
+  std::string name;
   /// The estimated time of forward and backward for each element, or zero if there is no estimate.
   double picoseconds;
   /// Builds the values that replace the op's results. It returns none if the op stays.
   std::function<SmallVector<Term>(OpSite)> build;
   /// Whether it is taken only where a trial has found it right, and faster than the others.
   bool needsTrial = false;
+  /// If false, it cannot win at this size, and is taken only if it is asked for.
+  bool isWorthTiming = true;
+  /// If set, it is the lowering that decides whether this template runs. The algorithm then has a
+  /// trial only in a program that launches the template.
+  StringRef kernel;
 };
 
 /// The algorithms that the families offer for one op. The choose pass takes the cheapest.
@@ -34,7 +39,7 @@ struct Choice {
 
   SmallVector<Algorithm, 3> algorithms;
   /// For `ssmc explain`: what the op computes, and why a faster algorithm was not offered. An op
-  /// that is `isCommon` is reported only if it does not take its plain algorithm.
+  /// that is `isCommon` is reported only if it does not take the one with the least estimate.
   bool isCommon = false;
   std::string subject;
   StringRef obstacle;
@@ -45,6 +50,8 @@ struct Choice {
   std::function<SmallVector<Term>(const Sampler &)> sample;
   std::string sizeClass;
   StringRef plain; ///< The algorithm that is the least likely to be wrong.
+  /// Where the algorithms have no estimates, this says whether the op is slow enough to be timed.
+  double roughPicoseconds = 10;
 };
 
 /// Each folder FAMILY of dialect/ops defines one of these, as `FAMILYFamily`. Any hook may be null.

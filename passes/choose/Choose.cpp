@@ -38,16 +38,17 @@ std::string reasonFor(const Algorithm &chosen, const Choice &choice) {
 std::vector<std::string> rivalsFor(Operation *op, const Choice &choice) {
   bool onGpu = choice.target == ssmc::Target::Cuda;
   double least = choice.algorithms[0].picoseconds, doubt = onGpu ? 4 : 1.5;
-  // Without an estimate, an element is taken to cost 10 ps.
-  double picoseconds = (least > 0 ? least : 10) * double(countOf(op->getResult(0)).hint());
-  if (picoseconds < (onGpu ? 1e7 : 1e10))
-    return {};
   std::vector<std::string> names;
   for (const Algorithm &algorithm : choice.algorithms)
-    if (names.empty() || algorithm.needsTrial ||
-        (least > 0 && algorithm.picoseconds <= least * doubt))
-      names.push_back(algorithm.name.str());
-  return names.size() > 1 ? names : std::vector<std::string>();
+    if (names.empty() ||
+        (algorithm.needsTrial ? algorithm.isWorthTiming
+                              : least > 0 && algorithm.picoseconds <= least * doubt))
+      names.push_back(algorithm.name);
+  if (names.size() == 1)
+    return {};
+  double picoseconds =
+      (least > 0 ? least : choice.roughPicoseconds) * double(countOf(op->getResult(0)).hint());
+  return picoseconds < (onGpu ? 1e7 : 1e10) ? std::vector<std::string>() : names;
 }
 
 /// A module in which the choice's sample is forward.
@@ -105,11 +106,11 @@ struct Choose : impl::ChooseBase<Choose> {
     });
     bool canBeTried = choice.sample && choice.algorithms.size() > 1;
     const ssmc::Trials &trials = tuning[canBeTried ? choice.sizeClass : ""];
-    std::string reason;
+    std::string reason, usual = choice.algorithms.front().name;
     llvm::erase_if(choice.algorithms, [&](const Algorithm &each) {
-      bool failed = each.name != choice.plain && trials.hasFailed(each.name.str());
+      bool failed = each.name != choice.plain && trials.hasFailed(each.name);
       if (failed)
-        reason = ", because a trial of " + each.name.str() + " failed on the device";
+        reason = ", because a trial of " + each.name + " failed on the device";
       return failed;
     });
 
@@ -123,29 +124,30 @@ struct Choose : impl::ChooseBase<Choose> {
       chosen = rivals.empty() ? choice.algorithms.begin() : named(trials.fastest(rivals));
       if (chosen != choice.algorithms.begin())
         reason = llvm::formatv(" (timed {0:F1} times as fast as {1})",
-                               trials.seconds.at(rivals[0]) / trials.seconds.at(chosen->name.str()),
+                               trials.seconds.at(rivals[0]) / trials.seconds.at(chosen->name),
                                rivals[0]);
     }
-    if (!choice.isCommon || chosen->name != choice.plain)
+    if (!choice.isCommon || chosen->name != usual)
       emitRemark(op->getLoc()) << raisedRemark << choice.subject << " runs as " << chosen->name
                                << (reason.empty() ? reasonFor(*chosen, choice) : reason);
     if (problems && canBeTried)
-      list(op, choice, chosen->name.str(), rivals);
+      list(op, choice, *chosen, rivals);
 
     IRRewriter builder(op);
     if (SmallVector<Term> results = chosen->build({builder, op->getLoc()}); !results.empty())
       builder.replaceOp(op, llvm::to_vector_of<Value>(results));
   }
 
-  void list(Operation *op, const Choice &choice, const std::string &chosen,
+  void list(Operation *op, const Choice &choice, const Algorithm &chosen,
             const std::vector<std::string> &rivals) const {
     if (llvm::none_of(*problems, [&](const ssmc::Problem &each) {
-          return each.sizeClass == choice.sizeClass && each.chosen == chosen &&
+          return each.sizeClass == choice.sizeClass && each.chosen == chosen.name &&
                  each.rivals == rivals;
         }))
-      problems->push_back({choice.sizeClass, Origin::of(op->getLoc()).place(), chosen,
+      problems->push_back({choice.sizeClass, Origin::of(op->getLoc()).place(), chosen.name,
                            choice.plain.str(), rivals, sampleText(op, choice, /*isSmall=*/true),
-                           rivals.empty() ? "" : sampleText(op, choice, /*isSmall=*/false)});
+                           rivals.empty() ? "" : sampleText(op, choice, /*isSmall=*/false),
+                           chosen.kernel.str()});
   }
 };
 

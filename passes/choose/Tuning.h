@@ -18,6 +18,7 @@ struct Problem {
   std::vector<std::string> rivals;
   /// Modules in MLIR's text, each with an op of the class, to compare and to time.
   std::string smallSample, largeSample;
+  std::string kernel; ///< If set, `chosen` takes effect only where this template is launched.
 };
 
 /// The trials of one size class, by the algorithms' names.

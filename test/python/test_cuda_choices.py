@@ -7,9 +7,12 @@ import pytest
 import torch
 import torch.nn.functional as F
 from backends import plans
-from cli.command import ROOT
+from cli.command import ROOT, Command
 from comparing import assert_same, gradients, leaf
+from models.emulated import compiling_for_emulator
 from torch import nn
+
+import ssmc
 
 
 def algorithms(fast):
@@ -57,6 +60,13 @@ class Convolutional(nn.Module):
 def test_convolutions_under_autocast(emulated):
     fast = emulated.assert_precise(Convolutional(), torch.randn(2, 24, 72), autocast=torch.bfloat16)
     assert "matmul" in algorithms(fast)
+
+
+def test_check_compiles_for_the_architecture_that_it_is_given(emulated, tmp_path):
+    x = torch.randn(24, 24).bfloat16()
+    compiling_for_emulator()(ssmc.export)(lambda x: (x @ x).tanh(), (x,), tmp_path / "model.json")
+    check = "check", "model.json", "--target=cuda", "--products=fused"
+    assert ": ok" in Command(tmp_path, SSMC_EMULATOR_ARCH=75)(*check, "--arch=sm_75")
 
 
 def test_sm_75_runs_on_plain_kernels():

@@ -41,8 +41,10 @@ class Gated(nn.Module):
         return x + F.glu(self.linear(x))
 
 
+@pytest.mark.parametrize("products", ["hopper", "hopper-128x256"])
 @pytest.mark.usefixtures("_hopper")
-def test_a_product_with_its_epilogue(backend):
+def test_a_product_with_its_epilogue(backend, products, monkeypatch):
+    monkeypatch.setenv("SSMC_PRODUCTS", products)
     fast = backend.assert_precise(Gated(72), torch.randn(3, 50, 72), autocast=torch.bfloat16)
     assert "hopper_gemm" in templates(fast)
 
@@ -109,7 +111,7 @@ def test_only_a_trial_that_finds_them_faster_brings_them_in(emulated, tmp_path):
             "matrix scan in bfloat16 on about 16 heads of 64 x 64, with a decay for each head",
         )
         tuning = {"format": "ssmc-tuning", "version": 1, "target": "cuda"}
-        tuning["classes"] = dict.fromkeys(names, trials) if seconds else {}
+        tuning["classes"] = dict.fromkeys(names, trials if seconds else trials | {"seconds": {}})
         (tmp_path / "tuning.json").write_text(json.dumps(tuning))
         options = "--target=cuda", "--arch", arch, "--tuning", "tuning.json"
         return Command(tmp_path)("explain", "model.json", *options)

@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 import torch
 import torch.nn.functional as F
-from backends import EMULATOR
+from backends import EMULATOR, plans
 from cli.command import ROOT, Command, script
 from models.emulated import compiling_for_emulator
 from models.stacks import causal_convolution
@@ -144,6 +144,48 @@ def test_a_stored_tuning_and_files_that_are_none(cli, tmp_path):
     assert "SSMC_TUNE is neither" in cli.using(SSMC_TUNE="yes").error("run", "model.json")
 
 
+def test_a_tuning_for_another_model_is_noted(cli):
+    ssmc.export(Diagonal(), (signal()[..., :100].clone(),), "model.json")
+    given = "model.json", "--tuning", ROOT / "test/formats/tuning-1.json"
+    for command in (
+        ["explain"],
+        ["run", "--interpret"],
+        ["compile", "--source-only", "-o", "out"],
+        ["compile", "--source-only", "--plan", "plan.json"],
+    ):
+        _, complaint = cli.finish(0, *command, *given)
+        assert complaint.count("tuning-1.json: warning: this tuning has no size class") == 1
+
+
+@pytest.mark.parametrize("output", ["missing/tuning.json", "model.json/tuning.json", "."])
+def test_an_output_that_cannot_be_written_is_found_before_any_trial(cli, output):
+    ssmc.export(Diagonal(), (signal(),), "model.json")
+    printed = cli.using(SSMC_CXX="no-such-compiler").error("tune", "model.json", "-o", output)
+    assert printed.startswith(f"{output}: error: cannot write the file")
+
+
+def test_a_wide_scan_on_the_cpu_takes_the_chunks_that_were_fastest(tmp_path):
+    def model(x):
+        return functional.chunk_gla(x, x, x, -x.exp())[0]
+
+    ssmc.export(model, (torch.randn(1, 4096, 1, 128, requires_grad=True),), tmp_path / "model.json")
+    cli, path = Command(tmp_path), tmp_path / "tuning.json"
+    printed = cli("tune", "model.json", "-o", path)
+    assert re.findall(r"chunks of (\d+) +[\d.]+ ms +agrees", printed) == ["32", "64"]
+
+    def saved_bytes(fastest):
+        tuning = json.loads(path.read_text())
+        (trials,) = tuning["classes"].values()
+        trials["seconds"] = {name: 1 if name == fastest else 2 for name in trials["seconds"]}
+        path.write_text(json.dumps(tuning))
+        cli("compile", "model.json", "--tuning", path, "--source-only", "--plan", "plan.json")
+        return json.loads((tmp_path / "plan.json").read_text())["tape_bytes"]
+
+    state_bytes = 128 * 128 * 4
+    more_states = (saved_bytes("chunks of 32") - saved_bytes("recurrent kernels")) / state_bytes
+    assert more_states == 4096 / 32 - 4096 / 128
+
+
 def test_no_other_output_replaces_a_tuning(cli, tmp_path):
     ssmc.export(Diagonal(), (signal(1),), "model.json")
     for _ in range(2):
@@ -215,6 +257,101 @@ def test_a_wrong_kernel_on_a_gpu_gives_way_to_the_plain_one(emulated, tmp_path, 
     with pytest.warns(RuntimeWarning, match="'tiled kernels' .* differs from"):
         y = emulated.compile(attention)(x)
     torch.testing.assert_close(y, attention(x))
+
+
+def nearest_codes(x):
+    return (x @ x[:20].cos().T).argmax(1)
+
+
+def product_in_a_branch(x):
+    x = x.bfloat16()
+    return torch.cond(x.sum() < 1e4, lambda x: (x @ x[:24]).tanh(), torch.cos, (x,))
+
+
+def sum_in_two_levels(x):
+    x = x.bfloat16().view(4, -1, 24)
+    return torch.einsum("omk,onk->mn", x, x.cos())
+
+
+#: A model of [320, 24], the header of a kernel that it takes without a timing, and its algorithm.
+UNTIMED = {
+    "search": (nearest_codes, "search", "search"),
+    "branch": (product_in_a_branch, "mma_gemm", "fused"),
+    "two levels": (sum_in_two_levels, "mma_gemm", "fused"),
+}
+
+
+@pytest.fixture(scope="module")
+def planted_nvcc(tmp_path_factory):
+    """If the variable FAULT is set, its `search` and `mma_gemm` leave out a sum's last term."""
+    folder = tmp_path_factory.mktemp("planted_nvcc")
+    for family, name, parameters, field in (
+        ("search", "search", "class A, unsigned B", "depth"),
+        ("product", "mma_gemm", "int A, int B", "k"),
+    ):
+        header = folder / family / "cuda" / f"{name}.h"
+        header.parent.mkdir(parents=True)
+        header.write_text(
+            f'#pragma once\n#include_next "{family}/cuda/{name}.h"\n#include <cstdlib>\n'
+            f"namespace ssmc::cuda {{ template <{parameters}>\n"
+            f"Status planted_{name}(const Launch &launch, auto shape, const auto &...rest) {{\n"
+            f'shape.{field} -= getenv("FAULT") != nullptr;\n'
+            f"return {name}<A, B>(launch, shape, rest...); }} }}\n#define {name} planted_{name}\n"
+        )
+    return script(folder / "nvcc", f'exec "{EMULATOR}" -iquote "{folder}" "$@"')
+
+
+@pytest.mark.parametrize("name", UNTIMED)
+def test_a_kernel_that_needs_no_timing_is_still_compared(
+    emulated, planted_nvcc, name, tmp_path, monkeypatch
+):
+    (model, kernel, chosen), x = UNTIMED[name], torch.randn(320, 24)
+    cache = planted_nvcc.with_name("cache")
+    monkeypatch.setenv("SSMC_NVCC", str(planted_nvcc))
+    monkeypatch.setenv("SSMC_CACHE", str(cache))
+    for kept in cache.glob("*.tune"):
+        kept.unlink()
+    compiling_for_emulator()(ssmc.export)(model, (x,), tmp_path / "model.json")
+    printed = Command(tmp_path)("tune", "model.json", "--target=cuda")
+    assert re.search(f"{chosen} +agrees; chosen", printed), printed
+
+    monkeypatch.setenv("FAULT", "1")
+    fast = emulated.compile(model)
+    with pytest.warns(RuntimeWarning, match=rf"test_tuning.py:\d+: .*'{chosen}' .* differs from"):
+        y = fast(x)
+    launches = plans(fast)[-1].description["forward"]["launches"]
+    assert kernel not in {launch["algorithm"] for launch in launches}
+    torch.testing.assert_close(y, model(x))
+
+
+def test_a_kernel_that_is_not_launched_has_no_trial(emulated, tmp_path):
+    def model(x):
+        return x.bfloat16() @ x.bfloat16().T, x.argmax(1)
+
+    compiling_for_emulator()(ssmc.export)(model, (torch.randn(40, 24),), tmp_path / "model.json")
+    assert Command(tmp_path)("tune", "model.json", "--target=cuda").startswith("No op has")
+
+
+@pytest.mark.parametrize(
+    ("rows", "size", "seconds", "launched"),
+    [
+        (4096, "small product", {"fused-64x64": 1, "hopper-128x256": 0.5}, "mma_gemm<2, 64>"),
+        (16384, "product", {"fused-64x64": 0.5, "hopper-128x256": 1}, "hopper_gemm<2, 256>"),
+    ],
+)
+def test_a_product_takes_the_fastest_tile_that_suits_its_size(
+    emulated, rows, size, seconds, launched, tmp_path
+):
+    x, w = torch.randn(rows, 64).bfloat16(), torch.randn(64, 512).bfloat16()
+    export = compiling_for_emulator()(ssmc.export)
+    export(lambda x, w: F.glu(x @ w), (x, w), tmp_path / "model.json")
+    trials = {"faults": {}, "seconds": {"library": 3, "fused": 2, "hopper": 2} | seconds}
+    tuning = {"format": "ssmc-tuning", "version": 1, "target": "cuda"}
+    tuning["classes"] = {f"{size} in bfloat16 with a shortest side of about 256": trials}
+    (tmp_path / "tuning.json").write_text(json.dumps(tuning))
+    options = "--target=cuda", "--arch=sm_90a", "--tuning=tuning.json", "--source-only"
+    Command(tmp_path)("compile", "model.json", *options, "-o", "out")
+    assert any(launched in source.read_text() for source in tmp_path.glob("out/src/**/*.cu"))
 
 
 def test_a_gpu_that_cannot_be_used_settles_nothing(emulated, tmp_path):

@@ -44,6 +44,7 @@ public:
     PassManager manager(&context);
     addPasses(manager, options);
     require(manager.run(*module));
+    keepLaunchedProblems();
   }
 
   void runOnSample(const std::string &path, const CompileOptions &options) {
@@ -53,6 +54,7 @@ public:
     PassManager manager(&context);
     addAllPasses(manager, options, &problems);
     require(manager.run(*module));
+    keepLaunchedProblems();
   }
 
   std::map<std::string, Shape> inputShapes(const std::string &path,
@@ -71,6 +73,19 @@ public:
   }
 
 private:
+  /// A problem that is about one template takes the place of its first launch, or is dropped.
+  void keepLaunchedProblems() {
+    std::erase_if(problems, [&](Problem &problem) {
+      auto find = [&](Operation *op) {
+        if (op->getName().getStringRef() != "ssm.launch." + problem.kernel)
+          return WalkResult::advance();
+        problem.place = Origin::of(op->getLoc()).place();
+        return WalkResult::interrupt();
+      };
+      return !problem.kernel.empty() && !module->walk(find).wasInterrupted();
+    });
+  }
+
   void record(Diagnostic &diagnostic) {
     Origin origin = Origin::of(diagnostic.getLocation());
     std::string message = diagnostic.str();

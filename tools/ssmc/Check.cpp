@@ -63,7 +63,7 @@ void checkCommand(const Options &options) {
   const Call call(options, /*randomCotangents=*/true);
   const Program &program = call.program;
   const ArgumentValues inputs = call.inputs();
-  const auto results = Execution(program, inputs, options.threads).results();
+  const auto results = Execution(program, inputs, options.threads, options.arch).results();
   requireChecksHeld(program, results);
   const NamedElements given = elementsOf(inputs);
   NamedElements reference = interpretGraph(graph, call.options, given, Rounding::None);

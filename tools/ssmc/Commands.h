@@ -28,6 +28,13 @@ void trialCommand(const Options &options);
 /// Whether trials on this machine choose the algorithms of a program that is to run here.
 bool isTunedHere(const Options &options);
 
+/// What the user should know if none of these ops is in the file of `--tuning`.
+std::optional<std::string> unusedTuningWarning(const Options &options,
+                                               const std::vector<Problem> &problems);
+
+/// Compiles the graph as the estimates or the file of `--tuning` say, and prints that warning.
+Program compileWithoutTrials(const Options &options, const CompileOptions &compile);
+
 /// Compiles the graph to run on this machine, and prints its warnings. `compile` gets the tuning.
 Program compileForThisMachine(const Options &options, CompileOptions &compile);
 

@@ -22,16 +22,16 @@ void writePlan(const Options &options) {
   const std::string &graph = options.graphs.front();
   if (options.sourceOnly)
     return writeOutput(options.plan, OutputKind::Plan,
-                       planText(compileGraph(graph, options.compile), {}));
+                       planText(compileWithoutTrials(options, options.compile), {}));
   const KernelCache kernels = openCache(options, options.arch);
   CompileOptions compile = options.compile;
-  compile.listsProblems = isTunedHere(options);
+  compile.listsProblems |= isTunedHere(options);
   const PlanCache plans(kernels, graph, compile);
   std::optional<std::string> plan = plans.find();
   if (!plan) {
     Tuner tuner(kernels, Tuner::Mode::Extend);
-    const Program program =
-        compile.listsProblems ? tuner.compile(graph, compile) : compileGraph(graph, compile);
+    const Program program = isTunedHere(options) ? tuner.compile(graph, compile)
+                                                 : compileWithoutTrials(options, compile);
     plan = planText(program, kernels.get(program.kernels));
     if (tuner.isSettled())
       plans.keep(*plan);
@@ -116,6 +116,13 @@ void writeLibrary(const Options &options) {
   if (options.addDoubleBackward && llvm::none_of(graphs, hasBackward))
     throw Failure(options.graphs.front(), "there is no backward, since no result needs a gradient",
                   "export the model with gradients enabled, or leave out --add-double-backward");
+
+  std::vector<Problem> problems;
+  for (const CompiledGraph &graph : graphs)
+    for (const Variant &variant : graph.variants)
+      llvm::append_range(problems, variant.program.problems);
+  if (const std::optional<std::string> warning = unusedTuningWarning(options, problems))
+    std::cerr << *warning << "\n";
 
   const Library library(name, std::move(graphs));
   // Unlike a plan, a library is made to be taken to other machines.

@@ -47,8 +47,8 @@ void explainCommand(const Options &options) {
   CompileOptions sized = options.inputs.empty()
                              ? options.compile
                              : withSizesOfInputs(options.compile, graph, {options.inputs});
-  const Program program =
-      options.asPlanned ? compileForThisMachine(options, sized) : compileGraph(graph, sized);
+  const Program program = options.asPlanned ? compileForThisMachine(options, sized)
+                                            : compileWithoutTrials(options, sized);
   report(program, sized);
 }
 

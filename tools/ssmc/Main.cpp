@@ -114,12 +114,14 @@ public:
     options.compile.backward =
         command == runCommand ? backward : !noBackward && options.compile.stream == 0;
     options.compile.fusedProducts = products == "fused";
-    if (products == "hopper" && options.compile.algorithm.empty())
+    if (products != "library" && products != "fused" && options.compile.algorithm.empty())
       options.compile.algorithm = products;
     options.compile.repeatChecks = !noRepeatedChecks;
-    if (!options.tuning.empty())
+    if (!options.tuning.empty()) {
       options.compile.tuning =
           parseTuning(readFile(options.tuning), options.tuning, options.compile.target);
+      options.compile.listsProblems = true;
+    }
     command(options);
     return 0;
   }
@@ -161,15 +163,17 @@ private:
     addChoice(sub, "--convolution", {"fft", "tensor-fft", "chunked"}, options.compile.algorithm,
               "Use this algorithm wherever it applies (default: the cheapest)")
         ->envname("SSMC_CONVOLUTION");
-    addChoice(sub, "--products", {"library", "fused", "hopper"}, products,
+    addChoice(sub, "--products", {"library", "fused", "fused-64x64", "hopper", "hopper-128x256"},
+              products,
               "CUDA, half precision: cuBLASLt, ssmc's own with any epilogue, or sm_90a's kernels")
         ->envname("SSMC_PRODUCTS");
     if (action != tuneCommand)
       addValue(sub, "--tuning", "FILE", options.tuning, "Choose algorithms as `ssmc tune` found");
-    if (action == compileCommand || action == explainCommand)
-      addValue(sub, "--arch", "ARCH", options.arch,
-               "CUDA: sm_75 or later (default: this machine's GPU, else sm_80). CPU: a "
-               "-march value (default: portable, which suits any x86-64 processor)");
+    addValue(sub, "--arch", "ARCH", options.arch,
+             action == compileCommand || action == explainCommand
+                 ? "CUDA: sm_75 or later (default: this machine's GPU, else sm_80). CPU: a "
+                   "-march value (default: portable, which suits any x86-64 processor)"
+                 : "As for compile, but one that runs here (default: this machine's own)");
     if (action == compileCommand || action == explainCommand || action == runCommand ||
         action == tuneCommand) {
       addValue(sub, "--stream", "N", options.compile.stream,

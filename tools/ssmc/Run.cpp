@@ -59,8 +59,9 @@ void runCommand(const Options &options) {
 
   std::vector<std::vector<std::string>> rows = {{"tensor", "type", "min", "mean", "max"}};
   runtime::NamedTensors tensors;
-  Results results = options.interpret ? interpretedResults(call, inputs)
-                                      : Execution(program, inputs, options.threads).results();
+  Results results = options.interpret
+                        ? interpretedResults(call, inputs)
+                        : Execution(program, inputs, options.threads, options.arch).results();
   requireChecksHeld(program, results);
   for (auto &[argument, tensor] : results) {
     rows.push_back(summaryRow(argument, tensor));

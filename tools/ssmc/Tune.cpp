@@ -38,6 +38,25 @@ bool isTunedHere(const Options &options) {
   return options.tuning.empty() && !options.interpret && tuningBudget();
 }
 
+std::optional<std::string> unusedTuningWarning(const Options &options,
+                                               const std::vector<Problem> &problems) {
+  const Tuning &tuning = options.compile.tuning;
+  const auto isTuned = [&](const Problem &problem) { return tuning.contains(problem.sizeClass); };
+  if (options.tuning.empty() || (tuning.empty() && problems.empty()) ||
+      llvm::any_of(problems, isTuned))
+    return std::nullopt;
+  return options.tuning +
+         ": warning: this tuning has no size class of the model, so estimates choose its "
+         "algorithms\nnote: give `ssmc tune` the same graph, --sizes and --stream";
+}
+
+Program compileWithoutTrials(const Options &options, const CompileOptions &compile) {
+  Program program = compileGraph(options.graphs.front(), compile);
+  if (const std::optional<std::string> warning = unusedTuningWarning(options, program.problems))
+    std::cerr << *warning << "\n";
+  return program;
+}
+
 Program compileForThisMachine(const Options &options, CompileOptions &compile) {
   const bool runs = options.time || !options.asPlanned;
   std::optional<KernelCache> kernels;
@@ -49,7 +68,7 @@ Program compileForThisMachine(const Options &options, CompileOptions &compile) {
       throw;
   }
   if (!kernels)
-    return compileGraph(options.graphs.front(), compile);
+    return compileWithoutTrials(options, compile);
   Program program = Tuner(*kernels, runs ? Tuner::Mode::Extend : Tuner::Mode::Recall)
                         .compile(options.graphs.front(), compile);
   for (const std::string &warning : program.warnings)

@@ -109,7 +109,7 @@ void offerAttention(Operation *any, Choice &choice) {
         {"tiled kernels", 0, [=](OpSite site) { return buildKernels(op, site); }});
   choice.plain = "products that store their scores";
   choice.algorithms.push_back(
-      {choice.plain, 0, [=](OpSite site) mutable { return op.decompose(site); }});
+      {choice.plain.str(), 0, [=](OpSite site) mutable { return op.decompose(site); }});
   choice.sizeClass = llvm::formatv(
       "{0}attention in {1} with {2} and {3} features{4}{5}", op.getCausal() ? "causal " : "",
       dtypeName(elementOf(op.getQ())), shapeOf(op.getQ())[3].hint(), shapeOf(op.getV())[3].hint(),

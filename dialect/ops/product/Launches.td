@@ -14,7 +14,10 @@ def GemmLaunch : ProductLaunch<"gemm", (ins FloatSums:$element, I64Attr:$groups,
                                [Takes<"store", -1>]>;
 def ThinGemmLaunch : ProductLaunch<"thin_gemm", (ins FloatSums:$element, I64Attr:$groups),
                                    [Takes<"store", -1>]>;
-def MmaGemmLaunch : ProductLaunch<"mma_gemm", (ins I64Attr:$groups), [Takes<"store", -1>]>;
-def HopperGemmLaunch : ProductLaunch<"hopper_gemm", (ins I64Attr:$groups), [Takes<"store", -1>]>;
+// A block's tile of sums is `side` x `side` in the first, and 128 x `columns` in the second.
+def MmaGemmLaunch : ProductLaunch<"mma_gemm", (ins I64Attr:$groups, I64Attr:$side),
+                                  [Takes<"store", -1>]>;
+def HopperGemmLaunch : ProductLaunch<"hopper_gemm", (ins I64Attr:$groups, I64Attr:$columns),
+                                     [Takes<"store", -1>]>;
 def MatmulLaunch : ProductLaunch<"matmul", (ins FloatSums:$element, BoolAttr:$tf32),
                                  [Slot<"matrix", "c">, Slot<"matrix", "bias", "Optional">]>;

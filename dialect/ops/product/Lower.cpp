@@ -116,16 +116,21 @@ public:
     makeMatrix(1);
     bool alongM = !order.empty() && llvm::is_contained(gemm.lines[0], order.back());
     ProductKernel chosen = chosenKernel(op);
-    bool ownKernel = prefersOwnKernel(), fuses = chosen != ProductKernel::Library;
+    bool wide = chosen == ProductKernel::WideHopper;
+    bool hopper = (wide || chosen == ProductKernel::Hopper) && suitsCopyEngine();
+    bool ownKernel = prefersOwnKernel() && mayUseMma(op);
+    bool fuses = hopper || (chosen != ProductKernel::Library && mayUseMma(op));
     if (launches.target == ssmc::Target::Cuda && !ownKernel &&
         succeeded(launchMatmuls(store, order, alongM, /*mustFinish=*/fuses)))
       return;
     assignCoordinates(store, {gemm.batch, gemm.lines[0], gemm.lines[1]}, alongM ? 1 : 2);
     SmallVector<Operation *> arguments{operand(0), operand(1), store};
-    if (chosen == ProductKernel::Hopper && suitsCopyEngine())
-      launches.launch<HopperGemmLaunch>(op.getLoc(), arguments, groups, shape());
+    // A small tile has room for two groups.
+    int64_t side = chosen == ProductKernel::SmallMma && groups <= 2 ? 64 : 128;
+    if (hopper)
+      launches.launch<HopperGemmLaunch>(op.getLoc(), arguments, groups, wide ? 256 : 128, shape());
     else if (ownKernel || fuses)
-      launches.launch<MmaGemmLaunch>(op.getLoc(), arguments, groups, shape());
+      launches.launch<MmaGemmLaunch>(op.getLoc(), arguments, groups, side, shape());
     else if (isThinStep(alongM))
       launches.launch<ThinGemmLaunch>(op.getLoc(), arguments, element, groups, shape());
     else

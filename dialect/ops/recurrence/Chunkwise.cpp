@@ -177,7 +177,7 @@ void offerMlstm(Operation *any, Choice &choice) {
           {"hopper", 0, std::bind_front(build, choice.target), /*needsTrial=*/true});
   }
   choice.plain = "plain ops";
-  choice.algorithms.push_back({choice.plain, 0, std::bind_front(build, std::nullopt)});
+  choice.algorithms.push_back({choice.plain.str(), 0, std::bind_front(build, std::nullopt)});
   choice.sizeClass =
       llvm::formatv("mLSTM in {0} with a {1} x {2} state", dtypeName(elementOf(op.getQ())),
                     shapeOf(op.getK())[3].hint(), shapeOf(op.getV())[3].hint());

@@ -43,6 +43,21 @@ StringRef obstacleToKernels(MatrixScanOp op, const Choice &choice) {
   return "";
 }
 
+/// With a decay for each key, the CPU's backward keeps every state of a chunk. From 128 keys on
+/// those take megabytes, and whether a shorter chunk repays its checkpoints depends on the caches.
+void offerShorterChunks(MatrixScanOp op, int64_t chunk, Choice &choice) {
+  if (choice.target != ssmc::Target::Cpu || decayOf(op) != Decay::Key || chunk < 128)
+    return;
+  choice.roughPicoseconds = 250 * double(shapeOf(op.getK())[3].hint());
+  for (int64_t shorter : {chunk / 2, chunk / 4}) {
+    auto build = [=](OpSite site) {
+      return buildMatrixKernels(op, site, shorter, /*tensorCores=*/false);
+    };
+    choice.algorithms.push_back(
+        {"chunks of " + std::to_string(shorter), 0, build, /*needsTrial=*/true});
+  }
+}
+
 /// A large one has `heads`, which decide whether they fill the device. Its state stays bounded.
 SmallVector<Term> sampleScan(MatrixScanOp op, const Sampler &sampler, int64_t heads) {
   int64_t keys = shapeOf(op.getK())[3].hint(), values = shapeOf(op.getV())[3].hint();
@@ -99,6 +114,7 @@ void offerMatrixScan(MatrixScanOp op, Choice &choice) {
   choice.algorithms.push_back({"recurrent kernels", 0, [=](OpSite site) {
                                  return buildMatrixKernels(op, site, chunk, /*tensorCores=*/false);
                                }});
+  offerShorterChunks(op, chunk, choice);
   offerTensorCores(op, chunk, choice);
   if (op.getRates())
     return;

@@ -109,7 +109,7 @@ void offerTensorCores(MatrixScanOp op, int64_t recurrentChunk, Choice &choice) {
   }
   MatrixScanCosts costs(op);
   double recurrent = costs.recurrent(recurrentChunk);
-  auto offer = [&](StringRef name, double slots, decltype(Algorithm::build) build) {
+  auto offer = [&](const char *name, double slots, decltype(Algorithm::build) build) {
     if (slots >= recurrent)
       return;
     choice.algorithms.front().picoseconds = costs.picoseconds(recurrent);

@@ -1,6 +1,7 @@
 // Finds the argmax ops over scores of one product that can share a search kernel, which stores
 // neither the product nor the scores.
 
+#include "dialect/ops/search/Choice.h"
 #include "dialect/ops/search/Score.h"
 
 #include "mlir/IR/IRMapping.h"
@@ -55,7 +56,7 @@ Cluster isolate(const Search &search) {
 } // namespace
 
 std::vector<Cluster> ArgmaxOp::formClusters(Block &body, ssmc::Target target, bool fuse) {
-  fuse &= !target.needsPlainKernels();
+  fuse &= !target.needsPlainKernels() && maySearch(body);
   llvm::MapVector<ContractOp, SmallVector<std::pair<ArgmaxOp, Score>, 1>> byProduct;
   SmallVector<ArgmaxOp> others;
   for (ArgmaxOp op : body.getOps<ArgmaxOp>()) {

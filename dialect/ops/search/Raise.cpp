@@ -7,6 +7,7 @@
 
 #include "dialect/ops/control/Activity.h"
 #include "dialect/ops/product/OneHot.h"
+#include "dialect/ops/search/Choice.h"
 #include "dialect/ops/search/Score.h"
 
 #include "mlir/IR/IRMapping.h"
@@ -204,6 +205,6 @@ void raiseExtremes(func::FuncOp function) {
 
 } // namespace
 
-const Family searchFamily{.raiseFunction = raiseExtremes};
+const Family searchFamily{.raiseFunction = raiseExtremes, .offerAlgorithms = offerSearch};
 
 } // namespace mlir::ssm

@@ -17,7 +17,7 @@ struct alignas(1024) Box : FragmentLoads<Box<In>> {
   }
 
   /// wgmma's descriptor of 16 terms of a sum, from `term` on. The sum runs along the rows, or
-  /// `Across` them. An operand of 128 lines goes on in the next box.
+  /// `Across` them. An operand of more than 64 lines goes on in the next boxes.
   template <bool Across>
   SSMC_INLINE uint64_t terms(int term) const {
     constexpr uint64_t to_next_box = Across ? sizeof(Box) : 16, to_next_rows = 1024, swizzle = 1;

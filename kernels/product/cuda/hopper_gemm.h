@@ -1,11 +1,13 @@
 // hopper_gemm: mma_gemm for sm_90a, with one or two groups.
 //
-// Layout     A step's operands are four boxes, each of 64 lines by 64 of k, as they lie in memory.
-//            The copy engine fills a ring of three steps; the sums then reuse that memory
-//            (product_tiles.h). Two groups have a box each.
-// Ownership  A block has 128 x 128 sums and a warpgroup 64 x 128, in registers. One thread starts
-//            the copies.
-// Cost       For each 64 of k, a block reads 32 KB, and a warp issues four wgmma and two barriers.
+// Layout     A step's operands are boxes of 64 lines by 64 of k, as they lie in memory. The copy
+//            engine fills a ring of steps; the sums then reuse that memory (product_tiles.h). Two
+//            groups have half of an operand's boxes each.
+// Ownership  A block has 128 rows of 128 or 256 sums, and a warpgroup 64 of those rows, in
+//            registers. One thread starts the copies.
+// Cost       For each 64 of k, a warp issues four wgmma and two barriers, and a block reads 32 KB
+//            for 128 columns or 48 KB for 256. A wide block has a multiprocessor to itself, so no
+//            products run beside its epilogue.
 #pragma once
 
 #include "product/cuda/boxes.h"
@@ -33,35 +35,37 @@ struct HopperOperand {
                             {shape.batch, x.batch}});
   }
 
-  template <int Threads>
-  SSMC_INLINE void fetch(Box<In> (&boxes)[2], uint64_t *barrier, Index batch, Index outer,
+  template <int Threads, int Count>
+  SSMC_INLINE void fetch(Box<In> (&boxes)[Count], uint64_t *barrier, Index batch, Index outer,
                          Index first_line, Index k) const {
+    constexpr int each = Count / Groups;
 #pragma unroll 1
-    for (int half = 0; half < 2; ++half) {
-      const Index line = first_line + (Groups == 1 ? half * Box<In>::side : 0);
+    for (int i = 0; i < Count; ++i) {
+      const Index line = first_line + i % each * Box<In>::side;
       source.template fetch<Threads>(
-          boxes[half], barrier, {is_across ? line : k, is_across ? k : line, half, outer, batch});
+          boxes[i], barrier, {is_across ? line : k, is_across ? k : line, i / each, outer, batch});
     }
   }
 };
 
-template <class In, int Groups, class Store>
-struct HopperGemm : ProductTiles<Groups, Store, 256, Box<In>::side> {
-  using Tiles = ProductTiles<Groups, Store, 256, Box<In>::side>;
+template <class In, int Groups, int Columns, class Store>
+struct HopperGemm : ProductTiles<Groups, Store, 256, 128, Columns, Box<In>::side> {
+  using Tiles = ProductTiles<Groups, Store, 256, 128, Columns, Box<In>::side>;
   using Tiles::Tiles, Tiles::along_n, Tiles::threads;
   using typename Tiles::Origin;
-  static constexpr int depth = Box<In>::side, ring = 3;
+  /// The rings of a multiprocessor's blocks take 192 KB.
+  static constexpr int depth = Box<In>::side, ring = Columns == 128 ? 3 : 4;
   struct Shared {
-    Box<In> rows[ring][2], columns[ring][2];
+    Box<In> rows[ring][2], columns[ring][Columns / Box<In>::side];
     Arrivals<ring> arrivals; ///< Beyond the memory that the sums take.
   };
   static constexpr int shared_bytes = bytes_of_boxes<Shared>;
-  static_assert(Tiles::staged_bytes <= 4 * ring * sizeof(Box<In>));
+  static_assert(Tiles::staged_bytes <= sizeof(Shared::rows) + sizeof(Shared::columns));
 
   HopperOperand<In, along_n ? 1 : Groups> rows;
   HopperOperand<In, along_n ? Groups : 1> columns;
 
-  using Sums = float[16][4];
+  using Sums = float[Columns / 8][4];
 
   SSMC_INLINE void operator()(Index block) const {
     const Origin origin = this->locate(block);
@@ -123,10 +127,10 @@ struct HopperGemm : ProductTiles<Groups, Store, 256, Box<In>::side> {
   }
 };
 
-template <int Groups, class In, class Store>
+template <int Groups, int Columns, class In, class Store>
 Status hopper_gemm(const Launch &launch, GemmShape shape, Matrix<const In> a, Matrix<const In> b,
                    const Store &store) {
-  HopperGemm<In, Groups, Store> kernel(shape, store);
+  HopperGemm<In, Groups, Columns, Store> kernel(shape, store);
   SSMC_TRY(kernel.rows.describe(launch, kernel.along_n ? a : b, shape, kernel.along_n));
   SSMC_TRY(kernel.columns.describe(launch, kernel.along_n ? b : a, shape, !kernel.along_n));
   return start_product(launch, kernel);

@@ -3,9 +3,10 @@
 //
 // Layout     Operand tiles (mma_operand.h) pass through a ring of four, filled by cp.async; the
 //            sums then reuse that memory (product_tiles.h).
-// Ownership  A block has 128 x 128 sums and a warp 64 x 64, in registers.
-// Cost       For each 32 of k, a block reads 16 KB, and a warp issues 8 copies, 16 ldmatrix, 64 mma
-//            and one barrier.
+// Ownership  A block has Side x Side sums, and each of its four warps a quarter, in registers.
+// Cost       For each 32 of k and a side of 128, a block reads 16 KB, and a warp issues 8 copies,
+//            16 ldmatrix, 64 mma and one barrier. A side of 64 gives four times the blocks, each
+//            with half the reads and a quarter of the mma.
 #pragma once
 
 #include "product/cuda/mma_operand.h"
@@ -13,15 +14,15 @@
 
 namespace ssmc::cuda {
 
-template <class In, int Groups, class Store>
-struct MmaGemm : ProductTiles<Groups, Store, MmaTile::threads, MmaTile::depth> {
-  using Tiles = ProductTiles<Groups, Store, MmaTile::threads, MmaTile::depth>;
+template <class In, int Groups, int Side, class Store>
+struct MmaGemm : ProductTiles<Groups, Store, MmaTile::threads, Side, Side, MmaTile::depth> {
+  using Tiles = ProductTiles<Groups, Store, MmaTile::threads, Side, Side, MmaTile::depth>;
   using Tiles::along_n, Tiles::k_steps, Tiles::steps, Tiles::steps_per_split;
   using typename Tiles::Origin;
-  using Rows = MmaOperand<In, along_n ? 1 : Groups>;
-  using Columns = MmaOperand<In, along_n ? Groups : 1>;
+  using Rows = MmaOperand<In, along_n ? 1 : Groups, Side>;
+  using Columns = MmaOperand<In, along_n ? Groups : 1, Side>;
   static constexpr int depth = MmaTile::depth, ring = 4;
-  static constexpr int shared_bytes = most(ring * 2 * MmaTile::bytes, Tiles::staged_bytes);
+  static constexpr int shared_bytes = most(ring * 2 * Rows::bytes, Tiles::staged_bytes);
 
   Rows rows;
   Columns columns;
@@ -39,7 +40,7 @@ struct MmaGemm : ProductTiles<Groups, Store, MmaTile::threads, MmaTile::depth> {
   static SSMC_INLINE int warp_row() { return warp_index() % 2; }
   static SSMC_INLINE int warp_column() { return warp_index() / 2; }
   static SSMC_INLINE char *slot(unsigned step) {
-    return shared_memory<char>() + step % ring * 2 * MmaTile::bytes;
+    return shared_memory<char>() + step % ring * 2 * Rows::bytes;
   }
 
   SSMC_INLINE void operator()(Index block) const {
@@ -57,7 +58,7 @@ struct MmaGemm : ProductTiles<Groups, Store, MmaTile::threads, MmaTile::depth> {
 
   SSMC_INLINE void load(Fragments &x, unsigned step, int tile_k) const {
     rows.template load<true>(x.rows, slot(step), warp_row(), tile_k);
-    columns.template load<false>(x.columns, slot(step) + MmaTile::bytes, warp_column(), tile_k);
+    columns.template load<false>(x.columns, slot(step) + Rows::bytes, warp_column(), tile_k);
   }
 
   static SSMC_INLINE void multiply(Sums &sums, const Fragments &x) {
@@ -82,8 +83,7 @@ struct MmaGemm : ProductTiles<Groups, Store, MmaTile::threads, MmaTile::depth> {
     const auto fetch = [&](int step) {
       const bool last = --steps_left == 0;
       rows.template copy<Aligned>(row_cursor, slot(step), step < count, last);
-      columns.template copy<Aligned>(column_cursor, slot(step) + MmaTile::bytes, step < count,
-                                     last);
+      columns.template copy<Aligned>(column_cursor, slot(step) + Rows::bytes, step < count, last);
       commit_copies();
       steps_left = last ? k_steps.value : steps_left;
     };
@@ -120,10 +120,10 @@ struct MmaGemm : ProductTiles<Groups, Store, MmaTile::threads, MmaTile::depth> {
   }
 };
 
-template <int Groups, class In, class Store>
+template <int Groups, int Side, class In, class Store>
 Status mma_gemm(const Launch &launch, GemmShape shape, Matrix<const In> a, Matrix<const In> b,
                 const Store &store) {
-  return start_product(launch, MmaGemm<In, Groups, Store>(shape, a, b, store));
+  return start_product(launch, MmaGemm<In, Groups, Side, Store>(shape, a, b, store));
 }
 
 } // namespace ssmc::cuda

@@ -1,10 +1,10 @@
 // One operand of mma_gemm, on its way from memory through shared memory to fragments.
 //
-// Either operand is a set of lines (along m or n) by k. A tile is 128 lines by 32 of k, and the
-// groups of an operand lie side by side in it. It keeps the layout that it has in memory, in
+// Either operand is a set of lines (along m or n) by k. A tile is 64 or 128 lines by 32 of k, and
+// the groups of an operand lie side by side in it. It keeps the layout that it has in memory, in
 // chunks of 16 bytes:
-//   k contiguous      128 rows of 4 chunks, chunk c of row r at c ^ (r / 2 % 4)
-//   lines contiguous  32 rows of 16 chunks, chunk c of row r at c ^ (r % 8)
+//   k contiguous      a row of 4 chunks for each line, chunk c of row r at c ^ (r / 2 % 4)
+//   lines contiguous  32 rows of 8 or 16 chunks, chunk c of row r at c ^ (r % 8)
 // so that neither copies nor ldmatrix have bank conflicts. The layout is a run-time choice. That
 // costs a few predicated instructions a step, and spares compiling the kernel four times.
 #pragma once
@@ -15,13 +15,17 @@
 namespace ssmc::cuda {
 
 struct MmaTile {
-  static constexpr int lines = 128, depth = 32, element = 2, bytes = lines * depth * element;
-  static constexpr int threads = 128, chunk = 8, copies = lines * depth / chunk / threads;
+  static constexpr int depth = 32, element = 2, threads = 128, chunk = 8;
 };
 
-template <class In, int Groups>
+template <class In, int Groups, int Lines>
 struct MmaOperand : MmaTile {
-  static_assert(Groups >= 1 && Groups <= 4, "a group needs at least 32 of a tile's lines");
+  static_assert(Lines == 64 || Lines == 128);
+  static_assert(Groups >= 1 && 32 * Groups <= Lines, "a group needs at least 32 of a tile's lines");
+  static constexpr int lines = Lines, bytes = lines * depth * element;
+  static constexpr int copies = lines * depth / chunk / threads;
+  /// Where lines are contiguous: the chunks of a row, and the rows that the block copies at once.
+  static constexpr int row_chunks = lines / chunk, copied_rows = threads / row_chunks;
   /// The lines of each group in a tile. Three groups leave a quarter of it unused.
   static constexpr int span = lines / (Groups == 3 ? 4 : Groups);
   /// The 16-line fragments that a warp holds: half of the tile's.
@@ -50,8 +54,8 @@ struct MmaOperand : MmaTile {
     aligned = reinterpret_cast<uintptr_t>(data) % 16 == 0 &&
               (batch | outer | group | leading) % chunk == 0;
     for (int i = 0; i < copies; ++i)
-      copy_offsets[i] =
-          k_contiguous ? group_of(32 * i) * group + 32 * i % span * leading : 8 * i * leading;
+      copy_offsets[i] = k_contiguous ? group_of(32 * i) * group + 32 * i % span * leading
+                                     : copied_rows * i * leading;
   }
 
   __host__ __device__ static constexpr int group_of(int tile_line) {
@@ -77,8 +81,8 @@ struct MmaOperand : MmaTile {
 
   SSMC_INLINE Cursor cursor(Index at_batch, Index at_outer, Index at_line, Index at_k) const {
     const int thread = thread_index();
-    const int tile_line = k_contiguous ? thread / 4 : thread % 16 * chunk;
-    const int tile_k = k_contiguous ? thread % 4 * chunk : thread / 16;
+    const int tile_line = k_contiguous ? thread / 4 : thread % row_chunks * chunk;
+    const int tile_k = k_contiguous ? thread % 4 * chunk : thread / row_chunks;
     const int height = int(least<Index>(extent - at_line, span));
     const auto sizes = [&](int tile_depth) {
       uint32_t packed = 0;
@@ -86,7 +90,7 @@ struct MmaOperand : MmaTile {
       for (int i = 0; i < copies; ++i) {
         const int my_line = tile_line + (k_contiguous ? 32 * i : 0);
         const int lines_left = height - my_line % span;
-        const int k_left = tile_depth - tile_k - (k_contiguous ? 0 : 8 * i);
+        const int k_left = tile_depth - tile_k - (k_contiguous ? 0 : copied_rows * i);
         if (my_line < span * Groups && least(lines_left, k_left) > 0)
           packed |= uint32_t(least(k_contiguous ? k_left : lines_left, chunk) * element) << 8 * i;
       }

@@ -3,7 +3,7 @@
 // Layout     The result's columns are the stage's inner coordinate: for inner 1 a kernel computes
 //            the transpose. The groups of b share a tile, so one thread's run gets all of them. The
 //            sums pass through shared memory, which turns fragments into runs.
-// Ownership  A block has 128 x 128 sums. When tiles are too few to fill the chip and the sum is
+// Ownership  A block has one tile of sums. When tiles are too few to fill the chip and the sum is
 //            long, blocks share it and leave parts.
 #pragma once
 
@@ -11,16 +11,19 @@
 
 namespace ssmc::cuda {
 
-/// A step takes `Depth` terms of the sum.
-template <int Groups, class Store, int Threads, int Depth>
+/// A tile has `Rows` x `Columns` sums, and a step takes `Depth` terms of each.
+template <int Groups, class Store, int Threads, int Rows, int Columns, int Depth>
 struct ProductTiles {
   static constexpr bool along_n = Store::inner == 2;
-  static constexpr int side = 128, pitch = side + 8, width = Store::width;
-  /// The lines of each group in a tile. Three groups leave a quarter of it unused.
-  static constexpr int span = side / (Groups == 3 ? 4 : Groups);
-  static constexpr int row_span = along_n ? side : span, column_span = along_n ? span : side;
-  /// Two blocks share a multiprocessor, so that one's epilogue overlaps the other's products.
-  static constexpr int threads = Threads, resident = 2, staged_bytes = sizeof(float[side][pitch]);
+  static constexpr int threads = Threads, pitch = Columns + 8, width = Store::width;
+  /// The groups divide a tile's lines among them. Three groups leave a quarter of it unused.
+  static constexpr int shares = Groups == 3 ? 4 : Groups;
+  static constexpr int row_span = along_n ? Rows : Rows / shares,
+                       column_span = along_n ? Columns / shares : Columns;
+  /// A multiprocessor's registers hold 2^15 sums. Where those are several blocks', one's epilogue
+  /// overlaps another's products. More than four would leave a thread too few registers for that.
+  static constexpr int resident = least((1 << 15) / (Rows * Columns), 4);
+  static constexpr int staged_bytes = sizeof(float[Rows][pitch]);
 
   Index height, breadth;
   Divisor k_steps; ///< The steps along k for each value of `outer`.
@@ -83,6 +86,7 @@ struct ProductTiles {
   template <int Width, class Visit>
   SSMC_INLINE void for_runs(const Origin &origin, Visit visit) const {
     constexpr int runs = column_span / Width;
+    static_assert(runs > 0 && threads % runs == 0);
     const int column = thread_index() % runs * Width;
     const int rows = int(least<Index>(height - origin.row, row_span));
     if (origin.column + column >= breadth)

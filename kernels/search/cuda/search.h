@@ -52,7 +52,8 @@ struct BoundScores {
   struct Unused {
     static constexpr int inner = 2, width = 4;
   };
-  using Product = MmaGemm<Half, 1, Unused>;
+  static constexpr int side = MmaTile::threads;
+  using Product = MmaGemm<Half, 1, side, Unused>;
   static constexpr int threads = Product::threads, resident = Product::resident;
   static constexpr int shared_bytes = Product::shared_bytes, count = Score::outputs;
   Product product;
@@ -70,7 +71,7 @@ struct BoundScores {
     if (origin.row + thread_index() >= product.rows.extent)
       return;
 #pragma unroll 1
-    for (int first = 0; first < MmaTile::lines && origin.column + first < product.columns.extent;
+    for (int first = 0; first < side && origin.column + first < product.columns.extent;
          first += CodeBounds<T>::codes)
       bound(origin, first);
   }

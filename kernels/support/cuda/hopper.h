@@ -100,6 +100,11 @@ SSMC_INLINE void pin(float (&sums)[Tiles][4]) {
 #define SSMC_NEXT_32                                                                               \
   "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, "     \
   "%50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define SSMC_LAST_64                                                                               \
+  "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, "               \
+  "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, "               \
+  "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, "   \
+  "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 #define SSMC_WGMMA(shape, operands, ...)                                                           \
   if constexpr (IsBFloat)                                                                          \
     asm volatile("wgmma.mma_async.sync.aligned." shape ".f32.bf16.bf16 " operands : __VA_ARGS__);  \
@@ -118,6 +123,16 @@ SSMC_INLINE void wgmma(float (&c)[16][4], uint64_t a, uint64_t b) {
              "n"(int(AcrossB)));
 }
 
+/// The same for 256 columns.
+template <bool IsBFloat, bool AcrossA, bool AcrossB>
+SSMC_INLINE void wgmma(float (&c)[32][4], uint64_t a, uint64_t b) {
+  SSMC_WGMMA("m64n256k16",
+             "{" SSMC_FIRST_32 ", " SSMC_NEXT_32 ", " SSMC_LAST_64
+             "}, %128, %129, 1, 1, 1, %130, %131;",
+             SSMC_TILES(c, 0), SSMC_TILES(c, 8), SSMC_TILES(c, 16), SSMC_TILES(c, 24) : "l"(a),
+             "l"(b), "n"(int(AcrossA)), "n"(int(AcrossB)));
+}
+
 /// The same for 64 columns, with each warp's rows of a in registers as for `mma`.
 template <bool IsBFloat, bool AcrossB>
 SSMC_INLINE void wgmma(float (*c)[4], const uint32_t (&a)[4], uint64_t b) {
@@ -132,6 +147,7 @@ SSMC_INLINE void wgmma(float (*c)[4], const uint32_t (&a)[4], uint64_t b) {
 #undef SSMC_TILES
 #undef SSMC_FIRST_32
 #undef SSMC_NEXT_32
+#undef SSMC_LAST_64
 #undef SSMC_WGMMA
 
 } // namespace ssmc::cuda

@@ -52,7 +52,7 @@ void run_product(const std::array<void *, warp_size> &lanes) {
     std::memcpy(&bits, p, sizeof(bits));
     return product.is_bfloat ? cpu::bfloat_to_float(bits) : cpu::half_to_float(bits);
   };
-  float sums[16][128] = {}, b[128];
+  float sums[16][256] = {}, b[256];
   for (int k = 0; k < 16; ++k) {
     for (int n = 0; n < product.columns; ++n)
       b[n] = value(element_of(product.b, n, k));

@@ -46,11 +46,14 @@ std::optional<double> tuningBudget() {
 Program Tuner::compile(const std::string &graph, CompileOptions &options) {
   target = options.target;
   options.listsProblems = true;
+  // Only a program that launches a faulty kernel may know the line that it is for.
+  std::map<std::string, std::string> places;
   // An algorithm that takes the place of a faulty one may need a trial too.
   while (true) {
     Program program = compileGraph(graph, options);
     bool isFinal = true;
-    for (const Problem &problem : program.problems) {
+    for (Problem &problem : program.problems) {
+      problem.place = places.try_emplace(problem.sizeClass, problem.place).first->second;
       Trials &trials = options.tuning[problem.sizeClass];
       settle(problem, trials);
       isFinal &= !overrules(trials, problem);

@@ -29,9 +29,10 @@ void wait_products() {
 template <int Tiles>
 void pin(float (&)[Tiles][4]) {}
 
-template <bool IsBFloat, bool AcrossA, bool AcrossB>
-void wgmma(float (&c)[16][4], uint64_t a, uint64_t b) {
-  emulator::start_product({c[0], 128, IsBFloat, {a, AcrossA}, {b, AcrossB}, {}});
+template <bool IsBFloat, bool AcrossA, bool AcrossB, int Tiles>
+  requires(Tiles == 16 || Tiles == 32)
+void wgmma(float (&c)[Tiles][4], uint64_t a, uint64_t b) {
+  emulator::start_product({c[0], 8 * Tiles, IsBFloat, {a, AcrossA}, {b, AcrossB}, {}});
 }
 
 template <bool IsBFloat, bool AcrossB>
