@@ -86,6 +86,25 @@ def test_spellings(name):
     assert_like_eager(model, *operands())
 
 
+@pytest.mark.parametrize(
+    ("start", "turns"),
+    [(torch.Tensor.float, 0), (lambda h: h[0], 0), (lambda h: h[0, 0], 0), (torch.clone, 1j)],
+    ids=["narrower", "broadcast", "number", "real"],
+)
+def test_a_first_state_that_the_first_step_promotes_needs_no_step_of_its_own(start, turns):
+    def model(x, h, w):
+        decay = torch.exp(turns * w[1] - w[0].square())
+        h, ys = start(h), []
+        for t in range(x.shape[1]):
+            h = torch.addcmul(x[:, t], decay, h)
+            ys.append(h)
+        return torch.stack(ys)
+
+    assert steps_of(model, *operands()) == [STEPS]
+    x, h, w = operands()
+    assert_like_eager(model, x, h.detach() if start is torch.Tensor.float else h, w)
+
+
 @pytest.mark.slow(name=["indexed", "written_out", "two_steps_back"])
 @pytest.mark.parametrize("name", ["indexed", "written_out", "two_steps_back", "custom_function"])
 def test_second_derivatives(name):

@@ -51,7 +51,7 @@ class LoopWriter:
         plan, outside = self._plan, self._outside
         self._hoist()
         for slot, initial in plan.initial.items():
-            self._chain(slot, initial)
+            self._chain(slot, [outside.promoted(name, plan.name(slot, 0)) for name in initial])
         for buffer in plan.buffers.values():
             if buffer.part:
                 self._held[buffer.name] = self._body.clone(self._slice(buffer.part))

@@ -52,6 +52,11 @@ def is_view(node: Json) -> bool:
     return stem(node["op"]) in _VIEWS
 
 
+def promotes(node: Json) -> bool:
+    """Whether the node makes a new tensor, after giving its operands one dtype and one shape."""
+    return stem(node["op"]) in (*_ARITHMETIC, "addcmul") and not written(node)
+
+
 def draws(node: Json) -> bool:
     op = overload(node["op"])
     return bool(op) and torch.Tag.nondeterministic_seeded in op.tags

@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+import torch
+
 from ssmc.recording.core.extents import Extent, number_type
 from ssmc.recording.graph import GUARD, Json
 from ssmc.recording.loops import nodes as node_facts
@@ -227,11 +229,28 @@ class Plan:
                         name = self.operand(place, number, step)
                         _require(found[source.slot].setdefault(source.lag - step, name) == name)
                         _require(self.listing.position(name) < self.run.start)
-                        _require(self._type(name) == self._type(self.name(source.slot, 0)))
+                        later = self.name(source.slot, 0)
+                        if self._type(name) != self._type(later):
+                            _require(self._is_promoted(name, later, self.nodes[place]))
         self.initial = {slot: [names[n] for n in sorted(names)] for slot, names in found.items()}
         if gap := self.run.gap:  # No step after the loop may reach back over the gap.
             depth = max(map(len, self.initial.values()), default=0)
             _require(self.run.at(self.run.count - depth) >= gap.position)
+
+    def _is_promoted(self, initial: str, later: str, reader: Json) -> bool:
+        """Whether `reader` gives the same once `initial` has the dtype and shape of `later`."""
+        given, wanted = (getattr(torch, self.listing.values[n]["dtype"]) for n in (initial, later))
+        return (
+            node_facts.promotes(reader)
+            and given.is_floating_point
+            and torch.promote_types(given, wanted) == wanted
+            and self._broadcasts(initial, later)
+        )
+
+    def _broadcasts(self, name: str, to: str) -> bool:
+        own, whole = (self.listing.values[each]["shape"][::-1] for each in (name, to))
+        pairs = zip(own, whole, strict=False)
+        return len(own) <= len(whole) and all(size in (1, wanted) for size, wanted in pairs)
 
     def _type(self, name: str) -> object:
         value = self.listing.values[name]

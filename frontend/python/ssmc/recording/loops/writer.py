@@ -125,9 +125,23 @@ class Writer:
         axes.insert(dim, (1, 1))
         return self._view("unsqueeze.default", x, axes, 0, dim=dim)
 
-    def expand(self, scalar: str, shape: Sequence[int]) -> str:
-        axes = [(size, 0) for size in shape]
-        return self._view("expand.default", scalar, axes, 0, size=list(shape), implicit=False)
+    def expand(self, x: str, shape: Sequence[int]) -> str:
+        own = [(1, 0)] * (len(shape) - len(self.shape(x))) + self._axes(x)
+        axes = [(n, 0 if size == 1 else step) for n, (size, step) in zip(shape, own, strict=True)]
+        return self._view("expand.default", x, axes, 0, size=list(shape), implicit=False)
+
+    def convert(self, x: str, dtype: str) -> str:
+        result = self.tables.define(self.tables.fresh(dtype, self.shape(x)))
+        options = dict.fromkeys(("layout", "device", "pin_memory", "memory_format"))
+        args = {"self": named(x), "dtype": dtype, "non_blocking": False, **options}
+        self.add("aten._to_copy.default", [result], args)
+        return result
+
+    def promoted(self, x: str, like: str) -> str:
+        """`x` with the dtype and shape of `like`."""
+        if (dtype := self._values[like]["dtype"]) != self._values[x]["dtype"]:
+            x = self.convert(x, dtype)
+        return x if self.shape(x) == self.shape(like) else self.expand(x, self.shape(like))
 
     def merge(self, x: str, dim: int) -> str:
         """Joins axis `dim` and the next."""
@@ -149,15 +163,13 @@ class Writer:
     def line(self, first: int, stride: int, count: int, dtype: str) -> str:
         """The numbers `first`, `first + stride` and so on."""
         options = dict.fromkeys(("layout", "device", "pin_memory"))
-        indices, scaled, exact, result = (
-            self.tables.define(self.tables.fresh(each, [count])) for each in (*["int64"] * 3, dtype)
+        indices, scaled, exact = (
+            self.tables.define(self.tables.fresh("int64", [count])) for _ in range(3)
         )
         self.add("aten.arange.default", [indices], {"end": count, "dtype": "int64", **options})
         self.add("aten.mul.Tensor", [scaled], {"self": named(indices), "other": stride})
         self.add("aten.add.Tensor", [exact], {"self": named(scaled), "other": first, "alpha": 1})
-        options |= {"dtype": dtype, "non_blocking": False, "memory_format": None}
-        self.add("aten._to_copy.default", [result], {"self": named(exact), **options})
-        return result
+        return self.convert(exact, dtype)
 
     def stack(self, parts: Sequence[str], dim: int) -> str:
         shape = self.shape(parts[0])
