@@ -20,12 +20,13 @@ void addOnce(std::vector<std::string> &items, const std::string &item) {
     items.push_back(item);
 }
 
-/// Accesses that start at the same element of a buffer count once, as the largest of them.
+/// Accesses that start at the same element of a buffer count once, as the largest of them. Those of
+/// one buffer, such as a filter's shifted reads or lookups in a table, count at most as all of it.
 int64_t bytesMoved(Launch kernel) {
   if (auto loop = dyn_cast<RunsSteps>(*kernel))
     return loop.getSteps().hint() *
            llvm::sum_of(llvm::map_range(kernel.arguments().getOps<Launch>(), bytesMoved));
-  DenseMap<std::pair<Value, Extent>, int64_t> touched;
+  DenseMap<Value, DenseMap<Extent, int64_t>> touched;
   kernel.walk([&](Access access) {
     if (isa<PositionOp>(access))
       return;
@@ -34,18 +35,19 @@ int64_t bytesMoved(Launch kernel) {
     for (auto [size, stride] :
          llvm::zip_equal(cast<StageOp>(access->getParentOp()).getSizes(), access.getStrides()))
       bytes *= stride == 0 && !isa<LookupOp>(access) ? 1 : size.hint();
-    int64_t &most = touched[{buffer, access.getOffset()}];
+    int64_t &most = touched[buffer][access.getOffset()];
     most = std::max(most, bytes);
   });
   kernel.walk([&](Operation *op) {
     if (isa<BufferArgument, Launch>(op))
       for (Value buffer : op->getOperands())
-        touched[{buffer, 0}] = bytesOf(buffer).hint();
+        touched[buffer][0] = bytesOf(buffer).hint();
   });
-  for (auto &[place, bytes] : touched)
-    if (place.first.getParentBlock() == &kernel.arguments())
-      bytes = 0; // A buffer of one tile stays in cache.
-  return llvm::sum_of(llvm::make_second_range(touched));
+  int64_t total = 0;
+  for (auto &[buffer, starts] : touched)
+    if (buffer.getParentBlock() != &kernel.arguments()) // A buffer of one tile stays in cache.
+      total += std::min(llvm::sum_of(llvm::make_second_range(starts)), bytesOf(buffer).hint());
+  return total;
 }
 
 /// A line break would end the comment early, and a final backslash would extend it over the code.
