@@ -1,19 +1,20 @@
 // What matrix_scan and matrix_scan_backward share on both targets. From S = initial, a step does
 //   S' = D * S + k (v - erase^T S)^T,   y = q^T S'.
-// X is the type of the features, which may be a half type, and T is float or double.
+// X is the type of the features, which may be a half type, and T is float or double. D is T,
+// or with Decay::Rates, whose decays are step sizes, it may be X.
 //
-//   template <Decay Mode, bool Erases, class X, class T, class E>
+//   template <Decay Mode, bool Erases, class X, class T, class E, class D>
 //   Status matrix_scan(const Launch &, MatrixScanShape,
-//       Sequence<const X> q, Sequence<const X> k, Sequence<const X> v, Sequence<const T> decay,
+//       Sequence<const X> q, Sequence<const X> k, Sequence<const X> v, Sequence<const D> decay,
 //       Sequence<const E> extra, Sequence<const T> initial,
 //       Sequence<X> y, Sequence<T> last, Sequence<T> checkpoints);
 //
-//   template <Decay Mode, bool Erases, class X, class T, class E>
+//   template <Decay Mode, bool Erases, class X, class T, class E, class D>
 //   Status matrix_scan_backward(const Launch &, MatrixScanShape,
-//       Sequence<const X> q, Sequence<const X> k, Sequence<const X> v, Sequence<const T> decay,
+//       Sequence<const X> q, Sequence<const X> k, Sequence<const X> v, Sequence<const D> decay,
 //       Sequence<const E> extra, Sequence<const T> checkpoints,
 //       Sequence<const X> dy, Sequence<const T> dlast,
-//       Sequence<X> dq, Sequence<X> dk, Sequence<X> dv, Sequence<T> ddecay,
+//       Sequence<X> dq, Sequence<X> dk, Sequence<X> dv, Sequence<D> ddecay,
 //       Sequence<E> dextra, Sequence<T> dinitial);
 //
 // With `Erases`, `extra` is erase, which is like k, and E is X. With Decay::Rates, it is the rates,

@@ -14,7 +14,7 @@ def DecayMode : KernelEnum<"Decay", ["Head", "Key", "Rates"]>;
 class MatrixKernelOp<string mnemonic, dag operands>
     : Ssm_Op<mnemonic, [ValueEffects, Implements<Evaluated>, MatrixProduct,
                         Lowered<["fusionRules"]>]> {
-  let arguments = !con((ins FloatValues:$q, FloatValues:$k, FloatValues:$v, WideFloatValues:$decay),
+  let arguments = !con((ins FloatValues:$q, FloatValues:$k, FloatValues:$v, FloatValues:$decay),
                        operands, (ins Optional<FloatValues>:$extra, DecayMode:$mode, I64Attr:$chunk,
                                       UnitAttr:$tensorCores));
   let assemblyFormat = "$mode operands attr-dict `:` functional-type(operands, results)";

@@ -15,9 +15,11 @@ SmallVector<Type> forwardTypes(Op op) {
   auto steps = [&](Extent features, Type element) -> Type {
     return tensorType({sizes.batch, sizes.length, sizes.heads, features}, element);
   };
-  SmallVector<Type> types{
-      steps(sizes.keys, narrow), steps(sizes.keys, narrow), steps(sizes.values, narrow),
-      steps(countDecays(op.getMode(), sizes), wide), tensorType(stackedStates(sizes), wide)};
+  bool hasNarrowSteps = op.getMode() == Decay::Rates && elementOf(op.getDecay()) == narrow;
+  SmallVector<Type> types{steps(sizes.keys, narrow), steps(sizes.keys, narrow),
+                          steps(sizes.values, narrow),
+                          steps(countDecays(op.getMode(), sizes), hasNarrowSteps ? narrow : wide),
+                          tensorType(stackedStates(sizes), wide)};
   if (op.getMode() == Decay::Rates)
     types.push_back(tensorType(resized(stackedStates(sizes), 0, 1), wide));
   else if (op.getExtra())
@@ -26,7 +28,7 @@ SmallVector<Type> forwardTypes(Op op) {
 }
 
 Type checkpointsType(MatrixScanShape sizes, Value decay) {
-  return tensorType(stackedStates(sizes, countChunks(sizes)), elementOf(decay));
+  return tensorType(stackedStates(sizes, countChunks(sizes)), accumulatorType(elementOf(decay)));
 }
 
 template <class Op>

@@ -26,6 +26,25 @@ int64_t checkpointInterval(MatrixScanOp op, ssmc::Target target) {
   return std::max<int64_t>(16, llvm::PowerOf2Ceil(shapeOf(op.getK())[3].hint()));
 }
 
+/// Under autocast, the step sizes that multiply the rates are often a half-precision tensor, or its
+/// negative. If so, returns that and the sign: the kernels then move half as many bytes for them.
+std::pair<std::optional<Embedded>, double> narrowSteps(MatrixScanOp op) {
+  Embedded steps(op.getDecay());
+  double factor = 1;
+  if (auto product = steps.as<MulOp>())
+    for (unsigned side : {0U, 1U})
+      if (std::optional<Scalar> number = constantOf(product.getOperand(side));
+          number && std::abs(number->real()) == 1) {
+        factor = number->real();
+        steps = steps.operand(1 - side);
+        break;
+      }
+  if (!steps.as<ConvertOp>() || elementOf(steps.operand(0).value) != elementOf(op.getQ()) ||
+      !isHalf(elementOf(op.getQ())))
+    return {};
+  return {steps.operand(0), factor};
+}
+
 std::string describeScan(MatrixScanOp op) {
   ArrayRef<Extent> state = shapeOf(op.getInitial());
   StringRef decays = op.getRates() ? "element" : decayOf(op) == Decay::Head ? "head" : "key";
@@ -86,8 +105,14 @@ SmallVector<Term> buildMatrixKernels(MatrixScanOp op, OpSite site, int64_t chunk
                            swapped(op.getDecay()), site(op.getInitial())};
   if (op.getErase())
     inputs.push_back(swapped(op.getErase()));
-  if (op.getRates())
-    inputs.push_back(site(op.getRates()).broadcast(resized(shapeOf(op.getInitial()), 0, 1)));
+  if (op.getRates()) {
+    Term rates = site(op.getRates());
+    if (auto [steps, factor] = narrowSteps(op); steps) {
+      inputs[3] = swapped(steps->arranged(site, allAxes(4), shapeOf(op.getDecay())));
+      rates = rates * factor;
+    }
+    inputs.push_back(rates.broadcast(resized(shapeOf(op.getInitial()), 0, 1)));
+  }
 
   MatrixScanForwardOp forward = buildMatrixForward(inputs, decayOf(op), chunk, tensorCores);
   auto gradients = [&](const SmallVector<Term> &, const SmallVector<Term> &g) {

@@ -22,9 +22,9 @@ struct Forward : Steps<Mode, Erases, T> {
 
 } // namespace matrix
 
-template <Decay Mode, bool Erases, class X, class T, class E>
+template <Decay Mode, bool Erases, class X, class T, class E, class D>
 Status matrix_scan(const Launch &launch, MatrixScanShape shape, Sequence<const X> q,
-                   Sequence<const X> k, Sequence<const X> v, Sequence<const T> decay,
+                   Sequence<const X> k, Sequence<const X> v, Sequence<const D> decay,
                    Sequence<const E> extra, Sequence<const T> initial, Sequence<X> y,
                    Sequence<T> last, Sequence<T> checkpoints) {
   using namespace matrix;
@@ -38,7 +38,7 @@ Status matrix_scan(const Launch &launch, MatrixScanShape shape, Sequence<const X
   if (launch.measure)
     return nullptr;
 
-  const Operands<X, T, E> operands{q, k, v, decay, extra};
+  const Operands<X, D, E> operands{q, k, v, decay, extra};
   const Index chunk = shape.chunk > 0 ? shape.chunk : shape.length;
   const auto scan = [&](Worker &own, Item item) {
     own.begin(item, operands);

@@ -75,12 +75,12 @@ struct SharedSums {
 
 } // namespace matrix
 
-template <Decay Mode, bool Erases, class X, class T, class E>
+template <Decay Mode, bool Erases, class X, class T, class E, class D>
 Status matrix_scan_backward(const Launch &launch, MatrixScanShape shape, Sequence<const X> q,
-                            Sequence<const X> k, Sequence<const X> v, Sequence<const T> decay,
+                            Sequence<const X> k, Sequence<const X> v, Sequence<const D> decay,
                             Sequence<const E> extra, Sequence<const T> checkpoints,
                             Sequence<const X> dy, Sequence<const T> dlast, Sequence<X> dq,
-                            Sequence<X> dk, Sequence<X> dv, Sequence<T> ddecay, Sequence<E> dextra,
+                            Sequence<X> dk, Sequence<X> dv, Sequence<D> ddecay, Sequence<E> dextra,
                             Sequence<T> dinitial) {
   using namespace matrix;
   using Worker = typename WorkerFor<Mode, Erases, T>::Type;
@@ -106,7 +106,7 @@ Status matrix_scan_backward(const Launch &launch, MatrixScanShape shape, Sequenc
   const Division division(launch, launch.threads, shape, width);
   Allocator memory{static_cast<char *>(launch.workspace)};
   const Shared shared(division, memory);
-  const Operands<X, T, E> operands{q, k, v, decay, extra};
+  const Operands<X, D, E> operands{q, k, v, decay, extra};
 
   // The work on a span hides the wait for its results' memory, and for the steps that come next.
   const auto expect = [&](const Worker &own, Range now) {

@@ -148,10 +148,10 @@ struct Division {
   int parts;
 };
 
-template <class X, class T, class E>
+template <class X, class D, class E>
 struct Operands {
   Sequence<const X> q, k, v;
-  Sequence<const T> decay;
+  Sequence<const D> decay;
   Sequence<const E> extra;
 };
 
@@ -203,8 +203,8 @@ struct Steps {
       clear(state + (strip * rows + keys) * width, (rows - keys) * width);
   }
 
-  template <class X, class E>
-  void begin(Item next, const Operands<X, T, E> &operands) {
+  template <class X, class D, class E>
+  void begin(Item next, const Operands<X, D, E> &operands) {
     item = next;
     if constexpr (has_rates) {
       pack_columns(operands.extra, 0, keys, rates, rows);
@@ -214,8 +214,8 @@ struct Steps {
     }
   }
 
-  template <class X, class E>
-  void pack(const Operands<X, T, E> &operands, Index first, Index count) {
+  template <class X, class D, class E>
+  void pack(const Operands<X, D, E> &operands, Index first, Index count) {
     const auto pack_keys = [&]<class Y>(Sequence<const Y> x, T *to) {
       convert<lanes<T>, false, Y, T>({at(x, first), x.step, lanes<T>}, {to, pitch, lanes<T>}, count,
                                      keys);
@@ -255,8 +255,8 @@ struct Steps {
   }
 
   /// Starts the lookahead afresh, with the operands of these steps.
-  template <class X, class E>
-  void expect(const Operands<X, T, E> &operands, Range steps) const {
+  template <class X, class D, class E>
+  void expect(const Operands<X, D, E> &operands, Range steps) const {
     ahead->queue.reset();
     expect_keys(operands.q, steps);
     expect_keys(operands.k, steps);

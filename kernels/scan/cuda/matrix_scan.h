@@ -98,12 +98,12 @@ struct Forward {
 } // namespace matrix
 
 /// `Keys` is a power of two from 16 to 512, and at least shape.keys.
-template <Decay Mode, bool Erases, int Keys, class X, class T, class E>
+template <Decay Mode, bool Erases, int Keys, class X, class T, class E, class D>
 Status matrix_scan(const Launch &launch, MatrixScanShape shape, Sequence<const X> q,
-                   Sequence<const X> k, Sequence<const X> v, Sequence<const T> decay,
+                   Sequence<const X> k, Sequence<const X> v, Sequence<const D> decay,
                    Sequence<const E> extra, Sequence<const T> initial, Sequence<X> y,
                    Sequence<T> last, Sequence<T> checkpoints) {
-  using R = matrix::Recurrence<Mode, Erases, Keys, X, T>;
+  using R = matrix::Recurrence<Mode, Erases, Keys, X, T, D>;
   const bool has_checkpoints = shape.chunk > 0;
   shape.chunk = has_checkpoints ? shape.chunk : 64; // Segments are made of chunks.
   const Index groups = ceil_div(shape.values, R::width),

@@ -33,7 +33,7 @@ struct KeyGradients {
   static constexpr int line = decay_at + (R::has_rates ? 0 : most(R::decays, 4));
 
   Sequence<X> dq, dk, derase;
-  Sequence<T> ddecay;
+  Sequence<typename R::GivenDecay> ddecay;
   int keys;
 
   /// Stores the run that starts at `place` in the line of step t.
@@ -327,7 +327,7 @@ struct Backward {
     shared().dv.flush(address(dv, at.batch, at.head, now.t) + at.column, dv.step, now.count,
                       at.columns);
     if constexpr (R::has_rates) {
-      const Sequence<T> &ddecay = lines.gradients.ddecay;
+      const auto &ddecay = lines.gradients.ddecay;
       shared().ddecay.flush(address(ddecay, at.batch, at.head, now.t) + at.column, ddecay.step,
                             now.count, at.columns);
     }
@@ -347,14 +347,14 @@ struct Backward {
 } // namespace matrix
 
 /// `Keys` is as for matrix_scan.
-template <Decay Mode, bool Erases, int Keys, class X, class T, class E>
+template <Decay Mode, bool Erases, int Keys, class X, class T, class E, class D>
 Status matrix_scan_backward(const Launch &launch, MatrixScanShape shape, Sequence<const X> q,
-                            Sequence<const X> k, Sequence<const X> v, Sequence<const T> decay,
+                            Sequence<const X> k, Sequence<const X> v, Sequence<const D> decay,
                             Sequence<const E> extra, Sequence<const T> checkpoints,
                             Sequence<const X> dy, Sequence<const T> dlast, Sequence<X> dq,
-                            Sequence<X> dk, Sequence<X> dv, Sequence<T> ddecay, Sequence<E> dextra,
+                            Sequence<X> dk, Sequence<X> dv, Sequence<D> ddecay, Sequence<E> dextra,
                             Sequence<T> dinitial) {
-  using R = matrix::Recurrence<Mode, Erases, Keys, X, T>;
+  using R = matrix::Recurrence<Mode, Erases, Keys, X, T, D>;
   using Kernel = matrix::Backward<R>;
   const Index rows = shape.batch * shape.heads, groups = ceil_div(shape.values, R::width);
   const Index chunks = ceil_div(shape.length, shape.chunk);

@@ -146,10 +146,11 @@ struct Division {
   }
 };
 
-template <Decay Mode, bool Erases, int Keys, class X, class T>
+template <Decay Mode, bool Erases, int Keys, class X, class T, class D>
 struct Recurrence {
   using Feature = X;
   using Real = T;
+  using GivenDecay = D;
   static constexpr Decay mode = Mode;
   static constexpr bool erases = Erases, has_rates = Mode == Decay::Rates;
   static constexpr int keys = Keys, words = sizeof(T) / 4;
@@ -221,10 +222,11 @@ struct Recurrence {
   /// The operands that change the state. Only one of `erase` and `rates` is ever read.
   struct Operands {
     Sequence<const X> k, v, erase;
-    Sequence<const T> decay, rates;
+    Sequence<const D> decay;
+    Sequence<const T> rates;
 
     template <class E>
-    Operands(Sequence<const X> k, Sequence<const X> v, Sequence<const T> decay,
+    Operands(Sequence<const X> k, Sequence<const X> v, Sequence<const D> decay,
              Sequence<const E> extra)
         : k(k), v(v), erase{}, decay(decay), rates{} {
       if constexpr (has_rates)
@@ -333,7 +335,7 @@ struct Recurrence {
     struct Fetched {
       typename KeyLines::template Fetched<X> k, erase;
       typename ValueLines::template Fetched<X> v;
-      typename DecayLines::template Fetched<T> decay;
+      typename DecayLines::template Fetched<D> decay;
 
       SSMC_INLINE void fetch(const Operands &from, const Place &at, int keys, Index t, int steps) {
         k.fetch(address(from.k, at.batch, at.head, t), from.k.step, steps, keys);
