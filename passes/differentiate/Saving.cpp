@@ -5,7 +5,7 @@
 #include "passes/differentiate/Saving.h"
 
 #include "dialect/launch/FusionRoots.h"
-#include "passes/differentiate/MinCut.h"
+#include "passes/MinCut.h"
 
 #include "llvm/ADT/MapVector.h"
 
@@ -66,13 +66,17 @@ SmallVector<Value> chooseSaved(func::FuncOp joint, const DenseSet<Value> &forwar
     unsigned in = network.addVertex(), out = network.addVertex();
     edges[value] = {in, out};
     // An argument has to be read once more, to be copied.
-    int64_t passes = written.contains(value) ? 1 : isa<BlockArgument>(value) ? 3 : 2;
+    bool isWritten = written.contains(value) || value.getDefiningOp<ConcatOp>();
+    int64_t passes = isWritten ? 1 : isa<BlockArgument>(value) ? 3 : 2;
     int64_t traffic = bytesOf(value).hint() * passes;
     auto product = value.getDefiningOp<MatrixProduct>();
     bool never = isPlainView(value.getDefiningOp()) || (product && product.isStoredInSlices());
     network.addEdge(in, out, never ? Network::unlimited : traffic);
     if (!recomputable)
       return network.addEdge(Network::source, in, Network::unlimited);
+    if (value.getDefiningOp<ConcatOp>()) // To join it again takes a pass, but leaves the tape
+                                         // smaller.
+      network.addEdge(Network::source, in, traffic * 3 / 4);
     for (Value operand : value.getDefiningOp()->getOperands())
       if (auto *found = edges.find(operand); found != edges.end())
         network.addEdge(found->second.second, in, Network::unlimited);

@@ -13,6 +13,9 @@ SmallVector<Term> shiftsOf(ShortConvOp op, OpSite site) {
   int64_t axis = op.getAxis();
   Extent length = shapeOf(op)[axis];
   Term source = site(op.getSource());
+  if (auto widened = source.getDefiningOp<ConvertOp>();
+      widened && isHalf(elementOf(widened.getA())))
+    source = site(widened.getA());
   Term padded =
       source.pad(axis, -op.getOffset(), op.getOffset() + reach(op) + length - source.size(axis));
   return llvm::map_to_vector(llvm::seq(tapCount(op)), [&](int64_t tap) {

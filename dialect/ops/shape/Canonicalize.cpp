@@ -114,16 +114,43 @@ Value reduceBeforeMerge(Reduction op, OpSite site) {
 /// broadcast(merge(x))  ->  merge(broadcast(x)), if the users can then move above the merge too.
 Value broadcastBeforeMerge(ArrangeOp op, OpSite site) {
   std::optional<Merge> merge = Merge::of(op.getSource());
-  if (!merge || !op.broadcasts() || llvm::is_contained(op.getAxes(), -1) ||
+  if (!merge || !op.broadcasts() ||
       !llvm::all_of(op->getUsers(), llvm::IsaPred<Pointwise, ReshapeOp>))
     return {};
   Merge wide{llvm::map_to_vector(shapeOf(op), [](Extent size) { return Shape{size}; })};
+  Axes kept;
+  Shape own;
   for (auto [axis, sizes] : llvm::zip_equal(op.getAxes(), merge->factors))
-    wide.factors[axis] = sizes;
+    if (axis >= 0) {
+      wide.factors[axis] = sizes;
+      kept.push_back(axis);
+      own.append(sizes);
+    }
   return site(op.getSource())
-      .reshape(merge->shape())
-      .arrange(wide.axesOf(op.getAxes()), wide.shape())
+      .reshape(own)
+      .arrange(wide.axesOf(kept), wide.shape())
       .reshape(shapeOf(op));
+}
+
+/// table[merge(i)]  ->  merge(table[i]), so that a lookup has the axes of the ops that use its
+/// rows.
+Value gatherBeforeMerge(GatherOp op, OpSite site) {
+  auto spread = op.getIndex().getDefiningOp<ArrangeOp>();
+  std::optional<Merge> merge = spread ? Merge::of(spread.getSource()) : std::nullopt;
+  int64_t axis = op.getAxis();
+  if (!merge || countOf(spread.getSource()) != shapeOf(op)[axis] ||
+      positionOf(spread.getAxes(), axis) < 0)
+    return {};
+  const Shape &sizes = merge->factors[positionOf(spread.getAxes(), axis)];
+  auto added = int64_t(sizes.size()) - 1;
+  Shape shape(shapeOf(op));
+  shape.insert(shape.erase(shape.begin() + axis), sizes.begin(), sizes.end());
+  Axes own = llvm::to_vector(llvm::seq(axis, axis + added + 1));
+  Term index = site(spread.getSource()).reshape(sizes).arrange(own, shape);
+  Term table = site(op.getSource())
+                   .spread(ArrayRef(own).drop_back(),
+                           resized(shape, own.back(), shapeOf(op.getSource())[axis]));
+  return site.infer<GatherOp>(index, table, own.back()).reshape(shapeOf(op));
 }
 
 /// [merge(x), merge(y)]  ->  merge([x, y]), so that the pieces are computed in their places.
@@ -151,6 +178,17 @@ Value simplifyStrided(StridedOp op, OpSite site) {
   return site(op.getSource()).reshape(shapeOf(op));
 }
 
+/// Whether `op` is one of several long slices of `whole` that overlap, as a filter's shifts of a
+/// padded signal are. If one of them read the signal itself, that would be stored twice.
+bool isShiftOfPadded(SliceOp op, ConcatOp whole) {
+  auto isShift = [&](Operation *user) {
+    auto other = dyn_cast<SliceOp>(user);
+    return other && other.getType() == op.getType() && other.first() != op.first();
+  };
+  return 2 * countOf(op).hint() > countOf(whole).hint() &&
+         llvm::any_of(whole.getPieces(), isZero) && llvm::any_of(whole->getUsers(), isShift);
+}
+
 Value simplifySlice(SliceOp op, OpSite site) {
   int64_t axis = op.getAxis(), step = op.stride();
   Extent start = op.first(), count = op.count();
@@ -166,7 +204,8 @@ Value simplifySlice(SliceOp op, OpSite site) {
     return data.arrange(inner.getAxes(), shapeOf(op));
   }
 
-  if (auto inner = source.getDefiningOp<ConcatOp>(); inner && inner.getAxis() == op.getAxis()) {
+  if (auto inner = source.getDefiningOp<ConcatOp>();
+      inner && inner.getAxis() == op.getAxis() && !isShiftOfPadded(op, inner)) {
     auto [low, high] = std::minmax({start, start + (count - 1) * step});
     Extent begin = 0;
     for (Value piece : inner.getPieces()) {
@@ -243,15 +282,15 @@ Value joinAdjacentSlices(ConcatOp op, OpSite site) {
 
 } // namespace
 
-const Family shapeFamily{.addCanonicalPatterns =
-                             [](RewritePatternSet &patterns) {
-                               addRules(patterns, viewOfConstant, simplifyArrange, simplifyReshape,
-                                        splitBeforeOuterProduct, simplifyStrided, simplifySlice,
-                                        sliceBeforeComputing, convolveOnlySlice, sliceBeforeJoining,
-                                        joinAdjacentSlices, reduceBeforeMerge, broadcastBeforeMerge,
-                                        joinBeforeMerge, cancelInverse<AsRealOp, AsComplexOp>,
-                                        cancelInverse<AsComplexOp, AsRealOp>);
-                             },
-                         .attachInterfaces = streamShapes};
+const Family shapeFamily{
+    .addCanonicalPatterns =
+        [](RewritePatternSet &patterns) {
+          addRules(patterns, viewOfConstant, simplifyArrange, simplifyReshape,
+                   splitBeforeOuterProduct, simplifyStrided, simplifySlice, sliceBeforeComputing,
+                   convolveOnlySlice, sliceBeforeJoining, joinAdjacentSlices, reduceBeforeMerge,
+                   broadcastBeforeMerge, gatherBeforeMerge, joinBeforeMerge,
+                   cancelInverse<AsRealOp, AsComplexOp>, cancelInverse<AsComplexOp, AsRealOp>);
+        },
+    .attachInterfaces = streamShapes};
 
 } // namespace mlir::ssm
