@@ -18,9 +18,10 @@ struct Sliding {
     return x.pad(axis, padding, reach() - padding - x.size(axis), fill);
   }
   /// Replaces `axis` by two: the tap, then the window.
-  Term windows(Term x, int64_t axis, Scalar fill = 0) const {
-    return padded(x, axis, fill).strided(axis, {taps, count}, {dilation, stride});
+  Term windowsOfPadded(Term x, int64_t axis) const {
+    return x.strided(axis, {taps, count}, {dilation, stride});
   }
+  Term windows(Term x, int64_t axis) const { return windowsOfPadded(padded(x, axis), axis); }
   /// The adjoint of `windows`, for an axis of this size.
   Term addedUp(Term x, int64_t axis, Extent size) const {
     return overlapAdd(x, axis, {dilation, stride}, 0, std::max(reach(), padding + size))
@@ -207,11 +208,28 @@ public:
   /// `y`, whose last axes are as those of the operand, with each replaced by a tap and a window.
   /// Taps that lie outside it, or outside a window that is shorter than others, hold `fill`.
   Term windows(Term y, Scalar fill) const {
+    bool slides = n.has("kernel_size");
+    // Padding an axis after taking another's windows would copy those.
+    for (int64_t i : llvm::seq(slides ? axes : 0))
+      y = sliding(i).padded(y, y.rank() - axes + i, fill);
     for (int64_t i : llvm::seq(axes)) {
       int64_t axis = y.rank() - axes + i;
-      y = n.has("kernel_size") ? sliding(i).windows(y, axis, fill) : adaptive(y, axis, i, fill);
+      y = slides ? sliding(i).windowsOfPadded(y, axis) : adaptive(y, axis, i, fill);
     }
     return y;
+  }
+
+  /// Each tap of `windows` by itself, if there are only a few.
+  SmallVector<Term> eachTap(Term windows) const {
+    Axes taps = tapsOf(windows);
+    if (axes == 1 || numberOrMost(countOf(picked(windows.shape(), taps))) > mostUnrolled)
+      return {};
+    SmallVector<Term> each{windows};
+    for (auto [dropped, axis] : llvm::enumerate(taps))
+      for (Term part : std::exchange(each, {}))
+        for (int64_t tap : llvm::seq<int64_t>(windows.size(axis)))
+          each.push_back(part.pick(axis - int64_t(dropped), tap));
+    return each;
   }
 
   Axes tapsOf(Term windows) const {
@@ -286,16 +304,36 @@ Results averagePool(const Node &n) {
 /// The first largest element of a window wins, and only it gets a gradient.
 template <int SpatialAxes>
 Results maxPool(const Node &n) {
-  constexpr double nowhere = 0x1p40;
   Pooling pool(n, SpatialAxes);
   Term x = pool.x;
   Type key = isInexact(x.element()) ? x.element() : n.site.builder->getF64Type();
   Term windows = pool.windows(detach(x).to(key), -INFINITY);
   Axes taps = pool.tapsOf(windows);
   ArrayRef<Extent> image = x.shape().take_back(SpatialAxes);
-  Term places = pool.windows(n.site.iota(countOf(image), 0).reshape(image), nowhere);
-  Term found = equal(windows, windows.max(taps).spread(taps, windows.shape())) | isNan(windows);
-  Term index = select(found, n.broadcast(places, windows.shape()), nowhere).min(taps);
+  // Narrow indices are what backward then saves.
+  bool isNarrow = canAssumeLess(countOf(image), INT32_MAX);
+  double nowhere = isNarrow ? INT32_MAX : 0x1p40;
+  Term counted = n.site.iota(countOf(image), 0);
+  Term places = pool.windows(
+      counted.to(n.site.builder->getIntegerType(isNarrow ? 32 : 64)).reshape(image), nowhere);
+  auto placeIfLargest = [&](Term value, Term largest, Term place) {
+    return select(equal(value, largest) | isNan(value), n.broadcast(place, value.shape()), nowhere);
+  };
+  Term index;
+  // A few taps are one pointwise kernel, where a reduction would spend its time on starting.
+  if (SmallVector<Term> values = pool.eachTap(windows); !values.empty()) {
+    Term largest = values[0];
+    for (Term value : llvm::drop_begin(values))
+      largest = maximum(largest, value);
+    for (auto [value, place] : llvm::zip_equal(values, pool.eachTap(places))) {
+      Term own = placeIfLargest(value, largest, place);
+      index = index ? minimum(index, own) : own;
+    }
+  } else {
+    index =
+        placeIfLargest(windows, windows.max(taps).spread(taps, windows.shape()), places).min(taps);
+  }
+  index = index.to(counted.element());
   int64_t first = x.rank() - SpatialAxes;
   return {gather(x.merge(first, SpatialAxes), index.merge(first, SpatialAxes), first), index};
 }
