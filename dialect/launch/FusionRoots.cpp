@@ -19,8 +19,21 @@ OperandRange largeOperandsOf(Operation *op) {
                                                              : op->getNumOperands());
 }
 
-FusionRoots::Tree FusionRoots::expand(ValueRange values, Operation *user) const {
+static unsigned costOf(Operation *elementwise) {
   constexpr unsigned gatherCost = 8;
+  return isa<GatherOp>(elementwise) ? gatherCost : cast<Pointwise>(elementwise).cost();
+}
+
+FusionRoots::Tree FusionRoots::operandsOf(ArrayRef<User> users) const {
+  Tree tree = expand({}, users);
+  for (Operation *op : llvm::make_filter_range(llvm::make_first_range(users), isElementwise)) {
+    tree.cost += costOf(op);
+    ++tree.size;
+  }
+  return tree;
+}
+
+FusionRoots::Tree FusionRoots::expand(ValueRange values, ArrayRef<User> users) const {
   Tree tree;
   llvm::SmallSetVector<Read, 16> seen;
   auto seeOperands = [&](Operation *op, AffineMap index) {
@@ -37,8 +50,8 @@ FusionRoots::Tree FusionRoots::expand(ValueRange values, Operation *user) const 
   };
   for (Value value : values)
     seen.insert({value, ownIndex(value)});
-  if (user)
-    seeOperands(user, {});
+  for (auto [op, index] : users)
+    seeOperands(op, index);
   for (size_t next = 0; next < seen.size(); ++next) {
     auto [value, index] = seen[next];
     Operation *op = value.getDefiningOp();
@@ -47,7 +60,7 @@ FusionRoots::Tree FusionRoots::expand(ValueRange values, Operation *user) const 
     } else if (auto view = dyn_cast<Reindexing>(op)) {
       seen.insert({view->getOperand(0), chainMaps(index, view.sourceIndex())});
     } else if (isElementwise(op)) {
-      tree.cost += isa<GatherOp>(op) ? gatherCost : cast<Pointwise>(op).cost();
+      tree.cost += costOf(op);
       ++tree.size;
       seeOperands(op, index);
     }

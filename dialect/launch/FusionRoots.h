@@ -16,6 +16,7 @@ OperandRange largeOperandsOf(Operation *op);
 class FusionRoots {
 public:
   void insert(Value value) { roots.insert(value); }
+  void erase(Value value) { roots.erase(value); }
   bool has(Value value) const { return isa<BlockArgument>(value) || roots.contains(value); }
 
   /// The expression that computes some values from roots.
@@ -25,11 +26,15 @@ public:
     SmallVector<Value, 1> gathered;
     unsigned cost = 0, size = 0;
   };
-  Tree treeOf(ValueRange values) const { return expand(values, nullptr); }
-  Tree operandsOf(Operation *op) const { return expand({}, op); }
+  /// An op, and the map to its elements, or to those that it reduces. Null stands for their own.
+  using User = std::pair<Operation *, AffineMap>;
+  Tree treeOf(ValueRange values) const { return expand(values, {}); }
+  Tree operandsOf(Operation *op) const { return expand({}, User(op, {})); }
+  /// The cost and the size include those of the elementwise users.
+  Tree operandsOf(ArrayRef<User> users) const;
 
 private:
-  Tree expand(ValueRange values, Operation *user) const;
+  Tree expand(ValueRange values, ArrayRef<User> users) const;
 
   DenseSet<Value> roots;
 };

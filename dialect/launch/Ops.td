@@ -26,7 +26,10 @@ def TransposeLaunch : LaunchOp<"shape", "transpose", (ins AnySums:$element), Ext
 def ReduceRowsLaunch : LaunchOp<"reduction", "reduce_rows", (ins AnySums:$element), Extents,
                                 [Takes<"finish", -1>, Phases]>;
 def ReduceColumnsLaunch : LaunchOp<"reduction", "reduce_columns", (ins AnySums:$element), Extents,
-                                   [Gives<"load", -1>, Takes<"finish", -1>]>;
+                                   [Takes<"finish", -1>, Phases]>;
+def ReduceBothLaunch
+    : LaunchOp<"reduction", "reduce_both", (ins AnySums:$element, BoolAttr:$rows), Extents,
+               [Takes<"across_finish", -1>, Gives<"across", -1>, Takes<"finish", -1>, Phases]>;
 
 def TileShape : Problem<"TileShape", ["batch", "length", "channels", "local_bytes"]>;
 def InTilesLaunch : LaunchOp<"tiled", "in_tiles", (ins), TileShape, []> {

@@ -40,7 +40,7 @@ StageOp phaseStage(LaunchBuilder &launches, const Group &group, unsigned phase, 
   ElementBuilder elements(launches, stage, &group);
   for (Value known : knownBefore(group, phase))
     elements.take(known);
-  stage.setUniform(phase > 0 && !group.anchor);
+  stage.setUniform(phase > 0 && !group.anchor && group.runsAlongRows());
   for (const auto &[value, member] : group.members) {
     if (auto reduction = value.getDefiningOp<Reduction>(); reduction && member.phase == phase + 1) {
       elements.give(reduction->getOperand(0), member.operandIndex);
@@ -58,14 +58,10 @@ void lowerReduction(LaunchBuilder &launches, const Group &group) {
   Axes order = nonUnitAxes(group.space, *group.order);
   Axes reduced = nonUnitAxes(group.space, order, group.reduced);
   Axes kept = nonUnitAxes(group.space, order, without(allAxes(group.space.size()), reduced));
-  bool rows = order.empty() || llvm::is_contained(reduced, order.back());
+  bool rows = group.runsAlongRows();
 
   SmallVector<StageOp> stages = rowStages(launches, group, order);
   StageOp finish = stages.front();
-  if (!rows) {
-    stages.back().setRole("Load");
-    std::swap(stages.front(), stages.back());
-  }
 
   Axes run = popCollapsible(rows ? reduced : kept, group.space, stridesOf(stages));
   Coordinates coordinates{kept, reduced, run};
@@ -94,14 +90,16 @@ SmallVector<StageOp> rowStages(LaunchBuilder &launches, const Group &group,
 
 SmallVector<Axes> plainLoopOrders(const Group &group) {
   Axes natural = allAxes(group.space.size());
-  // Only reduce_rows can pass over its elements more than once, and it runs along the reduced axes.
-  Axes inners = nonUnitAxes(group.space, group.phases > 1 ? group.reduced : natural);
+  Axes inners = nonUnitAxes(group.space, natural);
   if (inners.empty())
     return {natural};
   std::reverse(inners.begin(), inners.end());
   if (int64_t last = fastestAxis(group.space, denseStrides(group.space));
       llvm::is_contained(inners, last))
     std::swap(*llvm::find(inners, last), inners.front());
+  if (group.phases > 1) // The later phases are surest to find a row in cache.
+    std::ranges::stable_partition(
+        inners, [&](int64_t axis) { return llvm::is_contained(group.reduced, axis); });
   return llvm::map_to_vector<4>(inners, [&](int64_t axis) { return endingIn(natural, axis); });
 }
 

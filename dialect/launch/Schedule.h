@@ -33,6 +33,11 @@ struct Group {
   FusionRules rules() const {
     return anchor ? KernelLowering(anchor).fusionRules() : FusionRules();
   }
+  /// Whether its innermost loop is one that its reductions combine. It must have an order.
+  bool runsAlongRows() const {
+    Axes moving = nonUnitAxes(space, *order); // NOLINT(bugprone-unchecked-optional-access)
+    return moving.empty() || llvm::is_contained(reduced, moving.back());
+  }
 };
 
 /// Where a root's elements are: in the buffer of `owner`. That is the root itself, unless it is an

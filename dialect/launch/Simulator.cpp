@@ -169,7 +169,13 @@ void ReduceRowsLaunch::simulate(SimulatedLaunch &run) {
   run.reduce(llvm::seq<size_t>(1, run.stages.size()), 0, getShape(), {1, 2});
 }
 void ReduceColumnsLaunch::simulate(SimulatedLaunch &run) {
-  run.reduce(llvm::seq<size_t>(1), 1, getShape(), {1});
+  run.reduce(llvm::seq<size_t>(1, run.stages.size()), 0, getShape(), {1});
+}
+void ReduceBothLaunch::simulate(SimulatedLaunch &run) {
+  auto [c0, c1, c2] = getShape();
+  Axes rows{1, 2}, columns{1};
+  run.reduce(llvm::seq<size_t>(1, 2), 0, {c1, c0, c2}, getRows() ? columns : rows);
+  run.reduce(llvm::seq<size_t>(3, run.stages.size()), 2, getShape(), getRows() ? rows : columns);
 }
 /// The simulator goes on to the launches in the body, and runs each on its whole problem.
 void InTilesLaunch::simulate(SimulatedLaunch &) {}

@@ -102,10 +102,14 @@ private:
   }
 
   /// reduce_rows compiles a light stage a second time, for runs of one vector. That needs all its
-  /// values to be float32, and would take too long to compile for a long stage.
-  bool isLight() const {
+  /// values to be float32, and would take too long to compile for a long stage. A choice before the
+  /// run would become a branch inside it, and the compiler would then not vectorise it.
+  bool isLight() {
     constexpr size_t mostValues = 40;
-    return varying.size() <= mostValues &&
+    bool choosesBefore = llvm::any_of(*stage.getBody(), [&](Operation &op) {
+      return isa<SelectOp, MaximumOp, MinimumOp>(op) && !varying.contains(op.getResult(0));
+    });
+    return !choosesBefore && varying.size() <= mostValues &&
            llvm::all_of(varying, [](Value value) { return elementOf(value).isF32(); });
   }
 

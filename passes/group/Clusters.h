@@ -1,7 +1,7 @@
 // The ops of a function that are fused with their producers, through the interface FusesProducers.
 #pragma once
 
-#include "dialect/Ops.h"
+#include "dialect/launch/FusionRoots.h"
 
 namespace mlir::ssm {
 
@@ -16,6 +16,8 @@ struct Clusters {
   }
   /// Whether `op` is computed only inside the kernel of a cluster.
   bool isProducer(Operation *op) const { return producers.contains(op); }
+  /// The roots that the kernel of `anchor` reads for its operands, or for those of its cluster.
+  SmallVector<Read> readsOf(Operation *anchor, const FusionRoots &roots) const;
 
   DenseMap<Operation *, Cluster> byAnchor;
   DenseSet<Operation *> producers;

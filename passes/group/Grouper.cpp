@@ -10,8 +10,8 @@
 namespace mlir::ssm {
 namespace {
 
-/// These bound a kernel's registers, its arguments and the time to compile it.
-constexpr size_t maxMembers = 24, maxReads = 24;
+/// These bound a kernel's registers, and the time to compile it. A row's own values cost little.
+constexpr size_t maxMembers = 24, maxRowMembers = 48;
 /// A row that is read again must still be in cache.
 constexpr int64_t longestRepeatedRow = 32768;
 
@@ -21,6 +21,7 @@ struct OpenGroup {
   bool consumed = false; ///< Whether another group reads it.
   /// What the members other than the anchor read from outside, as maps from the group's space.
   DenseSet<Read> reads;
+  unsigned weightOfReads = 0;
 };
 
 /// A root that is about to be put in a group.
@@ -30,26 +31,34 @@ struct Candidate {
   SmallVector<Read> reads;
   SmallVector<Value, 1> gathered;
   SetVector<OpenGroup *> producers;
+  bool startsReductions = true; ///< Whether it may be the first reduction of a group.
+
+  Value value() const { return op->getResult(0); }
 };
 
 /// The candidate reads some root at `own`, and the group has it at `theirs`. Maps each axis of the
 /// candidate to an axis of the group so that both see the same element, if that is possible.
+/// If the root is a value of one of the group's rows, the candidate's last axis may run along
+/// those.
 std::optional<Axes> align(const Candidate &candidate, const Group &group, AffineMap own,
-                          AffineMap theirs) {
+                          AffineMap theirs, bool isRowValue = false) {
   Axes axes(candidate.space.size(), -1);
   for (auto [mine, other] : llvm::zip_equal(axesFollowed(own), axesFollowed(theirs)))
     if (mine >= 0 && other >= 0 && candidate.space[mine] == group.space[other])
       axes[mine] = other;
+  if (isRowValue && group.reduced.size() == 1 && !axes.empty() && axes.back() < 0 &&
+      candidate.space.back() == group.space[group.reduced[0]])
+    axes.back() = group.reduced[0];
   for (auto [axis, size] : llvm::zip_equal(axes, candidate.space))
     if (size > 1 && (axis < 0 || llvm::count(axes, axis) > 1))
       return std::nullopt;
   return axes;
 }
 
-/// Work that moved to another checkpointed region's time would keep its values alive until then.
-bool inSameCheckpoint(const Group &group, const Candidate &candidate) {
-  return Origin::of(group.members.front().first.getLoc()).checkpoints ==
-         Origin::of(candidate.op->getLoc()).checkpoints;
+bool isFull(const Group &group) {
+  size_t perRow =
+      llvm::count_if(group.members, [](const auto &each) { return each.second.perRow; });
+  return perRow >= maxRowMembers || group.members.size() - perRow >= maxMembers;
 }
 
 /// A group can pass over its rows more than once if they are short, and no kept axis follows them.
@@ -89,7 +98,7 @@ bool fitReduction(Reduction op, const Group &group, ArrayRef<int64_t> axes, Memb
 
 class Grouper {
 public:
-  Grouper(const Clusters &clusters, const Placements &placements, const FusionRoots &roots,
+  Grouper(const Clusters &clusters, const Placements &placements, FusionRoots &roots,
           const Conditions &conditions, DenseSet<Value> ofWeights, bool fuse)
       : clusters(clusters), placements(placements), roots(roots), conditions(conditions),
         ofWeights(std::move(ofWeights)), fuse(fuse) {}
@@ -98,27 +107,14 @@ public:
     Value value = op->getResult(0);
     if (!roots.has(value) || placements.isResultPiece(value) || writers.contains(value))
       return;
-    FusionRoots::Tree tree = roots.operandsOf(op);
-    Candidate candidate{op, shapeOf(isa<Evaluated>(op) ? value : op->getOperand(0)), tree.leaves,
-                        tree.gathered};
-    if (const Cluster *cluster = clusters.anchoredAt(op)) {
-      SmallVector<Value> operands(cluster->base->getOperands());
-      for (Operation *result : cluster->results)
-        llvm::append_range(operands, result->getOperands());
-      candidate.reads = roots.treeOf(operands).leaves;
-    }
-    for (const Read &read : candidate.reads)
-      candidate.producers.insert_range(writers.lookup(read.first));
-    if (Value condition = conditions.lookup(op)) {
-      candidate.producers.insert_range(writers.lookup(condition));
-      readOutside.insert(condition);
-    }
-
+    Candidate candidate = candidateFor(op);
     if (isa<ConcatOp>(op) || isAliasingReshape(op)) {
       writers[value] = candidate.producers.takeVector();
     } else if (!isElementwise(op) && !isa<Reduction>(op)) {
       startAnchor(candidate);
     } else if (!fuse || !joinExisting(candidate)) {
+      if (auto sum = dyn_cast<SumOp>(op); sum && fuse && sumRowsFirst(sum))
+        candidate = candidateFor(op);
       enter(start(candidate, candidate.space), candidate, allAxes(candidate.space.size()), {});
     }
   }
@@ -135,6 +131,43 @@ public:
   }
 
 private:
+  Candidate candidateFor(Operation *op) {
+    FusionRoots::Tree tree = roots.operandsOf(op);
+    Candidate candidate{op, shapeOf(isa<Evaluated>(op) ? op->getResult(0) : op->getOperand(0)),
+                        tree.leaves, tree.gathered};
+    if (clusters.anchoredAt(op))
+      candidate.reads = clusters.readsOf(op, roots);
+    for (const Read &read : candidate.reads)
+      candidate.producers.insert_range(writers.lookup(read.first));
+    if (Value condition = conditions.lookup(op)) {
+      candidate.producers.insert_range(writers.lookup(condition));
+      readOutside.insert(condition);
+    }
+    return candidate;
+  }
+
+  /// A sum over many rows, such as a loss, may find a group that already passes over each of them.
+  /// That then sums each row, and `sum` is left with those totals.
+  bool sumRowsFirst(SumOp sum) {
+    Value terms = sum.getSource();
+    Axes axes(sum.getAxes());
+    if (axes.size() < 2 || axes.back() != rankOf(terms) - 1 || conditions.lookup(sum) ||
+        ofWeights.contains(sum))
+      return false;
+    OpBuilder builder(sum);
+    auto rows = SumOp::create(builder, sum.getLoc(), terms, ArrayRef(axes.back()));
+    Candidate candidate = candidateFor(rows);
+    candidate.startsReductions = false;
+    if (!joinExisting(candidate)) {
+      rows.erase();
+      return false;
+    }
+    roots.insert(rows);
+    sum.getSourceMutable().assign(rows);
+    sum.setAxes(ArrayRef(axes).drop_back());
+    return true;
+  }
+
   OpenGroup &start(const Candidate &candidate, ArrayRef<Extent> space) {
     return all.emplace_back(OpenGroup{
         {.condition = conditions.lookup(candidate.op), .space = Shape(space)}, ++lastPosition});
@@ -175,14 +208,15 @@ private:
       for (auto [root, index] : candidate.reads)
         if (auto *made = producer->group.members.find(root);
             made != producer->group.members.end() &&
-            tryToJoin(*producer, candidate,
-                      align(candidate, producer->group, index, made->second.index)))
+            tryToJoin(
+                *producer, candidate,
+                align(candidate, producer->group, index, made->second.index, made->second.perRow)))
           return true;
 
     // Groups that read the same root can share the load.
     for (auto [root, index] : candidate.reads)
       for (auto [sibling, theirs] : llvm::reverse(ArrayRef(readers[root]).take_back(4)))
-        if (inSameCheckpoint(sibling->group, candidate) &&
+        if (inSameCheckpoint(sibling->group, candidate.value()) &&
             tryToJoin(*sibling, candidate, align(candidate, sibling->group, index, theirs)))
           return true;
 
@@ -190,7 +224,7 @@ private:
     if (all.empty())
       return false;
     Group &last = all.back().group;
-    return !last.anchor && inSameCheckpoint(last, candidate) &&
+    return !last.anchor && inSameCheckpoint(last, candidate.value()) &&
            ArrayRef(last.space) == candidate.space &&
            Origin::of(last.members.back().first.getLoc()).module ==
                Origin::of(candidate.op->getLoc()).module &&
@@ -199,10 +233,9 @@ private:
 
   bool tryToJoin(OpenGroup &open, const Candidate &candidate, std::optional<Axes> axes) {
     Group &group = open.group;
-    if (!axes || group.rules().epilogue == Epilogue::None || group.members.size() >= maxMembers ||
+    if (!axes || group.rules().epilogue == Epilogue::None || isFull(group) ||
         group.condition != conditions.lookup(candidate.op) ||
-        ofWeights.contains(group.members.front().first) !=
-            ofWeights.contains(candidate.op->getResult(0)))
+        ofWeights.contains(group.members.front().first) != ofWeights.contains(candidate.value()))
       return false;
     AffineMap index = followAxes(candidate.op->getContext(), group.space, *axes);
     Member member{.perRow = !spans(index, group.space)};
@@ -211,7 +244,7 @@ private:
          llvm::any_of(group.reduced, [&](int64_t axis) { return index.isFunctionOfDim(axis); })))
       return false;
 
-    size_t reads = open.reads.size();
+    unsigned weight = open.weightOfReads;
     for (auto [root, own] : candidate.reads) {
       AffineMap seen = chainMaps(index, own);
       if (auto *made = group.members.find(root); made != group.members.end()) {
@@ -221,13 +254,14 @@ private:
       } else if (llvm::is_contained(writers.lookup(root), &open)) {
         return false;
       } else {
-        reads += !open.reads.contains({root, seen});
+        weight += open.reads.contains({root, seen}) ? 0 : loadWeight(seen, group);
       }
     }
-    if (reads > maxReads)
+    if (weight > maxLoadWeight)
       return false;
     if (auto reduction = dyn_cast<Reduction>(candidate.op)) {
-      if (!fitReduction(reduction, group, *axes, member))
+      if ((group.reduced.empty() && !candidate.startsReductions) ||
+          !fitReduction(reduction, group, *axes, member))
         return false;
     } else if (!member.perRow && member.phase > 0 && !mayRepeatRows(group, group.reduced)) {
       return false;
@@ -236,7 +270,7 @@ private:
     // A group that nothing reads yet can move down, past the candidate's other producers.
     if (llvm::any_of(candidate.producers,
                      [&](OpenGroup *producer) { return producer->position > open.position; })) {
-      if (open.consumed || !inSameCheckpoint(group, candidate))
+      if (open.consumed || !inSameCheckpoint(group, candidate.value()))
         return false;
       open.position = ++lastPosition;
     }
@@ -261,19 +295,22 @@ private:
       if (group.members.contains(root))
         continue;
       AffineMap seen = chainMaps(operandIndex, own);
-      if (open.reads.insert({root, seen}).second && !group.anchor)
-        readers[root].emplace_back(&open, seen);
       readOutside.insert(root);
+      if (!open.reads.insert({root, seen}).second)
+        continue;
+      open.weightOfReads += loadWeight(seen, group);
+      if (!group.anchor)
+        readers[root].emplace_back(&open, seen);
     }
     for (OpenGroup *producer : candidate.producers)
       producer->consumed |= producer != &open;
-    group.members[candidate.op->getResult(0)] = member;
-    writers[candidate.op->getResult(0)] = {&open};
+    group.members[candidate.value()] = member;
+    writers[candidate.value()] = {&open};
   }
 
   const Clusters &clusters;
   const Placements &placements;
-  const FusionRoots &roots;
+  FusionRoots &roots;
   const Conditions &conditions;
   DenseSet<Value> ofWeights; ///< A stream computes these once, so they share no group with others.
   bool fuse;
@@ -289,7 +326,7 @@ private:
 } // namespace
 
 std::vector<Group> formGroups(func::FuncOp function, const Clusters &clusters,
-                              const Placements &placements, const FusionRoots &roots,
+                              const Placements &placements, FusionRoots &roots,
                               const Conditions &conditions, bool fuse) {
   Grouper grouper(clusters, placements, roots, conditions, valuesOfWeights(function), fuse);
   for (Operation &op : function.front().without_terminator())

@@ -3,10 +3,13 @@
 // It sweeps twice. Going backwards, a group that needs a certain innermost axis records a
 // preference for that axis on the values that it reads. Going forwards, each group takes the order
 // that is contiguous for the most bytes, counting both existing layouts and preferences.
+// Then whole stretches of groups turn to another axis, where that saves transposes.
 
 #include "dialect/launch/Schedule.h"
 #include "dialect/launch/Stage.h"
 #include "passes/Passes.h"
+#include "passes/layout/InnerAxes.h"
+#include "passes/layout/Phases.h"
 
 namespace mlir::ssm {
 
@@ -15,6 +18,14 @@ namespace mlir::ssm {
 
 namespace {
 
+/// Whether `group` has a say in the layout of what it reads. It has none if that is broadcast, or
+/// if it reads only a sliver, such as the steps that a stream keeps.
+bool hasSay(const Group &group, Read read) {
+  constexpr int64_t sliver = 16;
+  return spans(read.second, group.space) &&
+         sliver * countOf(group.space).hint() > countOf(read.first).hint();
+}
+
 class LayoutChooser {
 public:
   LayoutChooser(Schedule &schedule, ssmc::Target target) : schedule(schedule), target(target) {}
@@ -22,23 +33,73 @@ public:
   void run() {
     for (const Group &group : llvm::reverse(schedule.groups))
       propagatePreferences(group);
+    DenseMap<Value, Strides> given = schedule.strides;
     for (Group &group : schedule.groups) {
-      const Axes &order = group.order.emplace(chooseOrder(group));
-      for (const auto &[root, member] : group.members) {
-        if (!member.stored)
-          continue;
-        Axes axes = axesFollowed(member.index), own = allAxes(rankOf(root));
-        auto depth = [&](int64_t i) { return axes[i] < 0 ? nullptr : llvm::find(order, axes[i]); };
-        llvm::stable_sort(own,
-                          [&](int64_t a, int64_t b) { return std::less()(depth(a), depth(b)); });
-        // The first operand of a concat to get here decides the layout of the whole.
-        if (Value whole = outermostConcat(root); !schedule.placeOf(whole))
-          schedule.strides[whole] = denseStrides(shapeOf(whole), own);
-      }
+      group.order = chooseOrder(group, ordersOf(group));
+      layOutResults(group);
+    }
+    schedule.strides = std::move(given);
+    Axes inners = improvedInnerAxes();
+    for (auto [whole, inner] : llvm::zip_equal(std::exchange(schedule.groups, {}), inners)) {
+      SmallVector<Axes> orders = ordersOf(whole);
+      llvm::erase_if(orders,
+                     [&](const Axes &order) { return inner >= 0 && order.back() != inner; });
+      whole.order = chooseOrder(whole, orders);
+      for (Group &group : separatePhases(std::move(whole), target))
+        layOutResults(schedule.groups.emplace_back(std::move(group)));
     }
   }
 
 private:
+  /// Starts from the groups' orders. Only the strides that were given are in the schedule.
+  Axes improvedInnerAxes() const {
+    constexpr int64_t shortestRun = 16;
+    InnerAxes axes;
+    for (const Group &group : schedule.groups) {
+      if (group.space.empty()) {
+        axes.addGroup(-1, {});
+        continue;
+      }
+      SmallVector<Read> accesses = readsOf(group);
+      llvm::erase_if(accesses, [&](Read read) { return !hasSay(group, read); });
+      int64_t count = countOf(group.space).hint(), loaded = 0;
+      for (auto [root, index] : accesses)
+        loaded += count * bytesOf(elementOf(root));
+      for (const auto &[root, member] : group.members)
+        if (member.stored && !member.perRow)
+          accesses.emplace_back(root, member.index);
+
+      int64_t inner = group.order->back(); // NOLINT(bugprone-unchecked-optional-access)
+      SmallVector<int64_t> costs(group.space.size(), InnerAxes::barred);
+      for (const Axes &order : ordersOf(group))
+        if (int64_t axis = order.back(); axis == inner || (!group.rules().prefersFirstOrder &&
+                                                           group.space[axis].hint() >= shortestRun))
+          costs[axis] = (countPasses(group, axis, target) - 1) * loaded / 2; // Often from cache.
+      axes.addGroup(inner, costs);
+      for (auto [root, index] : accesses) {
+        std::optional<int64_t> dimension;
+        if (std::optional<Place> place = schedule.placeOf(root))
+          dimension = fastestAxis(shapeOf(root), place->position.strides);
+        axes.addAccess(outermostConcat(root), index, count * bytesOf(elementOf(root)), dimension);
+      }
+    }
+    return axes.improve();
+  }
+
+  void layOutResults(const Group &group) {
+    const Axes &order = *group.order; // NOLINT(bugprone-unchecked-optional-access)
+    for (const auto &[root, member] : group.members) {
+      if (!member.stored)
+        continue;
+      Axes axes = axesFollowed(member.index), own = allAxes(rankOf(root));
+      auto depth = [&](int64_t i) { return axes[i] < 0 ? nullptr : llvm::find(order, axes[i]); };
+      llvm::stable_sort(own, [&](int64_t a, int64_t b) { return std::less()(depth(a), depth(b)); });
+      // The first operand of a concat to get here decides the layout of the whole.
+      if (Value whole = outermostConcat(root); !schedule.placeOf(whole))
+        schedule.strides[whole] = denseStrides(shapeOf(whole), own);
+    }
+  }
+
   Value outermostConcat(Value root) const {
     while (ConcatOp whole = schedule.concatOf(root))
       root = whole;
@@ -99,18 +160,20 @@ private:
     SmallVector<Axes> allowed = ordersOf(group);
     SmallVector<int64_t> scores = scoreResults(group);
     int64_t inner = bestOf(allowed, scores).back();
-    if (allowed.size() > 1 && scores[inner] == 0 && !group.rules().prefersFirstOrder)
+    // A batch norm's rows lie in pieces in any case, so it follows its convolutions.
+    bool repeatsRows =
+        group.phases > 1 && group.reduced.front() + group.reduced.size() == group.space.size();
+    if (allowed.size() > 1 && scores[inner] == 0 && !group.rules().prefersFirstOrder &&
+        !repeatsRows)
       return;
-    // A group that reads only a sliver, such as the steps that a stream keeps, has no say.
-    constexpr int64_t sliver = 16;
     for (auto [root, index] : readsOf(group))
-      if (spans(index, group.space) && sliver * countOf(group.space).hint() > countOf(root).hint())
+      if (hasSay(group, {root, index}))
         for (auto [dimension, axis] : llvm::enumerate(axesFollowed(index)))
           if (axis == inner)
             ++preferences.try_emplace(root, rankOf(root), 0).first->second[dimension];
   }
 
-  Axes chooseOrder(const Group &group) const {
+  Axes chooseOrder(const Group &group, ArrayRef<Axes> orders) const {
     if (group.space.empty())
       return {};
     SmallVector<int64_t> scores = scoreResults(group);
@@ -139,7 +202,7 @@ private:
         if (axis >= 0 && count > 0 && spans(index, group.space))
           scores[axis] += countOf(group.space).hint() * bytesOf(elementOf(root)) / 2;
     }
-    Axes order = bestOf(ordersOf(group), scores);
+    Axes order = bestOf(orders, scores);
     return existingOrders.lookup_or(order.back(), order);
   }
 

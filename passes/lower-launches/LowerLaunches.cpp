@@ -3,6 +3,7 @@
 
 #include "dialect/launch/Builder.h"
 #include "passes/Passes.h"
+#include "passes/lower-launches/CrossingSums.h"
 
 namespace mlir::ssm {
 
@@ -45,6 +46,8 @@ void replaceByLaunches(func::FuncOp function, ssmc::Target target, bool fusedPro
     else
       lowerPlainLoop(launches, group);
   }
+  if (target == ssmc::Target::Cuda)
+    joinCrossingSums(lowered);
   function.erase();
 }
 

@@ -48,9 +48,9 @@ template <class T, class Load>
 
 } // namespace columns
 
-template <class T, class Load, class Finish>
-Status reduce_columns(const Launch &launch, Extents extents, const Load &load,
-                      const Finish &finish) {
+template <class T, class Finish, class Load>
+Status reduce_columns(const Launch &launch, Extents extents, const Finish &finish,
+                      const Load &load) {
   constexpr int each = Load::outputs * columns::strip_width;
   const Index elements = extents.c0 * extents.c1 * extents.c2;
   const Index strips = columns::Strip::count(extents);

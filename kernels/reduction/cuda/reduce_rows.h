@@ -10,21 +10,9 @@
 #pragma once
 
 #include "reduction/cuda/combine.h"
+#include "reduction/cuda/phases.h"
 
 namespace ssmc::cuda {
-
-template <class... Phases>
-struct PhaseList {
-  static constexpr int width = 1;
-};
-
-template <class First, class... Rest>
-struct PhaseList<First, Rest...> {
-  static constexpr int width = most(First::width, PhaseList<Rest...>::width);
-  PhaseList(const First &first, const Rest &...rest) : first(first), rest{rest...} {}
-  First first;
-  PhaseList<Rest...> rest;
-};
 
 template <class T, class Finish, class... Phases>
 struct ReduceRows {
@@ -34,15 +22,29 @@ struct ReduceRows {
   static constexpr int shared_bytes = total_count * threads * sizeof(T);
   static constexpr int all_steps = -1;
 
+  /// One team takes a row through all phases. `chip` is the number of blocks that fill the GPU.
+  ReduceRows(Extents extents, Index chip, const Finish &finish, const Phases &...phases)
+      : extents(extents), runs(ceil_div(extents.c2, width)), finish(finish), phases{phases...} {
+    // Up to a warp, a team has two runs a member. A larger team pays for barriers, so it grows only
+    // while members have many runs or the chip has room.
+    team_bits = least(ceil_log2(ceil_div(work(), 2)), 5);
+    while ((1 << team_bits) < threads &&
+           work() >> team_bits > (extents.c0 << team_bits < chip * threads ? 2 : 8))
+      ++team_bits;
+  }
+
   Extents extents;
-  Divisor runs;  ///< The number of runs along c2.
-  Divisor teams; ///< The number of teams that share a row in this launch.
+  Divisor runs;      ///< The number of runs along c2.
+  Divisor teams = 1; ///< The number of teams that share a row in this launch.
   int team_bits;
-  int step;    ///< The phase that this launch runs, where finish follows the last; or all_steps.
-  int splits;  ///< How many partial totals a phase leaves for each row.
-  T *partials; ///< [row][total][split]
+  int step = all_steps;  ///< Or the phase that this launch runs, where finish follows the last.
+  int splits = 1;        ///< How many partial totals a phase leaves for each row.
+  T *partials = nullptr; ///< [row][total][split]
   Finish finish;
   PhaseList<Phases...> phases;
+
+  __host__ __device__ Index work() const { return extents.c1 * runs.value; }
+  Index blocks() const { return ceil_div(extents.c0 * teams.value << team_bits, threads); }
 
   struct Member {
     Index row, split;
@@ -122,8 +124,7 @@ struct ReduceRows {
   template <class Visit>
   SSMC_INLINE void sweep(const Member &me, Visit visit) const {
 #pragma unroll 1
-    for (Index i = (me.split << team_bits) + me.rank; i < extents.c1 * runs.value;
-         i += teams.value << team_bits) {
+    for (Index i = (me.split << team_bits) + me.rank; i < work(); i += teams.value << team_bits) {
       const auto [c1, run] = runs.divide(i);
       visit(extents.c2 - run * width, c1, run * width);
     }
@@ -141,28 +142,16 @@ Status reduce_rows(const Launch &launch, Extents extents, const Finish &finish,
   int multiprocessors = 0;
   SSMC_TRY(count_multiprocessors(multiprocessors));
   const Index chip = Index(multiprocessors) * 8; // In blocks.
-  const Index runs = ceil_div(extents.c2, Kernel::width), work = extents.c1 * runs;
-
-  // Up to a warp, a team has two runs a member. A larger team pays for barriers, so it grows only
-  // while members have many runs or the chip has room.
-  int team_bits = least(ceil_log2(ceil_div(work, 2)), 5);
-  while ((1 << team_bits) < Kernel::threads &&
-         work >> team_bits > (extents.c0 << team_bits < chip * Kernel::threads ? 2 : 8))
-    ++team_bits;
-  const auto splits = int(clamp<Index>(chip / extents.c0, 1, work / (Kernel::threads * 8)));
-
-  const auto run_step = [&](int step, Index teams, T *partials) {
-    return start(
-        launch, ceil_div(extents.c0 * teams << team_bits, Kernel::threads),
-        Kernel{extents, runs, teams, team_bits, step, splits, partials, finish, {phases...}});
-  };
-  if (splits == 1)
-    return run_step(Kernel::all_steps, 1, nullptr);
-  T *const partials = Workspace(launch).take<T>(extents.c0 * Kernel::total_count * splits);
-  constexpr int phase_count = sizeof...(Phases);
-  for (int step = 0; step < phase_count; ++step)
-    SSMC_TRY(run_step(step, splits, partials));
-  return run_step(phase_count, 1, partials);
+  Kernel kernel(extents, chip, finish, phases...);
+  kernel.splits = int(clamp<Index>(chip / extents.c0, 1, kernel.work() / (Kernel::threads * 8)));
+  if (kernel.splits > 1) {
+    kernel.partials = Workspace(launch).take<T>(extents.c0 * Kernel::total_count * kernel.splits);
+    kernel.teams = kernel.splits;
+    for (kernel.step = 0; kernel.step < int(sizeof...(Phases)); ++kernel.step)
+      SSMC_TRY(start(launch, kernel.blocks(), kernel));
+    kernel.teams = 1;
+  }
+  return start(launch, kernel.blocks(), kernel);
 }
 
 } // namespace ssmc::cuda

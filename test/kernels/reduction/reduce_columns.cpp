@@ -12,8 +12,8 @@ void check(Extents e, bool special) {
   fill_for_reduction<How>(x, special);
   check_stores<T, 2, 2>({e.c0, 1, e.c2}, reduce(How, x.values(), e.c1, e.c2),
                         reduction_tolerance<How, T>, [&](const Launch &launch, auto finish) {
-                          return target::reduce_columns<T>(launch, e, Load<T, 2, 2, How>{x},
-                                                           finish);
+                          return target::reduce_columns<T>(launch, e, finish,
+                                                           Load<T, 2, 2, How>{x});
                         });
 }
 

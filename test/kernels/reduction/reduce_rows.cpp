@@ -51,39 +51,11 @@ void check_one_phase(Extents e, bool special) {
                         });
 }
 
-/// Takes the row's maximum, and gives exp(x - maximum) and x.
-struct Exponentials {
-  static constexpr int inner = 2, inputs = 1, outputs = 2, width = 4;
-  static constexpr Combine combine = Combine::Sum;
-  [[maybe_unused]] static constexpr bool light = true;
-  View<float> source;
-
-  template <class Run, class In, class Out>
-  SSMC_INLINE void operator()(Run run, Index c0, Index c1, Index c2, In in, Out out) const {
-    const auto x = read(run, static_cast<const float *>(source.at(0, c0, c1, c2)));
-    SSMC_EACH (v, run) {
-      out(0, v, ssmc::exp(x[v] - in(0, v)));
-      out(1, v, x[v]);
-    }
-  }
-};
-
-/// The phases of a softmax. The last gives nothing, and stores the totals that it was handed.
+/// The last phase gives nothing, and stores the totals that it was handed.
 void check_phases(Extents e) {
   describe("reduce_rows phases", {e.c0, e.c1, e.c2});
-  const Index length = e.c1 * e.c2;
-  const Tensor<float> x(e);
-  x.randomise(2, 3);
-  const Doubles values = x.values();
-  Doubles totals = reduce(Combine::Max, values, length, 1), terms, spread;
-  for (Index i = 0; i < x.size; ++i)
-    terms.push_back(std::exp(values[i] - totals[i / length]));
-  terms.insert(terms.end(), values.begin(), values.end());
-  for (const double sum : reduce(Combine::Sum, terms, length, 1))
-    totals.push_back(sum);
-  for (const double total : totals)
-    spread.insert(spread.end(), length, total);
-
+  const Softmax softmax(e, e.c1 * e.c2, 1);
+  const Tensor<float> &x = softmax.x;
   for (const Threads threads : thread_counts()) {
     const Result<float, 2, 3> finished({e.c0, 1, 1}), seen(e);
     run(threads, [&](const Launch &launch) {
@@ -91,8 +63,8 @@ void check_phases(Extents e) {
                                         Load<float, 2, 1, Combine::Max>{x}, Exponentials{x},
                                         seen.stage());
     });
-    finished.check(totals, 2e-7);
-    seen.check(spread, 2e-7);
+    finished.check(softmax.totals, 2e-7);
+    seen.check(softmax.spread, 2e-7);
   }
 }
 

@@ -82,7 +82,7 @@ void check_pointwise_stages() {
     reduce_rows<float>(launch, {n[0], n[1], n[2]}, Sink{}, Source{});
   });
   check("reduce_columns", {100, 100000, 5000}, [](const Launch &launch, auto n) {
-    reduce_columns<float>(launch, {n[0], n[1], n[2]}, Source{}, Sink{});
+    reduce_columns<float>(launch, {n[0], n[1], n[2]}, Sink{}, Source{});
   });
   check("segment_sum", {10, 10000, 600, 100000}, [](const Launch &launch, auto n) {
     segment_sum<float>(launch, {n[0], n[1], n[2]}, n[3], Idle<1, 0, 1>{}, Source{}, Sink{});
