@@ -36,6 +36,10 @@ Value cancelInverse(Op op, OpSite) {
   return inner ? inner->getOperand(0) : Value();
 }
 
+/// Adds the rewrites that would make a derivative costly: one gives a lookup a broadcast table,
+/// whose gradient would be as large.
+void addPatternsAfterDerivatives(RewritePatternSet &patterns);
+
 /// The same constant in another shape.
 inline Term refill(Value constant, ArrayRef<Extent> shape, OpSite site) {
   return site.remake(constant.getDefiningOp(), {}, shape, elementOf(constant));

@@ -1,5 +1,6 @@
 // Builds forward and backward as one function, simplifies them together, and then splits them.
 
+#include "dialect/ops/Canonical.h"
 #include "passes/Passes.h"
 #include "passes/Simplify.h"
 #include "passes/differentiate/Checkpoints.h"
@@ -118,7 +119,7 @@ struct Differentiate : impl::DifferentiateBase<Differentiate> {
     if (!function.getOps<ShortConvOp>().empty())
       simplify(function); // Slices of a short convolution shorten it only until it is expanded.
     function.walk([](ShortConvOp op) { op.expand(); });
-    simplify(function);
+    simplify(function, addPatternsAfterDerivatives);
     if (function.getNumArguments() > inputs)
       extractBackward(function, inputs, outputs, exchanges);
     return success();

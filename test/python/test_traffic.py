@@ -44,6 +44,13 @@ def test_a_residual_quantiser(tmp_path):
     assert 200 < bytes_for_each_element(Quantiser(128), tmp_path, 128, needs_gradient=True) <= 400
 
 
+def test_an_embeddings_gradient_has_one_table_for_the_whole_batch():
+    model = nn.Sequential(nn.Embedding(4096, 64), nn.LayerNorm(64))
+    report = ssmc.explain(model, (torch.randint(4096, (32, 8)),))
+    number, unit = re.search(r"Backward: .*, ([\d.]+) (.iB) moved", report).groups()
+    assert float(number) * UNITS[unit] < 2 * model[0].weight.nbytes
+
+
 def algorithms(fast, entry):
     return [launch["algorithm"] for launch in plans(fast)[-1].description[entry]["launches"]]
 

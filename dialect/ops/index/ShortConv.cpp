@@ -14,7 +14,7 @@ SmallVector<Term> shiftsOf(ShortConvOp op, OpSite site) {
   Extent length = shapeOf(op)[axis];
   Term source = site(op.getSource());
   if (auto widened = source.getDefiningOp<ConvertOp>();
-      widened && isHalf(elementOf(widened.getA())))
+      widened && isHalf(elementOf(widened.getA())) && !isHalf(source.element()))
     source = site(widened.getA());
   Term padded =
       source.pad(axis, -op.getOffset(), op.getOffset() + reach(op) + length - source.size(axis));

@@ -282,15 +282,19 @@ Value joinAdjacentSlices(ConcatOp op, OpSite site) {
 
 } // namespace
 
-const Family shapeFamily{
-    .addCanonicalPatterns =
-        [](RewritePatternSet &patterns) {
-          addRules(patterns, viewOfConstant, simplifyArrange, simplifyReshape,
-                   splitBeforeOuterProduct, simplifyStrided, simplifySlice, sliceBeforeComputing,
-                   convolveOnlySlice, sliceBeforeJoining, joinAdjacentSlices, reduceBeforeMerge,
-                   broadcastBeforeMerge, gatherBeforeMerge, joinBeforeMerge,
-                   cancelInverse<AsRealOp, AsComplexOp>, cancelInverse<AsComplexOp, AsRealOp>);
-        },
-    .attachInterfaces = streamShapes};
+void addPatternsAfterDerivatives(RewritePatternSet &patterns) {
+  addRules(patterns, gatherBeforeMerge);
+}
+
+const Family shapeFamily{.addCanonicalPatterns =
+                             [](RewritePatternSet &patterns) {
+                               addRules(patterns, viewOfConstant, simplifyArrange, simplifyReshape,
+                                        splitBeforeOuterProduct, simplifyStrided, simplifySlice,
+                                        sliceBeforeComputing, convolveOnlySlice, sliceBeforeJoining,
+                                        joinAdjacentSlices, reduceBeforeMerge, broadcastBeforeMerge,
+                                        joinBeforeMerge, cancelInverse<AsRealOp, AsComplexOp>,
+                                        cancelInverse<AsComplexOp, AsRealOp>);
+                             },
+                         .attachInterfaces = streamShapes};
 
 } // namespace mlir::ssm
