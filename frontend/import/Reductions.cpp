@@ -194,6 +194,15 @@ Results groupNorm(const Node &n) {
 }
 
 /// PyTorch's CPU and cuDNN forms, which differ in two argument names and a spare result.
+/// As `momentsOf`, but what rounding leaves of the first mean is taken off too. The CPU's batch
+/// norm sums in float64, and so stays accurate where a channel's mean is far from zero.
+Moments preciseMomentsOf(Term x, ArrayRef<int64_t> axes) {
+  Term rough = detach(mean(x, axes)), shifted = x - rough.spread(axes, x.shape());
+  Term rest = mean(shifted, axes), variance = mean(shifted * shifted, axes) - rest * rest;
+  return {select(isNan(rest), rough, rough + rest), shifted - rest.spread(axes, x.shape()),
+          select(variance < 0, 0, variance)};
+}
+
 Results batchNorm(const Node &n) {
   bool cudnn = n.has("epsilon");
   Term x = n.tensorOfRank("input", 2).to(n.arithmetic());
@@ -201,7 +210,7 @@ Results batchNorm(const Node &n) {
   auto running = [&](StringRef key) { return n.operand(key, x.element(), x.size(1)); };
   Moments moments;
   if (n.flag("training")) {
-    moments = momentsOf(x, axes);
+    moments = preciseMomentsOf(x, axes);
     auto update = [&](StringRef key, Term seen) {
       double rate = n.real(cudnn ? "exponential_average_factor" : "momentum");
       if (n.has(key))

@@ -278,16 +278,19 @@ Results averagePool(const Node &n) {
     return windows.sum(pool.tapsOf(windows));
   };
   Term sum = total(pool.x);
+  auto over = [&](Term count) { // Integers are rounded toward zero.
+    return isInexact(sum.element()) ? sum / count : apply<QuotientOp>(sum, count);
+  };
   if (n.has("divisor_override"))
-    return sum / n.real("divisor_override");
+    return over(sum.like(n.real("divisor_override")));
   Term counts = n.site.constant(pool.x.shape().take_back(SpatialAxes), sum.element(), 1);
   if (!n.flag("count_include_pad"))
-    return sum / total(counts).broadcast(sum.shape());
+    return over(total(counts).broadcast(sum.shape()));
   if (!n.flag("ceil_mode")) {
     Extent taps = 1;
     for (int64_t i : llvm::seq<int64_t>(SpatialAxes))
       taps *= pool.sliding(i).taps;
-    return sum / sum.likeRuntime(taps);
+    return over(sum.likeRuntime(taps));
   }
   // The divisor counts the padding, but not the further elements that `ceil_mode` adds.
   Shape shape(sum.shape().take_back(SpatialAxes));
@@ -298,10 +301,10 @@ Results averagePool(const Node &n) {
     Term end = start.likeRuntime(pool.x.size(i - SpatialAxes) + 2 * sliding.padding);
     counts = counts * minimum(end - start, counts.likeRuntime(sliding.taps));
   }
-  return sum / counts.broadcast(sum.shape());
+  return over(counts.broadcast(sum.shape()));
 }
 
-/// The first largest element of a window wins, and only it gets a gradient.
+/// The first largest element of a window wins, or its last NaN, and only that gets a gradient.
 template <int SpatialAxes>
 Results maxPool(const Node &n) {
   Pooling pool(n, SpatialAxes);
@@ -316,8 +319,10 @@ Results maxPool(const Node &n) {
   Term counted = n.site.iota(countOf(image), 0);
   Term places = pool.windows(
       counted.to(n.site.builder->getIntegerType(isNarrow ? 32 : 64)).reshape(image), nowhere);
+  // The least of these wins, so a NaN's place is mirrored below zero.
   auto placeIfLargest = [&](Term value, Term largest, Term place) {
-    return select(equal(value, largest) | isNan(value), n.broadcast(place, value.shape()), nowhere);
+    place = n.broadcast(place, value.shape());
+    return select(isNan(value), -place - 1, select(equal(value, largest), place, nowhere));
   };
   Term index;
   // A few taps are one pointwise kernel, where a reduction would spend its time on starting.
@@ -333,7 +338,7 @@ Results maxPool(const Node &n) {
     index =
         placeIfLargest(windows, windows.max(taps).spread(taps, windows.shape()), places).min(taps);
   }
-  index = index.to(counted.element());
+  index = maximum(index, -index - 1).to(counted.element());
   int64_t first = x.rank() - SpatialAxes;
   return {gather(x.merge(first, SpatialAxes), index.merge(first, SpatialAxes), first), index};
 }

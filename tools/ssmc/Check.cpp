@@ -28,9 +28,23 @@ double relativeError(long double errorSquares, long double referenceSquares) {
 
 long double square(long double x) { return x * x; }
 
-/// The precision rule. `reference` was computed in float64, and `eager` with every op rounded.
+/// The squared norm of the largest gradient.
+long double largestGradient(const NamedElements &reference) {
+  long double largest = 0;
+  for (const auto &[key, elements] : reference) {
+    long double squares = 0;
+    for (const double x : elements)
+      squares += std::isfinite(x) && key.first == Argument::Role::Gradient ? square(x) : 0;
+    largest = std::max(largest, squares);
+  }
+  return largest;
+}
+
+/// The precision rule. `reference` was computed in float64, and `eager` with every op rounded. A
+/// reference that is only rounding noise beside the squared norm `scale` is measured against that.
 Comparison compare(const runtime::Dtype &dtype, std::span<const double> actual,
-                   std::span<const double> reference, std::span<const double> eager) {
+                   std::span<const double> reference, std::span<const double> eager,
+                   long double scale) {
   if (dtype.kind != runtime::Dtype::Kind::Float) {
     double differing = 0;
     for (size_t i = 0; i < actual.size(); ++i)
@@ -51,6 +65,8 @@ Comparison compare(const runtime::Dtype &dtype, std::span<const double> actual,
     if (std::isfinite(eager[i] - reference[i]))
       eagerSquares += square(eager[i] - reference[i]);
   }
+  if (referenceSquares > 0 && referenceSquares < square(1e-13) * scale)
+    referenceSquares = scale;
   const double floor = dtype.bytes == sizeof(double) ? 1e-10 : 1e-5;
   return {relativeError(actualSquares, referenceSquares),
           std::max(floor, 2 * relativeError(eagerSquares, referenceSquares)), false};
@@ -70,6 +86,7 @@ void checkCommand(const Options &options) {
   const NamedElements eager = interpretGraph(graph, call.options, given, Rounding::EveryOp);
 
   std::vector<std::vector<std::string>> rows = {{"tensor", "type", "error", "bound", ""}};
+  const long double largest = largestGradient(reference);
   size_t failures = 0;
   for (const auto &[argument, tensor] : results) {
     const std::vector<double> actual = elementsOf(tensor);
@@ -77,7 +94,8 @@ void checkCommand(const Options &options) {
     if (!expected || expected.mapped().size() != actual.size())
       throw Failure(graph, "the interpreter has no '" + labelOf(argument) + "' of that size");
     const Comparison comparison =
-        compare(*tensor.dtype, actual, expected.mapped(), eager.at(keyOf(argument)));
+        compare(*tensor.dtype, actual, expected.mapped(), eager.at(keyOf(argument)),
+                argument.role == Argument::Role::Gradient ? largest : 0);
     failures += !comparison.passed();
     rows.push_back({labelOf(argument), typeText(argument), comparison.text(comparison.error),
                     comparison.text(comparison.bound), comparison.passed() ? "ok" : "FAILED"});
