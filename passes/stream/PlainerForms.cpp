@@ -1,5 +1,6 @@
 #include "passes/stream/PlainerForms.h"
 
+#include "dialect/ops/Canonical.h"
 #include "dialect/ops/Match.h"
 #include "dialect/ops/loop/Loop.h"
 #include "passes/Simplify.h"
@@ -10,21 +11,23 @@
 namespace mlir::ssm {
 namespace {
 
-/// An embedding gathers its tokens as one flat list, which hides the time axis. This restores it.
-LogicalResult keepAxesOfLookup(ReshapeOp op, PatternRewriter &rewriter) {
-  auto rows = op.getSource().getDefiningOp<GatherOp>();
-  auto tokens = rows ? rows.getIndex().getDefiningOp<ArrangeOp>() : ArrangeOp();
-  if (!tokens || rankOf(rows) != 2 || rows.getAxis() != 0 ||
-      tokens.getAxes() != ArrayRef<int64_t>{0} || rankOf(op) < 3 ||
-      shapeOf(op).back() != shapeOf(rows).back())
-    return rewriter.notifyMatchFailure(op, "does not split a list of a table's rows");
-  OpSite site(rewriter, rows.getLoc());
-  int64_t last = rankOf(op) - 1;
-  Term index = site(tokens.getSource()).reshape(shapeOf(op).drop_back()),
-       table = site(rows.getSource());
-  rewriter.replaceOp(op, gather(table.broadcast(resized(shapeOf(op), last - 1, table.size(0))),
-                                index.spread(last, shapeOf(op)), last - 1));
-  return success();
+/// The comparison of elements with their extreme from which `index` is worked out. Where an element
+/// is only compared with itself, to find a NaN, it is its own extreme.
+EqualOp comparisonBehind(Value index) {
+  llvm::SmallSetVector<Value, 16> seen;
+  seen.insert(index);
+  EqualOp found;
+  for (size_t next = 0; next < seen.size(); ++next) {
+    Operation *op = seen[next].getDefiningOp();
+    if (auto equal = dyn_cast_if_present<EqualOp>(op)) {
+      found = equal;
+      if (equal.getA() != equal.getB())
+        break;
+    } else if (op) {
+      seen.insert_range(op->getOperands());
+    }
+  }
+  return found;
 }
 
 /// gather(x, where x equals its extreme)  ->  that extreme
@@ -32,16 +35,9 @@ LogicalResult keepAxesOfLookup(ReshapeOp op, PatternRewriter &rewriter) {
 /// Pooling and `cummax` are imported in the first form, so that one element gets the gradient.
 LogicalResult takeExtremeItself(GatherOp op, PatternRewriter &rewriter) {
   StringRef name = Origin::of(op.getLoc()).opName();
-  Value index = op.getIndex();
-  while (auto view = index.getDefiningOp<Reindexing>())
-    index = view->getOperand(0);
-  Operation *search = index.getDefiningOp();
-  auto places = isa_and_present<MinOp, CumulativeOp>(search)
-                    ? search->getOperand(0).getDefiningOp<SelectOp>()
-                    : SelectOp();
-  auto orNan = places ? places.getA().getDefiningOp<OrOp>() : OrOp();
-  auto found = orNan ? orNan.getA().getDefiningOp<EqualOp>() : EqualOp();
-  if (!found || !(name.contains("max_pool") || name == "cummax" || name == "cummin"))
+  bool isExtreme = name.contains("max_pool") || name == "cummax" || name == "cummin";
+  EqualOp found = isExtreme ? comparisonBehind(op.getIndex()) : EqualOp();
+  if (!found)
     return rewriter.notifyMatchFailure(op, "not the values of a pooling or a running extreme");
   Term extreme = OpSite(rewriter, op.getLoc())(Embedded(found.getB()).value);
   if (countOf(extreme) != countOf(op))
@@ -163,7 +159,8 @@ void exposeTime(func::FuncOp function) {
   eraseGradientPaths(function);
   dropKnownChecks(function);
   simplify(function, [](RewritePatternSet &patterns) {
-    patterns.add(keepAxesOfLookup).add(takeExtremeItself);
+    patterns.add(takeExtremeItself, /*benefit=*/2);
+    addPatternsAfterDerivatives(patterns); // These give an embedding its time axis back.
   });
   function.walk(gatherAsSlices);
   simplify(function);

@@ -16,14 +16,14 @@ struct Recurrent {
   static constexpr bool rounds_operands = false;
 #ifdef __CUDACC__
   template <Decay Mode, bool Erases, class X, class T, class E>
-  static constexpr auto forward = cuda::matrix_scan<Mode, Erases, Keys, X, T, E>;
+  static constexpr auto forward = cuda::matrix_scan<Mode, Erases, Keys, X, T, E, T>;
   template <Decay Mode, bool Erases, class X, class T, class E>
-  static constexpr auto backward = cuda::matrix_scan_backward<Mode, Erases, Keys, X, T, E>;
+  static constexpr auto backward = cuda::matrix_scan_backward<Mode, Erases, Keys, X, T, E, T>;
 #else
   template <Decay Mode, bool Erases, class X, class T, class E>
-  static constexpr auto forward = cpu::matrix_scan<Mode, Erases, X, T, E>;
+  static constexpr auto forward = cpu::matrix_scan<Mode, Erases, X, T, E, T>;
   template <Decay Mode, bool Erases, class X, class T, class E>
-  static constexpr auto backward = cpu::matrix_scan_backward<Mode, Erases, X, T, E>;
+  static constexpr auto backward = cpu::matrix_scan_backward<Mode, Erases, X, T, E, T>;
 #endif
 };
 
