@@ -74,8 +74,8 @@ SmallVector<Value> chooseSaved(func::FuncOp joint, const DenseSet<Value> &forwar
     network.addEdge(in, out, never ? Network::unlimited : traffic);
     if (!recomputable)
       return network.addEdge(Network::source, in, Network::unlimited);
-    if (value.getDefiningOp<ConcatOp>()) // To join it again takes a pass, but leaves the tape
-                                         // smaller.
+    // To join a concat again takes a pass, but leaves the tape smaller.
+    if (value.getDefiningOp<ConcatOp>())
       network.addEdge(Network::source, in, traffic * 3 / 4);
     for (Value operand : value.getDefiningOp()->getOperands())
       if (auto *found = edges.find(operand); found != edges.end())

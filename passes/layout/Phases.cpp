@@ -22,7 +22,7 @@ SmallVector<Group, 1> separatePhases(Group group, ssmc::Target target) {
       group.phases, {.condition = group.condition, .space = group.space, .order = group.order});
   for (auto [value, member] : group.members) {
     if (!member.perRow && !member.stored)
-      continue; // Each phase that uses it computes it, as before.
+      continue; // Each phase that uses it computes it again.
     bool followsPhase = member.perRow && member.phase > 0;
     Group &part = parts[member.phase - followsPhase];
     member.phase = followsPhase;

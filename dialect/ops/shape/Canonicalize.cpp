@@ -142,10 +142,8 @@ Value gatherBeforeMerge(GatherOp op, OpSite site) {
       positionOf(spread.getAxes(), axis) < 0)
     return {};
   const Shape &sizes = merge->factors[positionOf(spread.getAxes(), axis)];
-  auto added = int64_t(sizes.size()) - 1;
-  Shape shape(shapeOf(op));
-  shape.insert(shape.erase(shape.begin() + axis), sizes.begin(), sizes.end());
-  Axes own = llvm::to_vector(llvm::seq(axis, axis + added + 1));
+  Shape shape = replaced(shapeOf(op), axis, 1, sizes);
+  Axes own = llvm::to_vector(llvm::seq(axis, axis + int64_t(sizes.size())));
   Term index = site(spread.getSource()).reshape(sizes).arrange(own, shape);
   Term table = site(op.getSource())
                    .spread(ArrayRef(own).drop_back(),

@@ -1,4 +1,4 @@
-// The phases of a reduction, as one argument of a kernel.
+// What the reductions' kernels share: their phases as one argument, and the size of a full grid.
 #pragma once
 
 #include "support/cuda/grid.h"
@@ -17,5 +17,13 @@ struct PhaseList<First, Rest...> {
   First first;
   PhaseList<Rest...> rest;
 };
+
+/// The blocks of a reduction that fill the GPU.
+inline cudaError_t count_blocks_to_fill(Index &blocks) {
+  int multiprocessors = 0;
+  const cudaError_t error = count_multiprocessors(multiprocessors);
+  blocks = Index(multiprocessors) * 8;
+  return error;
+}
 
 } // namespace ssmc::cuda

@@ -103,9 +103,8 @@ struct FinishAsRow {
 template <class T, bool Rows, class AcrossFinish, class Across, class Finish, class... Phases>
 Status reduce_both(const Launch &launch, Extents extents, const AcrossFinish &across_finish,
                    const Across &across, const Finish &finish, const Phases &...phases) {
-  int multiprocessors = 0;
-  SSMC_TRY(count_multiprocessors(multiprocessors));
-  const Index chip = Index(multiprocessors) * 8; // In blocks.
+  Index chip = 0;
+  SSMC_TRY(count_blocks_to_fill(chip));
   const auto run = [&]<class Main>(const Main &main, Index tiles, Extents sums, const auto &last) {
     Workspace workspace(launch);
     const ReduceBoth<T, Rows, Main, Across> kernel{main,

@@ -153,9 +153,8 @@ Status combine_parts(const Launch &launch, Index chip, const Parts<T, Count, Wid
 template <class T, class Finish, class First, class... Rest>
 Status reduce_columns(const Launch &launch, Extents extents, const Finish &finish,
                       const First &first, const Rest &...rest) {
-  int multiprocessors = 0;
-  SSMC_TRY(count_multiprocessors(multiprocessors));
-  const Index chip = Index(multiprocessors) * 8; // In blocks.
+  Index chip = 0;
+  SSMC_TRY(count_blocks_to_fill(chip));
   ReduceColumns<T, Finish, First, Rest...> kernel(extents, chip, finish, first, rest...);
   const Index strips = kernel.strips.value;
   if constexpr (sizeof...(Rest) == 0) {

@@ -139,9 +139,8 @@ template <class T, class Finish, class... Phases>
 Status reduce_rows(const Launch &launch, Extents extents, const Finish &finish,
                    const Phases &...phases) {
   using Kernel = ReduceRows<T, Finish, Phases...>;
-  int multiprocessors = 0;
-  SSMC_TRY(count_multiprocessors(multiprocessors));
-  const Index chip = Index(multiprocessors) * 8; // In blocks.
+  Index chip = 0;
+  SSMC_TRY(count_blocks_to_fill(chip));
   Kernel kernel(extents, chip, finish, phases...);
   kernel.splits = int(clamp<Index>(chip / extents.c0, 1, kernel.work() / (Kernel::threads * 8)));
   if (kernel.splits > 1) {
